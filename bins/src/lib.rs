@@ -1,0 +1,1 @@
+//! A crash-proof, sandboxed syslog daemon.

@@ -1,0 +1,1 @@
+//! System calls, shared memory and the sandbox, behind safe interfaces.

@@ -1,0 +1,1 @@
+//! Framing, parsing, selecting, filtering and formatting of syslog messages, with no I/O.

@@ -1,0 +1,1 @@
+//! The config as written, its checks, and the plan of processes and queues.
