@@ -1,0 +1,173 @@
+//! Destinations: where an output's lines go.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ringlog_syslog::{PathTemplate, Template};
+use serde::{Deserialize, Serialize};
+
+use super::{Account, Ownership, TlsClient};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Destination {
+    File(FileTarget),
+    Udp(Relay),
+    Tcp(Relay),
+    Relp(Relay),
+    Unix { path: PathBuf },
+    UnixStream { path: PathBuf, framing: RelayFraming },
+    /// Created if it is missing.
+    Fifo { path: PathBuf, ownership: Ownership },
+    /// A console, terminal or serial port.
+    Tty { path: PathBuf },
+    /// The terminals of these users; of everyone, when None.
+    Notify { users: Option<Vec<String>> },
+    Program(ProgramTarget),
+    Kafka(KafkaTarget),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileTarget {
+    pub path: PathTemplate,
+    pub ownership: Ownership,
+    /// For the folders that are created.
+    pub folder_mode: u32,
+    /// The uids that may read the file without being able to change it.
+    pub readers: FileReaders,
+    pub sync: bool,
+    pub rotate: Option<Rotation>,
+    /// For a path with fields: how many of its files are open at once, and how many may exist.
+    pub max_open: u32,
+    pub max_created: u32,
+    /// The most that one file may hold; past it, lines are dropped and counted until it is rotated.
+    pub max_size: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum FileReaders {
+    #[default]
+    None,
+    Uids(Vec<u32>),
+    /// The uid that `{uid}` put into the path.
+    UidInPath,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rotation {
+    pub size: Option<u64>,
+    pub every: Option<Period>,
+    pub compress: bool,
+    /// Rotated files are pruned, oldest first, until all three hold.
+    pub keep: Option<u32>,
+    pub max_age: Option<Duration>,
+    pub max_total: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Period {
+    Hour,
+    Day,
+    Week,
+    Month,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Relay {
+    /// At least one.
+    pub addresses: Vec<Address>,
+    pub strategy: Strategy,
+    /// For TCP.
+    pub framing: RelayFraming,
+    pub tls: Option<TlsClient>,
+    /// For RELP: the messages that may be unacknowledged.
+    pub window: u32,
+    /// For UDP: longer lines are cut.
+    pub max_datagram: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Address {
+    /// A name or an IP address, without brackets.
+    pub host: String,
+    pub port: u16,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Strategy {
+    /// The first address that works, returning to an earlier one when it is back.
+    #[default]
+    Failover,
+    /// Each sender keeps to one of the addresses that work.
+    Spread,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RelayFraming {
+    #[default]
+    Lines,
+    OctetCounted,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProgramTarget {
+    /// The program and its arguments. `shell: "…"` in the config gives `/bin/sh -c …`.
+    pub command: Vec<String>,
+    /// None when the daemon was started without root.
+    pub user: Option<Account>,
+    /// None passes on the daemon's own environment, as `ringlog-pipe` does.
+    pub environment: Option<BTreeMap<String, String>>,
+    pub handlers: u32,
+    pub protocol: HandlerProtocol,
+    /// The lines that a handler may hold unacknowledged.
+    pub window: u32,
+    /// For `Omprog`: wrap up to this many lines in a transaction.
+    pub transaction: Option<u32>,
+    pub timeout: Duration,
+    /// Where lines that keep killing handlers go.
+    pub dead_letters: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum HandlerProtocol {
+    #[default]
+    Byte,
+    Omprog,
+    /// No answers: a line is done once it is in the handler's pipe.
+    Plain,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KafkaTarget {
+    pub brokers: Vec<Address>,
+    pub topic: Template,
+    pub key: Option<Template>,
+    pub compression: KafkaCompression,
+    pub tls: Option<TlsClient>,
+    pub sasl: Option<Sasl>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum KafkaCompression {
+    Off,
+    Gzip,
+    Snappy,
+    #[default]
+    Lz4,
+    Zstd,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Sasl {
+    pub mechanism: SaslMechanism,
+    pub username: String,
+    pub password_file: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SaslMechanism {
+    Plain,
+    ScramSha256,
+    ScramSha512,
+}

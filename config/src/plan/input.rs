@@ -1,0 +1,102 @@
+//! Inputs: where messages come from, and how they are read.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use ringlog_syslog::{Filter, Framing, ParseSettings};
+use serde::{Deserialize, Serialize};
+
+use super::{Ownership, TlsServer};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Input {
+    pub name: String,
+    pub source: Source,
+    pub parse: ParseSettings,
+    /// The input's own filters, and then those for every input.
+    pub filters: Vec<Filter>,
+    pub admission: Admission,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Source {
+    Unix(UnixSocket),
+    UnixStream(UnixSocket, StreamLimits),
+    Udp { listen: SocketAddr, receive_buffer: u64 },
+    Tcp(TcpListen),
+    Relp(TcpListen),
+    /// Created if it is missing.
+    Fifo { path: PathBuf, ownership: Ownership, framing: Framing },
+    Stdin { framing: Framing },
+    Tail(TailSource),
+    Kernel(KernelSource),
+    /// The daemon's own messages.
+    Internal,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UnixSocket {
+    pub path: PathBuf,
+    pub ownership: Ownership,
+    /// When false, a missing folder is waited for instead of created.
+    pub create_folder: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TcpListen {
+    pub listen: SocketAddr,
+    pub limits: StreamLimits,
+    pub tls: Option<TlsServer>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StreamLimits {
+    pub framing: Framing,
+    pub max_connections: u32,
+    /// A peer is an address, or a uid on a Unix socket.
+    pub max_connections_per_peer: u32,
+    pub idle_timeout: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TailSource {
+    /// A glob.
+    pub path: String,
+    /// Look this often instead of using inotify.
+    pub poll: Option<Duration>,
+    /// A regex. A line that does not match it continues the record before.
+    pub record_start: Option<String>,
+    /// How long an unfinished multi-line record waits for more.
+    pub record_timeout: Duration,
+    /// Whether the files found at the very first start are read from their beginning.
+    pub from_start: bool,
+    pub max_files: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KernelSource {
+    /// `/dev/kmsg`. Where it is missing, `klogctl` is used.
+    pub path: PathBuf,
+    /// The file that tells one boot from the next.
+    pub boot_id: PathBuf,
+}
+
+/// Who may send, and how much.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Admission {
+    /// Empty allows every address.
+    pub allow: Vec<IpNet>,
+    /// For each peer address, or each uid other than root's and the daemon's owner's.
+    pub rate: Option<Rate>,
+    /// The tenant whose own socket this is.
+    pub tenant: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rate {
+    pub per_second: u32,
+    pub burst: u32,
+}

@@ -1,0 +1,46 @@
+//! The plan: a checked config with every default filled in, and the processes and queues that carry it out.
+//!
+//! The daemon sees nothing else of the config, whichever language it was written in.
+
+mod destination;
+mod input;
+mod output;
+mod settings;
+mod tenant;
+mod tls;
+mod topology;
+
+pub use destination::*;
+pub use input::*;
+pub use output::*;
+pub use settings::*;
+pub use tenant::*;
+pub use tls::*;
+pub use topology::*;
+
+/// The input that carries the daemon's own messages.
+pub const INTERNAL_INPUT: &str = "ringlogd";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    pub settings: Settings,
+    /// In the config's order, and then [`INTERNAL_INPUT`].
+    pub inputs: Vec<Input>,
+    pub outputs: Vec<Output>,
+    pub tenants: Vec<Tenant>,
+    /// Every child, from left to right.
+    pub processes: Vec<Process>,
+    pub queues: Vec<Queue>,
+    /// What the administrator should know, though it stops nothing.
+    pub warnings: Vec<String>,
+}
+
+impl Plan {
+    pub fn input(&self, name: &str) -> Option<&Input> {
+        self.inputs.iter().find(|input| input.name == name)
+    }
+
+    pub fn output(&self, name: &str) -> Option<&Output> {
+        self.outputs.iter().find(|output| output.name == name)
+    }
+}
