@@ -1,0 +1,183 @@
+//! Filters as a config writes them. Deserialising one checks it.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use ipnet::IpNet;
+use regex::bytes::{Regex, RegexBuilder};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{SettingError, refusal};
+use crate::field::Field;
+use crate::priority::{Facility, Severity};
+use crate::selector::Selector;
+use crate::text_serde::{serde_as_text, serde_checked};
+
+/// How deep conditions may nest.
+pub const MAX_CONDITION_DEPTH: usize = 24;
+const MAX_PATTERN_BYTES: usize = 4096;
+const MAX_COMPILED_PATTERN_BYTES: usize = 1 << 20;
+
+/// An action, taken on the records that meet a condition, or on all.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Filter {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub when: Option<Condition>,
+    pub then: Action,
+}
+
+/// A test of one record.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
+pub enum Condition {
+    Equals(Field, String),
+    Prefix(Field, String),
+    Suffix(Field, String),
+    Contains(Field, String),
+    Regex(Field, Pattern),
+    OneOf(Field, Vec<String>),
+    /// Makes every text test inside it ignore ASCII letter case.
+    IgnoreCase(Box<Condition>),
+    InRange(Field, AddressRange),
+    /// The field is a whole number between these two, both included.
+    Between(Field, i64, i64),
+    Select(Selector),
+    All(Vec<Condition>),
+    Any(Vec<Condition>),
+    Not(Box<Condition>),
+}
+
+impl Condition {
+    /// Checks what the types cannot. Code that builds a condition without deserialising it calls this.
+    pub fn check(&self) -> Result<(), SettingError> {
+        self.check_within(MAX_CONDITION_DEPTH)
+    }
+
+    fn check_within(&self, levels: usize) -> Result<(), SettingError> {
+        let below = levels.checked_sub(1).ok_or_else(|| {
+            refusal!("conditions nest more than {MAX_CONDITION_DEPTH} deep; split this one into several filters")
+        })?;
+        match self {
+            Self::All(parts) | Self::Any(parts) => parts.iter().try_for_each(|part| part.check_within(below)),
+            Self::Not(inner) | Self::IgnoreCase(inner) => inner.check_within(below),
+            Self::Between(_, low, high) if low > high => {
+                Err(refusal!("no number is between {low} and {high}; put the lower one first"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// What a filter does to a record.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
+pub enum Action {
+    /// Accepts the record and skips the remaining filters.
+    Keep,
+    Drop,
+    /// On an output: it takes the record and later outputs do not. On an input: no output sees it.
+    Stop,
+    /// Replaces every match in a field. `$1` and `${name}` in the replacement stand for groups.
+    Rewrite(Field, Pattern, String),
+    /// Replaces every match, anywhere in the sender's text, with `[REDACTED]`.
+    Redact(Pattern),
+    Set(Field, String),
+    Facility(Facility),
+    Severity(Severity),
+}
+
+impl Action {
+    /// Checks what the types cannot. Code that builds an action without deserialising it calls this.
+    pub fn check(&self) -> Result<(), SettingError> {
+        let (Self::Rewrite(field, ..) | Self::Set(field, _)) = self else { return Ok(()) };
+        match field {
+            Field::Host | Field::App | Field::Pid | Field::Msgid | Field::Msg | Field::Sd(..) => Ok(()),
+            Field::Facility | Field::Severity => {
+                Err(refusal!("to change the {field:?}, use the action {field:?}(\"name\")"))
+            }
+            _ => Err(refusal!("a filter cannot change {field:?}; it can change Host, App, Pid, Msgid, Msg and Sd(..)")),
+        }
+    }
+}
+
+serde_checked!(Condition);
+serde_checked!(Action);
+
+/// A regular expression over bytes, which runs in linear time.
+#[derive(Clone, Debug)]
+pub struct Pattern(Regex);
+
+impl Pattern {
+    pub fn as_str(&self) -> &str {
+        self.0.as_str()
+    }
+}
+
+impl FromStr for Pattern {
+    type Err = SettingError;
+
+    fn from_str(text: &str) -> Result<Self, SettingError> {
+        if text.len() > MAX_PATTERN_BYTES {
+            return Err(refusal!("a regex of {} bytes is past the limit of {MAX_PATTERN_BYTES}; split it", text.len()));
+        }
+        // `.` matches every byte, so that a sender cannot end a match early with a newline or invalid UTF-8.
+        let mut builder = RegexBuilder::new(text);
+        builder.unicode(false).dot_matches_new_line(true).size_limit(MAX_COMPILED_PATTERN_BYTES);
+        builder.build().map(Self).map_err(|error| match error {
+            regex::Error::CompiledTooBig(limit) => {
+                refusal!("regex {text:?} compiles to more than {limit} bytes; use smaller repeat counts")
+            }
+            _ => {
+                let report = error.to_string();
+                let cause = report.rsplit_once("error: ").map_or(report.as_str(), |(_, cause)| cause);
+                refusal!("regex {text:?} is not valid: {cause}")
+            }
+        })
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.as_str() == other.as_str()
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+serde_as_text!(Pattern, "a regex in quotes");
+
+/// A network such as `10.0.0.0/8`, or one address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AddressRange(IpNet);
+
+impl AddressRange {
+    /// An IPv4 address in IPv6 form, as a dual-stack socket reports it, counts as IPv4 too.
+    pub fn contains(&self, address: IpAddr) -> bool {
+        self.0.contains(&address) || self.0.contains(&address.to_canonical())
+    }
+}
+
+impl FromStr for AddressRange {
+    type Err = SettingError;
+
+    fn from_str(text: &str) -> Result<Self, SettingError> {
+        let network = text.parse::<IpNet>().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        network.map(Self).map_err(|_| {
+            refusal!("{text:?} is not an address range; write one such as \"10.0.0.0/8\" or \"2001:db8::/32\"")
+        })
+    }
+}
+
+impl fmt::Display for AddressRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+serde_as_text!(AddressRange, "an address range in quotes, such as \"10.0.0.0/8\"");

@@ -1,0 +1,61 @@
+//! What an input tells the parser.
+
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{SettingError, refusal};
+use crate::priority::{Facility, Severity};
+use crate::text_serde::serde_checked;
+
+/// The longest host name or tag that the parser accepts or fills in.
+pub(crate) const MAX_NAME_BYTES: usize = 255;
+
+/// How one input's messages are read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self", default, deny_unknown_fields)]
+pub struct ParseSettings {
+    /// For messages that have no PRI.
+    pub facility: Option<Facility>,
+    /// For messages that have no PRI.
+    pub severity: Option<Severity>,
+    /// For messages that have no tag.
+    pub tag: Option<String>,
+    /// For messages that name no host. On a local input it replaces the machine's name.
+    pub hostname: Option<String>,
+    /// The whole line is the text, byte for byte.
+    pub unparsed: bool,
+    /// The senders are on this machine: messages are stamped on receipt and get its name.
+    pub local: bool,
+    /// On a local input, keep the host that a message names.
+    pub keep_hostname: bool,
+    /// On a local input, keep the time that a message gives.
+    pub keep_timestamp: bool,
+    /// The senders' zone, for times that name none: `Europe/Paris`, `UTC` or `+05:30`.
+    pub timezone: Option<String>,
+    /// Replace the process id that a message claims with the kernel's.
+    pub pid_from_sender: bool,
+}
+
+impl ParseSettings {
+    /// Checks what the types cannot. Code that builds settings without deserialising them calls this.
+    pub fn check(&self) -> Result<(), SettingError> {
+        for (key, name) in [("tag", &self.tag), ("hostname", &self.hostname)] {
+            let Some(name) = name else { continue };
+            if name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+                return Err(refusal!(
+                    "{key} {name:?} must be at most {MAX_NAME_BYTES} bytes, with no control character"
+                ));
+            }
+        }
+        self.timezone.as_deref().map(time_zone).transpose().map(drop)
+    }
+}
+
+serde_checked!(ParseSettings);
+
+/// The zone with this name in the system's database, or with this fixed offset.
+pub fn time_zone(name: &str) -> Result<TimeZone, SettingError> {
+    jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(name).map_err(|error| {
+        refusal!("time zone {name:?} is not known ({error}); use a name such as \"Europe/Paris\" or an offset such as \"+05:30\"")
+    })
+}
