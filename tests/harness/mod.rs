@@ -1,0 +1,38 @@
+//! What every black-box test and the benchmark stand on.
+//!
+//! ```ignore
+//! let daemon = Daemon::start(r#"(
+//!     inputs: {"in": Tcp(listen: "127.0.0.1:$PORT_in")},
+//!     outputs: {"out": (from: ["in"], to: File(path: "$DIR/out"))},
+//! )"#);
+//! let mut sender = Sender::tcp(daemon.port("in"));
+//! sender.send(1000);
+//! daemon.expect_exactly("out", &[sender.sent()]);
+//! ```
+
+mod collector;
+mod daemon;
+mod ledger;
+pub mod namespace;
+pub mod net;
+mod numbered;
+mod peer;
+mod process;
+pub mod procfs;
+mod scratch;
+mod sender;
+pub mod skip;
+mod status;
+mod wait;
+
+pub use collector::Collector;
+pub use daemon::{Daemon, RINGLOG_PIPE, RINGLOGCTL, RINGLOGD};
+pub use ledger::{Ledger, Tally};
+pub use nix::sys::signal::Signal;
+pub use numbered::{Numbered, Sent};
+pub use peer::Peer;
+pub use process::{Finished, Process, find_program, kill_tree, run, signal};
+pub use scratch::Scratch;
+pub use sender::{Load, Sender};
+pub use status::{ProcessStatus, Status};
+pub use wait::{PATIENCE, wait_for, wait_until};

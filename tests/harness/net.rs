@@ -1,0 +1,86 @@
+//! Loopback ports: reserving one, and asking the kernel about the sockets on it.
+
+use std::fs;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::ops::Range;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{self, UnixDatagram};
+use std::path::Path;
+
+use super::wait_until;
+
+/// Below the ephemeral range, so that no outgoing connection can take a reserved port.
+const PORTS: Range<u16> = 10_000..32_000;
+const TCP_LISTEN: u8 = 0x0A;
+
+/// A port that no other test, in this run or another, is given while this lives.
+pub struct Reservation {
+    pub port: u16,
+    /// An abstract socket is a lock that leaves no file behind and dies with its holder.
+    _lock: UnixDatagram,
+}
+
+impl Reservation {
+    pub fn any() -> Self {
+        let attempt = |_| {
+            let port = fastrand::u16(PORTS);
+            let name = net::SocketAddr::from_abstract_name(format!("ringlogd-test-port-{port}")).unwrap();
+            let lock = UnixDatagram::bind_addr(&name).ok()?;
+            // A trial bind could outlive this function, in a child that another thread is just forking.
+            let unused = sockets("tcp", port).is_empty() && sockets("udp", port).is_empty();
+            unused.then_some(Reservation { port, _lock: lock })
+        };
+        PORTS.into_iter().find_map(attempt).expect("a free loopback port")
+    }
+}
+
+pub fn loopback(port: u16) -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, port).into()
+}
+
+/// A row of `/proc/net/tcp` or its kin.
+struct SocketRow {
+    state: u8,
+    unread_bytes: u64,
+    last_column: String,
+}
+
+fn sockets(protocol: &str, port: u16) -> Vec<SocketRow> {
+    let tables =
+        ["", "6"].map(|family| fs::read_to_string(format!("/proc/net/{protocol}{family}")).unwrap_or_default());
+    let suffix = format!(":{port:04X}");
+    let parse = |line: &str| {
+        let columns: Vec<&str> = line.split_whitespace().collect();
+        columns.get(1).filter(|local| local.ends_with(&suffix))?;
+        Some(SocketRow {
+            state: u8::from_str_radix(columns[3], 16).ok()?,
+            unread_bytes: u64::from_str_radix(columns[4].split_once(':')?.1, 16).ok()?,
+            last_column: (*columns.last()?).to_owned(),
+        })
+    };
+    tables.iter().flat_map(|table| table.lines()).filter(|line| line.contains(&suffix)).filter_map(parse).collect()
+}
+
+#[track_caller]
+pub fn wait_for_tcp(port: u16) {
+    wait_until("a TCP listener", || sockets("tcp", port).iter().any(|row| row.state == TCP_LISTEN));
+}
+
+#[track_caller]
+pub fn wait_for_udp(port: u16) {
+    wait_until("a UDP socket", || !sockets("udp", port).is_empty());
+}
+
+#[track_caller]
+pub fn wait_for_unix(path: &Path) {
+    wait_until("a Unix socket", || path.exists());
+}
+
+/// The memory that unread datagrams take up in the kernel.
+pub fn udp_unread_bytes(port: u16) -> u64 {
+    sockets("udp", port).iter().map(|row| row.unread_bytes).sum()
+}
+
+pub fn udp_kernel_drops(port: u16) -> u64 {
+    sockets("udp", port).iter().map(|row| row.last_column.parse::<u64>().unwrap()).sum()
+}

@@ -1,0 +1,87 @@
+//! The other syslog daemons: finding them, and starting them with a config.
+//!
+//! Their packages conflict, so `tests/fetch-peers` unpacks both under `$RINGLOGD_PEERS` (by default
+//! `target/peers/root`). One that is not there is looked for among the installed programs.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use super::{Process, Scratch, find_program};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Peer {
+    Rsyslog,
+    SyslogNg,
+}
+
+impl Peer {
+    pub fn name(self) -> &'static str {
+        match self {
+            Peer::Rsyslog => "rsyslog",
+            Peer::SyslogNg => "syslog-ng",
+        }
+    }
+
+    fn program_name(self) -> &'static str {
+        match self {
+            Peer::Rsyslog => "rsyslogd",
+            Peer::SyslogNg => "syslog-ng",
+        }
+    }
+
+    pub fn is_found(self) -> bool {
+        self.command().is_some()
+    }
+
+    /// The program, with what it needs to find its libraries and modules.
+    pub fn command(self) -> Option<Command> {
+        let root = unpacked_root();
+        let unpacked = root.join("usr/sbin").join(self.program_name());
+        if !unpacked.exists() {
+            return find_program(self.program_name()).map(Command::new);
+        }
+        let folders = |pattern: &str| glob::glob(root.join(pattern).to_str().unwrap()).unwrap().flatten();
+        let libraries = folders("usr/lib/syslog-ng").chain(folders("*/*-linux-*")).chain(folders("usr/lib/*-linux-*"));
+        let (option, modules) = match self {
+            Peer::Rsyslog => ("-M", "usr/lib/*/rsyslog"),
+            Peer::SyslogNg => ("--module-path", "usr/lib/syslog-ng/[0-9]*"),
+        };
+        let mut command = Command::new(unpacked);
+        command
+            .env("LD_LIBRARY_PATH", std::env::join_paths(libraries).unwrap())
+            .arg(option)
+            .arg(folders(modules).next()?);
+        Some(command)
+    }
+
+    /// Starts it in the foreground, with its state in `$DIR/NAME`; wait for its socket with [`super::net`].
+    /// `config` may use `$DIR` and `$PORT_name`, and needs no work directory or `@version`.
+    #[track_caller]
+    pub fn start(self, scratch: &Scratch, config: &str) -> Process {
+        let name = self.name();
+        let state = scratch.path(name);
+        fs::create_dir_all(&state).unwrap();
+        let mut command = self.command().expect("a peer that was found");
+        let preamble = match self {
+            Peer::Rsyslog => {
+                command.args(["-n", "-iNONE"]);
+                "global(workDirectory=\"$DIR/rsyslog\")"
+            }
+            Peer::SyslogNg => {
+                command.args(["--foreground", "--no-caps"]);
+                for (option, file) in [("--persist-file", "persist"), ("--pidfile", "pid"), ("--control", "control")] {
+                    command.arg(option).arg(state.join(file));
+                }
+                "@version: current"
+            }
+        };
+        command.arg("-f").arg(scratch.write(&format!("{name}.conf"), &format!("{preamble}\n{config}\n")));
+        Process::spawn(command.stdin(Stdio::null()), &scratch.path(&format!("{name}.stderr")))
+    }
+}
+
+fn unpacked_root() -> PathBuf {
+    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    workspace.join(std::env::var_os("RINGLOGD_PEERS").unwrap_or("target/peers/root".into()))
+}

@@ -1,0 +1,5 @@
+//! Black-box tests: the real programs, driven from outside. One family of scenarios to a file.
+
+pub mod harness;
+
+mod self_check;
