@@ -1,1 +1,30 @@
-//! Queues between processes: a ring in shared memory that spills to a spool.
+//! Queues between processes: a ring in shared memory that spills to a spool on disk.
+//!
+//! A queue has one [`Producer`] and one [`Consumer`], and either may be killed at any instant. It carries frames,
+//! each a batch of records, numbered consecutively across ring and spool. `layout` has the memory's picture.
+
+mod bell;
+mod consumer;
+mod files;
+mod layout;
+mod memory;
+mod poison;
+mod position;
+mod producer;
+pub mod spool;
+#[cfg(test)]
+mod tests;
+
+pub use bell::Bell;
+pub use consumer::{Consumer, Frame, Taken};
+pub use files::{Fill, QueueFiles};
+pub use memory::Memory;
+pub use position::{Mark, Position, SourceId};
+pub use producer::{Producer, Refusal};
+
+/// The most records in one frame.
+pub const MAX_RECORDS: u32 = u16::MAX as u32;
+/// The most bytes in one frame.
+pub const MAX_FRAME_BYTES: usize = 4 << 20;
+/// The most sources whose positions one queue remembers.
+pub const MAX_SOURCES: usize = 100;

@@ -1,0 +1,103 @@
+//! Memory shared with other processes.
+//!
+//! A neighbour may write to it at any time, so no reference to its plain bytes is ever handed out:
+//! words are atomic, and everything else is copied in or out.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU64, Ordering, fence};
+
+use memmap2::{MmapOptions, MmapRaw};
+use nix::fcntl::{FcntlArg, SealFlag, fcntl, posix_fallocate};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+pub struct Mapping {
+    map: MmapRaw,
+    writable: bool,
+}
+
+impl Mapping {
+    /// Maps the whole file. Every page is faulted in now, since a fault inside a system call gives up on SIGKILL.
+    pub fn writable(file: &File) -> io::Result<Self> {
+        Ok(Mapping { map: MmapOptions::new().populate().map_raw(file)?, writable: true })
+    }
+
+    pub fn read_only(file: &File) -> io::Result<Self> {
+        Ok(Mapping { map: MmapOptions::new().map_raw_read_only(file)?, writable: false })
+    }
+
+    pub fn size(&self) -> usize {
+        self.map.len()
+    }
+
+    #[inline]
+    pub fn load(&self, offset: usize, order: Ordering) -> u64 {
+        // Only a relaxed load is defined on a read-only page; a fence supplies the rest.
+        let value = self.word(offset).load(Ordering::Relaxed);
+        if order != Ordering::Relaxed {
+            fence(order);
+        }
+        value
+    }
+
+    #[inline]
+    pub fn store(&self, offset: usize, value: u64, order: Ordering) {
+        assert!(self.writable);
+        self.word(offset).store(value, order);
+    }
+
+    /// Appends `length` bytes to `out`.
+    #[inline]
+    pub fn copy_out(&self, offset: usize, length: usize, out: &mut Vec<u8>) {
+        let source = self.pointer(offset, length);
+        out.reserve(length);
+        // SAFETY: `pointer` checked the source range, `reserve` made the room, private memory cannot overlap
+        // the mapping, and the copy initialises the bytes that `set_len` exposes.
+        unsafe {
+            source.copy_to_nonoverlapping(out.as_mut_ptr().add(out.len()), length);
+            out.set_len(out.len() + length);
+        }
+    }
+
+    #[inline]
+    pub fn copy_in(&self, offset: usize, bytes: &[u8]) {
+        assert!(self.writable);
+        // SAFETY: `pointer` checked the range, and `bytes` cannot lie in a mapping that lends out no slices.
+        unsafe { self.pointer(offset, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
+    }
+
+    #[inline]
+    fn word(&self, offset: usize) -> &AtomicU64 {
+        assert!(offset.is_multiple_of(8));
+        // SAFETY: in bounds and aligned, since a mapping starts on a page; it lives as long as `self`.
+        unsafe { &*self.pointer(offset, 8).cast::<AtomicU64>() }
+    }
+
+    #[inline]
+    pub(crate) fn pointer(&self, offset: usize, length: usize) -> *mut u8 {
+        assert!(offset <= self.size() && length <= self.size() - offset);
+        self.map.as_mut_ptr().wrapping_add(offset)
+    }
+}
+
+/// Gives a file all its blocks now. A hole in a mapped file is a SIGBUS once the disk is full.
+pub fn allocate(file: &File, size: u64) -> io::Result<()> {
+    Ok(posix_fallocate(file, 0, size as i64)?)
+}
+
+/// A nameless file whose size no holder can change.
+pub fn sealed_memory(name: &str, size: u64) -> io::Result<File> {
+    let file = File::from(memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);
+    allocate(&file, size)?;
+    fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL))?;
+    Ok(file)
+}
+
+/// A nameless file that holds `bytes`, to pass on what is too large for one message.
+pub fn parcel(bytes: &[u8]) -> io::Result<OwnedFd> {
+    use std::os::unix::fs::FileExt;
+    let file = File::from(memfd_create("parcel", MFdFlags::MFD_CLOEXEC)?);
+    file.write_all_at(bytes, 0)?;
+    Ok(file.into())
+}

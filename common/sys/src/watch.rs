@@ -1,0 +1,79 @@
+//! Sleeping until any of several descriptors is ready, or the earliest of several deadlines.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::{Duration, Instant};
+
+#[derive(Default)]
+pub struct Watch {
+    descriptors: Vec<libc::pollfd>,
+    deadline: Option<Instant>,
+}
+
+/// Names one descriptor of a [`Watch`], until it is cleared.
+#[derive(Clone, Copy)]
+pub struct Watched(usize);
+
+impl Watch {
+    pub fn clear(&mut self) {
+        self.descriptors.clear();
+        self.deadline = None;
+    }
+
+    pub fn readable(&mut self, descriptor: impl AsFd) -> Watched {
+        self.add(descriptor, libc::POLLIN)
+    }
+
+    pub fn writable(&mut self, descriptor: impl AsFd) -> Watched {
+        self.add(descriptor, libc::POLLOUT)
+    }
+
+    pub fn until(&mut self, deadline: Instant) {
+        self.deadline = Some(self.deadline.map_or(deadline, |earlier| earlier.min(deadline)));
+    }
+
+    pub fn at_most(&mut self, duration: Duration) {
+        self.until(Instant::now() + duration);
+    }
+
+    /// Returns whether any descriptor is ready. It may return early.
+    pub fn wait(&mut self) -> io::Result<bool> {
+        let timeout = self.deadline.map(|deadline| {
+            let left = deadline.saturating_duration_since(Instant::now());
+            libc::timespec { tv_sec: left.as_secs() as _, tv_nsec: left.subsec_nanos().into() }
+        });
+        let timeout = timeout.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
+        let (first, count) = (self.descriptors.as_mut_ptr(), self.descriptors.len() as libc::nfds_t);
+        // SAFETY: the array and the timeout outlive the call. A descriptor closed since it was added is only reported.
+        match unsafe { libc::ppoll(first, count, timeout, std::ptr::null()) } {
+            -1 if io::Error::last_os_error().kind() == io::ErrorKind::Interrupted => Ok(false),
+            -1 => Err(io::Error::last_os_error()),
+            ready => Ok(ready > 0),
+        }
+    }
+
+    /// After [`Watch::wait`]. An error or a hang-up counts as ready.
+    pub fn is_ready(&self, watched: Watched) -> bool {
+        self.descriptors[watched.0].revents != 0
+    }
+
+    fn add(&mut self, descriptor: impl AsFd, events: i16) -> Watched {
+        self.descriptors.push(libc::pollfd { fd: descriptor.as_fd().as_raw_fd(), events, revents: 0 });
+        Watched(self.descriptors.len() - 1)
+    }
+}
+
+pub fn wait_readable(descriptor: impl AsFd, timeout: Duration) -> io::Result<bool> {
+    wait_for(descriptor, libc::POLLIN, timeout)
+}
+
+pub fn wait_writable(descriptor: impl AsFd, timeout: Duration) -> io::Result<bool> {
+    wait_for(descriptor, libc::POLLOUT, timeout)
+}
+
+fn wait_for(descriptor: impl AsFd, events: i16, timeout: Duration) -> io::Result<bool> {
+    let mut watch = Watch::default();
+    watch.add(descriptor, events);
+    watch.at_most(timeout);
+    watch.wait()
+}
