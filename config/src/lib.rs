@@ -1,2 +1,67 @@
 //! The config as written, its checks, and the plan of processes and queues.
+//!
+//! A config passes through three forms: text, [`written::Config`], and [`plan::Plan`].
+//! `ron_text` reads the text, `check` fills in defaults and refuses what cannot work,
+//! `planner` lays out processes and queues, and `drawing` shows the result.
+
+pub mod builtin;
+mod check;
+mod dialect;
+mod drawing;
+mod error;
+mod machine;
 pub mod plan;
+mod planner;
+mod ron_text;
+mod source;
+#[cfg(test)]
+mod tests;
+pub mod written;
+
+use std::path::{Path, PathBuf};
+
+pub use dialect::Dialect;
+pub use error::Error;
+use machine::{Machine, ThisMachine};
+use plan::Plan;
+use source::SourceFile;
+
+pub const DEFAULT_RUN_DIR: &str = "/run/ringlogd";
+pub const DEFAULT_STATE_DIR: &str = "/var/lib/ringlogd";
+pub const DEFAULT_CONFIG: &str = "/etc/ringlogd/ringlogd.ron";
+
+/// What the command line says, which wins over the config.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Overrides {
+    pub run_dir: Option<PathBuf>,
+    pub state_dir: Option<PathBuf>,
+    /// Moves an input at `/dev/log`, and adds none.
+    pub socket: Option<PathBuf>,
+    pub dialect: Option<Dialect>,
+}
+
+/// Reads, checks and plans a config file. An error shows the line at fault.
+pub fn load(path: &Path, overrides: &Overrides) -> Result<Plan, Error> {
+    load_on(&ThisMachine, &SourceFile::read(path)?, overrides)
+}
+
+/// Reads a config file, without checking that its parts fit together.
+pub fn read(path: &Path, dialect: Option<Dialect>) -> Result<written::Config, Error> {
+    dialect.unwrap_or_default().parse(&SourceFile::read(path)?)
+}
+
+/// Checks and plans a config. Relative paths start at the current folder.
+pub fn compile(config: &written::Config, overrides: &Overrides) -> Result<Plan, Error> {
+    compile_on(&ThisMachine, config, overrides)
+}
+
+fn load_on(machine: &dyn Machine, source: &SourceFile, overrides: &Overrides) -> Result<Plan, Error> {
+    let dialect = overrides.dialect.unwrap_or_default();
+    compile_on(machine, &dialect.parse(source)?, overrides).map_err(|error| dialect.locate(error, source))
+}
+
+fn compile_on(machine: &dyn Machine, config: &written::Config, overrides: &Overrides) -> Result<Plan, Error> {
+    let (mut plan, wishes) = check::check(machine, config, overrides)?;
+    planner::lay_out(&mut plan, &wishes, &machine.mount_points())?;
+    Ok(plan)
+}

@@ -15,14 +15,26 @@ pub enum Destination {
     Udp(Relay),
     Tcp(Relay),
     Relp(Relay),
-    Unix { path: PathBuf },
-    UnixStream { path: PathBuf, framing: RelayFraming },
+    Unix {
+        path: PathBuf,
+    },
+    UnixStream {
+        path: PathBuf,
+        framing: RelayFraming,
+    },
     /// Created if it is missing.
-    Fifo { path: PathBuf, ownership: Ownership },
+    Fifo {
+        path: PathBuf,
+        ownership: Ownership,
+    },
     /// A console, terminal or serial port.
-    Tty { path: PathBuf },
+    Tty {
+        path: PathBuf,
+    },
     /// The terminals of these users; of everyone, when None.
-    Notify { users: Option<Vec<String>> },
+    Notify {
+        users: Option<Vec<String>>,
+    },
     Program(ProgramTarget),
     Kafka(KafkaTarget),
 }

@@ -24,12 +24,21 @@ pub struct Input {
 pub enum Source {
     Unix(UnixSocket),
     UnixStream(UnixSocket, StreamLimits),
-    Udp { listen: SocketAddr, receive_buffer: u64 },
+    Udp {
+        listen: SocketAddr,
+        receive_buffer: u64,
+    },
     Tcp(TcpListen),
     Relp(TcpListen),
     /// Created if it is missing.
-    Fifo { path: PathBuf, ownership: Ownership, framing: Framing },
-    Stdin { framing: Framing },
+    Fifo {
+        path: PathBuf,
+        ownership: Ownership,
+        framing: Framing,
+    },
+    Stdin {
+        framing: Framing,
+    },
     Tail(TailSource),
     Kernel(KernelSource),
     /// The daemon's own messages.

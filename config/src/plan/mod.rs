@@ -31,6 +31,8 @@ pub struct Plan {
     /// Every child, from left to right.
     pub processes: Vec<Process>,
     pub queues: Vec<Queue>,
+    /// Where each number of processes and each ring's size came from.
+    pub sizes: Vec<SizeNote>,
     /// What the administrator should know, though it stops nothing.
     pub warnings: Vec<String>,
 }

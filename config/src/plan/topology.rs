@@ -117,3 +117,12 @@ impl Queue {
         }
     }
 }
+
+/// One line of what `--check` says about sizes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SizeNote {
+    /// A pool, or the way from one pool to another.
+    pub subject: String,
+    pub value: String,
+    pub origin: String,
+}

@@ -1,0 +1,39 @@
+//! The configs that need no file.
+
+use std::path::Path;
+
+use crate::machine::{Machine, ThisMachine};
+use crate::ron_text;
+use crate::source::SourceFile;
+use crate::written::{Config, Destination, File, Id, Input, Output, TcpInput, UdpInput, UnixInput};
+
+const STANDALONE_ADDRESS: &str = "127.0.0.1:5514";
+
+/// Everything under one folder: `log.sock` and loopback port 5514 into `messages`.
+pub fn standalone(dir: &Path) -> Config {
+    let inputs = [
+        ("local", Input::Unix(UnixInput { path: dir.join("log.sock"), ..Default::default() })),
+        ("udp", Input::Udp(UdpInput { listen: STANDALONE_ADDRESS.into(), ..Default::default() })),
+        ("tcp", Input::Tcp(TcpInput { listen: STANDALONE_ADDRESS.into(), ..Default::default() })),
+    ];
+    let messages = Output::new(Destination::File(File::literal(&dir.join("messages"))));
+    Config {
+        run_dir: Some(dir.join("run")),
+        state_dir: Some(dir.join("state")),
+        inputs: inputs.into_iter().map(|(name, input)| (name.to_owned(), input)).collect(),
+        outputs: [("messages".to_owned(), messages)].into(),
+        ..Config::default()
+    }
+}
+
+/// What root gets with no config file: `system.ron`, less any group that this machine lacks.
+pub fn system() -> Config {
+    let source = SourceFile::new(Path::new("system.ron"), include_str!("../system.ron"));
+    let mut config = ron_text::parse(&source).expect("a test loads system.ron");
+    for output in config.outputs.values_mut() {
+        if let Destination::File(file) = &mut output.to {
+            file.group.take_if(|group| matches!(group, Id::Name(name) if ThisMachine.gid(name).is_none()));
+        }
+    }
+    config
+}

@@ -1,0 +1,83 @@
+//! Refuses two inputs that need one address, and two outputs that cannot share their file.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use crate::Error;
+use crate::plan::{Destination, FileReaders, FileTarget, Input, Plan, Source};
+
+/// What an input needs for itself alone.
+#[derive(PartialEq, Eq, Hash)]
+enum Claim<'a> {
+    Path(&'a Path),
+    UdpPort(u16),
+    TcpPort(u16),
+    Stdin,
+}
+
+pub(super) fn check(plan: &Plan) -> Result<(), Error> {
+    check_inputs(&plan.inputs)?;
+    check_files(plan)
+}
+
+fn claim(source: &Source) -> Option<(Claim<'_>, Option<SocketAddr>)> {
+    Some(match source {
+        Source::Unix(socket) | Source::UnixStream(socket, _) => (Claim::Path(&socket.path), None),
+        Source::Fifo { path, .. } => (Claim::Path(path), None),
+        Source::Tail(tail) => (Claim::Path(Path::new(&tail.path)), None),
+        Source::Kernel(kernel) => (Claim::Path(&kernel.path), None),
+        Source::Udp { listen, .. } => (Claim::UdpPort(listen.port()), Some(*listen)),
+        Source::Tcp(tcp) | Source::Relp(tcp) => (Claim::TcpPort(tcp.listen.port()), Some(tcp.listen)),
+        Source::Stdin { .. } => (Claim::Stdin, None),
+        Source::Internal => return None,
+    })
+}
+
+fn overlap(one: SocketAddr, other: SocketAddr) -> bool {
+    let has_wildcard = one.ip().is_unspecified() || other.ip().is_unspecified();
+    one.port() != 0 && (one == other || has_wildcard && one.is_ipv4() == other.is_ipv4())
+}
+
+fn check_inputs(inputs: &[Input]) -> Result<(), Error> {
+    let mut claims: HashMap<Claim, Vec<(&Input, Option<SocketAddr>)>> = HashMap::new();
+    for input in inputs {
+        let Some((claim, address)) = claim(&input.source) else { continue };
+        let rivals = claims.entry(claim).or_default();
+        let clashes = |other: Option<SocketAddr>| address.zip(other).is_none_or(|(one, other)| overlap(one, other));
+        if let Some((rival, _)) = rivals.iter().find(|(_, other)| clashes(*other)) {
+            let error = Error::new(format!("input {:?} already reads {}", rival.name, rival.source))
+                .hint("give each input an address of its own; any number of outputs can take one input");
+            return Err(match &input.admission.tenant {
+                Some(tenant) => error.at(&["tenants", tenant, "socket"]),
+                None => error.at(&["inputs", &input.name, if address.is_some() { "listen" } else { "path" }]),
+            });
+        }
+        rivals.push((input, address));
+    }
+    Ok(())
+}
+
+fn check_files(plan: &Plan) -> Result<(), Error> {
+    let mut first_writers: HashMap<PathBuf, (&str, &FileTarget)> = HashMap::new();
+    for output in &plan.outputs {
+        let Destination::File(file) = &output.to else { continue };
+        let (name, first) = *first_writers.entry(file.path.to_string().into()).or_insert((&output.name, file));
+        let difference = if first.readers != file.readers {
+            let is_either_private = first.readers == FileReaders::None || file.readers == FileReaders::None;
+            if is_either_private { "only one of the two lets users read it" } else { "for other readers" }
+        } else if first.rotate.is_some() && file.rotate.is_some() && first.rotate != file.rotate {
+            "with another rotation"
+        } else {
+            continue;
+        };
+        let error = Error::new(format!("output {name:?} also writes {}, but {difference}", file.path))
+            .hint("make the two agree, or use two files");
+        let tenant = plan.tenants.iter().find(|tenant| output.name.strip_prefix("tenant-") == Some(&tenant.name));
+        return Err(match tenant {
+            Some(tenant) => error.at(&["tenants", &tenant.name, "file"]),
+            None => error.at(&["outputs", &output.name, "to", "path"]),
+        });
+    }
+    Ok(())
+}

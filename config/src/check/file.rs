@@ -1,0 +1,53 @@
+//! A file destination.
+
+use super::{Context, absolute_pattern, limits};
+use crate::error::{At, Error};
+use crate::plan::{FileReaders, FileTarget, Rotation};
+use crate::written::{File, Interval, Mode, ReadableBy, Rotate, Size};
+
+pub(super) fn check(context: &Context, file: &File) -> Result<FileTarget, Error> {
+    let path = absolute_pattern(&file.path, |folder| File::literal(folder.as_ref()).path)?;
+    let mode = file.mode.unwrap_or(Mode(if file.readable_by.is_some() { 0o600 } else { 0o640 }));
+    let target = FileTarget {
+        path: path.parse::<ringlog_syslog::PathTemplate>().at(&["path"])?,
+        ownership: context.accounts.ownership(&file.owner, &file.group, mode)?,
+        folder_mode: file.folder_mode.map_or(0o755, |Mode(bits)| bits),
+        readers: readers(context, file)?,
+        sync: file.sync,
+        rotate: file.rotate.as_ref().map(rotation).transpose().at(&["rotate"])?,
+        max_open: limits::OPEN_FILES.or("max_open", file.max_open, 256)?,
+        max_created: limits::COUNT.or("max_created", file.max_created, 10_000)?,
+        max_size: limits::FILE_SIZE.if_set("max_size", file.max_size)?.map(|Size(bytes)| bytes),
+    };
+    if target.max_size.zip(target.rotate.and_then(|rotate| rotate.size)).is_some_and(|(most, size)| most < size) {
+        let error = Error::new("the file stops growing before it is large enough to be rotated");
+        return Err(error.hint("raise `max_size` above the rotation's `size`").at(&["max_size"]));
+    }
+    Ok(target)
+}
+
+fn readers(context: &Context, file: &File) -> Result<FileReaders, Error> {
+    match &file.readable_by {
+        None => Ok(FileReaders::None),
+        Some(ReadableBy::Users(users)) => {
+            limits::USERS.check("readable_by", users.len())?;
+            let uids = users.iter().map(|user| context.accounts.uid(user)).collect::<Result<_, _>>();
+            uids.map(FileReaders::Uids).at(&["readable_by"])
+        }
+        Some(ReadableBy::UidInPath) if file.path.replace("{{", "").contains("{uid}") => Ok(FileReaders::UidInPath),
+        Some(ReadableBy::UidInPath) => Err(Error::new("the path has no {uid}")
+            .hint("write a path such as \"/var/log/users/{uid}.log\"")
+            .at(&["readable_by"])),
+    }
+}
+
+fn rotation(rotate: &Rotate) -> Result<Rotation, Error> {
+    Ok(Rotation {
+        size: limits::FILE_SIZE.if_set("size", rotate.size)?.map(|Size(bytes)| bytes),
+        every: rotate.every,
+        compress: rotate.compress,
+        keep: limits::KEEP.if_set("keep", rotate.keep)?,
+        max_age: limits::AGE.if_set("max_age", rotate.max_age)?.map(|Interval(time)| time),
+        max_total: limits::FILE_SIZE.if_set("max_total", rotate.max_total)?.map(|Size(bytes)| bytes),
+    })
+}

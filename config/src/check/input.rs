@@ -1,0 +1,208 @@
+//! One input: its source, how its messages are parsed, and who may send.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use ipnet::IpNet;
+use ringlog_syslog::{Framing, ParseSettings};
+
+use super::{Context, absolute, absolute_if_set, absolute_pattern, check_filters, limits, socket_path};
+use crate::error::{At, Error};
+use crate::plan::{
+    Admission, Input, KernelSource, Ownership, Rate, Source, StreamLimits, TailSource, TcpListen, TlsServer, UnixSocket,
+};
+use crate::written::{self, Interval, Mode, Size};
+
+const UNIX_RATE: Rate = Rate { per_second: 2000, burst: 50_000 };
+const MAX_CONNECTIONS: u32 = 16_384;
+const MAX_CONNECTIONS_PER_UID: u32 = 1024;
+
+pub(super) fn check(context: &Context, name: &str, input: &written::Input) -> Result<Input, Error> {
+    let options = input.options();
+    check_filters(&options.filters)?;
+    Ok(Input {
+        name: name.to_owned(),
+        source: source(context, input)?,
+        parse: parse_settings(name, input)?,
+        filters: [options.filters.as_slice(), &context.config.filters].concat(),
+        admission: admission(input)?,
+    })
+}
+
+fn source(context: &Context, input: &written::Input) -> Result<Source, Error> {
+    let ownership = |owner, group, mode: Option<Mode>, default| {
+        context.accounts.ownership(owner, group, mode.unwrap_or(Mode(default)))
+    };
+    Ok(match input {
+        written::Input::Unix(unix) => {
+            let ownership = ownership(&unix.owner, &unix.group, unix.mode, 0o666)?;
+            Source::Unix(unix_socket(context, &unix.path, ownership, unix.create_folder)?)
+        }
+        written::Input::UnixStream(unix) => {
+            let ownership = ownership(&unix.owner, &unix.group, unix.mode, 0o666)?;
+            let per_peer = unix.max_connections_per_peer.unwrap_or(MAX_CONNECTIONS_PER_UID);
+            let limits = stream_limits(unix.framing, unix.max_connections, per_peer, unix.idle_timeout)?;
+            Source::UnixStream(unix_socket(context, &unix.path, ownership, unix.create_folder)?, limits)
+        }
+        written::Input::Udp(udp) => Source::Udp {
+            listen: listen_address(&udp.listen)?,
+            receive_buffer: limits::RECEIVE_BUFFER.or("receive_buffer", udp.receive_buffer, Size(16 << 20))?.0,
+        },
+        written::Input::Tcp(tcp) => Source::Tcp(tcp_listen(tcp)?),
+        written::Input::Relp(relp) if relp.framing != Framing::Auto => {
+            return Err(Error::new("RELP has a framing of its own").hint("remove `framing`").at(&["framing"]));
+        }
+        written::Input::Relp(relp) => Source::Relp(tcp_listen(relp)?),
+        written::Input::Fifo(fifo) => Source::Fifo {
+            path: absolute("path", &fifo.path)?,
+            ownership: ownership(&fifo.owner, &fifo.group, fifo.mode, 0o620)?,
+            framing: fifo.framing,
+        },
+        written::Input::Stdin(stdin) => Source::Stdin { framing: stdin.framing },
+        written::Input::Tail(tail) => Source::Tail(tail_source(tail)?),
+        written::Input::Kernel(kernel) => Source::Kernel(KernelSource {
+            path: absolute_if_set("path", &kernel.path)?.unwrap_or_else(|| "/dev/kmsg".into()),
+            boot_id: absolute_if_set("boot_id", &kernel.boot_id)?
+                .unwrap_or_else(|| "/proc/sys/kernel/random/boot_id".into()),
+        }),
+    })
+}
+
+fn unix_socket(
+    context: &Context,
+    path: &Path,
+    ownership: Ownership,
+    create: Option<bool>,
+) -> Result<UnixSocket, Error> {
+    let moved: Option<&PathBuf> = context.overrides.socket.as_ref().filter(|_| path == Path::new("/dev/log"));
+    let path = socket_path("path", moved.map_or(path, |moved| moved))?;
+    Ok(UnixSocket { path, ownership, create_folder: create.unwrap_or(true) })
+}
+
+fn listen_address(text: &str) -> Result<SocketAddr, Error> {
+    text.trim().parse().map_err(|_| {
+        Error::new(format!("{text:?} is not an IP address and a port"))
+            .hint("write \"127.0.0.1:514\", \"0.0.0.0:514\" or \"[::]:514\"; names are not looked up here")
+            .at(&["listen"])
+    })
+}
+
+fn stream_limits(
+    framing: Framing,
+    most: Option<u32>,
+    per_peer: u32,
+    idle: Option<Interval>,
+) -> Result<StreamLimits, Error> {
+    Ok(StreamLimits {
+        framing,
+        max_connections: limits::COUNT.or("max_connections", most, MAX_CONNECTIONS)?,
+        max_connections_per_peer: limits::COUNT.check("max_connections_per_peer", per_peer)?,
+        idle_timeout: limits::TIMER.if_set("idle_timeout", idle)?.map(|Interval(time)| time),
+    })
+}
+
+fn tcp_listen(tcp: &written::TcpInput) -> Result<TcpListen, Error> {
+    let per_peer = tcp.max_connections_per_peer.unwrap_or(MAX_CONNECTIONS);
+    Ok(TcpListen {
+        listen: listen_address(&tcp.listen)?,
+        limits: stream_limits(tcp.framing, tcp.max_connections, per_peer, tcp.idle_timeout)?,
+        tls: tcp.tls.as_ref().map(tls_server).transpose().at(&["tls"])?,
+    })
+}
+
+fn tls_server(tls: &TlsServer) -> Result<TlsServer, Error> {
+    if !tls.client_names.is_empty() && tls.client_ca.is_none() && tls.fingerprints.is_empty() {
+        let error = Error::new("nothing vouches for `client_names`: anyone can put a name into a certificate");
+        return Err(error.hint("add `client_ca`").at(&["client_names"]));
+    }
+    Ok(TlsServer {
+        certificate: absolute("certificate", &tls.certificate)?,
+        key: absolute("key", &tls.key)?,
+        client_ca: absolute_if_set("client_ca", &tls.client_ca)?,
+        ..tls.clone()
+    })
+}
+
+fn tail_source(tail: &written::TailInput) -> Result<TailSource, Error> {
+    let path = absolute_pattern(&tail.path, glob::Pattern::escape)?;
+    glob::Pattern::new(&path).map_err(|error| {
+        let error = Error::new(format!("{:?} is not a valid glob: {}", tail.path, error.msg));
+        error.hint("use `*`, `?` and `[...]`, as in a shell").at(&["path"])
+    })?;
+    if let Some(pattern) = &tail.record_start {
+        pattern.parse::<ringlog_syslog::Pattern>().at(&["record_start"])?;
+    }
+    Ok(TailSource {
+        path,
+        poll: limits::TIMER.if_set("poll", tail.poll)?.map(|Interval(time)| time),
+        record_start: tail.record_start.clone(),
+        record_timeout: limits::TIMER.or("record_timeout", tail.record_timeout, Interval::seconds(1))?.0,
+        from_start: tail.from_start.unwrap_or(true),
+        max_files: limits::OPEN_FILES.or("max_files", tail.max_files, 1024)?,
+    })
+}
+
+fn parse_settings(name: &str, input: &written::Input) -> Result<ParseSettings, Error> {
+    use written::Input::{Fifo, Relp, Stdin, Tail, Tcp, Udp};
+    let options = input.options();
+    let is_tail = matches!(input, Tail(_));
+    let is_network = matches!(input, Udp(_) | Tcp(_) | Relp(_));
+    // Lines in a pipe or a file were often written elsewhere or earlier.
+    let keeps_header = matches!(input, Fifo(_) | Stdin(_) | Tail(_));
+    for (key, value) in [("keep_hostname", options.keep_hostname), ("keep_timestamp", options.keep_timestamp)] {
+        if is_network && value == Some(false) {
+            let error = Error::new("a network input always keeps a message's own host and time");
+            return Err(error.hint("a template can write {peer} and {received} in their place").at(&[key]));
+        }
+    }
+    if let Some(zone) = &options.timezone {
+        ringlog_syslog::time_zone(zone).at(&["timezone"])?;
+    }
+    let settings = ParseSettings {
+        facility: options.facility,
+        severity: options.severity,
+        tag: options.tag.clone().or_else(|| is_tail.then(|| name.to_owned())),
+        hostname: options.hostname.clone(),
+        unparsed: options.unparsed.unwrap_or(is_tail),
+        local: !is_network,
+        keep_hostname: options.keep_hostname.unwrap_or(keeps_header),
+        keep_timestamp: options.keep_timestamp.unwrap_or(keeps_header),
+        timezone: options.timezone.clone(),
+        pid_from_sender: options.pid_from_sender,
+    };
+    settings.check()?;
+    Ok(settings)
+}
+
+fn admission(input: &written::Input) -> Result<Admission, Error> {
+    use written::Input::{Relp, Tcp, Udp, Unix, UnixStream};
+    let (allow, written_rate, default_rate): (&[String], _, _) = match input {
+        Unix(unix) => (&[], &unix.rate, Some(UNIX_RATE)),
+        UnixStream(unix) => (&[], &unix.rate, Some(UNIX_RATE)),
+        Udp(udp) => (&udp.allow, &udp.rate, None),
+        Tcp(tcp) | Relp(tcp) => (&tcp.allow, &tcp.rate, None),
+        _ => return Ok(Admission::default()),
+    };
+    limits::RANGES.check("allow", allow.len())?;
+    Ok(Admission {
+        allow: allow.iter().map(|text| address_range(text).at(&["allow", text])).collect::<Result<_, _>>()?,
+        rate: written_rate.as_ref().map_or(Ok(default_rate), rate)?,
+        tenant: None,
+    })
+}
+
+fn address_range(text: &str) -> Result<IpNet, Error> {
+    text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| {
+        Error::new(format!("{text:?} is not an address range"))
+            .hint("write \"192.0.2.7\", \"10.0.0.0/8\" or \"2001:db8::/32\"")
+    })
+}
+
+/// None where the limit is lifted.
+pub(super) fn rate(rate: &written::Rate) -> Result<Option<Rate>, Error> {
+    if rate.per_second == 0 {
+        return Ok(None);
+    }
+    let per_second = limits::RATE.check("per_second", rate.per_second).at(&["rate"])?;
+    Ok(Some(Rate { per_second, burst: limits::RATE.or("burst", rate.burst, per_second).at(&["rate"])? }))
+}

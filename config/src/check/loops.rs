@@ -1,0 +1,142 @@
+//! Finds outputs that lead back to themselves through the daemon's own inputs, and would fill a disk.
+//!
+//! Paths and addresses are compared as written: nothing is resolved, so the check never waits.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::Path;
+
+use glob::{MatchOptions, Pattern};
+use ringlog_syslog::{PathTemplate, Priority};
+
+use crate::Error;
+use crate::plan::{Address, Destination, Input, Output, Plan, Relay, Source};
+
+/// An output that writes into an input.
+#[derive(Clone, Copy)]
+struct Link<'a> {
+    output: &'a Output,
+    input: &'a Input,
+}
+
+/// A loop is an error, or a warning where a filter on the way may break it.
+pub(super) fn check(plan: &mut Plan) -> Result<(), Error> {
+    let links = links(plan);
+    let describe = |link: Link| format!("what it writes comes back to it through input {:?}", link.input.name);
+    let is_unfiltered = |link: &Link| {
+        link.input.filters.is_empty() && link.output.rule.filters.is_empty() && link.output.stopped_by.is_empty()
+    };
+    if let Some(link) = find_loop(links.iter().copied().filter(is_unfiltered).collect()) {
+        let error = Error::new(describe(link)).hint("give it a `from` that leaves that input out");
+        return Err(error.at(&["outputs", &link.output.name, "to"]));
+    }
+    let warning = find_loop(links)
+        .map(|link| format!("output {:?}: {}, unless a filter drops it", link.output.name, describe(link)));
+    plan.warnings.extend(warning);
+    Ok(())
+}
+
+/// A depth-first search with a stack of its own, since a chain can be thousands long.
+fn find_loop(links: Vec<Link<'_>>) -> Option<Link<'_>> {
+    let mut seen = vec![false; links.len()];
+    let mut on_path = vec![false; links.len()];
+    for start in 0..links.len() {
+        if std::mem::replace(&mut seen[start], true) {
+            continue;
+        }
+        let mut path = vec![(start, 0..links.len())];
+        while let Some((current, candidates)) = path.last_mut() {
+            on_path[*current] = true;
+            match candidates
+                .find(|&next| (on_path[next] || !seen[next]) && takes(links[next].output, links[*current].input))
+            {
+                Some(next) if on_path[next] => return Some(Link { input: links[*current].input, ..links[next] }),
+                Some(next) => {
+                    seen[next] = true;
+                    path.push((next, 0..links.len()));
+                }
+                None => {
+                    on_path[*current] = false;
+                    path.pop();
+                }
+            }
+        }
+    }
+    None
+}
+
+fn takes(output: &Output, input: &Input) -> bool {
+    // Every line of an unparsed input has one priority, which the selector may leave out.
+    let default = Priority::default();
+    let priority = Priority {
+        facility: input.parse.facility.unwrap_or(default.facility),
+        severity: input.parse.severity.unwrap_or(default.severity),
+    };
+    let has_one_priority = input.parse.unparsed && input.filters.is_empty();
+    output.rule.takes_input(&input.name) && (!has_one_priority || output.rule.select.matches(priority))
+}
+
+fn links(plan: &Plan) -> Vec<Link<'_>> {
+    let mut by_path: HashMap<&Path, &Input> = HashMap::new();
+    let (mut tails, mut listeners) = (Vec::new(), Vec::new());
+    for input in &plan.inputs {
+        match &input.source {
+            Source::Unix(socket) | Source::UnixStream(socket, _) => drop(by_path.insert(&socket.path, input)),
+            Source::Fifo { path, .. } => drop(by_path.insert(path, input)),
+            Source::Tail(tail) => tails.extend(Pattern::new(&tail.path).map(|glob| (glob, input))),
+            Source::Udp { .. } | Source::Tcp(_) | Source::Relp(_) => listeners.push(input),
+            Source::Stdin { .. } | Source::Kernel(_) | Source::Internal => {}
+        }
+    }
+    let within_folders = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+    let fed_by = |to: &Destination| -> Vec<&Input> {
+        match to {
+            Destination::File(file) => {
+                let path = sample_path(&file.path);
+                let tailing = tails.iter().filter(|(glob, _)| glob.matches_with(&path, within_folders));
+                tailing.map(|(_, input)| *input).chain(by_path.get(Path::new(&path)).copied()).collect()
+            }
+            Destination::Unix { path } | Destination::UnixStream { path, .. } | Destination::Fifo { path, .. } => {
+                by_path.get(path.as_path()).copied().into_iter().collect()
+            }
+            _ => listeners.iter().copied().filter(|input| sends_to(to, input, &plan.settings.hostname)).collect(),
+        }
+    };
+    plan.outputs
+        .iter()
+        .flat_map(|output| fed_by(&output.to).into_iter().map(move |input| Link { output, input }))
+        .collect()
+}
+
+/// One of the paths that a template can give.
+fn sample_path(template: &PathTemplate) -> String {
+    if let Some(path) = template.fixed() {
+        return path.to_string_lossy().into_owned();
+    }
+    let source = template.to_string();
+    let texts: Vec<&str> = source.split('{').map(|part| part.split_once('}').map_or(part, |(_, text)| text)).collect();
+    texts.join("x")
+}
+
+fn sends_to(to: &Destination, input: &Input, hostname: &str) -> bool {
+    let (Relay { addresses, .. }, listen) = match (to, &input.source) {
+        (Destination::Udp(relay), Source::Udp { listen, .. }) => (relay, *listen),
+        (Destination::Tcp(relay), Source::Tcp(tcp)) | (Destination::Relp(relay), Source::Relp(tcp)) => {
+            (relay, tcp.listen)
+        }
+        _ => return false,
+    };
+    addresses.iter().any(|address| reaches(address, listen, hostname))
+}
+
+fn reaches(address: &Address, listen: SocketAddr, hostname: &str) -> bool {
+    let is_wildcard = listen.ip().is_unspecified();
+    address.port == listen.port()
+        && match address.host.parse::<IpAddr>() {
+            Ok(ip) => ip == listen.ip() || is_wildcard && ip.is_loopback() && ip.is_ipv4() == listen.is_ipv4(),
+            Err(_) if address.host.eq_ignore_ascii_case("localhost") => {
+                is_wildcard || listen.ip() == Ipv4Addr::LOCALHOST || listen.ip() == Ipv6Addr::LOCALHOST
+            }
+            Err(_) => is_wildcard && address.host.eq_ignore_ascii_case(hostname),
+        }
+}

@@ -1,0 +1,137 @@
+//! Checks a written config and fills in every default. The result is a plan that has no processes yet.
+
+mod accounts;
+mod collisions;
+mod file;
+mod input;
+mod limits;
+mod loops;
+mod output;
+mod pools;
+mod program;
+mod remote;
+mod settings;
+mod tenant;
+
+use std::path::{Path, PathBuf};
+
+use accounts::Accounts;
+use ringlog_syslog::{Filter, ParseSettings};
+
+use crate::Overrides;
+use crate::error::{At, Error};
+use crate::machine::Machine;
+use crate::plan::{Admission, INTERNAL_INPUT, Input, Plan, Settings, Source};
+use crate::planner::Wishes;
+use crate::written::Config;
+
+/// What the checks of single inputs and outputs share.
+struct Context<'a> {
+    config: &'a Config,
+    overrides: &'a Overrides,
+    accounts: Accounts<'a>,
+    settings: Settings,
+}
+
+pub(crate) fn check(machine: &dyn Machine, config: &Config, overrides: &Overrides) -> Result<(Plan, Wishes), Error> {
+    let mut warnings = Vec::new();
+    let accounts = Accounts(machine);
+    let settings = settings::check(&accounts, config, overrides, &mut warnings)?;
+    let context = Context { config, overrides, accounts, settings };
+    check_tables(config)?;
+    let mut plan = Plan {
+        settings: context.settings.clone(),
+        inputs: Vec::new(),
+        outputs: Vec::new(),
+        tenants: Vec::new(),
+        processes: Vec::new(),
+        queues: Vec::new(),
+        sizes: Vec::new(),
+        warnings,
+    };
+    let mut wishes = pools::check(&context)?;
+    for (name, written) in &config.inputs {
+        plan.inputs.push(input::check(&context, name, written).at(&["inputs", name])?);
+        wishes.inputs.push(pools::of_input(written.options()).at(&["inputs", name])?);
+    }
+    for (name, written) in &config.outputs {
+        let output = output::check(&context, name, written).at(&["outputs", name])?;
+        wishes.outputs.push(pools::of_output(config, written).at(&["outputs", name])?);
+        plan.outputs.push(output);
+    }
+    output::apply_stops(&mut plan.outputs)?;
+    tenant::add_all(&context, &mut plan, &mut wishes)?;
+    plan.inputs.push(internal_input(config));
+    output::check_routes(&mut plan)?;
+    collisions::check(&plan)?;
+    loops::check(&mut plan)?;
+    Ok((plan, wishes))
+}
+
+fn check_tables(config: &Config) -> Result<(), Error> {
+    limits::table(config.inputs.keys()).at(&["inputs"])?;
+    limits::table(config.outputs.keys()).at(&["outputs"])?;
+    limits::table(config.tenants.keys()).at(&["tenants"])?;
+    if config.inputs.contains_key(INTERNAL_INPUT) {
+        let error = Error::new("this name belongs to the daemon's own messages").hint("choose another");
+        return Err(error.at(&["inputs", INTERNAL_INPUT]));
+    }
+    check_filters(&config.filters)?;
+    pools::spool(&config.spool, &Default::default()).map(drop)
+}
+
+fn internal_input(config: &Config) -> Input {
+    Input {
+        name: INTERNAL_INPUT.to_owned(),
+        source: Source::Internal,
+        parse: ParseSettings { local: true, ..ParseSettings::default() },
+        filters: config.filters.clone(),
+        admission: Admission::default(),
+    }
+}
+
+/// Filters that were read from RON are checked already; those that another dialect built are not.
+fn check_filters(filters: &[Filter]) -> Result<(), Error> {
+    limits::FILTERS.check("filters", filters.len())?;
+    for filter in filters {
+        filter.when.iter().try_for_each(|condition| condition.check()).at(&["filters"])?;
+        filter.then.check().at(&["filters"])?;
+    }
+    Ok(())
+}
+
+fn absolute(key: &str, path: &Path) -> Result<PathBuf, Error> {
+    let refusal = |why: &str| Error::new(format!("`{key}` {why}")).hint("give the path of a file or folder").at(&[key]);
+    let path = std::path::absolute(path).map_err(|error| refusal(&format!("cannot be used: {error}")))?;
+    match path.to_str() {
+        None => Err(refusal("is not valid UTF-8")),
+        Some(text) if text.contains('\0') => Err(refusal("holds a NUL")),
+        Some(text) if text.len() > limits::MAX_PATH_BYTES => {
+            Err(refusal(&format!("is longer than {} bytes", limits::MAX_PATH_BYTES)))
+        }
+        Some(_) => Ok(path),
+    }
+}
+
+fn absolute_if_set(key: &str, path: &Option<PathBuf>) -> Result<Option<PathBuf>, Error> {
+    path.as_deref().map(|path| absolute(key, path)).transpose()
+}
+
+/// For a glob or a template. `escape` keeps the current folder's name from being read as part of one.
+fn absolute_pattern(pattern: &str, escape: impl Fn(&str) -> String) -> Result<String, Error> {
+    let whole = absolute("path", Path::new(pattern))?.to_string_lossy().into_owned();
+    if pattern.starts_with('/') {
+        return Ok(whole);
+    }
+    let folder = absolute("path", Path::new("."))?.to_string_lossy().into_owned();
+    Ok(whole.replacen(&folder, &escape(&folder), 1))
+}
+
+fn socket_path(key: &str, path: &Path) -> Result<PathBuf, Error> {
+    let path = absolute(key, path)?;
+    if path.as_os_str().len() > limits::MAX_SOCKET_PATH_BYTES {
+        let fault = format!("{} is longer than a socket's {} bytes", path.display(), limits::MAX_SOCKET_PATH_BYTES);
+        return Err(Error::new(fault).hint("use a shorter path").at(&[key]));
+    }
+    Ok(path)
+}

@@ -1,0 +1,121 @@
+//! Outputs: their rules, formats and destinations, and how they connect to inputs and to each other.
+
+use std::collections::HashSet;
+
+use ringlog_syslog::{Action, Condition, Filter, Format};
+
+use super::{Context, absolute, check_filters, file, limits, program, remote, socket_path};
+use crate::error::{At, Error, suggest};
+use crate::plan::{Destination, INTERNAL_INPUT, Output, Plan, Rule};
+use crate::written::{self, Interval, Mode};
+
+pub(super) fn check(context: &Context, name: &str, output: &written::Output) -> Result<Output, Error> {
+    Ok(Output {
+        name: name.to_owned(),
+        rule: rule(output)?,
+        stopped_by: Vec::new(),
+        format: format(output)?,
+        compress_repeats: limits::TIMER.if_set("compress_repeats", output.compress_repeats)?.map(|Interval(time)| time),
+        to: destination(context, name, &output.to).at(&["to"])?,
+    })
+}
+
+fn rule(output: &written::Output) -> Result<Rule, Error> {
+    check_filters(&output.filters)?;
+    let unwanted = output.when.clone().map(|wanted| match wanted {
+        Condition::Not(unwanted) => *unwanted,
+        wanted => Condition::Not(Box::new(wanted)),
+    });
+    unwanted.iter().try_for_each(Condition::check).at(&["when"])?;
+    let gate = unwanted.map(|unwanted| Filter { when: Some(unwanted), then: Action::Drop });
+    let filters = gate.into_iter().chain(output.filters.iter().cloned()).collect();
+    Ok(Rule { from: output.from.clone(), select: output.select, filters })
+}
+
+fn format(output: &written::Output) -> Result<Option<Format>, Error> {
+    use written::Destination::*;
+    if output.verbatim {
+        if output.format.is_some() || !matches!(output.to, Program(_)) {
+            let error = Error::new("`verbatim` is for a Program that has no `format`");
+            return Err(error.hint("elsewhere use `format: Raw`, which escapes control bytes").at(&["verbatim"]));
+        }
+        return Ok(None);
+    }
+    Ok(Some(output.format.clone().unwrap_or(match output.to {
+        File(_) | Fifo(_) | Program(_) => Format::Rfc3339,
+        Udp(_) | Tcp(_) | Relp(_) | Unix(_) | UnixStream(_) => Format::Rfc5424,
+        Tty(_) | Notify(_) => Format::Traditional,
+        Kafka(_) => Format::Json,
+    })))
+}
+
+fn destination(context: &Context, name: &str, to: &written::Destination) -> Result<Destination, Error> {
+    use remote::Transport;
+    use written::Destination::*;
+    Ok(match to {
+        File(written) => Destination::File(file::check(context, written)?),
+        Udp(relay) => Destination::Udp(remote::relay(relay, Transport::Udp)?),
+        Tcp(relay) => Destination::Tcp(remote::relay(relay, Transport::Tcp)?),
+        Relp(relay) => Destination::Relp(remote::relay(relay, Transport::Relp)?),
+        Unix(unix) => Destination::Unix { path: socket_path("path", &unix.path)? },
+        UnixStream(unix) => Destination::UnixStream { path: socket_path("path", &unix.path)?, framing: unix.framing },
+        Fifo(fifo) => Destination::Fifo {
+            path: absolute("path", &fifo.path)?,
+            ownership: context.accounts.ownership(&fifo.owner, &fifo.group, fifo.mode.unwrap_or(Mode(0o640)))?,
+        },
+        Tty(tty) => Destination::Tty { path: absolute("path", &tty.path)? },
+        Notify(notify) => {
+            notify.users.iter().try_for_each(|users| limits::USERS.check("users", users.len()))?;
+            Destination::Notify { users: notify.users.clone().filter(|users| !users.iter().any(|user| user == "*")) }
+        }
+        Program(written) => Destination::Program(program::check(context, name, written)?),
+        Kafka(kafka) => Destination::Kafka(remote::kafka(kafka)?),
+    })
+}
+
+/// Gives each output the rules of the earlier ones that can stop a record.
+pub(super) fn apply_stops(outputs: &mut [Output]) -> Result<(), Error> {
+    let mut stopping: Vec<Rule> = Vec::new();
+    for output in outputs {
+        output.stopped_by = stopping.iter().filter(|earlier| share_an_input(earlier, &output.rule)).cloned().collect();
+        if output.rule.filters.iter().any(|filter| filter.then == Action::Stop) {
+            stopping.push(output.rule.clone());
+        }
+        if stopping.len() > limits::MAX_STOPPING_OUTPUTS {
+            let error = Error::new(format!("more than {} outputs have a Stop filter", limits::MAX_STOPPING_OUTPUTS));
+            return Err(error.hint("use one output with a field in its path").at(&["outputs", &output.name]));
+        }
+    }
+    Ok(())
+}
+
+fn share_an_input(one: &Rule, other: &Rule) -> bool {
+    one.from.as_ref().is_none_or(|names| names.iter().any(|name| other.takes_input(name)))
+}
+
+/// Refuses a `from` that names no input, and warns of what leads nowhere.
+pub(super) fn check_routes(plan: &mut Plan) -> Result<(), Error> {
+    let names = || plan.inputs.iter().map(|input| input.name.as_str());
+    let known: HashSet<&str> = names().collect();
+    let mut taken = HashSet::from([INTERNAL_INPUT]);
+    for output in &plan.outputs {
+        if output.rule.select.is_empty() {
+            plan.warnings.push(format!("output {:?} gets nothing: its `select` matches no priority", output.name));
+        }
+        let Some(from) = &output.rule.from else { continue };
+        if from.is_empty() {
+            let error = Error::new("`from` names no input").hint("leave `from` out to take every input");
+            return Err(error.at(&["outputs", &output.name, "from"]));
+        }
+        if let Some(name) = from.iter().find(|name| !known.contains(name.as_str())) {
+            let error = Error::new(format!("there is no input {name:?}")).hint(suggest(name, names()));
+            return Err(error.at(&["outputs", &output.name, "from", name]));
+        }
+        taken.extend(from.iter().map(String::as_str));
+    }
+    if plan.outputs.iter().all(|output| output.rule.from.is_some()) {
+        let untaken = names().filter(|name| !taken.contains(name));
+        plan.warnings.extend(untaken.map(|name| format!("no output takes input {name:?}, so its messages go nowhere")));
+    }
+    Ok(())
+}

@@ -1,0 +1,79 @@
+//! Gathers and checks what the config says of pools and spools, for the planner.
+
+use indexmap::IndexMap;
+
+use super::{Context, limits};
+use crate::error::{At, Error};
+use crate::plan::SpoolSettings;
+use crate::planner::{OutputWish, Wish, Wishes};
+use crate::written::{Config, Destination, InputOptions, Interval, Output, Pool, PoolName, ReaderPool, Size, Spool};
+
+/// The defaults and the pool table. The caller adds inputs and outputs.
+pub(super) fn check(context: &Context) -> Result<Wishes, Error> {
+    let Config { defaults, pools, single_pool, single_process, .. } = context.config;
+    let reader_pool = |pool: &ReaderPool| {
+        let (queue, user) = (pool_name("queue", &pool.queue)?, context.accounts.run_as(&pool.user)?);
+        Ok(Wish { queue, user, ..sizes(pool.readers, None, pool.lines)? })
+    };
+    let other_pool =
+        |pool: &Pool| Ok(Wish { user: context.accounts.run_as(&pool.user)?, ..sizes(None, pool.workers, pool.lines)? });
+    Ok(Wishes {
+        single_pool: *single_pool,
+        single_process: *single_process,
+        defaults: sizes(defaults.readers, defaults.workers, defaults.lines).at(&["defaults"])?,
+        reader_pools: table(&pools.readers, reader_pool).at(&["pools", "readers"])?,
+        worker_pools: table(&pools.workers, other_pool).at(&["pools", "workers"])?,
+        output_pools: table(&pools.outputs, other_pool).at(&["pools", "outputs"])?,
+        inputs: Vec::new(),
+        outputs: Vec::new(),
+    })
+}
+
+fn table<T>(
+    pools: &IndexMap<String, T>,
+    check: impl Fn(&T) -> Result<Wish, Error>,
+) -> Result<IndexMap<String, Wish>, Error> {
+    limits::table(pools.keys())?;
+    pools.iter().map(|(name, pool)| Ok((name.clone(), check(pool).at(&[name])?))).collect()
+}
+
+pub(super) fn of_input(options: &InputOptions) -> Result<Wish, Error> {
+    let (pool, queue) = (pool_name("pool", &options.pool)?, pool_name("queue", &options.queue)?);
+    Ok(Wish { pool, queue, ..sizes(options.readers, options.workers, options.lines)? })
+}
+
+pub(super) fn of_output(config: &Config, output: &Output) -> Result<OutputWish, Error> {
+    if matches!(output.to, Destination::Notify(_)) && (output.pool.is_some() || output.workers.is_some()) {
+        let key = if output.pool.is_some() { "pool" } else { "workers" };
+        return Err(Error::new("all Notify outputs share one process").hint(format!("remove `{key}`")).at(&[key]));
+    }
+    // Whoever comes to a terminal or a FIFO wants recent lines, and their absence must hold nobody back.
+    let is_for_watching = matches!(output.to, Destination::Fifo(_) | Destination::Tty(_) | Destination::Notify(_));
+    let small = Spool { max_size: Some(Size(1 << 20)), when_full: None, ..config.spool };
+    Ok(OutputWish {
+        wish: Wish { pool: pool_name("pool", &output.pool)?, ..sizes(None, output.workers, output.lines)? },
+        spool: spool(&output.spool, if is_for_watching { &small } else { &config.spool })?,
+    })
+}
+
+pub(super) fn spool(own: &Spool, general: &Spool) -> Result<SpoolSettings, Error> {
+    let (max_size, sync_interval) = (own.max_size.or(general.max_size), own.sync_interval.or(general.sync_interval));
+    Ok(SpoolSettings {
+        max_size: limits::DISK_SPACE.or("max_size", max_size, Size(1 << 30)).at(&["spool"])?.0,
+        when_full: own.when_full.or(general.when_full).unwrap_or_default(),
+        sync_interval: limits::TIMER.or("sync_interval", sync_interval, Interval::seconds(5)).at(&["spool"])?.0,
+    })
+}
+
+fn sizes(readers: Option<u32>, workers: Option<u32>, lines: Option<u32>) -> Result<Wish, Error> {
+    Ok(Wish {
+        readers: limits::PROCESSES.if_set("readers", readers)?,
+        workers: limits::PROCESSES.if_set("workers", workers)?,
+        lines: limits::LINES.if_set("lines", lines)?,
+        ..Wish::default()
+    })
+}
+
+fn pool_name(key: &str, name: &Option<PoolName>) -> Result<Option<String>, Error> {
+    name.as_ref().map(|PoolName(name)| limits::name(name).map(|()| name.clone())).transpose().at(&[key])
+}

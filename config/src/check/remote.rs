@@ -1,0 +1,107 @@
+//! Destinations on other machines: relays and Kafka.
+
+use std::net::Ipv6Addr;
+
+use ringlog_syslog::Template;
+
+use super::{absolute, absolute_if_set, limits};
+use crate::error::{At, Error};
+use crate::plan::{Address, KafkaTarget, Relay, RelayFraming, Sasl, TlsClient};
+use crate::written::{self, Size};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Transport {
+    Udp,
+    Tcp,
+    Relp,
+}
+
+pub(super) fn relay(relay: &written::Relay, transport: Transport) -> Result<Relay, Error> {
+    refuse_foreign_keys(relay, transport)?;
+    let default_port = match transport {
+        Transport::Relp => 2514,
+        Transport::Tcp if relay.tls.is_some() => 6514,
+        Transport::Tcp | Transport::Udp => 514,
+    };
+    Ok(Relay {
+        addresses: match (&relay.address, relay.addresses.is_empty()) {
+            (Some(one), true) => vec![address(one, default_port).at(&["address"])?],
+            (None, false) => addresses("addresses", &relay.addresses, default_port)?,
+            _ => {
+                let error = Error::new("a relay needs either `address` or `addresses`");
+                return Err(error.hint("write `address: \"logs.example.org:514\"`"));
+            }
+        },
+        strategy: relay.strategy,
+        framing: relay.framing,
+        tls: relay.tls.as_ref().map(tls_client).transpose().at(&["tls"])?,
+        window: limits::WINDOW.or("window", relay.window, 1024)?,
+        max_datagram: limits::DATAGRAM_SIZE.or("max_datagram", relay.max_datagram, Size(65_507))?.0 as u32,
+    })
+}
+
+fn refuse_foreign_keys(relay: &written::Relay, transport: Transport) -> Result<(), Error> {
+    let keys = [
+        ("tls", relay.tls.is_some() && transport == Transport::Udp, "Tcp and Relp"),
+        ("framing", relay.framing != RelayFraming::Lines && transport != Transport::Tcp, "Tcp"),
+        ("window", relay.window.is_some() && transport != Transport::Relp, "Relp"),
+        ("max_datagram", relay.max_datagram.is_some() && transport != Transport::Udp, "Udp"),
+    ];
+    keys.into_iter().find(|&(_, is_foreign, _)| is_foreign).map_or(Ok(()), |(key, _, owner)| {
+        Err(Error::new(format!("a {transport:?} relay has no `{key}`")).hint(format!("it is for {owner}")).at(&[key]))
+    })
+}
+
+pub(super) fn kafka(kafka: &written::Kafka) -> Result<KafkaTarget, Error> {
+    let sasl = |sasl: &Sasl| -> Result<Sasl, Error> {
+        Ok(Sasl { password_file: absolute("password_file", &sasl.password_file)?, ..sasl.clone() })
+    };
+    if kafka.topic.is_empty() {
+        return Err(Error::new("the topic is empty").hint("name one, such as \"syslog\"").at(&["topic"]));
+    }
+    Ok(KafkaTarget {
+        brokers: addresses("brokers", &kafka.brokers, 9092)?,
+        topic: kafka.topic.parse::<Template>().at(&["topic"])?,
+        key: kafka.key.as_deref().map(str::parse::<Template>).transpose().at(&["key"])?,
+        compression: kafka.compression,
+        tls: kafka.tls.as_ref().map(tls_client).transpose().at(&["tls"])?,
+        sasl: kafka.sasl.as_ref().map(sasl).transpose().at(&["sasl"])?,
+    })
+}
+
+fn tls_client(tls: &TlsClient) -> Result<TlsClient, Error> {
+    if tls.certificate.is_some() != tls.key.is_some() {
+        return Err(Error::new("`certificate` and `key` go together").hint("give both, or neither"));
+    }
+    Ok(TlsClient {
+        ca: absolute_if_set("ca", &tls.ca)?,
+        certificate: absolute_if_set("certificate", &tls.certificate)?,
+        key: absolute_if_set("key", &tls.key)?,
+        ..tls.clone()
+    })
+}
+
+fn addresses(key: &str, texts: &[String], default_port: u16) -> Result<Vec<Address>, Error> {
+    limits::ADDRESSES.check(key, texts.len())?;
+    texts.iter().map(|text| address(text, default_port).at(&[key, text])).collect()
+}
+
+fn address(text: &str, default_port: u16) -> Result<Address, Error> {
+    parse_address(text.trim(), default_port).ok_or_else(|| {
+        Error::new(format!("{text:?} is not a host and a port"))
+            .hint("write \"logs.example.org:514\", \"192.0.2.7:514\" or \"[2001:db8::7]:514\"")
+    })
+}
+
+fn parse_address(text: &str, default_port: u16) -> Option<Address> {
+    let (host, rest) = match text.strip_prefix('[') {
+        Some(bracketed) => bracketed.split_once(']').filter(|(host, _)| host.parse::<Ipv6Addr>().is_ok())?,
+        None => Some(text.split_at(text.find(':').unwrap_or(text.len()))).filter(|(host, _)| is_host_name(host))?,
+    };
+    let port = if rest.is_empty() { default_port } else { rest.strip_prefix(':')?.parse().ok()? };
+    (port != 0).then(|| Address { host: host.to_owned(), port })
+}
+
+fn is_host_name(host: &str) -> bool {
+    (1..=253).contains(&host.len()) && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
+}

@@ -1,0 +1,100 @@
+//! The settings of the daemon as a whole.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+
+use super::accounts::Accounts;
+use super::{absolute, absolute_if_set, limits};
+use crate::error::{At, Error};
+use crate::plan::{MetricsFile, NameSettings, Settings};
+use crate::written::{Config, Interval, Metrics, Names, Size};
+use crate::{DEFAULT_RUN_DIR, DEFAULT_STATE_DIR, Overrides};
+
+const MAX_HOSTNAME_BYTES: usize = 255;
+const MAX_PRELOAD_BYTES: u64 = 64 << 20;
+
+pub fn check(
+    accounts: &Accounts,
+    config: &Config,
+    overrides: &Overrides,
+    warnings: &mut Vec<String>,
+) -> Result<Settings, Error> {
+    let path = |key, given: Option<&PathBuf>, default| absolute(key, given.map_or(Path::new(default), |path| path));
+    let timer = |key, value| limits::TIMER.if_set(key, value).map(|value| value.map(|Interval(time)| time));
+    let message_size = limits::MESSAGE_SIZE.or("max_message_size", config.max_message_size, Size(64 << 10))?;
+    Ok(Settings {
+        run_dir: path("run_dir", overrides.run_dir.as_ref().or(config.run_dir.as_ref()), DEFAULT_RUN_DIR)?,
+        state_dir: path("state_dir", overrides.state_dir.as_ref().or(config.state_dir.as_ref()), DEFAULT_STATE_DIR)?,
+        model: limits::MODEL.or("model", config.model, 6)? as u8,
+        user: accounts.of_children(&config.user, warnings)?,
+        hostname: match &config.hostname {
+            Some(name) => hostname(name).at(&["hostname"])?,
+            None => accounts.0.hostname().split('.').next().unwrap_or_default().to_owned(),
+        },
+        max_message_size: message_size.0 as usize,
+        watchdog: limits::WATCHDOG.or("watchdog", config.watchdog, Interval::seconds(2))?.0,
+        drain_timeout: limits::DRAIN_TIMEOUT.or("drain_timeout", config.drain_timeout, Interval::seconds(5))?.0,
+        sandbox: config.sandbox.unwrap_or_default(),
+        names: names(&config.names).at(&["names"])?,
+        mark_interval: timer("mark_interval", config.mark_interval)?,
+        stats_interval: timer("stats_interval", config.stats_interval)?,
+        metrics: config.metrics.as_ref().map(metrics).transpose().at(&["metrics"])?,
+        on_usr1: config.signals.usr1,
+        on_usr2: config.signals.usr2,
+        utmp: path("utmp", config.utmp.as_ref(), "/var/run/utmp")?,
+    })
+}
+
+fn hostname(name: &str) -> Result<String, Error> {
+    if (1..=MAX_HOSTNAME_BYTES).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Ok(name.to_owned());
+    }
+    Err(Error::new(format!("{name:?} is not a host name"))
+        .hint(format!("use 1 to {MAX_HOSTNAME_BYTES} ASCII characters, with no space")))
+}
+
+fn metrics(metrics: &Metrics) -> Result<MetricsFile, Error> {
+    Ok(MetricsFile {
+        path: absolute("path", &metrics.path)?,
+        interval: limits::TIMER.or("interval", metrics.interval, Interval::seconds(15))?.0,
+    })
+}
+
+fn names(names: &Names) -> Result<NameSettings, Error> {
+    let preloaded = absolute_if_set("preload", &names.preload)?.map(|path| preload(&path));
+    Ok(NameSettings {
+        lookup: names.lookup,
+        cache_size: limits::COUNT.or("cache_size", names.cache_size, 10_000)? as usize,
+        ttl: limits::TIMER.or("ttl", names.ttl, Interval::seconds(3600))?.0,
+        preloaded: preloaded.transpose().at(&["preload"])?.unwrap_or_default(),
+    })
+}
+
+/// Reads a file in the form of `/etc/hosts`, taking the first name on each line.
+fn preload(path: &Path) -> Result<Vec<(IpAddr, String)>, Error> {
+    let refusal = |why: String| {
+        Error::new(format!("cannot preload names from {}: {why}", path.display()))
+            .hint("give a file with an address and a name on each line, like /etc/hosts")
+    };
+    let mut file =
+        BufReader::new(File::open(path).map_err(|error| refusal(error.to_string()))?.take(MAX_PRELOAD_BYTES));
+    let mut entries = Vec::new();
+    for (line, number) in (&mut file).split(b'\n').zip(1..) {
+        if number > limits::MAX_PRELOAD_LINES {
+            return Err(refusal(format!("it has more than {} lines", limits::MAX_PRELOAD_LINES)));
+        }
+        let line = line.map_err(|error| refusal(error.to_string()))?;
+        let line = String::from_utf8_lossy(&line);
+        let mut words = line.trim_start_matches('\u{feff}').split('#').next().unwrap_or_default().split_whitespace();
+        let Some(address) = words.next() else { continue };
+        let address = address.split('%').next().and_then(|address| address.parse::<IpAddr>().ok());
+        let entry = address.zip(words.next().and_then(|name| hostname(name).ok()));
+        entries.push(entry.ok_or_else(|| refusal(format!("line {number} is not an address and a name")))?);
+    }
+    match file.get_ref().limit() {
+        0 => Err(refusal(format!("it reaches the limit of {}", Size(MAX_PRELOAD_BYTES)))),
+        _ => Ok(entries),
+    }
+}

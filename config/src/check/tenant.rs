@@ -1,0 +1,139 @@
+//! Turns each tenant into an entry for the readers, and an input and an output named `tenant-NAME`.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use ringlog_syslog::{Condition, Field};
+
+use super::{Context, absolute, input, limits, output, pools, socket_path};
+use crate::error::{At, Error};
+use crate::plan::{Plan, Source, Tenant};
+use crate::planner::Wishes;
+use crate::written::{self, Destination, File, Id, InputOptions, Mode, ReadableBy, Rotate, Size, UnixInput};
+
+const DEFAULT_DISK_BUDGET: Size = Size(1 << 30);
+
+pub(super) fn add_all(context: &Context, plan: &mut Plan, wishes: &mut Wishes) -> Result<(), Error> {
+    let shared = plan.inputs.iter().filter(|input| matches!(input.source, Source::Unix(_) | Source::UnixStream(..)));
+    let shared_sockets: Vec<String> = shared.map(|input| input.name.clone()).collect();
+    let mut owners = HashMap::new();
+    for (name, written) in &context.config.tenants {
+        let tenant = check(context, name, written).at(&["tenants", name])?;
+        for &uid in &tenant.uids {
+            if let Some(other) = owners.insert(uid, name).filter(|&other| other != name) {
+                let error = Error::new(format!("uid {uid} already belongs to tenant {other:?}"));
+                return Err(error.hint("a uid has one tenant").at(&["tenants", name, "uids"]));
+            }
+        }
+        let parts = Parts { context, written, tenant: &tenant, name: format!("tenant-{name}") };
+        parts.add_socket(plan, wishes).at(&["tenants", name])?;
+        parts.add_file(&shared_sockets, plan, wishes).at(&["tenants", name])?;
+        plan.tenants.push(tenant);
+    }
+    Ok(())
+}
+
+fn check(context: &Context, name: &str, tenant: &written::Tenant) -> Result<Tenant, Error> {
+    if tenant.socket.is_none() || !tenant.uids.is_empty() {
+        limits::USERS.check("uids", tenant.uids.len())?;
+    }
+    let needs = [
+        ("group", tenant.group.is_some(), "socket", tenant.socket.is_some()),
+        ("format", tenant.format.is_some(), "file", tenant.file.is_some()),
+        ("disk_budget", tenant.disk_budget.is_some(), "file", tenant.file.is_some()),
+    ];
+    if let Some((key, _, needed, _)) = needs.into_iter().find(|&(_, is_set, _, is_met)| is_set && !is_met) {
+        let error = Error::new(format!("`{key}` is for the tenant's {needed}, and it has none"));
+        return Err(error.hint(format!("add `{needed}`, or remove `{key}`")).at(&[key]));
+    }
+    if tenant.rate.as_ref().is_some_and(|rate| rate.per_second == 0) {
+        limits::RATE.check("per_second", 0).at(&["rate"])?;
+    }
+    Ok(Tenant {
+        name: name.to_owned(),
+        uids: tenant.uids.iter().map(|user| context.accounts.uid(user)).collect::<Result<_, _>>().at(&["uids"])?,
+        rate: tenant.rate.as_ref().map_or(Ok(None), input::rate)?,
+        queue_budget: limits::QUEUE_BUDGET.if_set("queue_budget", tenant.queue_budget)?.map(|Size(bytes)| bytes),
+    })
+}
+
+struct Parts<'a> {
+    context: &'a Context<'a>,
+    written: &'a written::Tenant,
+    tenant: &'a Tenant,
+    /// Of both the input and the output.
+    name: String,
+}
+
+impl Parts<'_> {
+    fn add_socket(&self, plan: &mut Plan, wishes: &mut Wishes) -> Result<(), Error> {
+        let Some(path) = &self.written.socket else { return Ok(()) };
+        self.refuse_taken_name("input", self.context.config.inputs.contains_key(&self.name))?;
+        // Whoever can write to a socket can fill its queue, so it is closed to others wherever a mode can say so.
+        let (owner, mode) = match (self.tenant.uids.as_slice(), &self.written.group) {
+            (_, Some(_)) => (None, 0o660),
+            (&[uid], None) if self.context.accounts.0.is_root() => (Some(Id::Number(uid)), 0o600),
+            _ => (None, 0o666),
+        };
+        let socket = written::Input::Unix(UnixInput {
+            path: socket_path("socket", path)?,
+            owner,
+            group: self.written.group.clone(),
+            mode: Some(Mode(mode)),
+            options: InputOptions { pool: self.written.pool.clone(), ..InputOptions::default() },
+            ..UnixInput::default()
+        });
+        let mut input = input::check(self.context, &self.name, &socket)?;
+        input.admission.tenant = Some(self.tenant.name.clone());
+        plan.inputs.push(input);
+        wishes.inputs.push(pools::of_input(socket.options())?);
+        Ok(())
+    }
+
+    fn add_file(&self, shared_sockets: &[String], plan: &mut Plan, wishes: &mut Wishes) -> Result<(), Error> {
+        let Some(path) = &self.written.file else { return Ok(()) };
+        self.refuse_taken_name("output", self.context.config.outputs.contains_key(&self.name))?;
+        let has_socket = self.written.socket.is_some();
+        if !has_socket && shared_sockets.is_empty() {
+            let error = Error::new("no socket leads to this file");
+            return Err(error.hint("give the tenant a `socket`, or add a Unix input").at(&["file"]));
+        }
+        // On the tenant's own socket root counts as the tenant, as it does in a jail.
+        let senders = self.tenant.uids.iter().chain(has_socket.then_some(&0)).map(u32::to_string);
+        let file = written::Output {
+            from: Some(if has_socket { vec![self.name.clone()] } else { shared_sockets.to_vec() }),
+            when: (!self.tenant.uids.is_empty()).then(|| Condition::OneOf(Field::Uid, senders.collect())),
+            format: self.written.format.clone(),
+            pool: self.written.pool.clone(),
+            ..written::Output::new(Destination::File(self.file(&absolute("file", path)?)?))
+        };
+        plan.outputs.push(output::check(self.context, &self.name, &file)?);
+        wishes.outputs.push(pools::of_output(self.context.config, &file)?);
+        Ok(())
+    }
+
+    /// A quarter of the budget is for the live file, a quarter for one just rotated, and half for older ones.
+    fn file(&self, path: &Path) -> Result<File, Error> {
+        let Size(budget) = limits::DISK_SPACE.or("disk_budget", self.written.disk_budget, DEFAULT_DISK_BUDGET)?;
+        let readers: Vec<Id> = self.tenant.uids.iter().copied().map(Id::Number).collect();
+        Ok(File {
+            mode: Some(Mode(0o600)),
+            readable_by: (!readers.is_empty()).then_some(ReadableBy::Users(readers)),
+            max_size: Some(Size(budget / 4)),
+            rotate: Some(Rotate {
+                size: Some(Size(budget / 8)),
+                max_total: Some(Size(budget / 2)),
+                ..Rotate::default()
+            }),
+            ..File::literal(path)
+        })
+    }
+
+    fn refuse_taken_name(&self, kind: &str, is_taken: bool) -> Result<(), Error> {
+        match is_taken {
+            true => Err(Error::new(format!("it needs the name {:?}, which an {kind} has", self.name))
+                .hint(format!("rename the {kind}"))),
+            false => Ok(()),
+        }
+    }
+}

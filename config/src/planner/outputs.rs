@@ -1,0 +1,188 @@
+//! Sorts outputs into processes, and joins each to the parsers whose inputs it takes.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
+
+use super::sizes::{Choice, Member, largest};
+use super::{MAIN_POOL, Parser, Planner};
+use crate::Error;
+use crate::plan::{Destination, Feeds, Output, Plan, Queue, Role, SpoolSettings, WhenFull};
+
+const FILES_POOL: &str = "files";
+const MAX_POOL_NAME_BYTES: usize = 64;
+
+/// Outputs that must be in one process, because they write to one path.
+struct Unit {
+    outputs: Vec<usize>,
+    home: String,
+}
+
+/// Which parsers handle which inputs.
+struct Routes<'a> {
+    parsers: &'a [Parser],
+    input_places: HashMap<String, usize>,
+    parsers_of_input: Vec<Vec<usize>>,
+}
+
+impl<'a> Routes<'a> {
+    fn new(plan: &Plan, parsers: &'a [Parser]) -> Self {
+        let mut parsers_of_input = vec![Vec::new(); plan.inputs.len()];
+        for (place, parser) in parsers.iter().enumerate() {
+            parser.inputs.iter().for_each(|&input| parsers_of_input[input].push(place));
+        }
+        let input_places = plan.inputs.iter().map(|input| input.name.clone()).zip(0..).collect();
+        Routes { parsers, input_places, parsers_of_input }
+    }
+
+    /// Each parser that can reach one of these outputs, with the inputs that do, in the config's order.
+    fn towards(&self, plan: &Plan, outputs: &[usize]) -> Vec<(&'a Parser, Vec<usize>)> {
+        let lists: Option<Vec<&Vec<String>>> =
+            outputs.iter().map(|&each| plan.outputs[each].rule.from.as_ref()).collect();
+        let Some(lists) = lists else {
+            return self.parsers.iter().map(|parser| (parser, parser.inputs.clone())).collect();
+        };
+        let inputs: BTreeSet<usize> = lists.into_iter().flatten().map(|name| self.input_places[name]).collect();
+        let mut reaching: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
+        for input in inputs {
+            self.parsers_of_input[input].iter().for_each(|&parser| reaching.entry(parser).or_default().push(input));
+        }
+        reaching.into_iter().map(|(parser, inputs)| (&self.parsers[parser], inputs)).collect()
+    }
+}
+
+impl Planner<'_> {
+    pub(super) fn add_outputs(&mut self, parsers: &[Parser], mount_points: &[PathBuf]) -> Result<(), Error> {
+        let routes = Routes::new(self.plan, parsers);
+        let (mut pooled, mut notifying) = (Vec::new(), Vec::new());
+        for output in 0..self.plan.outputs.len() {
+            match self.plan.outputs[output].to {
+                Destination::Notify { .. } => notifying.push(output),
+                Destination::Program(_) | Destination::Kafka(_) => pooled.push(output),
+                _ if self.plan.settings.model > 3 => pooled.push(output),
+                _ => self.write_directly(&routes, output),
+            }
+        }
+        let mut pools: IndexMap<String, Vec<Unit>> = IndexMap::new();
+        for unit in self.units(&pooled, &mount_points.iter().map(PathBuf::as_path).collect())? {
+            let name = if self.wishes.single_pool { MAIN_POOL } else { &unit.home };
+            pools.entry(name.to_owned()).or_default().push(unit);
+        }
+        for (name, units) in pools {
+            self.add_output_pool(&routes, Role::Output, &name, &units);
+        }
+        if !notifying.is_empty() {
+            self.add_output_pool(&routes, Role::Notify, MAIN_POOL, &[Unit { outputs: notifying, home: String::new() }]);
+        }
+        Ok(())
+    }
+
+    fn write_directly(&mut self, routes: &Routes, output: usize) {
+        for (parser, _) in routes.towards(self.plan, &[output]) {
+            self.plan.processes[parser.process].outputs.push(self.plan.outputs[output].name.clone());
+        }
+    }
+
+    fn units(&self, outputs: &[usize], mount_points: &HashSet<&Path>) -> Result<Vec<Unit>, Error> {
+        let mut by_path: IndexMap<Result<PathBuf, usize>, Vec<usize>> = IndexMap::new();
+        for &output in outputs {
+            by_path.entry(written_path(&self.plan.outputs[output].to).ok_or(output)).or_default().push(output);
+        }
+        let unit = |outputs: Vec<usize>| {
+            let usual = || usual_pool(&self.plan.outputs[outputs[0]], mount_points);
+            Ok(Unit { home: self.named_pool(&outputs)?.cloned().unwrap_or_else(usual), outputs })
+        };
+        by_path.into_values().map(unit).collect()
+    }
+
+    /// The pool that any of a unit's outputs names.
+    fn named_pool(&self, outputs: &[usize]) -> Result<Option<&String>, Error> {
+        let mut named = outputs
+            .iter()
+            .filter_map(|&each| Some((&self.plan.outputs[each].name, self.wishes.outputs[each].wish.pool.as_ref()?)));
+        let Some((first, pool)) = named.next() else { return Ok(None) };
+        match named.find(|&(_, other)| other != pool) {
+            Some((name, _)) => Err(Error::new(format!("output {first:?} writes to the same path from pool {pool:?}"))
+                .hint("one process writes each path; put both into one pool")
+                .at(&["outputs", name, "pool"])),
+            None => Ok(Some(pool)),
+        }
+    }
+
+    fn add_output_pool(&mut self, routes: &Routes, role: Role, name: &str, units: &[Unit]) {
+        let wishes = self.wishes;
+        let member = |unit: &Unit, output: usize| {
+            let name = self.plan.outputs[output].name.clone();
+            Member { kind: "output", name, home: unit.home.clone(), wish: &wishes.outputs[output].wish }
+        };
+        let members: Vec<Member> =
+            units.iter().flat_map(|unit| unit.outputs.iter().map(move |&output| member(unit, output))).collect();
+        let size = self.size_pool(role, name, &members);
+        let count = size.processes.min(units.len());
+        for index in 0..count {
+            let mut outputs: Vec<usize> =
+                units.iter().skip(index).step_by(count).flat_map(|unit| unit.outputs.iter().copied()).collect();
+            outputs.sort_unstable();
+            let process = self.add_process(role, name, index, size.user.clone());
+            self.plan.processes[process].outputs = self.output_names(&outputs);
+            let (files, others): (Vec<usize>, Vec<usize>) =
+                outputs.into_iter().partition(|&output| matches!(self.plan.outputs[output].to, Destination::File(_)));
+            if !files.is_empty() {
+                self.add_queues(routes, process, &files, Feeds::Files(self.output_names(&files)), &size.lines);
+            }
+            for output in others {
+                let feeds = Feeds::Output(self.plan.outputs[output].name.clone());
+                self.add_queues(routes, process, &[output], feeds, &size.lines);
+            }
+        }
+    }
+
+    fn add_queues(&mut self, routes: &Routes, process: usize, outputs: &[usize], feeds: Feeds, lines: &Option<Choice>) {
+        let consumer = self.plan.processes[process].id.clone();
+        let spool = outputs.iter().map(|&output| self.wishes.outputs[output].spool).reduce(safest_spool);
+        for (parser, inputs) in routes.towards(self.plan, outputs) {
+            let producer = self.plan.processes[parser.process].id.clone();
+            let [from, to] = [&producer, &consumer].map(|id| format!("{} pool {}", id.role.name(), id.pool));
+            let ring_bytes =
+                self.ring_bytes(format!("{from} to {to}"), largest(lines.iter().chain(&parser.lines).cloned()));
+            let (consumer, feeds, inputs) = (consumer.clone(), feeds.clone(), self.input_names(&inputs));
+            self.plan.queues.push(Queue { producer, consumer, feeds, ring_bytes, inputs, spool });
+        }
+    }
+
+    fn output_names(&self, outputs: &[usize]) -> Vec<String> {
+        outputs.iter().map(|&output| self.plan.outputs[output].name.clone()).collect()
+    }
+}
+
+fn written_path(to: &Destination) -> Option<PathBuf> {
+    match to {
+        Destination::File(file) => Some(file.path.fixed().map_or_else(|| file.path.to_string().into(), Path::to_owned)),
+        Destination::Fifo { path, .. } | Destination::Tty { path } => Some(path.clone()),
+        _ => None,
+    }
+}
+
+fn usual_pool(output: &Output, mount_points: &HashSet<&Path>) -> String {
+    let Destination::File(file) = &output.to else {
+        // A relay that happens to be called "files" still gets a process of its own.
+        let is_taken = output.name.split('-').next() == Some(FILES_POOL);
+        return if is_taken { format!("to-{}", output.name) } else { output.name.clone() };
+    };
+    let mount_point = file.path.base_folder().ancestors().find(|folder| mount_points.contains(folder));
+    let mount_point = mount_point.unwrap_or(Path::new("/")).to_string_lossy();
+    let words = mount_point.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty());
+    let mut name = words.fold(FILES_POOL.to_owned(), |name, word| name + "-" + word);
+    name.truncate(MAX_POOL_NAME_BYTES);
+    name
+}
+
+/// Files that share a queue share its spool, which gives each at least what it asked for.
+fn safest_spool(one: SpoolSettings, other: SpoolSettings) -> SpoolSettings {
+    SpoolSettings {
+        max_size: one.max_size.max(other.max_size),
+        when_full: if other.when_full == WhenFull::Hold { WhenFull::Hold } else { one.when_full },
+        sync_interval: one.sync_interval.min(other.sync_interval),
+    }
+}

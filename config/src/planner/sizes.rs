@@ -1,0 +1,102 @@
+//! Settles a pool's process count, queue size and user. The largest number wins, and `--check` says whose it was.
+
+use super::{Planner, Wish};
+use crate::plan::{Account, Role, SizeNote};
+use crate::written::Size;
+
+const LINE_BYTES: u64 = 256;
+const DEFAULT_LINES: u32 = 4096;
+const PAGE_BYTES: u64 = 4096;
+/// A frame is a full batch, one more message of the largest size, and their headers. A ring holds two.
+const BATCH_BYTES: u64 = 64 << 10;
+const HEADER_BYTES: u64 = 16 << 10;
+
+/// A number, and who asked for it.
+#[derive(Clone)]
+pub(super) struct Choice {
+    value: u32,
+    origin: String,
+}
+
+pub(super) struct PoolSize {
+    pub processes: usize,
+    /// None where nobody gave a number.
+    pub lines: Option<Choice>,
+    pub user: Option<Account>,
+}
+
+/// An input or output in a pool.
+pub(super) struct Member<'a> {
+    /// `input` or `output`.
+    pub kind: &'static str,
+    pub name: String,
+    /// The pool that it would be in, were pools not merged into one.
+    pub home: String,
+    pub wish: &'a Wish,
+}
+
+/// The first of the largest.
+pub(super) fn largest(choices: impl IntoIterator<Item = Choice>) -> Option<Choice> {
+    choices.into_iter().reduce(|best, next| if next.value > best.value { next } else { best })
+}
+
+impl Planner<'_> {
+    pub(super) fn size_pool(&mut self, role: Role, pool: &str, members: &[Member]) -> PoolSize {
+        let wishes = self.wishes;
+        let mut askers = vec![("defaults".to_owned(), &wishes.defaults)];
+        for name in std::iter::once(pool).chain(members.iter().map(|member| member.home.as_str())) {
+            let Some(entry) = wishes.entry(role, name) else { continue };
+            if self.used_entries.insert((role, name.to_owned())) {
+                askers.push((format!("the pool table's {name:?}"), entry));
+                if name != pool && entry.user.is_some() {
+                    let warning =
+                        format!("the {} pool {name:?} is merged into {pool:?}, and loses its `user`", role.name());
+                    self.plan.warnings.push(warning);
+                }
+            }
+        }
+        askers.extend(members.iter().map(|member| (format!("{} {:?}", member.kind, member.name), member.wish)));
+        let pick = |value: fn(&Wish) -> Option<u32>| {
+            largest(
+                askers.iter().filter_map(|(origin, wish)| Some(Choice { value: value(wish)?, origin: origin.clone() })),
+            )
+        };
+        let (key, count) = match role {
+            Role::Reader => ("readers", pick(|wish| wish.readers)),
+            Role::Notify => ("workers", None),
+            _ => ("workers", pick(|wish| wish.workers)),
+        };
+        let count = match wishes.single_process {
+            true => Choice { value: 1, origin: "single_process".to_owned() },
+            false => count.unwrap_or_else(|| built_in(1)),
+        };
+        self.note(format!("{} pool {pool}", role.name()), format!("{key}: {}", count.value), count.origin);
+        let own_user = wishes.entry(role, pool).and_then(|entry| entry.user.clone());
+        PoolSize {
+            processes: count.value as usize,
+            lines: pick(|wish| wish.lines),
+            user: own_user.or_else(|| self.plan.settings.user.clone()),
+        }
+    }
+
+    /// The bytes of each ring on one way, such as "reader pool local to worker pool local".
+    pub(super) fn ring_bytes(&mut self, way: String, lines: Option<Choice>) -> u64 {
+        let Choice { value, mut origin } = lines.unwrap_or_else(|| built_in(DEFAULT_LINES));
+        let asked = u64::from(value) * LINE_BYTES;
+        let least = 2 * (BATCH_BYTES + self.plan.settings.max_message_size as u64 + HEADER_BYTES);
+        if asked < least {
+            origin += ", raised to fit max_message_size";
+        }
+        let bytes = asked.max(least).next_multiple_of(PAGE_BYTES);
+        self.note(way, format!("lines: {} ({})", bytes / LINE_BYTES, Size(bytes)), origin);
+        bytes
+    }
+
+    fn note(&mut self, subject: String, value: String, origin: String) {
+        self.plan.sizes.push(SizeNote { subject, value, origin });
+    }
+}
+
+fn built_in(value: u32) -> Choice {
+    Choice { value, origin: "the built-in default".to_owned() }
+}

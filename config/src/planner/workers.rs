@@ -1,0 +1,122 @@
+//! Decides who parses: worker pools behind queues, or the readers themselves.
+
+use indexmap::IndexMap;
+
+use super::readers::{LOCAL_POOL, ReaderPool, side, special_pool};
+use super::sizes::{Member, largest};
+use super::{MAIN_POOL, Parser, Planner};
+use crate::Error;
+use crate::plan::{Feeds, ProcessId, Queue, ReaderLoop, Role};
+
+const INTERNAL_RING_BYTES: u64 = 128 << 10;
+
+impl Planner<'_> {
+    pub(super) fn add_parsers(&mut self, reader_pools: &[ReaderPool]) -> Result<Vec<Parser>, Error> {
+        self.warn_of_ignored_keys();
+        let mut parsers = Vec::new();
+        if self.has_workers() {
+            let mut pools: IndexMap<String, Vec<&ReaderPool>> = IndexMap::new();
+            for readers in reader_pools {
+                pools.entry(self.worker_pool_of(readers)?).or_default().push(readers);
+            }
+            for (name, feeders) in pools {
+                parsers.extend(self.add_worker_pool(&name, &feeders));
+            }
+        } else {
+            for pool in reader_pools {
+                let parser = |(process, inputs)| Parser { process, inputs, lines: pool.lines.clone() };
+                parsers.extend(pool.processes.iter().cloned().map(parser));
+            }
+        }
+        self.add_internal_queue(&mut parsers);
+        for parser in &parsers {
+            self.plan.processes[parser.process].parses = true;
+        }
+        Ok(parsers)
+    }
+
+    fn warn_of_ignored_keys(&mut self) {
+        let (model, wishes) = (self.plan.settings.model, self.wishes);
+        if model != 6 && wishes.inputs.iter().chain(wishes.reader_pools.values()).any(|wish| wish.queue.is_some()) {
+            self.plan.warnings.push(format!("`queue` has no effect in model {model}; it is for model 6"));
+        }
+        if !self.has_workers() && wishes.inputs.iter().any(|wish| wish.workers.is_some()) {
+            self.plan.warnings.push(format!("`workers` on an input has no effect: model {model} has no workers"));
+        }
+    }
+
+    fn worker_pool_of(&self, readers: &ReaderPool) -> Result<String, Error> {
+        if self.plan.settings.model != 6 || self.wishes.single_pool {
+            return Ok(readers.name.clone());
+        }
+        let mut chosen = self.wishes.reader_pools.get(&readers.name).and_then(|entry| entry.queue.as_ref());
+        for &input in &readers.inputs {
+            let Some(queue) = &self.wishes.inputs[input].queue else { continue };
+            let first = *chosen.get_or_insert(queue);
+            if first != queue {
+                let error = Error::new(format!("its reader pool {:?} already feeds {first:?}", readers.name))
+                    .hint("a reader pool feeds one worker pool; give this input another `pool`");
+                return Err(error.at(&["inputs", &self.plan.inputs[input].name, "queue"]));
+            }
+        }
+        Ok(chosen.cloned().unwrap_or_else(|| self.usual_worker_pool(readers.inputs[0], &readers.name)))
+    }
+
+    fn usual_worker_pool(&self, input: usize, reader_pool: &str) -> String {
+        let input = &self.plan.inputs[input];
+        if special_pool(input).as_deref() == Some(reader_pool) { side(input) } else { reader_pool }.to_owned()
+    }
+
+    /// The worker pool that an input would feed without `single_pool`.
+    fn home_worker_pool(&self, input: usize) -> String {
+        let readers = self.home_pool(input);
+        let of_pool = self.wishes.reader_pools.get(&readers).and_then(|entry| entry.queue.clone());
+        match self.plan.settings.model {
+            6 => self.wishes.inputs[input].queue.clone().or(of_pool).unwrap_or(self.usual_worker_pool(input, &readers)),
+            _ => readers,
+        }
+    }
+
+    fn add_worker_pool(&mut self, name: &str, feeders: &[&ReaderPool]) -> Vec<Parser> {
+        let mut inputs: Vec<usize> = feeders.iter().flat_map(|pool| pool.inputs.iter().copied()).collect();
+        inputs.sort_unstable();
+        let home = |input| if self.wishes.single_pool { self.home_worker_pool(input) } else { name.to_owned() };
+        let members: Vec<Member> = inputs.iter().map(|&input| self.input_member(input, home(input))).collect();
+        let size = self.size_pool(Role::Worker, name, &members);
+        let workers: Vec<usize> =
+            (0..size.processes).map(|index| self.add_process(Role::Worker, name, index, size.user.clone())).collect();
+        for pool in feeders {
+            let lines = largest(pool.lines.iter().chain(&size.lines).cloned());
+            let ring_bytes = self.ring_bytes(format!("reader pool {} to worker pool {name}", pool.name), lines);
+            for (reader, inputs) in &pool.processes {
+                for &worker in &workers {
+                    self.add_parser_queue(self.plan.processes[*reader].id.clone(), worker, ring_bytes, inputs);
+                }
+            }
+        }
+        workers.into_iter().map(|process| Parser { process, inputs: inputs.clone(), lines: None }).collect()
+    }
+
+    /// The supervisor parses nothing, so its own messages go to a process that does.
+    fn add_internal_queue(&mut self, parsers: &mut Vec<Parser>) {
+        if parsers.is_empty() {
+            let pool = if self.wishes.single_pool { MAIN_POOL } else { LOCAL_POOL };
+            let user = self.size_pool(Role::Worker, pool, &[]).user;
+            let process = self.add_process(Role::Worker, pool, 0, user);
+            parsers.push(Parser { process, inputs: Vec::new(), lines: None });
+        }
+        let unfitness = |parser: &&mut Parser| {
+            let process = &self.plan.processes[parser.process];
+            (process.id.pool != LOCAL_POOL, matches!(process.reader_loop, Some(ReaderLoop::Tail | ReaderLoop::Kernel)))
+        };
+        let parser = parsers.iter_mut().min_by_key(unfitness).expect("one was just added");
+        let internal = self.plan.inputs.len() - 1;
+        parser.inputs.push(internal);
+        self.add_parser_queue(ProcessId::supervisor(), parser.process, INTERNAL_RING_BYTES, &[internal]);
+    }
+
+    fn add_parser_queue(&mut self, producer: ProcessId, consumer: usize, ring_bytes: u64, inputs: &[usize]) {
+        let (consumer, inputs) = (self.plan.processes[consumer].id.clone(), self.input_names(inputs));
+        self.plan.queues.push(Queue { producer, consumer, feeds: Feeds::Parser, ring_bytes, inputs, spool: None });
+    }
+}

@@ -1,0 +1,115 @@
+//! The RON dialect: reads and prints a config, and says what is wrong with its text.
+
+mod locate;
+
+pub(crate) use locate::find;
+use ron::error::{Error as RonError, Position};
+use ron::extensions::Extensions;
+use ron::ser::PrettyConfig;
+
+use crate::error::{Error, suggest};
+use crate::source::SourceFile;
+use crate::written::Config;
+
+/// How deep brackets may nest: enough for the deepest condition, at two a level.
+const MAX_NESTING: usize = 64;
+
+fn options() -> ron::Options {
+    // ron counts up to four steps of recursion for one bracket.
+    ron::Options::default()
+        .with_default_extension(Extensions::IMPLICIT_SOME | Extensions::UNWRAP_VARIANT_NEWTYPES)
+        .with_recursion_limit(4 * MAX_NESTING)
+}
+
+pub(crate) fn print(config: &Config) -> String {
+    let style = PrettyConfig::new().depth_limit(2);
+    options().to_string_pretty(config, style).expect("paths are UTF-8 and conditions are shallow") + "\n"
+}
+
+pub(crate) fn parse(source: &SourceFile) -> Result<Config, Error> {
+    let text = &source.text;
+    if let Some(span) = locate::bracket_past(text, MAX_NESTING) {
+        let error = Error::new(format!("brackets nest more than {MAX_NESTING} deep"));
+        return Err(error.hint("split a deep condition into several filters").in_file(source, span));
+    }
+    options().from_str(text).map_err(|error| {
+        let span = locate::token_in(text, offset(text, error.span.start)..offset(text, error.span.end), &error.code);
+        explain(&error.code, &text[span.start..]).in_file(source, span)
+    })
+}
+
+/// ron counts lines and characters from 1.
+fn offset(text: &str, position: Position) -> usize {
+    let line: usize = text.split_inclusive('\n').take(position.line.saturating_sub(1)).map(str::len).sum();
+    text[line..].char_indices().nth(position.col.saturating_sub(1)).map_or(text.len(), |(column, _)| line + column)
+}
+
+/// `rest` is the text from the fault onwards.
+fn explain(code: &RonError, rest: &str) -> Error {
+    match code {
+        RonError::NoSuchStructField { found, outer, .. }
+            if found == "readers" && outer.as_deref() == Some("Output") =>
+        {
+            Error::new("an output has no `readers`")
+                .hint("`readers` belongs on an input; `workers` sets the number of processes in an output's pool")
+        }
+        RonError::NoSuchStructField { found, expected, .. } => {
+            Error::new(format!("unknown key `{found}`")).hint(suggest(found, expected.iter().copied()))
+        }
+        RonError::NoSuchEnumVariant { found, expected, .. } => {
+            Error::new(format!("`{found}` is not a choice here")).hint(suggest(found, expected.iter().copied()))
+        }
+        RonError::MissingStructField { field, .. } => {
+            Error::new(format!("the key `{field}` is missing")).hint(format!("add `{field}: ...` before this bracket"))
+        }
+        RonError::DuplicateStructField { field, .. } => {
+            Error::new(format!("the key `{field}` is given twice")).hint("remove one of the two")
+        }
+        RonError::Message(sentence) => Error::from_sentence(sentence),
+        RonError::InvalidValueForType { expected, found } => Error::new(format!("expected {expected}, found {found}")),
+        _ if rest.starts_with('#') => Error::new("unexpected `#`").hint("a comment starts with `//`"),
+        _ if rest.starts_with(['\u{201c}', '\u{201d}', '\'']) => {
+            Error::new("unexpected quotation mark").hint("text stands in plain double quotes: \"...\"")
+        }
+        _ => syntax_error(code, rest.is_empty()),
+    }
+}
+
+fn syntax_error(code: &RonError, at_end: bool) -> Error {
+    let (fault, hint) = match code {
+        RonError::ExpectedNamedStructLike("Config")
+        | RonError::ExpectedDifferentStructName { expected: "Config", .. } => {
+            ("expected the `(` that opens a config", "a RON config has the form (inputs: {...}, outputs: {...})")
+        }
+        RonError::ExpectedStringEnd => ("this text never ends", "add the closing `\"`"),
+        RonError::UnclosedBlockComment => ("this comment never ends", "add the closing `*/`"),
+        _ if at_end => ("the config ends too early", "close every bracket that is still open"),
+        RonError::ExpectedComma
+        | RonError::ExpectedStructLikeEnd
+        | RonError::ExpectedMapEnd
+        | RonError::ExpectedArrayEnd => {
+            ("expected a comma or a closing bracket", "look for a missing comma, bracket or quote before this")
+        }
+        RonError::ExpectedStructLike
+        | RonError::ExpectedNamedStructLike(_)
+        | RonError::ExpectedDifferentStructName { .. } => {
+            ("expected `(`", "keys stand in round brackets, even when there are none, as in Kernel()")
+        }
+        RonError::ExpectedMap => ("expected `{`", "named entries stand in braces: {\"name\": ...}"),
+        RonError::ExpectedArray => ("expected `[`", "a list stands in square brackets, even with one item"),
+        RonError::ExpectedMapColon => ("expected `:`", "write `key: value`"),
+        RonError::ExpectedString => ("expected text", "put it in double quotes"),
+        RonError::ExpectedIdentifier => ("expected a key or a choice", "keys and choices such as Json have no quotes"),
+        RonError::ExpectedBoolean => ("expected true or false", "write it in lower case, without quotes"),
+        RonError::ExpectedInteger | RonError::InvalidIntegerDigit { .. } => {
+            ("expected a whole number", "write digits without quotes")
+        }
+        RonError::IntegerOutOfBounds => {
+            ("this number is negative or too large", "docs/configuration.md has each limit")
+        }
+        RonError::InvalidEscape(_) => ("unknown escape", "double each backslash, or write a raw string: r\"\\d+\""),
+        RonError::TrailingCharacters => ("text follows the end of the config", "look for one `)` too many before this"),
+        other => return Error::new(other.to_string()),
+    };
+    Error::new(fault).hint(hint)
+}

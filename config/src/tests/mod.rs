@@ -1,0 +1,65 @@
+//! Tests of the whole crate, from text to plan, on a stand-in machine.
+
+mod drawing;
+
+use std::path::{Path, PathBuf};
+
+use crate::machine::Machine;
+use crate::plan::{Account, Plan};
+use crate::source::SourceFile;
+use crate::written::Id;
+use crate::{Error, Overrides, load_on};
+
+/// Every account and group exists on it, except those in `missing`.
+struct FakeMachine {
+    is_root: bool,
+    missing: &'static [&'static str],
+}
+
+const ROOT: FakeMachine = FakeMachine { is_root: true, missing: &["ghost"] };
+
+impl FakeMachine {
+    fn number(&self, name: &str) -> Option<u32> {
+        let number = match name {
+            "root" => 0,
+            "daemon" => 1,
+            "ringlogd" => 900,
+            "alice" => 1001,
+            "nobody" => 65_534,
+            _ => 2000 + name.bytes().fold(0, |sum, byte| (sum * 31 + u32::from(byte)) % 50_000),
+        };
+        (!self.missing.contains(&name)).then_some(number)
+    }
+
+    fn load(&self, text: &str) -> Result<Plan, Error> {
+        load_on(self, &SourceFile::new(Path::new("ringlogd.ron"), text), &Overrides::default())
+    }
+}
+
+impl Machine for FakeMachine {
+    fn is_root(&self) -> bool {
+        self.is_root
+    }
+
+    fn hostname(&self) -> String {
+        "web1.example.org".to_owned()
+    }
+
+    fn account(&self, user: &Id) -> Option<Account> {
+        let Id::Name(name) = user else { return None };
+        self.number(name).map(|uid| Account { name: name.clone(), uid, gid: uid })
+    }
+
+    fn gid(&self, group: &str) -> Option<u32> {
+        self.number(group)
+    }
+
+    fn mount_points(&self) -> Vec<PathBuf> {
+        ["/", "/var/log", "/srv/my data"].map(PathBuf::from).into()
+    }
+}
+
+#[track_caller]
+fn plan(text: &str) -> Plan {
+    ROOT.load(text).unwrap_or_else(|error| panic!("{error}"))
+}

@@ -1,0 +1,128 @@
+//! The kinds of input, and the keys that they all share.
+
+use serde::{Deserialize, Serialize};
+
+use super::section::section;
+use super::{FifoInput, KernelInput, StdinInput, TailInput, TcpInput, UdpInput, UnixInput, UnixStreamInput};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Input {
+    Unix(UnixInput),
+    UnixStream(UnixStreamInput),
+    Udp(UdpInput),
+    Tcp(TcpInput),
+    Relp(TcpInput),
+    Fifo(FifoInput),
+    Stdin(StdinInput),
+    Tail(TailInput),
+    Kernel(KernelInput),
+}
+
+macro_rules! options_of {
+    ($input:expr) => {
+        match $input {
+            Input::Unix(UnixInput { options, .. })
+            | Input::UnixStream(UnixStreamInput { options, .. })
+            | Input::Udp(UdpInput { options, .. })
+            | Input::Tcp(TcpInput { options, .. })
+            | Input::Relp(TcpInput { options, .. })
+            | Input::Fifo(FifoInput { options, .. })
+            | Input::Stdin(StdinInput { options, .. })
+            | Input::Tail(TailInput { options, .. })
+            | Input::Kernel(KernelInput { options, .. }) => options,
+        }
+    };
+}
+
+impl Input {
+    pub fn options(&self) -> &InputOptions {
+        options_of!(self)
+    }
+
+    pub fn options_mut(&mut self) -> &mut InputOptions {
+        options_of!(self)
+    }
+}
+
+section! {
+    Rate(
+        /// 0 lifts the limit.
+        per_second: u32,
+    ) {
+        burst: Option<u32>,
+    }
+}
+
+/// Calls a macro with the keys that every input has as its last argument.
+macro_rules! with_shared_keys {
+    ($($then:ident)::+! { $($arguments:tt)* }) => {
+        $($then)::+! { $($arguments)* {
+            facility: Option<ringlog_syslog::Facility>,
+            severity: Option<ringlog_syslog::Severity>,
+            tag: Option<String>,
+            hostname: Option<String>,
+            unparsed: Option<bool>,
+            keep_hostname: Option<bool>,
+            keep_timestamp: Option<bool>,
+            timezone: Option<String>,
+            pid_from_sender: bool,
+            filters: Vec<ringlog_syslog::Filter>,
+            pool: Option<crate::written::PoolName>,
+            queue: Option<crate::written::PoolName>,
+            readers: Option<u32>,
+            workers: Option<u32>,
+            lines: Option<u32>,
+        } }
+    };
+}
+
+with_shared_keys!(section! {
+    /// The keys that every input has.
+    InputOptions()
+});
+
+/// Like `section!`, with the shared keys in `options`. In text they stand beside the input's own.
+/// `serde(flatten)` would do that too, but it lets unknown keys through and loses each error's line.
+macro_rules! input_section {
+    ($(#[$about:meta])* $name:ident $required:tt $optional:tt) => {
+        crate::written::input::with_shared_keys!(
+            crate::written::input::input_section! { $(#[$about])* $name $required $optional }
+        );
+    };
+    (
+        $(#[$about:meta])*
+        $name:ident($($required:ident: $required_type:ty),*)
+        { $($key:ident: $type:ty),* $(,)? }
+        { $($shared:ident: $shared_type:ty,)* }
+    ) => {
+        $(#[$about])*
+        #[derive(Clone, Debug, Default, PartialEq)]
+        pub struct $name {
+            $(pub $required: $required_type,)*
+            $(pub $key: $type,)*
+            pub options: crate::written::InputOptions,
+        }
+
+        const _: () = {
+            crate::written::section::section! {
+                Flat($($required: $required_type),*) { $($key: $type,)* $($shared: $shared_type,)* }
+            }
+
+            impl serde::Serialize for $name {
+                fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                    let Self { $($required,)* $($key,)* options } = self.clone();
+                    Flat { $($required,)* $($key,)* $($shared: options.$shared,)* }.serialize(serializer)
+                }
+            }
+
+            impl<'de> serde::Deserialize<'de> for $name {
+                fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                    let Flat { $($required,)* $($key,)* $($shared,)* } = Flat::deserialize(deserializer)?;
+                    Ok(Self { $($required,)* $($key,)* options: crate::written::InputOptions { $($shared,)* } })
+                }
+            }
+        };
+    };
+}
+
+pub(super) use {input_section, with_shared_keys};

@@ -1,0 +1,65 @@
+//! Inputs from this machine: Unix sockets, FIFOs, standard input, tailed files and the kernel log.
+
+use std::path::PathBuf;
+
+use ringlog_syslog::Framing;
+
+use super::input::input_section;
+use super::{Id, Interval, Mode, Rate};
+
+input_section! {
+    UnixInput(path: PathBuf) {
+        owner: Option<Id>,
+        group: Option<Id>,
+        mode: Option<Mode>,
+        create_folder: Option<bool>,
+        rate: Option<Rate>,
+    }
+}
+
+input_section! {
+    UnixStreamInput(path: PathBuf) {
+        owner: Option<Id>,
+        group: Option<Id>,
+        mode: Option<Mode>,
+        create_folder: Option<bool>,
+        rate: Option<Rate>,
+        framing: Framing,
+        max_connections: Option<u32>,
+        max_connections_per_peer: Option<u32>,
+        idle_timeout: Option<Interval>,
+    }
+}
+
+input_section! {
+    FifoInput(path: PathBuf) {
+        owner: Option<Id>,
+        group: Option<Id>,
+        mode: Option<Mode>,
+        framing: Framing,
+    }
+}
+
+input_section! {
+    StdinInput() {
+        framing: Framing,
+    }
+}
+
+input_section! {
+    /// The `path` is a glob.
+    TailInput(path: String) {
+        poll: Option<Interval>,
+        record_start: Option<String>,
+        record_timeout: Option<Interval>,
+        from_start: Option<bool>,
+        max_files: Option<u32>,
+    }
+}
+
+input_section! {
+    KernelInput() {
+        path: Option<PathBuf>,
+        boot_id: Option<PathBuf>,
+    }
+}

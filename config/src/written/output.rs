@@ -1,0 +1,72 @@
+//! An output, and the kinds of destination.
+
+use ringlog_syslog::{Condition, Filter, Format, Selector};
+use serde::{Deserialize, Serialize};
+
+use super::section::is_default;
+use super::{Fifo, File, Interval, Kafka, Notify, PoolName, Program, Relay, Spool, Tty, Unix, UnixStream};
+
+/// The fields stand in the order in which they act, which is how they are printed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Output {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub from: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub select: Selector,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub when: Option<Condition>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub filters: Vec<Filter>,
+    pub to: Destination,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub format: Option<Format>,
+    /// In place of a format: each message's bytes, unchanged.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub verbatim: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub compress_repeats: Option<Interval>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spool: Spool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pool: Option<PoolName>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub workers: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lines: Option<u32>,
+}
+
+impl Output {
+    /// An output that takes everything.
+    pub fn new(to: Destination) -> Self {
+        Output {
+            from: None,
+            select: Selector::ALL,
+            when: None,
+            filters: Vec::new(),
+            to,
+            format: None,
+            verbatim: false,
+            compress_repeats: None,
+            spool: Spool::default(),
+            pool: None,
+            workers: None,
+            lines: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Destination {
+    File(File),
+    Udp(Relay),
+    Tcp(Relay),
+    Relp(Relay),
+    Unix(Unix),
+    UnixStream(UnixStream),
+    Fifo(Fifo),
+    Tty(Tty),
+    Notify(Notify),
+    Program(Program),
+    Kafka(Kafka),
+}

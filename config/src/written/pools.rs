@@ -1,0 +1,44 @@
+//! The `defaults` and `pools` tables.
+
+use super::section::section;
+use super::{Id, IndexMap, PoolName, names};
+
+section! {
+    /// The least that every pool gets.
+    Defaults() {
+        readers: Option<u32>,
+        workers: Option<u32>,
+        lines: Option<u32>,
+    }
+}
+
+section! {
+    /// Each kind of pool has a name space of its own.
+    Pools() {
+        #[serde(deserialize_with = "names::unique")]
+        readers: IndexMap<String, ReaderPool>,
+        #[serde(deserialize_with = "names::unique")]
+        workers: IndexMap<String, Pool>,
+        #[serde(deserialize_with = "names::unique")]
+        outputs: IndexMap<String, Pool>,
+    }
+}
+
+section! {
+    ReaderPool() {
+        readers: Option<u32>,
+        lines: Option<u32>,
+        /// The worker pool that it feeds.
+        queue: Option<PoolName>,
+        user: Option<Id>,
+    }
+}
+
+section! {
+    /// A worker pool or an output pool.
+    Pool() {
+        workers: Option<u32>,
+        lines: Option<u32>,
+        user: Option<Id>,
+    }
+}

@@ -1,0 +1,28 @@
+//! Declares the structs of a config, which all treat their keys alike.
+
+/// `Name(required keys) { optional keys }`: refuses unknown keys, and prints none that is at its default.
+macro_rules! section {
+    (
+        $(#[$about:meta])*
+        $name:ident($($(#[$required_about:meta])* $required:ident: $required_type:ty),* $(,)?)
+        { $($(#[$key_about:meta])* $key:ident: $type:ty),* $(,)? }
+    ) => {
+        $(#[$about])*
+        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub struct $name {
+            $($(#[$required_about])* pub $required: $required_type,)*
+            $(
+                $(#[$key_about])*
+                #[serde(default, skip_serializing_if = "crate::written::section::is_default")]
+                pub $key: $type,
+            )*
+        }
+    };
+}
+
+pub(super) use section;
+
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,39 @@
+//! The small tables that concern the daemon as a whole.
+
+use std::path::PathBuf;
+
+use super::section::section;
+use super::{Interval, Size};
+use crate::plan::{SignalAction, WhenFull};
+
+section! {
+    Names() {
+        lookup: bool,
+        cache_size: Option<u32>,
+        ttl: Option<Interval>,
+        /// A file in the form of `/etc/hosts`.
+        preload: Option<PathBuf>,
+    }
+}
+
+section! {
+    Signals() {
+        usr1: Option<SignalAction>,
+        usr2: Option<SignalAction>,
+    }
+}
+
+section! {
+    Metrics(path: PathBuf) {
+        interval: Option<Interval>,
+    }
+}
+
+section! {
+    /// At the top level, or on one output.
+    Spool() {
+        max_size: Option<Size>,
+        when_full: Option<WhenFull>,
+        sync_interval: Option<Interval>,
+    }
+}

@@ -1,0 +1,24 @@
+//! An entry of the `tenants` table.
+
+use std::path::PathBuf;
+
+use ringlog_syslog::Format;
+
+use super::section::section;
+use super::{Id, PoolName, Rate, Size};
+
+section! {
+    Tenant() {
+        uids: Vec<Id>,
+        socket: Option<PathBuf>,
+        /// The group that may write to the socket.
+        group: Option<Id>,
+        rate: Option<Rate>,
+        queue_budget: Option<Size>,
+        file: Option<PathBuf>,
+        format: Option<Format>,
+        disk_budget: Option<Size>,
+        /// For both its socket and its file.
+        pool: Option<PoolName>,
+    }
+}
