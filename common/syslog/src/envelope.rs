@@ -25,3 +25,36 @@ pub struct Envelope<'a> {
     /// The path of the tailed file.
     pub file: &'a str,
 }
+
+/// An envelope's own copy, in buffers that are used again.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct OwnedEnvelope {
+    /// All but the texts.
+    numbers: Envelope<'static>,
+    texts: [String; 4],
+}
+
+impl OwnedEnvelope {
+    pub fn copy_from(&mut self, envelope: &Envelope<'_>) {
+        let Envelope { input, received, peer, sender, tenant, peer_name, file } = *envelope;
+        self.numbers = Envelope { received, peer, sender, ..Envelope::default() };
+        for (own, text) in self.texts.iter_mut().zip([input, tenant, peer_name, file]) {
+            text.clone_into(own);
+        }
+    }
+
+    #[inline]
+    pub fn get(&self) -> Envelope<'_> {
+        let [input, tenant, peer_name, file] = &self.texts;
+        Envelope { input, tenant, peer_name, file, ..self.numbers }
+    }
+
+    /// Like `==`, but it calls no `memcmp` for the texts that are absent, which most are.
+    #[inline]
+    pub fn is(&self, envelope: &Envelope<'_>) -> bool {
+        let Envelope { input, received, peer, sender, tenant, peer_name, file } = *envelope;
+        let same = |(own, text): (&String, &str)| own.len() == text.len() && (text.is_empty() || own == text);
+        (received, peer, sender) == (self.numbers.received, self.numbers.peer, self.numbers.sender)
+            && self.texts.iter().zip([input, tenant, peer_name, file]).all(same)
+    }
+}

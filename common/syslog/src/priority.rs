@@ -64,6 +64,11 @@ impl Facility {
         FACILITY_NAMES[usize::from(self.0)]
     }
 
+    #[inline]
+    pub(crate) fn from_index(index: u8) -> Option<Self> {
+        (usize::from(index) < Self::COUNT).then_some(Self(index))
+    }
+
     /// A number below [`Self::COUNT`] that, unlike the code, tells every facility apart.
     #[inline]
     pub(crate) const fn index(self) -> u8 {

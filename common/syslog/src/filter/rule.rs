@@ -6,8 +6,10 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 use regex::bytes::{Regex, RegexBuilder};
+use regex_syntax::hir::Hir;
 use serde::{Deserialize, Serialize};
 
+use super::rewrite::Rewrite;
 use crate::error::{SettingError, refusal};
 use crate::field::Field;
 use crate::priority::{Facility, Severity};
@@ -91,8 +93,16 @@ pub enum Action {
 impl Action {
     /// Checks what the types cannot. Code that builds an action without deserialising it calls this.
     pub fn check(&self) -> Result<(), SettingError> {
+        if let Self::Rewrite(_, pattern, with) = self
+            && let Some(group) = Rewrite::unknown_group(pattern, with)
+        {
+            return Err(refusal!("regex \"{pattern}\" has no group {group}; write $$ for a dollar sign"));
+        }
         let (Self::Rewrite(field, ..) | Self::Set(field, _)) = self else { return Ok(()) };
         match field {
+            Field::Sd(..) if matches!(self, Self::Set(..)) => {
+                Err(refusal!("Set cannot add structured data; to change a parameter that is there, use Rewrite"))
+            }
             Field::Host | Field::App | Field::Pid | Field::Msgid | Field::Msg | Field::Sd(..) => Ok(()),
             Field::Facility | Field::Severity => {
                 Err(refusal!("to change the {field:?}, use the action {field:?}(\"name\")"))
@@ -113,6 +123,26 @@ impl Pattern {
     pub fn as_str(&self) -> &str {
         self.0.as_str()
     }
+
+    pub(super) fn regex(&self, ignore_case: bool) -> Regex {
+        // Folding case cannot make a valid pattern invalid, and at most doubles the size that was checked.
+        let folded = ignore_case.then(|| builder(self.as_str()).case_insensitive(true).size_limit(usize::MAX).build());
+        folded.and_then(Result::ok).unwrap_or_else(|| self.0.clone())
+    }
+
+    /// The syntax tree, under the same settings as the regex.
+    pub(super) fn syntax(&self, ignore_case: bool) -> Option<Hir> {
+        let mut parser = regex_syntax::ParserBuilder::new();
+        parser.unicode(false).utf8(false).dot_matches_new_line(true).case_insensitive(ignore_case);
+        parser.build().parse(self.as_str()).ok()
+    }
+}
+
+fn builder(pattern: &str) -> RegexBuilder {
+    // `.` matches every byte, so that a sender cannot end a match early with a newline or invalid UTF-8.
+    let mut builder = RegexBuilder::new(pattern);
+    builder.unicode(false).dot_matches_new_line(true).size_limit(MAX_COMPILED_PATTERN_BYTES);
+    builder
 }
 
 impl FromStr for Pattern {
@@ -122,10 +152,7 @@ impl FromStr for Pattern {
         if text.len() > MAX_PATTERN_BYTES {
             return Err(refusal!("a regex of {} bytes is past the limit of {MAX_PATTERN_BYTES}; split it", text.len()));
         }
-        // `.` matches every byte, so that a sender cannot end a match early with a newline or invalid UTF-8.
-        let mut builder = RegexBuilder::new(text);
-        builder.unicode(false).dot_matches_new_line(true).size_limit(MAX_COMPILED_PATTERN_BYTES);
-        builder.build().map(Self).map_err(|error| match error {
+        builder(text).build().map(Self).map_err(|error| match error {
             regex::Error::CompiledTooBig(limit) => {
                 refusal!("regex {text:?} compiles to more than {limit} bytes; use smaller repeat counts")
             }

@@ -1,12 +1,27 @@
 //! Turns a record into a line or a path.
 
+mod json;
+mod json_data;
+mod line;
 mod path;
+mod path_shape;
+mod placeholder;
 mod template;
+mod text;
 
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
+
+use self::json::JsonWriter;
+use self::placeholder::Filler;
+use self::template::Piece;
+use crate::record::Record;
+use crate::time::{LocalZone, TimeWriter};
 
 pub use path::PathTemplate;
 pub use template::Template;
+pub use text::terminal_safe;
+pub(crate) use text::{AddressText, address, number};
 
 /// The form of an output's lines.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,4 +37,68 @@ pub enum Format {
     Raw,
     Json,
     Template(Template),
+}
+
+/// Writes records in one format.
+#[derive(Debug)]
+pub struct Formatter {
+    style: Style,
+    times: TimeWriter,
+}
+
+#[derive(Debug)]
+enum Style {
+    Traditional,
+    Rfc3339,
+    Rfc3164,
+    Rfc5424,
+    Raw,
+    Verbatim,
+    Json(Box<JsonWriter>),
+    Template(Vec<Piece>, Box<Filler>),
+}
+
+impl Formatter {
+    /// `zone` is this machine's. A record's own time keeps its sender's offset.
+    pub fn new(format: &Format, zone: TimeZone) -> Self {
+        let style = match format {
+            Format::Traditional => Style::Traditional,
+            Format::Rfc3339 => Style::Rfc3339,
+            Format::Rfc3164 => Style::Rfc3164,
+            Format::Rfc5424 => Style::Rfc5424,
+            Format::Raw => Style::Raw,
+            Format::Json => Style::Json(Box::new(JsonWriter::new(LocalZone::new(zone)))),
+            Format::Template(template) => Style::Template(template.pieces.clone(), Box::new(Filler::new(zone))),
+        };
+        Self { style, times: TimeWriter::default() }
+    }
+
+    /// Writes [`Record::raw`] unchanged, control bytes and all.
+    pub fn verbatim() -> Self {
+        Self { style: Style::Verbatim, times: TimeWriter::default() }
+    }
+
+    /// Appends one line, without its final newline.
+    pub fn write(&mut self, record: &Record<'_>, out: &mut Vec<u8>) {
+        match &mut self.style {
+            Style::Traditional => line::traditional(record, &mut self.times, out),
+            Style::Rfc3339 => line::rfc3339(record, &mut self.times, out),
+            Style::Rfc3164 => {
+                line::pri(record, out);
+                line::traditional(record, &mut self.times, out);
+            }
+            Style::Rfc5424 => line::rfc5424(record, &mut self.times, out),
+            Style::Raw => text::one_line(record.raw(), out),
+            Style::Verbatim => out.extend_from_slice(record.raw()),
+            Style::Json(writer) => writer.write(record, out),
+            Style::Template(pieces, filler) => {
+                for piece in pieces {
+                    match piece {
+                        Piece::Text(fixed) => out.extend_from_slice(fixed.as_bytes()),
+                        Piece::Value(placeholder) => text::one_line(filler.text(placeholder, record), out),
+                    }
+                }
+            }
+        }
+    }
 }

@@ -37,37 +37,39 @@ pub(crate) struct Placeholder {
 pub(crate) enum TimeForm {
     /// With the fraction digits that the sender wrote.
     Rfc3339,
-    /// With six fraction digits.
-    Micros,
     Rfc3164,
     Unix,
-    Date,
-    Year,
-    Month,
-    Day,
-    Hour,
-    Minute,
-    Second,
     Subseconds,
-    Offset,
     Mysql,
     Pgsql,
+    /// These bytes of `2026-03-04T09:15:02.123456+01:00`.
+    Slice(usize, usize),
+}
+
+impl TimeForm {
+    pub const DATE: Self = Self::Slice(0, 10);
+    pub const YEAR: Self = Self::Slice(0, 4);
+    pub const MONTH: Self = Self::Slice(5, 7);
+    pub const DAY: Self = Self::Slice(8, 10);
+    pub const HOUR: Self = Self::Slice(11, 13);
+    pub const MINUTE: Self = Self::Slice(14, 16);
+    pub const SECOND: Self = Self::Slice(17, 19);
 }
 
 const TIME_FORMS: [(&str, TimeForm); 15] = [
-    ("date", TimeForm::Date),
-    ("year", TimeForm::Year),
-    ("month", TimeForm::Month),
-    ("day", TimeForm::Day),
-    ("hour", TimeForm::Hour),
-    ("minute", TimeForm::Minute),
-    ("second", TimeForm::Second),
+    ("date", TimeForm::DATE),
+    ("year", TimeForm::YEAR),
+    ("month", TimeForm::MONTH),
+    ("day", TimeForm::DAY),
+    ("hour", TimeForm::HOUR),
+    ("minute", TimeForm::MINUTE),
+    ("second", TimeForm::SECOND),
     ("rfc3339", TimeForm::Rfc3339),
-    ("micros", TimeForm::Micros),
+    ("micros", TimeForm::Slice(0, 32)),
     ("rfc3164", TimeForm::Rfc3164),
     ("unix", TimeForm::Unix),
     ("subseconds", TimeForm::Subseconds),
-    ("offset", TimeForm::Offset),
+    ("offset", TimeForm::Slice(26, 32)),
     ("mysql", TimeForm::Mysql),
     ("pgsql", TimeForm::Pgsql),
 ];

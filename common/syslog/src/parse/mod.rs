@@ -1,5 +1,191 @@
-//! Turns a message into a record.
+//! Turns a message into a record, with no allocation. It never refuses one: what fits no header is kept as text.
 
+mod calendar;
+mod host;
+mod rfc3164;
+mod rfc5424;
 mod settings;
+mod stamp;
+mod tag;
+
+use jiff::tz::TimeZone;
+
+use self::calendar::Calendar;
+use self::rfc3164::Senders;
+use self::stamp::Stamp;
+use crate::batch::Message;
+use crate::envelope::Envelope;
+use crate::error::SettingError;
+use crate::format::AddressText;
+use crate::priority::{Facility, Priority};
+use crate::record::{BOM, Header, MAX_NAME_BYTES, Name, Record, Span, flag};
+use crate::time::LocalZone;
 
 pub use settings::{ParseSettings, time_zone};
+pub(crate) use stamp::PLAIN_STAMP_BYTES;
+
+/// The parser of one input.
+#[derive(Debug)]
+pub struct Parser {
+    settings: ParseSettings,
+    default_priority: Priority,
+    machine_name: String,
+    local_zone: LocalZone,
+    calendar: Calendar,
+    peer_text: AddressText,
+    /// The last record's header and supplied names.
+    header: Header,
+    supplied: Vec<u8>,
+}
+
+impl Parser {
+    /// `zone` is this machine's. It is the senders' too, unless the settings name another.
+    pub fn new(settings: &ParseSettings, machine_name: &str, zone: TimeZone) -> Result<Self, SettingError> {
+        settings.check()?;
+        let senders_zone = settings.timezone.as_deref().map(time_zone).transpose()?;
+        let usual = Priority::default();
+        Ok(Self {
+            settings: settings.clone(),
+            default_priority: Priority {
+                facility: settings.facility.unwrap_or(usual.facility),
+                severity: settings.severity.unwrap_or(usual.severity),
+            },
+            machine_name: if machine_name.is_empty() { "localhost" } else { machine_name }.to_owned(),
+            calendar: Calendar::new(senders_zone.unwrap_or_else(|| zone.clone())),
+            local_zone: LocalZone::new(zone),
+            peer_text: AddressText::default(),
+            header: Header::default(),
+            supplied: Vec::with_capacity(5 * MAX_NAME_BYTES),
+        })
+    }
+
+    /// Parses one message. `peer_host` is a looked-up name to use in place of the peer's address.
+    #[inline]
+    pub fn parse<'a>(
+        &'a mut self,
+        envelope: &'a Envelope<'a>,
+        message: Message<'a>,
+        peer_host: Option<&str>,
+    ) -> Record<'a> {
+        let raw = if self.settings.unparsed { message.bytes } else { without_line_ending(message.bytes) };
+        self.header = Header::default();
+        self.header.raw_length.set(raw.len() as u32);
+        self.header.set(flag::TRUNCATED, message.truncated);
+        self.supplied.clear();
+        self.read_header(raw, envelope, peer_host);
+        Record { envelope, header: &self.header, raw, supplied: &self.supplied }
+    }
+
+    fn read_header(&mut self, raw: &[u8], envelope: &Envelope<'_>, peer_host: Option<&str>) {
+        let (mut priority, mut stamp) = (self.default_priority, None);
+        if self.settings.unparsed {
+            self.header.set(flag::UNPARSED, true);
+        } else {
+            let start;
+            (priority, start) = read_priority(raw).unwrap_or((priority, 0));
+            stamp = self.read_fields(raw, start);
+        }
+        if priority.facility == Facility::KERN && envelope.sender.is_some_and(|sender| sender.uid != 0) {
+            priority.facility = Facility::USER;
+        }
+        self.header.set_priority(priority);
+        self.settle_time(stamp, envelope.received);
+        let names_its_host = !self.header.names[Name::Host as usize].is_empty();
+        if !names_its_host || self.settings.local || envelope.peer.is_none() || peer_host.is_some() {
+            self.supply_hosts(envelope, peer_host);
+        }
+        if self.settings.tag.is_some() || self.settings.pid_from_sender {
+            self.supply_tag(envelope);
+        }
+        self.header.supplied_length.set(self.supplied.len() as u16);
+    }
+
+    #[inline(always)]
+    fn read_fields(&mut self, raw: &[u8], mut start: usize) -> Option<Stamp> {
+        if start > 0 && raw[start..].starts_with(b"1 ") {
+            if let Some(stamp) = rfc5424::read(raw, start + 2, &mut self.header) {
+                return stamp;
+            }
+            // A version and a timestamp, but then too few fields.
+            start += stamp::iso(&raw[start + 2..]).map_or(0, |_| 2);
+        }
+        let senders = Senders {
+            local: self.settings.local,
+            name_their_host: !self.settings.local || self.settings.keep_hostname,
+            machine_name: self.machine_name.as_bytes(),
+        };
+        rfc3164::read(raw, start, senders, &mut self.header)
+    }
+
+    #[inline(always)]
+    fn settle_time(&mut self, stamp: Option<Stamp>, received: i64) {
+        let trusted = !self.settings.local || self.settings.keep_timestamp;
+        let written = match &stamp {
+            Some(stamp) if trusted => self.calendar.resolve(stamp, received),
+            _ => None,
+        };
+        if written.is_none() {
+            self.header.set(flag::PLAIN_TIME, false);
+        }
+        self.header.set_time(written.unwrap_or_else(|| self.local_zone.time(received)));
+    }
+
+    /// Notes whom the message came from, and makes that its host unless it names one that is to be kept.
+    fn supply_hosts(&mut self, envelope: &Envelope<'_>, peer_host: Option<&str>) {
+        let configured = self.settings.hostname.as_deref().filter(|name| !name.is_empty());
+        let from_host = match (peer_host.filter(|name| !name.is_empty()), envelope.peer) {
+            (Some(name), _) => name.as_bytes(),
+            (None, Some(peer)) if !self.settings.local => self.peer_text.of(peer),
+            _ => configured.unwrap_or(&self.machine_name).as_bytes(),
+        };
+        self.header.from_host = Span::supply(from_host, &mut self.supplied);
+        let host = &mut self.header.names[Name::Host as usize];
+        if host.is_empty() || self.settings.local && !self.settings.keep_hostname {
+            *host = configured.map_or(self.header.from_host, |name| Span::supply(name.as_bytes(), &mut self.supplied));
+            self.header.set(flag::PLAIN_HOST | flag::PLAIN_TIME, false);
+        }
+    }
+
+    fn supply_tag(&mut self, envelope: &Envelope<'_>) {
+        let [_, app, pid, _] = &mut self.header.names;
+        let before = self.supplied.len();
+        let mut colon = None;
+        if let Some(tag) = self.settings.tag.as_deref().filter(|_| app.is_empty()) {
+            *app = Span::supply(tag.strip_suffix(':').unwrap_or(tag).as_bytes(), &mut self.supplied);
+            colon = Some(tag.ends_with(':'));
+        }
+        if let Some(sender) = envelope.sender.filter(|_| self.settings.pid_from_sender) {
+            *pid = Span::supply(itoa::Buffer::new().format(sender.pid).as_bytes(), &mut self.supplied);
+        }
+        if let Some(colon) = colon {
+            self.header.set(flag::TAG_COLON, colon);
+        }
+        if self.supplied.len() > before {
+            self.header.set(flag::PLAIN, false);
+        }
+    }
+}
+
+#[inline]
+fn without_line_ending(mut bytes: &[u8]) -> &[u8] {
+    while let [rest @ .., 0 | b'\r' | b'\n'] = bytes {
+        bytes = rest;
+    }
+    bytes
+}
+
+/// Reads `<PRI>` and returns where it ends.
+#[inline(always)]
+pub(crate) fn read_priority(raw: &[u8]) -> Option<(Priority, usize)> {
+    let digit = |byte: &u8| u16::from(byte - b'0');
+    let text = if raw.first() == Some(&b'<') { raw } else { raw.strip_prefix(BOM).or(raw.strip_prefix(b" "))? };
+    let (code, rest) = match text {
+        [b'<', a @ b'0'..=b'9', b @ b'0'..=b'9', b'>', rest @ ..] => (digit(a) * 10 + digit(b), rest),
+        [b'<', a @ b'0'..=b'9', b @ b'0'..=b'9', c @ b'0'..=b'9', b'>', rest @ ..] => {
+            (digit(a) * 100 + digit(b) * 10 + digit(c), rest)
+        }
+        [b'<', a @ b'0'..=b'9', b'>', rest @ ..] => (digit(a), rest),
+        _ => return None,
+    };
+    Some((Priority::from_code(code.try_into().ok()?)?, raw.len() - rest.len()))
+}

@@ -5,10 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{SettingError, refusal};
 use crate::priority::{Facility, Severity};
+use crate::record::MAX_NAME_BYTES;
 use crate::text_serde::serde_checked;
-
-/// The longest host name or tag that the parser accepts or fills in.
-pub(crate) const MAX_NAME_BYTES: usize = 255;
 
 /// How one input's messages are read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

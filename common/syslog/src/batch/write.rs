@@ -1,0 +1,138 @@
+//! Builds a batch.
+
+use std::net::IpAddr;
+
+use zerocopy::IntoBytes;
+
+use super::{MAX_FILE_BYTES, RunHeader};
+use crate::envelope::Envelope;
+use crate::record::{MAX_NAME_BYTES, Record};
+
+/// A batch under construction. Entries go to the run that was last begun.
+#[derive(Clone, Debug, Default)]
+pub struct BatchWriter {
+    bytes: Vec<u8>,
+    /// The current envelope, encoded. It enters `bytes` with the run's first entry.
+    envelope: Vec<u8>,
+    /// Where the open run starts in `bytes`, if `run_count` is not 0.
+    run_start: usize,
+    run_count: u32,
+    earlier_count: usize,
+}
+
+impl BatchWriter {
+    /// Starts a run. One that gets no entry leaves nothing in the batch.
+    pub fn begin_run(&mut self, envelope: &Envelope<'_>) {
+        self.write_run_totals();
+        self.earlier_count = self.count();
+        self.run_count = 0;
+        self.envelope.clear();
+        encode(envelope, &mut self.envelope);
+    }
+
+    #[inline]
+    pub fn push_message(&mut self, bytes: &[u8], truncated: bool) {
+        self.count_entry();
+        self.bytes.extend_from_slice(&((bytes.len() as u32) << 1 | u32::from(truncated)).to_le_bytes());
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    /// Adds a record to the current run, whose envelope it then has.
+    #[inline]
+    pub fn push_record(&mut self, record: &Record<'_>) {
+        self.count_entry();
+        self.bytes.extend_from_slice(record.header.as_bytes());
+        self.bytes.extend_from_slice(record.raw);
+        if !record.supplied.is_empty() {
+            self.bytes.extend_from_slice(record.supplied);
+        }
+    }
+
+    /// The batch so far.
+    pub fn bytes(&mut self) -> &[u8] {
+        self.write_run_totals();
+        &self.bytes
+    }
+
+    /// The batch's size in bytes.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// The number of entries in all runs.
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.earlier_count + self.run_count as usize
+    }
+
+    /// Empties the batch but keeps the current envelope, so that pushing can go on.
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        (self.run_count, self.earlier_count) = (0, 0);
+    }
+
+    #[inline]
+    fn count_entry(&mut self) {
+        if self.run_count == 0 {
+            self.open_run();
+        }
+        self.run_count += 1;
+    }
+
+    fn open_run(&mut self) {
+        if self.envelope.is_empty() {
+            encode(&Envelope::default(), &mut self.envelope);
+        }
+        self.run_start = self.bytes.len();
+        self.bytes.extend_from_slice(&self.envelope);
+    }
+
+    fn write_run_totals(&mut self) {
+        if self.run_count > 0 {
+            let run = &mut self.bytes[self.run_start..];
+            let entries_length = (run.len() - self.envelope.len()) as u32;
+            run[..4].copy_from_slice(&entries_length.to_le_bytes());
+            run[4..8].copy_from_slice(&self.run_count.to_le_bytes());
+        }
+    }
+}
+
+fn encode(envelope: &Envelope<'_>, out: &mut Vec<u8>) {
+    let [input, tenant, peer_name] =
+        [envelope.input, envelope.tenant, envelope.peer_name].map(|name| cut(name, MAX_NAME_BYTES));
+    let file = cut(envelope.file, MAX_FILE_BYTES);
+    let header = RunHeader {
+        entries_length: 0.into(),
+        count: 0.into(),
+        received: envelope.received.into(),
+        file_length: (file.len() as u16).into(),
+        input_length: input.len() as u8,
+        tenant_length: tenant.len() as u8,
+        peer_name_length: peer_name.len() as u8,
+        peer_length: envelope.peer.map_or(0, |peer| if peer.is_ipv4() { 4 } else { 16 }),
+        sender_length: envelope.sender.map_or(0, |_| 12),
+    };
+    out.extend_from_slice(header.as_bytes());
+    match envelope.peer {
+        Some(IpAddr::V4(peer)) => out.extend_from_slice(&peer.octets()),
+        Some(IpAddr::V6(peer)) => out.extend_from_slice(&peer.octets()),
+        None => {}
+    }
+    if let Some(sender) = envelope.sender {
+        out.extend_from_slice([sender.pid, sender.uid, sender.gid].map(u32::to_le_bytes).as_flattened());
+    }
+    for text in [input, tenant, peer_name, file].into_iter().filter(|text| !text.is_empty()) {
+        out.extend_from_slice(text);
+    }
+}
+
+#[inline]
+fn cut(text: &str, limit: usize) -> &[u8] {
+    &text.as_bytes()[..text.floor_char_boundary(limit)]
+}

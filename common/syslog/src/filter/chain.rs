@@ -1,0 +1,137 @@
+//! A list of filters, compiled.
+
+use super::matcher::{Scratch, Test};
+use super::redact::Redact;
+use super::rewrite::{Rewrite, set};
+use super::rule::{Action, Filter};
+use super::screen::{Candidates, Screen};
+use crate::field::Field;
+use crate::priority::{Facility, Priority, Severity};
+use crate::record::{Record, RecordBuffer};
+
+/// What a list of filters decided.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Keep,
+    Drop,
+    Stop,
+}
+
+#[derive(Clone, Debug)]
+enum Effect {
+    Decide(Verdict),
+    Rewrite(Box<Rewrite>),
+    Redact(Box<Redact>),
+    Set(Field, String),
+    Reroute(Option<Facility>, Option<Severity>),
+}
+
+#[derive(Clone, Debug)]
+struct Step {
+    /// This filter's bit in the screen's answer, or 0 if it is always tried.
+    bit: Candidates,
+    when: Option<Test>,
+    then: Effect,
+}
+
+/// Runs filters in order. The result depends on the record alone, so a replay agrees.
+#[derive(Clone, Debug, Default)]
+pub struct FilterChain {
+    steps: Vec<Step>,
+    screen: Option<Screen>,
+    scratch: Scratch,
+    /// The record as changed so far, and the buffer for the next change.
+    changed: RecordBuffer,
+    spare: RecordBuffer,
+}
+
+impl FilterChain {
+    pub fn new(filters: &[Filter]) -> Self {
+        let (screen, bits) = Screen::new(filters).unzip();
+        let steps = filters.iter().enumerate().map(|(index, filter)| Step {
+            bit: bits.as_ref().map_or(0, |bits| bits[index]),
+            when: filter.when.as_ref().map(|condition| Test::new(condition, false)),
+            then: Effect::new(&filter.then),
+        });
+        Self { steps: steps.collect(), screen, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty()
+    }
+
+    /// The verdict, which is `Keep` at the list's end, and the record with the changes made up to then.
+    #[inline]
+    pub fn apply<'a>(&'a mut self, record: Record<'a>) -> (Verdict, Record<'a>) {
+        if self.is_empty() {
+            return (Verdict::Keep, record);
+        }
+        let (verdict, is_changed) = self.run(&record);
+        (verdict, if is_changed { self.changed.record(record.envelope) } else { record })
+    }
+
+    fn run(&mut self, original: &Record<'_>) -> (Verdict, bool) {
+        let (mut steps, mut is_changed) = (self.steps.iter_mut(), false);
+        // Each turn runs up to the next change, after which the screen must look again.
+        'changed: loop {
+            let record = if is_changed { self.changed.record(original.envelope) } else { *original };
+            let mut candidates = None;
+            for step in steps.by_ref() {
+                let screened = || self.screen.as_mut().map_or(Candidates::MAX, |screen| screen.candidates(&record));
+                if step.bit != 0 && *candidates.get_or_insert_with(screened) & step.bit == 0 {
+                    continue;
+                }
+                if step.when.as_ref().is_some_and(|test| !test.holds(&record, &mut self.scratch)) {
+                    continue;
+                }
+                if let Effect::Decide(verdict) = step.then {
+                    return (verdict, is_changed);
+                }
+                if step.then.change(&record, &mut self.spare) {
+                    std::mem::swap(&mut self.changed, &mut self.spare);
+                    is_changed = true;
+                    continue 'changed;
+                }
+            }
+            return (Verdict::Keep, is_changed);
+        }
+    }
+}
+
+impl Effect {
+    fn new(action: &Action) -> Self {
+        match action {
+            Action::Keep => Self::Decide(Verdict::Keep),
+            Action::Drop => Self::Decide(Verdict::Drop),
+            Action::Stop => Self::Decide(Verdict::Stop),
+            Action::Rewrite(field, pattern, with) => Self::Rewrite(Box::new(Rewrite::new(field, pattern, with))),
+            Action::Redact(pattern) => Self::Redact(Box::new(Redact::new(pattern))),
+            Action::Set(field, text) => Self::Set(field.clone(), text.clone()),
+            Action::Facility(facility) => Self::Reroute(Some(*facility), None),
+            Action::Severity(severity) => Self::Reroute(None, Some(*severity)),
+        }
+    }
+
+    /// Fills `copy` and returns true, unless the record stays as it is.
+    fn change(&mut self, record: &Record<'_>, copy: &mut RecordBuffer) -> bool {
+        match self {
+            Self::Decide(_) => false,
+            Self::Rewrite(rewrite) => rewrite.apply(record, copy),
+            Self::Redact(redact) => redact.apply(record, copy),
+            Self::Set(field, text) => {
+                set(record, field, text.as_bytes(), copy);
+                true
+            }
+            Self::Reroute(facility, severity) => {
+                let old = record.priority();
+                copy.copy_from(record);
+                copy.header.set_priority(Priority {
+                    facility: facility.unwrap_or(old.facility),
+                    severity: severity.unwrap_or(old.severity),
+                });
+                true
+            }
+        }
+    }
+}

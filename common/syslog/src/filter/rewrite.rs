@@ -1,0 +1,143 @@
+//! The actions that change one field: set and rewrite.
+
+use regex::bytes::{CaptureLocations, Regex};
+
+use super::edit::{Part, longest_allowed, rebuild};
+use super::rule::Pattern;
+use crate::field::Field;
+use crate::record::{Name, Record, RecordBuffer};
+use crate::structured::{escape, unescape};
+
+fn part_of(field: &Field) -> Option<Part> {
+    Some(match field {
+        Field::Host => Part::Name(Name::Host),
+        Field::App => Part::Name(Name::App),
+        Field::Pid => Part::Name(Name::Pid),
+        Field::Msgid => Part::Name(Name::Msgid),
+        Field::Msg => Part::Msg,
+        _ => return None,
+    })
+}
+
+/// Copies `record` into `copy` with `text` as one field.
+pub(crate) fn set(record: &Record<'_>, field: &Field, text: &[u8], copy: &mut RecordBuffer) {
+    let part = part_of(field);
+    rebuild(record, copy, |stretch, out| {
+        out.extend_from_slice(if Some(stretch.part) == part { text } else { stretch.text });
+    });
+}
+
+#[derive(Clone, Debug)]
+enum Insert {
+    Text(String),
+    Group(usize),
+}
+
+/// Replaces the matches of a regex in one field.
+#[derive(Clone, Debug)]
+pub(super) struct Rewrite {
+    field: Field,
+    replacer: Replacer,
+    unescaped: Vec<u8>,
+    replaced: Vec<u8>,
+}
+
+#[derive(Clone, Debug)]
+struct Replacer {
+    regex: Regex,
+    inserts: Vec<Insert>,
+    groups: CaptureLocations,
+}
+
+impl Rewrite {
+    pub fn new(field: &Field, pattern: &Pattern, with: &str) -> Self {
+        let regex = pattern.regex(false);
+        let inserts = inserts(&regex, with).unwrap_or_else(|_| vec![Insert::Text(with.to_owned())]);
+        let replacer = Replacer { groups: regex.capture_locations(), regex, inserts };
+        Self { field: field.clone(), replacer, unescaped: Vec::new(), replaced: Vec::new() }
+    }
+
+    /// Returns the first group that `with` names and `pattern` lacks.
+    pub fn unknown_group(pattern: &Pattern, with: &str) -> Option<String> {
+        inserts(&pattern.regex(false), with).err()
+    }
+
+    /// Fills `copy` and returns true, unless nothing matches.
+    pub fn apply(&mut self, record: &Record<'_>, copy: &mut RecordBuffer) -> bool {
+        let Self { field, replacer, unescaped, replaced } = self;
+        let longest = longest_allowed(record);
+        let Field::Sd(id, param) = field else {
+            let matches = replacer.regex.is_match(record.value(field, unescaped));
+            if matches {
+                rebuild(record, copy, |stretch, out| match Some(stretch.part) == part_of(field) {
+                    true => replacer.replace(stretch.text, longest, out),
+                    false => out.extend_from_slice(stretch.text),
+                });
+            }
+            return matches;
+        };
+        let data_start = record.sd_range().start;
+        let mut values = record.structured_data().values(id, param).map(|value| data_start + value.start).peekable();
+        if values.peek().is_none() {
+            return false;
+        }
+        rebuild(record, copy, |stretch, out| {
+            if stretch.part != Part::DataValue || values.next_if(|start| stretch.start == Some(*start)).is_none() {
+                return out.extend_from_slice(stretch.text);
+            }
+            unescaped.clear();
+            replaced.clear();
+            unescape(stretch.text, unescaped);
+            replacer.replace(unescaped, longest.saturating_sub(out.len()), replaced);
+            escape(replaced, out);
+        });
+        true
+    }
+}
+
+impl Replacer {
+    /// Stops early once `out` is past `longest`, where the message is cut anyway.
+    fn replace(&mut self, text: &[u8], longest: usize, out: &mut Vec<u8>) {
+        let has_groups = self.inserts.iter().any(|insert| matches!(insert, Insert::Group(_)));
+        let mut done = 0;
+        for found in self.regex.find_iter(text) {
+            if out.len() > longest {
+                return;
+            }
+            out.extend_from_slice(&text[done..found.start()]);
+            done = found.end();
+            if has_groups {
+                self.regex.captures_read_at(&mut self.groups, text, found.start());
+            }
+            for insert in &self.inserts {
+                out.extend_from_slice(match insert {
+                    Insert::Text(fixed) => fixed.as_bytes(),
+                    Insert::Group(group) => self.groups.get(*group).map_or(&[], |(start, end)| &text[start..end]),
+                });
+            }
+        }
+        out.extend_from_slice(&text[done..]);
+    }
+}
+
+/// Splits a replacement at `$1`, `${1}`, `${name}` and `$$`. The error is a group that the regex lacks.
+fn inserts(regex: &Regex, mut with: &str) -> Result<Vec<Insert>, String> {
+    let mut inserts = Vec::new();
+    while let Some((before, after)) = with.split_once('$') {
+        inserts.push(Insert::Text(before.to_owned()));
+        let braced = after.strip_prefix('{').and_then(|inside| inside.split_once('}'));
+        let (name, rest) =
+            braced.unwrap_or_else(|| after.split_at(after.bytes().take_while(u8::is_ascii_digit).count()));
+        with = rest;
+        if name.is_empty() {
+            inserts.push(Insert::Text("$".to_owned()));
+            with = after.strip_prefix('$').unwrap_or(after);
+            continue;
+        }
+        let numbered = name.parse().ok().filter(|group| *group < regex.captures_len());
+        let group = numbered.or_else(|| regex.capture_names().position(|known| known == Some(name)));
+        inserts.push(Insert::Group(group.ok_or(name)?));
+    }
+    inserts.push(Insert::Text(with.to_owned()));
+    Ok(inserts)
+}

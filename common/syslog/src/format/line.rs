@@ -1,0 +1,98 @@
+//! The standard text lines: traditional, RFC 3339, RFC 3164 and RFC 5424.
+
+use super::text::{number, one_line};
+use crate::parse::PLAIN_STAMP_BYTES;
+use crate::record::{BOM, Name, Record, flag};
+use crate::scan::{self, within};
+use crate::time::TimeWriter;
+
+/// The longest host, app, pid and msgid that RFC 5424 allows.
+const RFC5424_NAME_LIMITS: [usize; 4] = [255, 48, 128, 32];
+
+#[inline]
+pub(super) fn pri(record: &Record<'_>, out: &mut Vec<u8>) {
+    out.push(b'<');
+    number(record.priority().code(), out);
+    out.push(b'>');
+}
+
+#[inline]
+pub(super) fn traditional(record: &Record<'_>, times: &mut TimeWriter, out: &mut Vec<u8>) {
+    if record.header.has(flag::PLAIN) {
+        return one_line(record.raw_from(host_start(record).saturating_sub(PLAIN_STAMP_BYTES)), out);
+    }
+    times.rfc3164(record.time(), out);
+    host_and_body(record, out);
+}
+
+#[inline]
+pub(super) fn rfc3339(record: &Record<'_>, times: &mut TimeWriter, out: &mut Vec<u8>) {
+    // fail2ban and logwatch do not know `Z`.
+    times.rfc3339(record.time().with_numeric_offset(), out);
+    host_and_body(record, out);
+}
+
+#[inline]
+fn host_start(record: &Record<'_>) -> usize {
+    record.header.names[Name::Host as usize].range().start
+}
+
+/// ` host app[pid]: text`, copied in one piece as far as the message has that form.
+#[inline]
+fn host_and_body(record: &Record<'_>, out: &mut Vec<u8>) {
+    out.push(b' ');
+    if record.header.has(flag::PLAIN_HOST | flag::PLAIN_BODY) {
+        return one_line(record.raw_from(host_start(record)), out);
+    }
+    one_line(record.host(), out);
+    out.push(b' ');
+    if record.header.has(flag::PLAIN_BODY) {
+        return one_line(record.raw_from(record.header.body_start.get().into()), out);
+    }
+    if !record.app().is_empty() {
+        one_line(record.app(), out);
+        if !record.pid().is_empty() {
+            out.push(b'[');
+            one_line(record.pid(), out);
+            out.push(b']');
+        }
+        out.extend_from_slice(b": ");
+    }
+    // These lines have no place for structured data, but where it is all there is, it beats an empty line.
+    one_line(if record.msg().is_empty() { record.structured_data().as_bytes() } else { record.msg() }, out);
+}
+
+pub(super) fn rfc5424(record: &Record<'_>, times: &mut TimeWriter, out: &mut Vec<u8>) {
+    pri(record, out);
+    out.extend_from_slice(b"1 ");
+    times.rfc3339(record.time(), out);
+    for (name, limit) in Name::ALL.into_iter().zip(RFC5424_NAME_LIMITS) {
+        out.push(b' ');
+        rfc5424_name(record.name(name), limit, out);
+    }
+    out.push(b' ');
+    match record.structured_data().as_bytes() {
+        [] => out.push(b'-'),
+        data => one_line(data, out),
+    }
+    if !record.msg().is_empty() {
+        out.push(b' ');
+        if record.header.msg_lead > 1 {
+            out.extend_from_slice(BOM);
+        }
+        one_line(record.msg(), out);
+    }
+}
+
+/// A header field is printable ASCII with no space, so that no name can shift the fields after it.
+#[inline]
+fn rfc5424_name(name: &[u8], limit: usize, out: &mut Vec<u8>) {
+    let name = &name[..name.len().min(limit)];
+    if name.is_empty() {
+        out.push(b'-');
+    } else if scan::any(name, |bytes| !within(bytes, b'!', b'~')) {
+        out.extend(name.iter().map(|&byte| if byte.is_ascii_graphic() { byte } else { b'_' }));
+    } else {
+        out.extend_from_slice(name);
+    }
+}

@@ -1,0 +1,134 @@
+//! Writes numbers, addresses and a sender's text, so that the text stays text.
+
+use std::io::Write;
+use std::net::IpAddr;
+
+use wide::u8x16;
+
+use crate::scan::{self, is, within};
+
+const DEL: u8 = 0x7f;
+
+#[inline]
+pub(crate) fn number(value: impl itoa::Integer, out: &mut Vec<u8>) {
+    out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+}
+
+/// An IPv4 peer of a dual-stack socket is written as IPv4.
+pub(crate) fn address(address: IpAddr, out: &mut Vec<u8>) {
+    match address.to_canonical() {
+        IpAddr::V4(address) => {
+            for octet in address.octets() {
+                number(octet, out);
+                out.push(b'.');
+            }
+            out.pop();
+        }
+        IpAddr::V6(address) => write!(out, "{address}").expect("writing to a Vec cannot fail"),
+    }
+}
+
+/// The text of the address that was last asked for.
+#[derive(Debug, Default)]
+pub(crate) struct AddressText {
+    address: Option<IpAddr>,
+    text: Vec<u8>,
+}
+
+impl AddressText {
+    #[inline]
+    pub fn of(&mut self, wanted: IpAddr) -> &[u8] {
+        if self.address != Some(wanted) {
+            self.address = Some(wanted);
+            self.text.clear();
+            address(wanted, &mut self.text);
+        }
+        &self.text
+    }
+}
+
+/// Writes a byte as `#012`.
+pub(super) fn octal(byte: u8, out: &mut Vec<u8>) {
+    out.extend_from_slice(&[b'#', b'0' + (byte >> 6), b'0' + (byte >> 3 & 7), b'0' + (byte & 7)]);
+}
+
+#[inline(always)]
+fn controls(bytes: u8x16) -> u8x16 {
+    within(bytes, 0, 0x1f) | is(bytes, DEL)
+}
+
+/// Appends `text` with each control byte but tab in octal, so that it stays on one line.
+#[inline]
+pub(super) fn one_line(text: &[u8], out: &mut Vec<u8>) {
+    if scan::any(text, controls) { escape_controls(text, out) } else { out.extend_from_slice(text) }
+}
+
+fn escape_controls(mut text: &[u8], out: &mut Vec<u8>) {
+    loop {
+        let (clean, rest) = text.split_at(scan::first(text, |bytes| controls(bytes) & !is(bytes, b'\t')));
+        out.extend_from_slice(clean);
+        let Some((control, rest)) = rest.split_first() else { return };
+        octal(*control, out);
+        text = rest;
+    }
+}
+
+/// Appends `text` so that a terminal only shows it: a tab becomes a space, and the bytes of other C0 and C1
+/// controls, DEL and invalid UTF-8 are written in octal.
+pub fn terminal_safe(text: &[u8], out: &mut Vec<u8>) {
+    for chunk in text.utf8_chunks() {
+        for (at, character) in chunk.valid().char_indices() {
+            let bytes = &chunk.valid().as_bytes()[at..at + character.len_utf8()];
+            match character {
+                '\t' => out.push(b' '),
+                _ if character.is_control() => bytes.iter().for_each(|byte| octal(*byte, out)),
+                _ => out.extend_from_slice(bytes),
+            }
+        }
+        chunk.invalid().iter().for_each(|byte| octal(*byte, out));
+    }
+}
+
+/// Marks the bytes that cannot be copied into a JSON string unseen.
+#[inline(always)]
+pub(super) fn json_specials(bytes: u8x16) -> u8x16 {
+    !within(bytes, b' ', b'~') | is(bytes, b'"') | is(bytes, b'\\')
+}
+
+/// Appends the inside of a JSON string. Invalid UTF-8 becomes U+FFFD.
+#[inline]
+pub(super) fn json_escaped(text: &[u8], out: &mut Vec<u8>) {
+    if scan::any(text, json_specials) { escape_json(text, out) } else { out.extend_from_slice(text) }
+}
+
+fn escape_json(mut text: &[u8], out: &mut Vec<u8>) {
+    loop {
+        let (clean, rest) = text.split_at(scan::first(text, json_specials));
+        out.extend_from_slice(clean);
+        let Some(&special) = rest.first() else { return };
+        if special.is_ascii() {
+            escape_json_byte(special, out);
+            text = &rest[1..];
+            continue;
+        }
+        let wide;
+        (wide, text) = rest.split_at(scan::first(rest, |bytes| within(bytes, 0, DEL)));
+        for chunk in wide.utf8_chunks() {
+            out.extend_from_slice(chunk.valid().as_bytes());
+            if !chunk.invalid().is_empty() {
+                out.extend_from_slice("\u{fffd}".as_bytes());
+            }
+        }
+    }
+}
+
+fn escape_json_byte(byte: u8, out: &mut Vec<u8>) {
+    let hex = |digit: u8| b"0123456789abcdef"[usize::from(digit)];
+    match byte {
+        b'"' | b'\\' => out.extend_from_slice(&[b'\\', byte]),
+        b'\n' => out.extend_from_slice(b"\\n"),
+        b'\r' => out.extend_from_slice(b"\\r"),
+        b'\t' => out.extend_from_slice(b"\\t"),
+        _ => out.extend_from_slice(&[b'\\', b'u', b'0', b'0', hex(byte >> 4), hex(byte & 15)]),
+    }
+}

@@ -1,0 +1,61 @@
+//! Decides whether the word after a timestamp is a host name.
+
+use std::net::Ipv6Addr;
+
+use super::tag;
+use crate::record::MAX_NAME_BYTES;
+use crate::scan::{self, is, within};
+
+/// The length of the host at the start of `text`, where one is expected. A space always follows it.
+#[inline(always)]
+pub(super) fn expected(text: &[u8]) -> Option<usize> {
+    let length = name_length(text);
+    match text.get(length) {
+        Some(b' ') if (1..=MAX_NAME_BYTES).contains(&length) => Some(length),
+        _ => unusual(text, length),
+    }
+}
+
+/// The same where a host is rare, so that the word must look like one and a tag must follow it.
+#[inline(always)]
+pub(super) fn unexpected(text: &[u8], machine_name: &[u8]) -> Option<usize> {
+    let length = expected(text)?;
+    let (word, tag) = (&text[..length], tag::read(&text[length + 1..])?);
+    let short_name = machine_name.split(|byte| *byte == b'.').next().unwrap_or_default();
+    let is_prose = word.iter().all(u8::is_ascii_alphabetic);
+    // "Google Chrome[12]: text" and "disk full: text" name no host.
+    let is_title = word[0].is_ascii_uppercase() && word[1..].iter().all(u8::is_ascii_lowercase);
+    let likely = !is_prose || word == short_name || word == b"localhost" || !(tag.pid.is_empty() || is_title);
+    (likely && (name_length(word) == length || is_ipv6(word))).then_some(length)
+}
+
+/// How many bytes at the start of `text` can be in a DNS name or an IPv4 address.
+#[inline(always)]
+pub(super) fn name_length(text: &[u8]) -> usize {
+    scan::first(text, |bytes| {
+        let letters = within(bytes | wide::u8x16::splat(0x20), b'a', b'z');
+        !(letters | within(bytes, b'0', b'9') | within(bytes, b'-', b'.') | is(bytes, b'_'))
+    })
+}
+
+/// An IPv6 address; or, before a tag, a name such as `(none)` or `source@relay/host`.
+fn unusual(text: &[u8], stop: usize) -> Option<usize> {
+    let is_extra = |byte: &u8| matches!(byte, b'/' | b'@' | b'(' | b')' | 0x80..);
+    let could_be_address = match text.get(stop)? {
+        b':' => text.get(stop + 1) != Some(&b' '),
+        byte => stop == 0 && *byte == b'[',
+    };
+    if !could_be_address && !is_extra(&text[stop]) {
+        return None;
+    }
+    let length = text.iter().take(MAX_NAME_BYTES + 1).position(|byte| *byte == b' ')?;
+    let word = &text[..length];
+    let is_name = || word.iter().all(|byte| is_extra(byte) || name_length(&[*byte]) == 1);
+    (is_ipv6(word) || is_name() && tag::read(&text[length + 1..]).is_some()).then_some(length)
+}
+
+pub(super) fn is_ipv6(word: &[u8]) -> bool {
+    let bare = word.strip_prefix(b"[").and_then(|rest| rest.strip_suffix(b"]")).unwrap_or(word);
+    let address = bare.split(|byte| *byte == b'%').next().unwrap_or_default();
+    str::from_utf8(address).is_ok_and(|address| address.parse::<Ipv6Addr>().is_ok())
+}

@@ -1,0 +1,168 @@
+//! Reads a BSD header and its many variants. Whatever is in doubt stays in the text.
+
+use super::stamp::{self, PLAIN_STAMP_BYTES, Stamp};
+use super::{host, tag};
+use crate::record::{BOM, Header, MAX_NAME_BYTES, Name, Span, flag};
+
+/// Cisco sends up to two counters and a name before the timestamp.
+const MAX_PREFIXES: usize = 3;
+
+/// What is known of the senders.
+#[derive(Clone, Copy)]
+pub(super) struct Senders<'a> {
+    /// They call syslog(3), which writes no year, zone or counter.
+    pub local: bool,
+    pub name_their_host: bool,
+    pub machine_name: &'a [u8],
+}
+
+/// Fills in `header` from `raw`, whose PRI ends at `start`, and returns the timestamp.
+#[inline(always)]
+pub(super) fn read(raw: &[u8], start: usize, senders: Senders<'_>, header: &mut Header) -> Option<Stamp> {
+    let text = &raw[start..];
+    // A year, a zone or a colon may go on with the timestamp; a lower-case letter cannot.
+    let ends_plainly = senders.local || text.get(PLAIN_STAMP_BYTES).is_some_and(u8::is_ascii_lowercase);
+    let Some(stamp) = stamp::plain(text).filter(|_| ends_plainly) else {
+        return read_variant(raw, start, senders, header);
+    };
+    header.set(flag::PLAIN_TIME, true);
+    read_host_and_body(raw, start + PLAIN_STAMP_BYTES, senders, header);
+    Some(stamp)
+}
+
+#[inline(never)]
+fn read_variant(raw: &[u8], start: usize, senders: Senders<'_>, header: &mut Header) -> Option<Stamp> {
+    let position = |rest: &[u8]| raw.len() - rest.len();
+    let text = raw[start..].strip_prefix(b" ").unwrap_or(&raw[start..]);
+    if let Some((stamp, rest)) = timestamp(text, senders.local, false) {
+        let is_plain = text.len() - rest.len() == PLAIN_STAMP_BYTES && stamp::plain(text).is_some();
+        header.set(flag::PLAIN_TIME, is_plain);
+        // "2024-05-07 12:33:20 INFO started" is how programs write their own logs.
+        let is_programs_own = text[0].is_ascii_digit() && text.get(10) == Some(&b' ') && text[4] != b' ';
+        let senders = Senders { name_their_host: senders.name_their_host && !is_programs_own, ..senders };
+        read_host_and_body(raw, position(rest), senders, header);
+        return Some(stamp);
+    }
+    if !senders.local
+        && let Some(stamp) = read_cisco(raw, position(text), header)
+    {
+        return Some(stamp);
+    }
+    // With no header at all, "error: disk full" is a sentence.
+    let is_sentence = start == 0 && tag::read(text).is_some_and(|tag| tag.pid.is_empty());
+    if is_sentence {
+        place_text(raw, start, header)
+    } else {
+        read_body(raw, start, header)
+    }
+    None
+}
+
+/// Reads a timestamp with its closing colon and space, and returns what follows.
+fn timestamp(text: &[u8], local: bool, any_zone: bool) -> Option<(Stamp, &[u8])> {
+    // Cisco marks a clock that is not set with `*`, and one that is not in step with `.`.
+    let text = if matches!(text, [b'*' | b'.', ..]) { &text[1..] } else { text };
+    let (mut stamp, mut rest) = stamp::iso(text).or_else(|| stamp::bsd(text))?;
+    if !local {
+        let any_zone = any_zone || stamp.fraction_digits > 0 && stamp.minute.year.is_none();
+        rest = stamp::suffixes(&mut stamp, rest, any_zone);
+    } else if text.get(10) == Some(&b' ') && text[0].is_ascii_digit() {
+        // The program's own date: stamping on receipt would lose it.
+        return None;
+    }
+    stamp::ends_word(rest).then_some(())?;
+    let rest = rest.strip_prefix(b":").unwrap_or(rest);
+    Some((stamp, rest.strip_prefix(b" ").unwrap_or(rest)))
+}
+
+/// Reads `[counter: ][host: ][counter: ]timestamp: `.
+fn read_cisco(raw: &[u8], mut at: usize, header: &mut Header) -> Option<Stamp> {
+    let (mut host, mut counted) = (Span::default(), false);
+    for _ in 0..MAX_PREFIXES {
+        let text = &raw[at..];
+        let length = text.iter().take(MAX_NAME_BYTES + 2).position(|byte| *byte == b' ')?;
+        let word = text[..length].strip_suffix(b":")?;
+        if word.iter().all(u8::is_ascii_digit) {
+            counted = true;
+        } else if host.is_empty() && (host::name_length(word) == word.len() || host::is_ipv6(word)) {
+            host = Span::written(at..at + word.len());
+        } else {
+            return None;
+        }
+        at += length + 1;
+        let Some((stamp, rest)) = timestamp(&raw[at..], false, true) else { continue };
+        // Without a counter or a mnemonic, this is a tag and then text that starts with a date.
+        (counted || is_mnemonic(rest)).then_some(())?;
+        let rest_start = raw.len() - rest.len();
+        if host.is_empty() && !raw[..rest_start].ends_with(b": ") {
+            read_host_and_body(
+                raw,
+                rest_start,
+                Senders { local: false, name_their_host: true, machine_name: b"" },
+                header,
+            );
+        } else {
+            header.names[Name::Host as usize] = host;
+            read_body(raw, rest_start, header);
+        }
+        return Some(stamp);
+    }
+    None
+}
+
+/// Whether `text` starts like Cisco's `%SYS-5-RELOAD`.
+#[inline]
+fn is_mnemonic(text: &[u8]) -> bool {
+    matches!(text, [b'%', b'A'..=b'Z', ..])
+}
+
+#[inline(always)]
+fn read_host_and_body(raw: &[u8], at: usize, senders: Senders<'_>, header: &mut Header) {
+    let text = &raw[at..];
+    let found =
+        if senders.name_their_host { host::expected(text) } else { host::unexpected(text, senders.machine_name) };
+    let body_start = match found {
+        Some(length) => {
+            header.names[Name::Host as usize] = Span::written(at..at + length);
+            header.set(flag::PLAIN_HOST, true);
+            at + length + 1
+        }
+        None if senders.local => at,
+        None => skip_host_with_colon(raw, at, header),
+    };
+    read_body(raw, body_start, header);
+}
+
+/// In `fw1: %ASA-6-302014: text` the first word is a host, not a tag.
+fn skip_host_with_colon(raw: &[u8], at: usize, header: &mut Header) -> usize {
+    let length = host::name_length(&raw[at..]);
+    if length > MAX_NAME_BYTES || !raw[at + length..].strip_prefix(b": ").is_some_and(is_mnemonic) {
+        return at;
+    }
+    header.names[Name::Host as usize] = Span::written(at..at + length);
+    at + length + 2
+}
+
+#[inline(always)]
+fn read_body(raw: &[u8], at: usize, header: &mut Header) {
+    let text = &raw[at..];
+    header.body_start.set(at as u16);
+    header.set(flag::PLAIN_BODY, true);
+    let Some(tag) = tag::read(text) else {
+        let lone_colon = text.strip_prefix(b": ").is_some_and(is_mnemonic);
+        return place_text(raw, if lone_colon { at + 2 } else { at }, header);
+    };
+    header.names[Name::App as usize] = Span::written(at..at + tag.app_length);
+    header.names[Name::Pid as usize] = Span::written(at + tag.pid.start..at + tag.pid.end);
+    header.set(flag::TAG_COLON, tag.colon);
+    header.msg_lead = u8::from(text.get(tag.length) == Some(&b' '));
+    place_text(raw, at + tag.length + usize::from(header.msg_lead), header);
+}
+
+/// Notes that the text starts at `at`, or after the BOM there.
+#[inline(always)]
+pub(super) fn place_text(raw: &[u8], at: usize, header: &mut Header) {
+    let bom = if raw[at..].starts_with(BOM) { BOM.len() } else { 0 };
+    header.msg_lead += bom as u8;
+    header.msg_start.set((at + bom) as u32);
+}

@@ -1,0 +1,124 @@
+//! The text of each field of a record.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use crate::field::Field;
+use crate::format::{address, number};
+use crate::record::{Name, Record, flag};
+use crate::time::{Time, TimeWriter};
+
+impl<'a> Record<'a> {
+    /// The text of one field, borrowed from the record or else built in `scratch`. `Received` is given in UTC.
+    #[inline]
+    pub fn value<'s>(&self, field: &Field, scratch: &'s mut Vec<u8>) -> &'s [u8]
+    where
+        'a: 's,
+    {
+        if *field == Field::Msg {
+            return self.msg();
+        }
+        self.stored_value(field).unwrap_or_else(|| {
+            scratch.clear();
+            self.build_value(field, scratch);
+            scratch
+        })
+    }
+
+    fn stored_value(&self, field: &Field) -> Option<&'a [u8]> {
+        let boolean = |value: bool| if value { "true" } else { "false" }.as_bytes();
+        Some(match field {
+            Field::Host => self.host(),
+            Field::App => self.app(),
+            Field::Pid => self.pid(),
+            Field::Msgid => self.msgid(),
+            Field::Raw => self.raw,
+            Field::StructuredData => self.structured_data().as_bytes(),
+            Field::Facility => self.priority().facility.name().as_bytes(),
+            Field::Severity => self.priority().severity.name().as_bytes(),
+            Field::Truncated => boolean(self.truncated()),
+            Field::Local => boolean(self.envelope.peer.is_none()),
+            Field::Version => if self.is_rfc5424() { "1" } else { "0" }.as_bytes(),
+            Field::Input => self.envelope.input.as_bytes(),
+            Field::Tenant => self.envelope.tenant.as_bytes(),
+            Field::PeerName => self.envelope.peer_name.as_bytes(),
+            Field::File => self.envelope.file.as_bytes(),
+            Field::Tag => self.written_tag()?,
+            Field::Program => self.program(),
+            Field::SpacedMsg => self.first_word_as_tag().map_or_else(|| self.led_msg(), |(_, rest)| rest),
+            Field::FromHost if !self.header.from_host.is_empty() => self.text(self.header.from_host),
+            _ => return None,
+        })
+    }
+
+    fn build_value(&self, field: &Field, out: &mut Vec<u8>) {
+        let (priority, envelope) = (self.priority(), self.envelope);
+        match (field, envelope.sender) {
+            (Field::Time, _) => TimeWriter::default().rfc3339(self.time(), out),
+            (Field::Received, _) => TimeWriter::default().rfc3339(Time::new(envelope.received, 0, 6, true), out),
+            (Field::Pri, _) => number(priority.code(), out),
+            (Field::FacilityCode, _) => number(priority.facility.code(), out),
+            (Field::SeverityCode, _) => number(priority.severity.code(), out),
+            (Field::PriText, _) => {
+                out.extend([priority.facility.name(), ".", priority.severity.name()].into_iter().flat_map(str::bytes));
+            }
+            (Field::Sd(id, param), _) => self.structured_data().write_value(id, param, out),
+            (Field::Tag, _) => self.build_tag(out),
+            (Field::Peer | Field::FromHost | Field::FromHostIp, _) => {
+                self.peer_as(field).into_iter().for_each(|peer| address(peer, out));
+            }
+            (Field::Uid, Some(sender)) => number(sender.uid, out),
+            (Field::Gid, Some(sender)) => number(sender.gid, out),
+            (Field::SenderPid, Some(sender)) => number(sender.pid, out),
+            (Field::Sender, Some(sender)) => {
+                for (key, id) in [("pid=", sender.pid), (" uid=", sender.uid), (" gid=", sender.gid)] {
+                    out.extend_from_slice(key.as_bytes());
+                    number(id, out);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The peer's address, for which `FromHostIp` has a stand-in on local messages.
+    pub(crate) fn peer_as(&self, field: &Field) -> Option<IpAddr> {
+        self.envelope.peer.or((*field == Field::FromHostIp).then_some(Ipv4Addr::LOCALHOST.into()))
+    }
+
+    /// Where a BSD message has no tag, rsyslog takes its first word, or its text up to a colon.
+    #[inline]
+    fn first_word_as_tag(&self) -> Option<(&'a [u8], &'a [u8])> {
+        let has_app = !self.header.names[Name::App as usize].is_empty();
+        if has_app || self.is_rfc5424() || self.header.has(flag::UNPARSED) {
+            return None;
+        }
+        let text = self.led_msg();
+        let end = memchr::memchr2(b' ', b':', text).map_or(text.len(), |at| at + usize::from(text[at] == b':'));
+        Some(text.split_at(end))
+    }
+
+    fn written_tag(&self) -> Option<&'a [u8]> {
+        if let Some((word, _)) = self.first_word_as_tag() {
+            return Some(word);
+        }
+        let range = usize::from(self.header.body_start.get())..self.raw.len() - self.led_msg().len();
+        self.raw.get(range).filter(|_| self.header.has(flag::PLAIN_BODY))
+    }
+
+    fn build_tag(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(if self.app().is_empty() && self.is_rfc5424() { b"-" } else { self.app() });
+        if !self.pid().is_empty() {
+            out.push(b'[');
+            out.extend_from_slice(self.pid());
+            out.push(b']');
+        }
+        if self.header.has(flag::TAG_COLON) {
+            out.push(b':');
+        }
+    }
+
+    fn program(&self) -> &'a [u8] {
+        let tag = self.first_word_as_tag().map_or(self.app(), |(word, _)| word);
+        let end = tag.iter().position(|byte| matches!(byte, b'/' | b'[' | b':') || !matches!(byte, b' '..=b'~'));
+        &tag[..end.unwrap_or(tag.len())]
+    }
+}
