@@ -1,1 +1,40 @@
-fn main() {}
+//! The benchmark: ringlogd beside rsyslog and syslog-ng, doing the same jobs in one run, with every line checked.
+//!
+//! `cargo bench -p ringlogd --bench compare -- [SCENARIO…] [--scale F] [--runs N] [--charts DIR]`
+
+#[path = "../harness/mod.rs"]
+pub mod harness;
+
+mod bench;
+mod chart;
+mod configs;
+mod contender;
+mod job;
+mod meter;
+mod scenarios;
+mod table;
+mod traffic;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+fn main() -> ExitCode {
+    let bench = bench::Bench::parse();
+    let (_, most_descriptors) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, most_descriptors, most_descriptors).unwrap();
+    bench.describe_setting();
+
+    let mut exit = ExitCode::SUCCESS;
+    for scenario in scenarios::ALL.iter().filter(|scenario| bench.wants(scenario.name)) {
+        println!("\n{}: {}", scenario.name, scenario.about);
+        let table = (scenario.run)(&bench);
+        print!("{table}");
+        bench.save_chart(scenario.name, &chart::bars(scenario.about, &table));
+        if table.faults_ringlogd() {
+            exit = ExitCode::FAILURE;
+        }
+    }
+    exit
+}

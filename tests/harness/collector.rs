@@ -85,6 +85,10 @@ impl Collector {
         self.shared.received.lock().unwrap().clone()
     }
 
+    pub fn bytes_received(&self) -> u64 {
+        self.shared.received.lock().unwrap().iter().map(|bytes| bytes.len() as u64).sum()
+    }
+
     /// Every finished line, or every datagram.
     pub fn lines(&self) -> Vec<String> {
         let mut lines = Vec::new();

@@ -49,7 +49,10 @@ impl Daemon {
 
     /// Writes the config and starts nothing, so that the test can set things up before [`Self::launch`].
     pub fn prepare(config: &str) -> Self {
-        let scratch = Scratch::new();
+        Self::prepare_in(Scratch::new(), config)
+    }
+
+    pub fn prepare_in(scratch: Scratch, config: &str) -> Self {
         Daemon {
             wrapper: Vec::new(),
             extra_args: Vec::new(),

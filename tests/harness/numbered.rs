@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 pub(super) const MARKER: &[u8] = b"seq=";
 
-const USUAL_HEADER: &str = "<134>Mar  4 09:15:02 origin numbered[812]: ";
 const WORDS: &[u8] = b"accepted connection from client port session opened for user by request served in ms status ok \
     cache miss upstream replied bytes sent queue active delivered to mailbox relay none delay closed after idle timeout \
     reloading unit finished job started worker spawned checkpoint complete wrote buffers lease renewed for interface";
@@ -31,13 +30,15 @@ pub struct Numbered {
 }
 
 impl Default for Numbered {
-    /// RFC 3164, as `local0.info` from the host `origin`.
     fn default() -> Self {
-        Self::with_header(USUAL_HEADER)
+        Self::with_header(Self::USUAL_HEADER)
     }
 }
 
 impl Numbered {
+    /// RFC 3164, as `local0.info`.
+    pub const USUAL_HEADER: &str = "<134>Mar  4 09:15:02 origin numbered[812]: ";
+
     /// `header` is all that comes before the text, and may be empty.
     pub fn with_header(header: &str) -> Self {
         static NEXT_SENDER: AtomicU32 = AtomicU32::new(0);
@@ -62,10 +63,14 @@ impl Numbered {
     pub fn lines(&mut self, count: u64) -> Vec<u8> {
         let mut lines = Vec::new();
         for _ in 0..count {
-            self.append_to(&mut lines);
-            lines.push(b'\n');
+            self.append_line(&mut lines);
         }
         lines
+    }
+
+    pub fn append_line(&mut self, bytes: &mut Vec<u8>) {
+        self.append_to(bytes);
+        bytes.push(b'\n');
     }
 
     fn append_to(&mut self, bytes: &mut Vec<u8>) {

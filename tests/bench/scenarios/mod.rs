@@ -1,0 +1,40 @@
+//! The scenarios. A new one is a file here and a line in [`ALL`].
+
+mod datagrams;
+mod idle;
+mod json_filters;
+mod latency;
+mod models;
+mod restart;
+mod routed;
+mod scaling;
+mod stall;
+mod tail;
+mod tcp;
+
+use crate::bench::Bench;
+use crate::table::Table;
+
+pub struct Scenario {
+    pub name: &'static str,
+    /// Also its chart's title.
+    pub about: &'static str,
+    pub run: fn(&Bench) -> Table,
+}
+
+pub const ALL: &[Scenario] = &[
+    Scenario { name: "tcp", about: "4 TCP connections to one file", run: tcp::run::<4> },
+    Scenario { name: "tcp-1", about: "One TCP connection to one file", run: tcp::run::<1> },
+    Scenario { name: "tcp-1000", about: "1,000 TCP connections to one file", run: tcp::run::<1000> },
+    Scenario { name: "routed", about: "4 TCP connections to 8 files, by facility", run: routed::run },
+    Scenario { name: "unix", about: "One sender, flat out, on a Unix datagram socket", run: datagrams::unix },
+    Scenario { name: "udp", about: "UDP at 100,000 messages a second", run: datagrams::udp },
+    Scenario { name: "idle", about: "Memory at rest, rings included", run: idle::run },
+    Scenario { name: "latency", about: "From send to file, at 1,000 messages a second", run: latency::run },
+    Scenario { name: "restart", about: "From a child's SIGKILL to the next line in the file", run: restart::run },
+    Scenario { name: "stall", about: "A file, beside a TCP relay that stops reading", run: stall::run },
+    Scenario { name: "json-filters", about: "RFC 5424 to JSON through 20 filters", run: json_filters::run },
+    Scenario { name: "tail", about: "A tailed file to one file", run: tail::run },
+    Scenario { name: "models", about: "The six models, with a UDP burst and a stalled relay", run: models::run },
+    Scenario { name: "scaling", about: "Ten times the messages, outputs, connections and spool", run: scaling::run },
+];

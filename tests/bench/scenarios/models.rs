@@ -1,0 +1,46 @@
+//! What each pool model loses and costs when a UDP burst goes to a file and to a relay that is not reading,
+//! while a local program logs to a file of its own. Losing is allowed here; any other fault is not.
+
+use super::stall;
+use crate::bench::Bench;
+use crate::contender::Contender;
+use crate::harness::{Collector, Load, Scratch, Sender, Tally};
+use crate::meter;
+use crate::table::{Outcome, Table};
+use crate::traffic::Datagrams;
+
+const INPUTS_AND_OUTPUTS: &str = r#"
+    inputs: {"burst": Udp(listen: "127.0.0.1:$PORT_in"), "local": Unix(path: "$DIR/in.sock")},
+    outputs: {
+        "burst": (from: ["burst"], to: File(path: "$DIR/burst")),
+        "relay": (from: ["burst"], to: Tcp(address: "127.0.0.1:$PORT_relay")),
+        "local": (from: ["local"], to: File(path: "$DIR/local")),
+    }"#;
+
+pub fn run(bench: &Bench) -> Table {
+    let burst = Datagrams::new(bench.scaled(300_000));
+    let models = Vec::from_iter((1..=6).map(|number| format!("model: {number}")));
+    bench.vary(&models, |model| measure(model, &burst))
+}
+
+fn measure(model: &str, burst: &Datagrams) -> Outcome {
+    let scratch = Scratch::new();
+    let collector = Collector::tcp(scratch.port("relay"));
+    collector.stall();
+    let running = Contender::Ringlogd.start(scratch, &format!("({model}, {INPUTS_AND_OUTPUTS})"));
+    let local = Load::start(Sender::unix(running.path("in.sock")), 500);
+    let sender = Sender::udp_unpaced(running.port("in"));
+
+    let delivery = meter::deliver(&running, &[("burst".into(), vec![burst.sent])], || burst.send_flat_out(sender));
+    let local = local.finish();
+    let relayed = stall::catch_up(&collector, &[burst.sent]);
+    let (filed, logged) = (running.tally("burst", &[burst.sent]), running.tally("local", &[local.sent()]));
+
+    let percent_lost = |tally: &Tally| 100.0 * tally.lost as f64 / (tally.lost + tally.delivered) as f64;
+    let mut outcome = Outcome::default();
+    for (name, tally) in [("file % lost", filed), ("relay % lost", relayed), ("local % lost", logged)] {
+        outcome = outcome.cost(name, percent_lost(&tally)).checked(name, &Tally { lost: 0, ..tally });
+    }
+    let outcome = outcome.cost("CPU s/million", delivery.cpu_per_million()).cost("peak MB", delivery.peak_megabytes);
+    outcome.cost("processes", running.pids().len() as f64)
+}
