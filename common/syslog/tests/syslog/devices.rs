@@ -1,0 +1,130 @@
+//! What real devices send. The messages and the expected values are model-written and model-labelled.
+
+use ringlog_syslog::{Framer, Framing};
+use serde_json::{Value, json};
+
+use crate::support::{Input, micros};
+
+fn bytes_of(case: &Value) -> Vec<u8> {
+    let Some(hex) = case["input_hex"].as_str() else { return case["input"].as_str().unwrap().into() };
+    (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect()
+}
+
+#[test]
+fn every_sample_message_is_read_as_labelled() {
+    let cases: Vec<Value> =
+        include_str!("../fixtures/model-labelled-messages.jsonl").lines().map(|line| line.parse().unwrap()).collect();
+    assert_eq!(cases.len(), 36);
+    for case in cases {
+        let mut messages = vec![bytes_of(&case)];
+        if case["transport"] == "tcp" {
+            Framer::new(Framing::Auto, 999).feed(&messages.remove(0), |bytes, _| messages.push(bytes.to_vec()));
+        }
+        let is_local = case["transport"] == "unix";
+        assert_eq!(messages.len(), 1, "{case}");
+        let got = if is_local { Input::local() } else { Input::network() }.json(&messages[0]);
+        for (key, wanted) in case["expect"].as_object().unwrap() {
+            let is_right = match key.as_str() {
+                "facility" => *wanted == got["pri"].as_u64().unwrap() / 8,
+                "severity" => *wanted == got["pri"].as_u64().unwrap() % 8,
+                "host" if wanted.is_null() => got["host"] == if is_local { "box.example.org" } else { "192.0.2.9" },
+                "time" => micros(wanted.as_str().unwrap()) == micros(got["time"].as_str().unwrap()),
+                "msg_contains" => got["msg"].as_str().unwrap().contains(wanted.as_str().unwrap()),
+                _ => got[key] == *wanted,
+            };
+            assert!(is_right, "{}: {key} should be {wanted} in {got}", case["id"]);
+        }
+    }
+}
+
+/// Each row is a message, then `=>`, then its time, host, app, pid and text. `now` is the time of receipt.
+fn assert_read(input: &Input, rows: &str) {
+    for row in rows.trim().lines() {
+        let (message, wanted) = row.trim().split_once(" => ").unwrap();
+        let got = input.show(message, "{time}|{host}|{app}|{pid}|{msg}");
+        assert_eq!(got.replace("2026-03-14T09:30:00.123456+01:00", "now").replace("192.0.2.9", "peer"), wanted);
+    }
+}
+
+#[test]
+fn cisco_headers_are_read_in_all_their_orders() {
+    let rows = "
+        <189>52: 000052: *Mar  1 00:01:02.003: %LINK-3-UPDOWN: up => 2026-03-01T00:01:02.003+01:00|peer|||%LINK-3-UPDOWN: up
+        <189>52: sw1: 000052: Mar  1 2025 00:01:02 PST: %A-1-B: x => 2025-03-01T00:01:02-08:00|sw1|||%A-1-B: x
+        <189>7: 10.0.0.1: Mar  1 00:01:02 XYZT: %A-1-B: x => 2026-03-01T00:01:02+01:00|10.0.0.1|||%A-1-B: x
+        <189>sw1: 2024 Feb 13 08:15:42.123 CET: %A-1-B: x => 2024-02-13T08:15:42.123+01:00|sw1|||%A-1-B: x
+        <189>2024 Feb 13 08:15:42 nexus1 %A-1-B: x => 2024-02-13T08:15:42+01:00|nexus1|||%A-1-B: x
+        <166>May 03 2024 11:22:09: %ASA-6-1: x => 2024-05-03T11:22:09+02:00|peer|||%ASA-6-1: x
+        <166>May 03 2024 11:22:09 FW: %ASA-6-1: x => 2024-05-03T11:22:09+02:00|FW|||%ASA-6-1: x
+        <166>2024-05-03T11:22:09Z fw1 : %FTD-6-1: x => 2024-05-03T11:22:09Z|fw1|||%FTD-6-1: x
+        <166>%ASA-6-1: x => now|peer|||%ASA-6-1: x
+        <189>12: 1w2d: %A-1-B: x => now|peer|||12: 1w2d: %A-1-B: x";
+    assert_read(&Input::network(), rows);
+}
+
+#[test]
+fn years_and_zones_are_not_hosts_and_hosts_are_not_zones() {
+    let rows = "
+        <13>Mar 14 09:26:07 UTC 2025 h a: x => 2025-03-14T09:26:07+00:00|h|a||x
+        <13>Fri Mar 14 09:26:07 2025 h a: x => 2025-03-14T09:26:07+01:00|h|a||x
+        <13>Mar 14 09:26:07 -0330 h a: x => 2026-03-14T09:26:07-03:30|h|a||x
+        <13>Mar 14 09:26:07 EST h a: x => 2026-03-14T09:26:07-05:00|h|a||x
+        <13>Mar 14 09:26:07 WEST a[1]: x => 2026-03-14T09:26:07+01:00|WEST|a|1|x
+        <13>Mar 14 09:26:07 CRON: x => 2026-03-14T09:26:07+01:00|peer|CRON||x
+        <13>Mar 14 09:26:07 2001:db8:: a: x => 2026-03-14T09:26:07+01:00|2001:db8::|a||x
+        <13>Mar 14 09:26:07 fe80::1%eth0 a: x => 2026-03-14T09:26:07+01:00|fe80::1%eth0|a||x
+        <13>Mar 14 09:26:07 (none) a: x => 2026-03-14T09:26:07+01:00|(none)|a||x
+        <13> MAR 4 09:26:07.5 h a: x => 2026-03-04T09:26:07.5+01:00|h|a||x
+        <13>2025-03-14 09:26:07 h1 a[1]: x => 2025-03-14T09:26:07+01:00|h1|a|1|x";
+    assert_read(&Input::network(), rows);
+}
+
+#[test]
+fn text_in_doubt_stays_whole() {
+    let rows = r#"
+        <13>myapp: 2024-01-01 12:00:00 started => now|peer|myapp||2024-01-01 12:00:00 started
+        <13>2025-03-14 09:26:07 INFO started => 2025-03-14T09:26:07+01:00|peer|||INFO started
+        error: disk full => now|peer|||error: disk full
+        <999>Mar 14 09:26:07 h a: x => now|peer|||<999>Mar 14 09:26:07 h a: x
+        <13>1 item left => now|peer|||1 item left
+        <13>http://example.org/ is down => now|peer|||http://example.org/ is down
+        <13>{"a": "b"} => now|peer|||{"a": "b"}
+        <13>Mar 14 09:26:07 hello => 2026-03-14T09:26:07+01:00|peer|||hello
+        <13>Mar 14 09:26:07 CEF:0|A B|c: d => 2026-03-14T09:26:07+01:00|peer|||CEF:0|A B|c: d
+        <13>Mar 14 09:26:07 h LEEF: 2.0|A => 2026-03-14T09:26:07+01:00|h|||LEEF: 2.0|A
+        <13>Mar 14 09:26:07 h a=b: c => 2026-03-14T09:26:07+01:00|h|||a=b: c
+        <13>Mar 14 09:26:07 h list[all] done => 2026-03-14T09:26:07+01:00|h|||list[all] done
+        <13>1 - h a - - [id a="b"][broken x=y] z => now|h|a||[id a="b"][broken x=y] z"#;
+    assert_read(&Input::network(), rows);
+}
+
+#[test]
+fn tags_may_hold_slashes_colons_and_parentheses() {
+    let rows = "
+        <13>1 - h a 7 - => now|h|a|7|
+        <13>repo/image:1.2[7]: x => now|peer|repo/image:1.2|7|x
+        <13>image:latest: x => now|peer|image:latest||x
+        <13>sshd(pam_unix)[7]:x => now|peer|sshd(pam_unix)|7|x
+        <13>app[7] x => now|peer|app|7|x";
+    assert_read(&Input::network(), rows);
+}
+
+#[test]
+fn local_message_loses_its_first_word_only_if_that_is_a_host() {
+    let rows = "
+        <13>Mar 14 09:26:07 box nginx: x => now|box.example.org|nginx||x
+        <13>Mar 14 09:26:07 web-1 nginx: x => now|box.example.org|nginx||x
+        <13>Mar 14 09:26:07 myhost app[7]: x => now|box.example.org|app|7|x
+        <13>Mar 14 09:26:07 disk full: x => now|box.example.org|||disk full: x
+        <13>Mar 14 09:26:07 Google Chrome[7]: x => now|box.example.org|||Google Chrome[7]: x
+        <13>Mar 14 09:26:07 2024 was long => now|box.example.org|||2024 was long
+        <13>2025-03-14 09:26:07 started => now|box.example.org|||2025-03-14 09:26:07 started";
+    assert_read(&Input::local(), rows);
+}
+
+#[test]
+fn repeated_parameters_become_an_array_and_repeated_ids_merge() {
+    let got = Input::network().json(r#"<13>1 - h a - - [o ip="1" n="\x" ip="2"][e][o ip="3"]x"#);
+    assert_eq!(got["sd"], json!({"o": {"ip": ["1", "2", "3"], "n": "\\x"}, "e": {}}));
+    assert_eq!(got["msg"], "x");
+}
