@@ -8,6 +8,7 @@ use indexmap::IndexSet;
 use crate::plan::{
     Address, Destination, Feeds, Plan, Process, ProcessId, Queue, ReaderLoop, Relay, Source, TcpListen, WhenFull,
 };
+use crate::planner::{DEFAULT_LINES, LINE_BYTES};
 use crate::written::Size;
 
 /// Longer lists end in a count, so that a thousand tenants fit on a screen.
@@ -61,9 +62,10 @@ impl Plan {
             draw_list(f, "══▶", filled.remove(&process.id).unwrap_or_default())?;
             draw_list(f, "──▶", shorten(&process.outputs, |name| format!("{name}: {}", targets[name])))?;
         }
-        let rings = Size(self.queues.iter().map(|queue| queue.ring_bytes).sum());
+        let mebibytes = self.queues.iter().map(|queue| queue.ring_bytes).sum::<u64>() as f64 / f64::from(1 << 20);
         writeln!(f, "\n◀── input   ══▶ queue   ──▶ output")?;
-        writeln!(f, "Children: {}. Queues: {}, with {rings} of rings.", self.processes.len(), self.queues.len())
+        let (children, queues) = (self.processes.len(), self.queues.len());
+        writeln!(f, "Children: {children}. Queues: {queues}, with {mebibytes:.1}MiB of rings in run_dir.")
     }
 
     fn draw_sizes(&self, f: &mut Formatter) -> fmt::Result {
@@ -71,9 +73,12 @@ impl Plan {
         let subject_width = notes.iter().map(|note| note.subject.len()).max().unwrap_or(0);
         let value_width = notes.iter().map(|note| note.value.len()).max().unwrap_or(0);
         writeln!(f, "\nSizes")?;
-        notes.iter().try_for_each(|note| {
-            writeln!(f, "  {:subject_width$}  {:value_width$}  from {}", note.subject, note.value, note.origin)
-        })
+        for note in &notes {
+            writeln!(f, "  {:subject_width$}  {:value_width$}  from {}", note.subject, note.value, note.origin)?;
+        }
+        let subject = if notes.is_empty() { "All" } else { "All others" };
+        let ring = Size(u64::from(DEFAULT_LINES) * LINE_BYTES);
+        writeln!(f, "  {subject} are the built-in defaults: 1 process, and {DEFAULT_LINES} lines ({ring}) a queue.")
     }
 }
 

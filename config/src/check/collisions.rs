@@ -1,11 +1,11 @@
 //! Refuses two inputs that need one address, and two outputs that cannot share their file.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use crate::Error;
-use crate::plan::{Destination, FileReaders, FileTarget, Input, Plan, Source};
+use crate::plan::{Destination, FileTarget, Input, Plan, Source};
 
 /// What an input needs for itself alone.
 #[derive(PartialEq, Eq, Hash)]
@@ -59,25 +59,24 @@ fn check_inputs(inputs: &[Input]) -> Result<(), Error> {
 }
 
 fn check_files(plan: &Plan) -> Result<(), Error> {
+    let tenants: HashSet<&str> = plan.tenants.iter().map(|tenant| tenant.name.as_str()).collect();
     let mut first_writers: HashMap<PathBuf, (&str, &FileTarget)> = HashMap::new();
     for output in &plan.outputs {
         let Destination::File(file) = &output.to else { continue };
         let (name, first) = *first_writers.entry(file.path.to_string().into()).or_insert((&output.name, file));
-        let difference = if first.readers != file.readers {
-            let is_either_private = first.readers == FileReaders::None || file.readers == FileReaders::None;
-            if is_either_private { "only one of the two lets users read it" } else { "for other readers" }
-        } else if first.rotate.is_some() && file.rotate.is_some() && first.rotate != file.rotate {
-            "with another rotation"
-        } else {
+        if name == output.name {
             continue;
-        };
-        let error = Error::new(format!("output {name:?} also writes {}, but {difference}", file.path))
-            .hint("make the two agree, or use two files");
-        let tenant = plan.tenants.iter().find(|tenant| output.name.strip_prefix("tenant-") == Some(&tenant.name));
-        return Err(match tenant {
-            Some(tenant) => error.at(&["tenants", &tenant.name, "file"]),
-            None => error.at(&["outputs", &output.name, "to", "path"]),
-        });
+        }
+        let error = Error::new(format!("output {name:?} also writes {}", file.path));
+        if let Some(tenant) = output.name.strip_prefix("tenant-").filter(|tenant| tenants.contains(tenant)) {
+            return Err(error.hint("give the tenant a file of its own").at(&["tenants", tenant, "file"]));
+        }
+        let rotations_differ = first.rotate.zip(file.rotate).is_some_and(|(one, other)| one != other);
+        if rotations_differ || first.readers != file.readers {
+            let key = if rotations_differ { "rotate" } else { "readable_by" };
+            let hint = format!("give both the same `{key}`, or use two files");
+            return Err(error.hint(hint).at(&["outputs", &output.name, "to", key]));
+        }
     }
     Ok(())
 }

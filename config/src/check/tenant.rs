@@ -34,8 +34,10 @@ pub(super) fn add_all(context: &Context, plan: &mut Plan, wishes: &mut Wishes) -
 }
 
 fn check(context: &Context, name: &str, tenant: &written::Tenant) -> Result<Tenant, Error> {
-    if tenant.socket.is_none() || !tenant.uids.is_empty() {
+    if !tenant.uids.is_empty() {
         limits::USERS.check("uids", tenant.uids.len())?;
+    } else if tenant.socket.is_none() {
+        return Err(Error::new("nothing tells its messages from others'").hint("give it `uids`, a `socket`, or both"));
     }
     let needs = [
         ("group", tenant.group.is_some(), "socket", tenant.socket.is_some()),

@@ -31,7 +31,7 @@ pub struct Plan {
     /// Every child, from left to right.
     pub processes: Vec<Process>,
     pub queues: Vec<Queue>,
-    /// Where each number of processes and each ring's size came from.
+    /// Where each number of processes and each ring's size came from, unless it is the built-in default.
     pub sizes: Vec<SizeNote>,
     /// What the administrator should know, though it stops nothing.
     pub warnings: Vec<String>,

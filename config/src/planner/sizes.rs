@@ -4,8 +4,9 @@ use super::{Planner, Wish};
 use crate::plan::{Account, Role, SizeNote};
 use crate::written::Size;
 
-const LINE_BYTES: u64 = 256;
-const DEFAULT_LINES: u32 = 4096;
+pub(crate) const LINE_BYTES: u64 = 256;
+pub(crate) const DEFAULT_LINES: u32 = 4096;
+const BUILT_IN: &str = "the built-in default";
 const PAGE_BYTES: u64 = 4096;
 /// A frame is a full batch, one more message of the largest size, and their headers. A ring holds two.
 const BATCH_BYTES: u64 = 64 << 10;
@@ -93,10 +94,12 @@ impl Planner<'_> {
     }
 
     fn note(&mut self, subject: String, value: String, origin: String) {
-        self.plan.sizes.push(SizeNote { subject, value, origin });
+        if origin != BUILT_IN {
+            self.plan.sizes.push(SizeNote { subject, value, origin });
+        }
     }
 }
 
 fn built_in(value: u32) -> Choice {
-    Choice { value, origin: "the built-in default".to_owned() }
+    Choice { value, origin: BUILT_IN.to_owned() }
 }

@@ -66,8 +66,12 @@ fn explain(code: &RonError, rest: &str) -> Error {
             Error::new(format!("the key `{field}` is given twice")).hint("remove one of the two")
         }
         RonError::Message(sentence) => Error::from_sentence(sentence),
-        RonError::InvalidValueForType { expected, found } => Error::new(format!("expected {expected}, found {found}")),
-        _ if rest.starts_with('#') => Error::new("unexpected `#`").hint("a comment starts with `//`"),
+        RonError::InvalidValueForType { expected, found } => {
+            Error::new(format!("{found} does not fit here")).hint(format!("write {expected}"))
+        }
+        _ if rest.starts_with('#') || *code == RonError::ExpectedAttribute => {
+            Error::new("`#` does not start a comment").hint("use `//`")
+        }
         _ if rest.starts_with(['\u{201c}', '\u{201d}', '\'']) => {
             Error::new("unexpected quotation mark").hint("text stands in plain double quotes: \"...\"")
         }
@@ -99,7 +103,9 @@ fn syntax_error(code: &RonError, at_end: bool) -> Error {
         RonError::ExpectedArray => ("expected `[`", "a list stands in square brackets, even with one item"),
         RonError::ExpectedMapColon => ("expected `:`", "write `key: value`"),
         RonError::ExpectedString => ("expected text", "put it in double quotes"),
-        RonError::ExpectedIdentifier => ("expected a key or a choice", "keys and choices such as Json have no quotes"),
+        RonError::ExpectedIdentifier => {
+            ("expected a key or a choice", "only values have quotes, and each has a key, as in File(path: \"/a\")")
+        }
         RonError::ExpectedBoolean => ("expected true or false", "write it in lower case, without quotes"),
         RonError::ExpectedInteger | RonError::InvalidIntegerDigit { .. } => {
             ("expected a whole number", "write digits without quotes")

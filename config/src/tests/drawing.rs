@@ -4,7 +4,7 @@ use super::plan;
 
 #[test]
 fn check_draws_processes_queues_and_the_origin_of_each_size() {
-    insta::assert_snapshot!(plan(
+    let plan = plan(
         r#"(
     run_dir: "/run/ringlogd",
     state_dir: "/var/lib/ringlogd",
@@ -24,8 +24,9 @@ fn check_draws_processes_queues_and_the_origin_of_each_size() {
         "archive": (to: Relp(address: "archive.example.org:2514")),
     },
     pools: (readers: {"spare": (readers: 2)}),
-)"#
-    ));
+)"#,
+    );
+    insta::assert_snapshot!("drawing", plan);
 }
 
 #[test]

@@ -1,11 +1,19 @@
 //! Tests of the whole crate, from text to plan, on a stand-in machine.
 
+mod defaults;
 mod drawing;
+mod errors;
+mod examples;
+mod keys;
+mod models;
+mod pools;
+mod tenants;
+mod text;
 
 use std::path::{Path, PathBuf};
 
 use crate::machine::Machine;
-use crate::plan::{Account, Plan};
+use crate::plan::{Account, Plan, Process, Queue};
 use crate::source::SourceFile;
 use crate::written::Id;
 use crate::{Error, Overrides, load_on};
@@ -62,4 +70,32 @@ impl Machine for FakeMachine {
 #[track_caller]
 fn plan(text: &str) -> Plan {
     ROOT.load(text).unwrap_or_else(|error| panic!("{error}"))
+}
+
+#[track_caller]
+fn refusal(text: &str) -> String {
+    ROOT.load(text).expect_err("the config is refused").summary()
+}
+
+fn process_names(plan: &Plan) -> Vec<String> {
+    plan.processes.iter().map(|process| process.id.to_string()).collect()
+}
+
+#[track_caller]
+fn process<'a>(plan: &'a Plan, name: &str) -> &'a Process {
+    let found = plan.processes.iter().find(|process| process.id.to_string() == name);
+    found.unwrap_or_else(|| panic!("no {name} in\n{plan}"))
+}
+
+fn queues<'a>(plan: &'a Plan, producer: &str, consumer: &str) -> Vec<&'a Queue> {
+    let joins = |queue: &&Queue| queue.producer.to_string() == producer && queue.consumer.to_string() == consumer;
+    plan.queues.iter().filter(joins).collect()
+}
+
+/// The files in a folder of the repository that end in `extension`, each with its text.
+fn project_files(folder: &str, extension: &str) -> Vec<(PathBuf, String)> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(folder);
+    let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let paths = paths.filter(|path| path.extension().is_some_and(|found| found == extension));
+    paths.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
 }
