@@ -92,7 +92,11 @@ impl Pipeline {
     /// Returns the time spent in the reader's, the worker's and the output's stages.
     fn run(&mut self, stream: &[u8]) -> [Duration; 3] {
         let mut spent = [Duration::ZERO; 3];
-        for read in stream.chunks(READ_BYTES) {
+        let mut buffer = Vec::new();
+        for chunk in stream.chunks(READ_BYTES) {
+            // As after a real read, the bytes are in the cache.
+            chunk.clone_into(&mut buffer);
+            let read = buffer.as_slice();
             let stages: [&dyn Fn(&mut Self); 3] = [&|this| this.frame(read), &Self::parse, &Self::format];
             for (stage, spent) in stages.into_iter().zip(&mut spent) {
                 let start = Instant::now();

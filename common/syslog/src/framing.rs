@@ -192,8 +192,11 @@ impl Framer {
         (self.state, self.truncated, self.pending) = (State::Start, false, 0);
     }
 
-    #[inline]
+    #[inline(always)]
     fn emit_one(&self, message: &[u8], truncated: bool, emit: &mut impl FnMut(&[u8], bool)) {
+        if message.len() <= self.limit && message.first() == Some(&b'<') {
+            return emit(message, truncated);
+        }
         let (kept, lost) = message.split_at(message.len().min(self.limit));
         let truncated = truncated || self.is_text(lost);
         if self.framing == Framing::Lines || self.is_text(kept) {

@@ -61,7 +61,7 @@ impl Span {
 
     #[inline]
     pub fn written(range: Range<usize>) -> Self {
-        Self { start: U16::new(range.start as u16), length: range.len() as u8 }
+        Self { start: U16::new(range.start as u16), length: (range.end - range.start) as u8 }
     }
 
     /// Appends `name` to `supplied`, cut to [`MAX_NAME_BYTES`].

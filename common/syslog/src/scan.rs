@@ -20,27 +20,108 @@ pub(crate) fn within(bytes: u8x16, low: u8, high: u8) -> u8x16 {
 /// The index of the first byte that `class` marks, or the length if there is none.
 #[inline(always)]
 pub(crate) fn first(bytes: &[u8], class: impl Fn(u8x16) -> u8x16) -> usize {
-    let marks = |chunk: &[u8; LANES]| class(u8x16::from_array(*chunk)).to_bitmask();
-    let Some(last) = bytes.last_chunk() else {
-        return (marks(&padded(bytes)).trailing_zeros() as usize).min(bytes.len());
+    // Most searches are for the end of a word, so the first block is tried before a loop is set up.
+    if let Some(chunk) = bytes.first_chunk::<LANES>() {
+        let found = marks(chunk, &class);
+        if found != 0 {
+            return found.trailing_zeros() as usize;
+        }
+    }
+    first_in_any_block(bytes, class)
+}
+
+#[inline(never)]
+fn first_in_any_block(bytes: &[u8], class: impl Fn(u8x16) -> u8x16) -> usize {
+    let Some(last) = bytes.last_chunk::<LANES>() else {
+        return (marks(&padded(bytes), class).trailing_zeros() as usize).min(bytes.len());
     };
-    for (index, chunk) in bytes.as_chunks().0.iter().enumerate() {
-        let found = marks(chunk);
+    for (index, chunk) in bytes.as_chunks::<LANES>().0.iter().enumerate() {
+        let found = marks(chunk, &class);
         if found != 0 {
             return index * LANES + found.trailing_zeros() as usize;
         }
     }
-    bytes.len() - LANES + (marks(last) | 1 << LANES).trailing_zeros() as usize
+    bytes.len() - LANES + (marks(last, class) | 1 << LANES).trailing_zeros() as usize
 }
 
-/// Whether `class` marks any byte. On long text that has none, this is quicker than [`first`].
+/// Bit n is set if `class` marks byte n. `BYTES` is a multiple of sixteen, up to 64.
 #[inline(always)]
-pub(crate) fn any(bytes: &[u8], class: impl Fn(u8x16) -> u8x16) -> bool {
-    let Some(last) = bytes.last_chunk::<{ 4 * LANES }>() else { return first(bytes, class) < bytes.len() };
-    let marks = |found: u8x16, block: &[u8; 4 * LANES]| {
-        block.as_chunks().0.iter().fold(found, |found, chunk| found | class(u8x16::from_array(*chunk)))
+pub(crate) fn marks<const BYTES: usize>(bytes: &[u8; BYTES], class: impl Fn(u8x16) -> u8x16) -> u64 {
+    let mut marks = 0;
+    for (index, chunk) in bytes.as_chunks().0.iter().enumerate() {
+        marks |= u64::from(class(u8x16::from_array(*chunk)).to_bitmask()) << (index * LANES);
+    }
+    marks
+}
+
+/// Whether `rank` gives any byte a zero. Unlike [`first`] it has no early exit, so it suits text that has none.
+#[inline(always)]
+pub(crate) fn any_zero(bytes: &[u8], rank: impl Fn(u8x16) -> u8x16) -> bool {
+    let least = |least: u8x16, chunk: &[u8; LANES]| least.min(rank(u8x16::from_array(*chunk)));
+    let of_block = |so_far: u8x16, block: &[u8; 4 * LANES]| block.as_chunks().0.iter().fold(so_far, least);
+    let most = u8x16::splat(u8::MAX);
+    let found = if let Some(last) = bytes.last_chunk() {
+        bytes.as_chunks().0.iter().fold(of_block(most, last), of_block)
+    } else if let Some(last) = bytes.last_chunk() {
+        bytes.as_chunks().0.iter().fold(least(most, last), least)
+    } else {
+        least(most, &overlapped(bytes))
     };
-    bytes.as_chunks().0.iter().fold(marks(u8x16::splat(0), last), marks).to_bitmask() != 0
+    is(found, 0).to_bitmask() != 0
+}
+
+/// A copy of `text` in lower case, made in `buffer`, which only ever grows.
+#[inline]
+pub(crate) fn lower_case<'a>(text: &[u8], buffer: &'a mut Vec<u8>) -> &'a [u8] {
+    let lower = |chunk: &[u8; LANES]| {
+        let bytes = u8x16::from_array(*chunk);
+        (bytes | within(bytes, b'A', b'Z') & u8x16::splat(0x20)).to_array()
+    };
+    if buffer.len() < text.len() {
+        buffer.resize(text.len(), 0);
+    }
+    let copy = &mut buffer[..text.len()];
+    if let (Some(to), Some(from)) = (copy.last_chunk_mut(), text.last_chunk()) {
+        *to = lower(from);
+        copy.as_chunks_mut().0.iter_mut().zip(text.as_chunks().0).for_each(|(to, from)| *to = lower(from));
+    } else {
+        copy.iter_mut().zip(text).for_each(|(to, from)| *to = from.to_ascii_lowercase());
+    }
+    copy
+}
+
+/// Ranks the bytes below `low` as zero.
+#[inline(always)]
+pub(crate) fn zero_below(bytes: u8x16, low: u8) -> u8x16 {
+    bytes.saturating_sub(u8x16::splat(low - 1))
+}
+
+/// Ranks `byte` as zero.
+#[inline(always)]
+pub(crate) fn zero_at(bytes: u8x16, byte: u8) -> u8x16 {
+    bytes ^ u8x16::splat(byte)
+}
+
+/// Ranks the bytes outside `low..=b'~'` as zero.
+#[inline(always)]
+pub(crate) fn zero_unless_printable_from(bytes: u8x16, low: u8) -> u8x16 {
+    // The addition wraps DEL and everything above it round to the bottom.
+    zero_below(bytes + u8x16::splat(0x81), low + 0x81)
+}
+
+/// A block that holds every one of fewer than sixteen bytes, and otherwise letters. It needs no `memcpy`.
+#[inline(always)]
+fn overlapped(bytes: &[u8]) -> [u8; LANES] {
+    let word = |chunk: &[u8; 4]| u64::from(u32::from_le_bytes(*chunk));
+    let (low, high) = match (bytes.first_chunk().zip(bytes.last_chunk()), bytes.first_chunk().zip(bytes.last_chunk())) {
+        (Some((first, last)), _) => (u64::from_le_bytes(*first), u64::from_le_bytes(*last)),
+        (_, Some((first, last))) => (word(first) << 32 | word(last), word(first) << 32 | word(last)),
+        _ => {
+            let all = bytes.iter().fold(u64::from_le_bytes([b'a'; 8]), |all, byte| all << 8 | u64::from(*byte));
+            (all, all)
+        }
+    };
+    (u128::from(high) << 64 | u128::from(low)).to_le_bytes()
 }
 
 #[inline]

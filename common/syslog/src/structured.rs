@@ -103,7 +103,7 @@ impl Items<'_> {
 impl Iterator for Items<'_> {
     type Item = Item;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Item> {
         if self.in_element && self.text.get(self.at) == Some(&b']') {
             (self.at, self.in_element) = (self.at + 1, false);

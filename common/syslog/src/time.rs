@@ -113,6 +113,7 @@ impl LocalZone {
 /// Writes times. It keeps the text of the last minute, so most cost only their seconds.
 #[derive(Clone, Debug)]
 pub(crate) struct TimeWriter {
+    /// When that minute began, in microseconds, and its offset.
     minute: (i64, i16),
     rfc3339: [u8; 32],
     rfc3164: [u8; 15],
@@ -138,7 +139,7 @@ impl TimeWriter {
     }
 
     /// RFC 3339, with the time's own precision and form of offset.
-    #[inline]
+    #[inline(always)]
     pub fn rfc3339(&mut self, time: Time, out: &mut Vec<u8>) {
         let micros = self.enter_minute(time);
         let start = out.len();
@@ -171,17 +172,19 @@ impl TimeWriter {
     }
 
     /// Makes the texts those of `time`'s minute, and returns the microseconds since it began.
-    #[inline]
+    #[inline(always)]
     fn enter_minute(&mut self, time: Time) -> u32 {
-        let minute = (time.micros.div_euclid(MICROS_PER_MINUTE), time.offset_minutes);
-        if minute != self.minute {
-            self.minute = minute;
+        if !(0..MICROS_PER_MINUTE).contains(&time.micros.wrapping_sub(self.minute.0))
+            || time.offset_minutes != self.minute.1
+        {
             self.write_minute(time);
         }
-        (time.micros - minute.0 * MICROS_PER_MINUTE) as u32
+        (time.micros - self.minute.0) as u32
     }
 
+    #[inline(never)]
     fn write_minute(&mut self, time: Time) {
+        self.minute = (time.micros - time.micros.rem_euclid(MICROS_PER_MINUTE), time.offset_minutes);
         let (civil, offset) = (time.civil(), time.offset_minutes.abs());
         let year = civil.year();
         let [month, day, hour, minute] = [civil.month(), civil.day(), civil.hour(), civil.minute()].map(i16::from);
@@ -199,5 +202,13 @@ impl TimeWriter {
 
 #[inline]
 fn put_pair(text: &mut [u8], at: usize, value: u32) {
-    text[at..at + 2].copy_from_slice(&[b'0' + (value / 10) as u8, b'0' + (value % 10) as u8]);
+    const PAIRS: [[u8; 2]; 128] = {
+        let (mut pairs, mut value) = ([[b'0'; 2]; 128], 0);
+        while value < 100 {
+            pairs[value as usize] = [b'0' + value / 10, b'0' + value % 10];
+            value += 1;
+        }
+        pairs
+    };
+    text[at..at + 2].copy_from_slice(&PAIRS[value as usize % PAIRS.len()]);
 }

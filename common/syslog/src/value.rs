@@ -14,7 +14,7 @@ impl<'a> Record<'a> {
     where
         'a: 's,
     {
-        if *field == Field::Msg {
+        if matches!(field, Field::Msg) {
             return self.msg();
         }
         self.stored_value(field).unwrap_or_else(|| {
@@ -50,6 +50,7 @@ impl<'a> Record<'a> {
         })
     }
 
+    #[inline(never)]
     fn build_value(&self, field: &Field, out: &mut Vec<u8>) {
         let (priority, envelope) = (self.priority(), self.envelope);
         match (field, envelope.sender) {

@@ -30,6 +30,8 @@ enum Effect {
 struct Step {
     /// This filter's bit in the screen's answer, or 0 if it is always tried.
     bit: Candidates,
+    /// How many screened filters stand in a row from this one on.
+    screened_in_a_row: usize,
     when: Option<Test>,
     then: Effect,
 }
@@ -48,8 +50,10 @@ pub struct FilterChain {
 impl FilterChain {
     pub fn new(filters: &[Filter]) -> Self {
         let (screen, bits) = Screen::new(filters).unzip();
+        let bits = bits.unwrap_or_else(|| vec![0; filters.len()]);
         let steps = filters.iter().enumerate().map(|(index, filter)| Step {
-            bit: bits.as_ref().map_or(0, |bits| bits[index]),
+            bit: bits[index],
+            screened_in_a_row: bits[index..].iter().take_while(|bit| **bit != 0).count(),
             when: filter.when.as_ref().map(|condition| Test::new(condition, false)),
             then: Effect::new(&filter.then),
         });
@@ -77,9 +81,13 @@ impl FilterChain {
         'changed: loop {
             let record = if is_changed { self.changed.record(original.envelope) } else { *original };
             let mut candidates = None;
-            for step in steps.by_ref() {
+            while let Some(step) = steps.next() {
                 let screened = || self.screen.as_mut().map_or(Candidates::MAX, |screen| screen.candidates(&record));
                 if step.bit != 0 && *candidates.get_or_insert_with(screened) & step.bit == 0 {
+                    // Usually the screen rules out every filter, and then the whole row is passed over.
+                    if candidates == Some(0) && step.screened_in_a_row > 1 {
+                        steps.nth(step.screened_in_a_row - 2);
+                    }
                     continue;
                 }
                 if step.when.as_ref().is_some_and(|test| !test.holds(&record, &mut self.scratch)) {

@@ -9,6 +9,7 @@ use regex::bytes::Regex;
 use super::rule::{AddressRange, Condition};
 use crate::field::Field;
 use crate::record::Record;
+use crate::scan::lower_case;
 use crate::selector::Selector;
 
 /// Tests records against one condition.
@@ -94,9 +95,7 @@ impl Test {
         match self {
             Self::Text(field, test) => test.holds(record.value(field, &mut scratch.value)),
             Self::LoweredText(field, test) => {
-                scratch.lowered.clear();
-                scratch.lowered.extend(record.value(field, &mut scratch.value).iter().map(u8::to_ascii_lowercase));
-                test.holds(&scratch.lowered)
+                test.holds(lower_case(record.value(field, &mut scratch.value), &mut scratch.lowered))
             }
             Self::PeerInRange(field, range) => record.peer_as(field).is_some_and(|peer| range.contains(peer)),
             Self::Select(selector) => selector.matches(record.priority()),

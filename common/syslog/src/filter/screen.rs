@@ -10,6 +10,7 @@ use regex_syntax::hir::{Hir, HirKind};
 use super::rule::{Action, Condition, Filter, Pattern};
 use crate::field::Field;
 use crate::record::Record;
+use crate::scan::lower_case;
 
 /// A shorter literal is found too often to rule anything out.
 const MIN_LITERAL_BYTES: usize = 3;
@@ -71,10 +72,9 @@ impl Screen {
         if self.reads_header && record.structured_data().as_bytes().contains(&b'\\') {
             return Candidates::MAX;
         }
-        self.lowered.clear();
-        self.lowered.extend(text.iter().map(u8::to_ascii_lowercase));
+        let lowered = lower_case(text, &mut self.lowered);
         let (mut candidates, mut from) = (0, 0);
-        while let Some(found) = self.searcher.find(Input::new(&self.lowered).range(from..)) {
+        while let Some(found) = self.searcher.find(Input::new(lowered).range(from..)) {
             candidates |= self.candidates[found.pattern()];
             from = found.start() + 1;
         }

@@ -1,11 +1,10 @@
 //! One JSON object for each record.
 
 use super::json_data::DataWriter;
-use super::text::{address, json_escaped, json_specials, number};
+use super::text::{address, is_plain_json, json_escaped, number};
 use crate::envelope::{Envelope, OwnedEnvelope};
 use crate::priority::{Facility, Priority, Severity};
 use crate::record::Record;
-use crate::scan;
 use crate::time::{LocalZone, TimeWriter};
 
 /// Writes JSON, and keeps the text of whatever many records share.
@@ -42,6 +41,7 @@ impl JsonWriter {
         }
     }
 
+    #[inline(never)]
     pub fn write(&mut self, record: &Record<'_>, out: &mut Vec<u8>) {
         let clean = names_are_clean(record);
         let priority = record.priority();
@@ -71,6 +71,7 @@ impl JsonWriter {
         out.extend_from_slice(&self.envelope_text);
     }
 
+    #[inline(never)]
     fn write_envelope(&mut self, envelope: &Envelope<'_>) {
         self.envelope.copy_from(envelope);
         let out = &mut self.envelope_text;
@@ -115,8 +116,7 @@ impl JsonWriter {
 fn names_are_clean(record: &Record<'_>) -> bool {
     let written = record.header.names.iter().filter(|span| !span.is_supplied());
     let end = written.map(|span| span.range().end).max().unwrap_or(0);
-    record.raw.get(..end).is_some_and(|header| !scan::any(header, json_specials))
-        && (record.supplied.is_empty() || !scan::any(record.supplied, json_specials))
+    record.raw.get(..end).is_some_and(is_plain_json) && (record.supplied.is_empty() || is_plain_json(record.supplied))
 }
 
 #[inline(always)]

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::json::name;
 use super::text::json_escaped;
-use crate::scan;
+use crate::scan::{self, zero_at, zero_unless_printable_from};
 use crate::structured::{Item, StructuredData, unescape};
 
 #[derive(Clone, Debug)]
@@ -35,7 +35,7 @@ impl DataWriter {
         self.collect(data);
         let text = data.as_bytes();
         // The quotes are the data's own unless a backslash escapes one.
-        let clean = !scan::any(text, |bytes| !scan::within(bytes, b' ', b'~') | scan::is(bytes, b'\\'));
+        let clean = !scan::any_zero(text, |bytes| zero_unless_printable_from(bytes, b' ').min(zero_at(bytes, b'\\')));
         out.push(b'{');
         for element in 0..self.ids.len() {
             key(&text[self.ids[element].clone()], clean, out);

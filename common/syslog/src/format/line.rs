@@ -3,7 +3,7 @@
 use super::text::{number, one_line};
 use crate::parse::PLAIN_STAMP_BYTES;
 use crate::record::{BOM, Name, Record, flag};
-use crate::scan::{self, within};
+use crate::scan::{self, zero_unless_printable_from};
 use crate::time::TimeWriter;
 
 /// The longest host, app, pid and msgid that RFC 5424 allows.
@@ -38,12 +38,17 @@ fn host_start(record: &Record<'_>) -> usize {
 }
 
 /// ` host app[pid]: text`, copied in one piece as far as the message has that form.
-#[inline]
+#[inline(always)]
 fn host_and_body(record: &Record<'_>, out: &mut Vec<u8>) {
     out.push(b' ');
     if record.header.has(flag::PLAIN_HOST | flag::PLAIN_BODY) {
         return one_line(record.raw_from(host_start(record)), out);
     }
+    host_and_body_from_parts(record, out);
+}
+
+#[inline(never)]
+fn host_and_body_from_parts(record: &Record<'_>, out: &mut Vec<u8>) {
     one_line(record.host(), out);
     out.push(b' ');
     if record.header.has(flag::PLAIN_BODY) {
@@ -62,6 +67,7 @@ fn host_and_body(record: &Record<'_>, out: &mut Vec<u8>) {
     one_line(if record.msg().is_empty() { record.structured_data().as_bytes() } else { record.msg() }, out);
 }
 
+#[inline(never)]
 pub(super) fn rfc5424(record: &Record<'_>, times: &mut TimeWriter, out: &mut Vec<u8>) {
     pri(record, out);
     out.extend_from_slice(b"1 ");
@@ -90,7 +96,7 @@ fn rfc5424_name(name: &[u8], limit: usize, out: &mut Vec<u8>) {
     let name = &name[..name.len().min(limit)];
     if name.is_empty() {
         out.push(b'-');
-    } else if scan::any(name, |bytes| !within(bytes, b'!', b'~')) {
+    } else if scan::any_zero(name, |bytes| zero_unless_printable_from(bytes, b'!')) {
         out.extend(name.iter().map(|&byte| if byte.is_ascii_graphic() { byte } else { b'_' }));
     } else {
         out.extend_from_slice(name);

@@ -79,6 +79,7 @@ impl Formatter {
     }
 
     /// Appends one line, without its final newline.
+    #[inline]
     pub fn write(&mut self, record: &Record<'_>, out: &mut Vec<u8>) {
         match &mut self.style {
             Style::Traditional => line::traditional(record, &mut self.times, out),
@@ -91,14 +92,7 @@ impl Formatter {
             Style::Raw => text::one_line(record.raw(), out),
             Style::Verbatim => out.extend_from_slice(record.raw()),
             Style::Json(writer) => writer.write(record, out),
-            Style::Template(pieces, filler) => {
-                for piece in pieces {
-                    match piece {
-                        Piece::Text(fixed) => out.extend_from_slice(fixed.as_bytes()),
-                        Piece::Value(placeholder) => text::one_line(filler.text(placeholder, record), out),
-                    }
-                }
-            }
+            Style::Template(pieces, filler) => filler.write_line(pieces, record, out),
         }
     }
 }

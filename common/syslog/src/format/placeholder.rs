@@ -2,8 +2,8 @@
 
 use jiff::tz::TimeZone;
 
-use super::template::{Edit, Placeholder, ShownZone, TimeForm};
-use super::text::{json_escaped, number, octal};
+use super::template::{Edit, Piece, Placeholder, ShownZone, TimeForm};
+use super::text::{json_escaped, number, octal, one_line};
 use crate::field::Field;
 use crate::record::Record;
 use crate::time::{LocalZone, MICROS_PER_SECOND, Time, TimeWriter};
@@ -31,6 +31,17 @@ impl Filler {
         }
     }
 
+    #[inline(never)]
+    pub fn write_line(&mut self, pieces: &[Piece], record: &Record<'_>, out: &mut Vec<u8>) {
+        for piece in pieces {
+            match piece {
+                Piece::Text(fixed) if fixed.len() == 1 => out.push(fixed.as_bytes()[0]),
+                Piece::Text(fixed) => out.extend_from_slice(fixed.as_bytes()),
+                Piece::Value(placeholder) => one_line(self.text(placeholder, record), out),
+            }
+        }
+    }
+
     /// The placeholder's text, in which control bytes are not yet escaped.
     #[inline]
     pub fn text<'s>(&'s mut self, placeholder: &Placeholder, record: &Record<'s>) -> &'s [u8] {
@@ -53,6 +64,7 @@ impl Filler {
         &self.edited
     }
 
+    #[inline(never)]
     fn write_time(&mut self, placeholder: &Placeholder, record: &Record<'_>) {
         let is_receipt = placeholder.field == Field::Received;
         let own = if is_receipt { self.zone.time(record.envelope.received) } else { record.time() };
@@ -96,6 +108,7 @@ impl Edit {
         })
     }
 
+    #[inline(never)]
     fn apply(self, text: &[u8], out: &mut Vec<u8>) {
         out.clear();
         let bytes = text.iter().copied();

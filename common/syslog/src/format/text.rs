@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use wide::u8x16;
 
-use crate::scan::{self, is, within};
+use crate::scan::{self, is, within, zero_at, zero_below, zero_unless_printable_from};
 
 const DEL: u8 = 0x7f;
 
@@ -52,18 +52,16 @@ pub(super) fn octal(byte: u8, out: &mut Vec<u8>) {
     out.extend_from_slice(&[b'#', b'0' + (byte >> 6), b'0' + (byte >> 3 & 7), b'0' + (byte & 7)]);
 }
 
-#[inline(always)]
-fn controls(bytes: u8x16) -> u8x16 {
-    within(bytes, 0, 0x1f) | is(bytes, DEL)
-}
-
 /// Appends `text` with each control byte but tab in octal, so that it stays on one line.
 #[inline]
 pub(super) fn one_line(text: &[u8], out: &mut Vec<u8>) {
-    if scan::any(text, controls) { escape_controls(text, out) } else { out.extend_from_slice(text) }
+    let has_control = scan::any_zero(text, |bytes| zero_below(bytes, b' ').min(zero_at(bytes, DEL)));
+    if has_control { escape_controls(text, out) } else { out.extend_from_slice(text) }
 }
 
+#[inline(never)]
 fn escape_controls(mut text: &[u8], out: &mut Vec<u8>) {
+    let controls = |bytes| within(bytes, 0, 0x1f) | is(bytes, DEL);
     loop {
         let (clean, rest) = text.split_at(scan::first(text, |bytes| controls(bytes) & !is(bytes, b'\t')));
         out.extend_from_slice(clean);
@@ -89,21 +87,27 @@ pub fn terminal_safe(text: &[u8], out: &mut Vec<u8>) {
     }
 }
 
-/// Marks the bytes that cannot be copied into a JSON string unseen.
+/// Ranks as zero the bytes that cannot be copied into a JSON string unseen.
 #[inline(always)]
-pub(super) fn json_specials(bytes: u8x16) -> u8x16 {
-    !within(bytes, b' ', b'~') | is(bytes, b'"') | is(bytes, b'\\')
+fn json_rank(bytes: u8x16) -> u8x16 {
+    zero_unless_printable_from(bytes, b' ').min(zero_at(bytes, b'"')).min(zero_at(bytes, b'\\'))
+}
+
+#[inline]
+pub(super) fn is_plain_json(text: &[u8]) -> bool {
+    !scan::any_zero(text, json_rank)
 }
 
 /// Appends the inside of a JSON string. Invalid UTF-8 becomes U+FFFD.
 #[inline]
 pub(super) fn json_escaped(text: &[u8], out: &mut Vec<u8>) {
-    if scan::any(text, json_specials) { escape_json(text, out) } else { out.extend_from_slice(text) }
+    if is_plain_json(text) { out.extend_from_slice(text) } else { escape_json(text, out) }
 }
 
+#[inline(never)]
 fn escape_json(mut text: &[u8], out: &mut Vec<u8>) {
     loop {
-        let (clean, rest) = text.split_at(scan::first(text, json_specials));
+        let (clean, rest) = text.split_at(scan::first(text, |bytes| is(json_rank(bytes), 0)));
         out.extend_from_slice(clean);
         let Some(&special) = rest.first() else { return };
         if special.is_ascii() {

@@ -3,7 +3,7 @@
 use jiff::civil::DateTime;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 
-use super::stamp::{Minute, Stamp};
+use super::stamp::{self, Minute, PLAIN_STAMP_BYTES, Stamp};
 use crate::time::{MICROS_PER_SECOND, Time};
 
 /// Senders' clocks differ, so several minutes are in use at once.
@@ -24,16 +24,48 @@ struct Cached {
     start: Option<Start>,
 }
 
+/// The same for a minute in the form of RFC 3164, found by its text.
+#[derive(Clone, Copy, Debug, Default)]
+struct CachedText {
+    /// `Mmm dd hh:mm:`, and the space after the seconds.
+    text: u128,
+    /// `None` in an unused entry.
+    era: Option<i64>,
+    micros: i64,
+    offset_minutes: i16,
+}
+
 #[derive(Debug)]
 pub(super) struct Calendar {
     /// The senders' zone.
     zone: TimeZone,
     cache: [Cached; CACHED_MINUTES],
+    by_text: [CachedText; CACHED_MINUTES],
 }
 
 impl Calendar {
     pub fn new(zone: TimeZone) -> Self {
-        Self { zone, cache: [Cached::default(); CACHED_MINUTES] }
+        Self { zone, cache: Default::default(), by_text: Default::default() }
+    }
+
+    /// The microseconds and the offset of `Mmm dd hh:mm:ss `. Only its seconds are read, if the rest is known.
+    #[inline(always)]
+    pub fn resolve_plain(&mut self, stamp: &[u8; PLAIN_STAMP_BYTES], received: i64) -> Option<(i64, i16)> {
+        const SECONDS: u128 = 0xffff << (13 * 8);
+        let second = stamp::pair(stamp[13], stamp[14]).filter(|second| *second < 60)?;
+        let (text, era) = (u128::from_le_bytes(*stamp) & !SECONDS, Some(received >> ERA_BITS));
+        let index = (usize::from(stamp[8]) * 7 + usize::from(stamp[10]) * 10 + usize::from(stamp[11])) % CACHED_MINUTES;
+        if self.by_text[index].text != text || self.by_text[index].era != era {
+            let start = self.start_of_plain(stamp, received)?;
+            self.by_text[index] =
+                CachedText { text, era, micros: start.micros(), offset_minutes: start.offset_minutes() };
+        }
+        Some((self.by_text[index].micros + i64::from(second) * MICROS_PER_SECOND, self.by_text[index].offset_minutes))
+    }
+
+    #[inline(never)]
+    fn start_of_plain(&mut self, text: &[u8], received: i64) -> Option<Time> {
+        self.resolve(&Stamp { micros: 0, ..stamp::plain(text)? }, received)
     }
 
     /// The reading of `stamp` that is nearest to `received`, or `None` for a date that does not exist.
@@ -49,6 +81,7 @@ impl Calendar {
     }
 }
 
+#[inline(never)]
 fn nearest_start(minute: Minute, zone: &TimeZone, now: i64) -> Option<Start> {
     let now = Time::new(now, 0, 0, false);
     let distance = |start: &Start| (start.0 - now.micros() / MICROS_PER_SECOND).abs();

@@ -7,6 +7,7 @@ mod rfc5424;
 mod settings;
 mod stamp;
 mod tag;
+mod usual;
 
 use jiff::tz::TimeZone;
 
@@ -29,6 +30,8 @@ pub(crate) use stamp::PLAIN_STAMP_BYTES;
 pub struct Parser {
     settings: ParseSettings,
     default_priority: Priority,
+    /// No setting changes what the usual header means.
+    expects_usual: bool,
     machine_name: String,
     local_zone: LocalZone,
     calendar: Calendar,
@@ -50,6 +53,7 @@ impl Parser {
                 facility: settings.facility.unwrap_or(usual.facility),
                 severity: settings.severity.unwrap_or(usual.severity),
             },
+            expects_usual: !(settings.local || settings.unparsed || settings.pid_from_sender),
             machine_name: if machine_name.is_empty() { "localhost" } else { machine_name }.to_owned(),
             calendar: Calendar::new(senders_zone.unwrap_or_else(|| zone.clone())),
             local_zone: LocalZone::new(zone),
@@ -68,15 +72,39 @@ impl Parser {
         peer_host: Option<&str>,
     ) -> Record<'a> {
         let raw = if self.settings.unparsed { message.bytes } else { without_line_ending(message.bytes) };
-        self.header = Header::default();
-        self.header.raw_length.set(raw.len() as u32);
-        self.header.set(flag::TRUNCATED, message.truncated);
         self.supplied.clear();
-        self.read_header(raw, envelope, peer_host);
+        if !self.read_usual_header(raw, envelope) {
+            self.read_any_header(raw, envelope);
+        }
+        let names_its_host = !self.header.names[Name::Host as usize].is_empty();
+        if !names_its_host || self.settings.local || envelope.peer.is_none() || peer_host.is_some() {
+            self.supply_hosts(envelope, peer_host);
+        }
+        self.header.raw_length.set(raw.len() as u32);
+        self.header.supplied_length.set(self.supplied.len() as u16);
+        if message.truncated {
+            self.header.set(flag::TRUNCATED, true);
+        }
         Record { envelope, header: &self.header, raw, supplied: &self.supplied }
     }
 
-    fn read_header(&mut self, raw: &[u8], envelope: &Envelope<'_>, peer_host: Option<&str>) {
+    #[inline(always)]
+    fn read_usual_header(&mut self, raw: &[u8], envelope: &Envelope<'_>) -> bool {
+        if self.expects_usual
+            && envelope.sender.is_none()
+            && let Some((priority, start)) = read_priority(raw)
+            && let Some(header) = usual::read(raw, start, &mut self.calendar, envelope.received)
+        {
+            self.header = header;
+            self.header.set_priority(priority);
+            return true;
+        }
+        false
+    }
+
+    #[inline(never)]
+    fn read_any_header(&mut self, raw: &[u8], envelope: &Envelope<'_>) {
+        self.header = Header::default();
         let (mut priority, mut stamp) = (self.default_priority, None);
         if self.settings.unparsed {
             self.header.set(flag::UNPARSED, true);
@@ -90,14 +118,9 @@ impl Parser {
         }
         self.header.set_priority(priority);
         self.settle_time(stamp, envelope.received);
-        let names_its_host = !self.header.names[Name::Host as usize].is_empty();
-        if !names_its_host || self.settings.local || envelope.peer.is_none() || peer_host.is_some() {
-            self.supply_hosts(envelope, peer_host);
-        }
         if self.settings.tag.is_some() || self.settings.pid_from_sender {
             self.supply_tag(envelope);
         }
-        self.header.supplied_length.set(self.supplied.len() as u16);
     }
 
     #[inline(always)]
@@ -131,6 +154,7 @@ impl Parser {
     }
 
     /// Notes whom the message came from, and makes that its host unless it names one that is to be kept.
+    #[inline(never)]
     fn supply_hosts(&mut self, envelope: &Envelope<'_>, peer_host: Option<&str>) {
         let configured = self.settings.hostname.as_deref().filter(|name| !name.is_empty());
         let from_host = match (peer_host.filter(|name| !name.is_empty()), envelope.peer) {

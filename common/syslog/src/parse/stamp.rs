@@ -180,7 +180,7 @@ fn month(name: &[u8; 3]) -> Option<u8> {
 }
 
 #[inline(always)]
-fn pair(tens: u8, units: u8) -> Option<u8> {
+pub(super) fn pair(tens: u8, units: u8) -> Option<u8> {
     let (tens, units) = (tens.wrapping_sub(b'0'), units.wrapping_sub(b'0'));
     (tens < 10 && units < 10).then(|| tens * 10 + units)
 }

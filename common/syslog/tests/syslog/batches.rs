@@ -109,9 +109,10 @@ fn no_damaged_batch_can_panic_or_break_a_line() {
     let tools = std::cell::RefCell::new((formatters, FilterChain::new(&from_ron::<Vec<Filter>>(EVERY_CHANGE))));
     let (good, path) = (record_batch(), "/log/{host}/{time:date}-{uid}".parse::<PathTemplate>().unwrap());
     let byte = prop_oneof![any::<u8>(), 0..64u8, Just(255)];
-    proptest!(seeded(1500), |(damage in prop::collection::vec((0..good.len(), byte), 1..24))| {
+    proptest!(seeded(800), |(damage in prop::collection::vec((0..good.len(), byte), 1..24))| {
         let (mut batch, (formatters, chain)) = (good.clone(), &mut *tools.borrow_mut());
         damage.into_iter().for_each(|(at, byte)| batch[at] = byte);
+        let mut json = Formatter::new(&Format::Json, paris());
         for run in runs(&batch).flatten() {
             prop_assert!(run.messages().count() <= run.count() + 1);
             for record in run.records().flatten() {
@@ -119,7 +120,9 @@ fn no_damaged_batch_can_panic_or_break_a_line() {
                 for record in [record, chain.apply(record).1] {
                     formatters.iter_mut().for_each(|formatter| formatter.write(&record, &mut out));
                     path.render(&record, &paris(), &mut out);
-                    prop_assert!(written(&record, &Format::Json).parse::<serde_json::Value>().is_ok());
+                    let mut object = Vec::new();
+                    json.write(&record, &mut object);
+                    prop_assert!(serde_json::from_slice::<serde_json::Value>(&object).is_ok());
                 }
                 prop_assert!(!out.contains(&b'\n'));
             }

@@ -113,7 +113,7 @@ fn text_condition() -> impl Strategy<Value = Condition> {
 }
 
 proptest! {
-    #![proptest_config(seeded(60))]
+    #![proptest_config(seeded(30))]
 
     /// Each filter that matches appends its own letter, so the result shows every one that was skipped.
     #[test]

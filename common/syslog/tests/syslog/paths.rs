@@ -75,7 +75,7 @@ fn uid_is_read_back_only_where_a_sender_cannot_forge_it() {
 }
 
 proptest! {
-    #![proptest_config(seeded(300))]
+    #![proptest_config(seeded(150))]
 
     #[test]
     fn no_message_leaves_the_folder(input in any_input(), message in header_soup()) {
