@@ -84,7 +84,7 @@ impl Selector {
     }
 }
 
-/// In a selector a number is the constant of `<syslog.h>`, eight times the code, as in rsyslog and sysklogd.
+/// In a selector a number is the constant of `<syslog.h>`, eight times the code, as in sysklogd.
 fn parse_facility(name: &str) -> Result<Facility, SettingError> {
     match name.parse::<u8>() {
         Ok(number) => Facility::from_code(number >> 3)

@@ -85,7 +85,7 @@ impl<'a> Record<'a> {
         self.envelope.peer.or((*field == Field::FromHostIp).then_some(Ipv4Addr::LOCALHOST.into()))
     }
 
-    /// Where a BSD message has no tag, rsyslog takes its first word, or its text up to a colon.
+    /// Where a BSD message has no tag, rsyslog takes its first word, which on the network a colon ends too.
     #[inline]
     fn first_word_as_tag(&self) -> Option<(&'a [u8], &'a [u8])> {
         let has_app = !self.header.names[Name::App as usize].is_empty();
@@ -93,7 +93,8 @@ impl<'a> Record<'a> {
             return None;
         }
         let text = self.led_msg();
-        let end = memchr::memchr2(b' ', b':', text).map_or(text.len(), |at| at + usize::from(text[at] == b':'));
+        let other_end = if self.envelope.peer.is_some() { b':' } else { b' ' };
+        let end = memchr::memchr2(b' ', other_end, text).map_or(text.len(), |at| at + usize::from(text[at] == b':'));
         Some(text.split_at(end))
     }
 

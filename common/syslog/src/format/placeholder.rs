@@ -100,7 +100,7 @@ impl Edit {
             }
             Self::Nil if text.is_empty() => b"-",
             Self::Nil => text,
-            Self::SpaceIfMissing if text.starts_with(b" ") => b"",
+            Self::SpaceIfMissing if matches!(text, [] | [b' ', ..]) => b"",
             Self::SpaceIfMissing => b" ",
             Self::DropLastLf => text.strip_suffix(b"\n").unwrap_or(text),
             Self::EscapeTab if memchr::memchr(b'\t', text).is_none() => text,

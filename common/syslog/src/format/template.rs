@@ -252,7 +252,8 @@ impl Template {
             }
             _ => return None,
         };
-        format!("{time} {{host}} {tag}{{spaced_msg:sp_if_no_1st_sp}}{{spaced_msg:escape_tab}}").parse().ok()
+        // Unlike a custom template, these write the space before an empty text too; `nil` brings that about.
+        format!("{time} {{host}} {tag}{{spaced_msg:nil,sp_if_no_1st_sp}}{{spaced_msg:escape_tab}}").parse().ok()
     }
 }
 

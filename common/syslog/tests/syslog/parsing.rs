@@ -66,7 +66,9 @@ fn rsyslogs_views_split_a_message_as_it_does() {
     let views = |message| Input::local().show(message, "{tag}|{program}|{spaced_msg}|{from_host_ip}");
     assert_eq!(views("<13>postfix/smtp[9]: sent"), "postfix/smtp[9]:|postfix| sent|127.0.0.1");
     assert_eq!(views("<13>[CLOUDINIT] util.py: x"), "[CLOUDINIT]|| util.py: x|127.0.0.1");
-    assert_eq!(views("<13>app:text"), "app:|app|text|127.0.0.1");
+    assert_eq!(views("<13>app:text"), "app:text|app||127.0.0.1");
+    assert_eq!(Input::network().show("<13>app:text", "{tag}|{spaced_msg}"), "app:|text");
+    assert_eq!(Input::local().show("<13>app:", "{tag}{spaced_msg:sp_if_no_1st_sp}"), "app:");
     assert_eq!(views("<13>1 - h app 9 - - text"), "app[9]|app|text|127.0.0.1");
 }
 
