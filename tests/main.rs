@@ -10,6 +10,7 @@ mod framing;
 mod full_disks;
 mod kills;
 mod lifecycle;
+mod poison;
 mod privileges;
 mod selectors;
 mod self_check;

@@ -62,6 +62,11 @@ fn axis_end(values: impl Iterator<Item = f64>) -> f64 {
     step * magnitude * f64::from(TICKS)
 }
 
+fn tick_label(value: f64) -> String {
+    let label = readable(value);
+    if label.contains('.') { label.trim_end_matches('0').trim_end_matches('.').to_owned() } else { label }
+}
+
 pub fn lines(title: &str, x_name: &str, y_name: &str, series: &[Series]) -> String {
     const LEFT: f64 = 76.0;
     const RIGHT: f64 = 576.0;
@@ -76,8 +81,8 @@ pub fn lines(title: &str, x_name: &str, y_name: &str, series: &[Series]) -> Stri
     for part in (0..=TICKS).map(|tick| f64::from(tick) / f64::from(TICKS)) {
         let (x, y) = place(x_end * part, y_end * part);
         body += &format!("<path d=\"M{LEFT} {y:.1}H{RIGHT}\" stroke=\"#dde1e5\"/>\n");
-        body += &text(LEFT - 6.0, y + 4.0, r#"text-anchor="end""#, &readable(y_end * part));
-        body += &text(x, BOTTOM + 18.0, r#"text-anchor="middle""#, &readable(x_end * part));
+        body += &text(LEFT - 6.0, y + 4.0, r#"text-anchor="end""#, &tick_label(y_end * part));
+        body += &text(x, BOTTOM + 18.0, r#"text-anchor="middle""#, &tick_label(x_end * part));
     }
     for (index, (series, colour)) in series.iter().zip(COLOURS.iter().cycle()).enumerate() {
         let placed = series.points.iter().map(|&(x, y)| place(x, y));
