@@ -1,1 +1,15 @@
-//! A crash-proof, sandboxed syslog daemon.
+//! The three programs. A message goes through `reader`, `worker` and `output`, each a role on the skeleton in
+//! `child`, started by `supervisor` and told what to do in the terms of `protocol`.
+
+mod child;
+mod clock;
+pub mod ctl;
+pub mod daemon;
+mod housekeeping;
+mod output;
+pub mod pipe;
+pub mod protocol;
+mod reader;
+mod status;
+mod supervisor;
+mod worker;

@@ -49,8 +49,8 @@ pub enum Taken {
     Frame(Frame),
     /// One record that has crashed this consumer again and again. Set it aside and release it.
     Poison(Frame),
-    /// This many frames are damaged or gone, and were skipped.
-    Lost(u64),
+    /// This many frames are damaged or gone, and were skipped. An empty frame stands for them, to be released in turn.
+    Lost(u64, Frame),
 }
 
 enum InRing {
@@ -74,7 +74,7 @@ impl<M: Memory> Consumer<M> {
         let data = Data::of(&ring, &cursor)?;
         let released = Position(cursor.load(layout::RELEASED, Relaxed));
         let mut consumer = Consumer {
-            id: SourceId(ring.load(layout::ID, Relaxed)),
+            id: SourceId(cursor.load(layout::ID, Relaxed)),
             next: released,
             read_tail: cursor.load(layout::TAIL, Relaxed),
             released,
@@ -225,29 +225,23 @@ impl<M: Memory> Consumer<M> {
     }
 
     fn skip_to(&mut self, sequence: u64) -> Taken {
-        let (lost, all_released) = (sequence - self.next.sequence(), self.released >= self.next);
+        let lost = sequence - self.next.sequence();
         self.next = Position::new(sequence, 0);
         self.held.push_back((sequence - 1, self.read_tail));
-        if all_released {
-            self.release(self.next);
-        }
-        Taken::Lost(lost)
+        Taken::Lost(lost, Frame { sequence: sequence - 1, records: 0..0, end: self.next })
     }
 
     /// The producer's count has gone backwards, so nothing of the old state means anything.
     fn start_afresh(&mut self, published: u64) -> Taken {
+        self.id = SourceId(self.id.0.wrapping_add(1));
+        self.cursor.store(layout::ID, self.id.0, Release);
         self.next = Position::new(published, 0);
         self.released = self.next;
         self.held.clear();
         self.read_tail = self.ring.load(layout::HEAD, Acquire);
         self.cursor.store(layout::RELEASED, self.released.0, Release);
         self.free_up_to(self.read_tail);
-        Taken::Lost(0)
-    }
-
-    /// The position of the next record to take.
-    pub fn taken(&self) -> Position {
-        self.next
+        Taken::Lost(0, Frame { sequence: published, records: 0..0, end: self.next })
     }
 
     fn free_up_to(&mut self, tail: u64) {

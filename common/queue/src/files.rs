@@ -40,8 +40,8 @@ impl QueueFiles {
             allocate(file, size)?;
         }
         write(&self.cursor, layout::RELEASED, Position::new(spooled.start, 0).0)?;
+        write(&self.cursor, layout::ID, random()?)?;
         write(&self.cursor, layout::FORMAT, layout::CURSOR_FORMAT)?;
-        write(&self.ring, layout::ID, random()?)?;
         self.publish_up_to(spooled.end)?;
         write(&self.ring, layout::FORMAT, layout::RING_FORMAT)
     }

@@ -2,12 +2,12 @@
 //!
 //! ```text
 //! The ring, written by the producer:
-//!   0 FORMAT   8 ID   64 PUBLISHED   72 HEAD   128 WANTED_TAIL   192 SPOOL_BYTES
+//!   0 FORMAT   64 PUBLISHED   72 HEAD   128 WANTED_TAIL   192 SPOOL_BYTES
 //!   256, 2176  two checkpoints: sequence, head, segment, offset, count, count × (source, position)
 //!   4096..     frames: sequence, length + (records << 32), payload padded to 8 bytes. They wrap at the end.
 //!
 //! The cursor, written by the consumer:
-//!   0 FORMAT   64 RELEASED   72 TAIL   128 NAP   192 TAKEN   200 STRIKES   208 STRUCK_AT   216 CAREFUL_UNTIL
+//!   0 FORMAT   8 ID   64 RELEASED   72 TAIL   128 NAP   192 TAKEN   200 STRIKES   208 STRUCK_AT   216 CAREFUL_UNTIL
 //! ```
 //! `HEAD` and `TAIL` only grow; an index is one of them modulo the ring's capacity. Words are in the machine's
 //! byte order. Storing `PUBLISHED` is the one step that makes a frame exist: it also selects the checkpoint
@@ -23,7 +23,6 @@ pub const FORMAT: usize = 0;
 pub const RING_FORMAT: u64 = u64::from_le_bytes(*b"RLRING01");
 pub const CURSOR_FORMAT: u64 = u64::from_le_bytes(*b"RLCURS01");
 
-pub const ID: usize = 8;
 /// The number of the next frame.
 pub const PUBLISHED: usize = 64;
 pub const HEAD: usize = 72;
@@ -31,6 +30,8 @@ pub const HEAD: usize = 72;
 pub const WANTED_TAIL: usize = 128;
 pub const SPOOL_BYTES: usize = 192;
 
+/// Kept on the consumer's side, so that a producer cannot pass for another.
+pub const ID: usize = 8;
 /// The position before which every record's effect is done.
 pub const RELEASED: usize = 64;
 pub const TAIL: usize = 72;

@@ -149,3 +149,8 @@ unsafe fn close_all_but(kept: &[RawFd]) {
         }
     }
 }
+
+pub fn default_child_signal() {
+    // SAFETY: the default action runs no code.
+    let _ = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) };
+}

@@ -1,0 +1,211 @@
+//! Where a stage gets its work: the queues that it takes from, in turn.
+//!
+//! A producer may be hostile. Each frame is copied out before it is read, and a run that its queue cannot
+//! carry is refused.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use ringlog_queue::{Bell, Consumer, Frame, Position, SourceId, Taken};
+use ringlog_sys::watch::Watch;
+use ringlog_syslog::{BatchError, Envelope, Run, runs};
+
+use super::{Kit, Link};
+use crate::protocol::{Content, Drain, Request};
+
+const SPOOL_RETRY: Duration = Duration::from_millis(100);
+
+pub struct Intake {
+    link: Rc<Link>,
+    inlets: Vec<Inlet>,
+    turn: usize,
+    asleep: bool,
+    payload: Vec<u8>,
+}
+
+struct Inlet {
+    name: String,
+    /// Its place among all the queues that the process takes.
+    place: usize,
+    consumer: Consumer,
+    data_bell: Bell,
+    holds_messages: bool,
+    /// Each input that it may carry, and whether with credentials. None for an inherited queue.
+    carries: Option<HashMap<String, bool>>,
+}
+
+/// A frame, copied out of its queue.
+pub struct Delivery<'a> {
+    pub source: SourceId,
+    pub frame: Frame,
+    pub batch: &'a [u8],
+    queue: &'a str,
+    carries: Option<&'a HashMap<String, bool>>,
+}
+
+impl Intake {
+    /// Attaches to the queues that hold `content`.
+    pub fn new(kit: &mut Kit, content: &Content) -> Result<Self> {
+        let assignment = kit.assignment.clone();
+        let mut inlets = Vec::new();
+        for (place, queue) in assignment.takes.iter().enumerate().filter(|(_, queue)| queue.content == *content) {
+            let (consumer, data_bell) = kit.consumer(&queue.name)?;
+            let carries = queue.carries.as_ref();
+            let carries = carries.map(|inputs| inputs.iter().map(|i| (i.name.clone(), i.has_credentials)).collect());
+            let holds_messages = *content == Content::Messages;
+            inlets.push(Inlet { name: queue.name.clone(), place, consumer, data_bell, holds_messages, carries });
+        }
+        Ok(Intake { link: kit.link.clone(), inlets, turn: 0, asleep: false, payload: Vec::new() })
+    }
+
+    /// The queue to take from next. Inherited queues are older than the rest, so they go first.
+    pub fn next_queue(&mut self) -> Option<usize> {
+        if std::mem::take(&mut self.asleep) {
+            self.inlets.iter_mut().for_each(|inlet| inlet.consumer.wake_up());
+        }
+        let count = self.inlets.len();
+        let inherited = (0..count).filter(|&queue| self.inlets[queue].carries.is_none());
+        let in_turn = (1..=count).map(|step| (self.turn + step) % count);
+        self.turn = inherited.chain(in_turn).find(|&queue| self.inlets[queue].consumer.has_work())?;
+        Some(self.turn)
+    }
+
+    /// The queue's next frame. Its `end` is to be released even if it holds no records.
+    pub fn take(&mut self, queue: usize) -> Option<Delivery<'_>> {
+        let inlet = &mut self.inlets[queue];
+        let had_work = inlet.consumer.has_work();
+        let (frame, poison) = match inlet.consumer.take(&mut self.payload) {
+            Taken::Frame(frame) => (frame, false),
+            Taken::Poison(frame) => (frame, true),
+            Taken::Lost(frames, stand_in) => {
+                tracing::error!("queue {}: skipped {frames} frames that are torn, damaged or gone", inlet.name);
+                self.payload.clear();
+                (stand_in, false)
+            }
+            Taken::Nothing => {
+                if had_work {
+                    std::thread::sleep(SPOOL_RETRY);
+                }
+                return None;
+            }
+        };
+        let (source, carries) = (inlet.consumer.id(), inlet.carries.as_ref());
+        let mut delivery = Delivery { source, frame, batch: &self.payload, queue: &inlet.name, carries };
+        if poison {
+            quarantine(&self.link, &delivery, inlet.holds_messages);
+            delivery.frame.records = 0..0;
+        }
+        Some(delivery)
+    }
+
+    pub fn release(&mut self, queue: usize, position: Position) {
+        self.inlets[queue].consumer.release(position);
+    }
+
+    /// Releases what a predecessor is known to have finished.
+    pub fn release_source(&mut self, source: SourceId, position: Position) {
+        for inlet in self.inlets.iter_mut().filter(|inlet| inlet.consumer.id() == source) {
+            inlet.consumer.release(position);
+        }
+    }
+
+    pub fn watch(&mut self, watch: &mut Watch) {
+        self.asleep = true;
+        for inlet in &mut self.inlets {
+            inlet.data_bell.silence();
+            if inlet.consumer.fall_asleep() {
+                watch.readable(&inlet.data_bell);
+            } else {
+                watch.until(Instant::now());
+            }
+        }
+    }
+
+    /// Returns whether the order is to stop at once, because a successor takes over the queues.
+    pub fn begin_drain(&mut self, drain: &Drain) -> bool {
+        for inlet in &mut self.inlets {
+            inlet.consumer.stop_before(drain.limits[inlet.place]);
+        }
+        self.inlets.iter().all(|inlet| drain.limits[inlet.place] == 0)
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.inlets.iter().all(|inlet| inlet.consumer.is_drained())
+    }
+}
+
+impl<'a> Delivery<'a> {
+    /// A batch that comes straight from the stage before, in the same process.
+    pub fn direct(batch: &'a [u8], records: u32) -> Self {
+        let frame = Frame { sequence: 0, records: 0..records, end: Position::new(1, 0) };
+        Delivery { source: SourceId(0), frame, batch, queue: "none", carries: None }
+    }
+
+    /// Each run, with the index of its first entry.
+    pub fn runs(&self) -> impl Iterator<Item = (u32, Run<'a>)> {
+        let mut next = 0u32;
+        runs(self.batch).map_while(|run| self.whole(run)).filter_map(move |run| {
+            let first = next;
+            next = next.saturating_add(run.count() as u32);
+            (first < self.frame.records.end && self.admits(&run.envelope)).then_some((first, run))
+        })
+    }
+
+    /// Those of a run's entries that are to be handled, with their positions.
+    #[inline]
+    pub fn entries<T>(
+        &self,
+        first: u32,
+        entries: impl Iterator<Item = Result<T, BatchError>>,
+    ) -> impl Iterator<Item = (Position, T)> {
+        let (sequence, start) = (self.frame.sequence, self.frame.records.start);
+        let numbered = (first..self.frame.records.end).zip(entries.map_while(|entry| self.whole(entry)));
+        numbered.filter(move |(index, _)| *index >= start).map(move |(i, entry)| (Position::new(sequence, i), entry))
+    }
+
+    #[inline]
+    fn whole<T>(&self, decoded: Result<T, BatchError>) -> Option<T> {
+        decoded.inspect_err(|error| self.refuse(error)).ok()
+    }
+
+    fn admits(&self, envelope: &Envelope) -> bool {
+        let claims_credentials = envelope.sender.is_some() || !envelope.tenant.is_empty();
+        let admitted = self.carries.is_none_or(|inputs| {
+            inputs.get(envelope.input).is_some_and(|&has_credentials| has_credentials || !claims_credentials)
+        });
+        if !admitted {
+            self.refuse(&"it names an input or credentials that this queue cannot carry");
+        }
+        admitted
+    }
+
+    #[cold]
+    fn refuse(&self, reason: &dyn std::fmt::Display) {
+        tracing::error!("queue {}: refused part of frame {}: {reason}", self.queue, self.frame.sequence);
+    }
+}
+
+/// Sets aside the one record of a delivery.
+fn quarantine(link: &Link, delivery: &Delivery, holds_messages: bool) {
+    let mut text = b"ringlogd quarantine 1\n".to_vec();
+    for (first, run) in delivery.runs() {
+        let mut add = |bytes: &[u8]| text.extend([b"input ", run.envelope.input.as_bytes(), b"\n", bytes].concat());
+        if holds_messages {
+            delivery.entries(first, run.messages()).for_each(|(_, message)| add(message.bytes));
+        } else {
+            delivery.entries(first, run.records()).for_each(|(_, record)| add(record.raw()));
+        }
+    }
+    match link
+        .call_for_file::<String>(Request::Quarantine)
+        .and_then(|(path, mut file)| file.write_all(&text).map(|()| path))
+    {
+        Ok(path) => tracing::error!("a record kept crashing this process, and is now in quarantine: {path}"),
+        Err(error) => {
+            tracing::error!("a record kept crashing this process, and is dropped: cannot quarantine it: {error}")
+        }
+    }
+}

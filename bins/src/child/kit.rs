@@ -1,0 +1,94 @@
+//! What a child starts an assignment with, and the making of queue ends out of its descriptors.
+
+use std::collections::HashMap;
+use std::fs::{File, TryLockError};
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use jiff::tz::TimeZone;
+use ringlog_queue::spool::{Folder, SpoolReader, SpoolWriter};
+use ringlog_queue::{Bell, Consumer, Producer};
+use ringlog_sys::channel::Channel;
+use ringlog_sys::mapping::Mapping;
+use ringlog_sys::watch::wait_readable;
+
+use super::link::{self, Link};
+use crate::protocol::{Assignment, Descriptor, GivenQueue, Order, Page};
+
+/// Read once, before the sandbox closes.
+static ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
+
+pub struct Kit {
+    pub assignment: Rc<Assignment>,
+    pub link: Rc<Link>,
+    pub zone: TimeZone,
+    pub descriptors: HashMap<Descriptor, OwnedFd>,
+    after_crash: bool,
+}
+
+impl Kit {
+    pub(super) fn receive(channel: &'static Channel) -> Result<Self> {
+        let mut descriptors = HashMap::new();
+        let (assignment, after_crash) = loop {
+            let Some(received) = link::receive(channel) else {
+                wait_readable(channel, Duration::from_secs(3600))?;
+                continue;
+            };
+            match received.order {
+                Order::Descriptors(names) => descriptors.extend(names.into_iter().zip(received.descriptors)),
+                Order::Assign { assignment, after_crash } => break (Rc::<Assignment>::from(assignment), after_crash),
+                _ => {}
+            }
+        };
+        let page = File::from(descriptors.remove(&Descriptor::Page).context("no control page came")?);
+        let link = Rc::new(Link::new(channel, Page::attach(&page, &assignment)?));
+        Ok(Kit { assignment, link, zone: ZONE.clone(), descriptors, after_crash })
+    }
+
+    pub fn take(&mut self, descriptor: Descriptor) -> Result<OwnedFd> {
+        self.descriptors.remove(&descriptor).with_context(|| format!("no descriptor came for {descriptor:?}"))
+    }
+
+    /// Takes a file that only one process may write at a time. The lock lasts while the file is open or mapped.
+    pub fn take_locked(&mut self, descriptor: Descriptor) -> Result<File> {
+        let file = File::from(self.take(descriptor.clone())?);
+        let mut announce_at = Some(Instant::now() + Duration::from_secs(1));
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(file),
+                Err(TryLockError::Error(error)) => return Err(error).context("cannot lock a queue"),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(2)),
+            }
+            self.link.beat();
+            if announce_at.take_if(|at| *at <= Instant::now()).is_some() {
+                tracing::warn!("waiting for a predecessor that is stuck in the kernel to let go of {descriptor:?}");
+            }
+        }
+    }
+
+    /// The producer, and the bell that tells it of room.
+    pub fn producer(&mut self, queue: &GivenQueue) -> Result<(Producer, Bell)> {
+        let name = || queue.name.clone();
+        let ring = Mapping::writable(&self.take_locked(Descriptor::Ring(name()))?)?;
+        let cursor = Mapping::read_only(&self.take(Descriptor::Cursor(name()))?.into())?;
+        let folder = self.descriptors.remove(&Descriptor::Spool(name())).map(Folder);
+        let spool = folder.zip(queue.spool).map(|(folder, spool)| SpoolWriter::open(folder, spool.max_size));
+        let spool = spool.transpose().with_context(|| format!("cannot open the spool of {}", queue.name))?;
+        let producer = Producer::attach(ring, cursor, spool, self.take(Descriptor::DataBell(name()))?.into())?;
+        Ok((producer, self.take(Descriptor::RoomBell(name()))?.into()))
+    }
+
+    /// The consumer, and the bell that tells it of frames.
+    pub fn consumer(&mut self, queue: &str) -> Result<(Consumer, Bell)> {
+        let name = || queue.to_owned();
+        let cursor = Mapping::writable(&self.take_locked(Descriptor::Cursor(name()))?)?;
+        let ring = Mapping::read_only(&self.take(Descriptor::Ring(name()))?.into())?;
+        let spool = self.descriptors.remove(&Descriptor::Spool(name())).map(Folder).map(SpoolReader::new);
+        let room_bell = self.take(Descriptor::RoomBell(name()))?.into();
+        let consumer = Consumer::attach(ring, cursor, spool, room_bell, self.after_crash)?;
+        Ok((consumer, self.take(Descriptor::DataBell(name()))?.into()))
+    }
+}

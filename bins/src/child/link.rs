@@ -1,0 +1,166 @@
+//! A child's link to the supervisor: its channel and its control page.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use ringlog_sys::channel::{Channel, MAX_DESCRIPTORS};
+use ringlog_sys::watch::{wait_readable, wait_writable};
+use serde::de::DeserializeOwned;
+
+use crate::protocol::{Counter, Failure, Order, OutputState, Page, Report, Request, Ticket, wire};
+
+/// How often a waiting child shows the watchdog that it is alive.
+const BEAT: Duration = Duration::from_millis(20);
+const MAX_LOG_BYTES: usize = 2000;
+
+pub struct Received {
+    pub order: Order,
+    pub descriptors: Vec<OwnedFd>,
+}
+
+type Answer = (Result<serde_json::Value, Failure>, Vec<OwnedFd>);
+
+pub struct Link {
+    channel: &'static Channel,
+    pub page: Page,
+    heartbeat: Counter,
+    orders: RefCell<VecDeque<Received>>,
+    /// Every request that is outstanding, and its answer once that is here.
+    answers: RefCell<HashMap<Ticket, Option<Answer>>>,
+    news: Cell<bool>,
+    output_states: RefCell<HashMap<String, (OutputState, Option<String>)>>,
+}
+
+impl Link {
+    pub fn new(channel: &'static Channel, page: Page) -> Self {
+        let (orders, answers, news, output_states) = Default::default();
+        Link { channel, heartbeat: page.heartbeat(), page, orders, answers, news, output_states }
+    }
+
+    pub fn channel(&self) -> &Channel {
+        self.channel
+    }
+
+    pub fn beat(&self) {
+        self.heartbeat.add(1);
+    }
+
+    /// Runs a call that may rightly take far longer than the watchdog allows.
+    pub fn slowly<T>(&self, call: impl FnOnce() -> T) -> T {
+        self.page.slow().set(1);
+        let result = call();
+        self.beat();
+        self.page.slow().set(0);
+        result
+    }
+
+    pub fn report(&self, report: &Report) {
+        while send(self.channel, report).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+            self.beat();
+            let _ = wait_writable(self.channel, BEAT);
+        }
+    }
+
+    /// Tells the supervisor how an output is doing. Returns whether that is a change, and so worth logging.
+    pub fn set_output_state(&self, name: &str, state: OutputState, error: Option<String>) -> bool {
+        let mut states = self.output_states.borrow_mut();
+        let known = states.get(name).map_or((OutputState::Ok, &None), |(state, error)| (*state, error));
+        let changed = known != (state, &error);
+        if changed {
+            states.insert(name.to_owned(), (state, error.clone()));
+            self.report(&Report::Output { name: name.to_owned(), state, error });
+        }
+        changed
+    }
+
+    /// Sends a request. Its answer ends the skeleton's sleep, and is then found with [`Link::answer`].
+    pub fn ask(&self, request: Request) -> Ticket {
+        // Shared by all assignments, so that a late answer to an earlier one is not mistaken.
+        static TICKETS: AtomicU64 = AtomicU64::new(0);
+        let ticket = Ticket(TICKETS.fetch_add(1, Ordering::Relaxed));
+        self.answers.borrow_mut().insert(ticket, None);
+        self.report(&Report::Ask(ticket, request));
+        ticket
+    }
+
+    pub fn answer<T: DeserializeOwned>(&self, ticket: Ticket) -> Option<io::Result<(T, Vec<OwnedFd>)>> {
+        let mut answers = self.answers.borrow_mut();
+        let (result, descriptors) = answers.get_mut(&ticket)?.take()?;
+        answers.remove(&ticket);
+        Some(result.map_err(io::Error::from).and_then(|value| Ok((serde_json::from_value(value)?, descriptors))))
+    }
+
+    /// Asks, and waits for the answer however long it takes.
+    pub fn call<T: DeserializeOwned>(&self, request: Request) -> io::Result<(T, Vec<OwnedFd>)> {
+        let ticket = self.ask(request);
+        loop {
+            wait_readable(self.channel, BEAT)?;
+            self.beat();
+            self.receive();
+            if let Some(answer) = self.answer(ticket) {
+                return answer;
+            }
+        }
+    }
+
+    /// [`Link::call`], for an answer that comes with one file.
+    pub fn call_for_file<T: DeserializeOwned>(&self, request: Request) -> io::Result<(T, std::fs::File)> {
+        let (value, mut descriptors) = self.call(request)?;
+        // The kernel leaves out a descriptor for which this process has no room.
+        Ok((value, descriptors.pop().ok_or(nix::Error::EMFILE)?.into()))
+    }
+
+    /// Reads what is waiting on the channel.
+    pub fn receive(&self) {
+        while let Some(received) = receive(self.channel) {
+            self.news.set(true);
+            match received.order {
+                Order::Answer(ticket, result) => {
+                    if let Some(slot) = self.answers.borrow_mut().get_mut(&ticket) {
+                        *slot = Some((result, received.descriptors));
+                    }
+                }
+                _ => self.orders.borrow_mut().push_back(received),
+            }
+        }
+    }
+
+    pub(super) fn next_order(&self) -> Option<Received> {
+        self.orders.borrow_mut().pop_front()
+    }
+
+    /// Whether anything has come since the last call. It may have come in the middle of a step, unseen.
+    pub(super) fn take_news(&self) -> bool {
+        self.news.take()
+    }
+}
+
+pub(super) fn receive(channel: &Channel) -> Option<Received> {
+    match wire::receive(channel, MAX_DESCRIPTORS) {
+        Ok(received) => received.map(|(order, descriptors)| Received { order, descriptors }),
+        Err(error) => {
+            tracing::error!("cannot hear the supervisor: {error}");
+            std::process::exit(1)
+        }
+    }
+}
+
+fn send(channel: &Channel, report: &Report) -> io::Result<()> {
+    wire::send(channel, report, &[])
+}
+
+/// Sends this process's diagnostics and panics to the supervisor.
+pub(super) fn report_diagnostics_to(channel: Channel) -> &'static Channel {
+    let channel: &'static Channel = Box::leak(Box::new(channel));
+    crate::supervisor::capture_diagnostics(move |severity, mut text| {
+        text.truncate(text.floor_char_boundary(MAX_LOG_BYTES));
+        // A child never waits to complain.
+        let _ = send(channel, &Report::Log(severity, text));
+    });
+    std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+    channel
+}

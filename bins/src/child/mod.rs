@@ -1,0 +1,154 @@
+//! The skeleton that every child runs: take an assignment, give up privileges, and turn a role's loop.
+//!
+//! A child trusts the supervisor and nobody else. It may be killed at any instant, so it keeps nothing that
+//! matters outside shared memory, and an error simply ends it.
+
+mod intake;
+mod kit;
+mod link;
+mod outlet;
+mod pace;
+mod sandbox;
+
+use std::process::ExitCode;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use nix::sys::prctl;
+use nix::sys::signal::Signal;
+use ringlog_config::plan::Role as Kind;
+use ringlog_sys::privilege;
+use ringlog_sys::watch::Watch;
+
+pub use intake::{Delivery, Intake};
+pub use kit::Kit;
+pub use link::{Link, Received};
+pub use outlet::{FRAME_BYTES, Outlet, Sink};
+pub use pace::Rest;
+pub use sandbox::same_confinement;
+
+use crate::protocol::{Drain, Ending, Report, UNFIT};
+use crate::{housekeeping, output, reader, worker};
+use pace::Pace;
+
+/// Every child's name starts with this, in `ps` and in its first argument.
+pub const NAME_PREFIX: &str = "rl-";
+/// How long a busy child may leave its orders unread.
+const ORDER_DELAY: Duration = Duration::from_millis(2);
+
+pub trait Role {
+    /// Does a bounded amount of work without waiting for any, and returns how many records that was.
+    fn step(&mut self) -> Result<usize>;
+
+    /// Says what should end the sleep that is about to begin.
+    fn watch(&mut self, watch: &mut Watch);
+
+    /// An order that is not for this role is ignored.
+    fn obey(&mut self, order: &Received);
+
+    /// Called once. [`Role::step`] then goes on being called until [`Role::is_drained`].
+    fn begin_drain(&mut self, drain: &Drain);
+
+    fn is_drained(&mut self) -> bool;
+
+    fn rest(&self) -> Rest {
+        Rest::Nap
+    }
+
+    /// The connections to keep for the next assignment.
+    fn hand_over(&mut self) -> reader::Connections {
+        reader::Connections::default()
+    }
+}
+
+/// Runs as a child if this process was started as one.
+pub fn run_if_child() -> Option<ExitCode> {
+    let name = std::env::args_os().next()?.into_string().ok().filter(|name| name.starts_with(NAME_PREFIX))?;
+    let Ok(channel) = ringlog_sys::process::inherited_channel() else {
+        eprintln!("{name}: only ringlogd's supervisor can start this role");
+        return Some(ExitCode::FAILURE);
+    };
+    let channel = link::report_diagnostics_to(channel.into());
+    let mut confined = false;
+    Some(match serve(&name, channel, &mut confined) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error:#}");
+            ExitCode::from(if confined { 1 } else { UNFIT })
+        }
+    })
+}
+
+fn serve(name: &str, channel: &'static ringlog_sys::channel::Channel, confined: &mut bool) -> Result<()> {
+    let supervisor = nix::unistd::getppid();
+    prctl::set_name(&std::ffi::CString::new(name)?)?;
+    let mut kit = Kit::receive(channel)?;
+    if let Some(user) = &kit.assignment.process.user {
+        privilege::become_user(user.uid, user.gid)?;
+    }
+    privilege::renounce_privileges()?;
+    // Changing uid clears this, so it comes afterwards.
+    prctl::set_pdeathsig(Signal::SIGKILL)?;
+    anyhow::ensure!(nix::unistd::getppid() == supervisor, "the supervisor has gone");
+    let sandbox = sandbox::enter(&kit).context("cannot enter the sandbox")?;
+    *confined = true;
+    let mut connections = reader::Connections::default();
+    loop {
+        let link = kit.link.clone();
+        let mut role = start_role(&mut kit, connections)?;
+        drop(kit);
+        link.report(&Report::Ready { sandbox: sandbox.clone() });
+        if turn(&mut *role, &link)? != Ending::Reassigned {
+            return Ok(());
+        }
+        connections = role.hand_over();
+        drop(role);
+        link.report(&Report::Paused);
+        kit = Kit::receive(channel)?;
+    }
+}
+
+fn start_role(kit: &mut Kit, connections: reader::Connections) -> Result<Box<dyn Role>> {
+    match kit.assignment.process.id.role {
+        Kind::Reader => reader::start(kit, connections),
+        Kind::Worker => worker::start(kit),
+        Kind::Output | Kind::Notify => output::start(kit),
+        Kind::Housekeeping => housekeeping::start(kit),
+        Kind::Supervisor => anyhow::bail!("a child cannot be the supervisor"),
+    }
+}
+
+fn turn(role: &mut dyn Role, link: &Rc<Link>) -> Result<Ending> {
+    let (mut watch, mut pace) = (Watch::default(), Pace::new(role.rest()));
+    let (mut ending, mut orders_due) = (None, Instant::now());
+    let progress = link.page.progress();
+    loop {
+        link.beat();
+        let now = Instant::now();
+        if now >= orders_due {
+            link.receive();
+            orders_due = now + ORDER_DELAY;
+        }
+        while let Some(order) = link.next_order() {
+            role.obey(&order);
+        }
+        if let (None, Some(drain)) = (ending, link.page.drain_order()) {
+            role.begin_drain(&drain);
+            ending = Some(drain.ending);
+        }
+        let records = role.step()?;
+        progress.add(records as u64);
+        if let Some(ending) = ending.filter(|_| role.is_drained()) {
+            return Ok(ending);
+        }
+        if !pace.should_sleep(records, now) || link.take_news() {
+            continue;
+        }
+        watch.clear();
+        let orders = watch.readable(link.channel());
+        role.watch(&mut watch);
+        watch.wait()?;
+        orders_due = Instant::now() + if watch.is_ready(orders) { Duration::ZERO } else { ORDER_DELAY };
+    }
+}

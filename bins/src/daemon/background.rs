@@ -1,0 +1,58 @@
+//! Telling whoever started the daemon that it listens.
+
+use std::fs::File;
+use std::io::{self, PipeWriter, Read, Write};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::process::ExitCode;
+
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout, setsid};
+
+pub enum Side {
+    /// The original process, with the status to exit with.
+    Starter(ExitCode),
+    Daemon(Starter),
+}
+
+/// The original process, which waits until the daemon listens or has exited.
+pub struct Starter(PipeWriter);
+
+pub fn detach() -> io::Result<Side> {
+    let (mut reading, writing) = io::pipe()?;
+    let Some(daemon) = ringlog_sys::process::fork_daemon()? else {
+        setsid()?;
+        return Ok(Side::Daemon(Starter(writing)));
+    };
+    drop(writing);
+    if reading.read(&mut [0])? == 1 {
+        return Ok(Side::Starter(ExitCode::SUCCESS));
+    }
+    Ok(Side::Starter(match waitpid(daemon, None)? {
+        WaitStatus::Exited(_, code) => ExitCode::from(code as u8),
+        _ => ExitCode::FAILURE,
+    }))
+}
+
+impl Starter {
+    /// Lets go of the terminal, and lets the starter return.
+    pub fn release(self) {
+        if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
+            let _ = (dup2_stdin(&null), dup2_stdout(&null), dup2_stderr(&null));
+        }
+        let _ = (&self.0).write(b"1");
+    }
+}
+
+/// systemd's readiness protocol.
+pub fn notify_service_manager() {
+    let Some(name) = std::env::var_os("NOTIFY_SOCKET") else { return };
+    let address = name
+        .as_bytes()
+        .strip_prefix(b"@")
+        .map_or_else(|| SocketAddr::from_pathname(&name), SocketAddr::from_abstract_name);
+    if let Err(error) = address.and_then(|address| UnixDatagram::unbound()?.send_to_addr(b"READY=1", &address)) {
+        tracing::warn!("cannot tell the service manager that the daemon is ready: {error}");
+    }
+}

@@ -1,0 +1,59 @@
+//! Destinations other than files. Each can be slow or unreachable, so none may ever block.
+
+mod device;
+mod kafka;
+mod notify;
+mod program;
+mod relay;
+
+use anyhow::Result;
+use ringlog_config::plan::{self, Output};
+use ringlog_sys::watch::Watch;
+use ringlog_syslog::Record;
+
+use crate::child::{Kit, Received};
+
+/// Takes lines in order, and says how many of them no longer need to be kept.
+///
+/// It reports its own state with `Link::set_output_state`. Its lane keeps the counters.
+pub trait Destination {
+    /// Whether it wants another frame's worth of lines. The rest wait in the queue.
+    fn has_room(&self) -> bool;
+
+    /// `line` has no newline.
+    fn accept(&mut self, line: &[u8], record: &Record);
+
+    /// Does all the input and output that is possible now. It is called after every frame and every sleep.
+    fn advance(&mut self);
+
+    /// How many lines, counted from the first ever accepted, are all delivered or given up on.
+    fn settled(&self) -> u64;
+
+    /// How many lines in all it has given up on.
+    fn abandoned(&self) -> u64 {
+        0
+    }
+
+    /// Says what [`Destination::advance`] is waiting for.
+    fn watch(&mut self, watch: &mut Watch);
+
+    /// False once an attempt to reach it has failed, and until one succeeds.
+    fn is_reachable(&self) -> bool;
+
+    /// Sends no further line. Returns whether none is left half sent or unacknowledged; it is called until then.
+    fn wind_down(&mut self) -> bool;
+
+    fn obey(&mut self, _order: &Received) {}
+}
+
+pub fn open(kit: &mut Kit, output: &Output) -> Result<Box<dyn Destination>> {
+    use plan::Destination as To;
+    match &output.to {
+        To::Udp(_) | To::Tcp(_) | To::Relp(_) => relay::open(kit, output),
+        To::Unix { .. } | To::UnixStream { .. } | To::Fifo { .. } | To::Tty { .. } => device::open(kit, output),
+        To::Notify { .. } => notify::open(kit, output),
+        To::Program(_) => program::open(kit, output),
+        To::Kafka(_) => kafka::open(kit, output),
+        To::File(_) => anyhow::bail!("output {}: a file has no queue of its own", output.name),
+    }
+}

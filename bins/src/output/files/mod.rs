@@ -1,0 +1,111 @@
+//! File outputs: which of them take each record.
+//!
+//! `writer` gathers the lines for each file and writes them, `log_file` is one file, and `journal` is what makes
+//! a write happen exactly once.
+
+mod journal;
+mod log_file;
+mod writer;
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use ringlog_config::plan::Output;
+use ringlog_queue::Mark;
+use ringlog_sys::watch::Watch;
+use ringlog_syslog::Selector;
+
+pub use journal::journal_size;
+
+use super::render::Renderer;
+use crate::child::{Delivery, Kit, Received};
+use journal::Progress;
+use writer::Writer;
+
+pub struct Files {
+    renderers: Vec<Renderer>,
+    /// The outputs that take each input that some output names, and those that take any other.
+    by_input: HashMap<String, Vec<(usize, Selector)>>,
+    for_any_input: Vec<(usize, Selector)>,
+    compressing: Vec<usize>,
+    writer: Writer,
+    /// How far the predecessor got.
+    resume: Option<Progress>,
+}
+
+impl Files {
+    pub fn new(kit: &mut Kit, outputs: &[&Output]) -> Result<Self> {
+        let (writer, resume) = Writer::new(kit, outputs)?;
+        let mut by_input: HashMap<String, Vec<(usize, Selector)>> = HashMap::new();
+        let mut for_any_input = Vec::new();
+        for (index, output) in outputs.iter().enumerate() {
+            let taker = (index, output.rule.select.clone());
+            let Some(inputs) = &output.rule.from else {
+                by_input.values_mut().chain([&mut for_any_input]).for_each(|takers| takers.push(taker.clone()));
+                continue;
+            };
+            for input in inputs {
+                let takers = by_input.entry(input.clone()).or_insert_with(|| for_any_input.clone());
+                takers.pop_if(|(last, _)| *last == index);
+                takers.push(taker.clone());
+            }
+        }
+        let renderers: Vec<_> = outputs.iter().map(|output| Renderer::new(output, &kit.zone)).collect();
+        let compressing = (0..renderers.len()).filter(|&index| renderers[index].compresses_repeats()).collect();
+        Ok(Files { renderers, by_input, for_any_input, compressing, writer, resume })
+    }
+
+    /// Every record before this is in its files, though it may not have been released.
+    pub fn predecessors_mark(&self) -> Option<Mark> {
+        self.resume.map(|progress| progress.mark)
+    }
+
+    /// The lines are in their files by the time that [`Files::flush`] returns.
+    pub fn add(&mut self, delivery: &Delivery) {
+        let source = delivery.source;
+        for (first, run) in delivery.runs() {
+            let takers = self.by_input.get(run.envelope.input).unwrap_or(&self.for_any_input);
+            for (position, record) in delivery.entries(first, run.records()) {
+                let (mark, priority) = (Mark { source, position }, record.priority());
+                let done = self.resume.filter(|resume| resume.mark == mark).map_or(0, |resume| resume.outputs);
+                for &(output, _) in takers.iter().filter(|(output, select)| select.matches(priority) && *output >= done)
+                {
+                    self.writer.progress = Some(Progress { mark, outputs: output });
+                    self.renderers[output]
+                        .render(&record, |record, formatter| self.writer.write(output, record, formatter));
+                }
+            }
+        }
+        self.writer.progress = Some(Progress { mark: Mark { source, position: delivery.frame.end }, outputs: 0 });
+    }
+
+    pub fn flush(&mut self) {
+        self.writer.commit();
+    }
+
+    pub fn tend(&mut self) {
+        self.flush_repeats(false);
+    }
+
+    pub fn watch(&self, watch: &mut Watch) {
+        self.compressing.iter().for_each(|&output| self.renderers[output].watch(watch));
+    }
+
+    pub fn obey(&mut self, order: &Received) {
+        self.writer.obey(order);
+    }
+
+    /// Writes what has been held back. Always true.
+    pub fn finish(&mut self) -> bool {
+        self.flush_repeats(true);
+        true
+    }
+
+    fn flush_repeats(&mut self, at_end: bool) {
+        for &output in &self.compressing {
+            self.renderers[output]
+                .flush_repeats(at_end, |record, formatter| self.writer.write(output, record, formatter));
+        }
+        self.writer.commit();
+    }
+}

@@ -1,0 +1,306 @@
+//! Gathers lines for each file, and commits them: first to the journal, and then with one write for each file.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::tz::TimeZone;
+use ringlog_config::plan::{Destination, FileTarget, Output};
+use ringlog_syslog::{Formatter, Record};
+
+use super::journal::{Journal, Progress, Unfinished, piece_overhead};
+use super::log_file::{LogFile, Shortfall};
+use crate::child::{Kit, Link, Received};
+use crate::clock::Backoff;
+use crate::protocol::{Counter, Descriptor, Order, OutputState, Tally};
+
+/// More than the longest path and name, so that any line that is cut to fit does fit.
+const MAX_PIECE_OVERHEAD: usize = 8 << 10;
+const SPARE_BUFFERS: usize = 12;
+
+pub struct Writer {
+    link: Rc<Link>,
+    zone: TimeZone,
+    outputs: Vec<FileOutput>,
+    /// Fixed paths come first, and keep their places.
+    slots: Vec<Slot>,
+    fixed_slots: usize,
+    by_path: HashMap<Vec<u8>, usize>,
+    /// The slots that have lines.
+    pending: Vec<usize>,
+    pending_bytes: usize,
+    capacity: usize,
+    journal: Option<Journal>,
+    /// What will be done once the lines so far are committed.
+    pub progress: Option<Progress>,
+    commits: u64,
+    spare_buffers: Vec<Vec<u8>>,
+    path: Vec<u8>,
+}
+
+struct FileOutput {
+    name: String,
+    target: FileTarget,
+    fixed_slot: Option<usize>,
+    /// The slots that it made for a path with fields.
+    dynamic_slots: u32,
+    written: Counter,
+    dropped: Counter,
+    complaints: Backoff,
+}
+
+struct Slot {
+    file: LogFile,
+    opener: usize,
+    text: Vec<u8>,
+    /// Runs of lines in `text`: the output, and how many.
+    lines: Vec<(usize, u64)>,
+    used_at: u64,
+    /// While it cannot be written: the lines lost so far.
+    lost: Option<u64>,
+}
+
+impl Writer {
+    /// Completes what a predecessor left in the journal, and says how far that goes.
+    pub fn new(kit: &mut Kit, outputs: &[&Output]) -> Result<(Self, Option<Progress>)> {
+        let has_journal = kit.descriptors.contains_key(&Descriptor::Journal);
+        let journal = if has_journal { Some(Journal::attach(&kit.take_locked(Descriptor::Journal)?)?) } else { None };
+        let mut writer = Writer {
+            link: kit.link.clone(),
+            zone: kit.zone.clone(),
+            outputs: outputs.iter().filter_map(|output| FileOutput::new(output, &kit.link)).collect(),
+            slots: Vec::new(),
+            fixed_slots: 0,
+            by_path: HashMap::new(),
+            pending: Vec::new(),
+            pending_bytes: 0,
+            capacity: Journal::capacity(kit.assignment.max_message_size),
+            journal,
+            progress: None,
+            commits: 0,
+            spare_buffers: Vec::new(),
+            path: Vec::new(),
+        };
+        for output in 0..writer.outputs.len() {
+            if let Some(path) = writer.outputs[output].target.path.fixed() {
+                writer.path = path.as_os_str().as_encoded_bytes().to_vec();
+                writer.outputs[output].fixed_slot = Some(writer.slot_for_path(output));
+            }
+        }
+        writer.fixed_slots = writer.slots.len();
+        for unfinished in writer.journal.iter().flat_map(Journal::unfinished).collect::<Vec<_>>() {
+            writer.complete(unfinished);
+        }
+        writer.journal.iter_mut().for_each(Journal::clear);
+        writer.open_fixed();
+        let progress = writer.journal.as_ref().and_then(Journal::progress);
+        Ok((writer, progress))
+    }
+
+    /// Adds a line. If it does not fit the journal, what came before it is committed first.
+    #[inline]
+    pub fn write(&mut self, output: usize, record: &Record, formatter: &mut Formatter) {
+        let index = match self.outputs[output].fixed_slot {
+            Some(index) => index,
+            None => self.dynamic_slot(output, record),
+        };
+        if self.slots[index].text.is_empty() {
+            self.begin_piece(index);
+        }
+        let text = &mut self.slots[index].text;
+        let start = text.len();
+        formatter.write(record, text);
+        text.push(b'\n');
+        self.pending_bytes += text.len() - start;
+        if self.pending_bytes > self.capacity {
+            self.carry_over(index, start);
+        }
+        match self.slots[index].lines.last_mut() {
+            Some((last, count)) if *last == output => *count += 1,
+            _ => self.slots[index].lines.push((output, 1)),
+        }
+    }
+
+    pub fn commit(&mut self) {
+        let progress = self.progress.take();
+        let mut pending = std::mem::take(&mut self.pending);
+        pending.retain(|&index| !self.slots[index].text.is_empty());
+        if !pending.is_empty() {
+            let mut pieces = Vec::new();
+            if let Some(journal) = &mut self.journal {
+                let slots = pending.iter().map(|&index| &self.slots[index]);
+                pieces.extend(slots.map(|slot| journal.add(&slot.file.output, &slot.file.path, &slot.text)));
+                journal.commit(progress);
+            }
+            for (number, &index) in pending.iter().enumerate() {
+                let (slot, entry) =
+                    (&mut self.slots[index], self.journal.as_ref().map(|journal| (journal, pieces[number])));
+                let result = slot.file.append(&self.link, &slot.text, entry);
+                entry.into_iter().for_each(|(journal, piece)| journal.end(piece));
+                self.account(index, result);
+                self.link.beat();
+            }
+            self.journal.iter_mut().for_each(Journal::clear);
+            self.commits += 1;
+        }
+        pending.clear();
+        (self.pending, self.pending_bytes) = (pending, 0);
+    }
+
+    pub fn obey(&mut self, received: &Received) {
+        if let Order::Reopen = received.order {
+            self.slots.iter_mut().for_each(|slot| slot.file.close());
+            self.open_fixed();
+        }
+    }
+
+    fn begin_piece(&mut self, index: usize) {
+        let slot = &mut self.slots[index];
+        (slot.text, slot.used_at) = (self.spare_buffers.pop().unwrap_or_default(), self.commits);
+        self.pending.push(index);
+        self.pending_bytes += piece_overhead(&slot.file.output, &slot.file.path);
+    }
+
+    /// Commits all but the line that starts at `start`.
+    #[cold]
+    fn carry_over(&mut self, index: usize, start: usize) {
+        let mut line = self.slots[index].text.split_off(start);
+        if line.len() > self.capacity - MAX_PIECE_OVERHEAD {
+            line.truncate(self.capacity - MAX_PIECE_OVERHEAD);
+            line.push(b'\n');
+        }
+        self.commit();
+        self.begin_piece(index);
+        self.slots[index].text.extend_from_slice(&line);
+        self.pending_bytes += line.len();
+    }
+
+    fn dynamic_slot(&mut self, output: usize, record: &Record) -> usize {
+        self.path.clear();
+        self.outputs[output].target.path.render(record, &self.zone, &mut self.path);
+        if let Some(&index) = self.by_path.get(&self.path) {
+            return index;
+        }
+        if self.outputs[output].dynamic_slots >= self.outputs[output].target.max_open {
+            self.commit();
+            self.close_least_used(output);
+        }
+        self.outputs[output].dynamic_slots += 1;
+        self.slot_for_path(output)
+    }
+
+    fn slot_for_path(&mut self, output: usize) -> usize {
+        let FileOutput { name, target, .. } = &self.outputs[output];
+        let index = *self.by_path.entry(self.path.clone()).or_insert(self.slots.len());
+        if index == self.slots.len() {
+            let file = LogFile::new(self.path.clone(), name, false);
+            self.slots.push(Slot {
+                file,
+                opener: output,
+                text: vec![],
+                lines: vec![],
+                used_at: self.commits,
+                lost: None,
+            });
+        }
+        self.slots[index].file.want_sync(target.sync);
+        index
+    }
+
+    /// Closes an eighth of an output's files. No slot may have lines.
+    fn close_least_used(&mut self, output: usize) {
+        let mut dynamic = self.slots.split_off(self.fixed_slots);
+        dynamic.sort_by_key(|slot| slot.used_at);
+        let mut to_close = self.outputs[output].dynamic_slots.div_ceil(8);
+        self.outputs[output].dynamic_slots -= to_close;
+        for slot in dynamic {
+            if slot.opener == output && to_close > 0 {
+                to_close -= 1;
+                self.by_path.remove(&slot.file.path);
+            } else {
+                self.by_path.insert(slot.file.path.clone(), self.slots.len());
+                self.slots.push(slot);
+            }
+        }
+    }
+
+    fn open_fixed(&mut self) {
+        for index in 0..self.fixed_slots {
+            if let Err(reason) = self.slots[index].file.ensure_open(&self.link) {
+                self.account(index, Err(Shortfall { written: 0, reason }));
+            }
+        }
+    }
+
+    fn complete(&mut self, unfinished: Unfinished) {
+        let Unfinished { piece, output, path, text, begun } = unfinished;
+        let lines = memchr::memchr_iter(b'\n', &text).count() as u64;
+        let Some(output) = self.outputs.iter().position(|known| known.name == output) else {
+            return tracing::warn!("output {output} is gone, with up to {lines} lines that were about to be written");
+        };
+        self.path = path;
+        let known_slots = self.slots.len();
+        let index = self.slot_for_path(output);
+        self.outputs[output].dynamic_slots += (self.slots.len() - known_slots) as u32;
+        let (slot, entry) = (&mut self.slots[index], self.journal.as_ref().map(|journal| (journal, piece)));
+        let completed = begun.and_then(|(identity, start)| slot.file.complete(&self.link, &text, identity, start));
+        let result = completed.unwrap_or_else(|| slot.file.append(&self.link, &text, entry));
+        entry.into_iter().for_each(|(journal, piece)| journal.end(piece));
+        (slot.text, slot.lines) = (text, vec![(output, lines)]);
+        self.account(index, result);
+    }
+
+    /// Counts a slot's lines as written or dropped, says so when its trouble begins or ends, and empties it.
+    fn account(&mut self, index: usize, result: Result<(), Shortfall>) {
+        let slot = &mut self.slots[index];
+        let whole_lines = |short: &Shortfall| memchr::memchr_iter(b'\n', &slot.text[..short.written]).count() as u64;
+        let (mut whole, mut lost) = (result.as_ref().err().map_or(u64::MAX, whole_lines), 0);
+        for (output, lines) in slot.lines.drain(..) {
+            let written = lines.min(whole);
+            self.outputs[output].written.add(written);
+            self.outputs[output].dropped.add(lines - written);
+            (whole, lost) = (whole - written, lost + lines - written);
+        }
+        let mut buffer = std::mem::take(&mut slot.text);
+        if self.spare_buffers.len() < SPARE_BUFFERS {
+            buffer.clear();
+            self.spare_buffers.push(buffer);
+        }
+        let (opener, path) = (&mut self.outputs[slot.opener], || String::from_utf8_lossy(&slot.file.path));
+        match (result, slot.lost) {
+            (Ok(()), None) => {}
+            (Ok(()), Some(lost)) => {
+                slot.lost = None;
+                self.link.set_output_state(&opener.name, OutputState::Ok, None);
+                tracing::warn!("output {}: writing {} again; {lost} lines were lost", opener.name, path());
+            }
+            (Err(Shortfall { reason, .. }), earlier) => {
+                slot.lost = Some(earlier.unwrap_or(0) + lost);
+                if earlier.is_none() && opener.complaints.is_over() {
+                    let error = format!("cannot write {}: {reason}", path());
+                    tracing::error!("output {}: {error}; its lines are dropped until that is mended", opener.name);
+                    self.link.set_output_state(&opener.name, OutputState::Failing, Some(error));
+                    if opener.fixed_slot.is_none() {
+                        opener.complaints.fail();
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl FileOutput {
+    fn new(output: &Output, link: &Link) -> Option<Self> {
+        let Destination::File(target) = &output.to else { return None };
+        Some(FileOutput {
+            name: output.name.clone(),
+            target: target.clone(),
+            fixed_slot: None,
+            dynamic_slots: 0,
+            written: link.page.counter(Tally::Written, &output.name),
+            dropped: link.page.counter(Tally::OutputDropped, &output.name),
+            complaints: Backoff::new(Duration::from_secs(1), Duration::from_secs(60)),
+        })
+    }
+}

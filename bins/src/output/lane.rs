@@ -1,0 +1,139 @@
+//! One destination with a queue of its own: turns records into its lines, and its progress back into positions.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use anyhow::Result;
+use ringlog_config::plan::Output;
+use ringlog_queue::Position;
+use ringlog_sys::watch::Watch;
+use ringlog_syslog::{Formatter, Record};
+
+use super::destination::{self, Destination};
+use super::render::Renderer;
+use crate::child::{Delivery, Kit, Received};
+use crate::protocol::{Counter, Drain, Tally};
+
+pub struct Lane {
+    renderer: Renderer,
+    lines: Lines,
+    /// Each can be released once the destination has settled that many lines.
+    releases: VecDeque<Release>,
+    settled: u64,
+    abandoned: u64,
+    written: Counter,
+    pub dropped: Counter,
+    wind_down_at: Option<Instant>,
+    winding_down: bool,
+}
+
+struct Lines {
+    destination: Box<dyn Destination>,
+    line: Vec<u8>,
+    count: u64,
+}
+
+struct Release {
+    lines: u64,
+    queue: usize,
+    position: Position,
+}
+
+impl Lines {
+    fn write(&mut self, record: &Record, formatter: &mut Formatter) {
+        self.line.clear();
+        formatter.write(record, &mut self.line);
+        self.destination.accept(&self.line, record);
+        self.count += 1;
+    }
+}
+
+impl Lane {
+    pub fn new(kit: &mut Kit, output: &Output) -> Result<Self> {
+        Ok(Lane {
+            renderer: Renderer::new(output, &kit.zone),
+            lines: Lines { destination: destination::open(kit, output)?, line: Vec::new(), count: 0 },
+            releases: VecDeque::new(),
+            settled: 0,
+            abandoned: 0,
+            written: kit.link.page.counter(Tally::Written, &output.name),
+            dropped: kit.link.page.counter(Tally::OutputDropped, &output.name),
+            wind_down_at: None,
+            winding_down: false,
+        })
+    }
+
+    pub fn has_room(&self) -> bool {
+        !self.winding_down && self.lines.destination.has_room()
+    }
+
+    pub fn is_reachable(&self) -> bool {
+        self.lines.destination.is_reachable()
+    }
+
+    pub fn unsettled(&self) -> u64 {
+        self.lines.count - self.settled
+    }
+
+    /// The worker's summary for this queue is the output's own selector, as it stood when the record came.
+    /// So it is not tested again, and a reload that narrows it discards no backlog.
+    pub fn add(&mut self, queue: usize, delivery: &Delivery) {
+        for (first, run) in delivery.runs() {
+            for (position, record) in delivery.entries(first, run.records()) {
+                let before = self.lines.count;
+                self.renderer.render(&record, |record, formatter| self.lines.write(record, formatter));
+                if self.lines.count > before {
+                    self.releases.push_back(Release { lines: self.lines.count, queue, position: position.next() });
+                }
+            }
+        }
+        self.releases.pop_back_if(|last| (last.lines, last.queue) == (self.lines.count, queue));
+        self.releases.push_back(Release { lines: self.lines.count, queue, position: delivery.frame.end });
+    }
+
+    /// Lets the destination work, and returns how many lines it settled.
+    pub fn advance(&mut self, mut release: impl FnMut(usize, Position)) -> usize {
+        if self.has_room() {
+            let at_end = self.wind_down_at.is_some();
+            self.renderer.flush_repeats(at_end, |record, formatter| self.lines.write(record, formatter));
+        }
+        self.lines.destination.advance();
+        let (settled, abandoned) = (self.lines.destination.settled(), self.lines.destination.abandoned());
+        while let Some(done) = self.releases.pop_front_if(|next| next.lines <= settled) {
+            if self.releases.front().is_none_or(|next| next.lines > settled || next.queue != done.queue) {
+                release(done.queue, done.position);
+            }
+        }
+        // A line can be abandoned before those ahead of it are settled.
+        self.written.set(self.written.get().max(settled.saturating_sub(abandoned)));
+        self.dropped.add(abandoned - std::mem::replace(&mut self.abandoned, abandoned));
+        (settled - std::mem::replace(&mut self.settled, settled)) as usize
+    }
+
+    pub fn watch(&mut self, watch: &mut Watch) {
+        self.lines.destination.watch(watch);
+        if self.has_room() {
+            self.renderer.watch(watch);
+        }
+        self.wind_down_at.filter(|_| !self.winding_down).into_iter().for_each(|at| watch.until(at));
+    }
+
+    pub fn obey(&mut self, order: &Received) {
+        self.lines.destination.obey(order);
+    }
+
+    /// Delivery goes on for half of the budget, which leaves the other half for what is in flight by then.
+    pub fn begin_drain(&mut self, drain: &Drain, at_once: bool) {
+        self.wind_down_at = Some(Instant::now() + if at_once { Default::default() } else { drain.budget / 2 });
+        if !at_once || self.has_room() {
+            self.renderer.flush_repeats(true, |record, formatter| self.lines.write(record, formatter));
+            self.lines.destination.advance();
+        }
+    }
+
+    pub fn is_drained(&mut self, queue_is_drained: bool) -> bool {
+        let out_of_time = self.wind_down_at.is_some_and(|at| at <= Instant::now());
+        self.winding_down |= out_of_time || !self.is_reachable() || (queue_is_drained && self.unsettled() == 0);
+        self.winding_down && self.lines.destination.wind_down() && self.lines.destination.settled() == self.settled
+    }
+}

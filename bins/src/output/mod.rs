@@ -1,0 +1,120 @@
+//! The output: takes records from workers, and writes lines to destinations.
+//!
+//! It holds its queues and the files and sockets of its own outputs, and trusts no worker. It releases a record
+//! only once its line is written or acknowledged. After a SIGKILL, the journal makes that exactly once for a file.
+
+mod destination;
+mod direct;
+mod files;
+mod lane;
+mod render;
+
+use anyhow::Result;
+use ringlog_config::plan::Destination;
+use ringlog_sys::watch::Watch;
+
+pub use direct::direct_sinks;
+pub use files::journal_size;
+pub use render::Renderer;
+
+use crate::child::{Intake, Kit, Received, Role};
+use crate::protocol::{Content, Drain};
+use files::Files;
+use lane::Lane;
+
+/// The bytes of records that are gathered for one round of writes to files.
+const GATHER_BYTES: usize = 448 << 10;
+
+struct Outputs {
+    files: Option<(Intake, Files)>,
+    lanes: Vec<(Intake, Lane)>,
+}
+
+pub fn start(kit: &mut Kit) -> Result<Box<dyn Role>> {
+    let assignment = kit.assignment.clone();
+    let mut outputs = Outputs { files: None, lanes: Vec::new() };
+    let (files, others): (Vec<_>, Vec<_>) =
+        assignment.outputs.iter().partition(|o| matches!(o.to, Destination::File(_)));
+    if !files.is_empty() {
+        let mut intake = Intake::new(kit, &Content::FileRecords)?;
+        let files = Files::new(kit, &files)?;
+        if let Some(done) = files.predecessors_mark() {
+            intake.release_source(done.source, done.position);
+        }
+        outputs.files = Some((intake, files));
+    }
+    for output in others {
+        outputs.lanes.push((Intake::new(kit, &Content::Records(output.name.clone()))?, Lane::new(kit, output)?));
+    }
+    Ok(Box::new(outputs))
+}
+
+fn write_files(intake: &mut Intake, files: &mut Files) -> usize {
+    files.tend();
+    let Some(queue) = intake.next_queue() else { return 0 };
+    let (mut bytes, mut records, mut end) = (0, 0, None);
+    while bytes < GATHER_BYTES {
+        let Some(delivery) = intake.take(queue) else { break };
+        files.add(&delivery);
+        bytes += delivery.batch.len().max(64);
+        records += delivery.frame.records.len();
+        end = Some(delivery.frame.end);
+    }
+    files.flush();
+    if let Some(end) = end {
+        intake.release(queue, end);
+    }
+    records
+}
+
+fn feed_lane(intake: &mut Intake, lane: &mut Lane) -> usize {
+    let mut records = 0;
+    if let Some(queue) = intake.next_queue() {
+        for _ in 0..256 {
+            let Some(delivery) = lane.has_room().then(|| intake.take(queue)).flatten() else { break };
+            records += delivery.frame.records.len();
+            lane.add(queue, &delivery);
+        }
+    }
+    records.max(lane.advance(|queue, position| intake.release(queue, position)))
+}
+
+impl Role for Outputs {
+    fn step(&mut self) -> Result<usize> {
+        let in_files = self.files.as_mut().map_or(0, |(intake, files)| write_files(intake, files));
+        Ok(in_files + self.lanes.iter_mut().map(|(intake, lane)| feed_lane(intake, lane)).sum::<usize>())
+    }
+
+    fn watch(&mut self, watch: &mut Watch) {
+        if let Some((intake, files)) = &mut self.files {
+            intake.watch(watch);
+            files.watch(watch);
+        }
+        for (intake, lane) in &mut self.lanes {
+            if lane.has_room() {
+                intake.watch(watch);
+            }
+            lane.watch(watch);
+        }
+    }
+
+    fn obey(&mut self, order: &Received) {
+        self.files.iter_mut().for_each(|(_, files)| files.obey(order));
+        self.lanes.iter_mut().for_each(|(_, lane)| lane.obey(order));
+    }
+
+    fn begin_drain(&mut self, drain: &Drain) {
+        if let Some((intake, _)) = &mut self.files {
+            intake.begin_drain(drain);
+        }
+        for (intake, lane) in &mut self.lanes {
+            lane.begin_drain(drain, intake.begin_drain(drain));
+        }
+    }
+
+    fn is_drained(&mut self) -> bool {
+        let files_done = self.files.as_mut().is_none_or(|(intake, files)| intake.is_drained() && files.finish());
+        // Every lane must get to wind down, so none is skipped.
+        self.lanes.iter_mut().fold(files_done, |all, (intake, lane)| lane.is_drained(intake.is_drained()) & all)
+    }
+}

@@ -1,0 +1,17 @@
+//! What the supervisor and a child say to each other, and the page of memory that they share.
+
+mod assignment;
+pub mod handlers;
+mod messages;
+pub mod names;
+mod page;
+pub mod rotation;
+pub mod tail;
+pub mod wire;
+
+pub use assignment::*;
+pub use messages::*;
+pub use page::*;
+
+/// The status with which a child says that starting it again cannot help. It is `EX_CONFIG`.
+pub const UNFIT: u8 = 78;

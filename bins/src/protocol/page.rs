@@ -1,0 +1,157 @@
+//! A child's control page. Each assignment of each process gets a new one.
+//!
+//! ```text
+//! written by the child:       0 HEARTBEAT   8 PROGRESS   16 SLOW
+//! written by the supervisor:  64 latch   72 ENDING   80 BUDGET_MS   128.. a limit for each queue taken
+//! written by the child:       then a word for each of `tallies`
+//! ```
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use ringlog_sys::latch::Latch;
+use ringlog_sys::mapping::{Mapping, sealed_memory};
+
+use super::Assignment;
+
+const HEARTBEAT: usize = 0;
+const PROGRESS: usize = 8;
+const SLOW: usize = 16;
+const LATCH: usize = 64;
+const ENDING: usize = 72;
+const BUDGET_MS: usize = 80;
+const LIMITS: usize = 128;
+
+/// What is counted, for an input or an output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Tally {
+    Received,
+    InputDropped,
+    /// A level, not a total.
+    Connections,
+    Written,
+    OutputDropped,
+}
+
+/// The order to drain and stop.
+#[derive(Clone, Debug)]
+pub struct Drain {
+    pub ending: Ending,
+    /// After this long the child is killed.
+    pub budget: Duration,
+    /// For each queue taken, the first frame to leave alone. Zero asks to stop as soon as possible.
+    pub limits: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    /// The daemon is stopping, so what the kernel holds must be taken now.
+    Shutdown,
+    /// A successor takes over the sockets.
+    Replaced,
+    /// The process keeps its connections, and gets another assignment.
+    Reassigned,
+}
+
+pub struct Page {
+    memory: Rc<Mapping>,
+    latch: Latch,
+    queues: usize,
+    tallies: HashMap<(Tally, String), usize>,
+}
+
+/// One word of a page, which only its child writes.
+#[derive(Clone)]
+pub struct Counter {
+    memory: Rc<Mapping>,
+    offset: usize,
+}
+
+impl Counter {
+    #[inline]
+    pub fn add(&self, count: u64) {
+        self.set(self.get().wrapping_add(count));
+    }
+
+    #[inline]
+    pub fn set(&self, value: u64) {
+        self.memory.store(self.offset, value, Relaxed);
+    }
+
+    #[inline]
+    pub fn get(&self) -> u64 {
+        self.memory.load(self.offset, Relaxed)
+    }
+}
+
+impl Page {
+    pub fn create(assignment: &Assignment) -> io::Result<(Self, File)> {
+        let size = LIMITS + 8 * (assignment.takes.len() + tallies(assignment).count());
+        let file = sealed_memory("control-page", size as u64)?;
+        Ok((Page::attach(&file, assignment)?, file))
+    }
+
+    pub fn attach(file: &File, assignment: &Assignment) -> io::Result<Self> {
+        let (memory, queues) = (Rc::new(Mapping::writable(file)?), assignment.takes.len());
+        let tallies = tallies(assignment).zip((LIMITS + 8 * queues..).step_by(8)).collect();
+        Ok(Page { latch: Latch::at(memory.clone(), LATCH)?, memory, queues, tallies })
+    }
+
+    /// Grows whenever the child's loop turns.
+    pub fn heartbeat(&self) -> Counter {
+        self.word(HEARTBEAT)
+    }
+
+    /// Grows whenever the child has handled records.
+    pub fn progress(&self) -> Counter {
+        self.word(PROGRESS)
+    }
+
+    /// Not zero during a call that is known to take long, such as `fsync`.
+    pub fn slow(&self) -> Counter {
+        self.word(SLOW)
+    }
+
+    /// `name` must be an input that the process reads, or an output that it writes or queues for.
+    pub fn counter(&self, tally: Tally, name: &str) -> Counter {
+        self.word(self.tallies[&(tally, name.to_owned())])
+    }
+
+    pub fn counts(&self) -> impl Iterator<Item = (&(Tally, String), u64)> {
+        self.tallies.iter().map(|(key, &offset)| (key, self.memory.load(offset, Relaxed)))
+    }
+
+    pub fn order_drain(&self, drain: &Drain) {
+        self.word(ENDING).set(drain.ending as u64);
+        self.word(BUDGET_MS).set(drain.budget.as_millis() as u64);
+        for (index, &limit) in drain.limits.iter().enumerate().take(self.queues) {
+            self.word(LIMITS + 8 * index).set(limit);
+        }
+        self.latch.set();
+    }
+
+    pub fn drain_order(&self) -> Option<Drain> {
+        self.latch.is_set().then(|| Drain {
+            ending: [Ending::Shutdown, Ending::Replaced, Ending::Reassigned][self.word(ENDING).get() as usize],
+            budget: Duration::from_millis(self.word(BUDGET_MS).get()),
+            limits: (0..self.queues).map(|index| self.word(LIMITS + 8 * index).get()).collect(),
+        })
+    }
+
+    fn word(&self, offset: usize) -> Counter {
+        Counter { memory: self.memory.clone(), offset }
+    }
+}
+
+fn tallies(assignment: &Assignment) -> impl Iterator<Item = (Tally, String)> {
+    let each = |tallies: &'static [Tally], name: &String| tallies.iter().copied().zip(std::iter::repeat(name.clone()));
+    let (process, routes) = (&assignment.process, assignment.gives.iter().flat_map(|queue| &queue.routes));
+    let read = process.inputs.iter();
+    read.flat_map(move |name| each(&[Tally::Received, Tally::InputDropped, Tally::Connections], name))
+        .chain(process.outputs.iter().flat_map(move |name| each(&[Tally::Written, Tally::OutputDropped], name)))
+        .chain(routes.flat_map(move |route| each(&[Tally::OutputDropped], &route.output)))
+}

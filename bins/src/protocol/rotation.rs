@@ -1,0 +1,7 @@
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum RotationRequest {}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum RotationOrder {}

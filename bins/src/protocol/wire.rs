@@ -1,0 +1,43 @@
+//! Values on a channel, as JSON. One too large for a message travels in a nameless file, as the last descriptor.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use ringlog_sys::channel::Channel;
+use ringlog_sys::mapping::parcel;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// The most that can be said to a receiver that takes no descriptors.
+pub const MAX_MESSAGE_BYTES: usize = 32 << 10;
+const IN_PARCEL: &[u8] = b"@";
+
+pub fn send(channel: &Channel, value: &impl Serialize, descriptors: &[BorrowedFd]) -> io::Result<()> {
+    let text = serde_json::to_vec(value)?;
+    if text.len() <= MAX_MESSAGE_BYTES {
+        return channel.send(&text, descriptors);
+    }
+    let parcel = parcel(&text)?;
+    channel.send(IN_PARCEL, &[descriptors, &[parcel.as_fd()]].concat())
+}
+
+/// None when nothing is waiting. A closed channel is `UnexpectedEof`, and a bad message is `InvalidData`.
+/// Descriptors that did not fit, in the message or in this process, are missing from the list.
+pub fn receive<T: DeserializeOwned>(
+    channel: &Channel,
+    max_descriptors: usize,
+) -> io::Result<Option<(T, Vec<OwnedFd>)>> {
+    let mut buffer = [0; MAX_MESSAGE_BYTES];
+    let Some(mut received) = channel.receive(&mut buffer, max_descriptors)? else { return Ok(None) };
+    let value = match &buffer[..received.length] {
+        [] => return Err(io::ErrorKind::UnexpectedEof.into()),
+        IN_PARCEL if !received.cut && !received.descriptors.is_empty() => {
+            let mut text = Vec::new();
+            File::from(received.descriptors.remove(received.descriptors.len() - 1)).read_to_end(&mut text)?;
+            serde_json::from_slice(&text)
+        }
+        text => serde_json::from_slice(text),
+    };
+    Ok(Some((value.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?, received.descriptors)))
+}

@@ -1,0 +1,138 @@
+//! Receiving datagrams through the landing, and finishing the batch that a killed predecessor left there.
+//!
+//! ```text
+//! the landing's notes:  0 FORMAT   8 ID   16 BATCH   24 RECEIVED   32 COUNTED   40 INPUT
+//! ```
+//! A datagram's position is its batch's number and its slot, so each queue can tell which ones it already has.
+
+use std::os::fd::AsFd;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use anyhow::{Context, Result};
+use ringlog_config::plan::Source;
+use ringlog_queue::{Position, SourceId};
+use ringlog_sys::landing::Landing;
+use ringlog_syslog::{Credentials, Envelope, Message};
+
+use super::admission::{Entrance, Gate};
+use super::feed::Feed;
+use crate::child::Kit;
+use crate::clock;
+use crate::protocol::{Assignment, Descriptor};
+
+const LANDING_FORMAT: u64 = u64::from_le_bytes(*b"RLLAND01");
+const FORMAT: usize = 0;
+const ID: usize = 8;
+const BATCH: usize = 16;
+const RECEIVED: usize = 24;
+/// The last batch that is both queued and in the counters.
+const COUNTED: usize = 32;
+/// A checksum of the input's name.
+const INPUT: usize = 40;
+
+pub struct Datagrams {
+    landing: Landing,
+    id: SourceId,
+    batch: u64,
+    payload: Vec<u8>,
+}
+
+/// None for a process that has no datagram socket.
+pub fn landing_size(assignment: &Assignment) -> Option<u64> {
+    let slots = assignment.read_inputs().filter_map(|input| match input.source {
+        Source::Udp { .. } => Some(32),
+        // The kernel's queue for one of these is short.
+        Source::Unix(_) => Some(12),
+        _ => None,
+    });
+    slots.max().map(|slots| Landing::file_size(slots, assignment.max_message_size))
+}
+
+impl Datagrams {
+    pub fn new(kit: &mut Kit, entrances: &[Rc<Entrance>], gate: &mut Gate, feed: &mut Feed) -> Result<Self> {
+        let landing = Landing::attach(&kit.take_locked(Descriptor::Landing)?, kit.assignment.max_message_size)?;
+        let mut datagrams = Datagrams { landing, id: SourceId(0), batch: 0, payload: Vec::new() };
+        if datagrams.note(FORMAT) != LANDING_FORMAT {
+            datagrams.landing.clear();
+            for (field, value) in
+                [(ID, ringlog_sys::process::random()?), (BATCH, 0), (COUNTED, 0), (FORMAT, LANDING_FORMAT)]
+            {
+                datagrams.set_note(field, value);
+            }
+        }
+        (datagrams.id, datagrams.batch) = (SourceId(datagrams.note(ID)), datagrams.note(BATCH));
+        let count = datagrams.landing.count();
+        if count > 0 && datagrams.note(COUNTED) != datagrams.batch {
+            match entrances.iter().find(|entrance| input_checksum(entrance) == datagrams.note(INPUT)) {
+                Some(entrance) => datagrams.forward(count, entrance, gate, feed),
+                None => tracing::warn!("dropped {count} datagrams that were received for an input that is gone"),
+            }
+        }
+        datagrams.begin_batch();
+        Ok(datagrams)
+    }
+
+    /// Takes one batch, and returns how many datagrams it had.
+    pub fn receive(
+        &mut self,
+        socket: impl AsFd,
+        entrance: &Entrance,
+        gate: &mut Gate,
+        feed: &mut Feed,
+    ) -> Result<usize> {
+        self.set_note(INPUT, input_checksum(entrance));
+        self.set_note(RECEIVED, clock::now() as u64);
+        let count = self.landing.receive(socket).with_context(|| format!("input {}", entrance.input.name))?;
+        if count > 0 {
+            self.forward(count, entrance, gate, feed);
+            self.begin_batch();
+        }
+        Ok(count)
+    }
+
+    fn begin_batch(&mut self) {
+        self.landing.clear();
+        self.batch += 1;
+        self.set_note(BATCH, self.batch);
+    }
+
+    fn forward(&mut self, count: usize, entrance: &Entrance, gate: &mut Gate, feed: &mut Feed) {
+        let (received, mut dropped) = (self.note(RECEIVED) as i64, 0);
+        let mut run = None;
+        feed.set_source(Some(self.id));
+        for slot in 0..count {
+            let datagram = self.landing.read(slot, &mut self.payload);
+            let (peer, sender) =
+                (datagram.peer, datagram.credentials.map(|[pid, uid, gid]| Credentials { pid, uid, gid }));
+            let pass = gate.pass(entrance, peer, sender);
+            if !entrance.allows(peer) || !gate.admit(&pass) {
+                dropped += 1;
+                continue;
+            }
+            let input = &entrance.input.name;
+            let envelope = Envelope { input, received, peer, sender, tenant: pass.tenant(), ..Envelope::default() };
+            if run.replace((peer, sender)) != Some((peer, sender)) {
+                feed.begin_run(&envelope);
+            }
+            let message = Message { bytes: &self.payload, truncated: datagram.cut };
+            feed.push(&envelope, message, Position::new(self.batch, slot as u32));
+        }
+        feed.flush();
+        entrance.received.add(count as u64);
+        entrance.dropped.add(dropped);
+        self.set_note(COUNTED, self.batch);
+    }
+
+    fn note(&self, field: usize) -> u64 {
+        self.landing.notes().load(field, Acquire)
+    }
+
+    fn set_note(&self, field: usize, value: u64) {
+        self.landing.notes().store(field, value, Release);
+    }
+}
+
+fn input_checksum(entrance: &Entrance) -> u64 {
+    crc32fast::hash(entrance.input.name.as_bytes()).into()
+}

@@ -1,0 +1,106 @@
+//! A listening socket, and the limits on its connections.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Result;
+use nix::sys::socket::{getsockopt, sockopt};
+use ringlog_config::plan::StreamLimits;
+use ringlog_syslog::Credentials;
+use socket2::Socket;
+
+use super::admission::{Entrance, Gate};
+use super::connection::{Connection, Origin, Protocol};
+use crate::child::{Kit, Received};
+use crate::clock::Backoff;
+use crate::protocol::Descriptor;
+
+pub struct Listener {
+    pub socket: Socket,
+    pub entrance: Rc<Entrance>,
+    pub limits: StreamLimits,
+    protocol: Protocol,
+    open: u32,
+    open_by_peer: HashMap<Peer, u32>,
+    refused: u64,
+    complaints: Backoff,
+}
+
+type Peer = (Option<IpAddr>, Option<u32>);
+
+impl Listener {
+    pub fn new(kit: &mut Kit, entrance: Rc<Entrance>, limits: StreamLimits) -> Result<Self> {
+        Ok(Listener {
+            socket: kit.take(Descriptor::Source(entrance.input.name.clone()))?.into(),
+            protocol: Protocol::new(kit, &entrance.input)?,
+            entrance,
+            limits,
+            open: 0,
+            open_by_peer: HashMap::new(),
+            refused: 0,
+            complaints: Backoff::new(Duration::from_secs(5), Duration::from_secs(300)),
+        })
+    }
+
+    /// Accepts one connection. None when it was refused.
+    pub fn accept(&mut self, gate: &Gate) -> io::Result<Option<Connection>> {
+        let (socket, address) = self.socket.accept4(nix::libc::SOCK_CLOEXEC | nix::libc::SOCK_NONBLOCK)?;
+        let peer = address.as_socket().map(|address| address.ip().to_canonical());
+        let sender = match peer {
+            Some(_) => None,
+            None => Some(getsockopt(&socket, sockopt::PeerCredentials)?),
+        };
+        let sender =
+            sender.map(|sender| Credentials { pid: sender.pid() as u32, uid: sender.uid(), gid: sender.gid() });
+        let origin = Origin { peer, sender };
+        if let Some(reason) = self.reason_to_refuse(origin) {
+            self.refused += 1;
+            if self.complaints.is_over() {
+                self.complaints.fail();
+                let (input, refused) = (&self.entrance.input.name, std::mem::take(&mut self.refused));
+                tracing::warn!("input {input}: refused {refused} connections, the last from {origin}: {reason}");
+            }
+            return Ok(None);
+        }
+        self.note_opened(origin);
+        Ok(Some(Connection::new(socket.into(), &self.protocol, self.entrance.clone(), origin, gate)))
+    }
+
+    pub fn obey(&mut self, order: &Received) {
+        self.protocol.obey(order);
+    }
+
+    pub fn note_opened(&mut self, origin: Origin) {
+        *self.open_by_peer.entry(peer_of(origin)).or_default() += 1;
+        self.open += 1;
+        self.entrance.connections.set(self.open.into());
+    }
+
+    pub fn note_closed(&mut self, origin: Origin) {
+        let peer = peer_of(origin);
+        if let Some(others @ 1..) = self.open_by_peer.remove(&peer).map(|count| count - 1) {
+            self.open_by_peer.insert(peer, others);
+        }
+        self.open -= 1;
+        self.entrance.connections.set(self.open.into());
+    }
+
+    fn reason_to_refuse(&self, origin: Origin) -> Option<&'static str> {
+        if !self.entrance.allows(origin.peer) {
+            Some("it is not in `allow`")
+        } else if self.open >= self.limits.max_connections {
+            Some("`max_connections` are open")
+        } else if self.open_by_peer.get(&peer_of(origin)) >= Some(&self.limits.max_connections_per_peer) {
+            Some("it has `max_connections_per_peer` open")
+        } else {
+            None
+        }
+    }
+}
+
+fn peer_of(origin: Origin) -> Peer {
+    (origin.peer, origin.sender.map(|sender| sender.uid))
+}

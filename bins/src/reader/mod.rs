@@ -1,0 +1,123 @@
+//! The reader: moves bytes from sources to a feed, each message with its envelope. It parses nothing.
+//!
+//! It holds its inputs' sockets and trusts no sender. A SIGKILL leaves received datagrams in the landing, where
+//! the successor finds them; connections close, with what they had not yet queued.
+
+mod admission;
+mod connection;
+mod datagrams;
+mod dedicated;
+mod epoll;
+mod feed;
+mod kernel;
+mod listener;
+mod tail;
+mod waiting;
+
+use anyhow::{Context, Result};
+use ringlog_config::plan::ReaderLoop;
+use ringlog_sys::watch::Watch;
+
+pub use datagrams::landing_size;
+pub use epoll::Connections;
+
+use crate::child::{Kit, Received, Rest, Role};
+use crate::protocol::{Drain, Ending};
+use feed::Feed;
+
+/// One of the loops in which a reader can take messages from its inputs.
+trait Sources {
+    /// Takes a bounded amount without waiting, flushes the feed, and returns how many messages that was.
+    fn read(&mut self, feed: &mut Feed) -> Result<usize>;
+
+    fn watch(&mut self, watch: &mut Watch);
+
+    fn rest(&self) -> Rest;
+
+    fn obey(&mut self, _order: &Received) {}
+
+    /// Stops reading. At a shutdown, this first takes what would be lost otherwise, within half of the budget.
+    fn finish(&mut self, feed: &mut Feed, drain: &Drain) -> Result<()>;
+
+    fn hand_over(&mut self) -> Connections {
+        Connections::default()
+    }
+}
+
+struct Reader {
+    sources: Box<dyn Sources>,
+    feed: Feed,
+    drain: Option<Drain>,
+    finished: bool,
+}
+
+pub fn start(kit: &mut Kit, connections: Connections) -> Result<Box<dyn Role>> {
+    let mut feed = Feed::new(kit)?;
+    let sources: Box<dyn Sources> = match kit.assignment.process.reader_loop.context("a reader needs a loop")? {
+        ReaderLoop::Dedicated => Box::new(dedicated::Dedicated::new(kit, &mut feed)?),
+        ReaderLoop::Epoll => Box::new(epoll::EpollLoop::new(kit, &mut feed, connections)?),
+        ReaderLoop::Tail => tail::start(kit, &mut feed)?,
+        ReaderLoop::Kernel => kernel::start(kit, &mut feed)?,
+    };
+    Ok(Box::new(Reader { sources, feed, drain: None, finished: false }))
+}
+
+impl Role for Reader {
+    fn step(&mut self) -> Result<usize> {
+        let mut messages = 0;
+        match &self.drain {
+            None => messages = self.sources.read(&mut self.feed)?,
+            Some(drain) if !std::mem::replace(&mut self.finished, true) => {
+                self.sources.finish(&mut self.feed, drain)?
+            }
+            Some(_) => {}
+        }
+        Ok(messages + self.feed.worker().map_or(Ok(0), Role::step)?)
+    }
+
+    fn watch(&mut self, watch: &mut Watch) {
+        if self.drain.is_none() {
+            self.sources.watch(watch);
+        }
+        if let Some(worker) = self.feed.worker() {
+            worker.watch(watch);
+        }
+    }
+
+    fn obey(&mut self, order: &Received) {
+        self.sources.obey(order);
+        if let Some(worker) = self.feed.worker() {
+            worker.obey(order);
+        }
+    }
+
+    fn begin_drain(&mut self, drain: &Drain) {
+        self.drain = Some(drain.clone());
+        if let Some(worker) = self.feed.worker() {
+            worker.begin_drain(drain);
+        }
+    }
+
+    fn is_drained(&mut self) -> bool {
+        self.feed.worker().is_none_or(Role::is_drained)
+    }
+
+    fn rest(&self) -> Rest {
+        self.sources.rest()
+    }
+
+    fn hand_over(&mut self) -> Connections {
+        self.sources.hand_over()
+    }
+}
+
+/// At a shutdown, calls `read` until it finds nothing or half of the budget has gone. Returns whether it found the end.
+fn read_the_rest(drain: &Drain, mut read: impl FnMut() -> Result<bool>) -> Result<bool> {
+    let start = std::time::Instant::now();
+    while drain.ending == Ending::Shutdown && start.elapsed() < drain.budget / 2 {
+        if !read()? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

@@ -1,0 +1,85 @@
+//! The daemon's state, as `ringlogctl status --json` prints it. Keys are never removed or renamed.
+
+use std::collections::BTreeMap;
+
+use ringlog_config::plan::Role;
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::OutputState;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub state: DaemonState,
+    pub version: String,
+    /// Seconds since the epoch.
+    pub started: i64,
+    pub updated: i64,
+    pub model: u8,
+    pub reloads: u64,
+    pub processes: Vec<ProcessStatus>,
+    pub inputs: BTreeMap<String, InputStatus>,
+    pub outputs: BTreeMap<String, OutputStatus>,
+    pub queues: Vec<QueueStatus>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DaemonState {
+    Running,
+    Reloading,
+    Stopping,
+    /// The supervisor is alive and does not answer; the rest is its last posting.
+    Unresponsive,
+    /// The supervisor ended without a clean stop; the rest is its last posting.
+    Dead,
+    #[default]
+    Stopped,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ProcessStatus {
+    pub role: Role,
+    pub pool: String,
+    pub index: u32,
+    /// None between a death and the restart.
+    pub pid: Option<i32>,
+    pub restarts: u64,
+    /// How the last one to die did so.
+    pub last_exit: Option<String>,
+    pub user: Option<String>,
+    /// The layers in force.
+    pub sandbox: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct InputStatus {
+    /// Every message that left the kernel, `dropped` ones too.
+    pub received: u64,
+    pub dropped: u64,
+    pub kernel_dropped: u64,
+    pub connections: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct OutputStatus {
+    pub written: u64,
+    pub dropped: u64,
+    /// In every queue that feeds it, which other files may share.
+    pub queued_bytes: u64,
+    pub state: OutputState,
+    pub last_error: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct QueueStatus {
+    /// Also the name of its files and of its spool's folder.
+    pub name: String,
+    pub producer: String,
+    /// None for a backlog that no output of this config takes.
+    pub consumer: Option<String>,
+    pub outputs: Vec<String>,
+    pub ring_size: u64,
+    pub ring_bytes: u64,
+    pub spool_bytes: u64,
+}

@@ -1,0 +1,148 @@
+//! From a plan to each child's assignment, and from an assignment to the descriptors that go with it.
+//! Everything that a child is given is listed here.
+
+use std::collections::{HashMap, HashSet};
+use std::os::fd::{AsFd, OwnedFd};
+
+use anyhow::{Context, Result};
+use ringlog_config::plan::{Destination, Feeds, Input, Output, Plan, Process, Queue, Role, Source};
+
+use super::Supervisor;
+use super::queues::{QueueStore, StoredQueue, create, make_folder};
+use crate::protocol::{Assignment, CarriedInput, Content, Descriptor, GivenQueue, Route, TakenQueue};
+
+/// `names` has the stored name of each of the plan's queues.
+pub fn assignments(plan: &Plan, names: &[String], store: &QueueStore) -> Vec<Assignment> {
+    let inputs: HashMap<&str, &Input> = plan.inputs.iter().map(|input| (&*input.name, input)).collect();
+    let outputs: HashMap<&str, &Output> = plan.outputs.iter().map(|output| (&*output.name, output)).collect();
+    let planned = || plan.queues.iter().zip(names);
+    let left_behind = store.iter().filter(|(name, _)| !names.contains(name));
+    let inherited: Vec<_> = left_behind.filter_map(|(name, stored)| Some((name, heir(plan, stored)?))).collect();
+    let assignment = |process: &Process| {
+        let (role, taken) = (process.id.role, || planned().filter(|(queue, _)| queue.consumer == process.id));
+        let parsed = taken().filter(|(queue, _)| queue.feeds == Feeds::Parser).flat_map(|(queue, _)| &queue.inputs);
+        let known_inputs: HashSet<&String> = process.inputs.iter().chain(parsed).collect();
+        let tidies = |output: &Output| {
+            role == Role::Housekeeping && matches!(&output.to, Destination::File(f) if f.rotate.is_some())
+        };
+        let known_outputs: HashSet<&String> = process.outputs.iter().collect();
+        let carried = |name: &String| CarriedInput {
+            name: name.clone(),
+            has_credentials: matches!(inputs[&**name].source, Source::Unix(_) | Source::UnixStream(..)),
+        };
+        let old = inherited.iter().filter(|(_, queue)| queue.consumer == process.id);
+        let old = old.map(|(name, queue)| TakenQueue { name: (*name).clone(), content: content(queue), carries: None });
+        let takes = taken().map(|(queue, name)| TakenQueue {
+            name: name.clone(),
+            content: content(queue),
+            carries: Some(queue.inputs.iter().map(carried).collect()),
+        });
+        let gives = planned().filter(|(queue, _)| queue.producer == process.id).map(|(queue, name)| GivenQueue {
+            name: name.clone(),
+            content: content(queue),
+            routes: queue.outputs().iter().map(|name| Route::to(outputs[&**name])).collect(),
+            spool: queue.spool,
+        });
+        Assignment {
+            process: process.clone(),
+            hostname: plan.settings.hostname.clone(),
+            max_message_size: plan.settings.max_message_size,
+            sandbox: plan.settings.sandbox,
+            names: (process.parses || role == Role::Housekeeping).then(|| plan.settings.names.clone()),
+            utmp: (role == Role::Notify).then(|| plan.settings.utmp.clone()),
+            inputs: plan.inputs.iter().filter(|input| known_inputs.contains(&input.name)).cloned().collect(),
+            outputs: plan.outputs.iter().filter(|o| known_outputs.contains(&o.name) || tidies(o)).cloned().collect(),
+            tenants: if role == Role::Reader { plan.tenants.clone() } else { Vec::new() },
+            takes: old.chain(takes).collect(),
+            gives: gives.collect(),
+        }
+    };
+    plan.processes.iter().map(assignment).collect()
+}
+
+/// The planned queue whose consumer takes over one that an earlier config left.
+fn heir<'a>(plan: &'a Plan, stored: &StoredQueue) -> Option<&'a Queue> {
+    let target = &stored.name.target;
+    let held_messages = [Role::Reader, Role::Worker].iter().any(|role| target.starts_with(role.name()));
+    let same_target =
+        plan.queues.iter().find(|queue| queue.target() == *target && held_messages == (queue.feeds == Feeds::Parser));
+    same_target.or_else(|| plan.queues.iter().find(|queue| held_messages && queue.feeds == Feeds::Parser))
+}
+
+fn content(queue: &Queue) -> Content {
+    match &queue.feeds {
+        Feeds::Parser => Content::Messages,
+        Feeds::Files(_) => Content::FileRecords,
+        Feeds::Output(name) => Content::Records(name.clone()),
+    }
+}
+
+/// The name and size of a process's landing and journal, where it has them.
+pub fn scratch_files(assignment: &Assignment) -> impl Iterator<Item = (Descriptor, String, u64)> {
+    let id = &assignment.process.id;
+    let writes_queued_files = assignment.takes.iter().any(|queue| queue.content == Content::FileRecords);
+    let journal = writes_queued_files.then(|| crate::output::journal_size(assignment.max_message_size));
+    let landing =
+        crate::reader::landing_size(assignment).map(|size| (Descriptor::Landing, format!("{id}.landing"), size));
+    landing.into_iter().chain(journal.map(|size| (Descriptor::Journal, format!("{id}.journal"), size)))
+}
+
+impl Supervisor {
+    pub(super) fn descriptors_for(&self, assignment: &Assignment) -> Result<Vec<(Descriptor, OwnedFd)>> {
+        let mut all = Vec::new();
+        for input in assignment.read_inputs() {
+            let source = self.source_for(&assignment.process.id, &input.name).context("its input is closed")?;
+            all.push((Descriptor::Source(input.name.clone()), source.try_clone_to_owned()?));
+            if matches!(input.source, Source::Tail(_) | Source::Kernel(_)) {
+                let folder = self.plan.settings.state_dir.join("bookmarks");
+                match make_folder(&folder, 0o700).and_then(|()| create(&folder.join(&input.name))) {
+                    Ok(bookmark) => all.push((Descriptor::Bookmark(input.name.clone()), bookmark.into())),
+                    Err(error) => {
+                        tracing::warn!("input {} cannot keep its place in {}: {error}", input.name, folder.display())
+                    }
+                }
+            }
+        }
+        for queue in &assignment.takes {
+            self.add_queue_end(&mut all, &queue.name, &queue.content, false)?;
+        }
+        for queue in &assignment.gives {
+            self.add_queue_end(&mut all, &queue.name, &queue.content, true)?;
+        }
+        for (descriptor, name, size) in scratch_files(assignment) {
+            let file =
+                self.queues.open_scratch(&name, size).with_context(|| format!("cannot create {name} in run_dir"))?;
+            all.push((descriptor, file.into()));
+        }
+        Ok(all)
+    }
+
+    fn add_queue_end(
+        &self,
+        all: &mut Vec<(Descriptor, OwnedFd)>,
+        name: &str,
+        content: &Content,
+        gives: bool,
+    ) -> Result<()> {
+        let (stored, key) = (self.queues.get(name).context("its queue is gone")?, || name.to_owned());
+        all.push((Descriptor::Ring(key()), self.queues.open_part(name, "ring", gives)?.into()));
+        all.push((Descriptor::Cursor(key()), self.queues.open_part(name, "cursor", !gives)?.into()));
+        all.push((Descriptor::DataBell(key()), stored.data_bell.as_fd().try_clone_to_owned()?));
+        all.push((Descriptor::RoomBell(key()), stored.room_bell.as_fd().try_clone_to_owned()?));
+        if *content == Content::Messages {
+            return Ok(());
+        }
+        // A producer may spill only where its consumer can follow.
+        let consumer_is_blind = gives && self.slots.iter().any(|slot| slot.lacks_spool(name));
+        match self.queues.open_spool(name) {
+            Ok(_) if consumer_is_blind => {}
+            Ok(folder) => all.push((Descriptor::Spool(key()), folder.into())),
+            Err(error) if gives => {
+                let state_dir = self.plan.settings.state_dir.display();
+                tracing::warn!("cannot create a spool in {state_dir}: {error}; a full queue will drop records");
+            }
+            Err(_) => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,166 @@
+//! The daemon's own messages. They enter the pipeline as facility `syslog`, through a queue like any reader's.
+
+use std::collections::VecDeque;
+use std::fmt::{self, Write as _};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use ringlog_config::plan::INTERNAL_INPUT;
+use ringlog_queue::Producer;
+use ringlog_sys::mapping::Mapping;
+use ringlog_sys::watch::wait_writable;
+use ringlog_syslog::{BatchWriter, Envelope, Facility, Priority, Severity, terminal_safe};
+use tracing::field::{Field, Visit};
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+
+use super::queues::QueueStore;
+use crate::clock;
+
+/// Past this many that wait for room in the queue, the oldest are dropped.
+const MAX_WAITING: usize = 1000;
+const MAX_TEXT_BYTES: usize = 4000;
+
+static CAPTURED: Mutex<Vec<(Severity, String)>> = Mutex::new(Vec::new());
+
+/// Where the daemon's own messages are shown besides the pipeline.
+pub enum Echo {
+    Stderr,
+    File(File),
+    Nowhere,
+}
+
+pub struct Diagnostics {
+    echo: Echo,
+    waiting: VecDeque<(i64, String)>,
+    dropped: u64,
+    queued: u64,
+    queue: Option<(String, Producer)>,
+    batch: BatchWriter,
+}
+
+impl Diagnostics {
+    pub fn capture(echo: Echo) -> Self {
+        capture_diagnostics(|severity, text| {
+            CAPTURED.lock().unwrap_or_else(PoisonError::into_inner).push((severity, text))
+        });
+        Diagnostics {
+            echo,
+            waiting: VecDeque::new(),
+            dropped: 0,
+            queued: 0,
+            queue: None,
+            batch: BatchWriter::default(),
+        }
+    }
+
+    pub fn attach(&mut self, store: &QueueStore, name: &str) -> Result<()> {
+        if self.queue.as_ref().is_none_or(|(attached, _)| attached != name) {
+            let ring = Mapping::writable(&store.open_part(name, "ring", true)?)?;
+            let cursor = Mapping::read_only(&store.open_part(name, "cursor", false)?)?;
+            let bell = store.get(name).context("the queue is gone")?.data_bell.as_fd().try_clone_to_owned()?;
+            self.queue = Some((name.to_owned(), Producer::attach(ring, cursor, None, bell.into())?));
+        }
+        Ok(())
+    }
+
+    /// From now on messages are only echoed.
+    pub fn detach(&mut self) {
+        self.queue = None;
+    }
+
+    /// How many were received, and how many of those were dropped.
+    pub fn counts(&self) -> (u64, u64) {
+        (self.queued + self.dropped, self.dropped)
+    }
+
+    pub fn add(&mut self, severity: Severity, text: String) {
+        self.take_captured();
+        self.show(severity, &text);
+    }
+
+    /// Queues a message without echoing it.
+    pub fn log(&mut self, priority: Priority, text: &str) {
+        if self.waiting.len() == MAX_WAITING {
+            self.waiting.pop_front();
+            self.dropped += 1;
+        }
+        let text = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
+        self.waiting
+            .push_back((clock::now(), format!("<{}>ringlogd[{}]: {text}", priority.code(), std::process::id())));
+    }
+
+    pub fn flush(&mut self) {
+        self.take_captured();
+        while let (Some((received, message)), Some((_, producer))) = (self.waiting.front(), &mut self.queue) {
+            self.batch.clear();
+            self.batch.begin_run(&Envelope { input: INTERNAL_INPUT, received: *received, ..Envelope::default() });
+            self.batch.push_message(message.as_bytes(), false);
+            if !producer.send(self.batch.bytes(), 1, None) {
+                break;
+            }
+            self.waiting.pop_front();
+            self.queued += 1;
+        }
+    }
+
+    fn take_captured(&mut self) {
+        let captured = std::mem::take(&mut *CAPTURED.lock().unwrap_or_else(PoisonError::into_inner));
+        captured.iter().for_each(|(severity, text)| self.show(*severity, text));
+    }
+
+    fn show(&mut self, severity: Severity, text: &str) {
+        let mut shown = b"ringlogd: ".to_vec();
+        terminal_safe(text.as_bytes(), &mut shown);
+        shown.truncate(MAX_TEXT_BYTES);
+        shown.push(b'\n');
+        let _ = match &mut self.echo {
+            // Nobody may be reading it.
+            Echo::Stderr if wait_writable(io::stderr(), Duration::ZERO).unwrap_or(false) => {
+                io::stderr().write_all(&shown)
+            }
+            Echo::File(file) => file.write_all(&[jiff::Timestamp::now().to_string().as_bytes(), b" ", &shown].concat()),
+            Echo::Stderr | Echo::Nowhere => Ok(()),
+        };
+        self.log(Priority { facility: Facility::SYSLOG, severity }, text);
+    }
+}
+
+impl Drop for Diagnostics {
+    fn drop(&mut self) {
+        self.take_captured();
+    }
+}
+
+/// Hands every `tracing` event of this process to `sink`.
+pub fn capture_diagnostics(sink: impl Fn(Severity, String) + Send + Sync + 'static) {
+    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Capture(sink)));
+}
+
+struct Capture<F>(F);
+
+impl<S: Subscriber, F: Fn(Severity, String) + 'static> Layer<S> for Capture<F> {
+    fn on_event(&self, event: &Event, _: Context<S>) {
+        let severity = match *event.metadata().level() {
+            Level::ERROR => Severity::ERR,
+            Level::WARN => Severity::WARNING,
+            Level::INFO => Severity::INFO,
+            _ => return,
+        };
+        let mut text = Text(String::new());
+        event.record(&mut text);
+        (self.0)(severity, text.0);
+    }
+}
+
+struct Text(String);
+
+impl Visit for Text {
+    fn record_debug(&mut self, _: &Field, value: &dyn fmt::Debug) {
+        let _ = write!(self.0, "{value:?}");
+    }
+}

@@ -1,0 +1,115 @@
+//! One daemon to a `run_dir`: its lock, its pid file, and the note that names its status board.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::libc;
+use ringlog_config::plan::Settings;
+use ringlog_sys::board;
+
+use super::paths;
+
+const LOCK: &str = "lock";
+/// It exists from the start until a clean stop, so finding it without a daemon means a crash.
+pub const BOARD_NOTE: &str = "board";
+
+/// Dropping it marks a clean stop.
+pub struct Instance {
+    pub run_dir: PathBuf,
+    pid_file: Option<PathBuf>,
+    _locks: Vec<File>,
+}
+
+impl Instance {
+    pub fn claim(settings: &Settings) -> Result<Self> {
+        let (run_dir, state_dir) = (&settings.run_dir, &settings.state_dir);
+        paths::own_folder(run_dir, 0o755).with_context(|| format!("cannot use run_dir {}", run_dir.display()))?;
+        let run_lock = open_lock(run_dir).with_context(|| format!("cannot write in run_dir {}", run_dir.display()))?;
+        let mut locks = vec![lock(run_lock, "run_dir", run_dir)?];
+        match paths::own_folder(state_dir, 0o700).and_then(|()| open_lock(state_dir)) {
+            Ok(_) if state_dir == run_dir => bail!("run_dir and state_dir must be different folders"),
+            Ok(state_lock) => locks.push(lock(state_lock, "state_dir", state_dir)?),
+            Err(error) if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::ReadOnlyFilesystem) => {
+                tracing::warn!("cannot write in state_dir {}: {error}; nothing can be spooled", state_dir.display());
+            }
+            Err(error) => return Err(error).with_context(|| format!("cannot use state_dir {}", state_dir.display())),
+        }
+        if let Ok(name) = fs::read_to_string(run_dir.join(BOARD_NOTE)) {
+            tracing::warn!("the last run did not stop cleanly; delivering what it had queued");
+            let _ = board::remove(name.trim());
+            fs::remove_file(run_dir.join(BOARD_NOTE))?;
+        }
+        Ok(Instance { run_dir: run_dir.clone(), pid_file: None, _locks: locks })
+    }
+
+    pub fn write_pid_file(&mut self, path: Option<PathBuf>) -> Result<()> {
+        let Some(path) = path else { return Ok(()) };
+        let write = || {
+            let flags = OFlag::O_WRONLY | OFlag::O_CREAT;
+            let mut file = paths::Entry::find(&path, Some(0o755))?.open(flags, 0o644)?;
+            file.set_len(0).and_then(|()| writeln!(file, "{}", std::process::id()))
+        };
+        write().with_context(|| format!("cannot write the pid file {}", path.display()))?;
+        self.pid_file = Some(path);
+        Ok(())
+    }
+
+    /// An empty name says that there is no board.
+    pub fn note_board(&self, name: &str) -> io::Result<()> {
+        let draft = self.run_dir.join("board.new");
+        let mut file = File::options().write(true).create(true).truncate(true).mode(0o644).open(&draft)?;
+        writeln!(file, "{name}")?;
+        fs::rename(draft, self.run_dir.join(BOARD_NOTE))
+    }
+}
+
+impl Drop for Instance {
+    fn drop(&mut self) {
+        for path in
+            [self.run_dir.join(BOARD_NOTE), self.run_dir.join(super::control::SOCKET)].iter().chain(&self.pid_file)
+        {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+/// The pid of the daemon that uses `folder`. It is zero when that is in another pid namespace.
+/// A daemon may not call this on its own folders, since closing a file gives up its lock.
+pub fn holder(folder: &Path) -> io::Result<Option<i32>> {
+    match File::open(folder.join(LOCK)) {
+        Ok(file) => holder_of(&file),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+fn open_lock(folder: &Path) -> io::Result<File> {
+    // Whoever can read it can lock it, and so keep the daemon from starting.
+    File::options().write(true).create(true).truncate(false).mode(0o600).open(folder.join(LOCK))
+}
+
+/// A record lock, because a forked helper does not inherit one.
+fn lock(file: File, key: &str, folder: &Path) -> Result<File> {
+    if fcntl(&file, FcntlArg::F_SETLK(&whole_file())).is_err() {
+        let pid = holder_of(&file)?.unwrap_or_default();
+        bail!(
+            "ringlogd is already running with {key} {} (pid {pid}); stop it, or choose another {key}",
+            folder.display()
+        );
+    }
+    Ok(file)
+}
+
+fn holder_of(file: &File) -> io::Result<Option<i32>> {
+    let mut probe = whole_file();
+    fcntl(file, FcntlArg::F_GETLK(&mut probe))?;
+    Ok((probe.l_type != libc::F_UNLCK as i16).then_some(probe.l_pid))
+}
+
+fn whole_file() -> libc::flock {
+    libc::flock { l_type: libc::F_WRLCK as i16, l_whence: libc::SEEK_SET as i16, l_start: 0, l_len: 0, l_pid: 0 }
+}

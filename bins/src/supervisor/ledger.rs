@@ -1,0 +1,257 @@
+//! The books: counters that outlive children, the status made from them, and the announcing of losses.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use ringlog_config::plan::{INTERNAL_INPUT, ProcessId, Role};
+use ringlog_sys::board::Board;
+
+use super::Supervisor;
+use super::instance::Instance;
+use crate::clock::Backoff;
+use crate::protocol::{Content, OutputState, Page, Tally};
+use crate::status::{DaemonState, ProcessStatus, QueueStatus, Status};
+
+/// After this long without a loss, the next one is announced at once.
+const QUIET: Duration = Duration::from_secs(60);
+
+pub struct Ledger {
+    /// What children that are gone had counted.
+    totals: HashMap<(Tally, String), u64>,
+    output_states: HashMap<String, (OutputState, Option<String>)>,
+    losses: HashMap<(Loss, String), Announcements>,
+    board: Option<Board>,
+    board_capacity: usize,
+    started: i64,
+    pub reloads: u64,
+    pub forced_a_stop: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Loss {
+    Kernel,
+    Input,
+    Output,
+}
+
+struct Announcements {
+    announced: u64,
+    seen: u64,
+    grew_at: Instant,
+    backoff: Backoff,
+}
+
+impl Default for Ledger {
+    fn default() -> Self {
+        let (totals, output_states, losses) = Default::default();
+        let started = crate::clock::now() / 1_000_000;
+        Ledger {
+            totals,
+            output_states,
+            losses,
+            board: None,
+            board_capacity: 0,
+            started,
+            reloads: 0,
+            forced_a_stop: false,
+        }
+    }
+}
+
+pub fn open_connections(page: &Page) -> u64 {
+    page.counts()
+        .filter(|((tally, _), _)| *tally == Tally::Connections)
+        .fold(0, |sum, (_, count)| sum.saturating_add(count))
+}
+
+impl Ledger {
+    /// Takes over the counters of a page that is no longer in use.
+    pub fn absorb(&mut self, page: &Page) {
+        for (key, count) in page.counts().filter(|((tally, _), _)| *tally != Tally::Connections) {
+            let total = self.totals.entry(key.clone()).or_default();
+            *total = total.saturating_add(count);
+        }
+    }
+
+    /// An output keeps its last error once it is well again.
+    pub fn set_output_state(&mut self, name: String, state: OutputState, error: Option<String>) {
+        let known = self.output_states.entry(name).or_default();
+        *known = (state, error.or(known.1.take()));
+    }
+
+    /// Announces new losses: the first at once, and then ever more rarely while they go on.
+    pub fn announce_losses(&mut self, status: &Status) {
+        self.announce(status, false);
+    }
+
+    pub fn announce_all_losses(&mut self, status: &Status) {
+        self.announce(status, true);
+    }
+
+    fn announce(&mut self, status: &Status, at_end: bool) {
+        let inputs = status
+            .inputs
+            .iter()
+            .flat_map(|(name, i)| [(Loss::Kernel, name, i.kernel_dropped), (Loss::Input, name, i.dropped)]);
+        let outputs = status.outputs.iter().map(|(name, output)| (Loss::Output, name, output.dropped));
+        for (loss, name, total) in inputs.chain(outputs).filter(|(_, _, total)| *total > 0) {
+            let book = self.losses.entry((loss, name.clone())).or_insert_with(|| {
+                let backoff = Backoff::new(Duration::from_secs(5), Duration::from_secs(3600));
+                Announcements { announced: 0, seen: 0, grew_at: Instant::now(), backoff }
+            });
+            if std::mem::replace(&mut book.seen, total) != total {
+                book.grew_at = Instant::now();
+            } else if book.grew_at.elapsed() >= QUIET {
+                book.backoff.reset();
+            }
+            if total == book.announced || !(at_end || book.backoff.is_over()) {
+                continue;
+            }
+            let has_said_so = loss == Loss::Output
+                && book.backoff.until().is_none()
+                && status.outputs[name].state == OutputState::Failing;
+            book.backoff.fail();
+            if has_said_so && !at_end {
+                continue;
+            }
+            let count = total.saturating_sub(std::mem::replace(&mut book.announced, total));
+            match loss {
+                Loss::Kernel => tracing::warn!(
+                    "input {name}: the kernel dropped {count} datagrams; raise `receive_buffer` or `readers`"
+                ),
+                Loss::Input => tracing::warn!("input {name}: dropped {count} messages"),
+                Loss::Output => tracing::warn!("output {name}: dropped {count} records"),
+            }
+        }
+    }
+
+    /// Puts the status where `ringlogctl` finds it even if the supervisor is stuck or dead.
+    pub fn post(&mut self, status: Status, instance: &Instance) {
+        let text = serde_json::to_vec(&status).unwrap_or_default();
+        if text.len() > self.board_capacity {
+            self.board_capacity = 2 * text.len() + 4096;
+            let board = Board::create(self.board_capacity);
+            self.board = board
+                .inspect_err(|error| tracing::warn!("no status will be shown after a crash: {error} in /dev/shm"))
+                .ok();
+            self.board.iter_mut().for_each(|board| _ = board.post(&text));
+            if let Err(error) = instance.note_board(self.board.as_ref().map_or("", Board::name)) {
+                tracing::warn!("cannot note the status board in run_dir: {error}");
+            }
+        } else if let Some(board) = &mut self.board {
+            board.post(&text);
+        }
+    }
+}
+
+impl Supervisor {
+    pub(super) fn status(&self) -> Status {
+        let mut status = Status {
+            state: match &self.changeover {
+                None => DaemonState::Running,
+                Some(_) if self.is_stopping() => DaemonState::Stopping,
+                Some(_) => DaemonState::Reloading,
+            },
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            started: self.ledger.started,
+            updated: crate::clock::now() / 1_000_000,
+            model: self.plan.settings.model,
+            reloads: self.ledger.reloads,
+            processes: self.process_statuses(),
+            inputs: self.plan.inputs.iter().map(|input| (input.name.clone(), Default::default())).collect(),
+            outputs: self.plan.outputs.iter().map(|output| (output.name.clone(), Default::default())).collect(),
+            queues: self.queue_statuses(),
+        };
+        self.add_counts(&mut status);
+        for queue in &status.queues {
+            for name in &queue.outputs {
+                let Some(output) = status.outputs.get_mut(name) else { continue };
+                output.queued_bytes =
+                    output.queued_bytes.saturating_add(queue.ring_bytes).saturating_add(queue.spool_bytes);
+            }
+        }
+        for (name, output) in &mut status.outputs {
+            (output.state, output.last_error) = self.ledger.output_states.get(name).cloned().unwrap_or_default();
+        }
+        status
+    }
+
+    fn add_counts(&self, status: &mut Status) {
+        let live = self.slots.iter().filter_map(|slot| slot.process.as_ref()).flat_map(|process| process.page.counts());
+        for ((tally, name), count) in live.chain(self.ledger.totals.iter().map(|(key, count)| (key, *count))) {
+            let field = match (tally, status.inputs.get_mut(name), status.outputs.get_mut(name)) {
+                (Tally::Received, Some(input), _) => &mut input.received,
+                (Tally::InputDropped, Some(input), _) => &mut input.dropped,
+                (Tally::Connections, Some(input), _) => &mut input.connections,
+                (Tally::Written, _, Some(output)) => &mut output.written,
+                (Tally::OutputDropped, _, Some(output)) => &mut output.dropped,
+                _ => continue,
+            };
+            *field = field.saturating_add(count);
+        }
+        for (name, drops) in self.sources.kernel_drops() {
+            status.inputs.get_mut(name).into_iter().for_each(|input| input.kernel_dropped += drops);
+        }
+        if let Some(own) = status.inputs.get_mut(INTERNAL_INPUT) {
+            (own.received, own.dropped) = self.diagnostics.counts();
+        }
+    }
+
+    fn process_statuses(&self) -> Vec<ProcessStatus> {
+        let blank = |id: &ProcessId| {
+            let (role, pool, index): (Role, _, _) = (id.role, id.pool.clone(), id.index);
+            ProcessStatus {
+                role,
+                pool,
+                index,
+                pid: None,
+                restarts: 0,
+                last_exit: None,
+                user: None,
+                sandbox: Vec::new(),
+            }
+        };
+        let children = self.slots.iter().map(|slot| ProcessStatus {
+            pid: slot.process.as_ref().map(|process| process.pid.as_raw()),
+            restarts: slot.restarts,
+            last_exit: slot.last_exit.clone(),
+            user: slot.assignment.process.user.as_ref().map(|user| user.name.clone()),
+            sandbox: slot.process.as_ref().and_then(|process| process.sandbox.clone()).unwrap_or_default(),
+            ..blank(slot.id())
+        });
+        let own = ProcessStatus { pid: Some(std::process::id() as i32), ..blank(&ProcessId::supervisor()) };
+        std::iter::once(own).chain(children).collect()
+    }
+
+    fn queue_statuses(&self) -> Vec<QueueStatus> {
+        let takers = self
+            .slots
+            .iter()
+            .flat_map(|slot| slot.assignment.takes.iter().map(move |queue| (&queue.name, (slot, queue))));
+        let takers: HashMap<_, _> = takers.collect();
+        let describe = |(name, stored): (&String, &super::queues::StoredQueue)| {
+            let (fill, taker) = (stored.fill(), takers.get(name));
+            let outputs = match taker.map(|(slot, queue)| (&slot.assignment, &queue.content)) {
+                Some((_, Content::Records(output))) => vec![output.clone()],
+                Some((assignment, Content::FileRecords)) => {
+                    let files = assignment
+                        .outputs
+                        .iter()
+                        .filter(|o| matches!(o.to, ringlog_config::plan::Destination::File(_)));
+                    files.map(|output| output.name.clone()).collect()
+                }
+                _ => Vec::new(),
+            };
+            QueueStatus {
+                name: name.clone(),
+                producer: stored.name.producer.clone(),
+                consumer: taker.map(|(slot, _)| slot.id().to_string()),
+                outputs,
+                ring_size: fill.capacity,
+                ring_bytes: fill.ring_bytes,
+                spool_bytes: fill.spool_bytes,
+            }
+        };
+        self.queues.iter().map(describe).collect()
+    }
+}

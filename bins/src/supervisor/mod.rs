@@ -1,0 +1,232 @@
+//! The supervisor: owns the sockets and queues, starts the children, and replaces those that die or stall.
+//!
+//! It is the only process that stays root. It never parses a message, never blocks, and trusts nothing that a
+//! child says. A SIGKILL ends the children with it, and leaves the queues in `run_dir` for the next start.
+
+mod assign;
+mod backlog;
+mod changeover;
+mod children;
+mod chores;
+pub mod control;
+mod diagnostics;
+mod handlers;
+pub mod instance;
+mod ledger;
+mod paths;
+mod privileges;
+pub mod queues;
+mod reports;
+mod services;
+mod sources;
+mod watchdog;
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use ringlog_config::plan::Plan;
+use ringlog_sys::watch::Watch;
+
+pub use diagnostics::{Echo, capture_diagnostics};
+
+use changeover::Changeover;
+use children::{Launcher, Slot};
+use instance::Instance;
+use queues::QueueStore;
+use sources::Sources;
+
+const TICK: Duration = Duration::from_millis(250);
+/// A start does not wait longer than this for a child that is, say, opening a file on a dead mount.
+const START_PATIENCE: Duration = Duration::from_secs(5);
+
+/// How the supervisor is to run.
+pub struct Launch {
+    pub plan: Plan,
+    /// Makes the plan again, for a reload.
+    pub replan: Box<dyn Fn() -> Result<Plan>>,
+    /// None writes no pid file.
+    pub pid_file: Option<PathBuf>,
+    pub echo: Echo,
+    /// Called once everything listens.
+    pub on_ready: Option<Box<dyn FnOnce()>>,
+}
+
+struct Supervisor {
+    plan: Plan,
+    replan: Box<dyn Fn() -> Result<Plan>>,
+    instance: Instance,
+    sources: Sources,
+    queues: QueueStore,
+    launcher: Launcher,
+    slots: Vec<Slot>,
+    changeover: Option<Changeover>,
+    reload_again: bool,
+    helpers: services::Helpers,
+    handlers: handlers::Handlers,
+    chores: chores::Chores,
+    control: control::Server,
+    diagnostics: diagnostics::Diagnostics,
+    ledger: ledger::Ledger,
+    /// Set while the children start for the first time.
+    starting_until: Option<Instant>,
+    /// Set to end the loop.
+    outcome: Option<Result<()>>,
+}
+
+/// Runs the daemon until it is told to stop.
+pub fn run(launch: Launch) -> Result<()> {
+    let Launch { plan, replan, pid_file, echo, mut on_ready } = launch;
+    let signals = take_signals()?;
+    let (_, most_descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_descriptors, most_descriptors)?;
+    // Modes are always given in full.
+    nix::sys::stat::umask(nix::sys::stat::Mode::empty());
+    let diagnostics = diagnostics::Diagnostics::capture(echo);
+    let mut supervisor = Supervisor::start(plan, replan, pid_file, diagnostics)?;
+    let (mut watch, mut tick_at) = (Watch::default(), Instant::now());
+    let outcome = loop {
+        supervisor.advance_changeover();
+        supervisor.start_due_children();
+        if supervisor.has_just_started() {
+            supervisor.ledger.post(supervisor.status(), &supervisor.instance);
+            supervisor.diagnostics.flush();
+            on_ready.take().into_iter().for_each(|on_ready| on_ready());
+        }
+        if tick_at <= Instant::now() {
+            supervisor.tick();
+            tick_at = Instant::now() + supervisor.tick_length();
+        }
+        supervisor.diagnostics.flush();
+        if let Some(outcome) = supervisor.outcome.take() {
+            break outcome;
+        }
+        watch.clear();
+        watch.readable(&signals);
+        watch.until(tick_at);
+        supervisor.watch(&mut watch);
+        watch.wait()?;
+        supervisor.read_reports();
+        while let Some(signal) = signals.read_signal()? {
+            supervisor.handle_signal(Signal::try_from(signal.ssi_signo as i32)?);
+        }
+        if supervisor.starting_until.is_none() {
+            supervisor.serve_control();
+        }
+    };
+    supervisor.close();
+    outcome
+}
+
+impl Supervisor {
+    fn start(
+        plan: Plan,
+        replan: Box<dyn Fn() -> Result<Plan>>,
+        pid_file: Option<PathBuf>,
+        diagnostics: diagnostics::Diagnostics,
+    ) -> Result<Self> {
+        let mut instance = Instance::claim(&plan.settings)?;
+        let launcher = Launcher::new().context("cannot open this program's own file")?;
+        let sources = Sources::default().prepare(&plan)?;
+        let queues = QueueStore::open(&plan.settings)?;
+        let control = control::Server::bind(&instance)?;
+        instance.write_pid_file(pid_file)?;
+        let mut supervisor = Supervisor {
+            plan: plan.clone(),
+            replan,
+            instance,
+            sources: Sources::default(),
+            queues,
+            launcher,
+            slots: Vec::new(),
+            changeover: None,
+            reload_again: false,
+            helpers: Default::default(),
+            handlers: Default::default(),
+            chores: Default::default(),
+            control,
+            diagnostics,
+            ledger: Default::default(),
+            starting_until: Some(Instant::now() + START_PATIENCE),
+            outcome: None,
+        };
+        supervisor.adopt(plan, sources)?;
+        privileges::keep_what_is_needed(&supervisor.plan)?;
+        Ok(supervisor)
+    }
+
+    fn has_just_started(&mut self) -> bool {
+        let all_ready = self.changeover.is_none() && self.slots.iter().all(Slot::is_ready);
+        let healthy = self.outcome.is_none() && !self.is_stopping();
+        let started = healthy && self.starting_until.take_if(|until| all_ready || *until <= Instant::now()).is_some();
+        if started {
+            tracing::info!("ringlogd {} started", env!("CARGO_PKG_VERSION"));
+        }
+        started
+    }
+
+    fn watch(&mut self, watch: &mut Watch) {
+        self.slots.iter().for_each(|slot| slot.watch(watch));
+        self.changeover.iter().for_each(|changeover| watch.until(changeover.deadline));
+        if self.starting_until.is_none() {
+            self.control.watch(watch);
+        }
+    }
+
+    fn tick_length(&self) -> Duration {
+        TICK.min(self.plan.settings.watchdog / 4)
+    }
+
+    fn tick(&mut self) {
+        self.check_for_stalls();
+        self.sources.retry_unbound();
+        if self.changeover.is_none() {
+            self.remove_drained_queues();
+        }
+        self.sync_spools(false);
+        self.do_chores();
+        self.tend_handlers();
+        if self.starting_until.is_none() {
+            let status = self.status();
+            self.ledger.announce_losses(&status);
+            self.tend_control(&status);
+            self.ledger.post(status, &self.instance);
+        }
+    }
+
+    fn handle_signal(&mut self, signal: Signal) {
+        match signal {
+            Signal::SIGCHLD => self.reap(),
+            Signal::SIGHUP => drop(self.reload()),
+            Signal::SIGUSR1 => self.plan.settings.on_usr1.into_iter().for_each(|action| self.act(action)),
+            Signal::SIGUSR2 => self.plan.settings.on_usr2.into_iter().for_each(|action| self.act(action)),
+            _ => self.stop(),
+        }
+    }
+
+    fn close(mut self) {
+        self.slots.iter_mut().for_each(|slot| slot.kill("the daemon is ending"));
+        self.helpers.kill_all();
+        self.end_handlers();
+        self.ledger.announce_all_losses(&self.status());
+        self.diagnostics.flush();
+        self.diagnostics.detach();
+        self.sources.unlink_all();
+        if let Err(error) = self.queues.close(self.ledger.forced_a_stop) {
+            tracing::error!("{error:#}");
+        }
+        self.diagnostics.flush();
+    }
+}
+
+fn take_signals() -> Result<SignalFd> {
+    use Signal::*;
+    let taken = SigSet::from_iter([SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2]);
+    (taken | SIGXFSZ).thread_block()?;
+    // An ignored SIGCHLD is inherited, and would have the kernel reap the children unseen.
+    ringlog_sys::process::default_child_signal();
+    Ok(SignalFd::with_flags(&taken, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?)
+}

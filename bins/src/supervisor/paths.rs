@@ -1,0 +1,158 @@
+//! How root walks a path. Below a folder that anyone else can write, it follows no symlink and opens no file
+//! that has other hard links, since a tenant could have put either there.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Component, Path};
+
+use nix::errno::Errno;
+use nix::fcntl::{AtFlags, OFlag, open, openat, readlinkat};
+use nix::libc::{S_IFDIR, S_IFLNK, S_IFMT, S_ISVTX};
+use nix::sys::stat::{FileStat, Mode, fstat, fstatat, mkdirat};
+use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
+use nix::unistd::geteuid;
+
+const MAX_SYMLINKS: u32 = 40;
+
+/// A name in a folder that is held open. It need not exist.
+pub struct Entry {
+    pub folder: OwnedFd,
+    pub name: OsString,
+    /// Nobody but root and the daemon's owner can have made or replaced it, or any folder above it.
+    pub trusted: bool,
+    /// Likewise for the folders alone.
+    pub trusted_folders: bool,
+}
+
+impl Entry {
+    /// Walks to the last name of an absolute path, following it too if it is a trusted symlink.
+    /// With `folder_mode`, missing folders are created.
+    pub fn find(path: &Path, folder_mode: Option<u32>) -> io::Result<Self> {
+        Self::walk(path, folder_mode, true)
+    }
+
+    /// [`Entry::find`], for an entry that is to be replaced instead of followed.
+    pub fn find_link(path: &Path, folder_mode: Option<u32>) -> io::Result<Self> {
+        Self::walk(path, folder_mode, false)
+    }
+
+    fn walk(path: &Path, folder_mode: Option<u32>, follow_last: bool) -> io::Result<Self> {
+        let root = || open("/", OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty());
+        let (mut folder, mut trusted_folders, mut symlinks) = (root()?, true, 0);
+        let mut rest = names_backwards(path);
+        while let Some(name) = rest.pop() {
+            if let (Some(mode), false) = (folder_mode, rest.is_empty()) {
+                create_folder(&folder, &name, mode)?;
+            }
+            let found = openat(&folder, &*name, OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC, Mode::empty());
+            let stat = found.as_ref().ok().map(fstat).transpose()?;
+            let trusted = trusted_folders && is_protected(&fstat(&folder)?, stat.as_ref());
+            let is_symlink = stat.is_some_and(|stat| stat.st_mode & S_IFMT == S_IFLNK);
+            if rest.is_empty() && (!is_symlink || !follow_last || (trusted && is_proc(&folder))) {
+                return Ok(Entry { folder, name, trusted, trusted_folders });
+            }
+            if !is_symlink {
+                (folder, trusted_folders) = (found?, trusted);
+                continue;
+            }
+            if !trusted {
+                return Err(refusal(&name, "is a symlink below a folder that others can write"));
+            }
+            symlinks += 1;
+            if symlinks > MAX_SYMLINKS {
+                return Err(Errno::ELOOP.into());
+            }
+            let target = readlinkat(found?, "")?;
+            if Path::new(&target).is_absolute() {
+                folder = root()?;
+            }
+            rest.extend(names_backwards(Path::new(&target)));
+        }
+        Err(Errno::EISDIR.into())
+    }
+
+    /// Never blocks on a FIFO, and never takes a terminal. `mode` is for a file that `flags` create.
+    pub fn open(&self, flags: OFlag, mode: u32) -> io::Result<File> {
+        let mut flags = flags | OFlag::O_CLOEXEC | OFlag::O_NOCTTY | OFlag::O_NONBLOCK;
+        // The links in /proc, such as the one behind /dev/stdout, lead where no path does.
+        flags.set(OFlag::O_NOFOLLOW, !(self.trusted && is_proc(&self.folder)));
+        let file = openat(&self.folder, &*self.name, flags, Mode::from_bits_truncate(mode))?;
+        let stat = fstat(&file)?;
+        if !self.trusted && stat.st_mode & S_IFMT != S_IFDIR {
+            // A link that is removed right after the open must not pass for the only one.
+            let still_there =
+                self.stat().is_ok_and(|now| (now.st_dev, now.st_ino, now.st_nlink) == (stat.st_dev, stat.st_ino, 1));
+            if !still_there {
+                return Err(refusal(&self.name, "has other hard links, below a folder that others can write"));
+            }
+        }
+        Ok(file.into())
+    }
+
+    pub fn stat(&self) -> io::Result<FileStat> {
+        Ok(fstatat(&self.folder, &*self.name, AtFlags::AT_SYMLINK_NOFOLLOW)?)
+    }
+
+    /// Another name in the same folder.
+    pub fn sibling(&self, name: &OsStr) -> io::Result<Entry> {
+        let trusted = self.trusted_folders && is_protected(&fstat(&self.folder)?, None);
+        Ok(Entry {
+            folder: self.folder.try_clone()?,
+            name: name.to_owned(),
+            trusted,
+            trusted_folders: self.trusted_folders,
+        })
+    }
+
+    /// The names in its folder.
+    pub fn siblings(&self) -> io::Result<Vec<OsString>> {
+        use std::os::unix::ffi::OsStrExt;
+        let mut folder = nix::dir::Dir::openat(&self.folder, ".", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?;
+        let names = folder.iter().map(|entry| Ok(OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned()));
+        names.filter(|name| !matches!(name, Ok(name) if name == "." || name == "..")).collect()
+    }
+}
+
+/// Makes sure of a folder that only the daemon's owner can change, so that plain paths below it are safe.
+pub fn own_folder(path: &Path, mode: u32) -> io::Result<()> {
+    let entry = Entry::find(path, Some(0o755))?;
+    create_folder(&entry.folder, &entry.name, mode)?;
+    // Without root there are no privileges to trick the daemon out of, and a home folder may well be group-writable.
+    if geteuid().is_root() && !Entry::find(&path.join("any"), None)?.trusted {
+        return Err(io::Error::other("others can write it or a folder above it; use `chown root` and `chmod go-w`"));
+    }
+    Ok(())
+}
+
+fn create_folder(parent: &OwnedFd, name: &OsStr, mode: u32) -> io::Result<()> {
+    if fstatat(parent, name, AtFlags::AT_SYMLINK_NOFOLLOW) == Err(Errno::ENOENT) {
+        mkdirat(parent, name, Mode::from_bits_truncate(mode))
+            .or_else(|e| if e == Errno::EEXIST { Ok(()) } else { Err(e) })?;
+    }
+    Ok(())
+}
+
+/// Whether only root and the daemon's owner can have put `entry` into `folder`, or can replace it.
+fn is_protected(folder: &FileStat, entry: Option<&FileStat>) -> bool {
+    let is_ours = |stat: &FileStat| stat.st_uid == 0 || stat.st_uid == geteuid().as_raw();
+    let shared = folder.st_mode & 0o002 != 0 || (folder.st_mode & 0o020 != 0 && folder.st_gid != 0);
+    // In a folder such as /tmp nobody else can replace a folder of ours, though they can link to our files.
+    let pinned =
+        folder.st_mode & S_ISVTX != 0 && entry.is_some_and(|entry| is_ours(entry) && entry.st_mode & S_IFMT == S_IFDIR);
+    is_ours(folder) && (!shared || pinned)
+}
+
+fn is_proc(folder: &OwnedFd) -> bool {
+    fstatfs(folder).is_ok_and(|stat| stat.filesystem_type() == PROC_SUPER_MAGIC)
+}
+
+fn names_backwards(path: &Path) -> Vec<OsString> {
+    let names = path.components().filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir));
+    names.rev().map(|part| part.as_os_str().to_owned()).collect()
+}
+
+fn refusal(name: &OsStr, why: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::PermissionDenied, format!("refused: {name:?} {why}"))
+}

@@ -1,0 +1,321 @@
+//! The inputs' sockets and pipes. The supervisor holds them, so that neither a reader's death nor a reload closes one.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::fcntl::{AtFlags, OFlag};
+use nix::libc::{S_IFDIR, S_IFMT, S_IFREG, S_IFSOCK};
+use nix::sys::socket::{setsockopt, sockopt};
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::{Gid, Uid, UnlinkatFlags, fchdir, fchownat, unlinkat};
+use ringlog_config::plan::{Input, Ownership, Plan, ProcessId, Source, UnixSocket};
+use socket2::{Domain, SockAddr, SockRef, Socket, Type};
+
+use super::paths::Entry;
+use super::services;
+
+const LISTEN_BACKLOG: i32 = 65_535;
+
+#[derive(Default)]
+pub struct Sources {
+    /// By reader and input.
+    held: HashMap<(ProcessId, String), Rc<Held>>,
+}
+
+struct Held {
+    endpoint: Endpoint,
+    descriptor: OwnedFd,
+    /// A Unix socket that waits for its folder.
+    unbound: std::cell::Cell<Option<UnixSocket>>,
+    /// A Unix socket's inode, to tell it from a successor at the same path.
+    bound_as: std::cell::Cell<Option<u64>>,
+}
+
+/// What makes two sources the same one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Endpoint {
+    Udp(SocketAddr),
+    Tcp(SocketAddr),
+    Unix { path: PathBuf, stream: bool },
+    Fifo(PathBuf),
+    Stdin,
+    Tail(String),
+    Kernel(PathBuf),
+}
+
+impl Sources {
+    /// The sources for `plan`: these where they still fit, and new ones. A failure leaves these as they are.
+    pub fn prepare(&self, plan: &Plan) -> Result<Sources> {
+        let mut reusable: HashMap<&Endpoint, Vec<(&ProcessId, &Rc<Held>)>> = HashMap::new();
+        for ((reader, _), held) in &self.held {
+            reusable.entry(&held.endpoint).or_default().push((reader, held));
+        }
+        let mut wanted: HashMap<&str, Vec<&ProcessId>> = HashMap::new();
+        for process in &plan.processes {
+            process.inputs.iter().for_each(|input| wanted.entry(input).or_default().push(&process.id));
+        }
+        let mut prepared = Sources::default();
+        for input in &plan.inputs {
+            let Some((endpoint, readers)) = endpoint(&input.source).zip(wanted.get(&*input.name)) else { continue };
+            let mut old = reusable.remove(&endpoint).unwrap_or_default();
+            old.sort_by_key(|(reader, _)| std::cmp::Reverse(reader.index));
+            for &reader in readers {
+                let held = match old.pop() {
+                    Some((_, held)) => held.adjust(input, readers.len() > 1).map(|()| held.clone()),
+                    None => Held::open(input, endpoint.clone(), readers.len() > 1, self).map(Rc::new),
+                };
+                let held =
+                    held.with_context(|| format!("input {}: cannot open {}", input.name, endpoint.describe()))?;
+                prepared.held.insert((reader.clone(), input.name.clone()), held);
+            }
+        }
+        Ok(prepared)
+    }
+
+    pub fn descriptor(&self, reader: &ProcessId, input: &str) -> Option<BorrowedFd<'_>> {
+        self.held.get(&(reader.clone(), input.to_owned())).map(|held| held.descriptor.as_fd())
+    }
+
+    /// Whether a reader that carries on would have the same descriptors from `other`.
+    pub fn same_for(&self, other: &Sources, reader: &ProcessId, inputs: &[String]) -> bool {
+        inputs
+            .iter()
+            .map(|input| (reader.clone(), input.clone()))
+            .all(|key| self.held.get(&key).map(Rc::as_ptr) == other.held.get(&key).map(Rc::as_ptr))
+    }
+
+    /// What the kernel has dropped, for each UDP socket.
+    pub fn kernel_drops(&self) -> impl Iterator<Item = (&str, u64)> {
+        let udp = self.held.iter().filter(|(_, held)| matches!(held.endpoint, Endpoint::Udp(_)));
+        udp.map(|((_, input), held)| {
+            (&**input, ringlog_sys::socket::kernel_drops(&held.descriptor).unwrap_or(0).into())
+        })
+    }
+
+    pub fn retry_unbound(&self) {
+        for ((_, input), held) in &self.held {
+            let Some(socket) = held.unbound.take() else { continue };
+            match held.bind(&socket) {
+                Ok(()) => tracing::info!("input {input}: now listening on {}", socket.path.display()),
+                Err(_) => held.unbound.set(Some(socket)),
+            }
+        }
+    }
+
+    /// Makes local senders get an error from now on, instead of a silent loss.
+    pub fn refuse_local_senders(&self) {
+        for held in self.held.values().filter(|held| matches!(held.endpoint, Endpoint::Unix { stream: false, .. })) {
+            let _ = SockRef::from(&held.descriptor).shutdown(std::net::Shutdown::Read);
+        }
+    }
+
+    pub fn unlink_all(&mut self) {
+        self.held.clear();
+    }
+}
+
+impl Held {
+    fn open(input: &Input, endpoint: Endpoint, shared: bool, old: &Sources) -> io::Result<Self> {
+        let network =
+            |address, kind| listen_on(&input.name, address, kind, shared).map_err(|error| explain(error, address, old));
+        let descriptor: OwnedFd = match &input.source {
+            Source::Udp { listen, .. } => network(*listen, Type::DGRAM)?.into(),
+            Source::Tcp(tcp) | Source::Relp(tcp) => network(tcp.listen, Type::STREAM)?.into(),
+            Source::Unix(_) => Socket::new(Domain::UNIX, Type::DGRAM.nonblocking(), None)?.into(),
+            Source::UnixStream(..) => Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?.into(),
+            Source::Fifo { path, ownership, .. } => services::open_fifo(path, ownership, OFlag::O_RDWR)?.into(),
+            Source::Tail(tail) => services::tail::open_source(tail)?,
+            Source::Kernel(kernel) => services::kernel::open_source(kernel)?,
+            Source::Stdin { .. } | Source::Internal => io::stdin().as_fd().try_clone_to_owned()?,
+        };
+        let held = Held { endpoint, descriptor, unbound: None.into(), bound_as: None.into() };
+        held.adjust(input, shared)?;
+        Ok(held)
+    }
+
+    /// Applies the settings that can change on a socket in use.
+    fn adjust(&self, input: &Input, shared: bool) -> io::Result<()> {
+        let socket = &self.descriptor;
+        if shared {
+            setsockopt(socket, sockopt::ReusePort, &true)?;
+        }
+        match &input.source {
+            Source::Udp { receive_buffer, .. } => {
+                // The kernel doubles what it is given. Without CAP_NET_ADMIN it stops at `net.core.rmem_max`.
+                let size = (*receive_buffer as usize).min(i32::MAX as usize / 2);
+                setsockopt(socket, sockopt::RcvBufForce, &size)
+                    .or_else(|_| setsockopt(socket, sockopt::RcvBuf, &size))?;
+            }
+            Source::Unix(unix) | Source::UnixStream(unix, _) if self.bound_as.get().is_some() => {
+                set_ownership(&Entry::find_link(&unix.path, None)?, &unix.ownership)?;
+            }
+            Source::Unix(unix) => {
+                setsockopt(socket, sockopt::PassCred, &true)?;
+                match self.bind(unix) {
+                    Err(error) if error.kind() == io::ErrorKind::NotFound && !unix.create_folder => {
+                        tracing::warn!(
+                            "input {}: waiting for the folder of {} to appear",
+                            input.name,
+                            unix.path.display()
+                        );
+                        self.unbound.set(Some(unix.clone()));
+                    }
+                    other => other?,
+                }
+            }
+            Source::UnixStream(unix, _) => {
+                self.bind(unix).and_then(|()| SockRef::from(socket).listen(LISTEN_BACKLOG))?
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn bind(&self, unix: &UnixSocket) -> io::Result<()> {
+        let entry = Entry::find_link(&unix.path, unix.create_folder.then_some(0o755))?;
+        // In a folder that a tenant can change, only the folder that was just checked will do.
+        let short_enough = SockAddr::unix(&unix.path).is_ok();
+        let address = if entry.trusted_folders && short_enough { &unix.path } else { Path::new(&entry.name) };
+        within(&entry.folder, || {
+            remove_stale(&entry, address)?;
+            let earlier = umask(Mode::from_bits_truncate(!unix.ownership.mode & 0o777));
+            let bound = SockRef::from(&self.descriptor).bind(&SockAddr::unix(address)?);
+            umask(earlier);
+            bound
+        })?;
+        self.bound_as.set(Some(entry.stat()?.st_ino));
+        set_ownership(&entry, &unix.ownership)
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        let (Endpoint::Unix { path, .. }, Some(inode)) = (&self.endpoint, self.bound_as.get()) else { return };
+        if let Some(entry) =
+            Entry::find_link(path, None).ok().filter(|e| e.stat().is_ok_and(|stat| stat.st_ino == inode))
+        {
+            let _ = unlinkat(&entry.folder, &*entry.name, UnlinkatFlags::NoRemoveDir);
+        }
+    }
+}
+
+impl Endpoint {
+    fn describe(&self) -> String {
+        match self {
+            Endpoint::Udp(address) => format!("UDP {address}"),
+            Endpoint::Tcp(address) => format!("TCP {address}"),
+            Endpoint::Unix { path, .. } | Endpoint::Fifo(path) | Endpoint::Kernel(path) => path.display().to_string(),
+            Endpoint::Stdin => "standard input".to_owned(),
+            Endpoint::Tail(glob) => glob.clone(),
+        }
+    }
+}
+
+fn endpoint(source: &Source) -> Option<Endpoint> {
+    Some(match source {
+        Source::Unix(unix) => Endpoint::Unix { path: unix.path.clone(), stream: false },
+        Source::UnixStream(unix, _) => Endpoint::Unix { path: unix.path.clone(), stream: true },
+        Source::Udp { listen, .. } => Endpoint::Udp(*listen),
+        Source::Tcp(tcp) | Source::Relp(tcp) => Endpoint::Tcp(tcp.listen),
+        Source::Fifo { path, .. } => Endpoint::Fifo(path.clone()),
+        Source::Stdin { .. } => Endpoint::Stdin,
+        Source::Tail(tail) => Endpoint::Tail(tail.path.clone()),
+        Source::Kernel(kernel) => Endpoint::Kernel(kernel.path.clone()),
+        Source::Internal => return None,
+    })
+}
+
+fn listen_on(input: &str, address: SocketAddr, kind: Type, shared: bool) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), kind.nonblocking(), None)?;
+    socket.set_reuse_port(shared)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(true)?;
+    }
+    if kind == Type::STREAM {
+        socket.set_reuse_address(true)?;
+        socket.set_keepalive(true)?;
+    }
+    match socket.bind(&address.into()) {
+        Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {
+            tracing::warn!(
+                "input {input}: {} is not an address of this machine yet; listening for when it is",
+                address.ip()
+            );
+            setsockopt(&socket, sockopt::IpFreebind, &true)?;
+            socket.bind(&address.into())?;
+        }
+        other => other?,
+    }
+    if kind == Type::STREAM {
+        socket.listen(LISTEN_BACKLOG)?;
+    }
+    Ok(socket)
+}
+
+fn explain(error: io::Error, address: SocketAddr, old: &Sources) -> io::Error {
+    let has_port =
+        |held: &Rc<Held>| matches!(held.endpoint, Endpoint::Udp(a) | Endpoint::Tcp(a) if a.port() == address.port());
+    let hint = match error.kind() {
+        io::ErrorKind::AddrInUse if old.held.values().any(has_port) => {
+            "moving a port to an overlapping address needs a restart"
+        }
+        io::ErrorKind::AddrInUse => "is another syslog daemon running?",
+        io::ErrorKind::PermissionDenied => "a port below 1024 needs root",
+        _ => return error,
+    };
+    io::Error::new(error.kind(), format!("{error}; {hint}"))
+}
+
+/// Removes a socket that nobody listens on any more, or a symlink to one.
+fn remove_stale(entry: &Entry, address: &Path) -> io::Result<()> {
+    let Ok(stat) = entry.stat() else { return Ok(()) };
+    if entry.trusted_folders {
+        if matches!(stat.st_mode & S_IFMT, S_IFREG | S_IFDIR) {
+            return Err(io::Error::other("it exists and is not a socket"));
+        }
+        let attempt = Socket::new(Domain::UNIX, Type::DGRAM, None)?.connect(&SockAddr::unix(address)?);
+        if attempt.err().is_none_or(|error| error.raw_os_error() == Some(Errno::EPROTOTYPE as i32)) {
+            return Err(io::Error::other("a program is listening there; is another syslog daemon running?"));
+        }
+    }
+    Ok(unlinkat(&entry.folder, &*entry.name, UnlinkatFlags::NoRemoveDir)?)
+}
+
+fn set_ownership(entry: &Entry, ownership: &Ownership) -> io::Result<()> {
+    let socket = entry.open(OFlag::O_PATH, 0)?;
+    let stat = nix::sys::stat::fstat(&socket)?;
+    if stat.st_mode & S_IFMT != S_IFSOCK {
+        return Err(io::Error::other("it has been replaced; restart to create it again"));
+    }
+    if ownership.uid.is_some() || ownership.gid.is_some() {
+        fchownat(
+            &socket,
+            "",
+            ownership.uid.map(Uid::from_raw),
+            ownership.gid.map(Gid::from_raw),
+            AtFlags::AT_EMPTY_PATH,
+        )?;
+    }
+    if stat.st_mode & 0o777 != ownership.mode & 0o777 {
+        use std::os::fd::AsRawFd;
+        let mode = std::os::unix::fs::PermissionsExt::from_mode(ownership.mode);
+        std::fs::set_permissions(format!("/proc/self/fd/{}", socket.as_raw_fd()), mode)?;
+    }
+    Ok(())
+}
+
+/// Runs `job` with `folder` as the current one, since no call binds or connects relative to a descriptor.
+pub fn within<T>(folder: &OwnedFd, job: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let back = nix::fcntl::open(".", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty());
+    fchdir(folder)?;
+    let result = job();
+    // A folder that this uid cannot enter is of no use to come back to.
+    let _ = back.and_then(fchdir);
+    result
+}

@@ -1,0 +1,72 @@
+//! The watchdog: kills a child whose loop stands still while work waits for it.
+
+use std::time::Duration;
+
+use ringlog_config::plan::Source;
+use ringlog_sys::watch::Watch;
+
+use super::Supervisor;
+use super::children::{Duty, Slot};
+use crate::protocol::Order;
+
+/// How much longer a child may take over a call that it has declared slow.
+const SLOW_FACTOR: u32 = 30;
+
+#[derive(Default)]
+pub struct Stall {
+    heartbeat: u64,
+    /// Counted in ticks, so that time in which the supervisor itself did not run is held against nobody.
+    length: Option<Duration>,
+}
+
+impl Supervisor {
+    pub(super) fn check_for_stalls(&mut self) {
+        let (tick, allowed) = (self.tick_length(), self.plan.settings.watchdog);
+        for index in 0..self.slots.len() {
+            let Some(process) = &mut self.slots[index].process else { continue };
+            let heartbeat = process.page.heartbeat().get();
+            if heartbeat != process.stall.heartbeat {
+                process.stall = Stall { heartbeat, length: None };
+                continue;
+            }
+            let length = process.stall.length.map_or(Duration::ZERO, |length| length + tick);
+            let limit = if process.page.slow().get() == 0 { allowed } else { allowed * SLOW_FACTOR };
+            if !self.has_work_waiting(&self.slots[index]) {
+                continue;
+            }
+            let slot = &mut self.slots[index];
+            slot.process.iter_mut().for_each(|process| process.stall.length = Some(length));
+            if length.is_zero() {
+                // One that only sleeps, until a dead relay is due again, answers this with a beat.
+                slot.order(&Order::Wake, &[]);
+            } else if length >= limit {
+                slot.kill(&format!("no progress for {:.1} s", length.as_secs_f64()));
+            }
+        }
+    }
+
+    fn has_work_waiting(&self, slot: &Slot) -> bool {
+        let (assignment, Some(process)) = (&slot.assignment, &slot.process) else { return false };
+        if matches!(slot.duty, Duty::Done) {
+            return false;
+        }
+        let queued = |name: &String| self.queues.get(name).is_some_and(|queue| !queue.fill().is_empty());
+        // What comes on a connection, to a tailed file or for housekeeping cannot be seen from here.
+        let unseen = super::ledger::open_connections(&process.page) > 0
+            || assignment.process.id.role == ringlog_config::plan::Role::Housekeeping
+            || assignment.read_inputs().any(|input| matches!(input.source, Source::Tail(_)));
+        if unseen
+            || !slot.is_ready()
+            || matches!(slot.duty, Duty::Drain(_))
+            || assignment.takes.iter().any(|q| queued(&q.name))
+        {
+            return true;
+        }
+        let mut watch = Watch::default();
+        for source in assignment.process.inputs.iter().filter_map(|input| self.source_for(slot.id(), input)) {
+            watch.readable(source);
+        }
+        watch.at_most(Duration::ZERO);
+        !assignment.process.inputs.is_empty() && watch.wait().unwrap_or(false)
+    }
+}

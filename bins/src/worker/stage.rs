@@ -1,0 +1,132 @@
+//! A message becomes a record: it is parsed, filtered, and put once into each outlet that may want it.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use ringlog_queue::{Position, SourceId};
+use ringlog_syslog::{Envelope, FilterChain, Message, ParseSettings, Parser, Record, Selector, Verdict};
+
+use super::names::Names;
+use super::spilling::SpillingQueue;
+use super::tap::Taps;
+use crate::child::{Kit, Outlet, Received, Sink};
+use crate::output;
+use crate::protocol::Route;
+
+pub struct Worker {
+    /// The first is for inputs that are no longer in the config, but still in an inherited queue.
+    inputs: Vec<InputPath>,
+    input_by_name: HashMap<String, usize>,
+    current: usize,
+    current_name: String,
+    peer_host: Option<String>,
+    outlets: Vec<Outlet>,
+    names: Names,
+    taps: Taps,
+}
+
+/// How one input's messages are treated.
+struct InputPath {
+    parser: Parser,
+    filters: FilterChain,
+    /// Each outlet that takes the input, with the merged selectors of the outputs behind it.
+    summaries: Vec<(usize, Selector)>,
+}
+
+impl Worker {
+    pub fn new(kit: &mut Kit) -> Result<Self> {
+        let assignment = kit.assignment.clone();
+        let (mut outlets, mut routes) = (Vec::new(), Vec::new());
+        for queue in &assignment.gives {
+            outlets.push(Outlet::new(Box::new(SpillingQueue::new(kit, queue)?)));
+            routes.push(queue.routes.clone());
+        }
+        for (sink, sink_routes) in output::direct_sinks(kit)? {
+            outlets.push(Outlet::new(sink));
+            routes.push(sink_routes);
+        }
+        let path = |name: &str, settings: &ParseSettings, filters| -> Result<InputPath> {
+            let parser = Parser::new(settings, &assignment.hostname, kit.zone.clone());
+            let parser = parser.with_context(|| format!("input {name}"))?;
+            Ok(InputPath { parser, filters: FilterChain::new(filters), summaries: summaries(&routes, name) })
+        };
+        let mut inputs = vec![path("", &ParseSettings::default(), &[])?];
+        for input in &assignment.inputs {
+            inputs.push(path(&input.name, &input.parse, &input.filters)?);
+        }
+        Ok(Worker {
+            inputs,
+            input_by_name: assignment.inputs.iter().map(|input| input.name.clone()).zip(1..).collect(),
+            current: 0,
+            current_name: String::new(),
+            peer_host: None,
+            outlets,
+            names: Names::new(kit),
+            taps: Taps::new(kit),
+        })
+    }
+
+    pub fn set_source(&mut self, source: Option<SourceId>) {
+        self.outlets.iter_mut().for_each(|outlet| outlet.set_source(source));
+    }
+
+    /// The messages pushed from now on have this envelope.
+    pub fn begin_run(&mut self, envelope: &Envelope) {
+        if envelope.input != self.current_name {
+            self.current = self.input_by_name.get(envelope.input).copied().unwrap_or(0);
+            envelope.input.clone_into(&mut self.current_name);
+        }
+        match envelope.peer.and_then(|peer| self.names.host_of(peer)) {
+            Some(name) => name.clone_into(self.peer_host.get_or_insert_default()),
+            None => self.peer_host = None,
+        }
+        self.outlets.iter_mut().for_each(Outlet::end_run);
+    }
+
+    #[inline]
+    pub fn push(&mut self, envelope: &Envelope, message: Message, position: Position) {
+        let InputPath { parser, filters, summaries } = &mut self.inputs[self.current];
+        let mut route = |record: &Record| {
+            for (outlet, summary) in summaries.iter() {
+                if summary.matches(record.priority()) {
+                    self.outlets[*outlet].add(envelope, position, |batch| batch.push_record(record));
+                }
+            }
+            self.taps.copy(record);
+        };
+        let record = parser.parse(envelope, message, self.peer_host.as_deref());
+        if filters.is_empty() {
+            route(&record);
+        } else if let (Verdict::Keep, record) = filters.apply(record) {
+            route(&record);
+        }
+    }
+
+    pub fn flush(&mut self) {
+        self.outlets.iter_mut().for_each(Outlet::flush);
+        self.taps.flush();
+    }
+
+    pub fn tend(&mut self) {
+        self.sinks().for_each(|sink| sink.tend());
+        self.names.tend();
+    }
+
+    pub fn obey(&mut self, order: &Received) {
+        self.sinks().for_each(|sink| sink.obey(order));
+        self.names.obey(order);
+        self.taps.obey(order);
+    }
+
+    pub fn sinks(&mut self) -> impl Iterator<Item = &mut Box<dyn Sink>> {
+        self.outlets.iter_mut().map(|outlet| &mut outlet.sink)
+    }
+}
+
+fn summaries(routes: &[Vec<Route>], input: &str) -> Vec<(usize, Selector)> {
+    let merge = |routes: &Vec<Route>| {
+        let taking = routes.iter().filter(|route| route.takes_input(input));
+        taking.fold(Selector::NONE, |merged, route| merged.union(&route.select))
+    };
+    routes.iter().map(merge).enumerate().filter(|(_, summary)| !summary.is_empty()).collect()
+}
