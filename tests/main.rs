@@ -2,18 +2,4 @@
 
 pub mod harness;
 
-mod clients;
-mod descriptors;
-mod files;
-mod formats;
-mod framing;
-mod full_disks;
-mod kills;
-mod lifecycle;
-mod poison;
-mod privileges;
-mod selectors;
-mod self_check;
-mod spools;
-mod supervision;
-mod usual;
+automod::dir!("../tests");
