@@ -84,8 +84,8 @@ fn state_disk_that_fills_under_a_spool_costs_only_counted_drops() {
         let tally = daemon.tally("out", &[sender.sent()]);
         assert!(tally.lost > 0 && tally.lost == status.output("out", "dropped"), "{tally:?}");
         assert!(tally.is_exact_but_for_losses(), "{tally:?}");
-        daemon.wait_for_text("own", "No space left");
-        assert!(complaints(&daemon) < 5, "{}", daemon.read("own"));
+        assert!(daemon.wait_for_text("own", "spool cannot be written").contains("space"));
+        assert!(daemon.lines("own").len() < 20, "{}", daemon.read("own"));
         daemon.wait_for_all("out", &[Sender::tcp(daemon.port("in")).send(100)]);
     });
 }

@@ -41,18 +41,18 @@ fn killed_output_repeats_nothing() {
 fn killed_worker_repeats_nothing() {
     let daemon = usual::start("");
     let senders = vec![Sender::tcp(daemon.port("in")), Sender::udp(daemon.port("in"))];
-    survives_kills(daemon, "worker", senders);
+    survives_kills(daemon, "worker.network", senders);
 }
 
 #[test]
 fn killed_udp_reader_loses_nothing_on_either_loop() {
-    let beside_tcp = usual::config("", "Rfc3339");
-    let alone =
-        beside_tcp.replace(r#"Udp(listen: "127.0.0.1:$PORT_in""#, r#"Udp(listen: "127.0.0.1:$PORT_in", pool: "alone""#);
-    for config in [beside_tcp, alone] {
-        let daemon = Daemon::start(&config);
+    // A second socket moves the reader from the dedicated loop to epoll.
+    for neighbour in ["", r#""quiet": Udp(listen: "127.0.0.1:$PORT_quiet", pool: "busy"),"#] {
+        let own_pool = format!(r#"{neighbour} "udp": Udp(pool: "busy", "#);
+        let daemon = Daemon::start(&usual::config("", "Rfc3339").replace(r#""udp": Udp("#, &own_pool));
+        assert_eq!(daemon.pids("reader.busy").len(), 1);
         let senders = vec![Sender::udp(daemon.port("in"))];
-        survives_kills(daemon, "reader", senders);
+        survives_kills(daemon, "reader.busy", senders);
     }
 }
 
@@ -60,7 +60,7 @@ fn killed_udp_reader_loses_nothing_on_either_loop() {
 fn killed_unix_reader_loses_nothing() {
     let daemon = usual::start("");
     let senders = vec![Sender::unix(daemon.path("log.sock"))];
-    survives_kills(daemon, "reader", senders);
+    survives_kills(daemon, "reader.local", senders);
 }
 
 #[test]

@@ -25,7 +25,8 @@ fn watchdog_replaces_a_stopped_child_of_any_role_and_says_so() {
     for who in ["output", "worker.network", "reader.network"] {
         let daemon = usual::start(r#"watchdog: "500ms","#);
         let stopped = daemon.signal(who, Signal::SIGSTOP);
-        daemon.expect_exactly("out", &[Sender::udp_unpaced(daemon.port("in")).send(100)]);
+        let mut senders = [Sender::udp_unpaced(daemon.port("in")), Sender::tcp(daemon.port("in"))];
+        daemon.expect_exactly("out", &senders.each_mut().map(|sender| sender.send(100)));
         assert!(!stopped.into_iter().any(procfs::is_alive));
         daemon.wait_for_status("the restart to be counted", |status| status.restarts(who) > 0);
         daemon.wait_for_text("own", who);
@@ -55,6 +56,11 @@ fn child_that_dies_without_progress_is_restarted_ever_more_slowly() {
     daemon.expect_exactly("out", &[Sender::udp(daemon.port("in")).send(100)]);
 }
 
+/// The sum of the numbers that follow `opening` in the daemon's own messages.
+fn announced(daemon: &Daemon, opening: &str) -> u64 {
+    daemon.read("own").split(opening).skip(1).filter_map(|rest| rest.split(' ').next()?.parse::<u64>().ok()).sum()
+}
+
 #[test]
 fn kernel_drops_are_counted_and_announced() {
     let small_buffer = r#"Udp(receive_buffer: "64KiB", listen"#;
@@ -70,7 +76,7 @@ fn kernel_drops_are_counted_and_announced() {
     let (dropped, tally) = (status.input("udp", "kernel_dropped"), daemon.tally("out", &[sent]));
     assert!(dropped > 0 && dropped == net::udp_kernel_drops(daemon.port("in")));
     assert!(tally.lost == dropped && tally.is_exact_but_for_losses(), "{tally:?}");
-    assert!(daemon.wait_for_text("own", &format!(" {dropped} ")).contains("udp"));
+    wait_until("every drop to be announced", || announced(&daemon, "input udp: the kernel dropped ") == dropped);
 }
 
 #[test]
@@ -86,7 +92,7 @@ fn stopped_worker_never_hangs_a_local_sender() {
     let tally = daemon.tally("out", &[sent]);
     assert!(tally.lost > 0 && tally.lost == status.input("unix", "dropped"), "{tally:?}");
     assert!(tally.is_exact_but_for_losses(), "{tally:?}");
-    wait_until("the drops to be announced", || daemon.lines("own").iter().any(|line| line.contains("dropped")));
+    wait_until("every drop to be announced", || announced(&daemon, "input unix: dropped ") == tally.lost);
 }
 
 #[test]
