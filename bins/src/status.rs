@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ringlog_config::plan::Role;
+use ringlog_config::plan::{ProcessId, Role};
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::OutputState;
@@ -82,4 +82,41 @@ pub struct QueueStatus {
     pub ring_size: u64,
     pub ring_bytes: u64,
     pub spool_bytes: u64,
+}
+
+impl DaemonState {
+    pub fn name(self) -> &'static str {
+        match self {
+            DaemonState::Running => "running",
+            DaemonState::Reloading => "reloading",
+            DaemonState::Stopping => "stopping",
+            DaemonState::Unresponsive => "unresponsive",
+            DaemonState::Dead => "dead",
+            DaemonState::Stopped => "stopped",
+        }
+    }
+}
+
+impl ProcessStatus {
+    /// As queues and the daemon's own messages call it.
+    pub fn name(&self) -> String {
+        ProcessId { role: self.role, pool: self.pool.clone(), index: self.index }.to_string()
+    }
+}
+
+impl OutputStatus {
+    pub fn state_name(&self) -> &'static str {
+        match self.state {
+            OutputState::Ok => "ok",
+            OutputState::Unreachable => "unreachable",
+            OutputState::Failing => "failing",
+        }
+    }
+}
+
+impl QueueStatus {
+    /// The share of its ring that is in use.
+    pub fn fill(&self) -> f64 {
+        (self.ring_bytes as f64 / self.ring_size.max(1) as f64).min(1.0)
+    }
 }

@@ -1,70 +1,64 @@
-//! `ringlogctl`.
+//! `ringlogctl`: from the command line to one command.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+mod client;
+mod options;
+mod status;
+mod text;
+
+use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
-use clap::{Parser, Subcommand};
-use ringlog_sys::watch::wait_readable;
+use clap::Parser;
+use ringlog_config::plan::SignalAction;
 
-use crate::protocol::wire;
-use crate::status::{DaemonState, Status};
-use crate::supervisor::{control, instance};
+pub use options::Options;
 
-/// Asks about and controls a running ringlogd.
-#[derive(Parser)]
-#[command(name = "ringlogctl", version)]
-pub struct Options {
-    #[arg(long, value_name = "DIR", global = true, default_value = ringlog_config::DEFAULT_RUN_DIR)]
-    run_dir: PathBuf,
-    #[command(subcommand)]
-    command: Command,
-}
+use crate::supervisor::control;
+use options::Command;
 
-#[derive(Subcommand)]
-enum Command {
-    Status {
-        #[arg(long)]
-        json: bool,
-    },
-}
+/// The exit statuses that LSB gives `status`.
+const NOT_RUNNING: u8 = 3;
+const UNKNOWN: u8 = 4;
 
 pub fn main() -> ExitCode {
-    let Options { run_dir, command: Command::Status { json } } = Options::parse();
-    match status(&run_dir) {
-        Ok(status) => {
-            println!(
-                "{}",
-                if json { serde_json::to_string(&status).unwrap_or_default() } else { format!("{status:#?}") }
-            );
-            ExitCode::from(match status.state {
-                DaemonState::Dead => 1,
-                DaemonState::Stopped => 3,
-                _ => 0,
-            })
+    let Options { run_dir, command } = Options::parse();
+    let failure = if matches!(command, Command::Status { .. }) { UNKNOWN } else { 1 };
+    let mut out = io::BufWriter::new(io::stdout());
+    run(&run_dir, command, &mut out).unwrap_or_else(|error| {
+        // The reader was `head`, or a pager.
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
         }
-        Err(error) => {
-            eprintln!("ringlogctl: {error:#}");
-            ExitCode::from(4)
-        }
-    }
+        let _ = out.flush();
+        remark(format_args!("{error:#}"));
+        ExitCode::from(if error.is::<client::NotRunning>() { NOT_RUNNING } else { failure })
+    })
 }
 
-fn status(run_dir: &Path) -> Result<Status> {
-    let alive = instance::holder(run_dir).with_context(|| format!("cannot look into {}", run_dir.display()))?.is_some();
-    let ask = || -> Option<Status> {
-        let channel = control::connect(run_dir).ok()?;
-        wire::send(&channel, &control::Command::Status, &[]).ok()?;
-        wait_readable(&channel, Duration::from_secs(2)).ok()?;
-        Some(wire::receive(&channel, 1).ok()??.0)
-    };
-    if let Some(status) = alive.then(ask).flatten() {
-        return Ok(status);
+fn run(run_dir: &Path, command: Command, out: &mut impl Write) -> Result<ExitCode> {
+    let order = |command| client::call::<Vec<String>>(run_dir, &command);
+    match command {
+        Command::Status { json } => return status::run(run_dir, json, out),
+        Command::Reload => {
+            let warnings = order(control::Command::Reload).context("cannot reload")?;
+            warnings.iter().for_each(|warning| remark(format_args!("warning: {warning}")));
+        }
+        Command::Reopen => _ = order(control::Command::Act(SignalAction::Reopen))?,
+        Command::Rotate => _ = order(control::Command::Act(SignalAction::Rotate))?,
+        Command::Flush => _ = order(control::Command::Act(SignalAction::FlushSpools))?,
     }
-    let Ok(name) = std::fs::read_to_string(run_dir.join(instance::BOARD_NOTE)) else { return Ok(Status::default()) };
-    let posted = ringlog_sys::board::read(name.trim(), run_dir.metadata()?.uid()).ok();
-    let last: Status = posted.and_then(|text| serde_json::from_slice(&text).ok()).unwrap_or_default();
-    Ok(Status { state: if alive { DaemonState::Unresponsive } else { DaemonState::Dead }, ..last })
+    out.flush()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Writes to standard error, which may be a broken pipe too.
+fn remark(text: std::fmt::Arguments) {
+    let _ = writeln!(io::stderr(), "ringlogctl: {text}");
+}
+
+/// Forgives a write that failed because its reader had gone.
+fn unless_unread(written: io::Result<()>) -> io::Result<()> {
+    written.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
 }
