@@ -25,3 +25,13 @@ pub fn unread_bytes(stream: impl AsFd) -> io::Result<usize> {
         _ => Err(io::Error::last_os_error()),
     }
 }
+
+/// The bytes written to a TCP socket that its peer has not acknowledged. It still answers after a reset.
+pub fn unacknowledged_bytes(socket: impl AsFd) -> io::Result<usize> {
+    let mut count: libc::c_int = 0;
+    // SAFETY: `SIOCOUTQ`, which is `TIOCOUTQ` by another name, writes one `int`.
+    match unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut count) } {
+        0 => Ok(count as usize),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

@@ -1,0 +1,172 @@
+//! How a session with one address or path comes about. Nothing here waits: names are resolved by housekeeping,
+//! and paths are opened by the supervisor.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use nix::libc::EINPROGRESS;
+use ringlog_config::plan::Address;
+use ringlog_sys::watch::{Watch, wait_writable};
+use socket2::{Domain, Socket, TcpKeepalive, Type};
+
+use super::datagrams::Datagrams;
+use super::session::{Medium, Session};
+use super::stream::Stream;
+use crate::child::Link;
+use crate::protocol::names::NameRequest;
+use crate::protocol::{Request, Ticket};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(60);
+const KEEPALIVE: Duration = Duration::from_secs(60);
+/// What the kernel holds unsent cannot be called back at a stop, so it gets little.
+const MAX_UNSENT_IN_KERNEL: u32 = 128 << 10;
+
+/// What all of an output's sessions have in common.
+pub struct Transport {
+    pub link: Rc<Link>,
+    pub output: String,
+    pub medium: Medium,
+}
+
+#[derive(Clone)]
+pub enum Place {
+    Address(Address),
+    Path(PathBuf),
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Place::Address(Address { host, port }) if host.contains(':') => write!(f, "[{host}]:{port}"),
+            Place::Address(Address { host, port }) => write!(f, "{host}:{port}"),
+            Place::Path(path) => path.display().fmt(f),
+        }
+    }
+}
+
+enum Step {
+    Idle,
+    Opening(Ticket),
+    Resolving(Ticket, Instant),
+    Connecting(Socket, Instant),
+}
+
+pub struct Dialer {
+    transport: Rc<Transport>,
+    pub place: Place,
+    step: Step,
+    /// The host's addresses that this round has yet to try.
+    untried: VecDeque<SocketAddr>,
+}
+
+impl Dialer {
+    pub fn new(transport: Rc<Transport>, place: Place) -> Self {
+        Dialer { transport, place, step: Step::Idle, untried: VecDeque::new() }
+    }
+
+    /// Starts an attempt, or takes it as far as it can go now.
+    pub fn dial(&mut self) -> io::Result<Option<Box<dyn Session>>> {
+        let link = self.transport.link.clone();
+        match (std::mem::replace(&mut self.step, Step::Idle), &self.place) {
+            (Step::Opening(ticket), _) => match link.answer::<()>(ticket).transpose()? {
+                Some(((), mut sent)) => return self.begin(sent.pop().ok_or(nix::Error::EMFILE)?).map(Some),
+                None => self.step = Step::Opening(ticket),
+            },
+            (_, Place::Path(_)) => {
+                self.step = Step::Opening(link.ask(Request::OpenDevice { output: self.transport.output.clone() }));
+            }
+            (Step::Idle, _) if self.has_untried() => self.connect()?,
+            (Step::Idle, Place::Address(Address { host, port })) => match host.parse() {
+                Ok(address) => self.try_each(vec![address], *port)?,
+                Err(_) => {
+                    let request: Option<NameRequest> = None;
+                    let ticket = link.ask(Request::Name(request.ok_or_else(|| unresolved("only addresses work"))?));
+                    self.step = Step::Resolving(ticket, Instant::now() + RESOLVE_TIMEOUT);
+                }
+            },
+            (Step::Resolving(ticket, deadline), Place::Address(address)) => match link.answer(ticket) {
+                Some(Ok((addresses, _))) => self.try_each(addresses, address.port)?,
+                Some(Err(error)) => return Err(unresolved(error)),
+                None if deadline <= Instant::now() => return Err(unresolved("no answer came")),
+                None => self.step = Step::Resolving(ticket, deadline),
+            },
+            (Step::Connecting(socket, _), _) if wait_writable(&socket, Duration::ZERO)? => {
+                socket.take_error()?.map_or(Ok(()), Err)?;
+                // With no listener on a local port, TCP can pick that very port and connect to itself.
+                if socket.local_addr()? == socket.peer_addr()? {
+                    return Err(nix::Error::ECONNREFUSED.into());
+                }
+                return self.begin(socket.into()).map(Some);
+            }
+            (Step::Connecting(_, deadline), _) if deadline <= Instant::now() => {
+                return Err(nix::Error::ETIMEDOUT.into());
+            }
+            (connecting, _) => self.step = connecting,
+        }
+        Ok(None)
+    }
+
+    pub fn has_untried(&self) -> bool {
+        !self.untried.is_empty()
+    }
+
+    /// Ends the round, so that the next attempt asks for the name again.
+    pub fn forget_addresses(&mut self) {
+        self.untried.clear();
+        if matches!(self.step, Step::Connecting(..)) {
+            self.step = Step::Idle;
+        }
+    }
+
+    pub fn watch(&self, watch: &mut Watch) {
+        match &self.step {
+            Step::Idle => watch.until(Instant::now()),
+            Step::Opening(_) => {}
+            Step::Resolving(_, deadline) => watch.until(*deadline),
+            Step::Connecting(socket, deadline) => {
+                watch.writable(socket);
+                watch.until(*deadline);
+            }
+        }
+    }
+
+    fn try_each(&mut self, addresses: Vec<IpAddr>, port: u16) -> io::Result<()> {
+        self.untried = addresses.into_iter().map(|address| SocketAddr::new(address, port)).collect();
+        self.connect()
+    }
+
+    fn connect(&mut self) -> io::Result<()> {
+        let address = self.untried.pop_front().ok_or_else(|| unresolved("it has no address"))?;
+        let is_tcp = self.transport.medium == Medium::Tcp;
+        let kind = if is_tcp { Type::STREAM } else { Type::DGRAM };
+        let socket = Socket::new(Domain::for_address(address), kind.nonblocking(), None)?;
+        if is_tcp {
+            socket.set_tcp_nodelay(true)?;
+            socket.set_tcp_notsent_lowat(MAX_UNSENT_IN_KERNEL)?;
+            socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE / 6))?;
+        }
+        match socket.connect(&address.into()) {
+            Err(error) if error.raw_os_error() != Some(EINPROGRESS) => return Err(error),
+            _ => self.step = Step::Connecting(socket, Instant::now() + CONNECT_TIMEOUT),
+        }
+        Ok(())
+    }
+
+    fn begin(&self, descriptor: OwnedFd) -> io::Result<Box<dyn Session>> {
+        Ok(match self.transport.medium {
+            medium @ (Medium::Udp | Medium::UnixDatagram) => Box::new(Datagrams::new(descriptor.into(), medium)),
+            medium => Box::new(Stream::new(descriptor.into(), medium)),
+        })
+    }
+}
+
+fn unresolved(why: impl fmt::Display) -> io::Error {
+    io::Error::other(format!("the name does not resolve: {why}"))
+}

@@ -1,0 +1,122 @@
+//! One backlog, sent to the first of some targets that works. Earlier targets go on being tried, and once one is
+//! ready, what is in flight is settled before the rest goes there.
+
+use std::time::{Duration, Instant};
+
+use ringlog_sys::watch::Watch;
+
+use super::backlog::Backlog;
+use super::dialer::Place;
+use super::target::Target;
+
+/// A target that takes nothing for this long is left, if there is another.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// How long a session that is to end may go without progress. What it has not settled by then is sent again.
+const PATIENCE_AT_THE_END: Duration = Duration::from_secs(2);
+
+pub struct Failover {
+    pub backlog: Backlog,
+    targets: Vec<Target>,
+    /// The target that has the backlog.
+    active: Option<usize>,
+    /// The active session ends once it has settled what it has begun.
+    retiring: bool,
+    /// No other follows it.
+    stopping: bool,
+}
+
+impl Failover {
+    pub fn new(targets: Vec<Target>) -> Self {
+        Failover { backlog: Backlog::default(), targets, active: None, retiring: false, stopping: false }
+    }
+
+    pub fn advance(&mut self) {
+        self.advance_active();
+        let mut index = 0;
+        while index < self.candidates() {
+            self.targets[index].advance(&mut Backlog::default());
+            if self.targets[index].is_ready() {
+                return self.prefer(index);
+            }
+            index += 1;
+        }
+    }
+
+    /// Sends nothing numbered after `last`, and then ends the session.
+    pub fn stop_after(&mut self, last: Option<u64>) {
+        self.backlog.stop_after(last);
+        (self.retiring, self.stopping) = (true, true);
+    }
+
+    pub fn has_session(&self) -> bool {
+        self.active.is_some()
+    }
+
+    pub fn is_reachable(&self) -> bool {
+        self.targets.iter().any(|target| target.failure.is_none())
+    }
+
+    /// Where lines are known to be going.
+    pub fn place(&self) -> Option<(usize, &Place)> {
+        let index = self.active.filter(|&index| self.targets[index].is_proven())?;
+        Some((index, self.targets[index].place()))
+    }
+
+    pub fn failures(&self) -> String {
+        self.targets.iter().filter_map(|target| target.failure.as_deref()).collect::<Vec<_>>().join("; ")
+    }
+
+    pub fn retry_now(&mut self) {
+        self.targets.iter_mut().for_each(Target::retry_now);
+    }
+
+    pub fn watch(&self, watch: &mut Watch) {
+        self.targets[..self.candidates()].iter().for_each(|target| target.watch(&Backlog::default(), watch));
+        let Some(active) = self.active else { return };
+        self.targets[active].watch(&self.backlog, watch);
+        if self.has_retired() {
+            watch.until(Instant::now());
+        } else if let Some((patience, stall)) = self.patience().zip(self.backlog.stalled_for()) {
+            watch.at_most(patience.saturating_sub(stall));
+        }
+    }
+
+    /// How many targets, from the first, are worth dialling: up to the active one, or to one that may yet work.
+    fn candidates(&self) -> usize {
+        let earlier = &self.targets[..if self.stopping { 0 } else { self.active.unwrap_or(self.targets.len()) }];
+        let hopeful = earlier.iter().position(|target| target.failure.is_none() || target.is_ready());
+        hopeful.map_or(earlier.len(), |index| index + 1)
+    }
+
+    fn prefer(&mut self, index: usize) {
+        if self.active.is_none() {
+            self.active = Some(index);
+            self.targets[index + 1..].iter_mut().for_each(|later| later.close(&mut Backlog::default()));
+        } else if !std::mem::replace(&mut self.retiring, true) {
+            self.backlog.stop_after(self.backlog.last_begun());
+        }
+    }
+
+    fn advance_active(&mut self) {
+        let Some(active) = self.active else { return };
+        self.targets[active].advance(&mut self.backlog);
+        let too_long = self.backlog.stalled_for().filter(|stall| self.patience().is_some_and(|most| *stall >= most));
+        if self.has_retired() || (self.retiring && too_long.is_some()) {
+            self.targets[active].close(&mut self.backlog);
+        } else if let Some(stall) = too_long {
+            self.targets[active].abandon_as_stalled(stall);
+        }
+        if !self.targets[active].is_ready() {
+            (self.active, self.retiring) = (None, false);
+            self.backlog.rewind();
+        }
+    }
+
+    fn has_retired(&self) -> bool {
+        self.retiring && !self.backlog.is_in_flight() && (!self.backlog.has_unsent() || !self.is_reachable())
+    }
+
+    fn patience(&self) -> Option<Duration> {
+        if self.retiring { Some(PATIENCE_AT_THE_END) } else { (self.targets.len() > 1).then_some(PATIENCE) }
+    }
+}

@@ -1,0 +1,145 @@
+//! Relays: destinations behind a descriptor that can break and be opened again.
+//!
+//! ```text
+//! Relay ─▶ Failover (one, or one for each address) ─▶ Backlog
+//!             └─▶ Target (one for each address) ─▶ Dialer ─▶ Session
+//! ```
+//!
+//! A line stays in its backlog, and its record in the queue, until a session settles it. So a break or a SIGKILL
+//! repeats what was in flight, from the start of a line.
+
+mod backlog;
+mod datagrams;
+mod dialer;
+mod failover;
+mod session;
+mod stream;
+mod target;
+
+use std::path::Path;
+use std::rc::Rc;
+
+use anyhow::Result;
+use ringlog_config::plan::{self, Output, Strategy};
+use ringlog_sys::watch::Watch;
+use ringlog_syslog::Record;
+
+pub use backlog::Encoding;
+pub use session::Medium;
+
+use super::Destination;
+use crate::child::{Kit, Received};
+use crate::protocol::{Order, OutputState};
+use dialer::{Dialer, Place, Transport};
+use failover::Failover;
+use target::Target;
+
+pub struct Relay {
+    transport: Rc<Transport>,
+    encoding: Encoding,
+    /// To spread, there is one for each address, which starts its list there.
+    shares: Vec<Failover>,
+    /// For each share, the target that it was last said to use.
+    announced: Vec<usize>,
+    accepted: u64,
+    said_unreachable: bool,
+    winding_down: bool,
+}
+
+pub fn open(kit: &mut Kit, output: &Output) -> Result<Box<dyn Destination>> {
+    let (relay, medium, encoding) = match &output.to {
+        plan::Destination::Udp(relay) => (relay, Medium::Udp, Encoding::Datagram(relay.max_datagram as usize)),
+        plan::Destination::Tcp(relay) if relay.tls.is_none() => (relay, Medium::Tcp, relay.framing.into()),
+        _ => anyhow::bail!("output {}: this build cannot write it", output.name),
+    };
+    let transport = Transport { link: kit.link.clone(), output: output.name.clone(), medium };
+    let places: Vec<_> = relay.addresses.iter().cloned().map(Place::Address).collect();
+    Ok(Box::new(Relay::new(transport, encoding, &places, relay.strategy)))
+}
+
+impl Relay {
+    pub fn to_device(kit: &Kit, output: &Output, path: &Path, medium: Medium, encoding: Encoding) -> Self {
+        let transport = Transport { link: kit.link.clone(), output: output.name.clone(), medium };
+        Relay::new(transport, encoding, &[Place::Path(path.to_owned())], Strategy::Failover)
+    }
+
+    fn new(transport: Transport, encoding: Encoding, places: &[Place], strategy: Strategy) -> Self {
+        let transport = Rc::new(transport);
+        let target = |place: &Place| Target::new(Dialer::new(transport.clone(), place.clone()));
+        let share = |first| Failover::new(places.iter().cycle().skip(first).take(places.len()).map(target).collect());
+        let count = if strategy == Strategy::Spread { places.len() } else { 1 };
+        let (shares, announced) = ((0..count).map(share).collect(), vec![0; count]);
+        Relay { transport, encoding, shares, announced, accepted: 0, said_unreachable: false, winding_down: false }
+    }
+
+    fn report_changes(&mut self) {
+        let Transport { link, output, .. } = &*self.transport;
+        if let Some(share) = self.shares.iter().find(|share| !share.is_reachable()) {
+            self.said_unreachable = true;
+            let failures = share.failures();
+            if link.set_output_state(output, OutputState::Unreachable, Some(failures.clone())) {
+                tracing::warn!("output {output}: cannot reach {failures}; its records wait, and it is tried again");
+            }
+            return;
+        }
+        for (share, announced) in self.shares.iter().zip(&mut self.announced) {
+            let Some((index, place)) = share.place() else { continue };
+            if (std::mem::replace(announced, index) != index) | std::mem::take(&mut self.said_unreachable) {
+                link.set_output_state(output, OutputState::Ok, None);
+                match index {
+                    0 => tracing::info!("output {output}: {place} is reachable again"),
+                    _ => tracing::warn!("output {output}: failing over to {place}: cannot reach {}", share.failures()),
+                }
+            }
+        }
+    }
+}
+
+impl Destination for Relay {
+    fn has_room(&self) -> bool {
+        self.shares.iter().all(|share| share.backlog.has_room())
+    }
+
+    #[inline]
+    fn accept(&mut self, line: &[u8], record: &Record) {
+        // The hash is a fixed one, so that every relay in a fleet sends a host to the same collector.
+        let share = match self.shares.len() {
+            1 => 0,
+            count => crc32fast::hash(record.host()) as usize % count,
+        };
+        self.shares[share].backlog.push(line, self.accepted, self.encoding);
+        self.accepted += 1;
+    }
+
+    fn advance(&mut self) {
+        self.shares.iter_mut().for_each(Failover::advance);
+        self.report_changes();
+    }
+
+    fn settled(&self) -> u64 {
+        self.shares.iter().filter_map(|share| share.backlog.first_number()).min().unwrap_or(self.accepted)
+    }
+
+    fn watch(&mut self, watch: &mut Watch) {
+        self.shares.iter().for_each(|share| share.watch(watch));
+    }
+
+    fn is_reachable(&self) -> bool {
+        self.shares.iter().all(Failover::is_reachable)
+    }
+
+    fn wind_down(&mut self) -> bool {
+        if !std::mem::replace(&mut self.winding_down, true) {
+            // The queue is released in order, so every share catches up with the one that is furthest on.
+            let last = self.shares.iter().filter_map(|share| share.backlog.last_begun()).max();
+            self.shares.iter_mut().for_each(|share| share.stop_after(last));
+        }
+        !self.shares.iter().any(Failover::has_session)
+    }
+
+    fn obey(&mut self, order: &Received) {
+        if matches!(order.order, Order::Retry | Order::Reopen) {
+            self.shares.iter_mut().for_each(Failover::retry_now);
+        }
+    }
+}

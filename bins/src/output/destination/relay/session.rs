@@ -1,0 +1,47 @@
+//! One open descriptor to a destination, from its opening until it breaks or is closed.
+
+use std::io;
+
+use ringlog_sys::watch::Watch;
+
+use super::backlog::Backlog;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Medium {
+    Udp,
+    Tcp,
+    UnixDatagram,
+    UnixStream,
+    Fifo,
+    Terminal,
+}
+
+pub trait Session {
+    /// Sends and settles what it can without waiting. An error ends the session.
+    fn advance(&mut self, backlog: &mut Backlog) -> io::Result<()>;
+
+    /// Whether the greetings are over, so that it can take lines.
+    fn is_ready(&self) -> bool;
+
+    /// Whether there is reason to think that the destination takes them.
+    fn is_proven(&self) -> bool {
+        self.is_ready()
+    }
+
+    fn watch(&self, backlog: &Backlog, watch: &mut Watch);
+
+    /// Says goodbye, without waiting for an answer.
+    fn close(&mut self, _backlog: &mut Backlog) {}
+}
+
+/// None when the call would have had to wait.
+pub fn unless_blocked<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub fn closed_by_peer() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection")
+}

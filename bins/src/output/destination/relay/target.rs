@@ -1,0 +1,111 @@
+//! One address or path: its session if it has one, and when to try again if not.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use ringlog_sys::watch::Watch;
+
+use super::backlog::Backlog;
+use super::dialer::{Dialer, Place};
+use super::session::Session;
+use crate::clock::Backoff;
+
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LONGEST_RETRY: Duration = Duration::from_secs(4);
+/// A hung server's kernel still accepts connections, so connecting says nothing about its return.
+const RETRY_AFTER_STALL: Duration = Duration::from_secs(60);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+/// The end of a session that lasted this long is no failure: servers restart, and close idle connections.
+const LASTING: Duration = Duration::from_secs(1);
+
+pub struct Target {
+    dialer: Dialer,
+    /// With when it began.
+    session: Option<(Box<dyn Session>, Instant)>,
+    backoff: Backoff,
+    /// Why the last round of attempts failed, until a session proves itself.
+    pub failure: Option<String>,
+}
+
+impl Target {
+    pub fn new(dialer: Dialer) -> Self {
+        Target { dialer, session: None, backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY), failure: None }
+    }
+
+    pub fn place(&self) -> &Place {
+        &self.dialer.place
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.session.as_ref().is_some_and(|(session, _)| session.is_ready())
+    }
+
+    pub fn is_proven(&self) -> bool {
+        self.session.as_ref().is_some_and(|(session, _)| session.is_proven())
+    }
+
+    /// Dials if it is time to, or lets the session work on the backlog.
+    pub fn advance(&mut self, backlog: &mut Backlog) {
+        if let Err(error) = self.try_to_advance(backlog) {
+            self.fail(&error);
+        }
+    }
+
+    pub fn abandon_as_stalled(&mut self, stall: Duration) {
+        self.session = None;
+        self.failure = Some(format!("{}: it has taken nothing for {} s", self.place(), stall.as_secs()));
+        self.backoff = Backoff::new(RETRY_AFTER_STALL, RETRY_AFTER_STALL);
+        self.backoff.fail();
+    }
+
+    pub fn close(&mut self, backlog: &mut Backlog) {
+        self.dialer.forget_addresses();
+        if let Some((mut session, _)) = self.session.take() {
+            session.close(backlog);
+        }
+    }
+
+    pub fn retry_now(&mut self) {
+        self.backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
+    }
+
+    pub fn watch(&self, backlog: &Backlog, watch: &mut Watch) {
+        match (&self.session, self.backoff.until()) {
+            (Some((session, began)), _) => {
+                session.watch(backlog, watch);
+                if !session.is_ready() {
+                    watch.until(*began + GREETING_TIMEOUT);
+                }
+            }
+            (None, Some(until)) if !self.backoff.is_over() => watch.until(until),
+            (None, _) => self.dialer.watch(watch),
+        }
+    }
+
+    fn try_to_advance(&mut self, backlog: &mut Backlog) -> io::Result<()> {
+        if self.session.is_none() && self.backoff.is_over() {
+            self.session = self.dialer.dial()?.map(|session| (session, Instant::now()));
+        }
+        let Some((session, began)) = &mut self.session else { return Ok(()) };
+        session.advance(backlog)?;
+        if session.is_proven() {
+            self.failure = None;
+        } else if !session.is_ready() && began.elapsed() >= GREETING_TIMEOUT {
+            return Err(io::Error::other("it accepts connections but does not answer; check the port and `tls`"));
+        }
+        Ok(())
+    }
+
+    fn fail(&mut self, error: &io::Error) {
+        let proven_since = self.session.take().filter(|(session, _)| session.is_proven()).map(|(_, began)| began);
+        if proven_since.is_some() {
+            self.dialer.forget_addresses();
+        }
+        if proven_since.is_some_and(|began| began.elapsed() >= LASTING) {
+            self.retry_now();
+        } else if !self.dialer.has_untried() {
+            self.failure = Some(format!("{}: {error}", self.place()));
+            self.backoff.fail();
+        }
+    }
+}
