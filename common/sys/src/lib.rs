@@ -9,5 +9,6 @@ pub mod latch;
 pub mod mapping;
 pub mod privilege;
 pub mod process;
+pub mod sandbox;
 pub mod socket;
 pub mod watch;

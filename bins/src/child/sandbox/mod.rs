@@ -1,0 +1,133 @@
+//! Confines a child to what its assignment needs: resource limits, then Landlock, then seccomp.
+
+mod needs;
+
+use std::collections::HashMap;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use nix::fcntl::{OFlag, open, openat};
+use nix::sys::stat::Mode;
+use ringlog_config::plan::SandboxMode;
+use ringlog_sys::sandbox::{self, Ability, Landlocked, PathAccess, Reach};
+use ringlog_syslog::Severity;
+
+use super::Kit;
+use crate::protocol::{Assignment, Descriptor, Report};
+use needs::Needs;
+
+/// Private memory, for a process whose use of it does not grow with its connections.
+const MAX_MEMORY: u64 = 4 << 30;
+const LOCATE: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
+
+const ZONE_FOLDERS: [&str; 3] = ["/usr/share/zoneinfo", "/usr/share/lib/zoneinfo", "/etc/zoneinfo"];
+const AUTHORITY_FOLDERS: [&str; 6] = [
+    "/etc/ssl",
+    "/etc/pki",
+    "/etc/ca-certificates",
+    "/usr/lib/ssl",
+    "/usr/share/ca-certificates",
+    "/usr/local/share/ca-certificates",
+];
+/// Whole folders, because files such as `resolv.conf` are replaced rather than rewritten.
+const RESOLVER_FOLDERS: [&str; 9] = [
+    "/etc",
+    "/lib",
+    "/lib64",
+    "/usr/lib",
+    "/usr/lib64",
+    "/usr/local/lib",
+    "/run/resolvconf",
+    "/run/NetworkManager",
+    "/run/systemd/resolve",
+];
+const RESOLVER_SOCKETS: [&str; 4] =
+    ["/var/run/nscd", "/run/systemd/resolve", "/run/avahi-daemon", "/var/lib/sss/pipes"];
+
+/// Returns the names of the layers in force.
+pub fn enter(kit: &Kit) -> Result<Vec<String>> {
+    // It stays open for the handler of SIGSYS, which can run at any time.
+    let channel: &'static OwnedFd = Box::leak(Box::new(kit.link.channel().as_fd().try_clone_to_owned()?));
+    confine(&kit.assignment, &kit.descriptors, channel.as_fd())
+}
+
+/// Confines the calling thread for good. A violation is reported on `channel`, and ends the process.
+pub fn confine(
+    assignment: &Assignment,
+    descriptors: &HashMap<Descriptor, OwnedFd>,
+    channel: BorrowedFd<'static>,
+) -> Result<Vec<String>> {
+    if assignment.sandbox == SandboxMode::Off {
+        return Ok(Vec::new());
+    }
+    let (needs, required) = (Needs::of(assignment), assignment.sandbox == SandboxMode::Required);
+    let memory = (!needs.holds_connections).then_some(MAX_MEMORY);
+    sandbox::limit_resources(needs.abilities.contains(&Ability::Threads), memory).context("cannot set limits")?;
+    let reach = Reach { paths: paths(&needs, assignment, descriptors), tcp: needs.tcp, udp: needs.udp };
+    let Landlocked { paths, tcp, unix, udp } = attempt("Landlock", required, reach.enforce())?.unwrap_or_default();
+    if required && !(paths && tcp) {
+        bail!(
+            "`sandbox: Required` needs Landlock for paths and TCP ports, which this kernel does not offer; \
+             use Linux 6.7 or later with `landlock` in its `lsm=` list, or set `sandbox: BestEffort`"
+        );
+    }
+    let report = Report::Log(Severity::ERR, "sandbox violation: the system call @ is not allowed".to_owned());
+    let report = serde_json::to_string(&report)?;
+    let (before, after) = report.split_once('@').context("no place for the call's name")?;
+    sandbox::report_violations(channel, before, after)?;
+    let seccomp = attempt("seccomp", required, sandbox::allow_only(&Vec::from_iter(needs.abilities)))?.is_some();
+    let layers = [
+        ("limits", true),
+        ("seccomp", seccomp),
+        ("landlock-paths", paths),
+        ("landlock-tcp", tcp),
+        ("landlock-udp", udp),
+        ("landlock-unix", unix),
+    ];
+    Ok(layers.into_iter().filter(|(_, in_force)| *in_force).map(|(name, _)| name.to_owned()).collect())
+}
+
+/// Whether a process that was confined for `old` can carry out `new`, and would be allowed no more than it needs.
+pub fn same_confinement(old: &Assignment, new: &Assignment) -> bool {
+    old.process.user == new.process.user
+        && old.sandbox == new.sandbox
+        && (old.sandbox == SandboxMode::Off || Needs::of(old) == Needs::of(new))
+}
+
+fn attempt<T>(layer: &str, required: bool, result: std::io::Result<T>) -> Result<Option<T>> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if required => bail!("`sandbox: Required` needs {layer}: {error}; or set `sandbox: BestEffort`"),
+        Err(error) => {
+            tracing::warn!("running without {layer}: {error}");
+            Ok(None)
+        }
+    }
+}
+
+/// A path that this machine lacks needs no rule.
+fn paths(needs: &Needs, assignment: &Assignment, given: &HashMap<Descriptor, OwnedFd>) -> Vec<(OwnedFd, PathAccess)> {
+    let mut named: Vec<(PathBuf, PathAccess)> = Vec::new();
+    let mut add = |folders: &[&str], access| named.extend(folders.iter().map(|folder| (folder.into(), access)));
+    if needs.zones {
+        add(&ZONE_FOLDERS, PathAccess::Read);
+        add(std::env::var("TZDIR").as_deref().ok().as_slice(), PathAccess::Read);
+    }
+    if needs.authorities {
+        add(&AUTHORITY_FOLDERS, PathAccess::Read);
+    }
+    if needs.abilities.contains(&Ability::Resolve) {
+        add(&RESOLVER_FOLDERS, PathAccess::Read);
+        add(&RESOLVER_SOCKETS, PathAccess::Connect);
+        named.extend(Path::new("/etc/resolv.conf").canonicalize().map(|file| (file, PathAccess::Read)));
+    }
+    let named = named.iter().filter_map(|(path, access)| Some((open(path, LOCATE, Mode::empty()).ok()?, *access)));
+    let spool = |queue: &String, place: &str| {
+        openat(given.get(&Descriptor::Spool(queue.clone()))?, place, LOCATE, Mode::empty()).ok()
+    };
+    let taken = needs.taken_spools.iter().filter_map(|queue| spool(queue, ".")).map(|spool| (spool, PathAccess::Read));
+    // The folder above holds this producer's spools alone, those of later assignments too.
+    let own = assignment.gives.iter().find_map(|queue| spool(&queue.name, ".."));
+    named.chain(taken).chain(own.map(|folder| (folder, PathAccess::Spool))).collect()
+}
