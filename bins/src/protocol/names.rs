@@ -1,10 +1,66 @@
+//! Name look-ups. A child asks the supervisor, which hands the question to housekeeping and passes the answer back.
+
+use std::net::IpAddr;
+
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Serialize, Deserialize)]
-pub enum NameRequest {}
+/// The most look-ups that one child may have outstanding.
+pub const MAX_LOOKUPS: usize = 64;
+/// The most addresses that are reported for one host.
+pub const MAX_ADDRESSES: usize = 32;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum NameRequest {
+    /// Answered with a `Vec<IpAddr>` that is not empty. The host must be in one of the asker's own outputs.
+    Resolve { host: String },
+    /// Answered with an `Option<String>`: a well-formed host name, or None where the address has none.
+    Reverse { address: IpAddr },
+}
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum NameOrder {}
+pub enum NameOrder {
+    /// To housekeeping.
+    LookUp(NameRequest),
+    /// To the processes that parse: forget the names that were looked up.
+    Clear,
+}
 
+/// From housekeeping, once for all the equal requests that it has had meanwhile.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum NameReport {}
+pub struct NameReport {
+    pub request: NameRequest,
+    pub result: Result<Found, String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Found {
+    Addresses(Vec<IpAddr>),
+    Name(Option<String>),
+}
+
+/// Whoever controls an address controls its name, which must not pass for another address or for more of a line.
+pub fn is_host_name(name: &str) -> bool {
+    let is_label = |label: &str| {
+        (1..=63).contains(&label.len())
+            && !label.starts_with('-')
+            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'))
+    };
+    let looks_numeric = name.rsplit('.').next().is_some_and(|last| last.bytes().all(|byte| byte.is_ascii_digit()));
+    name.len() <= 253 && name.split('.').all(is_label) && !looks_numeric
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_host_name;
+
+    #[test]
+    fn only_well_formed_names_are_believed() {
+        for name in ["gw", "fw-1.example.org", "3com.lan", "old_box.lan"] {
+            assert!(is_host_name(name), "{name}");
+        }
+        let (long_label, long_name) = ("a".repeat(64), "a.".repeat(127) + "a");
+        for name in ["", "10.0.0.1", "::1", "a b", "a\nb", "../x", "a..b", "-rf", "é", &long_label, &long_name] {
+            assert!(!is_host_name(name), "{name}");
+        }
+    }
+}
