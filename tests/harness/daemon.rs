@@ -95,7 +95,9 @@ impl Daemon {
         let mut supervisor = Process::spawn(command, &self.path(STDERR));
         wait_until("ringlogd to listen", || {
             assert_eq!(supervisor.exit_status(), None, "ringlogd exited at its start");
-            self.ctl(&["status"]).code == 0
+            // An unresponsive supervisor's status comes from a board, which may be a killed predecessor's.
+            let status = self.ctl(&["status", "--json"]);
+            status.code == 0 && !status.stdout.to_lowercase().contains(r#""unresponsive""#)
         });
         let is_board = |file: &PathBuf| file.parent() == Some(Path::new("/dev/shm"));
         self.boards.extend(procfs::mapped_files(supervisor.pid()).into_iter().filter(is_board));
