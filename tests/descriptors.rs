@@ -10,7 +10,8 @@ use crate::usual;
 
 #[test]
 fn running_out_of_descriptors_neither_spins_nor_floods_and_passes() {
-    if skip::without_program("prlimit") {
+    // For anyone but root, the limit also covers the descriptors that all of that user's processes are passing.
+    if skip::without_root() || skip::without_program("prlimit") {
         return;
     }
     let mut daemon = Daemon::prepare(
