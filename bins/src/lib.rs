@@ -13,3 +13,5 @@ mod reader;
 mod status;
 mod supervisor;
 mod worker;
+
+pub use child::confine;

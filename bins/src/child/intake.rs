@@ -14,7 +14,7 @@ use ringlog_sys::watch::Watch;
 use ringlog_syslog::{BatchError, Envelope, Run, runs};
 
 use super::{Kit, Link};
-use crate::protocol::{Content, Drain, Request};
+use crate::protocol::{Content, Descriptor, Drain, Request};
 
 const SPOOL_RETRY: Duration = Duration::from_millis(100);
 
@@ -52,6 +52,9 @@ impl Intake {
         let assignment = kit.assignment.clone();
         let mut inlets = Vec::new();
         for (place, queue) in assignment.takes.iter().enumerate().filter(|(_, queue)| queue.content == *content) {
+            if queue.carries.is_none() && !kit.descriptors.contains_key(&Descriptor::Ring(queue.name.clone())) {
+                continue; // Inherited, and drained already.
+            }
             let (consumer, data_bell) = kit.consumer(&queue.name)?;
             let carries = queue.carries.as_ref();
             let carries = carries.map(|inputs| inputs.iter().map(|i| (i.name.clone(), i.has_credentials)).collect());

@@ -26,7 +26,7 @@ pub use kit::Kit;
 pub use link::{Link, Received};
 pub use outlet::{FRAME_BYTES, Outlet, Sink};
 pub use pace::Rest;
-pub use sandbox::same_confinement;
+pub use sandbox::{confine, same_confinement};
 
 use crate::protocol::{Drain, Ending, Report, UNFIT};
 use crate::{housekeeping, output, reader, worker};

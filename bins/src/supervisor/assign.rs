@@ -103,7 +103,8 @@ impl Supervisor {
                 }
             }
         }
-        for queue in &assignment.takes {
+        // An inherited queue is removed once it is empty.
+        for queue in assignment.takes.iter().filter(|queue| self.queues.get(&queue.name).is_some()) {
             self.add_queue_end(&mut all, &queue.name, &queue.content, false)?;
         }
         for queue in &assignment.gives {

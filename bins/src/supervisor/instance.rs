@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::libc;
+use nix::sys::statvfs::statvfs;
 use ringlog_config::plan::Settings;
 use ringlog_sys::board;
 
@@ -37,6 +38,9 @@ impl Instance {
                 tracing::warn!("cannot write in state_dir {}: {error}; nothing can be spooled", state_dir.display());
             }
             Err(error) => return Err(error).with_context(|| format!("cannot use state_dir {}", state_dir.display())),
+        }
+        if statvfs(state_dir).is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_available() == 0) {
+            tracing::warn!("state_dir {} is full; nothing can be spooled until there is room", state_dir.display());
         }
         if let Ok(name) = fs::read_to_string(run_dir.join(BOARD_NOTE)) {
             tracing::warn!("the last run did not stop cleanly; delivering what it had queued");
