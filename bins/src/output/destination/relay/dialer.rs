@@ -86,8 +86,7 @@ impl Dialer {
             (Step::Idle, Place::Address(Address { host, port })) => match host.parse() {
                 Ok(address) => self.try_each(vec![address], *port)?,
                 Err(_) => {
-                    let request: Option<NameRequest> = None;
-                    let ticket = link.ask(Request::Name(request.ok_or_else(|| unresolved("only addresses work"))?));
+                    let ticket = link.ask(Request::Name(NameRequest::Resolve { host: host.clone() }));
                     self.step = Step::Resolving(ticket, Instant::now() + RESOLVE_TIMEOUT);
                 }
             },
