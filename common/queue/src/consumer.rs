@@ -178,7 +178,7 @@ impl<M: Memory> Consumer<M> {
     }
 
     fn look_in_ring(&mut self, published: u64) -> InRing {
-        let head = self.ring.load(layout::HEAD, Acquire);
+        let head = self.ring.load(layout::HEAD, Acquire) & !7;
         loop {
             let waiting = head.wrapping_sub(self.read_tail);
             if !(layout::FRAME_HEADER..=self.data.capacity).contains(&waiting) {
@@ -238,7 +238,7 @@ impl<M: Memory> Consumer<M> {
         self.next = Position::new(published, 0);
         self.released = self.next;
         self.held.clear();
-        self.read_tail = self.ring.load(layout::HEAD, Acquire);
+        self.read_tail = self.ring.load(layout::HEAD, Acquire) & !7;
         self.cursor.store(layout::RELEASED, self.released.0, Release);
         self.free_up_to(self.read_tail);
         Taken::Lost(0, Frame { sequence: published, records: 0..0, end: self.next })

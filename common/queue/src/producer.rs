@@ -47,6 +47,10 @@ impl<M: Memory> Producer<M> {
             producer.published += 1;
         }
         producer.restore_checkpoint();
+        if producer.released().sequence() >= producer.published && producer.room() == 0 {
+            // An empty ring with no room: a predecessor left a senseless head.
+            producer.head = producer.cursor.load(layout::TAIL, Acquire);
+        }
         producer.head &= !7;
         producer.publish();
         producer.prune_spool();
