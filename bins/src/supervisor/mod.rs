@@ -13,7 +13,7 @@ mod diagnostics;
 mod handlers;
 pub mod instance;
 mod ledger;
-mod paths;
+pub mod paths;
 mod privileges;
 pub mod queues;
 mod reports;
