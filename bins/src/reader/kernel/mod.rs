@@ -1,0 +1,146 @@
+//! The loop for the kernel log.
+//!
+//! Reading `/dev/kmsg` takes nothing from it, so each process starts at the oldest record and skips those before
+//! the bookmark's cursor. A record's position is its number, so after a SIGKILL each queue skips what it has.
+
+mod line;
+mod log;
+
+use std::fs::File;
+use std::io::Seek;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use nix::time::{ClockId, clock_gettime};
+use ringlog_queue::{Position, SourceId};
+use ringlog_sys::watch::Watch;
+use ringlog_syslog::Envelope;
+
+use super::admission::Entrance;
+use super::tail::bookmark::{Bookmark, Words};
+use super::{Feed, Sources, read_the_rest};
+use crate::child::{Kit, Rest};
+use crate::clock::{self, Backoff};
+use crate::protocol::tail::TailRequest;
+use crate::protocol::{Descriptor, Drain, Request};
+use log::{Log, Now, Pause};
+
+/// Its one slot holds the boot, the cursor, and the wall time of the boot.
+const FORMAT: [u8; 8] = *b"RLKMSG01";
+/// Without a boot id, two boots are the same if they began within this many microseconds.
+const SAME_BOOT: u64 = 5_000_000;
+/// How often a source that has an end, and so cannot be waited for, is tried again.
+const RETRY: Duration = Duration::from_millis(250);
+
+struct KernelLoop(Vec<KernelInput>);
+
+struct KernelInput {
+    entrance: Rc<Entrance>,
+    device: File,
+    log: Log,
+    pause: Pause,
+    bookmark: Bookmark,
+    boot: u64,
+    complaints: Backoff,
+    /// It is the pipe from `klogctl`, or a FIFO, and is not known to have ended.
+    is_live_pipe: bool,
+}
+
+pub fn start(kit: &mut Kit, feed: &mut Feed) -> Result<Box<dyn Sources>> {
+    let inputs = Entrance::all(kit).into_iter().map(|entrance| KernelInput::new(kit, entrance));
+    let mut this = KernelLoop(inputs.collect::<Result<_>>()?);
+    // What comes once the daemon is ready is not part of the backlog.
+    this.read(feed)?;
+    Ok(Box::new(this))
+}
+
+impl KernelInput {
+    fn new(kit: &mut Kit, entrance: Rc<Entrance>) -> Result<Self> {
+        let name = &entrance.input.name;
+        let (bookmark, slots) = Bookmark::take(kit, name, FORMAT)?;
+        let stored = slots.first().copied().flatten();
+        let boot = match kit.link.call::<String>(Request::Tail(TailRequest::BootId { input: name.clone() })) {
+            Ok((id, _)) if !id.is_empty() => crc32fast::hash(id.as_bytes()).into(),
+            _ => match stored {
+                Some([boot, _, began, ..]) if began.abs_diff(boot_time()) < SAME_BOOT => boot,
+                _ => ringlog_sys::process::random()?,
+            },
+        };
+        let cursor = stored.filter(|words| words[0] == boot).map(|words| words[1]);
+        let mut device = File::from(kit.take(Descriptor::Source(name.clone()))?);
+        let is_live_pipe = device.rewind().is_err();
+        let log = Log::new(cursor, kit.assignment.max_message_size);
+        let complaints = Backoff::new(Duration::from_secs(5), Duration::from_secs(600));
+        Ok(KernelInput { entrance, device, log, pause: Pause::Busy, bookmark, boot, complaints, is_live_pipe })
+    }
+
+    fn read(&mut self, feed: &mut Feed) -> Result<usize> {
+        let (input, cursor, mut messages) = (&self.entrance.input.name, self.log.cursor, 0);
+        let source = SourceId(self.boot ^ u64::from(crc32fast::hash(input.as_bytes())) << 32);
+        let paused = self.log.read(&self.device, now, |entry| {
+            let envelope = Envelope { input, received: entry.time, ..Envelope::default() };
+            feed.set_source(entry.sequence.map(|_| source));
+            feed.begin_run(&envelope);
+            feed.push(&envelope, entry.message, Position(entry.sequence.unwrap_or(0)));
+            messages += 1;
+        });
+        feed.flush();
+        let missed = std::mem::take(&mut self.log.missed);
+        self.entrance.received.add(messages + missed);
+        self.entrance.dropped.add(missed);
+        if let Some(next) = self.log.cursor.filter(|_| self.log.cursor != cursor) {
+            let mut words = Words::default();
+            words[..3].copy_from_slice(&[self.boot, next, boot_time()]);
+            self.bookmark.store(0, &words);
+        }
+        if missed > 0 && self.complaints.is_over() {
+            self.complaints.fail();
+            tracing::warn!(
+                "input {input}: the kernel overwrote {missed} records before they were read; raise log_buf_len"
+            );
+        }
+        self.pause = paused.with_context(|| format!("input {input}: cannot read the kernel log"))?;
+        if self.pause == Pause::End && std::mem::take(&mut self.is_live_pipe) {
+            tracing::error!("input {input}: the process that calls klogctl has ended; restart ringlogd");
+        }
+        Ok(messages as usize)
+    }
+}
+
+impl Sources for KernelLoop {
+    fn read(&mut self, feed: &mut Feed) -> Result<usize> {
+        self.0.iter_mut().map(|input| input.read(feed)).sum()
+    }
+
+    fn watch(&mut self, watch: &mut Watch) {
+        for input in &self.0 {
+            match input.pause {
+                Pause::Empty => _ = watch.readable(&input.device),
+                Pause::Busy => watch.until(Instant::now()),
+                Pause::End => watch.at_most(RETRY),
+            }
+        }
+    }
+
+    fn rest(&self) -> Rest {
+        Rest::Sleep
+    }
+
+    fn finish(&mut self, feed: &mut Feed, drain: &Drain) -> Result<()> {
+        read_the_rest(drain, || self.read(feed).map(|_| self.0.iter().any(|input| input.pause == Pause::Busy)))
+            .map(drop)
+    }
+}
+
+fn micros(clock: ClockId) -> i64 {
+    clock_gettime(clock).map_or(0, |time| Duration::from(time).as_micros() as i64)
+}
+
+fn now() -> Now {
+    Now { wall: clock::now(), uptime: micros(ClockId::CLOCK_MONOTONIC) }
+}
+
+fn boot_time() -> u64 {
+    (clock::now() - micros(ClockId::CLOCK_BOOTTIME)) as u64
+}

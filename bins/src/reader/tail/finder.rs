@@ -1,0 +1,174 @@
+//! Learning which files match an input's glob, and when to look again. Each look costs root a fork, so with inotify
+//! only a change to a name that could match prompts one.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::Read;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use glob::Pattern;
+use nix::sys::inotify::AddWatchFlags;
+use ringlog_sys::inotify::{events, remove_watch};
+use ringlog_sys::watch::Watch;
+
+use crate::child::Link;
+use crate::clock::Backoff;
+use crate::protocol::tail::{Listing, MAX_OPENS, Opening, TailRequest, name_matches};
+use crate::protocol::{FileIdentity, Request};
+
+/// How often it polls when inotify has no watches left to give.
+const BLIND_POLL: Duration = Duration::from_secs(1);
+/// The bytes of paths in one request, each of which takes up to four on the channel.
+const REQUEST_BYTES: usize = 7000;
+
+pub struct Finder {
+    link: Rc<Link>,
+    input: String,
+    inotify: File,
+    pub poll: Option<Duration>,
+    /// Each folder's watch, and the names in it that matter.
+    folders: HashMap<i32, Vec<Pattern>>,
+    look_at: Option<Instant>,
+    /// However fast names change, looking takes at most half of the time.
+    rested_at: Instant,
+    blind: bool,
+    retries: Backoff,
+    problems: HashSet<String>,
+    announced: HashSet<String>,
+}
+
+impl Finder {
+    pub fn new(link: Rc<Link>, input: &str, inotify: File, poll: Option<Duration>) -> Self {
+        let (folders, problems, announced) = Default::default();
+        let (input, rested_at) = (input.to_owned(), Instant::now());
+        let retries = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
+        Finder {
+            link,
+            input,
+            inotify,
+            poll,
+            folders,
+            look_at: None,
+            rested_at,
+            blind: false,
+            retries,
+            problems,
+            announced,
+        }
+    }
+
+    /// `changed` gets the watch of each file that was written to, and says whether it knows that watch.
+    pub fn read_events(&mut self, mut changed: impl FnMut(i32) -> bool) {
+        let mut buffer = [0; 16 << 10];
+        let length = if self.poll.is_none() { self.inotify.read(&mut buffer).unwrap_or(0) } else { 0 };
+        for event in events(&buffer[..length]) {
+            let matters = |pattern| event.name.is_empty() || name_matches(pattern, event.name);
+            let must_look = match self.folders.get(&event.watch) {
+                Some(patterns) => patterns.iter().any(matters),
+                None if event.kind.contains(AddWatchFlags::IN_Q_OVERFLOW) => true,
+                None => {
+                    if !changed(event.watch) && !event.kind.contains(AddWatchFlags::IN_IGNORED) {
+                        // A predecessor's.
+                        self.unwatch(event.watch);
+                    }
+                    false
+                }
+            };
+            if must_look {
+                self.look_soon();
+            }
+        }
+    }
+
+    fn look_soon(&mut self) {
+        self.look_at = Some(self.look_at.map_or(self.rested_at, |at| at.min(self.rested_at)));
+    }
+
+    pub fn is_due(&self, now: Instant) -> bool {
+        self.look_at.is_some_and(|at| at <= now)
+    }
+
+    pub fn watch(&self, watch: &mut Watch) {
+        if self.poll.is_none() {
+            watch.readable(&self.inotify);
+        }
+        self.look_at.into_iter().for_each(|at| watch.until(at));
+    }
+
+    pub fn unwatch(&self, watch: i32) {
+        remove_watch(&self.inotify, watch);
+    }
+
+    /// Begins a look. None when the files could not be listed.
+    pub fn list(&mut self) -> Option<Vec<(Vec<u8>, FileIdentity)>> {
+        let listed = self.link.call::<Listing>(Request::Tail(TailRequest::List { input: self.input.clone() }));
+        let (listing, _) = listed.map_err(|error| self.complain(format!("cannot list its files: {error}"))).ok()?;
+        let earlier = std::mem::take(&mut self.folders);
+        for (watch, pattern) in listing.watches {
+            self.folders.entry(watch).or_default().extend(Pattern::new(&pattern));
+        }
+        earlier.keys().filter(|watch| !self.folders.contains_key(watch)).for_each(|&watch| self.unwatch(watch));
+        self.problems.extend(listing.problems);
+        self.blind = listing.blind;
+        Some(listing.files)
+    }
+
+    /// Opens the first few of `paths` and takes them off it. Each file comes with its path and its watch.
+    pub fn open_some(&mut self, paths: &mut Vec<Vec<u8>>) -> Vec<(Vec<u8>, File, Option<i32>)> {
+        let mut bytes = 0;
+        let fits = |path: &&Vec<u8>| {
+            bytes += path.len();
+            bytes <= REQUEST_BYTES
+        };
+        let count = paths.iter().take(MAX_OPENS).take_while(fits).count().max(1);
+        let paths: Vec<Vec<u8>> = paths.drain(..count).collect();
+        if paths[0].len() > REQUEST_BYTES {
+            self.complain(format!("cannot follow a path of more than {REQUEST_BYTES} bytes"));
+            return Vec::new();
+        }
+        let request = Request::Tail(TailRequest::Open { input: self.input.clone(), paths: paths.clone() });
+        let answer = self.link.call::<Vec<Opening>>(request);
+        let (openings, files) =
+            answer.map_err(|error| self.complain(format!("cannot open its files: {error}"))).unwrap_or_default();
+        let (mut files, mut opened) = (files.into_iter(), Vec::new());
+        for (path, opening) in paths.into_iter().zip(openings) {
+            let why = match opening {
+                Opening::Opened(watch) => match files.next() {
+                    Some(file) => {
+                        opened.push((path, file.into(), watch));
+                        continue;
+                    }
+                    None => "too many files are open; see `ulimit -n`".to_owned(),
+                },
+                Opening::Gone => continue,
+                Opening::Failed(why) => why,
+            };
+            self.complain(format!("cannot follow {}: {why}", String::from_utf8_lossy(&path)));
+        }
+        opened
+    }
+
+    /// Announced at the end of the look, unless the look before had the same problem.
+    pub fn complain(&mut self, problem: String) {
+        self.problems.insert(problem);
+    }
+
+    /// Ends the look that began at `start`, and plans the next.
+    pub fn end_look(&mut self, start: Instant, all_watched: bool) {
+        let blind = self.poll.is_none() && (self.blind || !all_watched);
+        if blind {
+            self.complain("inotify cannot watch everything, so it polls; raise fs.inotify.max_user_watches".to_owned());
+        }
+        self.problems.difference(&self.announced).for_each(|problem| tracing::warn!("input {}: {problem}", self.input));
+        self.announced = std::mem::take(&mut self.problems);
+        if self.announced.is_empty() {
+            self.retries.reset()
+        } else {
+            self.retries.fail()
+        }
+        self.rested_at = Instant::now() + start.elapsed();
+        let polled = self.poll.or(blind.then_some(BLIND_POLL)).map(|interval| start + interval);
+        self.look_at = polled.or(self.retries.until()).map(|at| at.max(self.rested_at));
+    }
+}

@@ -1,0 +1,168 @@
+//! Where a file's records end. This keeps no state, so the same bytes always give the same records.
+
+use anyhow::Result;
+use memchr::{memchr, memchr_iter, memrchr};
+use regex::bytes::{Regex, RegexBuilder};
+use ringlog_syslog::Message;
+
+/// What is being discarded, because its start was already too long for a message.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Skip {
+    Nothing = 0,
+    Line = 1,
+    Record = 2,
+}
+
+/// Why what is unfinished need not be waited for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Urge {
+    Wait,
+    /// The last record has waited long enough for more lines. A half-written line still waits.
+    Timeout,
+    /// The file is about to be closed.
+    Last,
+    /// There is more, but the buffer cannot take it.
+    Full,
+}
+
+/// The first `length` bytes are done with: they are whole records, or else to be discarded.
+#[derive(Debug, PartialEq)]
+pub struct Cut {
+    pub length: usize,
+    pub discard: bool,
+    pub then: Skip,
+}
+
+pub struct Records {
+    start: Option<Regex>,
+    limit: usize,
+}
+
+impl Records {
+    pub fn new(start: Option<&str>, limit: usize) -> Result<Self> {
+        let start = start.map(|pattern| RegexBuilder::new(pattern).unicode(false).build()).transpose()?;
+        Ok(Records { start, limit })
+    }
+
+    pub fn joins_lines(&self) -> bool {
+        self.start.is_some()
+    }
+
+    /// With [`Urge::Full`], `bytes` must be more than twice the limit.
+    pub fn cut(&self, bytes: &[u8], skip: Skip, urge: Urge) -> Cut {
+        let discard = |length, then| Cut { length, discard: true, then };
+        let keep = |length, then| Cut { length, discard: false, then };
+        let lines = memrchr(b'\n', bytes).map_or(0, |last| last + 1);
+        let rest_of_record = if self.joins_lines() { Skip::Record } else { Skip::Nothing };
+        // A line that no buffer will hold is judged by its start.
+        let endless_line = urge == Urge::Full && bytes.len() - lines > self.limit;
+        let judged = if endless_line { bytes } else { &bytes[..lines] };
+        let rest = if endless_line { Skip::Line } else { rest_of_record };
+        match skip {
+            Skip::Line => {
+                memchr(b'\n', bytes).map_or(discard(bytes.len(), skip), |end| discard(end + 1, rest_of_record))
+            }
+            Skip::Record => match self.first_start(judged) {
+                Some(start) => discard(start, Skip::Nothing),
+                None => discard(judged.len(), rest),
+            },
+            // The hole that a writer without O_APPEND leaves after a truncation.
+            Skip::Nothing if bytes.first() == Some(&0) => {
+                discard(bytes.iter().take_while(|&&byte| byte == 0).count(), skip)
+            }
+            Skip::Nothing => match (urge, if self.joins_lines() { self.last_start(judged) } else { lines }) {
+                (Urge::Last, _) => keep(bytes.len(), skip),
+                (Urge::Timeout, _) => keep(lines, skip),
+                (Urge::Full, 0) => keep(judged.len(), rest),
+                (_, end) => keep(end, skip),
+            },
+        }
+    }
+
+    /// Emits each record in `bytes`, of which the last needs no newline. Empty ones are left out.
+    #[inline]
+    pub fn split(&self, bytes: &[u8], mut emit: impl FnMut(Message)) {
+        let mut emit = |record: &[u8]| {
+            let record = without_line_ending(record);
+            if !record.is_empty() {
+                emit(Message { bytes: &record[..record.len().min(self.limit)], truncated: record.len() > self.limit });
+            }
+        };
+        let (mut record, mut line) = (0, 0);
+        for end in memchr_iter(b'\n', bytes).chain([bytes.len()]) {
+            if line > record && self.starts_record(&bytes[line..end]) {
+                emit(&bytes[record..line]);
+                record = line;
+            }
+            line = end + 1;
+        }
+        emit(&bytes[record..]);
+    }
+
+    #[inline]
+    fn starts_record(&self, line: &[u8]) -> bool {
+        self.start.as_ref().is_none_or(|start| start.is_match(without_line_ending(line)))
+    }
+
+    fn first_start(&self, bytes: &[u8]) -> Option<usize> {
+        let before = bytes.split_inclusive(|&byte| byte == b'\n').take_while(|line| !self.starts_record(line));
+        Some(before.map(<[u8]>::len).sum()).filter(|&start| start < bytes.len())
+    }
+
+    fn last_start(&self, bytes: &[u8]) -> usize {
+        let mut start = bytes.len();
+        for line in bytes.split_inclusive(|&byte| byte == b'\n').rev() {
+            start -= line.len();
+            if self.starts_record(line) {
+                break;
+            }
+        }
+        start
+    }
+}
+
+#[inline]
+fn without_line_ending(mut bytes: &[u8]) -> &[u8] {
+    while let [rest @ .., b'\r' | b'\n'] = bytes {
+        bytes = rest;
+    }
+    bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIMIT: usize = 12;
+    const BUFFER: usize = 2 * LIMIT + 4;
+
+    fn collect(records: &Records, bytes: &[u8], into: &mut Vec<(Vec<u8>, bool)>) {
+        records.split(bytes, |message| into.push((message.bytes.to_vec(), message.truncated)));
+    }
+
+    #[test]
+    fn file_that_grows_in_any_steps_gives_the_records_of_the_whole() {
+        let mut random = fastrand::Rng::with_seed(7);
+        for pattern in [None, Some("^S")].into_iter().cycle().take(2000) {
+            let records = Records::new(pattern, LIMIT).unwrap();
+            let mut file = Vec::new();
+            for _ in 0..12 {
+                let longest = if random.u8(..4) == 0 { 80 } else { 5 };
+                file.push(if random.bool() { b'S' } else { b' ' });
+                file.extend((0..random.usize(..longest)).map(|_| random.lowercase() as u8).chain([b'\n']));
+            }
+            let (mut expected, mut found) = (Vec::new(), Vec::new());
+            collect(&records, &file, &mut expected);
+            let (mut offset, mut size, mut skip) = (0, 0, Skip::Nothing);
+            while offset < file.len() {
+                size = file.len().min(size + random.usize(..40));
+                let bytes = &file[offset..size.min(offset + BUFFER)];
+                let at_rest = if size == file.len() { Urge::Last } else { Urge::Wait };
+                let cut = records.cut(bytes, skip, if bytes.len() == BUFFER { Urge::Full } else { at_rest });
+                collect(&records, if cut.discard { &[] } else { &bytes[..cut.length] }, &mut found);
+                (offset, skip) = (offset + cut.length, cut.then);
+            }
+            assert_eq!(found, expected, "{pattern:?} in {:?}", String::from_utf8_lossy(&file));
+        }
+    }
+}

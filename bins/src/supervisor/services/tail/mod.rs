@@ -1,0 +1,124 @@
+//! Root's part in tailing: it lists what matches an input's glob, watches it, and opens it. It reads none of it.
+
+mod listing;
+mod parts;
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use nix::fcntl::OFlag;
+use nix::libc::{S_IFMT, S_IFREG};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
+use ringlog_config::plan::{Source, TailSource};
+use ringlog_sys::inotify::add_watch;
+
+use super::{Granted, kernel, not_assigned};
+use crate::protocol::Ticket;
+use crate::protocol::tail::{MAX_OPENS, Opening, TailRequest};
+use crate::supervisor::Supervisor;
+use crate::supervisor::paths::Entry;
+use parts::Parts;
+
+/// An input that polls gets one too, since a reload can change its mind and keeps the descriptor.
+pub fn open_source(tail: &TailSource) -> io::Result<OwnedFd> {
+    match Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC) {
+        Ok(inotify) => Ok(inotify.into()),
+        // A descriptor that never has anything to say.
+        Err(_) if tail.poll.is_some() => {
+            Ok(EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?.into())
+        }
+        Err(error) => {
+            Err(io::Error::other(format!("inotify: {error}; raise fs.inotify.max_user_instances, or set `poll`")))
+        }
+    }
+}
+
+impl Supervisor {
+    pub(in crate::supervisor) fn handle_tail_request(&mut self, slot: usize, ticket: Ticket, request: TailRequest) {
+        if let Err(error) = self.serve_tail_request(slot, ticket, request) {
+            self.answer::<()>(slot, ticket, Err(error));
+        }
+    }
+
+    fn serve_tail_request(&mut self, slot: usize, ticket: Ticket, request: TailRequest) -> io::Result<()> {
+        let (TailRequest::List { input } | TailRequest::Open { input, .. } | TailRequest::BootId { input }) = &request;
+        let assigned = self.slots[slot].assignment.read_inputs().find(|read| read.name == *input);
+        let source = assigned.ok_or_else(not_assigned)?.source.clone();
+        let held = self.source_for(self.slots[slot].id(), input).ok_or_else(not_assigned)?.try_clone_to_owned()?;
+        let inotify = |tail: &TailSource| tail.poll.is_none().then(|| held.as_fd());
+        match (&source, &request) {
+            (Source::Tail(tail), TailRequest::List { .. }) => {
+                let list = || Ok((listing::list(&Parts::new(&tail.path)?, inotify(tail)), Vec::new()));
+                self.serve_with(slot, ticket, &[held.as_fd()], |_| (list(), 0));
+            }
+            (Source::Tail(tail), TailRequest::Open { paths, .. }) if paths.len() <= MAX_OPENS => {
+                self.serve_with(slot, ticket, &[held.as_fd()], |_| (open_all(tail, paths, inotify(tail)), 0));
+            }
+            (Source::Kernel(source), TailRequest::BootId { .. }) => {
+                self.serve(slot, ticket, |_| kernel::boot_id(source))
+            }
+            _ => return Err(not_assigned()),
+        }
+        Ok(())
+    }
+}
+
+fn open_all(tail: &TailSource, paths: &[Vec<u8>], inotify: Option<BorrowedFd>) -> Granted<Vec<Opening>> {
+    let (parts, mut files) = (Parts::new(&tail.path)?, Vec::new());
+    let openings = paths.iter().map(|path| match open(&parts, Path::new(OsStr::from_bytes(path)), inotify) {
+        Ok((file, watch)) => {
+            files.push(file.into());
+            Opening::Opened(watch)
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Opening::Gone,
+        Err(error) => Opening::Failed(error.to_string()),
+    });
+    Ok((openings.collect(), files))
+}
+
+fn open(parts: &Parts, path: &Path, inotify: Option<BorrowedFd>) -> io::Result<(File, Option<i32>)> {
+    if !parts.matches(path) {
+        return Err(not_assigned());
+    }
+    let (entry, not_plain) = (Entry::find(path, None)?, || io::Error::other("it is not a plain file"));
+    // Merely opening a device can have effects.
+    let before = entry.stat()?;
+    if before.st_mode & S_IFMT != S_IFREG {
+        return Err(not_plain());
+    }
+    let events = AddWatchFlags::IN_MODIFY | AddWatchFlags::IN_DONT_FOLLOW;
+    let watch = inotify.and_then(|inotify| watch_in(inotify, &entry.folder, Path::new(&entry.name), events).ok());
+    let file = entry.open(OFlag::O_RDONLY, 0)?;
+    let opened = nix::sys::stat::fstat(&file)?;
+    if (opened.st_dev, opened.st_ino, opened.st_mode & S_IFMT) != (before.st_dev, before.st_ino, S_IFREG) {
+        // It was replaced meanwhile, so the watch may be another file's. The next listing has the successor.
+        return Err(io::ErrorKind::NotFound.into());
+    }
+    Ok((file, watch))
+}
+
+/// No call adds a watch relative to a descriptor, and a whole path could be led astray.
+fn watch_in(inotify: BorrowedFd, folder: &OwnedFd, name: &Path, events: AddWatchFlags) -> io::Result<i32> {
+    crate::supervisor::sources::within(folder, || add_watch(inotify, name, events))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_plain_files_that_match_the_glob_are_opened() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = |name: &str| folder.path().join(name);
+        ["a.log", "secret"].iter().for_each(|name| std::fs::write(path(name), "").unwrap());
+        nix::unistd::mkfifo(&path("fifo.log"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+        let parts = Parts::new(path("*.log").to_str().unwrap()).unwrap();
+        let opens = |name| open(&parts, &path(name), None).is_ok();
+        assert_eq!(["a.log", "secret", "fifo.log", "a.log/../secret"].map(opens), [true, false, false, false]);
+    }
+}
