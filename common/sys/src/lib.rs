@@ -4,6 +4,8 @@
 
 pub mod board;
 pub mod channel;
+pub mod inotify;
+pub mod klog;
 pub mod landing;
 pub mod latch;
 pub mod mapping;
