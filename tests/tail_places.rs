@@ -23,7 +23,7 @@ fn reloads_with_the_collector_down_read_nothing_again() {
     let (daemon, mut lines) = (Daemon::start(&relayed("same")), Numbered::default());
     append(&daemon, "in/a.log", lines.lines(10));
     daemon.wait_for_status("the lines to be read", |status| status.input("app", "received") == 10);
-    for (earlier, tag) in ["same", "changed", "again"].into_iter().enumerate() {
+    for (earlier, tag) in ["same", "next", "last"].into_iter().enumerate() {
         daemon.set_config(&relayed(tag));
         daemon.hang_up();
         wait_until("the reload", || daemon.stderr().matches("reloaded the config").count() > earlier);
