@@ -17,7 +17,7 @@ pub use direct::direct_sinks;
 pub use files::journal_size;
 pub use render::Renderer;
 
-use crate::child::{Intake, Kit, Received, Role};
+use crate::child::{Intake, Kit, Received, Rest, Role};
 use crate::protocol::{Content, Drain};
 use files::Files;
 use lane::Lane;
@@ -28,11 +28,15 @@ const GATHER_BYTES: usize = 448 << 10;
 struct Outputs {
     files: Option<(Intake, Files)>,
     lanes: Vec<(Intake, Lane)>,
+    rest: Rest,
 }
 
 pub fn start(kit: &mut Kit) -> Result<Box<dyn Role>> {
     let assignment = kit.assignment.clone();
-    let mut outputs = Outputs { files: None, lanes: Vec::new() };
+    // A handler idles from its answer until the next line, so a nap would set its pace.
+    let has_handlers = assignment.outputs.iter().any(|output| matches!(output.to, Destination::Program(_)));
+    let rest = if has_handlers { Rest::Spin } else { Rest::Nap };
+    let mut outputs = Outputs { files: None, lanes: Vec::new(), rest };
     let (files, others): (Vec<_>, Vec<_>) =
         assignment.outputs.iter().partition(|o| matches!(o.to, Destination::File(_)));
     if !files.is_empty() {
@@ -110,6 +114,10 @@ impl Role for Outputs {
         for (intake, lane) in &mut self.lanes {
             lane.begin_drain(drain, intake.begin_drain(drain));
         }
+    }
+
+    fn rest(&self) -> Rest {
+        self.rest
     }
 
     fn is_drained(&mut self) -> bool {

@@ -1,4 +1,17 @@
+//! What an output asks about its handler programs. A pool has a numbered seat for each handler.
+
 use serde::{Deserialize, Serialize};
 
+/// The size of the pipe to a handler that gives no answers. One page is writable only when it is empty,
+/// which tells the output that its lines have been read.
+pub const PLAIN_PIPE_BYTES: usize = 4096;
+
 #[derive(Debug, Serialize, Deserialize)]
-pub enum HandlerRequest {}
+pub enum HandlerRequest {
+    /// Answered, once the seat's last handler is gone, with the pipe to a new one, and the pipe from it if it answers.
+    Start { output: String, seat: u32 },
+    /// The seat's handler has failed in this way, and its pipe is closed.
+    End { output: String, seat: u32, fault: String },
+    /// Answered with the dead-letter file, open for appending.
+    OpenDeadLetters { output: String },
+}

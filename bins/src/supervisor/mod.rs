@@ -110,6 +110,7 @@ pub fn run(launch: Launch) -> Result<()> {
         supervisor.watch(&mut watch);
         watch.wait()?;
         supervisor.read_reports();
+        supervisor.handlers.attend();
         while let Some(signal) = signals.read_signal()? {
             supervisor.handle_signal(Signal::try_from(signal.ssi_signo as i32)?);
         }
@@ -170,6 +171,7 @@ impl Supervisor {
 
     fn watch(&mut self, watch: &mut Watch) {
         self.slots.iter().for_each(|slot| slot.watch(watch));
+        self.handlers.watch(watch);
         self.changeover.iter().for_each(|changeover| watch.until(changeover.deadline));
         if self.starting_until.is_none() {
             self.control.watch(watch);

@@ -1,0 +1,67 @@
+//! Moves condemned lines to the dead-letter file. Until that works they stay in the queue.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use ringlog_sys::watch::Watch;
+
+use super::seat::Table;
+use crate::clock::Backoff;
+use crate::protocol::handlers::HandlerRequest;
+use crate::protocol::{Request, Ticket};
+
+pub struct DeadLetters {
+    opening: Option<Ticket>,
+    backoff: Backoff,
+    pub count: u64,
+}
+
+impl DeadLetters {
+    pub fn new() -> Self {
+        DeadLetters { opening: None, backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(60)), count: 0 }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.opening.is_some()
+    }
+
+    pub fn watch(&self, table: &Table, watch: &mut Watch) {
+        if !table.lines.condemned().is_empty() && !self.is_busy() {
+            self.backoff.until().into_iter().for_each(|at| watch.until(at));
+        }
+    }
+
+    pub fn advance(&mut self, table: &mut Table) {
+        let count = table.lines.condemned().len();
+        if count == 0 || !self.backoff.is_over() {
+            return;
+        }
+        // It is opened each time, so that it can be moved away at any moment.
+        let open = || Request::Handler(HandlerRequest::OpenDeadLetters { output: table.output.clone() });
+        let Some(answer) = table.link.answer(*self.opening.get_or_insert_with(|| table.link.ask(open()))) else {
+            return;
+        };
+        self.opening = None;
+        let (output, path) = (&table.output, table.target.dead_letters.display());
+        match answer.and_then(|((), file)| append(table, file)) {
+            Ok(()) => {
+                tracing::error!("output {output}: moved {count} line(s) that no handler can take to {path}");
+                table.lines.forget_condemned();
+                self.count += count as u64;
+                self.backoff.reset();
+            }
+            Err(error) => {
+                tracing::error!("output {output}: cannot write dead letters to {path}: {error}; they stay queued");
+                self.backoff.fail();
+            }
+        }
+    }
+}
+
+fn append(table: &Table, mut file: Vec<OwnedFd>) -> io::Result<()> {
+    let mut file = File::from(file.pop().ok_or(nix::Error::EMFILE)?);
+    let parts: Vec<&[u8]> = table.lines.condemned().iter().flat_map(|&line| [table.lines.text(line), b"\n"]).collect();
+    table.link.slowly(|| file.write_all(&parts.concat()))
+}

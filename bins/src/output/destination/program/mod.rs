@@ -1,0 +1,199 @@
+//! A pool of handler programs as a destination. Each line goes to a free handler, and to another if that one fails.
+//!
+//! The supervisor starts and ends the handlers; this process holds only their pipes, and trusts nothing on them.
+//! A line stays in the queue until it and all before it are delivered, so a SIGKILL repeats some and loses none.
+
+mod dead_letters;
+mod dialogue;
+mod handler;
+mod lines;
+mod seat;
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use ringlog_config::plan::{self, Output};
+use ringlog_sys::watch::Watch;
+use ringlog_syslog::Record;
+
+use super::Destination;
+use crate::child::{Kit, Received};
+use crate::clock::Backoff;
+use crate::protocol::{Ending, Order, OutputState};
+use dead_letters::DeadLetters;
+use lines::{Demand, Lines};
+use seat::{Seat, Table};
+
+/// So many failures with no delivery between them make an outage.
+const OUTAGE: u32 = 2;
+/// Lines to have ready for each handler, at the least.
+const READY_LINES: u32 = 64;
+
+struct Pool {
+    table: Table,
+    seats: Vec<Seat>,
+    dead_letters: DeadLetters,
+    watch: Watch,
+    /// Where the last round of dealing began.
+    turn: usize,
+    was_reachable: bool,
+    reported_failures: u32,
+    /// When to stop waiting for answers, once there is an order to drain.
+    give_up_at: Option<Instant>,
+    winding_down: bool,
+    /// Lines were settled outside [`Destination::advance`], which must therefore be called again.
+    has_news: bool,
+    /// Set where lines are promised unchanged, to pace the warnings about those that were cut.
+    cut_warnings: Option<Backoff>,
+    max_line_bytes: usize,
+}
+
+pub fn open(kit: &mut Kit, output: &Output) -> Result<Box<dyn Destination>> {
+    let plan::Destination::Program(target) = &output.to else { anyhow::bail!("{} is no program", output.name) };
+    Ok(Box::new(Pool {
+        table: Table {
+            link: kit.link.clone(),
+            output: output.name.clone(),
+            target: target.clone(),
+            lines: Lines::default(),
+            failures: 0,
+            fault: String::new(),
+            events: Vec::new(),
+            hand: Vec::new(),
+        },
+        seats: (0..target.handlers).map(Seat::new).collect(),
+        dead_letters: DeadLetters::new(),
+        watch: Watch::default(),
+        turn: 0,
+        was_reachable: true,
+        reported_failures: 0,
+        give_up_at: None,
+        winding_down: false,
+        has_news: false,
+        cut_warnings: output.format.is_none().then(|| Backoff::new(Duration::from_secs(1), Duration::from_secs(600))),
+        max_line_bytes: kit.assignment.max_message_size,
+    }))
+}
+
+impl Pool {
+    fn listen(&mut self) {
+        self.watch.clear();
+        self.seats.iter_mut().for_each(|seat| seat.watch(&mut self.watch));
+        self.watch.at_most(Duration::ZERO);
+        if self.watch.wait().is_ok() {
+            let now = Instant::now();
+            self.seats.iter_mut().for_each(|seat| seat.listen(&mut self.table, &self.watch, now));
+        }
+    }
+
+    fn deal(&mut self) {
+        let offer = Demand {
+            // An even share, so that no handler idles while another has a pile.
+            lines: self.table.lines.untried_count().div_ceil(self.seats.len()).max(1),
+            bytes: usize::MAX,
+            idle: true,
+            newcomer: self.seats.iter().any(|seat| seat.standing.is_new()),
+            untried: !self.winding_down,
+        };
+        self.turn = (self.turn + 1) % self.seats.len();
+        let (last, first) = self.seats.split_at_mut(self.turn);
+        for seat in first.iter_mut().chain(last) {
+            seat.fill(&mut self.table);
+            seat.deal(&mut self.table, offer);
+        }
+    }
+
+    fn report_state(&mut self) {
+        let Table { link, output, failures, fault, .. } = &self.table;
+        if std::mem::replace(&mut self.reported_failures, *failures) == *failures {
+            return;
+        }
+        let reachable = self.is_reachable();
+        match (std::mem::replace(&mut self.was_reachable, reachable), reachable) {
+            (true, false) => tracing::warn!("output {output}: its lines wait in the queue, since a handler {fault}"),
+            (false, true) => tracing::warn!("output {output}: its handlers are working again"),
+            _ => {}
+        }
+        match reachable {
+            true => link.set_output_state(output, OutputState::Ok, None),
+            false => link.set_output_state(output, OutputState::Unreachable, Some(format!("a handler {fault}"))),
+        };
+    }
+}
+
+impl Destination for Pool {
+    fn has_room(&self) -> bool {
+        let target = &self.table.target;
+        let each = READY_LINES.max(target.window).max(target.transaction.unwrap_or(0));
+        self.table.lines.has_room(self.seats.len() * each as usize)
+    }
+
+    fn accept(&mut self, line: &[u8], record: &Record) {
+        if let Some(warnings) = self.cut_warnings.as_mut().filter(|pace| record.truncated() && pace.is_over()) {
+            warnings.fail();
+            tracing::warn!(
+                "output {}: a line was cut at the limit of {} bytes",
+                self.table.output,
+                self.max_line_bytes
+            );
+        }
+        self.table.lines.push(line);
+    }
+
+    fn advance(&mut self) {
+        if let (None, Some(drain)) = (self.give_up_at, self.table.link.page.drain_order()) {
+            // At a stop, the supervisor needs the rest of the time to end the handlers.
+            let share = if drain.ending == Ending::Shutdown { 0.7 } else { 0.95 };
+            self.give_up_at = Some(Instant::now() + drain.budget.mul_f64(share));
+        }
+        self.has_news = false;
+        self.listen();
+        self.deal();
+        self.dead_letters.advance(&mut self.table);
+        self.report_state();
+    }
+
+    fn settled(&self) -> u64 {
+        self.table.lines.settled()
+    }
+
+    fn abandoned(&self) -> u64 {
+        self.dead_letters.count
+    }
+
+    fn watch(&mut self, watch: &mut Watch) {
+        self.seats.iter_mut().for_each(|seat| seat.watch(watch));
+        self.dead_letters.watch(&self.table, watch);
+        if self.has_news {
+            watch.at_most(Duration::ZERO);
+        }
+        self.give_up_at.filter(|at| *at > Instant::now()).into_iter().for_each(|at| watch.until(at));
+    }
+
+    fn is_reachable(&self) -> bool {
+        self.table.failures < OUTAGE
+    }
+
+    /// Lines that were overtaken are still dealt, since a successor would repeat all that came after them.
+    fn wind_down(&mut self) -> bool {
+        self.winding_down = true;
+        if self.table.link.page.drain_order().is_some_and(|drain| drain.ending != Ending::Shutdown) {
+            // After a reload a handler that gives no answers has time to read its pipe out, ahead of its successor.
+            for seat in &mut self.seats {
+                seat.handler.iter_mut().for_each(|handler| handler.dialogue.note_read(0, &mut self.table.events));
+                self.has_news |= !self.table.events.is_empty();
+                seat.settle(&mut self.table, Ok(()));
+            }
+        }
+        let busy = self.seats.iter().any(Seat::holds_lines)
+            || self.dead_letters.is_busy()
+            || (self.table.lines.has_gaps() && self.is_reachable());
+        !busy || self.give_up_at.is_some_and(|at| at <= Instant::now())
+    }
+
+    fn obey(&mut self, order: &Received) {
+        if matches!(order.order, Order::Retry) {
+            self.seats.iter_mut().for_each(|seat| seat.backoff.reset());
+        }
+    }
+}

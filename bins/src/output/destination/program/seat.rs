@@ -1,0 +1,148 @@
+//! One place in a pool: the handler in it for now, and the wait for the next.
+
+use std::time::{Duration, Instant};
+
+use ringlog_config::plan::ProgramTarget;
+use ringlog_sys::watch::Watch;
+
+use super::dialogue::Event;
+use super::handler::{Handler, Watches};
+use super::lines::{Demand, Lines, Standing};
+use crate::child::Link;
+use crate::clock::Backoff;
+use crate::protocol::handlers::HandlerRequest;
+use crate::protocol::{Report, Request, Ticket};
+
+/// What all the seats of a pool share.
+pub struct Table {
+    pub link: std::rc::Rc<Link>,
+    pub output: String,
+    pub target: ProgramTarget,
+    pub lines: Lines,
+    /// The failures since any line was delivered, and the latest of them.
+    pub failures: u32,
+    pub fault: String,
+    pub events: Vec<Event>,
+    pub hand: Vec<u64>,
+}
+
+pub struct Seat {
+    number: u32,
+    pub handler: Option<Handler>,
+    starting: Option<Ticket>,
+    watches: Option<Watches>,
+    pub standing: Standing,
+    /// Holds back the next handler, or the next line after a refusal.
+    pub backoff: Backoff,
+    /// Whether the back-off was over at the last look.
+    rested: bool,
+}
+
+impl Seat {
+    pub fn new(number: u32) -> Self {
+        let backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(5));
+        Seat {
+            number,
+            handler: None,
+            starting: None,
+            watches: None,
+            standing: Standing::default(),
+            backoff,
+            rested: true,
+        }
+    }
+
+    pub fn holds_lines(&self) -> bool {
+        self.handler.as_ref().is_some_and(|handler| handler.dialogue.oldest_line().is_some())
+    }
+
+    pub fn watch(&mut self, watch: &mut Watch) {
+        self.watches = self.handler.as_ref().map(|handler| handler.watch(watch));
+        if !self.rested {
+            watch.until(self.backoff.until().unwrap_or_else(Instant::now));
+        }
+    }
+
+    /// `watch` must be the last that [`Seat::watch`] was given.
+    pub fn listen(&mut self, table: &mut Table, watch: &Watch, now: Instant) {
+        if let Some((handler, watches)) = self.handler.as_mut().zip(self.watches) {
+            let result = handler.listen(watch, watches, now, &mut table.events);
+            self.settle(table, result);
+        }
+    }
+
+    /// Sees to it that there is a handler, once the back-off is over.
+    pub fn fill(&mut self, table: &mut Table) {
+        self.rested = self.backoff.is_over();
+        if self.handler.is_some() || !self.rested {
+            return;
+        }
+        let start = || Request::Handler(HandlerRequest::Start { output: table.output.clone(), seat: self.number });
+        let ticket = *self.starting.get_or_insert_with(|| table.link.ask(start()));
+        let Some(answer) = table.link.answer::<()>(ticket) else { return };
+        self.starting = None;
+        match answer.and_then(|((), pipes)| Handler::new(&table.target, pipes)) {
+            Ok(handler) => self.handler = Some(handler),
+            Err(error) => self.settle(table, Err(format!("could not be started: {error}"))),
+        }
+    }
+
+    /// Gives the handler as much of `offer` as it can take.
+    pub fn deal(&mut self, table: &mut Table, offer: Demand) {
+        let Some(handler) = &mut self.handler else { return };
+        let (dialogue, Table { lines, hand, .. }) = (&mut handler.dialogue, &mut *table);
+        while self.rested && !dialogue.oldest_line().is_some_and(|number| lines.is_suspect(number)) {
+            let (room, bytes) = dialogue.room();
+            let demand = Demand { lines: room.min(offer.lines), bytes, idle: dialogue.is_idle(), ..offer };
+            lines.deal(&self.standing, demand, hand);
+            if hand.is_empty() {
+                break;
+            }
+            let marks: Vec<u64> = hand.extract_if(.., |number| dialogue.would_mistake(lines.text(*number))).collect();
+            marks.into_iter().for_each(|number| lines.condemn(number));
+            if !hand.is_empty() {
+                dialogue.say(hand.iter().map(|&number| (number, lines.text(number))));
+            }
+            if hand.len() == room || offer.lines < room && !dialogue.is_idle() {
+                break;
+            }
+        }
+        let result = handler.speak(&mut table.events);
+        self.settle(table, result);
+    }
+
+    /// Acts on the table's events, and on the handler's fault if there is one.
+    pub fn settle(&mut self, table: &mut Table, result: Result<(), String>) {
+        let mut events = std::mem::take(&mut table.events);
+        for event in events.drain(..) {
+            match event {
+                Event::Delivered(number) => {
+                    table.lines.delivered(number, &mut self.standing);
+                    table.failures = 0;
+                    self.backoff.reset();
+                }
+                Event::Refused(numbers, words) => self.fail(table, &numbers, format!("answered {words}")),
+            }
+        }
+        table.events = events;
+        if let Err(fault) = result {
+            let (begun, unread) = self.handler.take().map(Handler::end).unwrap_or_default();
+            let end = HandlerRequest::End { output: table.output.clone(), seat: self.number, fault: fault.clone() };
+            // It gets no answer, so its ticket means nothing.
+            table.link.report(&Report::Ask(Ticket(u64::MAX), Request::Handler(end)));
+            table.lines.take_back(&unread);
+            self.fail(table, &begun, fault);
+        }
+    }
+
+    fn fail(&mut self, table: &mut Table, lines: &[u64], fault: String) {
+        let had_delivered = !self.standing.is_new();
+        self.standing = table.lines.failed(lines, &self.standing);
+        // A probe follows at once. If it waited, an outage would be likely to end just before it, out of order.
+        if !had_delivered && !self.standing.probing {
+            self.backoff.fail();
+        }
+        self.rested = false;
+        (table.failures, table.fault) = (table.failures.saturating_add(1), fault);
+    }
+}

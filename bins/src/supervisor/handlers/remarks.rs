@@ -1,0 +1,80 @@
+//! Logs what handlers write to standard error, and how they end, without letting them flood the log.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::{self, Read};
+use std::time::{Duration, Instant};
+
+use ringlog_sys::watch::Watch;
+use ringlog_syslog::{Framer, Framing};
+
+const PERIOD: Duration = Duration::from_secs(30);
+/// For each output and period. A remark that was already made in the period is only counted.
+const MAX_REMARKS: usize = 100;
+const MAX_REMARK_BYTES: usize = 1000;
+
+/// By output.
+#[derive(Default)]
+pub struct Remarks(HashMap<String, Period>);
+
+struct Period {
+    start: Instant,
+    made: HashSet<String>,
+    left_out: u64,
+}
+
+/// One handler's standard error.
+pub struct Errors {
+    /// None after its end.
+    pipe: Option<File>,
+    framer: Framer,
+}
+
+impl Remarks {
+    pub fn make(&mut self, output: &str, remark: &str) {
+        let remark = &remark[..remark.floor_char_boundary(MAX_REMARK_BYTES)];
+        let new = || Period { start: Instant::now(), made: HashSet::new(), left_out: 0 };
+        let period = self.0.entry(output.to_owned()).or_insert_with(new);
+        if period.made.len() < MAX_REMARKS && period.made.insert(remark.to_owned()) {
+            tracing::warn!("output {output}: a handler {remark}");
+        } else {
+            period.left_out += 1;
+        }
+    }
+
+    /// Sums up the periods that are over, or all of them.
+    pub fn sum_up(&mut self, all: bool) {
+        for (output, period) in self.0.extract_if(|_, period| all || period.start.elapsed() >= PERIOD) {
+            if period.left_out > 0 {
+                tracing::warn!("output {output}: left out {} repeated or excess reports of handlers", period.left_out);
+            }
+        }
+    }
+}
+
+impl Errors {
+    pub fn new(pipe: File) -> Self {
+        Errors { pipe: Some(pipe), framer: Framer::new(Framing::Lines, MAX_REMARK_BYTES) }
+    }
+
+    pub fn watch(&self, watch: &mut Watch) {
+        self.pipe.iter().for_each(|pipe| _ = watch.readable(pipe));
+    }
+
+    /// Reads one pipeful at most. `is_last` takes an unfinished line too.
+    pub fn read(&mut self, is_last: bool, buffer: &mut [u8], output: &str, remarks: &mut Remarks) {
+        let mut remark = |line: &[u8], _| {
+            if !line.trim_ascii().is_empty() {
+                remarks.make(output, &format!("says: {}", String::from_utf8_lossy(line.trim_ascii_end())));
+            }
+        };
+        match self.pipe.as_mut().map(|pipe| pipe.read(buffer)) {
+            Some(Ok(length @ 1..)) => self.framer.feed(&buffer[..length], &mut remark),
+            Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {}
+            _ => self.pipe = None,
+        }
+        if is_last {
+            self.framer.finish(remark);
+        }
+    }
+}
