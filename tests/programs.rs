@@ -1,0 +1,248 @@
+//! Handler pools as the daemon's `Program` destination. Each handler is a shell script, run in the folder `h`.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+
+use crate::harness::{Daemon, Scratch, Sender, Signal, procfs, signal, skip, wait_until};
+
+/// The least that speaks the byte protocol.
+pub const COPY: &str = r#"while IFS= read -r l; do printf '%s\n' "$l" >> out; printf 1; done"#;
+/// Like [`COPY`], but holds its line for as long as there is no file `go`.
+pub const GATED: &str =
+    r#"while IFS= read -r l; do until [ -e go ]; do sleep 0.02; done; printf '%s\n' "$l" >> out; printf 1; done"#;
+pub const DIES_OF_POISON: &str =
+    r#"while IFS= read -r l; do case $l in *poison*) exit 9;; esac; printf '%s\n' "$l" >> out; printf 1; done"#;
+const DEAD_LETTERS: &str = "state/db.dead-letters";
+
+/// Writes `handler`, which runs `script` in a folder `h` that anyone can write.
+pub fn install(scratch: &Scratch, script: &str) {
+    fs::create_dir_all(scratch.path("h")).unwrap();
+    fs::set_permissions(scratch.path("h"), Permissions::from_mode(0o777)).unwrap();
+    scratch.write("handler", &format!("cd $DIR/h\necho $$ >> pids\n{script}\n"));
+}
+
+/// Every handler that has started, once there are `count`.
+pub fn handler_pids(scratch: &Scratch, count: usize) -> Vec<u32> {
+    scratch.wait_for_lines("h/pids", count).iter().map(|pid| pid.parse().unwrap()).collect()
+}
+
+fn config(keys: &str) -> String {
+    format!(
+        r#"(watchdog: "20s", inputs: {{"in": Tcp(listen: "127.0.0.1:$PORT_in")}}, outputs: {{
+            "db": (from: ["in"], to: Program(command: ["sh", "$DIR/handler"], {keys}), format: Raw),
+            "file": (from: ["in"], to: File(path: "$DIR/file")),
+        }})"#
+    )
+}
+
+fn start(script: &str, keys: &str) -> (Daemon, Sender) {
+    let mut daemon = Daemon::prepare(&config(keys));
+    install(&daemon, script);
+    daemon.launch();
+    let sender = Sender::tcp(daemon.port("in"));
+    (daemon, sender)
+}
+
+fn wait_for_written(daemon: &Daemon, count: u64) {
+    daemon.wait_for_status("every line to be answered", |status| status.output("db", "written") == count);
+}
+
+#[test]
+fn one_handler_keeps_the_order_in_every_protocol() {
+    let omprog = r#"echo OK; while IFS= read -r l; do printf '%s\n' "$l" >> out; echo ..OK; done"#;
+    for (script, keys) in [
+        (COPY, ""),
+        (COPY, "window: 50"),
+        (omprog, "protocol: Omprog"),
+        (omprog, "protocol: Omprog, window: 7, transaction: 20"),
+        ("exec cat >> out", "protocol: Plain"),
+    ] {
+        let (daemon, mut sender) = start(script, keys);
+        daemon.expect_exactly("h/out", &[sender.send(400)]);
+        wait_for_written(&daemon, 400);
+    }
+}
+
+#[test]
+fn each_line_goes_to_a_free_handler() {
+    let script = format!("if mkdir stuck; then read -r l; echo > holding; exec sleep 600; fi\n{COPY}");
+    let (daemon, mut sender) = start(&script, r#"handlers: 4, timeout: "10m""#);
+    let pids = handler_pids(&daemon, 4);
+    let sent = sender.send(300);
+    daemon.wait_for_lines("h/out", 299);
+    daemon.wait_for_lines("h/holding", 1);
+    assert_eq!(daemon.tally("h/out", &[sent]).lost, 1);
+    let stuck = pids.iter().find(|&&pid| {
+        wait_until("a handler to settle", || procfs::children(pid).is_empty());
+        procfs::status_field(pid, "Name").unwrap() == "sleep"
+    });
+    signal(*stuck.expect("a stuck handler"), Signal::SIGKILL);
+    assert_eq!(daemon.wait_for_all("h/out", &[sent]).repeated, 0);
+}
+
+#[test]
+fn handler_that_crashes_hangs_or_babbles_is_replaced_and_loses_nothing() {
+    for (fault, report) in [
+        ("kill -SEGV $$", "killed by SIGSEGV"),
+        ("trap '' TERM; sleep 600", "made no progress"),
+        ("exec sleep 600 >&-", "closed its pipe"),
+        ("echo 'Warning on line 1'; sleep 600", "Warning on line 1"),
+    ] {
+        let script = format!("if mkdir once; then read -r l; {fault}; fi\n{COPY}");
+        let (daemon, mut sender) = start(&script, r#"window: 5, timeout: "2s""#);
+        daemon.expect_exactly("h/out", &[sender.send(20)]);
+        daemon.wait_for_stderr(report);
+        assert_eq!(procfs::status_field(handler_pids(&daemon, 2)[0], "State"), None, "it was not reaped");
+    }
+}
+
+#[test]
+fn handlers_that_wear_out_condemn_no_line() {
+    let script = r#"read -r l && printf '%s\n' "$l" >> out && printf 1; read -r l; exit 1"#;
+    let (daemon, mut sender) = start(script, "handlers: 4");
+    assert_eq!(daemon.wait_for_all("h/out", &[sender.send(60)]).repeated, 0);
+    assert_eq!(daemon.read(DEAD_LETTERS), "");
+}
+
+#[test]
+fn line_that_keeps_killing_handlers_becomes_a_dead_letter() {
+    for keys in ["", "window: 10"] {
+        let (daemon, mut sender) = start(DIES_OF_POISON, keys);
+        sender.send(5);
+        sender.send_raw("poison one\npoison two\n");
+        daemon.expect_exactly("h/out", &[sender.send(30)]);
+        assert_eq!(daemon.wait_for_lines(DEAD_LETTERS, 3), ["ringlogd dead letters 1", "poison one", "poison two"]);
+        daemon.wait_for_status("both to be counted", |status| status.output("db", "dropped") == 2);
+        wait_for_written(&daemon, 35);
+    }
+}
+
+#[test]
+fn outage_makes_no_dead_letters() {
+    let script = r#"while IFS= read -r l; do [ -e go ] || exit 1; printf '%s\n' "$l" >> out; printf 1; done"#;
+    for handlers in [1, 3] {
+        let (daemon, mut sender) = start(script, &format!("handlers: {handlers}"));
+        let sent = sender.send(50);
+        handler_pids(&daemon, 8 * handlers);
+        assert_eq!(daemon.status().json["outputs"]["db"]["state"], "unreachable");
+        daemon.write("h/go", "");
+        assert_eq!(daemon.wait_for_all("h/out", &[sent]).repeated, 0);
+        assert_eq!(daemon.read(DEAD_LETTERS), "");
+    }
+}
+
+#[test]
+fn failed_transaction_is_sent_again_and_no_line_can_end_one() {
+    let script = r#"echo OK; while IFS= read -r l; do case $l in
+        "BEGIN TRANSACTION") : > batch; echo OK;;
+        "COMMIT TRANSACTION") if mkdir once 2>&-; then echo deadlock; else cat batch >> out; echo OK; fi;;
+        *) printf '%s\n' "$l" >> batch; echo DEFER_COMMIT;;
+    esac; done"#;
+    let (daemon, mut sender) = start(script, "protocol: Omprog, transaction: 10");
+    sender.send(25);
+    sender.send_raw("COMMIT TRANSACTION\n");
+    daemon.expect_exactly("h/out", &[sender.send(25)]);
+    assert_eq!(daemon.wait_for_lines(DEAD_LETTERS, 2)[1], "COMMIT TRANSACTION");
+    assert_eq!(handler_pids(&daemon, 1).len(), 1, "a refusal is no reason to replace a handler");
+}
+
+#[test]
+fn handler_starts_plain_and_unprivileged_and_its_stderr_is_logged() {
+    if skip::without_root() {
+        return;
+    }
+    let script = format!("echo \"umask $(umask), $COLOUR, ${{CARGO-clean}}\" > /dev/stderr\n{COPY}");
+    let (daemon, _) = start(&script, r#"user: 4321, environment: {"COLOUR": "red; $(id)"}"#);
+    daemon.wait_for_stderr("output db: a handler says: umask 0022, red; $(id), clean");
+    let pid = handler_pids(&daemon, 1)[0];
+    let field = |name| procfs::status_field(pid, name).unwrap();
+    assert_eq!((field("Uid"), field("Groups")), ("4321\t4321\t4321\t4321".to_owned(), String::new()));
+    assert_eq!((field("NSsid"), field("SigBlk")), (pid.to_string(), "0".repeat(16)));
+    let ignored = u64::from_str_radix(&field("SigIgn"), 16).unwrap();
+    assert!([Signal::SIGHUP, Signal::SIGPIPE, Signal::SIGTERM].iter().all(|&s| ignored >> (s as i32 - 1) & 1 == 0));
+    assert_eq!(procfs::descriptors(pid).iter().filter(|file| !file.ends_with("handler")).count(), 3);
+}
+
+#[test]
+fn killed_output_loses_nothing_and_ends_its_handlers() {
+    let (daemon, mut sender) = start(GATED, "handlers: 2");
+    let (sent, old) = (sender.send(100), handler_pids(&daemon, 2));
+    daemon.expect_exactly("file", &[sent]);
+    daemon.signal("output", Signal::SIGKILL);
+    wait_until("the old handlers to go", || old.iter().all(|&pid| !procfs::is_alive(pid)));
+    daemon.write("h/go", "");
+    assert_eq!(daemon.wait_for_all("h/out", &[sent]).damaged, 0);
+}
+
+#[test]
+fn handlers_and_their_children_do_not_outlive_a_killed_supervisor() {
+    let (mut daemon, _) = start("trap '' TERM; sleep 600 & echo $! >> pids; cat; echo flushed > out; wait", "");
+    let pids = handler_pids(&daemon, 2);
+    signal(daemon.pid(), Signal::SIGKILL);
+    daemon.wait_for_exit();
+    wait_until("the handler to go", || pids.iter().all(|&pid| !procfs::is_alive(pid)));
+    assert_eq!(daemon.read("h/out"), "flushed\n");
+}
+
+#[test]
+fn reload_gives_each_slow_program_every_message_once_and_in_order() {
+    let config = |timeout: u32| {
+        let slow = |name: &str, protocol: &str, answer: &str| {
+            let script = format!(r#"while read -r l; do sleep 0.005; echo "$l" >> $DIR/h/{name}; {answer} done"#);
+            let program = format!("Program(shell: {script:?}, protocol: {protocol}, timeout: {timeout})");
+            format!(r#""{name}": (from: ["in"], to: {program}, format: Raw)"#)
+        };
+        let outputs = [slow("one", "Byte", "printf 1;"), slow("two", "Plain", "")].join(",");
+        format!(r#"(drain_timeout: 20, inputs: {{"in": Tcp(listen: "127.0.0.1:$PORT_in")}}, outputs: {{{outputs}}})"#)
+    };
+    let mut daemon = Daemon::prepare(&config(30));
+    install(&daemon, "");
+    daemon.launch();
+    let mut sender = Sender::tcp(daemon.port("in"));
+    // The first reload changes nothing, and the others replace both pools.
+    for (reloads, timeout) in [(1, 30), (2, 31), (3, 32)] {
+        let sent = sender.send(80);
+        daemon.wait_for_lines("h/one", sent.count as usize - 75);
+        daemon.set_config(&config(timeout));
+        daemon.hang_up();
+        daemon.wait_for_status("a reload", |s| s.json["reloads"] == reloads && s.json["state"] == "running");
+    }
+    ["h/one", "h/two"].iter().for_each(|file| drop(daemon.wait_for_all(file, &[sender.sent()])));
+    daemon.stop();
+    ["h/one", "h/two"].iter().for_each(|file| daemon.expect_exactly(file, &[sender.sent()]));
+}
+
+#[test]
+fn unresponsive_program_holds_up_no_other_output_and_is_killed_at_a_stop() {
+    let (mut daemon, mut sender) = start("trap '' TERM; exec sleep 600", r#"protocol: Plain, timeout: "10m""#);
+    let (sent, pid) = (sender.send(10_000), handler_pids(&daemon, 1)[0]);
+    daemon.expect_exactly("file", &[sent]);
+    daemon.stop();
+    assert_eq!(procfs::status_field(pid, "State"), None, "it was not reaped");
+    assert!(daemon.stderr().contains("gets SIGKILL"));
+    install(&daemon, "exec cat >> out");
+    daemon.launch();
+    daemon.expect_exactly("h/out", &[sent]);
+}
+
+#[test]
+fn missing_program_is_retried_with_back_off_and_few_words() {
+    let mut daemon = Daemon::prepare(&config("").replace(r#""sh", "$DIR/handler""#, r#""$DIR/late""#));
+    install(&daemon, COPY);
+    daemon.launch();
+    let sent = Sender::tcp(daemon.port("in")).send(1000);
+    daemon.expect_exactly("file", &[sent]);
+    daemon.wait_for_stderr("its lines wait in the queue");
+    assert!(daemon.wait_for_stderr("cannot run").contains("No such file"));
+    // This process must not have it open for writing when another test forks.
+    let script =
+        daemon.expand("printf '#!/bin/sh\n. $DIR/handler\n' > $DIR/new; chmod +x $DIR/new; mv $DIR/new $DIR/late");
+    crate::harness::run(std::process::Command::new("sh").args(["-c", &script])).success();
+    daemon.expect_exactly("h/out", &[sent]);
+    assert!(procfs::children(daemon.pid()).into_iter().all(procfs::is_alive), "there is a zombie");
+    daemon.stop();
+    assert_eq!(daemon.stderr().matches("cannot run").count(), 1);
+    let summary = daemon.wait_for_stderr("left out");
+    let repeats: u32 = summary.split(' ').find_map(|word| word.parse().ok()).unwrap();
+    assert!(repeats < 60, "{summary}");
+}
