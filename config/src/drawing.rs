@@ -25,6 +25,7 @@ const MODELS: [&str; 6] = [
 
 impl Display for Plan {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        writeln!(f, "Dialect: {}.", self.dialect)?;
         let model = usize::from(self.settings.model);
         writeln!(f, "Model {model}: {}.", MODELS[model.clamp(1, MODELS.len()) - 1])?;
         match model {

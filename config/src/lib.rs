@@ -1,7 +1,7 @@
 //! The config as written, its checks, and the plan of processes and queues.
 //!
 //! A config passes through three forms: text, [`written::Config`], and [`plan::Plan`].
-//! `ron_text` reads the text, `check` fills in defaults and refuses what cannot work,
+//! `dialect` and `ron_text` read the text, `check` fills in defaults and refuses what cannot work,
 //! `planner` lays out processes and queues, and `drawing` shows the result.
 
 pub mod builtin;
@@ -20,7 +20,7 @@ pub mod written;
 
 use std::path::{Path, PathBuf};
 
-pub use dialect::Dialect;
+pub use dialect::{Dialect, Translation, busybox, sysklogd};
 pub use error::Error;
 use machine::{Machine, ThisMachine};
 use plan::Plan;
@@ -37,6 +37,7 @@ pub struct Overrides {
     pub state_dir: Option<PathBuf>,
     /// Moves an input at `/dev/log`, and adds none.
     pub socket: Option<PathBuf>,
+    /// By the file's name, when unset.
     pub dialect: Option<Dialect>,
 }
 
@@ -46,8 +47,8 @@ pub fn load(path: &Path, overrides: &Overrides) -> Result<Plan, Error> {
 }
 
 /// Reads a config file, without checking that its parts fit together.
-pub fn read(path: &Path, dialect: Option<Dialect>) -> Result<written::Config, Error> {
-    dialect.unwrap_or_default().parse(&SourceFile::read(path)?)
+pub fn read(path: &Path, dialect: Option<Dialect>) -> Result<Translation, Error> {
+    dialect.unwrap_or_else(|| Dialect::of_path(path)).read(&SourceFile::read(path)?)
 }
 
 /// Checks and plans a config. Relative paths start at the current folder.
@@ -56,8 +57,8 @@ pub fn compile(config: &written::Config, overrides: &Overrides) -> Result<Plan, 
 }
 
 fn load_on(machine: &dyn Machine, source: &SourceFile, overrides: &Overrides) -> Result<Plan, Error> {
-    let dialect = overrides.dialect.unwrap_or_default();
-    compile_on(machine, &dialect.parse(source)?, overrides).map_err(|error| dialect.locate(error, source))
+    let dialect = overrides.dialect.unwrap_or_else(|| Dialect::of_path(&source.path));
+    dialect.read(source)?.plan_on(machine, overrides)
 }
 
 fn compile_on(machine: &dyn Machine, config: &written::Config, overrides: &Overrides) -> Result<Plan, Error> {

@@ -40,6 +40,7 @@ pub(crate) fn check(machine: &dyn Machine, config: &Config, overrides: &Override
     let context = Context { config, overrides, accounts, settings };
     check_tables(config)?;
     let mut plan = Plan {
+        dialect: Default::default(),
         settings: context.settings.clone(),
         inputs: Vec::new(),
         outputs: Vec::new(),

@@ -23,6 +23,8 @@ pub const INTERNAL_INPUT: &str = "ringlogd";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan {
+    /// Only for `--check` to print.
+    pub dialect: crate::Dialect,
     pub settings: Settings,
     /// In the config's order, and then [`INTERNAL_INPUT`].
     pub inputs: Vec<Input>,

@@ -20,7 +20,7 @@ fn parse(text: &str) -> Config {
 fn read_bytes(bytes: &[u8]) -> Result<Config, Error> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, bytes).unwrap();
-    crate::read(file.path(), None)
+    crate::read(file.path(), None).map(|read| read.config)
 }
 
 #[test]

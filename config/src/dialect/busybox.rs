@@ -1,0 +1,86 @@
+//! busybox's syslogd, which flags describe, with an optional `syslog.conf` of selectors and files.
+
+use std::path::{Path, PathBuf};
+
+use ringlog_syslog::{Format, Selector};
+
+use super::guard::{Guard, select_where};
+use super::sysklogd::lines::Lines;
+use super::{Dialect, Translation, addresses};
+use crate::Error;
+use crate::source::SourceFile;
+use crate::written::{Destination, File, Input, Interval, Mode, Output, Relay, Rotate, Size, UnixInput};
+
+const REPEAT_WINDOW: Interval = Interval::seconds(30);
+
+#[derive(Clone, Debug)]
+pub struct Flags {
+    pub config: Option<PathBuf>,
+    /// For the messages that no rule takes. None where messages are only forwarded.
+    pub file: Option<PathBuf>,
+    /// `file` gets only severities below this number.
+    pub level: u8,
+    /// No host or priority in a line.
+    pub short_lines: bool,
+    pub ignore_timestamps: bool,
+    pub drop_repeats: bool,
+    /// 0 turns rotation off.
+    pub rotate_size: Size,
+    pub rotate_count: u32,
+    pub remotes: Vec<String>,
+}
+
+pub fn read(flags: &Flags) -> Result<Translation, Error> {
+    let mut translation = Translation::new(Dialect::Sysklogd);
+    let mut local = UnixInput { path: "/dev/log".into(), ..UnixInput::default() };
+    local.options.keep_timestamp = (!flags.ignore_timestamps).then_some(true);
+    translation.add_input(Input::Unix(local), None)?;
+    if let Some(file) = &flags.file {
+        let taken = add_rules(&mut translation, flags)?;
+        let rest = select_where(|priority| !taken.matches(priority) && priority.severity.code() < flags.level);
+        if let Some(output) = file_output(file, Guard::selecting(rest), flags)? {
+            translation.add_output(output, None, "", None)?;
+        }
+    }
+    for remote in &flags.remotes {
+        let to = Destination::Udp(Relay::to(addresses::complete(remote)));
+        let compress_repeats = flags.drop_repeats.then_some(REPEAT_WINDOW);
+        translation.add_output(
+            Output { format: Some(Format::Raw), compress_repeats, ..Output::new(to) },
+            None,
+            "",
+            None,
+        )?;
+    }
+    Ok(translation)
+}
+
+/// Returns what they take.
+fn add_rules(translation: &mut Translation, flags: &Flags) -> Result<Selector, Error> {
+    let Some(path) = &flags.config else { return Ok(Selector::NONE) };
+    let mut taken = Selector::NONE;
+    for rule in Lines::read(&SourceFile::read(path)?, translation)?.rules {
+        let file = rule.action.trim_start_matches('-');
+        if !file.starts_with('/') || !rule.options.is_empty() || rule.guard.term_count() > 0 {
+            let hint = "for blocks, options and other actions, use sysklogd's flags";
+            return Err(rule.origin.refuse("a rule for busybox has only a selector and a file", hint));
+        }
+        taken = taken.union(&rule.guard.select);
+        if let Some(output) = file_output(Path::new(file), rule.guard.clone(), flags)? {
+            translation.add_output(output, None, &rule.text(), Some(&rule.origin))?;
+        }
+    }
+    Ok(taken)
+}
+
+fn file_output(path: &Path, guard: Guard, flags: &Flags) -> Result<Option<Output>, Error> {
+    let rotates = flags.rotate_size != Size(0) && !path.starts_with("/dev");
+    let rotate = Rotate { size: Some(flags.rotate_size), keep: Some(flags.rotate_count), ..Rotate::default() };
+    let file = File { mode: Some(Mode(0o644)), rotate: rotates.then_some(rotate), ..File::literal(path) };
+    let source = if flags.short_lines { "" } else { "{host} {pri_text} " };
+    let line = format!("{{time:rfc3164}} {source}{{tag}}{{spaced_msg:sp_if_no_1st_sp}}{{spaced_msg}}");
+    let (format, compress_repeats) =
+        (Some(Format::Template(line.parse()?)), flags.drop_repeats.then_some(REPEAT_WINDOW));
+    let to = addresses::file_or_terminal(file).filter(|_| !guard.select.is_empty());
+    Ok(to.map(|to| Output { format, compress_repeats, ..guard.output(to) }))
+}

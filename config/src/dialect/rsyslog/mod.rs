@@ -1,0 +1,32 @@
+//! rsyslog's language, in both its legacy and its object style.
+//!
+//! `syntax` reads the files into a [`script::Script`], in which `legacy` has turned each old directive into the
+//! parameters of an object. `inputs` and `flow` then make inputs and outputs of it.
+
+mod actions;
+mod expression;
+mod flow;
+mod globals;
+mod inputs;
+mod legacy;
+mod legacy_action;
+mod params;
+mod properties;
+mod script;
+mod syntax;
+mod templates;
+mod tls;
+mod tokens;
+
+use super::{Dialect, Translation};
+use crate::Error;
+use crate::source::SourceFile;
+
+pub(super) fn translate(source: &SourceFile) -> Result<Translation, Error> {
+    let mut translation = Translation::new(Dialect::Rsyslog);
+    let script = syntax::read(source, &mut translation)?;
+    let bindings = inputs::add_all(&script, &mut translation)?;
+    flow::add_outputs(&script, &bindings, &mut translation)?;
+    globals::apply(&script, &mut translation)?;
+    Ok(translation)
+}

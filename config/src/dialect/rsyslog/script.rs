@@ -1,0 +1,56 @@
+//! An rsyslog config as it was read, with includes in their places and nothing of the legacy style left.
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+use ringlog_syslog::Condition;
+
+use super::params::Params;
+use super::templates::Definition;
+use crate::dialect::origin::Origin;
+
+pub(super) const DEFAULT_RULESET: &str = "RSYSLOG_DefaultRuleset";
+
+pub(super) struct Script {
+    pub globals: Params,
+    /// The loaded ones, by name in lower case.
+    pub modules: IndexMap<String, Params>,
+    pub inputs: Vec<Params>,
+    pub templates: HashMap<String, Definition>,
+    /// By name in lower case.
+    pub rulesets: HashMap<String, Ruleset>,
+}
+
+#[derive(Default)]
+pub(super) struct Ruleset {
+    pub statements: Vec<Statement>,
+    /// It then works on a copy of each message, so its `stop` does not bind its caller.
+    pub has_queue: bool,
+}
+
+pub(super) enum Statement {
+    Action(Params),
+    Stop(Origin),
+    Call(String, Origin),
+    /// The first branch whose condition holds is taken.
+    Choice(Vec<Branch>),
+    /// `$RuleSet`, after which statements belong to that one.
+    SwitchRuleset(String),
+}
+
+pub(super) struct Branch {
+    /// None for `else`.
+    pub condition: Option<Condition>,
+    pub statements: Vec<Statement>,
+    pub origin: Origin,
+}
+
+impl Script {
+    pub fn ruleset(&self, name: &str) -> Option<&Ruleset> {
+        self.rulesets.get(&name.to_ascii_lowercase())
+    }
+
+    pub fn ruleset_mut(&mut self, name: &str) -> &mut Ruleset {
+        self.rulesets.entry(name.to_ascii_lowercase()).or_default()
+    }
+}

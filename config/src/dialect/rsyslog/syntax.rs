@@ -1,0 +1,306 @@
+//! Reads statements and objects, in the order of the text, since legacy directives bind what follows them.
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+use ringlog_syslog::Condition;
+
+use super::legacy::Legacy;
+use super::params::Params;
+use super::script::{Branch, DEFAULT_RULESET, Script, Statement};
+use super::templates::Definition;
+use super::{expression, inputs, legacy_action, properties, tokens};
+use crate::Error;
+use crate::dialect::Translation;
+use crate::dialect::includes::{self, Includes};
+use crate::dialect::origin::Origin;
+use crate::dialect::property_filter::PropertyFilter;
+use crate::dialect::scanner::Scanner;
+use crate::error::suggest;
+use crate::source::SourceFile;
+
+const MAX_NESTING: usize = 32;
+const OBJECTS: [&str; 8] = ["action", "global", "include", "input", "main_queue", "module", "ruleset", "template"];
+
+pub(super) fn read(source: &SourceFile, translation: &mut Translation) -> Result<Script, Error> {
+    let mut scanner = Scanner::new(source.clone());
+    let (globals, modules, templates, rulesets) =
+        (Params::new(&scanner.here()), IndexMap::new(), HashMap::new(), HashMap::new());
+    let script = Script { globals, modules, inputs: Vec::new(), templates, rulesets };
+    let mut reader =
+        Reader { script, legacy: Legacy::default(), includes: Includes::below(source), depth: 0, translation };
+    let mut statements = Vec::new();
+    reader.file(&mut scanner, &mut statements)?;
+    let Reader { mut script, legacy, .. } = reader;
+    let mut current = script.ruleset_mut(DEFAULT_RULESET);
+    for statement in statements {
+        match statement {
+            Statement::SwitchRuleset(name) => current = script.ruleset_mut(&name),
+            other => current.statements.push(other),
+        }
+    }
+    legacy.finish(&mut script);
+    Ok(script)
+}
+
+struct Reader<'a> {
+    script: Script,
+    legacy: Legacy,
+    includes: Includes,
+    depth: usize,
+    translation: &'a mut Translation,
+}
+
+impl Reader<'_> {
+    fn file(&mut self, scanner: &mut Scanner, out: &mut Vec<Statement>) -> Result<(), Error> {
+        tokens::skip_blank(scanner)?;
+        while scanner.peek().is_some() {
+            self.statement(scanner, out)?;
+            tokens::skip_blank(scanner)?;
+        }
+        Ok(())
+    }
+
+    fn statement(&mut self, scanner: &mut Scanner, out: &mut Vec<Statement>) -> Result<(), Error> {
+        let start = scanner.at;
+        if scanner.take("$") {
+            return self.directive(scanner, start, out);
+        }
+        if scanner.take_keyword("if") {
+            return self.branches(scanner, start).map(|branches| out.push(Statement::Choice(branches)));
+        }
+        if let Some(condition) = filter(scanner)? {
+            let origin = scanner.since(start);
+            let statements = self.block(scanner, &origin)?;
+            out.push(Statement::Choice(vec![Branch { condition: Some(condition), statements, origin }]));
+            return Ok(());
+        }
+        match object_name(scanner)?.as_deref() {
+            Some("action") | None => {
+                scanner.at = start;
+                self.actions(scanner, false, out)
+            }
+            Some(name) => self.object(name, scanner, start, out),
+        }
+    }
+
+    /// Starts after `if`.
+    fn branches(&mut self, scanner: &mut Scanner, mut start: usize) -> Result<Vec<Branch>, Error> {
+        let mut branches = Vec::new();
+        loop {
+            let condition = expression::read(scanner)?;
+            if !tokens::take_keyword(scanner, "then")? {
+                return Err(scanner.here().refuse("expected `then`, `and` or `or`", "write if CONDITION then ACTION"));
+            }
+            let origin = scanner.since(start);
+            branches.push(Branch { condition: Some(condition), statements: self.block(scanner, &origin)?, origin });
+            tokens::skip_blank(scanner)?;
+            start = scanner.at;
+            if !scanner.take_keyword("else") {
+                return Ok(branches);
+            }
+            let origin = scanner.since(start);
+            if !tokens::take_keyword(scanner, "if")? {
+                branches.push(Branch { condition: None, statements: self.block(scanner, &origin)?, origin });
+                return Ok(branches);
+            }
+        }
+    }
+
+    /// What a filter guards: statements in braces, or a single one.
+    fn block(&mut self, scanner: &mut Scanner, opening: &Origin) -> Result<Vec<Statement>, Error> {
+        self.depth += 1;
+        if self.depth > MAX_NESTING {
+            return Err(
+                opening.refuse(format!("blocks nest more than {MAX_NESTING} deep"), "join conditions with `and`")
+            );
+        }
+        let mut statements = Vec::new();
+        if !scanner.is_at_line_end() && legacy_action::is_user_list(scanner) {
+            self.actions(scanner, true, &mut statements)?;
+        } else if self.skip_directives(scanner)? && scanner.take("{") {
+            while !tokens::take(scanner, "}")? {
+                scanner.peek().ok_or_else(|| opening.refuse("this block never ends", "add the closing `}`"))?;
+                self.statement(scanner, &mut statements)?;
+            }
+        } else {
+            scanner
+                .peek()
+                .ok_or_else(|| opening.refuse("this filter has no action", "add one, or remove the filter"))?;
+            self.statement(scanner, &mut statements)?;
+        }
+        self.depth -= 1;
+        Ok(statements)
+    }
+
+    /// One action, and those joined to it by `&`.
+    fn actions(
+        &mut self,
+        scanner: &mut Scanner,
+        mut may_name_users: bool,
+        out: &mut Vec<Statement>,
+    ) -> Result<(), Error> {
+        loop {
+            out.extend(self.action(scanner, may_name_users)?);
+            if !(self.skip_directives(scanner)? && scanner.take("&")) {
+                return Ok(());
+            }
+            may_name_users = !scanner.is_at_line_end();
+            tokens::skip_blank(scanner)?;
+        }
+    }
+
+    fn action(&mut self, scanner: &mut Scanner, may_name_users: bool) -> Result<Option<Statement>, Error> {
+        let start = scanner.at;
+        if scanner.take_keyword("stop") || scanner.take("~") {
+            return Ok(Some(Statement::Stop(scanner.since(start))));
+        }
+        if scanner.take_keyword("continue") {
+            return Ok(None);
+        }
+        if scanner.take_keyword("call") {
+            tokens::skip_blank(scanner)?;
+            return Ok(Some(Statement::Call(tokens::name(scanner), scanner.since(start))));
+        }
+        if object_name(scanner)?.is_some_and(|name| name == "action") {
+            let params = Params::read(scanner, start)?;
+            return Ok(is_enabled(&params)?.then(|| Statement::Action(self.legacy.complete_object(params))));
+        }
+        scanner.at = start;
+        let params = legacy_action::read(scanner, may_name_users)?;
+        Ok(Some(Statement::Action(self.legacy.complete_action(params))))
+    }
+
+    /// Directives may stand between a filter and its action, or before `&`. False at the end of the file.
+    fn skip_directives(&mut self, scanner: &mut Scanner) -> Result<bool, Error> {
+        loop {
+            tokens::skip_blank(scanner)?;
+            let (start, mut ahead) = (scanner.at, scanner.clone());
+            if !ahead.take("$") || ahead.take_keyword("IncludeConfig") || ahead.take_keyword("RuleSet") {
+                return Ok(scanner.peek().is_some());
+            }
+            scanner.at += 1;
+            self.directive(scanner, start, &mut Vec::new())?;
+        }
+    }
+
+    /// Starts after `$`.
+    fn directive(&mut self, scanner: &mut Scanner, start: usize, out: &mut Vec<Statement>) -> Result<(), Error> {
+        let name = tokens::name(scanner);
+        scanner.skip_spaces();
+        if name.eq_ignore_ascii_case("template") {
+            let (name, definition) = Definition::read_directive(scanner, start)?;
+            self.script.templates.insert(name, definition);
+            return Ok(());
+        }
+        let value = scanner.take_while(|letter| letter != '#');
+        let (value, origin) = (value.trim().trim_matches('"'), scanner.since(start));
+        match name.to_ascii_lowercase().as_str() {
+            "includeconfig" => self.include(value, false, &origin, out)?,
+            "modload" => self.load_module(Params::new(&origin).with("load", value))?,
+            "ruleset" if self.depth > 0 => {
+                return Err(origin.refuse("$RuleSet stands in a block", "close the block first"));
+            }
+            "ruleset" => out.push(Statement::SwitchRuleset(value.to_owned())),
+            _ => self.legacy.directive(&name, value, &origin, &mut self.script, self.translation)?,
+        }
+        Ok(())
+    }
+
+    /// Starts after the opening parenthesis.
+    fn object(
+        &mut self,
+        name: &str,
+        scanner: &mut Scanner,
+        start: usize,
+        out: &mut Vec<Statement>,
+    ) -> Result<(), Error> {
+        let params = Params::read(scanner, start)?;
+        match name {
+            "template" => {
+                let (name, definition) = Definition::read_object(scanner, &params, self.translation)?;
+                self.script.templates.insert(name, definition);
+            }
+            "ruleset" => self.ruleset(scanner, &params)?,
+            _ if !is_enabled(&params)? => {}
+            "global" => self.script.globals.list.extend(params.list),
+            "input" => self.script.inputs.push(params),
+            "module" => self.load_module(params)?,
+            "main_queue" => params.finish("queue.*", self.translation)?,
+            "include" => {
+                params.forbid("text", &[], "put the text in place of the include")?;
+                let optional = params.text("mode").is_some_and(|mode| mode.eq_ignore_ascii_case("optional"));
+                self.include(params.required("file")?.text(), optional, &params.origin, out)?;
+                params.finish("", self.translation)?;
+            }
+            _ => return Err(params.origin.refuse(format!("`{name}()` is not supported"), suggest(name, OBJECTS))),
+        }
+        Ok(())
+    }
+
+    fn ruleset(&mut self, scanner: &mut Scanner, params: &Params) -> Result<(), Error> {
+        tokens::expect(scanner, "{")?;
+        scanner.at -= 1;
+        let statements = self.block(scanner, &params.origin)?;
+        let is_direct = params.text("queue.type").is_some_and(|kind| kind.eq_ignore_ascii_case("direct"));
+        let ruleset = self.script.ruleset_mut(params.required("name")?.text());
+        ruleset.statements.extend(statements);
+        ruleset.has_queue = !is_direct && params.list.iter().any(|param| param.is_among("queue.*"));
+        params.finish("queue.*", self.translation)
+    }
+
+    fn load_module(&mut self, mut params: Params) -> Result<(), Error> {
+        let load = params.required("load")?.text().to_ascii_lowercase();
+        let name = load.rsplit(['/', ':']).next().unwrap_or_default().trim_end_matches(".so");
+        inputs::check_module(name, &params.origin)?;
+        params.list.retain(|param| param.name != "load");
+        let loaded = self.script.modules.entry(name.to_owned()).or_insert_with(|| Params::new(&params.origin));
+        loaded.list.extend(params.list);
+        Ok(())
+    }
+
+    fn include(
+        &mut self,
+        pattern: &str,
+        optional: bool,
+        origin: &Origin,
+        out: &mut Vec<Statement>,
+    ) -> Result<(), Error> {
+        for path in includes::expand(pattern, optional, origin)? {
+            let source = self.includes.enter(&path, origin)?;
+            self.file(&mut Scanner::new(source), out)?;
+            self.includes.leave();
+        }
+        Ok(())
+    }
+}
+
+fn is_enabled(params: &Params) -> Result<bool, Error> {
+    Ok(params.switch("config.enabled")? != Some(false))
+}
+
+/// Takes `name(`, if that is next. Otherwise the scanner is left anywhere.
+fn object_name(scanner: &mut Scanner) -> Result<Option<String>, Error> {
+    let name = tokens::name(scanner).to_ascii_lowercase();
+    Ok((name.starts_with(|first: char| first.is_ascii_alphabetic()) && tokens::take(scanner, "(")?).then_some(name))
+}
+
+/// Takes a selector or a property filter, if one is next.
+fn filter(scanner: &mut Scanner) -> Result<Option<Condition>, Error> {
+    let (start, mut ahead) = (scanner.at, scanner.clone());
+    if ahead.take(":") {
+        // `:omusrmsg:root` is an action.
+        ahead.take_while(|letter| letter.is_ascii_alphanumeric());
+        if ahead.take(":") {
+            return Ok(None);
+        }
+        scanner.at += 1;
+        return properties::filter_condition(&PropertyFilter::read(scanner)?).map(Some);
+    }
+    let text = ahead.take_while(|letter| letter.is_ascii_alphanumeric() || "*,.;!=".contains(letter));
+    if !text.starts_with(|first: char| first == '*' || first.is_ascii_alphanumeric()) || !text.contains('.') {
+        return Ok(None);
+    }
+    *scanner = ahead;
+    Ok(Some(Condition::Select(text.parse().map_err(|error| scanner.since(start).blame(error))?)))
+}

@@ -1,0 +1,82 @@
+//! The small parts of rsyslog's text: blanks, comments, names and strings.
+
+use crate::Error;
+use crate::dialect::scanner::Scanner;
+
+pub(super) fn skip_blank(scanner: &mut Scanner) -> Result<(), Error> {
+    loop {
+        if scanner.is_at_line_end() && scanner.peek().is_some() {
+            scanner.skip_line();
+        } else if let Some(comment) = scanner.rest().strip_prefix("/*") {
+            let end = comment.find("*/");
+            scanner.at +=
+                4 + end.ok_or_else(|| scanner.here().refuse("this comment never ends", "add the closing `*/`"))?;
+        } else {
+            return Ok(());
+        }
+    }
+}
+
+/// Takes `text` if it is next, on this line or a later one.
+pub(super) fn take(scanner: &mut Scanner, text: &str) -> Result<bool, Error> {
+    skip_blank(scanner)?;
+    Ok(scanner.take(text))
+}
+
+pub(super) fn take_keyword(scanner: &mut Scanner, keyword: &str) -> Result<bool, Error> {
+    skip_blank(scanner)?;
+    Ok(scanner.take_keyword(keyword))
+}
+
+pub(super) fn expect(scanner: &mut Scanner, text: &str) -> Result<(), Error> {
+    if take(scanner, text)? {
+        return Ok(());
+    }
+    Err(scanner.here().refuse(format!("expected `{text}`"), "look for a missing bracket or quote before this"))
+}
+
+pub(super) fn name(scanner: &mut Scanner) -> String {
+    scanner.take_while(|letter| letter.is_ascii_alphanumeric() || "_-.".contains(letter))
+}
+
+/// A string, a number, or an array of them.
+pub(super) fn values(scanner: &mut Scanner) -> Result<Vec<String>, Error> {
+    if !take(scanner, "[")? {
+        return Ok(vec![value(scanner)?]);
+    }
+    let mut values = vec![value(scanner)?];
+    while take(scanner, ",")? {
+        values.push(value(scanner)?);
+    }
+    expect(scanner, "]")?;
+    Ok(values)
+}
+
+pub(super) fn value(scanner: &mut Scanner) -> Result<String, Error> {
+    skip_blank(scanner)?;
+    match scanner.peek() {
+        Some(quote @ ('"' | '\'')) => Ok(unescape(&scanner.quoted(quote)?)),
+        Some('0'..='9' | '-') => Ok(name(scanner)),
+        Some('`') => Err(scanner.here().refuse("text in backticks is not supported", "write the value itself")),
+        _ => Err(scanner.here().refuse("expected a value", "write it in plain quotes: \"value\"")),
+    }
+}
+
+fn unescape(mut rest: &str) -> String {
+    let mut text = String::new();
+    while let Some((plain, escape)) = rest.split_once('\\') {
+        let code = |digits: Option<&str>, radix| u8::from_str_radix(digits?, radix).ok().map(char::from);
+        let (letter, length) = match escape.chars().next().unwrap_or('\\') {
+            'n' => ('\n', 1),
+            'r' => ('\r', 1),
+            't' => ('\t', 1),
+            'x' if let Some(letter) = code(escape.get(1..3), 16) => (letter, 3),
+            '0'..='3' if let Some(letter) = code(escape.get(..3), 8) => (letter, 3),
+            letter @ ('\\' | '"' | '\'' | '$' | '?') => (letter, 1),
+            _ => ('\\', 0),
+        };
+        text.extend(plain.chars().chain([letter]));
+        rest = &escape[length..];
+    }
+    text + rest
+}

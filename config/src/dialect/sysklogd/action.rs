@@ -1,0 +1,111 @@
+//! A rule's action and options, as an output.
+
+use std::path::Path;
+
+use ringlog_syslog::Format;
+
+use super::lines::Rule;
+use super::{Flags, Rotation};
+use crate::Error;
+use crate::dialect::addresses;
+use crate::error::suggest;
+use crate::written::{Destination, Fifo, File, Mode, Notify, Output, Relay, Rotate, Size};
+
+const DEFAULT_ROTATED_FILES: u32 = 5;
+const BODY: &str = "{tag}{spaced_msg:sp_if_no_1st_sp}{spaced_msg}";
+const RFC5424_WITHOUT_PRI: &str = "{time:micros} {host} {app:nil} {pid:nil} {msgid:nil} {sd:nil} {msg}";
+
+#[derive(Clone, Copy, Default)]
+enum Standard {
+    /// In a file the same as RFC 3164; on the network it has neither time nor host.
+    #[default]
+    Bsd,
+    Rfc3164,
+    Rfc5424,
+}
+
+#[derive(Default)]
+struct Options {
+    standard: Standard,
+    writes_pri: bool,
+    rotation: Rotation,
+}
+
+/// None for `/dev/null`.
+pub(super) fn output(rule: &Rule, flags: &Flags) -> Result<Option<Output>, Error> {
+    let options = options(&rule.options)?;
+    let Some(to) = destination(&rule.action, options.rotation.or(flags.rotation), flags)? else { return Ok(None) };
+    let format = format(&options, &to)?;
+    Ok(Some(Output { format, ..rule.guard.clone().output(to) }))
+}
+
+fn options(text: &str) -> Result<Options, Error> {
+    let mut options = Options::default();
+    for option in text.split([',', ';']).map(str::trim).filter(|option| !option.is_empty()) {
+        let (name, value) = option.split_once('=').unwrap_or((option, ""));
+        match name.trim().to_ascii_lowercase().as_str() {
+            "rfc3164" => options.standard = Standard::Rfc3164,
+            "rfc5424" => options.standard = Standard::Rfc5424,
+            "pri" => options.writes_pri = true,
+            "rotate" => options.rotation = value.trim().parse().map_err(|why: String| Error::from_sentence(&why))?,
+            "iface" | "ttl" => {
+                let error = Error::new(format!("the multicast option `{name}` is not supported"));
+                return Err(error.hint("forward to each collector's own address"));
+            }
+            _ => {
+                let error = Error::new(format!("unknown option `{name}`"));
+                return Err(error.hint(suggest(name, ["RFC3164", "RFC5424", "pri", "rotate"])));
+            }
+        }
+    }
+    Ok(options)
+}
+
+fn destination(action: &str, rotation: Rotation, flags: &Flags) -> Result<Option<Destination>, Error> {
+    let unsynced = action.strip_prefix('-');
+    let action = unsynced.unwrap_or(action);
+    let is_user = |name: &str| name.chars().all(|letter| letter.is_alphanumeric() || "_-.$".contains(letter));
+    let users = || action.split(',').map(str::trim).filter(|name| !name.is_empty());
+    Ok(Some(match action.split_at_checked(1).unwrap_or_default() {
+        ("/", _) => {
+            let size = rotation.size.filter(|&size| size != Size(0));
+            let keep = Some(rotation.count.unwrap_or(DEFAULT_ROTATED_FILES));
+            let rotate = size.map(|size| Rotate { size: Some(size), keep, compress: true, ..Rotate::default() });
+            let file =
+                File { mode: Some(Mode(0o644)), sync: unsynced.is_none(), rotate, ..File::literal(Path::new(action)) };
+            return Ok(addresses::file_or_terminal(file));
+        }
+        ("|", path) if path.trim().starts_with('/') => {
+            Destination::Fifo(Fifo { path: path.trim().into(), ..Fifo::default() })
+        }
+        ("@", address) => match address.strip_prefix('@') {
+            Some(address) => Destination::Tcp(Relay::to(addresses::complete(address))),
+            None => Destination::Udp(Relay { max_datagram: flags.udp_size, ..Relay::to(addresses::complete(address)) }),
+        },
+        ("*", "") => Destination::Notify(Notify::default()),
+        _ if users().next().is_some() && users().all(is_user) => {
+            Destination::Notify(Notify { users: Some(users().map(str::to_owned).collect()) })
+        }
+        _ => {
+            let fault = if action.is_empty() {
+                "this rule has no action".to_owned()
+            } else {
+                format!("{action:?} is not an action")
+            };
+            return Err(Error::new(fault).hint("write /path/to/file, |/path/to/fifo, @host, user names or *"));
+        }
+    }))
+}
+
+fn format(options: &Options, to: &Destination) -> Result<Option<Format>, Error> {
+    let is_relay = matches!(to, Destination::Udp(_) | Destination::Tcp(_));
+    Ok(Some(match (options.standard, is_relay || options.writes_pri) {
+        _ if matches!(to, Destination::Notify(_)) => return Ok(None),
+        (Standard::Rfc5424, true) => Format::Rfc5424,
+        (Standard::Rfc5424, false) => Format::Template(RFC5424_WITHOUT_PRI.parse()?),
+        (Standard::Rfc3164, _) if is_relay => Format::Rfc3164,
+        (Standard::Bsd, _) if is_relay => Format::Template(format!("<{{pri}}>{BODY}").parse()?),
+        (_, true) => Format::Template(format!("<{{pri}}> {{time:rfc3164}} {{host}} {BODY}").parse()?),
+        (_, false) => Format::Traditional,
+    }))
+}

@@ -1,0 +1,148 @@
+//! Reads `syslog.conf` and its includes, line by line.
+
+use std::str::FromStr;
+
+use ringlog_syslog::Selector;
+
+use super::Rotation;
+use super::blocks::Blocks;
+use crate::Error;
+use crate::dialect::Translation;
+use crate::dialect::guard::Guard;
+use crate::dialect::includes::{self, Includes};
+use crate::dialect::origin::Origin;
+use crate::dialect::scanner::Scanner;
+use crate::error::suggest;
+use crate::source::SourceFile;
+use crate::written::Size;
+
+const KEYWORDS: [&str; 7] = ["include", "listen", "notify", "rotate_count", "rotate_size", "secure_mode", "udp_size"];
+
+pub(in crate::dialect) struct Rule {
+    pub guard: Guard,
+    pub action: String,
+    /// What follows the `;` after the action.
+    pub options: String,
+    pub origin: Origin,
+}
+
+impl Rule {
+    /// Tells it from other rules with the same action.
+    pub fn text(&self) -> String {
+        self.origin.file.text[self.origin.span.clone()].split_whitespace().collect()
+    }
+}
+
+#[derive(Default)]
+pub(in crate::dialect) struct Lines {
+    pub rules: Vec<Rule>,
+    pub listen: Vec<(String, Origin)>,
+    pub secure_mode: Option<u8>,
+    pub udp_size: Option<Size>,
+    pub rotation: Rotation,
+}
+
+impl Lines {
+    pub fn read(source: &SourceFile, translation: &mut Translation) -> Result<Self, Error> {
+        let mut reader = Reader { lines: Lines::default(), includes: Includes::below(source), translation };
+        reader.file(source.clone())?;
+        Ok(reader.lines)
+    }
+}
+
+struct Reader<'a> {
+    lines: Lines,
+    includes: Includes,
+    translation: &'a mut Translation,
+}
+
+impl Reader<'_> {
+    /// Each file starts outside any block.
+    fn file(&mut self, source: SourceFile) -> Result<(), Error> {
+        let (mut scanner, mut blocks) = (Scanner::new(source), Blocks::default());
+        while scanner.peek().is_some() {
+            scanner.skip_spaces();
+            if !blocks.read_header(&mut scanner, self.translation)? && !scanner.is_at_line_end() {
+                self.line(&mut scanner, &blocks)?;
+                scanner.end_line()?;
+            } else {
+                scanner.skip_line();
+            }
+        }
+        Ok(())
+    }
+
+    fn line(&mut self, scanner: &mut Scanner, blocks: &Blocks) -> Result<(), Error> {
+        let start = scanner.at;
+        let mut first = scanner.take_while(|letter| !letter.is_whitespace() && letter != '(');
+        // A space may follow the separators within a selector.
+        while first.ends_with([';', ',']) && !scanner.is_at_line_end() && scanner.peek().is_some_and(starts_selector) {
+            first += &scanner.word();
+        }
+        let rest = scanner.take_while(|letter| letter != '#');
+        let origin = scanner.since(start);
+        if !first.contains(['.', ',', '*']) {
+            return self.setting(&first.to_ascii_lowercase(), rest.trim().trim_start_matches('=').trim(), origin);
+        }
+        let (action, options) = rest.split_once(';').unwrap_or((&rest, ""));
+        let guard = blocks.guard(selector(&first).map_err(|error| origin.blame(error))?);
+        self.lines.rules.push(Rule { guard, action: action.trim().to_owned(), options: options.to_owned(), origin });
+        Ok(())
+    }
+
+    fn setting(&mut self, keyword: &str, value: &str, origin: Origin) -> Result<(), Error> {
+        let size = || Size::from_str(value).map_err(|why| origin.blame(Error::from_sentence(&why)));
+        let number = |most: u32| {
+            let found = value.parse().ok().filter(|&number| number <= most);
+            found.ok_or_else(|| origin.refuse(format!("`{keyword}` cannot be {value:?}"), format!("use 0 to {most}")))
+        };
+        match keyword {
+            "secure_mode" => self.lines.secure_mode = Some(number(2)? as u8),
+            "udp_size" => self.lines.udp_size = Some(size()?),
+            "rotate_size" => self.lines.rotation.size = Some(size()?),
+            "rotate_count" => self.lines.rotation.count = Some(number(1_000_000)?),
+            "listen" => self.lines.listen.push((value.to_owned(), origin)),
+            "notify" => {
+                self.translation
+                    .note(&origin, format!("{value} is not run after a rotation; call it from cron instead"));
+            }
+            "include" => {
+                for path in includes::expand(value, false, &origin)? {
+                    let source = self.includes.enter(&path, &origin)?;
+                    self.file(source)?;
+                    self.includes.leave();
+                }
+            }
+            _ if keyword.starts_with('$') || ["module", "input", "action", "global", "if"].contains(&keyword) => {
+                return Err(origin.refuse("this is rsyslog's language", "read the file with `--dialect rsyslog`"));
+            }
+            _ => {
+                let fault = format!("`{keyword}` is neither a setting nor a selector such as mail.info");
+                return Err(origin.refuse(fault, suggest(keyword, KEYWORDS)));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn starts_selector(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || letter == '*'
+}
+
+/// In sysklogd `*` takes marks too, and two facilities have other names.
+fn selector(text: &str) -> Result<Selector, Error> {
+    let renamed = text.split_inclusive([';', ',', '.']).scan(false, |is_severity, part| {
+        let name = part.trim_end_matches([';', ',', '.']);
+        let own = match name.to_ascii_lowercase().as_str() {
+            _ if *is_severity => name,
+            "*" => "*,mark",
+            "security" => "audit",
+            "unused" => "clock",
+            _ => name,
+        };
+        *is_severity = part.ends_with('.');
+        Some(format!("{own}{}", &part[name.len()..]))
+    });
+    // An error quotes the text as it was written.
+    Ok(renamed.collect::<String>().parse().or_else(|_| text.parse())?)
+}

@@ -1,0 +1,147 @@
+//! sysklogd's `syslog.conf`, as of version 2.7.
+//!
+//! `lines` reads the files into rules and settings, and this module joins those with the command line, which wins.
+
+mod action;
+mod blocks;
+pub(super) mod lines;
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use lines::{Lines, Rule};
+
+use super::origin::Origin;
+use super::{Dialect, Translation, addresses};
+use crate::Error;
+use crate::plan::SignalAction;
+use crate::source::SourceFile;
+use crate::written::{Destination, Input, Interval, KernelInput, Size, UdpInput, UnixInput};
+
+const DEFAULT_MARK_MINUTES: u32 = 20;
+
+/// The flags that bear on the config.
+#[derive(Clone, Debug, Default)]
+pub struct Flags {
+    /// 1 does not listen on the network, and 2 does not forward either.
+    pub secure_mode: Option<u8>,
+    pub listen: Vec<String>,
+    /// Address ranges.
+    pub allow: Vec<String>,
+    /// In place of `/dev/log`.
+    pub sockets: Vec<PathBuf>,
+    pub rotation: Rotation,
+    pub mark_minutes: Option<u32>,
+    pub udp_size: Option<Size>,
+    pub no_kernel: bool,
+    pub keep_kernel_time: bool,
+}
+
+/// `SIZE:COUNT`, `SIZE` or `:COUNT`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Rotation {
+    pub size: Option<Size>,
+    pub count: Option<u32>,
+}
+
+impl Rotation {
+    fn or(self, other: Rotation) -> Rotation {
+        Rotation { size: self.size.or(other.size), count: self.count.or(other.count) }
+    }
+}
+
+impl FromStr for Rotation {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (size, count) = text.split_once(':').unwrap_or((text, ""));
+        let bad_count = |_| format!("{count:?} is not a number of files; write SIZE:COUNT, such as 10M:5");
+        Ok(Rotation {
+            size: (!size.is_empty()).then(|| size.parse()).transpose()?,
+            count: (!count.is_empty()).then(|| count.parse().map_err(bad_count)).transpose()?,
+        })
+    }
+}
+
+/// Reads a config for a daemon that was started with sysklogd's flags.
+pub fn read(path: &Path, flags: &Flags) -> Result<Translation, Error> {
+    translate(&SourceFile::read(path)?, Some(flags))
+}
+
+pub(super) fn translate(source: &SourceFile, given: Option<&Flags>) -> Result<Translation, Error> {
+    let mut translation = Translation::new(Dialect::Sysklogd);
+    let lines = Lines::read(source, &mut translation)?;
+    let flags = given.cloned().unwrap_or_default();
+    let flags = Flags {
+        secure_mode: flags.secure_mode.or(lines.secure_mode),
+        rotation: flags.rotation.or(lines.rotation),
+        udp_size: flags.udp_size.or(lines.udp_size),
+        ..flags
+    };
+    let minutes = u64::from(flags.mark_minutes.unwrap_or(DEFAULT_MARK_MINUTES));
+    translation.config.mark_interval = (minutes > 0).then(|| Interval::seconds(minutes * 60));
+    translation.config.signals.usr2 = Some(SignalAction::Rotate);
+    add_local_inputs(&mut translation, &flags)?;
+    for (address, origin) in listen_addresses(&mut translation, &lines, &flags, given.is_some(), &source.path) {
+        let (host, port) = addresses::split(address);
+        for listen in addresses::to_listen_on(host, port) {
+            let udp = UdpInput { listen, allow: flags.allow.clone(), ..UdpInput::default() };
+            translation.add_input(Input::Udp(udp), origin)?;
+        }
+    }
+    lines.rules.iter().try_for_each(|rule| add_rule(&mut translation, rule, &flags))?;
+    Ok(translation)
+}
+
+fn add_local_inputs(translation: &mut Translation, flags: &Flags) -> Result<(), Error> {
+    let default = flags.sockets.is_empty().then(|| PathBuf::from("/dev/log"));
+    for path in flags.sockets.iter().cloned().chain(default) {
+        translation.add_input(Input::Unix(UnixInput { path, ..UnixInput::default() }), None)?;
+    }
+    if !flags.no_kernel {
+        let mut kernel = KernelInput::default();
+        kernel.options.keep_timestamp = flags.keep_kernel_time.then_some(true);
+        translation.add_input(Input::Kernel(kernel), None)?;
+    }
+    Ok(())
+}
+
+/// sysklogd opens port 514 unless it is told not to, and that is mostly done with a flag. So where the flags are
+/// not known, only the config can ask for it.
+fn listen_addresses<'a>(
+    translation: &mut Translation,
+    lines: &'a Lines,
+    flags: &'a Flags,
+    knows_flags: bool,
+    config: &Path,
+) -> Vec<(&'a str, Option<&'a Origin>)> {
+    let from_flags = flags.listen.iter().map(|address| (address.as_str(), None));
+    let from_lines = lines.listen.iter().filter(|(address, _)| !flags.listen.contains(address));
+    let listed: Vec<_> =
+        from_flags.chain(from_lines.map(|(address, origin)| (address.as_str(), Some(origin)))).collect();
+    let (note, listens) = match flags.secure_mode {
+        Some(1..) if listed.is_empty() => return Vec::new(),
+        Some(1..) => ("secure mode is on, so the addresses to listen on are not opened", false),
+        _ if !listed.is_empty() => return listed,
+        None if !knows_flags => (
+            "UDP port 514 is not opened, though sysklogd without -s would; add `listen :514` \
+                                  to open it, or `secure_mode 1` to silence this note",
+            false,
+        ),
+        _ => ("listening on UDP port 514 of every address, as sysklogd does; -s or `secure_mode 1` closes it", true),
+    };
+    translation.note(&config.display(), note);
+    Vec::from_iter(listens.then_some(("*", None)))
+}
+
+fn add_rule(translation: &mut Translation, rule: &Rule, flags: &Flags) -> Result<(), Error> {
+    let Some(output) = action::output(rule, flags).map_err(|error| rule.origin.blame(error))? else { return Ok(()) };
+    if flags.secure_mode >= Some(2) && matches!(output.to, Destination::Udp(_) | Destination::Tcp(_)) {
+        translation.note(&rule.origin, "secure mode 2 is on, so nothing is forwarded");
+    } else if output.select.is_empty() {
+        translation.note(&rule.origin, "this selector matches no message");
+    } else {
+        translation.add_output(output, None, &rule.text(), Some(&rule.origin))?;
+    }
+    Ok(())
+}
