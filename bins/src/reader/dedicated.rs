@@ -22,7 +22,7 @@ pub struct Dedicated {
 
 impl Dedicated {
     pub fn new(kit: &mut Kit, feed: &mut Feed) -> Result<Self> {
-        let (mut entrances, mut gate) = (Entrance::all(kit), Gate::new(kit));
+        let (mut entrances, mut gate) = (Entrance::all(kit), Gate::new(kit, feed.backlog()));
         let datagrams = Datagrams::new(kit, &entrances, &mut gate, feed)?;
         let entrance = entrances.pop().context("a reader needs an input")?;
         Ok(Dedicated { socket: kit.take(Descriptor::Source(entrance.input.name.clone()))?, entrance, datagrams, gate })

@@ -62,7 +62,7 @@ pub struct EpollLoop {
 
 impl EpollLoop {
     pub fn new(kit: &mut Kit, feed: &mut Feed, kept: Connections) -> Result<Self> {
-        let (entrances, mut gate) = (Entrance::all(kit), Gate::new(kit));
+        let (entrances, mut gate) = (Entrance::all(kit), Gate::new(kit, feed.backlog()));
         let max_members = room_for_members(kit)?;
         let datagrams = landing_size(&kit.assignment).map(|_| Datagrams::new(kit, &entrances, &mut gate, feed));
         let has_local = entrances.iter().any(|entrance| matches!(entrance.input.source, Source::Unix(_)));

@@ -1,12 +1,13 @@
 //! Where a reader puts messages: into queues to workers, or straight into a worker of its own.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::rc::Rc;
 
 use anyhow::Result;
 use ringlog_queue::{Position, SourceId};
 use ringlog_syslog::{Envelope, Message};
 
-use super::waiting::WaitingQueue;
+use super::waiting::{Backlog, WaitingQueue};
 use crate::child::{Kit, Outlet};
 use crate::worker::FedWorker;
 
@@ -15,6 +16,7 @@ pub enum Feed {
     Queues {
         outlets: Vec<Outlet>,
         current: usize,
+        backlog: Rc<Backlog>,
     },
     Direct(Box<FedWorker>),
 }
@@ -25,8 +27,17 @@ impl Feed {
         if assignment.process.parses {
             return Ok(Feed::Direct(Box::new(FedWorker::new(kit)?)));
         }
-        let outlets = WaitingQueue::all(kit)?.into_iter().map(|queue| Outlet::new(Box::new(queue))).collect();
-        Ok(Feed::Queues { outlets, current: 0 })
+        let (queues, backlog) = WaitingQueue::all(kit)?;
+        let outlets = queues.into_iter().map(|queue| Outlet::new(Box::new(queue))).collect();
+        Ok(Feed::Queues { outlets, current: 0, backlog })
+    }
+
+    /// Nothing ever waits for a worker of the reader's own.
+    pub fn backlog(&self) -> Rc<Backlog> {
+        match self {
+            Feed::Queues { backlog, .. } => backlog.clone(),
+            Feed::Direct(_) => Rc::default(),
+        }
     }
 
     /// Names the source of what follows, if a successor would replay it. Positions count only then.
@@ -40,7 +51,7 @@ impl Feed {
     /// The messages pushed from now on have this envelope.
     pub fn begin_run(&mut self, envelope: &Envelope) {
         match self {
-            Feed::Queues { outlets, current } => {
+            Feed::Queues { outlets, current, .. } => {
                 if outlets.len() > 1 {
                     let mut hasher = DefaultHasher::new();
                     let uid = envelope.sender.map(|sender| sender.uid);
@@ -57,7 +68,7 @@ impl Feed {
     #[inline]
     pub fn push(&mut self, envelope: &Envelope, message: Message, position: Position) {
         match self {
-            Feed::Queues { outlets, current } => {
+            Feed::Queues { outlets, current, .. } => {
                 outlets[*current].add(envelope, position, |batch| batch.push_message(message.bytes, message.truncated));
             }
             Feed::Direct(fed) => fed.worker.push(envelope, message, position),

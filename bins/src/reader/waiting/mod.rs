@@ -1,6 +1,10 @@
 //! A queue before a worker. When its ring is full the reader waits: streams pause, and datagrams stay in the kernel.
 //!
-//! Local senders would block in `syslog(3)`, so after a moment their sockets are emptied, and the loss is counted.
+//! Local senders would block in `syslog(3)`, so they wait only a moment. Then a reserve in the ring is opened, of
+//! which each sender gets a ration, so that a flood loses its own messages and nobody else's. Once the reserve is
+//! full too, their sockets are emptied. Every loss is counted.
+
+mod backlog;
 
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::rc::Rc;
@@ -9,8 +13,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use nix::sys::socket::{MsgFlags, recv};
 use ringlog_config::plan::Source;
-use ringlog_queue::{Bell, Mark, Position, Producer, SourceId};
+use ringlog_queue::{Bell, Mark, Position, SourceId};
 use ringlog_sys::watch::Watch;
+
+pub use backlog::Backlog;
 
 use crate::child::{Kit, Link, Sink};
 use crate::protocol::{Counter, Descriptor, Tally};
@@ -22,7 +28,8 @@ const DISCARDS_IN_A_ROW: usize = 256;
 
 pub struct WaitingQueue {
     link: Rc<Link>,
-    producer: Producer,
+    backlog: Rc<Backlog>,
+    place: usize,
     room_bell: Bell,
     local_sockets: Rc<[LocalSocket]>,
 }
@@ -34,7 +41,7 @@ struct LocalSocket {
 }
 
 impl WaitingQueue {
-    pub fn all(kit: &mut Kit) -> Result<Vec<Self>> {
+    pub fn all(kit: &mut Kit) -> Result<(Vec<Self>, Rc<Backlog>)> {
         let assignment = kit.assignment.clone();
         let mut local_sockets = Vec::new();
         for input in assignment.read_inputs().filter(|input| matches!(input.source, Source::Unix(_))) {
@@ -45,23 +52,21 @@ impl WaitingQueue {
             });
         }
         let local_sockets: Rc<[LocalSocket]> = local_sockets.into();
-        let attach = |queue| {
-            let (producer, room_bell) = kit.producer(queue)?;
-            Ok(WaitingQueue { link: kit.link.clone(), producer, room_bell, local_sockets: local_sockets.clone() })
+        let ends = assignment.gives.iter().map(|queue| kit.producer(queue));
+        let (producers, bells): (Vec<_>, Vec<_>) = ends.collect::<Result<_>>()?;
+        let backlog = Rc::new(Backlog::new(producers, &assignment.tenants));
+        let queue = |(place, room_bell)| {
+            let (link, backlog, local_sockets) = (kit.link.clone(), backlog.clone(), local_sockets.clone());
+            WaitingQueue { link, backlog, place, room_bell, local_sockets }
         };
-        assignment.gives.iter().map(attach).collect()
+        Ok((bells.into_iter().enumerate().map(queue).collect(), backlog))
     }
 
-    fn wait(&mut self, length: usize, since: Instant) {
-        self.link.beat();
-        self.room_bell.silence();
-        if !self.producer.want_room(length) {
-            return;
-        }
+    fn wait(&self, shed: bool) {
         let mut watch = Watch::default();
         watch.readable(&self.room_bell);
         watch.at_most(BEAT);
-        let shed = if since.elapsed() >= LOCAL_PATIENCE { &self.local_sockets[..] } else { &[] };
+        let shed = if shed { &self.local_sockets[..] } else { &[] };
         let watched: Vec<_> = shed.iter().map(|local| watch.readable(&local.socket)).collect();
         let _ = watch.wait();
         for (local, _) in shed.iter().zip(watched).filter(|(_, watched)| watch.is_ready(*watched)) {
@@ -75,13 +80,24 @@ impl WaitingQueue {
 
 impl Sink for WaitingQueue {
     fn deliver(&mut self, batch: &[u8], records: u32, mark: Option<Mark>) {
+        let mut queue = self.backlog.queues[self.place].borrow_mut();
         let mut since = None;
-        while !self.producer.send(batch, records, mark) {
-            self.wait(batch.len(), *since.get_or_insert_with(Instant::now));
+        loop {
+            let may_send = queue.congested || self.local_sockets.is_empty() || queue.producer.room() >= queue.reserve();
+            if may_send && queue.producer.send(batch, records, mark) {
+                return self.backlog.charge(&mut queue, batch);
+            }
+            self.link.beat();
+            self.room_bell.silence();
+            if !queue.congested && since.get_or_insert_with(Instant::now).elapsed() >= LOCAL_PATIENCE {
+                queue.congested = true;
+            } else if queue.producer.want_room(batch.len()) {
+                self.wait(queue.congested);
+            }
         }
     }
 
     fn resume_point(&self, source: SourceId) -> Position {
-        self.producer.resume_point(source)
+        self.backlog.queues[self.place].borrow().producer.resume_point(source)
     }
 }

@@ -1,21 +1,25 @@
-//! Who may send, and how much: allow-lists, tenants and rate limits.
+//! Who may send, and how much: allow-lists, tenants, rate limits and shares of the queue.
+
+mod losses;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ringlog_config::plan::{Input, Rate, Tenant};
 use ringlog_sys::watch::Watch;
 use ringlog_syslog::Credentials;
 
+use super::waiting::Backlog;
 use crate::child::Kit;
 use crate::protocol::{Counter, Tally};
+use losses::{Cause, Losses};
 
 /// Past this many busy senders, the rest share one budget.
 const MAX_SENDERS: usize = 16_384;
-const SUMMARY_EVERY: Duration = Duration::from_secs(5);
-const SENDERS_IN_A_SUMMARY: usize = 10;
+/// About what a datagram takes in a ring besides its own bytes.
+const ENVELOPE_BYTES: u64 = 96;
 
 /// An input as a reader sees it.
 pub struct Entrance {
@@ -44,7 +48,7 @@ impl Entrance {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Sender {
+pub enum Sender {
     Uid {
         input: usize,
         uid: u32,
@@ -61,10 +65,15 @@ enum Sender {
 }
 
 /// What a sender is allowed, worked out once for a datagram or a connection.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Pass {
     tenant: Option<Rc<Tenant>>,
+    /// The tenant, if there is one.
+    account: Sender,
     limit: Option<(Sender, Rate)>,
+    /// The tenant's place, and its queue budget.
+    queue_budget: Option<(usize, u64)>,
+    is_local: bool,
     input: usize,
 }
 
@@ -72,13 +81,6 @@ impl Pass {
     pub fn tenant(&self) -> &str {
         self.tenant.as_ref().map_or("", |tenant| &tenant.name)
     }
-}
-
-#[derive(Default)]
-struct Budget {
-    /// The nanosecond, since the gate's start, until which the sender's rate is spent.
-    spent_until: u64,
-    dropped: u64,
 }
 
 pub struct Gate {
@@ -89,15 +91,19 @@ pub struct Gate {
     tenant_of_uid: HashMap<u32, usize>,
     /// The daemon's owner. A child that changed its uid was started by root.
     owner: u32,
-    budgets: HashMap<Sender, Budget>,
+    /// The nanosecond, since the gate's start, until which each sender's rate is spent.
+    spent_until: HashMap<Sender, u64>,
+    backlog: Rc<Backlog>,
+    /// What each local sender has taken of a congested queue's reserve.
+    rations: HashMap<Sender, u64>,
+    losses: Losses,
     start: Instant,
     now: u64,
     swept_at: u64,
-    summary_at: Option<Instant>,
 }
 
 impl Gate {
-    pub fn new(kit: &Kit) -> Self {
+    pub fn new(kit: &Kit, backlog: Rc<Backlog>) -> Self {
         let tenants: Vec<Rc<Tenant>> = kit.assignment.tenants.iter().cloned().map(Rc::new).collect();
         let by_name: HashMap<&str, usize> = tenants.iter().map(|tenant| tenant.name.as_str()).zip(0..).collect();
         let own_tenant = |input: &Input| by_name.get(input.admission.tenant.as_deref()?).copied();
@@ -108,92 +114,109 @@ impl Gate {
             tenant_of_uid: uids.collect(),
             tenants,
             owner: if kit.assignment.process.user.is_some() { 0 } else { nix::unistd::geteuid().as_raw() },
-            budgets: HashMap::new(),
+            spent_until: HashMap::new(),
+            backlog,
+            rations: HashMap::new(),
+            losses: Losses::default(),
             start: Instant::now(),
             now: 0,
             swept_at: 0,
-            summary_at: None,
         }
     }
 
     pub fn pass(&self, entrance: &Entrance, peer: Option<IpAddr>, credentials: Option<Credentials>) -> Pass {
         let (input, uid) = (entrance.index, credentials.map(|credentials| credentials.uid));
-        let tenant = self.input_tenants[input].or_else(|| self.tenant_of_uid.get(&uid?).copied());
+        let exempt = uid.is_some_and(|uid| uid == 0 || uid == self.owner);
+        // A stranger who reaches a tenant's socket neither speaks in its name nor spends its budgets.
+        let by_socket = self.input_tenants[input].filter(|&own| exempt || self.tenants[own].uids.is_empty());
+        let tenant = by_socket.or_else(|| self.tenant_of_uid.get(&uid?).copied());
         let sender = match (uid, peer) {
             (Some(uid), _) => Sender::Uid { input, uid },
             (None, Some(address)) => Sender::Peer { input, address },
             (None, None) => Sender::Others { input },
         };
         let tenant_limit = tenant.and_then(|index| Some((Sender::Tenant(index), self.tenants[index].rate?)));
-        let exempt = uid.is_some_and(|uid| uid == 0 || uid == self.owner);
-        let limit = tenant_limit.or(entrance.input.admission.rate.filter(|_| !exempt).map(|rate| (sender, rate)));
-        Pass { tenant: tenant.map(|index| self.tenants[index].clone()), limit, input }
+        Pass {
+            tenant: tenant.map(|index| self.tenants[index].clone()),
+            account: tenant.map_or(sender, Sender::Tenant),
+            limit: tenant_limit.or(entrance.input.admission.rate.filter(|_| !exempt).map(|rate| (sender, rate))),
+            queue_budget: tenant.and_then(|index| Some((index, self.tenants[index].queue_budget?))),
+            is_local: uid.is_some(),
+            input,
+        }
     }
 
-    /// Whether one more message is within the sender's rate.
+    /// Whether one more message is within the sender's queue budget and rate.
     #[inline]
     pub fn admit(&mut self, pass: &Pass) -> bool {
+        if pass.queue_budget.is_some_and(|(tenant, most)| self.backlog.waiting_bytes(tenant) >= most) {
+            self.losses.add(Cause::QueueBudget, pass.account, pass.input);
+            return false;
+        }
         pass.limit.is_none_or(|(sender, rate)| self.spend(sender, rate, pass.input))
+    }
+
+    /// Likewise, and within its ration of a congested queue. A stream needs no ration, since it can be paused.
+    pub fn admit_datagram(&mut self, pass: &Pass, length: usize) -> bool {
+        if !self.admit(pass) {
+            return false;
+        }
+        let Some(ration) = self.backlog.ration().filter(|_| pass.is_local) else { return true };
+        // The table stays small, since each entry stands for a message in the reserve.
+        let taken = self.rations.entry(pass.account).or_default();
+        if *taken >= ration {
+            self.losses.add(Cause::Congestion, pass.account, pass.input);
+            return false;
+        }
+        *taken += length as u64 + ENVELOPE_BYTES;
+        true
     }
 
     /// To be called before each batch.
     pub fn tend(&mut self) {
         let now = Instant::now();
         self.now = (now - self.start).as_nanos() as u64;
-        if self.summary_at.take_if(|at| *at <= now).is_some() {
+        self.backlog.refresh();
+        if !self.rations.is_empty() && self.backlog.ration().is_none() {
+            self.rations.clear();
+        }
+        if self.losses.summary_at.is_some_and(|at| at <= now) {
             self.summarise();
         }
     }
 
     pub fn watch(&self, watch: &mut Watch) {
-        self.summary_at.into_iter().for_each(|at| watch.until(at));
+        self.losses.summary_at.into_iter().for_each(|at| watch.until(at));
     }
 
     /// Logs what each sender has lost since the last time.
     pub fn summarise(&mut self) {
-        let budgets = self.budgets.iter_mut().filter(|(_, budget)| budget.dropped > 0);
-        let mut losses: Vec<_> =
-            budgets.map(|(sender, budget)| (std::mem::take(&mut budget.dropped), *sender)).collect();
-        losses.sort_unstable_by_key(|(dropped, _)| std::cmp::Reverse(*dropped));
-        let (named, rest) = losses.split_at(losses.len().min(SENDERS_IN_A_SUMMARY));
-        for (dropped, sender) in named {
-            tracing::warn!("rate limit: dropped {dropped} messages from {}", self.describe(*sender));
-        }
-        if !rest.is_empty() {
-            let dropped: u64 = rest.iter().map(|(dropped, _)| dropped).sum();
-            tracing::warn!("rate limit: dropped {dropped} messages from {} other senders", rest.len());
-        }
-    }
-
-    fn spend(&mut self, mut sender: Sender, rate: Rate, input: usize) -> bool {
-        let now = self.now;
-        let is_full =
-            |budgets: &HashMap<Sender, Budget>| budgets.len() >= MAX_SENDERS && !budgets.contains_key(&sender);
-        if is_full(&self.budgets) && now - self.swept_at >= 1_000_000_000 {
-            self.swept_at = now;
-            self.budgets.retain(|_, budget| budget.spent_until > now || budget.dropped > 0);
-        }
-        if is_full(&self.budgets) && !matches!(sender, Sender::Tenant(_)) {
-            sender = Sender::Others { input };
-        }
-        let budget = self.budgets.entry(sender).or_default();
-        let cost = 1_000_000_000 / u64::from(rate.per_second.max(1));
-        let spent_until = budget.spent_until.max(now) + cost;
-        if spent_until - now > cost * u64::from(rate.burst.max(1)) {
-            budget.dropped += 1;
-            self.summary_at.get_or_insert_with(|| Instant::now() + SUMMARY_EVERY);
-            return false;
-        }
-        budget.spent_until = spent_until;
-        true
-    }
-
-    fn describe(&self, sender: Sender) -> String {
-        match sender {
+        self.losses.summarise(|sender| match sender {
             Sender::Uid { input, uid } => format!("uid {uid} on input {}", self.input_names[input]),
             Sender::Peer { input, address } => format!("{address} on input {}", self.input_names[input]),
             Sender::Tenant(index) => format!("tenant {}", self.tenants[index].name),
             Sender::Others { input } => format!("unlisted senders on input {}", self.input_names[input]),
+        });
+    }
+
+    fn spend(&mut self, mut sender: Sender, rate: Rate, input: usize) -> bool {
+        let now = self.now;
+        let is_full = |table: &HashMap<Sender, u64>| table.len() >= MAX_SENDERS && !table.contains_key(&sender);
+        if is_full(&self.spent_until) && now - self.swept_at >= 1_000_000_000 {
+            self.swept_at = now;
+            self.spent_until.retain(|_, until| *until > now);
         }
+        if is_full(&self.spent_until) && !matches!(sender, Sender::Tenant(_)) {
+            sender = Sender::Others { input };
+        }
+        let spent_until = self.spent_until.entry(sender).or_default();
+        let cost = 1_000_000_000 / u64::from(rate.per_second.max(1));
+        let with_this = now.max(*spent_until) + cost;
+        if with_this - now > cost * u64::from(rate.burst.max(1)) {
+            self.losses.add(Cause::Rate, sender, input);
+            return false;
+        }
+        *spent_until = with_this;
+        true
     }
 }
