@@ -62,7 +62,7 @@ fn make_plan(options: &Options) -> Result<Plan> {
     let default = Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.symlink_metadata().is_ok());
     Ok(match (&options.standalone, options.config.as_deref().or(default)) {
         (Some(folder), _) => ringlog_config::compile(&builtin::standalone(folder), &overrides)?,
-        (None, Some(path)) => ringlog_config::load(path, &overrides)?,
+        (None, Some(path)) => guard_config(ringlog_config::load(path, &overrides)?, path, options.check)?,
         (None, None) if options.check || nix::unistd::geteuid().is_root() => {
             ringlog_config::compile(&builtin::system(), &overrides)?
         }
@@ -70,6 +70,18 @@ fn make_plan(options: &Options) -> Result<Plan> {
             "there is no {DEFAULT_CONFIG}, and the built-in config needs root; try `--standalone DIR` or `--config FILE`"
         ),
     })
+}
+
+/// Whoever can change root's config can run a program as root. `--check` starts nothing, so it only warns.
+fn guard_config(mut plan: Plan, path: &Path, is_check: bool) -> Result<Plan> {
+    if nix::unistd::geteuid().is_root()
+        && let Err(error) = supervisor::paths::check_only_root_writes(path)
+    {
+        let refusal = format!("root will not run with the config {}: {error}", path.display());
+        anyhow::ensure!(is_check, refusal);
+        plan.warnings.push(refusal);
+    }
+    Ok(plan)
 }
 
 fn run(invocation: Invocation, plan: Plan) -> Result<ExitCode> {

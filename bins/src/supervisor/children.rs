@@ -175,9 +175,11 @@ impl Supervisor {
         match assigned {
             Ok(running) => self.slots[index].process = Some(running),
             Err(error) => {
+                // Too many descriptors are on their way to other processes, which passes once those take them.
+                let passes = error.downcast_ref().and_then(io::Error::raw_os_error) == Some(nix::libc::ETOOMANYREFS);
                 let error = error.context(format!("cannot start {}", self.slots[index].id()));
                 self.slots[index].note_failure(false);
-                match self.starting_until {
+                match self.starting_until.filter(|_| !passes) {
                     Some(_) => self.outcome = Some(Err(error)),
                     None => tracing::error!("{error:#}"),
                 }

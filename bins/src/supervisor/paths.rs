@@ -2,9 +2,10 @@
 //! that has other hard links, since a tenant could have put either there.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Component, Path};
 
 use nix::errno::Errno;
@@ -13,8 +14,10 @@ use nix::libc::{S_IFDIR, S_IFLNK, S_IFMT, S_ISVTX};
 use nix::sys::stat::{FileStat, Mode, fstat, fstatat, mkdirat};
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 use nix::unistd::geteuid;
+use ringlog_sys::acl::Acl;
 
 const MAX_SYMLINKS: u32 = 40;
+const OTHERS_CAN_WRITE: &str = "others can write it or a folder above it; use `chown root` and `chmod go-w`";
 
 /// A name in a folder that is held open. It need not exist.
 pub struct Entry {
@@ -48,7 +51,7 @@ impl Entry {
             }
             let found = openat(&folder, &*name, OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC, Mode::empty());
             let stat = found.as_ref().ok().map(fstat).transpose()?;
-            let trusted = trusted_folders && is_protected(&fstat(&folder)?, stat.as_ref());
+            let trusted = trusted_folders && is_protected(&folder, stat.as_ref())?;
             let is_symlink = stat.is_some_and(|stat| stat.st_mode & S_IFMT == S_IFLNK);
             if rest.is_empty() && (!is_symlink || !follow_last || (trusted && is_proc(&folder))) {
                 return Ok(Entry { folder, name, trusted, trusted_folders });
@@ -97,7 +100,7 @@ impl Entry {
 
     /// Another name in the same folder.
     pub fn sibling(&self, name: &OsStr) -> io::Result<Entry> {
-        let trusted = self.trusted_folders && is_protected(&fstat(&self.folder)?, None);
+        let trusted = self.trusted_folders && is_protected(&self.folder, None)?;
         Ok(Entry {
             folder: self.folder.try_clone()?,
             name: name.to_owned(),
@@ -121,9 +124,34 @@ pub fn own_folder(path: &Path, mode: u32) -> io::Result<()> {
     create_folder(&entry.folder, &entry.name, mode)?;
     // Without root there are no privileges to trick the daemon out of, and a home folder may well be group-writable.
     if geteuid().is_root() && !Entry::find(&path.join("any"), None)?.trusted {
-        return Err(io::Error::other("others can write it or a folder above it; use `chown root` and `chmod go-w`"));
+        return Err(io::Error::other(OTHERS_CAN_WRITE));
     }
     Ok(())
+}
+
+/// Refuses a file, such as the config, that tells root what to do and that anyone else can change or replace.
+pub fn check_only_root_writes(path: &Path) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let (entry, metadata) = (Entry::find(&path, None)?, path.metadata()?);
+    let folder = fstat(&entry.folder)?;
+    let is_pinned = entry.trusted_folders && is_ours(&folder) && folder.st_mode & S_ISVTX != 0 && metadata.nlink() == 1;
+    let is_open = metadata.uid() != 0 || (metadata.is_file() && others_can_write(&entry.open(OFlag::O_RDONLY, 0)?)?);
+    if is_open || !(entry.trusted || is_pinned) {
+        return Err(io::Error::other(OTHERS_CAN_WRITE));
+    }
+    Ok(())
+}
+
+/// Gives `to` the owner, mode and access list of `from`.
+pub fn copy_access(from: &File, to: &File) -> io::Result<()> {
+    let metadata = from.metadata()?;
+    fchown(to, Some(metadata.uid()), Some(metadata.gid()))?;
+    match Acl::of(from)? {
+        Some(acl) => acl.apply(to),
+        // It may have inherited a list from its folder.
+        None if Acl::of(to)?.is_some() => Acl::new(metadata.mode(), &[], 0).apply(to),
+        None => to.set_permissions(Permissions::from_mode(metadata.mode() & 0o777)),
+    }
 }
 
 fn create_folder(parent: &OwnedFd, name: &OsStr, mode: u32) -> io::Result<()> {
@@ -135,13 +163,27 @@ fn create_folder(parent: &OwnedFd, name: &OsStr, mode: u32) -> io::Result<()> {
 }
 
 /// Whether only root and the daemon's owner can have put `entry` into `folder`, or can replace it.
-fn is_protected(folder: &FileStat, entry: Option<&FileStat>) -> bool {
-    let is_ours = |stat: &FileStat| stat.st_uid == 0 || stat.st_uid == geteuid().as_raw();
-    let shared = folder.st_mode & 0o002 != 0 || (folder.st_mode & 0o020 != 0 && folder.st_gid != 0);
+fn is_protected(folder: &OwnedFd, entry: Option<&FileStat>) -> io::Result<bool> {
+    let stat = fstat(folder)?;
     // In a folder such as /tmp nobody else can replace a folder of ours, though they can link to our files.
     let pinned =
-        folder.st_mode & S_ISVTX != 0 && entry.is_some_and(|entry| is_ours(entry) && entry.st_mode & S_IFMT == S_IFDIR);
-    is_ours(folder) && (!shared || pinned)
+        stat.st_mode & S_ISVTX != 0 && entry.is_some_and(|entry| is_ours(entry) && entry.st_mode & S_IFMT == S_IFDIR);
+    Ok(is_ours(&stat) && (pinned || !others_can_write(folder)?))
+}
+
+fn is_ours(stat: &FileStat) -> bool {
+    stat.st_uid == 0 || stat.st_uid == geteuid().as_raw()
+}
+
+/// Anyone but its owner and root's group.
+fn others_can_write(file: &impl AsFd) -> io::Result<bool> {
+    let stat = fstat(file)?;
+    let list = || match stat.st_mode & S_IFMT {
+        S_IFDIR => Acl::of(openat(file, ".", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?),
+        _ => Acl::of(file),
+    };
+    // With an access list, the group's bits stand for named users too.
+    Ok(stat.st_mode & 0o002 != 0 || (stat.st_mode & 0o020 != 0 && (stat.st_gid != 0 || !matches!(list(), Ok(None)))))
 }
 
 fn is_proc(folder: &OwnedFd) -> bool {

@@ -14,7 +14,8 @@ use nix::libc::{S_IFDIR, S_IFMT, S_IFREG, S_IFSOCK};
 use nix::sys::socket::{setsockopt, sockopt};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Gid, Uid, UnlinkatFlags, fchdir, fchownat, unlinkat};
-use ringlog_config::plan::{Input, Ownership, Plan, ProcessId, Source, UnixSocket};
+use ringlog_config::plan::{Input, Plan, ProcessId, Source, UnixSocket};
+use ringlog_sys::acl::{self, Acl};
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
 use super::paths::Entry;
@@ -153,7 +154,7 @@ impl Held {
                     .or_else(|_| setsockopt(socket, sockopt::RcvBuf, &size))?;
             }
             Source::Unix(unix) | Source::UnixStream(unix, _) if self.bound_as.get().is_some() => {
-                set_ownership(&Entry::find_link(&unix.path, None)?, &unix.ownership)?;
+                set_ownership(&Entry::find_link(&unix.path, None)?, unix)?;
             }
             Source::Unix(unix) => {
                 setsockopt(socket, sockopt::PassCred, &true)?;
@@ -190,7 +191,7 @@ impl Held {
             bound
         })?;
         self.bound_as.set(Some(entry.stat()?.st_ino));
-        set_ownership(&entry, &unix.ownership)
+        set_ownership(&entry, unix)
     }
 }
 
@@ -287,7 +288,8 @@ fn remove_stale(entry: &Entry, address: &Path) -> io::Result<()> {
     Ok(unlinkat(&entry.folder, &*entry.name, UnlinkatFlags::NoRemoveDir)?)
 }
 
-fn set_ownership(entry: &Entry, ownership: &Ownership) -> io::Result<()> {
+fn set_ownership(entry: &Entry, unix: &UnixSocket) -> io::Result<()> {
+    let ownership = &unix.ownership;
     let socket = entry.open(OFlag::O_PATH, 0)?;
     let stat = nix::sys::stat::fstat(&socket)?;
     if stat.st_mode & S_IFMT != S_IFSOCK {
@@ -301,6 +303,13 @@ fn set_ownership(entry: &Entry, ownership: &Ownership) -> io::Result<()> {
             ownership.gid.map(Gid::from_raw),
             AtFlags::AT_EMPTY_PATH,
         )?;
+    }
+    // With no writers this removes those of an earlier config, and where it fails there can have been none.
+    let listed = Acl::new(ownership.mode, &unix.writers, acl::WRITE).apply_to_located(&socket);
+    if !unix.writers.is_empty() {
+        return listed.map_err(|error| {
+            io::Error::other(format!("cannot give its uids a POSIX ACL: {error}; give the tenant a `group` instead"))
+        });
     }
     if stat.st_mode & 0o777 != ownership.mode & 0o777 {
         use std::os::fd::AsRawFd;

@@ -2,6 +2,7 @@
 //!
 //! All of the project's `unsafe` is in this crate.
 
+pub mod acl;
 pub mod board;
 pub mod channel;
 pub mod inotify;

@@ -6,6 +6,9 @@ use nix::errno::Errno;
 use nix::sys::prctl;
 use nix::unistd::{Gid, Uid, setgroups, setresgid, setresuid};
 
+/// Of the interface to `capget` and `capset`.
+const VERSION_3: u32 = 0x2008_0522;
+
 #[derive(Debug, thiserror::Error)]
 pub enum DropError {
     #[error("cannot drop supplementary groups: {0}")]
@@ -53,10 +56,17 @@ pub fn limit_bounding_set(kept: u64) -> io::Result<()> {
 
 /// Sets the effective and permitted sets to `kept`. The inheritable set is emptied, and the ambient set with it.
 pub fn set_capabilities(kept: u64) -> io::Result<()> {
-    const VERSION_3: u32 = 0x2008_0522;
     let header = [VERSION_3, 0];
     let sets = [kept as u32, (kept >> 32) as u32].map(|half| [half, half, 0]);
     // SAFETY: version 3 reads a header of two words and two sets of three, as laid out here.
     Errno::result(unsafe { libc::syscall(libc::SYS_capset, header.as_ptr(), sets.as_ptr()) })?;
     Ok(())
+}
+
+/// The permitted set, a bit for each capability.
+pub fn capabilities() -> io::Result<u64> {
+    let (mut header, mut sets) = ([VERSION_3, 0], [[0u32; 3]; 2]);
+    // SAFETY: version 3 has a header of two words and writes two sets of three, as laid out here.
+    Errno::result(unsafe { libc::syscall(libc::SYS_capget, header.as_mut_ptr(), sets.as_mut_ptr()) })?;
+    Ok(u64::from(sets[0][1]) | u64::from(sets[1][1]) << 32)
 }

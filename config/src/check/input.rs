@@ -76,7 +76,7 @@ fn unix_socket(
 ) -> Result<UnixSocket, Error> {
     let moved: Option<&PathBuf> = context.overrides.socket.as_ref().filter(|_| path == Path::new("/dev/log"));
     let path = socket_path("path", moved.map_or(path, |moved| moved))?;
-    Ok(UnixSocket { path, ownership, create_folder: create.unwrap_or(true) })
+    Ok(UnixSocket { path, ownership, writers: Vec::new(), create_folder: create.unwrap_or(true) })
 }
 
 fn listen_address(text: &str) -> Result<SocketAddr, Error> {

@@ -71,11 +71,12 @@ impl Parts<'_> {
     fn add_socket(&self, plan: &mut Plan, wishes: &mut Wishes) -> Result<(), Error> {
         let Some(path) = &self.written.socket else { return Ok(()) };
         self.refuse_taken_name("input", self.context.config.inputs.contains_key(&self.name))?;
-        // Whoever can write to a socket can fill its queue, so it is closed to others wherever a mode can say so.
-        let (owner, mode) = match (self.tenant.uids.as_slice(), &self.written.group) {
-            (_, Some(_)) => (None, 0o660),
-            (&[uid], None) if self.context.accounts.0.is_root() => (Some(Id::Number(uid)), 0o600),
-            _ => (None, 0o666),
+        // Whoever can write to a socket can fill its queue, so it is closed to others wherever its users are known.
+        let (owner, mode, writers) = match (self.tenant.uids.as_slice(), &self.written.group) {
+            (_, Some(_)) => (None, 0o660, &[][..]),
+            ([], None) => (None, 0o666, &[][..]),
+            (&[uid], None) if self.context.accounts.0.is_root() => (Some(Id::Number(uid)), 0o600, &[][..]),
+            (uids, None) => (None, 0o600, uids),
         };
         let socket = written::Input::Unix(UnixInput {
             path: socket_path("socket", path)?,
@@ -87,6 +88,9 @@ impl Parts<'_> {
         });
         let mut input = input::check(self.context, &self.name, &socket)?;
         input.admission.tenant = Some(self.tenant.name.clone());
+        if let Source::Unix(socket) = &mut input.source {
+            socket.writers = writers.to_vec();
+        }
         plan.inputs.push(input);
         wishes.inputs.push(pools::of_input(socket.options())?);
         Ok(())

@@ -49,6 +49,8 @@ pub enum Source {
 pub struct UnixSocket {
     pub path: PathBuf,
     pub ownership: Ownership,
+    /// Uids that may send to it, besides those whom the mode lets.
+    pub writers: Vec<u32>,
     /// When false, a missing folder is waited for instead of created.
     pub create_folder: bool,
 }

@@ -1,41 +1,63 @@
-//! Opening an output's file, and creating it with the right owner and mode.
+//! Opening an output's file, and creating it with the right owner, mode and readers.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs::{File, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::{FileExt, PermissionsExt, fchown};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use nix::fcntl::OFlag;
-use ringlog_config::plan::{Destination, FileTarget};
+use nix::fcntl::{OFlag, renameat};
+use nix::libc::{S_IFMT, S_IFREG};
+use nix::unistd::geteuid;
+use ringlog_config::plan::{Destination, FileReaders, FileTarget};
+use ringlog_sys::acl::{self, Acl};
 
 use super::{Granted, not_assigned};
 use crate::protocol::{Assignment, FileIdentity, OpenedLog, Ticket};
 use crate::supervisor::Supervisor;
 use crate::supervisor::paths::Entry;
 
-/// A helper's exit status when it has created a file.
-pub const CREATED: i32 = 10;
+/// What a helper did, as bits of its exit status.
+const CREATED: i32 = 1;
+const SET_ASIDE: i32 = 2;
+const NO_ACL: i32 = 4;
 const CREATION_PERIOD: Duration = Duration::from_secs(24 * 3600);
 
-/// How many files each output has created, and since when.
 #[derive(Default)]
-pub struct Creations(HashMap<String, (u32, Instant)>);
+pub struct Creations {
+    /// How many files each output has created, and since when.
+    counts: HashMap<String, (u32, Instant)>,
+    warned: HashSet<(String, i32)>,
+}
 
 impl Creations {
-    pub fn add(&mut self, output: String) {
-        self.0.entry(output).or_insert_with(|| (0, Instant::now())).0 += 1;
+    pub fn helper_exited(&mut self, output: String, deeds: i32) {
+        if deeds > CREATED | SET_ASIDE | NO_ACL {
+            return;
+        }
+        let warnings = [
+            (SET_ASIDE, "a file that is not the daemon's own was in the way, and now has `.foreign-` in its name"),
+            (NO_ACL, "its filesystem has no POSIX ACLs, so `readable_by` and tenants cannot read their files"),
+        ];
+        for (deed, warning) in warnings {
+            if deeds & deed != 0 && self.warned.insert((output.clone(), deed)) {
+                tracing::warn!("output {output}: {warning}");
+            }
+        }
+        if deeds & CREATED != 0 {
+            self.counts.entry(output).or_insert_with(|| (0, Instant::now())).0 += 1;
+        }
     }
 
     fn count(&mut self, output: &str) -> u32 {
-        if self.0.get(output).is_some_and(|(_, since)| since.elapsed() >= CREATION_PERIOD) {
-            self.0.remove(output);
+        if self.counts.get(output).is_some_and(|(_, since)| since.elapsed() >= CREATION_PERIOD) {
+            self.counts.remove(output);
         }
-        self.0.get(output).map_or(0, |(count, _)| *count)
+        self.counts.get(output).map_or(0, |(count, _)| *count)
     }
 }
 
@@ -49,18 +71,21 @@ impl Supervisor {
         identity: Option<FileIdentity>,
     ) {
         let assignment = self.slots[slot].assignment.clone();
-        let Some(target) =
-            file_target(&assignment, &output, &path).filter(|_| assignment.process.outputs.contains(&output))
-        else {
+        let written = assignment.output(&output).filter(|_| assignment.process.outputs.contains(&output));
+        let Some(Destination::File(target)) = written.map(|output| &output.to) else {
             return self.answer::<()>(slot, ticket, Err(not_assigned()));
         };
         let unsettled =
             self.helpers.running.values().filter(|helper| helper.creates_for.as_ref() == Some(&output)).count();
         let may_create = target.path.fixed().is_some()
             || self.helpers.creations.count(&output) + (unsettled as u32) < target.max_created;
-        let job = |_: &Assignment| match open(target, Path::new(OsStr::from_bytes(&path)), identity, may_create) {
-            Ok((granted, created)) => (granted, if created { CREATED } else { 0 }),
-            Err(error) => (Err(error), 0),
+        let job = |assignment: &Assignment| {
+            let mut deeds = 0;
+            // The helper checks the path, since a child can choose one that takes long to check.
+            let granted = file_target(assignment, &output, &path)
+                .ok_or_else(not_assigned)
+                .and_then(|target| open(target, Path::new(OsStr::from_bytes(&path)), identity, may_create, &mut deeds));
+            (granted, deeds)
         };
         if let Some(helper) = self.serve_with(slot, ticket, &[], job).and_then(|pid| self.helpers.running.get_mut(&pid))
         {
@@ -77,49 +102,98 @@ pub fn file_target<'a>(assignment: &'a Assignment, output: &str, path: &[u8]) ->
     }
 }
 
-/// Also says whether the file was created.
 fn open(
     target: &FileTarget,
     path: &Path,
     identity: Option<FileIdentity>,
     may_create: bool,
-) -> io::Result<(Granted<OpenedLog>, bool)> {
+    deeds: &mut i32,
+) -> Granted<OpenedLog> {
     let too_many =
         || io::Error::other(format!("this output has created {} files in a day (`max_created`)", target.max_created));
     let is_missing = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
     let refuse = |error| if is_missing(&error) && !may_create { too_many() } else { error };
-    let mut entry = Entry::find(path, may_create.then_some(target.folder_mode)).map_err(refuse)?;
+    let readers = readers(target, path);
+    // Readers must be able to pass through the folders, though not to list them.
+    let folder_mode = may_create.then_some(target.folder_mode | u32::from(readers.is_some()));
+    if readers.is_some() && set_aside_foreign(&Entry::find_link(path, folder_mode).map_err(refuse)?, target)? {
+        *deeds |= SET_ASIDE;
+    }
+    let mut entry = Entry::find(path, folder_mode).map_err(refuse)?;
     if let Some(renamed) = identity.and_then(|identity| find_by_identity(&entry, identity)) {
         entry = renamed;
     }
     let append = OFlag::O_WRONLY | OFlag::O_APPEND;
-    let (file, created) = match entry.open(append, 0) {
+    let file = match entry.open(append, 0) {
         Err(error) if is_missing(&error) && may_create => {
             match entry.open(append | OFlag::O_CREAT | OFlag::O_EXCL, 0o600) {
-                Ok(file) => (set_up(file, target)?, true),
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => (entry.open(append, 0)?, false),
+                Ok(file) => {
+                    *deeds |= CREATED;
+                    file
+                }
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => entry.open(append, 0)?,
                 Err(error) => return Err(error),
             }
         }
-        other => (other.map_err(refuse)?, false),
+        other => other.map_err(refuse)?,
     };
     let metadata = file.metadata()?;
     if !entry.trusted && !metadata.is_file() {
         return Err(io::Error::other("refused: not a plain file, below a folder that others can write"));
+    }
+    let guarded = readers.is_some() && metadata.is_file();
+    if guarded && *deeds & CREATED == 0 && !is_own(metadata.uid(), target) {
+        return Err(io::Error::other("refused: it belongs to another user, who could change it"));
+    }
+    // A file that already exists keeps its owner and mode, as logrotate expects, unless it has readers.
+    if guarded || *deeds & CREATED != 0 {
+        *deeds |= set_access(&file, target, readers.as_deref())?;
     }
     let known_as = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok();
     let opened = OpenedLog {
         torn: ends_mid_line(&entry, metadata.len()),
         known_as: known_as.map(|path| path.into_os_string().into_vec()),
     };
-    Ok((Ok((opened, vec![file.into()])), created))
+    Ok((opened, vec![file.into()]))
 }
 
-/// A file that already exists keeps its owner and mode, as logrotate expects.
-fn set_up(file: File, target: &FileTarget) -> io::Result<File> {
-    fchown(&file, target.ownership.uid, target.ownership.gid)?;
-    file.set_permissions(Permissions::from_mode(target.ownership.mode))?;
-    Ok(file)
+/// None for an output that names no readers.
+fn readers(target: &FileTarget, path: &Path) -> Option<Vec<u32>> {
+    match &target.readers {
+        FileReaders::None => None,
+        FileReaders::Uids(uids) => Some(uids.clone()),
+        FileReaders::UidInPath => Some(Vec::from_iter(target.path.uid_in(path.as_os_str().as_bytes()))),
+    }
+}
+
+fn is_own(uid: u32, target: &FileTarget) -> bool {
+    uid == geteuid().as_raw() || Some(uid) == target.ownership.uid
+}
+
+/// Renames what someone else has put in the file's place. Taking it over would not do: they may hold it open.
+fn set_aside_foreign(entry: &Entry, target: &FileTarget) -> io::Result<bool> {
+    let Ok(stat) = entry.stat() else { return Ok(false) };
+    let (is_plain, is_own) = (stat.st_mode & S_IFMT == S_IFREG, is_own(stat.st_uid, target));
+    let is_foreign = if entry.trusted { is_plain && !is_own } else { !(is_plain && is_own && stat.st_nlink == 1) };
+    if is_foreign {
+        let mut aside = entry.name.clone();
+        aside.push(format!(".foreign-{:016x}", ringlog_sys::process::random()?));
+        renameat(&entry.folder, &*entry.name, &entry.folder, &*aside)?;
+    }
+    Ok(is_foreign)
+}
+
+/// Returns [`NO_ACL`] if the readers had to be left out, which is better than losing their lines.
+fn set_access(file: &File, target: &FileTarget, readers: Option<&[u32]>) -> io::Result<i32> {
+    let mode = target.ownership.mode;
+    fchown(file, target.ownership.uid, target.ownership.gid)?;
+    let deeds = match readers.map(|uids| Acl::new(mode, uids, acl::READ).apply(file)) {
+        Some(Err(error)) if error.kind() == io::ErrorKind::Unsupported => NO_ACL,
+        Some(applied) => return applied.map(|()| 0),
+        None => 0,
+    };
+    file.set_permissions(Permissions::from_mode(mode))?;
+    Ok(deeds)
 }
 
 /// Looks among the names that rotation gives a file, which all start with its own.

@@ -32,6 +32,8 @@ use super::queues::{create, make_folder, names_in};
 use crate::protocol::{Assignment, Order, Ticket, wire};
 
 const MAX_HELPERS_OF_A_CHILD: usize = 32;
+/// With those that its predecessors left hanging, so that dying again and again cannot pile them up.
+const MAX_HELPERS_OF_A_SLOT: usize = 128;
 const MAX_QUARANTINED: usize = 1000;
 
 /// A value and the descriptors that go with it.
@@ -46,6 +48,8 @@ pub struct Helpers {
 
 struct Helper {
     owner: ProcessId,
+    /// The process that asked for it has died.
+    orphaned: bool,
     /// The output for which it may be creating a file.
     creates_for: Option<String>,
 }
@@ -54,8 +58,8 @@ impl Helpers {
     /// False when it was no helper.
     pub fn ended(&mut self, status: WaitStatus) -> bool {
         let Some(helper) = status.pid().and_then(|pid| self.running.remove(&pid)) else { return false };
-        if let (Some(output), WaitStatus::Exited(_, log_file::CREATED)) = (helper.creates_for, status) {
-            self.creations.add(output);
+        if let (Some(output), WaitStatus::Exited(_, deeds)) = (helper.creates_for, status) {
+            self.creations.helper_exited(output, deeds);
         }
         true
     }
@@ -67,7 +71,7 @@ impl Helpers {
     /// A dead child's helpers may be halfway through a change, so they are left to finish.
     pub fn disown(&mut self, owner: &ProcessId) {
         for helper in self.running.values_mut().filter(|helper| helper.owner == *owner) {
-            helper.owner = ProcessId::supervisor();
+            helper.orphaned = true;
         }
     }
 
@@ -78,7 +82,7 @@ impl Helpers {
     /// Runs a job of the supervisor's own in a helper, which holds only the descriptors `kept`.
     pub fn spawn(&mut self, kept: &[BorrowedFd], job: impl FnOnce() -> i32) -> io::Result<Pid> {
         let pid = spawn_helper(kept, job)?;
-        self.running.insert(pid, Helper { owner: ProcessId::supervisor(), creates_for: None });
+        self.running.insert(pid, Helper { owner: ProcessId::supervisor(), orphaned: false, creates_for: None });
         Ok(pid)
     }
 }
@@ -104,7 +108,8 @@ impl Supervisor {
     ) -> Option<Pid> {
         let (assignment, channel) = (&self.slots[slot].assignment, &self.slots[slot].process.as_ref()?.channel);
         let owner = assignment.process.id.clone();
-        let busy = self.helpers.running.values().filter(|helper| helper.owner == owner).count();
+        let of_slot = || self.helpers.running.values().filter(|helper| helper.owner == owner);
+        let busy = (of_slot().filter(|helper| !helper.orphaned).count(), of_slot().count());
         let work = || {
             let (result, status) = job(assignment);
             let (order, descriptors) = answer(ticket, result);
@@ -119,11 +124,13 @@ impl Supervisor {
             status
         };
         let spawned = match busy {
-            ..MAX_HELPERS_OF_A_CHILD => spawn_helper(&[kept, &[channel.as_fd()]].concat(), work),
+            (..MAX_HELPERS_OF_A_CHILD, ..MAX_HELPERS_OF_A_SLOT) => {
+                spawn_helper(&[kept, &[channel.as_fd()]].concat(), work)
+            }
             _ => Err(io::Error::other("too many earlier requests are still hanging")),
         };
         let pid = spawned.map_err(|error| self.answer::<()>(slot, ticket, Err(error))).ok()?;
-        self.helpers.running.insert(pid, Helper { owner, creates_for: None });
+        self.helpers.running.insert(pid, Helper { owner, orphaned: false, creates_for: None });
         Some(pid)
     }
 

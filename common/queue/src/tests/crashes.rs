@@ -16,9 +16,15 @@ const RECORDS: u32 = 2;
 #[derive(Clone, Debug)]
 enum Step {
     /// With `spill`, even though the ring may have room. `tear` cuts a spool write that a kill interrupts.
-    Produce { padding: usize, spill: bool, tear: u64 },
+    Produce {
+        padding: usize,
+        spill: bool,
+        tear: u64,
+    },
     Take,
-    Release { half: bool },
+    Release {
+        half: bool,
+    },
     Prune,
 }
 
@@ -78,7 +84,10 @@ impl Model {
                 let (number, padding) = payload.split_at(8);
                 assert_eq!(number, format!("{:08}", self.expected.sequence()).as_bytes());
                 assert!(padding.iter().all(|&byte| byte == b'.'));
-                assert_eq!((frame.sequence, frame.records), (self.expected.sequence(), self.expected.record()..RECORDS));
+                assert_eq!(
+                    (frame.sequence, frame.records),
+                    (self.expected.sequence(), self.expected.record()..RECORDS)
+                );
                 self.held.push_back(frame.sequence);
                 self.expected = frame.end;
             }
@@ -89,7 +98,8 @@ impl Model {
     fn run_with_fuse(&mut self, step: &Step, fuse: Option<u32>) {
         let is_producers = matches!(step, Step::Produce { .. } | Step::Prune);
         let memory = if is_producers { self.queue.ring.clone() } else { self.queue.cursor.clone() };
-        let last_segment = |queue: &Queue| queue.segments().pop().map(|path| (fs::metadata(&path).unwrap().len(), path));
+        let last_segment =
+            |queue: &Queue| queue.segments().pop().map(|path| (fs::metadata(&path).unwrap().len(), path));
         let (before, published) = (last_segment(&self.queue), self.producer.published());
         memory.fuse.set(fuse);
         let outcome = catch_unwind(AssertUnwindSafe(|| self.run(step)));

@@ -17,7 +17,13 @@ fn word() -> impl Strategy<Value = u64> {
 
 fn ring_offset() -> impl Strategy<Value = usize> {
     let words = |range: std::ops::Range<usize>| (range.start / 8..range.end / 8).prop_map(|word| word * 8);
-    prop_oneof![Just(layout::PUBLISHED), Just(layout::HEAD), words(0..PAGE), words(PAGE..PAGE + CAPACITY), words(PAGE..PAGE + 64)]
+    prop_oneof![
+        Just(layout::PUBLISHED),
+        Just(layout::HEAD),
+        words(0..PAGE),
+        words(PAGE..PAGE + CAPACITY),
+        words(PAGE..PAGE + 64)
+    ]
 }
 
 proptest! {

@@ -86,14 +86,13 @@ const SOCKETS: &[Calls] = &[
     ("epoll_create1 epoll_ctl epoll_wait epoll_pwait", &[], "waiting on many descriptors"),
     ("ioctl", &[Is(1, libc::FIONREAD as c_int)], "bytes not yet read"),
     ("ioctl", &[Is(1, libc::TIOCOUTQ as c_int)], "bytes not yet acknowledged"),
-    ("ioctl", &[Is(1, libc::FIONBIO as c_int)], "never blocking"),
 ];
 
-const SET_FLAGS: &[Calls] = &[(
-    "fcntl",
-    &[Is(1, libc::F_SETFL), Bits(2, libc::O_ASYNC, 0)],
-    "never blocking, but no SIGIO for another process",
-)];
+/// Not for a process that only writes files, which could clear `O_APPEND`, nor for one that only reads sockets.
+const SET_FLAGS: &[Calls] = &[
+    ("fcntl", &[Is(1, libc::F_SETFL), Bits(2, libc::O_ASYNC, 0)], "never blocking, but no SIGIO for another process"),
+    ("ioctl", &[Is(1, libc::FIONBIO as c_int)], "never blocking"),
+];
 
 const RECEIVE: &[Calls] = &[("recvmmsg", &[], "batches of datagrams"), ("accept4", &[], "new connections")];
 
