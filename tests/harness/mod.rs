@@ -23,6 +23,7 @@ mod scratch;
 mod sender;
 pub mod skip;
 mod status;
+mod tenant;
 mod wait;
 
 pub use collector::Collector;
@@ -35,4 +36,5 @@ pub use process::{Finished, Process, find_program, kill_tree, run, signal};
 pub use scratch::Scratch;
 pub use sender::{Load, Sender};
 pub use status::{ProcessStatus, Status};
+pub use tenant::{Tenant, as_uid};
 pub use wait::{PATIENCE, wait_for, wait_until};

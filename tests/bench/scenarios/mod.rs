@@ -1,5 +1,6 @@
 //! The scenarios. A new one is a file here and a line in [`ALL`].
 
+mod connections;
 mod datagrams;
 mod idle;
 mod json_filters;
@@ -11,6 +12,7 @@ mod scaling;
 mod stall;
 mod tail;
 mod tcp;
+mod tenants;
 
 use crate::bench::Bench;
 use crate::table::Table;
@@ -37,4 +39,7 @@ pub const ALL: &[Scenario] = &[
     Scenario { name: "tail", about: "A tailed file to one file", run: tail::run },
     Scenario { name: "models", about: "The six models, with a UDP burst and a stalled relay", run: models::run },
     Scenario { name: "scaling", about: "Ten times the messages, outputs, connections and spool", run: scaling::run },
+    Scenario { name: "quiet-tenant", about: "From send to file, beside another tenant's flood", run: tenants::quiet },
+    Scenario { name: "tenants", about: "Memory for tenants with a socket and a file each", run: tenants::many },
+    Scenario { name: "connections", about: "Memory for idle TCP connections", run: connections::run },
 ];
