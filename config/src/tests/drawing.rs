@@ -33,7 +33,7 @@ fn check_draws_processes_queues_and_the_origin_of_each_size() {
 fn check_says_what_the_first_three_models_give_up() {
     for model in 1..=6 {
         let drawing = plan(&format!("(model: {model})")).to_string();
-        assert!(drawing.starts_with(&format!("Model {model}: ")), "{drawing}");
+        assert!(drawing.starts_with(&format!("Dialect: ron.\nModel {model}: ")), "{drawing}");
         assert_eq!(drawing.contains("gives up two promises"), model <= 3, "{drawing}");
     }
 }
