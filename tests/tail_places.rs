@@ -123,6 +123,23 @@ fn reader_killed_halfway_through_a_batch_finishes_it_once() {
 }
 
 #[test]
+fn killed_readers_successor_finishes_files_that_were_rotated_away() {
+    for keys in BOTH_WAYS {
+        let (daemon, mut lines) = (start("a.log", keys), Numbered::default());
+        append(&daemon, "in/a.log", lines.lines(1));
+        for _ in 0..5 {
+            daemon.expect_exactly("out", &[lines.sent()]);
+            daemon.signal("reader", Signal::SIGSTOP);
+            append(&daemon, "in/a.log", lines.lines(3000));
+            fs::remove_file(daemon.path("in/a.log")).unwrap();
+            append(&daemon, "in/a.log", lines.lines(1));
+            daemon.signal("reader", Signal::SIGKILL);
+        }
+        daemon.expect_exactly("out", &[lines.sent()]);
+    }
+}
+
+#[test]
 fn damaged_bookmark_is_announced_and_loses_nothing() {
     let mut daemon = start("*.log", "from_start: false");
     append(&daemon, "in/a.log", "one\n");

@@ -38,7 +38,8 @@ fn rename(daemon: &Daemon, from: &str, to: &str) {
 }
 
 fn open_inputs(daemon: &Daemon) -> usize {
-    procfs::descriptors(daemon.pids("reader")[0]).iter().filter(|path| path.starts_with(daemon.path("in"))).count()
+    let held = [daemon.pid(), daemon.pids("reader")[0]].into_iter().flat_map(procfs::descriptors);
+    held.filter(|path| path.starts_with(daemon.path("in"))).count()
 }
 
 #[test]
@@ -140,7 +141,7 @@ fn rotated_files_are_drained_in_order_and_closed() {
         let mut writer = open(&daemon, "in/app.log");
         rename(&daemon, "in/app.log", "in/app.log.1");
         writer.write_all(&lines.lines(if round % 50 == 0 { 3000 } else { 1 })).unwrap();
-        assert!(open_inputs(&daemon) <= 4);
+        assert!(open_inputs(&daemon) <= 8);
     }
     append(&daemon, "in/app.log.1", "no newline");
     daemon.wait_for_text("out", "no newline");

@@ -13,8 +13,30 @@ pub enum TailRequest {
     List { input: String },
     /// Answered with an [`Opening`] for each path, and the files that were opened. A path must match the glob.
     Open { input: String, paths: Vec<Vec<u8>> },
+    /// Answered with the next few [`KeptFile`]s that were opened for this input and not closed, and their files.
+    Inherit { input: String, after: u64 },
+    /// The reader is done with a file.
+    Close { input: String, identity: FileIdentity },
     /// Answered with the text that tells this boot from others.
     BootId { input: String },
+}
+
+impl TailRequest {
+    pub fn input(&self) -> &str {
+        use TailRequest::*;
+        let (List { input } | Open { input, .. } | Inherit { input, .. } | Close { input, .. } | BootId { input }) =
+            self;
+        input
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KeptFile {
+    /// Counts from 1, in the order of opening.
+    pub number: u64,
+    pub path: Vec<u8>,
+    pub identity: FileIdentity,
+    pub watch: Option<i32>,
 }
 
 /// What matches an input's glob now.

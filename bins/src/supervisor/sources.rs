@@ -1,9 +1,10 @@
 //! The inputs' sockets and pipes. The supervisor holds them, so that neither a reader's death nor a reload closes one.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -19,7 +20,7 @@ use ringlog_sys::acl::{self, Acl};
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
 use super::paths::Entry;
-use super::services;
+use super::services::{self, tail::KeptFiles};
 
 const LISTEN_BACKLOG: i32 = 65_535;
 
@@ -36,6 +37,7 @@ struct Held {
     unbound: std::cell::Cell<Option<UnixSocket>>,
     /// A Unix socket's inode, to tell it from a successor at the same path.
     bound_as: std::cell::Cell<Option<u64>>,
+    tailed: Rc<RefCell<KeptFiles>>,
 }
 
 /// What makes two sources the same one.
@@ -81,6 +83,12 @@ impl Sources {
 
     pub fn descriptor(&self, reader: &ProcessId, input: &str) -> Option<BorrowedFd<'_>> {
         self.held.get(&(reader.clone(), input.to_owned())).map(|held| held.descriptor.as_fd())
+    }
+
+    /// The tailed files that belong to the source with this descriptor.
+    pub fn kept_files(&self, source: BorrowedFd) -> Option<Rc<RefCell<KeptFiles>>> {
+        let held = self.held.values().find(|held| held.descriptor.as_raw_fd() == source.as_raw_fd());
+        held.map(|held| held.tailed.clone())
     }
 
     /// Whether a reader that carries on would have the same descriptors from `other`.
@@ -135,7 +143,7 @@ impl Held {
             Source::Kernel(kernel) => services::kernel::open_source(kernel)?,
             Source::Stdin { .. } | Source::Internal => io::stdin().as_fd().try_clone_to_owned()?,
         };
-        let held = Held { endpoint, descriptor, unbound: None.into(), bound_as: None.into() };
+        let held = Held { endpoint, descriptor, unbound: None.into(), bound_as: None.into(), tailed: Rc::default() };
         held.adjust(input, shared)?;
         Ok(held)
     }
@@ -312,7 +320,6 @@ fn set_ownership(entry: &Entry, unix: &UnixSocket) -> io::Result<()> {
         });
     }
     if stat.st_mode & 0o777 != ownership.mode & 0o777 {
-        use std::os::fd::AsRawFd;
         let mode = std::os::unix::fs::PermissionsExt::from_mode(ownership.mode);
         std::fs::set_permissions(format!("/proc/self/fd/{}", socket.as_raw_fd()), mode)?;
     }

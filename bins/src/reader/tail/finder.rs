@@ -14,7 +14,7 @@ use ringlog_sys::watch::Watch;
 
 use crate::child::Link;
 use crate::clock::Backoff;
-use crate::protocol::tail::{Listing, MAX_OPENS, Opening, TailRequest, name_matches};
+use crate::protocol::tail::{KeptFile, Listing, MAX_OPENS, Opening, TailRequest, name_matches};
 use crate::protocol::{FileIdentity, Request};
 
 /// How often it polls when inotify has no watches left to give.
@@ -98,6 +98,26 @@ impl Finder {
 
     pub fn unwatch(&self, watch: i32) {
         remove_watch(&self.inotify, watch);
+    }
+
+    /// The files that a predecessor had open, in the order of their opening.
+    pub fn inherit(&self) -> Vec<(KeptFile, File)> {
+        let mut all: Vec<(KeptFile, File)> = Vec::new();
+        loop {
+            let after = all.last().map_or(0, |(kept, _)| kept.number);
+            let request = Request::Tail(TailRequest::Inherit { input: self.input.clone(), after });
+            match self.link.call::<Vec<KeptFile>>(request) {
+                Ok((kept, files)) if !files.is_empty() => {
+                    all.extend(kept.into_iter().zip(files.into_iter().map(File::from)))
+                }
+                _ => return all,
+            }
+        }
+    }
+
+    /// Says that no successor needs this file.
+    pub fn release(&self, identity: FileIdentity) {
+        let _ = self.link.call::<()>(Request::Tail(TailRequest::Close { input: self.input.clone(), identity }));
     }
 
     /// Begins a look. None when the files could not be listed.

@@ -65,6 +65,19 @@ impl TailInput {
         Ok(TailInput { link, settings, max_descriptors, finder, reading, files, next_number, by_watch, ready, timers })
     }
 
+    /// Takes up what a predecessor had open, and then what else matches.
+    pub fn begin(&mut self, shared: &mut Shared) {
+        for (kept, file) in self.finder.inherit() {
+            // Otherwise a reload has changed `poll`, and the file is opened anew.
+            if kept.watch.is_some() == self.settings.poll.is_none() {
+                self.follow(file, &kept.path, kept.watch, shared);
+            } else {
+                self.finder.release(kept.identity);
+            }
+        }
+        self.look(shared);
+    }
+
     /// Gives one turn to each file that is ready, and returns how many messages that was.
     pub fn read(&mut self, shared: &mut Shared, feed: &mut Feed) -> usize {
         let now = Instant::now();
@@ -92,7 +105,7 @@ impl TailInput {
         self.timers.values().copied().chain(at_once).for_each(|at| watch.until(at));
     }
 
-    /// Reads the files that no longer match, since no successor will find them.
+    /// Reads the files that no longer match, since the next start will not find them.
     pub fn finish(&mut self, deadline: Instant, shared: &mut Shared, feed: &mut Feed) {
         self.look(shared);
         let rotated = self.files.iter_mut().filter_map(|(&number, followed)| {
@@ -111,7 +124,7 @@ impl TailInput {
     }
 
     /// Compares the open files with those that match now.
-    pub fn look(&mut self, shared: &mut Shared) {
+    fn look(&mut self, shared: &mut Shared) {
         let start = Instant::now();
         if let Some(listed) = self.finder.list() {
             self.note_rotations(&listed.iter().map(|(_, identity)| *identity).collect());
@@ -212,6 +225,8 @@ impl TailInput {
     fn close(&mut self, number: Number) {
         let Some(Followed { file, watch, .. }) = self.files.remove(&number) else { return };
         self.timers.remove(&number);
+        // Before its place is forgotten, or a successor would read it again.
+        self.finder.release(file.place.identity);
         if let Some(watch) = watch {
             self.by_watch.remove(&watch);
             self.finder.unwatch(watch);

@@ -1,7 +1,7 @@
 //! The loop for tailed files. Root's helper lists, watches and opens them; this process only reads.
 //!
 //! It trusts no file's contents. A SIGKILL leaves each file's place in the bookmark, with a note of the batch that
-//! was being queued.
+//! was being queued, and the supervisor has a copy of each open file.
 
 pub(super) mod bookmark;
 mod file;
@@ -43,7 +43,7 @@ pub fn start(kit: &mut Kit, _feed: &mut Feed) -> Result<Box<dyn Sources>> {
             bail!("input {} is not a tailed file", entrance.input.name)
         };
         let mut input = TailInput::new(kit, entrance, settings, share.max(1))?;
-        input.look(&mut shared);
+        input.begin(&mut shared);
         inputs.push(input);
     }
     Ok(Box::new(TailLoop { inputs, shared }))

@@ -1,5 +1,6 @@
 //! Root's part in tailing: it lists what matches an input's glob, watches it, and opens it. It reads none of it.
 
+mod kept;
 mod listing;
 mod parts;
 
@@ -15,13 +16,15 @@ use nix::libc::{S_IFMT, S_IFREG};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 use ringlog_config::plan::{Source, TailSource};
+use ringlog_sys::channel::Channel;
 use ringlog_sys::inotify::add_watch;
 
 use super::{Granted, kernel, not_assigned};
-use crate::protocol::Ticket;
-use crate::protocol::tail::{MAX_OPENS, Opening, TailRequest};
+use crate::protocol::tail::{KeptFile, MAX_OPENS, Opening, TailRequest};
+use crate::protocol::{FileIdentity, Ticket, wire};
 use crate::supervisor::Supervisor;
 use crate::supervisor::paths::Entry;
+pub use kept::KeptFiles;
 use parts::Parts;
 
 /// An input that polls gets one too, since a reload can change its mind and keeps the descriptor.
@@ -46,10 +49,14 @@ impl Supervisor {
     }
 
     fn serve_tail_request(&mut self, slot: usize, ticket: Ticket, request: TailRequest) -> io::Result<()> {
-        let (TailRequest::List { input } | TailRequest::Open { input, .. } | TailRequest::BootId { input }) = &request;
-        let assigned = self.slots[slot].assignment.read_inputs().find(|read| read.name == *input);
+        let input = request.input();
+        let assigned = self.slots[slot].assignment.read_inputs().find(|read| read.name == input);
         let source = assigned.ok_or_else(not_assigned)?.source.clone();
-        let held = self.source_for(self.slots[slot].id(), input).ok_or_else(not_assigned)?.try_clone_to_owned()?;
+        let held = self.source_for(self.slots[slot].id(), input).ok_or_else(not_assigned)?;
+        // A reader whose input a reload has taken away has no successor to keep files for.
+        let (kept, held) = (self.sources.kept_files(held).unwrap_or_default(), held.try_clone_to_owned()?);
+        let mut kept = kept.borrow_mut();
+        let inbox = kept.collect()?;
         let inotify = |tail: &TailSource| tail.poll.is_none().then(|| held.as_fd());
         match (&source, &request) {
             (Source::Tail(tail), TailRequest::List { .. }) => {
@@ -57,7 +64,14 @@ impl Supervisor {
                 self.serve_with(slot, ticket, &[held.as_fd()], |_| (list(), 0));
             }
             (Source::Tail(tail), TailRequest::Open { paths, .. }) if paths.len() <= MAX_OPENS => {
-                self.serve_with(slot, ticket, &[held.as_fd()], |_| (open_all(tail, paths, inotify(tail)), 0));
+                let open = || open_all(tail, paths, inotify(tail), inbox);
+                self.serve_with(slot, ticket, &[held.as_fd(), inbox.as_fd()], |_| (open(), 0));
+            }
+            (Source::Tail(_), TailRequest::Inherit { after, .. }) => self.answer(slot, ticket, kept.after(*after)),
+            (Source::Tail(_), TailRequest::Close { identity, .. }) => {
+                // The reader closes last, so that freeing a large deleted file does not hold up the supervisor.
+                kept.release(identity);
+                self.answer(slot, ticket, Ok(((), Vec::new())));
             }
             (Source::Kernel(source), TailRequest::BootId { .. }) => {
                 self.serve(slot, ticket, |_| kernel::boot_id(source))
@@ -68,20 +82,29 @@ impl Supervisor {
     }
 }
 
-fn open_all(tail: &TailSource, paths: &[Vec<u8>], inotify: Option<BorrowedFd>) -> Granted<Vec<Opening>> {
-    let (parts, mut files) = (Parts::new(&tail.path)?, Vec::new());
-    let openings = paths.iter().map(|path| match open(&parts, Path::new(OsStr::from_bytes(path)), inotify) {
-        Ok((file, watch)) => {
+fn open_all(
+    tail: &TailSource,
+    paths: &[Vec<u8>],
+    inotify: Option<BorrowedFd>,
+    inbox: &Channel,
+) -> Granted<Vec<Opening>> {
+    let (parts, mut files, mut kept) = (Parts::new(&tail.path)?, Vec::<OwnedFd>::new(), Vec::new());
+    let opening = |path: &Vec<u8>| match open(&parts, Path::new(OsStr::from_bytes(path)), inotify) {
+        Ok((file, identity, watch)) => {
+            kept.push(KeptFile { number: 0, path: path.clone(), identity, watch });
             files.push(file.into());
             Opening::Opened(watch)
         }
         Err(error) if error.kind() == io::ErrorKind::NotFound => Opening::Gone,
         Err(error) => Opening::Failed(error.to_string()),
-    });
-    Ok((openings.collect(), files))
+    };
+    let openings = paths.iter().map(opening).collect();
+    // A file that cannot be kept can still be read.
+    let _ = wire::send(inbox, &kept, &Vec::from_iter(files.iter().map(AsFd::as_fd)));
+    Ok((openings, files))
 }
 
-fn open(parts: &Parts, path: &Path, inotify: Option<BorrowedFd>) -> io::Result<(File, Option<i32>)> {
+fn open(parts: &Parts, path: &Path, inotify: Option<BorrowedFd>) -> io::Result<(File, FileIdentity, Option<i32>)> {
     if !parts.matches(path) {
         return Err(not_assigned());
     }
@@ -99,7 +122,7 @@ fn open(parts: &Parts, path: &Path, inotify: Option<BorrowedFd>) -> io::Result<(
         // It was replaced meanwhile, so the watch may be another file's. The next listing has the successor.
         return Err(io::ErrorKind::NotFound.into());
     }
-    Ok((file, watch))
+    Ok((file, FileIdentity { device: opened.st_dev, inode: opened.st_ino }, watch))
 }
 
 /// No call adds a watch relative to a descriptor, and a whole path could be led astray.
