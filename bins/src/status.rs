@@ -1,6 +1,7 @@
 //! The daemon's state, as `ringlogctl status --json` prints it. Keys are never removed or renamed.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use ringlog_config::plan::{ProcessId, Role};
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,10 @@ pub struct Status {
     pub updated: i64,
     pub model: u8,
     pub reloads: u64,
+    /// Why the latest reload was refused, if it was.
+    pub refusal: Option<String>,
+    /// None if its name is not UTF-8.
+    pub state_dir: Option<PathBuf>,
     pub processes: Vec<ProcessStatus>,
     pub inputs: BTreeMap<String, InputStatus>,
     pub outputs: BTreeMap<String, OutputStatus>,

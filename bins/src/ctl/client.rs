@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use ringlog_sys::channel::Channel;
+use ringlog_sys::channel::{Channel, MAX_DESCRIPTORS};
 use ringlog_sys::watch::wait_readable;
 use serde::de::DeserializeOwned;
 
@@ -32,6 +32,22 @@ impl std::fmt::Display for NotRunning {
 
 impl std::error::Error for NotRunning {}
 
+/// The error for an answer that will never come.
+#[derive(Debug)]
+pub struct Ended;
+
+impl std::fmt::Display for Ended {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("the daemon has ended, or has hung up")
+    }
+}
+
+impl std::error::Error for Ended {}
+
+pub fn not_running(run_dir: &Path) -> anyhow::Error {
+    NotRunning(run_dir.display().to_string()).into()
+}
+
 pub fn is_running(run_dir: &Path) -> Result<bool> {
     match instance::holder(run_dir) {
         Ok(holder) => Ok(holder.is_some()),
@@ -45,7 +61,7 @@ pub fn is_running(run_dir: &Path) -> Result<bool> {
 /// Gives a command, whose answers then come on the channel.
 pub fn begin(run_dir: &Path, command: &Command) -> Result<Channel> {
     if !is_running(run_dir)? {
-        return Err(NotRunning(run_dir.display().to_string()).into());
+        return Err(not_running(run_dir));
     }
     let channel = control::connect(run_dir)
         .with_context(|| format!("cannot connect to {}", run_dir.join(control::SOCKET).display()))?;
@@ -60,23 +76,26 @@ pub fn begin(run_dir: &Path, command: &Command) -> Result<Channel> {
 pub fn next_answer<T: DeserializeOwned>(channel: &Channel, patience: Duration) -> Result<Option<(T, Vec<OwnedFd>)>> {
     let deadline = Instant::now() + patience;
     loop {
-        match wire::receive::<Answer<T>>(channel, 4) {
+        match wire::receive::<Answer<T>>(channel, MAX_DESCRIPTORS) {
             Ok(Some((answer, descriptors))) => return Ok(Some((answer.map_err(|text| anyhow!(text))?, descriptors))),
             Ok(None) if deadline <= Instant::now() => return Ok(None),
             Ok(None) => _ = wait_readable(channel, deadline.saturating_duration_since(Instant::now()))?,
             // An end that closed with the command unread shows as a reset, ahead of its last words.
             Err(error) if error.kind() == io::ErrorKind::ConnectionReset => {}
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => bail!("the daemon has ended"),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Err(Ended.into()),
             Err(error) => return Err(error).context("cannot read the daemon's answer"),
         }
     }
 }
 
-/// Waits for the answer for as long as the supervisor shows that it is alive.
 pub fn call<T: DeserializeOwned>(run_dir: &Path, command: &Command) -> Result<T> {
-    let channel = begin(run_dir, command)?;
+    await_answer(run_dir, &begin(run_dir, command)?)
+}
+
+/// Waits for as long as the supervisor shows that it is alive.
+pub fn await_answer<T: DeserializeOwned>(run_dir: &Path, channel: &Channel) -> Result<T> {
     loop {
-        if let Some((answer, _)) = next_answer(&channel, COMMAND_PATIENCE)? {
+        if let Some((answer, _)) = next_answer(channel, COMMAND_PATIENCE)? {
             return Ok(answer);
         }
         if status(run_dir)?.state == DaemonState::Unresponsive {

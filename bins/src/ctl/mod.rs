@@ -1,17 +1,26 @@
 //! `ringlogctl`: from the command line to one command.
 
 mod client;
+mod convert;
 mod options;
+mod printer;
+mod route;
+mod spool;
 mod status;
+mod tail;
 mod text;
+mod top;
+mod viewer;
 
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use ringlog_config::plan::SignalAction;
+use ringlog_config::plan::{Plan, SignalAction};
+use ringlog_config::{DEFAULT_CONFIG, Dialect, Overrides, builtin};
 
 pub use options::Options;
 
@@ -28,7 +37,8 @@ pub fn main() -> ExitCode {
     let mut out = io::BufWriter::new(io::stdout());
     run(&run_dir, command, &mut out).unwrap_or_else(|error| {
         // The reader was `head`, or a pager.
-        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        let bare = error.chain().next().and_then(|outermost| outermost.downcast_ref::<io::Error>());
+        if bare.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }
         let _ = out.flush();
@@ -38,19 +48,36 @@ pub fn main() -> ExitCode {
 }
 
 fn run(run_dir: &Path, command: Command, out: &mut impl Write) -> Result<ExitCode> {
-    let order = |command| client::call::<Vec<String>>(run_dir, &command);
+    let order = |command| -> Result<()> {
+        let remarks: Vec<String> = client::call(run_dir, &command)?;
+        remarks.iter().for_each(|text| remark(format_args!("{text}")));
+        Ok(())
+    };
     match command {
         Command::Status { json } => return status::run(run_dir, json, out),
-        Command::Reload => {
-            let warnings = order(control::Command::Reload).context("cannot reload")?;
-            warnings.iter().for_each(|warning| remark(format_args!("warning: {warning}")));
-        }
-        Command::Reopen => _ = order(control::Command::Act(SignalAction::Reopen))?,
-        Command::Rotate => _ = order(control::Command::Act(SignalAction::Rotate))?,
-        Command::Flush => _ = order(control::Command::Act(SignalAction::FlushSpools))?,
+        Command::Convert(convert) => return convert.run(out),
+        Command::Reload => order(control::Command::Reload).context("cannot reload")?,
+        Command::Restart { pool } => order(control::Command::Restart(pool))?,
+        Command::Top { interval } => top::run(run_dir, Duration::from_secs(interval))?,
+        Command::Tail { selector, input, format } => tail::run(run_dir, selector, &input, format, out)?,
+        Command::Route(arrival) => route::run(&arrival, out)?,
+        Command::Spool { state_dir, command } => spool::run(run_dir, state_dir.as_deref(), command, out)?,
+        Command::Metrics => out.write_all(control::metrics(&client::status(run_dir)?).as_bytes())?,
+        Command::Reopen => order(control::Command::Act(SignalAction::Reopen))?,
+        Command::Rotate => order(control::Command::Act(SignalAction::Rotate))?,
+        Command::Flush => order(control::Command::Act(SignalAction::FlushSpools))?,
     }
     out.flush()?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// The plan that the daemon would make.
+fn load_plan(config: Option<&Path>, dialect: Option<Dialect>) -> Result<Plan> {
+    let overrides = Overrides { dialect, ..Overrides::default() };
+    Ok(match config.or(Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.symlink_metadata().is_ok())) {
+        Some(path) => ringlog_config::load(path, &overrides)?,
+        None => ringlog_config::compile(&builtin::system(), &overrides)?,
+    })
 }
 
 /// Writes to standard error, which may be a broken pipe too.

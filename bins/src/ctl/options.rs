@@ -3,6 +3,12 @@
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
+use ringlog_syslog::Selector;
+
+use super::convert::Convert;
+use super::printer::Style;
+use super::route::Arrival;
+use super::spool::SpoolCommand;
 
 /// Asks about and controls ringlogd.
 ///
@@ -28,6 +34,33 @@ pub(super) enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Watch the pipeline live: rates, queue fill and the loudest senders
+    ///
+    /// q quits, and the arrow keys scroll. The senders' rates are estimated from a sample.
+    Top {
+        /// The time between updates, from 1 to 3600
+        #[arg(long, value_name = "SECONDS", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=3600))]
+        interval: u64,
+    },
+    /// Print messages as they arrive
+    ///
+    /// They are shown after their input's filters, whether or not an output takes them. A slow viewer loses lines, is
+    /// told how many on standard error, and slows nothing down.
+    Tail {
+        /// Facilities and severities, such as 'auth.*;*.err'
+        #[arg(default_value = "*.*")]
+        selector: Selector,
+        /// Show only this input's messages; it may be repeated
+        #[arg(long, value_name = "NAME")]
+        input: Vec<String>,
+        /// The form of the lines
+        #[arg(long, value_enum, default_value_t, ignore_case = true)]
+        format: Style,
+    },
+    /// Show how a message would be parsed, filtered and written
+    ///
+    /// It reads the config, needs no daemon, and sends nothing.
+    Route(Arrival),
     /// Read the config again and reopen files, losing nothing
     ///
     /// It returns once the change is complete. A refused config leaves the old one in force; the error is printed,
@@ -39,4 +72,27 @@ pub(super) enum Command {
     Rotate,
     /// Try every unreachable destination now, and sync the spools
     Flush,
+    /// Replace the processes of a pool, losing nothing
+    ///
+    /// A reader of streams starts afresh in the same process, so that its connections stay open.
+    Restart {
+        /// A pool as `status` shows it: 'worker.local', 'local' for every role, or 'worker.local.0' for one process
+        pool: String,
+    },
+    /// List, print or discard what waits for delivery
+    ///
+    /// It works whether or not the daemon is running.
+    Spool {
+        /// The state_dir of a daemon that is stopped [default: that of the default config]
+        #[arg(long, value_name = "DIR", global = true)]
+        state_dir: Option<PathBuf>,
+        #[command(subcommand)]
+        command: SpoolCommand,
+    },
+    /// Print the counters in Prometheus text format
+    ///
+    /// When no daemon answers it prints `ringlogd_up 0`, and still exits with 0.
+    Metrics,
+    /// Print an rsyslog or sysklogd config as RON
+    Convert(Convert),
 }

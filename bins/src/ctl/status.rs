@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::client;
-use super::text::{Table, counted, moment, or_dash, size, span};
+use super::text::{Table, counted, moment, or_dash, safe, size, span};
 use crate::status::{DaemonState, Status};
 
 pub fn run(run_dir: &Path, json: bool, out: &mut impl Write) -> Result<ExitCode> {
@@ -18,7 +18,7 @@ pub fn run(run_dir: &Path, json: bool, out: &mut impl Write) -> Result<ExitCode>
         (false, _) if status.processes.is_empty() => headline(&status) + "\n",
         (false, _) => {
             let tables = [processes, inputs, queues, outputs].map(|table| table(&status).to_string());
-            format!("{}\n\n{}", headline(&status), tables.join("\n"))
+            format!("{}\n{}\n{}", headline(&status), refusal(&status), tables.join("\n"))
         }
     };
     // The exit status is the answer, even when nobody reads the text.
@@ -50,6 +50,12 @@ pub fn headline(status: &Status) -> String {
     }
 }
 
+fn refusal(status: &Status) -> String {
+    let Some(refusal) = &status.refusal else { return String::new() };
+    let lines: String = refusal.lines().map(|line| format!("  {}\n", safe(line))).collect();
+    format!("The latest reload was refused, and an earlier config is in force:\n{lines}")
+}
+
 fn processes(status: &Status) -> Table {
     let mut table = Table::new(&["PROCESS", ">PID", "USER", "SANDBOX", ">RESTARTS", "LAST EXIT"]);
     for process in &status.processes {
@@ -57,12 +63,22 @@ fn processes(status: &Status) -> Table {
             &process.name(),
             &or_dash(process.pid),
             &or_dash(process.user.as_ref()),
-            &or_dash(Some(process.sandbox.join(", "))),
+            &or_dash(Some(layers(&process.sandbox))),
             &process.restarts,
             &or_dash(process.last_exit.as_ref()),
         ]);
     }
     table
+}
+
+/// `landlock-paths` and `landlock-tcp` become `landlock-paths+tcp`.
+fn layers(layers: &[String]) -> String {
+    let families = layers.chunk_by(|one, other| one.split('-').next() == other.split('-').next());
+    let join = |family: &[String]| {
+        let others = family[1..].iter().filter_map(|layer| layer.split_once('-'));
+        others.fold(family[0].clone(), |text, (_, part)| text + "+" + part)
+    };
+    families.map(join).collect::<Vec<_>>().join(", ")
 }
 
 fn inputs(status: &Status) -> Table {

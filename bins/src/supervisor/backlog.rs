@@ -17,24 +17,34 @@ pub const NAME: &str = "backlog";
 const FORMAT: &[u8; 8] = b"RLBKLOG1";
 
 pub fn save(queues: &Path, state_dir: &Path) -> io::Result<()> {
+    replace(state_dir, |out| names_in(queues).iter().try_for_each(|name| add(out, name, &fs::read(queues.join(name))?)))
+}
+
+/// Takes files out of a saved backlog.
+pub fn prune(state_dir: &Path, unwanted: impl Fn(&str) -> bool) -> io::Result<()> {
+    let old = File::open(state_dir.join(NAME))?;
+    replace(state_dir, |out| read(old, |name, contents| if unwanted(name) { Ok(()) } else { add(out, name, contents) }))
+}
+
+fn replace(state_dir: &Path, fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> io::Result<()> {
     let draft = state_dir.join("backlog.new");
     let write = || {
         let mut out = BufWriter::new(create(&draft)?);
         out.get_ref().set_len(0)?;
         out.write_all(FORMAT)?;
-        for name in names_in(queues) {
-            let contents = fs::read(queues.join(&name))?;
-            out.write_all(&(name.len() as u32).to_le_bytes())?;
-            out.write_all(&(contents.len() as u64).to_le_bytes())?;
-            for part in [name.as_bytes(), &contents, &checksum(name.as_bytes(), &contents).to_le_bytes()] {
-                out.write_all(part)?;
-            }
-        }
+        fill(&mut out)?;
         out.into_inner()?.sync_all()?;
         fs::rename(&draft, state_dir.join(NAME))?;
         File::open(state_dir)?.sync_all()
     };
     write().inspect_err(|_| drop(fs::remove_file(&draft)))
+}
+
+fn add(out: &mut impl Write, name: &str, contents: &[u8]) -> io::Result<()> {
+    out.write_all(&(name.len() as u32).to_le_bytes())?;
+    out.write_all(&(contents.len() as u64).to_le_bytes())?;
+    let checksum = checksum(name.as_bytes(), contents).to_le_bytes();
+    [name.as_bytes(), contents, &checksum].iter().try_for_each(|part| out.write_all(part))
 }
 
 /// Puts the files back, unless they are there already. A backlog that cannot be read whole is set aside.

@@ -91,6 +91,11 @@ pub fn holder(folder: &Path) -> io::Result<Option<i32>> {
     }
 }
 
+/// Keeps any daemon from starting with this `state_dir` while the file is open.
+pub fn lock_state_dir(state_dir: &Path) -> Result<File> {
+    lock(open_lock(state_dir)?, "state_dir", state_dir)
+}
+
 fn open_lock(folder: &Path) -> io::Result<File> {
     // Whoever can read it can lock it, and so keep the daemon from starting.
     File::options().write(true).create(true).truncate(false).mode(0o600).open(folder.join(LOCK))

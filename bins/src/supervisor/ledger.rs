@@ -24,6 +24,8 @@ pub struct Ledger {
     board_capacity: usize,
     started: i64,
     pub reloads: u64,
+    /// Why the latest reload was refused.
+    pub refusal: Option<String>,
     pub forced_a_stop: bool,
 }
 
@@ -53,6 +55,7 @@ impl Default for Ledger {
             board_capacity: 0,
             started,
             reloads: 0,
+            refusal: None,
             forced_a_stop: false,
         }
     }
@@ -71,6 +74,11 @@ impl Ledger {
             let total = self.totals.entry(key.clone()).or_default();
             *total = total.saturating_add(count);
         }
+    }
+
+    pub fn count_dropped(&mut self, output: String, records: u64) {
+        let total = self.totals.entry((Tally::OutputDropped, output)).or_default();
+        *total = total.saturating_add(records);
     }
 
     /// An output keeps its last error once it is well again.
@@ -157,6 +165,8 @@ impl Supervisor {
             updated: crate::clock::now() / 1_000_000,
             model: self.plan.settings.model,
             reloads: self.ledger.reloads,
+            refusal: self.ledger.refusal.clone(),
+            state_dir: Some(self.plan.settings.state_dir.clone()).filter(|path| path.to_str().is_some()),
             processes: self.process_statuses(),
             inputs: self.plan.inputs.iter().map(|input| (input.name.clone(), Default::default())).collect(),
             outputs: self.plan.outputs.iter().map(|output| (output.name.clone(), Default::default())).collect(),

@@ -17,9 +17,10 @@ use ringlog_queue::{Bell, Fill, QueueFiles};
 use ringlog_sys::mapping::allocate;
 
 use super::backlog;
+pub use super::backlog::{NAME as BACKLOG, prune as prune_backlog, read as read_backlog};
 
 /// For a spool whose ring was lost with `run_dir`: nothing will be written to it.
-const EMPTY_RING_BYTES: u64 = 4096;
+pub const EMPTY_RING_BYTES: u64 = 4096;
 
 pub struct QueueStore {
     folder: PathBuf,
@@ -94,9 +95,13 @@ impl QueueStore {
     }
 
     /// The name of the stored queue that serves `queue`, which is created if none fits.
-    pub fn provide(&mut self, queue: &Queue) -> Result<String> {
-        let shape =
-            format!("{:08x}", crc32fast::hash(format!("{} {}", queue.ring_bytes, queue.inputs.join(" ")).as_bytes()));
+    ///
+    /// A pool of another size shares out the senders in another way. Its queues must then be new ones, so that
+    /// the old ones are drained first and no sender overtakes itself.
+    pub fn provide(&mut self, queue: &Queue, producers_in_pool: usize) -> Result<String> {
+        let pool = if producers_in_pool > 1 { format!(" /{producers_in_pool}") } else { String::new() };
+        let shape = format!("{} {}{pool}", queue.ring_bytes, queue.inputs.join(" "));
+        let shape = format!("{:08x}", crc32fast::hash(shape.as_bytes()));
         let generation = self.queues.values().map(|stored| stored.name.generation + 1).max().unwrap_or(1);
         let name = QueueName { generation, producer: queue.producer.to_string(), target: queue.target(), shape };
         let same_ends =
@@ -226,7 +231,7 @@ pub fn spools_in(state_dir: &Path) -> Vec<QueueName> {
         .collect()
 }
 
-pub(super) fn names_in(folder: &Path) -> Vec<String> {
+pub fn names_in(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
 }

@@ -1,0 +1,98 @@
+//! How the message in question arrives: its input, and the envelope that a reader would give it.
+
+use std::ffi::OsString;
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use nix::unistd::{Uid, User};
+use ringlog_config::Dialect;
+use ringlog_config::plan::{Input, Plan, Source};
+use ringlog_syslog::{Credentials, Envelope};
+
+#[derive(Args)]
+pub struct Arrival {
+    /// The message as a sender would send it, such as '<38>sshd[812]: Accepted publickey'
+    pub message: OsString,
+    /// The config [default: /etc/ringlogd/ringlogd.ron, or else the built-in one]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The config's language: ron, rsyslog or sysklogd [default: by the file's name]
+    #[arg(long, value_name = "NAME")]
+    pub dialect: Option<Dialect>,
+    /// The input that it arrives on [default: the first that fits the other options]
+    #[arg(long, value_name = "NAME")]
+    input: Option<String>,
+    /// The sender's name or uid, on a Unix socket [default: yours]
+    #[arg(long, value_name = "USER")]
+    uid: Option<String>,
+    /// The sender's gid, on a Unix socket [default: that user's]
+    #[arg(long, value_name = "NUMBER")]
+    gid: Option<u32>,
+    /// The sender's address, on a network input [default: 127.0.0.1]
+    #[arg(long, value_name = "ADDRESS", conflicts_with_all = ["uid", "gid"])]
+    peer: Option<IpAddr>,
+    /// The name in the sender's TLS certificate, on a network input
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["uid", "gid"])]
+    peer_name: Option<String>,
+    /// The file that it is read from, on a Tail input
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["uid", "gid", "peer", "peer_name"])]
+    file: Option<String>,
+}
+
+impl Arrival {
+    pub fn input<'a>(&self, plan: &'a Plan) -> Result<&'a Input> {
+        let wanted: Option<(&str, fn(&Source) -> bool)> = match self {
+            Arrival { uid: Some(_), .. } | Arrival { gid: Some(_), .. } => Some(("a Unix socket", is_unix)),
+            Arrival { peer: Some(_), .. } | Arrival { peer_name: Some(_), .. } => Some(("on the network", is_network)),
+            Arrival { file: Some(_), .. } => Some(("a Tail", |source| matches!(source, Source::Tail(_)))),
+            _ => None,
+        };
+        let names = || plan.inputs.iter().map(|input| &*input.name).collect::<Vec<_>>().join(", ");
+        let candidates: Vec<&Input> = match &self.input {
+            Some(name) => {
+                vec![plan.input(name).with_context(|| format!("there is no input {name:?}; there are {}", names()))?]
+            }
+            None => plan.inputs.iter().collect(),
+        };
+        let found = candidates.into_iter().find(|input| wanted.is_none_or(|(_, fits)| fits(&input.source)));
+        match (found, &self.input, wanted.map_or("", |(kind, _)| kind)) {
+            (Some(input), ..) => Ok(input),
+            (None, Some(name), kind) => bail!("these options are for an input that is {kind}, and {name} is not"),
+            (None, None, kind) => bail!("these options are for an input that is {kind}, and this config has none"),
+        }
+    }
+
+    pub fn envelope<'a>(&'a self, plan: &'a Plan, input: &'a Input) -> Result<Envelope<'a>> {
+        let sender = is_unix(&input.source).then(|| self.credentials()).transpose()?;
+        let owner = plan.tenants.iter().find(|tenant| sender.is_some_and(|sender| tenant.uids.contains(&sender.uid)));
+        Ok(Envelope {
+            input: &input.name,
+            received: crate::clock::now(),
+            peer: is_network(&input.source).then(|| self.peer.unwrap_or(Ipv4Addr::LOCALHOST.into())),
+            sender,
+            tenant: input.admission.tenant.as_ref().or(owner.map(|tenant| &tenant.name)).map_or("", |name| name),
+            peer_name: self.peer_name.as_deref().unwrap_or(""),
+            file: self.file.as_deref().unwrap_or(""),
+        })
+    }
+
+    fn credentials(&self) -> Result<Credentials> {
+        let uid = match self.uid.as_deref().map(|user| (user, user.parse())) {
+            None => Uid::current(),
+            Some((_, Ok(number))) => Uid::from_raw(number),
+            Some((name, Err(_))) => User::from_name(name)?.with_context(|| format!("there is no user {name:?}"))?.uid,
+        };
+        let own_group = User::from_uid(uid).ok().flatten().map_or(uid.as_raw(), |user| user.gid.as_raw());
+        Ok(Credentials { pid: std::process::id(), uid: uid.as_raw(), gid: self.gid.unwrap_or(own_group) })
+    }
+}
+
+fn is_unix(source: &Source) -> bool {
+    matches!(source, Source::Unix(_) | Source::UnixStream(..))
+}
+
+fn is_network(source: &Source) -> bool {
+    matches!(source, Source::Udp { .. } | Source::Tcp(_) | Source::Relp(_))
+}

@@ -1,0 +1,123 @@
+//! `spool list`, `cat` and `drop`: what waits for delivery, whether or not a daemon is running.
+
+mod discard;
+mod progress;
+mod store;
+mod walk;
+
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use clap::Subcommand;
+use jiff::tz::TimeZone;
+use ringlog_syslog::{ParseSettings, Parser, runs};
+
+use super::printer::{Printer, Style};
+use super::remark;
+use super::text::{Table, counted, moment, or_dash, size};
+use progress::Progress;
+use store::{Store, Waiting};
+use walk::Entry;
+
+#[derive(Subcommand)]
+pub enum SpoolCommand {
+    /// List the queues that hold something, those of removed outputs too
+    List,
+    /// Print what waits for an output, oldest first, and leave it there
+    Cat {
+        /// A name in the FOR or QUEUE column of `spool list`
+        name: String,
+        /// The form of the lines
+        #[arg(long, value_enum, default_value_t, ignore_case = true)]
+        format: Style,
+    },
+    /// Discard what waits for an output, for good
+    ///
+    /// The daemon counts the records as dropped and logs it: at once, or else at its next start.
+    Drop {
+        /// A name in the FOR or QUEUE column of `spool list`
+        name: String,
+    },
+}
+
+pub fn run(run_dir: &Path, state_dir: Option<&Path>, command: SpoolCommand, out: &mut impl Write) -> Result<()> {
+    let store = Store::locate(run_dir, state_dir)?;
+    match command {
+        SpoolCommand::List => list(&store, out),
+        SpoolCommand::Cat { name, format } => {
+            let mut printer = Printer::new(format);
+            named(&store, &name)?.iter().try_for_each(|queue| cat(queue, &mut printer, out))
+        }
+        SpoolCommand::Drop { name } => {
+            let mut records = 0;
+            for queue in named(&store, &name)? {
+                records += discard::discard(&store, &queue).with_context(|| format!("cannot drop {}", queue.name))?;
+            }
+            Ok(writeln!(out, "dropped {} for {name}", counted(records, "record"))?)
+        }
+    }
+}
+
+fn list(store: &Store, out: &mut impl Write) -> Result<()> {
+    let waiting = store.waiting()?;
+    if waiting.is_empty() {
+        return Ok(writeln!(out, "nothing is waiting")?);
+    }
+    let mut table = Table::new(&["FOR", "STATE", ">RING", ">SPOOL", "OLDEST", "QUEUE"]);
+    for queue in &waiting {
+        let mut walk = queue.walk()?;
+        let oldest = walk.next()?.and_then(|step| Some(runs(step.batch).next()?.ok()?.envelope.received / 1_000_000));
+        let (ring, spool) = (size(queue.fill.ring_bytes), size(queue.fill.spool_bytes));
+        table.row(&[&queue.target(), &state(store, queue), &ring, &spool, &or_dash(oldest.map(moment)), &queue.name]);
+    }
+    Ok(write!(out, "{table}")?)
+}
+
+fn state(store: &Store, queue: &Waiting) -> &'static str {
+    let Some(status) = &store.status else { return "kept" };
+    if status.queues.iter().any(|known| known.name == queue.name.to_string() && known.consumer.is_none()) {
+        return "removed";
+    }
+    queue.output().and_then(|name| status.outputs.get(name)).map_or("ok", |output| output.state_name())
+}
+
+/// An output that is known and has nothing waiting gives no queues, and no error.
+fn named(store: &Store, name: &str) -> Result<Vec<Waiting>> {
+    let mut queues = store.waiting()?;
+    queues.retain(|queue| queue.target() == name || queue.name.to_string() == name);
+    let known = store.status.iter().flat_map(|status| &status.queues);
+    let feeding = known.filter(|queue| queue.outputs.iter().any(|output| output == name)).next_back();
+    match feeding {
+        _ if !queues.is_empty() => Ok(queues),
+        Some(queue) if queue.name.contains(&format!("+to.{name}+")) => Ok(queues),
+        Some(queue) => {
+            let pool = queue.consumer.as_deref().unwrap_or_default();
+            bail!("output {name} is a file, and the files of a pool share their queues; name {pool} for all of them")
+        }
+        None => bail!("nothing is waiting for {name:?}; `ringlogctl spool list` has the names"),
+    }
+}
+
+fn cat(queue: &Waiting, printer: &mut Printer, out: &mut impl Write) -> Result<()> {
+    // On a terminal, the lines themselves show it.
+    let label = format!("reading the queue of {}", queue.target());
+    let mut progress = (!io::stdout().is_terminal()).then(|| Progress::new(label, queue.bytes()));
+    let mut parser = Parser::new(&ParseSettings::default(), "-", TimeZone::system())?;
+    let mut walk = queue.walk()?;
+    while let Some(step) = walk.next().with_context(|| format!("cannot read queue {}", queue.name))? {
+        step.entries(queue.holds_messages(), |entry| {
+            Ok(match entry {
+                Entry::Record(record) => printer.print(record, out),
+                Entry::Message(envelope, message) => printer.print(&parser.parse(envelope, message, None), out),
+            }?)
+        })?;
+        progress.iter_mut().for_each(|progress| progress.add(step.batch.len()));
+    }
+    drop(progress);
+    if walk.missed > 0 {
+        let frames = counted(walk.missed, "frame");
+        remark(format_args!("queue {}: skipped {frames}, damaged or delivered meanwhile", queue.name));
+    }
+    Ok(())
+}

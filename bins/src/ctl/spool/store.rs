@@ -1,0 +1,144 @@
+//! Finding a daemon's queues: in `run_dir` while it runs or after a crash, and in the backlog after a stop.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use ringlog_config::DEFAULT_RUN_DIR;
+use ringlog_queue::spool::{Folder, survey};
+use ringlog_queue::{Fill, QueueFiles};
+
+use super::walk::Walk;
+use crate::ctl::{client, load_plan};
+use crate::status::Status;
+use crate::supervisor::queues::{self, EMPTY_RING_BYTES, QueueName};
+
+pub struct Store {
+    pub run_dir: PathBuf,
+    pub state_dir: PathBuf,
+    /// None unless the daemon is running.
+    pub status: Option<Status>,
+}
+
+/// A queue that holds something.
+pub struct Waiting {
+    pub name: QueueName,
+    pub fill: Fill,
+    pub spool: PathBuf,
+    files: QueueFiles,
+}
+
+impl Store {
+    pub fn locate(run_dir: &Path, state_dir: Option<&Path>) -> Result<Self> {
+        let status = client::status(run_dir)?;
+        let same = |one: &Path, other: &Path| one.canonicalize().ok() == other.canonicalize().ok();
+        let state_dir = match (state_dir, status.state_dir.as_deref()) {
+            (Some(given), Some(own)) if !same(given, own) => bail!(
+                "the daemon of run_dir {} has state_dir {}; name the --run-dir that goes with {}",
+                run_dir.display(),
+                own.display(),
+                given.display()
+            ),
+            (Some(known), _) | (None, Some(known)) => known.to_owned(),
+            (None, None) if run_dir == Path::new(DEFAULT_RUN_DIR) => {
+                load_plan(None, None).context("cannot tell the state_dir; name it with --state-dir")?.settings.state_dir
+            }
+            (None, None) => bail!("no daemon is running with run_dir {}; name its --state-dir", run_dir.display()),
+        };
+        fs::read_dir(&state_dir).with_context(|| format!("cannot look into state_dir {}", state_dir.display()))?;
+        let status = client::is_running(run_dir)?.then_some(status);
+        if status.is_none() && client::is_running(&state_dir)? {
+            bail!("a daemon is running with state_dir {}; name its --run-dir", state_dir.display());
+        }
+        Ok(Store { run_dir: run_dir.to_owned(), state_dir, status })
+    }
+
+    pub fn part(&self, queue: &QueueName, part: &str) -> PathBuf {
+        self.run_dir.join("queues").join(format!("{queue}.{part}"))
+    }
+
+    /// Oldest first.
+    pub fn waiting(&self) -> Result<Vec<Waiting>> {
+        let mut saved = self.saved()?;
+        let files = queues::names_in(&self.run_dir.join("queues")).into_iter().chain(saved.keys().cloned());
+        let rings = files.filter_map(|name| name.strip_suffix(".ring").map(str::to_owned));
+        let spools = queues::spools_in(&self.state_dir).into_iter().map(|name| name.to_string());
+        let mut found = Vec::new();
+        for name in rings.chain(spools).collect::<BTreeSet<_>>().iter().filter_map(|name| QueueName::parse(name)) {
+            found.extend(self.open(&name, &mut saved).with_context(|| format!("cannot read queue {name}"))?);
+        }
+        Ok(found)
+    }
+
+    fn saved(&self) -> Result<HashMap<String, File>> {
+        let (path, mut saved) = (self.state_dir.join(queues::BACKLOG), HashMap::new());
+        let keep = |name: &str, contents: &[u8]| {
+            let mut file = nameless_file()?;
+            file.write_all(contents).map(|()| _ = saved.insert(name.to_owned(), file))
+        };
+        match File::open(&path).and_then(|backlog| queues::read_backlog(backlog, keep)) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                Err(error).with_context(|| format!("cannot read {}, which may be damaged", path.display()))
+            }
+            _ => Ok(saved),
+        }
+    }
+
+    fn open(&self, name: &QueueName, saved: &mut HashMap<String, File>) -> io::Result<Option<Waiting>> {
+        let spool = name.spool_path(&self.state_dir);
+        // As at a start, what is in run_dir is newer than what was saved.
+        let mut part = |part| match File::open(self.part(name, part)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(saved.remove(&format!("{name}.{part}"))),
+            other => other.map(Some),
+        };
+        let files = match part("ring")?.zip(part("cursor")?).map(|(ring, cursor)| QueueFiles { ring, cursor }) {
+            Some(files) if files.is_formatted()? => files,
+            _ if self.status.is_some() || !spool.exists() => return Ok(None),
+            _ => {
+                let files = QueueFiles { ring: nameless_file()?, cursor: nameless_file()? };
+                files.format(EMPTY_RING_BYTES, survey(&Folder(File::open(&spool)?.into()), &name.to_string())?)?;
+                files
+            }
+        };
+        let segments = fs::read_dir(&spool).into_iter().flatten().flatten();
+        let spool_bytes = segments.filter_map(|segment| segment.metadata().ok()).map(|metadata| metadata.len()).sum();
+        let fill = Fill { spool_bytes, ..files.fill()? };
+        Ok((!fill.is_empty()).then(|| Waiting { name: name.clone(), fill, spool, files }))
+    }
+}
+
+impl Waiting {
+    /// The output that it feeds, or else the process.
+    pub fn target(&self) -> &str {
+        self.output().unwrap_or(&self.name.target)
+    }
+
+    /// None for a queue that files share, or that a worker takes.
+    pub fn output(&self) -> Option<&str> {
+        self.name.target.strip_prefix("to.")
+    }
+
+    pub fn holds_messages(&self) -> bool {
+        ["reader.", "worker."].iter().any(|role| self.name.target.starts_with(role))
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.fill.ring_bytes + self.fill.spool_bytes
+    }
+
+    pub fn walk(&self) -> Result<Walk> {
+        let copy = |file: &File| -> io::Result<Vec<u8>> {
+            let mut bytes = vec![0; file.metadata()?.len() as usize];
+            file.read_exact_at(&mut bytes, 0).map(|()| bytes)
+        };
+        Walk::new(copy(&self.files.ring)?, copy(&self.files.cursor)?, &self.spool)
+    }
+}
+
+fn nameless_file() -> io::Result<File> {
+    Ok(memfd_create(c"ringlogctl", MFdFlags::MFD_CLOEXEC)?.into())
+}

@@ -1,0 +1,168 @@
+//! What begins a changeover: a reload, a pool's restart, a hold on a queue, or a stop.
+
+use std::collections::{BTreeSet, HashSet};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use ringlog_config::plan::{Plan, ProcessId, Queue, Role};
+
+use super::{Cause, Changeover};
+use crate::protocol::{Assignment, Order};
+use crate::supervisor::sources::Sources;
+use crate::supervisor::{Supervisor, assign, privileges};
+
+/// `drain_timeout` may be zero, to make a stop quick. That is no reason to kill a healthy child in a reload.
+const MIN_BUDGET: Duration = Duration::from_secs(5);
+/// The share of a stop's time in which a changeover that is under way must end.
+const SHARE_BEFORE_STOP: f64 = 0.6;
+
+impl Supervisor {
+    /// Reads the config again. Files are reopened whatever comes of it.
+    pub(in crate::supervisor) fn reload(&mut self) -> Result<()> {
+        if self.is_stopping() {
+            bail!("the daemon is stopping");
+        }
+        self.broadcast(&Order::Reopen);
+        if self.changeover.is_some() {
+            self.reload_again = true;
+            return Ok(());
+        }
+        let result = (self.replan)().and_then(|plan| {
+            let (old, new) = (&self.plan.settings, &plan.settings);
+            for (key, changed) in
+                [("run_dir", old.run_dir != new.run_dir), ("state_dir", old.state_dir != new.state_dir)]
+            {
+                anyhow::ensure!(!changed, "changing `{key}` needs a restart");
+            }
+            privileges::check_reload(&plan)?;
+            let sources = self.sources.prepare(&plan)?;
+            self.adopt(plan, sources)
+        });
+        self.ledger.refusal = result.as_ref().err().map(|error| format!("{error:#}"));
+        if let Some(refusal) = &self.ledger.refusal {
+            tracing::error!("the config was refused, and the old one stays in force:");
+            refusal.lines().for_each(|line| tracing::error!("{line}"));
+        } else {
+            self.ledger.reloads += 1;
+            tracing::info!("reloaded the config");
+        }
+        result
+    }
+
+    /// Begins the change to `plan`. An error leaves the old one in force.
+    pub(in crate::supervisor) fn adopt(&mut self, plan: Plan, sources: Sources) -> Result<()> {
+        let provide = |queue: &Queue| self.queues.provide(queue, pool_size(&plan, &queue.producer));
+        let names: Vec<String> = plan.queues.iter().map(provide).collect::<Result<_>>()?;
+        if let Some((_, name)) =
+            plan.queues.iter().zip(&names).find(|(queue, _)| queue.producer.role == Role::Supervisor)
+        {
+            self.diagnostics.attach(&self.queues, name)?;
+        }
+        let mut arriving = assign::assignments(&plan, &names, &self.queues);
+        let mut leaving = HashSet::new();
+        for slot in &self.slots {
+            let same_sources = self.sources.same_for(&sources, slot.id(), &slot.assignment.process.inputs);
+            let current = self.without_removed_queues(&slot.assignment);
+            if arriving.extract_if(.., |new| same_sources && *new == current).count() == 0 {
+                leaving.insert(slot.id().clone());
+            }
+        }
+        let known = if self.starting_until.is_some() { &[][..] } else { &self.plan.warnings };
+        let mut warnings: Vec<String> = plan.warnings.iter().filter(|new| !known.contains(new)).cloned().collect();
+        self.plan = plan;
+        let mut changeover = Changeover::new(Cause::Plan, leaving, arriving, self.budget());
+        changeover.old_sources = std::mem::replace(&mut self.sources, sources);
+        warnings.extend(self.closing_connections(&changeover));
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        changeover.remarks = warnings.iter().map(|warning| format!("warning: {warning}")).collect();
+        self.changeover = Some(changeover);
+        Ok(())
+    }
+
+    /// `name` is a pool's, with or without its role, or one process's.
+    pub(in crate::supervisor) fn restart(&mut self, name: &str) -> Result<()> {
+        let pool_of = |id: &ProcessId| format!("{}.{}", id.role.name(), id.pool);
+        let all = || self.slots.iter().map(|slot| slot.id());
+        let named = all().filter(|id| [id.pool.clone(), pool_of(id), id.to_string()].iter().any(|known| known == name));
+        let named: HashSet<ProcessId> = named.cloned().collect();
+        if named.is_empty() {
+            let pools: Vec<String> = all().map(pool_of).collect::<BTreeSet<_>>().into_iter().collect();
+            bail!("there is no pool {name:?}; the pools are {}", pools.join(", "));
+        }
+        let mut changeover = self.replacement(Cause::Restart, named)?;
+        let staying = self.slots.iter().filter(|slot| changeover.keeps_process(&slot.assignment));
+        let remark = |id| format!("{id} started afresh in the same process, so that its connections stay open");
+        changeover.remarks = staying.map(|slot| remark(slot.id())).collect();
+        tracing::info!("restarting {name}, as `ringlogctl` asks");
+        self.changeover = Some(changeover);
+        Ok(())
+    }
+
+    /// Ends a process and puts off its successor, and any reload, until [`Self::release_hold`].
+    pub(in crate::supervisor) fn hold(&mut self, process: Option<ProcessId>) -> Result<()> {
+        self.changeover = Some(self.replacement(Cause::Hold, process.into_iter().collect())?);
+        Ok(())
+    }
+
+    pub(in crate::supervisor) fn release_hold(&mut self) {
+        if let Some(changeover) = self.changeover.as_mut().filter(|changeover| changeover.cause == Cause::Hold) {
+            changeover.cause = Cause::Restart;
+        }
+    }
+
+    pub(in crate::supervisor) fn stop(&mut self) {
+        self.stop_within(self.plan.settings.drain_timeout);
+    }
+
+    pub(in crate::supervisor) fn stop_at_end_of_input(&mut self) {
+        self.stop();
+    }
+
+    /// Drains every child, and then ends the loop.
+    pub(in crate::supervisor) fn stop_within(&mut self, budget: Duration) {
+        if self.is_stopping() {
+            return;
+        }
+        tracing::info!("stopping");
+        self.diagnostics.flush();
+        self.release_hold();
+        let Some(changeover) = &mut self.changeover else { return self.begin_stop(budget) };
+        // It is hurried, not cut short: a paused reader holds connections that only its next assignment can read.
+        changeover.started_at = Instant::now();
+        changeover.budget = changeover.budget.min(budget.mul_f64(SHARE_BEFORE_STOP));
+        changeover.deadline = changeover.deadline.min(changeover.end_of_stage());
+        changeover.stop_by = Some(changeover.started_at + budget);
+    }
+
+    pub(super) fn begin_stop(&mut self, budget: Duration) {
+        self.sources.refuse_local_senders();
+        let all = self.slots.iter().map(|slot| slot.id().clone()).collect();
+        self.changeover = Some(Changeover::new(Cause::Stop, all, Vec::new(), budget));
+    }
+
+    fn replacement(&self, cause: Cause, leaving: HashSet<ProcessId>) -> Result<Changeover> {
+        match &self.changeover {
+            Some(_) if self.is_stopping() => bail!("the daemon is stopping"),
+            Some(_) => bail!("a reload, a restart or a drop is under way; try again"),
+            None => {}
+        }
+        let slots = self.slots.iter().filter(|slot| leaving.contains(slot.id()));
+        let arriving = slots.map(|slot| self.without_removed_queues(&slot.assignment)).collect();
+        Ok(Changeover::new(cause, leaving, arriving, self.budget()))
+    }
+
+    /// An inherited queue is removed once it is drained, which is no change for its consumer.
+    fn without_removed_queues(&self, assignment: &Assignment) -> Assignment {
+        let mut assignment = assignment.clone();
+        assignment.takes.retain(|queue| self.queues.get(&queue.name).is_some());
+        assignment
+    }
+
+    fn budget(&self) -> Duration {
+        self.plan.settings.drain_timeout.max(MIN_BUDGET)
+    }
+}
+
+fn pool_size(plan: &Plan, member: &ProcessId) -> usize {
+    plan.processes.iter().filter(|process| (process.id.role, &process.id.pool) == (member.role, &member.pool)).count()
+}

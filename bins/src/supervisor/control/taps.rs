@@ -1,0 +1,43 @@
+//! Joining a viewer to the processes that parse. The supervisor only hands out the ends, and sees no record.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use nix::sys::socket::{setsockopt, sockopt};
+use ringlog_queue::Bell;
+use ringlog_sys::channel::{Channel, MAX_DESCRIPTORS};
+use ringlog_syslog::Selector;
+use serde::{Deserialize, Serialize};
+
+use super::Answer;
+use crate::protocol::{Order, wire};
+use crate::supervisor::children::Slot;
+
+pub const MAX_VIEWERS: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TapWish {
+    pub selector: Selector,
+    /// How far the viewer may fall behind each process.
+    pub buffer_bytes: usize,
+}
+
+/// Sends the viewer a socket and a counter of losses for each of these processes that parses.
+/// No two processes share one, so none can disturb another.
+pub(super) fn open(slots: &[Slot], wish: TapWish, viewer: &Channel) -> io::Result<()> {
+    let parsing: Vec<&Slot> = slots.iter().filter(|s| s.assignment.process.parses && s.process.is_some()).collect();
+    for group in parsing.chunks(MAX_DESCRIPTORS / 2) {
+        let mut ends: Vec<OwnedFd> = Vec::new();
+        for slot in group {
+            let ((writing, reading), losses) = (Channel::pair()?, Bell::new()?);
+            // The kernel doubles what it is given. Without CAP_NET_ADMIN it stops at `net.core.wmem_max`.
+            let size = wish.buffer_bytes / 2;
+            setsockopt(&writing, sockopt::SndBufForce, &size)
+                .or_else(|_| setsockopt(&writing, sockopt::SndBuf, &size))?;
+            slot.order(&Order::Tap(wish.selector), &[writing.as_fd(), losses.as_fd()]);
+            ends.extend([reading.into(), losses.as_fd().try_clone_to_owned()?]);
+        }
+        wire::send(viewer, &Answer::Ok(()), &ends.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
+    }
+    Ok(())
+}
