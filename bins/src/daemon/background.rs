@@ -55,4 +55,10 @@ pub fn notify_service_manager() {
     if let Err(error) = address.and_then(|address| UnixDatagram::unbound()?.send_to_addr(b"READY=1", &address)) {
         tracing::warn!("cannot tell the service manager that the daemon is ready: {error}");
     }
+    // Standard error has shown why a start fails. From now on journald would send each line back, to be logged twice.
+    if std::env::var_os("JOURNAL_STREAM").is_some()
+        && let Ok(null) = File::options().write(true).open("/dev/null")
+    {
+        let _ = dup2_stderr(&null);
+    }
 }
