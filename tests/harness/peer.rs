@@ -36,7 +36,7 @@ impl Peer {
 
     /// The program, with what it needs to find its libraries and modules.
     pub fn command(self) -> Option<Command> {
-        let root = unpacked_root();
+        let root = Self::unpacked_root();
         let unpacked = root.join("usr/sbin").join(self.program_name());
         if !unpacked.exists() {
             return find_program(self.program_name()).map(Command::new);
@@ -79,9 +79,10 @@ impl Peer {
         command.arg("-f").arg(scratch.write(&format!("{name}.conf"), &format!("{preamble}\n{config}\n")));
         Process::spawn(command.stdin(Stdio::null()), &scratch.path(&format!("{name}.stderr")))
     }
-}
 
-fn unpacked_root() -> PathBuf {
-    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
-    workspace.join(std::env::var_os("RINGLOGD_PEERS").unwrap_or("target/peers/root".into()))
+    /// Where `tests/fetch-peers` unpacks.
+    pub fn unpacked_root() -> PathBuf {
+        let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+        workspace.join(std::env::var_os("RINGLOGD_PEERS").unwrap_or("target/peers/root".into()))
+    }
 }
