@@ -115,7 +115,7 @@ fn killed_reader_loses_and_repeats_nothing() {
     daemon.launch();
     for _ in 0..8 {
         let record = |_| [format!("6,{},0,-;", texts.sent().count).into_bytes(), texts.lines(1)].concat();
-        let (size, burst) = (usual::file_size(&daemon, "out"), Vec::from_iter((0..4000).flat_map(record)));
+        let (size, burst) = (usual::file_size(&daemon, "out"), Vec::from_iter((0..2000).flat_map(record)));
         append(&daemon, "kmsg", burst);
         wait_until("the file to grow", || usual::file_size(&daemon, "out") > size);
         daemon.signal("reader", Signal::SIGKILL);

@@ -52,11 +52,13 @@ impl<'a> Line<'a> {
         message.clear();
         let _ = write!(message, "<{}>{}", facility << 3 | severity, if facility == 0 { "kernel: " } else { "" });
         let mut rest = self.text;
-        while let Some((&first, after)) = rest.split_first() {
-            let (byte, after) = unescape(rest).filter(|_| self.sequence.is_some()).unwrap_or((first, after));
+        while let Some(at) = memchr::memchr(b'\\', rest).filter(|_| self.sequence.is_some()) {
+            let (byte, after) = unescape(&rest[at..]).unwrap_or((b'\\', &rest[at + 1..]));
+            message.extend_from_slice(&rest[..at]);
             message.push(byte);
             rest = after;
         }
+        message.extend_from_slice(rest);
     }
 }
 

@@ -20,7 +20,7 @@ use ringlog_syslog::Envelope;
 use super::admission::Entrance;
 use super::tail::bookmark::{Bookmark, Words};
 use super::{Feed, Sources, read_the_rest};
-use crate::child::{Kit, Rest};
+use crate::child::{Kit, Link, Rest};
 use crate::clock::{self, Backoff};
 use crate::protocol::tail::TailRequest;
 use crate::protocol::{Descriptor, Drain, Request};
@@ -36,6 +36,7 @@ const RETRY: Duration = Duration::from_millis(250);
 struct KernelLoop(Vec<KernelInput>);
 
 struct KernelInput {
+    link: Rc<Link>,
     entrance: Rc<Entrance>,
     device: File,
     log: Log,
@@ -72,13 +73,28 @@ impl KernelInput {
         let is_live_pipe = device.rewind().is_err();
         let log = Log::new(cursor, kit.assignment.max_message_size);
         let complaints = Backoff::new(Duration::from_secs(5), Duration::from_secs(600));
-        Ok(KernelInput { entrance, device, log, pause: Pause::Busy, bookmark, boot, complaints, is_live_pipe })
+        Ok(KernelInput {
+            link: kit.link.clone(),
+            entrance,
+            device,
+            log,
+            pause: Pause::Busy,
+            bookmark,
+            boot,
+            complaints,
+            is_live_pipe,
+        })
     }
 
     fn read(&mut self, feed: &mut Feed) -> Result<usize> {
         let (input, cursor, mut messages) = (&self.entrance.input.name, self.log.cursor, 0);
         let source = SourceId(self.boot ^ u64::from(crc32fast::hash(input.as_bytes())) << 32);
-        let paused = self.log.read(&self.device, now, |entry| {
+        // Called after each read, even while a long backlog is being skipped.
+        let clock = || {
+            self.link.beat();
+            now()
+        };
+        let paused = self.log.read(&self.device, clock, |entry| {
             let envelope = Envelope { input, received: entry.time, ..Envelope::default() };
             feed.set_source(entry.sequence.map(|_| source));
             feed.begin_run(&envelope);
