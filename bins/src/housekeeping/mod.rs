@@ -1,7 +1,9 @@
 //! Housekeeping: the slow jobs, which are name look-ups and the care of rotated files.
 //!
-//! It holds no queue and no input. After a SIGKILL the supervisor fails the look-ups that were outstanding.
+//! It holds no queue and no input. After a SIGKILL the supervisor fails the look-ups that were outstanding,
+//! and a half-made compressed copy lies beside its source until the successor starts it again.
 
+mod archiver;
 mod resolver;
 
 use std::rc::Rc;
@@ -11,30 +13,37 @@ use ringlog_sys::watch::Watch;
 
 use crate::child::{Kit, Link, Received, Rest, Role};
 use crate::protocol::names::NameOrder;
+use crate::protocol::rotation::RotationOrder;
 use crate::protocol::{Drain, Order};
+use archiver::Archiver;
 use resolver::Resolver;
 
 struct Housekeeping {
     link: Rc<Link>,
     resolver: Resolver,
+    archiver: Archiver,
 }
 
 pub fn start(kit: &mut Kit) -> Result<Box<dyn Role>> {
-    Ok(Box::new(Housekeeping { link: kit.link.clone(), resolver: Resolver::new()? }))
+    Ok(Box::new(Housekeeping { link: kit.link.clone(), resolver: Resolver::new()?, archiver: Archiver::new(kit) }))
 }
 
 impl Role for Housekeeping {
     fn step(&mut self) -> Result<usize> {
-        self.resolver.step(&self.link).context("cannot start a thread for a look-up")
+        let lookups = self.resolver.step(&self.link).context("cannot start a thread for a look-up")?;
+        Ok(lookups + usize::from(self.archiver.step()))
     }
 
     fn watch(&mut self, watch: &mut Watch) {
         self.resolver.watch(watch);
+        self.archiver.watch(watch);
     }
 
     fn obey(&mut self, received: &Received) {
-        if let Order::Names(NameOrder::LookUp(request)) = &received.order {
-            self.resolver.add(&self.link, request);
+        match &received.order {
+            Order::Names(NameOrder::LookUp(request)) => self.resolver.add(&self.link, request),
+            Order::Rotation(RotationOrder::Rotated(log)) => self.archiver.add(log.clone()),
+            _ => {}
         }
     }
 

@@ -16,12 +16,12 @@ mod tenant;
 use std::path::{Path, PathBuf};
 
 use accounts::Accounts;
-use ringlog_syslog::{Filter, ParseSettings};
+use ringlog_syslog::{Action, Condition, Facility, Field, Filter, ParseSettings};
 
 use crate::Overrides;
 use crate::error::{At, Error};
 use crate::machine::Machine;
-use crate::plan::{Admission, INTERNAL_INPUT, Input, Plan, Settings, Source};
+use crate::plan::{Admission, INTERNAL_INPUT, Input, MARK_TEXT, Plan, Settings, Source};
 use crate::planner::Wishes;
 use crate::written::Config;
 
@@ -82,11 +82,16 @@ fn check_tables(config: &Config) -> Result<(), Error> {
 }
 
 fn internal_input(config: &Config) -> Input {
+    // No PRI can say `mark`, so a mark gets its facility here.
+    let marks = Filter {
+        when: Some(Condition::Equals(Field::Msg, MARK_TEXT.to_owned())),
+        then: Action::Facility(Facility::MARK),
+    };
     Input {
         name: INTERNAL_INPUT.to_owned(),
         source: Source::Internal,
         parse: ParseSettings { local: true, ..ParseSettings::default() },
-        filters: config.filters.clone(),
+        filters: [marks].into_iter().chain(config.filters.iter().cloned()).collect(),
         admission: Admission::default(),
     }
 }

@@ -49,7 +49,7 @@ pub struct FileTarget {
     pub readers: FileReaders,
     pub sync: bool,
     pub rotate: Option<Rotation>,
-    /// For a path with fields: how many of its files are open at once, and how many may exist.
+    /// For a path with fields: how many of its files are open at once, and how many may be created in a day.
     pub max_open: u32,
     pub max_created: u32,
     /// The most that one file may hold; past it, lines are dropped and counted until it is rotated.

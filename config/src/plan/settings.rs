@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+/// The whole text of a mark.
+pub const MARK_TEXT: &str = "-- MARK --";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
     /// Absolute, like every path in a plan.

@@ -2,8 +2,11 @@
 //!
 //! ```text
 //! 0 FORMAT   8 STATE   64, 96 two progress notes: source, position, outputs   128.. pieces
-//! a piece:   start, device, inode, lengths of name, path and text, then those three, padded to 8 bytes
+//! a piece:   start, device, inode, offset, lengths of name, path and text, then those three, padded to 8 bytes
 //! ```
+//! A text can span files, through rotation. `start` is the file's size when the text from `offset` on was begun in it;
+//! or, with `AT_REST` set, how much of the text is written while none is under way.
+//!
 //! `STATE` is a count of commits, shifted left by 32, plus the number of pieces that are still to be written.
 //! Storing it is the one step that commits both the pieces and the progress note that they bring about.
 
@@ -16,7 +19,7 @@ use ringlog_sys::mapping::Mapping;
 
 use crate::protocol::FileIdentity;
 
-const JOURNAL_FORMAT: u64 = u64::from_le_bytes(*b"RLJRNL01");
+const JOURNAL_FORMAT: u64 = u64::from_le_bytes(*b"RLJRNL02");
 const FORMAT: usize = 0;
 const STATE: usize = 8;
 const NOTES: usize = 64;
@@ -25,10 +28,11 @@ const PIECES: usize = 128;
 const START: usize = 0;
 const DEVICE: usize = 8;
 const INODE: usize = 16;
-const LENGTHS: usize = 24;
-const BODY: usize = 48;
-const NOT_BEGUN: u64 = u64::MAX;
-const DONE: u64 = u64::MAX - 1;
+const OFFSET: usize = 24;
+const LENGTHS: usize = 32;
+const BODY: usize = 56;
+const AT_REST: u64 = 1 << 63;
+const DONE: u64 = u64::MAX;
 
 /// Every record before the mark is written; of the one at the mark, the lines of the first so many outputs are.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,7 +51,9 @@ pub struct Unfinished {
     pub output: String,
     pub path: Vec<u8>,
     pub text: Vec<u8>,
-    /// The file, and its size before the write.
+    /// So much of the text is known to be written.
+    pub done: usize,
+    /// The file in which the rest was begun, and its size before that.
     pub begun: Option<(FileIdentity, u64)>,
 }
 
@@ -97,7 +103,7 @@ impl Journal {
 
     pub fn add(&mut self, output: &str, path: &[u8], text: &[u8]) -> Piece {
         let (piece, mut at) = (self.end, self.end + BODY);
-        self.memory.store(piece + START, NOT_BEGUN, Release);
+        self.memory.store(piece + START, AT_REST, Release);
         for (index, part) in [output.as_bytes(), path, text].into_iter().enumerate() {
             self.memory.store(piece + LENGTHS + 8 * index, part.len() as u64, Release);
             self.memory.copy_in(at, part);
@@ -119,12 +125,18 @@ impl Journal {
         self.memory.store(STATE, self.commits << 32 | self.pieces, Release);
     }
 
-    /// Notes that the piece's bytes start at `size` in this file.
-    pub fn begin(&self, piece: Piece, file: FileIdentity, size: u64) {
-        self.memory.store(piece.0 + START, NOT_BEGUN, Release);
+    /// Notes that the piece's text from `done` on starts at `size` in this file.
+    pub fn begin(&self, piece: Piece, done: usize, file: FileIdentity, size: u64) {
+        self.advance(piece, done);
+        self.memory.store(piece.0 + OFFSET, done as u64, Release);
         self.memory.store(piece.0 + DEVICE, file.device, Release);
         self.memory.store(piece.0 + INODE, file.inode, Release);
         self.memory.store(piece.0 + START, size, Release);
+    }
+
+    /// Notes that so much of the piece's text is written, and no more is under way.
+    pub fn advance(&self, piece: Piece, done: usize) {
+        self.memory.store(piece.0 + START, AT_REST | done as u64, Release);
     }
 
     pub fn end(&self, piece: Piece) {
@@ -156,7 +168,8 @@ impl Journal {
         *next = at.next_multiple_of(8);
         let [output, path, text] = parts;
         let begun =
-            (load(START) < DONE).then(|| (FileIdentity { device: load(DEVICE), inode: load(INODE) }, load(START)));
-        Some(Unfinished { piece: Piece(piece), output: String::from_utf8(output).ok()?, path, text, begun })
+            (load(START) < AT_REST).then(|| (FileIdentity { device: load(DEVICE), inode: load(INODE) }, load(START)));
+        let done = (if begun.is_some() { load(OFFSET) } else { load(START) - AT_REST } as usize).min(text.len());
+        Some(Unfinished { piece: Piece(piece), output: String::from_utf8(output).ok()?, path, text, done, begun })
     }
 }

@@ -1,32 +1,32 @@
 //! File outputs: which of them take each record.
 //!
-//! `writer` gathers the lines for each file and writes them, `log_file` is one file, and `journal` is what makes
-//! a write happen exactly once.
+//! `takers` picks the outputs, `writer` gathers the lines for each file and writes them, `log_file` is one file with
+//! its `limits` and its `handle`, and `journal` is what makes a write happen exactly once.
 
+mod handle;
 mod journal;
+mod limits;
 mod log_file;
+mod takers;
 mod writer;
-
-use std::collections::HashMap;
 
 use anyhow::Result;
 use ringlog_config::plan::Output;
 use ringlog_queue::Mark;
 use ringlog_sys::watch::Watch;
-use ringlog_syslog::Selector;
 
 pub use journal::journal_size;
 
 use super::render::Renderer;
 use crate::child::{Delivery, Kit, Received};
 use journal::Progress;
+use takers::Takers;
 use writer::Writer;
 
 pub struct Files {
     renderers: Vec<Renderer>,
-    /// The outputs that take each input that some output names, and those that take any other.
-    by_input: HashMap<String, Vec<(usize, Selector)>>,
-    for_any_input: Vec<(usize, Selector)>,
+    takers: Takers,
+    scratch: takers::Scratch,
     compressing: Vec<usize>,
     writer: Writer,
     /// How far the predecessor got.
@@ -36,23 +36,9 @@ pub struct Files {
 impl Files {
     pub fn new(kit: &mut Kit, outputs: &[&Output]) -> Result<Self> {
         let (writer, resume) = Writer::new(kit, outputs)?;
-        let mut by_input: HashMap<String, Vec<(usize, Selector)>> = HashMap::new();
-        let mut for_any_input = Vec::new();
-        for (index, output) in outputs.iter().enumerate() {
-            let taker = (index, output.rule.select.clone());
-            let Some(inputs) = &output.rule.from else {
-                by_input.values_mut().chain([&mut for_any_input]).for_each(|takers| takers.push(taker.clone()));
-                continue;
-            };
-            for input in inputs {
-                let takers = by_input.entry(input.clone()).or_insert_with(|| for_any_input.clone());
-                takers.pop_if(|(last, _)| *last == index);
-                takers.push(taker.clone());
-            }
-        }
         let renderers: Vec<_> = outputs.iter().map(|output| Renderer::new(output, &kit.zone)).collect();
         let compressing = (0..renderers.len()).filter(|&index| renderers[index].compresses_repeats()).collect();
-        Ok(Files { renderers, by_input, for_any_input, compressing, writer, resume })
+        Ok(Files { renderers, takers: Takers::new(outputs), scratch: Default::default(), compressing, writer, resume })
     }
 
     /// Every record before this is in its files, though it may not have been released.
@@ -64,10 +50,11 @@ impl Files {
     pub fn add(&mut self, delivery: &Delivery) {
         let source = delivery.source;
         for (first, run) in delivery.runs() {
-            let takers = self.by_input.get(run.envelope.input).unwrap_or(&self.for_any_input);
+            let takers = self.takers.of_input(run.envelope.input);
             for (position, record) in delivery.entries(first, run.records()) {
                 let (mark, priority) = (Mark { source, position }, record.priority());
                 let done = self.resume.filter(|resume| resume.mark == mark).map_or(0, |resume| resume.outputs);
+                let takers = takers.of_record(&record, &mut self.scratch);
                 for &(output, _) in takers.iter().filter(|(output, select)| select.matches(priority) && *output >= done)
                 {
                     self.writer.progress = Some(Progress { mark, outputs: output });
@@ -85,10 +72,12 @@ impl Files {
 
     pub fn tend(&mut self) {
         self.flush_repeats(false);
+        self.writer.tend();
     }
 
     pub fn watch(&self, watch: &mut Watch) {
         self.compressing.iter().for_each(|&output| self.renderers[output].watch(watch));
+        self.writer.watch(watch);
     }
 
     pub fn obey(&mut self, order: &Received) {

@@ -9,11 +9,15 @@ use jiff::tz::TimeZone;
 use ringlog_config::plan::{Destination, FileTarget, Output};
 use ringlog_syslog::{Formatter, Record};
 
+use super::handle::Shortfall;
 use super::journal::{Journal, Progress, Unfinished, piece_overhead};
-use super::log_file::{LogFile, Shortfall};
+use super::limits::Calendar;
+use super::log_file::LogFile;
 use crate::child::{Kit, Link, Received};
 use crate::clock::Backoff;
+use crate::protocol::rotation::{RotationOrder, split_archive_name};
 use crate::protocol::{Counter, Descriptor, Order, OutputState, Tally};
+use ringlog_sys::watch::Watch;
 
 /// More than the longest path and name, so that any line that is cut to fit does fit.
 const MAX_PIECE_OVERHEAD: usize = 8 << 10;
@@ -37,6 +41,7 @@ pub struct Writer {
     commits: u64,
     spare_buffers: Vec<Vec<u8>>,
     path: Vec<u8>,
+    calendar: Calendar,
 }
 
 struct FileOutput {
@@ -66,10 +71,12 @@ impl Writer {
     pub fn new(kit: &mut Kit, outputs: &[&Output]) -> Result<(Self, Option<Progress>)> {
         let has_journal = kit.descriptors.contains_key(&Descriptor::Journal);
         let journal = if has_journal { Some(Journal::attach(&kit.take_locked(Descriptor::Journal)?)?) } else { None };
+        let outputs: Vec<_> = outputs.iter().filter_map(|output| FileOutput::new(output, &kit.link)).collect();
         let mut writer = Writer {
+            calendar: Calendar::new(outputs.iter().filter_map(|output| output.target.rotate?.every).collect()),
             link: kit.link.clone(),
             zone: kit.zone.clone(),
-            outputs: outputs.iter().filter_map(|output| FileOutput::new(output, &kit.link)).collect(),
+            outputs,
             slots: Vec::new(),
             fixed_slots: 0,
             by_path: HashMap::new(),
@@ -108,10 +115,13 @@ impl Writer {
         if self.slots[index].text.is_empty() {
             self.begin_piece(index);
         }
-        let text = &mut self.slots[index].text;
+        let Slot { text, file, .. } = &mut self.slots[index];
         let start = text.len();
         formatter.write(record, text);
         text.push(b'\n');
+        if file.limits.max_size.is_some_and(|most| (text.len() - start) as u64 > most) {
+            return self.drop_line(output, index, start);
+        }
         self.pending_bytes += text.len() - start;
         if self.pending_bytes > self.capacity {
             self.carry_over(index, start);
@@ -136,7 +146,7 @@ impl Writer {
             for (number, &index) in pending.iter().enumerate() {
                 let (slot, entry) =
                     (&mut self.slots[index], self.journal.as_ref().map(|journal| (journal, pieces[number])));
-                let result = slot.file.append(&self.link, &slot.text, entry);
+                let result = slot.file.append(&self.link, &slot.text, 0, entry);
                 entry.into_iter().for_each(|(journal, piece)| journal.end(piece));
                 self.account(index, result);
                 self.link.beat();
@@ -148,11 +158,44 @@ impl Writer {
         (self.pending, self.pending_bytes) = (pending, 0);
     }
 
-    pub fn obey(&mut self, received: &Received) {
-        if let Order::Reopen = received.order {
-            self.slots.iter_mut().for_each(|slot| slot.file.close());
-            self.open_fixed();
+    /// No slot may have lines.
+    pub fn tend(&mut self) {
+        if self.calendar.take_due(&self.zone) {
+            self.rotate_idle(false);
         }
+    }
+
+    pub fn watch(&self, watch: &mut Watch) {
+        self.calendar.watch(watch);
+    }
+
+    pub fn obey(&mut self, received: &Received) {
+        match &received.order {
+            Order::Reopen => {
+                self.slots.iter_mut().for_each(|slot| slot.file.close());
+                self.open_fixed();
+            }
+            Order::Rotation(RotationOrder::RotateAll) => self.rotate_idle(true),
+            // Another process may have done it, and a pruned file takes up room for as long as it is open.
+            Order::Rotation(RotationOrder::Rotated(log)) => {
+                self.by_path.get(&log.path).into_iter().for_each(|&index| self.slots[index].file.close_if_moved());
+            }
+            _ => {}
+        }
+    }
+
+    fn rotate_idle(&mut self, asked: bool) {
+        self.open_fixed();
+        self.slots.iter_mut().for_each(|slot| slot.file.rotate_idle(&self.link, asked));
+        self.open_fixed();
+    }
+
+    /// For a line that even an empty file has no room for.
+    #[cold]
+    fn drop_line(&mut self, output: usize, index: usize, start: usize) {
+        self.slots[index].text.truncate(start);
+        self.pending.pop_if(|_| start == 0);
+        self.outputs[output].dropped.add(1);
     }
 
     fn begin_piece(&mut self, index: usize) {
@@ -182,6 +225,14 @@ impl Writer {
         if let Some(&index) = self.by_path.get(&self.path) {
             return index;
         }
+        // A sender must not be able to write to another's archive, or have it pruned by making newer ones.
+        if let Some((live, ..)) = self.outputs[output].target.rotate.and_then(|_| split_archive_name(&self.path)) {
+            let dash = live.len() + ".YYYYMMDD".len();
+            self.path[dash] = b'_';
+            if let Some(&index) = self.by_path.get(&self.path) {
+                return index;
+            }
+        }
         if self.outputs[output].dynamic_slots >= self.outputs[output].target.max_open {
             self.commit();
             self.close_least_used(output);
@@ -194,7 +245,7 @@ impl Writer {
         let FileOutput { name, target, .. } = &self.outputs[output];
         let index = *self.by_path.entry(self.path.clone()).or_insert(self.slots.len());
         if index == self.slots.len() {
-            let file = LogFile::new(self.path.clone(), name, false);
+            let file = LogFile::new(self.path.clone(), name, self.zone.clone(), self.journal.is_none());
             self.slots.push(Slot {
                 file,
                 opener: output,
@@ -204,7 +255,7 @@ impl Writer {
                 lost: None,
             });
         }
-        self.slots[index].file.want_sync(target.sync);
+        self.slots[index].file.serve(name, target);
         index
     }
 
@@ -227,14 +278,14 @@ impl Writer {
 
     fn open_fixed(&mut self) {
         for index in 0..self.fixed_slots {
-            if let Err(reason) = self.slots[index].file.ensure_open(&self.link) {
-                self.account(index, Err(Shortfall { written: 0, reason }));
+            if let Err(shortfall) = self.slots[index].file.ensure_open(&self.link) {
+                self.account(index, Err(shortfall));
             }
         }
     }
 
     fn complete(&mut self, unfinished: Unfinished) {
-        let Unfinished { piece, output, path, text, begun } = unfinished;
+        let Unfinished { piece, output, path, text, done, begun } = unfinished;
         let lines = memchr::memchr_iter(b'\n', &text).count() as u64;
         let Some(output) = self.outputs.iter().position(|known| known.name == output) else {
             return tracing::warn!("output {output} is gone, with up to {lines} lines that were about to be written");
@@ -244,8 +295,12 @@ impl Writer {
         let index = self.slot_for_path(output);
         self.outputs[output].dynamic_slots += (self.slots.len() - known_slots) as u32;
         let (slot, entry) = (&mut self.slots[index], self.journal.as_ref().map(|journal| (journal, piece)));
-        let completed = begun.and_then(|(identity, start)| slot.file.complete(&self.link, &text, identity, start));
-        let result = completed.unwrap_or_else(|| slot.file.append(&self.link, &text, entry));
+        let completed =
+            begun.and_then(|(identity, start)| slot.file.complete(&self.link, &text[done..], identity, start));
+        let result = completed.unwrap_or(Ok(0)).map_err(|short| short.after(done)).and_then(|more| {
+            entry.into_iter().for_each(|(journal, piece)| journal.advance(piece, done + more));
+            slot.file.append(&self.link, &text, done + more, entry)
+        });
         entry.into_iter().for_each(|(journal, piece)| journal.end(piece));
         (slot.text, slot.lines) = (text, vec![(output, lines)]);
         self.account(index, result);

@@ -1,24 +1,32 @@
 //! Jobs that the supervisor does on a timer or hands to housekeeping.
 
+mod archives;
 mod lookups;
+mod periodic;
+mod rotation;
+mod sweep;
 
 use nix::unistd::Pid;
 use ringlog_config::plan::{Role, SignalAction};
 
 use super::Supervisor;
+use crate::protocol::Order;
 use crate::protocol::names::NameOrder;
-use crate::protocol::rotation::RotationRequest;
-use crate::protocol::{Order, Ticket};
+use crate::protocol::rotation::RotationOrder;
 
 #[derive(Default)]
 pub struct Chores {
     lookups: Vec<lookups::Lookup>,
+    periodic: periodic::Periodic,
+    rotations: rotation::Rotations,
 }
 
 impl Supervisor {
     /// Called on every tick.
     pub(super) fn do_chores(&mut self) {
         self.tend_lookups();
+        self.tend_rotations();
+        self.tend_periodic();
     }
 
     pub(super) fn act(&mut self, action: SignalAction) {
@@ -29,12 +37,9 @@ impl Supervisor {
                 self.sync_spools(true);
             }
             SignalAction::ClearNames => self.broadcast(&Order::Names(NameOrder::Clear)),
-            SignalAction::Rotate | SignalAction::Mark => {}
+            SignalAction::Rotate => self.broadcast(&Order::Rotation(RotationOrder::RotateAll)),
+            SignalAction::Mark => self.log_mark(),
         }
-    }
-
-    pub(super) fn handle_rotation_request(&mut self, _slot: usize, _ticket: Ticket, request: RotationRequest) {
-        match request {}
     }
 
     /// The slot of the housekeeping process.
