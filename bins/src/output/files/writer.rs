@@ -42,6 +42,8 @@ pub struct Writer {
     spare_buffers: Vec<Vec<u8>>,
     path: Vec<u8>,
     calendar: Calendar,
+    /// Some output has more slots than `max_open`.
+    is_overfull: bool,
 }
 
 struct FileOutput {
@@ -62,6 +64,8 @@ struct Slot {
     /// Runs of lines in `text`: the output, and how many.
     lines: Vec<(usize, u64)>,
     used_at: u64,
+    /// It is past `max_open`. Its lines are gathered like any others, but its file is open only to write them.
+    is_passing: bool,
     /// While it cannot be written: the lines lost so far.
     lost: Option<u64>,
 }
@@ -86,6 +90,7 @@ impl Writer {
             journal,
             progress: None,
             commits: 0,
+            is_overfull: false,
             spare_buffers: Vec::new(),
             path: Vec::new(),
         };
@@ -148,6 +153,9 @@ impl Writer {
                     (&mut self.slots[index], self.journal.as_ref().map(|journal| (journal, pieces[number])));
                 let result = slot.file.append(&self.link, &slot.text, 0, entry);
                 entry.into_iter().for_each(|(journal, piece)| journal.end(piece));
+                if slot.is_passing {
+                    slot.file.close();
+                }
                 self.account(index, result);
                 self.link.beat();
             }
@@ -160,6 +168,9 @@ impl Writer {
 
     /// No slot may have lines.
     pub fn tend(&mut self) {
+        if std::mem::take(&mut self.is_overfull) {
+            self.trim();
+        }
         if self.calendar.take_due(&self.zone) {
             self.rotate_idle(false);
         }
@@ -233,12 +244,17 @@ impl Writer {
                 return index;
             }
         }
-        if self.outputs[output].dynamic_slots >= self.outputs[output].target.max_open {
-            self.commit();
-            self.close_least_used(output);
+        let FileOutput { dynamic_slots: known, target: FileTarget { max_open, .. }, .. } = self.outputs[output];
+        if known == max_open {
+            // Makes room for the passing ones, which are open one at a time.
+            let own = self.slots[self.fixed_slots..].iter_mut().filter(|slot| slot.opener == output);
+            own.min_by_key(|slot| slot.used_at).into_iter().for_each(Slot::let_pass);
         }
         self.outputs[output].dynamic_slots += 1;
-        self.slot_for_path(output)
+        let index = self.slot_for_path(output);
+        self.slots[index].is_passing = known >= max_open;
+        self.is_overfull |= known >= max_open;
+        index
     }
 
     fn slot_for_path(&mut self, output: usize) -> usize {
@@ -252,6 +268,7 @@ impl Writer {
                 text: vec![],
                 lines: vec![],
                 used_at: self.commits,
+                is_passing: false,
                 lost: None,
             });
         }
@@ -259,19 +276,18 @@ impl Writer {
         index
     }
 
-    /// Closes an eighth of an output's files. No slot may have lines.
-    fn close_least_used(&mut self, output: usize) {
+    /// Forgets the least used files of each output that has more than `max_open`. No slot may have lines.
+    fn trim(&mut self) {
         let mut dynamic = self.slots.split_off(self.fixed_slots);
-        dynamic.sort_by_key(|slot| slot.used_at);
-        let mut to_close = self.outputs[output].dynamic_slots.div_ceil(8);
-        self.outputs[output].dynamic_slots -= to_close;
+        dynamic.sort_by_key(|slot| (slot.used_at, !slot.is_passing));
         for slot in dynamic {
-            if slot.opener == output && to_close > 0 {
-                to_close -= 1;
+            let opener = &mut self.outputs[slot.opener];
+            if opener.dynamic_slots > opener.target.max_open {
+                opener.dynamic_slots -= 1;
                 self.by_path.remove(&slot.file.path);
             } else {
-                self.by_path.insert(slot.file.path.clone(), self.slots.len());
-                self.slots.push(slot);
+                self.by_path.get_mut(&slot.file.path).into_iter().for_each(|index| *index = self.slots.len());
+                self.slots.push(Slot { is_passing: false, ..slot });
             }
         }
     }
@@ -293,7 +309,9 @@ impl Writer {
         self.path = path;
         let known_slots = self.slots.len();
         let index = self.slot_for_path(output);
-        self.outputs[output].dynamic_slots += (self.slots.len() - known_slots) as u32;
+        let opener = &mut self.outputs[output];
+        opener.dynamic_slots += (self.slots.len() - known_slots) as u32;
+        self.is_overfull |= opener.dynamic_slots > opener.target.max_open;
         let (slot, entry) = (&mut self.slots[index], self.journal.as_ref().map(|journal| (journal, piece)));
         let completed =
             begun.and_then(|(identity, start)| slot.file.complete(&self.link, &text[done..], identity, start));
@@ -302,6 +320,7 @@ impl Writer {
             slot.file.append(&self.link, &text, done + more, entry)
         });
         entry.into_iter().for_each(|(journal, piece)| journal.end(piece));
+        slot.file.close();
         (slot.text, slot.lines) = (text, vec![(output, lines)]);
         self.account(index, result);
     }
@@ -342,6 +361,13 @@ impl Writer {
                 }
             }
         }
+    }
+}
+
+impl Slot {
+    fn let_pass(&mut self) {
+        self.is_passing = true;
+        self.file.close();
     }
 }
 

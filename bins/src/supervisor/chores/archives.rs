@@ -21,7 +21,7 @@ use ringlog_config::plan::Rotation;
 
 use crate::protocol::FileIdentity;
 use crate::protocol::rotation::{Draft, Form, Stamp, split_archive_name};
-use crate::supervisor::paths::Entry;
+use crate::supervisor::paths::{Entry, copy_access};
 
 /// Each archive of a file, and whether it has yet to be compressed.
 pub type Stamps = BTreeMap<Stamp, bool>;
@@ -182,11 +182,4 @@ fn unlink(entry: &Entry) -> io::Result<()> {
 fn create_like(entry: &Entry, model: &File) -> io::Result<File> {
     let file = entry.open(OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL, 0o600)?;
     copy_access(model, &file).map(|()| file)
-}
-
-fn copy_access(from: &File, to: &File) -> io::Result<()> {
-    use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
-    let metadata = from.metadata()?;
-    fchown(to, Some(metadata.uid()), Some(metadata.gid()))?;
-    to.set_permissions(std::fs::Permissions::from_mode(metadata.mode() & 0o777))
 }
