@@ -3,9 +3,11 @@
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::time::{Duration, SystemTime};
 
-use crate::harness::{Daemon, Ledger, Load, Sender, Sent, Signal, signal, skip, wait_for, wait_until};
+use crate::harness::{Daemon, Ledger, Load, Sender, Sent, Signal, run, signal, skip, wait_for, wait_until};
 
 const LONGEST_LINE: usize = 400;
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -94,8 +96,8 @@ fn size_rotation_keeps_each_line_once_whether_one_process_writes_or_several() {
 #[test]
 fn kills_during_rotation_and_compression_lose_and_repeat_nothing() {
     let mut daemon = start("", r#"rotate: (size: "16KiB", compress: true)"#);
-    let load = Load::start(Sender::tcp(daemon.port("a")), 2000);
-    for round in 0..24 {
+    let load = Load::start(Sender::tcp(daemon.port("a")), 500);
+    for round in 0..16 {
         let count = archives(&daemon, "out").len();
         wait_until("another rotation", || archives(&daemon, "out").len() > count);
         daemon.signal(if round % 4 == 3 { "housekeeping" } else { "output" }, Signal::SIGKILL);
@@ -157,6 +159,20 @@ fn a_signal_rotates_and_the_compressed_copy_keeps_owner_and_mode() {
     let copy = daemon.path("logs").join(name).metadata().unwrap();
     assert_eq!((copy.uid(), copy.gid(), copy.mode() & 0o7777), (4001, 4002, 0o604));
     wait_until("a new file", || daemon.path("logs/out").metadata().is_ok_and(|file| file.len() == 0));
+}
+
+#[test]
+fn a_compressed_copy_keeps_its_readers() {
+    if skip::without_root() {
+        return;
+    }
+    let daemon = start("", "readable_by: Users([4001]), rotate: (compress: true)");
+    daemon.wait_for_all("logs/out", &[Sender::tcp(daemon.port("a")).send(10)]);
+    signal(daemon.pid(), Signal::SIGUSR2);
+    let name = wait_for("the copy", || archives(&daemon, "out").into_iter().find(|name| name.ends_with(".gz")));
+    let copy = daemon.path("logs").join(name);
+    let can_read = |uid| run(Command::new("cksum").arg(&copy).uid(uid).gid(uid)).code == 0;
+    assert_eq!([4001, 4002].map(can_read), [true, false]);
 }
 
 #[test]

@@ -26,7 +26,10 @@ const MAX_PATH_BYTES: usize = 4096;
 pub struct Rotations {
     under_way: Vec<(Pid, LogPath)>,
     unannounced: HashSet<LogPath>,
-    /// Housekeeping's request, while a writer may still have to complete a write in one of the files.
+    /// The housekeeping process that last had a draft published, and the helper that did it.
+    last_publisher: Option<(Pid, Pid)>,
+    /// Housekeeping's request, while a writer may still have to complete a write in one of the files, or a
+    /// predecessor's helper may still publish the draft that this would replace.
     held: Option<(Pid, Ticket, RotationRequest)>,
 }
 
@@ -43,25 +46,31 @@ impl Supervisor {
         };
         let is_recovering =
             self.slots.iter().any(|slot| slot.assignment.process.outputs.contains(output) && !slot.is_ready());
+        let Some(asker) = self.pid_in(slot) else { return };
+        let last_publisher = self.chores.rotations.last_publisher;
+        let overlaps =
+            last_publisher.is_some_and(|(earlier, helper)| earlier != asker && self.helpers.is_running(helper));
         match request {
             RotationRequest::Rotate { log, identity, busy } => {
                 let job = |_: &Assignment| (rotate(&log, target, rotation, identity, busy), 0);
                 let helper = self.serve_with(slot, ticket, &[], job);
                 self.chores.rotations.under_way.extend(helper.map(|pid| (pid, log)));
             }
-            _ if is_recovering => self.chores.rotations.held = self.pid_in(slot).map(|pid| (pid, ticket, request)),
+            _ if is_recovering || overlaps => self.chores.rotations.held = Some((asker, ticket, request)),
             RotationRequest::Sweep { .. } => self.serve(slot, ticket, |_| Ok((sweep(target, rotation), Vec::new()))),
             RotationRequest::Tidy { log, compress } => {
                 self.serve(slot, ticket, |_| tidy(&log, target, rotation, compress))
             }
             RotationRequest::Publish { log, draft } => {
-                self.serve(slot, ticket, |_| Ok((archives(&log, target)?.publish(draft)?, Vec::new())))
+                let publish = || Ok((archives(&log, target)?.publish(draft)?, Vec::new()));
+                let helper = self.serve_with(slot, ticket, &[], |_| (publish(), 0));
+                self.chores.rotations.last_publisher = helper.map(|helper| (asker, helper));
             }
         }
     }
 
     pub(super) fn tend_rotations(&mut self) {
-        let Rotations { under_way, unannounced, held } = &mut self.chores.rotations;
+        let Rotations { under_way, unannounced, held, .. } = &mut self.chores.rotations;
         let ended: Vec<_> = under_way.extract_if(.., |(pid, _)| !self.helpers.is_running(*pid)).collect();
         unannounced.extend(ended.into_iter().map(|(_, log)| log).take(MAX_UNANNOUNCED - unannounced.len()));
         for log in unannounced.extract_if(|_| true).take(NOTICES_IN_A_TICK) {
