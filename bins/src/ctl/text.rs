@@ -50,7 +50,8 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
 }
 
 pub fn size(bytes: u64) -> String {
-    let power = (bytes.max(1).ilog2() / 10).min(4);
+    // What would round up to 1024 takes the next unit.
+    let power = (bytes.saturating_add(bytes / 20_000).max(1).ilog2() / 10).min(4);
     match power {
         0 => format!("{bytes} B"),
         _ => format!("{:.1} {}iB", bytes as f64 / (1u64 << (10 * power)) as f64, &"KMGT"[power as usize - 1..][..1]),

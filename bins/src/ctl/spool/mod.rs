@@ -86,8 +86,8 @@ fn state(store: &Store, queue: &Waiting) -> &'static str {
 fn named(store: &Store, name: &str) -> Result<Vec<Waiting>> {
     let mut queues = store.waiting()?;
     queues.retain(|queue| queue.target() == name || queue.name.to_string() == name);
-    let known = store.status.iter().flat_map(|status| &status.queues);
-    let feeding = known.filter(|queue| queue.outputs.iter().any(|output| output == name)).next_back();
+    let mut known = store.status.iter().flat_map(|status| &status.queues);
+    let feeding = known.find(|queue| queue.outputs.iter().any(|output| output == name));
     match feeding {
         _ if !queues.is_empty() => Ok(queues),
         Some(queue) if queue.name.contains(&format!("+to.{name}+")) => Ok(queues),
