@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 use ringlog_config::plan::Plan;
-use ringlog_config::{DEFAULT_CONFIG, builtin};
+use ringlog_config::{DEFAULT_CONFIG, Translation, builtin};
 
 pub use options::Options;
 
@@ -62,7 +62,7 @@ fn make_plan(options: &Options) -> Result<Plan> {
     let default = Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.symlink_metadata().is_ok());
     Ok(match (&options.standalone, options.config.as_deref().or(default)) {
         (Some(folder), _) => ringlog_config::compile(&builtin::standalone(folder), &overrides)?,
-        (None, Some(path)) => guard_config(ringlog_config::load(path, &overrides)?, path, options.check)?,
+        (None, Some(path)) => guarded_plan(&ringlog_config::read(path, options.dialect)?, options)?,
         (None, None) if options.check || nix::unistd::geteuid().is_root() => {
             ringlog_config::compile(&builtin::system(), &overrides)?
         }
@@ -73,13 +73,14 @@ fn make_plan(options: &Options) -> Result<Plan> {
 }
 
 /// Whoever can change root's config can run a program as root. `--check` starts nothing, so it only warns.
-fn guard_config(mut plan: Plan, path: &Path, is_check: bool) -> Result<Plan> {
-    if nix::unistd::geteuid().is_root()
-        && let Err(error) = supervisor::paths::check_only_root_writes(path)
-    {
-        let refusal = format!("root will not run with the config {}: {error}", path.display());
-        anyhow::ensure!(is_check, refusal);
-        plan.warnings.push(refusal);
+fn guarded_plan(config: &Translation, options: &Options) -> Result<Plan> {
+    let mut plan = config.plan(&options.overrides())?;
+    for path in config.files.iter().filter(|_| nix::unistd::geteuid().is_root()) {
+        if let Err(error) = supervisor::paths::check_only_root_writes(path) {
+            let refusal = format!("root will not run with the config {}: {error}", path.display());
+            anyhow::ensure!(options.check, refusal);
+            plan.warnings.push(refusal);
+        }
     }
     Ok(plan)
 }

@@ -11,6 +11,8 @@ mod property_filter;
 mod rsyslog;
 mod scanner;
 pub mod sysklogd;
+#[cfg(test)]
+mod tests;
 mod translation;
 
 use std::fmt;

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use indexmap::IndexSet;
 
@@ -23,6 +24,8 @@ pub struct Translation {
     pub dialect: Dialect,
     /// What was accepted, but has no effect or another one than in its own daemon.
     pub notes: IndexSet<String>,
+    /// Every file that was read.
+    pub files: IndexSet<PathBuf>,
     /// By the keys that lead to a part of `config`.
     origins: HashMap<Vec<String>, Origin>,
     ron_source: Option<SourceFile>,
@@ -34,7 +37,8 @@ impl Translation {
     }
 
     pub(super) fn of_ron(source: &SourceFile) -> Result<Self, Error> {
-        Ok(Translation { config: ron_text::parse(source)?, ron_source: Some(source.clone()), ..Self::default() })
+        let (config, files) = (ron_text::parse(source)?, [source.path.clone()].into());
+        Ok(Translation { config, files, ron_source: Some(source.clone()), ..Self::default() })
     }
 
     /// Checks and plans it. An error shows the line at fault, in the dialect's own file.

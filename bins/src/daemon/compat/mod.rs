@@ -10,7 +10,7 @@ use std::path::Path;
 use clap::{Args, Parser};
 use ringlog_config::{Error, Translation};
 
-use super::{Invocation, Options};
+use super::{Invocation, Options, guarded_plan};
 
 /// None when the command line is ringlogd's own.
 pub fn translate(arguments: Vec<OsString>) -> Option<Invocation> {
@@ -27,8 +27,8 @@ pub fn translate(arguments: Vec<OsString>) -> Option<Invocation> {
 
 /// `read` runs again at each reload.
 fn invocation(options: Options, read: impl Fn() -> Result<Translation, Error> + 'static) -> Invocation {
-    let overrides = options.overrides();
-    Invocation { options, plan: Box::new(move || Ok(read()?.plan(&overrides)?)), write_pid_file: true }
+    let for_plan = options.clone();
+    Invocation { options, plan: Box::new(move || guarded_plan(&read()?, &for_plan)), write_pid_file: true }
 }
 
 #[derive(Args, Clone, Copy)]

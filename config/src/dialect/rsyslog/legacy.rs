@@ -168,13 +168,7 @@ impl Legacy {
     pub fn complete_action(&mut self, action: Params) -> Params {
         let module = ["omfile", "omfwd", "omprog"].into_iter().find(|&module| action.text("type") == Some(module));
         let own = module.map(|module| self.in_force(module, &action.origin));
-        let mut action = action.or(own.as_ref()).or(Some(&self.in_force(ANY_ACTION, &action.origin)));
-        if action.text("type") == Some("ompipe") {
-            let mut of_files = self.in_force("omfile", &action.origin);
-            of_files.list.retain(|param| param.name == "template");
-            action = action.or(Some(&of_files));
-        }
-        action.with("legacy", "on")
+        action.or(own.as_ref()).or(Some(&self.in_force(ANY_ACTION, &action.origin))).with("legacy", "on")
     }
 
     /// Of the directives, only the default templates and the repeat setting reach an `action()`.

@@ -23,6 +23,7 @@ const MAX_NESTING: usize = 32;
 const OBJECTS: [&str; 8] = ["action", "global", "include", "input", "main_queue", "module", "ruleset", "template"];
 
 pub(super) fn read(source: &SourceFile, translation: &mut Translation) -> Result<Script, Error> {
+    translation.files.insert(source.path.clone());
     let mut scanner = Scanner::new(source.clone());
     let (globals, modules, templates, rulesets) =
         (Params::new(&scanner.here()), IndexMap::new(), HashMap::new(), HashMap::new());
@@ -268,6 +269,7 @@ impl Reader<'_> {
     ) -> Result<(), Error> {
         for path in includes::expand(pattern, optional, origin)? {
             let source = self.includes.enter(&path, origin)?;
+            self.translation.files.insert(path);
             self.file(&mut Scanner::new(source), out)?;
             self.includes.leave();
         }

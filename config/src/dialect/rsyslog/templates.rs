@@ -19,7 +19,7 @@ const BUILT_IN: [&str; 6] = [
     "RSYSLOG_TraditionalForwardFormat",
     "RSYSLOG_SyslogProtocol23Format",
 ];
-const TIME_FORMS: &str = "rfc3339 rfc3164 mysql pgsql year month day hour minute second subseconds utc";
+const TIME_FORMS: &str = "rfc3339 micros rfc3164 mysql pgsql year month day hour minute second subseconds utc";
 /// The parameters of a list's `property()`, and what each puts before its value to give a string's option.
 const LIST_OPTIONS: [(&str, &str); 5] = [
     ("dateFormat", "date-"),
@@ -154,6 +154,8 @@ fn placeholder(inside: &str, escapes_tab: bool, is_json: bool) -> Result<String,
         None => message_property(name, &options, escapes_tab)?,
     };
     edits.extend(range(from, to)?);
+    // In UTC, rsyslog always writes six digits of fraction.
+    let options = if options.contains("date-utc") { options.replace("date-rfc3339", "date-micros") } else { options };
     for option in options.split(',').filter(|option| !option.is_empty()) {
         edits.extend(edit(option)?);
     }

@@ -59,6 +59,7 @@ struct Reader<'a> {
 impl Reader<'_> {
     /// Each file starts outside any block.
     fn file(&mut self, source: SourceFile) -> Result<(), Error> {
+        self.translation.files.insert(source.path.clone());
         let (mut scanner, mut blocks) = (Scanner::new(source), Blocks::default());
         while scanner.peek().is_some() {
             scanner.skip_spaces();
