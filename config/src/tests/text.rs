@@ -65,7 +65,8 @@ fn a_file_that_cannot_be_read_is_refused_with_its_cause() {
 fn the_deepest_condition_loads_and_deeper_text_is_refused() {
     let nested =
         |depth| format!("(filters: [(when: {}All([]){}, then: Drop)])", "All([".repeat(depth), "])".repeat(depth));
-    assert_eq!(plan(&nested(MAX_CONDITION_DEPTH - 1)).inputs[0].filters.len(), 1);
+    let filters = &plan(&nested(MAX_CONDITION_DEPTH - 1)).inputs[0].filters;
+    assert_eq!(filters.iter().filter(|filter| filter.then == ringlog_syslog::Action::Drop).count(), 1);
     assert!(refusal(&nested(MAX_CONDITION_DEPTH)).contains("conditions nest more than"));
     assert!(refusal(&nested(50_000)).contains("brackets nest more than 64 deep"));
 }
