@@ -1,8 +1,140 @@
-//! `ringlog-pipe`.
+//! `ringlog-pipe`: the daemon's supervisor and roles, with a built-in plan from standard input to one pool of handlers.
 
+mod account;
+mod adoption;
+mod course;
+mod folder;
+mod input;
+mod options;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use nix::fcntl::OFlag;
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::stat::{Mode, umask};
+use ringlog_config::Overrides;
+use ringlog_config::plan::Plan;
+
+pub use options::Options;
+
+use crate::supervisor::{self, Echo, Entry, Launch};
+use account::Account;
+use course::{Course, Own};
+use folder::{Berth, Folder};
+use input::{Turn, Waited};
+
+const NAME: &str = "ringlog-pipe";
+/// `EX_TEMPFAIL`: lines stay queued for the next run.
+const LINES_KEPT: u8 = 75;
+/// Longer than a supervisor takes to stop.
+const ADOPTION_STOP: Duration = Duration::from_secs(10);
+
+/// What every instance of one command line runs with.
+struct Setting {
+    options: Options,
+    folder: Folder,
+    log: Option<File>,
+}
 
 pub fn main() -> ExitCode {
-    eprintln!("ringlog-pipe: this build has no handler pools");
-    ExitCode::FAILURE
+    if let Some(status) = crate::child::run_if_child() {
+        return status;
+    }
+    // Apache sends TERM to its first logger at once. That must wait for the supervisor.
+    let _ = block_signals();
+    let options = Options::parse();
+    let log = options.log.as_deref().map(open_log).transpose();
+    let copy = log.as_ref().ok().and_then(|log| log.as_ref()?.try_clone().ok());
+    log.and_then(|log| run(options, log)).unwrap_or_else(|error| {
+        say(copy.as_ref(), &format!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+fn run(options: Options, log: Option<File>) -> Result<ExitCode> {
+    // Modes are always given in full, or are those of files in a private folder.
+    umask(Mode::empty());
+    let account = Account::choose(&options)?;
+    let fifo_writer = options.fifo.as_deref().map(|path| input::read_fifo(path, account)).transpose()?;
+    input::enlarge();
+    if let Some(account) = account {
+        if let Some(path) = &options.state_dir {
+            let prepared = std::path::absolute(path).and_then(|path| account.prepare(&path));
+            prepared.with_context(|| format!("cannot create {}", path.display()))?;
+        }
+        ringlog_sys::privilege::become_user(account.uid, account.gid)?;
+    }
+    let setting = Setting { folder: Folder::open(&options)?, options, log };
+    let waited = Turn::wait(&setting.folder.file("turns"), setting.options.deadline.0);
+    match waited.with_context(|| format!("cannot lock the input in {}", setting.folder.path.display()))? {
+        Waited::Ours(turn) => setting.serve(Own::new(turn, fifo_writer)),
+        Waited::Never => Ok(ExitCode::SUCCESS),
+    }
+}
+
+impl Setting {
+    fn serve(&self, own: Own) -> Result<ExitCode> {
+        let berth = self.folder.take_berth()?;
+        let _ = self.folder.point_at(&berth, true);
+        for path in self.options.state_dir.is_none().then(|| self.folder.stranded_siblings()).unwrap_or_default() {
+            let path = path.display();
+            self.say(&format!("this command left lines under another environment; `--state-dir {path}` delivers them"));
+        }
+        let mut course = Course::new(self, &berth, Some(own));
+        let outcome = self.supervise(&berth, &mut course);
+        if let Some(adoption) = course.own.take().and_then(|own| own.adoption) {
+            adoption.stop();
+            adoption.is_over(ADOPTION_STOP);
+        }
+        outcome?;
+        let has_backlog = supervisor::has_backlog(&berth.run_dir, &berth.state_dir);
+        if !has_backlog && self.folder.take_abandoned_berth(Some(&berth)).is_none() {
+            return Ok(ExitCode::SUCCESS);
+        }
+        self.say(&format!("undelivered lines are kept in {} for the next instance", self.folder.path.display()));
+        Ok(if course.deadline.is_some() { ExitCode::SUCCESS } else { ExitCode::from(LINES_KEPT) })
+    }
+
+    /// Delivers what another instance left. Standard input must be empty.
+    fn drain(&self, berth: &Berth) -> Result<()> {
+        self.supervise(berth, &mut Course::new(self, berth, None))
+    }
+
+    fn supervise(&self, berth: &Berth, course: &mut Course) -> Result<()> {
+        let dead_letters = self.folder.file("dead-letters");
+        let config = self.options.config(berth.run_dir.clone(), berth.state_dir.clone(), &dead_letters);
+        let plan: Plan = ringlog_config::compile(&config, &Overrides::default())?;
+        let echo = self.log.as_ref().map(File::try_clone).transpose()?.map_or(Echo::Stderr, Echo::File);
+        let same = plan.clone();
+        let launch = Launch { plan, replan: Box::new(move || Ok(same.clone())), pid_file: None, echo, on_ready: None };
+        supervisor::run_attended(launch, NAME, course)
+    }
+
+    fn say(&self, text: &str) {
+        say(self.log.as_ref(), text);
+    }
+}
+
+fn say(log: Option<&File>, text: &str) {
+    let _ = match log {
+        Some(mut log) => log.write_all(format!("{} {NAME}: {text}\n", jiff::Timestamp::now()).as_bytes()),
+        None => io::stderr().write_all(format!("{NAME}: {text}\n").as_bytes()),
+    };
+}
+
+fn open_log(path: &Path) -> Result<File> {
+    let flags = OFlag::O_WRONLY | OFlag::O_APPEND | OFlag::O_CREAT;
+    let open = || Entry::find(&std::path::absolute(path)?, Some(0o755))?.open(flags, 0o640);
+    open().with_context(|| format!("cannot open the log {}", path.display()))
+}
+
+fn block_signals() -> nix::Result<()> {
+    use Signal::*;
+    SigSet::from_iter([SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2]).thread_block()
 }

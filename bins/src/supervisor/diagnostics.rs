@@ -31,11 +31,12 @@ static CAPTURED: Mutex<Vec<(Severity, String)>> = Mutex::new(Vec::new());
 pub enum Echo {
     Stderr,
     File(File),
-    Nowhere,
 }
 
 pub struct Diagnostics {
     echo: Echo,
+    /// The program's name, if it is not the daemon. Then only problems are echoed, and nothing is queued.
+    guest: Option<&'static str>,
     waiting: VecDeque<(i64, String)>,
     dropped: u64,
     queued: u64,
@@ -44,12 +45,13 @@ pub struct Diagnostics {
 }
 
 impl Diagnostics {
-    pub fn capture(echo: Echo) -> Self {
+    pub fn capture(echo: Echo, guest: Option<&'static str>) -> Self {
         capture_diagnostics(|severity, text| {
             CAPTURED.lock().unwrap_or_else(PoisonError::into_inner).push((severity, text))
         });
         Diagnostics {
             echo,
+            guest,
             waiting: VecDeque::new(),
             dropped: 0,
             queued: 0,
@@ -114,19 +116,22 @@ impl Diagnostics {
     }
 
     fn show(&mut self, severity: Severity, text: &str) {
-        let mut shown = b"ringlogd: ".to_vec();
+        let mut shown = format!("{}: ", self.guest.unwrap_or("ringlogd")).into_bytes();
         terminal_safe(text.as_bytes(), &mut shown);
         shown.truncate(MAX_TEXT_BYTES);
         shown.push(b'\n');
         let _ = match &mut self.echo {
+            _ if self.guest.is_some() && severity == Severity::INFO => Ok(()),
             // Nobody may be reading it.
             Echo::Stderr if wait_writable(io::stderr(), Duration::ZERO).unwrap_or(false) => {
                 io::stderr().write_all(&shown)
             }
             Echo::File(file) => file.write_all(&[jiff::Timestamp::now().to_string().as_bytes(), b" ", &shown].concat()),
-            Echo::Stderr | Echo::Nowhere => Ok(()),
+            Echo::Stderr => Ok(()),
         };
-        self.log(Priority { facility: Facility::SYSLOG, severity }, text);
+        if self.guest.is_none() {
+            self.log(Priority { facility: Facility::SYSLOG, severity }, text);
+        }
     }
 }
 

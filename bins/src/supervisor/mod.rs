@@ -4,6 +4,7 @@
 //! child says. A SIGKILL ends the children with it, and leaves the queues in `run_dir` for the next start.
 
 mod assign;
+mod attendant;
 mod backlog;
 mod changeover;
 mod children;
@@ -31,7 +32,10 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use ringlog_config::plan::Plan;
 use ringlog_sys::watch::Watch;
 
+pub use attendant::{Attendant, Scene, Wish, has_backlog};
 pub use diagnostics::{Echo, capture_diagnostics};
+pub use paths::Entry;
+pub use services::open_fifo;
 
 use changeover::Changeover;
 use children::{Launcher, Slot};
@@ -73,20 +77,32 @@ struct Supervisor {
     ledger: ledger::Ledger,
     /// Set while the children start for the first time.
     starting_until: Option<Instant>,
+    /// Standard input was the only input, and has ended.
+    input_ended: bool,
     /// Set to end the loop.
     outcome: Option<Result<()>>,
 }
 
 /// Runs the daemon until it is told to stop.
 pub fn run(launch: Launch) -> Result<()> {
+    supervise(launch, None)
+}
+
+/// Runs until `attendant` says to stop. Only problems are echoed, under the program's `name`.
+pub fn run_attended(launch: Launch, name: &'static str, attendant: &mut dyn Attendant) -> Result<()> {
+    supervise(launch, Some((name, attendant)))
+}
+
+fn supervise(launch: Launch, mut attended: Option<(&'static str, &mut dyn Attendant)>) -> Result<()> {
     let Launch { plan, replan, pid_file, echo, mut on_ready } = launch;
     let signals = take_signals()?;
     let (_, most_descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most_descriptors, most_descriptors)?;
     // Modes are always given in full.
     nix::sys::stat::umask(nix::sys::stat::Mode::empty());
-    let diagnostics = diagnostics::Diagnostics::capture(echo);
+    let diagnostics = diagnostics::Diagnostics::capture(echo, attended.as_ref().map(|(name, _)| *name));
     let mut supervisor = Supervisor::start(plan, replan, pid_file, diagnostics)?;
+    supervisor.handlers.share_stdout = attended.is_some();
     let (mut watch, mut tick_at) = (Watch::default(), Instant::now());
     let outcome = loop {
         supervisor.advance_changeover();
@@ -107,12 +123,20 @@ pub fn run(launch: Launch) -> Result<()> {
         watch.clear();
         watch.readable(&signals);
         watch.until(tick_at);
+        match &mut attended {
+            Some((_, attendant)) => supervisor.consult(*attendant, &mut watch),
+            None if supervisor.input_ended => supervisor.stop_at_end_of_input(),
+            None => {}
+        }
         supervisor.watch(&mut watch);
         watch.wait()?;
         supervisor.read_reports();
         supervisor.handlers.attend();
         while let Some(signal) = signals.read_signal()? {
-            supervisor.handle_signal(Signal::try_from(signal.ssi_signo as i32)?);
+            match (Signal::try_from(signal.ssi_signo as i32)?, &mut attended) {
+                (signal, Some((_, attendant))) if signal != Signal::SIGCHLD => attendant.signal(signal),
+                (signal, _) => supervisor.handle_signal(signal),
+            }
         }
         if supervisor.starting_until.is_none() {
             supervisor.serve_control();
@@ -152,6 +176,7 @@ impl Supervisor {
             diagnostics,
             ledger: Default::default(),
             starting_until: Some(Instant::now() + START_PATIENCE),
+            input_ended: false,
             outcome: None,
         };
         supervisor.adopt(plan, sources)?;

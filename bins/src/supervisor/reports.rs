@@ -64,9 +64,7 @@ impl Supervisor {
             Report::InputEnded(name) => {
                 let only_stdin =
                     self.plan.inputs.iter().all(|i| matches!(i.source, Source::Stdin { .. } | Source::Internal));
-                if only_stdin && slot.assignment.process.inputs.contains(&name) {
-                    self.stop_at_end_of_input();
-                }
+                self.input_ended |= only_stdin && slot.assignment.process.inputs.contains(&name);
             }
             Report::Names(report) => self.handle_name_report(index, report),
             Report::Ask(ticket, request) => self.handle_request(index, ticket, request),

@@ -1,0 +1,133 @@
+//! `ringlog-pipe`'s flags, and the config that they stand for.
+
+use std::path::{Path, PathBuf};
+
+use clap::{Parser, ValueEnum};
+use ringlog_config::plan::{HandlerProtocol, WhenFull};
+use ringlog_config::written::{Config, Destination, Input, InputOptions, Interval, Output, Program, Size};
+use ringlog_config::written::{Spool, StdinInput};
+use ringlog_syslog::Framing;
+
+const INPUT: &str = "stdin";
+const OUTPUT: &str = "handlers";
+const MAX_LINE: Size = Size(1 << 20);
+/// 4 MiB.
+const RING_LINES: u32 = 16_384;
+
+/// Drains a log pipe into a queue, and deals its lines to a pool of handler programs.
+///
+/// Each line's bytes pass unchanged, up to 1 MiB. A line that is not acknowledged goes to another handler.
+/// At the end of its input it delivers what is queued and exits with 0, or with 75 if lines stay queued for the next
+/// run. After TERM or INT it reads on until the end of its input or the deadline.
+#[derive(Clone, Debug, Parser)]
+#[command(name = "ringlog-pipe", version)]
+pub struct Options {
+    /// How many handlers run at once. Only 1 keeps the order of the lines
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    pub handlers: u32,
+
+    /// How a handler says that it is done with a line
+    #[arg(long, value_enum, default_value_t = Protocol::Byte)]
+    pub protocol: Protocol,
+
+    /// The lines that a handler may hold unacknowledged
+    #[arg(long, value_name = "LINES", default_value_t = 1)]
+    pub window: u32,
+
+    /// For omprog: wrap up to this many lines in a transaction
+    #[arg(long, value_name = "LINES")]
+    pub transaction: Option<u32>,
+
+    /// Replace a handler that makes no progress for this long
+    #[arg(long, value_name = "DURATION", default_value = "30s")]
+    pub timeout: Interval,
+
+    /// The folder for this pipe's queue [default: one for this command, in /var/tmp/ringlog-pipe-UID]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+
+    /// The most that may wait on disk
+    #[arg(long, value_name = "SIZE", default_value = "1GiB")]
+    pub spool_size: Size,
+
+    /// With a full spool, stop reading instead of dropping lines
+    #[arg(long)]
+    pub hold: bool,
+
+    /// Where lines go that keep killing handlers [default: pipe/dead-letters in the state folder]
+    #[arg(long, value_name = "FILE")]
+    pub dead_letters: Option<PathBuf>,
+
+    /// Read this FIFO, which is created if it is missing, instead of standard input
+    #[arg(long, value_name = "PATH")]
+    pub fifo: Option<PathBuf>,
+
+    /// Append problems, and what handlers write to standard error, to this file instead of standard error
+    #[arg(long, value_name = "FILE")]
+    pub log: Option<PathBuf>,
+
+    /// Whom to become when started as root [default: the state folder's owner, or else nobody]
+    #[arg(long, value_name = "NAME|UID")]
+    pub user: Option<String>,
+
+    /// How long to go on reading and delivering after TERM or INT
+    #[arg(long, value_name = "DURATION", default_value = "5s")]
+    pub deadline: Interval,
+
+    /// At the end of the input, how long to wait for handlers that only fail
+    #[arg(long, value_name = "DURATION", default_value = "10s")]
+    pub linger: Interval,
+
+    /// The handler and its arguments. No shell is involved
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    pub command: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Protocol {
+    /// It writes the byte 1
+    Byte,
+    /// It writes the line OK, as for rsyslog's omprog
+    Omprog,
+    /// It does not: a line is done once it has been read
+    None,
+}
+
+impl Options {
+    /// A reader that queues standard input as it is, and an output that runs the handlers.
+    pub(super) fn config(&self, run_dir: PathBuf, state_dir: PathBuf, dead_letters: &Path) -> Config {
+        let options = InputOptions { unparsed: Some(true), ..Default::default() };
+        let program = Program {
+            command: self.command.clone(),
+            inherit_environment: true,
+            handlers: Some(self.handlers),
+            protocol: match self.protocol {
+                Protocol::Byte => HandlerProtocol::Byte,
+                Protocol::Omprog => HandlerProtocol::Omprog,
+                Protocol::None => HandlerProtocol::Plain,
+            },
+            window: Some(self.window),
+            transaction: self.transaction,
+            timeout: Some(self.timeout),
+            dead_letters: Some(self.dead_letters.as_deref().unwrap_or(dead_letters).to_owned()),
+            ..Default::default()
+        };
+        let when_full = Some(if self.hold { WhenFull::Hold } else { WhenFull::Drop });
+        let output = Output {
+            from: Some(vec![INPUT.to_owned()]),
+            verbatim: true,
+            lines: Some(RING_LINES),
+            spool: Spool { max_size: Some(self.spool_size), when_full, ..Default::default() },
+            ..Output::new(Destination::Program(program))
+        };
+        Config {
+            run_dir: Some(run_dir),
+            state_dir: Some(state_dir),
+            model: Some(4),
+            max_message_size: Some(MAX_LINE),
+            inputs: [(INPUT.to_owned(), Input::Stdin(StdinInput { framing: Framing::Lines, options }))].into(),
+            outputs: [(OUTPUT.to_owned(), output)].into(),
+            ..Config::default()
+        }
+    }
+}
