@@ -2,6 +2,7 @@
 
 mod connections;
 mod datagrams;
+mod handlers;
 mod idle;
 mod json_filters;
 mod latency;
@@ -13,6 +14,7 @@ mod stall;
 mod tail;
 mod tcp;
 mod tenants;
+mod web;
 
 use crate::bench::Bench;
 use crate::table::Table;
@@ -42,4 +44,8 @@ pub const ALL: &[Scenario] = &[
     Scenario { name: "quiet-tenant", about: "From send to file, beside another tenant's flood", run: tenants::quiet },
     Scenario { name: "tenants", about: "Memory for tenants with a socket and a file each", run: tenants::many },
     Scenario { name: "connections", about: "Memory for idle TCP connections", run: connections::run },
+    Scenario { name: "web", about: "lighttpd, with its access log's table locked", run: web::run },
+    Scenario { name: "pipe-intake", about: "200-byte lines, with every handler stopped", run: handlers::intake },
+    Scenario { name: "handlers", about: "Handlers that take 1 ms a line", run: handlers::scaling },
+    Scenario { name: "omprog", about: "One trivial handler that answers each line", run: handlers::omprog },
 ];
