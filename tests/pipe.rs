@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 
 use crate::harness::namespace::{self, Tmpfs};
 use crate::harness::{Load, Numbered, Process, RINGLOG_PIPE, RINGLOGCTL, Scratch, Sender, Signal, Status};
-use crate::harness::{procfs, run, skip, wait_for};
+use crate::harness::{procfs, run, skip, wait_for, wait_until};
 use crate::programs::{COPY, DIES_OF_POISON, GATED, handler_pids, install};
 
 /// Fails until there is a file `go`.
@@ -272,4 +272,18 @@ fn works_in_a_chroot_with_no_proc_or_dev() {
         assert_eq!(feed(&scratch, &mut command, &lines.lines(100)), 0);
         scratch.tally("root/state/out", &[lines.sent()]).assert_exact();
     });
+}
+
+#[test]
+fn top_shows_the_pool() {
+    let scratch = scratch(COPY);
+    let (mut pipe, mut writer) = start(&scratch, STATE);
+    writer.write_all(b"one\ntwo\n").unwrap();
+    wait_for_status(&scratch, "both lines", |status| status.output("handlers", "written") == 2);
+    let top = scratch.expand(&format!("stty cols 120 rows 40; exec {RINGLOGCTL} --run-dir $DIR/state/run top"));
+    let mut terminal = Command::new("script");
+    let _top = Process::spawn(terminal.args(["-qfc", &top, "/dev/null"]).stdin(Stdio::piped()), &scratch.path("top"));
+    wait_until("top to show the output", || scratch.read("top").contains("handlers"));
+    drop(writer);
+    assert!(pipe.wait().success());
 }

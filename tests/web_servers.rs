@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use crate::harness::{Process, Scratch, Signal, find_program, net, procfs, skip, wait_until};
-use crate::programs::{GATED, install};
+use crate::programs::{GATED, handler_pids, install};
 use crate::web_stack::{CONNECTIONS, Postgres, Wrk, example_handler, lighttpd, postgres_programs, through_pipe};
 
 fn without_postgres() -> bool {
@@ -18,6 +18,12 @@ fn stop(mut server: Process) {
     let family = procfs::tree(server.pid());
     server.terminate();
     wait_until("the loggers to finish", || family.iter().all(|&pid| !procfs::is_alive(pid)));
+}
+
+/// Waits until the handlers have written what the server wrote to its own file.
+fn expect_same_logs(scratch: &Scratch, answered: u64) {
+    let lines = |file| scratch.lines(file).into_iter().collect::<BTreeSet<String>>();
+    wait_until("every line", || lines("plain").len() as u64 >= answered && lines("plain") == lines("h/out"));
 }
 
 #[test]
@@ -94,7 +100,42 @@ fn apache_loses_no_line_in_graceful_restarts_under_load() {
         scratch.write("h/go", "");
     }
     let (answered, _) = wrk.finish(&scratch);
-    let lines = |file| scratch.lines(file).into_iter().collect::<BTreeSet<String>>();
-    wait_until("every line", || lines("plain").len() as u64 >= answered && lines("plain") == lines("h/out"));
+    expect_same_logs(&scratch, answered);
     stop(server);
+}
+
+#[test]
+fn nginx_loses_no_line_when_the_fifos_owner_is_replaced_under_load() {
+    if skip::without_program("nginx") || skip::without_program("wrk") {
+        return;
+    }
+    let scratch = Scratch::new();
+    install(&scratch, GATED);
+    let start_pipe = || {
+        let words = scratch.expand(&through_pipe("--fifo $DIR/fifo --window 50 --deadline 10m", "sh $DIR/handler"));
+        let mut command = Command::new("env");
+        Process::spawn(command.args(words.split(' ')).stdin(Stdio::null()), &scratch.path("pipe.stderr"))
+    };
+    let mut old = start_pipe();
+    handler_pids(&scratch, 1);
+    let temporary =
+        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path $DIR/t;"));
+    let config = format!(
+        r#"daemon off; pid $DIR/nginx.pid; events {{}}
+        http {{ {} access_log $DIR/plain; access_log $DIR/fifo;
+            server {{ listen 127.0.0.1:$PORT_web; return 200; }} }}"#,
+        temporary.concat()
+    );
+    let mut command = Command::new(find_program("nginx").unwrap());
+    command.args(["-e", "stderr", "-c"]).arg(scratch.write("nginx.conf", &config)).stdin(Stdio::null());
+    let server = Process::spawn(&mut command, &scratch.path("nginx.stderr"));
+    net::wait_for_tcp(scratch.port("web"));
+    let wrk = Wrk::start(&scratch, 5);
+    let mut new = start_pipe();
+    assert!(old.terminate().success());
+    scratch.write("h/go", "");
+    scratch.wait_for_lines("plain", scratch.lines("plain").len() + 300);
+    expect_same_logs(&scratch, wrk.finish(&scratch).0);
+    stop(server);
+    assert!(new.terminate().success());
 }

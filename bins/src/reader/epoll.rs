@@ -66,6 +66,12 @@ impl EpollLoop {
         let max_members = room_for_members(kit)?;
         let datagrams = landing_size(&kit.assignment).map(|_| Datagrams::new(kit, &entrances, &mut gate, feed));
         let has_local = entrances.iter().any(|entrance| matches!(entrance.input.source, Source::Unix(_)));
+        let rest = match entrances.iter().all(|entrance| matches!(entrance.input.source, Source::Stdin { .. })) {
+            // A web server writes a line at a time, and would pay for a wake-up with each.
+            true => Rest::Nap,
+            false if has_local => Rest::Spin,
+            false => Rest::Sleep,
+        };
         let mut this = EpollLoop {
             link: kit.link.clone(),
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
@@ -80,7 +86,7 @@ impl EpollLoop {
             datagrams: datagrams.transpose()?,
             gate,
             buffer: vec![0; READ_BYTES],
-            rest: if has_local { Rest::Spin } else { Rest::Sleep },
+            rest,
         };
         let mut kept_by_input: HashMap<String, Vec<Connection>> = HashMap::new();
         for connection in kept.0 {

@@ -8,6 +8,8 @@ mod dialogue;
 mod handler;
 mod lines;
 mod seat;
+#[cfg(test)]
+mod tests;
 
 use std::time::{Duration, Instant};
 
@@ -92,7 +94,7 @@ impl Pool {
             lines: self.table.lines.untried_count().div_ceil(self.seats.len()).max(1),
             bytes: usize::MAX,
             idle: true,
-            newcomer: self.seats.iter().any(|seat| seat.standing.is_new()),
+            newcomer: self.seats.iter().any(Seat::promises_newcomer),
             untried: !self.winding_down,
         };
         self.turn = (self.turn + 1) % self.seats.len();

@@ -31,7 +31,7 @@ pub struct Seat {
     pub handler: Option<Handler>,
     starting: Option<Ticket>,
     watches: Option<Watches>,
-    pub standing: Standing,
+    standing: Standing,
     /// Holds back the next handler, or the next line after a refusal.
     pub backoff: Backoff,
     /// Whether the back-off was over at the last look.
@@ -54,6 +54,11 @@ impl Seat {
 
     pub fn holds_lines(&self) -> bool {
         self.handler.as_ref().is_some_and(|handler| handler.dialogue.oldest_line().is_some())
+    }
+
+    /// A seat whose handlers fail one after another may never get as far as a line.
+    pub fn promises_newcomer(&self) -> bool {
+        self.standing.is_new() && self.backoff.until().is_none()
     }
 
     pub fn watch(&mut self, watch: &mut Watch) {
@@ -102,8 +107,6 @@ impl Seat {
             marks.into_iter().for_each(|number| lines.condemn(number));
             if !hand.is_empty() {
                 dialogue.say(hand.iter().map(|&number| (number, lines.text(number))));
-            }
-            if hand.len() == room || offer.lines < room && !dialogue.is_idle() {
                 break;
             }
         }
