@@ -150,28 +150,31 @@ impl<'a> Delivery<'a> {
     /// Each run, with the index of its first entry.
     pub fn runs(&self) -> impl Iterator<Item = (u32, Run<'a>)> {
         let mut next = 0u32;
-        runs(self.batch).map_while(|run| self.whole(run)).filter_map(move |run| {
+        runs(self.batch).map_while(|run| run.inspect_err(|error| self.refuse(error)).ok()).filter_map(move |run| {
             let first = next;
             next = next.saturating_add(run.count() as u32);
             (first < self.frame.records.end && self.admits(&run.envelope)).then_some((first, run))
         })
     }
 
-    /// Those of a run's entries that are to be handled, with their positions.
-    #[inline]
-    pub fn entries<T>(
+    /// Visits those of a run's entries that are to be handled, with their positions.
+    /// A plain loop, since iterator adapters pass each entry through memory, which shows in a profile.
+    #[inline(always)]
+    pub fn visit<T>(
         &self,
         first: u32,
-        entries: impl Iterator<Item = Result<T, BatchError>>,
-    ) -> impl Iterator<Item = (Position, T)> {
+        mut entries: impl Iterator<Item = Result<T, BatchError>>,
+        mut visit: impl FnMut(Position, T),
+    ) {
         let (sequence, start) = (self.frame.sequence, self.frame.records.start);
-        let numbered = (first..self.frame.records.end).zip(entries.map_while(|entry| self.whole(entry)));
-        numbered.filter(move |(index, _)| *index >= start).map(move |(i, entry)| (Position::new(sequence, i), entry))
-    }
-
-    #[inline]
-    fn whole<T>(&self, decoded: Result<T, BatchError>) -> Option<T> {
-        decoded.inspect_err(|error| self.refuse(error)).ok()
+        for index in first..self.frame.records.end {
+            match entries.next() {
+                Some(Ok(entry)) if index >= start => visit(Position::new(sequence, index), entry),
+                Some(Ok(_)) => {}
+                Some(Err(error)) => return self.refuse(&error),
+                None => return,
+            }
+        }
     }
 
     fn admits(&self, envelope: &Envelope) -> bool {
@@ -197,9 +200,9 @@ fn quarantine(link: &Link, delivery: &Delivery, holds_messages: bool) {
     for (first, run) in delivery.runs() {
         let mut add = |bytes: &[u8]| text.extend([b"input ", run.envelope.input.as_bytes(), b"\n", bytes].concat());
         if holds_messages {
-            delivery.entries(first, run.messages()).for_each(|(_, message)| add(message.bytes));
+            delivery.visit(first, run.messages(), |_, message| add(message.bytes));
         } else {
-            delivery.entries(first, run.records()).for_each(|(_, record)| add(record.raw()));
+            delivery.visit(first, run.records(), |_, record| add(record.raw()));
         }
     }
     match link

@@ -65,7 +65,7 @@ impl Outlet {
     }
 
     /// Has `push` add one entry, unless a predecessor already did.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, envelope: &Envelope, position: Position, push: impl FnOnce(&mut BatchWriter)) {
         if self.source.is_some() && position < self.done {
             return;

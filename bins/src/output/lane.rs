@@ -79,13 +79,13 @@ impl Lane {
     /// So it is not tested again, and a reload that narrows it discards no backlog.
     pub fn add(&mut self, queue: usize, delivery: &Delivery) {
         for (first, run) in delivery.runs() {
-            for (position, record) in delivery.entries(first, run.records()) {
+            delivery.visit(first, run.records(), |position, record| {
                 let before = self.lines.count;
                 self.renderer.render(&record, |record, formatter| self.lines.write(record, formatter));
                 if self.lines.count > before {
                     self.releases.push_back(Release { lines: self.lines.count, queue, position: position.next() });
                 }
-            }
+            });
         }
         self.releases.pop_back_if(|last| (last.lines, last.queue) == (self.lines.count, queue));
         self.releases.push_back(Release { lines: self.lines.count, queue, position: delivery.frame.end });

@@ -28,11 +28,12 @@ impl Renderer {
     }
 
     /// Calls `write` for each line that is due, given a record that passed the output's `from` and `select`.
-    #[inline]
+    #[inline(always)]
     pub fn render(&mut self, record: &Record, mut write: impl FnMut(&Record, &mut Formatter)) {
-        if self.plain {
-            return write(record, &mut self.formatter);
-        }
+        if self.plain { write(record, &mut self.formatter) } else { self.filter(record, &mut write) }
+    }
+
+    fn filter(&mut self, record: &Record, write: &mut dyn FnMut(&Record, &mut Formatter)) {
         for (rule, filters) in &mut self.stopped_by {
             let taken = rule.select.matches(record.priority()) && rule.takes_input(record.envelope().input);
             if taken && filters.apply(*record).0 == Verdict::Stop {

@@ -65,13 +65,13 @@ impl Feed {
     }
 
     /// Waits while the queue is full.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, envelope: &Envelope, message: Message, position: Position) {
         match self {
             Feed::Queues { outlets, current, .. } => {
                 outlets[*current].add(envelope, position, |batch| batch.push_message(message.bytes, message.truncated));
             }
-            Feed::Direct(fed) => fed.worker.push(envelope, message, position),
+            Feed::Direct(fed) => fed.push(envelope, message, position),
         }
     }
 

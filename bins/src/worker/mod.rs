@@ -9,7 +9,9 @@ mod stage;
 mod tap;
 
 use anyhow::Result;
+use ringlog_queue::Position;
 use ringlog_sys::watch::Watch;
+use ringlog_syslog::{Envelope, Message};
 
 pub use stage::Worker;
 
@@ -33,6 +35,12 @@ impl FedWorker {
     pub fn new(kit: &mut Kit) -> Result<Self> {
         Ok(FedWorker { intake: Intake::new(kit, &Content::Messages)?, worker: Worker::new(kit)? })
     }
+
+    /// For a reader's own messages. It keeps the parser out of the reader's loop, which mostly has none.
+    #[inline(never)]
+    pub fn push(&mut self, envelope: &Envelope, message: Message, position: Position) {
+        self.worker.push(envelope, message, position);
+    }
 }
 
 impl Role for FedWorker {
@@ -45,9 +53,9 @@ impl Role for FedWorker {
             self.worker.set_source(Some(delivery.source));
             for (first, run) in delivery.runs() {
                 self.worker.begin_run(&run.envelope);
-                for (position, message) in delivery.entries(first, run.messages()) {
+                delivery.visit(first, run.messages(), |position, message| {
                     self.worker.push(&run.envelope, message, position);
-                }
+                });
             }
             bytes += delivery.batch.len().max(64);
             records += delivery.frame.records.len();

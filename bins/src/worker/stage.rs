@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result};
 use ringlog_queue::{Position, SourceId};
-use ringlog_syslog::{Envelope, FilterChain, Message, ParseSettings, Parser, Record, Selector, Verdict};
+use ringlog_syslog::{Envelope, FilterChain, Message, ParseSettings, Parser, Selector, Verdict};
 
 use super::names::Names;
 use super::spilling::SpillingQueue;
@@ -83,23 +83,21 @@ impl Worker {
         self.outlets.iter_mut().for_each(Outlet::end_run);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, envelope: &Envelope, message: Message, position: Position) {
         let InputPath { parser, filters, summaries } = &mut self.inputs[self.current];
-        let mut route = |record: &Record| {
-            for (outlet, summary) in summaries.iter() {
-                if summary.matches(record.priority()) {
-                    self.outlets[*outlet].add(envelope, position, |batch| batch.push_record(record));
-                }
-            }
-            self.taps.copy(record);
-        };
-        let record = parser.parse(envelope, message, self.peer_host.as_deref());
-        if filters.is_empty() {
-            route(&record);
-        } else if let (Verdict::Keep, record) = filters.apply(record) {
-            route(&record);
+        let mut record = parser.parse(envelope, message, self.peer_host.as_deref());
+        if !filters.is_empty() {
+            let (Verdict::Keep, filtered) = filters.apply(record) else { return };
+            record = filtered;
         }
+        let priority = record.priority();
+        for (outlet, summary) in summaries.iter() {
+            if summary.matches(priority) {
+                self.outlets[*outlet].add(envelope, position, |batch| batch.push_record(&record));
+            }
+        }
+        self.taps.copy(&record);
     }
 
     pub fn flush(&mut self) {

@@ -49,11 +49,15 @@ impl Files {
     /// The lines are in their files by the time that [`Files::flush`] returns.
     pub fn add(&mut self, delivery: &Delivery) {
         let source = delivery.source;
+        let resume = self.resume.filter(|resume| resume.mark.source == source && resume.outputs > 0);
         for (first, run) in delivery.runs() {
             let takers = self.takers.of_input(run.envelope.input);
-            for (position, record) in delivery.entries(first, run.records()) {
+            delivery.visit(first, run.records(), |position, record| {
                 let (mark, priority) = (Mark { source, position }, record.priority());
-                let done = self.resume.filter(|resume| resume.mark == mark).map_or(0, |resume| resume.outputs);
+                let done = match &resume {
+                    Some(resume) if resume.mark.position == position => resume.outputs,
+                    _ => 0,
+                };
                 let takers = takers.of_record(&record, &mut self.scratch);
                 for &(output, _) in takers.iter().filter(|(output, select)| select.matches(priority) && *output >= done)
                 {
@@ -61,7 +65,7 @@ impl Files {
                     self.renderers[output]
                         .render(&record, |record, formatter| self.writer.write(output, record, formatter));
                 }
-            }
+            });
         }
         self.writer.progress = Some(Progress { mark: Mark { source, position: delivery.frame.end }, outputs: 0 });
     }

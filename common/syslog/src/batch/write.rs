@@ -6,7 +6,7 @@ use zerocopy::IntoBytes;
 
 use super::{MAX_FILE_BYTES, RunHeader};
 use crate::envelope::Envelope;
-use crate::record::{MAX_NAME_BYTES, Record};
+use crate::record::{Header, MAX_NAME_BYTES, Record};
 
 /// A batch under construction. Entries go to the run that was last begun.
 #[derive(Clone, Debug, Default)]
@@ -30,7 +30,7 @@ impl BatchWriter {
         encode(envelope, &mut self.envelope);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push_message(&mut self, bytes: &[u8], truncated: bool) {
         self.count_entry();
         self.bytes.extend_from_slice(&((bytes.len() as u32) << 1 | u32::from(truncated)).to_le_bytes());
@@ -38,11 +38,14 @@ impl BatchWriter {
     }
 
     /// Adds a record to the current run, whose envelope it then has.
-    #[inline]
+    #[inline(always)]
     pub fn push_record(&mut self, record: &Record<'_>) {
         self.count_entry();
-        self.bytes.extend_from_slice(record.header.as_bytes());
+        // The parser has only just stored the header, field by field; read at once, it would stall the processor.
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(&[0; size_of::<Header>()]);
         self.bytes.extend_from_slice(record.raw);
+        self.bytes[start..][..size_of::<Header>()].copy_from_slice(record.header.as_bytes());
         if !record.supplied.is_empty() {
             self.bytes.extend_from_slice(record.supplied);
         }

@@ -64,7 +64,7 @@ impl Parser {
     }
 
     /// Parses one message. `peer_host` is a looked-up name to use in place of the peer's address.
-    #[inline]
+    #[inline(always)]
     pub fn parse<'a>(
         &'a mut self,
         envelope: &'a Envelope<'a>,
