@@ -173,7 +173,10 @@ impl Supervisor {
             self.send_assignment(index, pid, channel).inspect_err(|_| _ = kill(pid, Signal::SIGKILL))
         });
         match assigned {
-            Ok(running) => self.slots[index].process = Some(running),
+            Ok(running) => {
+                self.slots[index].process = Some(running);
+                self.open_taps_in(index);
+            }
             Err(error) => {
                 // Too many descriptors are on their way to other processes, which passes once those take them.
                 let passes = error.downcast_ref().and_then(io::Error::raw_os_error) == Some(nix::libc::ETOOMANYREFS);

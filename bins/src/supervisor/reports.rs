@@ -49,8 +49,8 @@ impl Supervisor {
         match report {
             Report::Ready { sandbox } => {
                 let layers = sandbox.iter().take(8).map(|layer| printable(layer, 80)).collect();
-                if slot.process.as_mut().is_some_and(|process| process.sandbox.replace(layers).is_none()) {
-                    self.child_became_ready(index);
+                if let Some(process) = &mut slot.process {
+                    process.sandbox = Some(layers);
                 }
             }
             Report::Paused if matches!(slot.duty, Duty::Drain(_)) => slot.duty = Duty::Done,

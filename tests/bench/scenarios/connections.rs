@@ -8,7 +8,7 @@ use crate::table::{Outcome, Table};
 
 pub fn run(bench: &Bench) -> Table {
     bench.vary(&[10, 10_000], |&connections| {
-        let running = Job::to_one_file(Input::Tcp).start(Contender::Ringlogd);
+        let running = Job::to_one_file(Input::Tcp { connections }).start(Contender::Ringlogd);
         let mut senders: Vec<Sender> = (0..connections).map(|_| Sender::tcp(running.port("in"))).collect();
         let sent: Vec<_> = senders.iter_mut().map(|sender| sender.send(1)).collect();
         let tally = running.wait_for_all(Job::FIRST_FILE, &sent);

@@ -173,3 +173,20 @@ impl Journal {
         Some(Unfinished { piece: Piece(piece), output: String::from_utf8(output).ok()?, path, text, done, begun })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn journal_of_format_2_says_what_is_left_to_write() {
+        let stored = include_bytes!("../../../../tests/fixtures/v2.journal");
+        let journal = Journal::attach(&ringlog_sys::mapping::parcel(stored).unwrap().into()).unwrap();
+        let mark = Mark { source: SourceId(7), position: Position::new(5, 2) };
+        assert_eq!(journal.progress(), Some(Progress { mark, outputs: 1 }));
+        let left = journal.unfinished();
+        let left: Vec<_> = left.iter().map(|u| (&*u.output, &*u.path, &u.text[u.done..], u.begun)).collect();
+        let begun = Some((FileIdentity { device: 8, inode: 9 }, 100));
+        assert_eq!(left, [("b", &b"/log/b"[..], &b"two\n"[..], begun), ("c", b"/log/c", b"three\n", None)]);
+    }
+}

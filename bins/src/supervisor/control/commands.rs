@@ -145,7 +145,7 @@ impl Supervisor {
         client.finish(outcome)
     }
 
-    pub(in crate::supervisor) fn child_became_ready(&mut self, slot: usize) {
+    pub(in crate::supervisor) fn open_taps_in(&mut self, slot: usize) {
         self.control.clients.retain(|client| match client.awaits {
             Awaited::Taps { wish, .. } => taps::open(&self.slots[slot..=slot], wish, &client.channel).is_ok(),
             _ => true,
