@@ -21,12 +21,16 @@ const CONFIG_PAGES: [&str; 4] = [
     include_str!("../../../docs/pools.md"),
 ];
 
-const SEE_ALSO: &str =
-    ".SH \"SEE ALSO\"\nringlogd(8), ringlogd.ron(5), ringlogctl(8), and the manual in share/doc/ringlogd\n";
+const SEE_ALSO: &str = ".SH \"SEE ALSO\"\n\
+    ringlogd(8), ringlogd.ron(5), ringlogctl(8), ringlog\\-pipe(1), and the manual in share/doc/ringlogd\n";
 
 fn main() -> Result<()> {
     let share = PathBuf::from(std::env::args_os().nth(1).context("usage: manuals SHARE_DIR")?);
-    let programs = [(ringlogd::daemon::Options::command(), "8"), (ringlogd::ctl::Options::command(), "8")];
+    let programs = [
+        (ringlogd::daemon::Options::command(), "8"),
+        (ringlogd::ctl::Options::command(), "8"),
+        (ringlogd::pipe::Options::command(), "1"),
+    ];
     for (program, section) in programs {
         write_completions(&share, program.clone())?;
         let mut program = program.disable_help_subcommand(true);
