@@ -82,7 +82,8 @@ impl Setting {
     fn serve(&self, own: Own) -> Result<ExitCode> {
         let berth = self.folder.take_berth()?;
         let _ = self.folder.point_at(&berth, true);
-        for path in self.options.state_dir.is_none().then(|| self.folder.stranded_siblings()).unwrap_or_default() {
+        let stranded = if self.options.state_dir.is_none() { self.folder.stranded_siblings() } else { Vec::new() };
+        for path in stranded {
             let path = path.display();
             self.say(&format!("this command left lines under another environment; `--state-dir {path}` delivers them"));
         }

@@ -90,12 +90,16 @@ impl Dialogue {
     }
 
     pub fn say<'a>(&mut self, lines: impl Iterator<Item = (u64, &'a [u8])>) {
-        self.transaction.into_iter().for_each(|_| drop(self.queue(BEGIN, Answer::Begin)));
+        if self.transaction.is_some() {
+            self.queue(BEGIN, Answer::Begin);
+        }
         for (number, text) in lines {
             let span = self.queue(text, Answer::Line);
             self.held.push_back(Held { number, span });
         }
-        self.transaction.into_iter().for_each(|_| drop(self.queue(COMMIT, Answer::Commit)));
+        if self.transaction.is_some() {
+            self.queue(COMMIT, Answer::Commit);
+        }
     }
 
     fn queue(&mut self, text: &[u8], answer: Answer) -> std::ops::Range<u64> {
