@@ -6,6 +6,7 @@ mod clock;
 pub mod ctl;
 pub mod daemon;
 mod housekeeping;
+mod net;
 mod output;
 pub mod pipe;
 pub mod protocol;

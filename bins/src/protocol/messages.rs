@@ -88,6 +88,8 @@ pub enum Request {
     },
     /// Answered with a certificate, key or password file.
     OpenSecret(PathBuf),
+    /// Answered with the system's bundle of certificate authorities.
+    OpenAuthorities,
     Tail(TailRequest),
     Rotation(RotationRequest),
     Handler(HandlerRequest),

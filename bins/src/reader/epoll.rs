@@ -45,6 +45,7 @@ pub struct EpollLoop {
     link: Rc<Link>,
     epoll: Epoll,
     members: HashMap<u64, Member>,
+    listeners: Vec<u64>,
     next_token: u64,
     /// Plain files, which `epoll` refuses because they are always ready.
     always_ready: Vec<u64>,
@@ -76,6 +77,7 @@ impl EpollLoop {
             link: kit.link.clone(),
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             members: HashMap::new(),
+            listeners: Vec::new(),
             next_token: 0,
             always_ready: Vec::new(),
             max_members,
@@ -111,6 +113,7 @@ impl EpollLoop {
                 let mut listener = Box::new(Listener::new(kit, entrance.clone(), *limits)?);
                 kept.iter().for_each(|connection| listener.note_opened(connection.origin));
                 let token = self.add(Member::Listener(listener))?;
+                self.listeners.push(token);
                 for mut connection in kept {
                     connection.rejoin(entrance.clone(), &self.gate);
                     self.add(Member::Stream(Box::new(connection), Some(token)))?;
@@ -121,7 +124,7 @@ impl EpollLoop {
                 let (pipe, protocol) = (kit.take(descriptor)?, Protocol::new(kit, &entrance.input)?);
                 let mut connection = match kept.pop().filter(|old| old.entrance.input.source == *source) {
                     Some(kept) => kept,
-                    None => Connection::new(pipe, &protocol, entrance.clone(), Origin::default(), &self.gate),
+                    None => Connection::new(pipe, &protocol, entrance.clone(), Origin::default(), &self.gate)?,
                 };
                 connection.rejoin(entrance.clone(), &self.gate);
                 entrance.connections.set(1);
@@ -231,7 +234,16 @@ impl EpollLoop {
         }
     }
 
+    fn for_each_protocol(&mut self, mut visit: impl FnMut(&mut Protocol)) {
+        for token in &self.listeners {
+            if let Some(Member::Listener(listener)) = self.members.get_mut(token) {
+                visit(&mut listener.protocol);
+            }
+        }
+    }
+
     fn run_timers(&mut self, feed: &mut Feed) -> Result<()> {
+        self.for_each_protocol(Protocol::tend);
         if self.resume_at.take_if(|at| *at <= Instant::now()).is_some() {
             for token in std::mem::take(&mut self.paused) {
                 if let Some(Member::Listener(listener)) = self.members.get(&token) {
@@ -277,6 +289,7 @@ impl Sources for EpollLoop {
     fn watch(&mut self, watch: &mut Watch) {
         watch.readable(&self.epoll.0);
         self.gate.watch(watch);
+        self.for_each_protocol(|protocol| protocol.watch(watch));
         let at_once = (!self.always_ready.is_empty()).then(Instant::now);
         [self.resume_at, self.idle_check_at, at_once].into_iter().flatten().for_each(|at| watch.until(at));
     }
@@ -286,11 +299,7 @@ impl Sources for EpollLoop {
     }
 
     fn obey(&mut self, order: &Received) {
-        for member in self.members.values_mut() {
-            if let Member::Listener(listener) = member {
-                listener.obey(order);
-            }
-        }
+        self.for_each_protocol(|protocol| protocol.obey(order));
     }
 
     fn finish(&mut self, feed: &mut Feed, drain: &Drain) -> Result<()> {
@@ -323,7 +332,8 @@ fn interest(connection: &Connection, token: u64) -> EpollEvent {
 fn same_endpoint(old: &Source, new: &Source) -> bool {
     match (old, new) {
         (Source::Tcp(old), Source::Tcp(new)) | (Source::Relp(old), Source::Relp(new)) => {
-            old.listen == new.listen && old.tls.is_some() == new.tls.is_some()
+            // A client that was let in under other rules must show its certificate again.
+            old.listen == new.listen && old.tls == new.tls
         }
         (Source::UnixStream(old, _), Source::UnixStream(new, _)) => old.path == new.path,
         _ => false,

@@ -14,7 +14,7 @@ use socket2::Socket;
 
 use super::admission::{Entrance, Gate};
 use super::connection::{Connection, Origin, Protocol};
-use crate::child::{Kit, Received};
+use crate::child::Kit;
 use crate::clock::Backoff;
 use crate::protocol::Descriptor;
 
@@ -22,7 +22,7 @@ pub struct Listener {
     pub socket: Socket,
     pub entrance: Rc<Entrance>,
     pub limits: StreamLimits,
-    protocol: Protocol,
+    pub protocol: Protocol,
     open: u32,
     open_by_peer: HashMap<Peer, u32>,
     refused: u64,
@@ -65,12 +65,9 @@ impl Listener {
             }
             return Ok(None);
         }
+        let connection = Connection::new(socket.into(), &self.protocol, self.entrance.clone(), origin, gate)?;
         self.note_opened(origin);
-        Ok(Some(Connection::new(socket.into(), &self.protocol, self.entrance.clone(), origin, gate)))
-    }
-
-    pub fn obey(&mut self, order: &Received) {
-        self.protocol.obey(order);
+        Ok(Some(connection))
     }
 
     pub fn note_opened(&mut self, origin: Origin) {
@@ -91,6 +88,8 @@ impl Listener {
     fn reason_to_refuse(&self, origin: Origin) -> Option<&'static str> {
         if !self.entrance.allows(origin.peer) {
             Some("it is not in `allow`")
+        } else if !self.protocol.is_usable() {
+            Some("the TLS files are not in order")
         } else if self.open >= self.limits.max_connections {
             Some("`max_connections` are open")
         } else if self.open_by_peer.get(&peer_of(origin)) >= Some(&self.limits.max_connections_per_peer) {

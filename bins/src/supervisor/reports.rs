@@ -86,6 +86,7 @@ impl Supervisor {
                 self.serve(index, ticket, |assignment| serve::terminals::open(assignment, &output))
             }
             Request::OpenSecret(path) => self.serve(index, ticket, |assignment| serve::open_secret(assignment, &path)),
+            Request::OpenAuthorities => self.serve(index, ticket, |_| serve::authorities::open()),
             Request::Tail(request) => self.handle_tail_request(index, ticket, request),
             Request::Rotation(request) => self.handle_rotation_request(index, ticket, request),
             Request::Handler(request) => self.handle_handler_request(index, ticket, request),

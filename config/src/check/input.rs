@@ -115,6 +115,7 @@ fn tls_server(tls: &TlsServer) -> Result<TlsServer, Error> {
         let error = Error::new("nothing vouches for `client_names`: anyone can put a name into a certificate");
         return Err(error.hint("add `client_ca`").at(&["client_names"]));
     }
+    super::remote::fingerprints(&tls.fingerprints)?;
     Ok(TlsServer {
         certificate: absolute("certificate", &tls.certificate)?,
         key: absolute("key", &tls.key)?,

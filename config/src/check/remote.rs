@@ -6,7 +6,7 @@ use ringlog_syslog::Template;
 
 use super::{absolute, absolute_if_set, limits};
 use crate::error::{At, Error};
-use crate::plan::{Address, KafkaTarget, Relay, RelayFraming, Sasl, TlsClient};
+use crate::plan::{Address, KafkaTarget, Relay, RelayFraming, Sasl, TlsClient, parse_fingerprint};
 use crate::written::{self, Size};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,11 +73,19 @@ fn tls_client(tls: &TlsClient) -> Result<TlsClient, Error> {
     if tls.certificate.is_some() != tls.key.is_some() {
         return Err(Error::new("`certificate` and `key` go together").hint("give both, or neither"));
     }
+    fingerprints(&tls.fingerprints)?;
     Ok(TlsClient {
         ca: absolute_if_set("ca", &tls.ca)?,
         certificate: absolute_if_set("certificate", &tls.certificate)?,
         key: absolute_if_set("key", &tls.key)?,
         ..tls.clone()
+    })
+}
+
+pub(super) fn fingerprints(texts: &[String]) -> Result<(), Error> {
+    texts.iter().find(|text| parse_fingerprint(text).is_none()).map_or(Ok(()), |text| {
+        let error = Error::new(format!("{text:?} is not a SHA-256 or SHA-1 fingerprint"));
+        Err(error.hint("`openssl x509 -noout -fingerprint -sha256 -in FILE` prints one").at(&["fingerprints", text]))
     })
 }
 

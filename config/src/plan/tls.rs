@@ -37,3 +37,11 @@ pub struct TlsClient {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<PathBuf>,
 }
+
+/// The bytes of a SHA-256 or SHA-1 fingerprint: hexadecimal, with or without colons and a label such as `SHA256:`.
+pub fn parse_fingerprint(text: &str) -> Option<Vec<u8>> {
+    let text = text.trim().to_ascii_lowercase();
+    let unlabelled = if text.starts_with("sha") { text.split_once([':', '='])?.1 } else { &text };
+    let digits: Vec<u32> = unlabelled.chars().filter(|&c| c != ':').map(|c| c.to_digit(16)).collect::<Option<_>>()?;
+    matches!(digits.len(), 40 | 64).then(|| digits.chunks(2).map(|pair| (pair[0] * 16 + pair[1]) as u8).collect())
+}

@@ -14,7 +14,7 @@ const MAX_DATAGRAM_BYTES: usize = 128 << 10;
 pub fn open(kit: &mut Kit, output: &Output) -> Result<Box<dyn Destination>> {
     use plan::Destination as To;
     let (path, medium, encoding) = match &output.to {
-        To::Unix { path } => (path, Medium::UnixDatagram, Encoding::Datagram(MAX_DATAGRAM_BYTES)),
+        To::Unix { path } => (path, Medium::UnixDatagram, Encoding::Bare(MAX_DATAGRAM_BYTES)),
         To::UnixStream { path, framing } => (path, Medium::UnixStream, Encoding::from(*framing)),
         To::Fifo { path, .. } => (path, Medium::Fifo, Encoding::Lines),
         To::Tty { path } => (path, Medium::Terminal, Encoding::Terminal),

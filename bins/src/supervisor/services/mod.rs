@@ -1,6 +1,7 @@
 //! What root does at a child's request. Any of it may hang on a dead mount, so it runs in a short-lived helper,
 //! which answers the child itself.
 
+pub mod authorities;
 pub mod device;
 pub mod kernel;
 mod log_file;

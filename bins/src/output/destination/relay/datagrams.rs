@@ -12,7 +12,8 @@ use ringlog_sys::watch::Watch;
 use socket2::Socket;
 
 use super::backlog::Backlog;
-use super::session::{Medium, Session, unless_blocked};
+use super::session::{Medium, Session};
+use crate::net::unless_blocked;
 
 const BATCH: usize = 128;
 const BATCHES_IN_A_ROW: usize = 16;

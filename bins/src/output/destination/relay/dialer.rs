@@ -1,6 +1,7 @@
 //! How a session with one address or path comes about. Nothing here waits: names are resolved by housekeeping,
 //! and paths are opened by the supervisor.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::fmt;
 use std::io;
@@ -13,12 +14,17 @@ use std::time::{Duration, Instant};
 use nix::libc::EINPROGRESS;
 use ringlog_config::plan::Address;
 use ringlog_sys::watch::{Watch, wait_writable};
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, ClientConnection};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 use super::datagrams::Datagrams;
+use super::relp::RelpClient;
 use super::session::{Medium, Session};
 use super::stream::Stream;
 use crate::child::Link;
+use crate::net::Wire;
+use crate::net::tls::Loaded;
 use crate::protocol::names::NameRequest;
 use crate::protocol::{Request, Ticket};
 
@@ -33,6 +39,17 @@ pub struct Transport {
     pub link: Rc<Link>,
     pub output: String,
     pub medium: Medium,
+    /// For RELP.
+    pub window: Option<usize>,
+    pub tls: Option<RefCell<Loaded<ClientConfig>>>,
+    /// What the server's certificate must carry, in place of the address's host.
+    pub server_name: Option<String>,
+}
+
+impl Transport {
+    pub fn plain(link: Rc<Link>, output: &str, medium: Medium) -> Self {
+        Transport { link, output: output.to_owned(), medium, window: None, tls: None, server_name: None }
+    }
 }
 
 #[derive(Clone)]
@@ -159,10 +176,20 @@ impl Dialer {
     }
 
     fn begin(&self, descriptor: OwnedFd) -> io::Result<Box<dyn Session>> {
-        Ok(match self.transport.medium {
-            medium @ (Medium::Udp | Medium::UnixDatagram) => Box::new(Datagrams::new(descriptor.into(), medium)),
-            medium => Box::new(Stream::new(descriptor.into(), medium)),
+        Ok(match (self.transport.medium, self.transport.window) {
+            (medium @ (Medium::Udp | Medium::UnixDatagram), _) => Box::new(Datagrams::new(descriptor.into(), medium)),
+            (_, Some(window)) => Box::new(RelpClient::new(Wire::new(descriptor, self.begin_tls()?), window)?),
+            (medium, None) => Box::new(Stream::new(Wire::new(descriptor, self.begin_tls()?), medium)),
         })
+    }
+
+    fn begin_tls(&self) -> io::Result<Option<rustls::Connection>> {
+        let (Some(tls), Place::Address(address)) = (&self.transport.tls, &self.place) else { return Ok(None) };
+        let config = tls.borrow().config().map_err(io::Error::other)?;
+        let name = self.transport.server_name.as_ref().unwrap_or(&address.host);
+        let name = ServerName::try_from(name.clone())
+            .map_err(|_| io::Error::other(format!("no certificate can carry the name {name:?}; see `name`")))?;
+        Ok(Some(ClientConnection::new(config, name).map_err(io::Error::other)?.into()))
     }
 }
 

@@ -12,10 +12,12 @@ mod backlog;
 mod datagrams;
 mod dialer;
 mod failover;
+mod relp;
 mod session;
 mod stream;
 mod target;
 
+use std::cell::RefCell;
 use std::path::Path;
 use std::rc::Rc;
 
@@ -29,6 +31,7 @@ pub use session::Medium;
 
 use super::Destination;
 use crate::child::{Kit, Received};
+use crate::net::tls;
 use crate::protocol::{Order, OutputState};
 use dialer::{Dialer, Place, Transport};
 use failover::Failover;
@@ -47,19 +50,25 @@ pub struct Relay {
 }
 
 pub fn open(kit: &mut Kit, output: &Output) -> Result<Box<dyn Destination>> {
-    let (relay, medium, encoding) = match &output.to {
-        plan::Destination::Udp(relay) => (relay, Medium::Udp, Encoding::Datagram(relay.max_datagram as usize)),
-        plan::Destination::Tcp(relay) if relay.tls.is_none() => (relay, Medium::Tcp, relay.framing.into()),
-        _ => anyhow::bail!("output {}: this build cannot write it", output.name),
+    let (relay, medium, encoding, window) = match &output.to {
+        plan::Destination::Udp(relay) => (relay, Medium::Udp, Encoding::Bare(relay.max_datagram as usize), None),
+        plan::Destination::Tcp(relay) => (relay, Medium::Tcp, relay.framing.into(), None),
+        plan::Destination::Relp(relay) => (relay, Medium::Tcp, Encoding::Bare(usize::MAX), Some(relay.window as usize)),
+        _ => anyhow::bail!("output {}: it is no relay", output.name),
     };
-    let transport = Transport { link: kit.link.clone(), output: output.name.clone(), medium };
+    let transport = Transport {
+        window,
+        tls: relay.tls.as_ref().map(|settings| RefCell::new(tls::client(kit.link.clone(), &output.name, settings))),
+        server_name: relay.tls.as_ref().and_then(|settings| settings.name.clone()),
+        ..Transport::plain(kit.link.clone(), &output.name, medium)
+    };
     let places: Vec<_> = relay.addresses.iter().cloned().map(Place::Address).collect();
     Ok(Box::new(Relay::new(transport, encoding, &places, relay.strategy)))
 }
 
 impl Relay {
     pub fn to_device(kit: &Kit, output: &Output, path: &Path, medium: Medium, encoding: Encoding) -> Self {
-        let transport = Transport { link: kit.link.clone(), output: output.name.clone(), medium };
+        let transport = Transport::plain(kit.link.clone(), &output.name, medium);
         Relay::new(transport, encoding, &[Place::Path(path.to_owned())], Strategy::Failover)
     }
 
@@ -112,6 +121,7 @@ impl Destination for Relay {
     }
 
     fn advance(&mut self) {
+        self.transport.tls.iter().for_each(|tls| tls.borrow_mut().tend());
         self.shares.iter_mut().for_each(Failover::advance);
         self.report_changes();
     }
@@ -121,6 +131,7 @@ impl Destination for Relay {
     }
 
     fn watch(&mut self, watch: &mut Watch) {
+        self.transport.tls.iter().for_each(|tls| tls.borrow().watch(watch));
         self.shares.iter().for_each(|share| share.watch(watch));
     }
 
@@ -138,6 +149,9 @@ impl Destination for Relay {
     }
 
     fn obey(&mut self, order: &Received) {
+        if let (Order::Reopen, Some(tls)) = (&order.order, &self.transport.tls) {
+            tls.borrow_mut().read_again();
+        }
         if matches!(order.order, Order::Retry | Order::Reopen) {
             self.shares.iter_mut().for_each(Failover::retry_now);
         }

@@ -34,14 +34,6 @@ pub trait Session {
     fn close(&mut self, _backlog: &mut Backlog) {}
 }
 
-/// None when the call would have had to wait.
-pub fn unless_blocked<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => Ok(None),
-        other => other.map(Some),
-    }
-}
-
 pub fn closed_by_peer() -> io::Error {
     io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection")
 }

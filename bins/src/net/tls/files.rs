@@ -1,0 +1,181 @@
+//! A TLS configuration that follows its files. They come from the supervisor, and nothing waits for them but a start.
+//!
+//! A bad file never stops a process, which has other inputs or outputs. The last good configuration stays in force,
+//! and while there is none, the files are tried again.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use ringlog_sys::watch::{Watch, wait_readable};
+use rustls::RootCertStore;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+use crate::child::Link;
+use crate::clock::Backoff;
+use crate::protocol::{Request, Ticket};
+
+const MAX_FILE_BYTES: u64 = 4 << 20;
+const WAIT_AT_START: Duration = Duration::from_secs(5);
+const BEAT: Duration = Duration::from_millis(20);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Source {
+    Path(PathBuf),
+    SystemAuthorities,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Source::Path(path) => path.display().fmt(f),
+            Source::SystemAuthorities => f.write_str("the system's authorities"),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Contents(HashMap<Source, io::Result<Vec<u8>>>);
+
+impl Contents {
+    pub fn chain(&self, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+        self.certificates(&Source::Path(path.to_owned()))
+    }
+
+    pub fn key(&self, path: &Path) -> Result<PrivateKeyDer<'static>> {
+        PrivateKeyDer::from_pem_slice(self.text(&Source::Path(path.to_owned()))?)
+            .map_err(|_| anyhow!("{} holds no private key in PEM form without a passphrase", path.display()))
+    }
+
+    pub fn authorities(&self, source: &Source) -> Result<Arc<RootCertStore>> {
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(self.certificates(source)?);
+        ensure!(!store.is_empty(), "no certificate in {source} can be read");
+        Ok(Arc::new(store))
+    }
+
+    fn certificates(&self, source: &Source) -> Result<Vec<CertificateDer<'static>>> {
+        let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(self.text(source)?).collect();
+        found.ok().filter(|found| !found.is_empty()).with_context(|| format!("{source} holds no whole PEM certificate"))
+    }
+
+    fn text(&self, source: &Source) -> Result<&[u8]> {
+        let text = self.0[source].as_ref().map_err(|error| anyhow!("cannot read {source}: {error}"))?;
+        Ok(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text))
+    }
+}
+
+type Build<C> = Box<dyn Fn(&Contents) -> Result<C>>;
+
+pub struct Loaded<C> {
+    link: Rc<Link>,
+    /// The input or output, for messages.
+    owner: String,
+    sources: Vec<Source>,
+    build: Build<C>,
+    awaited: Vec<(Source, Ticket)>,
+    arrived: Contents,
+    config: Option<Arc<C>>,
+    fault: Option<String>,
+    retry: Backoff,
+}
+
+impl<C> Loaded<C> {
+    pub(super) fn new(link: Rc<Link>, owner: String, sources: Vec<Source>, build: Build<C>) -> Self {
+        let (awaited, arrived, config, fault) = Default::default();
+        let retry = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
+        let mut this = Loaded { link, owner, sources, build, awaited, arrived, config, fault, retry };
+        this.read_again();
+        let deadline = Instant::now() + WAIT_AT_START;
+        while !this.awaited.is_empty() && Instant::now() < deadline {
+            let _ = wait_readable(this.link.channel(), BEAT);
+            this.link.beat();
+            this.link.receive();
+            this.tend();
+        }
+        this
+    }
+
+    /// The configuration, or why there is none.
+    pub fn config(&self) -> Result<Arc<C>, &str> {
+        self.config.clone().ok_or(self.fault.as_deref().unwrap_or("the TLS files are still being opened"))
+    }
+
+    pub fn read_again(&mut self) {
+        self.fault.take_if(|_| self.config.is_some());
+        self.ask();
+    }
+
+    pub fn tend(&mut self) {
+        if self.awaited.is_empty() {
+            if self.config.is_none() && self.retry.is_over() {
+                self.ask();
+            }
+            return;
+        }
+        self.awaited.retain(|(source, ticket)| {
+            let Some(answer) = self.link.answer::<()>(*ticket) else { return true };
+            self.arrived.0.insert(source.clone(), answer.and_then(|((), descriptors)| read(descriptors)));
+            false
+        });
+        if self.awaited.is_empty() {
+            self.rebuild();
+        }
+    }
+
+    pub fn watch(&self, watch: &mut Watch) {
+        if self.config.is_none() && self.awaited.is_empty() {
+            self.retry.until().into_iter().for_each(|at| watch.until(at));
+        }
+    }
+
+    /// Answers to an earlier round are still taken, so that their descriptors are closed.
+    fn ask(&mut self) {
+        for source in &self.sources {
+            let request = match source {
+                Source::Path(path) => Request::OpenSecret(path.clone()),
+                Source::SystemAuthorities => Request::OpenAuthorities,
+            };
+            self.awaited.push((source.clone(), self.link.ask(request)));
+        }
+        if self.sources.is_empty() {
+            self.rebuild();
+        }
+    }
+
+    fn rebuild(&mut self) {
+        match (self.build)(&std::mem::take(&mut self.arrived)) {
+            Ok(config) => {
+                self.config = Some(Arc::new(config));
+                if self.fault.take().is_some() {
+                    tracing::info!("{}: its TLS files are in order now", self.owner);
+                }
+            }
+            Err(error) => {
+                self.retry.fail();
+                let fault = format!("{error:#}");
+                let effect = if self.config.is_some() { "the earlier files stay in force" } else { "it has to wait" };
+                if self.fault.replace(fault.clone()).as_ref() != Some(&fault) {
+                    tracing::error!("{}: {fault}; {effect}", self.owner);
+                }
+            }
+        }
+    }
+}
+
+fn read(mut descriptors: Vec<OwnedFd>) -> io::Result<Vec<u8>> {
+    let mut text = Vec::new();
+    File::from(descriptors.pop().ok_or(nix::Error::EMFILE)?).take(MAX_FILE_BYTES + 1).read_to_end(&mut text)?;
+    if text.len() as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)));
+    }
+    Ok(text)
+}

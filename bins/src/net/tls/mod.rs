@@ -1,0 +1,134 @@
+//! TLS, by rustls: its configurations, made from the files that a plan names, and its errors in plain words.
+//!
+//! Sessions are never resumed. Each connection thus meets the current certificates, and a client that only writes
+//! is sent no tickets, which unread would turn its `close` into a reset.
+
+mod files;
+mod identity;
+mod verify;
+
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use ringlog_config::plan::{TlsClient, TlsServer};
+use rustls::client::{Resumption, WebPkiServerVerifier};
+use rustls::crypto::CryptoProvider;
+use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
+use rustls::{AlertDescription as Alert, CertificateError as Fault, ClientConfig, Error, ServerConfig};
+
+pub use files::Loaded;
+pub use identity::verified_name;
+
+use crate::child::Link;
+use files::{Contents, Source};
+use verify::{ClientCheck, Pins};
+
+pub fn server(link: Rc<Link>, input: &str, tls: &TlsServer) -> Loaded<ServerConfig> {
+    let sources = [Some(&tls.certificate), Some(&tls.key), tls.client_ca.as_ref()];
+    let sources = sources.into_iter().flatten().cloned().map(Source::Path).collect();
+    let tls = tls.clone();
+    Loaded::new(link, format!("input {input}"), sources, Box::new(move |files| server_config(&tls, files)))
+}
+
+pub fn client(link: Rc<Link>, output: &str, tls: &TlsClient) -> Loaded<ClientConfig> {
+    let own = [&tls.certificate, &tls.key].into_iter().flatten().cloned().map(Source::Path);
+    let sources = own.chain(authorities_of(tls)).collect();
+    let tls = tls.clone();
+    Loaded::new(link, format!("output {output}"), sources, Box::new(move |files| client_config(&tls, files)))
+}
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, which docs/relays.md says")]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+fn authorities_of(tls: &TlsClient) -> Option<Source> {
+    tls.fingerprints.is_empty().then(|| tls.ca.clone().map_or(Source::SystemAuthorities, Source::Path))
+}
+
+fn server_config(tls: &TlsServer, files: &Contents) -> Result<ServerConfig> {
+    let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    let builder = if tls.client_ca.is_none() && tls.fingerprints.is_empty() {
+        builder.with_no_client_auth()
+    } else {
+        let verifier = |path: &Path| -> Result<_> {
+            let authorities = files.authorities(&Source::Path(path.to_owned()))?;
+            Ok(WebPkiClientVerifier::builder_with_provider(authorities, provider()).build()?)
+        };
+        builder.with_client_cert_verifier(Arc::new(ClientCheck {
+            authority: tls.client_ca.as_deref().map(verifier).transpose()?,
+            pins: Pins::new(&tls.fingerprints),
+            names: tls.client_names.clone(),
+        }))
+    };
+    let config = builder.with_single_cert(files.chain(&tls.certificate)?, files.key(&tls.key)?);
+    let mut config = unless_mismatched(config, &tls.certificate, &tls.key)?;
+    config.session_storage = Arc::new(NoServerSessionStorage {});
+    config.send_tls13_tickets = 0;
+    Ok(config)
+}
+
+fn client_config(tls: &TlsClient, files: &Contents) -> Result<ClientConfig> {
+    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    let builder = match authorities_of(tls) {
+        Some(source) => {
+            let verifier = WebPkiServerVerifier::builder_with_provider(files.authorities(&source)?, provider());
+            builder.with_webpki_verifier(verifier.build()?)
+        }
+        None => builder.dangerous().with_custom_certificate_verifier(Arc::new(Pins::new(&tls.fingerprints))),
+    };
+    let mut config = match tls.certificate.as_ref().zip(tls.key.as_ref()) {
+        Some((chain, key)) => {
+            unless_mismatched(builder.with_client_auth_cert(files.chain(chain)?, files.key(key)?), chain, key)?
+        }
+        None => builder.with_no_client_auth(),
+    };
+    config.resumption = Resumption::disabled();
+    Ok(config)
+}
+
+fn unless_mismatched<T>(config: Result<T, Error>, certificate: &Path, key: &Path) -> Result<T> {
+    let config = config.map_err(|error| anyhow::anyhow!(explain(&error)));
+    config.with_context(|| format!("cannot use {} with the key {}", certificate.display(), key.display()))
+}
+
+/// The same fault always gives the same words, so that it is reported once.
+pub fn explain(error: &Error) -> String {
+    match error {
+        Error::InvalidCertificate(fault) => format!("its certificate {}", explain_fault(fault)),
+        Error::NoCertificatesPresented => "it showed no certificate".into(),
+        Error::InconsistentKeys(_) => "they do not belong together".into(),
+        Error::AlertReceived(Alert::CertificateRequired) => {
+            "it wants a certificate; set `certificate` and `key`".into()
+        }
+        Error::AlertReceived(Alert::CertificateExpired) => "it says that our `certificate` has expired".into(),
+        Error::AlertReceived(
+            alert @ (Alert::UnknownCA | Alert::BadCertificate | Alert::CertificateUnknown | Alert::DecryptError),
+        ) => format!("it does not accept our `certificate` ({alert:?})"),
+        Error::InvalidMessage(_) => "what it sent is not TLS; check that both ends have TLS on".into(),
+        other => format!("TLS failed: {other}"),
+    }
+}
+
+fn explain_fault(fault: &Fault) -> String {
+    let date =
+        |time: &rustls::pki_types::UnixTime| jiff::Timestamp::from_second(time.as_secs() as i64).unwrap_or_default();
+    match fault {
+        Fault::ExpiredContext { not_after, .. } => format!("expired at {}", date(not_after)),
+        Fault::NotValidYetContext { not_before, .. } => format!("is not valid before {}", date(not_before)),
+        Fault::UnknownIssuer | Fault::BadSignature => "is not signed by a trusted authority".into(),
+        Fault::NotValidForNameContext { expected, presented } => format!(
+            "is not for {}: its subjectAltName has [{}]; see `name`",
+            expected.to_str(),
+            presented.join(", ").replace(char::is_control, "?")
+        ),
+        Fault::Other(other) => match other.0.downcast_ref() {
+            Some(webpki::Error::CaUsedAsEndEntity) => "is an authority's own; pin it with `fingerprints`".into(),
+            Some(webpki::Error::UnsupportedCertVersion) => "is not X.509 v3; issue it with a subjectAltName".into(),
+            _ => format!("is refused: {}", other.0),
+        },
+        other => format!("is refused: {other}"),
+    }
+}

@@ -1,0 +1,177 @@
+//! Relays over TCP, UDP and Unix sockets, to collectors that are there, away or stuck.
+
+use std::time::Duration;
+
+use crate::harness::{Collector, Daemon, Ledger, Load, Sender, Signal, wait_for, wait_until};
+use crate::relaying::{TCP, config, reload, send_through, sender, wait_for_state, wait_until_settled};
+use crate::usual::MORE_THAN_THE_RINGS;
+
+type Listen = fn(&Daemon) -> Collector;
+
+const UDP: &str = r#"Udp(address: "127.0.0.1:$PORT_far")"#;
+const KINDS: [(&str, Listen); 4] = [
+    (TCP, |daemon| Collector::tcp(daemon.port("far"))),
+    (UDP, |daemon| Collector::udp(daemon.port("far"))),
+    (r#"Unix(path: "$DIR/far")"#, |daemon| Collector::unix(&daemon.path("far"))),
+    (r#"UnixStream(path: "$DIR/far")"#, |daemon| Collector::unix_stream(&daemon.path("far"))),
+];
+/// Few enough for the smallest UDP receive buffer.
+const FEW: u64 = 100;
+
+fn start_with_collector(keys: &str) -> (Daemon, Collector) {
+    let mut daemon = Daemon::prepare(&config(keys));
+    let collector = Collector::tcp(daemon.port("far"));
+    daemon.launch();
+    (daemon, collector)
+}
+
+#[test]
+fn every_kind_waits_for_its_collector_and_says_so_once() {
+    for (to, listen) in KINDS {
+        let daemon = Daemon::start(&config(to));
+        let mut sender = sender(&daemon);
+        send_through(&daemon, &mut sender, FEW);
+        wait_for_state(&daemon, "unreachable");
+        let collector = listen(&daemon);
+        collector.expect_exactly(&[sender.sent()]);
+        wait_for_state(&daemon, "ok");
+        daemon.wait_for_stderr("reachable again");
+        assert_eq!(daemon.stderr().matches("output relay: ").count(), 2, "{to}: {}", daemon.stderr());
+    }
+}
+
+#[test]
+fn first_message_after_a_collector_restarts_is_not_lost() {
+    for (to, listen) in KINDS {
+        let mut daemon = Daemon::prepare(&config(to));
+        let (first, mut ledger) = (listen(&daemon), Ledger::default());
+        daemon.launch();
+        let mut sender = sender(&daemon);
+        first.expect_exactly(&[sender.send(1)]);
+        wait_until_settled(&daemon, 1);
+        first.enter_into(&mut ledger);
+        drop(first);
+
+        let second = listen(&daemon);
+        sender.send(2);
+        second.wait_for_lines(2);
+        second.enter_into(&mut ledger);
+        ledger.tally(&[sender.sent()]).assert_exact();
+    }
+}
+
+#[test]
+fn udp_lines_that_a_vanished_collector_refuses_are_sent_again() {
+    let mut daemon = Daemon::prepare(&config(UDP));
+    let first = Collector::udp(daemon.port("far"));
+    daemon.launch();
+    first.expect_exactly(&[sender(&daemon).send(FEW)]);
+    wait_until_settled(&daemon, FEW);
+    drop(first);
+    let sent = sender(&daemon).send(FEW);
+    wait_for_state(&daemon, "unreachable");
+    Collector::udp(daemon.port("far")).expect_exactly(&[sent]);
+}
+
+#[test]
+fn octet_counts_and_datagram_limits_shape_the_lines() {
+    let (daemon, collector) =
+        start_with_collector(r#"Tcp(address: "127.0.0.1:$PORT_far", framing: OctetCounted), format: Raw"#);
+    sender(&daemon).send_raw("<13>one\n<13>three\n");
+    wait_until("both frames", || collector.received().concat() == b"7 <13>one9 <13>three");
+
+    let collector = Collector::udp(daemon.port("far"));
+    reload(&daemon, &config(r#"Udp(address: "127.0.0.1:$PORT_far", max_datagram: 480), format: Raw"#));
+    sender(&daemon).send_raw(format!("{}\nnext\n", "x".repeat(600)));
+    assert_eq!(collector.wait_for_lines(2), ["x".repeat(480), "next".into()]);
+}
+
+#[test]
+fn collector_that_never_reads_holds_up_neither_syslog_nor_a_file() {
+    let mut daemon =
+        Daemon::prepare(&config(TCP).replace(r#"Tcp(listen: "127.0.0.1:$PORT_in")"#, r#"Unix(path: "$DIR/in")"#));
+    let collector = Collector::tcp(daemon.port("far"));
+    collector.stall();
+    daemon.launch();
+    let sent = Sender::unix(daemon.path("in")).send(2 * MORE_THAN_THE_RINGS);
+    daemon.expect_exactly("out", &[sent]);
+    collector.resume();
+    collector.expect_exactly(&[sent]);
+}
+
+#[test]
+fn file_after_a_dead_relay_gets_everything_and_so_does_the_relay_later() {
+    let daemon = Daemon::start(&config(TCP));
+    let sent = sender(&daemon).send(2 * MORE_THAN_THE_RINGS);
+    daemon.expect_exactly("out", &[sent]);
+    Collector::tcp(daemon.port("far")).expect_exactly(&[sent]);
+}
+
+#[test]
+fn lines_that_tcp_has_not_delivered_are_sent_again_whole_after_a_break() {
+    use std::io::Read;
+    let mut daemon = Daemon::prepare(&config(TCP));
+    let listener = std::net::TcpListener::bind(("127.0.0.1", daemon.port("far"))).unwrap();
+    daemon.launch();
+    let (connection, _) = listener.accept().unwrap();
+    drop(listener);
+    let sent = send_through(&daemon, &mut sender(&daemon), MORE_THAN_THE_RINGS);
+    // A peek opens no window, so once it stops growing it shows all that this side's kernel will ever acknowledge.
+    let mut held = vec![0; 16 << 20];
+    let length = wait_for("the connection to fill", || {
+        let before = connection.peek(&mut held).unwrap();
+        let mut entered = Ledger::default();
+        entered.enter_lines(&held[..before]);
+        wait_until_settled(&daemon, entered.tally(&[sent]).delivered);
+        std::thread::sleep(Duration::from_millis(500));
+        (connection.peek(&mut held).unwrap() == before).then_some(before)
+    });
+    (&connection).read_exact(&mut [0]).unwrap();
+    drop(connection);
+
+    let (collector, mut ledger) = (Collector::tcp(daemon.port("far")), Ledger::default());
+    ledger.enter_lines(&held[..length]);
+    let missing = ledger.tally(&[sent]).lost;
+    assert!(missing > 0);
+    collector.wait_for_lines(missing as usize);
+    collector.enter_into(&mut ledger);
+    ledger.tally(&[sent]).assert_exact();
+}
+
+#[test]
+fn killed_relay_loses_nothing() {
+    let (daemon, collector) = start_with_collector(TCP);
+    let load = Load::start(sender(&daemon), 10_000);
+    for _ in 0..5 {
+        let before = collector.bytes_received();
+        wait_until("more lines", || collector.bytes_received() > before + 100_000);
+        daemon.signal("output", Signal::SIGKILL);
+    }
+    let tally = collector.wait_for_all(&[load.finish().sent()]);
+    assert_eq!((tally.damaged, tally.unexpected), (0, 0), "{tally:?}");
+}
+
+#[test]
+fn reloads_and_a_restart_under_load_repeat_nothing() {
+    let (mut daemon, collector) = start_with_collector(TCP);
+    let load = Load::start(sender(&daemon), 10_000);
+    for round in 1..=4 {
+        wait_until("lines on a new connection", || {
+            collector.received().get(round - 1).is_some_and(|bytes| bytes.len() > 50_000)
+        });
+        reload(&daemon, &config(&format!(r#"{TCP}, when: Not(Contains(Msg, "round {round}"))"#)));
+    }
+    let sent = send_through(&daemon, &mut load.finish(), 5000);
+    daemon.restart();
+    collector.expect_exactly(&[sent, sender(&daemon).send(1)]);
+}
+
+#[test]
+fn relays_work_in_the_models_that_have_no_output_process() {
+    for model in [1, 3] {
+        let mut daemon = Daemon::prepare(&config(TCP).replacen('(', &format!("(model: {model},"), 1));
+        let collector = Collector::tcp(daemon.port("far"));
+        daemon.launch();
+        collector.expect_exactly(&[sender(&daemon).send(MORE_THAN_THE_RINGS)]);
+    }
+}

@@ -1,0 +1,229 @@
+//! TLS between the relays and the inputs of two daemons, and what each end refuses.
+
+use std::io::Write;
+use std::net::TcpStream;
+
+use crate::certificates::Authority;
+use crate::harness::{Daemon, Scratch, Sender, procfs, skip, wait_until};
+use crate::relaying::{config, reload, send_through, sender, wait_for_state};
+use crate::usual::MORE_THAN_THE_RINGS;
+
+const TRUSTING: &str = r#"ca: "$DIR/ca.pem", name: "server.test","#;
+const CLIENT_CA: &str = r#"client_ca: "$DIR/ca.pem","#;
+
+fn own(name: &str) -> String {
+    format!(r#"certificate: "$DIR/{name}.pem", key: "$DIR/{name}.key","#)
+}
+
+fn expire(params: &mut rcgen::CertificateParams) {
+    params.not_after = rcgen::date_time_ymd(2001, 1, 1);
+}
+
+/// A collector and the certificates, which are all in its folder. It files each verified name's lines apart.
+struct Site {
+    collector: Daemon,
+    authority: Authority,
+    kind: &'static str,
+}
+
+impl Site {
+    fn new(kind: &'static str) -> Self {
+        let scratch = Scratch::new();
+        Site { authority: Authority::with_usual_files(&scratch), collector: Daemon::prepare_in(scratch, ""), kind }
+    }
+
+    fn collector_config(&self, tls: &str) -> String {
+        format!(
+            r#"(
+                inputs: {{"in": {}(listen: "127.0.0.1:$PORT_far", tls: ({tls}))}},
+                outputs: {{
+                    "out": (from: ["in"], to: File(path: "$DIR/out")),
+                    "named": (from: ["in"], when: Contains(PeerName, "."), to: File(path: "$DIR/by/{{peer_name}}")),
+                }},
+            )"#,
+            self.kind
+        )
+    }
+
+    fn listen(&mut self, tls: &str) {
+        self.collector.set_config(&self.collector_config(tls));
+        self.collector.launch();
+    }
+
+    fn prepare_edge(&self, tls: &str) -> Daemon {
+        let to = format!(r#"{}(address: "127.0.0.1:$PORT_far", tls: ({tls}))"#, self.kind);
+        Daemon::prepare(&config(&self.collector.expand(&to)))
+    }
+
+    fn edge(&self, tls: &str) -> Daemon {
+        let mut edge = self.prepare_edge(tls);
+        edge.launch();
+        edge
+    }
+
+    #[track_caller]
+    fn expect_delivery(&self, edge: &Daemon) {
+        let tally = self.collector.wait_for_all("out", &[sender(edge).send(100)]);
+        assert_eq!((tally.repeated, tally.damaged), (0, 0));
+    }
+
+    /// Asserts that the edge keeps its lines, and that one of the two says why.
+    #[track_caller]
+    fn expect_refusal(&self, tls: &str, reason: &str) {
+        let edge = self.edge(tls);
+        let sent = send_through(&edge, &mut sender(&edge), 10);
+        wait_for_state(&edge, "unreachable");
+        wait_until(reason, || (edge.stderr() + &self.collector.stderr()).contains(reason));
+        assert_eq!(self.collector.tally("out", &[sent]).delivered, 0);
+    }
+}
+
+#[test]
+fn tcp_and_relp_deliver_over_tls_under_the_verified_name() {
+    for kind in ["Tcp", "Relp"] {
+        let mut site = Site::new(kind);
+        site.listen(&format!(r#"{}{CLIENT_CA} client_names: ["*.TEST"]"#, own("server")));
+        let mut edge = site.edge(&format!("{TRUSTING}{}", own("client")));
+        let first = send_through(&edge, &mut sender(&edge), MORE_THAN_THE_RINGS);
+        edge.restart();
+        site.collector.expect_exactly("by/client.test", &[first, sender(&edge).send(10)]);
+    }
+}
+
+#[test]
+fn relay_refuses_a_wrong_expired_or_unknown_server() {
+    let mut site = Site::new("Tcp");
+    Authority::new(&site.collector, "other");
+    site.listen(&own("server"));
+    site.expect_refusal(r#"ca: "$DIR/ca.pem""#, "is not for 127.0.0.1");
+    site.expect_refusal(r#"ca: "$DIR/other.pem", name: "server.test""#, "not signed by a trusted authority");
+    site.expect_refusal(&format!(r#"fingerprints: ["{}"]"#, "00".repeat(32)), "is not in `fingerprints`");
+    let pin = site.authority.issue(&site.collector, "server", expire);
+    site.collector.restart();
+    site.expect_refusal(TRUSTING, "expired at 2001-01-01");
+    site.expect_refusal(&format!("fingerprints: [{pin:?}]"), "expired at 2001-01-01");
+}
+
+#[test]
+fn input_refuses_a_missing_expired_unknown_or_unlisted_client() {
+    for kind in ["Tcp", "Relp"] {
+        let mut site = Site::new(kind);
+        site.authority.issue(&site.collector, "old", expire);
+        site.authority.issue(&site.collector, "unlisted", |_| {});
+        Authority::new(&site.collector, "other").issue(&site.collector, "foreign", |_| {});
+        site.listen(&format!(
+            r#"{}{CLIENT_CA} client_names: ["client.test", "old.test", "foreign.test"]"#,
+            own("server")
+        ));
+        site.expect_refusal(TRUSTING, "showed no certificate");
+        for (name, reason) in [("old", "expired at"), ("foreign", "not signed by"), ("unlisted", "unlisted.test")] {
+            site.expect_refusal(&format!("{TRUSTING}{}", own(name)), reason);
+        }
+    }
+}
+
+#[test]
+fn fingerprints_stand_in_for_an_authority_and_a_common_name_for_a_dns_name() {
+    let mut site = Site::new("Tcp");
+    let server_pin = site.authority.issue(&site.collector, "server", |_| {});
+    let client_pin = site.authority.issue(&site.collector, "pinned", |params| params.subject_alt_names.clear());
+    site.listen(&format!("{} fingerprints: [{client_pin:?}]", own("server")));
+    let pinning = format!("fingerprints: [{:?}],", server_pin[7..].to_lowercase().replace(':', ""));
+    site.expect_refusal(&format!("{pinning}{}", own("client")), "is not in `fingerprints`");
+    let edge = site.edge(&format!("{pinning}{}", own("pinned")));
+    site.collector.expect_exactly("by/pinned.test", &[sender(&edge).send(100)]);
+}
+
+#[test]
+fn malformed_fingerprint_is_refused_with_the_config() {
+    let edge = Site::new("Tcp").prepare_edge(r#"fingerprints: ["SHA256:12:34"]"#);
+    let checked = crate::harness::run(edge.command().arg("--check"));
+    assert!(checked.code == 78 && checked.stderr.contains("not a SHA-256 or SHA-1 fingerprint"), "{checked:?}");
+}
+
+#[test]
+fn systems_authorities_are_the_default() {
+    let mut site = Site::new("Tcp");
+    site.listen(&own("server"));
+    let mut edge = site.prepare_edge(r#"name: "server.test""#);
+    edge.environment.push(("SSL_CERT_FILE".into(), site.collector.path("ca.pem").into()));
+    edge.launch();
+    site.expect_delivery(&edge);
+}
+
+#[test]
+fn hang_up_takes_new_certificates_at_both_ends_and_keeps_the_old_for_bad_ones() {
+    let mut site = Site::new("Tcp");
+    site.listen(&own("server"));
+    let connected = site.edge(TRUSTING);
+    site.expect_delivery(&connected);
+
+    site.collector.write("server.pem", "half a file");
+    site.collector.hang_up();
+    assert!(site.collector.wait_for_stderr("stay in force").contains("server.pem"));
+    site.expect_delivery(&site.edge(TRUSTING));
+
+    Authority::new(&site.collector, "next").issue(&site.collector, "server", |_| {});
+    site.collector.hang_up();
+    site.expect_delivery(&site.edge(r#"ca: "$DIR/next.pem", name: "server.test""#));
+    site.expect_delivery(&connected);
+
+    let outdated = site.edge(TRUSTING);
+    wait_for_state(&outdated, "unreachable");
+    let saved_on_windows = format!("\u{feff}{}", site.collector.read("next.pem").replace('\n', "\r\n"));
+    site.collector.write("ca.pem", &saved_on_windows);
+    outdated.hang_up();
+    site.expect_delivery(&outdated);
+}
+
+#[test]
+fn bad_file_at_the_start_is_named_and_mended_without_a_restart() {
+    let mut site = Site::new("Relp");
+    site.listen(&own("absent"));
+    assert!(site.collector.wait_for_stderr("cannot read").contains("absent.pem"));
+    site.expect_refusal(r#"ca: "$DIR/client.key""#, "client.key holds no whole PEM certificate");
+    site.expect_refusal(
+        &format!(r#"{TRUSTING} certificate: "$DIR/client.pem", key: "$DIR/server.key""#),
+        "server.key: they do not belong",
+    );
+    site.authority.issue(&site.collector, "absent", |_| {});
+    site.expect_delivery(&site.edge(r#"ca: "$DIR/ca.pem", name: "absent.test""#));
+}
+
+#[test]
+fn stricter_settings_end_the_connections_that_were_let_in_before() {
+    let mut site = Site::new("Relp");
+    site.listen(&own("server"));
+    let edge = site.edge(TRUSTING);
+    site.expect_delivery(&edge);
+    reload(&site.collector, &site.collector_config(&format!("{}{CLIENT_CA}", own("server"))));
+    edge.wait_for_stderr("it wants a certificate");
+}
+
+#[test]
+fn slow_handshakes_and_plain_text_delay_nobody_else() {
+    let mut site = Site::new("Tcp");
+    site.listen(&own("server"));
+    let connect = |_| TcpStream::connect(("127.0.0.1", site.collector.port("far"))).unwrap();
+    let mut slow: Vec<TcpStream> = (0..50).map(connect).collect();
+    slow.iter_mut().for_each(|stream| stream.write_all(&[0x16, 3, 1, 2, 0, 1]).unwrap());
+    Sender::tcp(site.collector.port("far")).send(1);
+    site.collector.wait_for_stderr("is not TLS");
+    let edge = site.edge(TRUSTING);
+    site.collector.expect_exactly("out", &[sender(&edge).send(100)]);
+}
+
+#[test]
+fn key_that_only_root_can_read_works_and_stays_open_nowhere() {
+    if skip::without_root() {
+        return;
+    }
+    let mut site = Site::new("Tcp");
+    let key = site.collector.path("server.key");
+    std::fs::set_permissions(&key, std::os::unix::fs::PermissionsExt::from_mode(0o600)).unwrap();
+    site.listen(&own("server"));
+    site.expect_delivery(&site.edge(TRUSTING));
+    for process in site.collector.status().processes() {
+        assert!(!procfs::descriptors(process.pid().unwrap()).contains(&key), "{process:?}");
+    }
+}
