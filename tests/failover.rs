@@ -65,3 +65,15 @@ fn spreading_keeps_each_host_to_one_collector_and_moves_it_when_that_goes() {
     wait_until("a share to move", || daemon.stderr().contains("failing over"));
     assert_eq!(second.wait_for_all(&send_from_many_hosts(&daemon)).repeated, 0);
 }
+
+#[test]
+fn collector_that_hangs_is_left_for_the_next() {
+    let mut daemon = prepare("Tcp", "Failover");
+    let [first, second] = ["a", "b"].map(|port| Collector::tcp(daemon.port(port)));
+    first.stall();
+    daemon.launch();
+    let sent = sender(&daemon).send(crate::usual::MORE_THAN_THE_RINGS);
+    assert!(daemon.wait_for_stderr("failing over").contains("has taken nothing"));
+    first.resume();
+    assert_eq!(together(&[&first, &second], &[sent]).damaged, 0);
+}

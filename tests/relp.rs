@@ -143,3 +143,19 @@ fn relay_keeps_to_its_window_and_releases_only_what_was_acknowledged() {
     daemon.signal("output", Signal::SIGKILL);
     assert_eq!(lines(&mut End::server(&listener), 4), expected);
 }
+
+#[test]
+fn server_that_keeps_refusing_a_message_is_reported_once() {
+    let mut daemon = Daemon::prepare(&config(r#"Relp(address: "127.0.0.1:$PORT_far")"#));
+    let listener = TcpListener::bind(("127.0.0.1", daemon.port("far"))).unwrap();
+    daemon.launch();
+    send_through(&daemon, &mut sender(&daemon), 1);
+    for _ in 0..6 {
+        let mut server = End::server(&listener);
+        let (number, ..) = server.receive();
+        server.send(number, "rsp", "500 disk full");
+    }
+    daemon.wait_for_stderr("500 disk full");
+    // On a loaded machine, one session may last long enough to be believed.
+    assert!(daemon.stderr().matches("output relay").count() <= 3, "{}", daemon.stderr());
+}

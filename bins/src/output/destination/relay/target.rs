@@ -23,13 +23,16 @@ pub struct Target {
     /// With when it began.
     session: Option<(Box<dyn Session>, Instant)>,
     backoff: Backoff,
+    /// The last session worked only for a moment, so the next must last before it is believed.
+    flapping: bool,
     /// Why the last round of attempts failed, until a session proves itself.
     pub failure: Option<String>,
 }
 
 impl Target {
     pub fn new(dialer: Dialer) -> Self {
-        Target { dialer, session: None, backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY), failure: None }
+        let backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
+        Target { dialer, session: None, backoff, flapping: false, failure: None }
     }
 
     pub fn place(&self) -> &Place {
@@ -41,7 +44,7 @@ impl Target {
     }
 
     pub fn is_proven(&self) -> bool {
-        self.session.as_ref().is_some_and(|(session, _)| session.is_proven())
+        self.failure.is_none() && self.session.as_ref().is_some_and(|(session, _)| session.is_proven())
     }
 
     /// Dials if it is time to, or lets the session work on the backlog.
@@ -75,7 +78,9 @@ impl Target {
                 session.watch(backlog, watch);
                 if !session.is_ready() {
                     watch.until(*began + GREETING_TIMEOUT);
-                }
+                } else if self.flapping && session.is_proven() {
+ watch.until(*began + LASTING);
+}
             }
             (None, Some(until)) if !self.backoff.is_over() => watch.until(until),
             (None, _) => self.dialer.watch(watch),
@@ -89,7 +94,8 @@ impl Target {
         let Some((session, began)) = &mut self.session else { return Ok(()) };
         session.advance(backlog)?;
         if session.is_proven() {
-            self.failure = None;
+            self.flapping &= began.elapsed() < LASTING;
+            self.failure.take_if(|_| !self.flapping);
         } else if !session.is_ready() && began.elapsed() >= GREETING_TIMEOUT {
             return Err(io::Error::other("it accepts connections but does not answer; check the port and `tls`"));
         }
@@ -105,6 +111,7 @@ impl Target {
             self.retry_now();
         } else if !self.dialer.has_untried() {
             self.failure = Some(format!("{}: {error}", self.place()));
+            self.flapping = proven_since.is_some();
             self.backoff.fail();
         }
     }
