@@ -60,7 +60,7 @@ impl Invocation {
 fn make_plan(options: &Options) -> Result<Plan> {
     let overrides = options.overrides();
     let default = Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.symlink_metadata().is_ok());
-    Ok(match (&options.standalone, options.config.as_deref().or(default)) {
+    let plan = match (&options.standalone, options.config.as_deref().or(default)) {
         (Some(folder), _) => ringlog_config::compile(&builtin::standalone(folder), &overrides)?,
         (None, Some(path)) => guarded_plan(&ringlog_config::read(path, options.dialect)?, options)?,
         (None, None) if options.check || nix::unistd::geteuid().is_root() => {
@@ -69,7 +69,9 @@ fn make_plan(options: &Options) -> Result<Plan> {
         (None, None) => anyhow::bail!(
             "there is no {DEFAULT_CONFIG}, and the built-in config needs root; try `--standalone DIR` or `--config FILE`"
         ),
-    })
+    };
+    crate::output::check_build(&plan)?;
+    Ok(plan)
 }
 
 /// Whoever can change root's config can run a program as root. `--check` starts nothing, so it only warns.

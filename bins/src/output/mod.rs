@@ -13,6 +13,7 @@ use anyhow::Result;
 use ringlog_config::plan::Destination;
 use ringlog_sys::watch::Watch;
 
+pub use destination::check_build;
 pub use direct::direct_sinks;
 pub use files::journal_size;
 pub use render::Renderer;

@@ -59,6 +59,10 @@ pub(super) fn kafka(kafka: &written::Kafka) -> Result<KafkaTarget, Error> {
     if kafka.topic.is_empty() {
         return Err(Error::new("the topic is empty").hint("name one, such as \"syslog\"").at(&["topic"]));
     }
+    if kafka.tls.as_ref().is_some_and(|tls| tls.name.is_some() || !tls.fingerprints.is_empty()) {
+        let hint = "each broker's certificate must carry that broker's own name; use `ca`";
+        return Err(Error::new("Kafka takes neither `name` nor `fingerprints`").hint(hint).at(&["tls"]));
+    }
     Ok(KafkaTarget {
         brokers: addresses("brokers", &kafka.brokers, 9092)?,
         topic: kafka.topic.parse::<Template>().at(&["topic"])?,

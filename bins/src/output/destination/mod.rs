@@ -1,6 +1,7 @@
 //! Destinations other than files. Each can be slow or unreachable, so none may ever block.
 
 mod device;
+#[cfg(feature = "kafka")]
 mod kafka;
 mod notify;
 mod program;
@@ -53,7 +54,20 @@ pub fn open(kit: &mut Kit, output: &Output) -> Result<Box<dyn Destination>> {
         To::Unix { .. } | To::UnixStream { .. } | To::Fifo { .. } | To::Tty { .. } => device::open(kit, output),
         To::Notify { .. } => notify::open(kit, output),
         To::Program(_) => program::open(kit, output),
+        #[cfg(feature = "kafka")]
         To::Kafka(_) => kafka::open(kit, output),
+        #[cfg(not(feature = "kafka"))]
+        To::Kafka(_) => Err(without_kafka(output)),
         To::File(_) => anyhow::bail!("output {}: a file has no queue of its own", output.name),
     }
+}
+
+/// Refuses a plan with a destination that this build leaves out.
+pub fn check_build(plan: &plan::Plan) -> Result<()> {
+    let is_left_out = |output: &&Output| matches!(output.to, plan::Destination::Kafka(_)) && !cfg!(feature = "kafka");
+    plan.outputs.iter().find(is_left_out).map_or(Ok(()), |output| Err(without_kafka(output)))
+}
+
+fn without_kafka(output: &Output) -> anyhow::Error {
+    anyhow::anyhow!("output {}: this ringlogd was built without Kafka; build it with `--features kafka`", output.name)
 }

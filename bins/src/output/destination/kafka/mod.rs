@@ -1,0 +1,253 @@
+//! The Kafka destination. A line is settled only by its delivery report, or by a refusal that no retry can change.
+
+mod client;
+
+use std::collections::{HashSet, VecDeque};
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Result;
+use rdkafka::types::RDKafkaErrorCode as Code;
+use ringlog_config::plan::{self, KafkaTarget, Output};
+use ringlog_sys::watch::Watch;
+use ringlog_syslog::{Format, Formatter, Record, Template};
+
+use super::Destination;
+use crate::child::{Kit, Link, Received};
+use crate::clock::Backoff;
+use crate::protocol::{Order, OutputState};
+use client::{Client, Event, Secrets};
+
+/// The most that waits for delivery reports. The rest stays in the queue.
+const WINDOW_LINES: usize = 16_384;
+const WINDOW_BYTES: usize = 4 << 20;
+/// librdkafka never forgets a topic, and a template lets senders name them.
+const MAX_TOPICS: usize = 1000;
+const MAX_TOPIC_BYTES: usize = 249;
+
+struct Kafka {
+    name: String,
+    link: Rc<Link>,
+    target: KafkaTarget,
+    topic: Formatter,
+    key: Option<Formatter>,
+    topics: HashSet<String>,
+    client: Option<Client>,
+    retry: Backoff,
+    complaints: Backoff,
+    /// The lines from number `settled` on.
+    window: VecDeque<Line>,
+    window_bytes: usize,
+    /// How many of the window's lines the client has been given.
+    given: usize,
+    settled: u64,
+    abandoned: u64,
+    reachable: bool,
+    winding_down: bool,
+}
+
+struct Line {
+    topic: String,
+    key: Option<Vec<u8>>,
+    text: Vec<u8>,
+    done: bool,
+}
+
+pub fn open(kit: &mut Kit, output: &Output) -> Result<Box<dyn Destination>> {
+    let plan::Destination::Kafka(target) = &output.to else { anyhow::bail!("output {} is not Kafka", output.name) };
+    let formatter = |template: &Template| Formatter::new(&Format::Template(template.clone()), kit.zone.clone());
+    Ok(Box::new(Kafka {
+        name: output.name.clone(),
+        link: kit.link.clone(),
+        target: target.clone(),
+        topic: formatter(&target.topic),
+        key: target.key.as_ref().map(formatter),
+        topics: HashSet::new(),
+        client: None,
+        retry: Backoff::new(Duration::from_millis(100), Duration::from_secs(30)),
+        complaints: Backoff::new(Duration::from_secs(5), Duration::from_secs(600)),
+        window: VecDeque::new(),
+        window_bytes: 0,
+        given: 0,
+        settled: 0,
+        abandoned: 0,
+        reachable: true,
+        winding_down: false,
+    }))
+}
+
+impl Kafka {
+    fn connect(&mut self) {
+        match Secrets::read(&self.link, &self.target).and_then(|secrets| Client::new(&self.target, secrets)) {
+            Ok(client) => self.client = Some(client),
+            Err(error) => self.start_over(&format!("{error:#}")),
+        }
+    }
+
+    /// Gives every unsettled line to a new client, in order, after a delay.
+    fn start_over(&mut self, reason: &str) {
+        self.note_trouble(reason);
+        self.disconnect();
+        self.retry.fail();
+    }
+
+    fn disconnect(&mut self) {
+        self.link.slowly(|| self.client = None);
+        self.given = 0;
+    }
+
+    /// The first reason of an outage is the telling one; "all brokers are down" follows it.
+    fn note_trouble(&mut self, reason: &str) {
+        if std::mem::replace(&mut self.reachable, false) {
+            self.link.set_output_state(&self.name, OutputState::Unreachable, Some(reason.to_owned()));
+            tracing::warn!("output {}: {reason}; its records wait in its queue", self.name);
+        }
+    }
+
+    fn note_delivery(&mut self) {
+        self.retry.reset();
+        if !std::mem::replace(&mut self.reachable, true) {
+            self.link.set_output_state(&self.name, OutputState::Ok, None);
+            tracing::info!("output {}: delivering again", self.name);
+        }
+    }
+
+    fn abandon(&mut self, index: usize, reason: &str) {
+        self.window[index].done = true;
+        self.abandoned += 1;
+        if self.complaints.is_over() {
+            self.complaints.fail();
+            tracing::error!("output {}: dropping records for topic {}: {reason}", self.name, self.window[index].topic);
+        }
+    }
+
+    fn note_refusal(&mut self, index: usize, code: Code) {
+        let is_the_lines_fault = matches!(code, Code::MessageSizeTooLarge | Code::InvalidRecord | Code::InvalidTopic);
+        let is_the_topics_fault =
+            matches!(code, Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::TopicAuthorizationFailed);
+        // Waiting for a topic that a sender has named would let that sender stop the whole output.
+        if is_the_lines_fault || (is_the_topics_fault && self.target.topic.to_string() != self.window[index].topic) {
+            self.abandon(index, &code.to_string());
+        } else {
+            self.start_over(&format!("topic {}: {code}", self.window[index].topic));
+        }
+    }
+
+    fn read_events(&mut self) {
+        for event in self.client.as_ref().map(Client::take_events).unwrap_or_default() {
+            match event {
+                Event::Delivered(number) => {
+                    self.window[number - self.settled as usize].done = true;
+                    self.note_delivery();
+                }
+                _ if self.client.is_none() => {}
+                Event::Refused(number, code) => self.note_refusal(number - self.settled as usize, code),
+                Event::Trouble(reason) => self.note_trouble(&reason),
+                Event::Fatal(reason) => self.start_over(&reason),
+            }
+        }
+    }
+
+    fn give_lines(&mut self) {
+        while let (Some(client), Some(line)) = (&self.client, self.window.get(self.given)) {
+            let index = self.given;
+            self.given += 1;
+            if !line.done
+                && let Err(code) =
+                    client.send(self.settled as usize + index, &line.topic, line.key.as_deref(), &line.text)
+            {
+                self.note_refusal(index, code);
+            }
+        }
+    }
+}
+
+impl Destination for Kafka {
+    fn has_room(&self) -> bool {
+        self.window.len() < WINDOW_LINES && self.window_bytes < WINDOW_BYTES
+    }
+
+    fn accept(&mut self, line: &[u8], record: &Record) {
+        let render = |formatter: &mut Formatter| {
+            let mut text = Vec::new();
+            formatter.write(record, &mut text);
+            text
+        };
+        let (topic, key) = (topic_name(&render(&mut self.topic)), self.key.as_mut().map(render));
+        let is_allowed =
+            self.topics.contains(&topic) || (self.topics.len() < MAX_TOPICS && self.topics.insert(topic.clone()));
+        self.window_bytes += line.len();
+        self.window.push_back(Line { topic, key, text: line.to_vec(), done: false });
+        if !is_allowed {
+            self.abandon(self.window.len() - 1, &format!("the output has used {MAX_TOPICS} topics already"));
+        }
+    }
+
+    fn advance(&mut self) {
+        self.read_events();
+        if !self.winding_down {
+            if self.client.is_none() && self.retry.is_over() {
+                self.connect();
+            }
+            self.give_lines();
+        }
+        while let Some(line) = self.window.pop_front_if(|line| line.done) {
+            self.window_bytes -= line.text.len();
+            self.given = self.given.saturating_sub(1);
+            self.settled += 1;
+        }
+    }
+
+    fn settled(&self) -> u64 {
+        self.settled
+    }
+
+    fn abandoned(&self) -> u64 {
+        self.abandoned
+    }
+
+    fn watch(&mut self, watch: &mut Watch) {
+        match &self.client {
+            Some(client) => _ = watch.readable(client.bell()),
+            None => watch.until(self.retry.until().unwrap_or_else(std::time::Instant::now)),
+        }
+    }
+
+    fn is_reachable(&self) -> bool {
+        self.reachable
+    }
+
+    fn wind_down(&mut self) -> bool {
+        self.winding_down = true;
+        self.given == 0 || !self.reachable
+    }
+
+    fn obey(&mut self, received: &Received) {
+        let has_new_secrets =
+            |client: &Client| Secrets::read(&self.link, &self.target).is_ok_and(|new| new != client.secrets);
+        match received.order {
+            Order::Reopen if self.client.as_ref().is_some_and(has_new_secrets) => self.disconnect(),
+            Order::Reopen | Order::Retry => {}
+            _ => return,
+        }
+        self.retry.reset();
+    }
+}
+
+/// Kafka allows letters, digits, `.`, `_` and `-`, and keeps names that start with two underscores for itself.
+fn topic_name(text: &[u8]) -> String {
+    let legal =
+        |&byte: &u8| if byte.is_ascii_alphanumeric() || b"._-".contains(&byte) { char::from(byte) } else { '_' };
+    let name: String = text.iter().take(MAX_TOPIC_BYTES).map(legal).collect();
+    if matches!(&*name, "" | "." | "..") || name.starts_with("__") { "_".to_owned() } else { name }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn senders_text_makes_only_ordinary_topic_names() {
+        let names =
+            ["logs.web-1", "a/b é", "", "..", "__consumer_offsets"].map(|text| super::topic_name(text.as_bytes()));
+        assert_eq!(names, ["logs.web-1", "a_b___", "_", "_", "_"]);
+    }
+}

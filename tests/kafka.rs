@@ -1,0 +1,206 @@
+//! The Kafka destination, against librdkafka's mock cluster, read back by kcat.
+
+use crate::harness::Daemon;
+
+#[cfg(not(feature = "kafka"))]
+#[test]
+fn build_without_kafka_says_how_to_get_it() {
+    let daemon = Daemon::prepare(
+        r#"(inputs: {"in": Tcp(listen: "127.0.0.1:$PORT_in")},
+            outputs: {"bus": (to: Kafka(brokers: ["127.0.0.1:$PORT_broker"], topic: "logs"))})"#,
+    );
+    let checked = crate::harness::run(daemon.command().arg("--check"));
+    assert_eq!(checked.code, 78);
+    assert!(checked.stderr.contains("output bus") && checked.stderr.contains("--features kafka"), "{}", checked.stderr);
+}
+
+#[cfg(feature = "kafka")]
+mod with_brokers {
+    use std::io::{Read, Write};
+    use std::net::TcpListener;
+    use std::process::Command;
+
+    use rdkafka::mocking::MockCluster;
+    use rdkafka::producer::DefaultProducerContext;
+    use rdkafka::types::RDKafkaRespErr;
+
+    use super::Daemon;
+    use crate::harness::{Ledger, Load, Process, Sender, Sent, Signal, run, skip, wait_until};
+
+    const BROKERS: i32 = 3;
+    type Cluster = MockCluster<'static, DefaultProducerContext>;
+
+    fn cluster(topics: &[&str]) -> Cluster {
+        let cluster = MockCluster::new(BROKERS).unwrap();
+        topics.iter().for_each(|topic| cluster.create_topic(topic, 3, BROKERS).unwrap());
+        cluster
+    }
+
+    fn config(brokers: &str, settings: &str) -> String {
+        let brokers: Vec<&str> = brokers.split(',').collect();
+        format!(
+            r#"(inputs: {{"in": Tcp(listen: "127.0.0.1:$PORT_in")}},
+                outputs: {{"bus": (from: ["in"], format: Traditional, to: Kafka(brokers: {brokers:?}, {settings})),
+                           "file": (from: ["in"], to: File(path: "$DIR/out"))}})"#
+        )
+    }
+
+    fn read_back(cluster: &Cluster, topic: &str, format: &str) -> String {
+        run(Command::new("kcat").args(["-Ceq", "-b", &cluster.bootstrap_servers(), "-t", topic, "-f", format]))
+            .success()
+    }
+
+    fn delivered(daemon: &Daemon, cluster: &Cluster, sent: Sent) -> crate::harness::Tally {
+        daemon.wait_for_status("every delivery report", |status| {
+            status.output("bus", "written") >= sent.count && status.output("bus", "queued_bytes") == 0
+        });
+        let mut ledger = Ledger::default();
+        ledger.enter_lines(read_back(cluster, "logs", "%s\n").as_bytes());
+        ledger.tally(&[sent])
+    }
+
+    fn wait_for_trouble(daemon: &Daemon) -> String {
+        let status =
+            daemon.wait_for_status("an outage", |status| status.json["outputs"]["bus"]["state"] == "unreachable");
+        status.json["outputs"]["bus"]["last_error"].as_str().unwrap().to_owned()
+    }
+
+    #[test]
+    fn every_compression_arrives_once_and_in_order() {
+        if skip::without_program("kcat") {
+            return;
+        }
+        for compression in ["Off", "Gzip", "Snappy", "Lz4", "Zstd"] {
+            let cluster = cluster(&["logs"]);
+            let settings = format!(r#"topic: "logs", key: "{{host}}", compression: {compression}"#);
+            let daemon = Daemon::start(&config(&cluster.bootstrap_servers(), &settings));
+            delivered(&daemon, &cluster, Sender::tcp(daemon.port("in")).send(500)).assert_exact();
+            assert_eq!(daemon.status().restarts("output"), 0, "{}", daemon.stderr());
+        }
+    }
+
+    #[test]
+    fn backlog_outlasts_dead_brokers_and_a_reboot() {
+        if skip::without_program("kcat") {
+            return;
+        }
+        let cluster = cluster(&["logs"]);
+        let mut daemon = Daemon::start(&config(&cluster.bootstrap_servers(), r#"topic: "logs", key: "{host}""#));
+        let mut sender = Sender::tcp(daemon.port("in"));
+        delivered(&daemon, &cluster, sender.send(100)).assert_exact();
+
+        (1..=BROKERS).for_each(|broker| cluster.broker_down(broker).unwrap());
+        let sent = sender.send(30_000);
+        daemon.wait_for_all("out", &[sent]);
+        assert!(wait_for_trouble(&daemon).contains("brokers are down"));
+        assert_eq!(daemon.status().output("bus", "written"), 100);
+        daemon.stop();
+        daemon.reboot();
+        daemon.launch();
+
+        (1..=BROKERS).for_each(|broker| cluster.broker_up(broker).unwrap());
+        let all = |_: &_| read_back(&cluster, "logs", ".").len() as u64 >= sent.count;
+        daemon.wait_for_status("the backlog", all);
+        let mut ledger = Ledger::default();
+        ledger.enter_lines(read_back(&cluster, "logs", "%s\n").as_bytes());
+        ledger.tally(&[sent]).assert_exact();
+    }
+
+    #[test]
+    fn nothing_is_lost_when_leaders_and_the_output_die() {
+        if skip::without_program("kcat") {
+            return;
+        }
+        let cluster = cluster(&["logs"]);
+        let daemon = Daemon::start(&config(&cluster.bootstrap_servers(), r#"topic: "logs", key: "{host}""#));
+        let load = Load::start(Sender::tcp(daemon.port("in")), 500);
+        let wait_for_progress = || {
+            let written = daemon.status().output("bus", "written");
+            daemon.wait_for_status("more deliveries", |status| status.output("bus", "written") > written + 100);
+        };
+        for broker in 1..=BROKERS {
+            wait_for_progress();
+            (0..3)
+                .for_each(|partition| cluster.partition_leader("logs", partition, Some(broker % BROKERS + 1)).unwrap());
+            cluster.broker_down(broker).unwrap();
+            wait_for_progress();
+            daemon.signal("output.bus", Signal::SIGKILL);
+            cluster.broker_up(broker).unwrap();
+        }
+        let tally = delivered(&daemon, &cluster, load.finish().sent());
+        assert_eq!((tally.lost, tally.damaged, tally.reordered), (0, 0, 0), "{tally:?}");
+    }
+
+    #[test]
+    fn topic_that_a_sender_names_cannot_stop_the_others() {
+        if skip::without_program("kcat") {
+            return;
+        }
+        let cluster = cluster(&["logs.a_b", "logs.secret"]);
+        cluster.topic_error("logs.secret", RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED).unwrap();
+        let daemon = Daemon::start(&config(&cluster.bootstrap_servers(), r#"topic: "logs.{app}", key: "{host}""#));
+        Sender::tcp(daemon.port("in"))
+            .send_raw("<13>Mar  4 09:15:02 web secret: one\n<13>Mar  4 09:15:02 web a/b: two\n");
+        daemon.wait_for_status("one of each", |s| (s.output("bus", "written"), s.output("bus", "dropped")) == (1, 1));
+        assert_eq!(read_back(&cluster, "logs.a_b", "%k=%s"), "web=Mar  4 09:15:02 web a/b: two");
+    }
+
+    #[test]
+    fn broker_with_an_untrusted_certificate_is_refused() {
+        if skip::without_program("openssl") {
+            return;
+        }
+        let settings = r#"topic: "logs", tls: (ca: "$DIR/other.pem")"#;
+        let mut daemon = Daemon::prepare(&config("127.0.0.1:$PORT_broker", settings));
+        let openssl = |words: &str| {
+            let mut command = Command::new("openssl");
+            command.args(daemon.expand(words).split(' '));
+            command
+        };
+        for name in ["broker", "other"] {
+            let key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -addext subjectAltName=IP:127.0.0.1";
+            run(&mut openssl(&format!(
+                "req -x509 {key} -subj /CN={name} -keyout $DIR/{name}.key -out $DIR/{name}.pem"
+            )))
+            .success();
+        }
+        let mut serve =
+            openssl("s_server -rev -accept 127.0.0.1:$PORT_broker -cert $DIR/broker.pem -key $DIR/broker.key");
+        let _broker = Process::spawn(&mut serve, &daemon.path("broker.log"));
+        daemon.wait_for_text("broker.log", "ACCEPT");
+        daemon.launch();
+        assert!(wait_for_trouble(&daemon).contains("certificate verify failed"), "{}", daemon.stderr());
+
+        std::fs::copy(daemon.path("broker.pem"), daemon.path("other.pem")).unwrap();
+        daemon.hang_up();
+        daemon.wait_for_text("broker.log", "CONNECTION ESTABLISHED");
+    }
+
+    /// The mock cluster has no SASL, so this plays a broker as far as the password.
+    #[test]
+    fn sasl_password_comes_from_its_file() {
+        let broker = TcpListener::bind("127.0.0.1:0").unwrap();
+        let sasl = r#"topic: "logs", sasl: (mechanism: Plain, username: "edge", password_file: "$DIR/password")"#;
+        let mut daemon = Daemon::prepare(&config(&broker.local_addr().unwrap().to_string(), sasl));
+        daemon.launch();
+        assert!(wait_for_trouble(&daemon).contains(&daemon.expand("cannot read $DIR/password")));
+        daemon.write("password", "open sesame\r\n");
+
+        broker.set_nonblocking(true).unwrap();
+        let mut accepted = None;
+        wait_until("a connection", || broker.accept().map(|(stream, _)| accepted = Some(stream)).is_ok());
+        let mut stream = accepted.unwrap();
+        stream.set_read_timeout(Some(crate::harness::PATIENCE)).unwrap();
+        // ApiVersions 3 with SaslHandshake 0 to 0, and then a handshake that accepts PLAIN.
+        let answers: [&[u8]; 3] = [b"\0\0\x02\0\x11\0\0\0\0\0\0\0\0\0\0", b"\0\0\0\0\0\x01\0\x05PLAIN", b""];
+        let mut request = Vec::new();
+        for answer in answers {
+            let mut length = [0; 4];
+            stream.read_exact(&mut length).unwrap();
+            request.resize(u32::from_be_bytes(length) as usize, 0);
+            stream.read_exact(&mut request).unwrap();
+            stream.write_all(&[&(answer.len() as u32 + 4).to_be_bytes(), &request[4..8], answer].concat()).unwrap();
+        }
+        assert_eq!(request, b"\0edge\0open sesame");
+    }
+}
