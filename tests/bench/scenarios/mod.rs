@@ -7,6 +7,7 @@ mod idle;
 mod json_filters;
 mod latency;
 mod models;
+mod relp;
 mod restart;
 mod routed;
 mod scaling;
@@ -14,6 +15,7 @@ mod stall;
 mod tail;
 mod tcp;
 mod tenants;
+mod tls;
 mod web;
 
 use crate::bench::Bench;
@@ -39,6 +41,8 @@ pub const ALL: &[Scenario] = &[
     Scenario { name: "stall", about: "A file, beside a TCP relay that stops reading", run: stall::run },
     Scenario { name: "json-filters", about: "RFC 5424 to JSON through 20 filters", run: json_filters::run },
     Scenario { name: "tail", about: "A tailed file to one file", run: tail::run },
+    Scenario { name: "tls", about: "4 TLS connections to one file", run: tls::run },
+    Scenario { name: "relp", about: "TCP to an edge, and RELP from there to a collector's file", run: relp::run },
     Scenario { name: "models", about: "The six models, with a UDP burst and a stalled relay", run: models::run },
     Scenario { name: "scaling", about: "Ten times the messages, outputs, connections and spool", run: scaling::run },
     Scenario { name: "quiet-tenant", about: "From send to file, beside another tenant's flood", run: tenants::quiet },

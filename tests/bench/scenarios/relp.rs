@@ -15,7 +15,8 @@ pub fn run(bench: &Bench) -> Table {
         let [edge_config, collector_config] = configs(contender);
         let collector = contender.start(Scratch::new(), &collector_config);
         net::wait_for_tcp(collector.port("far"));
-        let edge = contender.start(Scratch::new(), &edge_config.replace("$PORT_far", &collector.port("far").to_string()));
+        let edge =
+            contender.start(Scratch::new(), &edge_config.replace("$PORT_far", &collector.port("far").to_string()));
         net::wait_for_tcp(edge.port("in"));
         let (expected, edge_cpu) = ([("out".into(), streams.sent.concat())], edge.cpu_time());
         let mut delivery = meter::deliver(&collector, &expected, streams.connect(edge.port("in")));

@@ -48,7 +48,8 @@ fn connect_and_encrypt(scratch: &Scratch, text: &[u8]) -> (TcpStream, Vec<u8>) {
     #[expect(deprecated, reason = "it is the provider that the daemon has")]
     let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
     let builder = builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(authorities);
-    let mut tls = ClientConnection::new(Arc::new(builder.with_no_client_auth()), "server.test".try_into().unwrap()).unwrap();
+    let mut tls =
+        ClientConnection::new(Arc::new(builder.with_no_client_auth()), "server.test".try_into().unwrap()).unwrap();
     let mut stream = TcpStream::connect(net::loopback(scratch.port("in"))).unwrap();
     stream.set_write_timeout(Some(PATIENCE)).unwrap();
     tls.complete_io(&mut stream).unwrap();

@@ -79,8 +79,8 @@ impl Target {
                 if !session.is_ready() {
                     watch.until(*began + GREETING_TIMEOUT);
                 } else if self.flapping && session.is_proven() {
- watch.until(*began + LASTING);
-}
+                    watch.until(*began + LASTING);
+                }
             }
             (None, Some(until)) if !self.backoff.is_over() => watch.until(until),
             (None, _) => self.dialer.watch(watch),
