@@ -4,6 +4,7 @@ mod features;
 mod flags;
 mod host;
 mod saved_files;
+mod secure;
 mod sysklogd;
 mod traffic;
 mod versus_rsyslog;
