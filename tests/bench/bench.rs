@@ -60,9 +60,17 @@ impl Bench {
     }
 
     /// Measures ringlogd and each peer that was found.
-    pub fn compare(&self, mut measure: impl FnMut(Contender) -> Outcome) -> Table {
+    pub fn compare(&self, measure: impl FnMut(Contender) -> Outcome) -> Table {
+        self.compare_among(Contender::ALL.into_iter(), measure)
+    }
+
+    pub fn compare_among(
+        &self,
+        candidates: impl Iterator<Item = Contender>,
+        mut measure: impl FnMut(Contender) -> Outcome,
+    ) -> Table {
         let takes_part = |contender: &Contender| contender.peer().is_none_or(|peer| !self.alone && peer.is_found());
-        let contenders: Vec<Contender> = Contender::ALL.into_iter().filter(takes_part).collect();
+        let contenders: Vec<Contender> = candidates.filter(takes_part).collect();
         let mut table = self.vary(&contenders, |&contender| measure(contender));
         for (row, contender) in table.rows.iter_mut().zip(contenders) {
             row.is_peer = contender.peer().is_some();
