@@ -140,6 +140,23 @@ fn reload_that_must_close_connections_says_so_and_takes_what_they_had_sent() {
 }
 
 #[test]
+fn removed_inputs_are_read_to_the_end_by_a_reader_that_carries_on() {
+    let inputs = r#""more": Tcp(listen: "127.0.0.1:$PORT_more"), "jail": Unix(path: "$DIR/jail", pool: "network"),"#;
+    let daemon = Daemon::start(&config(Variant { inputs, ..PLAIN }));
+    let mut senders = [Sender::tcp(daemon.port("more")), Sender::unix(daemon.path("jail"))];
+    daemon.wait_for_all("out", &senders.each_mut().map(|sender| sender.send(1)));
+    let reader = daemon.signal("reader.network", Signal::SIGSTOP)[0];
+    let sent = senders.each_mut().map(|sender| sender.send(5));
+    daemon.set_config(&config(PLAIN));
+    let mut reloading = Process::spawn(daemon.ctl_command().arg("reload"), &daemon.path("reload.stderr"));
+    daemon.wait_for_status("the reload", |status| status.json["state"] == "reloading");
+    signal(reader, Signal::SIGCONT);
+    assert!(reloading.wait().success());
+    daemon.expect_exactly("out", &sent);
+    assert_eq!(daemon.pids("reader.network"), [reader]);
+}
+
+#[test]
 fn unchanged_config_leaves_every_process_alone() {
     let daemon = Daemon::start(&config(PLAIN));
     let pids = || ["reader", "worker", "output"].map(|role| daemon.pids(role));

@@ -99,7 +99,7 @@ fn serve(name: &str, channel: &'static ringlog_sys::channel::Channel, confined: 
         let mut role = start_role(&mut kit, connections)?;
         drop(kit);
         link.report(&Report::Ready { sandbox: sandbox.clone() });
-        if turn(&mut *role, &link)? != Ending::Reassigned {
+        if !turn(&mut *role, &link)?.keeps_process() {
             return Ok(());
         }
         connections = role.hand_over();

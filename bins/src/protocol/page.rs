@@ -55,6 +55,20 @@ pub enum Ending {
     Replaced,
     /// The process keeps its connections, and gets another assignment.
     Reassigned,
+    /// Likewise, but some of its sockets will close, so what the kernel holds must be taken now.
+    Narrowed,
+}
+
+impl Ending {
+    const ALL: [Self; 4] = [Self::Shutdown, Self::Replaced, Self::Reassigned, Self::Narrowed];
+
+    pub fn keeps_process(self) -> bool {
+        matches!(self, Self::Reassigned | Self::Narrowed)
+    }
+
+    pub fn closes_sockets(self) -> bool {
+        matches!(self, Self::Shutdown | Self::Narrowed)
+    }
 }
 
 pub struct Page {
@@ -136,7 +150,7 @@ impl Page {
 
     pub fn drain_order(&self) -> Option<Drain> {
         self.latch.is_set().then(|| Drain {
-            ending: [Ending::Shutdown, Ending::Replaced, Ending::Reassigned][self.word(ENDING).get() as usize],
+            ending: Ending::ALL[self.word(ENDING).get() as usize],
             budget: Duration::from_millis(self.word(BUDGET_MS).get()),
             limits: (0..self.queues).map(|index| self.word(LIMITS + 8 * index).get()).collect(),
         })

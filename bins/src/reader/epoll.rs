@@ -304,7 +304,7 @@ impl Sources for EpollLoop {
 
     fn finish(&mut self, feed: &mut Feed, drain: &Drain) -> Result<()> {
         // While senders are still going, an unfinished message is only where the last read happened to end.
-        if read_the_rest(drain, || Ok(self.serve_ready(feed)?.is_some()))? {
+        if read_the_rest(drain, || Ok(self.serve_ready(feed)?.is_some()))? && !drain.ending.keeps_process() {
             for member in self.members.values_mut() {
                 if let Member::Stream(connection, _) = member {
                     connection.finish(&mut self.gate, feed);

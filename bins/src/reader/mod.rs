@@ -22,7 +22,7 @@ pub use datagrams::landing_size;
 pub use epoll::Connections;
 
 use crate::child::{Kit, Received, Rest, Role};
-use crate::protocol::{Drain, Ending};
+use crate::protocol::Drain;
 use feed::Feed;
 
 /// One of the loops in which a reader can take messages from its inputs.
@@ -36,7 +36,7 @@ trait Sources {
 
     fn obey(&mut self, _order: &Received) {}
 
-    /// Stops reading. At a shutdown, this first takes what would be lost otherwise, within half of the budget.
+    /// Stops reading. If sockets are to close, this first takes what would be lost otherwise, within half of the budget.
     fn finish(&mut self, feed: &mut Feed, drain: &Drain) -> Result<()>;
 
     fn hand_over(&mut self) -> Connections {
@@ -111,10 +111,10 @@ impl Role for Reader {
     }
 }
 
-/// At a shutdown, calls `read` until it finds nothing or half of the budget has gone. Returns whether it found the end.
+/// If sockets are to close, calls `read` until it finds nothing or half of the budget has gone. Returns whether it found the end.
 fn read_the_rest(drain: &Drain, mut read: impl FnMut() -> Result<bool>) -> Result<bool> {
     let start = std::time::Instant::now();
-    while drain.ending == Ending::Shutdown && start.elapsed() < drain.budget / 2 {
+    while drain.ending.closes_sockets() && start.elapsed() < drain.budget / 2 {
         if !read()? {
             return Ok(true);
         }

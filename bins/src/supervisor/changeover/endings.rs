@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::Instant;
 
-use ringlog_config::plan::{Process, ReaderLoop, Source};
+use ringlog_config::plan::{Input, Process, ReaderLoop, Source};
 
 use super::{Cause, Changeover};
 use crate::child::same_confinement;
@@ -24,6 +24,14 @@ impl Changeover {
         (self.cause == Cause::Plan || has_streams) && self.successor(old).is_some_and(fits)
     }
 
+    fn keeps_inputs(&self, old: &Assignment) -> bool {
+        let is_kept = |input: &Input| {
+            let mut next = self.successor(old).into_iter().flat_map(Assignment::read_inputs);
+            next.any(|new| new.name == input.name && new.source == input.source && new.admission == input.admission)
+        };
+        old.read_inputs().all(is_kept)
+    }
+
     /// Whether the successor can do a queue's backlog just as well, which could take long.
     fn hands_on(&self, queue: &TakenQueue) -> bool {
         let is_taken_over = self.arriving.iter().flat_map(|new| &new.takes).any(|taken| taken.name == queue.name);
@@ -41,7 +49,7 @@ impl Supervisor {
                 source.is_some_and(|source| !staying_open.contains(&source.as_raw_fd()))
             };
             let ending = if changeover.keeps_process(old) {
-                Ending::Reassigned
+                if changeover.keeps_inputs(old) { Ending::Reassigned } else { Ending::Narrowed }
             } else if changeover.cause == Cause::Stop || listens(old) || old.process.inputs.iter().any(closes) {
                 // Nobody else will read what the kernel holds for its connections, or for a socket that closes.
                 Ending::Shutdown
