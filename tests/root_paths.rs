@@ -86,7 +86,8 @@ fn config_or_run_dir_that_others_can_write_is_refused() {
     if skip::without_root() {
         return;
     }
-    let spoilers: [(&str, fn(&Daemon)); 5] = [
+    type Spoil = fn(&Daemon);
+    let spoilers: [(&str, Spoil); 5] = [
         ("ringlogd.ron", |daemon| chmod(&daemon.config_path, 0o646)),
         ("ringlogd.ron", |daemon| chown(&daemon.config_path, Some(TENANT), None).unwrap()),
         ("ringlogd.ron", |daemon| chmod(daemon.dir(), 0o777)),

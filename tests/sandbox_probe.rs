@@ -110,7 +110,8 @@ fn be_the_probe(orders: &str) -> ! {
     let channel: &'static OwnedFd = Box::leak(Box::new(io::stderr().as_fd().try_clone_to_owned().unwrap()));
     ringlog_sys::privilege::renounce_privileges().unwrap();
     let layers = ringlogd::confine(&assignment, &descriptors, channel.as_fd()).unwrap();
-    writeln!(io::stdout(), "{layers:?}").unwrap();
+    // The test runner would capture `println!`.
+    io::stdout().write_all(format!("{layers:?}\n").as_bytes()).unwrap();
     let create = |name: &str| File::create_new(folder.join(format!("{name}{}", std::process::id()))).map(drop);
     let outcome = match attempt {
         "read" => File::open(folder.join("secret")).map(drop),

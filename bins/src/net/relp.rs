@@ -174,7 +174,9 @@ pub fn violation(what: &str) -> io::Error {
 mod tests {
     use super::*;
 
-    fn frames_of<'a>(pieces: impl Iterator<Item = &'a [u8]>) -> io::Result<Vec<(u32, Command, Vec<u8>, bool)>> {
+    type OwnedFrame = (u32, Command, Vec<u8>, bool);
+
+    fn frames_of<'a>(pieces: impl Iterator<Item = &'a [u8]>) -> io::Result<Vec<OwnedFrame>> {
         let (mut deframer, mut frames) = (Deframer::new(8), Vec::new());
         for piece in pieces {
             deframer.feed(piece, |frame| {

@@ -16,13 +16,15 @@ use crate::protocol::{Drain, Route};
 
 const BEAT: Duration = Duration::from_millis(50);
 
+type RoutedSink = (Box<dyn Sink>, Vec<Route>);
+
 /// A sink for each of the process's own outputs, or one for all its files, with what goes into it.
-pub fn direct_sinks(kit: &mut Kit) -> Result<Vec<(Box<dyn Sink>, Vec<Route>)>> {
+pub fn direct_sinks(kit: &mut Kit) -> Result<Vec<RoutedSink>> {
     let assignment = kit.assignment.clone();
     let (files, others): (Vec<_>, Vec<_>) =
         assignment.outputs.iter().partition(|o| matches!(o.to, Destination::File(_)));
     let route = |output: &&Output| Route::to(output);
-    let mut sinks: Vec<(Box<dyn Sink>, _)> = Vec::new();
+    let mut sinks: Vec<RoutedSink> = Vec::new();
     if !files.is_empty() {
         sinks.push((Box::new(Files::new(kit, &files)?), files.iter().map(route).collect()));
     }

@@ -83,7 +83,7 @@ pub enum Descriptor {
 
 impl Route {
     pub fn to(output: &Output) -> Self {
-        Route { output: output.name.clone(), from: output.rule.from.clone(), select: output.rule.select.clone() }
+        Route { output: output.name.clone(), from: output.rule.from.clone(), select: output.rule.select }
     }
 
     pub fn takes_input(&self, input: &str) -> bool {

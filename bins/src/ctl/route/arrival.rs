@@ -41,9 +41,11 @@ pub struct Arrival {
     file: Option<String>,
 }
 
+type Fits = fn(&Source) -> bool;
+
 impl Arrival {
     pub fn input<'a>(&self, plan: &'a Plan) -> Result<&'a Input> {
-        let wanted: Option<(&str, fn(&Source) -> bool)> = match self {
+        let wanted: Option<(&str, Fits)> = match self {
             Arrival { uid: Some(_), .. } | Arrival { gid: Some(_), .. } => Some(("a Unix socket", is_unix)),
             Arrival { peer: Some(_), .. } | Arrival { peer_name: Some(_), .. } => Some(("on the network", is_network)),
             Arrival { file: Some(_), .. } => Some(("a Tail", |source| matches!(source, Source::Tail(_)))),

@@ -1,7 +1,9 @@
 use super::*;
 
+type Records = Vec<(u64, u32)>;
+
 /// Runs consumers that crash on record 2 of frame 1. Returns the records handled, those set aside, and the crashes.
-fn consume(queue: &Queue, is_own_fault: bool, patience: u32) -> (Vec<(u64, u32)>, Vec<(u64, u32)>, u32) {
+fn consume(queue: &Queue, is_own_fault: bool, patience: u32) -> (Records, Records, u32) {
     let (mut handled, mut set_aside) = (Vec::new(), Vec::new());
     'lives: for crashes in 0..patience {
         let mut consumer = queue.consumer(is_own_fault && crashes > 0);
