@@ -184,3 +184,24 @@ fn standalone_needs_neither_root_nor_a_config() {
         daemon.stop();
     });
 }
+
+#[test]
+fn deleted_run_dir_is_made_again_and_its_rings_lose_nothing() {
+    let mut daemon = Daemon::start(
+        r#"(inputs: {"in": Tcp(listen: "127.0.0.1:$PORT_in")},
+            outputs: {"far": (from: ["in"], to: Tcp(address: "127.0.0.1:$PORT_far"))})"#,
+    );
+    let mut sender = Sender::tcp(daemon.port("in"));
+    sender.send(100);
+    daemon.wait_for_status("a backlog", |status| status.input("in", "received") == 100);
+    for lost in ["run/control", "run"] {
+        std::fs::remove_file(daemon.path(lost)).or_else(|_| std::fs::remove_dir_all(daemon.path(lost))).unwrap();
+        crate::harness::wait_until("the control socket", || daemon.path("run/control").exists());
+        daemon.ctl(&["reload"]).success();
+    }
+    assert_eq!(daemon.read("run/ringlogd.pid").trim(), daemon.pid().to_string());
+    let sent = sender.send(100);
+    daemon.wait_for_status("the rest", |status| status.input("in", "received") == 200);
+    daemon.restart();
+    crate::harness::Collector::tcp(daemon.port("far")).expect_exactly(&[sent]);
+}

@@ -3,11 +3,12 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::net::UnixDatagram;
 use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Daemon, Numbered, Process, Sender, Signal};
+use crate::harness::{Daemon, Numbered, Process, Sender, Signal, wait_until};
 use crate::tailing::{append, open};
 
 fn config(inputs: &str, format: &str) -> String {
@@ -146,4 +147,50 @@ fn unparsed_input_takes_the_whole_line_as_text() {
     for (kind, found) in through_every_kind(&format!("{DEFAULTS}, unparsed: true"), &[WHOLE]) {
         assert_eq!(found, json!([[155, "named", "given", WHOLE]]), "{kind}");
     }
+}
+
+#[test]
+fn reload_binds_a_deleted_or_replaced_socket_again_and_reads_the_old_one_out() {
+    for neighbour in ["", r#""other": UnixStream(path: "$DIR/stream")"#] {
+        let daemon = Daemon::start(&config(&format!(r#""in": Unix(path: "$DIR/dev/log"), {neighbour}"#), "Raw"));
+        let (path, mut sent) = (daemon.path("dev/log"), Vec::new());
+        for is_replaced in [false, true] {
+            let mut old = Sender::unix(&path);
+            daemon.signal("reader", Signal::SIGSTOP);
+            sent.push(old.send(5));
+            fs::remove_dir_all(daemon.path("dev")).unwrap();
+            if is_replaced {
+                fs::create_dir(daemon.path("dev")).unwrap();
+                drop(UnixDatagram::bind(&path).unwrap());
+            }
+            daemon.hang_up();
+            wait_until("a new socket", || UnixDatagram::unbound().unwrap().connect(&path).is_ok());
+            daemon.signal("reader", Signal::SIGCONT);
+            sent.push(Sender::unix(&path).send(5));
+            daemon.expect_exactly("out", &sent);
+        }
+        daemon.wait_for_stderr("dev/log was deleted or replaced, and has been made again");
+    }
+}
+
+#[test]
+fn socket_that_another_program_listens_on_is_left_alone_with_a_warning() {
+    let daemon = Daemon::start(&config(r#""in": Unix(path: "$DIR/log.sock")"#, "Raw"));
+    let other = UnixDatagram::bind(daemon.path("other")).unwrap();
+    fs::rename(daemon.path("other"), daemon.path("log.sock")).unwrap();
+    let reload = daemon.ctl(&["reload"]);
+    assert!(reload.code == 0 && reload.stderr.contains("a program is listening there"), "{reload:?}");
+    drop(other);
+    assert!(daemon.ctl(&["reload"]).stderr.contains("has been made again"));
+    daemon.expect_exactly("out", &[Sender::unix(daemon.path("log.sock")).send(5)]);
+}
+
+#[test]
+fn deleted_fifo_is_made_again_unasked_and_a_plain_file_in_its_place_is_kept() {
+    let daemon = Daemon::start(&config(FIFO, "Raw"));
+    daemon.write("pipes/fifo", "astray\n");
+    let announcement = daemon.wait_for_stderr("the plain file in its place was not read");
+    assert_eq!(daemon.read(&format!("pipes/{}", announcement.rsplit(' ').next().unwrap())), "astray\n");
+    fs::write(daemon.path("pipes/fifo"), "heard\n").unwrap();
+    assert_eq!(daemon.wait_for_lines("out", 1), ["heard"]);
 }

@@ -13,6 +13,7 @@ use ringlog_config::plan::Settings;
 use ringlog_sys::board;
 
 use super::paths;
+use crate::protocol::FileIdentity;
 
 const LOCK: &str = "lock";
 /// It exists from the start until a clean stop, so finding it without a daemon means a crash.
@@ -22,7 +23,8 @@ pub const BOARD_NOTE: &str = "board";
 pub struct Instance {
     pub run_dir: PathBuf,
     pid_file: Option<PathBuf>,
-    _locks: Vec<File>,
+    /// That of `run_dir` comes first.
+    locks: Vec<File>,
 }
 
 impl Instance {
@@ -43,11 +45,25 @@ impl Instance {
             tracing::warn!("state_dir {} is full; nothing can be spooled until there is room", state_dir.display());
         }
         if let Ok(name) = fs::read_to_string(run_dir.join(BOARD_NOTE)) {
-            tracing::warn!("the last run did not stop cleanly; delivering what it had queued");
+            tracing::warn!(
+                "the last run did not stop cleanly; delivering what it had queued, but whatever the kernel still held \
+                 for its sockets is lost, and cannot be counted"
+            );
             let _ = board::remove(name.trim());
             fs::remove_file(run_dir.join(BOARD_NOTE))?;
         }
-        Ok(Instance { run_dir: run_dir.clone(), pid_file: None, _locks: locks })
+        Ok(Instance { run_dir: run_dir.clone(), pid_file: None, locks })
+    }
+
+    /// Makes the folder, the lock and the pid file again if the lock's file is gone. Returns whether it was.
+    pub fn reclaim(&mut self) -> Result<bool> {
+        let own = FileIdentity::of(&self.locks[0].metadata()?);
+        if self.run_dir.join(LOCK).metadata().is_ok_and(|found| FileIdentity::of(&found) == own) {
+            return Ok(false);
+        }
+        paths::own_folder(&self.run_dir, 0o755)?;
+        self.locks[0] = lock(open_lock(&self.run_dir)?, "run_dir", &self.run_dir)?;
+        self.write_pid_file(self.pid_file.clone()).map(|()| true)
     }
 
     pub fn write_pid_file(&mut self, path: Option<PathBuf>) -> Result<()> {

@@ -133,6 +133,11 @@ impl Ledger {
         }
     }
 
+    /// Has the next posting make a board, and note it in `run_dir`.
+    pub fn renew_board(&mut self) {
+        self.board_capacity = 0;
+    }
+
     /// Puts the status where `ringlogctl` finds it even if the supervisor is stuck or dead.
     pub fn post(&mut self, status: Status, instance: &Instance) {
         let text = serde_json::to_vec(&status).unwrap_or_default();

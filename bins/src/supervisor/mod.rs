@@ -20,6 +20,7 @@ pub mod queues;
 mod reports;
 mod services;
 mod sources;
+mod upkeep;
 mod watchdog;
 
 use std::path::PathBuf;
@@ -75,6 +76,7 @@ struct Supervisor {
     control: control::Server,
     diagnostics: diagnostics::Diagnostics,
     ledger: ledger::Ledger,
+    lookout: upkeep::Lookout,
     /// Set while the children start for the first time.
     starting_until: Option<Instant>,
     /// Standard input was the only input, and has ended.
@@ -103,6 +105,10 @@ fn supervise(launch: Launch, mut attended: Option<(&'static str, &mut dyn Attend
     let diagnostics = diagnostics::Diagnostics::capture(echo, attended.as_ref().map(|(name, _)| *name));
     let mut supervisor = Supervisor::start(plan, replan, pid_file, diagnostics)?;
     supervisor.handlers.share_stdout = attended.is_some();
+    if attended.is_none() {
+        supervisor.lookout = upkeep::Lookout::new();
+        supervisor.post_lookout();
+    }
     let (mut watch, mut tick_at) = (Watch::default(), Instant::now());
     let outcome = loop {
         supervisor.advance_changeover();
@@ -129,7 +135,7 @@ fn supervise(launch: Launch, mut attended: Option<(&'static str, &mut dyn Attend
             None => {}
         }
         supervisor.watch(&mut watch);
-        watch.wait()?;
+        supervisor.lookout.wait(&mut watch)?;
         supervisor.read_reports();
         supervisor.handlers.attend();
         while let Some(signal) = signals.read_signal()? {
@@ -175,6 +181,7 @@ impl Supervisor {
             control,
             diagnostics,
             ledger: Default::default(),
+            lookout: Default::default(),
             starting_until: Some(Instant::now() + START_PATIENCE),
             input_ended: false,
             outcome: None,
@@ -209,9 +216,12 @@ impl Supervisor {
 
     fn tick(&mut self) {
         self.check_for_stalls();
-        self.sources.retry_unbound();
+        if self.sources.retry_unbound() {
+            self.post_lookout();
+        }
         if self.changeover.is_none() {
             self.remove_drained_queues();
+            self.repair_if_due();
         }
         self.sync_spools(false);
         self.do_chores();

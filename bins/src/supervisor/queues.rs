@@ -7,11 +7,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use ringlog_config::plan::{Queue, Settings};
+use ringlog_config::plan::{ProcessId, Queue, Settings};
 use ringlog_queue::spool::{Folder, survey};
 use ringlog_queue::{Bell, Fill, QueueFiles};
 use ringlog_sys::mapping::allocate;
@@ -70,6 +71,11 @@ impl StoredQueue {
     pub fn fill(&self) -> Fill {
         self.files.fill().unwrap_or_default()
     }
+
+    /// Its files have been deleted, and live on only while they are open.
+    fn is_unlinked(&self) -> bool {
+        [&self.files.ring, &self.files.cursor].iter().any(|file| file.metadata().is_ok_and(|file| file.nlink() == 0))
+    }
 }
 
 impl QueueStore {
@@ -106,7 +112,7 @@ impl QueueStore {
         let name = QueueName { generation, producer: queue.producer.to_string(), target: queue.target(), shape };
         let same_ends =
             |stored: &&StoredQueue| (&stored.name.producer, &stored.name.target) == (&name.producer, &name.target);
-        let latest = self.queues.values().rfind(same_ends);
+        let latest = self.queues.values().rfind(same_ends).filter(|stored| !stored.is_unlinked());
         if let Some(fits) =
             latest.filter(|stored| stored.name.shape == name.shape && stored.fill().capacity == queue.ring_bytes)
         {
@@ -128,7 +134,30 @@ impl QueueStore {
 
     /// Opens a queue's `ring` or `cursor` anew, so that its lock goes with the process that gets it.
     pub fn open_part(&self, name: &str, part: &str, write: bool) -> io::Result<File> {
-        File::options().read(true).write(write).open(self.folder.join(format!("{name}.{part}")))
+        let open = |path: PathBuf| File::options().read(true).write(write).open(path);
+        open(self.folder.join(format!("{name}.{part}"))).or_else(|error| {
+            let files = &self.get(name).filter(|stored| stored.is_unlinked()).ok_or(error)?.files;
+            let held = if part == "ring" { &files.ring } else { &files.cursor };
+            open(format!("/proc/self/fd/{}", held.as_raw_fd()).into())
+        })
+    }
+
+    /// Returns whether it was gone.
+    pub fn restore_folder(&self) -> io::Result<bool> {
+        let is_gone = !self.folder.is_dir();
+        make_folder(&self.folder, 0o700).map(|()| is_gone)
+    }
+
+    /// Copies deleted queues back into the folder. No child may be using them.
+    fn restore_unlinked(&self) -> io::Result<()> {
+        self.restore_folder()?;
+        for (name, _) in self.queues.iter().filter(|(_, stored)| stored.is_unlinked()) {
+            for part in ["ring", "cursor"] {
+                let mut held = self.open_part(name, part, false)?;
+                io::copy(&mut held, &mut create(&self.folder.join(format!("{name}.{part}")))?)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn spool_path(&self, name: &str) -> Option<PathBuf> {
@@ -172,13 +201,18 @@ impl QueueStore {
     /// Ends a run: whatever is undelivered goes to `state_dir`, since a reboot empties `run_dir`.
     /// `interrupted` says that a child was killed, so a landing or a journal may hold something too.
     pub fn close(&mut self, interrupted: bool) -> Result<()> {
-        let waiting: u64 =
-            self.queues.values().map(StoredQueue::fill).map(|fill| fill.ring_bytes + fill.spool_bytes).sum();
+        self.restore_unlinked().with_context(|| format!("cannot restore {}", self.folder.display()))?;
+        // The daemon's own last words always come too late for this run, and are no news.
+        let own = ProcessId::supervisor().to_string();
+        let of_senders = self.queues.values().filter(|stored| stored.name.producer != own);
+        let waiting: u64 = of_senders.map(StoredQueue::fill).map(|fill| fill.ring_bytes + fill.spool_bytes).sum();
         if interrupted || self.queues.values().any(|stored| !stored.fill().is_empty()) {
             backlog::save(&self.folder, &self.state_dir).with_context(|| {
                 format!("cannot save the backlog in {}; it stays in run_dir until a reboot", self.state_dir.display())
             })?;
-            tracing::info!("kept {waiting} undelivered bytes in {} for the next start", self.state_dir.display());
+            if waiting > 0 {
+                tracing::info!("kept {waiting} undelivered bytes in {} for the next start", self.state_dir.display());
+            }
         } else {
             std::mem::take(&mut self.queues).values().for_each(|stored| self.remove_files(&stored.name));
         }

@@ -1,7 +1,7 @@
 //! The inputs' sockets and pipes. The supervisor holds them, so that neither a reader's death nor a reload closes one.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -10,10 +10,10 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
-use nix::fcntl::{AtFlags, OFlag};
+use nix::fcntl::{AtFlags, OFlag, renameat};
 use nix::libc::{S_IFDIR, S_IFMT, S_IFREG, S_IFSOCK};
 use nix::sys::socket::{setsockopt, sockopt};
-use nix::sys::stat::{Mode, umask};
+use nix::sys::stat::{FileStat, Mode, fstat, umask};
 use nix::unistd::{Gid, Uid, UnlinkatFlags, fchdir, fchownat, unlinkat};
 use ringlog_config::plan::{Input, Plan, ProcessId, Source, UnixSocket};
 use ringlog_sys::acl::{self, Acl};
@@ -28,6 +28,8 @@ const LISTEN_BACKLOG: i32 = 65_535;
 pub struct Sources {
     /// By reader and input.
     held: HashMap<(ProcessId, String), Rc<Held>>,
+    /// What was found deleted or replaced while they were prepared, and what was done about it.
+    pub repairs: Vec<String>,
 }
 
 struct Held {
@@ -35,8 +37,8 @@ struct Held {
     descriptor: OwnedFd,
     /// A Unix socket that waits for its folder.
     unbound: std::cell::Cell<Option<UnixSocket>>,
-    /// A Unix socket's inode, to tell it from a successor at the same path.
-    bound_as: std::cell::Cell<Option<u64>>,
+    /// A Unix socket's device and inode, to tell it from a successor at the same path.
+    bound_as: std::cell::Cell<Option<(u64, u64)>>,
     tailed: Rc<RefCell<KeptFiles>>,
 }
 
@@ -70,6 +72,7 @@ impl Sources {
             old.sort_by_key(|(reader, _)| std::cmp::Reverse(reader.index));
             for &reader in readers {
                 let held = match old.pop() {
+                    Some((_, held)) if held.is_displaced() => Ok(prepared.renew(held, input)),
                     Some((_, held)) => held.adjust(input, readers.len() > 1).map(|()| held.clone()),
                     None => Held::open(input, endpoint.clone(), readers.len() > 1, self).map(Rc::new),
                 };
@@ -79,6 +82,32 @@ impl Sources {
             }
         }
         Ok(prepared)
+    }
+
+    /// A successor for a socket or FIFO that has lost its path, or else the same one: the config is not to blame.
+    fn renew(&mut self, old: &Rc<Held>, input: &Input) -> Rc<Held> {
+        let renewed =
+            old.clear_the_way().and_then(|note| Ok((Held::open(input, old.endpoint.clone(), false, self)?, note)));
+        let (held, outcome) = match renewed {
+            Ok((held, _)) if held.is_unbound() => (Rc::new(held), "is made again once its folder is back".to_owned()),
+            Ok((held, note)) => (Rc::new(held), format!("has been made again{note}")),
+            Err(error) => (old.clone(), format!("cannot be made again: {error}; reload once that is mended")),
+        };
+        let path = old.endpoint.describe();
+        self.repairs.push(format!("input {}: {path} was deleted or replaced, and {outcome}", input.name));
+        held
+    }
+
+    pub fn any_displaced(&self) -> bool {
+        self.held.values().any(|held| held.is_displaced())
+    }
+
+    /// Of the Unix sockets and FIFOs.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.held.values().filter_map(|held| match &held.endpoint {
+            Endpoint::Unix { path, .. } | Endpoint::Fifo(path) => Some(&**path),
+            _ => None,
+        })
     }
 
     pub fn descriptor(&self, reader: &ProcessId, input: &str) -> Option<BorrowedFd<'_>> {
@@ -107,19 +136,27 @@ impl Sources {
         })
     }
 
-    pub fn retry_unbound(&self) {
+    /// Returns whether any is now bound.
+    pub fn retry_unbound(&self) -> bool {
+        let mut any = false;
         for ((_, input), held) in &self.held {
             let Some(socket) = held.unbound.take() else { continue };
             match held.bind(&socket) {
-                Ok(()) => tracing::info!("input {input}: now listening on {}", socket.path.display()),
+                Ok(()) => {
+                    tracing::info!("input {input}: now listening on {}", socket.path.display());
+                    any = true;
+                }
                 Err(_) => held.unbound.set(Some(socket)),
             }
         }
+        any
     }
 
-    /// Makes local senders get an error from now on, instead of a silent loss.
-    pub fn refuse_local_senders(&self) {
-        for held in self.held.values().filter(|held| matches!(held.endpoint, Endpoint::Unix { stream: false, .. })) {
+    /// Makes local senders get an error from now on, instead of a silent loss, at each socket that `next` lacks.
+    pub fn refuse_local_senders(&self, next: &Sources) {
+        let staying: HashSet<_> = next.held.values().map(Rc::as_ptr).collect();
+        let closing = self.held.values().filter(|held| !staying.contains(&Rc::as_ptr(held)));
+        for held in closing.filter(|held| matches!(held.endpoint, Endpoint::Unix { stream: false, .. })) {
             let _ = SockRef::from(&held.descriptor).shutdown(std::net::Shutdown::Read);
         }
     }
@@ -148,6 +185,31 @@ impl Held {
         Ok(held)
     }
 
+    fn is_unbound(&self) -> bool {
+        matches!(self.endpoint, Endpoint::Unix { .. }) && self.bound_as.get().is_none()
+    }
+
+    /// Whether its path has stopped leading to it.
+    fn is_displaced(&self) -> bool {
+        let (entry, own) = match &self.endpoint {
+            Endpoint::Unix { path, .. } => (Entry::find_link(path, None), self.bound_as.get()),
+            Endpoint::Fifo(path) => (Entry::find(path, None), fstat(&self.descriptor).ok().map(identity)),
+            _ => return false,
+        };
+        own.is_some() && own != entry.and_then(|entry| entry.stat()).ok().map(identity)
+    }
+
+    /// Renames the plain file that a writer makes where a FIFO is missing. Returns what to add to the announcement.
+    fn clear_the_way(&self) -> io::Result<String> {
+        let Endpoint::Fifo(path) = &self.endpoint else { return Ok(String::new()) };
+        let is_plain = |entry: &Entry| entry.stat().is_ok_and(|stat| stat.st_mode & S_IFMT == S_IFREG);
+        let Some(entry) = Entry::find_link(path, None).ok().filter(is_plain) else { return Ok(String::new()) };
+        let mut aside = entry.name.clone();
+        aside.push(format!(".unread-{:016x}", ringlog_sys::process::random()?));
+        renameat(&entry.folder, &*entry.name, &entry.folder, &*aside)?;
+        Ok(format!("; the plain file in its place was not read, and is now {}", aside.display()))
+    }
+
     /// Applies the settings that can change on a socket in use.
     fn adjust(&self, input: &Input, shared: bool) -> io::Result<()> {
         let socket = &self.descriptor;
@@ -165,6 +227,7 @@ impl Held {
                 set_ownership(&Entry::find_link(&unix.path, None)?, unix)?;
             }
             Source::Unix(unix) => {
+                self.unbound.take();
                 setsockopt(socket, sockopt::PassCred, &true)?;
                 match self.bind(unix) {
                     Err(error) if error.kind() == io::ErrorKind::NotFound && !unix.create_folder => {
@@ -198,16 +261,16 @@ impl Held {
             umask(earlier);
             bound
         })?;
-        self.bound_as.set(Some(entry.stat()?.st_ino));
+        self.bound_as.set(Some(identity(entry.stat()?)));
         set_ownership(&entry, unix)
     }
 }
 
 impl Drop for Held {
     fn drop(&mut self) {
-        let (Endpoint::Unix { path, .. }, Some(inode)) = (&self.endpoint, self.bound_as.get()) else { return };
+        let (Endpoint::Unix { path, .. }, Some(bound_as)) = (&self.endpoint, self.bound_as.get()) else { return };
         if let Some(entry) =
-            Entry::find_link(path, None).ok().filter(|e| e.stat().is_ok_and(|stat| stat.st_ino == inode))
+            Entry::find_link(path, None).ok().filter(|e| e.stat().is_ok_and(|stat| identity(stat) == bound_as))
         {
             let _ = unlinkat(&entry.folder, &*entry.name, UnlinkatFlags::NoRemoveDir);
         }
@@ -224,6 +287,10 @@ impl Endpoint {
             Endpoint::Tail(glob) => glob.clone(),
         }
     }
+}
+
+fn identity(stat: FileStat) -> (u64, u64) {
+    (stat.st_dev, stat.st_ino)
 }
 
 fn endpoint(source: &Source) -> Option<Endpoint> {
@@ -299,9 +366,9 @@ fn remove_stale(entry: &Entry, address: &Path) -> io::Result<()> {
 fn set_ownership(entry: &Entry, unix: &UnixSocket) -> io::Result<()> {
     let ownership = &unix.ownership;
     let socket = entry.open(OFlag::O_PATH, 0)?;
-    let stat = nix::sys::stat::fstat(&socket)?;
+    let stat = fstat(&socket)?;
     if stat.st_mode & S_IFMT != S_IFSOCK {
-        return Err(io::Error::other("it has been replaced; restart to create it again"));
+        return Err(io::Error::other("it has just been replaced"));
     }
     if ownership.uid.is_some() || ownership.gid.is_some() {
         fchownat(

@@ -27,6 +27,10 @@ impl Supervisor {
             self.reload_again = true;
             return Ok(());
         }
+        self.lookout.repairs = 0;
+        if let Err(error) = self.repair_run_dir() {
+            tracing::error!("{error:#}");
+        }
         let result = (self.replan)().and_then(|plan| {
             let (old, new) = (&self.plan.settings, &plan.settings);
             for (key, changed) in
@@ -50,7 +54,7 @@ impl Supervisor {
     }
 
     /// Begins the change to `plan`. An error leaves the old one in force.
-    pub(in crate::supervisor) fn adopt(&mut self, plan: Plan, sources: Sources) -> Result<()> {
+    pub(in crate::supervisor) fn adopt(&mut self, plan: Plan, mut sources: Sources) -> Result<()> {
         let provide = |queue: &Queue| self.queues.provide(queue, pool_size(&plan, &queue.producer));
         let names: Vec<String> = plan.queues.iter().map(provide).collect::<Result<_>>()?;
         if let Some((_, name)) =
@@ -71,7 +75,11 @@ impl Supervisor {
         let mut warnings: Vec<String> = plan.warnings.iter().filter(|new| !known.contains(new)).cloned().collect();
         self.plan = plan;
         let mut changeover = Changeover::new(Cause::Plan, leaving, arriving, self.budget());
+        warnings.append(&mut sources.repairs);
+        changeover.renewed = self.renewed_inputs(&sources);
+        self.sources.refuse_local_senders(&sources);
         changeover.old_sources = std::mem::replace(&mut self.sources, sources);
+        self.post_lookout();
         warnings.extend(self.closing_connections(&changeover));
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         changeover.remarks = warnings.iter().map(|warning| format!("warning: {warning}")).collect();
@@ -135,7 +143,7 @@ impl Supervisor {
     }
 
     pub(super) fn begin_stop(&mut self, budget: Duration) {
-        self.sources.refuse_local_senders();
+        self.sources.refuse_local_senders(&Sources::default());
         let all = self.slots.iter().map(|slot| slot.id().clone()).collect();
         self.changeover = Some(Changeover::new(Cause::Stop, all, Vec::new(), budget));
     }

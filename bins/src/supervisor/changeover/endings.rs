@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, HashSet};
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::Instant;
 
-use ringlog_config::plan::{Input, Process, ReaderLoop, Source};
+use ringlog_config::plan::{Input, Process, ProcessId, ReaderLoop, Source};
 
 use super::{Cause, Changeover};
 use crate::child::same_confinement;
 use crate::protocol::{Assignment, Content, Drain, Ending, TakenQueue, Tally};
 use crate::supervisor::Supervisor;
+use crate::supervisor::sources::Sources;
 
 impl Changeover {
     fn successor(&self, old: &Assignment) -> Option<&Assignment> {
@@ -21,7 +22,15 @@ impl Changeover {
         let on_epoll = |assignment: &Assignment| assignment.process.reader_loop == Some(ReaderLoop::Epoll);
         let has_streams = old.read_inputs().any(|input| !matches!(input.source, Source::Unix(_) | Source::Udp { .. }));
         let fits = |new: &Assignment| on_epoll(old) && on_epoll(new) && same_confinement(old, new);
-        (self.cause == Cause::Plan || has_streams) && self.successor(old).is_some_and(fits)
+        // A reader that stays would go on with the FIFO that it has.
+        let has_new_fifo = |new: &Assignment| {
+            let is_renewed = |input: &Input| {
+                self.renewed.contains(&input.name) && new.read_inputs().any(|next| next.source == input.source)
+            };
+            old.read_inputs().any(|input| matches!(input.source, Source::Fifo { .. }) && is_renewed(input))
+        };
+        (self.cause == Cause::Plan || has_streams)
+            && self.successor(old).is_some_and(|new| fits(new) && !has_new_fifo(new))
     }
 
     fn keeps_inputs(&self, old: &Assignment) -> bool {
@@ -29,7 +38,7 @@ impl Changeover {
             let mut next = self.successor(old).into_iter().flat_map(Assignment::read_inputs);
             next.any(|new| new.name == input.name && new.source == input.source && new.admission == input.admission)
         };
-        old.read_inputs().all(is_kept)
+        old.read_inputs().all(|input| is_kept(input) && !self.renewed.contains(&input.name))
     }
 
     /// Whether the successor can do a queue's backlog just as well, which could take long.
@@ -83,10 +92,19 @@ impl Supervisor {
         let warning = |(input, count)| {
             format!(
                 "input {input}: closing {count} of its connections, with what is still on its way, because their \
-                 reader is replaced (its pool, user or sandbox changed, or the pool shrank)"
+                 reader is replaced (its pool, user or sandbox changed, the pool shrank, or a FIFO of its was made again)"
             )
         };
         closing.into_iter().map(warning).collect()
+    }
+
+    pub(super) fn renewed_inputs(&self, next: &Sources) -> HashSet<String> {
+        let read =
+            self.slots.iter().flat_map(|slot| slot.assignment.process.inputs.iter().map(|name| (slot.id(), name)));
+        let is_renewed = |(reader, name): &(&ProcessId, &String)| {
+            next.descriptor(reader, name).is_some() && !self.sources.same_for(next, reader, std::slice::from_ref(name))
+        };
+        read.filter(is_renewed).map(|(_, name)| name.clone()).collect()
     }
 
     fn planned_sources(&self) -> HashSet<RawFd> {

@@ -45,6 +45,8 @@ pub struct Changeover {
     arriving: Vec<Assignment>,
     /// Held until the old readers are done with them.
     old_sources: Sources,
+    /// The inputs whose reader gets another socket or FIFO for them.
+    renewed: HashSet<String>,
     /// For whoever asked for the change.
     remarks: Vec<String>,
     /// A stop has been asked for meanwhile, to be over by then.
@@ -101,6 +103,7 @@ impl Changeover {
             leaving,
             arriving,
             old_sources: Sources::default(),
+            renewed: HashSet::new(),
             remarks: Vec::new(),
             stop_by: None,
         }

@@ -12,6 +12,7 @@ mod taps;
 use std::collections::VecDeque;
 use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileTypeExt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -61,6 +62,15 @@ impl Server {
         let listener = socket::listen(&instance.run_dir).context("cannot create the control socket in run_dir")?;
         let (clients, metrics) = Default::default();
         Ok(Server { listener, accept_at: Instant::now(), clients, metrics, has_read_notes: false })
+    }
+
+    /// Listens anew if the socket's file is gone. Returns whether it was.
+    pub(super) fn rebind(&mut self, instance: &Instance) -> Result<bool> {
+        let is_gone = !instance.run_dir.join(SOCKET).metadata().is_ok_and(|found| found.file_type().is_socket());
+        if is_gone {
+            self.listener = socket::listen(&instance.run_dir)?;
+        }
+        Ok(is_gone)
     }
 
     pub(super) fn watch(&self, watch: &mut Watch) {
