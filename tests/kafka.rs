@@ -17,7 +17,7 @@ fn build_without_kafka_says_how_to_get_it() {
 #[cfg(feature = "kafka")]
 mod with_brokers {
     use std::io::{Read, Write};
-    use std::net::TcpListener;
+    use std::net::{TcpListener, TcpStream};
     use std::process::Command;
 
     use rdkafka::mocking::MockCluster;
@@ -73,9 +73,12 @@ mod with_brokers {
         for compression in ["Off", "Gzip", "Snappy", "Lz4", "Zstd"] {
             let cluster = cluster(&["logs"]);
             let settings = format!(r#"topic: "logs", key: "{{host}}", compression: {compression}"#);
-            let daemon = Daemon::start(&config(&cluster.bootstrap_servers(), &settings));
+            let by_name = cluster.bootstrap_servers().replace("127.0.0.1", "localhost");
+            let mut daemon = Daemon::start(&config(&by_name, &settings));
             delivered(&daemon, &cluster, Sender::tcp(daemon.port("in")).send(500)).assert_exact();
             assert_eq!(daemon.status().restarts("output"), 0, "{}", daemon.stderr());
+            daemon.stop();
+            assert!(!daemon.stderr().contains("SIGSYS"), "{}", daemon.stderr());
         }
     }
 
@@ -92,7 +95,8 @@ mod with_brokers {
         (1..=BROKERS).for_each(|broker| cluster.broker_down(broker).unwrap());
         let sent = sender.send(30_000);
         daemon.wait_for_all("out", &[sent]);
-        assert!(wait_for_trouble(&daemon).contains("brokers are down"));
+        assert!(wait_for_trouble(&daemon).starts_with("all brokers are down: "));
+        daemon.wait_for_stderr("Connection refused");
         assert_eq!(daemon.status().output("bus", "written"), 100);
         daemon.stop();
         daemon.reboot();
@@ -169,7 +173,9 @@ mod with_brokers {
         let _broker = Process::spawn(&mut serve, &daemon.path("broker.log"));
         daemon.wait_for_text("broker.log", "ACCEPT");
         daemon.launch();
-        assert!(wait_for_trouble(&daemon).contains("certificate verify failed"), "{}", daemon.stderr());
+        daemon.wait_for_status("the reason", |status| {
+            status.json["outputs"]["bus"]["last_error"].to_string().contains("certificate verify failed")
+        });
 
         std::fs::copy(daemon.path("broker.pem"), daemon.path("other.pem")).unwrap();
         daemon.hang_up();
@@ -186,21 +192,50 @@ mod with_brokers {
         assert!(wait_for_trouble(&daemon).contains(&daemon.expand("cannot read $DIR/password")));
         daemon.write("password", "open sesame\r\n");
 
+        assert_eq!(next_request(&mut greet(&broker, "PLAIN")), b"\0edge\0open sesame");
+    }
+
+    #[test]
+    fn scram_gets_as_far_as_its_proof() {
+        for (mechanism, name) in [("ScramSha256", "SCRAM-SHA-256"), ("ScramSha512", "SCRAM-SHA-512")] {
+            let broker = TcpListener::bind("127.0.0.1:0").unwrap();
+            let sasl = format!(r#"sasl: (mechanism: {mechanism}, username: "edge", password_file: "$DIR/password")"#);
+            let address = broker.local_addr().unwrap().to_string();
+            let mut daemon = Daemon::prepare(&config(&address, &format!(r#"topic: "logs", {sasl}"#)));
+            daemon.write("password", "open sesame");
+            daemon.launch();
+            let mut stream = greet(&broker, name);
+            let first = String::from_utf8(next_request(&mut stream)).unwrap();
+            let nonce = first.strip_prefix("n,,n=edge,r=").unwrap();
+            answer(&mut stream, format!("r={nonce}more,s=c2FsdA==,i=4096").as_bytes());
+            assert!(String::from_utf8(next_request(&mut stream)).unwrap().contains("more,p="));
+        }
+    }
+
+    /// Answers ApiVersions 3 with SaslHandshake 0 to 0, and then accepts the mechanism.
+    fn greet(broker: &TcpListener, mechanism: &str) -> TcpStream {
         broker.set_nonblocking(true).unwrap();
         let mut accepted = None;
         wait_until("a connection", || broker.accept().map(|(stream, _)| accepted = Some(stream)).is_ok());
         let mut stream = accepted.unwrap();
         stream.set_read_timeout(Some(crate::harness::PATIENCE)).unwrap();
-        // ApiVersions 3 with SaslHandshake 0 to 0, and then a handshake that accepts PLAIN.
-        let answers: [&[u8]; 3] = [b"\0\0\x02\0\x11\0\0\0\0\0\0\0\0\0\0", b"\0\0\0\0\0\x01\0\x05PLAIN", b""];
-        let mut request = Vec::new();
-        for answer in answers {
-            let mut length = [0; 4];
-            stream.read_exact(&mut length).unwrap();
-            request.resize(u32::from_be_bytes(length) as usize, 0);
-            stream.read_exact(&mut request).unwrap();
-            stream.write_all(&[&(answer.len() as u32 + 4).to_be_bytes(), &request[4..8], answer].concat()).unwrap();
+        let handshake = [&[0, 0, 0, 0, 0, 1, 0, mechanism.len() as u8], mechanism.as_bytes()].concat();
+        for body in [b"\0\0\x02\0\x11\0\0\0\0\0\0\0\0\0\0", &*handshake] {
+            let request = next_request(&mut stream);
+            answer(&mut stream, &[&request[4..8], body].concat());
         }
-        assert_eq!(request, b"\0edge\0open sesame");
+        stream
+    }
+
+    fn next_request(stream: &mut TcpStream) -> Vec<u8> {
+        let mut length = [0; 4];
+        stream.read_exact(&mut length).unwrap();
+        let mut request = vec![0; u32::from_be_bytes(length) as usize];
+        stream.read_exact(&mut request).unwrap();
+        request
+    }
+
+    fn answer(stream: &mut TcpStream, body: &[u8]) {
+        stream.write_all(&[&(body.len() as u32).to_be_bytes(), body].concat()).unwrap();
     }
 }

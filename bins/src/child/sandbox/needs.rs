@@ -96,6 +96,7 @@ impl Needs {
     /// Brokers name one another, at any port.
     fn add_kafka(&mut self) {
         self.add_resolver();
+        self.add(&[Ability::Kafka]);
         (self.tcp, self.authorities) = (Ports::Any, true);
     }
 

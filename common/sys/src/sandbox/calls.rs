@@ -24,6 +24,8 @@ pub enum Ability {
     Threads,
     /// Run the C library's resolver.
     Resolve,
+    /// Run librdkafka, which also needs [`Ability::Threads`] and [`Ability::Resolve`].
+    Kafka,
 }
 
 /// A condition on the argument at an index.
@@ -158,6 +160,9 @@ const RESOLVE: &[Calls] = &[
     ("prctl", &[Is(0, libc::PR_CAPBSET_READ)], "libcap starts, under systemd's modules"),
 ];
 
+const KAFKA: &[Calls] =
+    &[("fcntl", &[Is(1, libc::F_SETPIPE_SZ)], "it shrinks the pipe that wakes each broker's thread")];
+
 impl Ability {
     pub(super) fn lists(self) -> &'static [&'static [Calls]] {
         match self {
@@ -170,6 +175,7 @@ impl Ability {
             Ability::ConnectUdp => &[SOCKETS, SET_FLAGS, CONNECT_UDP],
             Ability::Threads => &[THREADS],
             Ability::Resolve => &[SOCKETS, SET_FLAGS, READ_FILES, CONNECT_TCP, CONNECT_UDP, RESOLVE],
+            Ability::Kafka => &[KAFKA],
         }
     }
 }
@@ -180,7 +186,8 @@ mod tests {
     use super::*;
 
     fn every_name() -> impl Iterator<Item = &'static str> {
-        let abilities = [Receive, Follow, ReadFiles, CreateFiles, Converse, ConnectTcp, ConnectUdp, Threads, Resolve];
+        let abilities =
+            [Receive, Follow, ReadFiles, CreateFiles, Converse, ConnectTcp, ConnectUdp, Threads, Resolve, Kafka];
         let lists = abilities.into_iter().flat_map(Ability::lists).chain([&BASIC]);
         lists.flat_map(|list| list.iter()).flat_map(|(names, _, _)| names.split(' '))
     }

@@ -33,13 +33,15 @@ pub enum Event {
     Refused(usize, Code),
     /// The client keeps trying.
     Trouble(String),
+    /// Of one broker, which is no outage while there are others.
+    Setback(String),
+    AllDown,
     Fatal(String),
 }
 
 struct Inbox {
     events: Mutex<Vec<Event>>,
     bell: Bell,
-    last_error: Mutex<String>,
 }
 
 impl Secrets {
@@ -73,7 +75,7 @@ impl Client {
         for (setting, value) in &secrets.0 {
             config.set(*setting, value);
         }
-        let inbox = Inbox { events: Mutex::default(), bell: Bell::new()?, last_error: Mutex::default() };
+        let inbox = Inbox { events: Mutex::default(), bell: Bell::new()? };
         let producer = config.create_with_context(inbox).map_err(|error| match error {
             // The error would otherwise quote the value, which may be a secret.
             KafkaError::ClientConfig(_, reason, setting, _) => anyhow::anyhow!("{setting}: {reason}"),
@@ -161,14 +163,13 @@ impl Inbox {
 
 impl ClientContext for Inbox {
     fn error(&self, error: KafkaError, reason: &str) {
-        let mut last_error = self.last_error.lock().unwrap_or_else(PoisonError::into_inner);
-        match code_of(&error) {
-            Code::Fatal => self.post(Event::Fatal(reason.to_owned())),
-            Code::Authentication | Code::SSL => self.post(Event::Trouble(reason.to_owned())),
-            Code::AllBrokersDown => self.post(Event::Trouble(format!("{reason}: {last_error}"))),
-            // One broker of several is no outage.
-            _ => reason.clone_into(&mut last_error),
-        }
+        self.post(match code_of(&error) {
+            Code::Fatal => Event::Fatal(reason.to_owned()),
+            Code::Authentication | Code::SSL => Event::Trouble(reason.to_owned()),
+            // Its text is only a count, which another thread may have changed already.
+            Code::AllBrokersDown => Event::AllDown,
+            _ => Event::Setback(reason.to_owned()),
+        });
     }
 }
 

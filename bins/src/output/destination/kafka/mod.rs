@@ -43,6 +43,10 @@ struct Kafka {
     settled: u64,
     abandoned: u64,
     reachable: bool,
+    /// The latest since a delivery.
+    setback: Option<String>,
+    /// All brokers are down, and librdkafka has not said why.
+    unexplained: bool,
     winding_down: bool,
 }
 
@@ -72,6 +76,8 @@ pub fn open(kit: &mut Kit, output: &Output) -> Result<Box<dyn Destination>> {
         settled: 0,
         abandoned: 0,
         reachable: true,
+        setback: None,
+        unexplained: false,
         winding_down: false,
     }))
 }
@@ -98,13 +104,28 @@ impl Kafka {
 
     /// The first reason of an outage is the telling one; "all brokers are down" follows it.
     fn note_trouble(&mut self, reason: &str) {
-        if std::mem::replace(&mut self.reachable, false) {
+        if std::mem::replace(&mut self.reachable, false) | std::mem::take(&mut self.unexplained) {
             self.link.set_output_state(&self.name, OutputState::Unreachable, Some(reason.to_owned()));
             tracing::warn!("output {}: {reason}; its records wait in its queue", self.name);
         }
     }
 
+    fn note_all_down(&mut self) {
+        match self.setback.take() {
+            Some(reason) => self.note_trouble(&format!("all brokers are down: {reason}")),
+            // librdkafka reports no error for a connection that the broker closes.
+            None if self.reachable => {
+                self.note_trouble(
+                    "all brokers are down: they close their connections (if it lasts, check `tls` and `sasl`)",
+                );
+                self.unexplained = true;
+            }
+            None => {}
+        }
+    }
+
     fn note_delivery(&mut self) {
+        (self.setback, self.unexplained) = (None, false);
         self.retry.reset();
         if !std::mem::replace(&mut self.reachable, true) {
             self.link.set_output_state(&self.name, OutputState::Ok, None);
@@ -143,6 +164,13 @@ impl Kafka {
                 _ if self.client.is_none() => {}
                 Event::Refused(number, code) => self.note_refusal(number - self.settled as usize, code),
                 Event::Trouble(reason) => self.note_trouble(&reason),
+                Event::Setback(reason) => {
+                    self.setback = Some(reason);
+                    if self.unexplained {
+                        self.note_all_down();
+                    }
+                }
+                Event::AllDown => self.note_all_down(),
                 Event::Fatal(reason) => self.start_over(&reason),
             }
         }
