@@ -13,7 +13,7 @@ use crate::harness::{Sender, net, run, wait_until};
 const LOCAL: &str = "(local)";
 
 /// Each has a priority, and what follows the host.
-const MESSAGES: [(u8, &str); 20] = [
+const MESSAGES: [(u8, &str); 22] = [
     (134, "haproxy[7]: x"),
     (131, "haproxy[7]: backend down"),
     (4, "kernel: [UFW BLOCK] x"),
@@ -32,6 +32,8 @@ const MESSAGES: [(u8, &str); 20] = [
     (14, "app:   three spaces,  two and \"quotes\""),
     (14, "app: a\ttab, an \x1b[1mescape and naïve 日本語"),
     (14, "no tag at all"),
+    (14, "backup-job failed: disk full"),
+    (14, "my app[7]: x"),
     (14, "a-tag-that-is-longer-than-thirty-two-bytes[123456]: x"),
     (78, "CRON[77]: (root) CMD (true)"),
 ];

@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use crate::field::Field;
 use crate::format::{address, number};
+use crate::parse::read_priority;
 use crate::record::{Name, Record, flag};
 use crate::time::{Time, TimeWriter};
 
@@ -89,13 +90,38 @@ impl<'a> Record<'a> {
     #[inline]
     fn first_word_as_tag(&self) -> Option<(&'a [u8], &'a [u8])> {
         let has_app = !self.header.names[Name::App as usize].is_empty();
-        if has_app || self.is_rfc5424() || self.header.has(flag::UNPARSED) {
-            return None;
+        (!has_app && !self.is_rfc5424() && !self.header.has(flag::UNPARSED)).then(|| self.split_at_first_word())
+    }
+
+    /// JSON from the network with no header before it has no first word.
+    #[inline(never)]
+    fn split_at_first_word(&self) -> (&'a [u8], &'a [u8]) {
+        let after_pri = read_priority(self.raw).map_or(0, |(_, end)| end);
+        let text = self.raw_from(self.rsyslogs_body_start(after_pri));
+        let has_no_header = text.len() + after_pri == self.raw.len();
+        if has_no_header && self.envelope.peer.is_some() && matches!(text.trim_ascii_start(), [b'{' | b'[', ..]) {
+            return (b"", text);
         }
-        let text = self.led_msg();
         let other_end = if self.envelope.peer.is_some() { b':' } else { b' ' };
         let end = memchr::memchr2(b' ', other_end, text).map_or(text.len(), |at| at + usize::from(text[at] == b':'));
-        Some(text.split_at(end))
+        text.split_at(end)
+    }
+
+    /// rsyslog's header ends at the first word with a colon, such as Cisco's `52:`, `fw1:` or a lone `:`.
+    fn rsyslogs_body_start(&self, after_pri: usize) -> usize {
+        let text_start = self.raw.len() - self.led_msg().len();
+        let header = self.raw.get(after_pri..text_start).unwrap_or_default();
+        let first_stop = memchr::memchr2(b' ', b':', header).unwrap_or(0);
+        let host = self.header.names[Name::Host as usize];
+        if header.starts_with(b":") || header[first_stop..].starts_with(b": ") {
+            after_pri
+        } else if header.ends_with(b" : ") {
+            text_start - 2
+        } else if header.ends_with(b": ") && !host.is_supplied() && host.range().end + 2 == text_start {
+            host.range().start
+        } else {
+            text_start
+        }
     }
 
     fn written_tag(&self) -> Option<&'a [u8]> {

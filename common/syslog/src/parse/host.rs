@@ -1,6 +1,6 @@
 //! Decides whether the word after a timestamp is a host name.
 
-use std::net::Ipv6Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 use super::tag;
 use crate::record::MAX_NAME_BYTES;
@@ -17,16 +17,46 @@ pub(super) fn expected(text: &[u8]) -> Option<usize> {
 }
 
 /// The same where a host is rare, so that the word must look like one and a tag must follow it.
-#[inline(always)]
-pub(super) fn unexpected(text: &[u8], machine_name: &[u8]) -> Option<usize> {
+pub(super) fn unexpected(text: &[u8]) -> Option<usize> {
     let length = expected(text)?;
     let (word, tag) = (&text[..length], tag::read(&text[length + 1..])?);
-    let short_name = machine_name.split(|byte| *byte == b'.').next().unwrap_or_default();
     let is_prose = word.iter().all(u8::is_ascii_alphabetic);
-    // "Google Chrome[12]: text" and "disk full: text" name no host.
-    let is_title = word[0].is_ascii_uppercase() && word[1..].iter().all(u8::is_ascii_lowercase);
-    let likely = !is_prose || word == short_name || word == b"localhost" || !(tag.pid.is_empty() || is_title);
+    // "disk full: text" names no host.
+    let likely = !is_prose || word == b"localhost" || !(tag.pid.is_empty() || is_title(word));
     (likely && (name_length(word) == length || is_ipv6(word))).then_some(length)
+}
+
+/// What the word before a tag is, in a message from this machine.
+pub(super) enum LocalWord {
+    Host(usize),
+    /// `lb-1 haproxy[7]:` has a host and `nightly-backup job[7]:` has none, and their form is the same.
+    InDoubt(usize),
+    Text,
+}
+
+/// A local message's host is replaced, so a word that is wrongly taken for one is lost.
+#[inline(always)]
+pub(super) fn local(text: &[u8], machine_name: &[u8]) -> LocalWord {
+    let Some(length) = expected(text) else { return LocalWord::Text };
+    let Some(tag) = tag::read(&text[length + 1..]) else { return LocalWord::Text };
+    let word = &text[..length];
+    let is_address = is_ipv6(word) || str::from_utf8(word).is_ok_and(|word| word.parse::<Ipv4Addr>().is_ok());
+    if is_address || [first_label(machine_name), b"localhost"].contains(&first_label(word)) {
+        LocalWord::Host(length)
+    } else if !tag.pid.is_empty() && !is_title(word) {
+        LocalWord::InDoubt(length)
+    } else {
+        LocalWord::Text
+    }
+}
+
+/// As in `Google Chrome[12]:`.
+fn is_title(word: &[u8]) -> bool {
+    word[0].is_ascii_uppercase() && word[1..].iter().all(u8::is_ascii_lowercase)
+}
+
+fn first_label(name: &[u8]) -> &[u8] {
+    name.split(|byte| *byte == b'.').next().unwrap_or_default()
 }
 
 /// How many bytes at the start of `text` can be in a DNS name or an IPv4 address.
@@ -40,7 +70,8 @@ pub(super) fn name_length(text: &[u8]) -> usize {
 
 /// An IPv6 address; or, before a tag, a name such as `(none)` or `source@relay/host`.
 fn unusual(text: &[u8], stop: usize) -> Option<usize> {
-    let is_extra = |byte: &u8| matches!(byte, b'/' | b'@' | b'(' | b')' | 0x80..);
+    // Parentheses after a word, as in `In(166)`, make it no name.
+    let is_extra = |byte: &u8| matches!(byte, b'/' | b'@' | 0x80..) || text[0] == b'(' && matches!(byte, b'(' | b')');
     let could_be_address = match text.get(stop)? {
         b':' => text.get(stop + 1) != Some(&b' '),
         byte => stop == 0 && *byte == b'[',

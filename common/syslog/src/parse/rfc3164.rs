@@ -1,11 +1,15 @@
 //! Reads a BSD header and its many variants. Whatever is in doubt stays in the text.
 
+use super::host::{self, LocalWord};
 use super::stamp::{self, PLAIN_STAMP_BYTES, Stamp};
-use super::{host, tag};
+use super::tag;
 use crate::record::{BOM, Header, MAX_NAME_BYTES, Name, Span, flag};
 
 /// Cisco sends up to two counters and a name before the timestamp.
 const MAX_PREFIXES: usize = 3;
+/// What a BSD syslogd itself writes in the place of a host: its count of repeats, and AIX's words before the host.
+const REPEATED: &[u8] = b"last message repeated ";
+const FORWARDED: &[u8] = b"Message forwarded from ";
 
 /// What is known of the senders.
 #[derive(Clone, Copy)]
@@ -80,7 +84,10 @@ fn read_cisco(raw: &[u8], mut at: usize, header: &mut Header) -> Option<Stamp> {
     let (mut host, mut counted) = (Span::default(), false);
     for _ in 0..MAX_PREFIXES {
         let text = &raw[at..];
-        let length = text.iter().take(MAX_NAME_BYTES + 2).position(|byte| *byte == b' ')?;
+        // An ASA puts a colon, and no space, before its time.
+        let is_bare_colon = matches!(text, [b':', b'A'..=b'Z' | b'0'..=b'9', ..]);
+        let length =
+            if is_bare_colon { 1 } else { text.iter().take(MAX_NAME_BYTES + 2).position(|byte| *byte == b' ')? };
         let word = text[..length].strip_suffix(b":")?;
         if word.iter().all(u8::is_ascii_digit) {
             counted = true;
@@ -89,8 +96,9 @@ fn read_cisco(raw: &[u8], mut at: usize, header: &mut Header) -> Option<Stamp> {
         } else {
             return None;
         }
-        at += length + 1;
+        at += length + usize::from(!is_bare_colon);
         let Some((stamp, rest)) = timestamp(&raw[at..], false, true) else { continue };
+        let rest = if is_bare_colon { rest } else { after_zone_name(rest) };
         // Without a counter or a mnemonic, this is a tag and then text that starts with a date.
         (counted || is_mnemonic(rest)).then_some(())?;
         let rest_start = raw.len() - rest.len();
@@ -116,31 +124,59 @@ fn is_mnemonic(text: &[u8]) -> bool {
     matches!(text, [b'%', b'A'..=b'Z', ..])
 }
 
+/// IOS lets its owner call the zone anything, and writes that name just before the time's colon.
+fn after_zone_name(text: &[u8]) -> &[u8] {
+    let letters = text.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
+    text[letters..].strip_prefix(b": ").filter(|rest| is_mnemonic(rest)).unwrap_or(text)
+}
+
 #[inline(always)]
 fn read_host_and_body(raw: &[u8], at: usize, senders: Senders<'_>, header: &mut Header) {
     let text = &raw[at..];
-    let found =
-        if senders.name_their_host { host::expected(text) } else { host::unexpected(text, senders.machine_name) };
+    let found = if senders.name_their_host {
+        host::expected(text).filter(|_| !text.starts_with(REPEATED) && !text.starts_with(FORWARDED))
+    } else if !senders.local {
+        host::unexpected(text)
+    } else {
+        match host::local(text, senders.machine_name) {
+            LocalWord::Host(length) => Some(length),
+            LocalWord::InDoubt(length) => {
+                // The tag is read, and the word stays before it in a written line.
+                read_body(raw, at + length + 1, header);
+                return header.body_start.set(at as u16);
+            }
+            LocalWord::Text => None,
+        }
+    };
     let body_start = match found {
         Some(length) => {
             header.names[Name::Host as usize] = Span::written(at..at + length);
             header.set(flag::PLAIN_HOST, true);
             at + length + 1
         }
-        None if senders.local => at,
-        None => skip_host_with_colon(raw, at, header),
+        None if senders.local && !senders.name_their_host => at,
+        None => skip_displaced_host(raw, at, senders.local, header),
     };
     read_body(raw, body_start, header);
 }
 
-/// In `fw1: %ASA-6-302014: text` the first word is a host, not a tag.
-fn skip_host_with_colon(raw: &[u8], at: usize, header: &mut Header) -> usize {
-    let length = host::name_length(&raw[at..]);
-    if length > MAX_NAME_BYTES || !raw[at + length..].strip_prefix(b": ").is_some_and(is_mnemonic) {
-        return at;
-    }
-    header.names[Name::Host as usize] = Span::written(at..at + length);
-    at + length + 2
+/// Reads a host that is not a plain word right after the time, and returns where the body starts.
+#[inline(never)]
+fn skip_displaced_host(raw: &[u8], at: usize, local: bool, header: &mut Header) -> usize {
+    let text = &raw[at..];
+    let lead = if text.starts_with(FORWARDED) { FORWARDED.len() } else { usize::from(text.starts_with(b" ")) };
+    let length = host::name_length(&text[lead..]);
+    let rest = &text[lead + length..];
+    let body = match lead {
+        // In `fw1: %ASA-6-302014: text` the first word is a host, not a tag.
+        0 => rest.strip_prefix(b": ").filter(|body| !local && is_mnemonic(body)),
+        // A second space after the time may as well be the place of a missing host.
+        1 => rest.strip_prefix(b" ").filter(|body| length > 0 && tag::read(body).is_some()),
+        _ => rest.strip_prefix(b": "),
+    };
+    let Some(body) = body.filter(|_| length <= MAX_NAME_BYTES) else { return at };
+    header.names[Name::Host as usize] = Span::written(at + lead..at + lead + length);
+    raw.len() - body.len()
 }
 
 #[inline(always)]

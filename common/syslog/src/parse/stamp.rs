@@ -50,7 +50,7 @@ pub(super) fn plain(text: &[u8]) -> Option<Stamp> {
     Some(stamp)
 }
 
-/// Reads `[Www ][yyyy ]Mmm d [yyyy ]hh:mm:ss[.fff]`, and returns what follows.
+/// Reads `[Www ][yyyy ]Mmm d [yyyy ]hh:mm:ss[.fff][offset]`, and returns what follows.
 pub(super) fn bsd(text: &[u8]) -> Option<(Stamp, &[u8])> {
     let text = WEEKDAYS.iter().find_map(|day| text.strip_prefix(*day)).unwrap_or(text);
     let (first_year, text) = spaced_year(text);
@@ -65,7 +65,8 @@ pub(super) fn bsd(text: &[u8]) -> Option<(Stamp, &[u8])> {
     };
     let (second_year, text) = spaced_year(text);
     let (mut stamp, rest) = time_of_day(text)?;
-    stamp.minute = Minute { year: first_year.or(second_year), month, day, ..stamp.minute };
+    let (offset_minutes, rest) = numeric_offset(rest).map_or((None, rest), |(offset, rest)| (Some(offset), rest));
+    stamp.minute = Minute { year: first_year.or(second_year), month, day, offset_minutes, ..stamp.minute };
     Some((stamp, rest))
 }
 

@@ -1,6 +1,6 @@
 //! What real devices send. The messages and the expected values are model-written and model-labelled.
 
-use ringlog_syslog::{Framer, Framing};
+use ringlog_syslog::{Format, Framer, Framing};
 use serde_json::{Value, json};
 
 use crate::support::{Input, micros};
@@ -57,6 +57,9 @@ fn cisco_headers_are_read_in_all_their_orders() {
         <166>May 03 2024 11:22:09: %ASA-6-1: x => 2024-05-03T11:22:09+02:00|peer|||%ASA-6-1: x
         <166>May 03 2024 11:22:09 FW: %ASA-6-1: x => 2024-05-03T11:22:09+02:00|FW|||%ASA-6-1: x
         <166>2024-05-03T11:22:09Z fw1 : %FTD-6-1: x => 2024-05-03T11:22:09Z|fw1|||%FTD-6-1: x
+        <189>9: Mar  1 00:01:02.123 Berlin: %A-1-B: x => 2026-03-01T00:01:02.123+01:00|peer|||%A-1-B: x
+        <189>sw1: Mar  1 00:01:02 Berlin: %A-1-B: x => 2026-03-01T00:01:02+01:00|sw1|||%A-1-B: x
+        <166>:Mar  1 00:01:02 UTC: %ASA-6-1: x => 2026-03-01T00:01:02+00:00|peer|||%ASA-6-1: x
         <166>%ASA-6-1: x => now|peer|||%ASA-6-1: x
         <189>12: 1w2d: %A-1-B: x => now|peer|||12: 1w2d: %A-1-B: x";
     assert_read(&Input::network(), rows);
@@ -76,6 +79,19 @@ fn years_and_zones_are_not_hosts_and_hosts_are_not_zones() {
         <13>Mar 14 09:26:07 (none) a: x => 2026-03-14T09:26:07+01:00|(none)|a||x
         <13> MAR 4 09:26:07.5 h a: x => 2026-03-04T09:26:07.5+01:00|h|a||x
         <13>2025-03-14 09:26:07 h1 a[1]: x => 2025-03-14T09:26:07+01:00|h1|a|1|x";
+    assert_read(&Input::network(), rows);
+}
+
+#[test]
+fn word_after_the_time_is_not_always_the_host() {
+    let rows = "
+        <13>Mar 14 09:26:07 Message forwarded from aix01: sshd[7]: x => 2026-03-14T09:26:07+01:00|aix01|sshd|7|x
+        <13>Mar 14 09:26:07 Message forwarded from afar => 2026-03-14T09:26:07+01:00|peer|||Message forwarded from afar
+        <13>Mar 14 09:26:07 last message repeated 3 times => 2026-03-14T09:26:07+01:00|peer|||last message repeated 3 times
+        <13>2026-03-14T09:26:07Z In(166) Hostd[7]: x => 2026-03-14T09:26:07Z|peer|||In(166) Hostd[7]: x
+        <13>Mar 14 09:26:07  r1 mgd[7]: x => 2026-03-14T09:26:07+01:00|r1|mgd|7|x
+        <13>Mar 14 09:26:07  link is up => 2026-03-14T09:26:07+01:00|peer||| link is up
+        <13>Mar 14 2026 09:26:07+08:00 HUAWEI %%01SHELL/5/A: x => 2026-03-14T09:26:07+08:00|HUAWEI|||%%01SHELL/5/A: x";
     assert_read(&Input::network(), rows);
 }
 
@@ -113,13 +129,23 @@ fn tags_may_hold_slashes_colons_and_parentheses() {
 fn local_message_loses_its_first_word_only_if_that_is_a_host() {
     let rows = "
         <13>Mar 14 09:26:07 box nginx: x => now|box.example.org|nginx||x
-        <13>Mar 14 09:26:07 web-1 nginx: x => now|box.example.org|nginx||x
-        <13>Mar 14 09:26:07 myhost app[7]: x => now|box.example.org|app|7|x
+        <13>Mar 14 09:26:07 box.example.org nginx: x => now|box.example.org|nginx||x
+        <13>Mar 14 09:26:07 127.0.0.1 nginx: x => now|box.example.org|nginx||x
+        <13>Mar 14 09:26:07 backup-job failed: x => now|box.example.org|||backup-job failed: x
+        <13>Mar 14 09:26:07 nightly-backup job: x => now|box.example.org|||nightly-backup job: x
         <13>Mar 14 09:26:07 disk full: x => now|box.example.org|||disk full: x
         <13>Mar 14 09:26:07 Google Chrome[7]: x => now|box.example.org|||Google Chrome[7]: x
         <13>Mar 14 09:26:07 2024 was long => now|box.example.org|||2024 was long
         <13>2025-03-14 09:26:07 started => now|box.example.org|||2025-03-14 09:26:07 started";
     assert_read(&Input::local(), rows);
+}
+
+#[test]
+fn local_word_that_may_be_a_host_stays_in_the_line() {
+    let message = "<13>Mar 14 09:26:07 nightly-backup job[7]: x";
+    let line = Input::local().line(message, &Format::Traditional);
+    assert_eq!(line, "Mar 14 09:30:00 box.example.org nightly-backup job[7]: x");
+    assert_eq!(Input::local().show(message, "{app}|{tag}{spaced_msg}"), "job|nightly-backup job[7]: x");
 }
 
 #[test]

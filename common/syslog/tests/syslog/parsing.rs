@@ -29,10 +29,10 @@ fn unparsed_input_keeps_every_byte() {
 fn local_sender_names_its_host_only_where_that_is_kept() {
     let jail = Input::local().with(|settings| settings.hostname = Some("jail".to_owned()));
     let keeping = jail.clone().with(|settings| settings.keep_hostname = true);
-    for message in ["<13>Mar 14 09:26:07 other app[1]: x", "<13>1 - other app 1 - - x"] {
+    for message in ["<13>Mar 14 09:26:07 localhost app[1]: x", "<13>1 - localhost app 1 - - x"] {
         assert_eq!(Input::local().line(message, &Format::Traditional), "Mar 14 09:30:00 box.example.org app[1]: x");
         assert_eq!(jail.line(message, &Format::Traditional), "Mar 14 09:30:00 jail app[1]: x");
-        assert_eq!(keeping.line(message, &Format::Traditional), "Mar 14 09:30:00 other app[1]: x");
+        assert_eq!(keeping.line(message, &Format::Traditional), "Mar 14 09:30:00 localhost app[1]: x");
     }
     assert_eq!(keeping.show("<13>Mar 14 09:26:07 app: x", "{host}"), "jail");
 }
@@ -70,6 +70,23 @@ fn rsyslogs_views_split_a_message_as_it_does() {
     assert_eq!(Input::network().show("<13>app:text", "{tag}|{spaced_msg}"), "app:|text");
     assert_eq!(Input::local().show("<13>app:", "{tag}{spaced_msg:sp_if_no_1st_sp}"), "app:");
     assert_eq!(views("<13>1 - h app 9 - - text"), "app[9]|app|text|127.0.0.1");
+}
+
+#[test]
+fn rsyslogs_views_keep_mnemonics_and_bare_json_where_it_does() {
+    for (message, wanted) in [
+        ("<166>Dec 25 2026 10:00:00 asa01 : %ASA-6-1: x", ":|| %ASA-6-1: x"),
+        ("<189>52: *Dec 25 10:01:02.003: %LINK-3-UPDOWN: x", "52:|52| *Dec 25 10:01:02.003: %LINK-3-UPDOWN: x"),
+        ("<166>Dec 25 10:00:00 h: %ASA-6-1: x", "h:|h| %ASA-6-1: x"),
+        ("<166>:Dec 25 10:00:00 UTC: %ASA-6-1: x", ":||Dec 25 10:00:00 UTC: %ASA-6-1: x"),
+        ("<166>Dec 25 10:00:00 h %ASA-6-1: x", "%ASA-6-1:|%ASA-6-1| x"),
+        ("<166>Dec 25 10:00:00: %ASA-6-1: x", "%ASA-6-1:|%ASA-6-1| x"),
+        (r#"{"time":"x","a":1}"#, r#"||{"time":"x","a":1}"#),
+        (r#"<14>{"a":1}"#, r#"||{"a":1}"#),
+        ("<14> [1,2] x", "|| [1,2] x"),
+    ] {
+        assert_eq!(Input::network().show(message, "{tag}|{program}|{spaced_msg}"), wanted);
+    }
 }
 
 fn bsd_message() -> impl Strategy<Value = (u8, String)> {
