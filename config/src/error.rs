@@ -75,7 +75,9 @@ impl fmt::Display for Error {
         let report = Group::with_title(Level::ERROR.primary_title(self.title()))
             .elements(snippet)
             .elements(self.0.hint.as_ref().map(|hint| Level::HELP.message(hint)));
-        f.write_str(&Renderer::plain().render(&[report]))
+        let text = Renderer::plain().render(&[report]);
+        // With no lines to show, the margin beside them is left out too.
+        f.write_str(&if self.0.origin.is_none() { text.replacen("\n  |\n", "\n", 1) } else { text })
     }
 }
 

@@ -7,12 +7,16 @@ use nix::unistd::{Group, Uid, User, geteuid, gethostname};
 use crate::plan::Account;
 use crate::written::Id;
 
+const LOCAL_FILESYSTEMS: [&str; 9] = ["ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "tmpfs", "overlay"];
+
 pub(crate) trait Machine {
     fn is_root(&self) -> bool;
     fn hostname(&self) -> String;
     fn account(&self, user: &Id) -> Option<Account>;
     fn gid(&self, group: &str) -> Option<u32>;
     fn mount_points(&self) -> Vec<PathBuf>;
+    /// Those that are not known to be on a local disk or in memory, so that a `stat` below them may hang.
+    fn slow_mount_points(&self) -> Vec<PathBuf>;
 }
 
 pub(crate) struct ThisMachine;
@@ -39,10 +43,22 @@ impl Machine for ThisMachine {
         Group::from_name(group).ok()?.map(|group| group.gid.as_raw())
     }
 
-    /// From the mount table rather than `stat`, which hangs on a dead network mount.
     fn mount_points(&self) -> Vec<PathBuf> {
-        let table = std::fs::read("/proc/self/mounts").unwrap_or_default();
-        let table = String::from_utf8_lossy(&table);
-        table.lines().filter_map(|line| line.split(' ').nth(1)).map(|path| path.replace("\\040", " ").into()).collect()
+        mount_points_of(|_| true)
     }
+
+    fn slow_mount_points(&self) -> Vec<PathBuf> {
+        mount_points_of(|kind| kind != "rootfs" && !LOCAL_FILESYSTEMS.contains(&kind))
+    }
+}
+
+/// From the mount table rather than `stat`, which hangs on a dead network mount.
+fn mount_points_of(is_wanted_kind: impl Fn(&str) -> bool) -> Vec<PathBuf> {
+    let table = std::fs::read("/proc/self/mounts").unwrap_or_default();
+    let point = |line: &str| {
+        let mut columns = line.split(' ').skip(1);
+        let path = columns.next()?.replace("\\040", " ");
+        is_wanted_kind(columns.next()?).then(|| path.into())
+    };
+    String::from_utf8_lossy(&table).lines().filter_map(point).collect()
 }

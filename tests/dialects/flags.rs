@@ -135,3 +135,13 @@ fn root_refuses_an_include_that_others_can_write() {
         }
     });
 }
+
+#[test]
+fn syslogd_takes_the_old_h_and_explains_the_old_r() {
+    Host::with(|host| {
+        host.put("/etc/syslog.conf", "*.* /var/log/all\n");
+        assert!(run(host.command("syslogd").args(["-h", "--check"])).success().starts_with("Dialect: sysklogd."));
+        let refused = run(host.command("syslogd").args(["-r", "-m", "0", "--check"]));
+        assert!(refused.stderr.contains("reception from the network"), "{}", refused.stderr);
+    });
+}

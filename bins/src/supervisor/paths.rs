@@ -10,10 +10,11 @@ use std::path::{Component, Path};
 
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, open, openat, readlinkat};
-use nix::libc::{S_IFDIR, S_IFLNK, S_IFMT, S_ISVTX};
+use nix::libc::{S_IFDIR, S_IFLNK, S_IFMT, S_ISGID, S_ISVTX};
 use nix::sys::stat::{FileStat, Mode, fstat, fstatat, mkdirat};
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 use nix::unistd::geteuid;
+use ringlog_config::plan::Ownership;
 use ringlog_sys::acl::Acl;
 
 const MAX_SYMLINKS: u32 = 40;
@@ -33,21 +34,22 @@ impl Entry {
     /// Walks to the last name of an absolute path, following it too if it is a trusted symlink.
     /// With `folder_mode`, missing folders are created.
     pub fn find(path: &Path, folder_mode: Option<u32>) -> io::Result<Self> {
-        Self::walk(path, folder_mode, true)
+        Self::walk(path, folder_mode.map(ours_with_mode), true)
     }
 
     /// [`Entry::find`], for an entry that is to be replaced instead of followed.
     pub fn find_link(path: &Path, folder_mode: Option<u32>) -> io::Result<Self> {
-        Self::walk(path, folder_mode, false)
+        Self::walk(path, folder_mode.map(ours_with_mode), false)
     }
 
-    fn walk(path: &Path, folder_mode: Option<u32>, follow_last: bool) -> io::Result<Self> {
+    /// Either of those, where missing folders are created with an owner and a group too.
+    pub fn walk(path: &Path, new_folders: Option<Ownership>, follow_last: bool) -> io::Result<Self> {
         let root = || open("/", OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty());
         let (mut folder, mut trusted_folders, mut symlinks) = (root()?, true, 0);
         let mut rest = names_backwards(path);
         while let Some(name) = rest.pop() {
-            if let (Some(mode), false) = (folder_mode, rest.is_empty()) {
-                create_folder(&folder, &name, mode)?;
+            if let (Some(ownership), false) = (new_folders, rest.is_empty()) {
+                create_folder(&folder, &name, ownership)?;
             }
             let found = openat(&folder, &*name, OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC, Mode::empty());
             let stat = found.as_ref().ok().map(fstat).transpose()?;
@@ -121,7 +123,7 @@ impl Entry {
 /// Makes sure of a folder that only the daemon's owner can change, so that plain paths below it are safe.
 pub fn own_folder(path: &Path, mode: u32) -> io::Result<()> {
     let entry = Entry::find(path, Some(0o755))?;
-    create_folder(&entry.folder, &entry.name, mode)?;
+    create_folder(&entry.folder, &entry.name, ours_with_mode(mode))?;
     // Without root there are no privileges to trick the daemon out of, and a home folder may well be group-writable.
     if geteuid().is_root() && !Entry::find(&path.join("any"), None)?.trusted {
         return Err(io::Error::other(OTHERS_CAN_WRITE));
@@ -154,12 +156,33 @@ pub fn copy_access(from: &File, to: &File) -> io::Result<()> {
     }
 }
 
-fn create_folder(parent: &OwnedFd, name: &OsStr, mode: u32) -> io::Result<()> {
-    if fstatat(parent, name, AtFlags::AT_SYMLINK_NOFOLLOW) == Err(Errno::ENOENT) {
-        mkdirat(parent, name, Mode::from_bits_truncate(mode))
-            .or_else(|e| if e == Errno::EEXIST { Ok(()) } else { Err(e) })?;
+fn ours_with_mode(mode: u32) -> Ownership {
+    Ownership { uid: None, gid: None, mode }
+}
+
+fn create_folder(parent: &OwnedFd, name: &OsStr, Ownership { uid, gid, mode }: Ownership) -> io::Result<()> {
+    if fstatat(parent, name, AtFlags::AT_SYMLINK_NOFOLLOW) != Err(Errno::ENOENT) {
+        return Ok(());
     }
-    Ok(())
+    match mkdirat(parent, name, Mode::from_bits_truncate(mode)) {
+        Ok(()) if uid.is_some() || gid.is_some() || mode & S_ISGID != 0 => {}
+        Ok(()) | Err(Errno::EEXIST) => return Ok(()),
+        Err(error) => return Err(error.into()),
+    }
+    let flags = OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+    let folder = File::from(openat(parent, name, flags, Mode::empty())?);
+    let stat = fstat(&folder)?;
+    // Whoever can write the parent may have swapped in another folder, whose files must not be given away.
+    let is_empty =
+        || nix::dir::Dir::openat(&folder, ".", flags, Mode::empty()).map(|mut it| it.iter().nth(2).is_none());
+    if !(is_protected(parent, Some(&stat))? || is_ours(&stat) && is_empty()?) {
+        return Err(refusal(name, "changed as it was created, below a folder that others can write"));
+    }
+    // `mkdir` ignores this bit.
+    if mode & S_ISGID != 0 && stat.st_mode & S_ISGID == 0 {
+        folder.set_permissions(Permissions::from_mode(stat.st_mode | S_ISGID))?;
+    }
+    fchown(&folder, uid, gid)
 }
 
 /// Whether only root and the daemon's owner can have put `entry` into `folder`, or can replace it.

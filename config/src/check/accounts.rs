@@ -55,15 +55,18 @@ impl Accounts<'_> {
         number(user, |_| self.0.account(user).map(|account| account.uid)).ok_or_else(|| no_such("user", user))
     }
 
+    pub fn gid(&self, group: &Id) -> Result<u32, Error> {
+        number(group, |name| self.0.gid(name)).ok_or_else(|| no_such("group", group))
+    }
+
     pub fn ownership(&self, owner: &Option<Id>, group: &Option<Id>, mode: Mode) -> Result<Ownership, Error> {
         if mode.0 > 0o777 {
             let error = Error::new(format!("the mode {mode} has setuid, setgid or sticky bits"));
             return Err(error.hint("use 0o000 to 0o777").at(&["mode"]));
         }
-        let gid = |group| number(group, |name| self.0.gid(name)).ok_or_else(|| no_such("group", group));
         Ok(Ownership {
             uid: owner.as_ref().map(|owner| self.uid(owner)).transpose().at(&["owner"])?,
-            gid: group.as_ref().map(gid).transpose().at(&["group"])?,
+            gid: group.as_ref().map(|group| self.gid(group)).transpose().at(&["group"])?,
             mode: mode.0,
         })
     }

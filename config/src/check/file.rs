@@ -2,7 +2,7 @@
 
 use super::{Context, absolute_pattern, limits};
 use crate::error::{At, Error};
-use crate::plan::{FileReaders, FileTarget, Rotation};
+use crate::plan::{FileReaders, FileTarget, Ownership, Rotation};
 use crate::written::{File, Interval, Mode, ReadableBy, Rotate, Size};
 
 pub(super) fn check(context: &Context, file: &File) -> Result<FileTarget, Error> {
@@ -11,7 +11,11 @@ pub(super) fn check(context: &Context, file: &File) -> Result<FileTarget, Error>
     let target = FileTarget {
         path: path.parse::<ringlog_syslog::PathTemplate>().at(&["path"])?,
         ownership: context.accounts.ownership(&file.owner, &file.group, mode)?,
-        folder_mode: file.folder_mode.map_or(0o755, |Mode(bits)| bits),
+        folders: Ownership {
+            uid: file.folder_owner.as_ref().map(|id| context.accounts.uid(id)).transpose().at(&["folder_owner"])?,
+            gid: file.folder_group.as_ref().map(|id| context.accounts.gid(id)).transpose().at(&["folder_group"])?,
+            mode: file.folder_mode.map_or(0o755, |Mode(bits)| bits),
+        },
         readers: readers(context, file)?,
         sync: file.sync,
         rotate: file.rotate.as_ref().map(rotation).transpose().at(&["rotate"])?,

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod collisions;
+mod doubts;
 mod file;
 mod input;
 mod limits;
@@ -66,6 +67,7 @@ pub(crate) fn check(machine: &dyn Machine, config: &Config, overrides: &Override
     output::check_routes(&mut plan)?;
     collisions::check(&plan)?;
     loops::check(&mut plan)?;
+    plan.warnings.extend(doubts::all(machine, config, &plan));
     Ok((plan, wishes))
 }
 

@@ -81,7 +81,11 @@ fn what_rsyslog_would_route_otherwise_is_refused_at_its_line() {
         $AllowedSender UDP, *.example.org  input(type="imudp" address="127.0.0.1" port="514")
         input(type="imudp" address="127.0.0.1" port="514")  input(type="imudp" address="127.0.0.1" port="514")
         input(type="imudp" address="127.0.0.1" port="514")  *.* @127.0.0.1
-        *.* @@a:b"#;
+        *.* @@a:b
+        $imjournalRatelimitInterval 0
+        *.* /var/log/a;RSYSLOG_DebugFormat
+        $template T,"%rawmsg-after-pri%"  *.* /var/log/a;T
+        $DirGroup no-such-group  mail.* /var/log/a"#;
     insta::assert_snapshot!("rsyslog_refusals", refusals("rsyslog.conf", configs));
 }
 
@@ -102,7 +106,9 @@ fn what_sysklogd_would_route_otherwise_is_refused_at_its_line() {
         #: a remark
         :msg, contains, "a" /var/log/a
         :tag, contains, "a"
-        include /no/such.conf"#;
+        include /no/such.conf
+        *.>=notice /var/log/a
+        auth.* |exec /usr/local/sbin/guard"#;
     insta::assert_snapshot!("sysklogd_refusals", refusals("syslog.conf", configs));
 }
 
@@ -126,6 +132,19 @@ fn stops_and_branches_become_short_conditions() {
         mail.* /var/log/mail.log
         cron.* /var/log/cron.log"#;
     insta::assert_snapshot!("flow", printed("rsyslog.conf", config));
+}
+
+#[test]
+fn a_semicolon_may_follow_a_block() {
+    let config = "if $msg contains 'a' then { /var/log/a } else { stop };\n*.* /var/log/b";
+    assert_eq!(printed("rsyslog.conf", config), printed("rsyslog.conf", &config.replace(';', "")));
+}
+
+#[test]
+fn turning_off_local_logging_is_noted_at_its_own_line() {
+    let config = "$ModLoad imuxsock\n$OmitLocalLogging on\n*.* /var/log/a";
+    let warnings = read("rsyslog.conf", config).unwrap().plan(&Overrides::default()).unwrap().warnings.concat();
+    assert!(warnings.contains("rsyslog.conf:2: `$OmitLocalLogging`") && warnings.contains("no inputs"), "{warnings}");
 }
 
 #[test]

@@ -44,7 +44,7 @@ pub struct FileTarget {
     pub path: PathTemplate,
     pub ownership: Ownership,
     /// For the folders that are created.
-    pub folder_mode: u32,
+    pub folders: Ownership,
     /// The uids that may read the file without being able to change it.
     pub readers: FileReaders,
     pub sync: bool,

@@ -40,6 +40,13 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Each single test in the filters of every input and output.
+    pub fn tests(&self) -> impl Iterator<Item = &ringlog_syslog::Condition> {
+        let of_outputs = self.outputs.iter().flat_map(|output| &output.rule.filters);
+        let filters = self.inputs.iter().flat_map(|input| &input.filters).chain(of_outputs);
+        filters.filter_map(|filter| filter.when.as_ref()).flat_map(|condition| condition.tests())
+    }
+
     pub fn input(&self, name: &str) -> Option<&Input> {
         self.inputs.iter().find(|input| input.name == name)
     }

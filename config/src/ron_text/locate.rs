@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use ron::error::Error as RonError;
 
+use crate::written::{Interval, Size};
+
 /// A comment, a raw or plain string, a word or number, or any other character.
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     let pattern =
@@ -53,6 +55,15 @@ pub(super) fn token_in(text: &str, span: Range<usize>, code: &RonError) -> Range
         false => tokens(text).find(|token| token.span.end > span.end),
     };
     token.map_or(text.len()..text.len(), |token| token.span)
+}
+
+/// A value such as `10MB` or `1.5GiB` that has no quotes, if `at` is in one.
+pub(super) fn number_with_unit(text: &str, at: usize) -> Option<Range<usize>> {
+    let is_part = |letter: char| letter.is_ascii_alphanumeric() || letter == '.';
+    let span = text[..at].trim_end_matches(is_part).len()..text.len() - text[at..].trim_start_matches(is_part).len();
+    let word = &text[span.clone()];
+    let is_amount = word.parse::<Size>().is_ok() || word.parse::<Interval>().is_ok();
+    (is_amount && word.ends_with(char::is_alphabetic)).then_some(span)
 }
 
 /// Follows keys and list items inwards, as far as they are written.

@@ -13,6 +13,8 @@ use crate::written::Config;
 
 /// How deep brackets may nest: enough for the deepest condition, at two a level.
 const MAX_NESTING: usize = 64;
+const OUTPUT_KEYS: [&str; 6] = ["from", "select", "when", "format", "compress_repeats", "spool"];
+const DESTINATIONS: [&str; 8] = ["File", "Udp", "Tcp", "Relp", "Relay", "Tty", "Program", "Kafka"];
 
 fn options() -> ron::Options {
     // ron counts up to four steps of recursion for one bracket.
@@ -34,7 +36,13 @@ pub(crate) fn parse(source: &SourceFile) -> Result<Config, Error> {
     }
     options().from_str(text).map_err(|error| {
         let span = locate::token_in(text, offset(text, error.span.start)..offset(text, error.span.end), &error.code);
-        explain(&error.code, &text[span.start..]).in_file(source, span)
+        match locate::number_with_unit(text, span.start) {
+            Some(span) => {
+                let hint = format!("write {:?}", &text[span.clone()]);
+                Error::new("a number with a unit stands in quotes").hint(hint).in_file(source, span)
+            }
+            None => explain(&error.code, &text[..span.start], &text[span.start..]).in_file(source, span),
+        }
     })
 }
 
@@ -44,14 +52,24 @@ fn offset(text: &str, position: Position) -> usize {
     text[line..].char_indices().nth(position.col.saturating_sub(1)).map_or(text.len(), |(column, _)| line + column)
 }
 
-/// `rest` is the text from the fault onwards.
-fn explain(code: &RonError, rest: &str) -> Error {
+/// `before` is the text up to the fault, and `rest` the text from it onwards.
+fn explain(code: &RonError, before: &str, rest: &str) -> Error {
     match code {
         RonError::NoSuchStructField { found, outer, .. }
             if found == "readers" && outer.as_deref() == Some("Output") =>
         {
             Error::new("an output has no `readers`")
                 .hint("`readers` belongs on an input; `workers` sets the number of processes in an output's pool")
+        }
+        RonError::NoSuchStructField { found, outer, .. }
+            if OUTPUT_KEYS.contains(&found.as_str())
+                && outer.as_deref().is_some_and(|it| DESTINATIONS.contains(&it)) =>
+        {
+            Error::new(format!("`{found}` is a key of the output, not of its destination"))
+                .hint(format!("put it after the destination's closing bracket: (to: File(...), {found}: ...)"))
+        }
+        RonError::ExpectedIdentifier if let Some(choice) = quoted_choice(before, rest) => {
+            Error::new("a choice has no quotes, and starts with a capital").hint(format!("write {choice}"))
         }
         RonError::NoSuchStructField { found, expected, .. } => {
             Error::new(format!("unknown key `{found}`")).hint(suggest(found, expected.iter().copied()))
@@ -77,6 +95,13 @@ fn explain(code: &RonError, rest: &str) -> Error {
         }
         _ => syntax_error(code, rest.is_empty()),
     }
+}
+
+/// `Json` for a key's value `"json"`.
+fn quoted_choice(before: &str, rest: &str) -> Option<String> {
+    let (word, _) = rest.strip_prefix('"')?.split_once('"')?;
+    let is_word = word.starts_with(char::is_alphabetic) && word.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    (is_word && before.trim_end().ends_with(':')).then(|| word[..1].to_ascii_uppercase() + &word[1..])
 }
 
 fn syntax_error(code: &RonError, at_end: bool) -> Error {

@@ -1,6 +1,7 @@
 //! Tests of the whole crate, from text to plan, on a stand-in machine.
 
 mod defaults;
+mod doubts;
 mod drawing;
 mod errors;
 mod examples;
@@ -64,6 +65,10 @@ impl Machine for FakeMachine {
 
     fn mount_points(&self) -> Vec<PathBuf> {
         ["/", "/var/log", "/srv/my data"].map(PathBuf::from).into()
+    }
+
+    fn slow_mount_points(&self) -> Vec<PathBuf> {
+        self.mount_points()
     }
 }
 

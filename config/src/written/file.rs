@@ -16,6 +16,8 @@ section! {
         owner: Option<Id>,
         group: Option<Id>,
         mode: Option<Mode>,
+        folder_owner: Option<Id>,
+        folder_group: Option<Id>,
         folder_mode: Option<Mode>,
         readable_by: Option<ReadableBy>,
         sync: bool,

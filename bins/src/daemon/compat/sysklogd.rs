@@ -15,7 +15,7 @@ pub(super) const PID_FILE: &str = "/var/run/syslogd.pid";
 
 #[derive(Parser)]
 #[command(name = "ringlogd", version, about = "ringlogd, with sysklogd's flags; --busybox takes busybox's", long_about = None)]
-#[command(disable_version_flag = true, args_override_self = true)]
+#[command(disable_version_flag = true, disable_help_flag = true, args_override_self = true)]
 pub struct Flags {
     /// Stay in the foreground
     #[arg(short = 'F', short_alias = 'd')]
@@ -50,7 +50,7 @@ pub struct Flags {
     mark: Option<u32>,
 
     /// Rotate every file at this size, and keep so many
-    #[arg(short = 'r', value_name = "SIZE:COUNT")]
+    #[arg(short = 'r', value_name = "SIZE:COUNT", num_args = 0..=1, default_missing_value = "", value_parser = rotation)]
     rotation: Option<Rotation>,
 
     /// Cut forwarded datagrams at this size
@@ -68,8 +68,8 @@ pub struct Flags {
     #[command(flatten)]
     families: Families,
 
-    /// As ringlogd always does: no look-ups, no repeat compression, a message's own host, 8-bit text
-    #[arg(short = 'n', short_aliases = ['c', 'H', '8'])]
+    /// As ringlogd always does: no look-ups, no repeat compression, a message's own host, 8-bit text, relaying
+    #[arg(short = 'n', short_aliases = ['c', 'H', '8', 'h'])]
     as_always: bool,
 
     /// No effect
@@ -87,6 +87,10 @@ pub struct Flags {
     /// No effect
     #[arg(short = 'C', value_name = "FILE")]
     cache: Option<PathBuf>,
+
+    /// Print help
+    #[arg(short = '?', long, action = ArgAction::Help)]
+    help: (),
 
     /// Print the version
     #[arg(short = 'v', long, action = ArgAction::Version)]
@@ -130,6 +134,15 @@ impl Flags {
             Ok(translation)
         })
     }
+}
+
+fn rotation(text: &str) -> Result<Rotation, String> {
+    if text.is_empty() {
+        return Err("-r sets rotation, such as -r 10M:5. In sysklogd 1 it turned on reception from the network: \
+                    for that, leave it out, since UDP port 514 is open unless -s is given"
+            .to_owned());
+    }
+    text.parse()
 }
 
 /// From `ADDRESS[/LENGTH][:PORT]`, with IPv6 in brackets. With no length, an IPv4 address stands for its whole class.

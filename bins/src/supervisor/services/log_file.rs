@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use nix::fcntl::{OFlag, renameat};
 use nix::libc::{S_IFMT, S_IFREG};
 use nix::unistd::geteuid;
-use ringlog_config::plan::{Destination, FileReaders, FileTarget};
+use ringlog_config::plan::{Destination, FileReaders, FileTarget, Ownership};
 use ringlog_sys::acl::{self, Acl};
 
 use super::{Granted, not_assigned};
@@ -115,11 +115,12 @@ fn open(
     let refuse = |error| if is_missing(&error) && !may_create { too_many() } else { error };
     let readers = readers(target, path);
     // Readers must be able to pass through the folders, though not to list them.
-    let folder_mode = may_create.then_some(target.folder_mode | u32::from(readers.is_some()));
-    if readers.is_some() && set_aside_foreign(&Entry::find_link(path, folder_mode).map_err(refuse)?, target)? {
+    let mode = target.folders.mode | u32::from(readers.is_some());
+    let folders = may_create.then_some(Ownership { mode, ..target.folders });
+    if readers.is_some() && set_aside_foreign(&Entry::walk(path, folders, false).map_err(refuse)?, target)? {
         *deeds |= SET_ASIDE;
     }
-    let mut entry = Entry::find(path, folder_mode).map_err(refuse)?;
+    let mut entry = Entry::walk(path, folders, true).map_err(refuse)?;
     if let Some(renamed) = identity.and_then(|identity| find_by_identity(&entry, identity)) {
         entry = renamed;
     }

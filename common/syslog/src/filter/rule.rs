@@ -57,6 +57,48 @@ impl Condition {
         self.check_within(MAX_CONDITION_DEPTH)
     }
 
+    /// The tests in it that hold no other.
+    pub fn tests(&self) -> Vec<&Self> {
+        match self {
+            Self::All(parts) | Self::Any(parts) => parts.iter().flat_map(Self::tests).collect(),
+            Self::Not(inner) | Self::IgnoreCase(inner) => inner.tests(),
+            _ => vec![self],
+        }
+    }
+
+    /// The texts with which a single test compares the whole of a field.
+    pub fn wanted_values(&self) -> Option<(&Field, &[String])> {
+        match self {
+            Self::Equals(field, text) => Some((field, std::slice::from_ref(text))),
+            Self::OneOf(field, texts) => Some((field, texts)),
+            _ => None,
+        }
+    }
+
+    /// A record has one name for its severity and one for its facility, so an alias is replaced with that.
+    fn resolve_aliases(&mut self) {
+        let (field, texts) = match self {
+            Self::Equals(field, text) => (field, std::slice::from_mut(text)),
+            Self::OneOf(field, texts) => (field, texts.as_mut_slice()),
+            _ => return,
+        };
+        let severity = |text: &str| text.parse().ok().map(Severity::name);
+        let facility = |text: &str| text.parse().ok().map(Facility::name);
+        for text in texts {
+            let own = match field {
+                Field::Severity => severity(text).map(str::to_owned),
+                Field::Facility => facility(text).map(str::to_owned),
+                Field::PriText => text
+                    .split_once('.')
+                    .and_then(|(first, second)| Some(format!("{}.{}", facility(first)?, severity(second)?))),
+                _ => None,
+            };
+            if let Some(own) = own {
+                *text = own;
+            }
+        }
+    }
+
     fn check_within(&self, levels: usize) -> Result<(), SettingError> {
         let below = levels.checked_sub(1).ok_or_else(|| {
             refusal!("conditions nest more than {MAX_CONDITION_DEPTH} deep; split this one into several filters")
@@ -112,7 +154,21 @@ impl Action {
     }
 }
 
-serde_checked!(Condition);
+impl Serialize for Condition {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Condition::serialize(self, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Condition {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut condition = Condition::deserialize(deserializer)?;
+        condition.check().map_err(serde::de::Error::custom)?;
+        condition.resolve_aliases();
+        Ok(condition)
+    }
+}
+
 serde_checked!(Action);
 
 /// A regular expression over bytes, which runs in linear time.

@@ -14,9 +14,11 @@ use crate::written::{Destination, Fifo, File, Id, Interval, Mode, Notify, Output
 
 pub(super) const FALLBACK: &str = "action.execOnlyWhenPreviousIsSuspended";
 /// The keys of an output whose faults are best shown at a parameter that may stand far from the action.
-pub(super) const DISTANT_KEYS: [([&str; 2], &str); 4] = [
+pub(super) const DISTANT_KEYS: [([&str; 2], &str); 6] = [
     (["to", "owner"], "fileOwner"),
     (["to", "group"], "fileGroup"),
+    (["to", "folder_owner"], "dirOwner"),
+    (["to", "folder_group"], "dirGroup"),
     (["to", "mode"], "fileCreateMode"),
     (["spool", "max_size"], "queue.maxDiskSpace"),
 ];
@@ -86,11 +88,6 @@ fn with_module_defaults(action: &Params, module: Option<&Params>) -> Result<Para
 
 fn file(params: &Params, script: &Script, translation: &mut Translation) -> Result<File, Error> {
     params.forbid("zipLevel", &["0"], "remove it, and compress the file when it is rotated")?;
-    for name in ["dirOwner", "dirGroup", "dirOwnerNum", "dirGroupNum"] {
-        if params.text(name).is_some_and(|owner| owner != "root" && owner != "0") {
-            params.note(name, "a folder that is created belongs to root", translation);
-        }
-    }
     if params.switch("createDirs")? == Some(false) {
         params.note("createDirs", "a missing folder is always created", translation);
     }
@@ -107,6 +104,8 @@ fn file(params: &Params, script: &Script, translation: &mut Translation) -> Resu
         owner: id("fileOwner"),
         group: id("fileGroup"),
         mode: masked("fileCreateMode", 0o644)?.filter(|&mode| mode != Mode(0o640)),
+        folder_owner: id("dirOwner"),
+        folder_group: id("dirGroup"),
         folder_mode: masked("dirCreateMode", 0o700)?.filter(|&mode| mode != Mode(0o755)),
         sync: params.is_on("sync")?,
         ..File::default()

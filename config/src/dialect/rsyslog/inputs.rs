@@ -20,6 +20,9 @@ const TUNING: &str = "flowcontrol ignoreownmessages usesystimestamp unlink ratel
     statefile* persiststate* maxlinesatonce maxsubmitatonce deletestateonfiledelete reopenontruncate \
     sortfiles normalizepath timeoutgranularity addmetadata use.syslogcall";
 
+pub(super) const JOURNAL_HINT: &str = "remove imjournal and its settings, load imuxsock without SysSock.Use=\"off\" or \
+    `$OmitLocalLogging on`, and set ForwardToSyslog=yes in journald.conf";
+
 /// An input, and where its messages go.
 pub(super) struct Binding {
     pub input: String,
@@ -34,10 +37,7 @@ pub(super) fn check_module(name: &str, origin: &Origin) -> Result<(), Error> {
         _ if MODULES.contains(&name) || ["om", "mm", "pm", "fm", "lm"].iter().any(|kind| name.starts_with(kind)) => {
             return Ok(());
         }
-        "imjournal" => {
-            "remove it, load imuxsock without SysSock.Use=\"off\", and set ForwardToSyslog=yes in journald.conf"
-                .to_owned()
-        }
+        "imjournal" => JOURNAL_HINT.to_owned(),
         "impstats" => "remove it; `ringlogctl status` shows the counters".to_owned(),
         _ => format!("the input modules are {}", MODULES.join(", ")),
     };
@@ -103,9 +103,15 @@ fn system_socket(module: &Params, translation: &mut Translation) -> Result<Optio
         param.name =
             param.name.trim_start_matches("syssock.").replace("name", "socket").replace("hostsocket", "hostname");
     }
-    if socket.switch("use")? == Some(false) || socket.is_on("omitLocalLogging")? {
-        translation.note(&module.origin, "/dev/log is turned off, so what programs send there is not logged");
-        return Ok(None);
+    for (name, turns_off) in [("use", false), ("omitLocalLogging", true)] {
+        if socket.switch(name)? == Some(turns_off) {
+            socket.note(
+                name,
+                "it turns /dev/log off, so what programs send there is not logged; remove it",
+                translation,
+            );
+            return Ok(None);
+        }
     }
     Ok(Some(socket.or(Some(&Params::new(&module.origin).with("type", "imuxsock").with("socket", "/dev/log")))))
 }

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use super::inputs::JOURNAL_HINT;
+use super::legacy_action::CHANNEL_HINT;
 use super::params::{Param, Params};
 use super::script::Script;
 use crate::Error;
@@ -155,9 +157,11 @@ impl Legacy {
                 self.0.retain(|reach, _| matches!(reach, Module(_)))
             }
             None if param(name).is_among(TUNING) => param(name).note_as_tuning(translation),
+            None if param(name).is_among("imjournal*") => return Err(param(name).unsupported(JOURNAL_HINT)),
+            None if param(name).is_among("outchannel") => return Err(param(name).unsupported(CHANNEL_HINT)),
             None => {
                 let nearest = suggest(name, DIRECTIVES.iter().map(|(known, ..)| *known));
-                let advice = "remove it and what depends on it; docs/migrating.md lists what is";
+                let advice = "remove it and what depends on it; docs/migrating.md lists what is supported";
                 return Err(param(name).unsupported(if nearest.ends_with('?') { &nearest } else { advice }));
             }
         }

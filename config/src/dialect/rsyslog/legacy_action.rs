@@ -6,6 +6,8 @@ use crate::Error;
 use crate::dialect::addresses;
 use crate::dialect::scanner::Scanner;
 
+pub(super) const CHANNEL_HINT: &str =
+    "name the file in the action, and rotate it with logrotate, or with `rotate` in RON (docs/configuration.md)";
 const KEYWORDS: [&str; 9] = ["action", "call", "continue", "foreach", "if", "reset", "set", "stop", "unset"];
 
 /// Whether the rest of the line is the oldest form of `:omusrmsg:`, a bare list of users.
@@ -60,8 +62,9 @@ fn parse(target: &str, params: Params) -> Result<Params, Error> {
             ("omrelp", address) => with_address(params.with("type", "omrelp"), address),
             (module, _) => params.with("type", module),
         },
-        ("$", _) => {
-            return refuse("output channels are not supported", "name the file here, and rotate it with logrotate");
+        ("$", _) => return refuse("output channels are not supported", CHANNEL_HINT),
+        ("", "") if target.is_empty() => {
+            return refuse("an action is missing here", "remove the `;`, or put an action before it");
         }
         ("^", _) => return refuse("running a program for each message is not supported", "use omprog"),
         ("}", _) => return refuse("this `}` closes no block", "remove it"),

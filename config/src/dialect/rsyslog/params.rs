@@ -169,7 +169,9 @@ impl Params {
     pub fn finish(&self, tuning: &str, translation: &mut Translation) -> Result<(), Error> {
         for param in self.list.iter().filter(|param| !param.is_used.get() && param.name != "config.enabled") {
             if !param.is_among(tuning) {
-                return Err(param.unsupported("check its spelling, or remove it; docs/migrating.md lists what is"));
+                return Err(
+                    param.unsupported("check its spelling, or remove it; docs/migrating.md lists what is supported")
+                );
             }
             param.note_as_tuning(translation);
         }

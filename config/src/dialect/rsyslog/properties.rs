@@ -47,22 +47,24 @@ static PROPERTIES: [Property; 26] = [
     property("!metadata!filename", Field::File, "file"),
 ];
 
-pub(super) fn find(name: &str) -> Result<&'static Property, Error> {
+/// A hint offers only the properties that are usable where this one stands.
+pub(super) fn find(name: &str, is_usable: fn(&Field) -> bool) -> Result<&'static Property, Error> {
     let name = name.to_ascii_lowercase();
     let name = name.strip_prefix('$').filter(|rest| rest.starts_with('!')).unwrap_or(&name);
     PROPERTIES.iter().find(|property| property.name == name).ok_or_else(|| {
         match name.trim_start_matches('$').starts_with(['!', '.', '/']) {
             true => Error::new("variables are not supported").hint("use the message's own properties"),
             false => Error::new(format!("the property `{name}` is not supported"))
-                .hint(suggest(name, PROPERTIES.iter().map(|property| property.name))),
+                .hint(suggest(name, PROPERTIES.iter().filter(|it| is_usable(&it.field)).map(|it| it.name))),
         }
     })
 }
 
 /// The property for a filter.
 pub(super) fn find_testable(name: &str) -> Result<&'static Property, Error> {
-    let property = find(name)?;
-    if matches!(property.field, Field::Time | Field::Received) {
+    let is_testable = |field: &Field| !matches!(field, Field::Time | Field::Received);
+    let property = find(name, is_testable)?;
+    if !is_testable(&property.field) {
         return Err(Error::new("a filter cannot test a time").hint("put the date into a dynamic file's name instead"));
     }
     Ok(property)

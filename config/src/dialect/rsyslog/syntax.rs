@@ -124,6 +124,7 @@ impl Reader<'_> {
                 scanner.peek().ok_or_else(|| opening.refuse("this block never ends", "add the closing `}`"))?;
                 self.statement(scanner, &mut statements)?;
             }
+            scanner.take(";");
         } else {
             scanner
                 .peek()

@@ -194,7 +194,7 @@ fn system_property(name: &str) -> Option<System> {
 }
 
 fn message_property(name: &str, options: &str, escapes_tab: bool) -> Result<(String, Vec<String>), Error> {
-    let property = properties::find(name)?;
+    let property = properties::find(name, |field| *field != Field::Input)?;
     let has_time_form = options.split(',').any(|option| option.starts_with("date-") && option != "date-utc");
     let first_edit = match property.field {
         Field::SpacedMsg | Field::Raw if escapes_tab => Some("escape_tab"),
@@ -248,6 +248,10 @@ fn edit(option: &str) -> Result<Option<String>, Error> {
 
 fn definition<'a>(script: &'a Script, name: &Param) -> Result<&'a Definition, Error> {
     script.templates.get(name.text()).ok_or_else(|| {
+        if name.text().eq_ignore_ascii_case("RSYSLOG_DebugFormat") {
+            let hint = "use %rawmsg% in a template; `ringlogctl route` shows how a message is read";
+            return name.origin.refuse("RSYSLOG_DebugFormat is not supported", hint);
+        }
         let mut known: Vec<&str> = script.templates.keys().map(String::as_str).chain(BUILT_IN).collect();
         known.sort();
         name.origin.refuse(format!("there is no template {:?}", name.text()), suggest(name.text(), known))

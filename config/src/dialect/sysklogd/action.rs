@@ -78,6 +78,10 @@ fn destination(action: &str, rotation: Rotation, flags: &Flags) -> Result<Option
         ("|", path) if path.trim().starts_with('/') => {
             Destination::Fifo(Fifo { path: path.trim().into(), ..Fifo::default() })
         }
+        ("|", _) => {
+            let hint = "give the full path of a FIFO that the program reads; or, in RON, use a Program output";
+            return Err(Error::new("here `|` names a FIFO, and cannot start a command as in FreeBSD").hint(hint));
+        }
         ("@", address) => match address.strip_prefix('@') {
             Some(address) => Destination::Tcp(Relay::to(addresses::complete(address))),
             None => Destination::Udp(Relay { max_datagram: flags.udp_size, ..Relay::to(addresses::complete(address)) }),

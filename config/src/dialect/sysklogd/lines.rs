@@ -132,6 +132,10 @@ fn starts_selector(letter: char) -> bool {
 
 /// In sysklogd `*` takes marks too, and two facilities have other names.
 fn selector(text: &str) -> Result<Selector, Error> {
+    if text.contains(['<', '>']) {
+        let hint = "write *.notice for *.>=notice, *.warning for *.>notice, and *.*;*.!notice for *.<notice";
+        return Err(Error::new("FreeBSD's comparison flags are not supported").hint(hint));
+    }
     let renamed = text.split_inclusive([';', ',', '.']).scan(false, |is_severity, part| {
         let name = part.trim_end_matches([';', ',', '.']);
         let own = match name.to_ascii_lowercase().as_str() {

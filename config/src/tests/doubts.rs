@@ -1,0 +1,84 @@
+//! Likely mistakes get a warning, and what only looks like one gets none.
+
+use ringlog_syslog::{Condition, Field};
+
+use super::{plan, refusal};
+use crate::machine::ThisMachine;
+use crate::source::SourceFile;
+use crate::{Overrides, load_on};
+
+const INPUT: &str = r#"Udp(listen: "127.0.0.1:514")"#;
+
+fn config(input: &str, output: &str) -> String {
+    format!(r#"(inputs: {{"in": {input}}}, outputs: {{"first": (to: File(path: "/l/first")), "out": ({output})}})"#)
+}
+
+#[test]
+fn likely_mistakes_in_an_output_get_one_warning_each() {
+    let rows = r##"
+        to: File(path: "/l/o", rotate: (max_age: 30)) => write "30d"
+        to: File(path: "/l/o", rotate: (max_age: "30d", compress: true)) =>
+        to: File(path: "/l/{date}", rotate: (max_age: "30d")) => add `every: Day`
+        to: File(path: "/l/{date}", rotate: (every: Day, keep: 7)) => use `max_age`
+        to: File(path: "/l/{date}", rotate: (every: Day, compress: true, max_age: "30d")) =>
+        to: File(path: "-/l/o") => starts at the current folder
+        to: File(path: "~/o") => starts at the current folder
+        to: File(path: "/l/%HOSTNAME%.log") => %HOSTNAME% is written as it stands
+        to: File(path: "/l/o"), format: Template("%msg:2:$%") => in braces
+        to: File(path: "/l/o"), format: Template("5% of {msg} is 1%") =>
+        to: File(path: "/l/first", mode: 0o600) => whichever creates it
+        to: File(path: "/l/o"), when: Not(Equals(Input, "nope")) => use one of in, ringlogd
+        to: File(path: "/l/o"), when: OneOf(Severity, ["warn", "eror"]) => "eror", which it never is
+        to: File(path: "/l/o"), when: Contains(SpacedMsg, "#011") => control character itself"##;
+    for (output, wanted) in rows.trim().lines().map(|row| row.split_once(" =>").unwrap()) {
+        let warnings = plan(&config(INPUT, output)).warnings;
+        assert_eq!(warnings.len(), usize::from(!wanted.is_empty()), "{output}: {warnings:?}");
+        assert!(warnings.concat().contains(wanted.trim()), "{output}: {warnings:?}");
+    }
+}
+
+#[test]
+fn a_config_that_can_log_nothing_gets_a_warning() {
+    let warnings = plan("()").warnings.concat();
+    assert!(warnings.contains("no inputs") && warnings.contains("no outputs"), "{warnings}");
+    assert!(plan(&config(r#"Udp(listen: "127.0.0.1:0")"#, "to: Notify()")).warnings[0].contains("port 0"));
+}
+
+#[test]
+fn a_folder_in_a_files_place_or_a_file_in_a_folders_gets_a_warning() {
+    let scratch = tempfile::tempdir().unwrap();
+    let folder = scratch.path().canonicalize().unwrap().display().to_string();
+    std::fs::write(format!("{folder}/plain"), "").unwrap();
+    let warnings = |input: &str, path: &str| {
+        let text = config(input, &format!(r#"to: File(path: "{folder}{path}")"#));
+        let source = SourceFile::new("a.ron".as_ref(), &text);
+        load_on(&ThisMachine, &source, &Overrides::default()).unwrap().warnings.concat()
+    };
+    assert!(warnings(INPUT, "").contains("is a folder"));
+    assert!(warnings(INPUT, "/plain/{host}").contains("plain is no folder"));
+    assert!(warnings(&format!("Tail(path: {folder:?})"), "/new/o").contains("for the files in it"));
+    assert!(["/plain", "/new/o", "/{host}"].iter().all(|path| !warnings(INPUT, path).contains("folder")));
+}
+
+#[test]
+fn a_condition_takes_the_aliases_of_severities_and_facilities() {
+    let when = r#"Any([Equals(Severity, "ERROR"), Equals(Facility, "kernel"), Equals(PriText, "security.warn")])"#;
+    let plan = plan(&config(INPUT, &format!("to: Notify(), when: {when}")));
+    for (field, name) in [(Field::Severity, "err"), (Field::Facility, "kern"), (Field::PriText, "auth.warning")] {
+        assert!(plan.tests().any(|test| *test == Condition::Equals(field.clone(), name.to_owned())), "{name}");
+    }
+}
+
+#[test]
+fn common_slips_get_the_spelling_that_works() {
+    for (output, hint) in [
+        (r#"to: File(path: "/o", rotate: (size: 10MB))"#, r#"write "10MB""#),
+        (r#"to: File(path: "/o", rotate: (max_age: 7d))"#, r#"write "7d""#),
+        (r#"to: File(path: "/o"), format: "json""#, "write Json"),
+        (r#"to: File("messages")"#, "each has a key"),
+        (r#"to: File(path: "/o", format: Json)"#, "after the destination's closing bracket"),
+    ] {
+        let refusal = refusal(&config(INPUT, output));
+        assert!(refusal.contains(hint), "{refusal}");
+    }
+}
