@@ -62,3 +62,14 @@ fn route_refuses_options_that_fit_no_input() {
     assert_says(&route(&daemon, &["--input", "nett", "hi"]).stderr, &["local, net"]);
     assert_says(&route(&daemon, &["--input", "net", "--uid", "5", "hi"]).stderr, &["Unix socket, and net is not"]);
 }
+
+#[test]
+fn route_tags_kernel_lines_and_shows_the_fields_that_rsyslogs_filters_test() {
+    let daemon = Daemon::prepare(
+        r#"(inputs: {"kernel": Kernel(path: "$DIR/kmsg")},
+            outputs: {"ufw": (when: Equals(Program, "kernel"), to: File(path: "$DIR/ufw"))})"#,
+    );
+    let text = route(&daemon, &["--input", "kernel", "<4>[UFW BLOCK] IN=eth0"]).success();
+    assert_says(&text, &["$syslogtag", "\"kernel:\"", "\" [UFW BLOCK] IN=eth0\"", "ufw -> "]);
+    assert!(!route(&daemon, &["--input", "ringlogd", "x"]).success().contains("Input filters"));
+}

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::net::{IpAddr, Ipv4Addr};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
@@ -14,7 +15,7 @@ use ringlog_syslog::{Credentials, Envelope};
 #[derive(Args)]
 pub struct Arrival {
     /// The message as a sender would send it, such as '<38>sshd[812]: Accepted publickey'
-    pub message: OsString,
+    message: OsString,
     /// The config [default: /etc/ringlogd/ringlogd.ron, or else the built-in one]
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -64,6 +65,18 @@ impl Arrival {
             (None, Some(name), kind) => bail!("these options are for an input that is {kind}, and {name} is not"),
             (None, None, kind) => bail!("these options are for an input that is {kind}, and this config has none"),
         }
+    }
+
+    /// What the reader passes on. It gives the kernel's own lines a tag, and one with no priority is a warning.
+    pub fn bytes(&self, input: &Input) -> Vec<u8> {
+        let whole = self.message.as_bytes();
+        let (pri, text) = match whole {
+            _ if !matches!(input.source, Source::Kernel(_)) => return whole.to_vec(),
+            [b'<', b'0'..=b'7', b'>', ..] => whole.split_at(3),
+            [b'<', b'0'..=b'9', ..] => return whole.to_vec(),
+            _ => (&b"<4>"[..], whole),
+        };
+        [pri, b"kernel: ", text.strip_prefix(b"kernel: ").unwrap_or(text)].concat()
     }
 
     pub fn envelope<'a>(&'a self, plan: &'a Plan, input: &'a Input) -> Result<Envelope<'a>> {

@@ -3,17 +3,20 @@
 mod arrival;
 
 use std::io::Write;
-use std::os::unix::ffi::OsStrExt;
 
 use anyhow::Result;
 use jiff::tz::TimeZone;
-use ringlog_config::plan::{Destination, Output, Plan, Rule};
-use ringlog_syslog::{Action, Envelope, Filter, FilterChain, Message, Parser, Record, Verdict};
+use ringlog_config::Dialect;
+use ringlog_config::plan::{Destination, Output, Plan, Rule, Source};
+use ringlog_syslog::{Action, Condition, Envelope, Field, Filter, FilterChain, Message, Parser, Record, Verdict};
 
 pub use arrival::Arrival;
 
 use super::text::{Table, safe};
 use crate::output::Renderer;
+
+const RSYSLOG_FIELDS: [(&str, Field); 3] =
+    [("$syslogtag", Field::Tag), ("$programname", Field::Program), ("$msg", Field::SpacedMsg)];
 
 pub fn run(arrival: &Arrival, out: &mut impl Write) -> Result<()> {
     let (plan, zone) = (super::load_plan(arrival.config.as_deref(), arrival.dialect)?, TimeZone::system());
@@ -24,19 +27,23 @@ pub fn run(arrival: &Arrival, out: &mut impl Write) -> Result<()> {
     if envelope.peer.is_some_and(|peer| !allowed.is_empty() && !allowed.iter().any(|range| range.contains(&peer))) {
         return Ok(writeln!(out, "\nIts `allow` refuses this address, so no output gets the message.")?);
     }
-    let whole = arrival.message.as_bytes();
+    let whole = arrival.bytes(input);
     let bytes = &whole[..whole.len().min(plan.settings.max_message_size)];
     let preloaded = plan.settings.names.preloaded.iter().find(|(address, _)| Some(*address) == envelope.peer);
     let mut parser = Parser::new(&input.parse, &plan.settings.hostname, zone.clone())?;
     let message = Message { bytes, truncated: bytes.len() < whole.len() };
     let parsed = parser.parse(&envelope, message, preloaded.map(|(_, name)| &**name));
-    write!(out, "\n{}", fields(&parsed))?;
-    if !input.filters.is_empty() {
-        let fired = firing(&input.filters, parsed)?;
-        writeln!(out, "\nInput filters: {} of {} fire", fired.len(), input.filters.len())?;
+    // The daemon's own input starts with a filter that gives marks their facility, and that no config wrote.
+    let (built_in, written) = input.filters.split_at(usize::from(input.source == Source::Internal));
+    let mut built_in = FilterChain::new(built_in);
+    let parsed = built_in.apply(parsed).1;
+    write!(out, "\n{}", fields(&parsed, sees_as_rsyslog(&plan)))?;
+    if !written.is_empty() {
+        let fired = firing(written, parsed)?;
+        writeln!(out, "\nInput filters: {} of {} fire", fired.len(), written.len())?;
         fired.iter().try_for_each(|line| writeln!(out, "  {line}"))?;
     }
-    let mut filters = FilterChain::new(&input.filters);
+    let mut filters = FilterChain::new(written);
     let (Verdict::Keep, record) = filters.apply(parsed) else {
         return Ok(writeln!(out, "\nNo output gets the message.")?);
     };
@@ -60,7 +67,21 @@ fn origin(envelope: &Envelope) -> String {
     parts.into_iter().flatten().collect()
 }
 
-fn fields(record: &Record) -> Table {
+fn sees_as_rsyslog(plan: &Plan) -> bool {
+    use Condition::*;
+    let is_rsyslogs = |test: &Condition| match test {
+        Equals(field, _)
+        | Prefix(field, _)
+        | Suffix(field, _)
+        | Contains(field, _)
+        | Regex(field, _)
+        | OneOf(field, _) => RSYSLOG_FIELDS.iter().any(|(_, known)| known == field),
+        _ => false,
+    };
+    plan.dialect == Dialect::Rsyslog || plan.tests().any(is_rsyslogs)
+}
+
+fn fields(record: &Record, with_rsyslogs: bool) -> Table {
     let mut table = Table::new(&["Parsed as", if record.is_rfc5424() { "RFC 5424" } else { "a classic message" }]);
     let (priority, time) = (record.priority(), record.time());
     let offset = time.offset_minutes();
@@ -78,6 +99,10 @@ fn fields(record: &Record) -> Table {
     ];
     for (name, text) in texts.into_iter().filter(|(name, text)| !text.is_empty() || *name == "msg") {
         table.row(&[&format!("  {name}"), &safe(text)]);
+    }
+    // In quotes, since a space at the start counts.
+    for (name, field) in RSYSLOG_FIELDS.iter().filter(|_| with_rsyslogs) {
+        table.row(&[&format!("  {name}"), &format!("\"{}\"", safe(record.value(field, &mut Vec::new())))]);
     }
     table
 }
