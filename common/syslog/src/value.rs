@@ -89,7 +89,13 @@ impl<'a> Record<'a> {
     /// Where a BSD message has no tag, rsyslog takes its first word, which on the network a colon ends too.
     #[inline]
     fn first_word_as_tag(&self) -> Option<(&'a [u8], &'a [u8])> {
-        let has_app = !self.header.names[Name::App as usize].is_empty();
+        let app = self.header.names[Name::App as usize];
+        // A local message may have a word in doubt before its tag.
+        if app.range().start > self.header.body_start.get().into() && self.header.has(flag::PLAIN_BODY) {
+            let body = self.raw_from(self.header.body_start.get().into());
+            return Some(body.split_at(memchr::memchr(b' ', body).unwrap_or(0)));
+        }
+        let has_app = !app.is_empty();
         (!has_app && !self.is_rfc5424() && !self.header.has(flag::UNPARSED)).then(|| self.split_at_first_word())
     }
 

@@ -145,7 +145,7 @@ fn local_word_that_may_be_a_host_stays_in_the_line() {
     let message = "<13>Mar 14 09:26:07 nightly-backup job[7]: x";
     let line = Input::local().line(message, &Format::Traditional);
     assert_eq!(line, "Mar 14 09:30:00 box.example.org nightly-backup job[7]: x");
-    assert_eq!(Input::local().show(message, "{app}|{tag}{spaced_msg}"), "job|nightly-backup job[7]: x");
+    assert_eq!(Input::local().show(message, "{app}|{tag}|{spaced_msg}"), "job|nightly-backup| job[7]: x");
 }
 
 #[test]
