@@ -56,7 +56,10 @@ fn man_pages_render_and_bash_completes() {
     let scratch = Scratch::new();
     stage(&scratch, &[]);
     let pages = [
-        ("man8/ringlogd.8", "--standalone"),
+        ("man8/ringlogd.8", "[--config <FILE>]"),
+        ("man8/ringlogd.8", "EXIT STATUS"),
+        ("man8/ringlogd.8", "/opt/logs/share/doc/ringlogd"),
+        ("man5/ringlogd.ron.5", "/opt/logs/share/ringlogd/examples/system.ron"),
         ("man8/ringlogctl-status.8", "--json"),
         ("man1/ringlog-pipe.1", "--handlers"),
         ("man5/ringlogd.ron.5", "Default: /run/ringlogd"),
@@ -70,4 +73,22 @@ fn man_pages_render_and_bash_completes() {
     let complete = r#". "$0"; COMP_WORDS=(ringlogctl rel) COMP_CWORD=1; _ringlogctl ringlogctl rel ringlogctl; echo "${COMPREPLY[@]}""#;
     let script = scratch.path("opt/logs/share/bash-completion/completions/ringlogctl");
     assert_eq!(run(Command::new("bash").args(["-c", complete]).arg(script)).success(), "reload\n");
+}
+
+#[test]
+fn installed_manual_finds_its_examples_and_pictures() {
+    if without_generator() {
+        return;
+    }
+    let scratch = Scratch::new();
+    stage(&scratch, &[]);
+    let (link, mut links) = (regex::Regex::new(r"\]\(([\w./-]+)[#)]").unwrap(), 0);
+    for page in scratch.files_in("opt/logs/share/doc") {
+        let text = scratch.read(page.to_str().unwrap());
+        for found in link.captures_iter(&text).filter(|found| found[1].contains('/') || !found[1].ends_with(".md")) {
+            assert!(page.with_file_name(&found[1]).exists(), "{} links to {}", page.display(), &found[1]);
+            links += 1;
+        }
+    }
+    assert!(links > 0);
 }

@@ -5,7 +5,7 @@
 mod markdown;
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use clap::{Command, CommandFactory};
@@ -21,35 +21,58 @@ const CONFIG_PAGES: [&str; 4] = [
     include_str!("../../../docs/pools.md"),
 ];
 
-const SEE_ALSO: &str = ".SH \"SEE ALSO\"\n\
-    ringlogd(8), ringlogd.ron(5), ringlogctl(8), ringlog\\-pipe(1), and the manual in share/doc/ringlogd\n";
+/// The sections of ringlogd(8) that its command line does not give.
+const DAEMON_SECTIONS: &str = include_str!("ringlogd.md");
+const MAIN_PAGES: [&str; 4] = ["ringlogd(8)", "ringlogd.ron(5)", "ringlogctl(8)", "ringlog-pipe(1)"];
 
 fn main() -> Result<()> {
-    let share = PathBuf::from(std::env::args_os().nth(1).context("usage: manuals SHARE_DIR")?);
+    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    let [share, prefix] = &arguments[..] else { anyhow::bail!("usage: manuals SHARE_DIR PREFIX") };
+    let (share, prefix) = (Path::new(share), &*prefix.to_string_lossy());
     let programs = [
         (ringlogd::daemon::Options::command(), "8"),
         (ringlogd::ctl::Options::command(), "8"),
         (ringlogd::pipe::Options::command(), "1"),
     ];
     for (program, section) in programs {
-        write_completions(&share, program.clone())?;
+        write_completions(share, program.clone())?;
         let mut program = program.disable_help_subcommand(true);
         program.build();
-        write_man_pages(&share, &program, section)?;
+        write_man_pages(share, prefix, &program, section)?;
     }
-    let body = CONFIG_PAGES.map(markdown::to_roff).concat();
+    let examples = format!("[{prefix}/share/ringlogd/examples");
+    let installed =
+        |page: &str| page.replace("[config/examples", &examples).replace("[config/", &format!("{examples}/"));
+    let body = CONFIG_PAGES.map(|page| markdown::to_roff(&installed(page))).concat();
     let head = format!(".TH ringlogd.ron 5 \"\" \"{SOURCE}\"\n.SH NAME\nringlogd.ron \\- the config of ringlogd\n");
-    write(&share.join("man/man5/ringlogd.ron.5"), [&head, &body, SEE_ALSO].concat().as_bytes())
+    write(&share.join("man/man5/ringlogd.ron.5"), [head, body, see_also("ringlogd.ron", prefix)].concat().as_bytes())
 }
 
 /// A page for the command, and one for each subcommand.
-fn write_man_pages(share: &Path, command: &Command, section: &str) -> Result<()> {
-    let page = clap_mangen::Man::new(command.clone()).section(section).source(SOURCE);
-    let mut text = Vec::new();
+fn write_man_pages(share: &Path, prefix: &str, command: &Command, section: &str) -> Result<()> {
+    let page = clap_mangen::Man::new(command.clone().override_usage(synopsis(command))).section(section).source(SOURCE);
+    let (name, mut text) = (command.get_display_name().unwrap_or(command.get_name()), Vec::new());
     page.render(&mut text)?;
-    text.extend(SEE_ALSO.as_bytes());
+    if name == "ringlogd" {
+        text.extend(markdown::to_roff(&DAEMON_SECTIONS.replace("PREFIX", prefix)).as_bytes());
+    }
+    text.extend(see_also(name, prefix).as_bytes());
     write(&share.join(format!("man/man{section}")).join(page.get_filename()), &text)?;
-    command.get_subcommands().try_for_each(|subcommand| write_man_pages(share, subcommand, section))
+    command.get_subcommands().try_for_each(|subcommand| write_man_pages(share, prefix, subcommand, section))
+}
+
+/// The usage line with every option spelt out. `clap_mangen`'s own leaves out their values.
+fn synopsis(command: &Command) -> String {
+    let optional = command.get_arguments().filter(|a| !a.is_positional() && !a.is_required_set() && !a.is_hide_set());
+    let options: Vec<String> = optional.map(|option| format!("[{option}]")).collect();
+    let usage = command.clone().render_usage().to_string();
+    usage.trim_start_matches("Usage: ").replace("[OPTIONS]", &options.join(" "))
+}
+
+fn see_also(own_name: &str, prefix: &str) -> String {
+    let others = MAIN_PAGES.into_iter().filter(|page| page.split('(').next() != Some(own_name));
+    let others = others.collect::<Vec<_>>().join(", ");
+    markdown::to_roff(&format!("# SEE ALSO\n\n{others}, and the manual in `{prefix}/share/doc/ringlogd`"))
 }
 
 fn write_completions(share: &Path, mut command: Command) -> Result<()> {

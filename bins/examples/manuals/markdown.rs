@@ -1,5 +1,6 @@
 //! A page of the manual as sections of a man page. Its tables are too wide for a terminal, so a row becomes a tagged
-//! paragraph: the first cell is the tag, and each other cell a line that starts with its column's heading.
+//! paragraph: the first cell is the tag, and each other cell a line that starts with its column's heading,
+//! if there are several.
 
 use pulldown_cmark::{Event, HeadingLevel, Options, Parser, Tag, TagEnd};
 
@@ -56,7 +57,7 @@ impl Page {
         self.request(".TP");
         self.write(&format!("\\&{}\n", cells.next().unwrap_or_default().0));
         for (cell, heading) in cells.filter(|(cell, _)| !cell.is_empty()) {
-            self.write(&format!("\\fI{heading}:\\fR {cell}"));
+            self.write(&if self.headings.len() > 2 { format!("\\fI{heading}:\\fR {cell}") } else { cell });
             self.request(".br");
         }
     }
