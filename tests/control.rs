@@ -170,6 +170,7 @@ fn metrics_are_printed_and_written_whole_on_a_timer() {
         assert!(manual.contains(&format!("`{name}`")), "the manual lacks the metric {name}");
     }
     daemon.stop();
+    assert!(daemon.read("exporter/ringlogd.prom").ends_with("ringlogd_up 0\n"));
     assert!(daemon.ctl(&["metrics"]).success().ends_with("ringlogd_up 0\n"));
     assert_eq!(daemon.ctl(&["reload"]).code, 3);
 }
@@ -228,4 +229,11 @@ fn status_shows_causes_of_restarts_and_last_errors_even_after_a_crash() {
     daemon.wait_for_exit();
     let after = daemon.ctl(&["status"]);
     assert!(after.code == 1 && after.stdout.contains("last known state") && has_both(&after.stdout), "{after:?}");
+}
+
+#[test]
+fn folder_that_holds_the_run_dir_will_do_for_it() {
+    let daemon = usual::start("");
+    let status = run(Command::new(crate::harness::RINGLOGCTL).arg("--run-dir").arg(daemon.dir()).arg("status"));
+    assert!(status.success().contains("is running"));
 }

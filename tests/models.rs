@@ -1,6 +1,6 @@
 //! Every arrangement of pools delivers everything, in each sender's order.
 
-use crate::harness::{Daemon, Sender};
+use crate::harness::{Collector, Daemon, Sender};
 
 /// `keys` go into each of the network inputs. Returns the stopped daemon's count of readers, workers and outputs.
 #[track_caller]
@@ -59,4 +59,23 @@ fn single_pool_and_single_process_clamp_the_pools_and_lose_nothing() {
     assert_eq!(delivers_everything("single_pool: true,", keys), [2, 2, 1]);
     assert_eq!(delivers_everything("single_process: true,", keys)[0], 3);
     assert_eq!(delivers_everything("single_pool: true, single_process: true,", keys), [1, 1, 1]);
+}
+
+#[test]
+fn relay_with_no_queue_is_failing_while_it_drops_records() {
+    let mut daemon = Daemon::start(
+        r#"(model: 1, inputs: {"in": Tcp(listen: "127.0.0.1:$PORT_in")},
+            outputs: {"far": (from: ["in"], to: Tcp(address: "127.0.0.1:$PORT_far"))})"#,
+    );
+    let mut sender = Sender::tcp(daemon.port("in"));
+    let status = daemon.wait_for_status("a loss", |status| {
+        sender.send(2000);
+        status.output("far", "dropped") > 0
+    });
+    assert_eq!(status.json["outputs"]["far"]["state"], "failing");
+    daemon.wait_for_stderr("no more records can wait");
+    let _collector = Collector::tcp(daemon.port("far"));
+    daemon.wait_for_status("the recovery", |status| status.json["outputs"]["far"]["state"] == "ok");
+    daemon.stop();
+    assert!(!daemon.stderr().contains("undelivered bytes"));
 }

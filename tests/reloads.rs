@@ -364,3 +364,50 @@ fn address_that_appears_later_is_served_without_a_reload() {
         daemon.expect_exactly("out", &senders.each_mut().map(|sender| sender.send(10)));
     });
 }
+
+fn relay(port: &str, lines: u32) -> String {
+    format!(
+        r#"(inputs: {{"in": Tcp(listen: "127.0.0.1:$PORT_in")}},
+            outputs: {{"far": (from: ["in"], to: Tcp(address: "127.0.0.1:$PORT_{port}"), lines: {lines})}})"#
+    )
+}
+
+#[test]
+fn output_that_a_reload_mends_is_ok_and_has_no_error() {
+    let daemon = Daemon::start(&relay("dead", 2000));
+    let sent = Sender::tcp(daemon.port("in")).send(10);
+    daemon.wait_for_status("the outage", |status| status.json["outputs"]["far"]["state"] == "unreachable");
+    let collector = Collector::tcp(daemon.port("live"));
+    daemon.set_config(&relay("live", 2000));
+    daemon.ctl(&["reload"]).success();
+    collector.expect_exactly(&[sent]);
+    let output = &daemon.status().json["outputs"]["far"];
+    assert!(output["state"] == "ok" && output["last_error"].is_null(), "{output}");
+}
+
+#[test]
+fn old_rings_are_announced_labelled_limited_and_delivered() {
+    let daemon = Daemon::start(&relay("far", 1200));
+    let mut sender = Sender::tcp(daemon.port("in"));
+    for round in 1..=61 {
+        let before = daemon.status().output("far", "queued_bytes");
+        sender.send(1);
+        daemon.wait_for_status("the line to wait", |status| {
+            status.output("far", "queued_bytes") > before && status.json["outputs"]["far"]["state"] == "unreachable"
+        });
+        daemon.set_config(&relay("far", 1200 + 16 * round));
+        let reload = daemon.ctl(&["reload"]);
+        let (code, text) = if round <= 60 { (0, format!("it has {round}\n")) } else { (1, "more than 60".to_owned()) };
+        assert!(reload.code == code && reload.stderr.contains(&text), "{reload:?}");
+    }
+    assert_eq!(daemon.ctl(&["status"]).success().matches("(old ring)").count(), 60);
+    Collector::tcp(daemon.port("far")).expect_exactly(&[sender.sent()]);
+}
+
+#[test]
+fn reload_to_a_file_that_cannot_be_opened_says_so() {
+    let daemon = usual::start("");
+    daemon.set_config(&usual::config("", "Raw").replace("$DIR/out", "$DIR/ringlogd.ron/out"));
+    let reload = daemon.ctl(&["reload"]);
+    assert!(reload.code == 0 && reload.stderr.contains("warning: output out: cannot write"), "{reload:?}");
+}

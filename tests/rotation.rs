@@ -247,3 +247,31 @@ fn lines_past_max_size_are_dropped_and_counted_until_rotation() {
     daemon.expect_exactly("logs/out", &[sender.send(5)]);
     daemon.wait_for_status("the long line to be counted", |status| counted(status) == 106);
 }
+
+#[test]
+fn rotate_command_succeeds_only_once_the_files_are_rotated() {
+    let refused = start("", "").ctl(&["rotate"]);
+    assert!(refused.code == 1 && refused.stderr.contains("no output has `rotate`"), "{refused:?}");
+
+    // The second name leaves no room for a date.
+    for (name, code, files) in [("out".to_owned(), 0, 2), ("x".repeat(250), 1, 1)] {
+        let mut daemon = prepare("", &format!(r#"path: "$DIR/logs/{name}", rotate: (size: "1MiB")"#));
+        daemon.launch();
+        daemon.expect_exactly(&format!("logs/{name}"), &[Sender::tcp(daemon.port("a")).send(5)]);
+        for _ in 0..2 {
+            let rotate = daemon.ctl(&["rotate"]);
+            assert_eq!((rotate.code, daemon.files_in("logs").len()), (code, files), "{rotate:?}");
+            assert_eq!(rotate.stderr.contains("output out: cannot rotate"), code == 1);
+        }
+        assert_eq!(daemon.status().json["outputs"]["out"]["last_error"].is_string(), code == 1);
+    }
+}
+
+#[test]
+fn line_longer_than_max_size_is_dropped_with_the_reason() {
+    let daemon = start("", r#"max_size: "4KiB""#);
+    Sender::tcp(daemon.port("a")).send_raw("x".repeat(5000) + "\n");
+    daemon.wait_for_stderr("output out: dropped 1 record");
+    assert!(daemon.status().json["outputs"]["out"]["last_error"].as_str().unwrap().contains("`max_size`"));
+    assert!(!daemon.stderr().contains("1 records"));
+}

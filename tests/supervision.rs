@@ -110,3 +110,17 @@ fn stopped_worker_pauses_a_stream_and_loses_nothing() {
     daemon.signal("worker", Signal::SIGCONT);
     daemon.expect_exactly("out", &[sending.join().unwrap()]);
 }
+
+#[test]
+fn output_whose_process_keeps_dying_is_not_ok_until_one_lives() {
+    let daemon = Daemon::start(
+        r#"(inputs: {"in": Udp(listen: "127.0.0.1:$PORT_in")}, outputs: {"out": (from: ["in"], to: File(path: "$DIR/out"))})"#,
+    );
+    let state = || daemon.status().json["outputs"]["out"].clone();
+    wait_until("the crash loop to show", || {
+        daemon.signal("output", Signal::SIGKILL);
+        let output = state();
+        output["state"] == "unreachable" && output["last_error"].as_str().unwrap().contains("keeps dying")
+    });
+    wait_until("the recovery to show", || state()["state"] == "ok");
+}

@@ -84,6 +84,12 @@ pub struct QueueStatus {
     /// None for a backlog that no output of this config takes.
     pub consumer: Option<String>,
     pub outputs: Vec<String>,
+    /// The output that it was made for, or else the process.
+    #[serde(default)]
+    pub target: String,
+    /// An earlier config left it. It is drained before its successor, and then removed.
+    #[serde(default)]
+    pub inherited: bool,
     pub ring_size: u64,
     pub ring_bytes: u64,
     pub spool_bytes: u64,
@@ -120,6 +126,14 @@ impl OutputStatus {
 }
 
 impl QueueStatus {
+    pub fn consumer_label(&self) -> String {
+        match &self.consumer {
+            Some(consumer) if self.inherited => format!("{consumer} (old ring)"),
+            Some(consumer) => consumer.clone(),
+            None => "(removed)".to_owned(),
+        }
+    }
+
     /// The share of its ring that is in use.
     pub fn fill(&self) -> f64 {
         (self.ring_bytes as f64 / self.ring_size.max(1) as f64).min(1.0)

@@ -1,7 +1,7 @@
 //! A child's link to the supervisor: its channel and its control page.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -33,12 +33,15 @@ pub struct Link {
     answers: RefCell<HashMap<Ticket, Option<Answer>>>,
     news: Cell<bool>,
     output_states: RefCell<HashMap<String, (OutputState, Option<String>)>>,
+    /// The outputs that are unreachable, and have no more room for records to wait in.
+    overflowing: RefCell<HashSet<String>>,
+    mishaps: RefCell<HashMap<String, String>>,
 }
 
 impl Link {
     pub fn new(channel: &'static Channel, page: Page) -> Self {
-        let (orders, answers, news, output_states) = Default::default();
-        Link { channel, heartbeat: page.heartbeat(), page, orders, answers, news, output_states }
+        let (orders, answers, news, output_states, overflowing, mishaps) = Default::default();
+        Link { channel, heartbeat: page.heartbeat(), page, orders, answers, news, output_states, overflowing, mishaps }
     }
 
     pub fn channel(&self) -> &Channel {
@@ -72,9 +75,31 @@ impl Link {
         let changed = known != (state, &error);
         if changed {
             states.insert(name.to_owned(), (state, error.clone()));
+            if state != OutputState::Unreachable {
+                self.overflowing.borrow_mut().remove(name);
+            }
+            let state = if self.overflowing.borrow().contains(name) { OutputState::Failing } else { state };
             self.report(&Report::Output { name: name.to_owned(), state, error });
         }
         changed
+    }
+
+    /// Shows an unreachable output as failing for the rest of its outage. Returns whether that is a change.
+    pub fn note_overflow(&self, name: &str) -> bool {
+        let is_unreachable = matches!(self.output_states.borrow().get(name), Some((OutputState::Unreachable, _)));
+        let changed = is_unreachable && self.overflowing.borrow_mut().insert(name.to_owned());
+        if changed {
+            self.report(&Report::Output { name: name.to_owned(), state: OutputState::Failing, error: None });
+        }
+        changed
+    }
+
+    /// Logs an error that leaves an output's state as it is, unless it is the same as the one before.
+    pub fn note_mishap(&self, output: &str, error: String) {
+        if self.mishaps.borrow_mut().insert(output.to_owned(), error.clone()).as_ref() != Some(&error) {
+            tracing::warn!("output {output}: {error}");
+            self.report(&Report::Mishap { output: output.to_owned(), error });
+        }
     }
 
     /// Sends a request. Its answer ends the skeleton's sleep, and is then found with [`Link::answer`].
@@ -129,8 +154,13 @@ impl Link {
         }
     }
 
+    /// The order before must have been obeyed by now.
     pub(super) fn next_order(&self) -> Option<Received> {
-        self.orders.borrow_mut().pop_front()
+        loop {
+            let received = self.orders.borrow_mut().pop_front()?;
+            let Order::Confirm(serial) = received.order else { return Some(received) };
+            self.report(&Report::Obeyed(serial));
+        }
     }
 
     /// Whether anything has come since the last call. It may have come in the middle of a step, unseen.

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -46,6 +46,12 @@ impl std::error::Error for Ended {}
 
 pub fn not_running(run_dir: &Path) -> anyhow::Error {
     NotRunning(run_dir.display().to_string()).into()
+}
+
+/// The folder of `ringlogd --standalone` stands for the `run` in it.
+pub fn find_run_dir(given: PathBuf) -> PathBuf {
+    let has_lock = |folder: &Path| folder.join(instance::LOCK).is_file();
+    Some(given.join("run")).filter(|inner| !has_lock(&given) && has_lock(inner)).unwrap_or(given)
 }
 
 pub fn is_running(run_dir: &Path) -> Result<bool> {

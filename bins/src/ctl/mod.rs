@@ -33,6 +33,7 @@ const UNKNOWN: u8 = 4;
 
 pub fn main() -> ExitCode {
     let Options { run_dir, command } = Options::parse();
+    let run_dir = client::find_run_dir(run_dir);
     let failure = if matches!(command, Command::Status { .. }) { UNKNOWN } else { 1 };
     let mut out = io::BufWriter::new(io::stdout());
     run(&run_dir, command, &mut out).unwrap_or_else(|error| {

@@ -69,6 +69,8 @@ pub(super) enum Command {
     /// Reopen files, and read certificates again
     Reopen,
     /// Rotate every file output that has a `rotate` setting, now
+    ///
+    /// It returns once the files are renamed, and fails if one cannot be, or if no output has `rotate`.
     Rotate,
     /// Try every unreachable destination now, and sync the spools
     Flush,

@@ -94,11 +94,11 @@ fn queues(status: &Status) -> Table {
     for queue in &status.queues {
         table.row(&[
             &queue.producer,
-            &queue.consumer.as_deref().unwrap_or("(removed)"),
+            &queue.consumer_label(),
             &size(queue.ring_size),
             &format!("{:.0}%", 100.0 * queue.fill()),
             &size(queue.spool_bytes),
-            &or_dash(Some(queue.outputs.join(", "))),
+            &or_dash(Some(if queue.consumer.is_some() { queue.outputs.join(", ") } else { queue.target.clone() })),
         ]);
     }
     table

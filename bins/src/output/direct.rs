@@ -30,7 +30,7 @@ pub fn direct_sinks(kit: &mut Kit) -> Result<Vec<RoutedSink>> {
     }
     for output in others {
         sinks.push((
-            Box::new(DirectLane { lane: Lane::new(kit, output)?, link: kit.link.clone() }),
+            Box::new(DirectLane { lane: Lane::new(kit, output)?, link: kit.link.clone(), name: output.name.clone() }),
             vec![route(&output)],
         ));
     }
@@ -63,6 +63,7 @@ impl Sink for Files {
 struct DirectLane {
     lane: Lane,
     link: Rc<Link>,
+    name: String,
 }
 
 impl Sink for DirectLane {
@@ -71,6 +72,13 @@ impl Sink for DirectLane {
         self.tend();
         while !self.lane.has_room() {
             if !self.lane.is_reachable() || self.link.page.drain_order().is_some() {
+                if self.link.note_overflow(&self.name) {
+                    tracing::error!(
+                        "output {}: no more records can wait, since models 1 to 3 give it no queue; they are dropped \
+                         until it is reached",
+                        self.name
+                    );
+                }
                 return self.lane.dropped.add(records.into());
             }
             watch.clear();

@@ -30,6 +30,8 @@ pub enum Order {
     Retry,
     /// Carries a socket to which a parsing process copies the records that match, as far as they fit.
     Tap(Selector),
+    /// Asks for [`Report::Obeyed`], once every earlier order has been.
+    Confirm(u64),
     Rotation(RotationOrder),
     Names(NameOrder),
     Answer(Ticket, Result<serde_json::Value, Failure>),
@@ -50,18 +52,29 @@ pub enum Report {
         state: OutputState,
         error: Option<String>,
     },
+    /// An error that leaves the output's state as it is.
+    Mishap {
+        output: String,
+        error: String,
+    },
+    NotRotated {
+        output: String,
+        error: String,
+    },
+    Obeyed(u64),
     /// Standard input has reached its end.
     InputEnded(String),
     Names(NameReport),
     Ask(Ticket, Request),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// From best to worst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum OutputState {
     #[default]
     Ok,
-    /// Its records wait in its queue.
+    /// Its records wait.
     Unreachable,
     /// Its records are being dropped.
     Failing,

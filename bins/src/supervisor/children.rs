@@ -1,5 +1,6 @@
 //! Starting children, reaping them, and starting them again.
 
+use std::collections::HashMap;
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
@@ -20,7 +21,7 @@ use ringlog_sys::watch::Watch;
 use super::Supervisor;
 use crate::child::NAME_PREFIX;
 use crate::clock::Backoff;
-use crate::protocol::{Assignment, Content, Descriptor, Drain, Order, Page, UNFIT, wire};
+use crate::protocol::{Assignment, Content, Descriptor, Drain, Order, OutputState, Page, UNFIT, wire};
 
 /// A child that has lived this long counts as having made progress, even with no work to do.
 const SETTLED: Duration = Duration::from_secs(1);
@@ -67,7 +68,8 @@ pub struct Running {
     /// Why the supervisor killed it.
     killed_for: Option<String>,
     missing_spools: Vec<String>,
-    started_at: Instant,
+    pub started_at: Instant,
+    pub output_states: HashMap<String, OutputState>,
 }
 
 impl Launcher {
@@ -84,6 +86,12 @@ impl Launcher {
         let (nothing, _) = io::pipe()?;
         let arguments = [CString::new(format!("{NAME_PREFIX}{}", id.role.name()))?, CString::new(id.pool.as_str())?];
         Ok((spawn_child(&self.binary, &arguments, &self.environment, theirs.as_fd(), nothing.as_fd())?, ours))
+    }
+}
+
+impl Running {
+    fn has_made_progress(&self) -> bool {
+        self.page.progress().get() > 0 || self.started_at.elapsed() >= SETTLED
     }
 }
 
@@ -107,6 +115,11 @@ impl Slot {
 
     pub fn is_ready(&self) -> bool {
         self.process.as_ref().is_some_and(|process| process.sandbox.is_some())
+    }
+
+    /// Its restarts are being put off, and the latest has not yet shown that it is any better.
+    pub fn keeps_dying(&self) -> bool {
+        self.fruitless_starts > 1 && !self.process.as_ref().is_some_and(Running::has_made_progress)
     }
 
     pub fn lacks_spool(&self, queue: &str) -> bool {
@@ -220,6 +233,7 @@ impl Supervisor {
             killed_for: None,
             missing_spools,
             started_at,
+            output_states: HashMap::new(),
         })
     }
 
@@ -265,7 +279,7 @@ impl Supervisor {
         tracing::warn!("restarting {id} (pid {}: {cause}){loss}", process.pid);
         slot.after_crash = !matches!(status, WaitStatus::Signaled(_, Signal::SIGKILL, _));
         (slot.restarts, slot.last_exit) = (slot.restarts + 1, Some(cause));
-        slot.note_failure(process.page.progress().get() > 0 || process.started_at.elapsed() >= SETTLED);
+        slot.note_failure(process.has_made_progress());
     }
 }
 

@@ -15,7 +15,7 @@ use ringlog_sys::board;
 use super::paths;
 use crate::protocol::FileIdentity;
 
-const LOCK: &str = "lock";
+pub const LOCK: &str = "lock";
 /// It exists from the start until a clean stop, so finding it without a daemon means a crash.
 pub const BOARD_NOTE: &str = "board";
 

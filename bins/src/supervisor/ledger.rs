@@ -18,7 +18,8 @@ const QUIET: Duration = Duration::from_secs(60);
 pub struct Ledger {
     /// What children that are gone had counted.
     totals: HashMap<(Tally, String), u64>,
-    output_states: HashMap<String, (OutputState, Option<String>)>,
+    /// An output keeps its last error once it is well again.
+    pub last_errors: HashMap<String, String>,
     losses: HashMap<(Loss, String), Announcements>,
     board: Option<Board>,
     board_capacity: usize,
@@ -45,11 +46,11 @@ struct Announcements {
 
 impl Default for Ledger {
     fn default() -> Self {
-        let (totals, output_states, losses) = Default::default();
+        let (totals, last_errors, losses) = Default::default();
         let started = crate::clock::now() / 1_000_000;
         Ledger {
             totals,
-            output_states,
+            last_errors,
             losses,
             board: None,
             board_capacity: 0,
@@ -79,12 +80,6 @@ impl Ledger {
     pub fn count_dropped(&mut self, output: String, records: u64) {
         let total = self.totals.entry((Tally::OutputDropped, output)).or_default();
         *total = total.saturating_add(records);
-    }
-
-    /// An output keeps its last error once it is well again.
-    pub fn set_output_state(&mut self, name: String, state: OutputState, error: Option<String>) {
-        let known = self.output_states.entry(name).or_default();
-        *known = (state, error.or(known.1.take()));
     }
 
     /// Announces new losses: the first at once, and then ever more rarely while they go on.
@@ -123,12 +118,13 @@ impl Ledger {
                 continue;
             }
             let count = total.saturating_sub(std::mem::replace(&mut book.announced, total));
+            let s = if count == 1 { "" } else { "s" };
             match loss {
                 Loss::Kernel => tracing::warn!(
-                    "input {name}: the kernel dropped {count} datagrams; raise `receive_buffer` or `readers`"
+                    "input {name}: the kernel dropped {count} datagram{s}; raise `receive_buffer` or `readers`"
                 ),
-                Loss::Input => tracing::warn!("input {name}: dropped {count} messages"),
-                Loss::Output => tracing::warn!("output {name}: dropped {count} records"),
+                Loss::Input => tracing::warn!("input {name}: dropped {count} message{s}"),
+                Loss::Output => tracing::warn!("output {name}: dropped {count} record{s}"),
             }
         }
     }
@@ -185,9 +181,7 @@ impl Supervisor {
                     output.queued_bytes.saturating_add(queue.ring_bytes).saturating_add(queue.spool_bytes);
             }
         }
-        for (name, output) in &mut status.outputs {
-            (output.state, output.last_error) = self.ledger.output_states.get(name).cloned().unwrap_or_default();
-        }
+        self.add_health(&mut status);
         status
     }
 
@@ -262,6 +256,8 @@ impl Supervisor {
                 producer: stored.name.producer.clone(),
                 consumer: taker.map(|(slot, _)| slot.id().to_string()),
                 outputs,
+                target: stored.name.target.strip_prefix("to.").unwrap_or(&stored.name.target).to_owned(),
+                inherited: taker.is_some_and(|(_, queue)| queue.carries.is_none()),
                 ring_size: fill.capacity,
                 ring_bytes: fill.ring_bytes,
                 spool_bytes: fill.spool_bytes,

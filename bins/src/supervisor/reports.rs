@@ -57,10 +57,18 @@ impl Supervisor {
             Report::Paused => slot.kill("it paused unasked"),
             Report::Log(severity, text) => self.log_for(index, severity, &text),
             Report::Output { name, state, error } => {
-                if slot.assignment.process.outputs.contains(&name) {
-                    self.ledger.set_output_state(name, state, error.map(|error| printable(&error, MAX_ERROR_BYTES)));
-                }
+                self.note_health(index, name, Some(state), error.map(|error| printable(&error, MAX_ERROR_BYTES)))
             }
+            Report::Mishap { output, error } => {
+                self.note_health(index, output, None, Some(printable(&error, MAX_ERROR_BYTES)))
+            }
+            Report::NotRotated { output, error } if slot.assignment.process.outputs.contains(&output) => {
+                let error = printable(&error, MAX_ERROR_BYTES);
+                self.rotation_failed(&output, &error);
+                self.note_health(index, output, None, Some(error));
+            }
+            Report::NotRotated { .. } => {}
+            Report::Obeyed(serial) => self.rotation_confirmed(index, serial),
             Report::InputEnded(name) => {
                 let only_stdin =
                     self.plan.inputs.iter().all(|i| matches!(i.source, Source::Stdin { .. } | Source::Internal));

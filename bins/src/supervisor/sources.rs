@@ -9,18 +9,17 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
-use nix::errno::Errno;
-use nix::fcntl::{AtFlags, OFlag, renameat};
-use nix::libc::{S_IFDIR, S_IFMT, S_IFREG, S_IFSOCK};
+use nix::fcntl::{OFlag, renameat};
+use nix::libc::{S_IFMT, S_IFREG};
 use nix::sys::socket::{setsockopt, sockopt};
 use nix::sys::stat::{FileStat, Mode, fstat, umask};
-use nix::unistd::{Gid, Uid, UnlinkatFlags, fchdir, fchownat, unlinkat};
+use nix::unistd::{UnlinkatFlags, unlinkat};
 use ringlog_config::plan::{Input, Plan, ProcessId, Source, UnixSocket};
-use ringlog_sys::acl::{self, Acl};
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
 use super::paths::Entry;
 use super::services::{self, tail::KeptFiles};
+use super::socket_file::{remove_stale, set_ownership, within};
 
 const LISTEN_BACKLOG: i32 = 65_535;
 
@@ -346,59 +345,4 @@ fn explain(error: io::Error, address: SocketAddr, old: &Sources) -> io::Error {
         _ => return error,
     };
     io::Error::new(error.kind(), format!("{error}; {hint}"))
-}
-
-/// Removes a socket that nobody listens on any more, or a symlink to one.
-fn remove_stale(entry: &Entry, address: &Path) -> io::Result<()> {
-    let Ok(stat) = entry.stat() else { return Ok(()) };
-    if entry.trusted_folders {
-        if matches!(stat.st_mode & S_IFMT, S_IFREG | S_IFDIR) {
-            return Err(io::Error::other("it exists and is not a socket"));
-        }
-        let attempt = Socket::new(Domain::UNIX, Type::DGRAM, None)?.connect(&SockAddr::unix(address)?);
-        if attempt.err().is_none_or(|error| error.raw_os_error() == Some(Errno::EPROTOTYPE as i32)) {
-            return Err(io::Error::other("a program is listening there; is another syslog daemon running?"));
-        }
-    }
-    Ok(unlinkat(&entry.folder, &*entry.name, UnlinkatFlags::NoRemoveDir)?)
-}
-
-fn set_ownership(entry: &Entry, unix: &UnixSocket) -> io::Result<()> {
-    let ownership = &unix.ownership;
-    let socket = entry.open(OFlag::O_PATH, 0)?;
-    let stat = fstat(&socket)?;
-    if stat.st_mode & S_IFMT != S_IFSOCK {
-        return Err(io::Error::other("it has just been replaced"));
-    }
-    if ownership.uid.is_some() || ownership.gid.is_some() {
-        fchownat(
-            &socket,
-            "",
-            ownership.uid.map(Uid::from_raw),
-            ownership.gid.map(Gid::from_raw),
-            AtFlags::AT_EMPTY_PATH,
-        )?;
-    }
-    // With no writers this removes those of an earlier config, and where it fails there can have been none.
-    let listed = Acl::new(ownership.mode, &unix.writers, acl::WRITE).apply_to_located(&socket);
-    if !unix.writers.is_empty() {
-        return listed.map_err(|error| {
-            io::Error::other(format!("cannot give its uids a POSIX ACL: {error}; give the tenant a `group` instead"))
-        });
-    }
-    if stat.st_mode & 0o777 != ownership.mode & 0o777 {
-        let mode = std::os::unix::fs::PermissionsExt::from_mode(ownership.mode);
-        std::fs::set_permissions(format!("/proc/self/fd/{}", socket.as_raw_fd()), mode)?;
-    }
-    Ok(())
-}
-
-/// Runs `job` with `folder` as the current one, since no call binds or connects relative to a descriptor.
-pub fn within<T>(folder: &OwnedFd, job: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-    let back = nix::fcntl::open(".", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty());
-    fchdir(folder)?;
-    let result = job();
-    // A folder that this uid cannot enter is of no use to come back to.
-    let _ = back.and_then(fchdir);
-    result
 }

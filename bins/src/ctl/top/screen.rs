@@ -114,7 +114,7 @@ fn queues(view: &View) -> Panel {
     queues.sort_by_key(|queue| (queue.spool_bytes == 0 && queue.fill() < 0.5, !queue.outputs.is_empty()));
     let rows = queues.into_iter().map(|queue| {
         let spool = if queue.spool_bytes > 0 { size(queue.spool_bytes).yellow() } else { "-".dim() };
-        let to = queue.consumer.clone().unwrap_or("(removed)".to_owned());
+        let to = queue.consumer_label();
         vec![queue.producer.clone().into(), Line::from(vec!["→ ".dim(), to.into()]), bar(queue.fill()), spool.into()]
     });
     Panel { title: "Queues", headings: &["FROM", "  TO", "RING", ">SPOOL"], rows: rows.collect() }

@@ -18,7 +18,7 @@ use super::limits::{Limits, line_end};
 use crate::child::Link;
 use crate::clock::Backoff;
 use crate::protocol::rotation::{LogPath, RotationRequest, modified, period_end};
-use crate::protocol::{FileIdentity, Request};
+use crate::protocol::{FileIdentity, Report, Request};
 
 const OPEN_RETRY: Duration = Duration::from_millis(200);
 /// After this many new files in a row that took no line, the lines are given up.
@@ -110,6 +110,12 @@ impl LogFile {
 
     /// Rotates it if it is open and has lines, and either its period is over or it was `asked` for.
     pub fn rotate_idle(&mut self, link: &Link, asked: bool) {
+        if asked {
+            self.failed_rotations.reset();
+            if let (None, Some((reason, _))) = (&self.handle, &self.refusal) {
+                self.report_not_rotated(link, reason);
+            }
+        }
         let Some(mut handle) = self.handle.take_if(|_| self.limits.rotation.is_some()) else { return };
         let is_locked = handle.lock(link);
         if let Some(metadata) = handle.file.metadata().ok().filter(Metadata::is_file)
@@ -205,6 +211,7 @@ impl LogFile {
                 tracing::error!(
                     "output {output}: cannot rotate {path}: {error}; it keeps growing until that is mended"
                 );
+                self.report_not_rotated(link, &error.to_string());
                 self.failed_rotations.fail();
                 false
             }
@@ -215,15 +222,22 @@ impl LogFile {
         }
     }
 
+    fn report_not_rotated(&self, link: &Link, reason: &str) {
+        let Some((output, _)) = &self.limits.rotation else { return };
+        let error = format!("cannot rotate {}: {reason}", String::from_utf8_lossy(&self.path));
+        link.report(&Report::NotRotated { output: output.clone(), error });
+    }
+
     fn take_handle(&mut self, link: &Link) -> Result<Handle, Shortfall> {
         self.handle.take_if(Handle::has_moved);
         match (self.handle.take(), &self.refusal) {
             (Some(handle), _) => Ok(handle),
             (None, Some((reason, at))) if at.elapsed() < OPEN_RETRY => Err(Shortfall::total(reason)),
-            (None, _) => self.open(link, None).map_err(|error| {
-                self.refusal = Some((error.to_string(), Instant::now()));
-                Shortfall::total(error)
-            }),
+            (None, _) => {
+                let opened = self.open(link, None);
+                self.refusal = opened.as_ref().err().map(|error| (error.to_string(), Instant::now()));
+                opened.map_err(Shortfall::total)
+            }
         }
     }
 

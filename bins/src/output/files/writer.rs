@@ -206,7 +206,11 @@ impl Writer {
     fn drop_line(&mut self, output: usize, index: usize, start: usize) {
         self.slots[index].text.truncate(start);
         self.pending.pop_if(|_| start == 0);
-        self.outputs[output].dropped.add(1);
+        let FileOutput { name, dropped, .. } = &self.outputs[output];
+        let most = self.slots[index].file.limits.max_size.unwrap_or_default();
+        dropped.add(1);
+        self.link
+            .note_mishap(name, format!("a line that is longer than the whole `max_size` ({most} bytes) is dropped"));
     }
 
     fn begin_piece(&mut self, index: usize) {

@@ -7,7 +7,9 @@ use anyhow::{Result, bail};
 use ringlog_config::plan::{Plan, ProcessId, Queue, Role};
 
 use super::{Cause, Changeover};
-use crate::protocol::{Assignment, Order};
+use crate::protocol::{Assignment, Order, OutputState};
+use crate::supervisor::children::Slot;
+use crate::supervisor::ledger::open_connections;
 use crate::supervisor::sources::Sources;
 use crate::supervisor::{Supervisor, assign, privileges};
 
@@ -15,6 +17,8 @@ use crate::supervisor::{Supervisor, assign, privileges};
 const MIN_BUDGET: Duration = Duration::from_secs(5);
 /// The share of a stop's time in which a changeover that is under way must end.
 const SHARE_BEFORE_STOP: f64 = 0.6;
+/// The rings of earlier configs that one process may have to drain. Each holds memory and descriptors.
+const MAX_OLD_RINGS: usize = 60;
 
 impl Supervisor {
     /// Reads the config again. Files are reopened whatever comes of it.
@@ -57,12 +61,13 @@ impl Supervisor {
     pub(in crate::supervisor) fn adopt(&mut self, plan: Plan, mut sources: Sources) -> Result<()> {
         let provide = |queue: &Queue| self.queues.provide(queue, pool_size(&plan, &queue.producer));
         let names: Vec<String> = plan.queues.iter().map(provide).collect::<Result<_>>()?;
+        let mut arriving = assign::assignments(&plan, &names, &self.queues);
+        let old_rings = self.check_old_rings(&arriving)?;
         if let Some((_, name)) =
             plan.queues.iter().zip(&names).find(|(queue, _)| queue.producer.role == Role::Supervisor)
         {
             self.diagnostics.attach(&self.queues, name)?;
         }
-        let mut arriving = assign::assignments(&plan, &names, &self.queues);
         let mut leaving = HashSet::new();
         for slot in &self.slots {
             let same_sources = self.sources.same_for(&sources, slot.id(), &slot.assignment.process.inputs);
@@ -73,6 +78,10 @@ impl Supervisor {
         }
         let known = if self.starting_until.is_some() { &[][..] } else { &self.plan.warnings };
         let mut warnings: Vec<String> = plan.warnings.iter().filter(|new| !known.contains(new)).cloned().collect();
+        warnings.extend(old_rings);
+        let unchanged =
+            |name: &String| plan.outputs.iter().any(|new| new.name == *name && self.plan.outputs.contains(new));
+        self.ledger.last_errors.retain(|name, _| unchanged(name));
         self.plan = plan;
         let mut changeover = Changeover::new(Cause::Plan, leaving, arriving, self.budget());
         warnings.append(&mut sources.repairs);
@@ -87,6 +96,31 @@ impl Supervisor {
         Ok(())
     }
 
+    /// Warns where a replaced ring joins those that wait for an unreachable output, and refuses too many of them.
+    fn check_old_rings(&self, arriving: &[Assignment]) -> Result<Vec<String>> {
+        let waiting = |assignment: &Assignment| {
+            let old = assignment.takes.iter().filter(|queue| queue.carries.is_none());
+            old.filter(|queue| self.queues.get(&queue.name).is_some_and(|stored| !stored.fill().is_empty())).count()
+        };
+        let mut warnings = Vec::new();
+        for new in arriving {
+            let Some(slot) = self.slots.iter().find(|slot| *slot.id() == new.process.id) else { continue };
+            let (id, count) = (slot.id(), waiting(new));
+            if count <= waiting(&slot.assignment) {
+                continue;
+            }
+            anyhow::ensure!(
+                count <= MAX_OLD_RINGS,
+                "{id} would have more than {MAX_OLD_RINGS} old rings to drain; let them drain, or see `ringlogctl spool`"
+            );
+            let mut states = slot.process.iter().flat_map(|process| process.output_states.values());
+            if states.any(|state| *state == OutputState::Unreachable) {
+                warnings.push(format!("{id}: old rings stay in run_dir until they are delivered; it has {count}"));
+            }
+        }
+        Ok(warnings)
+    }
+
     /// `name` is a pool's, with or without its role, or one process's.
     pub(in crate::supervisor) fn restart(&mut self, name: &str) -> Result<()> {
         let pool_of = |id: &ProcessId| format!("{}.{}", id.role.name(), id.pool);
@@ -99,8 +133,12 @@ impl Supervisor {
         }
         let mut changeover = self.replacement(Cause::Restart, named)?;
         let staying = self.slots.iter().filter(|slot| changeover.keeps_process(&slot.assignment));
-        let remark = |id| format!("{id} started afresh in the same process, so that its connections stay open");
-        changeover.remarks = staying.map(|slot| remark(slot.id())).collect();
+        let remark = |slot: &Slot| {
+            let has_connections = slot.process.as_ref().is_some_and(|process| open_connections(&process.page) > 0);
+            let why = if has_connections { ", so that its connections stay open" } else { "" };
+            format!("{} started afresh in the same process{why}", slot.id())
+        };
+        changeover.remarks = staying.map(remark).collect();
         tracing::info!("restarting {name}, as `ringlogctl` asks");
         self.changeover = Some(changeover);
         Ok(())

@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow, bail};
 use ringlog_config::plan::SignalAction;
 use serde::{Deserialize, Serialize};
 
+use super::rotate::Rotating;
 use super::taps::{self, MAX_VIEWERS, TapWish};
 use super::{Answer, Client, Discarded, MAX_LASTING};
 use crate::protocol::{Route, wire};
@@ -52,6 +53,8 @@ pub enum Awaited {
     Readiness(Vec<String>),
     /// The time in which children read their orders, and then this answer.
     Obedience(Answer<Vec<String>>),
+    /// The writers' word on a rotation.
+    Rotation(Rotating),
     /// Processes to tap, for as long as the client stays.
     Taps {
         wish: TapWish,
@@ -99,6 +102,7 @@ impl Supervisor {
             Command::Reload => self.reload().map(|()| Awaited::Changeover(self.changeover_remarks())),
             Command::Restart(pool) => self.restart(&pool).map(|()| Awaited::Changeover(self.changeover_remarks())),
             Command::Hold(queue) => self.hold_queue(&queue).map(Awaited::Hold),
+            Command::Act(SignalAction::Rotate) => self.begin_rotation().map(Awaited::Rotation),
             Command::Act(action) => {
                 self.act(action);
                 Ok(Awaited::Obedience(Ok(Vec::new())))
@@ -130,6 +134,10 @@ impl Supervisor {
                 return told;
             }
             Awaited::NextReload | Awaited::Changeover(_) | Awaited::Hold(_) => return true,
+            Awaited::Rotation(rotating) => match self.rotation_outcome(rotating, waited) {
+                Some(outcome) => outcome,
+                None => return true,
+            },
             _ if waited < ORDER_GRACE => return true,
             Awaited::Taps { confirmed, .. } => {
                 return std::mem::replace(confirmed, true) || wire::send(&client.channel, &Answer::Ok(()), &[]).is_ok();
@@ -139,7 +147,7 @@ impl Supervisor {
             Awaited::Readiness(remarks) => match self.slots.iter().find(|slot| !slot.is_ready()) {
                 Some(_) if self.changeover.is_none() && waited < READY_PATIENCE => return true,
                 Some(slot) if self.changeover.is_none() => Err(not_ready(slot)),
-                _ => Ok(std::mem::take(remarks)),
+                _ => Ok([std::mem::take(remarks), self.failures_since(client.came_at)].concat()),
             },
         };
         client.finish(outcome)

@@ -4,18 +4,22 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nix::fcntl::{OFlag, renameat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 use ringlog_config::plan::MetricsFile;
 use ringlog_sys::channel::Channel;
+use ringlog_sys::watch::wait_readable;
 
 use super::Answer;
 use crate::protocol::wire;
 use crate::status::Status;
 use crate::supervisor::paths::Entry;
 use crate::supervisor::services::Helpers;
+
+/// How long a stop waits for the last write.
+const LAST_PATIENCE: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct MetricsWriter {
@@ -50,6 +54,16 @@ impl MetricsWriter {
             helpers.spawn(&[theirs.as_fd()], job).map(|_| ours)
         });
         self.helper = started.map_err(|error| self.note(Err(explain(error)))).ok();
+    }
+
+    /// Leaves a file that says that the daemon is down. Earlier helpers must have been killed.
+    pub fn finish(&mut self, file: Option<&MetricsFile>, helpers: &mut Helpers) {
+        // A start that failed has written none.
+        if self.last.take().is_some() {
+            self.helper = None;
+            self.tend(file, &Status::default(), helpers);
+            self.helper.iter().for_each(|helper| _ = wait_readable(helper, LAST_PATIENCE));
+        }
     }
 
     /// Says each error once.

@@ -6,6 +6,7 @@ mod commands;
 mod discard;
 mod metrics;
 mod metrics_file;
+mod rotate;
 mod socket;
 mod taps;
 
@@ -49,19 +50,22 @@ pub struct Server {
     clients: VecDeque<Client>,
     metrics: metrics_file::MetricsWriter,
     has_read_notes: bool,
+    /// How many have been asked for.
+    rotations: u64,
 }
 
 struct Client {
     channel: Channel,
     awaits: Awaited,
     since: Instant,
+    came_at: Instant,
 }
 
 impl Server {
     pub(super) fn bind(instance: &Instance) -> Result<Self> {
         let listener = socket::listen(&instance.run_dir).context("cannot create the control socket in run_dir")?;
         let (clients, metrics) = Default::default();
-        Ok(Server { listener, accept_at: Instant::now(), clients, metrics, has_read_notes: false })
+        Ok(Server { listener, accept_at: Instant::now(), clients, metrics, has_read_notes: false, rotations: 0 })
     }
 
     /// Listens anew if the socket's file is gone. Returns whether it was.
@@ -93,7 +97,7 @@ impl Server {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return,
                 Err(_) => return self.accept_at = Instant::now() + ACCEPT_PAUSE,
             };
-            let client = Client { channel, awaits: Awaited::Command, since: Instant::now() };
+            let client = Client { channel, awaits: Awaited::Command, since: Instant::now(), came_at: Instant::now() };
             if !socket::is_allowed(&client.channel) {
                 client.finish::<()>(Err("only root and the daemon's owner may use the control socket".to_owned()));
                 continue;
@@ -142,6 +146,10 @@ impl Supervisor {
         if !self.control.clients.iter().any(|client| matches!(client.awaits, Awaited::Hold(_) | Awaited::Release)) {
             self.release_hold();
         }
+    }
+
+    pub(super) fn post_last_metrics(&mut self) {
+        self.control.metrics.finish(self.plan.settings.metrics.as_ref(), &mut self.helpers);
     }
 
     /// Called on every tick.

@@ -35,5 +35,5 @@ pub fn connect(run_dir: &Path) -> io::Result<Channel> {
 
 /// A socket's address holds only a short path.
 fn in_run_dir(run_dir: &Path, job: impl FnOnce(&SockAddr) -> io::Result<()>) -> io::Result<()> {
-    crate::supervisor::sources::within(&std::fs::File::open(run_dir)?.into(), || job(&SockAddr::unix(SOCKET)?))
+    crate::supervisor::socket_file::within(&std::fs::File::open(run_dir)?.into(), || job(&SockAddr::unix(SOCKET)?))
 }

@@ -127,7 +127,7 @@ fn open(parts: &Parts, path: &Path, inotify: Option<BorrowedFd>) -> io::Result<(
 
 /// No call adds a watch relative to a descriptor, and a whole path could be led astray.
 fn watch_in(inotify: BorrowedFd, folder: &OwnedFd, name: &Path, events: AddWatchFlags) -> io::Result<i32> {
-    crate::supervisor::sources::within(folder, || add_watch(inotify, name, events))
+    crate::supervisor::socket_file::within(folder, || add_watch(inotify, name, events))
 }
 
 #[cfg(test)]

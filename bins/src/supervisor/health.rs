@@ -1,0 +1,50 @@
+//! How each output is doing. Its state ends with the process that reported it, and its last error with its config.
+
+use std::time::Instant;
+
+use super::Supervisor;
+use crate::protocol::OutputState;
+use crate::status::Status;
+
+impl Supervisor {
+    /// Takes note of an error, and of the state if there is one, for an output that the slot's process writes.
+    pub(super) fn note_health(&mut self, slot: usize, name: String, state: Option<OutputState>, error: Option<String>) {
+        let slot = &mut self.slots[slot];
+        let own = slot.assignment.output(&name).filter(|_| slot.assignment.process.outputs.contains(&name));
+        // It may be draining under an earlier config.
+        let is_current = own.is_some_and(|own| self.plan.outputs.contains(own));
+        let Some(process) = slot.process.as_mut().filter(|_| is_current) else { return };
+        process.output_states.extend(state.map(|state| (name.clone(), state)));
+        self.ledger.last_errors.extend(error.map(|error| (name, error)));
+    }
+
+    /// Of several processes that write one output, the worst off speaks for it.
+    pub(super) fn add_health(&self, status: &mut Status) {
+        for (name, output) in &mut status.outputs {
+            output.last_error = self.ledger.last_errors.get(name).cloned();
+        }
+        for slot in &self.slots {
+            for name in &slot.assignment.process.outputs {
+                let Some(output) = status.outputs.get_mut(name) else { continue };
+                let reported = slot.process.as_ref().and_then(|process| process.output_states.get(name));
+                output.state = output.state.max(reported.copied().unwrap_or_default());
+                if slot.keeps_dying() {
+                    let cause = slot.last_exit.as_deref().unwrap_or("it cannot be started");
+                    output.state = output.state.max(OutputState::Unreachable);
+                    output.last_error = Some(format!("its process {} keeps dying: {cause}", slot.id()));
+                }
+            }
+        }
+    }
+
+    /// A warning for each output that has been failing in a process whose assignment began after `since`.
+    pub(super) fn failures_since(&self, since: Instant) -> Vec<String> {
+        let processes = self.slots.iter().flat_map(|slot| &slot.process).filter(|process| process.started_at >= since);
+        let failing = processes.flat_map(|new| &new.output_states).filter(|(_, state)| **state == OutputState::Failing);
+        let warning = |(name, _)| {
+            let error = self.ledger.last_errors.get(name)?;
+            Some(format!("warning: output {name}: {error}; its records are dropped until that is mended"))
+        };
+        failing.filter_map(warning).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+}
