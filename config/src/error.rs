@@ -77,7 +77,7 @@ impl fmt::Display for Error {
             .elements(self.0.hint.as_ref().map(|hint| Level::HELP.message(hint)));
         let text = Renderer::plain().render(&[report]);
         // With no lines to show, the margin beside them is left out too.
-        f.write_str(&if self.0.origin.is_none() { text.replacen("\n  |\n", "\n", 1) } else { text })
+        f.write_str(&if self.0.origin.is_none() { text.replacen("\n |\n", "\n", 1) } else { text })
     }
 }
 

@@ -145,3 +145,9 @@ fn an_output_that_feeds_itself_is_refused() {
         assert_eq!(summary, expected);
     }
 }
+
+#[test]
+fn a_missing_file_is_reported_with_no_margin() {
+    let report = crate::read("/no/such.ron".as_ref(), None).unwrap_err().to_string();
+    assert_eq!(report.lines().count(), 2, "{report}");
+}
