@@ -25,6 +25,7 @@ pub(super) fn add_all(context: &Context, plan: &mut Plan, wishes: &mut Wishes) -
                 return Err(error.hint("a uid has one tenant").at(&["tenants", name, "uids"]));
             }
         }
+        warn(&tenant, plan);
         let parts = Parts { context, written, tenant: &tenant, name: format!("tenant-{name}") };
         parts.add_socket(plan, wishes).at(&["tenants", name])?;
         parts.add_file(&shared_sockets, plan, wishes).at(&["tenants", name])?;
@@ -57,6 +58,16 @@ fn check(context: &Context, name: &str, tenant: &written::Tenant) -> Result<Tena
         rate: tenant.rate.as_ref().map_or(Ok(None), input::rate)?,
         queue_budget: limits::QUEUE_BUDGET.if_set("queue_budget", tenant.queue_budget)?.map(|Size(bytes)| bytes),
     })
+}
+
+fn warn(tenant: &Tenant, plan: &mut Plan) {
+    let (name, model) = (&tenant.name, plan.settings.model);
+    if tenant.queue_budget.is_some() && matches!(model, 1 | 2 | 4) {
+        plan.warnings.push(format!("`queue_budget` of tenant {name:?} has no effect: model {model} has no workers"));
+    }
+    if tenant.uids.contains(&0) {
+        plan.warnings.push(format!("tenant {name:?} has uid 0, so all that root sends counts as that tenant's"));
+    }
 }
 
 struct Parts<'a> {

@@ -69,3 +69,13 @@ fn a_thousand_tenants_share_four_processes_and_three_queues() {
     assert_eq!(plan.queues.iter().map(|queue| queue.inputs.len()).collect::<Vec<_>>(), [1000, 1, 1000]);
     assert!(plan.to_string().lines().count() < 60);
 }
+
+#[test]
+fn an_idle_queue_budget_and_root_as_a_tenant_are_warned_of() {
+    for (model, uid, expected) in [(6, 5, None), (1, 5, Some("has no effect")), (6, 0, Some("has uid 0"))] {
+        let tenant = format!(r#"(uids: [{uid}], socket: "/a", file: "/f", queue_budget: "256KiB")"#);
+        let warnings = plan(&format!(r#"(model: {model}, tenants: {{"a": {tenant}}})"#)).warnings;
+        let found = warnings.iter().find(|warning| warning.contains("tenant \"a\""));
+        assert!(expected.map_or(found.is_none(), |text| found.unwrap().contains(text)), "{warnings:?}");
+    }
+}
