@@ -53,10 +53,11 @@ fn only_allowed_addresses_are_heard() {
     }
     daemon.wait_for_status("two refusals", |status| status.input("in", "dropped") == 2);
     assert_eq!(daemon.wait_for_lines("out", 1), ["from 3"]);
+    daemon.wait_for_stderr("not in `allow`: dropped 1 message from 127.0.0.4 on input in");
 
     let daemon = start(r#"Tcp(listen: "127.0.0.1:$PORT_in", allow: ["127.0.0.2"])"#);
     assert_closed(connect_from(&daemon, 1));
-    daemon.wait_for_stderr("the last from 127.0.0.1: it is not in `allow`");
+    daemon.wait_for_stderr("refused 1 connection from 127.0.0.1: it is not in `allow`");
     assert_served(&daemon, &mut connect_from(&daemon, 2));
 }
 
@@ -81,6 +82,16 @@ fn connections_are_limited_overall_and_for_each_peer() {
     open.remove(0);
     daemon.wait_for_status("a free place", |status| status.input("in", "connections") == 2);
     assert_served(&daemon, &mut connect_from(&daemon, 1));
+}
+
+#[test]
+fn every_refused_connection_is_logged_without_waiting_for_another() {
+    let daemon = start(r#"Tcp(listen: "127.0.0.1:$PORT_in", max_connections_per_peer: 1)"#);
+    let _open = connect_from(&daemon, 1);
+    assert_closed(connect_from(&daemon, 1));
+    daemon.wait_for_stderr("refused 1 connection from 127.0.0.1");
+    (0..3).for_each(|_| assert_closed(connect_from(&daemon, 1)));
+    daemon.wait_for_stderr("refused 3 connections, the last from 127.0.0.1: it has `max_connections_per_peer` open");
 }
 
 #[test]

@@ -17,6 +17,15 @@ fn together(collectors: &[&Collector], sent: &[Sent]) -> Tally {
     })
 }
 
+#[track_caller]
+fn wait_for_remark(daemon: &Daemon, text: &str) {
+    let text = daemon.expand(text);
+    daemon.wait_for_status(&text, |status| {
+        let relay = &status.json["outputs"]["relay"];
+        relay["state"] == "ok" && relay["last_error"].as_str().is_some_and(|error| error.contains(&text))
+    });
+}
+
 #[test]
 fn relay_fails_over_and_returns_under_load_with_no_repeat() {
     for (kind, listen) in [("Tcp", Collector::tcp as fn(u16) -> Collector), ("Udp", Collector::udp)] {
@@ -26,10 +35,12 @@ fn relay_fails_over_and_returns_under_load_with_no_repeat() {
         let load = Load::start(sender(&daemon), 500);
         second.wait_for_lines(50);
         daemon.wait_for_stderr("failing over");
+        wait_for_remark(&daemon, "failing over to 127.0.0.1:$PORT_b: cannot reach 127.0.0.1:$PORT_a");
         let first = listen(daemon.port("a"));
         first.wait_for_lines(50);
         together(&[&second, &first], &[load.finish().sent()]).assert_exact();
         daemon.wait_for_stderr("reachable again");
+        wait_for_remark(&daemon, "back at 127.0.0.1:$PORT_a");
     }
 }
 

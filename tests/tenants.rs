@@ -45,7 +45,7 @@ fn assert_accounted(daemon: &mut Daemon, file: &str, sent: Sent, cause: &str, wh
     daemon.stop();
     let count = |line: &str| {
         let summary = line.split_once(&format!("{cause}: dropped "))?.1;
-        summary.strip_suffix(&format!(" messages from {who}"))?.parse::<u64>().ok()
+        summary.strip_suffix(&format!(" from {who}"))?.split_once(" message")?.0.parse::<u64>().ok()
     };
     let (dropped, tally) = (daemon.stderr().lines().filter_map(count).sum::<u64>(), daemon.tally(file, &[sent]));
     assert!(tally.is_exact_but_for_losses() && dropped > 0 && dropped < sent.count, "{tally:?}, {dropped} dropped");

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::net::TcpStream;
 
 use crate::certificates::Authority;
-use crate::harness::{Daemon, Scratch, Sender, procfs, skip, wait_until};
+use crate::harness::{Daemon, Load, Scratch, Sender, procfs, skip, wait_until};
 use crate::relaying::{config, reload, send_through, sender, wait_for_state};
 use crate::usual::MORE_THAN_THE_RINGS;
 
@@ -95,7 +95,7 @@ fn relay_refuses_a_wrong_expired_or_unknown_server() {
     let mut site = Site::new("Tcp");
     Authority::new(&site.collector, "other");
     site.listen(&own("server"));
-    site.expect_refusal(r#"ca: "$DIR/ca.pem""#, "is not for 127.0.0.1");
+    site.expect_refusal(r#"ca: "$DIR/ca.pem""#, "is not for 127.0.0.1, but for server.test;");
     site.expect_refusal(r#"ca: "$DIR/other.pem", name: "server.test""#, "not signed by a trusted authority");
     site.expect_refusal(&format!(r#"fingerprints: ["{}"]"#, "00".repeat(32)), "is not in `fingerprints`");
     let pin = site.authority.issue(&site.collector, "server", expire);
@@ -116,7 +116,9 @@ fn input_refuses_a_missing_expired_unknown_or_unlisted_client() {
             own("server")
         ));
         site.expect_refusal(TRUSTING, "showed no certificate");
-        for (name, reason) in [("old", "expired at"), ("foreign", "not signed by"), ("unlisted", "unlisted.test")] {
+        for (name, reason) in
+            [("old", r#"for "old.test" expired at"#), ("foreign", "not signed by"), ("unlisted", "unlisted.test")]
+        {
             site.expect_refusal(&format!("{TRUSTING}{}", own(name)), reason);
         }
     }
@@ -188,6 +190,73 @@ fn bad_file_at_the_start_is_named_and_mended_without_a_restart() {
     );
     site.authority.issue(&site.collector, "absent", |_| {});
     site.expect_delivery(&site.edge(r#"ca: "$DIR/ca.pem", name: "absent.test""#));
+}
+
+#[test]
+fn bad_files_are_warned_of_by_check_and_fail_a_reload() {
+    let mut site = Site::new("Relp");
+    site.listen(&format!("{}{CLIENT_CA}", own("server")));
+    let edge = site.edge(&format!("{TRUSTING}{}", own("client")));
+    let stranger = rcgen::KeyPair::generate().unwrap().serialize_pem();
+    let encrypted = stranger.replace("PRIVATE KEY", "ENCRYPTED PRIVATE KEY");
+    let check = |daemon: &Daemon| crate::harness::run(daemon.command().arg("--check")).success();
+    for (daemon, file, text, fault) in [
+        (&site.collector, "server.key", Some(&*stranger), "do not belong together"),
+        (&site.collector, "ca.pem", None, "cannot read"),
+        (&edge, "client.key", Some(&*encrypted), "without a passphrase"),
+        (&edge, "client.pem", Some("0\u{1}\u{2}"), "no whole PEM certificate"),
+    ] {
+        let good = site.collector.read(file);
+        std::fs::remove_file(site.collector.path(file)).unwrap();
+        text.into_iter().for_each(|text| drop(site.collector.write(file, text)));
+        assert!(check(daemon).contains(fault), "{file}");
+        let reloaded = daemon.ctl(&["reload"]);
+        assert!(reloaded.code == 1 && reloaded.stderr.contains(fault), "{reloaded:?}");
+        assert!(daemon.status().json["refusal"].as_str().unwrap().contains(file));
+        site.expect_delivery(&edge);
+        site.collector.write(file, &good);
+        assert!(!check(daemon).contains(fault));
+        daemon.ctl(&["reload"]).success();
+    }
+}
+
+#[test]
+fn new_authority_cuts_off_the_clients_that_it_does_not_cover() {
+    for also_reassigned in [false, true] {
+        let mut site = Site::new("Relp");
+        Authority::new(&site.collector, "next").issue(&site.collector, "kept", |_| {});
+        site.collector.write("clients.pem", &(site.collector.read("ca.pem") + &site.collector.read("next.pem")));
+        let tls = format!(r#"{} client_ca: "$DIR/clients.pem""#, own("server"));
+        site.listen(&tls);
+        let [banned, kept] = ["client", "kept"].map(|name| site.edge(&format!("{TRUSTING}{}", own(name))));
+        site.expect_delivery(&banned);
+        site.expect_delivery(&kept);
+
+        site.collector.write("clients.pem", &site.collector.read("next.pem"));
+        let keys = if also_reassigned { "max_connections: 9, listen:" } else { "listen:" };
+        reload(&site.collector, &site.collector_config(&tls).replace("listen:", keys));
+        let load = Load::start(sender(&banned), 100);
+        site.collector.wait_for_stderr(r#"its certificate for "client.test" is not signed by a trusted authority"#);
+        banned.wait_for_stderr("does not trust the authority");
+        drop(load.finish());
+        site.expect_delivery(&kept);
+    }
+}
+
+#[test]
+fn renewed_certificate_is_used_at_once_and_nothing_is_repeated() {
+    let mut site = Site::new("Relp");
+    site.listen(&format!("{}{CLIENT_CA}", own("server")));
+    let edge = site.edge(&format!("{TRUSTING}{}", own("client")));
+    let load = Load::start(sender(&edge), 500);
+    site.collector.wait_for_text("by/client.test", "seq=");
+    for (name, file) in [("WEB3.Test", "by/web3.test"), ("*.hosts.test", "by/_.hosts.test")] {
+        let names = vec![rcgen::SanType::DnsName(name.try_into().unwrap())];
+        site.authority.issue(&site.collector, "client", |params| params.subject_alt_names = names);
+        edge.ctl(&["reload"]).success();
+        site.collector.wait_for_text(file, "seq=");
+    }
+    site.collector.expect_exactly("out", &[load.finish().sent()]);
 }
 
 #[test]

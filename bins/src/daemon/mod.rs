@@ -40,6 +40,7 @@ pub fn main() -> ExitCode {
         }
     };
     if invocation.options.check {
+        let plan = crate::net::tls::with_warnings(plan);
         // The reader may be `head`.
         let _ = std::io::Write::write_all(&mut std::io::stdout(), plan.to_string().as_bytes());
         return ExitCode::SUCCESS;
@@ -89,6 +90,7 @@ fn guarded_plan(config: &Translation, options: &Options) -> Result<Plan> {
 
 fn run(invocation: Invocation, plan: Plan) -> Result<ExitCode> {
     let Invocation { options, plan: replan, write_pid_file } = invocation;
+    let replan = Box::new(move || replan().and_then(crate::net::tls::unless_faulty));
     let pid_file = options
         .pid_file
         .as_ref()

@@ -3,10 +3,11 @@
 use std::fs::File;
 use std::io::{self, BufRead, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
 use rustls::pki_types::CertificateDer;
 
-use super::tls;
+use super::tls::{self, ClientCheck, Trust};
 
 /// Text is decrypted to the front of the buffer that it was read into. This gap keeps it from catching up with what
 /// is still encrypted, when a record was begun in an earlier read.
@@ -15,6 +16,8 @@ const HEADROOM: usize = 20 << 10;
 pub struct Wire {
     stream: File,
     tls: Option<Box<rustls::Connection>>,
+    /// What the client's certificate has passed, or is about to meet.
+    check: Option<Arc<ClientCheck>>,
     unsent: Vec<u8>,
     written: u64,
 }
@@ -29,10 +32,15 @@ pub struct Arrival {
 
 impl Wire {
     pub fn new(stream: OwnedFd, tls: Option<rustls::Connection>) -> Self {
-        let mut wire = Wire { stream: stream.into(), tls: tls.map(Box::new), unsent: Vec::new(), written: 0 };
+        let mut wire =
+            Wire { stream: stream.into(), tls: tls.map(Box::new), check: None, unsent: Vec::new(), written: 0 };
         wire.tls.iter_mut().for_each(|tls| tls.set_buffer_limit(None));
         wire.collect_records();
         wire
+    }
+
+    pub fn checked_by(self, trust: &Trust) -> Self {
+        Wire { check: trust.borrow().clone(), ..self }
     }
 
     pub fn is_encrypted(&self) -> bool {
@@ -58,9 +66,23 @@ impl Wire {
         };
         let Some(tls) = &mut self.tls else { return Arrival { length: count, end: None } };
         let mut length = 0;
-        let closed = decrypt(tls, &mut buffer[..start + count], &mut length);
+        let closed = decrypt(tls, &mut buffer[..start + count], &mut length, self.check.as_deref());
         self.collect_records();
         Arrival { length, end: closed.map(|closed| closed.then_some(())).transpose() }
+    }
+
+    /// Likewise, but a client whose certificate `trust` has come to refuse is heard no more.
+    pub fn read_if_trusted(&mut self, buffer: &mut [u8], trust: &Trust) -> Arrival {
+        let (arrival, trust) = (self.read(buffer), trust.borrow());
+        let (Some(tls), Some(passed), Some(current)) = (&self.tls, &mut self.check, &*trust) else { return arrival };
+        if Arc::ptr_eq(passed, current) || tls.is_handshaking() {
+            return arrival;
+        }
+        *passed = current.clone();
+        match current.recheck(tls.peer_certificates().unwrap_or_default()) {
+            Ok(()) => arrival,
+            Err(error) => Arrival { length: 0, end: Some(Err(fault(&error, Some(current)))) },
+        }
     }
 
     /// Adds text to what the next flush sends.
@@ -130,7 +152,12 @@ impl AsFd for Wire {
 }
 
 /// Returns whether the peer has said that it is closing.
-fn decrypt(tls: &mut rustls::Connection, buffer: &mut [u8], length: &mut usize) -> io::Result<bool> {
+fn decrypt(
+    tls: &mut rustls::Connection,
+    buffer: &mut [u8],
+    length: &mut usize,
+    check: Option<&ClientCheck>,
+) -> io::Result<bool> {
     let mut next = HEADROOM;
     while next < buffer.len() {
         next += tls.read_tls(&mut &buffer[next..])?;
@@ -142,11 +169,15 @@ fn decrypt(tls: &mut rustls::Connection, buffer: &mut [u8], length: &mut usize) 
             *length += count;
             reader.consume(count);
         }
-        if state.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, tls::explain(&error)))?.peer_has_closed() {
+        if state.map_err(|error| fault(&error, check))?.peer_has_closed() {
             return Ok(true);
         }
     }
     Ok(false)
+}
+
+fn fault(error: &rustls::Error, check: Option<&ClientCheck>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, tls::explain(error, check.and_then(ClientCheck::take_refused_name)))
 }
 
 /// None when the call would have had to wait.

@@ -106,7 +106,7 @@ impl Datagrams {
             let (peer, sender) =
                 (datagram.peer, datagram.credentials.map(|[pid, uid, gid]| Credentials { pid, uid, gid }));
             let pass = gate.pass(entrance, peer, sender);
-            if !entrance.allows(peer) || !gate.admit_datagram(&pass, self.payload.len()) {
+            if !gate.admit_datagram(&pass, self.payload.len()) {
                 dropped += 1;
                 continue;
             }

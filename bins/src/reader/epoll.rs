@@ -194,7 +194,7 @@ impl EpollLoop {
         for _ in 0..ACCEPTS_IN_A_ROW {
             let has_room = self.members.len() < self.max_members;
             let Some(Member::Listener(listener)) = self.members.get_mut(&token) else { break };
-            match if has_room { listener.accept(&self.gate) } else { Err(Errno::EMFILE.into()) } {
+            match if has_room { listener.accept(&mut self.gate) } else { Err(Errno::EMFILE.into()) } {
                 Ok(Some(connection)) => {
                     if listener.limits.idle_timeout.is_some() {
                         self.idle_check_at.get_or_insert_with(|| Instant::now() + IDLE_CHECK);

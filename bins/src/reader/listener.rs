@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::io;
 use std::net::IpAddr;
 use std::rc::Rc;
-use std::time::Duration;
 
 use anyhow::Result;
 use nix::sys::socket::{getsockopt, sockopt};
@@ -15,7 +14,6 @@ use socket2::Socket;
 use super::admission::{Entrance, Gate};
 use super::connection::{Connection, Origin, Protocol};
 use crate::child::Kit;
-use crate::clock::Backoff;
 use crate::protocol::Descriptor;
 
 pub struct Listener {
@@ -25,8 +23,6 @@ pub struct Listener {
     pub protocol: Protocol,
     open: u32,
     open_by_peer: HashMap<Peer, u32>,
-    refused: u64,
-    complaints: Backoff,
 }
 
 type Peer = (Option<IpAddr>, Option<u32>);
@@ -35,18 +31,16 @@ impl Listener {
     pub fn new(kit: &mut Kit, entrance: Rc<Entrance>, limits: StreamLimits) -> Result<Self> {
         Ok(Listener {
             socket: kit.take(Descriptor::Source(entrance.input.name.clone()))?.into(),
-            protocol: Protocol::new(kit, &entrance.input)?,
+            protocol: Protocol::with_trust(kit, &entrance.input, entrance.trust.clone())?,
             entrance,
             limits,
             open: 0,
             open_by_peer: HashMap::new(),
-            refused: 0,
-            complaints: Backoff::new(Duration::from_secs(5), Duration::from_secs(300)),
         })
     }
 
     /// Accepts one connection. None when it was refused.
-    pub fn accept(&mut self, gate: &Gate) -> io::Result<Option<Connection>> {
+    pub fn accept(&mut self, gate: &mut Gate) -> io::Result<Option<Connection>> {
         let (socket, address) = self.socket.accept4(nix::libc::SOCK_CLOEXEC | nix::libc::SOCK_NONBLOCK)?;
         let peer = address.as_socket().map(|address| address.ip().to_canonical());
         let sender = match peer {
@@ -57,12 +51,7 @@ impl Listener {
             sender.map(|sender| Credentials { pid: sender.pid() as u32, uid: sender.uid(), gid: sender.gid() });
         let origin = Origin { peer, sender };
         if let Some(reason) = self.reason_to_refuse(origin) {
-            self.refused += 1;
-            if self.complaints.is_over() {
-                self.complaints.fail();
-                let (input, refused) = (&self.entrance.input.name, std::mem::take(&mut self.refused));
-                tracing::warn!("input {input}: refused {refused} connections, the last from {origin}: {reason}");
-            }
+            gate.note_refusal(&self.entrance, origin, reason);
             return Ok(None);
         }
         let connection = Connection::new(socket.into(), &self.protocol, self.entrance.clone(), origin, gate)?;

@@ -7,13 +7,13 @@ use std::collections::HashMap;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use ring::digest::{Digest, SHA256, digest};
 use ringlog_sys::watch::{Watch, wait_readable};
 use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
@@ -46,6 +46,10 @@ impl fmt::Display for Source {
 pub struct Contents(HashMap<Source, io::Result<Vec<u8>>>);
 
 impl Contents {
+    pub fn insert(&mut self, source: Source, opened: io::Result<File>) {
+        self.0.insert(source, opened.and_then(read));
+    }
+
     pub fn chain(&self, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
         self.certificates(&Source::Path(path.to_owned()))
     }
@@ -84,15 +88,18 @@ pub struct Loaded<C> {
     awaited: Vec<(Source, Ticket)>,
     arrived: Contents,
     config: Option<Arc<C>>,
+    /// Of the files that `config` was made from.
+    digests: Vec<Digest>,
+    renewed: bool,
     fault: Option<String>,
     retry: Backoff,
 }
 
 impl<C> Loaded<C> {
     pub(super) fn new(link: Rc<Link>, owner: String, sources: Vec<Source>, build: Build<C>) -> Self {
-        let (awaited, arrived, config, fault) = Default::default();
+        let (awaited, arrived, config, digests, renewed, fault) = Default::default();
         let retry = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
-        let mut this = Loaded { link, owner, sources, build, awaited, arrived, config, fault, retry };
+        let mut this = Loaded { link, owner, sources, build, awaited, arrived, config, digests, renewed, fault, retry };
         this.read_again();
         let deadline = Instant::now() + WAIT_AT_START;
         while !this.awaited.is_empty() && Instant::now() < deadline {
@@ -109,6 +116,11 @@ impl<C> Loaded<C> {
         self.config.clone().ok_or(self.fault.as_deref().unwrap_or("the TLS files are still being opened"))
     }
 
+    /// Whether other files have come into force since the last call.
+    pub fn take_renewed(&mut self) -> bool {
+        std::mem::take(&mut self.renewed)
+    }
+
     pub fn read_again(&mut self) {
         self.fault.take_if(|_| self.config.is_some());
         self.ask();
@@ -123,7 +135,8 @@ impl<C> Loaded<C> {
         }
         self.awaited.retain(|(source, ticket)| {
             let Some(answer) = self.link.answer::<()>(*ticket) else { return true };
-            self.arrived.0.insert(source.clone(), answer.and_then(|((), descriptors)| read(descriptors)));
+            let opened = answer.and_then(|((), mut sent)| Ok(sent.pop().ok_or(nix::Error::EMFILE)?.into()));
+            self.arrived.insert(source.clone(), opened);
             false
         });
         if self.awaited.is_empty() {
@@ -152,8 +165,12 @@ impl<C> Loaded<C> {
     }
 
     fn rebuild(&mut self) {
-        match (self.build)(&std::mem::take(&mut self.arrived)) {
+        let files = std::mem::take(&mut self.arrived);
+        match (self.build)(&files) {
             Ok(config) => {
+                let texts = self.sources.iter().filter_map(|source| files.text(source).ok());
+                let earlier = std::mem::replace(&mut self.digests, texts.map(|text| digest(&SHA256, text)).collect());
+                self.renewed |= earlier.iter().zip(&self.digests).any(|(old, new)| old.as_ref() != new.as_ref());
                 self.config = Some(Arc::new(config));
                 if self.fault.take().is_some() {
                     tracing::info!("{}: its TLS files are in order now", self.owner);
@@ -162,7 +179,11 @@ impl<C> Loaded<C> {
             Err(error) => {
                 self.retry.fail();
                 let fault = format!("{error:#}");
-                let effect = if self.config.is_some() { "the earlier files stay in force" } else { "it has to wait" };
+                let effect = if self.config.is_some() {
+                    "the earlier files stay in force"
+                } else {
+                    "it carries nothing until that is mended"
+                };
                 if self.fault.replace(fault.clone()).as_ref() != Some(&fault) {
                     tracing::error!("{}: {fault}; {effect}", self.owner);
                 }
@@ -171,9 +192,9 @@ impl<C> Loaded<C> {
     }
 }
 
-fn read(mut descriptors: Vec<OwnedFd>) -> io::Result<Vec<u8>> {
+fn read(file: File) -> io::Result<Vec<u8>> {
     let mut text = Vec::new();
-    File::from(descriptors.pop().ok_or(nix::Error::EMFILE)?).take(MAX_FILE_BYTES + 1).read_to_end(&mut text)?;
+    file.take(MAX_FILE_BYTES + 1).read_to_end(&mut text)?;
     if text.len() as u64 > MAX_FILE_BYTES {
         return Err(io::Error::other(format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)));
     }

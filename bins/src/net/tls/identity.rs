@@ -15,9 +15,11 @@ pub(super) fn names(certificate: &CertificateDer) -> Vec<String> {
 }
 
 /// The first of its names that is allowed. With no list, all are.
+///
+/// It goes into file names, so it is in lower case, and a wildcard's `*` is `_`.
 pub fn verified_name(certificate: &CertificateDer, allowed: &[String]) -> Option<String> {
     let is_allowed = |name: &String| allowed.is_empty() || allowed.iter().any(|pattern| matches(pattern, name));
-    names(certificate).into_iter().find(is_allowed)
+    names(certificate).into_iter().find(is_allowed).map(|name| name.to_ascii_lowercase().replace('*', "_"))
 }
 
 /// `*.` at the start of a pattern stands for one label.

@@ -5,8 +5,10 @@
 
 mod files;
 mod identity;
+mod inspect;
 mod verify;
 
+use std::cell::RefCell;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -20,16 +22,21 @@ use rustls::{AlertDescription as Alert, CertificateError as Fault, ClientConfig,
 
 pub use files::Loaded;
 pub use identity::verified_name;
+pub use inspect::{unless_faulty, with_warnings};
+pub use verify::ClientCheck;
 
 use crate::child::Link;
 use files::{Contents, Source};
-use verify::{ClientCheck, Pins};
+use verify::Pins;
 
-pub fn server(link: Rc<Link>, input: &str, tls: &TlsServer) -> Loaded<ServerConfig> {
+/// The check that an input's clients must pass, as its latest good files have it.
+pub type Trust = RefCell<Option<Arc<ClientCheck>>>;
+
+pub fn server(link: Rc<Link>, input: &str, tls: &TlsServer, trust: Rc<Trust>) -> Loaded<ServerConfig> {
     let sources = [Some(&tls.certificate), Some(&tls.key), tls.client_ca.as_ref()];
     let sources = sources.into_iter().flatten().cloned().map(Source::Path).collect();
     let tls = tls.clone();
-    Loaded::new(link, format!("input {input}"), sources, Box::new(move |files| server_config(&tls, files)))
+    Loaded::new(link, format!("input {input}"), sources, Box::new(move |files| server_config(&tls, files, &trust)))
 }
 
 pub fn client(link: Rc<Link>, output: &str, tls: &TlsClient) -> Loaded<ClientConfig> {
@@ -48,25 +55,24 @@ fn authorities_of(tls: &TlsClient) -> Option<Source> {
     tls.fingerprints.is_empty().then(|| tls.ca.clone().map_or(Source::SystemAuthorities, Source::Path))
 }
 
-fn server_config(tls: &TlsServer, files: &Contents) -> Result<ServerConfig> {
+fn server_config(tls: &TlsServer, files: &Contents, trust: &Trust) -> Result<ServerConfig> {
     let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    let builder = if tls.client_ca.is_none() && tls.fingerprints.is_empty() {
-        builder.with_no_client_auth()
-    } else {
-        let verifier = |path: &Path| -> Result<_> {
-            let authorities = files.authorities(&Source::Path(path.to_owned()))?;
-            Ok(WebPkiClientVerifier::builder_with_provider(authorities, provider()).build()?)
-        };
-        builder.with_client_cert_verifier(Arc::new(ClientCheck {
-            authority: tls.client_ca.as_deref().map(verifier).transpose()?,
-            pins: Pins::new(&tls.fingerprints),
-            names: tls.client_names.clone(),
-        }))
+    let verifier = |path: &Path| -> Result<_> {
+        let authorities = files.authorities(&Source::Path(path.to_owned()))?;
+        Ok(WebPkiClientVerifier::builder_with_provider(authorities, provider()).build()?)
+    };
+    let authority = tls.client_ca.as_deref().map(verifier).transpose()?;
+    let check = (authority.is_some() || !tls.fingerprints.is_empty())
+        .then(|| Arc::new(ClientCheck::new(authority, Pins::new(&tls.fingerprints), tls.client_names.clone())));
+    let builder = match &check {
+        Some(check) => builder.with_client_cert_verifier(check.clone()),
+        None => builder.with_no_client_auth(),
     };
     let config = builder.with_single_cert(files.chain(&tls.certificate)?, files.key(&tls.key)?);
     let mut config = unless_mismatched(config, &tls.certificate, &tls.key)?;
     config.session_storage = Arc::new(NoServerSessionStorage {});
     config.send_tls13_tickets = 0;
+    trust.replace(check);
     Ok(config)
 }
 
@@ -90,23 +96,30 @@ fn client_config(tls: &TlsClient, files: &Contents) -> Result<ClientConfig> {
 }
 
 fn unless_mismatched<T>(config: Result<T, Error>, certificate: &Path, key: &Path) -> Result<T> {
-    let config = config.map_err(|error| anyhow::anyhow!(explain(&error)));
+    let config = config.map_err(|error| anyhow::anyhow!(explain(&error, None)));
     config.with_context(|| format!("cannot use {} with the key {}", certificate.display(), key.display()))
 }
 
 /// The same fault always gives the same words, so that it is reported once.
-pub fn explain(error: &Error) -> String {
+pub fn explain(error: &Error, name: Option<String>) -> String {
     match error {
-        Error::InvalidCertificate(fault) => format!("its certificate {}", explain_fault(fault)),
+        Error::InvalidCertificate(fault) => match name {
+            Some(name) => format!("its certificate for {name:?} {}", explain_fault(fault)),
+            None => format!("its certificate {}", explain_fault(fault)),
+        },
         Error::NoCertificatesPresented => "it showed no certificate".into(),
         Error::InconsistentKeys(_) => "they do not belong together".into(),
         Error::AlertReceived(Alert::CertificateRequired) => {
             "it wants a certificate; set `certificate` and `key`".into()
         }
         Error::AlertReceived(Alert::CertificateExpired) => "it says that our `certificate` has expired".into(),
-        Error::AlertReceived(
-            alert @ (Alert::UnknownCA | Alert::BadCertificate | Alert::CertificateUnknown | Alert::DecryptError),
-        ) => format!("it does not accept our `certificate` ({alert:?})"),
+        // The second comes from a peer that trusts another authority of the same name.
+        Error::AlertReceived(Alert::UnknownCA | Alert::DecryptError) => {
+            "it does not trust the authority that signed our `certificate`".into()
+        }
+        Error::AlertReceived(Alert::BadCertificate | Alert::CertificateUnknown | Alert::UnsupportedCertificate) => {
+            "it does not accept our `certificate`; its own log may say why".into()
+        }
         Error::InvalidMessage(_) => "what it sent is not TLS; check that both ends have TLS on".into(),
         other => format!("TLS failed: {other}"),
     }
@@ -119,16 +132,33 @@ fn explain_fault(fault: &Fault) -> String {
         Fault::ExpiredContext { not_after, .. } => format!("expired at {}", date(not_after)),
         Fault::NotValidYetContext { not_before, .. } => format!("is not valid before {}", date(not_before)),
         Fault::UnknownIssuer | Fault::BadSignature => "is not signed by a trusted authority".into(),
-        Fault::NotValidForNameContext { expected, presented } => format!(
-            "is not for {}: its subjectAltName has [{}]; see `name`",
-            expected.to_str(),
-            presented.join(", ").replace(char::is_control, "?")
-        ),
+        Fault::Expired | Fault::NotValidYet => "is outside its dates".into(),
+        Fault::BadEncoding => "is malformed".into(),
+        Fault::InvalidPurpose | Fault::InvalidPurposeContext { .. } => {
+            "has an extendedKeyUsage that rules out this end of a connection".into()
+        }
+        Fault::NotValidForNameContext { expected, presented } if presented.is_empty() => {
+            format!("is not for {}: it has no subjectAltName; reissue it with one", expected.to_str())
+        }
+        Fault::NotValidForNameContext { expected, presented } => {
+            let names: Vec<&str> = presented.iter().map(|name| bare_name(name)).collect();
+            let names = names.join(", ").replace(char::is_control, "?");
+            format!("is not for {}, but for {names}; see `name`", expected.to_str())
+        }
         Fault::Other(other) => match other.0.downcast_ref() {
-            Some(webpki::Error::CaUsedAsEndEntity) => "is an authority's own; pin it with `fingerprints`".into(),
+            Some(webpki::Error::CaUsedAsEndEntity) => {
+                "is marked as an authority's; reissue it with basicConstraints=CA:FALSE, or if it is self-signed, \
+                 pin it with `fingerprints`"
+                    .into()
+            }
             Some(webpki::Error::UnsupportedCertVersion) => "is not X.509 v3; issue it with a subjectAltName".into(),
             _ => format!("is refused: {}", other.0),
         },
         other => format!("is refused: {other}"),
     }
+}
+
+/// webpki writes a name as `DnsName("example.org")` or `IpAddress(192.0.2.1)`.
+fn bare_name(name: &str) -> &str {
+    name.split_once('(').map_or(name, |(_, inner)| inner.trim_matches(['"', ')']))
 }

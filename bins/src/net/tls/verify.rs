@@ -1,6 +1,6 @@
 //! The checks of a peer's certificate that rustls lacks: pinned fingerprints, and a list of clients' names.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 use ringlog_config::plan::parse_fingerprint;
@@ -18,9 +18,45 @@ pub struct Pins(Vec<Option<Vec<u8>>>);
 
 #[derive(Debug)]
 pub struct ClientCheck {
-    pub authority: Option<Arc<dyn ClientCertVerifier>>,
-    pub pins: Pins,
-    pub names: Vec<String>,
+    authority: Option<Arc<dyn ClientCertVerifier>>,
+    pins: Pins,
+    names: Vec<String>,
+    /// The name in the certificate that was just refused, which rustls's error has no room for.
+    refused: Mutex<Option<String>>,
+}
+
+impl ClientCheck {
+    pub(super) fn new(authority: Option<Arc<dyn ClientCertVerifier>>, pins: Pins, names: Vec<String>) -> Self {
+        ClientCheck { authority, pins, names, refused: Mutex::default() }
+    }
+
+    /// For a client that an earlier check let in.
+    pub fn recheck(&self, chain: &[CertificateDer]) -> Result<(), Error> {
+        let (certificate, intermediates) = chain.split_first().ok_or(Error::NoCertificatesPresented)?;
+        self.verify_client_cert(certificate, intermediates, UnixTime::now()).map(drop)
+    }
+
+    pub fn take_refused_name(&self) -> Option<String> {
+        self.refused.lock().ok()?.take()
+    }
+
+    fn check(
+        &self,
+        certificate: &CertificateDer,
+        intermediates: &[CertificateDer],
+        now: UnixTime,
+    ) -> Result<(), Error> {
+        if let Some(authority) = &self.authority {
+            authority.verify_client_cert(certificate, intermediates, now)?;
+        }
+        if self.authority.is_none() || !self.pins.0.is_empty() {
+            self.pins.check(certificate, now)?;
+        }
+        if !self.names.is_empty() && verified_name(certificate, &self.names).is_none() {
+            return Err(refusal("none of its names is in `client_names`".to_owned()));
+        }
+        Ok(())
+    }
 }
 
 impl Pins {
@@ -98,16 +134,11 @@ impl ClientCertVerifier for ClientCheck {
         intermediates: &[CertificateDer],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        if let Some(authority) = &self.authority {
-            authority.verify_client_cert(certificate, intermediates, now)?;
+        let outcome = self.check(certificate, intermediates, now);
+        if let (Err(_), Ok(mut refused)) = (&outcome, self.refused.lock()) {
+            *refused = names(certificate).into_iter().next();
         }
-        if self.authority.is_none() || !self.pins.0.is_empty() {
-            self.pins.check(certificate, now)?;
-        }
-        if !self.names.is_empty() && verified_name(certificate, &self.names).is_none() {
-            return Err(refusal(format!("none of {:?} is in `client_names`", names(certificate))));
-        }
-        Ok(ClientCertVerified::assertion())
+        outcome.map(|()| ClientCertVerified::assertion())
     }
 
     usual_signature_checks!();

@@ -10,6 +10,7 @@ const SENDERS_IN_A_SUMMARY: usize = 10;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Cause {
+    NotAllowed,
     Rate,
     QueueBudget,
     Congestion,
@@ -31,14 +32,19 @@ impl Losses {
     /// Logs the losses since the last time, naming those who lost most.
     pub fn summarise(&mut self, describe: impl Fn(Sender) -> String) {
         let Losses { counts, .. } = std::mem::take(self);
-        let causes =
-            [(Cause::Rate, "rate limit"), (Cause::QueueBudget, "queue budget"), (Cause::Congestion, "full queue")];
+        let causes = [
+            (Cause::NotAllowed, "not in `allow`"),
+            (Cause::Rate, "rate limit"),
+            (Cause::QueueBudget, "queue budget"),
+            (Cause::Congestion, "full queue"),
+        ];
         for (cause, label) in causes {
             let mut losses: Vec<_> = counts.iter().filter(|(key, _)| key.0 == cause).collect();
             losses.sort_unstable_by_key(|(_, dropped)| std::cmp::Reverse(**dropped));
             let (named, rest) = losses.split_at(losses.len().min(SENDERS_IN_A_SUMMARY));
             for ((_, sender), dropped) in named {
-                tracing::warn!("{label}: dropped {dropped} messages from {}", describe(*sender));
+                let messages = if **dropped == 1 { "message" } else { "messages" };
+                tracing::warn!("{label}: dropped {dropped} {messages} from {}", describe(*sender));
             }
             if !rest.is_empty() {
                 let dropped: u64 = rest.iter().map(|(_, dropped)| **dropped).sum();

@@ -1,6 +1,7 @@
 //! Who may send, and how much: allow-lists, tenants, rate limits and shares of the queue.
 
 mod losses;
+mod refusals;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -11,10 +12,13 @@ use ringlog_config::plan::{Input, Rate, Tenant};
 use ringlog_sys::watch::Watch;
 use ringlog_syslog::Credentials;
 
+use super::connection::Origin;
 use super::waiting::Backlog;
 use crate::child::Kit;
+use crate::net::tls::Trust;
 use crate::protocol::{Counter, Tally};
 use losses::{Cause, Losses};
+use refusals::Refusals;
 
 /// Past this many busy senders, the rest share one budget.
 const MAX_SENDERS: usize = 16_384;
@@ -29,6 +33,7 @@ pub struct Entrance {
     pub received: Counter,
     pub dropped: Counter,
     pub connections: Counter,
+    pub trust: Rc<Trust>,
 }
 
 impl Entrance {
@@ -36,7 +41,7 @@ impl Entrance {
         let entrance = |(index, input): (usize, &Input)| {
             let [received, dropped, connections] = [Tally::Received, Tally::InputDropped, Tally::Connections]
                 .map(|tally| kit.link.page.counter(tally, &input.name));
-            Rc::new(Entrance { input: input.clone(), index, received, dropped, connections })
+            Rc::new(Entrance { input: input.clone(), index, received, dropped, connections, trust: Rc::default() })
         };
         kit.assignment.read_inputs().enumerate().map(entrance).collect()
     }
@@ -74,6 +79,7 @@ pub struct Pass {
     /// The tenant's place, and its queue budget.
     queue_budget: Option<(usize, u64)>,
     is_local: bool,
+    is_allowed: bool,
     input: usize,
 }
 
@@ -97,6 +103,7 @@ pub struct Gate {
     /// What each local sender has taken of a congested queue's reserve.
     rations: HashMap<Sender, u64>,
     losses: Losses,
+    refusals: Refusals,
     start: Instant,
     now: u64,
     swept_at: u64,
@@ -118,6 +125,7 @@ impl Gate {
             backlog,
             rations: HashMap::new(),
             losses: Losses::default(),
+            refusals: Refusals::new(),
             start: Instant::now(),
             now: 0,
             swept_at: 0,
@@ -142,6 +150,7 @@ impl Gate {
             limit: tenant_limit.or(entrance.input.admission.rate.filter(|_| !exempt).map(|rate| (sender, rate))),
             queue_budget: tenant.and_then(|index| Some((index, self.tenants[index].queue_budget?))),
             is_local: uid.is_some(),
+            is_allowed: entrance.allows(peer),
             input,
         }
     }
@@ -156,8 +165,13 @@ impl Gate {
         pass.limit.is_none_or(|(sender, rate)| self.spend(sender, rate, pass.input))
     }
 
-    /// Likewise, and within its ration of a congested queue. A stream needs no ration, since it can be paused.
+    /// Likewise, from a peer in `allow`, and within its ration of a congested queue.
+    /// A stream needs no ration, since it can be paused.
     pub fn admit_datagram(&mut self, pass: &Pass, length: usize) -> bool {
+        if !pass.is_allowed {
+            self.losses.add(Cause::NotAllowed, pass.account, pass.input);
+            return false;
+        }
         if !self.admit(pass) {
             return false;
         }
@@ -172,6 +186,10 @@ impl Gate {
         true
     }
 
+    pub fn note_refusal(&mut self, entrance: &Entrance, origin: Origin, reason: &'static str) {
+        self.refusals.add(entrance.index, origin, reason);
+    }
+
     /// To be called before each batch.
     pub fn tend(&mut self) {
         let now = Instant::now();
@@ -181,16 +199,27 @@ impl Gate {
             self.rations.clear();
         }
         if self.losses.summary_at.is_some_and(|at| at <= now) {
-            self.summarise();
+            self.summarise_losses();
+        }
+        if self.refusals.summary_at(now).is_some_and(|at| at <= now) {
+            self.refusals.summarise(&self.input_names);
         }
     }
 
     pub fn watch(&self, watch: &mut Watch) {
-        self.losses.summary_at.into_iter().for_each(|at| watch.until(at));
+        [self.losses.summary_at, self.refusals.summary_at(self.start)]
+            .into_iter()
+            .flatten()
+            .for_each(|at| watch.until(at));
     }
 
-    /// Logs what each sender has lost since the last time.
+    /// Logs all that is still untold.
     pub fn summarise(&mut self) {
+        self.summarise_losses();
+        self.refusals.summarise(&self.input_names);
+    }
+
+    fn summarise_losses(&mut self) {
         self.losses.summarise(|sender| match sender {
             Sender::Uid { input, uid } => format!("uid {uid} on input {}", self.input_names[input]),
             Sender::Peer { input, address } => format!("{address} on input {}", self.input_names[input]),

@@ -86,7 +86,7 @@ impl Connection {
         if self.waits_to_write() {
             return Turn { messages: 0, closed: self.wire.flush().is_err() };
         }
-        let arrival = self.wire.read(buffer);
+        let arrival = self.wire.read_if_trusted(buffer, &self.entrance.trust);
         self.learn_peer_name();
         let (mut messages, understood) = self.forward(Some(&buffer[..arrival.length]), gate, feed);
         let replied = self.reply(feed);

@@ -16,7 +16,7 @@ use super::Origin;
 use super::relp::RelpServer;
 use crate::child::{Kit, Received};
 use crate::net::Wire;
-use crate::net::tls::{self, Loaded};
+use crate::net::tls::{self, Loaded, Trust};
 use crate::protocol::Order;
 
 const COMPLAINTS_IN_A_PERIOD: usize = 10;
@@ -27,6 +27,7 @@ pub struct Protocol {
     framing: Option<Framing>,
     max_message_size: usize,
     tls: Option<Loaded<ServerConfig>>,
+    trust: Rc<Trust>,
     pub(super) complaints: Rc<RefCell<Complaints>>,
 }
 
@@ -38,6 +39,11 @@ pub(super) enum Cutter {
 
 impl Protocol {
     pub fn new(kit: &Kit, input: &Input) -> Result<Self> {
+        Protocol::with_trust(kit, input, Rc::default())
+    }
+
+    /// It keeps `trust` up to date with the input's TLS files.
+    pub fn with_trust(kit: &Kit, input: &Input, trust: Rc<Trust>) -> Result<Self> {
         let framing = match &input.source {
             Source::Relp(_) => None,
             Source::Tcp(listen) => Some(listen.limits.framing),
@@ -48,7 +54,8 @@ impl Protocol {
         Ok(Protocol {
             framing,
             max_message_size: kit.assignment.max_message_size,
-            tls: tls_of(input).map(|settings| tls::server(kit.link.clone(), &input.name, settings)),
+            tls: tls_of(input).map(|settings| tls::server(kit.link.clone(), &input.name, settings, trust.clone())),
+            trust,
             complaints: Rc::default(),
         })
     }
@@ -80,7 +87,7 @@ impl Protocol {
             Some(framing) => Cutter::Syslog(Framer::new(framing, self.max_message_size)),
             None => Cutter::Relp(RelpServer::new(self.max_message_size)),
         };
-        Ok((Wire::new(stream, self.tls.as_ref().map(serve).transpose()?), cutter))
+        Ok((Wire::new(stream, self.tls.as_ref().map(serve).transpose()?).checked_by(&self.trust), cutter))
     }
 }
 

@@ -48,6 +48,13 @@ impl Failover {
         (self.retiring, self.stopping) = (true, true);
     }
 
+    /// Ends the session once it has settled what it has begun. Another follows.
+    pub fn retire(&mut self) {
+        if self.active.is_some() && !std::mem::replace(&mut self.retiring, true) {
+            self.backlog.stop_after(self.backlog.last_begun());
+        }
+    }
+
     pub fn has_session(&self) -> bool {
         self.active.is_some()
     }
@@ -92,8 +99,8 @@ impl Failover {
         if self.active.is_none() {
             self.active = Some(index);
             self.targets[index + 1..].iter_mut().for_each(|later| later.close(&mut Backlog::default()));
-        } else if !std::mem::replace(&mut self.retiring, true) {
-            self.backlog.stop_after(self.backlog.last_begun());
+        } else {
+            self.retire();
         }
     }
 

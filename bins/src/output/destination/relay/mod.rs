@@ -93,14 +93,26 @@ impl Relay {
         }
         for (share, announced) in self.shares.iter().zip(&mut self.announced) {
             let Some((index, place)) = share.place() else { continue };
-            if (std::mem::replace(announced, index) != index) | std::mem::take(&mut self.said_unreachable) {
-                link.set_output_state(output, OutputState::Ok, None);
-                match index {
-                    0 => tracing::info!("output {output}: {place} is reachable again"),
-                    _ => tracing::warn!("output {output}: failing over to {place}: cannot reach {}", share.failures()),
-                }
+            let moved = std::mem::replace(announced, index) != index;
+            if !(moved | std::mem::take(&mut self.said_unreachable)) {
+                continue;
             }
+            // The status keeps an output's last error, so the return must replace that of the failover.
+            let remark = match index {
+                0 => moved.then(|| format!("back at {place} after a failover")),
+                _ => Some(format!("failing over to {place}: cannot reach {}", share.failures())),
+            };
+            match &remark {
+                Some(remark) if index > 0 => tracing::warn!("output {output}: {remark}"),
+                _ => tracing::info!("output {output}: {place} is reachable again"),
+            }
+            link.set_output_state(output, OutputState::Ok, remark);
         }
+    }
+
+    /// Why no session can begin, which has been logged already.
+    fn tls_fault(&self) -> Option<String> {
+        self.transport.tls.as_ref()?.borrow().config().err().map(str::to_owned)
     }
 }
 
@@ -121,7 +133,17 @@ impl Destination for Relay {
     }
 
     fn advance(&mut self) {
-        self.transport.tls.iter().for_each(|tls| tls.borrow_mut().tend());
+        if let Some(mut tls) = self.transport.tls.as_ref().map(RefCell::borrow_mut) {
+            tls.tend();
+            if tls.take_renewed() {
+                self.shares.iter_mut().for_each(Failover::retire);
+            }
+        }
+        if let Some(fault) = self.tls_fault() {
+            self.said_unreachable = true;
+            self.transport.link.set_output_state(&self.transport.output, OutputState::Unreachable, Some(fault));
+            return;
+        }
         self.shares.iter_mut().for_each(Failover::advance);
         self.report_changes();
     }
@@ -132,11 +154,13 @@ impl Destination for Relay {
 
     fn watch(&mut self, watch: &mut Watch) {
         self.transport.tls.iter().for_each(|tls| tls.borrow().watch(watch));
-        self.shares.iter().for_each(|share| share.watch(watch));
+        if self.tls_fault().is_none() {
+            self.shares.iter().for_each(|share| share.watch(watch));
+        }
     }
 
     fn is_reachable(&self) -> bool {
-        self.shares.iter().all(Failover::is_reachable)
+        self.tls_fault().is_none() && self.shares.iter().all(Failover::is_reachable)
     }
 
     fn wind_down(&mut self) -> bool {
