@@ -11,6 +11,7 @@ use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::process::Command;
 
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::unistd::Pid;
 use ringlog_config::plan::{Feeds, Plan, Queue, SandboxMode};
 use ringlogd::protocol::{Assignment, Content, Descriptor, GivenQueue, TakenQueue};
@@ -36,6 +37,7 @@ const CONFIG: &str = r#"(
         "out": (to: File(path: "$DIR/out", rotate: (size: "1MiB")), pool: "files"),
         "tcp": (to: Tcp(address: "127.0.0.1:$PORT_relay"), pool: "tcp"),
         "udp": (to: Udp(address: "127.0.0.1:$PORT_relay"), pool: "udp"),
+        "bus": (to: Kafka(brokers: ["127.0.0.1:$PORT_relay"], topic: "logs"), pool: "bus"),
         "wall": (to: Notify(users: ["nobody"])),
     },
 )"#;
@@ -107,6 +109,7 @@ fn be_the_probe(orders: &str) -> ! {
     }
     // As with a log file, the descriptor comes from outside the sandbox.
     let given = File::options().append(true).open(folder.join("secret")).unwrap();
+    let pipe = io::pipe().unwrap();
     let channel: &'static OwnedFd = Box::leak(Box::new(io::stderr().as_fd().try_clone_to_owned().unwrap()));
     ringlog_sys::privilege::renounce_privileges().unwrap();
     let layers = ringlogd::confine(&assignment, &descriptors, channel.as_fd()).unwrap();
@@ -119,6 +122,7 @@ fn be_the_probe(orders: &str) -> ! {
         "create" => create("new"),
         "create-in-spool" => create("spool/own/queue/"),
         "truncate" => given.set_len(0),
+        "resize-pipe" => fcntl(&pipe.0, FcntlArg::F_SETPIPE_SZ(4096)).map(drop).map_err(Into::into),
         "exec" => Err(nix::unistd::execv(c"/bin/sh", &[c"sh", c"-c", c"exit 40"]).unwrap_err().into()),
         "fork" => Command::new("/bin/true").status().map(drop),
         "signal" => nix::sys::signal::kill(Pid::from_raw(sibling), Signal::SIGCONT).map_err(Into::into),
@@ -161,9 +165,9 @@ fn every_role_is_refused_what_it_does_not_need() {
         for attempt in ATTEMPTS {
             let probe = range.probe(&range.assignment(&who), attempt, "other");
             let is_needed = match (who.as_str(), attempt) {
-                ("housekeeping.main.0", "udp") => true,
+                ("housekeeping.main.0", "udp") | ("output.bus.0", "tcp" | "udp") => true,
                 // Only the newest kernels can tell one such address from another.
-                ("housekeeping.main.0", "unix") => !probe.stdout.contains("landlock-unix"),
+                ("housekeeping.main.0" | "output.bus.0", "unix") => !probe.stdout.contains("landlock-unix"),
                 ("output.udp.0", "udp") => !probe.stdout.contains("landlock-udp"),
                 _ => false,
             };
@@ -180,6 +184,14 @@ fn each_role_keeps_what_it_needs() {
         assert_eq!(probe.code, ALLOWED, "{who} cannot {attempt}: {probe:?}");
     }
     assert_eq!(range.probe(&range.assignment("output.files"), "create-in-spool", "relay").code, KILLED);
+}
+
+#[test]
+fn what_librdkafka_needs_does_not_come_with_the_resolver() {
+    let range = Range::new();
+    for (who, outcome) in [("output.bus", ALLOWED), ("housekeeping", KILLED), ("output.tcp", KILLED)] {
+        assert_eq!(range.probe(&range.assignment(who), "resize-pipe", "relay").code, outcome, "{who}");
+    }
 }
 
 #[test]
