@@ -246,3 +246,13 @@ fn missing_program_is_retried_with_back_off_and_few_words() {
     let repeats: u32 = summary.split(' ').find_map(|word| word.parse().ok()).unwrap();
     assert!(repeats < 60, "{summary}");
 }
+
+#[test]
+fn verbatim_message_with_newlines_is_one_line() {
+    let mut daemon = Daemon::prepare(&config("window: 10").replace("format: Raw", "verbatim: true"));
+    install(&daemon, COPY);
+    daemon.launch();
+    Sender::tcp(daemon.port("in")).send_raw("10 <13>a\nb\n\tc8 <13>next");
+    assert_eq!(daemon.wait_for_lines("h/out", 2), ["<13>a#012b#012\tc", "<13>next"]);
+    wait_for_written(&daemon, 2);
+}

@@ -79,9 +79,14 @@ impl Standing {
 }
 
 impl Lines {
+    /// A newline would draw a second answer, which would acknowledge some other line.
     pub fn push(&mut self, text: &[u8]) {
+        let text: Box<[u8]> = match memchr::memchr(b'\n', text) {
+            None => text.into(),
+            Some(_) => Vec::from_iter(text.split(|&byte| byte == b'\n')).join(&b"#012"[..]).into(),
+        };
         self.bytes += text.len();
-        self.lines.push_back(Line { text: Some(text.into()), ..Line::default() });
+        self.lines.push_back(Line { text: Some(text), ..Line::default() });
     }
 
     pub fn has_room(&self, wanted: usize) -> bool {
