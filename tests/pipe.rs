@@ -287,3 +287,20 @@ fn top_shows_the_pool() {
     drop(writer);
     assert!(pipe.wait().success());
 }
+
+#[test]
+fn clean_stops_repeat_no_line_that_overtook_a_stuck_one() {
+    let script = COPY.replace("; do ", "; do case $l in stuck*) [ -e go ] || exec sleep 600;; esac; ");
+    let (scratch, mut lines) = (scratch(&script), Numbered::default());
+    let flags = format!("{STATE} --handlers 3 --timeout 10m --deadline 10ms");
+    for input in [[b"stuck 1\n".to_vec(), lines.lines(700), b"stuck 2\n".to_vec(), lines.lines(300)].concat(), lines.lines(1000)] {
+        let (mut pipe, mut writer) = start(&scratch, &flags);
+        writer.write_all(&input).unwrap();
+        wait_for_status(&scratch, "the others to count", |status| status.output("handlers", "written") == 1000);
+        assert!(pipe.terminate().success());
+    }
+    scratch.write("h/go", "");
+    assert_eq!(feed(&scratch, &mut command(&scratch, &flags), b""), 0);
+    let tally = scratch.tally("h/out", &[lines.sent()]);
+    assert_eq!((tally.lost, tally.repeated, tally.other_lines), (0, 0, 2));
+}

@@ -14,4 +14,6 @@ pub enum HandlerRequest {
     End { output: String, seat: u32, fault: String },
     /// Answered with the dead-letter file, open for appending.
     OpenDeadLetters { output: String },
+    /// Answered with the note of records that were delivered out of turn: a new one to write, or else the last to read.
+    OpenNote { output: String, new: bool },
 }

@@ -30,6 +30,16 @@ pub trait Destination {
     /// How many lines, counted from the first ever accepted, are all delivered or given up on.
     fn settled(&self) -> u64;
 
+    /// How many lines after the settled ones are delivered or given up on.
+    fn done_out_of_turn(&self) -> u64 {
+        0
+    }
+
+    /// Whether this line, which is not settled, is one of those.
+    fn is_done(&self, _line: u64) -> bool {
+        false
+    }
+
     /// How many lines in all it has given up on.
     fn abandoned(&self) -> u64 {
         0

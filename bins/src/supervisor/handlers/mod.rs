@@ -5,6 +5,7 @@
 
 mod dead_letters;
 mod launch;
+mod note;
 mod remarks;
 mod warden;
 
@@ -188,6 +189,10 @@ impl Supervisor {
             HandlerRequest::OpenDeadLetters { output } => {
                 let seat = Seat::of(&self.slots[slot], output, 0);
                 self.serve(slot, ticket, |_| dead_letters::open(&seat.ok_or_else(not_assigned)?.target.dead_letters));
+            }
+            HandlerRequest::OpenNote { output, new } => {
+                let (seat, state_dir) = (Seat::of(&self.slots[slot], output, 0), self.plan.settings.state_dir.clone());
+                self.serve(slot, ticket, |_| note::open(&state_dir, &seat.ok_or_else(not_assigned)?.output, new));
             }
         }
     }

@@ -21,6 +21,7 @@ pub struct Lines {
     untried: u64,
     returned: BTreeSet<u64>,
     condemned: Vec<u64>,
+    done: u64,
     bytes: usize,
     /// Ticks whenever a line is dealt.
     clock: u64,
@@ -95,6 +96,15 @@ impl Lines {
 
     pub fn settled(&self) -> u64 {
         self.first
+    }
+
+    /// How many in all are delivered or set aside, in any order.
+    pub fn done(&self) -> u64 {
+        self.done
+    }
+
+    pub fn is_done(&self, number: u64) -> bool {
+        self.line(number).text.is_none()
     }
 
     pub fn untried_count(&self) -> usize {
@@ -188,6 +198,7 @@ impl Lines {
     }
 
     fn finish(&mut self, number: u64) {
+        self.done += 1;
         self.bytes -= self.line_mut(number).text.take().map_or(0, |text| text.len());
         while self.lines.pop_front_if(|line| line.text.is_none()).is_some() {
             self.first += 1;

@@ -159,6 +159,14 @@ impl Destination for Pool {
         self.table.lines.settled()
     }
 
+    fn done_out_of_turn(&self) -> u64 {
+        self.table.lines.done() - self.settled()
+    }
+
+    fn is_done(&self, line: u64) -> bool {
+        self.table.lines.is_done(line)
+    }
+
     fn abandoned(&self) -> u64 {
         self.dead_letters.count
     }
@@ -176,7 +184,7 @@ impl Destination for Pool {
         self.table.failures < OUTAGE
     }
 
-    /// Lines that were overtaken are still dealt, since a successor would repeat all that came after them.
+    /// Lines that were overtaken are still dealt, since they keep all that came after them in the queue.
     fn wind_down(&mut self) -> bool {
         self.winding_down = true;
         if self.table.link.page.drain_order().is_some_and(|drain| drain.ending != Ending::Shutdown) {

@@ -1,10 +1,13 @@
 //! One destination with a queue of its own: turns records into its lines, and its progress back into positions.
 
-use std::collections::VecDeque;
+mod overtakers;
+
+use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
 use std::time::Instant;
 
 use anyhow::Result;
-use ringlog_config::plan::Output;
+use ringlog_config::plan::{self, Output};
 use ringlog_queue::Position;
 use ringlog_sys::watch::Watch;
 use ringlog_syslog::{Formatter, Record};
@@ -13,12 +16,15 @@ use super::destination::{self, Destination};
 use super::render::Renderer;
 use crate::child::{Delivery, Kit, Received};
 use crate::protocol::{Counter, Drain, Tally};
+use overtakers::Overtakers;
 
 pub struct Lane {
     renderer: Renderer,
     lines: Lines,
     /// Each can be released once the destination has settled that many lines.
     releases: VecDeque<Release>,
+    /// For the one destination that delivers out of turn, until they are handed over.
+    overtakers: Option<Overtakers>,
     settled: u64,
     abandoned: u64,
     written: Counter,
@@ -54,6 +60,8 @@ impl Lane {
             renderer: Renderer::new(output, &kit.zone),
             lines: Lines { destination: destination::open(kit, output)?, line: Vec::new(), count: 0 },
             releases: VecDeque::new(),
+            overtakers: matches!(output.to, plan::Destination::Program(_))
+                .then(|| Overtakers::new(kit.link.clone(), output.name.clone())),
             settled: 0,
             abandoned: 0,
             written: kit.link.page.counter(Tally::Written, &output.name),
@@ -78,8 +86,12 @@ impl Lane {
     /// The worker's summary for this queue is the output's own selector, as it stood when the record came.
     /// So it is not tested again, and a reload that narrows it discards no backlog.
     pub fn add(&mut self, queue: usize, delivery: &Delivery) {
+        self.overtakers.iter_mut().for_each(|overtakers| overtakers.meet(queue, delivery.source));
         for (first, run) in delivery.runs() {
             delivery.visit(first, run.records(), |position, record| {
+                if self.overtakers.as_ref().is_some_and(|delivered| delivered.contains(delivery.source, position)) {
+                    return;
+                }
                 let before = self.lines.count;
                 self.renderer.render(&record, |record, formatter| self.lines.write(record, formatter));
                 if self.lines.count > before {
@@ -102,10 +114,12 @@ impl Lane {
         while let Some(done) = self.releases.pop_front_if(|next| next.lines <= settled) {
             if self.releases.front().is_none_or(|next| next.lines > settled || next.queue != done.queue) {
                 release(done.queue, done.position);
+                self.overtakers.iter_mut().for_each(|overtakers| overtakers.note_release(done.queue, done.position));
             }
         }
         // A line can be abandoned before those ahead of it are settled.
-        self.written.set(self.written.get().max(settled.saturating_sub(abandoned)));
+        let done = settled + self.lines.destination.done_out_of_turn();
+        self.written.set(self.written.get().max(done.saturating_sub(abandoned)));
         self.dropped.add(abandoned - std::mem::replace(&mut self.abandoned, abandoned));
         (settled - std::mem::replace(&mut self.settled, settled)) as usize
     }
@@ -134,6 +148,24 @@ impl Lane {
     pub fn is_drained(&mut self, queue_is_drained: bool) -> bool {
         let out_of_time = self.wind_down_at.is_some_and(|at| at <= Instant::now());
         self.winding_down |= out_of_time || !self.is_reachable() || (queue_is_drained && self.unsettled() == 0);
-        self.winding_down && self.lines.destination.wind_down() && self.lines.destination.settled() == self.settled
+        let drained =
+            self.winding_down && self.lines.destination.wind_down() && self.lines.destination.settled() == self.settled;
+        if let Some(overtakers) = self.overtakers.take_if(|_| drained) {
+            overtakers.hand_over(self.delivered_out_of_turn());
+        }
+        drained
+    }
+
+    /// The stretches of each queue that are not released, though all their lines are done.
+    fn delivered_out_of_turn(&self) -> Vec<(usize, Range<Position>)> {
+        let (mut line, mut starts, mut found) = (self.settled, HashMap::new(), Vec::new());
+        for &Release { lines, queue, position } in &self.releases {
+            let start = starts.insert(queue, position).unwrap_or_default();
+            if line < lines && (line..lines).all(|number| self.lines.destination.is_done(number)) {
+                found.push((queue, start..position));
+            }
+            line = lines;
+        }
+        found
     }
 }
