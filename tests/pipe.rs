@@ -304,3 +304,13 @@ fn clean_stops_repeat_no_line_that_overtook_a_stuck_one() {
     let tally = scratch.tally("h/out", &[lines.sent()]);
     assert_eq!((tally.lost, tally.repeated, tally.other_lines), (0, 0, 2));
 }
+
+#[test]
+fn one_handler_gets_past_a_run_of_poison_and_keeps_the_order() {
+    let (scratch, mut lines) = (scratch(DIES_OF_POISON), Numbered::default());
+    let poison = Vec::from_iter((0..20).map(|number| format!("poison {number}")));
+    let input = [lines.lines(5), (poison.join("\n") + "\n").into_bytes(), lines.lines(100)].concat();
+    assert_eq!(feed(&scratch, &mut command(&scratch, &format!("{STATE} --handlers 1")), &input), 0);
+    scratch.tally("h/out", &[lines.sent()]).assert_exact();
+    assert_eq!(scratch.lines("state/pipe/dead-letters")[1..], poison);
+}

@@ -35,9 +35,10 @@ struct Line {
     blame: Option<Box<Blame>>,
 }
 
-/// A line with any blame is dealt alone.
 #[derive(Default)]
 struct Blame {
+    /// It is dealt alone. One failed probe is not enough, or a long outage would leave no line to be batched.
+    suspect: bool,
     failures: u32,
     failed_at: u64,
     failed_first: bool,
@@ -111,6 +112,17 @@ impl Lines {
         self.lines.len() - (self.untried - self.first) as usize
     }
 
+    /// How many are ready for a handler.
+    pub fn ready_count(&self) -> usize {
+        self.untried_count() + self.returned.len()
+    }
+
+    /// Whether a line is ready that has never failed on its own.
+    pub fn has_fresh(&self) -> bool {
+        let is_fresh = |&number: &u64| self.line(number).blame.as_ref().is_none_or(|blame| blame.failures == 0);
+        self.untried_count() > 0 || self.returned.iter().any(is_fresh)
+    }
+
     /// Whether a line waits that a later one may have overtaken.
     pub fn has_gaps(&self) -> bool {
         !self.returned.is_empty()
@@ -122,7 +134,7 @@ impl Lines {
 
     /// Whether the line must stay the only one that its handler holds.
     pub fn is_suspect(&self, number: u64) -> bool {
-        self.line(number).blame.is_some()
+        self.line(number).blame.as_ref().is_some_and(|blame| blame.suspect)
     }
 
     /// Replaces the contents of `hand` with the lines for one handler.
@@ -174,6 +186,7 @@ impl Lines {
         for &number in numbers {
             let blame = self.line_mut(number).blame.get_or_insert_default();
             blame.failures += u32::from(numbers.len() == 1);
+            blame.suspect = !by.probing || blame.failures > 1;
             let guilty = blame.failures >= TRIES && blame.failed_first && by.is_witness(blame);
             wants_witness = !guilty && blame.failures >= TRIES - 1 && by.is_new() && !by.probing;
             blame.failed_first |= numbers.len() == 1 && by.is_new();

@@ -7,6 +7,7 @@ mod dead_letters;
 mod dialogue;
 mod handler;
 mod lines;
+mod search;
 mod seat;
 #[cfg(test)]
 mod tests;
@@ -63,7 +64,7 @@ pub fn open(kit: &mut Kit, output: &Output) -> Result<Box<dyn Destination>> {
             events: Vec::new(),
             hand: Vec::new(),
         },
-        seats: (0..target.handlers).map(Seat::new).collect(),
+        seats: (0..target.handlers).map(|number| Seat::new(number, target.handlers)).collect(),
         dead_letters: DeadLetters::new(),
         watch: Watch::default(),
         turn: 0,
@@ -91,7 +92,7 @@ impl Pool {
     fn deal(&mut self) {
         let offer = Demand {
             // An even share, so that no handler idles while another has a pile.
-            lines: self.table.lines.untried_count().div_ceil(self.seats.len()).max(1),
+            lines: self.table.lines.ready_count().div_ceil(self.seats.len()).max(1),
             bytes: usize::MAX,
             idle: true,
             newcomer: self.seats.iter().any(Seat::promises_newcomer),

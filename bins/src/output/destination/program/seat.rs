@@ -8,6 +8,7 @@ use ringlog_sys::watch::Watch;
 use super::dialogue::Event;
 use super::handler::{Handler, Watches};
 use super::lines::{Demand, Lines, Standing};
+use super::search::Search;
 use crate::child::Link;
 use crate::clock::Backoff;
 use crate::protocol::handlers::HandlerRequest;
@@ -32,6 +33,7 @@ pub struct Seat {
     starting: Option<Ticket>,
     watches: Option<Watches>,
     standing: Standing,
+    search: Search,
     /// Holds back the next handler, or the next line after a refusal.
     pub backoff: Backoff,
     /// Whether the back-off was over at the last look.
@@ -39,7 +41,7 @@ pub struct Seat {
 }
 
 impl Seat {
-    pub fn new(number: u32) -> Self {
+    pub fn new(number: u32, seats: u32) -> Self {
         let backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(5));
         Seat {
             number,
@@ -47,6 +49,7 @@ impl Seat {
             starting: None,
             watches: None,
             standing: Standing::default(),
+            search: Search::new(seats),
             backoff,
             rested: true,
         }
@@ -123,6 +126,7 @@ impl Seat {
                     table.lines.delivered(number, &mut self.standing);
                     table.failures = 0;
                     self.backoff.reset();
+                    self.search.reset();
                 }
                 Event::Refused(numbers, words) => self.fail(table, &numbers, format!("answered {words}")),
             }
@@ -139,8 +143,13 @@ impl Seat {
     }
 
     fn fail(&mut self, table: &mut Table, lines: &[u64], fault: String) {
-        let had_delivered = !self.standing.is_new();
+        let (had_delivered, was_probe) = (!self.standing.is_new(), self.standing.probing && !lines.is_empty());
         self.standing = table.lines.failed(lines, &self.standing);
+        if self.standing.probing {
+            self.search.begin_round();
+        } else if was_probe {
+            self.standing.probing = self.search.goes_on() && table.lines.has_fresh();
+        }
         // A probe follows at once. If it waited, an outage would be likely to end just before it, out of order.
         if !had_delivered && !self.standing.probing {
             self.backoff.fail();
