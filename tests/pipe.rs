@@ -233,9 +233,10 @@ fn no_process_keeps_root() {
     if skip::without_root() {
         return;
     }
-    let scratch = scratch(GATED);
-    let (mut pipe, writer) = start(&scratch, &format!("{STATE} --user 4321"));
-    handler_pids(&scratch, 5);
+    let scratch = scratch(&format!("echo ${{HOME-none}} >> homes; {GATED}"));
+    let (reader, writer) = io::pipe().unwrap();
+    let mut pipe = spawn(&scratch, command(&scratch, &format!("{STATE} --user 4321")).env("HOME", "/root"), reader);
+    assert_eq!(scratch.wait_for_lines("h/homes", 5), ["none"; 5]);
     for pid in procfs::tree(pipe.pid()) {
         let field = |name| procfs::status_field(pid, name).unwrap();
         assert_eq!((field("Uid"), field("CapPrm")), ("4321\t4321\t4321\t4321".to_owned(), "0".repeat(16)));
@@ -293,7 +294,9 @@ fn clean_stops_repeat_no_line_that_overtook_a_stuck_one() {
     let script = COPY.replace("; do ", "; do case $l in stuck*) [ -e go ] || exec sleep 600;; esac; ");
     let (scratch, mut lines) = (scratch(&script), Numbered::default());
     let flags = format!("{STATE} --handlers 3 --timeout 10m --deadline 10ms");
-    for input in [[b"stuck 1\n".to_vec(), lines.lines(700), b"stuck 2\n".to_vec(), lines.lines(300)].concat(), lines.lines(1000)] {
+    for input in
+        [[b"stuck 1\n".to_vec(), lines.lines(700), b"stuck 2\n".to_vec(), lines.lines(300)].concat(), lines.lines(1000)]
+    {
         let (mut pipe, mut writer) = start(&scratch, &flags);
         writer.write_all(&input).unwrap();
         wait_for_status(&scratch, "the others to count", |status| status.output("handlers", "written") == 1000);
@@ -313,4 +316,48 @@ fn one_handler_gets_past_a_run_of_poison_and_keeps_the_order() {
     assert_eq!(feed(&scratch, &mut command(&scratch, &format!("{STATE} --handlers 1")), &input), 0);
     scratch.tally("h/out", &[lines.sent()]).assert_exact();
     assert_eq!(scratch.lines("state/pipe/dead-letters")[1..], poison);
+    assert_eq!(scratch.read("pipe.stderr").matches("no handler can take").count(), 1);
+}
+
+#[test]
+fn mistakes_are_refused_at_the_start_in_the_words_of_the_command_line() {
+    let scratch = scratch(COPY);
+    for (flags, words) in [
+        ("--dead-letters $DIR/handler/below", "cannot write --dead-letters"),
+        ("--dead-letters $DIR/h", "cannot write --dead-letters"),
+        ("--transaction 5", "needs --protocol omprog"),
+        ("--handlers 0", "--handlers"),
+        ("-- $DIR/nonesuch", "nonesuch: No such file"),
+        ("-- $DIR/handler", "not an executable file"),
+    ] {
+        let refused = run(&mut command(&scratch, &format!("{STATE} {flags}")));
+        assert!(matches!(refused.code, 1 | 2) && refused.stderr.contains(words), "{refused:?}");
+    }
+}
+
+#[test]
+fn dead_letters_that_cannot_be_written_are_kept_for_the_next_run() {
+    let scratch = scratch(&format!("mkdir -p dead; {DIES_OF_POISON}"));
+    let flags = format!("{STATE} --handlers 1 --linger 2s --dead-letters $DIR/h/dead");
+    assert_eq!(feed(&scratch, &mut command(&scratch, &flags), b"poison\ngood\n"), 75);
+    assert!(scratch.read("pipe.stderr").contains("cannot write dead letters"));
+}
+
+#[test]
+fn spool_commands_find_what_every_instance_kept_by_either_folder() {
+    let scratch = scratch(DOWN);
+    let instances = [1, 2].map(|count| {
+        let (pipe, mut writer) = start(&scratch, &format!("{STATE} --handlers 1 --deadline 10ms"));
+        writer.write_all(&b"kept\n".repeat(count)).unwrap();
+        wait_for_received(&scratch, count as u64);
+        (pipe, writer)
+    });
+    instances.iter().for_each(|(pipe, _)| pipe.signal(Signal::SIGTERM));
+    instances.into_iter().for_each(|(mut pipe, _)| assert!(pipe.wait().success()));
+    let ctl = |words: &str| run(Command::new(RINGLOGCTL).args(scratch.expand(words).split(' ')));
+    for folders in ["--run-dir $DIR/state/run", STATE, &format!("--run-dir $DIR/state/run {STATE}")] {
+        assert_eq!(ctl(&format!("spool {folders} list")).success().matches("\nhandlers ").count(), 2);
+        assert_eq!(ctl(&format!("spool {folders} cat handlers --format raw")).success(), "kept\n".repeat(3));
+    }
+    assert!(ctl(&format!("spool --run-dir $DIR/other {STATE} drop handlers")).stderr.contains("another run_dir"));
 }

@@ -256,3 +256,47 @@ fn verbatim_message_with_newlines_is_one_line() {
     assert_eq!(daemon.wait_for_lines("h/out", 2), ["<13>a#012b#012\tc", "<13>next"]);
     wait_for_written(&daemon, 2);
 }
+
+fn wait_for_error(daemon: &Daemon, words: &str) {
+    daemon.wait_for_status(words, |status| {
+        let output = &status.json["outputs"]["db"];
+        output["state"] == "unreachable" && output["last_error"].as_str().is_some_and(|error| error.contains(words))
+    });
+}
+
+#[test]
+fn status_gives_a_failing_handlers_last_words_and_suspects_a_lone_line() {
+    let (daemon, mut sender) = start("read -r l; echo no such table >&2; exit 3", "");
+    sender.send(1);
+    wait_for_error(&daemon, "may be a bad one; a handler exited with status 3 after saying: no such table");
+}
+
+#[test]
+fn first_time_out_with_no_delivery_is_an_outage_and_hints_at_flushing() {
+    let (daemon, mut sender) = start(&format!("mkdir once && exec tail\n{COPY}"), r#"timeout: "500ms""#);
+    daemon.expect_exactly("h/out", &[sender.send(1)]);
+    // Only an outage leaves a last error.
+    daemon
+        .wait_for_status("the hint", |status| status.json["outputs"]["db"]["last_error"].to_string().contains("flush"));
+}
+
+#[test]
+fn unwritable_dead_letters_show_in_the_status_and_stay_queued() {
+    let (daemon, mut sender) = start(DIES_OF_POISON, r#"dead_letters: "$DIR/dead""#);
+    fs::create_dir(daemon.path("dead")).unwrap();
+    sender.send_raw("poison\n");
+    daemon.expect_exactly("h/out", &[sender.send(5)]);
+    wait_for_error(&daemon, "cannot write dead letters");
+    fs::remove_dir(daemon.path("dead")).unwrap();
+    assert_eq!(daemon.wait_for_lines("dead", 2)[1], "poison");
+    daemon.wait_for_status("it to be well", |status| status.json["outputs"]["db"]["state"] == "ok");
+}
+
+#[test]
+fn check_warns_of_a_missing_program() {
+    let scratch = Scratch::new();
+    let config = scratch.write("config.ron", &config("").replace(r#""sh""#, r#""nonesuch""#));
+    let mut check = std::process::Command::new(crate::harness::RINGLOGD);
+    let report = crate::harness::run(check.arg("--check").arg("--config").arg(config)).success();
+    assert!(report.contains("cannot run the handler nonesuch: it is not in PATH"), "{report}");
+}

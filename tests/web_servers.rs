@@ -54,13 +54,13 @@ fn every_lighttpd_request_has_its_row_after_a_lock_and_a_restart() {
     let mut handler = Command::new("sh");
     handler.args(["-c", &example_handler(&scratch)]).stdin(Stdio::piped());
     let mut handler = Process::spawn(&mut handler, &scratch.path("answers"));
-    let quoted = br#"::1 - - [04/Mar/2026:09:15:02 -0130] "GET /'); --\" %s" 404 - "-" "a b""#;
+    let quoted = br#"::1 - - [04/Mar/2026:09:15:02 -0130] "GET /'); --\" %s" 404 - "-" "a b" 17ms"#;
     handler.take_stdin().write_all(&[&quoted[..], b"\nodd \0\xff\n"].concat()).unwrap();
     assert!(handler.wait().success());
     assert_eq!(scratch.read("answers"), "11");
     let odd =
         postgres.query("SELECT at AT TIME ZONE 'UTC', request, unparsed FROM access WHERE bytes IS NULL ORDER BY 1");
-    assert_eq!(odd, "2026-03-04 10:45:02|GET /'); --\\\" %s|\n||odd \\x00\\xff\n");
+    assert_eq!(odd, "2026-03-04 10:45:02|GET /'); --\\\" %s|17ms\n||odd \\x00\\xff\n");
 }
 
 #[test]
@@ -138,4 +138,16 @@ fn nginx_loses_no_line_when_the_fifos_owner_is_replaced_under_load() {
     expect_same_logs(&scratch, wrk.finish(&scratch).0);
     stop(server);
     assert!(new.terminate().success());
+}
+
+#[test]
+fn example_handler_says_why_it_cannot_connect_and_answers_nothing() {
+    if without_postgres() {
+        return;
+    }
+    let scratch = Scratch::new();
+    let ended =
+        crate::harness::run(Command::new("sh").args(["-c", &format!("echo x | {}", example_handler(&scratch))]));
+    assert_eq!((ended.code, ended.stdout.as_str(), ended.stderr.lines().count()), (1, "", 1), "{ended:?}");
+    assert!(ended.stderr.contains("Connection refused"), "{ended:?}");
 }

@@ -41,6 +41,7 @@ pub fn main() -> ExitCode {
     };
     if invocation.options.check {
         let plan = crate::net::tls::with_warnings(plan);
+        let plan = Plan { warnings: [plan.warnings.clone(), plan.missing_programs()].concat(), ..plan };
         // The reader may be `head`.
         let _ = std::io::Write::write_all(&mut std::io::stdout(), plan.to_string().as_bytes());
         return ExitCode::SUCCESS;

@@ -112,6 +112,19 @@ impl Folder {
     }
 }
 
+/// The `run_dir` and `state_dir` of each berth, if `path` is a pipe's state folder.
+pub fn berths_of(path: &Path) -> io::Result<Vec<(PathBuf, PathBuf)>> {
+    let mut found = Vec::new();
+    for berth in (0..MAX_BERTHS).map(|number| path.join(INSTANCES).join(number.to_string())) {
+        match berth.join("state").metadata() {
+            Ok(_) => found.push((berth.join("run"), berth.join("state"))),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Err(error),
+            Err(_) => {}
+        }
+    }
+    Ok(found)
+}
+
 /// Named after all that decides what the handlers do with a line, so that no other pipe's handlers get one.
 fn default_path(options: &Options) -> Result<PathBuf> {
     let lasting = Some(PathBuf::from("/var/tmp")).filter(|path| path.is_dir() && std::env::var_os("TMPDIR").is_none());
@@ -139,7 +152,8 @@ fn digest(words: impl Iterator<Item = OsString>) -> u32 {
 fn make_private(path: &Path) -> Result<()> {
     let (uid, shown) = (geteuid().as_raw(), path.display());
     let made = DirBuilder::new().recursive(true).mode(0o700).create(path).and_then(|()| path.symlink_metadata());
-    let metadata = made.with_context(|| format!("cannot create {shown} as uid {uid}, which needs a --state-dir"))?;
+    let metadata =
+        made.with_context(|| format!("cannot create {shown} as uid {uid}; name a --state-dir that it can write"))?;
     ensure!(
         metadata.is_dir() && metadata.uid() == uid && metadata.mode() & 0o022 == 0,
         "{shown} is not a folder that uid {uid} alone can write; use `chown -R`, --user or another --state-dir"

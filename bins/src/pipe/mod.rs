@@ -6,6 +6,7 @@ mod course;
 mod folder;
 mod input;
 mod options;
+mod preflight;
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -13,7 +14,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use nix::fcntl::OFlag;
 use nix::sys::signal::{SigSet, Signal};
@@ -21,6 +22,7 @@ use nix::sys::stat::{Mode, umask};
 use ringlog_config::Overrides;
 use ringlog_config::plan::Plan;
 
+pub(crate) use folder::berths_of;
 pub use options::Options;
 
 use crate::supervisor::{self, Echo, Entry, Launch};
@@ -28,6 +30,7 @@ use account::Account;
 use course::{Course, Own};
 use folder::{Berth, Folder};
 use input::{Turn, Waited};
+use options::Protocol;
 
 const NAME: &str = "ringlog-pipe";
 /// `EX_TEMPFAIL`: lines stay queued for the next run.
@@ -58,6 +61,10 @@ pub fn main() -> ExitCode {
 }
 
 fn run(options: Options, log: Option<File>) -> Result<ExitCode> {
+    ensure!(
+        options.transaction.is_none() || options.protocol == Protocol::Omprog,
+        "--transaction needs --protocol omprog"
+    );
     // Modes are always given in full, or are those of files in a private folder.
     umask(Mode::empty());
     let account = Account::choose(&options)?;
@@ -71,6 +78,8 @@ fn run(options: Options, log: Option<File>) -> Result<ExitCode> {
         ringlog_sys::privilege::become_user(account.uid, account.gid)?;
     }
     let setting = Setting { folder: Folder::open(&options)?, options, log };
+    // Any berth's plan would do.
+    preflight::check(&setting.options, &setting.plan(&setting.folder.file("0/run"), &setting.folder.file("0/state"))?)?;
     let waited = Turn::wait(&setting.folder.file("turns"), setting.options.deadline.0);
     match waited.with_context(|| format!("cannot lock the input in {}", setting.folder.path.display()))? {
         Waited::Ours(turn) => setting.serve(Own::new(turn, fifo_writer)),
@@ -107,10 +116,13 @@ impl Setting {
         self.supervise(berth, &mut Course::new(self, berth, None))
     }
 
+    fn plan(&self, run_dir: &Path, state_dir: &Path) -> Result<Plan> {
+        let config = self.options.config(run_dir.into(), state_dir.into(), &self.folder.file("dead-letters"));
+        Ok(ringlog_config::compile(&config, &Overrides::default())?)
+    }
+
     fn supervise(&self, berth: &Berth, course: &mut Course) -> Result<()> {
-        let dead_letters = self.folder.file("dead-letters");
-        let config = self.options.config(berth.run_dir.clone(), berth.state_dir.clone(), &dead_letters);
-        let plan: Plan = ringlog_config::compile(&config, &Overrides::default())?;
+        let plan = self.plan(&berth.run_dir, &berth.state_dir)?;
         let echo = self.log.as_ref().map(File::try_clone).transpose()?.map_or(Echo::Stderr, Echo::File);
         let same = plan.clone();
         let launch = Launch { plan, replan: Box::new(move || Ok(same.clone())), pid_file: None, echo, on_ready: None };

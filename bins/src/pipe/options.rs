@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::{Parser, ValueEnum};
+use clap::{Parser, ValueEnum, value_parser};
 use ringlog_config::plan::{HandlerProtocol, WhenFull};
 use ringlog_config::written::{Config, Destination, Input, InputOptions, Interval, Output, Program, Size};
 use ringlog_config::written::{Spool, StdinInput};
@@ -23,7 +23,7 @@ const RING_LINES: u32 = 16_384;
 #[command(name = "ringlog-pipe", version)]
 pub struct Options {
     /// How many handlers run at once. Only 1 keeps the order of the lines
-    #[arg(long, value_name = "N", default_value_t = 5)]
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u32).range(1..=256))]
     pub handlers: u32,
 
     /// How a handler says that it is done with a line
@@ -31,11 +31,11 @@ pub struct Options {
     pub protocol: Protocol,
 
     /// The lines that a handler may hold unacknowledged
-    #[arg(long, value_name = "LINES", default_value_t = 1)]
+    #[arg(long, value_name = "LINES", default_value_t = 1, value_parser = value_parser!(u32).range(1..=65_536))]
     pub window: u32,
 
     /// For omprog: wrap up to this many lines in a transaction
-    #[arg(long, value_name = "LINES")]
+    #[arg(long, value_name = "LINES", value_parser = value_parser!(u32).range(1..=65_536))]
     pub transaction: Option<u32>,
 
     /// Replace a handler that makes no progress for this long

@@ -9,6 +9,7 @@ pub const PLAIN_PIPE_BYTES: usize = 4096;
 #[derive(Debug, Serialize, Deserialize)]
 pub enum HandlerRequest {
     /// Answered, once the seat's last handler is gone, with the pipe to a new one, and the pipe from it if it answers.
+    /// The answer's value says how the pool's last handler ended, if that is news.
     Start { output: String, seat: u32 },
     /// The seat's handler has failed in this way, and its pipe is closed.
     End { output: String, seat: u32, fault: String },

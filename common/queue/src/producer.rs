@@ -30,7 +30,7 @@ pub struct Producer<M: Memory = Mapping> {
 pub enum Refusal {
     #[error("it has no spool")]
     NoSpool,
-    #[error("its spool has reached `max_size`")]
+    #[error("its spool has reached its size limit")]
     Full,
     #[error("its spool cannot be written: {0}")]
     Failed(#[from] io::Error),

@@ -42,30 +42,38 @@ pub enum SpoolCommand {
 }
 
 pub fn run(run_dir: &Path, state_dir: Option<&Path>, command: SpoolCommand, out: &mut impl Write) -> Result<()> {
-    let store = Store::locate(run_dir, state_dir)?;
+    let stores = Store::all(run_dir, state_dir)?;
     match command {
-        SpoolCommand::List => list(&store, out),
+        SpoolCommand::List => list(&stores, out),
         SpoolCommand::Cat { name, format } => {
             let mut printer = Printer::new(format);
-            named(&store, &name)?.iter().try_for_each(|queue| cat(queue, &mut printer, out))
+            named(&stores, &name)?.iter().try_for_each(|(_, queue)| cat(queue, &mut printer, out))
         }
         SpoolCommand::Drop { name } => {
             let mut records = 0;
-            for queue in named(&store, &name)? {
-                records += discard::discard(&store, &queue).with_context(|| format!("cannot drop {}", queue.name))?;
+            for (store, queue) in named(&stores, &name)? {
+                records += discard::discard(store, &queue).with_context(|| format!("cannot drop {}", queue.name))?;
             }
             Ok(writeln!(out, "dropped {} for {name}", counted(records, "record"))?)
         }
     }
 }
 
-fn list(store: &Store, out: &mut impl Write) -> Result<()> {
-    let waiting = store.waiting()?;
+fn waiting(stores: &[Store]) -> Result<Vec<(&Store, Waiting)>> {
+    let mut found = Vec::new();
+    for store in stores {
+        found.extend(store.waiting()?.into_iter().map(|queue| (store, queue)));
+    }
+    Ok(found)
+}
+
+fn list(stores: &[Store], out: &mut impl Write) -> Result<()> {
+    let waiting = waiting(stores)?;
     if waiting.is_empty() {
         return Ok(writeln!(out, "nothing is waiting")?);
     }
     let mut table = Table::new(&["FOR", "STATE", ">RING", ">SPOOL", "OLDEST", "QUEUE"]);
-    for queue in &waiting {
+    for (store, queue) in &waiting {
         let mut walk = queue.walk()?;
         let oldest = walk.next()?.and_then(|step| Some(runs(step.batch).next()?.ok()?.envelope.received / 1_000_000));
         let (ring, spool) = (size(queue.fill.ring_bytes), size(queue.fill.spool_bytes));
@@ -83,10 +91,10 @@ fn state(store: &Store, queue: &Waiting) -> &'static str {
 }
 
 /// An output that is known and has nothing waiting gives no queues, and no error.
-fn named(store: &Store, name: &str) -> Result<Vec<Waiting>> {
-    let mut queues = store.waiting()?;
-    queues.retain(|queue| queue.target() == name || queue.name.to_string() == name);
-    let mut known = store.status.iter().flat_map(|status| &status.queues);
+fn named<'a>(stores: &'a [Store], name: &str) -> Result<Vec<(&'a Store, Waiting)>> {
+    let mut queues = waiting(stores)?;
+    queues.retain(|(_, queue)| queue.target() == name || queue.name.to_string() == name);
+    let mut known = stores.iter().flat_map(|store| &store.status).flat_map(|status| &status.queues);
     let feeding = known.find(|queue| queue.outputs.iter().any(|output| output == name));
     match feeding {
         _ if !queues.is_empty() => Ok(queues),

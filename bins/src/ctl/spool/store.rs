@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use ringlog_config::DEFAULT_RUN_DIR;
 use ringlog_queue::spool::{Folder, survey};
@@ -14,6 +14,7 @@ use ringlog_queue::{Fill, QueueFiles};
 
 use super::walk::Walk;
 use crate::ctl::{client, load_plan};
+use crate::pipe::berths_of;
 use crate::status::Status;
 use crate::supervisor::queues::{self, EMPTY_RING_BYTES, QueueName};
 
@@ -33,9 +34,21 @@ pub struct Waiting {
 }
 
 impl Store {
-    pub fn locate(run_dir: &Path, state_dir: Option<&Path>) -> Result<Self> {
+    /// A daemon has one. A pipe has one for each instance that has overlapped, and either flag names them all.
+    pub fn all(run_dir: &Path, state_dir: Option<&Path>) -> Result<Vec<Self>> {
+        let beside = run_dir.parent().filter(|_| run_dir.ends_with("run") && run_dir.is_symlink());
+        let Some(folder) = state_dir.or(beside) else { return Ok(vec![Store::locate(run_dir, None)?]) };
+        let berths = berths_of(folder).with_context(|| format!("cannot look into {}", folder.display()))?;
+        if berths.is_empty() {
+            return Ok(vec![Store::locate(run_dir, state_dir)?]);
+        }
+        let is_own = run_dir == Path::new(DEFAULT_RUN_DIR) || berths.iter().any(|(own, _)| same(own, run_dir));
+        ensure!(is_own, "{} belongs to a ringlog-pipe that has another run_dir; leave out --run-dir", folder.display());
+        berths.iter().map(|(run_dir, state_dir)| Store::locate(run_dir, Some(state_dir))).collect()
+    }
+
+    fn locate(run_dir: &Path, state_dir: Option<&Path>) -> Result<Self> {
         let status = client::status(run_dir)?;
-        let same = |one: &Path, other: &Path| one.canonicalize().ok() == other.canonicalize().ok();
         let state_dir = match (state_dir, status.state_dir.as_deref()) {
             (Some(given), Some(own)) if !same(given, own) => bail!(
                 "the daemon of run_dir {} has state_dir {}; name the --run-dir that goes with {}",
@@ -137,6 +150,10 @@ impl Waiting {
         };
         Walk::new(copy(&self.files.ring)?, copy(&self.files.cursor)?, &self.spool)
     }
+}
+
+fn same(one: &Path, other: &Path) -> bool {
+    one.canonicalize().ok() == other.canonicalize().ok()
 }
 
 fn nameless_file() -> io::Result<File> {

@@ -69,7 +69,10 @@ impl Overtakers {
         }
         let spans = merged(spans);
         if let Some(Err(error)) = (!spans.is_empty()).then(|| self.write(&spans)) {
-            tracing::warn!("output {}: lines behind a stuck one will be repeated: cannot note them: {error}", self.output);
+            tracing::warn!(
+                "output {}: lines behind a stuck one will be repeated: cannot note them: {error}",
+                self.output
+            );
         }
     }
 

@@ -10,7 +10,7 @@ use std::process::Command;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
-use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, setsid};
+use nix::unistd::{Pid, Uid, User, dup2_stderr, dup2_stdin, dup2_stdout, geteuid, setsid};
 use ringlog_config::plan::{HandlerProtocol, ProgramTarget};
 use ringlog_sys::privilege::become_user;
 use ringlog_sys::process::{restore_signals, spawn_helper};
@@ -75,8 +75,20 @@ fn become_handler(target: &ProgramTarget, standard: [BorrowedFd; 3]) -> io::Resu
         become_user(user.uid, user.gid).map_err(io::Error::other)?;
     }
     let mut command = Command::new(&target.command[0]);
-    if let Some(environment) = &target.environment {
-        command.env_clear().envs(environment);
+    match &target.environment {
+        Some(environment) => _ = command.env_clear().envs(environment),
+        None => leave_roots_home(&mut command),
     }
     Err(command.args(&target.command[1..]).exec())
+}
+
+/// An environment that came from root would send the handler to files that it cannot read, such as `~/.pgpass`.
+fn leave_roots_home(command: &mut Command) {
+    let account = |uid| User::from_uid(uid).ok().flatten();
+    if account(Uid::from_raw(0)).is_some_and(|root| std::env::var_os("HOME").is_some_and(|home| home == root.dir)) {
+        match account(geteuid()) {
+            Some(own) => command.env("HOME", own.dir).env("USER", &own.name).env("LOGNAME", own.name),
+            None => command.env_remove("HOME").env_remove("USER").env_remove("LOGNAME"),
+        };
+    }
 }

@@ -9,6 +9,7 @@ mod note;
 mod remarks;
 mod warden;
 
+use std::collections::HashMap;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
@@ -43,6 +44,8 @@ pub struct Handlers {
     /// One for each account that has handlers.
     wardens: Vec<Warden>,
     remarks: Remarks,
+    /// How each output's last handler ended, until the output has been told.
+    endings: HashMap<String, String>,
     buffer: Vec<u8>,
     /// Handlers that give no answers write to the supervisor's standard output.
     pub share_stdout: bool,
@@ -125,14 +128,15 @@ impl Handlers {
         }
     }
 
-    fn start(&mut self, seat: Seat) -> Granted<()> {
+    fn start(&mut self, seat: Seat) -> Granted<Option<String>> {
         self.buffer.resize(PIPE_BYTES, 0);
         let warden = self.warden_for(&seat.target)?;
         let launch::Launched { pid, input, answers, errors } = launch::launch(&seat.target, self.share_stdout)?;
         self.wardens[warden].add(pid);
         let kept = answers.as_ref().and_then(|answers| answers.try_clone().ok());
+        let ending = self.endings.remove(&seat.output);
         self.running.push(Handler { pid, seat, errors: Errors::new(errors), _answers: kept, doom: None });
-        Ok(((), [input].into_iter().chain(answers).collect()))
+        Ok((ending, [input].into_iter().chain(answers).collect()))
     }
 
     fn warden_for(&mut self, target: &ProgramTarget) -> io::Result<usize> {
@@ -153,11 +157,16 @@ impl Handlers {
         self.wardens.iter().for_each(|warden| warden.remove(handler.pid));
         let output = &handler.seat.output;
         handler.errors.read(true, &mut self.buffer, output, &mut self.remarks);
-        match status {
-            WaitStatus::Exited(_, code @ 1..) => self.remarks.make(output, &format!("exited with status {code}")),
-            WaitStatus::Signaled(_, signal, _) => self.remarks.make(output, &format!("was killed by {signal}")),
-            _ => {}
+        let ending = match status {
+            WaitStatus::Exited(_, code) => format!("exited with status {code}"),
+            WaitStatus::Signaled(_, signal, _) => format!("was killed by {signal}"),
+            _ => return,
+        };
+        if !matches!(status, WaitStatus::Exited(_, 0)) {
+            self.remarks.make(output, &ending);
         }
+        let words = handler.errors.last_line.map(|line| format!(" after saying: {line}")).unwrap_or_default();
+        self.endings.insert(handler.seat.output, ending + &words);
     }
 
     fn dismiss_orphans(&mut self, is_orphan: impl Fn(&Seat) -> bool) {

@@ -28,6 +28,7 @@ pub struct Errors {
     /// None after its end.
     pipe: Option<File>,
     framer: Framer,
+    pub last_line: Option<String>,
 }
 
 impl Remarks {
@@ -54,7 +55,7 @@ impl Remarks {
 
 impl Errors {
     pub fn new(pipe: File) -> Self {
-        Errors { pipe: Some(pipe), framer: Framer::new(Framing::Lines, MAX_REMARK_BYTES) }
+        Errors { pipe: Some(pipe), framer: Framer::new(Framing::Lines, MAX_REMARK_BYTES), last_line: None }
     }
 
     pub fn watch(&self, watch: &mut Watch) {
@@ -65,7 +66,8 @@ impl Errors {
     pub fn read(&mut self, is_last: bool, buffer: &mut [u8], output: &str, remarks: &mut Remarks) {
         let mut remark = |line: &[u8], _| {
             if !line.trim_ascii().is_empty() {
-                remarks.make(output, &format!("says: {}", String::from_utf8_lossy(line.trim_ascii_end())));
+                let line = self.last_line.insert(String::from_utf8_lossy(line.trim_ascii_end()).into_owned());
+                remarks.make(output, &format!("says: {line}"));
             }
         };
         match self.pipe.as_mut().map(|pipe| pipe.read(buffer)) {

@@ -15,12 +15,22 @@ use crate::protocol::{Request, Ticket};
 pub struct DeadLetters {
     opening: Option<Ticket>,
     backoff: Backoff,
+    /// Paces the reports of where they go. The supervisor announces how many.
+    reports: Backoff,
     pub count: u64,
+    /// Why the last attempt failed.
+    pub error: Option<String>,
 }
 
 impl DeadLetters {
     pub fn new() -> Self {
-        DeadLetters { opening: None, backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(60)), count: 0 }
+        DeadLetters {
+            opening: None,
+            backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(60)),
+            reports: Backoff::new(Duration::from_secs(60), Duration::from_secs(3600)),
+            count: 0,
+            error: None,
+        }
     }
 
     pub fn is_busy(&self) -> bool {
@@ -47,13 +57,20 @@ impl DeadLetters {
         let (output, path) = (&table.output, table.target.dead_letters.display());
         match answer.and_then(|((), file)| append(table, file)) {
             Ok(()) => {
-                tracing::error!("output {output}: moved {count} line(s) that no handler can take to {path}");
+                if self.reports.is_over() {
+                    self.reports.fail();
+                    tracing::error!("output {output}: lines that no handler can take are moved to {path}");
+                }
+                self.error = None;
                 table.lines.forget_condemned();
                 self.count += count as u64;
                 self.backoff.reset();
             }
             Err(error) => {
-                tracing::error!("output {output}: cannot write dead letters to {path}: {error}; they stay queued");
+                let error = format!("cannot write dead letters to {path}: {error}");
+                if self.error.replace(error.clone()).is_none() {
+                    tracing::error!("output {output}: {error}; they stay queued");
+                }
                 self.backoff.fail();
             }
         }

@@ -11,7 +11,7 @@ use ringlog_sys::watch::{Watch, Watched};
 
 use super::dialogue::{Dialogue, Event};
 
-const CLOSED: &str = "closed its pipe";
+pub const CLOSED: &str = "closed its pipe";
 
 pub struct Handler {
     pub dialogue: Dialogue,
@@ -19,6 +19,7 @@ pub struct Handler {
     /// None in the protocol without answers.
     answers: Option<File>,
     timeout: Duration,
+    has_answered: bool,
     /// When it last showed life, or last was idle.
     active_at: Instant,
     /// What its pipe held at the last look, in the protocol without answers.
@@ -42,6 +43,7 @@ impl Handler {
             input: next()?,
             answers: (target.protocol != HandlerProtocol::Plain).then(next).transpose()?,
             timeout: target.timeout,
+            has_answered: false,
             active_at: Instant::now(),
             unread: 0,
         })
@@ -68,7 +70,7 @@ impl Handler {
             self.active_at = now;
         }
         let stirred = at.input.is_some_and(|input| watch.is_ready(input));
-        let overdue = now >= self.active_at + self.timeout;
+        let overdue = self.is_overdue(now);
         match at.answers {
             Some(answers) if watch.is_ready(answers) => self.read_answers(now, events)?,
             Some(_) if stirred && self.dialogue.is_idle() => return Err(CLOSED.to_owned()),
@@ -85,17 +87,23 @@ impl Handler {
             }
             _ => {}
         }
-        if now >= self.active_at + self.timeout {
-            return Err(format!("made no progress for {:?}", self.timeout));
+        if self.is_overdue(now) {
+            let is_mute = self.answers.is_some() && !self.has_answered && self.unread_now() == 0;
+            let hint = " and never answered (does it flush its output, or need the protocol without answers?)";
+            return Err(format!("made no progress for {:?}{}", self.timeout, if is_mute { hint } else { "" }));
         }
         Ok(())
+    }
+
+    pub fn is_overdue(&self, now: Instant) -> bool {
+        now >= self.active_at + self.timeout
     }
 
     fn read_answers(&mut self, now: Instant, events: &mut Vec<Event>) -> Result<(), String> {
         let mut buffer = [0; 4096];
         match self.answers.as_mut().map_or(Ok(0), |answers| answers.read(&mut buffer)) {
             Ok(length @ 1..) => {
-                self.active_at = now;
+                (self.active_at, self.has_answered) = (now, true);
                 self.dialogue.hear(&buffer[..length], events)
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(()),

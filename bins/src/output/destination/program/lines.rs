@@ -104,6 +104,10 @@ impl Lines {
         self.done
     }
 
+    pub fn waiting(&self) -> u64 {
+        self.first + self.lines.len() as u64 - self.done
+    }
+
     pub fn is_done(&self, number: u64) -> bool {
         self.line(number).text.is_none()
     }

@@ -6,6 +6,7 @@
 mod dead_letters;
 mod dialogue;
 mod handler;
+mod health;
 mod lines;
 mod search;
 mod seat;
@@ -22,13 +23,12 @@ use ringlog_syslog::Record;
 use super::Destination;
 use crate::child::{Kit, Received};
 use crate::clock::Backoff;
-use crate::protocol::{Ending, Order, OutputState};
+use crate::protocol::{Ending, Order};
 use dead_letters::DeadLetters;
+use health::Health;
 use lines::{Demand, Lines};
 use seat::{Seat, Table};
 
-/// So many failures with no delivery between them make an outage.
-const OUTAGE: u32 = 2;
 /// Lines to have ready for each handler, at the least.
 const READY_LINES: u32 = 64;
 
@@ -39,8 +39,6 @@ struct Pool {
     watch: Watch,
     /// Where the last round of dealing began.
     turn: usize,
-    was_reachable: bool,
-    reported_failures: u32,
     /// When to stop waiting for answers, once there is an order to drain.
     give_up_at: Option<Instant>,
     winding_down: bool,
@@ -59,8 +57,8 @@ pub fn open(kit: &mut Kit, output: &Output) -> Result<Box<dyn Destination>> {
             output: output.name.clone(),
             target: target.clone(),
             lines: Lines::default(),
-            failures: 0,
-            fault: String::new(),
+            health: Health::default(),
+            progress_at: Instant::now(),
             events: Vec::new(),
             hand: Vec::new(),
         },
@@ -68,8 +66,6 @@ pub fn open(kit: &mut Kit, output: &Output) -> Result<Box<dyn Destination>> {
         dead_letters: DeadLetters::new(),
         watch: Watch::default(),
         turn: 0,
-        was_reachable: true,
-        reported_failures: 0,
         give_up_at: None,
         winding_down: false,
         has_news: false,
@@ -107,20 +103,8 @@ impl Pool {
     }
 
     fn report_state(&mut self) {
-        let Table { link, output, failures, fault, .. } = &self.table;
-        if std::mem::replace(&mut self.reported_failures, *failures) == *failures {
-            return;
-        }
-        let reachable = self.is_reachable();
-        match (std::mem::replace(&mut self.was_reachable, reachable), reachable) {
-            (true, false) => tracing::warn!("output {output}: its lines wait in the queue, since a handler {fault}"),
-            (false, true) => tracing::warn!("output {output}: its handlers are working again"),
-            _ => {}
-        }
-        match reachable {
-            true => link.set_output_state(output, OutputState::Ok, None),
-            false => link.set_output_state(output, OutputState::Unreachable, Some(format!("a handler {fault}"))),
-        };
+        let Table { link, output, health, lines, .. } = &mut self.table;
+        health.report(link, output, lines.waiting(), self.dead_letters.error.as_deref());
     }
 }
 
@@ -175,6 +159,7 @@ impl Destination for Pool {
     fn watch(&mut self, watch: &mut Watch) {
         self.seats.iter_mut().for_each(|seat| seat.watch(watch));
         self.dead_letters.watch(&self.table, watch);
+        self.table.health.watch(watch);
         if self.has_news {
             watch.at_most(Duration::ZERO);
         }
@@ -182,7 +167,7 @@ impl Destination for Pool {
     }
 
     fn is_reachable(&self) -> bool {
-        self.table.failures < OUTAGE
+        self.table.health.is_reachable()
     }
 
     /// Lines that were overtaken are still dealt, since they keep all that came after them in the queue.

@@ -7,6 +7,7 @@ use ringlog_sys::watch::Watch;
 
 use super::dialogue::Event;
 use super::handler::{Handler, Watches};
+use super::health::Health;
 use super::lines::{Demand, Lines, Standing};
 use super::search::Search;
 use crate::child::Link;
@@ -20,9 +21,9 @@ pub struct Table {
     pub output: String,
     pub target: ProgramTarget,
     pub lines: Lines,
-    /// The failures since any line was delivered, and the latest of them.
-    pub failures: u32,
-    pub fault: String,
+    pub health: Health,
+    /// When a handler was last heard to have delivered a line.
+    pub progress_at: Instant,
     pub events: Vec<Event>,
     pub hand: Vec<u64>,
 }
@@ -74,8 +75,11 @@ impl Seat {
     /// `watch` must be the last that [`Seat::watch`] was given.
     pub fn listen(&mut self, table: &mut Table, watch: &Watch, now: Instant) {
         if let Some((handler, watches)) = self.handler.as_mut().zip(self.watches) {
-            let result = handler.listen(watch, watches, now, &mut table.events);
+            let (done, result) = (table.lines.done(), handler.listen(watch, watches, now, &mut table.events));
             self.settle(table, result);
+            if table.lines.done() > done {
+                table.progress_at = now;
+            }
         }
     }
 
@@ -87,9 +91,13 @@ impl Seat {
         }
         let start = || Request::Handler(HandlerRequest::Start { output: table.output.clone(), seat: self.number });
         let ticket = *self.starting.get_or_insert_with(|| table.link.ask(start()));
-        let Some(answer) = table.link.answer::<()>(ticket) else { return };
+        let Some(answer) = table.link.answer::<Option<String>>(ticket) else { return };
         self.starting = None;
-        match answer.and_then(|((), pipes)| Handler::new(&table.target, pipes)) {
+        let started = answer.and_then(|(ending, pipes)| {
+            table.health.ended(ending);
+            Handler::new(&table.target, pipes)
+        });
+        match started {
             Ok(handler) => self.handler = Some(handler),
             Err(error) => self.settle(table, Err(format!("could not be started: {error}"))),
         }
@@ -124,25 +132,30 @@ impl Seat {
             match event {
                 Event::Delivered(number) => {
                     table.lines.delivered(number, &mut self.standing);
-                    table.failures = 0;
+                    table.health.delivered();
                     self.backoff.reset();
                     self.search.reset();
                 }
-                Event::Refused(numbers, words) => self.fail(table, &numbers, format!("answered {words}")),
+                Event::Refused(numbers, words) => {
+                    self.fail(table, &numbers);
+                    table.health.failed(format!("answered {words}"), false);
+                }
             }
         }
         table.events = events;
         if let Err(fault) = result {
+            let timed_out = self.handler.as_ref().is_some_and(|handler| handler.is_overdue(Instant::now()));
             let (begun, unread) = self.handler.take().map(Handler::end).unwrap_or_default();
             let end = HandlerRequest::End { output: table.output.clone(), seat: self.number, fault: fault.clone() };
             // It gets no answer, so its ticket means nothing.
             table.link.report(&Report::Ask(Ticket(u64::MAX), Request::Handler(end)));
             table.lines.take_back(&unread);
-            self.fail(table, &begun, fault);
+            self.fail(table, &begun);
+            table.health.failed(fault, timed_out && table.progress_at.elapsed() >= table.target.timeout);
         }
     }
 
-    fn fail(&mut self, table: &mut Table, lines: &[u64], fault: String) {
+    fn fail(&mut self, table: &mut Table, lines: &[u64]) {
         let (had_delivered, was_probe) = (!self.standing.is_new(), self.standing.probing && !lines.is_empty());
         self.standing = table.lines.failed(lines, &self.standing);
         if self.standing.probing {
@@ -155,6 +168,5 @@ impl Seat {
             self.backoff.fail();
         }
         self.rested = false;
-        (table.failures, table.fault) = (table.failures.saturating_add(1), fault);
     }
 }
