@@ -65,7 +65,7 @@ fn unwritable_file_is_reported_once_and_written_when_it_can_be() {
     daemon.launch();
     let mut sender = Sender::tcp(daemon.port("in"));
     sender.send(2000);
-    let complaint = daemon.wait_for_text("own", &daemon.expand("$DIR/blocked"));
+    let complaint = daemon.wait_for_text("own", &daemon.expand("cannot write $DIR/blocked"));
     assert!(complaint.to_lowercase().contains("directory"), "{complaint}");
 
     fs::remove_dir(daemon.path("blocked")).unwrap();
