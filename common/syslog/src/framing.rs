@@ -3,6 +3,8 @@
 use memchr::{memchr, memchr2};
 use serde::{Deserialize, Serialize};
 
+use crate::scan::{Places, is};
+
 /// The most digits in an octet count. A longer number is text.
 const MAX_COUNT_DIGITS: usize = 9;
 /// A count, its space and `<191>`: the most bytes that it takes to choose a message's framing.
@@ -82,11 +84,15 @@ impl Framer {
     }
 
     /// Emits straight from `bytes`, and returns the unfinished tail.
-    #[inline]
+    #[inline(always)]
     fn emit_whole_messages<'a>(&self, mut bytes: &'a [u8], emit: &mut impl FnMut(&[u8], bool)) -> &'a [u8] {
+        let all = bytes;
+        let other_end = if self.framing == Framing::Auto { 0 } else { b'\n' };
+        let mut ends = Places::new(all, |block| is(block, b'\n') | is(block, other_end));
         loop {
+            let start = all.len() - bytes.len();
             let found = match self.opening(bytes) {
-                Opening::Text => self.find_delimiter(bytes).map(|end| (&bytes[..end], &bytes[end + 1..])),
+                Opening::Text => ends.first_from(start).map(|end| (&all[start..end], &all[end + 1..])),
                 Opening::Count { prefix, length } => bytes[prefix..].split_at_checked(length),
                 Opening::Undecided => None,
             };
@@ -97,6 +103,7 @@ impl Framer {
     }
 
     /// Takes bytes for the unfinished message, and returns those that it did not need.
+    #[inline(never)]
     fn continue_message<'a>(&mut self, bytes: &'a [u8], emit: &mut impl FnMut(&[u8], bool)) -> &'a [u8] {
         let (taken, ended) = match self.state {
             State::Start => (self.choose_framing(bytes), false),
@@ -194,13 +201,9 @@ impl Framer {
 
     #[inline(always)]
     fn emit_one(&self, message: &[u8], truncated: bool, emit: &mut impl FnMut(&[u8], bool)) {
-        if message.len() <= self.limit && message.first() == Some(&b'<') {
-            return emit(message, truncated);
-        }
         let (kept, lost) = message.split_at(message.len().min(self.limit));
-        let truncated = truncated || self.is_text(lost);
         if self.framing == Framing::Lines || self.is_text(kept) {
-            emit(kept, truncated);
+            emit(kept, truncated || self.is_text(lost));
         }
     }
 

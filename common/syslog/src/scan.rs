@@ -1,8 +1,12 @@
 //! Finds the first byte of a class, sixteen bytes at a time and with no branch for each byte.
 
+use std::ops::Range;
+
 use wide::u8x16;
 
 const LANES: usize = 16;
+/// The bytes that one word of marks covers.
+const BLOCK: usize = 64;
 
 /// Marks the bytes equal to `byte`.
 #[inline(always)]
@@ -33,7 +37,7 @@ pub(crate) fn first(bytes: &[u8], class: impl Fn(u8x16) -> u8x16) -> usize {
 #[inline(never)]
 fn first_in_any_block(bytes: &[u8], class: impl Fn(u8x16) -> u8x16) -> usize {
     let Some(last) = bytes.last_chunk::<LANES>() else {
-        return (marks(&padded(bytes), class).trailing_zeros() as usize).min(bytes.len());
+        return (marks(&padded::<LANES>(bytes), class).trailing_zeros() as usize).min(bytes.len());
     };
     for (index, chunk) in bytes.as_chunks::<LANES>().0.iter().enumerate() {
         let found = marks(chunk, &class);
@@ -52,6 +56,68 @@ pub(crate) fn marks<const BYTES: usize>(bytes: &[u8; BYTES], class: impl Fn(u8x1
         marks |= u64::from(class(u8x16::from_array(*chunk)).to_bitmask()) << (index * LANES);
     }
     marks
+}
+
+/// The places of a class of bytes in a long text, found a stretch at a time.
+///
+/// A search for each would end on a branch that depends on the line's length, which no processor predicts.
+pub(crate) struct Places<'a, F> {
+    text: &'a [u8],
+    class: F,
+    searched: usize,
+    found: [usize; 2 * BLOCK],
+    unused: Range<usize>,
+}
+
+impl<'a, F: Fn(u8x16) -> u8x16> Places<'a, F> {
+    #[inline]
+    pub fn new(text: &'a [u8], class: F) -> Self {
+        Self { text, class, searched: 0, found: [0; _], unused: 0..0 }
+    }
+
+    /// `start` must lie after the last answer.
+    #[inline(always)]
+    pub fn first_from(&mut self, start: usize) -> Option<usize> {
+        loop {
+            match self.unused.next().map(|index| self.found[index]) {
+                Some(place) if place >= start => return Some(place),
+                Some(_) => {}
+                None if self.searched.max(start) >= self.text.len() => return None,
+                None => self.search_from(self.searched.max(start)),
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn search_from(&mut self, mut at: usize) {
+        let (blocks, tail) = self.text[at..].as_chunks::<BLOCK>();
+        let mut count = 0;
+        if blocks.is_empty() {
+            self.note(at, marks(&padded::<BLOCK>(tail), &self.class) & ((1 << tail.len()) - 1), &mut count);
+            at += tail.len();
+        }
+        for block in blocks.iter().take(BLOCK) {
+            self.note(at, marks(block, &self.class), &mut count);
+            at += BLOCK;
+            if count >= BLOCK {
+                break;
+            }
+        }
+        (self.searched, self.unused) = (at, 0..count);
+    }
+
+    /// The first place is stored even if there is none, so that only a block with several takes a branch.
+    #[inline(always)]
+    fn note(&mut self, at: usize, mut marks: u64, count: &mut usize) {
+        loop {
+            self.found[*count % (2 * BLOCK)] = at + marks.trailing_zeros() as usize;
+            *count += usize::from(marks != 0);
+            marks &= marks.wrapping_sub(1);
+            if marks == 0 {
+                return;
+            }
+        }
+    }
 }
 
 /// Whether `rank` gives any byte a zero. Unlike [`first`] it has no early exit, so it suits text that has none.
@@ -125,8 +191,8 @@ fn overlapped(bytes: &[u8]) -> [u8; LANES] {
 }
 
 #[inline]
-fn padded(bytes: &[u8]) -> [u8; LANES] {
-    let mut chunk = [0; LANES];
+fn padded<const BYTES: usize>(bytes: &[u8]) -> [u8; BYTES] {
+    let mut chunk = [0; BYTES];
     chunk[..bytes.len()].copy_from_slice(bytes);
     chunk
 }
