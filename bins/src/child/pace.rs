@@ -4,7 +4,9 @@ use std::time::{Duration, Instant};
 
 /// The span over which the rate is measured.
 const WINDOW: Duration = Duration::from_millis(4);
-const NAP: Duration = Duration::from_millis(1);
+const LONGEST_NAP: Duration = Duration::from_millis(2);
+/// A longer nap would save little more, and could overflow a small socket buffer.
+const RECORDS_PER_NAP: f64 = 256.0;
 const SPIN: Duration = Duration::from_micros(20);
 /// Records a second. Below this a nap gathers too little to be worth its delay.
 const STEADY: f64 = 8_000.0;
@@ -50,7 +52,7 @@ impl Pace {
         let idle = now - *self.idle_since.get_or_insert(now);
         match self.rest {
             Rest::Nap if just_paused && (STEADY..TORRENT).contains(&self.rate) => {
-                std::thread::sleep(NAP);
+                std::thread::sleep(LONGEST_NAP.min(Duration::from_secs_f64(RECORDS_PER_NAP / self.rate)));
                 false
             }
             Rest::Spin => self.rate < 4.0 * STEADY || idle >= SPIN,
