@@ -62,8 +62,11 @@ impl Files {
                 for &(output, _) in takers.iter().filter(|(output, select)| select.matches(priority) && *output >= done)
                 {
                     self.writer.progress = Some(Progress { mark, outputs: output });
-                    self.renderers[output]
-                        .render(&record, |record, formatter| self.writer.write(output, record, formatter));
+                    self.renderers[output].render(
+                        &record,
+                        #[inline(always)]
+                        |record, formatter| self.writer.write(output, record, formatter),
+                    );
                 }
             });
         }

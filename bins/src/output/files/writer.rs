@@ -111,7 +111,7 @@ impl Writer {
     }
 
     /// Adds a line. If it does not fit the journal, what came before it is committed first.
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, output: usize, record: &Record, formatter: &mut Formatter) {
         let index = match self.outputs[output].fixed_slot {
             Some(index) => index,

@@ -156,7 +156,7 @@ impl Gate {
     }
 
     /// Whether one more message is within the sender's queue budget and rate.
-    #[inline]
+    #[inline(always)]
     pub fn admit(&mut self, pass: &Pass) -> bool {
         if pass.queue_budget.is_some_and(|(tenant, most)| self.backlog.waiting_bytes(tenant) >= most) {
             self.losses.add(Cause::QueueBudget, pass.account, pass.input);

@@ -133,14 +133,18 @@ impl Connection {
         let (mut messages, mut dropped) = (0, 0);
         feed.set_source(None);
         feed.begin_run(&envelope);
-        let emit = |bytes: &[u8], truncated: bool| {
-            messages += 1;
-            if gate.admit(&self.pass) {
-                feed.push(&envelope, Message { bytes, truncated }, Position::default());
-            } else {
-                dropped += 1;
-            }
-        };
+        // Only an argument can carry the attribute.
+        let emit = std::convert::identity(
+            #[inline(always)]
+            |bytes: &[u8], truncated: bool| {
+                messages += 1;
+                if gate.admit(&self.pass) {
+                    feed.push(&envelope, Message { bytes, truncated }, Position::default());
+                } else {
+                    dropped += 1;
+                }
+            },
+        );
         let mut understood = Ok(());
         match (&mut self.cutter, bytes) {
             (Cutter::Syslog(framer), Some(bytes)) => framer.feed(bytes, emit),
