@@ -1,14 +1,9 @@
 //! SIGKILL, of any child or of everything, loses and repeats nothing.
 
 use crate::harness::{Daemon, Load, Sender, Signal, procfs, signal, wait_until};
-use crate::usual::{self, LENIENT, MORE_THAN_THE_RINGS};
+use crate::usual::{self, LENIENT, MORE_THAN_THE_RINGS, wait_for_growth};
 
 const KILLS: u64 = 20;
-
-fn wait_for_growth(daemon: &Daemon) {
-    let size = usual::file_size(daemon, "out");
-    wait_until("the file to grow", || usual::file_size(daemon, "out") > size);
-}
 
 /// Kills `who` again and again while `senders` send, and then checks the books.
 fn survives_kills(mut daemon: Daemon, who: &str, senders: Vec<Sender>) {

@@ -5,12 +5,7 @@ use std::fs;
 use crate::harness::namespace::{self, Tmpfs};
 use crate::harness::{Collector, Daemon, Load, Numbered, Sender, Signal, wait_until};
 use crate::tailing::{BOTH_WAYS, append, config, open, start};
-use crate::usual::{self, LENIENT};
-
-fn wait_for_growth(daemon: &Daemon) {
-    let size = usual::file_size(daemon, "out");
-    wait_until("the file to grow", || usual::file_size(daemon, "out") > size);
-}
+use crate::usual::{LENIENT, wait_for_growth};
 
 #[test]
 fn reloads_with_the_collector_down_read_nothing_again() {

@@ -1,12 +1,12 @@
 //! The config that most tests of the core pipeline start from.
 
-use crate::harness::{Daemon, Sender, Signal};
+use crate::harness::{Daemon, Sender, Signal, wait_until};
 
 /// Inputs `udp`, `tcp` and `unix` go to the file `out`, and the daemon's own messages to the file `own`.
 /// `settings` are top-level keys, each with its comma.
 pub fn config(settings: &str, format: &str) -> String {
     format!(
-        r#"({settings}
+        r#"({settings} defaults: (lines: 4096),
             inputs: {{
                 "udp": Udp(listen: "127.0.0.1:$PORT_in"),
                 "tcp": Tcp(listen: "127.0.0.1:$PORT_in"),
@@ -33,7 +33,7 @@ pub fn start_json() -> Daemon {
 /// Lets a test keep a child stopped, and end the daemon without waiting for that child.
 pub const LENIENT: &str = r#"watchdog: "1h", drain_timeout: "300ms","#;
 
-/// More messages than the default rings hold together.
+/// More messages than two rings of 4096 lines hold, which is what [`config`] and every relay have.
 pub const MORE_THAN_THE_RINGS: u64 = 20_000;
 
 /// Stops the output process and sends by TCP, until the daemon has received it all. The output stays stopped.
@@ -47,4 +47,9 @@ pub fn build_backlog(daemon: &Daemon, sender: &mut Sender, count: u64) {
 
 pub fn file_size(daemon: &Daemon, name: &str) -> u64 {
     daemon.path(name).metadata().map_or(0, |file| file.len())
+}
+
+pub fn wait_for_growth(daemon: &Daemon) {
+    let size = file_size(daemon, "out");
+    wait_until("the file to grow", || file_size(daemon, "out") > size);
 }

@@ -8,7 +8,7 @@ use indexmap::IndexSet;
 use crate::plan::{
     Address, Destination, Feeds, Plan, Process, ProcessId, Queue, ReaderLoop, Relay, Source, TcpListen, WhenFull,
 };
-use crate::planner::{DEFAULT_LINES, LINE_BYTES};
+use crate::planner::{DEFAULT_LINES, LINE_BYTES, NETWORK_LINES};
 use crate::written::Size;
 
 /// Longer lists end in a count, so that a thousand tenants fit on a screen.
@@ -78,8 +78,10 @@ impl Plan {
             writeln!(f, "  {:subject_width$}  {:value_width$}  from {}", note.subject, note.value, note.origin)?;
         }
         let subject = if notes.is_empty() { "All" } else { "All others" };
-        let ring = Size(u64::from(DEFAULT_LINES) * LINE_BYTES);
-        writeln!(f, "  {subject} are the built-in defaults: 1 process, and {DEFAULT_LINES} lines ({ring}) a queue.")
+        let [usual, network] = [DEFAULT_LINES, NETWORK_LINES]
+            .map(|lines| format!("{lines} lines ({})", Size(u64::from(lines) * LINE_BYTES)));
+        writeln!(f, "  {subject} are the built-in defaults: 1 process, and {usual} a queue,")?;
+        writeln!(f, "  or {network} from a network input to files.")
     }
 }
 

@@ -45,6 +45,21 @@ pub enum Source {
     Internal,
 }
 
+impl Source {
+    pub fn is_datagram(&self) -> bool {
+        matches!(self, Source::Unix(_) | Source::Udp { .. })
+    }
+
+    pub fn is_network(&self) -> bool {
+        matches!(self, Source::Udp { .. } | Source::Tcp(_) | Source::Relp(_))
+    }
+
+    /// Whether the kernel says who sent each message.
+    pub fn has_credentials(&self) -> bool {
+        matches!(self, Source::Unix(_) | Source::UnixStream(..))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct UnixSocket {
     pub path: PathBuf,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 
-use super::sizes::{Choice, Member, largest};
+use super::sizes::{Choice, DEFAULT_LINES, Member, largest};
 use super::{MAIN_POOL, Parser, Planner};
 use crate::Error;
 use crate::plan::{Destination, Feeds, Output, Plan, Queue, Role, SpoolSettings, WhenFull};
@@ -144,8 +144,10 @@ impl Planner<'_> {
         for (parser, inputs) in routes.towards(self.plan, outputs) {
             let producer = self.plan.processes[parser.process].id.clone();
             let [from, to] = [&producer, &consumer].map(|id| format!("{} pool {}", id.role.name(), id.pool));
-            let ring_bytes =
-                self.ring_bytes(format!("{from} to {to}"), largest(lines.iter().chain(&parser.lines).cloned()));
+            let lines = largest(lines.iter().chain(&parser.lines).cloned());
+            // Any other output has a queue to itself, and there may be hundreds.
+            let default = if matches!(feeds, Feeds::Files(_)) { self.default_lines(&inputs) } else { DEFAULT_LINES };
+            let ring_bytes = self.ring_bytes(format!("{from} to {to}"), lines, default);
             let (consumer, feeds, inputs) = (consumer.clone(), feeds.clone(), self.input_names(&inputs));
             self.plan.queues.push(Queue { producer, consumer, feeds, ring_bytes, inputs, spool });
         }

@@ -6,6 +6,8 @@ use crate::written::Size;
 
 pub(crate) const LINE_BYTES: u64 = 256;
 pub(crate) const DEFAULT_LINES: u32 = 4096;
+/// From the network to files. The scheduler runs a stage for milliseconds at a time, in which a stream fills a smaller ring.
+pub(crate) const NETWORK_LINES: u32 = 16_384;
 const BUILT_IN: &str = "the built-in default";
 const PAGE_BYTES: u64 = 4096;
 /// A frame is a full batch, one more message of the largest size, and their headers. A ring holds two.
@@ -81,8 +83,8 @@ impl Planner<'_> {
     }
 
     /// The bytes of each ring on one way, such as "reader pool local to worker pool local".
-    pub(super) fn ring_bytes(&mut self, way: String, lines: Option<Choice>) -> u64 {
-        let Choice { value, mut origin } = lines.unwrap_or_else(|| built_in(DEFAULT_LINES));
+    pub(super) fn ring_bytes(&mut self, way: String, lines: Option<Choice>, default: u32) -> u64 {
+        let Choice { value, mut origin } = lines.unwrap_or_else(|| built_in(default));
         let asked = u64::from(value) * LINE_BYTES;
         let least = 2 * (BATCH_BYTES + self.plan.settings.max_message_size as u64 + HEADER_BYTES);
         if asked < least {
@@ -91,6 +93,15 @@ impl Planner<'_> {
         let bytes = asked.max(least).next_multiple_of(PAGE_BYTES);
         self.note(way, format!("lines: {} ({})", bytes / LINE_BYTES, Size(bytes)), origin);
         bytes
+    }
+
+    /// For a queue that takes these inputs towards files.
+    pub(super) fn default_lines(&self, inputs: &[usize]) -> u32 {
+        if inputs.iter().any(|&input| self.plan.inputs[input].source.is_network()) {
+            NETWORK_LINES
+        } else {
+            DEFAULT_LINES
+        }
     }
 
     fn note(&mut self, subject: String, value: String, origin: String) {

@@ -87,7 +87,8 @@ impl Planner<'_> {
             (0..size.processes).map(|index| self.add_process(Role::Worker, name, index, size.user.clone())).collect();
         for pool in feeders {
             let lines = largest(pool.lines.iter().chain(&size.lines).cloned());
-            let ring_bytes = self.ring_bytes(format!("reader pool {} to worker pool {name}", pool.name), lines);
+            let way = format!("reader pool {} to worker pool {name}", pool.name);
+            let ring_bytes = self.ring_bytes(way, lines, self.default_lines(&pool.inputs));
             for (reader, inputs) in &pool.processes {
                 for &worker in &workers {
                     self.add_parser_queue(self.plan.processes[*reader].id.clone(), worker, ring_bytes, inputs);

@@ -80,6 +80,23 @@ fn a_ring_always_holds_two_of_the_largest_frames() {
 }
 
 #[test]
+fn only_the_way_from_the_network_to_files_has_larger_rings() {
+    let plan = plan(
+        r#"(inputs: {"near": Unix(path: "/a"), "far": Tcp(listen: "[::]:1")},
+            outputs: {"file": (to: File(path: "/b")), "relay": (to: Tcp(address: "[::1]:2"), pool: "relays")})"#,
+    );
+    for (from, to, megabytes) in [
+        ("reader.network.0", "worker.network.0", 4),
+        ("worker.network.0", "output.files.0", 4),
+        ("worker.network.0", "output.relays.0", 1),
+        ("reader.local.0", "worker.local.0", 1),
+        ("worker.local.0", "output.files.0", 1),
+    ] {
+        assert_eq!(queues(&plan, from, to)[0].ring_bytes, megabytes << 20, "{from} to {to}");
+    }
+}
+
+#[test]
 fn readers_share_ports_and_deal_out_other_inputs() {
     let plan = plan(
         r#"(inputs: {
