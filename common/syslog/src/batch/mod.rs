@@ -1,4 +1,5 @@
-//! Batches: the payload of a queue's frame. Spools store them, so any change here needs a new [`BATCH_VERSION`].
+//! Batches: the payload of a queue's frame. Rings and spools store them, so any change here needs a new
+//! version of both of those formats.
 //!
 //! A batch is a series of runs, and a run is one envelope and its entries. Numbers are little-endian, and nothing
 //! is aligned. A queue carries either messages (reader to worker) or records (worker to output).
@@ -35,9 +36,6 @@ use crate::record::{Header, MAX_NAME_BYTES};
 
 pub use read::{BatchError, Run, runs};
 pub use write::BatchWriter;
-
-/// The version of the layout above.
-pub const BATCH_VERSION: u32 = 1;
 
 /// A longer path in an envelope is cut, as is an input, tenant or peer name past 255 bytes.
 const MAX_FILE_BYTES: usize = 4096;

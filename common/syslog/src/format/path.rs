@@ -54,11 +54,6 @@ impl PathTemplate {
         Path::new(start.rfind('/').map_or("", |slash| &start[..slash.max(1)]))
     }
 
-    /// Whether the path has a `{uid}` with no option.
-    pub fn has_uid(&self) -> bool {
-        self.shapes.contains(&Shape::Uid)
-    }
-
     /// Appends the path for `record`.
     pub fn render(&self, record: &Record<'_>, zone: &TimeZone, out: &mut Vec<u8>) {
         FILLER.with_borrow_mut(|filler| {

@@ -28,7 +28,6 @@ fn record_batch() -> Vec<u8> {
 
 #[test]
 fn stored_records_of_version_1_still_read_the_same() {
-    assert_eq!(BATCH_VERSION, 1);
     let mut lines = Vec::new();
     for run in runs(include_bytes!("../fixtures/records-v1.batch")).map(Result::unwrap) {
         let format = template("{pri} {time} {host} {tag} {msgid} {sd} {msg} {truncated} {from_host} {tenant} {uid}");
