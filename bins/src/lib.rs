@@ -16,3 +16,6 @@ mod supervisor;
 mod worker;
 
 pub use child::confine;
+
+/// The exit status `EX_CONFIG`.
+const BAD_CONFIG: u8 = 78;

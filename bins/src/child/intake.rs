@@ -16,6 +16,8 @@ use ringlog_syslog::{BatchError, Envelope, Run, runs};
 use super::{Kit, Link};
 use crate::protocol::{Content, Descriptor, Drain, Request};
 
+/// So that a producer cannot make a turn endless with empty frames.
+const LEAST_FRAME_WEIGHT: usize = 64;
 const SPOOL_RETRY: Duration = Duration::from_millis(100);
 
 pub struct Intake {
@@ -102,6 +104,26 @@ impl Intake {
             delivery.frame.records = 0..0;
         }
         Some(delivery)
+    }
+
+    /// Gives `each` the queue's frames, until they pass `most_bytes`. Returns the number of records, and the position
+    /// to release once they are safe.
+    #[inline(always)]
+    pub fn take_turn(
+        &mut self,
+        queue: usize,
+        most_bytes: usize,
+        mut each: impl FnMut(&Delivery),
+    ) -> (usize, Option<Position>) {
+        let (mut bytes, mut records, mut end) = (0, 0, None);
+        while bytes < most_bytes {
+            let Some(delivery) = self.take(queue) else { break };
+            each(&delivery);
+            bytes += delivery.batch.len().max(LEAST_FRAME_WEIGHT);
+            records += delivery.frame.records.len();
+            end = Some(delivery.frame.end);
+        }
+        (records, end)
     }
 
     pub fn release(&mut self, queue: usize, position: Position) {

@@ -7,9 +7,6 @@ use std::process::ExitCode;
 use clap::Args;
 use ringlog_config::Dialect;
 
-/// `EX_CONFIG`.
-const BAD_CONFIG: u8 = 78;
-
 #[derive(Args)]
 pub struct Convert {
     /// An rsyslog.conf or a syslog.conf; its includes are read too
@@ -27,7 +24,7 @@ impl Convert {
             Ok(translation) => translation,
             Err(error) => {
                 eprintln!("{error}");
-                return Ok(ExitCode::from(BAD_CONFIG));
+                return Ok(ExitCode::from(crate::BAD_CONFIG));
             }
         };
         let heading = format!("Converted from {}, in the {} dialect.", self.file.display(), translation.dialect);

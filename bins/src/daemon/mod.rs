@@ -16,9 +16,6 @@ pub use options::Options;
 
 use crate::supervisor::{self, Echo, Launch};
 
-/// `EX_CONFIG`.
-const BAD_CONFIG: u8 = 78;
-
 /// What a command line asks for, whichever daemon's flags it was written in.
 pub struct Invocation {
     pub options: Options,
@@ -36,7 +33,7 @@ pub fn main() -> ExitCode {
         Ok(plan) => plan,
         Err(error) => {
             eprintln!("{error:#}");
-            return ExitCode::from(BAD_CONFIG);
+            return ExitCode::from(crate::BAD_CONFIG);
         }
     };
     if invocation.options.check {

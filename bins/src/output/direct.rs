@@ -56,7 +56,8 @@ impl Sink for Files {
     }
 
     fn is_drained(&mut self) -> bool {
-        self.finish()
+        self.finish();
+        true
     }
 }
 

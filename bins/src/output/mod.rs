@@ -57,14 +57,7 @@ pub fn start(kit: &mut Kit) -> Result<Box<dyn Role>> {
 fn write_files(intake: &mut Intake, files: &mut Files) -> usize {
     files.tend();
     let Some(queue) = intake.next_queue() else { return 0 };
-    let (mut bytes, mut records, mut end) = (0, 0, None);
-    while bytes < GATHER_BYTES {
-        let Some(delivery) = intake.take(queue) else { break };
-        files.add(&delivery);
-        bytes += delivery.batch.len().max(64);
-        records += delivery.frame.records.len();
-        end = Some(delivery.frame.end);
-    }
+    let (records, end) = intake.take_turn(queue, GATHER_BYTES, |delivery| files.add(delivery));
     files.flush();
     if let Some(end) = end {
         intake.release(queue, end);
@@ -122,7 +115,10 @@ impl Role for Outputs {
     }
 
     fn is_drained(&mut self) -> bool {
-        let files_done = self.files.as_mut().is_none_or(|(intake, files)| intake.is_drained() && files.finish());
+        let files_done = self.files.as_ref().is_none_or(|(intake, _)| intake.is_drained());
+        if let Some((_, files)) = self.files.as_mut().filter(|_| files_done) {
+            files.finish();
+        }
         // Every lane must get to wind down, so none is skipped.
         self.lanes.iter_mut().fold(files_done, |all, (intake, lane)| lane.is_drained(intake.is_drained()) & all)
     }

@@ -13,5 +13,5 @@ pub use assignment::*;
 pub use messages::*;
 pub use page::*;
 
-/// The status with which a child says that starting it again cannot help. It is `EX_CONFIG`.
-pub const UNFIT: u8 = 78;
+/// The status with which a child says that starting it again cannot help.
+pub const UNFIT: u8 = crate::BAD_CONFIG;

@@ -9,7 +9,7 @@ use ringlog_sys::watch::Watch;
 
 use super::admission::{Entrance, Gate};
 use super::datagrams::Datagrams;
-use super::{Feed, Sources, read_the_rest};
+use super::{Feed, ReadLoop, read_the_rest};
 use crate::child::{Kit, Rest};
 use crate::protocol::{Descriptor, Drain};
 
@@ -22,14 +22,14 @@ pub struct Dedicated {
 
 impl Dedicated {
     pub fn new(kit: &mut Kit, feed: &mut Feed) -> Result<Self> {
-        let (mut entrances, mut gate) = (Entrance::all(kit), Gate::new(kit, feed.backlog()));
+        let (mut entrances, mut gate) = (Entrance::all(kit), Gate::new(kit, feed.occupancy()));
         let datagrams = Datagrams::new(kit, &entrances, &mut gate, feed)?;
         let entrance = entrances.pop().context("a reader needs an input")?;
         Ok(Dedicated { socket: kit.take(Descriptor::Source(entrance.input.name.clone()))?, entrance, datagrams, gate })
     }
 }
 
-impl Sources for Dedicated {
+impl ReadLoop for Dedicated {
     fn read(&mut self, feed: &mut Feed) -> Result<usize> {
         self.gate.tend();
         self.datagrams.receive(&self.socket, &self.entrance, &mut self.gate, feed)

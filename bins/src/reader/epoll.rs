@@ -17,7 +17,7 @@ use super::admission::{Entrance, Gate};
 use super::connection::{Connection, Origin, Protocol};
 use super::datagrams::{Datagrams, landing_size};
 use super::listener::Listener;
-use super::{Feed, Sources, read_the_rest};
+use super::{Feed, ReadLoop, read_the_rest};
 use crate::child::{Kit, Link, Received, Rest};
 use crate::clock::Backoff;
 use crate::protocol::{Descriptor, Drain, Report};
@@ -63,7 +63,7 @@ pub struct EpollLoop {
 
 impl EpollLoop {
     pub fn new(kit: &mut Kit, feed: &mut Feed, kept: Connections) -> Result<Self> {
-        let (entrances, mut gate) = (Entrance::all(kit), Gate::new(kit, feed.backlog()));
+        let (entrances, mut gate) = (Entrance::all(kit), Gate::new(kit, feed.occupancy()));
         let max_members = room_for_members(kit)?;
         let datagrams = landing_size(&kit.assignment).map(|_| Datagrams::new(kit, &entrances, &mut gate, feed));
         let has_local = entrances.iter().any(|entrance| matches!(entrance.input.source, Source::Unix(_)));
@@ -280,7 +280,7 @@ impl EpollLoop {
     }
 }
 
-impl Sources for EpollLoop {
+impl ReadLoop for EpollLoop {
     fn read(&mut self, feed: &mut Feed) -> Result<usize> {
         self.run_timers(feed)?;
         Ok(self.serve_ready(feed)?.unwrap_or(0))

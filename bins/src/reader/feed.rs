@@ -7,35 +7,35 @@ use anyhow::Result;
 use ringlog_queue::{Position, SourceId};
 use ringlog_syslog::{Envelope, Message};
 
-use super::waiting::{Backlog, WaitingQueue};
+use super::waiting::{Occupancy, WaitingQueue};
 use crate::child::{Kit, Outlet};
-use crate::worker::FedWorker;
+use crate::worker::Worker;
 
 pub enum Feed {
     /// With several, each sender keeps to one, which keeps its order.
     Queues {
         outlets: Vec<Outlet>,
         current: usize,
-        backlog: Rc<Backlog>,
+        occupancy: Rc<Occupancy>,
     },
-    Direct(Box<FedWorker>),
+    Direct(Box<Worker>),
 }
 
 impl Feed {
     pub fn new(kit: &mut Kit) -> Result<Self> {
         let assignment = kit.assignment.clone();
         if assignment.process.parses {
-            return Ok(Feed::Direct(Box::new(FedWorker::new(kit)?)));
+            return Ok(Feed::Direct(Box::new(Worker::new(kit)?)));
         }
-        let (queues, backlog) = WaitingQueue::all(kit)?;
+        let (queues, occupancy) = WaitingQueue::all(kit)?;
         let outlets = queues.into_iter().map(|queue| Outlet::new(Box::new(queue))).collect();
-        Ok(Feed::Queues { outlets, current: 0, backlog })
+        Ok(Feed::Queues { outlets, current: 0, occupancy })
     }
 
     /// Nothing ever waits for a worker of the reader's own.
-    pub fn backlog(&self) -> Rc<Backlog> {
+    pub fn occupancy(&self) -> Rc<Occupancy> {
         match self {
-            Feed::Queues { backlog, .. } => backlog.clone(),
+            Feed::Queues { occupancy, .. } => occupancy.clone(),
             Feed::Direct(_) => Rc::default(),
         }
     }
@@ -44,7 +44,7 @@ impl Feed {
     pub fn set_source(&mut self, source: Option<SourceId>) {
         match self {
             Feed::Queues { outlets, .. } => outlets.iter_mut().for_each(|outlet| outlet.set_source(source)),
-            Feed::Direct(fed) => fed.worker.set_source(source),
+            Feed::Direct(worker) => worker.stage.set_source(source),
         }
     }
 
@@ -60,7 +60,7 @@ impl Feed {
                 }
                 outlets[*current].end_run();
             }
-            Feed::Direct(fed) => fed.worker.begin_run(envelope),
+            Feed::Direct(worker) => worker.stage.begin_run(envelope),
         }
     }
 
@@ -71,7 +71,7 @@ impl Feed {
             Feed::Queues { outlets, current, .. } => {
                 outlets[*current].add(envelope, position, |batch| batch.push_message(message.bytes, message.truncated));
             }
-            Feed::Direct(fed) => fed.push(envelope, message, position),
+            Feed::Direct(worker) => worker.push(envelope, message, position),
         }
     }
 
@@ -79,14 +79,14 @@ impl Feed {
     pub fn flush(&mut self) {
         match self {
             Feed::Queues { outlets, .. } => outlets.iter_mut().for_each(Outlet::flush),
-            Feed::Direct(fed) => fed.worker.flush(),
+            Feed::Direct(worker) => worker.stage.flush(),
         }
     }
 
-    pub fn worker(&mut self) -> Option<&mut FedWorker> {
+    pub fn worker(&mut self) -> Option<&mut Worker> {
         match self {
             Feed::Queues { .. } => None,
-            Feed::Direct(fed) => Some(fed),
+            Feed::Direct(worker) => Some(worker),
         }
     }
 }

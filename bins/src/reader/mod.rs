@@ -1,4 +1,5 @@
-//! The reader: moves bytes from sources to a feed, each message with its envelope. It parses nothing.
+//! The reader: moves bytes from inputs to a feed, each message with its envelope. It parses nothing itself, though
+//! in some pool models its feed is a worker in the same process.
 //!
 //! It holds its inputs' sockets and trusts no sender. A SIGKILL leaves received datagrams in the landing, where
 //! the successor finds them; connections close, with what they had not yet queued.
@@ -26,7 +27,7 @@ use crate::protocol::Drain;
 use feed::Feed;
 
 /// One of the loops in which a reader can take messages from its inputs.
-trait Sources {
+trait ReadLoop {
     /// Takes a bounded amount without waiting, flushes the feed, and returns how many messages that was.
     fn read(&mut self, feed: &mut Feed) -> Result<usize>;
 
@@ -45,7 +46,7 @@ trait Sources {
 }
 
 struct Reader {
-    sources: Box<dyn Sources>,
+    read_loop: Box<dyn ReadLoop>,
     feed: Feed,
     drain: Option<Drain>,
     finished: bool,
@@ -53,22 +54,22 @@ struct Reader {
 
 pub fn start(kit: &mut Kit, connections: Connections) -> Result<Box<dyn Role>> {
     let mut feed = Feed::new(kit)?;
-    let sources: Box<dyn Sources> = match kit.assignment.process.reader_loop.context("a reader needs a loop")? {
+    let read_loop: Box<dyn ReadLoop> = match kit.assignment.process.reader_loop.context("a reader needs a loop")? {
         ReaderLoop::Dedicated => Box::new(dedicated::Dedicated::new(kit, &mut feed)?),
         ReaderLoop::Epoll => Box::new(epoll::EpollLoop::new(kit, &mut feed, connections)?),
         ReaderLoop::Tail => tail::start(kit, &mut feed)?,
         ReaderLoop::Kernel => kernel::start(kit, &mut feed)?,
     };
-    Ok(Box::new(Reader { sources, feed, drain: None, finished: false }))
+    Ok(Box::new(Reader { read_loop, feed, drain: None, finished: false }))
 }
 
 impl Role for Reader {
     fn step(&mut self) -> Result<usize> {
         let mut messages = 0;
         match &self.drain {
-            None => messages = self.sources.read(&mut self.feed)?,
+            None => messages = self.read_loop.read(&mut self.feed)?,
             Some(drain) if !std::mem::replace(&mut self.finished, true) => {
-                self.sources.finish(&mut self.feed, drain)?
+                self.read_loop.finish(&mut self.feed, drain)?
             }
             Some(_) => {}
         }
@@ -77,7 +78,7 @@ impl Role for Reader {
 
     fn watch(&mut self, watch: &mut Watch) {
         if self.drain.is_none() {
-            self.sources.watch(watch);
+            self.read_loop.watch(watch);
         }
         if let Some(worker) = self.feed.worker() {
             worker.watch(watch);
@@ -85,7 +86,7 @@ impl Role for Reader {
     }
 
     fn obey(&mut self, order: &Received) {
-        self.sources.obey(order);
+        self.read_loop.obey(order);
         if let Some(worker) = self.feed.worker() {
             worker.obey(order);
         }
@@ -103,11 +104,11 @@ impl Role for Reader {
     }
 
     fn rest(&self) -> Rest {
-        self.sources.rest()
+        self.read_loop.rest()
     }
 
     fn hand_over(&mut self) -> Connections {
-        self.sources.hand_over()
+        self.read_loop.hand_over()
     }
 }
 

@@ -28,7 +28,7 @@ pub fn assignments(plan: &Plan, names: &[String], store: &QueueStore) -> Vec<Ass
         let known_outputs: HashSet<&String> = process.outputs.iter().collect();
         let carried = |name: &String| CarriedInput {
             name: name.clone(),
-            has_credentials: matches!(inputs[&**name].source, Source::Unix(_) | Source::UnixStream(..)),
+            has_credentials: inputs[&**name].source.has_credentials(),
         };
         let old = inherited.iter().filter(|(_, queue)| queue.consumer == process.id);
         let old = old.map(|(name, queue)| TakenQueue { name: (*name).clone(), content: content(queue), carries: None });

@@ -1,16 +1,14 @@
-//! The books: counters that outlive children, the status made from them, and the announcing of losses.
+//! The books: counters that outlive children, the announcing of losses, and the board that shows them.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use ringlog_config::plan::{INTERNAL_INPUT, ProcessId, Role};
 use ringlog_sys::board::Board;
 
-use super::Supervisor;
 use super::instance::Instance;
 use crate::clock::Backoff;
-use crate::protocol::{Content, OutputState, Page, Tally};
-use crate::status::{DaemonState, ProcessStatus, QueueStatus, Status};
+use crate::protocol::{OutputState, Page, Tally};
+use crate::status::Status;
 
 /// After this long without a loss, the next one is announced at once.
 const QUIET: Duration = Duration::from_secs(60);
@@ -23,7 +21,7 @@ pub struct Ledger {
     losses: HashMap<(Loss, String), Announcements>,
     board: Option<Board>,
     board_capacity: usize,
-    started: i64,
+    pub started: i64,
     pub reloads: u64,
     /// Why the latest reload was refused.
     pub refusal: Option<String>,
@@ -75,6 +73,10 @@ impl Ledger {
             let total = self.totals.entry(key.clone()).or_default();
             *total = total.saturating_add(count);
         }
+    }
+
+    pub fn totals(&self) -> impl Iterator<Item = (&(Tally, String), u64)> {
+        self.totals.iter().map(|(key, count)| (key, *count))
     }
 
     pub fn count_dropped(&mut self, output: String, records: u64) {
@@ -150,119 +152,5 @@ impl Ledger {
         } else if let Some(board) = &mut self.board {
             board.post(&text);
         }
-    }
-}
-
-impl Supervisor {
-    pub(super) fn status(&self) -> Status {
-        let mut status = Status {
-            state: match &self.changeover {
-                None => DaemonState::Running,
-                Some(_) if self.is_stopping() => DaemonState::Stopping,
-                Some(_) => DaemonState::Reloading,
-            },
-            version: env!("CARGO_PKG_VERSION").to_owned(),
-            started: self.ledger.started,
-            updated: crate::clock::now() / 1_000_000,
-            model: self.plan.settings.model,
-            reloads: self.ledger.reloads,
-            refusal: self.ledger.refusal.clone(),
-            state_dir: Some(self.plan.settings.state_dir.clone()).filter(|path| path.to_str().is_some()),
-            processes: self.process_statuses(),
-            inputs: self.plan.inputs.iter().map(|input| (input.name.clone(), Default::default())).collect(),
-            outputs: self.plan.outputs.iter().map(|output| (output.name.clone(), Default::default())).collect(),
-            queues: self.queue_statuses(),
-        };
-        self.add_counts(&mut status);
-        for queue in &status.queues {
-            for name in &queue.outputs {
-                let Some(output) = status.outputs.get_mut(name) else { continue };
-                output.queued_bytes =
-                    output.queued_bytes.saturating_add(queue.ring_bytes).saturating_add(queue.spool_bytes);
-            }
-        }
-        self.add_health(&mut status);
-        status
-    }
-
-    fn add_counts(&self, status: &mut Status) {
-        let live = self.slots.iter().filter_map(|slot| slot.process.as_ref()).flat_map(|process| process.page.counts());
-        for ((tally, name), count) in live.chain(self.ledger.totals.iter().map(|(key, count)| (key, *count))) {
-            let field = match (tally, status.inputs.get_mut(name), status.outputs.get_mut(name)) {
-                (Tally::Received, Some(input), _) => &mut input.received,
-                (Tally::InputDropped, Some(input), _) => &mut input.dropped,
-                (Tally::Connections, Some(input), _) => &mut input.connections,
-                (Tally::Written, _, Some(output)) => &mut output.written,
-                (Tally::OutputDropped, _, Some(output)) => &mut output.dropped,
-                _ => continue,
-            };
-            *field = field.saturating_add(count);
-        }
-        for (name, drops) in self.sources.kernel_drops() {
-            status.inputs.get_mut(name).into_iter().for_each(|input| input.kernel_dropped += drops);
-        }
-        if let Some(own) = status.inputs.get_mut(INTERNAL_INPUT) {
-            (own.received, own.dropped) = self.diagnostics.counts();
-        }
-    }
-
-    fn process_statuses(&self) -> Vec<ProcessStatus> {
-        let blank = |id: &ProcessId| {
-            let (role, pool, index): (Role, _, _) = (id.role, id.pool.clone(), id.index);
-            ProcessStatus {
-                role,
-                pool,
-                index,
-                pid: None,
-                restarts: 0,
-                last_exit: None,
-                user: None,
-                sandbox: Vec::new(),
-            }
-        };
-        let children = self.slots.iter().map(|slot| ProcessStatus {
-            pid: slot.process.as_ref().map(|process| process.pid.as_raw()),
-            restarts: slot.restarts,
-            last_exit: slot.last_exit.clone(),
-            user: slot.assignment.process.user.as_ref().map(|user| user.name.clone()),
-            sandbox: slot.process.as_ref().and_then(|process| process.sandbox.clone()).unwrap_or_default(),
-            ..blank(slot.id())
-        });
-        let own = ProcessStatus { pid: Some(std::process::id() as i32), ..blank(&ProcessId::supervisor()) };
-        std::iter::once(own).chain(children).collect()
-    }
-
-    fn queue_statuses(&self) -> Vec<QueueStatus> {
-        let takers = self
-            .slots
-            .iter()
-            .flat_map(|slot| slot.assignment.takes.iter().map(move |queue| (&queue.name, (slot, queue))));
-        let takers: HashMap<_, _> = takers.collect();
-        let describe = |(name, stored): (&String, &super::queues::StoredQueue)| {
-            let (fill, taker) = (stored.fill(), takers.get(name));
-            let outputs = match taker.map(|(slot, queue)| (&slot.assignment, &queue.content)) {
-                Some((_, Content::Records(output))) => vec![output.clone()],
-                Some((assignment, Content::FileRecords)) => {
-                    let files = assignment
-                        .outputs
-                        .iter()
-                        .filter(|o| matches!(o.to, ringlog_config::plan::Destination::File(_)));
-                    files.map(|output| output.name.clone()).collect()
-                }
-                _ => Vec::new(),
-            };
-            QueueStatus {
-                name: name.clone(),
-                producer: stored.name.producer.clone(),
-                consumer: taker.map(|(slot, _)| slot.id().to_string()),
-                outputs,
-                target: stored.name.target.strip_prefix("to.").unwrap_or(&stored.name.target).to_owned(),
-                inherited: taker.is_some_and(|(_, queue)| queue.carries.is_none()),
-                ring_size: fill.capacity,
-                ring_bytes: fill.ring_bytes,
-                spool_bytes: fill.spool_bytes,
-            }
-        };
-        self.queues.iter().map(describe).collect()
     }
 }

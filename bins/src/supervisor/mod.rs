@@ -22,6 +22,7 @@ mod reports;
 mod services;
 mod socket_file;
 mod sources;
+mod status;
 mod upkeep;
 mod watchdog;
 

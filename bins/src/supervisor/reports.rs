@@ -85,7 +85,7 @@ impl Supervisor {
             Request::OpenLog { output, path, identity } => self.open_log(index, ticket, output, path, identity),
             Request::Quarantine => {
                 let state_dir = self.plan.settings.state_dir.clone();
-                self.serve(index, ticket, |assignment| serve::quarantine(&state_dir, assignment));
+                self.serve(index, ticket, |assignment| serve::quarantine::create_file(&state_dir, assignment));
             }
             Request::OpenDevice { output } => {
                 self.serve(index, ticket, |assignment| serve::device::open(assignment, &output))
@@ -93,7 +93,7 @@ impl Supervisor {
             Request::OpenTerminals { output } => {
                 self.serve(index, ticket, |assignment| serve::terminals::open(assignment, &output))
             }
-            Request::OpenSecret(path) => self.serve(index, ticket, |assignment| serve::open_secret(assignment, &path)),
+            Request::OpenSecret(path) => self.serve(index, ticket, |assignment| serve::secret::open(assignment, &path)),
             Request::OpenAuthorities => self.serve(index, ticket, |_| serve::authorities::open()),
             Request::Tail(request) => self.handle_tail_request(index, ticket, request),
             Request::Rotation(request) => self.handle_rotation_request(index, ticket, request),

@@ -13,7 +13,7 @@ use crate::child::{Kit, Outlet, Received, Sink};
 use crate::output;
 use crate::protocol::Route;
 
-pub struct Worker {
+pub struct Stage {
     /// The first is for inputs that are no longer in the config, but still in an inherited queue.
     inputs: Vec<InputPath>,
     input_by_name: HashMap<String, usize>,
@@ -33,7 +33,7 @@ struct InputPath {
     summaries: Vec<(usize, Selector)>,
 }
 
-impl Worker {
+impl Stage {
     pub fn new(kit: &mut Kit) -> Result<Self> {
         let assignment = kit.assignment.clone();
         let (mut outlets, mut routes) = (Vec::new(), Vec::new());
@@ -54,7 +54,7 @@ impl Worker {
         for input in &assignment.inputs {
             inputs.push(path(&input.name, &input.parse, &input.filters)?);
         }
-        Ok(Worker {
+        Ok(Stage {
             inputs,
             input_by_name: assignment.inputs.iter().map(|input| input.name.clone()).zip(1..).collect(),
             current: 0,

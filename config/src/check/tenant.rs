@@ -14,7 +14,7 @@ use crate::written::{self, Destination, File, Id, InputOptions, Mode, ReadableBy
 const DEFAULT_DISK_BUDGET: Size = Size(1 << 30);
 
 pub(super) fn add_all(context: &Context, plan: &mut Plan, wishes: &mut Wishes) -> Result<(), Error> {
-    let shared = plan.inputs.iter().filter(|input| matches!(input.source, Source::Unix(_) | Source::UnixStream(..)));
+    let shared = plan.inputs.iter().filter(|input| input.source.has_credentials());
     let shared_sockets: Vec<String> = shared.map(|input| input.name.clone()).collect();
     let mut owners = HashMap::new();
     for (name, written) in &context.config.tenants {

@@ -121,7 +121,7 @@ impl<'a> Planner<'a> {
     }
 
     fn reader_loop(&self, lane: Lane, inputs: &[usize]) -> ReaderLoop {
-        let is_datagram = |input: usize| matches!(self.plan.inputs[input].source, Source::Unix(_) | Source::Udp { .. });
+        let is_datagram = |input: usize| self.plan.inputs[input].source.is_datagram();
         match (lane, inputs) {
             (Lane::Tail, _) => ReaderLoop::Tail,
             (Lane::Kernel, _) => ReaderLoop::Kernel,

@@ -27,7 +27,7 @@ impl Needs {
     pub fn of(assignment: &Assignment) -> Self {
         let process = &assignment.process;
         let spooled = assignment.takes.iter().filter(|queue| queue.content != Content::Messages);
-        let is_stream = |source: &Source| !matches!(source, Source::Unix(_) | Source::Udp { .. });
+        let is_stream = |source: &Source| !source.is_datagram();
         let holds_connections = process.reader_loop == Some(ReaderLoop::Epoll)
             && assignment.read_inputs().any(|input| is_stream(&input.source));
         let mut needs = Needs {

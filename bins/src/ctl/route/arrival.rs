@@ -47,8 +47,12 @@ type Fits = fn(&Source) -> bool;
 impl Arrival {
     pub fn input<'a>(&self, plan: &'a Plan) -> Result<&'a Input> {
         let wanted: Option<(&str, Fits)> = match self {
-            Arrival { uid: Some(_), .. } | Arrival { gid: Some(_), .. } => Some(("a Unix socket", is_unix)),
-            Arrival { peer: Some(_), .. } | Arrival { peer_name: Some(_), .. } => Some(("on the network", is_network)),
+            Arrival { uid: Some(_), .. } | Arrival { gid: Some(_), .. } => {
+                Some(("a Unix socket", Source::has_credentials))
+            }
+            Arrival { peer: Some(_), .. } | Arrival { peer_name: Some(_), .. } => {
+                Some(("on the network", Source::is_network))
+            }
             Arrival { file: Some(_), .. } => Some(("a Tail", |source| matches!(source, Source::Tail(_)))),
             _ => None,
         };
@@ -80,12 +84,12 @@ impl Arrival {
     }
 
     pub fn envelope<'a>(&'a self, plan: &'a Plan, input: &'a Input) -> Result<Envelope<'a>> {
-        let sender = is_unix(&input.source).then(|| self.credentials()).transpose()?;
+        let sender = input.source.has_credentials().then(|| self.credentials()).transpose()?;
         let owner = plan.tenants.iter().find(|tenant| sender.is_some_and(|sender| tenant.uids.contains(&sender.uid)));
         Ok(Envelope {
             input: &input.name,
             received: crate::clock::now(),
-            peer: is_network(&input.source).then(|| self.peer.unwrap_or(Ipv4Addr::LOCALHOST.into())),
+            peer: input.source.is_network().then(|| self.peer.unwrap_or(Ipv4Addr::LOCALHOST.into())),
             sender,
             tenant: input.admission.tenant.as_ref().or(owner.map(|tenant| &tenant.name)).map_or("", |name| name),
             peer_name: self.peer_name.as_deref().unwrap_or(""),
@@ -102,12 +106,4 @@ impl Arrival {
         let own_group = User::from_uid(uid).ok().flatten().map_or(uid.as_raw(), |user| user.gid.as_raw());
         Ok(Credentials { pid: std::process::id(), uid: uid.as_raw(), gid: self.gid.unwrap_or(own_group) })
     }
-}
-
-fn is_unix(source: &Source) -> bool {
-    matches!(source, Source::Unix(_) | Source::UnixStream(..))
-}
-
-fn is_network(source: &Source) -> bool {
-    matches!(source, Source::Udp { .. } | Source::Tcp(_) | Source::Relp(_))
 }

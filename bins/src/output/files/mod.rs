@@ -91,10 +91,9 @@ impl Files {
         self.writer.obey(order);
     }
 
-    /// Writes what has been held back. Always true.
-    pub fn finish(&mut self) -> bool {
+    /// Writes what has been held back.
+    pub fn finish(&mut self) {
         self.flush_repeats(true);
-        true
     }
 
     fn flush_repeats(&mut self, at_end: bool) {

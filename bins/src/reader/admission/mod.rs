@@ -13,7 +13,7 @@ use ringlog_sys::watch::Watch;
 use ringlog_syslog::Credentials;
 
 use super::connection::Origin;
-use super::waiting::Backlog;
+use super::waiting::Occupancy;
 use crate::child::Kit;
 use crate::net::tls::Trust;
 use crate::protocol::{Counter, Tally};
@@ -99,7 +99,7 @@ pub struct Gate {
     owner: u32,
     /// The nanosecond, since the gate's start, until which each sender's rate is spent.
     spent_until: HashMap<Sender, u64>,
-    backlog: Rc<Backlog>,
+    occupancy: Rc<Occupancy>,
     /// What each local sender has taken of a congested queue's reserve.
     rations: HashMap<Sender, u64>,
     losses: Losses,
@@ -110,7 +110,7 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub fn new(kit: &Kit, backlog: Rc<Backlog>) -> Self {
+    pub fn new(kit: &Kit, occupancy: Rc<Occupancy>) -> Self {
         let tenants: Vec<Rc<Tenant>> = kit.assignment.tenants.iter().cloned().map(Rc::new).collect();
         let by_name: HashMap<&str, usize> = tenants.iter().map(|tenant| tenant.name.as_str()).zip(0..).collect();
         let own_tenant = |input: &Input| by_name.get(input.admission.tenant.as_deref()?).copied();
@@ -122,7 +122,7 @@ impl Gate {
             tenants,
             owner: if kit.assignment.process.user.is_some() { 0 } else { nix::unistd::geteuid().as_raw() },
             spent_until: HashMap::new(),
-            backlog,
+            occupancy,
             rations: HashMap::new(),
             losses: Losses::default(),
             refusals: Refusals::new(),
@@ -158,7 +158,7 @@ impl Gate {
     /// Whether one more message is within the sender's queue budget and rate.
     #[inline(always)]
     pub fn admit(&mut self, pass: &Pass) -> bool {
-        if pass.queue_budget.is_some_and(|(tenant, most)| self.backlog.waiting_bytes(tenant) >= most) {
+        if pass.queue_budget.is_some_and(|(tenant, most)| self.occupancy.waiting_bytes(tenant) >= most) {
             self.losses.add(Cause::QueueBudget, pass.account, pass.input);
             return false;
         }
@@ -175,7 +175,7 @@ impl Gate {
         if !self.admit(pass) {
             return false;
         }
-        let Some(ration) = self.backlog.ration().filter(|_| pass.is_local) else { return true };
+        let Some(ration) = self.occupancy.ration().filter(|_| pass.is_local) else { return true };
         // The table stays small, since each entry stands for a message in the reserve.
         let taken = self.rations.entry(pass.account).or_default();
         if *taken >= ration {
@@ -194,8 +194,8 @@ impl Gate {
     pub fn tend(&mut self) {
         let now = Instant::now();
         self.now = (now - self.start).as_nanos() as u64;
-        self.backlog.refresh();
-        if !self.rations.is_empty() && self.backlog.ration().is_none() {
+        self.occupancy.refresh();
+        if !self.rations.is_empty() && self.occupancy.ration().is_none() {
             self.rations.clear();
         }
         if self.losses.summary_at.is_some_and(|at| at <= now) {

@@ -19,7 +19,7 @@ use ringlog_syslog::Envelope;
 
 use super::admission::Entrance;
 use super::tail::bookmark::{Bookmark, Words};
-use super::{Feed, Sources, read_the_rest};
+use super::{Feed, ReadLoop, read_the_rest};
 use crate::child::{Kit, Link, Rest};
 use crate::clock::{self, Backoff};
 use crate::protocol::tail::TailRequest;
@@ -48,7 +48,7 @@ struct KernelInput {
     is_live_pipe: bool,
 }
 
-pub fn start(kit: &mut Kit, feed: &mut Feed) -> Result<Box<dyn Sources>> {
+pub fn start(kit: &mut Kit, feed: &mut Feed) -> Result<Box<dyn ReadLoop>> {
     let inputs = Entrance::all(kit).into_iter().map(|entrance| KernelInput::new(kit, entrance));
     let mut this = KernelLoop(inputs.collect::<Result<_>>()?);
     // What comes once the daemon is ready is not part of the backlog.
@@ -124,7 +124,7 @@ impl KernelInput {
     }
 }
 
-impl Sources for KernelLoop {
+impl ReadLoop for KernelLoop {
     fn read(&mut self, feed: &mut Feed) -> Result<usize> {
         self.0.iter_mut().map(|input| input.read(feed)).sum()
     }

@@ -18,7 +18,7 @@ use ringlog_config::plan::Source;
 use ringlog_sys::watch::Watch;
 
 use super::admission::Entrance;
-use super::{Feed, Sources};
+use super::{Feed, ReadLoop};
 use crate::child::{Kit, Rest};
 use crate::protocol::Drain;
 use file::Shared;
@@ -32,7 +32,7 @@ struct TailLoop {
     shared: Shared,
 }
 
-pub fn start(kit: &mut Kit, _feed: &mut Feed) -> Result<Box<dyn Sources>> {
+pub fn start(kit: &mut Kit, _feed: &mut Feed) -> Result<Box<dyn ReadLoop>> {
     let (entrances, mut shared) = (Entrance::all(kit), Shared::new(kit.assignment.max_message_size)?);
     let others =
         SPARE_DESCRIPTORS + kit.descriptors.len() + 7 * kit.assignment.gives.len() + kit.assignment.outputs.len();
@@ -49,7 +49,7 @@ pub fn start(kit: &mut Kit, _feed: &mut Feed) -> Result<Box<dyn Sources>> {
     Ok(Box::new(TailLoop { inputs, shared }))
 }
 
-impl Sources for TailLoop {
+impl ReadLoop for TailLoop {
     fn read(&mut self, feed: &mut Feed) -> Result<usize> {
         Ok(self.inputs.iter_mut().map(|input| input.read(&mut self.shared, feed)).sum())
     }

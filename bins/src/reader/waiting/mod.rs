@@ -4,7 +4,7 @@
 //! which each sender gets a ration, so that a flood loses its own messages and nobody else's. Once the reserve is
 //! full too, their sockets are emptied. Every loss is counted.
 
-mod backlog;
+mod occupancy;
 
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::rc::Rc;
@@ -16,7 +16,7 @@ use ringlog_config::plan::Source;
 use ringlog_queue::{Bell, Mark, Position, SourceId};
 use ringlog_sys::watch::Watch;
 
-pub use backlog::Backlog;
+pub use occupancy::Occupancy;
 
 use crate::child::{Kit, Link, Sink};
 use crate::protocol::{Counter, Descriptor, Tally};
@@ -28,7 +28,7 @@ const DISCARDS_IN_A_ROW: usize = 256;
 
 pub struct WaitingQueue {
     link: Rc<Link>,
-    backlog: Rc<Backlog>,
+    occupancy: Rc<Occupancy>,
     place: usize,
     room_bell: Bell,
     local_sockets: Rc<[LocalSocket]>,
@@ -41,7 +41,7 @@ struct LocalSocket {
 }
 
 impl WaitingQueue {
-    pub fn all(kit: &mut Kit) -> Result<(Vec<Self>, Rc<Backlog>)> {
+    pub fn all(kit: &mut Kit) -> Result<(Vec<Self>, Rc<Occupancy>)> {
         let assignment = kit.assignment.clone();
         let mut local_sockets = Vec::new();
         for input in assignment.read_inputs().filter(|input| matches!(input.source, Source::Unix(_))) {
@@ -54,12 +54,12 @@ impl WaitingQueue {
         let local_sockets: Rc<[LocalSocket]> = local_sockets.into();
         let ends = assignment.gives.iter().map(|queue| kit.producer(queue));
         let (producers, bells): (Vec<_>, Vec<_>) = ends.collect::<Result<_>>()?;
-        let backlog = Rc::new(Backlog::new(producers, &assignment.tenants));
+        let occupancy = Rc::new(Occupancy::new(producers, &assignment.tenants));
         let queue = |(place, room_bell)| {
-            let (link, backlog, local_sockets) = (kit.link.clone(), backlog.clone(), local_sockets.clone());
-            WaitingQueue { link, backlog, place, room_bell, local_sockets }
+            let (link, occupancy, local_sockets) = (kit.link.clone(), occupancy.clone(), local_sockets.clone());
+            WaitingQueue { link, occupancy, place, room_bell, local_sockets }
         };
-        Ok((bells.into_iter().enumerate().map(queue).collect(), backlog))
+        Ok((bells.into_iter().enumerate().map(queue).collect(), occupancy))
     }
 
     fn wait(&self, shed: bool) {
@@ -80,12 +80,12 @@ impl WaitingQueue {
 
 impl Sink for WaitingQueue {
     fn deliver(&mut self, batch: &[u8], records: u32, mark: Option<Mark>) {
-        let mut queue = self.backlog.queues[self.place].borrow_mut();
+        let mut queue = self.occupancy.queues[self.place].borrow_mut();
         let mut since = None;
         loop {
             let may_send = queue.congested || self.local_sockets.is_empty() || queue.producer.room() >= queue.reserve();
             if may_send && queue.producer.send(batch, records, mark) {
-                return self.backlog.charge(&mut queue, batch);
+                return self.occupancy.charge(&mut queue, batch);
             }
             self.link.beat();
             self.room_bell.silence();
@@ -98,6 +98,6 @@ impl Sink for WaitingQueue {
     }
 
     fn resume_point(&self, source: SourceId) -> Position {
-        self.backlog.queues[self.place].borrow().producer.resume_point(source)
+        self.occupancy.queues[self.place].borrow().producer.resume_point(source)
     }
 }

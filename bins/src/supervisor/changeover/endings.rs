@@ -20,7 +20,7 @@ impl Changeover {
     /// Whether the same process takes the next assignment, which is how connections stay open.
     pub(super) fn keeps_process(&self, old: &Assignment) -> bool {
         let on_epoll = |assignment: &Assignment| assignment.process.reader_loop == Some(ReaderLoop::Epoll);
-        let has_streams = old.read_inputs().any(|input| !matches!(input.source, Source::Unix(_) | Source::Udp { .. }));
+        let has_streams = old.read_inputs().any(|input| !input.source.is_datagram());
         let fits = |new: &Assignment| on_epoll(old) && on_epoll(new) && same_confinement(old, new);
         // A reader that stays would go on with the FIFO that it has.
         let has_new_fifo = |new: &Assignment| {

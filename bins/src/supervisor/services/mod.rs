@@ -3,39 +3,36 @@
 
 pub mod authorities;
 pub mod device;
+mod fifo;
 pub mod kernel;
 mod log_file;
+pub mod quarantine;
+pub mod secret;
 mod spool_sync;
 pub mod tail;
 pub mod terminals;
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::{FileTypeExt, fchown};
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nix::fcntl::OFlag;
 use nix::sys::signal::{Signal, kill};
-use nix::sys::stat::Mode;
 use nix::sys::wait::WaitStatus;
-use nix::unistd::{Pid, mkfifoat};
-use ringlog_config::plan::{Destination, Ownership, ProcessId, Source};
+use nix::unistd::Pid;
+use ringlog_config::plan::ProcessId;
 use ringlog_sys::process::spawn_helper;
 use ringlog_sys::watch::wait_writable;
 use serde::Serialize;
 
+pub use fifo::open_fifo;
+
 use super::Supervisor;
-use super::paths::Entry;
-use super::queues::{create, make_folder, names_in};
 use crate::protocol::{Assignment, Order, Ticket, wire};
 
 const MAX_HELPERS_OF_A_CHILD: usize = 32;
 /// With those that its predecessors left hanging, so that dying again and again cannot pile them up.
 const MAX_HELPERS_OF_A_SLOT: usize = 128;
-const MAX_QUARANTINED: usize = 1000;
 
 /// A value and the descriptors that go with it.
 pub type Granted<T> = io::Result<(T, Vec<OwnedFd>)>;
@@ -152,51 +149,4 @@ fn answer<T: Serialize>(ticket: Ticket, result: Granted<T>) -> (Order, Vec<Owned
 /// The error for a request that the child's assignment does not cover.
 pub fn not_assigned() -> io::Error {
     io::Error::new(io::ErrorKind::PermissionDenied, "refused: the config does not name that for this process")
-}
-
-pub fn quarantine(state_dir: &Path, assignment: &Assignment) -> Granted<PathBuf> {
-    let folder = state_dir.join("quarantine");
-    make_folder(&folder, 0o700)?;
-    if names_in(&folder).len() >= MAX_QUARANTINED {
-        return Err(io::Error::other(format!("{} holds {MAX_QUARANTINED} files already", folder.display())));
-    }
-    let path = folder.join(format!("{}-{}", crate::clock::now(), assignment.process.id));
-    Ok((path.clone(), vec![create(&path)?.into()]))
-}
-
-pub fn open_secret(assignment: &Assignment, path: &Path) -> Granted<()> {
-    let mut named: Vec<Option<&PathBuf>> = Vec::new();
-    for input in assignment.read_inputs() {
-        if let Source::Tcp(listen) | Source::Relp(listen) = &input.source {
-            named.extend(
-                listen.tls.iter().flat_map(|tls| [Some(&tls.certificate), Some(&tls.key), tls.client_ca.as_ref()]),
-            );
-        }
-    }
-    for output in &assignment.outputs {
-        let (tls, sasl) = match &output.to {
-            Destination::Tcp(relay) | Destination::Relp(relay) => (&relay.tls, None),
-            Destination::Kafka(kafka) => (&kafka.tls, kafka.sasl.as_ref()),
-            _ => continue,
-        };
-        named.extend(tls.iter().flat_map(|tls| [tls.ca.as_ref(), tls.certificate.as_ref(), tls.key.as_ref()]));
-        named.push(sasl.map(|sasl| &sasl.password_file));
-    }
-    if !named.into_iter().flatten().any(|named| named == path) {
-        return Err(not_assigned());
-    }
-    Ok(((), vec![Entry::find(path, None)?.open(OFlag::O_RDONLY, 0)?.into()]))
-}
-
-/// Opens a FIFO, creating it if it is missing.
-pub fn open_fifo(path: &Path, ownership: &Ownership, access: OFlag) -> io::Result<File> {
-    let entry = Entry::find(path, Some(0o755))?;
-    if mkfifoat(&entry.folder, &*entry.name, Mode::from_bits_truncate(ownership.mode)).is_ok() {
-        fchown(entry.open(OFlag::O_RDWR, 0)?, ownership.uid, ownership.gid)?;
-    }
-    let fifo = entry.open(access, 0)?;
-    if !fifo.metadata()?.file_type().is_fifo() {
-        return Err(io::Error::other("it exists and is not a FIFO"));
-    }
-    Ok(fifo)
 }

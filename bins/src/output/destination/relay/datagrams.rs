@@ -11,7 +11,7 @@ use nix::sys::socket::{MsgFlags, MultiHeaders, sendmmsg};
 use ringlog_sys::watch::Watch;
 use socket2::Socket;
 
-use super::backlog::Backlog;
+use super::outbox::Outbox;
 use super::session::{Medium, Session};
 use crate::net::unless_blocked;
 
@@ -36,16 +36,16 @@ impl Datagrams {
     }
 
     /// Returns whether the socket took the whole batch.
-    fn send_batch(&mut self, backlog: &mut Backlog) -> io::Result<bool> {
+    fn send_batch(&mut self, outbox: &mut Outbox) -> io::Result<bool> {
         let most = if self.proven && !self.in_doubt { BATCH } else { 1 };
-        let lines: Vec<_> = backlog.unsent_lines().take(most).map(|line| [IoSlice::new(line)]).collect();
+        let lines: Vec<_> = outbox.unsent_lines().take(most).map(|line| [IoSlice::new(line)]).collect();
         let (socket, nowhere) = (self.socket.as_raw_fd(), [None; BATCH]);
         let result = sendmmsg(socket, &mut self.headers, &lines, &nowhere[..lines.len()], [], MsgFlags::empty());
         let Some(count) = unless_blocked(result.map(Iterator::count).map_err(io::Error::from))? else {
             return Ok(false);
         };
         let is_whole = count == lines.len();
-        backlog.note_sent(lines[..count].iter().map(|[line]| line.len()).sum());
+        outbox.note_sent(lines[..count].iter().map(|[line]| line.len()).sum());
         self.in_doubt = self.is_udp && !is_whole;
         if !self.proven {
             self.probe_ends = Some(Instant::now() + PROBE_WAIT);
@@ -53,24 +53,24 @@ impl Datagrams {
         Ok(is_whole)
     }
 
-    fn settle(&mut self, backlog: &mut Backlog) -> io::Result<()> {
+    fn settle(&mut self, outbox: &mut Outbox) -> io::Result<()> {
         if self.is_udp {
             unless_blocked(self.socket.read(&mut [0]))?;
         }
         self.proven |= self.probe_ends.take_if(|at| *at <= Instant::now()).is_some();
-        if self.proven && !(self.in_doubt && backlog.has_unsent()) {
-            backlog.settle_all_but(0);
+        if self.proven && !(self.in_doubt && outbox.has_unsent()) {
+            outbox.settle_all_but(0);
         }
         Ok(())
     }
 }
 
 impl Session for Datagrams {
-    fn advance(&mut self, backlog: &mut Backlog) -> io::Result<()> {
+    fn advance(&mut self, outbox: &mut Outbox) -> io::Result<()> {
         for _ in 0..BATCHES_IN_A_ROW {
-            let took_all = self.probe_ends.is_none() && backlog.has_unsent() && self.send_batch(backlog)?;
-            self.settle(backlog)?;
-            if !took_all || !backlog.has_unsent() {
+            let took_all = self.probe_ends.is_none() && outbox.has_unsent() && self.send_batch(outbox)?;
+            self.settle(outbox)?;
+            if !took_all || !outbox.has_unsent() {
                 break;
             }
         }
@@ -85,13 +85,13 @@ impl Session for Datagrams {
         self.proven
     }
 
-    fn watch(&self, backlog: &Backlog, watch: &mut Watch) {
+    fn watch(&self, outbox: &Outbox, watch: &mut Watch) {
         if self.is_udp {
             watch.readable(&self.socket);
         }
         if let Some(at) = self.probe_ends {
             watch.until(at);
-        } else if backlog.has_unsent() {
+        } else if outbox.has_unsent() {
             watch.writable(&self.socket);
         }
     }

@@ -1,12 +1,12 @@
-//! One backlog, sent to the first of some targets that works. Earlier targets go on being tried, and once one is
+//! One outbox, sent to the first of some targets that works. Earlier targets go on being tried, and once one is
 //! ready, what is in flight is settled before the rest goes there.
 
 use std::time::{Duration, Instant};
 
 use ringlog_sys::watch::Watch;
 
-use super::backlog::Backlog;
 use super::dialer::Place;
+use super::outbox::Outbox;
 use super::target::Target;
 
 /// A target that takes nothing for this long is left, if there is another.
@@ -15,9 +15,9 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const PATIENCE_AT_THE_END: Duration = Duration::from_secs(2);
 
 pub struct Failover {
-    pub backlog: Backlog,
+    pub outbox: Outbox,
     targets: Vec<Target>,
-    /// The target that has the backlog.
+    /// The target that has the outbox.
     active: Option<usize>,
     /// The active session ends once it has settled what it has begun.
     retiring: bool,
@@ -27,14 +27,14 @@ pub struct Failover {
 
 impl Failover {
     pub fn new(targets: Vec<Target>) -> Self {
-        Failover { backlog: Backlog::default(), targets, active: None, retiring: false, stopping: false }
+        Failover { outbox: Outbox::default(), targets, active: None, retiring: false, stopping: false }
     }
 
     pub fn advance(&mut self) {
         self.advance_active();
         let mut index = 0;
         while index < self.candidates() {
-            self.targets[index].advance(&mut Backlog::default());
+            self.targets[index].advance(&mut Outbox::default());
             if self.targets[index].is_ready() {
                 return self.prefer(index);
             }
@@ -44,14 +44,14 @@ impl Failover {
 
     /// Sends nothing numbered after `last`, and then ends the session.
     pub fn stop_after(&mut self, last: Option<u64>) {
-        self.backlog.stop_after(last);
+        self.outbox.stop_after(last);
         (self.retiring, self.stopping) = (true, true);
     }
 
     /// Ends the session once it has settled what it has begun. Another follows.
     pub fn retire(&mut self) {
         if self.active.is_some() && !std::mem::replace(&mut self.retiring, true) {
-            self.backlog.stop_after(self.backlog.last_begun());
+            self.outbox.stop_after(self.outbox.last_begun());
         }
     }
 
@@ -78,12 +78,12 @@ impl Failover {
     }
 
     pub fn watch(&self, watch: &mut Watch) {
-        self.targets[..self.candidates()].iter().for_each(|target| target.watch(&Backlog::default(), watch));
+        self.targets[..self.candidates()].iter().for_each(|target| target.watch(&Outbox::default(), watch));
         let Some(active) = self.active else { return };
-        self.targets[active].watch(&self.backlog, watch);
+        self.targets[active].watch(&self.outbox, watch);
         if self.has_retired() {
             watch.until(Instant::now());
-        } else if let Some((patience, stall)) = self.patience().zip(self.backlog.stalled_for()) {
+        } else if let Some((patience, stall)) = self.patience().zip(self.outbox.stalled_for()) {
             watch.at_most(patience.saturating_sub(stall));
         }
     }
@@ -98,7 +98,7 @@ impl Failover {
     fn prefer(&mut self, index: usize) {
         if self.active.is_none() {
             self.active = Some(index);
-            self.targets[index + 1..].iter_mut().for_each(|later| later.close(&mut Backlog::default()));
+            self.targets[index + 1..].iter_mut().for_each(|later| later.close(&mut Outbox::default()));
         } else {
             self.retire();
         }
@@ -106,21 +106,21 @@ impl Failover {
 
     fn advance_active(&mut self) {
         let Some(active) = self.active else { return };
-        self.targets[active].advance(&mut self.backlog);
-        let too_long = self.backlog.stalled_for().filter(|stall| self.patience().is_some_and(|most| *stall >= most));
+        self.targets[active].advance(&mut self.outbox);
+        let too_long = self.outbox.stalled_for().filter(|stall| self.patience().is_some_and(|most| *stall >= most));
         if self.has_retired() || (self.retiring && too_long.is_some()) {
-            self.targets[active].close(&mut self.backlog);
+            self.targets[active].close(&mut self.outbox);
         } else if let Some(stall) = too_long {
             self.targets[active].abandon_as_stalled(stall);
         }
         if !self.targets[active].is_ready() {
             (self.active, self.retiring) = (None, false);
-            self.backlog.rewind();
+            self.outbox.rewind();
         }
     }
 
     fn has_retired(&self) -> bool {
-        self.retiring && !self.backlog.is_in_flight() && (!self.backlog.has_unsent() || !self.is_reachable())
+        self.retiring && !self.outbox.is_in_flight() && (!self.outbox.has_unsent() || !self.is_reachable())
     }
 
     fn patience(&self) -> Option<Duration> {

@@ -1,17 +1,17 @@
 //! Relays: destinations behind a descriptor that can break and be opened again.
 //!
 //! ```text
-//! Relay ─▶ Failover (one, or one for each address) ─▶ Backlog
+//! Relay ─▶ Failover (one, or one for each address) ─▶ Outbox
 //!             └─▶ Target (one for each address) ─▶ Dialer ─▶ Session
 //! ```
 //!
-//! A line stays in its backlog, and its record in the queue, until a session settles it. So a break or a SIGKILL
+//! A line stays in its outbox, and its record in the queue, until a session settles it. So a break or a SIGKILL
 //! repeats what was in flight, from the start of a line.
 
-mod backlog;
 mod datagrams;
 mod dialer;
 mod failover;
+mod outbox;
 mod relp;
 mod session;
 mod stream;
@@ -26,7 +26,7 @@ use ringlog_config::plan::{self, Output, Strategy};
 use ringlog_sys::watch::Watch;
 use ringlog_syslog::Record;
 
-pub use backlog::Encoding;
+pub use outbox::Encoding;
 pub use session::Medium;
 
 use super::Destination;
@@ -118,7 +118,7 @@ impl Relay {
 
 impl Destination for Relay {
     fn has_room(&self) -> bool {
-        self.shares.iter().all(|share| share.backlog.has_room())
+        self.shares.iter().all(|share| share.outbox.has_room())
     }
 
     #[inline]
@@ -128,7 +128,7 @@ impl Destination for Relay {
             1 => 0,
             count => crc32fast::hash(record.host()) as usize % count,
         };
-        self.shares[share].backlog.push(line, self.accepted, self.encoding);
+        self.shares[share].outbox.push(line, self.accepted, self.encoding);
         self.accepted += 1;
     }
 
@@ -149,7 +149,7 @@ impl Destination for Relay {
     }
 
     fn settled(&self) -> u64 {
-        self.shares.iter().filter_map(|share| share.backlog.first_number()).min().unwrap_or(self.accepted)
+        self.shares.iter().filter_map(|share| share.outbox.first_number()).min().unwrap_or(self.accepted)
     }
 
     fn watch(&mut self, watch: &mut Watch) {
@@ -166,7 +166,7 @@ impl Destination for Relay {
     fn wind_down(&mut self) -> bool {
         if !std::mem::replace(&mut self.winding_down, true) {
             // The queue is released in order, so every share catches up with the one that is furthest on.
-            let last = self.shares.iter().filter_map(|share| share.backlog.last_begun()).max();
+            let last = self.shares.iter().filter_map(|share| share.outbox.last_begun()).max();
             self.shares.iter_mut().for_each(|share| share.stop_after(last));
         }
         !self.shares.iter().any(Failover::has_session)

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ringlog_sys::watch::Watch;
 
-use super::backlog::Backlog;
+use super::outbox::Outbox;
 use super::session::{Session, closed_by_peer};
 use crate::net::Wire;
 use crate::net::relp::{Command, Deframer, Frame, MAX_NUMBER, OFFERS, violation, write_frame};
@@ -87,19 +87,19 @@ impl RelpClient {
         })
     }
 
-    fn send(&mut self, backlog: &mut Backlog) -> io::Result<()> {
+    fn send(&mut self, outbox: &mut Outbox) -> io::Result<()> {
         self.wire.flush()?;
-        while self.window.has_room() && backlog.has_unsent() && !self.wire.has_unsent() {
+        while self.window.has_room() && outbox.has_unsent() && !self.wire.has_unsent() {
             self.frames.clear();
             let mut bytes = 0;
-            for line in backlog.unsent_lines() {
+            for line in outbox.unsent_lines() {
                 write_frame(self.window.add(), "syslog", line, &mut self.frames);
                 bytes += line.len();
                 if !self.window.has_room() || self.frames.len() >= WRITE_BYTES {
                     break;
                 }
             }
-            backlog.note_sent(bytes);
+            outbox.note_sent(bytes);
             let taken = self.wire.write(&self.frames)?;
             self.wire.queue(&self.frames[taken..])?;
             self.wire.flush()?;
@@ -117,10 +117,10 @@ impl RelpClient {
 impl Session for RelpClient {
     /// Sending comes first, so that the room which acknowledgements make is used only after the queue has released
     /// their records. That keeps the repeats after a SIGKILL within one window.
-    fn advance(&mut self, backlog: &mut Backlog) -> io::Result<()> {
-        let (sent, received) = (self.send(backlog), self.receive());
-        backlog.settle_lines(self.window.slide());
-        if backlog.stalled_for().is_some_and(|stall| stall >= ANSWER_TIMEOUT) {
+    fn advance(&mut self, outbox: &mut Outbox) -> io::Result<()> {
+        let (sent, received) = (self.send(outbox), self.receive());
+        outbox.settle_lines(self.window.slide());
+        if outbox.stalled_for().is_some_and(|stall| stall >= ANSWER_TIMEOUT) {
             return Err(io::Error::other(format!("it has acknowledged nothing for {} s", ANSWER_TIMEOUT.as_secs())));
         }
         received.and(sent)
@@ -130,17 +130,17 @@ impl Session for RelpClient {
         self.window.is_open
     }
 
-    fn watch(&self, backlog: &Backlog, watch: &mut Watch) {
+    fn watch(&self, outbox: &Outbox, watch: &mut Watch) {
         watch.readable(&self.wire);
-        if self.wire.has_unsent() || (self.window.has_room() && backlog.has_unsent()) {
+        if self.wire.has_unsent() || (self.window.has_room() && outbox.has_unsent()) {
             watch.writable(&self.wire);
         }
-        if let Some(stall) = backlog.stalled_for() {
+        if let Some(stall) = outbox.stalled_for() {
             watch.at_most(ANSWER_TIMEOUT.saturating_sub(stall));
         }
     }
 
-    fn close(&mut self, _backlog: &mut Backlog) {
+    fn close(&mut self, _outbox: &mut Outbox) {
         self.frames.clear();
         write_frame(self.window.add(), "close", b"", &mut self.frames);
         if self.wire.queue(&self.frames).is_ok() {

@@ -4,7 +4,7 @@ use std::io;
 
 use ringlog_sys::watch::Watch;
 
-use super::backlog::Backlog;
+use super::outbox::Outbox;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Medium {
@@ -18,7 +18,7 @@ pub enum Medium {
 
 pub trait Session {
     /// Sends and settles what it can without waiting. An error ends the session.
-    fn advance(&mut self, backlog: &mut Backlog) -> io::Result<()>;
+    fn advance(&mut self, outbox: &mut Outbox) -> io::Result<()>;
 
     /// Whether the greetings are over, so that it can take lines.
     fn is_ready(&self) -> bool;
@@ -28,10 +28,10 @@ pub trait Session {
         self.is_ready()
     }
 
-    fn watch(&self, backlog: &Backlog, watch: &mut Watch);
+    fn watch(&self, outbox: &Outbox, watch: &mut Watch);
 
     /// Says goodbye, without waiting for an answer.
-    fn close(&mut self, _backlog: &mut Backlog) {}
+    fn close(&mut self, _outbox: &mut Outbox) {}
 }
 
 pub fn closed_by_peer() -> io::Error {

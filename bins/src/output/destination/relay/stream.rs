@@ -11,7 +11,7 @@ use nix::libc::PIPE_BUF;
 use ringlog_sys::socket::{unacknowledged_bytes, unread_bytes};
 use ringlog_sys::watch::{Watch, wait_readable};
 
-use super::backlog::Backlog;
+use super::outbox::Outbox;
 use super::session::{Medium, Session, closed_by_peer};
 use crate::net::Wire;
 
@@ -56,7 +56,7 @@ impl Stream {
         end.map_or(Ok(()), |end| end.and(Err(closed_by_peer())))
     }
 
-    fn send(&mut self, backlog: &mut Backlog) -> io::Result<()> {
+    fn send(&mut self, outbox: &mut Outbox) -> io::Result<()> {
         self.wire.flush()?;
         if !self.ready && !self.wire.is_handshaking() {
             let grace = if self.wire.is_encrypted() { TLS_GRACE } else { GRACE };
@@ -68,9 +68,9 @@ impl Stream {
             _ if self.wire.is_encrypted() => TLS_PIECE_BYTES,
             _ => WRITE_BYTES,
         };
-        while self.ready && backlog.has_unsent() {
-            let count @ 1.. = self.wire.write(backlog.unsent_bytes(most))? else { break };
-            backlog.note_sent(count);
+        while self.ready && outbox.has_unsent() {
+            let count @ 1.. = self.wire.write(outbox.unsent_bytes(most))? else { break };
+            outbox.note_sent(count);
             if self.wire.is_encrypted() {
                 self.pieces.push_back((self.wire.queued(), count as u64));
                 self.wire.flush()?;
@@ -95,10 +95,10 @@ impl Stream {
 }
 
 impl Session for Stream {
-    fn advance(&mut self, backlog: &mut Backlog) -> io::Result<()> {
-        let result = self.notice_a_close().and_then(|()| self.send(backlog));
-        if backlog.is_in_flight() {
-            backlog.settle_all_but(self.held_bytes()?);
+    fn advance(&mut self, outbox: &mut Outbox) -> io::Result<()> {
+        let result = self.notice_a_close().and_then(|()| self.send(outbox));
+        if outbox.is_in_flight() {
+            outbox.settle_all_but(self.held_bytes()?);
         }
         result
     }
@@ -107,24 +107,24 @@ impl Session for Stream {
         self.ready
     }
 
-    fn watch(&self, backlog: &Backlog, watch: &mut Watch) {
+    fn watch(&self, outbox: &Outbox, watch: &mut Watch) {
         if self.medium != Medium::Terminal {
             watch.readable(&self.wire);
         }
-        if self.wire.has_unsent() || (self.ready && backlog.has_unsent()) {
+        if self.wire.has_unsent() || (self.ready && outbox.has_unsent()) {
             watch.writable(&self.wire);
         }
         self.ready_at.filter(|_| !self.ready).into_iter().for_each(|at| watch.until(at));
-        if let Some(stall) = backlog.stalled_for() {
+        if let Some(stall) = outbox.stalled_for() {
             watch.at_most((stall / 2).clamp(POLL.0, POLL.1));
         }
     }
 
-    fn close(&mut self, backlog: &mut Backlog) {
+    fn close(&mut self, outbox: &mut Outbox) {
         self.wire.say_goodbye();
         // The pipe keeps them for the reader that it has.
         if self.medium == Medium::Fifo {
-            backlog.settle_all_but(0);
+            outbox.settle_all_but(0);
         }
     }
 }

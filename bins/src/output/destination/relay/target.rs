@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use ringlog_sys::watch::Watch;
 
-use super::backlog::Backlog;
 use super::dialer::{Dialer, Place};
+use super::outbox::Outbox;
 use super::session::Session;
 use crate::clock::Backoff;
 
@@ -47,9 +47,9 @@ impl Target {
         self.failure.is_none() && self.session.as_ref().is_some_and(|(session, _)| session.is_proven())
     }
 
-    /// Dials if it is time to, or lets the session work on the backlog.
-    pub fn advance(&mut self, backlog: &mut Backlog) {
-        if let Err(error) = self.try_to_advance(backlog) {
+    /// Dials if it is time to, or lets the session work on the outbox.
+    pub fn advance(&mut self, outbox: &mut Outbox) {
+        if let Err(error) = self.try_to_advance(outbox) {
             self.fail(&error);
         }
     }
@@ -61,10 +61,10 @@ impl Target {
         self.backoff.fail();
     }
 
-    pub fn close(&mut self, backlog: &mut Backlog) {
+    pub fn close(&mut self, outbox: &mut Outbox) {
         self.dialer.forget_addresses();
         if let Some((mut session, _)) = self.session.take() {
-            session.close(backlog);
+            session.close(outbox);
         }
     }
 
@@ -72,10 +72,10 @@ impl Target {
         self.backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
     }
 
-    pub fn watch(&self, backlog: &Backlog, watch: &mut Watch) {
+    pub fn watch(&self, outbox: &Outbox, watch: &mut Watch) {
         match (&self.session, self.backoff.until()) {
             (Some((session, began)), _) => {
-                session.watch(backlog, watch);
+                session.watch(outbox, watch);
                 if !session.is_ready() {
                     watch.until(*began + GREETING_TIMEOUT);
                 } else if self.flapping && session.is_proven() {
@@ -87,12 +87,12 @@ impl Target {
         }
     }
 
-    fn try_to_advance(&mut self, backlog: &mut Backlog) -> io::Result<()> {
+    fn try_to_advance(&mut self, outbox: &mut Outbox) -> io::Result<()> {
         if self.session.is_none() && self.backoff.is_over() {
             self.session = self.dialer.dial()?.map(|session| (session, Instant::now()));
         }
         let Some((session, began)) = &mut self.session else { return Ok(()) };
-        session.advance(backlog)?;
+        session.advance(outbox)?;
         if session.is_proven() {
             self.flapping &= began.elapsed() < LASTING;
             self.failure.take_if(|_| !self.flapping);

@@ -39,7 +39,7 @@ struct Line {
 }
 
 #[derive(Default)]
-pub struct Backlog {
+pub struct Outbox {
     bytes: Vec<u8>,
     /// The offset of `bytes[0]`.
     base: u64,
@@ -53,7 +53,7 @@ pub struct Backlog {
     moved_at: Option<Instant>,
 }
 
-impl Backlog {
+impl Outbox {
     pub fn has_room(&self) -> bool {
         self.end() - self.sent < MAX_UNSENT_BYTES && self.end() - self.start < MAX_BYTES
     }

@@ -13,7 +13,7 @@ use ringlog_syslog::runs;
 const RATIONS: u64 = 8;
 
 #[derive(Default)]
-pub struct Backlog {
+pub struct Occupancy {
     pub(super) queues: Vec<RefCell<Queue>>,
     /// The tenants that have a queue budget, and their places among all tenants.
     budgeted: HashMap<String, usize>,
@@ -33,11 +33,11 @@ struct Charge {
     bytes: u64,
 }
 
-impl Backlog {
+impl Occupancy {
     pub(super) fn new(producers: Vec<Producer>, tenants: &[Tenant]) -> Self {
         let queue = |producer| RefCell::new(Queue { producer, congested: false, charges: VecDeque::new() });
         let budgeted = tenants.iter().zip(0..).filter(|(tenant, _)| tenant.queue_budget.is_some());
-        Backlog {
+        Occupancy {
             queues: producers.into_iter().map(queue).collect(),
             budgeted: budgeted.map(|(tenant, place)| (tenant.name.clone(), place)).collect(),
             waiting_bytes: RefCell::new(vec![0; tenants.len()]),

@@ -1,0 +1,20 @@
+//! A new file for a record that keeps killing the process that takes it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::Granted;
+use crate::protocol::Assignment;
+use crate::supervisor::queues::{create, make_folder, names_in};
+
+const MAX_QUARANTINED: usize = 1000;
+
+pub fn create_file(state_dir: &Path, assignment: &Assignment) -> Granted<PathBuf> {
+    let folder = state_dir.join("quarantine");
+    make_folder(&folder, 0o700)?;
+    if names_in(&folder).len() >= MAX_QUARANTINED {
+        return Err(io::Error::other(format!("{} holds {MAX_QUARANTINED} files already", folder.display())));
+    }
+    let path = folder.join(format!("{}-{}", crate::clock::now(), assignment.process.id));
+    Ok((path.clone(), vec![create(&path)?.into()]))
+}
