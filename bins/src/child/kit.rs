@@ -18,8 +18,11 @@ use ringlog_sys::watch::wait_readable;
 use super::link::{self, Link};
 use crate::protocol::{Assignment, Descriptor, GivenQueue, Order, Page};
 
-/// Read once, before the sandbox closes.
-static ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
+/// Read once, before the sandbox closes. [`TimeZone::system`] first lists every zone, which would slow each restart.
+static ZONE: LazyLock<TimeZone> = LazyLock::new(|| {
+    let localtime = std::fs::read("/etc/localtime").ok().filter(|_| std::env::var_os("TZ").is_none());
+    localtime.and_then(|bytes| TimeZone::tzif("Local", &bytes).ok()).unwrap_or_else(TimeZone::system)
+});
 
 pub struct Kit {
     pub assignment: Rc<Assignment>,
