@@ -1,7 +1,7 @@
 //! Measuring a contender while it works, at little cost to it: lines are checked only once its files stop growing.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -12,11 +12,12 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 
 use crate::contender::Running;
-use crate::harness::{Ledger, Sent, Tally};
+use crate::harness::{Ledger, Scratch, Sent, Tally};
 use crate::table::Outcome;
 
 /// After this long with nothing new, what is missing counts as lost.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(4);
+const WARMED_MEGABYTES: usize = 1200;
 const SETTLED_AFTER: Duration = Duration::from_millis(100);
 
 /// A file's name, and what it should come to hold.
@@ -66,6 +67,14 @@ fn sampling<T>(interval: Duration, mut sample: impl FnMut() + Send, work: impl F
         });
         work()
     })
+}
+
+/// A virtual machine's first touch of a page is slow, and would be charged to whoever writes most in a given time.
+pub fn warm_page_cache(scratch: &Scratch) {
+    let mut file = File::create(scratch.path("warm")).unwrap();
+    let megabyte = vec![0; 1 << 20];
+    (0..WARMED_MEGABYTES).for_each(|_| file.write_all(&megabyte).unwrap());
+    std::fs::remove_file(scratch.path("warm")).unwrap();
 }
 
 /// Times `send` and all that follows from it, until the files hold what is expected.

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use crate::bench::Bench;
 use crate::harness::{Numbered, Peer, Process, RINGLOG_PIPE, RINGLOGCTL, Scratch, Signal, Status};
 use crate::harness::{net, procfs, run, signal, wait_until};
+use crate::meter;
 use crate::table::{Outcome, Table};
 
 /// Speaks omprog. Its argument is the seconds that a line takes. The line `end` makes it flush.
@@ -65,6 +66,7 @@ pub fn intake(bench: &Bench) -> Table {
     let mut cat_rate = f64::NAN;
     bench.vary(&[CAT, "ringlog-pipe"], |&who| {
         let (scratch, lines) = (scratch(), blocks * 500);
+        meter::warm_page_cache(&scratch);
         let mut taker = match who {
             CAT => Process::spawn(Command::new("cat").stdin(Stdio::piped()), &scratch.path("copy")),
             _ => start_pipe(&scratch, 5, 0.0),
@@ -107,11 +109,13 @@ pub fn scaling(bench: &Bench) -> Table {
     })
 }
 
-pub fn omprog(bench: &Bench) -> Table {
+/// rsyslog runs a handler for each of its threads.
+pub fn omprog<const HANDLERS: usize>(bench: &Bench) -> Table {
     const RSYSLOG: &str = r#"
         module(load="imptcp") module(load="omprog")
         template(name="line" type="string" string="%rawmsg%\n")
         input(type="imptcp" address="127.0.0.1" port="$PORT_in" ruleset="in")
+        main_queue(queue.workerThreads="$HANDLERS")
         ruleset(name="in") {
             action(type="omprog" binary="/usr/bin/perl $DIR/handler.pl 0" confirmMessages="on" template="line")
         }"#;
@@ -119,8 +123,11 @@ pub fn omprog(bench: &Bench) -> Table {
     let mut table = bench.vary(&contenders[..1 + usize::from(Peer::Rsyslog.is_found())], |&who| {
         let (scratch, mut numbered, count) = (scratch(), Numbered::default(), bench.scaled(150_000));
         let lines = [numbered.lines(count), format!("{}end\n", Numbered::USUAL_HEADER).into_bytes()].concat();
-        let mut process =
-            if who == "rsyslog" { Peer::Rsyslog.start(&scratch, RSYSLOG) } else { start_pipe(&scratch, 1, 0.0) };
+        let mut process = if who == "rsyslog" {
+            Peer::Rsyslog.start(&scratch, &RSYSLOG.replace("$HANDLERS", &HANDLERS.to_string()))
+        } else {
+            start_pipe(&scratch, HANDLERS, 0.0)
+        };
         let mut input: Box<dyn Write> = if who == "rsyslog" {
             net::wait_for_tcp(scratch.port("in"));
             Box::new(TcpStream::connect(net::loopback(scratch.port("in"))).unwrap())
@@ -132,6 +139,7 @@ pub fn omprog(bench: &Bench) -> Table {
         let rate = count as f64 / time_until(start, || scratch.path("h/end").exists());
         drop(input);
         process.terminate();
+        assert_eq!(scratch.files_in("h").len(), HANDLERS + 1, "{who} ran another number of handlers");
         checked(Outcome::default().gain("lines/s", rate), &scratch, &numbered)
     });
     table.rows.iter_mut().skip(1).for_each(|row| row.is_peer = true);

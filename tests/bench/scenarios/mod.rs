@@ -51,5 +51,6 @@ pub const ALL: &[Scenario] = &[
     Scenario { name: "web", about: "lighttpd, with its access log's table locked", run: web::run },
     Scenario { name: "pipe-intake", about: "200-byte lines, with every handler stopped", run: handlers::intake },
     Scenario { name: "handlers", about: "Handlers that take 1 ms a line", run: handlers::scaling },
-    Scenario { name: "omprog", about: "One trivial handler that answers each line", run: handlers::omprog },
+    Scenario { name: "omprog", about: "One trivial handler that answers each line", run: handlers::omprog::<1> },
+    Scenario { name: "omprog-2", about: "Two trivial handlers that answer each line", run: handlers::omprog::<2> },
 ];

@@ -1,5 +1,5 @@
-//! What each pool model loses and costs when a UDP burst goes to a file and to a relay that is not reading,
-//! while a local program logs to a file of its own. Losing is allowed here; any other fault is not.
+//! What each pool model loses and costs when a UDP burst goes to a file and to a relay that reads nothing until
+//! the burst is over, while a local program logs to a file of its own. Losing is allowed; any other fault is not.
 
 use super::stall;
 use crate::bench::Bench;
@@ -31,7 +31,10 @@ fn measure(model: &str, burst: &Datagrams) -> Outcome {
     let local = Load::start(Sender::unix(running.path("in.sock")), 500);
     let sender = Sender::udp_unpaced(running.port("in"));
 
-    let delivery = meter::deliver(&running, &[("burst".into(), vec![burst.sent])], || burst.send_flat_out(sender));
+    let delivery = meter::deliver(&running, &[("burst".into(), vec![burst.sent])], || {
+        burst.send_flat_out(sender);
+        collector.resume();
+    });
     let local = local.finish();
     let relayed = stall::catch_up(&collector, &[burst.sent]);
     let (filed, logged) = (running.tally("burst", &[burst.sent]), running.tally("local", &[local.sent()]));

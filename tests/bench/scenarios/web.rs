@@ -13,6 +13,7 @@ use crate::table::{Outcome, Table};
 use stack::{Postgres, Wrk};
 
 const FILE: &str = "a plain file";
+const CAT: &str = "a pipe to cat";
 const DIRECT: &str = "the handler, directly";
 const PIPE: &str = "ringlog-pipe";
 
@@ -27,7 +28,7 @@ struct Run {
 pub fn run(bench: &Bench) -> Table {
     let lock = bench.scaled(5000) as f64 / 1000.0;
     let (mut series, mut file_rate) = (Vec::<Series>::new(), f64::NAN);
-    let table = bench.vary(&[FILE, DIRECT, PIPE], |&log| {
+    let table = bench.vary(&[FILE, CAT, DIRECT, PIPE], |&log| {
         let Run { rates, rate_in_lock, worst_ms, lost } = measure(log, lock);
         file_rate = if log == FILE { rate_in_lock } else { file_rate };
         series.retain(|earlier| earlier.label != log);
@@ -50,6 +51,7 @@ fn measure(log: &str, lock: f64) -> Run {
     let (postgres, handler) = (Postgres::start(&scratch), stack::example_handler(&scratch));
     let target = match log {
         FILE => "$DIR/access.log".to_owned(),
+        CAT => "|cat > $DIR/access.log".to_owned(),
         DIRECT => format!("|{handler} > /dev/null"),
         _ => format!("|{}", stack::through_pipe("--handlers 2 --window 200", &handler)),
     };
@@ -67,7 +69,7 @@ fn measure(log: &str, lock: f64) -> Run {
     while family.iter().any(|&pid| procfs::is_alive(pid)) {
         sleep(Duration::from_millis(50));
     }
-    let logged = if log == FILE { scratch.lines("access.log").len() } else { postgres.requests().len() };
+    let logged = if [FILE, CAT].contains(&log) { scratch.lines("access.log").len() } else { postgres.requests().len() };
 
     let samples = stack::printed(&scratch, "sample");
     let rate = |from: &(f64, f64), to: &(f64, f64)| (to.1 - from.1) / (to.0 - from.0);
