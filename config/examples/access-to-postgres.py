@@ -52,7 +52,7 @@ def main(database: str) -> None:
                     execute_values(cursor, INSERT, [row(line) for line in lines], VALUES, page_size=len(lines))
                 break
             except psycopg2.Error as error:
-                if is_new or not connection.closed:
+                if is_new or not (connection and connection.closed):
                     sys.exit(" ".join(str(error).split()))
                 connection = None
         os.write(1, b"1" * len(lines))
