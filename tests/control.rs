@@ -74,6 +74,9 @@ fn stopped_viewer_holds_nothing_up_and_is_told_how_much_it_missed() {
 
 #[test]
 fn broken_pipe_ends_a_command_quietly_and_its_tap_with_it() {
+    if skip::without_root() {
+        return;
+    }
     let daemon = usual::start("");
     let worker = daemon.pids("worker.network")[0];
     let before = procfs::descriptors(worker).len();

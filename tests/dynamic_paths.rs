@@ -1,6 +1,6 @@
 //! File paths with fields.
 
-use crate::harness::{Daemon, Ledger, Load, Sender, Sent, Signal, procfs, wait_until};
+use crate::harness::{Daemon, Ledger, Load, Sender, Sent, Signal, procfs, skip, wait_until};
 
 fn start(path: &str, keys: &str) -> Daemon {
     Daemon::start(&format!(
@@ -48,6 +48,9 @@ fn no_more_than_max_open_files_are_open_and_none_loses_a_line() {
     }
     for (number, sender) in senders.iter().enumerate() {
         daemon.expect_exactly(&format!("logs/host{number}"), &[sender.sent()]);
+    }
+    if skip::without_root() {
+        return;
     }
     let open = procfs::descriptors(daemon.pids("output")[0]);
     assert!((1..=3).contains(&open.iter().filter(|file| file.starts_with(daemon.path("logs"))).count()), "{open:?}");

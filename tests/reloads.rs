@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use crate::harness::{
-    Collector, Daemon, Ledger, Load, Process, Sender, Sent, Signal, find_program, namespace, procfs, run, signal,
+    Collector, Daemon, Ledger, Load, Process, Sender, Sent, Signal, find_program, namespace, procfs, run, signal, skip,
     wait_until,
 };
 use crate::usual;
@@ -308,6 +308,9 @@ fn renamed_or_deleted_file_is_noticed_without_a_signal() {
     fs::remove_file(daemon.path("out")).unwrap();
     wait_for_growth(&daemon, "out");
     load.finish();
+    if skip::without_root() {
+        return;
+    }
     let open = procfs::descriptors(output);
     assert!(!open.iter().any(|path| path.ends_with("out.0") || path.ends_with("out (deleted)")), "{open:?}");
 }

@@ -38,7 +38,7 @@ pub fn tree(pid: u32) -> Vec<u32> {
     std::iter::once(pid).chain(children(pid).into_iter().flat_map(tree)).collect()
 }
 
-/// What each open descriptor refers to.
+/// What each open descriptor refers to. Only root may ask this of a child, which is not dumpable.
 #[track_caller]
 pub fn descriptors(pid: u32) -> Vec<PathBuf> {
     let entries = fs::read_dir(format!("/proc/{pid}/fd")).expect("list a process's descriptors");
