@@ -60,7 +60,7 @@ fn reload(daemon: &Daemon, config: &str) -> String {
     finished.stderr
 }
 
-fn wait_for_growth(daemon: &Daemon, name: &str) {
+fn wait_for_first_line(daemon: &Daemon, name: &str) {
     wait_until("a line in the new file", || usual::file_size(daemon, name) > 0);
 }
 
@@ -94,7 +94,7 @@ fn fifty_reloads_with_rotation_under_load_keep_every_line_once_and_in_order() {
     let loads = senders.map(|sender| Load::start(sender, 1500));
     let mut variants = VARIANTS.iter().cycle();
     for round in 0..50 {
-        wait_for_growth(&daemon, "out");
+        wait_for_first_line(&daemon, "out");
         fs::rename(daemon.path("out"), daemon.path(&format!("out.{round}"))).unwrap();
         match round % 5 {
             0 => daemon.hang_up(),
@@ -302,11 +302,11 @@ fn reloads_asked_for_during_a_reload_are_each_answered_for_the_latest_config() {
 fn renamed_or_deleted_file_is_noticed_without_a_signal() {
     let daemon = usual::start("");
     let (load, output) = (Load::start(Sender::tcp(daemon.port("in")), 500), daemon.pids("output")[0]);
-    wait_for_growth(&daemon, "out");
+    wait_for_first_line(&daemon, "out");
     fs::rename(daemon.path("out"), daemon.path("out.0")).unwrap();
-    wait_for_growth(&daemon, "out");
+    wait_for_first_line(&daemon, "out");
     fs::remove_file(daemon.path("out")).unwrap();
-    wait_for_growth(&daemon, "out");
+    wait_for_first_line(&daemon, "out");
     load.finish();
     if skip::without_root() {
         return;

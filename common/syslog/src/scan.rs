@@ -1,4 +1,4 @@
-//! Finds the first byte of a class, sixteen bytes at a time and with no branch for each byte.
+//! Finds the first byte of a class, or every one, sixteen bytes at a time and with no branch for each byte.
 
 use std::ops::Range;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ringlog_config::plan::{Destination, ReaderLoop, Role, Source};
+use ringlog_config::plan::{Destination, ReaderLoop, Role};
 use ringlog_sys::sandbox::{Ability, Ports};
 
 use crate::protocol::{Assignment, Content};
@@ -27,9 +27,8 @@ impl Needs {
     pub fn of(assignment: &Assignment) -> Self {
         let process = &assignment.process;
         let spooled = assignment.takes.iter().filter(|queue| queue.content != Content::Messages);
-        let is_stream = |source: &Source| !source.is_datagram();
         let holds_connections = process.reader_loop == Some(ReaderLoop::Epoll)
-            && assignment.read_inputs().any(|input| is_stream(&input.source));
+            && assignment.read_inputs().any(|input| !input.source.is_datagram());
         let mut needs = Needs {
             abilities: BTreeSet::new(),
             tcp: Ports::Only(BTreeSet::new()),
