@@ -7,7 +7,9 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 
-use crate::harness::{Daemon, Ledger, Load, Sender, Sent, Signal, run, signal, skip, wait_for, wait_until};
+use crate::harness::{
+    Daemon, Ledger, Load, Process, Sender, Sent, Signal, procfs, run, signal, skip, wait_for, wait_until,
+};
 
 const LONGEST_LINE: usize = 400;
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -109,6 +111,43 @@ fn kills_during_rotation_and_compression_lose_and_repeat_nothing() {
     wait_until("the last line", || daemon.read("logs/out").contains(&format!(":{} ", sent[0].count - 1)));
     wait_until_compressed(&daemon);
     assert_exact(&daemon, 16 << 10, &sent);
+}
+
+/// Holds a helper just before `call`, and kills the process that it serves. A second helper that got as far would act
+/// on what it saw before the first one's change.
+fn assert_successor_waits_for_the_helper_of(role: &str, call: &str) {
+    let daemon = start("", r#"rotate: (size: "16KiB", compress: true)"#);
+    let mut strace = Command::new("strace");
+    strace.args(["-f", "-p", &daemon.pid().to_string(), "-e", &format!("trace={call}")]);
+    strace.args(["-e", &format!("inject={call}:delay_enter=600s")]);
+    let mut strace = Process::spawn(&mut strace, &daemon.path("calls"));
+    daemon.wait_for_text("calls", "attached");
+    let held = || daemon.read("calls").matches(&format!("{call}(")).count();
+
+    let sent = [Sender::tcp(daemon.port("a")).send(1000)];
+    wait_until("a helper to be held", || held() == 1);
+    daemon.signal(role, Signal::SIGKILL);
+    wait_until("a second helper", || held() > 1 || procfs::children(daemon.pid()).into_iter().any(procfs::awaits_lock));
+    assert_eq!(held(), 1, "{}", daemon.read("calls"));
+
+    strace.terminate();
+    wait_until("the last line", || daemon.read("logs/out").contains(":999 "));
+    wait_until_compressed(&daemon);
+    assert_exact(&daemon, 16 << 10, &sent);
+}
+
+#[test]
+fn killed_outputs_helper_cannot_rename_a_newer_file_over_an_archive() {
+    if !(skip::without_root() || skip::without_program("strace")) {
+        assert_successor_waits_for_the_helper_of("output", "renameat");
+    }
+}
+
+#[test]
+fn killed_housekeepings_helper_cannot_swap_a_finished_draft_for_an_empty_one() {
+    if !(skip::without_root() || skip::without_program("strace")) {
+        assert_successor_waits_for_the_helper_of("housekeeping", "unlinkat");
+    }
 }
 
 #[test]

@@ -23,6 +23,12 @@ pub fn is_stopped(pid: u32) -> bool {
     status_field(pid, "State").is_some_and(|state| state.starts_with('T'))
 }
 
+/// Whether it is blocked on a file lock that another process holds.
+pub fn awaits_lock(pid: u32) -> bool {
+    let (locks, pid) = (fs::read_to_string("/proc/locks").unwrap(), pid.to_string());
+    locks.lines().filter_map(|line| line.split_once("->")).any(|(_, waiter)| waiter.split(' ').any(|word| word == pid))
+}
+
 fn thread_files(pid: u32, name: &str) -> impl Iterator<Item = String> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     threads.filter_map(move |thread| fs::read_to_string(thread.path().join(name)).ok())

@@ -135,6 +135,6 @@ fn holder_of(file: &File) -> io::Result<Option<i32>> {
     Ok((probe.l_type != libc::F_UNLCK as i16).then_some(probe.l_pid))
 }
 
-fn whole_file() -> libc::flock {
+pub fn whole_file() -> libc::flock {
     libc::flock { l_type: libc::F_WRLCK as i16, l_whence: libc::SEEK_SET as i16, l_start: 0, l_len: 0, l_pid: 0 }
 }

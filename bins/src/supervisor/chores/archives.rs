@@ -2,6 +2,7 @@
 //!
 //! Every name is used in a folder that is held open, and nothing but a plain file is touched. A writer appends only
 //! under the file's `flock` and after seeing that it still has a name, which is what makes `publish` safe.
+//! A helper that renames the live file or touches a draft holds its [turn](super::turns).
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::{OsStr, OsString};

@@ -5,6 +5,7 @@ mod lookups;
 mod periodic;
 mod rotation;
 mod sweep;
+mod turns;
 
 use nix::unistd::Pid;
 use ringlog_config::plan::{Role, SignalAction};

@@ -11,6 +11,7 @@ use ringlog_config::plan::{Destination, FileTarget, Role, Rotation};
 
 use super::archives::Archives;
 use super::sweep::sweep;
+use super::turns::{Subject, Turns};
 use crate::protocol::rotation::{Draft, LogPath, RotationOrder, RotationRequest};
 use crate::protocol::{Assignment, FileIdentity, Order, Ticket};
 use crate::supervisor::Supervisor;
@@ -26,10 +27,7 @@ const MAX_PATH_BYTES: usize = 4096;
 pub struct Rotations {
     under_way: Vec<(Pid, LogPath)>,
     unannounced: HashSet<LogPath>,
-    /// The housekeeping process that last had a draft published, and the helper that did it.
-    last_publisher: Option<(Pid, Pid)>,
-    /// Housekeeping's request, while a writer may still have to complete a write in one of the files, or a
-    /// predecessor's helper may still publish the draft that this would replace.
+    /// Housekeeping's request, while a writer may still have to complete a write in one of the files.
     held: Option<(Pid, Ticket, RotationRequest)>,
 }
 
@@ -47,25 +45,29 @@ impl Supervisor {
         let is_recovering =
             self.slots.iter().any(|slot| slot.assignment.process.outputs.contains(output) && !slot.is_ready());
         let Some(asker) = self.pid_in(slot) else { return };
-        let last_publisher = self.chores.rotations.last_publisher;
-        let overlaps =
-            last_publisher.is_some_and(|(earlier, helper)| earlier != asker && self.helpers.is_running(helper));
+        let run_dir = self.instance.run_dir.clone();
+        let turns = Turns { run_dir: &run_dir, asker };
         match request {
             RotationRequest::Rotate { log, identity, busy } => {
-                let job = |_: &Assignment| (rotate(&log, target, rotation, identity, busy), 0);
-                let helper = self.serve_with(slot, ticket, &[], job);
+                let rotate = || {
+                    let _turn = turns.take(Subject::LiveFile, &log.path)?;
+                    rotate(&log, target, rotation, identity, busy)
+                };
+                let helper = self.serve_with(slot, ticket, &[], |_| (rotate(), 0));
                 self.chores.rotations.under_way.extend(helper.map(|pid| (pid, log)));
             }
-            _ if is_recovering || overlaps => self.chores.rotations.held = Some((asker, ticket, request)),
-            RotationRequest::Sweep { .. } => self.serve(slot, ticket, |_| Ok((sweep(target, rotation), Vec::new()))),
-            RotationRequest::Tidy { log, compress } => {
-                self.serve(slot, ticket, |_| tidy(&log, target, rotation, compress))
+            _ if is_recovering => self.chores.rotations.held = Some((asker, ticket, request)),
+            RotationRequest::Sweep { .. } => {
+                self.serve(slot, ticket, |_| Ok((sweep(target, rotation, &turns), Vec::new())))
             }
-            RotationRequest::Publish { log, draft } => {
-                let publish = || Ok((archives(&log, target)?.publish(draft)?, Vec::new()));
-                let helper = self.serve_with(slot, ticket, &[], |_| (publish(), 0));
-                self.chores.rotations.last_publisher = helper.map(|helper| (asker, helper));
-            }
+            RotationRequest::Tidy { log, compress } => self.serve(slot, ticket, |_| {
+                let _turn = turns.take(Subject::Drafts, &log.path)?;
+                tidy(&log, target, rotation, compress)
+            }),
+            RotationRequest::Publish { log, draft } => self.serve(slot, ticket, |_| {
+                let _turn = turns.take(Subject::Drafts, &log.path)?;
+                Ok((archives(&log, target)?.publish(draft)?, Vec::new()))
+            }),
         }
     }
 

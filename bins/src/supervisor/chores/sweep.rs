@@ -10,13 +10,14 @@ use nix::libc::{S_IFDIR, S_IFMT};
 use ringlog_config::plan::{FileTarget, Rotation};
 
 use super::archives::{Archives, Stamps, group};
+use super::turns::{Subject, Turns};
 use crate::protocol::FileIdentity;
 use crate::protocol::rotation::period_end;
 use crate::supervisor::paths::Entry;
 
 /// Returns the files that have archives to compress. A failure with one file does not stop the rest.
-pub fn sweep(target: &FileTarget, rotation: &Rotation) -> (Vec<Vec<u8>>, Option<String>) {
-    let mut sweep = Sweep { target, rotation, to_compress: Vec::new(), first_failure: None };
+pub fn sweep(target: &FileTarget, rotation: &Rotation, turns: &Turns) -> (Vec<Vec<u8>>, Option<String>) {
+    let mut sweep = Sweep { target, rotation, turns, to_compress: Vec::new(), first_failure: None };
     match target.path.fixed() {
         Some(path) => {
             let result = Archives::of(path).and_then(|archives| sweep.tidy(path, archives));
@@ -35,6 +36,7 @@ pub fn sweep(target: &FileTarget, rotation: &Rotation) -> (Vec<Vec<u8>>, Option<
 struct Sweep<'a> {
     target: &'a FileTarget,
     rotation: &'a Rotation,
+    turns: &'a Turns<'a>,
     to_compress: Vec<Vec<u8>>,
     first_failure: Option<String>,
 }
@@ -68,10 +70,13 @@ impl Sweep<'_> {
             return Ok(());
         }
         let mut archives = Archives::new(live, stamps);
-        if let Some((period, stat)) = self.rotation.every.zip(archives.live()).filter(|(_, stat)| stat.st_size > 0) {
-            let written = Timestamp::from_second(stat.st_mtime).unwrap_or(Timestamp::MAX);
-            if period_end(period, written, &TimeZone::system()) <= Timestamp::now() {
-                archives.rotate(FileIdentity { device: stat.st_dev, inode: stat.st_ino }, false)?;
+        if let Some(period) = self.rotation.every {
+            let _turn = self.turns.take(Subject::LiveFile, path.as_os_str().as_bytes())?;
+            if let Some(stat) = archives.live().filter(|stat| stat.st_size > 0) {
+                let written = Timestamp::from_second(stat.st_mtime).unwrap_or(Timestamp::MAX);
+                if period_end(period, written, &TimeZone::system()) <= Timestamp::now() {
+                    archives.rotate(FileIdentity { device: stat.st_dev, inode: stat.st_ino }, false)?;
+                }
             }
         }
         self.tidy(path, archives)
