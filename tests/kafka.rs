@@ -25,7 +25,7 @@ mod with_brokers {
     use rdkafka::types::RDKafkaRespErr;
 
     use super::Daemon;
-    use crate::harness::{Ledger, Load, Process, Sender, Sent, Signal, run, skip, wait_until};
+    use crate::harness::{Ledger, Load, Process, Sender, Sent, Signal, alone, run, skip, wait_until};
 
     const BROKERS: i32 = 3;
     type Cluster = MockCluster<'static, DefaultProducerContext>;
@@ -34,6 +34,11 @@ mod with_brokers {
         let cluster = MockCluster::new(BROKERS).unwrap();
         topics.iter().for_each(|topic| cluster.create_topic(topic, 3, BROKERS).unwrap());
         cluster
+    }
+
+    /// A mock broker goes down by closing its port and binding it again at once, and aborts if it cannot.
+    fn with_brokers_to_stop(body: impl FnOnce(&Cluster)) {
+        alone(|| body(&cluster(&["logs"])));
     }
 
     fn config(brokers: &str, settings: &str) -> String {
@@ -87,27 +92,28 @@ mod with_brokers {
         if skip::without_program("kcat") {
             return;
         }
-        let cluster = cluster(&["logs"]);
-        let mut daemon = Daemon::start(&config(&cluster.bootstrap_servers(), r#"topic: "logs", key: "{host}""#));
-        let mut sender = Sender::tcp(daemon.port("in"));
-        delivered(&daemon, &cluster, sender.send(100)).assert_exact();
+        with_brokers_to_stop(|cluster| {
+            let mut daemon = Daemon::start(&config(&cluster.bootstrap_servers(), r#"topic: "logs", key: "{host}""#));
+            let mut sender = Sender::tcp(daemon.port("in"));
+            delivered(&daemon, cluster, sender.send(100)).assert_exact();
 
-        (1..=BROKERS).for_each(|broker| cluster.broker_down(broker).unwrap());
-        let sent = sender.send(30_000);
-        daemon.wait_for_all("out", &[sent]);
-        assert!(wait_for_trouble(&daemon).starts_with("all brokers are down: "));
-        daemon.wait_for_stderr("Connection refused");
-        assert_eq!(daemon.status().output("bus", "written"), 100);
-        daemon.stop();
-        daemon.reboot();
-        daemon.launch();
+            (1..=BROKERS).for_each(|broker| cluster.broker_down(broker).unwrap());
+            let sent = sender.send(30_000);
+            daemon.wait_for_all("out", &[sent]);
+            assert!(wait_for_trouble(&daemon).starts_with("all brokers are down: "));
+            daemon.wait_for_stderr("Connection refused");
+            assert_eq!(daemon.status().output("bus", "written"), 100);
+            daemon.stop();
+            daemon.reboot();
+            daemon.launch();
 
-        (1..=BROKERS).for_each(|broker| cluster.broker_up(broker).unwrap());
-        let all = |_: &_| read_back(&cluster, "logs", ".").len() as u64 >= sent.count;
-        daemon.wait_for_status("the backlog", all);
-        let mut ledger = Ledger::default();
-        ledger.enter_lines(read_back(&cluster, "logs", "%s\n").as_bytes());
-        ledger.tally(&[sent]).assert_exact();
+            (1..=BROKERS).for_each(|broker| cluster.broker_up(broker).unwrap());
+            let all = |_: &_| read_back(cluster, "logs", ".").len() as u64 >= sent.count;
+            daemon.wait_for_status("the backlog", all);
+            let mut ledger = Ledger::default();
+            ledger.enter_lines(read_back(cluster, "logs", "%s\n").as_bytes());
+            ledger.tally(&[sent]).assert_exact();
+        });
     }
 
     #[test]
@@ -115,24 +121,26 @@ mod with_brokers {
         if skip::without_program("kcat") {
             return;
         }
-        let cluster = cluster(&["logs"]);
-        let daemon = Daemon::start(&config(&cluster.bootstrap_servers(), r#"topic: "logs", key: "{host}""#));
-        let load = Load::start(Sender::tcp(daemon.port("in")), 500);
-        let wait_for_progress = || {
-            let written = daemon.status().output("bus", "written");
-            daemon.wait_for_status("more deliveries", |status| status.output("bus", "written") > written + 100);
-        };
-        for broker in 1..=BROKERS {
-            wait_for_progress();
-            (0..3)
-                .for_each(|partition| cluster.partition_leader("logs", partition, Some(broker % BROKERS + 1)).unwrap());
-            cluster.broker_down(broker).unwrap();
-            wait_for_progress();
-            daemon.signal("output.bus", Signal::SIGKILL);
-            cluster.broker_up(broker).unwrap();
-        }
-        let tally = delivered(&daemon, &cluster, load.finish().sent());
-        assert_eq!((tally.lost, tally.damaged, tally.reordered), (0, 0, 0), "{tally:?}");
+        with_brokers_to_stop(|cluster| {
+            let daemon = Daemon::start(&config(&cluster.bootstrap_servers(), r#"topic: "logs", key: "{host}""#));
+            let load = Load::start(Sender::tcp(daemon.port("in")), 500);
+            let wait_for_progress = || {
+                let written = daemon.status().output("bus", "written");
+                daemon.wait_for_status("more deliveries", |status| status.output("bus", "written") > written + 100);
+            };
+            for broker in 1..=BROKERS {
+                wait_for_progress();
+                (0..3).for_each(|partition| {
+                    cluster.partition_leader("logs", partition, Some(broker % BROKERS + 1)).unwrap()
+                });
+                cluster.broker_down(broker).unwrap();
+                wait_for_progress();
+                daemon.signal("output.bus", Signal::SIGKILL);
+                cluster.broker_up(broker).unwrap();
+            }
+            let tally = delivered(&daemon, cluster, load.finish().sent());
+            assert_eq!((tally.lost, tally.damaged, tally.reordered), (0, 0, 0), "{tally:?}");
+        });
     }
 
     #[test]

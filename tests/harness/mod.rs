@@ -10,6 +10,7 @@
 //! daemon.expect_exactly("out", &[sender.sent()]);
 //! ```
 
+mod alone;
 mod collector;
 mod daemon;
 mod ledger;
@@ -26,6 +27,7 @@ mod status;
 mod tenant;
 mod wait;
 
+pub use alone::alone;
 pub use collector::Collector;
 pub use daemon::{Daemon, RINGLOG_PIPE, RINGLOGCTL, RINGLOGD};
 pub use ledger::{Ledger, Tally};

@@ -7,6 +7,7 @@ use std::process::Command;
 
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 
+use super::alone::run_this_test;
 use super::{find_program, run, skip};
 
 const INSIDE: &str = "RINGLOGD_TEST_IN_NAMESPACE";
@@ -25,12 +26,7 @@ pub fn private(body: impl FnOnce()) {
     if skip::unless(run(unshare().arg("true")).code == 0, "the right to make namespaces") {
         return;
     }
-    let mut command = unshare();
-    command.arg(std::env::current_exe().unwrap()).args(["--exact", "--include-ignored", &skip::test_name()]);
-    let output = command.env(INSIDE, "1").output().unwrap();
-    let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(output.status.success() && report.contains(" 1 passed"), "in its namespace:\n{report}");
-    report.lines().filter(|line| line.starts_with(skip::SKIPPED)).for_each(skip::announce);
+    run_this_test(unshare().arg(std::env::current_exe().unwrap()).env(INSIDE, "1"));
 }
 
 fn unshare() -> Command {
