@@ -1,6 +1,6 @@
 //! The far end of a relay: it keeps all that it is sent, and can stop reading.
 
-use std::io::Read;
+use std::io::{PipeReader, Read};
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -28,6 +28,9 @@ pub struct Collector {
     shared: Arc<Shared>,
     kind: Type,
     thread: Option<JoinHandle<()>>,
+    /// A child that another test is forking holds copies of the sockets until its exec. It holds this pipe's other
+    /// end too, so the end of the pipe says that they are really closed.
+    closed: PipeReader,
 }
 
 impl Collector {
@@ -49,6 +52,7 @@ impl Collector {
 
     /// A Unix socket replaces what is at its path, and is open to everyone.
     pub fn bind(address: &SockAddr, kind: Type) -> Self {
+        let (closed, open) = std::io::pipe().unwrap();
         let socket = Socket::new(address.domain(), kind, None).unwrap();
         socket.set_reuse_address(true).unwrap();
         if let Some(path) = address.as_pathname() {
@@ -68,7 +72,11 @@ impl Collector {
         };
         let shared = Arc::<Shared>::default();
         let theirs = shared.clone();
-        Collector { shared, kind, thread: Some(thread::spawn(move || serve(&socket, &theirs))) }
+        let thread = thread::spawn(move || {
+            serve(&socket, &theirs);
+            drop((socket, open));
+        });
+        Collector { shared, kind, thread: Some(thread), closed }
     }
 
     /// Stops reading, though it still accepts connections.
@@ -151,6 +159,7 @@ impl Drop for Collector {
     fn drop(&mut self) {
         self.shared.closing.store(true, Ordering::Relaxed);
         self.thread.take().map(JoinHandle::join);
+        self.closed.read_to_end(&mut Vec::new()).ok();
     }
 }
 
