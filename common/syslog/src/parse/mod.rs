@@ -9,13 +9,15 @@ mod stamp;
 mod tag;
 mod usual;
 
+use std::net::IpAddr;
+
 use jiff::tz::TimeZone;
 
 use self::calendar::Calendar;
 use self::rfc3164::Senders;
 use self::stamp::Stamp;
 use crate::batch::Message;
-use crate::envelope::Envelope;
+use crate::envelope::{Credentials, Envelope};
 use crate::error::SettingError;
 use crate::format::AddressText;
 use crate::priority::{Facility, Priority};
@@ -39,6 +41,8 @@ pub struct Parser {
     /// The last record's header and supplied names.
     header: Header,
     supplied: Vec<u8>,
+    /// The time, peer and sender of the unparsed messages to which those two still apply.
+    described: Option<(i64, Option<IpAddr>, Option<Credentials>)>,
 }
 
 impl Parser {
@@ -60,6 +64,7 @@ impl Parser {
             peer_text: AddressText::default(),
             header: Header::default(),
             supplied: Vec::with_capacity(5 * MAX_NAME_BYTES),
+            described: None,
         })
     }
 
@@ -71,7 +76,25 @@ impl Parser {
         message: Message<'a>,
         peer_host: Option<&str>,
     ) -> Record<'a> {
-        let raw = if self.settings.unparsed { message.bytes } else { without_line_ending(message.bytes) };
+        let raw = if self.settings.unparsed {
+            self.describe_unparsed(envelope, peer_host);
+            message.bytes
+        } else {
+            let raw = without_line_ending(message.bytes);
+            self.describe(raw, envelope, peer_host);
+            raw
+        };
+        self.header.raw_length.set(raw.len() as u32);
+        self.header.supplied_length.set(self.supplied.len() as u16);
+        if message.truncated {
+            self.header.set(flag::TRUNCATED, true);
+            self.described = None;
+        }
+        Record { envelope, header: &self.header, raw, supplied: &self.supplied }
+    }
+
+    #[inline(always)]
+    fn describe(&mut self, raw: &[u8], envelope: &Envelope<'_>, peer_host: Option<&str>) {
         self.supplied.clear();
         if !self.read_usual_header(raw, envelope) {
             self.read_any_header(raw, envelope);
@@ -80,12 +103,16 @@ impl Parser {
         if !names_its_host || self.settings.local || envelope.peer.is_none() || peer_host.is_some() {
             self.supply_hosts(envelope, peer_host);
         }
-        self.header.raw_length.set(raw.len() as u32);
-        self.header.supplied_length.set(self.supplied.len() as u16);
-        if message.truncated {
-            self.header.set(flag::TRUNCATED, true);
+    }
+
+    /// The text has no say in this header, so the lines that arrived together share one.
+    #[inline(always)]
+    fn describe_unparsed(&mut self, envelope: &Envelope<'_>, peer_host: Option<&str>) {
+        let arrival = peer_host.is_none().then_some((envelope.received, envelope.peer, envelope.sender));
+        if arrival.is_none() || arrival != self.described {
+            self.describe(&[], envelope, peer_host);
+            self.described = arrival;
         }
-        Record { envelope, header: &self.header, raw, supplied: &self.supplied }
     }
 
     #[inline(always)]

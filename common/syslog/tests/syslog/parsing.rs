@@ -26,6 +26,27 @@ fn unparsed_input_keeps_every_byte() {
 }
 
 #[test]
+fn unparsed_record_owes_nothing_to_the_one_before() {
+    let input = Input::network().with(|settings| (settings.unparsed, settings.pid_from_sender) = (true, true));
+    let usual = input.envelope;
+    let others = [
+        (Envelope { received: usual.received + 1, ..usual }, None, false),
+        (Envelope { peer: "192.0.2.10".parse().ok(), ..usual }, None, false),
+        (Envelope { sender: Input::local().envelope.sender, ..usual }, None, false),
+        (usual, Some("looked-up"), false),
+        (usual, None, true),
+    ];
+    let mut parser = input.parser();
+    let arrivals = others.into_iter().flat_map(|other| [(usual, None, false), (usual, None, false), other]);
+    for (count, (envelope, peer_host, truncated)) in arrivals.chain([(usual, None, false)]).enumerate() {
+        let message = Message { bytes: &b"a line of text, cut to many lengths"[count..], truncated };
+        let [used, fresh] = [&mut parser, &mut input.parser()]
+            .map(|parser| written(&parser.parse(&envelope, message, peer_host), &template(EVERY_FIELD)));
+        assert_eq!(used, fresh);
+    }
+}
+
+#[test]
 fn local_sender_names_its_host_only_where_that_is_kept() {
     let jail = Input::local().with(|settings| settings.hostname = Some("jail".to_owned()));
     let keeping = jail.clone().with(|settings| settings.keep_hostname = true);
