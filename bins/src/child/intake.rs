@@ -13,18 +13,23 @@ use ringlog_queue::{Bell, Consumer, Frame, Position, SourceId, Taken};
 use ringlog_sys::watch::Watch;
 use ringlog_syslog::{BatchError, Envelope, Run, runs};
 
-use super::{Kit, Link};
+use super::{Kit, Link, Rest};
 use crate::protocol::{Content, Descriptor, Drain, Request};
 
 /// So that a producer cannot make a turn endless with empty frames.
 const LEAST_FRAME_WEIGHT: usize = 64;
 const SPOOL_RETRY: Duration = Duration::from_millis(100);
+/// It holds several long naps' worth of records.
+const LARGE_RING_BYTES: u64 = 4 << 20;
+/// For so long after a frame from an urgent queue, naps are short.
+const URGENCY: Duration = Duration::from_secs(1);
 
 pub struct Intake {
     link: Rc<Link>,
     inlets: Vec<Inlet>,
     turn: usize,
     asleep: bool,
+    urgent_until: Option<Instant>,
     payload: Vec<u8>,
 }
 
@@ -35,6 +40,8 @@ struct Inlet {
     consumer: Consumer,
     data_bell: Bell,
     holds_messages: bool,
+    /// Its ring is small, or it carries local senders, who are not to wait on another's flood.
+    is_urgent: bool,
     /// Each input that it may carry, and whether with credentials. None for an inherited queue.
     carries: Option<HashMap<String, bool>>,
 }
@@ -59,11 +66,21 @@ impl Intake {
             }
             let (consumer, data_bell) = kit.consumer(&queue.name)?;
             let carries = queue.carries.as_ref();
+            let is_urgent = consumer.capacity() < LARGE_RING_BYTES
+                || carries.is_none_or(|inputs| inputs.iter().any(|input| input.has_credentials));
             let carries = carries.map(|inputs| inputs.iter().map(|i| (i.name.clone(), i.has_credentials)).collect());
             let holds_messages = *content == Content::Messages;
-            inlets.push(Inlet { name: queue.name.clone(), place, consumer, data_bell, holds_messages, carries });
+            inlets.push(Inlet {
+                name: queue.name.clone(),
+                place,
+                consumer,
+                data_bell,
+                holds_messages,
+                is_urgent,
+                carries,
+            });
         }
-        Ok(Intake { link: kit.link.clone(), inlets, turn: 0, asleep: false, payload: Vec::new() })
+        Ok(Intake { link: kit.link.clone(), inlets, turn: 0, asleep: false, urgent_until: None, payload: Vec::new() })
     }
 
     /// The queue to take from next. Inherited queues are older than the rest, so they go first.
@@ -75,7 +92,14 @@ impl Intake {
         let inherited = (0..count).filter(|&queue| self.inlets[queue].carries.is_none());
         let in_turn = (1..=count).map(|step| (self.turn + step) % count);
         self.turn = inherited.chain(in_turn).find(|&queue| self.inlets[queue].consumer.has_work())?;
+        if self.inlets[self.turn].is_urgent {
+            self.urgent_until = Some(Instant::now() + URGENCY);
+        }
         Some(self.turn)
+    }
+
+    pub fn rest(&self) -> Rest {
+        if self.urgent_until.is_some_and(|until| until > Instant::now()) { Rest::Nap } else { Rest::LongNap }
     }
 
     /// The queue's next frame. Its `end` is to be released even if it holds no records.

@@ -120,7 +120,7 @@ fn start_role(kit: &mut Kit, connections: reader::Connections) -> Result<Box<dyn
 }
 
 fn turn(role: &mut dyn Role, link: &Rc<Link>) -> Result<Ending> {
-    let (mut watch, mut pace) = (Watch::default(), Pace::new(role.rest()));
+    let (mut watch, mut pace) = (Watch::default(), Pace::new());
     let (mut ending, mut orders_due) = (None, Instant::now());
     let progress = link.page.progress();
     loop {
@@ -142,7 +142,7 @@ fn turn(role: &mut dyn Role, link: &Rc<Link>) -> Result<Ending> {
         if let Some(ending) = ending.filter(|_| role.is_drained()) {
             return Ok(ending);
         }
-        if !pace.should_sleep(records, now) || link.take_news() {
+        if !pace.should_sleep(records, now, role.rest()) || link.take_news() {
             continue;
         }
         watch.clear();

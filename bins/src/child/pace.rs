@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 /// The span over which the rate is measured.
 const WINDOW: Duration = Duration::from_millis(4);
 const LONGEST_NAP: Duration = Duration::from_millis(2);
-/// A longer nap would save little more, and could overflow a small socket buffer.
+/// A longer nap could overflow a small socket buffer, or a ring of the usual size.
 const RECORDS_PER_NAP: f64 = 256.0;
+const NAPS_IN_A_LONG_ONE: u32 = 5;
 const SPIN: Duration = Duration::from_micros(20);
 /// Records a second. Below this a nap gathers too little to be worth its delay.
 const STEADY: f64 = 8_000.0;
@@ -17,13 +18,14 @@ const TORRENT: f64 = 600_000.0;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rest {
     Nap,
+    /// For a consumer whose rings hold much more than a nap gathers. Each waking finds the caches cold.
+    LongNap,
     /// For a Unix datagram socket, whose kernel queue may hold only ten.
     Spin,
     Sleep,
 }
 
 pub struct Pace {
-    rest: Rest,
     window_start: Instant,
     window_records: usize,
     rate: f64,
@@ -32,12 +34,12 @@ pub struct Pace {
 }
 
 impl Pace {
-    pub fn new(rest: Rest) -> Self {
-        Pace { rest, window_start: Instant::now(), window_records: 0, rate: 0.0, idle_since: None }
+    pub fn new() -> Self {
+        Pace { window_start: Instant::now(), window_records: 0, rate: 0.0, idle_since: None }
     }
 
     /// Takes note of a step that began at `now`, and may nap.
-    pub fn should_sleep(&mut self, records: usize, now: Instant) -> bool {
+    pub fn should_sleep(&mut self, records: usize, now: Instant, rest: Rest) -> bool {
         self.window_records += records;
         let elapsed = now - self.window_start;
         if elapsed >= WINDOW {
@@ -50,13 +52,14 @@ impl Pace {
         }
         let just_paused = self.idle_since.is_none();
         let idle = now - *self.idle_since.get_or_insert(now);
-        match self.rest {
-            Rest::Nap if just_paused && (STEADY..TORRENT).contains(&self.rate) => {
-                std::thread::sleep(LONGEST_NAP.min(Duration::from_secs_f64(RECORDS_PER_NAP / self.rate)));
+        match rest {
+            Rest::Nap | Rest::LongNap if just_paused && (STEADY..TORRENT).contains(&self.rate) => {
+                let nap = LONGEST_NAP.min(Duration::from_secs_f64(RECORDS_PER_NAP / self.rate));
+                std::thread::sleep(if rest == Rest::LongNap { nap * NAPS_IN_A_LONG_ONE } else { nap });
                 false
             }
             Rest::Spin => self.rate < 4.0 * STEADY || idle >= SPIN,
-            Rest::Nap | Rest::Sleep => true,
+            Rest::Nap | Rest::LongNap | Rest::Sleep => true,
         }
     }
 }

@@ -29,15 +29,13 @@ const GATHER_BYTES: usize = 448 << 10;
 struct Outputs {
     files: Option<(Intake, Files)>,
     lanes: Vec<(Intake, Lane)>,
-    rest: Rest,
+    has_handlers: bool,
 }
 
 pub fn start(kit: &mut Kit) -> Result<Box<dyn Role>> {
     let assignment = kit.assignment.clone();
-    // A handler idles from its answer until the next line, so a nap would set its pace.
     let has_handlers = assignment.outputs.iter().any(|output| matches!(output.to, Destination::Program(_)));
-    let rest = if has_handlers { Rest::Spin } else { Rest::Nap };
-    let mut outputs = Outputs { files: None, lanes: Vec::new(), rest };
+    let mut outputs = Outputs { files: None, lanes: Vec::new(), has_handlers };
     let (files, others): (Vec<_>, Vec<_>) =
         assignment.outputs.iter().partition(|o| matches!(o.to, Destination::File(_)));
     if !files.is_empty() {
@@ -111,7 +109,12 @@ impl Role for Outputs {
     }
 
     fn rest(&self) -> Rest {
-        self.rest
+        match &self.files {
+            // A handler idles from its answer until the next line, so a nap would set its pace.
+            _ if self.has_handlers => Rest::Spin,
+            Some((intake, _)) if self.lanes.is_empty() => intake.rest(),
+            _ => Rest::Nap,
+        }
     }
 
     fn is_drained(&mut self) -> bool {

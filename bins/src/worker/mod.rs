@@ -15,7 +15,7 @@ use ringlog_syslog::{Envelope, Message};
 
 pub use stage::Stage;
 
-use crate::child::{FRAME_BYTES, Intake, Kit, Received, Role};
+use crate::child::{FRAME_BYTES, Intake, Kit, Received, Rest, Role};
 use crate::protocol::{Content, Drain};
 
 /// The bytes taken from one queue before the next has its turn.
@@ -74,6 +74,10 @@ impl Role for Worker {
     fn begin_drain(&mut self, drain: &Drain) {
         self.intake.begin_drain(drain);
         self.stage.sinks().for_each(|sink| sink.begin_drain(drain));
+    }
+
+    fn rest(&self) -> Rest {
+        self.intake.rest()
     }
 
     fn is_drained(&mut self) -> bool {

@@ -101,6 +101,10 @@ impl<M: Memory> Consumer<M> {
         self.id
     }
 
+    pub fn capacity(&self) -> u64 {
+        self.data.capacity
+    }
+
     pub fn published(&self) -> u64 {
         layout::published(&self.ring, Acquire) // Pair "publish".
     }
