@@ -34,11 +34,8 @@ impl Renderer {
     }
 
     fn filter(&mut self, record: &Record, write: &mut dyn FnMut(&Record, &mut Formatter)) {
-        for (rule, filters) in &mut self.stopped_by {
-            let taken = rule.select.matches(record.priority()) && rule.takes_input(record.envelope().input);
-            if taken && filters.apply(*record).0 == Verdict::Stop {
-                return;
-            }
+        if self.stopped_by.iter_mut().any(|(rule, filters)| rule.stops(filters, record)) {
+            return;
         }
         match (self.filters.apply(*record), &mut self.repeats) {
             ((Verdict::Drop, _), _) => {}

@@ -9,13 +9,11 @@ use anyhow::{Context, Result, ensure};
 use nix::fcntl::OFlag;
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{Uid, User, geteuid};
+use ringlog_config::plan;
 
 use super::Options;
 use super::folder::{self, Folder};
 use crate::supervisor::Entry;
-
-/// The uid of `nobody` wherever the account is not listed: the kernel's overflow uid.
-const NOBODY: u32 = 65_534;
 
 #[derive(Clone, Copy)]
 pub struct Account {
@@ -34,7 +32,7 @@ impl Account {
         let account = match (&options.user, owner) {
             (Some(user), _) => Account::named(user).with_context(|| format!("there is no user {user:?}"))?,
             (None, Some(uid)) => Account::numbered(uid),
-            (None, None) => Account::named("nobody").unwrap_or(Account::numbered(NOBODY)),
+            (None, None) => Account::named("nobody").unwrap_or(Account::numbered(plan::Account::NOBODY)),
         };
         ensure!(account.uid != 0 && account.gid != 0, "it never runs as root or in root's group; name another --user");
         Ok(Some(account))

@@ -101,10 +101,7 @@ pub fn run_attended(launch: Launch, name: &'static str, attendant: &mut dyn Atte
 fn supervise(launch: Launch, mut attended: Option<(&'static str, &mut dyn Attendant)>) -> Result<()> {
     let Launch { plan, replan, pid_file, echo, mut on_ready } = launch;
     let signals = take_signals()?;
-    let (_, most_descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most_descriptors, most_descriptors)?;
-    // Modes are always given in full.
-    nix::sys::stat::umask(nix::sys::stat::Mode::empty());
+    prepare_process()?;
     let diagnostics = diagnostics::Diagnostics::capture(echo, attended.as_ref().map(|(name, _)| *name));
     let mut supervisor = Supervisor::start(plan, replan, pid_file, diagnostics)?;
     supervisor.handlers.share_stdout = attended.is_some();
@@ -117,8 +114,7 @@ fn supervise(launch: Launch, mut attended: Option<(&'static str, &mut dyn Attend
         supervisor.advance_changeover();
         supervisor.start_due_children();
         if supervisor.has_just_started() {
-            supervisor.ledger.post(supervisor.status(), &supervisor.instance);
-            supervisor.diagnostics.flush();
+            supervisor.announce_start();
             on_ready.take().into_iter().for_each(|on_ready| on_ready());
         }
         if tick_at <= Instant::now() {
@@ -153,6 +149,14 @@ fn supervise(launch: Launch, mut attended: Option<(&'static str, &mut dyn Attend
     };
     supervisor.close();
     outcome
+}
+
+fn prepare_process() -> Result<()> {
+    let (_, most_descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_descriptors, most_descriptors)?;
+    // Modes are always given in full.
+    nix::sys::stat::umask(nix::sys::stat::Mode::empty());
+    Ok(())
 }
 
 impl Supervisor {
@@ -197,11 +201,13 @@ impl Supervisor {
     fn has_just_started(&mut self) -> bool {
         let all_ready = self.changeover.is_none() && self.slots.iter().all(Slot::is_ready);
         let healthy = self.outcome.is_none() && !self.is_stopping();
-        let started = healthy && self.starting_until.take_if(|until| all_ready || *until <= Instant::now()).is_some();
-        if started {
-            tracing::info!("ringlogd {} started", env!("CARGO_PKG_VERSION"));
-        }
-        started
+        healthy && self.starting_until.take_if(|until| all_ready || *until <= Instant::now()).is_some()
+    }
+
+    fn announce_start(&mut self) {
+        tracing::info!("ringlogd {} started", env!("CARGO_PKG_VERSION"));
+        self.ledger.post(self.status(), &self.instance);
+        self.diagnostics.flush();
     }
 
     fn watch(&mut self, watch: &mut Watch) {

@@ -9,7 +9,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Component, Path};
 
 use nix::errno::Errno;
-use nix::fcntl::{AtFlags, OFlag, open, openat, readlinkat};
+use nix::fcntl::{AtFlags, OFlag, open, openat, readlinkat, renameat};
 use nix::libc::{S_IFDIR, S_IFLNK, S_IFMT, S_ISGID, S_ISVTX};
 use nix::sys::stat::{FileStat, Mode, fstat, fstatat, mkdirat};
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
@@ -109,6 +109,14 @@ impl Entry {
             trusted,
             trusted_folders: self.trusted_folders,
         })
+    }
+
+    /// Adds `label` and a random number to its name, and returns the new name.
+    pub fn set_aside(&self, label: &str) -> io::Result<OsString> {
+        let mut aside = self.name.clone();
+        aside.push(format!(".{label}-{:016x}", ringlog_sys::process::random()?));
+        renameat(&self.folder, &*self.name, &self.folder, &*aside)?;
+        Ok(aside)
     }
 
     /// The names in its folder.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
-use nix::fcntl::{OFlag, renameat};
+use nix::fcntl::OFlag;
 use nix::libc::{S_IFMT, S_IFREG};
 use nix::sys::socket::{setsockopt, sockopt};
 use nix::sys::stat::{FileStat, Mode, fstat, umask};
@@ -203,9 +203,7 @@ impl Held {
         let Endpoint::Fifo(path) = &self.endpoint else { return Ok(String::new()) };
         let is_plain = |entry: &Entry| entry.stat().is_ok_and(|stat| stat.st_mode & S_IFMT == S_IFREG);
         let Some(entry) = Entry::find_link(path, None).ok().filter(is_plain) else { return Ok(String::new()) };
-        let mut aside = entry.name.clone();
-        aside.push(format!(".unread-{:016x}", ringlog_sys::process::random()?));
-        renameat(&entry.folder, &*entry.name, &entry.folder, &*aside)?;
+        let aside = entry.set_aside("unread")?;
         Ok(format!("; the plain file in its place was not read, and is now {}", aside.display()))
     }
 

@@ -1,6 +1,6 @@
 //! Cuts a byte stream into messages. Any split of the stream gives the same messages.
 
-use memchr::{memchr, memchr2};
+use memchr::memchr2;
 use serde::{Deserialize, Serialize};
 
 use crate::scan::{Places, is};
@@ -87,8 +87,8 @@ impl Framer {
     #[inline(always)]
     fn emit_whole_messages<'a>(&self, mut bytes: &'a [u8], emit: &mut impl FnMut(&[u8], bool)) -> &'a [u8] {
         let all = bytes;
-        let other_end = if self.framing == Framing::Auto { 0 } else { b'\n' };
-        let mut ends = Places::new(all, |block| is(block, b'\n') | is(block, other_end));
+        let [end, other_end] = self.delimiters();
+        let mut ends = Places::new(all, |block| is(block, end) | is(block, other_end));
         loop {
             let start = all.len() - bytes.len();
             let found = match self.opening(bytes) {
@@ -108,7 +108,8 @@ impl Framer {
         let (taken, ended) = match self.state {
             State::Start => (self.choose_framing(bytes), false),
             State::Delimited => {
-                let end = self.find_delimiter(bytes);
+                let [one, other] = self.delimiters();
+                let end = memchr2(one, other, bytes);
                 self.hold(&bytes[..end.unwrap_or(bytes.len())]);
                 end.map_or((bytes.len(), false), |end| (end + 1, true))
             }
@@ -181,8 +182,8 @@ impl Framer {
     }
 
     #[inline]
-    fn find_delimiter(&self, bytes: &[u8]) -> Option<usize> {
-        if self.framing == Framing::Auto { memchr2(b'\n', 0, bytes) } else { memchr(b'\n', bytes) }
+    fn delimiters(&self) -> [u8; 2] {
+        [b'\n', if self.framing == Framing::Auto { 0 } else { b'\n' }]
     }
 
     fn hold(&mut self, bytes: &[u8]) {

@@ -6,9 +6,6 @@ use crate::plan::{Account, Ownership};
 use crate::written::{Id, Mode};
 
 const DAEMON_USER: &str = "ringlogd";
-/// The uid of `nobody` wherever the account is not listed: the kernel's overflow uid.
-const NOBODY: u32 = 65_534;
-
 pub struct Accounts<'a>(pub &'a dyn Machine);
 
 impl Accounts<'_> {
@@ -76,7 +73,11 @@ impl Accounts<'_> {
     }
 
     fn nobody(&self) -> Account {
-        self.unprivileged("nobody").unwrap_or_else(|| Account { name: "nobody".into(), uid: NOBODY, gid: NOBODY })
+        self.unprivileged("nobody").unwrap_or_else(|| Account {
+            name: "nobody".into(),
+            uid: Account::NOBODY,
+            gid: Account::NOBODY,
+        })
     }
 }
 

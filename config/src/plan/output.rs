@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringlog_syslog::{Filter, Format, Selector};
+use ringlog_syslog::{Filter, FilterChain, Format, Record, Selector, Verdict};
 use serde::{Deserialize, Serialize};
 
 use super::Destination;
@@ -29,6 +29,13 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// Whether it keeps the record from later outputs. `filters` are its own, compiled.
+    #[inline]
+    pub fn stops(&self, filters: &mut FilterChain, record: &Record) -> bool {
+        let taken = self.select.matches(record.priority()) && self.takes_input(record.envelope().input);
+        taken && filters.apply(*record).0 == Verdict::Stop
+    }
+
     pub fn takes_input(&self, input: &str) -> bool {
         self.from.as_ref().is_none_or(|names| names.iter().any(|name| name == input))
     }

@@ -39,6 +39,11 @@ pub struct Account {
     pub gid: u32,
 }
 
+impl Account {
+    /// The uid and gid of `nobody` wherever the account is not listed: the kernel's overflow uid.
+    pub const NOBODY: u32 = 65_534;
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SandboxMode {
     /// No seccomp or Landlock. Children still drop their uid and capabilities.

@@ -7,7 +7,7 @@ use std::io::Write;
 use anyhow::Result;
 use jiff::tz::TimeZone;
 use ringlog_config::Dialect;
-use ringlog_config::plan::{Destination, Output, Plan, Rule, Source};
+use ringlog_config::plan::{Destination, Output, Plan, Source};
 use ringlog_syslog::{Action, Condition, Envelope, Field, Filter, FilterChain, Message, Parser, Record, Verdict};
 
 pub use arrival::Arrival;
@@ -158,7 +158,7 @@ fn fate(plan: &Plan, output: &Output, record: &Record, zone: &TimeZone) -> Resul
         written = Some((safe(place), safe(line)));
     });
     let fired = firing(&output.rule.filters, *record)?;
-    let stopper = output.stopped_by.iter().find(|rule| stops(rule, record));
+    let stopper = output.stopped_by.iter().find(|rule| rule.stops(&mut FilterChain::new(&rule.filters), record));
     match (written, stopper.and_then(|rule| plan.outputs.iter().find(|earlier| earlier.rule == *rule))) {
         (Some((place, line)), _) => {
             let details: String = fired.iter().chain([&line]).map(|detail| format!("\n    {detail}")).collect();
@@ -167,9 +167,4 @@ fn fate(plan: &Plan, output: &Output, record: &Record, zone: &TimeZone) -> Resul
         (None, Some(earlier)) => refused(format!("a `Stop` in output {} comes first", earlier.name)),
         (None, None) => refused(format!("dropped by its {}", fired.last().map_or("filters", |line| line))),
     }
-}
-
-fn stops(rule: &Rule, record: &Record) -> bool {
-    let taken = rule.takes_input(record.envelope().input) && rule.select.matches(record.priority());
-    taken && FilterChain::new(&rule.filters).apply(*record).0 == Verdict::Stop
 }

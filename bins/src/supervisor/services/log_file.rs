@@ -10,7 +10,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use nix::fcntl::{OFlag, renameat};
+use nix::fcntl::OFlag;
 use nix::libc::{S_IFMT, S_IFREG};
 use nix::unistd::geteuid;
 use ringlog_config::plan::{Destination, FileReaders, FileTarget, Ownership};
@@ -111,8 +111,8 @@ fn open(
 ) -> Granted<OpenedLog> {
     let too_many =
         || io::Error::other(format!("this output has created {} files in a day (`max_created`)", target.max_created));
-    let is_missing = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
-    let refuse = |error| if is_missing(&error) && !may_create { too_many() } else { error };
+    let refuse =
+        |error: io::Error| if error.kind() == io::ErrorKind::NotFound && !may_create { too_many() } else { error };
     let readers = readers(target, path);
     // Readers must be able to pass through the folders, though not to list them.
     let mode = target.folders.mode | u32::from(readers.is_some());
@@ -124,30 +124,18 @@ fn open(
     if let Some(renamed) = identity.and_then(|identity| find_by_identity(&entry, identity)) {
         entry = renamed;
     }
-    let append = OFlag::O_WRONLY | OFlag::O_APPEND;
-    let file = match entry.open(append, 0) {
-        Err(error) if is_missing(&error) && may_create => {
-            match entry.open(append | OFlag::O_CREAT | OFlag::O_EXCL, 0o600) {
-                Ok(file) => {
-                    *deeds |= CREATED;
-                    file
-                }
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => entry.open(append, 0)?,
-                Err(error) => return Err(error),
-            }
-        }
-        other => other.map_err(refuse)?,
-    };
+    let (file, is_new) = open_to_append(&entry, may_create).map_err(refuse)?;
+    *deeds |= if is_new { CREATED } else { 0 };
     let metadata = file.metadata()?;
     if !entry.trusted && !metadata.is_file() {
         return Err(io::Error::other("refused: not a plain file, below a folder that others can write"));
     }
     let guarded = readers.is_some() && metadata.is_file();
-    if guarded && *deeds & CREATED == 0 && !is_own(metadata.uid(), target) {
+    if guarded && !is_new && !is_own(metadata.uid(), target) {
         return Err(io::Error::other("refused: it belongs to another user, who could change it"));
     }
     // A file that already exists keeps its owner and mode, as logrotate expects, unless it has readers.
-    if guarded || *deeds & CREATED != 0 {
+    if guarded || is_new {
         *deeds |= set_access(&file, target, readers.as_deref())?;
     }
     let known_as = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok();
@@ -156,6 +144,20 @@ fn open(
         known_as: known_as.map(|path| path.into_os_string().into_vec()),
     };
     Ok((opened, vec![file.into()]))
+}
+
+/// Also returns whether it created the file.
+fn open_to_append(entry: &Entry, may_create: bool) -> io::Result<(File, bool)> {
+    let append = OFlag::O_WRONLY | OFlag::O_APPEND;
+    let open_existing = || entry.open(append, 0).map(|file| (file, false));
+    match open_existing() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound && may_create => {}
+        other => return other,
+    }
+    match entry.open(append | OFlag::O_CREAT | OFlag::O_EXCL, 0o600) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => open_existing(),
+        created => created.map(|file| (file, true)),
+    }
 }
 
 /// None for an output that names no readers.
@@ -177,9 +179,7 @@ fn set_aside_foreign(entry: &Entry, target: &FileTarget) -> io::Result<bool> {
     let (is_plain, is_own) = (stat.st_mode & S_IFMT == S_IFREG, is_own(stat.st_uid, target));
     let is_foreign = if entry.trusted { is_plain && !is_own } else { !(is_plain && is_own && stat.st_nlink == 1) };
     if is_foreign {
-        let mut aside = entry.name.clone();
-        aside.push(format!(".foreign-{:016x}", ringlog_sys::process::random()?));
-        renameat(&entry.folder, &*entry.name, &entry.folder, &*aside)?;
+        entry.set_aside("foreign")?;
     }
     Ok(is_foreign)
 }
