@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
+use crate::config_file::ConfigFile;
 use crate::machine::{Machine, ThisMachine};
 use crate::ron_text;
-use crate::source::SourceFile;
 use crate::written::{Config, Destination, File, Id, Input, Output, TcpInput, UdpInput, UnixInput};
 
 const STANDALONE_ADDRESS: &str = "127.0.0.1:5514";
@@ -28,7 +28,7 @@ pub fn standalone(dir: &Path) -> Config {
 
 /// What root gets with no config file: `system.ron`, less any group that this machine lacks.
 pub fn system() -> Config {
-    let source = SourceFile::new(Path::new("system.ron"), include_str!("../system.ron"));
+    let source = ConfigFile::new(Path::new("system.ron"), include_str!("../system.ron"));
     let mut config = ron_text::parse(&source).expect("a test loads system.ron");
     for output in config.outputs.values_mut() {
         if let Destination::File(file) = &mut output.to {

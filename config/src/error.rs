@@ -6,7 +6,7 @@ use std::ops::Range;
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use ringlog_syslog::SettingError;
 
-use crate::source::SourceFile;
+use crate::config_file::ConfigFile;
 
 /// `Display` gives a report of several lines, and [`Error::summary`] one line for a log.
 #[derive(Clone)]
@@ -17,7 +17,7 @@ struct Details {
     message: String,
     hint: Option<String>,
     place: Vec<String>,
-    origin: Option<(SourceFile, Range<usize>)>,
+    origin: Option<(ConfigFile, Range<usize>)>,
 }
 
 impl Error {
@@ -36,7 +36,7 @@ impl Error {
         self
     }
 
-    pub(crate) fn in_file(mut self, source: &SourceFile, span: Range<usize>) -> Self {
+    pub(crate) fn in_file(mut self, source: &ConfigFile, span: Range<usize>) -> Self {
         self.0.origin = Some((source.clone(), span));
         self
     }

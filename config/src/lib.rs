@@ -6,6 +6,7 @@
 
 pub mod builtin;
 mod check;
+mod config_file;
 mod dialect;
 mod drawing;
 mod error;
@@ -13,18 +14,17 @@ mod machine;
 pub mod plan;
 mod planner;
 mod ron_text;
-mod source;
 #[cfg(test)]
 mod tests;
 pub mod written;
 
 use std::path::{Path, PathBuf};
 
+use config_file::ConfigFile;
 pub use dialect::{Dialect, Translation, busybox, sysklogd};
 pub use error::Error;
 use machine::{Machine, ThisMachine};
 use plan::Plan;
-use source::SourceFile;
 
 pub const DEFAULT_RUN_DIR: &str = "/run/ringlogd";
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/ringlogd";
@@ -43,12 +43,12 @@ pub struct Overrides {
 
 /// Reads, checks and plans a config file. An error shows the line at fault.
 pub fn load(path: &Path, overrides: &Overrides) -> Result<Plan, Error> {
-    load_on(&ThisMachine, &SourceFile::read(path)?, overrides)
+    load_on(&ThisMachine, &ConfigFile::read(path)?, overrides)
 }
 
 /// Reads a config file, without checking that its parts fit together.
 pub fn read(path: &Path, dialect: Option<Dialect>) -> Result<Translation, Error> {
-    dialect.unwrap_or_else(|| Dialect::of_path(path)).read(&SourceFile::read(path)?)
+    dialect.unwrap_or_else(|| Dialect::of_path(path)).read(&ConfigFile::read(path)?)
 }
 
 /// Checks and plans a config. Relative paths start at the current folder.
@@ -56,7 +56,7 @@ pub fn compile(config: &written::Config, overrides: &Overrides) -> Result<Plan, 
     compile_on(&ThisMachine, config, overrides)
 }
 
-fn load_on(machine: &dyn Machine, source: &SourceFile, overrides: &Overrides) -> Result<Plan, Error> {
+fn load_on(machine: &dyn Machine, source: &ConfigFile, overrides: &Overrides) -> Result<Plan, Error> {
     let dialect = overrides.dialect.unwrap_or_else(|| Dialect::of_path(&source.path));
     dialect.read(source)?.plan_on(machine, overrides)
 }

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
-use ringlog_config::plan::Role as Kind;
+use ringlog_config::plan::Role;
 use ringlog_sys::privilege;
 use ringlog_sys::watch::Watch;
 
@@ -37,7 +37,7 @@ pub const NAME_PREFIX: &str = "rl-";
 /// How long a busy child may leave its orders unread.
 const ORDER_DELAY: Duration = Duration::from_millis(2);
 
-pub trait Role {
+pub trait RoleLoop {
     /// Does a bounded amount of work without waiting for any, and returns how many records that was.
     fn step(&mut self) -> Result<usize>;
 
@@ -47,7 +47,7 @@ pub trait Role {
     /// An order that is not for this role is ignored.
     fn obey(&mut self, order: &Received);
 
-    /// Called once. [`Role::step`] then goes on being called until [`Role::is_drained`].
+    /// Called once. [`RoleLoop::step`] then goes on being called until [`RoleLoop::is_drained`].
     fn begin_drain(&mut self, drain: &Drain);
 
     fn is_drained(&mut self) -> bool;
@@ -109,17 +109,17 @@ fn serve(name: &str, channel: &'static ringlog_sys::channel::Channel, confined: 
     }
 }
 
-fn start_role(kit: &mut Kit, connections: reader::Connections) -> Result<Box<dyn Role>> {
+fn start_role(kit: &mut Kit, connections: reader::Connections) -> Result<Box<dyn RoleLoop>> {
     match kit.assignment.process.id.role {
-        Kind::Reader => reader::start(kit, connections),
-        Kind::Worker => worker::start(kit),
-        Kind::Output | Kind::Notify => output::start(kit),
-        Kind::Housekeeping => housekeeping::start(kit),
-        Kind::Supervisor => anyhow::bail!("a child cannot be the supervisor"),
+        Role::Reader => reader::start(kit, connections),
+        Role::Worker => worker::start(kit),
+        Role::Output | Role::Notify => output::start(kit),
+        Role::Housekeeping => housekeeping::start(kit),
+        Role::Supervisor => anyhow::bail!("a child cannot be the supervisor"),
     }
 }
 
-fn turn(role: &mut dyn Role, link: &Rc<Link>) -> Result<Ending> {
+fn turn(role: &mut dyn RoleLoop, link: &Rc<Link>) -> Result<Ending> {
     let (mut watch, mut pace) = (Watch::default(), Pace::new());
     let (mut ending, mut orders_due) = (None, Instant::now());
     let progress = link.page.progress();

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 use ringlog_sys::watch::Watch;
 
-use crate::child::{Kit, Link, Received, Rest, Role};
+use crate::child::{Kit, Link, Received, Rest, RoleLoop};
 use crate::protocol::names::NameOrder;
 use crate::protocol::rotation::RotationOrder;
 use crate::protocol::{Drain, Order};
@@ -24,11 +24,11 @@ struct Housekeeping {
     archiver: Archiver,
 }
 
-pub fn start(kit: &mut Kit) -> Result<Box<dyn Role>> {
+pub fn start(kit: &mut Kit) -> Result<Box<dyn RoleLoop>> {
     Ok(Box::new(Housekeeping { link: kit.link.clone(), resolver: Resolver::new()?, archiver: Archiver::new(kit) }))
 }
 
-impl Role for Housekeeping {
+impl RoleLoop for Housekeeping {
     fn step(&mut self) -> Result<usize> {
         let lookups = self.resolver.step(&self.link).context("cannot start a thread for a look-up")?;
         Ok(lookups + usize::from(self.archiver.step()))

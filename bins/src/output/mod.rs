@@ -18,7 +18,7 @@ pub use direct::direct_sinks;
 pub use files::journal_size;
 pub use render::Renderer;
 
-use crate::child::{Intake, Kit, Received, Rest, Role};
+use crate::child::{Intake, Kit, Received, Rest, RoleLoop};
 use crate::protocol::{Content, Drain};
 use files::Files;
 use lane::Lane;
@@ -32,7 +32,7 @@ struct Outputs {
     has_handlers: bool,
 }
 
-pub fn start(kit: &mut Kit) -> Result<Box<dyn Role>> {
+pub fn start(kit: &mut Kit) -> Result<Box<dyn RoleLoop>> {
     let assignment = kit.assignment.clone();
     let has_handlers = assignment.outputs.iter().any(|output| matches!(output.to, Destination::Program(_)));
     let mut outputs = Outputs { files: None, lanes: Vec::new(), has_handlers };
@@ -75,7 +75,7 @@ fn feed_lane(intake: &mut Intake, lane: &mut Lane) -> usize {
     records.max(lane.advance(|queue, position| intake.release(queue, position)))
 }
 
-impl Role for Outputs {
+impl RoleLoop for Outputs {
     fn step(&mut self) -> Result<usize> {
         let in_files = self.files.as_mut().map_or(0, |(intake, files)| write_files(intake, files));
         Ok(in_files + self.lanes.iter_mut().map(|(intake, lane)| feed_lane(intake, lane)).sum::<usize>())

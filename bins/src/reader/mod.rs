@@ -22,7 +22,7 @@ use ringlog_sys::watch::Watch;
 pub use datagrams::landing_size;
 pub use epoll::Connections;
 
-use crate::child::{Kit, Received, Rest, Role};
+use crate::child::{Kit, Received, Rest, RoleLoop};
 use crate::protocol::Drain;
 use feed::Feed;
 
@@ -52,7 +52,7 @@ struct Reader {
     finished: bool,
 }
 
-pub fn start(kit: &mut Kit, connections: Connections) -> Result<Box<dyn Role>> {
+pub fn start(kit: &mut Kit, connections: Connections) -> Result<Box<dyn RoleLoop>> {
     let mut feed = Feed::new(kit)?;
     let read_loop: Box<dyn ReadLoop> = match kit.assignment.process.reader_loop.context("a reader needs a loop")? {
         ReaderLoop::Dedicated => Box::new(dedicated::Dedicated::new(kit, &mut feed)?),
@@ -63,7 +63,7 @@ pub fn start(kit: &mut Kit, connections: Connections) -> Result<Box<dyn Role>> {
     Ok(Box::new(Reader { read_loop, feed, drain: None, finished: false }))
 }
 
-impl Role for Reader {
+impl RoleLoop for Reader {
     fn step(&mut self) -> Result<usize> {
         let mut messages = 0;
         match &self.drain {
@@ -73,7 +73,7 @@ impl Role for Reader {
             }
             Some(_) => {}
         }
-        Ok(messages + self.feed.worker().map_or(Ok(0), Role::step)?)
+        Ok(messages + self.feed.worker().map_or(Ok(0), RoleLoop::step)?)
     }
 
     fn watch(&mut self, watch: &mut Watch) {
@@ -100,7 +100,7 @@ impl Role for Reader {
     }
 
     fn is_drained(&mut self) -> bool {
-        self.feed.worker().is_none_or(Role::is_drained)
+        self.feed.worker().is_none_or(RoleLoop::is_drained)
     }
 
     fn rest(&self) -> Rest {

@@ -15,7 +15,7 @@ use ringlog_syslog::{Envelope, Message};
 
 pub use stage::Stage;
 
-use crate::child::{FRAME_BYTES, Intake, Kit, Received, Rest, Role};
+use crate::child::{FRAME_BYTES, Intake, Kit, Received, Rest, RoleLoop};
 use crate::protocol::{Content, Drain};
 
 /// The bytes taken from one queue before the next has its turn.
@@ -26,7 +26,7 @@ pub struct Worker {
     pub stage: Stage,
 }
 
-pub fn start(kit: &mut Kit) -> Result<Box<dyn Role>> {
+pub fn start(kit: &mut Kit) -> Result<Box<dyn RoleLoop>> {
     Ok(Box::new(Worker::new(kit)?))
 }
 
@@ -42,7 +42,7 @@ impl Worker {
     }
 }
 
-impl Role for Worker {
+impl RoleLoop for Worker {
     fn step(&mut self) -> Result<usize> {
         self.stage.tend();
         let Some(queue) = self.intake.next_queue() else { return Ok(0) };

@@ -8,7 +8,7 @@ use super::guard::{Guard, select_where};
 use super::sysklogd::lines::Lines;
 use super::{Dialect, Translation, addresses};
 use crate::Error;
-use crate::source::SourceFile;
+use crate::config_file::ConfigFile;
 use crate::written::{Destination, File, Input, Interval, Mode, Output, Relay, Rotate, Size, UnixInput};
 
 const REPEAT_WINDOW: Interval = Interval::seconds(30);
@@ -59,7 +59,7 @@ pub fn read(flags: &Flags) -> Result<Translation, Error> {
 fn add_rules(translation: &mut Translation, flags: &Flags) -> Result<Selector, Error> {
     let Some(path) = &flags.config else { return Ok(Selector::NONE) };
     let mut taken = Selector::NONE;
-    for rule in Lines::read(&SourceFile::read(path)?, translation)?.rules {
+    for rule in Lines::read(&ConfigFile::read(path)?, translation)?.rules {
         let file = rule.action.trim_start_matches('-');
         if !file.starts_with('/') || !rule.options.is_empty() || rule.guard.term_count() > 0 {
             let hint = "for blocks, options and other actions, use sysklogd's flags";

@@ -6,7 +6,7 @@ use glob::MatchOptions;
 
 use super::origin::Origin;
 use crate::Error;
-use crate::source::SourceFile;
+use crate::config_file::ConfigFile;
 use crate::written::Size;
 
 const MAX_DEPTH: usize = 16;
@@ -21,12 +21,12 @@ pub(super) struct Includes {
 }
 
 impl Includes {
-    pub fn below(top: &SourceFile) -> Self {
+    pub fn below(top: &ConfigFile) -> Self {
         Includes { open: vec![identity(&top.path)], files: 0, bytes: 0 }
     }
 
     /// Each call is followed by one to [`Self::leave`].
-    pub fn enter(&mut self, path: &Path, origin: &Origin) -> Result<SourceFile, Error> {
+    pub fn enter(&mut self, path: &Path, origin: &Origin) -> Result<ConfigFile, Error> {
         let file = identity(path);
         if let Some(start) = self.open.iter().position(|open| *open == file) {
             let chain: Vec<_> = self.open[start..].iter().chain([&file]).map(|path| path.to_string_lossy()).collect();
@@ -36,7 +36,7 @@ impl Includes {
             let fault = format!("includes nest more than {MAX_DEPTH} deep");
             return Err(origin.refuse(fault, "include the files from the top-level config"));
         }
-        let source = SourceFile::read(path).map_err(|error| origin.blame(error))?;
+        let source = ConfigFile::read(path).map_err(|error| origin.blame(error))?;
         (self.files, self.bytes) = (self.files + 1, self.bytes + source.text.len());
         if self.files > MAX_FILES || self.bytes > MAX_TOTAL_BYTES {
             let fault = format!("the includes come to more than {MAX_FILES} files or {}", Size(MAX_TOTAL_BYTES as u64));

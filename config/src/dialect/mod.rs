@@ -22,7 +22,7 @@ use std::str::FromStr;
 pub use translation::Translation;
 
 use crate::Error;
-use crate::source::SourceFile;
+use crate::config_file::ConfigFile;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Dialect {
@@ -42,7 +42,7 @@ impl Dialect {
         }
     }
 
-    pub(crate) fn read(self, source: &SourceFile) -> Result<Translation, Error> {
+    pub(crate) fn read(self, source: &ConfigFile) -> Result<Translation, Error> {
         match self {
             Dialect::Ron => Translation::of_ron(source).map_err(|error| suggest_dialect(error, source)),
             Dialect::Rsyslog => rsyslog::translate(source),
@@ -52,7 +52,7 @@ impl Dialect {
 }
 
 /// For a file that is read as RON only because its name says nothing else.
-fn suggest_dialect(error: Error, source: &SourceFile) -> Error {
+fn suggest_dialect(error: Error, source: &ConfigFile) -> Error {
     if source.path.extension().is_some_and(|extension| extension == "ron") || source.text.trim().starts_with(['(', '/'])
     {
         return error;

@@ -5,11 +5,11 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use crate::Error;
-use crate::source::SourceFile;
+use crate::config_file::ConfigFile;
 
 #[derive(Clone, Debug)]
 pub(super) struct Origin {
-    pub file: Rc<SourceFile>,
+    pub file: Rc<ConfigFile>,
     pub span: Range<usize>,
 }
 

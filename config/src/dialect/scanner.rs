@@ -4,16 +4,16 @@ use std::rc::Rc;
 
 use super::origin::Origin;
 use crate::Error;
-use crate::source::SourceFile;
+use crate::config_file::ConfigFile;
 
 #[derive(Clone)]
 pub(super) struct Scanner {
-    file: Rc<SourceFile>,
+    file: Rc<ConfigFile>,
     pub at: usize,
 }
 
 impl Scanner {
-    pub fn new(file: SourceFile) -> Self {
+    pub fn new(file: ConfigFile) -> Self {
         Scanner { file: Rc::new(file), at: 0 }
     }
 

@@ -7,11 +7,11 @@ use proptest::prelude::*;
 
 use super::posix_regex::{self, Syntax};
 use super::{Dialect, Translation};
-use crate::source::SourceFile;
+use crate::config_file::ConfigFile;
 use crate::{Error, Overrides};
 
 fn read(name: &str, text: &str) -> Result<Translation, Error> {
-    Dialect::of_path(Path::new(name)).read(&SourceFile::new(Path::new(name), text))
+    Dialect::of_path(Path::new(name)).read(&ConfigFile::new(Path::new(name), text))
 }
 
 #[track_caller]

@@ -9,9 +9,9 @@ use indexmap::IndexSet;
 
 use super::origin::Origin;
 use super::{Dialect, names};
+use crate::config_file::ConfigFile;
 use crate::machine::{Machine, ThisMachine};
 use crate::plan::{INTERNAL_INPUT, Plan};
-use crate::source::SourceFile;
 use crate::written::{Config, Input, Output, TcpInput, UdpInput};
 use crate::{Error, Overrides, compile_on, ron_text};
 
@@ -28,7 +28,7 @@ pub struct Translation {
     pub files: IndexSet<PathBuf>,
     /// By the keys that lead to a part of `config`.
     origins: HashMap<Vec<String>, Origin>,
-    ron_source: Option<SourceFile>,
+    ron_source: Option<ConfigFile>,
 }
 
 impl Translation {
@@ -36,7 +36,7 @@ impl Translation {
         Translation { dialect, ..Self::default() }
     }
 
-    pub(super) fn of_ron(source: &SourceFile) -> Result<Self, Error> {
+    pub(super) fn of_ron(source: &ConfigFile) -> Result<Self, Error> {
         let (config, files) = (ron_text::parse(source)?, [source.path.clone()].into());
         Ok(Translation { config, files, ron_source: Some(source.clone()), ..Self::default() })
     }

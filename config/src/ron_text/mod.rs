@@ -7,8 +7,8 @@ use ron::error::{Error as RonError, Position};
 use ron::extensions::Extensions;
 use ron::ser::PrettyConfig;
 
+use crate::config_file::ConfigFile;
 use crate::error::{Error, suggest};
-use crate::source::SourceFile;
 use crate::written::Config;
 
 /// How deep brackets may nest: enough for the deepest condition, at two a level.
@@ -28,7 +28,7 @@ pub(crate) fn print(config: &Config) -> String {
     options().to_string_pretty(config, style).expect("paths are UTF-8 and conditions are shallow") + "\n"
 }
 
-pub(crate) fn parse(source: &SourceFile) -> Result<Config, Error> {
+pub(crate) fn parse(source: &ConfigFile) -> Result<Config, Error> {
     let text = &source.text;
     if let Some(span) = locate::bracket_past(text, MAX_NESTING) {
         let error = Error::new(format!("brackets nest more than {MAX_NESTING} deep"));

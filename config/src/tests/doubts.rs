@@ -3,8 +3,8 @@
 use ringlog_syslog::{Condition, Field};
 
 use super::{plan, refusal};
+use crate::config_file::ConfigFile;
 use crate::machine::ThisMachine;
-use crate::source::SourceFile;
 use crate::{Overrides, load_on};
 
 const INPUT: &str = r#"Udp(listen: "127.0.0.1:514")"#;
@@ -51,7 +51,7 @@ fn a_folder_in_a_files_place_or_a_file_in_a_folders_gets_a_warning() {
     std::fs::write(format!("{folder}/plain"), "").unwrap();
     let warnings = |input: &str, path: &str| {
         let text = config(input, &format!(r#"to: File(path: "{folder}{path}")"#));
-        let source = SourceFile::new("a.ron".as_ref(), &text);
+        let source = ConfigFile::new("a.ron".as_ref(), &text);
         load_on(&ThisMachine, &source, &Overrides::default()).unwrap().warnings.concat()
     };
     assert!(warnings(INPUT, "").contains("is a folder"));

@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 use ringlog_syslog::{Credentials, Envelope, FilterChain, Message, Parser};
 
 use super::{ROOT, project_files};
-use crate::source::SourceFile;
+use crate::config_file::ConfigFile;
 use crate::{Overrides, builtin, compile_on, load_on, ron_text};
 
 /// Where a part of a config may belong. `@` stands for the part.
@@ -26,7 +26,7 @@ fn every_example_loads_without_a_warning() {
     let examples = [project_files("config", "ron"), project_files("config/examples", "ron")].concat();
     assert!(examples.len() >= 5);
     for (path, text) in examples {
-        let plan = load_on(&ROOT, &SourceFile::new(&path, &text), &Overrides::default());
+        let plan = load_on(&ROOT, &ConfigFile::new(&path, &text), &Overrides::default());
         assert_eq!(plan.unwrap_or_else(|error| panic!("{error}")).warnings, [""; 0], "{}", path.display());
     }
 }
@@ -64,9 +64,9 @@ fn every_ron_block_in_the_manual_loads() {
 fn check_block(page: &Path, block: &str) {
     let first_line = block.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with("//"));
     if first_line.is_some_and(|line| line.starts_with('(')) {
-        load_on(&ROOT, &SourceFile::new(page, block), &Overrides::default()).unwrap_or_else(|error| panic!("{error}"));
+        load_on(&ROOT, &ConfigFile::new(page, block), &Overrides::default()).unwrap_or_else(|error| panic!("{error}"));
         return;
     }
-    let attempts = SURROUNDINGS.map(|around| ron_text::parse(&SourceFile::new(page, &around.replace('@', block))));
+    let attempts = SURROUNDINGS.map(|around| ron_text::parse(&ConfigFile::new(page, &around.replace('@', block))));
     assert!(attempts.iter().any(Result::is_ok), "this fits nowhere in a config:\n{block}\n{attempts:#?}");
 }

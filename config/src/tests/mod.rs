@@ -13,9 +13,9 @@ mod text;
 
 use std::path::{Path, PathBuf};
 
+use crate::config_file::ConfigFile;
 use crate::machine::Machine;
 use crate::plan::{Account, Plan, Process, Queue};
-use crate::source::SourceFile;
 use crate::written::Id;
 use crate::{Error, Overrides, load_on};
 
@@ -41,7 +41,7 @@ impl FakeMachine {
     }
 
     fn load(&self, text: &str) -> Result<Plan, Error> {
-        load_on(self, &SourceFile::new(Path::new("ringlogd.ron"), text), &Overrides::default())
+        load_on(self, &ConfigFile::new(Path::new("ringlogd.ron"), text), &Overrides::default())
     }
 }
 

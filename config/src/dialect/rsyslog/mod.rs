@@ -20,9 +20,9 @@ mod tokens;
 
 use super::{Dialect, Translation};
 use crate::Error;
-use crate::source::SourceFile;
+use crate::config_file::ConfigFile;
 
-pub(super) fn translate(source: &SourceFile) -> Result<Translation, Error> {
+pub(super) fn translate(source: &ConfigFile) -> Result<Translation, Error> {
     let mut translation = Translation::new(Dialect::Rsyslog);
     let script = syntax::read(source, &mut translation)?;
     let bindings = inputs::add_all(&script, &mut translation)?;

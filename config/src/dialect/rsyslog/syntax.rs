@@ -11,18 +11,18 @@ use super::script::{Branch, DEFAULT_RULESET, Script, Statement};
 use super::templates::Definition;
 use super::{expression, inputs, legacy_action, properties, tokens};
 use crate::Error;
+use crate::config_file::ConfigFile;
 use crate::dialect::Translation;
 use crate::dialect::includes::{self, Includes};
 use crate::dialect::origin::Origin;
 use crate::dialect::property_filter::PropertyFilter;
 use crate::dialect::scanner::Scanner;
 use crate::error::suggest;
-use crate::source::SourceFile;
 
 const MAX_NESTING: usize = 32;
 const OBJECTS: [&str; 8] = ["action", "global", "include", "input", "main_queue", "module", "ruleset", "template"];
 
-pub(super) fn read(source: &SourceFile, translation: &mut Translation) -> Result<Script, Error> {
+pub(super) fn read(source: &ConfigFile, translation: &mut Translation) -> Result<Script, Error> {
     translation.files.insert(source.path.clone());
     let mut scanner = Scanner::new(source.clone());
     let (globals, modules, templates, rulesets) =

@@ -7,13 +7,13 @@ use ringlog_syslog::Selector;
 use super::Rotation;
 use super::blocks::Blocks;
 use crate::Error;
+use crate::config_file::ConfigFile;
 use crate::dialect::Translation;
 use crate::dialect::guard::Guard;
 use crate::dialect::includes::{self, Includes};
 use crate::dialect::origin::Origin;
 use crate::dialect::scanner::Scanner;
 use crate::error::suggest;
-use crate::source::SourceFile;
 use crate::written::Size;
 
 const KEYWORDS: [&str; 7] = ["include", "listen", "notify", "rotate_count", "rotate_size", "secure_mode", "udp_size"];
@@ -43,7 +43,7 @@ pub(in crate::dialect) struct Lines {
 }
 
 impl Lines {
-    pub fn read(source: &SourceFile, translation: &mut Translation) -> Result<Self, Error> {
+    pub fn read(source: &ConfigFile, translation: &mut Translation) -> Result<Self, Error> {
         let mut reader = Reader { lines: Lines::default(), includes: Includes::below(source), translation };
         reader.file(source.clone())?;
         Ok(reader.lines)
@@ -58,7 +58,7 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     /// Each file starts outside any block.
-    fn file(&mut self, source: SourceFile) -> Result<(), Error> {
+    fn file(&mut self, source: ConfigFile) -> Result<(), Error> {
         self.translation.files.insert(source.path.clone());
         let (mut scanner, mut blocks) = (Scanner::new(source), Blocks::default());
         while scanner.peek().is_some() {

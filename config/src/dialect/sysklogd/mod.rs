@@ -14,8 +14,8 @@ use lines::{Lines, Rule};
 use super::origin::Origin;
 use super::{Dialect, Translation, addresses};
 use crate::Error;
+use crate::config_file::ConfigFile;
 use crate::plan::SignalAction;
-use crate::source::SourceFile;
 use crate::written::{Destination, Input, Interval, KernelInput, Size, UdpInput, UnixInput};
 
 const DEFAULT_MARK_MINUTES: u32 = 20;
@@ -65,10 +65,10 @@ impl FromStr for Rotation {
 
 /// Reads a config for a daemon that was started with sysklogd's flags.
 pub fn read(path: &Path, flags: &Flags) -> Result<Translation, Error> {
-    translate(&SourceFile::read(path)?, Some(flags))
+    translate(&ConfigFile::read(path)?, Some(flags))
 }
 
-pub(super) fn translate(source: &SourceFile, given: Option<&Flags>) -> Result<Translation, Error> {
+pub(super) fn translate(source: &ConfigFile, given: Option<&Flags>) -> Result<Translation, Error> {
     let mut translation = Translation::new(Dialect::Sysklogd);
     let lines = Lines::read(source, &mut translation)?;
     let flags = given.cloned().unwrap_or_default();

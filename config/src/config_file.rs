@@ -10,13 +10,13 @@ use crate::written::Size;
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Debug)]
-pub(crate) struct SourceFile {
+pub(crate) struct ConfigFile {
     pub path: PathBuf,
     /// With no byte order mark, and with LF for each CRLF.
     pub text: String,
 }
 
-impl SourceFile {
+impl ConfigFile {
     pub fn new(path: &Path, text: &str) -> Self {
         Self { path: path.to_owned(), text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n") }
     }
