@@ -81,7 +81,7 @@ impl Plan {
         let [usual, network] = [DEFAULT_LINES, NETWORK_LINES]
             .map(|lines| format!("{lines} lines ({})", Size(u64::from(lines) * LINE_BYTES)));
         writeln!(f, "  {subject} are the built-in defaults: 1 process, and {usual} a queue,")?;
-        writeln!(f, "  or {network} from a network input to files.")
+        writeln!(f, "  or {network} for a network input, on its way to a worker or to files.")
     }
 }
 

@@ -59,6 +59,10 @@ impl Bench {
         (count as f64 * self.scale).ceil().max(1.0) as u64
     }
 
+    pub fn includes(&self, peer: Peer) -> bool {
+        !self.alone && peer.is_found()
+    }
+
     /// Measures ringlogd and each peer that was found.
     pub fn compare(&self, measure: impl FnMut(Contender) -> Outcome) -> Table {
         self.compare_among(Contender::ALL.into_iter(), measure)
@@ -69,7 +73,7 @@ impl Bench {
         candidates: impl Iterator<Item = Contender>,
         mut measure: impl FnMut(Contender) -> Outcome,
     ) -> Table {
-        let takes_part = |contender: &Contender| contender.peer().is_none_or(|peer| !self.alone && peer.is_found());
+        let takes_part = |contender: &Contender| contender.peer().is_none_or(|peer| self.includes(peer));
         let contenders: Vec<Contender> = candidates.filter(takes_part).collect();
         let mut table = self.vary(&contenders, |&contender| measure(contender));
         for (row, contender) in table.rows.iter_mut().zip(contenders) {

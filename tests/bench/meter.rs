@@ -79,6 +79,7 @@ pub fn warm_page_cache(scratch: &Scratch) {
 
 /// Times `send` and all that follows from it, until the files hold what is expected.
 pub fn deliver(running: &Running, expected: &[Expected], send: impl FnOnce()) -> Delivery {
+    warm_page_cache(running);
     let size =
         || expected.iter().filter_map(|(name, _)| running.path(name).metadata().ok()).map(|file| file.len()).sum();
     let mut peak_megabytes = f64::NAN;

@@ -120,7 +120,7 @@ pub fn omprog<const HANDLERS: usize>(bench: &Bench) -> Table {
             action(type="omprog" binary="/usr/bin/perl $DIR/handler.pl 0" confirmMessages="on" template="line")
         }"#;
     let contenders = ["ringlog-pipe", "rsyslog"];
-    let mut table = bench.vary(&contenders[..1 + usize::from(Peer::Rsyslog.is_found())], |&who| {
+    let mut table = bench.vary(&contenders[..1 + usize::from(bench.includes(Peer::Rsyslog))], |&who| {
         let (scratch, mut numbered, count) = (scratch(), Numbered::default(), bench.scaled(150_000));
         let lines = [numbered.lines(count), format!("{}end\n", Numbered::USUAL_HEADER).into_bytes()].concat();
         let mut process = if who == "rsyslog" {

@@ -16,7 +16,6 @@ pub fn run(bench: &Bench) -> Table {
         job.output_files().into_iter().map(|file| file.name).zip(streams.sent.clone()).collect();
     bench.compare(|contender| {
         let running = job.start(contender);
-        meter::warm_page_cache(&running);
         meter::deliver(&running, &expected, streams.connect(running.port("in"))).outcome()
     })
 }

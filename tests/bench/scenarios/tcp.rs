@@ -17,6 +17,5 @@ pub fn run<const CONNECTIONS: usize>(bench: &Bench) -> Table {
 pub fn deliver(job: &Job, running: &Running, streams: &Streams) -> Delivery {
     let expected: Vec<Expected> =
         job.output_files().into_iter().map(|file| (file.name, streams.sent.concat())).collect();
-    meter::warm_page_cache(running);
     meter::deliver(running, &expected, streams.connect(running.port("in")))
 }
