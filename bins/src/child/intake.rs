@@ -19,10 +19,11 @@ use crate::protocol::{Content, Descriptor, Drain, Request};
 /// So that a producer cannot make a turn endless with empty frames.
 const LEAST_FRAME_WEIGHT: usize = 64;
 const SPOOL_RETRY: Duration = Duration::from_millis(100);
-/// It holds several long naps' worth of records.
+/// A ring of this size holds several long naps' worth of records, unless they are large.
 const LARGE_RING_BYTES: u64 = 4 << 20;
-/// For so long after a frame from an urgent queue, naps are short.
-const URGENCY: Duration = Duration::from_secs(1);
+const LARGE_RECORD_BYTES: usize = 1 << 10;
+/// For so long after a frame of large records, or one from an urgent queue, naps are short.
+const URGENCY: Duration = Duration::from_millis(250);
 
 pub struct Intake {
     link: Rc<Link>,
@@ -92,9 +93,6 @@ impl Intake {
         let inherited = (0..count).filter(|&queue| self.inlets[queue].carries.is_none());
         let in_turn = (1..=count).map(|step| (self.turn + step) % count);
         self.turn = inherited.chain(in_turn).find(|&queue| self.inlets[queue].consumer.has_work())?;
-        if self.inlets[self.turn].is_urgent {
-            self.urgent_until = Some(Instant::now() + URGENCY);
-        }
         Some(self.turn)
     }
 
@@ -121,6 +119,9 @@ impl Intake {
                 return None;
             }
         };
+        if inlet.is_urgent || self.payload.len() > frame.records.len() * LARGE_RECORD_BYTES {
+            self.urgent_until = Some(Instant::now() + URGENCY);
+        }
         let (source, carries) = (inlet.consumer.id(), inlet.carries.as_ref());
         let mut delivery = Delivery { source, frame, batch: &self.payload, queue: &inlet.name, carries };
         if poison {
