@@ -1,8 +1,11 @@
 //! Connections neither leak descriptors nor, by using them all up, stop anything else.
 
 use std::net::TcpStream;
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
+
+use ringlog_sys::channel::Channel;
 
 use crate::harness::net::loopback;
 use crate::harness::{Daemon, Sender, procfs, skip, wait_until};
@@ -37,11 +40,25 @@ fn running_out_of_descriptors_neither_spins_nor_floods_and_passes() {
     assert!(daemon.read("own").matches("Too many open files").count() < 5, "{}", daemon.read("own"));
 
     std::fs::rename(daemon.path("out"), daemon.path("out.1")).unwrap();
+    let (sending, receiving) = Channel::pair().unwrap();
+    let any_file = std::fs::File::open("/dev/null").unwrap();
+    (0..10).for_each(|_| sending.send(b"on their way", &[any_file.as_fd(); 8]).unwrap());
     daemon.hang_up();
-    wait_until("the file to be reopened", || {
+    let mut is_reopened = || {
         early.send(1);
         usual::file_size(&daemon, "out") > 0
+    };
+    // Without CAP_SYS_RESOURCE, the file cannot be passed on while those descriptors count against the limit.
+    let is_waiting_helper = |pid| {
+        let field = |name| procfs::status_field(pid, name).unwrap_or_default();
+        field("Name") == "ringlogd" && field("State").starts_with('S')
+    };
+    wait_until("a try at reopening", || {
+        is_reopened() || procfs::children(daemon.pid()).into_iter().any(is_waiting_helper)
     });
+    drop((sending, receiving));
+    wait_until("the file to be reopened", is_reopened);
+    assert_eq!(daemon.status().output("out", "dropped"), 0);
 
     drop(crowd);
     daemon.wait_for_all("out", &[Sender::tcp(daemon.port("in")).send(10)]);

@@ -15,12 +15,14 @@ pub mod terminals;
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use nix::libc;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::WaitStatus;
 use nix::unistd::Pid;
 use ringlog_config::plan::ProcessId;
+use ringlog_sys::channel::Channel;
 use ringlog_sys::process::spawn_helper;
 use ringlog_sys::watch::wait_writable;
 use serde::Serialize;
@@ -33,6 +35,9 @@ use crate::protocol::{Assignment, Order, Ticket, wire};
 const MAX_HELPERS_OF_A_CHILD: usize = 32;
 /// With those that its predecessors left hanging, so that dying again and again cannot pile them up.
 const MAX_HELPERS_OF_A_SLOT: usize = 128;
+/// This user's processes may have too many descriptors on their way, which passes once their receivers take them.
+const CROWDING_PATIENCE: Duration = Duration::from_secs(10);
+const CROWDING_RETRY: Duration = Duration::from_millis(10);
 
 /// A value and the descriptors that go with it.
 pub type Granted<T> = io::Result<(T, Vec<OwnedFd>)>;
@@ -110,15 +115,7 @@ impl Supervisor {
         let busy = (of_slot().filter(|helper| !helper.orphaned).count(), of_slot().count());
         let work = || {
             let (result, status) = job(assignment);
-            let (order, descriptors) = answer(ticket, result);
-            let descriptors: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
-            while let Err(error) = wire::send(channel, &order, &descriptors) {
-                if error.kind() != io::ErrorKind::WouldBlock {
-                    let _ = wire::send(channel, &answer::<()>(ticket, Err(error)).0, &[]);
-                    break;
-                }
-                let _ = wait_writable(channel, Duration::from_secs(1));
-            }
+            send_answer(channel, ticket, result);
             status
         };
         let spawned = match busy {
@@ -136,6 +133,22 @@ impl Supervisor {
     pub(super) fn answer<T: Serialize>(&self, slot: usize, ticket: Ticket, result: Granted<T>) {
         let (order, descriptors) = answer(ticket, result);
         self.slots[slot].order(&order, &descriptors.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+    }
+}
+
+/// Runs in a helper, which can wait.
+fn send_answer<T: Serialize>(channel: &Channel, ticket: Ticket, result: Granted<T>) {
+    let (order, descriptors) = answer(ticket, result);
+    let (descriptors, start): (Vec<_>, _) = (descriptors.iter().map(AsFd::as_fd).collect(), Instant::now());
+    while let Err(error) = wire::send(channel, &order, &descriptors) {
+        match error.raw_os_error() {
+            Some(libc::EAGAIN) => _ = wait_writable(channel, Duration::from_secs(1)),
+            Some(libc::ETOOMANYREFS) if start.elapsed() < CROWDING_PATIENCE => std::thread::sleep(CROWDING_RETRY),
+            _ => {
+                let _ = wire::send(channel, &answer::<()>(ticket, Err(error)).0, &[]);
+                return;
+            }
+        }
     }
 }
 
