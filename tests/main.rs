@@ -6,6 +6,7 @@ mod admission;
 mod certificates;
 mod chaos;
 mod clients;
+mod closing_sockets;
 mod control;
 mod descriptors;
 mod device_messages;

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Shutdown, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -29,6 +29,8 @@ pub struct Sources {
     held: HashMap<(ProcessId, String), Rc<Held>>,
     /// What was found deleted or replaced while they were prepared, and what was done about it.
     pub repairs: Vec<String>,
+    /// By input, so that its count never falls.
+    drops_of_closed: HashMap<String, u64>,
 }
 
 struct Held {
@@ -127,12 +129,10 @@ impl Sources {
             .all(|key| self.held.get(&key).map(Rc::as_ptr) == other.held.get(&key).map(Rc::as_ptr))
     }
 
-    /// What the kernel has dropped, for each UDP socket.
+    /// What the kernel has dropped, for each UDP socket that an input has or had.
     pub fn kernel_drops(&self) -> impl Iterator<Item = (&str, u64)> {
-        let udp = self.held.iter().filter(|(_, held)| matches!(held.endpoint, Endpoint::Udp(_)));
-        udp.map(|((_, input), held)| {
-            (&**input, ringlog_sys::socket::kernel_drops(&held.descriptor).unwrap_or(0).into())
-        })
+        let open = self.held.iter().map(|((_, input), held)| (&**input, held.kernel_drops()));
+        open.chain(self.drops_of_closed.iter().map(|(input, drops)| (&**input, *drops)))
     }
 
     /// Returns whether any is now bound.
@@ -151,13 +151,37 @@ impl Sources {
         any
     }
 
-    /// Makes local senders get an error from now on, instead of a silent loss, at each socket that `next` lacks.
-    pub fn refuse_local_senders(&self, next: &Sources) {
-        let staying: HashSet<_> = next.held.values().map(Rc::as_ptr).collect();
-        let closing = self.held.values().filter(|held| !staying.contains(&Rc::as_ptr(held)));
-        for held in closing.filter(|held| matches!(held.endpoint, Endpoint::Unix { stream: false, .. })) {
-            let _ = SockRef::from(&held.descriptor).shutdown(std::net::Shutdown::Read);
+    /// Has each datagram socket that `next` lacks take no more, since its reader is about to read it for the last time.
+    pub fn refuse_datagrams(&self, next: &mut Sources) {
+        let mut drops = self.drops_of_closed.clone();
+        for (input, held) in self.lacking_in(next) {
+            let socket = SockRef::from(&held.descriptor);
+            let _ = match held.endpoint {
+                Endpoint::Unix { stream: false, .. } => socket.shutdown(Shutdown::Read),
+                // A shutdown does not stop UDP. Connected to itself, it keeps what it holds, and the kernel gives the
+                // rest to the port's other sockets, or refuses it.
+                Endpoint::Udp(address) => socket.connect(&address.into()),
+                _ => continue,
+            };
+            *drops.entry(input.to_owned()).or_default() += held.kernel_drops();
         }
+        drops.retain(|input, _| next.held.keys().any(|(_, name)| name == input));
+        next.drops_of_closed = drops;
+    }
+
+    /// Likewise for each listener, once its reader has ended. Sooner, it would reset the connections that wait.
+    pub fn refuse_connections(&self, next: &Sources) {
+        for (_, held) in self.lacking_in(next) {
+            if matches!(held.endpoint, Endpoint::Tcp(_) | Endpoint::Unix { stream: true, .. }) {
+                let _ = SockRef::from(&held.descriptor).shutdown(Shutdown::Read);
+            }
+        }
+    }
+
+    fn lacking_in(&self, next: &Sources) -> Vec<(&str, &Held)> {
+        let staying: HashSet<_> = next.held.values().map(Rc::as_ptr).collect();
+        let closing = self.held.iter().filter(|(_, held)| !staying.contains(&Rc::as_ptr(held)));
+        closing.map(|((_, input), held)| (&**input, &**held)).collect()
     }
 
     pub fn unlink_all(&mut self) {
@@ -182,6 +206,13 @@ impl Held {
         let held = Held { endpoint, descriptor, unbound: None.into(), bound_as: None.into(), tailed: Rc::default() };
         held.adjust(input, shared)?;
         Ok(held)
+    }
+
+    fn kernel_drops(&self) -> u64 {
+        match self.endpoint {
+            Endpoint::Udp(_) => ringlog_sys::socket::kernel_drops(&self.descriptor).unwrap_or(0).into(),
+            _ => 0,
+        }
     }
 
     fn is_unbound(&self) -> bool {

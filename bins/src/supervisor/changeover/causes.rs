@@ -86,7 +86,7 @@ impl Supervisor {
         let mut changeover = Changeover::new(Cause::Plan, leaving, arriving, self.budget());
         warnings.append(&mut sources.repairs);
         changeover.renewed = self.renewed_inputs(&sources);
-        self.sources.refuse_local_senders(&sources);
+        self.sources.refuse_datagrams(&mut sources);
         changeover.old_sources = std::mem::replace(&mut self.sources, sources);
         self.post_lookout();
         warnings.extend(self.closing_connections(&changeover));
@@ -181,7 +181,7 @@ impl Supervisor {
     }
 
     pub(super) fn begin_stop(&mut self, budget: Duration) {
-        self.sources.refuse_local_senders(&Sources::default());
+        self.sources.refuse_datagrams(&mut Sources::default());
         let all = self.slots.iter().map(|slot| slot.id().clone()).collect();
         self.changeover = Some(Changeover::new(Cause::Stop, all, Vec::new(), budget));
     }

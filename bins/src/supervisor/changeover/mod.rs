@@ -155,6 +155,11 @@ impl Supervisor {
                 return self.changeover = Some(changeover);
             }
             let over = changeover.stage;
+            match (over, changeover.cause) {
+                (Stage::Readers, Cause::Stop) => self.sources.refuse_connections(&Sources::default()),
+                (Stage::Readers, _) => changeover.old_sources.refuse_connections(&self.sources),
+                _ => {}
+            }
             if let Some(stage) = over.next() {
                 changeover.stage = stage;
                 changeover.deadline = changeover.end_of_stage();
