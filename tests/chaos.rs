@@ -101,6 +101,21 @@ impl Chaos {
         }
     }
 
+    /// Stops every process, and returns a status after which none has counted anything.
+    fn freeze(&self) -> Status {
+        let supervisor = self.daemon.pid();
+        wait_for("every process to stand still", || {
+            signal(supervisor, Signal::SIGCONT);
+            let stopped = procfs::children(supervisor);
+            stopped.iter().for_each(|&pid| _ = signal(pid, Signal::SIGSTOP));
+            let status = self.daemon.status();
+            signal(supervisor, Signal::SIGSTOP);
+            wait_until("the supervisor to stop", || procfs::is_stopped(supervisor));
+            // A successor that was started meanwhile has been running.
+            procfs::children(supervisor).iter().all(|pid| stopped.contains(pid)).then_some(status)
+        })
+    }
+
     fn strike(&mut self, blow: Blow) {
         match blow {
             Blow::Signal(who, number) => {
@@ -119,11 +134,9 @@ impl Chaos {
             }
             Blow::KillEverything => {
                 self.end_loads(&["unix", "udp", "tcp"], true);
-                // Stopped children count no further, so the last status is the whole truth.
-                procfs::children(self.daemon.pid()).into_iter().for_each(|pid| _ = signal(pid, Signal::SIGSTOP));
-                drops(&self.daemon.status())
-                    .into_iter()
-                    .for_each(|(name, count)| *self.carried.entry(name).or_default() += count);
+                for (name, count) in drops(&self.freeze()) {
+                    *self.carried.entry(name).or_default() += count;
+                }
                 self.daemon.kill_everything();
                 self.daemon.launch();
                 ["tcp", "udp", "unix"].into_iter().for_each(|input| self.start_load(input));
