@@ -154,11 +154,12 @@ impl Writer {
                 let (slot, entry) =
                     (&mut self.slots[index], self.journal.as_ref().map(|journal| (journal, pieces[number])));
                 let result = slot.file.append(&self.link, &slot.text, 0, entry);
-                entry.into_iter().for_each(|(journal, piece)| journal.end(piece));
                 if slot.is_passing {
                     slot.file.close();
                 }
+                // A kill between these two counts lines twice. The other way round, it would hide their loss.
                 self.account(index, result);
+                self.journal.iter().for_each(|journal| journal.end(pieces[number]));
                 self.link.beat();
             }
             self.journal.iter_mut().for_each(Journal::clear);
@@ -255,10 +256,10 @@ impl Writer {
             entry.into_iter().for_each(|(journal, piece)| journal.advance(piece, done + more));
             slot.file.append(&self.link, &text, done + more, entry)
         });
-        entry.into_iter().for_each(|(journal, piece)| journal.end(piece));
         slot.file.close();
         (slot.text, slot.lines) = (text, vec![(output, lines)]);
         self.account(index, result);
+        self.journal.iter().for_each(|journal| journal.end(piece));
     }
 
     /// Counts a slot's lines as written or dropped, says so when its trouble begins or ends, and empties it.
