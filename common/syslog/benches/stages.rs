@@ -18,6 +18,7 @@ const ENVELOPE: Envelope<'static> = Envelope {
     received: 1_773_480_367_123_456,
     peer: Some(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST)),
     sender: None,
+    proven: false,
     tenant: "",
     peer_name: "",
     file: "",

@@ -19,6 +19,8 @@ pub struct Envelope<'a> {
     pub received: i64,
     pub peer: Option<IpAddr>,
     pub sender: Option<Credentials>,
+    /// The reader has established that a privileged program sent it.
+    pub proven: bool,
     pub tenant: &'a str,
     /// The name in the peer's verified TLS certificate.
     pub peer_name: &'a str,
@@ -36,8 +38,8 @@ pub(crate) struct OwnedEnvelope {
 
 impl OwnedEnvelope {
     pub fn copy_from(&mut self, envelope: &Envelope<'_>) {
-        let Envelope { input, received, peer, sender, tenant, peer_name, file } = *envelope;
-        self.numbers = Envelope { received, peer, sender, ..Envelope::default() };
+        let Envelope { input, received, peer, sender, proven, tenant, peer_name, file } = *envelope;
+        self.numbers = Envelope { received, peer, sender, proven, ..Envelope::default() };
         for (own, text) in self.texts.iter_mut().zip([input, tenant, peer_name, file]) {
             text.clone_into(own);
         }
@@ -52,9 +54,10 @@ impl OwnedEnvelope {
     /// Like `==`, but it calls no `memcmp` for the texts that are absent, which most are.
     #[inline]
     pub fn is(&self, envelope: &Envelope<'_>) -> bool {
-        let Envelope { input, received, peer, sender, tenant, peer_name, file } = *envelope;
+        let Envelope { input, received, peer, sender, proven, tenant, peer_name, file } = *envelope;
         let same = |(own, text): (&String, &str)| own.len() == text.len() && (text.is_empty() || own == text);
-        (received, peer, sender) == (self.numbers.received, self.numbers.peer, self.numbers.sender)
+        let own = &self.numbers;
+        (received, peer, sender, proven) == (own.received, own.peer, own.sender, own.proven)
             && self.texts.iter().zip([input, tenant, peer_name, file]).all(same)
     }
 }

@@ -25,7 +25,7 @@ mod text_serde;
 mod time;
 mod value;
 
-pub use batch::{BatchError, BatchWriter, Message, Run, max_entry_bytes, runs};
+pub use batch::{BatchError, BatchWriter, Message, Outputs, Run, max_entry_bytes, runs};
 pub use envelope::{Credentials, Envelope};
 pub use error::SettingError;
 pub use field::Field;

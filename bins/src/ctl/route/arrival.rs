@@ -87,6 +87,7 @@ impl Arrival {
         let sender = input.source.has_credentials().then(|| self.credentials()).transpose()?;
         let owner = plan.tenants.iter().find(|tenant| sender.is_some_and(|sender| tenant.uids.contains(&sender.uid)));
         Ok(Envelope {
+            proven: false,
             input: &input.name,
             received: crate::clock::now(),
             peer: input.source.is_network().then(|| self.peer.unwrap_or(Ipv4Addr::LOCALHOST.into())),

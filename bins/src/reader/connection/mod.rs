@@ -129,7 +129,8 @@ impl Connection {
     fn forward(&mut self, bytes: Option<&[u8]>, gate: &mut Gate, feed: &mut Feed) -> (usize, io::Result<()>) {
         let (Origin { peer, sender }, peer_name) = (self.origin, self.peer_name.as_deref().unwrap_or_default());
         let (input, tenant) = (&self.entrance.input.name, self.pass.tenant());
-        let envelope = Envelope { input, received: clock::now(), peer, sender, tenant, peer_name, file: "" };
+        let envelope =
+            Envelope { input, received: clock::now(), peer, sender, tenant, peer_name, ..Envelope::default() };
         let (mut messages, mut dropped) = (0, 0);
         feed.set_source(None);
         feed.begin_run(&envelope);

@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 
 use zerocopy::FromBytes;
-use zerocopy::little_endian::U32;
+use zerocopy::little_endian::{U16, U32};
 
-use super::{Message, RunHeader};
+use super::{Message, PROVEN, RunHeader, VERSION, VERSION_SHIFT};
 use crate::envelope::{Credentials, Envelope};
 use crate::record::{Header, Record};
 
@@ -20,12 +20,26 @@ pub enum BatchError {
     Entry,
     #[error("a run does not hold the number of entries that it states")]
     Count,
+    #[error("a run is damaged, or was written by a later release")]
+    Version,
+}
+
+/// The outputs that take a record, as places among those of its queue.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Outputs<'a>(&'a [U16]);
+
+impl Outputs<'_> {
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().map(|place| usize::from(place.get()))
+    }
 }
 
 /// One envelope and its entries.
 #[derive(Clone, Copy, Debug)]
 pub struct Run<'a> {
     pub envelope: Envelope<'a>,
+    is_version_1: bool,
     count: usize,
     entries: &'a [u8],
 }
@@ -36,7 +50,9 @@ pub fn runs(mut batch: &[u8]) -> impl Iterator<Item = Result<Run<'_>, BatchError
         if batch.is_empty() {
             return None;
         }
+        let is_known = batch.get(3).is_none_or(|&version| matches!(version.into(), 0 | VERSION));
         let run = match take_run(&mut batch) {
+            _ if !is_known => Err(BatchError::Version),
             Some(run) if run.count > run.entries.len() / MIN_ENTRY_BYTES => Err(BatchError::Count),
             Some(run) => Ok(run),
             None => Err(BatchError::Envelope),
@@ -55,6 +71,12 @@ impl<'a> Run<'a> {
         self.count
     }
 
+    /// False for a run of version 1, whose records do not say which outputs take them.
+    #[inline]
+    pub fn is_routed(&self) -> bool {
+        !self.is_version_1
+    }
+
     #[inline]
     pub fn messages(&self) -> impl Iterator<Item = Result<Message<'a>, BatchError>> + use<'a> {
         entries(self.entries, self.count, |bytes| {
@@ -65,11 +87,19 @@ impl<'a> Run<'a> {
 
     #[inline]
     pub fn records(&self) -> impl Iterator<Item = Result<Record<'_>, BatchError>> {
+        self.routed_records().map(|entry| entry.map(|(record, _)| record))
+    }
+
+    #[inline]
+    pub fn routed_records(&self) -> impl Iterator<Item = Result<(Record<'_>, Outputs<'_>), BatchError>> {
         entries(self.entries, self.count, |bytes| {
             let header = take::<Header>(bytes)?;
             let raw = bytes.split_off(..header.raw_length.get() as usize)?;
             let supplied = bytes.split_off(..usize::from(header.supplied_length.get()))?;
-            Some(Record { envelope: &self.envelope, header, raw, supplied })
+            let count = if self.is_version_1 { 0 } else { take::<U16>(bytes)?.get() };
+            let (outputs, rest) = <[U16]>::ref_from_prefix_with_elems(bytes, count.into()).ok()?;
+            *bytes = rest;
+            Some((Record { envelope: &self.envelope, header, raw, supplied }, Outputs(outputs)))
         })
     }
 }
@@ -111,6 +141,8 @@ fn take_text<'a>(bytes: &mut &'a [u8], length: usize) -> Option<&'a str> {
 
 fn take_run<'a>(bytes: &mut &'a [u8]) -> Option<Run<'a>> {
     let header = take::<RunHeader>(bytes)?;
+    let is_version_1 = header.length_and_version.get() >> VERSION_SHIFT == 0;
+    let flags = if is_version_1 { 0 } else { *take::<u8>(bytes)? };
     let peer = match header.peer_length {
         0 => None,
         4 => Some(IpAddr::from(*take::<[u8; 4]>(bytes)?)),
@@ -126,11 +158,12 @@ fn take_run<'a>(bytes: &mut &'a [u8]) -> Option<Run<'a>> {
         received: header.received.get(),
         peer,
         sender,
+        proven: flags & PROVEN != 0,
         input: take_text(bytes, header.input_length.into())?,
         tenant: take_text(bytes, header.tenant_length.into())?,
         peer_name: take_text(bytes, header.peer_name_length.into())?,
         file: take_text(bytes, header.file_length.get().into())?,
     };
-    let entries = bytes.split_off(..header.entries_length.get() as usize)?;
-    Some(Run { envelope, count: header.count.get() as usize, entries })
+    let entries = bytes.split_off(..(header.length_and_version.get() % (1 << VERSION_SHIFT)) as usize)?;
+    Some(Run { envelope, is_version_1, count: header.count.get() as usize, entries })
 }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use zerocopy::IntoBytes;
 
-use super::{MAX_FILE_BYTES, RunHeader};
+use super::{MAX_FILE_BYTES, PROVEN, RunHeader, VERSION, VERSION_SHIFT};
 use crate::envelope::Envelope;
 use crate::record::{Header, MAX_NAME_BYTES, Record};
 
@@ -40,6 +40,12 @@ impl BatchWriter {
     /// Adds a record to the current run, whose envelope it then has.
     #[inline(always)]
     pub fn push_record(&mut self, record: &Record<'_>) {
+        self.push_routed(record, &[]);
+    }
+
+    /// Likewise, marked with the outputs that take it.
+    #[inline(always)]
+    pub fn push_routed(&mut self, record: &Record<'_>, outputs: &[u16]) {
         self.count_entry();
         // The parser has only just stored the header, field by field; read at once, it would stall the processor.
         let start = self.bytes.len();
@@ -49,6 +55,8 @@ impl BatchWriter {
         if !record.supplied.is_empty() {
             self.bytes.extend_from_slice(record.supplied);
         }
+        self.bytes.extend_from_slice(&(outputs.len() as u16).to_le_bytes());
+        outputs.iter().for_each(|output| self.bytes.extend_from_slice(&output.to_le_bytes()));
     }
 
     /// The batch so far.
@@ -100,7 +108,7 @@ impl BatchWriter {
         if self.run_count > 0 {
             let run = &mut self.bytes[self.run_start..];
             let entries_length = (run.len() - self.envelope.len()) as u32;
-            run[..4].copy_from_slice(&entries_length.to_le_bytes());
+            run[..4].copy_from_slice(&(entries_length | VERSION << VERSION_SHIFT).to_le_bytes());
             run[4..8].copy_from_slice(&self.run_count.to_le_bytes());
         }
     }
@@ -111,7 +119,7 @@ fn encode(envelope: &Envelope<'_>, out: &mut Vec<u8>) {
         [envelope.input, envelope.tenant, envelope.peer_name].map(|name| cut(name, MAX_NAME_BYTES));
     let file = cut(envelope.file, MAX_FILE_BYTES);
     let header = RunHeader {
-        entries_length: 0.into(),
+        length_and_version: 0.into(),
         count: 0.into(),
         received: envelope.received.into(),
         file_length: (file.len() as u16).into(),
@@ -122,6 +130,7 @@ fn encode(envelope: &Envelope<'_>, out: &mut Vec<u8>) {
         sender_length: envelope.sender.map_or(0, |_| 12),
     };
     out.extend_from_slice(header.as_bytes());
+    out.push(if envelope.proven { PROVEN } else { 0 });
     match envelope.peer {
         Some(IpAddr::V4(peer)) => out.extend_from_slice(&peer.octets()),
         Some(IpAddr::V6(peer)) => out.extend_from_slice(&peer.octets()),

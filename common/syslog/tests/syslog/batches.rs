@@ -54,12 +54,28 @@ fn message_batch_has_the_documented_layout() {
         received: 258,
         peer: "1.2.3.4".parse().ok(),
         sender,
+        proven: true,
         ..Envelope::default()
     });
     batch.push_message(b"hi", true);
-    let wanted = b"\x06\0\0\0\x01\0\0\0\x02\x01\0\0\0\0\0\0\0\0\x02\0\0\x04\x0c\
+    let wanted = b"\x06\0\0\x02\x01\0\0\0\x02\x01\0\0\0\0\0\0\0\0\x02\0\0\x04\x0c\x01\
         \x01\x02\x03\x04\x01\0\0\0\x02\0\0\0\x03\0\0\0in\x05\0\0\0hi";
     assert_eq!(batch.bytes(), wanted);
+}
+
+#[test]
+fn record_keeps_its_outputs_and_a_later_version_is_refused() {
+    let (input, mut batch) = (Input::network(), BatchWriter::default());
+    batch.begin_run(&input.envelope);
+    let message = Message { bytes: b"text", truncated: false };
+    batch.push_routed(&input.parser().parse(&input.envelope, message, None), &[0, 300]);
+    let mut bytes = batch.bytes().to_vec();
+    assert!(bytes.ends_with(b"\x02\0\0\0\x2c\x01"));
+    let run = runs(&bytes).next().unwrap().unwrap();
+    let (_, outputs) = run.routed_records().next().unwrap().unwrap();
+    assert_eq!((run.is_routed(), outputs.iter().collect()), (true, vec![0, 300]));
+    bytes[3] = 3;
+    assert_eq!(runs(&bytes).next().unwrap().err(), Some(BatchError::Version));
 }
 
 #[test]

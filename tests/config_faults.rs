@@ -1,0 +1,1 @@
+//! Configs with mistakes in them, and accounts that have gone.

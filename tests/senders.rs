@@ -1,0 +1,1 @@
+//! Who sent a local line: which `auth` lines are proven, and what becomes of the others.
