@@ -72,6 +72,17 @@ fn each_peer_has_its_own_rate() {
 }
 
 #[test]
+fn each_peer_has_its_own_rate_in_bytes_and_a_message_above_the_burst_passes_once() {
+    let mut daemon = start(r#"Tcp(listen: "127.0.0.1:$PORT_in", byte_rate: (per_second: "1KiB"))"#);
+    connect_from(&daemon, 2).write_all(format!("flood{}\n", "x".repeat(60_000)).repeat(5).as_bytes()).unwrap();
+    assert_served(&daemon, &mut connect_from(&daemon, 3));
+    daemon.wait_for_status("the flood", |status| status.input("in", "received") == 6);
+    daemon.stop();
+    assert_eq!(daemon.read("out").matches("flood").count(), 1);
+    daemon.wait_for_stderr("rate limit: dropped 4 messages from 127.0.0.2 on input in");
+}
+
+#[test]
 fn connections_are_limited_overall_and_for_each_peer() {
     let daemon = start(r#"Tcp(listen: "127.0.0.1:$PORT_in", max_connections: 3, max_connections_per_peer: 2)"#);
     let mut open = vec![connect_from(&daemon, 1), connect_from(&daemon, 1)];

@@ -3,9 +3,10 @@
 use std::fs::{self, File, Permissions};
 use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use crate::harness::{Daemon, Sent, Signal, Tenant, as_uid, skip, wait_until};
+use crate::harness::{Daemon, Sent, Signal, Tenant, as_uid, run, skip, wait_until};
 
 const NOISY: u32 = 5001;
 const QUIET: u32 = 5002;
@@ -39,7 +40,8 @@ fn flood_beside(mut noisy: Tenant, count: u64, mut quiet: Tenant) -> (Sent, Sent
     })
 }
 
-/// Stops the daemon. The lines in `file` and the drops summarised for `who` must add up to what was sent.
+/// Stops the daemon. The lines in `file` and the drops summarised for `who` must add up to what was sent,
+/// and the file itself must tell of as many.
 #[track_caller]
 fn assert_accounted(daemon: &mut Daemon, file: &str, sent: Sent, cause: &str, who: &str) {
     daemon.stop();
@@ -50,6 +52,8 @@ fn assert_accounted(daemon: &mut Daemon, file: &str, sent: Sent, cause: &str, wh
     let (dropped, tally) = (daemon.stderr().lines().filter_map(count).sum::<u64>(), daemon.tally(file, &[sent]));
     assert!(tally.is_exact_but_for_losses() && dropped > 0 && dropped < sent.count, "{tally:?}, {dropped} dropped");
     assert_eq!(tally.lost, dropped);
+    let told = |line: &str| line.split_once(&format!("{cause}: lost "))?.1.split_once(' ')?.0.parse::<u64>().ok();
+    assert_eq!(daemon.read(file).lines().filter_map(told).sum::<u64>(), dropped);
 }
 
 #[track_caller]
@@ -76,7 +80,8 @@ fn flood_on_a_shared_socket_costs_only_its_own_uid() {
         flood_beside(connect(&daemon, NOISY, "log.sock"), 40_000, connect(&daemon, QUIET, "log.sock"));
     daemon.expect_exactly("users/5002", &[steady]);
     daemon.wait_for_status("kept and dropped to add up", |status| {
-        status.output("users", "written") + status.input("shared", "dropped") == flood.count + steady.count
+        let notices = daemon.read("users/5001").matches("rate limit: lost ").count() as u64;
+        status.output("users", "written") + status.input("shared", "dropped") == flood.count + steady.count + notices
     });
     assert_accounted(&mut daemon, "users/5001", flood, "rate limit", "uid 5001 on input shared");
     assert_read_only_for(&daemon.path("users/5001"), NOISY);
@@ -93,6 +98,78 @@ fn flood_on_its_own_socket_costs_only_its_tenant() {
         flood_beside(connect(&daemon, NOISY, "noisy.sock"), 40_000, connect(&daemon, QUIET, "quiet.sock"));
     daemon.expect_exactly("quiet", &[steady]);
     assert_accounted(&mut daemon, "noisy", flood, "rate limit", "tenant noisy");
+}
+
+#[test]
+fn byte_rate_bounds_a_tenant_and_its_file_says_so_unprompted() {
+    if skip::without_root() {
+        return;
+    }
+    let mut daemon = two_tenants("", r#"byte_rate: (per_second: "1KiB", burst: "64KiB")"#);
+    let flood = connect(&daemon, NOISY, "noisy.sock").send(2000);
+    daemon.expect_exactly("quiet", &[connect(&daemon, QUIET, "quiet.sock").send(2000)]);
+    daemon.wait_for_text("noisy", "rate limit: lost ");
+    assert_accounted(&mut daemon, "noisy", flood, "rate limit", "tenant noisy");
+    assert!((32 << 10..128 << 10).contains(&daemon.read("noisy").len()));
+    assert!(!daemon.read("quiet").contains("rate limit"));
+}
+
+/// While it lives, the file is append-only.
+struct AppendOnly(PathBuf);
+
+impl AppendOnly {
+    fn set(file: PathBuf) -> Option<Self> {
+        let is_set = !skip::without_program("chattr") && run(Command::new("chattr").arg("+a").arg(&file)).code == 0;
+        (!skip::unless(is_set, "`chattr +a`")).then(|| AppendOnly(file))
+    }
+}
+
+impl Drop for AppendOnly {
+    fn drop(&mut self) {
+        run(Command::new("chattr").arg("-a").arg(&self.0));
+    }
+}
+
+#[test]
+fn append_only_file_loses_nothing_through_restarts_reloads_and_failed_rotations() {
+    if skip::without_root() {
+        return;
+    }
+    let config = |uids| {
+        format!(
+            r#"(inputs: {{"shared": Unix(path: "$DIR/log.sock")}},
+                tenants: {{"a": (uids: {uids}, file: "$DIR/logs/a", disk_budget: "64KiB")}})"#
+        )
+    };
+    let mut daemon = Daemon::start(&config("[5001]"));
+    let mut sent = Vec::new();
+    let mut send = |daemon: &Daemon, count| {
+        sent.push(connect(daemon, NOISY, "log.sock").send(count));
+        daemon.expect_exactly("logs/a", &sent);
+    };
+    send(&daemon, 3);
+    let Some(append_only) = AppendOnly::set(daemon.path("logs/a")) else { return };
+    daemon.restart();
+    send(&daemon, 3);
+    assert_read_only_for(&daemon.path("logs/a"), NOISY);
+    assert!(!daemon.stderr().contains("append-only"));
+
+    daemon.set_config(&config("[5001, 5002]"));
+    daemon.ctl(&["reload"]).success();
+    send(&daemon, 3);
+    daemon.wait_for_stderr("keeps its old owner, mode or readers");
+
+    // Far past the size for rotation, and the budget.
+    send(&daemon, 1000);
+    daemon.wait_for_stderr("cannot rotate");
+    daemon.restart();
+    send(&daemon, 100);
+
+    drop(append_only);
+    wait_until("rotation to work again", || {
+        connect(&daemon, NOISY, "log.sock").send(1);
+        fs::metadata(daemon.path("logs/a")).is_ok_and(|file| file.len() < 64 << 10)
+    });
 }
 
 #[test]
@@ -128,6 +205,7 @@ fn flood_that_fills_a_stalled_queue_leaves_room_for_the_quiet() {
     let flood = noisy.send(5000);
     daemon.signal("worker", Signal::SIGCONT);
     daemon.expect_exactly("quiet", &[steady]);
+    daemon.wait_for_text("noisy", "full queue: lost ");
     assert_accounted(&mut daemon, "noisy", flood, "full queue", "tenant noisy");
 }
 
@@ -215,7 +293,7 @@ fn file_that_someone_planted_is_set_aside() {
 }
 
 #[test]
-fn system_config_keeps_forged_auth_and_kernel_lines_out_of_their_logs() {
+fn system_config_marks_forged_auth_lines_and_keeps_forged_kernel_lines_out() {
     if skip::without_root() {
         return;
     }
@@ -229,6 +307,7 @@ fn system_config_keeps_forged_auth_and_kernel_lines_out_of_their_logs() {
     connect(&daemon, 0, "log.sock").send_raw("<38>sshd[1]: real login");
     daemon.wait_for_text("auth.log", "real login");
     daemon.stop();
-    assert!(!daemon.read("auth.log").contains("forged") && !daemon.read("kern.log").contains("forged"));
-    assert_eq!(daemon.read("syslog").matches("forged").count(), 3);
+    assert_eq!(daemon.read("auth.log").matches("sshd[1]: [uid 5003] forged").count(), 2);
+    assert!(!daemon.read("kern.log").contains("forged"));
+    assert_eq!(daemon.read("syslog").matches("forged").count(), 1);
 }

@@ -36,6 +36,11 @@ impl Tenant {
         Ok(Tenant { socket, credentials, messages: Numbered::default() })
     }
 
+    /// The kernel then credits its messages to this process, in place of the test's own.
+    pub fn with_pid(self, pid: u32) -> Self {
+        Tenant { credentials: nix::libc::ucred { pid: pid as i32, ..self.credentials.into() }.into(), ..self }
+    }
+
     /// Sends the next `count` numbered messages.
     #[track_caller]
     pub fn send(&mut self, count: u64) -> Sent {

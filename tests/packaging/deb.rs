@@ -74,7 +74,10 @@ fn check_upgrades(machine: &Machine, install: &str) {
     assert_eq!(machine.daemon_pid(), pid);
 
     machine.configure(CONFIG, "/var/log/edited");
-    machine.expect(0, install);
+    machine.expect(0, &format!("echo '// Not(Between(Uid, 0, 999))' >>{CONFIG}"));
+    assert!(machine.expect(0, install).contains("NEWS.Debian.gz"));
+    let news = machine.expect(0, "zcat /usr/share/doc/ringlogd/NEWS.Debian.gz | dpkg-parsechangelog --file -");
+    assert!(news.contains("prove_auth") && !news.contains("warning"), "{news}");
     machine.expect_logged("upgraded", "/var/log/edited");
     assert_ne!(machine.daemon_pid(), pid);
 }

@@ -1,7 +1,7 @@
 //! Receiving datagrams through the landing, and finishing the batch that a killed predecessor left there.
 //!
 //! ```text
-//! the landing's notes:  0 FORMAT   8 ID   16 BATCH   24 RECEIVED   32 COUNTED   40 INPUT
+//! the landing's notes:  0 FORMAT   8 ID   16 BATCH   24 RECEIVED   32 COUNTED   40 INPUT   48 JUDGED   56 PROVEN
 //! ```
 //! A datagram's position is its batch's number and its slot, so each queue can tell which ones it already has.
 
@@ -15,7 +15,7 @@ use ringlog_queue::{Position, SourceId};
 use ringlog_sys::landing::Landing;
 use ringlog_syslog::{Credentials, Envelope, Message};
 
-use super::admission::{Entrance, Gate};
+use super::admission::{Class, Entrance, Gate};
 use super::feed::Feed;
 use crate::child::Kit;
 use crate::clock;
@@ -30,6 +30,9 @@ const RECEIVED: usize = 24;
 const COUNTED: usize = 32;
 /// A checksum of the input's name.
 const INPUT: usize = 40;
+/// A bit for each slot whose sender has been looked up, and for each that was then proven.
+const JUDGED: usize = 48;
+const PROVEN: usize = 56;
 
 pub struct Datagrams {
     landing: Landing,
@@ -93,6 +96,8 @@ impl Datagrams {
 
     fn begin_batch(&mut self) {
         self.landing.clear();
+        self.set_note(JUDGED, 0);
+        self.set_note(PROVEN, 0);
         self.batch += 1;
         self.set_note(BATCH, self.batch);
     }
@@ -106,13 +111,19 @@ impl Datagrams {
             let (peer, sender) =
                 (datagram.peer, datagram.credentials.map(|[pid, uid, gid]| Credentials { pid, uid, gid }));
             let pass = gate.pass(entrance, peer, sender);
-            if !gate.admit_datagram(&pass, self.payload.len()) {
+            let (mut class, mut proven) = (gate.classify(&pass, &self.payload), pass.is_proven);
+            if class != Class::Ordinary && !proven {
+                proven = self.first_verdict(slot, gate.is_from_listed_program(&pass, class, &self.payload));
+                class = if proven { Class::Privileged } else { class };
+            }
+            if !gate.admit_datagram(&pass, class, self.payload.len()) {
                 dropped += 1;
                 continue;
             }
             let input = &entrance.input.name;
-            let envelope = Envelope { input, received, peer, sender, tenant: pass.tenant(), ..Envelope::default() };
-            if run.replace((peer, sender)) != Some((peer, sender)) {
+            let tenant = pass.tenant();
+            let envelope = Envelope { input, received, peer, sender, proven, tenant, ..Envelope::default() };
+            if run.replace((peer, sender, proven)) != Some((peer, sender, proven)) {
                 feed.begin_run(&envelope);
             }
             let message = Message { bytes: &self.payload, truncated: datagram.cut };
@@ -122,6 +133,16 @@ impl Datagrams {
         entrance.received.add(count as u64);
         entrance.dropped.add(dropped);
         self.set_note(COUNTED, self.batch);
+    }
+
+    /// Whether the slot is proven. A predecessor's verdict stands, since some queues may have the datagram already,
+    /// and its sender may have exited since.
+    fn first_verdict(&self, slot: usize, is_proven: bool) -> bool {
+        if self.note(JUDGED) >> slot & 1 == 0 {
+            self.set_note(PROVEN, self.note(PROVEN) | u64::from(is_proven) << slot);
+            self.set_note(JUDGED, self.note(JUDGED) | 1 << slot);
+        }
+        self.note(PROVEN) >> slot & 1 == 1
     }
 
     fn note(&self, field: usize) -> u64 {

@@ -22,7 +22,7 @@ pub struct Dedicated {
 
 impl Dedicated {
     pub fn new(kit: &mut Kit, feed: &mut Feed) -> Result<Self> {
-        let (mut entrances, mut gate) = (Entrance::all(kit), Gate::new(kit, feed.occupancy()));
+        let (mut entrances, mut gate) = (Entrance::all(kit), Gate::new(kit, feed.occupancy())?);
         let datagrams = Datagrams::new(kit, &entrances, &mut gate, feed)?;
         let entrance = entrances.pop().context("a reader needs an input")?;
         Ok(Dedicated { socket: kit.take(Descriptor::Source(entrance.input.name.clone()))?, entrance, datagrams, gate })
@@ -31,7 +31,7 @@ impl Dedicated {
 
 impl ReadLoop for Dedicated {
     fn read(&mut self, feed: &mut Feed) -> Result<usize> {
-        self.gate.tend();
+        self.gate.tend(feed);
         self.datagrams.receive(&self.socket, &self.entrance, &mut self.gate, feed)
     }
 
@@ -46,7 +46,7 @@ impl ReadLoop for Dedicated {
 
     fn finish(&mut self, feed: &mut Feed, drain: &Drain) -> Result<()> {
         read_the_rest(drain, || Ok(self.read(feed)? > 0))?;
-        self.gate.summarise();
+        self.gate.summarise(feed);
         Ok(())
     }
 }

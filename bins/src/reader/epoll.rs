@@ -63,7 +63,7 @@ pub struct EpollLoop {
 
 impl EpollLoop {
     pub fn new(kit: &mut Kit, feed: &mut Feed, kept: Connections) -> Result<Self> {
-        let (entrances, mut gate) = (Entrance::all(kit), Gate::new(kit, feed.occupancy()));
+        let (entrances, mut gate) = (Entrance::all(kit), Gate::new(kit, feed.occupancy())?);
         let max_members = room_for_members(kit)?;
         let datagrams = landing_size(&kit.assignment).map(|_| Datagrams::new(kit, &entrances, &mut gate, feed));
         let has_local = entrances.iter().any(|entrance| matches!(entrance.input.source, Source::Unix(_)));
@@ -154,7 +154,7 @@ impl EpollLoop {
 
     /// Gives a turn to each member that is ready. Returns None when there is none.
     fn serve_ready(&mut self, feed: &mut Feed) -> Result<Option<usize>> {
-        self.gate.tend();
+        self.gate.tend(feed);
         let mut events = [EpollEvent::empty(); EVENTS];
         let ready = match self.epoll.wait(&mut events, EpollTimeout::ZERO) {
             Err(Errno::EINTR) => 0,
@@ -312,7 +312,7 @@ impl ReadLoop for EpollLoop {
             }
             feed.flush();
         }
-        self.gate.summarise();
+        self.gate.summarise(feed);
         Ok(())
     }
 

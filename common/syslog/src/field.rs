@@ -55,10 +55,12 @@ pub enum Field {
     FromHost,
     /// rsyslog's `fromhost-ip`: the peer's address, or 127.0.0.1.
     FromHostIp,
+    /// `true` where an input's `prove_auth` has established that root or a setuid program sent it, or else `false`.
+    Proven,
 }
 
 /// Each field's name in a template.
-pub(crate) const FIELD_NAMES: [(&str, Field); 32] = [
+pub(crate) const FIELD_NAMES: [(&str, Field); 33] = [
     ("time", Field::Time),
     ("received", Field::Received),
     ("pri", Field::Pri),
@@ -91,4 +93,5 @@ pub(crate) const FIELD_NAMES: [(&str, Field); 32] = [
     ("spaced_msg", Field::SpacedMsg),
     ("from_host", Field::FromHost),
     ("from_host_ip", Field::FromHostIp),
+    ("proven", Field::Proven),
 ];

@@ -8,6 +8,7 @@
 //!
 //! Between processes, messages and records travel in batches: see [`BatchWriter`] and [`runs`].
 
+mod auth;
 mod batch;
 mod envelope;
 mod error;
@@ -25,6 +26,7 @@ mod text_serde;
 mod time;
 mod value;
 
+pub use auth::AuthLines;
 pub use batch::{BatchError, BatchWriter, Message, Outputs, Run, max_entry_bytes, runs};
 pub use envelope::{Credentials, Envelope};
 pub use error::SettingError;

@@ -38,6 +38,7 @@ impl<'a> Record<'a> {
             Field::Severity => self.priority().severity.name().as_bytes(),
             Field::Truncated => boolean(self.truncated()),
             Field::Local => boolean(self.envelope.peer.is_none()),
+            Field::Proven => boolean(self.envelope.proven && self.envelope.sender.is_some()),
             Field::Version => if self.is_rfc5424() { "1" } else { "0" }.as_bytes(),
             Field::Input => self.envelope.input.as_bytes(),
             Field::Tenant => self.envelope.tenant.as_bytes(),

@@ -4,29 +4,43 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
-use ringlog_syslog::{Framing, ParseSettings};
+use ringlog_syslog::{Action, Condition, Field, Filter, Framing, ParseSettings};
 
 use super::{Context, absolute, absolute_if_set, absolute_pattern, check_filters, limits, socket_path};
 use crate::error::{At, Error};
 use crate::plan::{
-    Admission, Input, KernelSource, Ownership, Rate, Source, StreamLimits, TailSource, TcpListen, TlsServer, UnixSocket,
+    Admission, Input, KernelSource, Ownership, Proof, Rate, Source, StreamLimits, TailSource, TcpListen, TlsServer,
+    UnixSocket,
 };
 use crate::written::{self, Interval, Mode, Size};
 
 const UNIX_RATE: Rate = Rate { per_second: 2000, burst: 50_000 };
+const PROVEN_BYTE_RATE: Rate = Rate { per_second: 1 << 20, burst: 32 << 20 };
+const SETUID_PROGRAMS: &str =
+    "su sudo doas pkexec ksu passwd gpasswd chage chfn chsh newgrp sg unix_chkpwd polkit-agent-helper-1";
 const MAX_CONNECTIONS: u32 = 16_384;
 const MAX_CONNECTIONS_PER_UID: u32 = 1024;
 
 pub(super) fn check(context: &Context, name: &str, input: &written::Input) -> Result<Input, Error> {
     let options = input.options();
     check_filters(&options.filters)?;
-    Ok(Input {
-        name: name.to_owned(),
-        source: source(context, input)?,
-        parse: parse_settings(name, input)?,
-        filters: [options.filters.as_slice(), &context.config.filters].concat(),
-        admission: admission(input)?,
-    })
+    let (source, parse, admission) = (source(context, input)?, parse_settings(name, input)?, admission(input)?);
+    if admission.proof.is_some() && parse.keep_hostname {
+        let error = Error::new("a sender could choose the host, which stands before the mark of `prove_auth`");
+        return Err(error.hint("remove `keep_hostname` or `prove_auth`").at(&["keep_hostname"]));
+    }
+    let mark = admission.proof.as_ref().map(|_| mark_unproven());
+    let filters = [mark.as_slice(), &options.filters, &context.config.filters].concat();
+    Ok(Input { name: name.to_owned(), source, parse, filters, admission })
+}
+
+/// It comes first, so that no `Keep` passes it by.
+fn mark_unproven() -> Filter {
+    let is = |field, text: &str| Condition::Equals(field, text.to_owned());
+    let is_auth = Condition::Select("auth,authpriv.*".parse().expect("a valid selector"));
+    // Root's lines that were queued before the input had `prove_auth` lack the proof, and need no mark.
+    let is_not_root = Condition::Not(Box::new(is(Field::Uid, "0")));
+    Filter { when: Some(Condition::All(vec![is_auth, is(Field::Proven, "false"), is_not_root])), then: Action::MarkUid }
 }
 
 fn source(context: &Context, input: &written::Input) -> Result<Source, Error> {
@@ -177,19 +191,51 @@ fn parse_settings(name: &str, input: &written::Input) -> Result<ParseSettings, E
 
 fn admission(input: &written::Input) -> Result<Admission, Error> {
     use written::Input::{Relp, Tcp, Udp, Unix, UnixStream};
-    let (allow, written_rate, default_rate): (&[String], _, _) = match input {
-        Unix(unix) => (&[], &unix.rate, Some(UNIX_RATE)),
-        UnixStream(unix) => (&[], &unix.rate, Some(UNIX_RATE)),
-        Udp(udp) => (&udp.allow, &udp.rate, None),
-        Tcp(tcp) | Relp(tcp) => (&tcp.allow, &tcp.rate, None),
+    let (allow, written_rate, default_rate, bytes): (&[String], _, _, _) = match input {
+        Unix(unix) => (&[], &unix.rate, Some(UNIX_RATE), &unix.byte_rate),
+        UnixStream(unix) => (&[], &unix.rate, Some(UNIX_RATE), &unix.byte_rate),
+        Udp(udp) => (&udp.allow, &udp.rate, None, &udp.byte_rate),
+        Tcp(tcp) | Relp(tcp) => (&tcp.allow, &tcp.rate, None, &tcp.byte_rate),
         _ => return Ok(Admission::default()),
     };
     limits::RANGES.check("allow", allow.len())?;
     Ok(Admission {
         allow: allow.iter().map(|text| address_range(text).at(&["allow", text])).collect::<Result<_, _>>()?,
         rate: written_rate.as_ref().map_or(Ok(default_rate), rate)?,
-        tenant: None,
+        byte_rate: byte_rate("byte_rate", bytes)?,
+        proof: prove_auth(input).map(proof).transpose().at(&["prove_auth"])?,
+        ..Admission::default()
     })
+}
+
+pub(super) fn prove_auth(input: &written::Input) -> Option<&written::ProveAuth> {
+    match input {
+        written::Input::Unix(unix) => unix.prove_auth.as_ref(),
+        written::Input::UnixStream(unix) => unix.prove_auth.as_ref(),
+        _ => None,
+    }
+}
+
+fn proof(written: &written::ProveAuth) -> Result<Proof, Error> {
+    let programs = written.programs.clone().unwrap_or_else(|| SETUID_PROGRAMS.split(' ').map(Into::into).collect());
+    limits::PROGRAMS.check("programs", programs.len())?;
+    let is_in_a_tag = |byte: u8| byte.is_ascii_graphic() && !b"/[:".contains(&byte);
+    if let Some(name) = programs.iter().find(|name| name.is_empty() || !name.bytes().all(is_in_a_tag)) {
+        let error = Error::new(format!("{name:?} is not a program's tag"));
+        return Err(error.hint("write the name that it logs under, such as \"sudo\"").at(&["programs", name]));
+    }
+    Ok(Proof {
+        programs,
+        proven_byte_rate: byte_rate("proven_byte_rate", &written.proven_byte_rate)?.unwrap_or(PROVEN_BYTE_RATE),
+        unproven_byte_rate: byte_rate("unproven_byte_rate", &written.unproven_byte_rate)?,
+    })
+}
+
+pub(super) fn byte_rate(key: &str, rate: &Option<written::ByteRate>) -> Result<Option<Rate>, Error> {
+    let Some(rate) = rate else { return Ok(None) };
+    let per_second = limits::BYTE_RATE.check("per_second", rate.per_second).at(&[key])?;
+    let burst = limits::BYTE_RATE.or("burst", rate.burst, per_second).at(&[key])?;
+    Ok(Some(Rate { per_second: per_second.0 as u32, burst: burst.0 as u32 }))
 }
 
 fn address_range(text: &str) -> Result<IpNet, Error> {

@@ -34,10 +34,12 @@ pub const COUNT: Limit<u32> = Limit(1, 1_000_000);
 pub const KEEP: Limit<u32> = Limit(0, 1_000_000);
 pub const OPEN_FILES: Limit<u32> = Limit(1, 65_536);
 pub const RATE: Limit<u32> = Limit(1, 100_000_000);
+pub const BYTE_RATE: Limit<Size> = Limit(Size(KIB), Size(GIB));
 pub const WINDOW: Limit<u32> = Limit(1, 65_536);
 pub const HANDLERS: Limit<u32> = Limit(1, 256);
 pub const FILTERS: Entries = Entries(0, 1024);
 pub const ADDRESSES: Entries = Entries(1, 64);
+pub const PROGRAMS: Entries = Entries(0, 256);
 pub const RANGES: Entries = Entries(0, 4096);
 pub const USERS: Entries = Entries(1, 256);
 

@@ -7,7 +7,7 @@ use ringlog_syslog::{Condition, Field};
 
 use super::{Context, absolute, input, limits, output, pools, socket_path};
 use crate::error::{At, Error};
-use crate::plan::{Plan, Source, Tenant};
+use crate::plan::{self, Output, Plan, Source, Tenant};
 use crate::planner::Wishes;
 use crate::written::{self, Destination, File, Id, InputOptions, Mode, ReadableBy, Rotate, Size, UnixInput};
 
@@ -31,7 +31,18 @@ pub(super) fn add_all(context: &Context, plan: &mut Plan, wishes: &mut Wishes) -
         parts.add_file(&shared_sockets, plan, wishes).at(&["tenants", name])?;
         plan.tenants.push(tenant);
     }
+    let own_files: Vec<&Output> = plan.outputs.iter().filter(|output| is_senders_own(context, output)).collect();
+    for input in plan.inputs.iter_mut().filter(|input| input.source.has_credentials()) {
+        input.admission.has_own_files = own_files.iter().any(|output| output.rule.takes_input(&input.name));
+    }
     Ok(())
+}
+
+/// A tenant's file, a file with readers, or a file for each uid or tenant.
+fn is_senders_own(context: &Context, output: &Output) -> bool {
+    let plan::Destination::File(file) = &output.to else { return false };
+    let (path, is_tenants) = (file.path.to_string(), !context.config.outputs.contains_key(&output.name));
+    is_tenants || file.readers != plan::FileReaders::None || path.contains("{uid}") || path.contains("{tenant}")
 }
 
 fn check(context: &Context, name: &str, tenant: &written::Tenant) -> Result<Tenant, Error> {
@@ -56,6 +67,7 @@ fn check(context: &Context, name: &str, tenant: &written::Tenant) -> Result<Tena
         name: name.to_owned(),
         uids: tenant.uids.iter().map(|user| context.accounts.uid(user)).collect::<Result<_, _>>().at(&["uids"])?,
         rate: tenant.rate.as_ref().map_or(Ok(None), input::rate)?,
+        byte_rate: input::byte_rate("byte_rate", &tenant.byte_rate)?,
         queue_budget: limits::QUEUE_BUDGET.if_set("queue_budget", tenant.queue_budget)?.map(|Size(bytes)| bytes),
     })
 }
@@ -94,6 +106,8 @@ impl Parts<'_> {
             owner,
             group: self.written.group.clone(),
             mode: Some(Mode(mode)),
+            // It stands in for `/dev/log` in a jail, and must not be a way around the proof.
+            prove_auth: self.context.config.inputs.values().find_map(input::prove_auth).cloned(),
             options: InputOptions { pool: self.written.pool.clone(), ..InputOptions::default() },
             ..UnixInput::default()
         });

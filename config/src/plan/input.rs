@@ -15,9 +15,17 @@ pub struct Input {
     pub name: String,
     pub source: Source,
     pub parse: ParseSettings,
-    /// The input's own filters, and then those for every input.
+    /// The built-in filter if it has one, the input's own filters, and then those for every input.
     pub filters: Vec<Filter>,
     pub admission: Admission,
+}
+
+impl Input {
+    /// How many of its first filters no config wrote: the one that gives marks their facility, or the one that
+    /// marks unproven lines.
+    pub fn built_in_filters(&self) -> usize {
+        usize::from(self.source == Source::Internal || self.admission.proof.is_some())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -118,6 +126,23 @@ pub struct Admission {
     pub rate: Option<Rate>,
     /// The tenant whose own socket this is.
     pub tenant: Option<String>,
+    /// Like `rate`, in bytes.
+    pub byte_rate: Option<Rate>,
+    pub proof: Option<Proof>,
+    /// Its senders have files of their own, which are to tell of their drops.
+    pub has_own_files: bool,
+}
+
+/// How the sender of an `auth` or `authpriv` line is proven.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Proof {
+    /// The tags of the setuid programs.
+    pub programs: Vec<String>,
+    /// For each uid's auth lines that are sent with effective uid 0, in place of every other rate. Those with a
+    /// listed tag whose sender has exited get as much again.
+    pub proven_byte_rate: Rate,
+    /// For each sender's other auth lines, in place of its `byte_rate`.
+    pub unproven_byte_rate: Option<Rate>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -10,6 +10,8 @@ pub struct Tenant {
     pub uids: Vec<u32>,
     /// For all its uids together, in place of the input's rate.
     pub rate: Option<Rate>,
+    /// Likewise, in bytes.
+    pub byte_rate: Option<Rate>,
     /// The bytes of its messages that may wait in a reader's queue.
     pub queue_budget: Option<u64>,
 }

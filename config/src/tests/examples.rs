@@ -32,19 +32,29 @@ fn every_example_loads_without_a_warning() {
 }
 
 #[test]
-fn the_system_config_files_an_ordinary_users_sshd_line_outside_the_auth_log() {
+fn every_example_proves_auth_lines_and_limits_bytes_on_every_local_socket() {
+    for (path, text) in [project_files("config", "ron"), project_files("config/examples", "ron")].concat() {
+        let plan = load_on(&ROOT, &ConfigFile::new(&path, &text), &Overrides::default()).unwrap();
+        let mut sockets = plan.inputs.iter().filter(|input| input.source.has_credentials());
+        assert!(sockets.all(|input| input.admission.proof.is_some()), "{}", path.display());
+        assert!(plan.input("local").unwrap().admission.byte_rate.is_some(), "{}", path.display());
+        assert!(plan.tenants.iter().all(|tenant| tenant.byte_rate.is_some()), "{}", path.display());
+    }
+}
+
+#[test]
+fn the_system_config_marks_an_unproven_line_and_leaves_it_in_the_auth_log() {
     let plan = compile_on(&ROOT, &builtin::system(), &Overrides::default()).unwrap();
     let input = plan.input("local").unwrap();
     let mut parser = Parser::new(&input.parse, "web1", TimeZone::UTC).unwrap();
     let mut filters = FilterChain::new(&input.filters);
-    for (uid, expected) in
-        [(0, &["auth"][..]), (999, &["auth"]), (1000, &["syslog", "user"]), (65_534, &["syslog", "user"])]
-    {
-        let envelope = Envelope { sender: Some(Credentials { pid: 1, uid, gid: uid }), ..Envelope::default() };
-        let message = Message { bytes: b"<86>sshd[1]: Failed password for root", truncated: false };
+    for (uid, proven, text) in [(0, false, "Failed"), (33, false, "[uid 33] Failed"), (1000, true, "Failed")] {
+        let envelope = Envelope { sender: Some(Credentials { pid: 1, uid, gid: uid }), proven, ..Envelope::default() };
+        let message = Message { bytes: b"<86>su[1]: Failed", truncated: false };
         let (_, record) = filters.apply(parser.parse(&envelope, message, None));
         let takers = plan.outputs.iter().filter(|output| output.rule.select.matches(record.priority()));
-        assert_eq!(takers.map(|output| output.name.as_str()).collect::<Vec<_>>(), expected, "uid {uid}");
+        assert_eq!(takers.map(|output| output.name.as_str()).collect::<Vec<_>>(), ["auth"], "uid {uid}");
+        assert_eq!(record.msg(), text.as_bytes());
     }
 }
 

@@ -2,7 +2,8 @@
 
 use ringlog_syslog::{Action, Condition, Field, Filter};
 
-use super::{plan, process_names};
+use super::{ROOT, plan, process_names};
+use crate::config_file::ConfigFile;
 use crate::plan::{Destination, FileReaders, FileTarget, Ownership, Plan, Rate, Source};
 
 fn file<'a>(plan: &'a Plan, output: &str) -> &'a FileTarget {
@@ -77,5 +78,19 @@ fn an_idle_queue_budget_and_root_as_a_tenant_are_warned_of() {
         let warnings = plan(&format!(r#"(model: {model}, tenants: {{"a": {tenant}}})"#)).warnings;
         let found = warnings.iter().find(|warning| warning.contains("tenant \"a\""));
         assert!(expected.map_or(found.is_none(), |text| found.unwrap().contains(text)), "{warnings:?}");
+    }
+}
+
+#[test]
+fn bad_byte_rates_and_proofs_are_refused_with_the_cause() {
+    for (keys, cause) in [
+        (r#"byte_rate: (per_second: "2GiB")"#, "`per_second` cannot be 2GiB"),
+        (r#"prove_auth: (proven_byte_rate: (per_second: "1KiB", burst: 0))"#, "`burst` cannot be 0"),
+        (r#"prove_auth: (programs: ["/bin/su"])"#, "is not a program's tag"),
+        ("prove_auth: (), keep_hostname: true", "could choose the host"),
+    ] {
+        let text = format!(r#"(inputs: {{"log": Unix(path: "/dev/log", {keys})}})"#);
+        let error = crate::load_on(&ROOT, &ConfigFile::new("ringlogd.ron".as_ref(), &text), &Default::default());
+        assert!(error.unwrap_err().to_string().contains(cause), "{keys}");
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::section::section;
-use super::{FifoInput, KernelInput, StdinInput, TailInput, TcpInput, UdpInput, UnixInput, UnixStreamInput};
+use super::{FifoInput, KernelInput, Size, StdinInput, TailInput, TcpInput, UdpInput, UnixInput, UnixStreamInput};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Input {
@@ -51,6 +51,14 @@ section! {
     ) {
         burst: Option<u32>,
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ByteRate {
+    pub per_second: Size,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub burst: Option<Size>,
 }
 
 /// Calls a macro with the keys that every input has as its last argument.

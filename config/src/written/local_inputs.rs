@@ -5,7 +5,17 @@ use std::path::PathBuf;
 use ringlog_syslog::Framing;
 
 use super::input::input_section;
-use super::{Id, Interval, Mode, Rate};
+use super::section::section;
+use super::{ByteRate, Id, Interval, Mode, Rate};
+
+section! {
+    ProveAuth() {
+        /// The tags of the setuid programs.
+        programs: Option<Vec<String>>,
+        proven_byte_rate: Option<ByteRate>,
+        unproven_byte_rate: Option<ByteRate>,
+    }
+}
 
 input_section! {
     UnixInput(path: PathBuf) {
@@ -14,6 +24,8 @@ input_section! {
         mode: Option<Mode>,
         create_folder: Option<bool>,
         rate: Option<Rate>,
+        byte_rate: Option<ByteRate>,
+        prove_auth: Option<ProveAuth>,
     }
 }
 
@@ -24,6 +36,8 @@ input_section! {
         mode: Option<Mode>,
         create_folder: Option<bool>,
         rate: Option<Rate>,
+        byte_rate: Option<ByteRate>,
+        prove_auth: Option<ProveAuth>,
         framing: Framing,
         max_connections: Option<u32>,
         max_connections_per_peer: Option<u32>,

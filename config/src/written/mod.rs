@@ -22,7 +22,7 @@ use std::path::PathBuf;
 
 pub use file::*;
 pub use indexmap::IndexMap;
-pub use input::{Input, InputOptions, Rate};
+pub use input::{ByteRate, Input, InputOptions, Rate};
 pub use kafka::*;
 pub use local_destinations::*;
 pub use local_inputs::*;

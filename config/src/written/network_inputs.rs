@@ -3,7 +3,7 @@
 use ringlog_syslog::Framing;
 
 use super::input::input_section;
-use super::{Interval, Rate, Size};
+use super::{ByteRate, Interval, Rate, Size};
 use crate::plan::TlsServer;
 
 input_section! {
@@ -11,6 +11,7 @@ input_section! {
         receive_buffer: Option<Size>,
         allow: Vec<String>,
         rate: Option<Rate>,
+        byte_rate: Option<ByteRate>,
     }
 }
 
@@ -24,5 +25,6 @@ input_section! {
         idle_timeout: Option<Interval>,
         allow: Vec<String>,
         rate: Option<Rate>,
+        byte_rate: Option<ByteRate>,
     }
 }

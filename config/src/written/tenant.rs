@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use ringlog_syslog::Format;
 
 use super::section::section;
-use super::{Id, PoolName, Rate, Size};
+use super::{ByteRate, Id, PoolName, Rate, Size};
 
 section! {
     Tenant() {
@@ -14,6 +14,7 @@ section! {
         /// The group that may write to the socket.
         group: Option<Id>,
         rate: Option<Rate>,
+        byte_rate: Option<ByteRate>,
         queue_budget: Option<Size>,
         file: Option<PathBuf>,
         format: Option<Format>,

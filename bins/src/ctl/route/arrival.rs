@@ -10,7 +10,7 @@ use clap::Args;
 use nix::unistd::{Uid, User};
 use ringlog_config::Dialect;
 use ringlog_config::plan::{Input, Plan, Source};
-use ringlog_syslog::{Credentials, Envelope};
+use ringlog_syslog::{AuthLines, Credentials, Envelope};
 
 #[derive(Args)]
 pub struct Arrival {
@@ -31,6 +31,9 @@ pub struct Arrival {
     /// The sender's gid, on a Unix socket [default: that user's]
     #[arg(long, value_name = "NUMBER")]
     gid: Option<u32>,
+    /// The sender is a running setuid-root program, such as sudo, that this user started
+    #[arg(long, conflicts_with_all = ["peer", "peer_name", "file"])]
+    setuid: bool,
     /// The sender's address, on a network input [default: 127.0.0.1]
     #[arg(long, value_name = "ADDRESS", conflicts_with_all = ["uid", "gid"])]
     peer: Option<IpAddr>,
@@ -47,7 +50,7 @@ type Fits = fn(&Source) -> bool;
 impl Arrival {
     pub fn input<'a>(&self, plan: &'a Plan) -> Result<&'a Input> {
         let wanted: Option<(&str, Fits)> = match self {
-            Arrival { uid: Some(_), .. } | Arrival { gid: Some(_), .. } => {
+            Arrival { uid: Some(_), .. } | Arrival { gid: Some(_), .. } | Arrival { setuid: true, .. } => {
                 Some(("a Unix socket", Source::has_credentials))
             }
             Arrival { peer: Some(_), .. } | Arrival { peer_name: Some(_), .. } => {
@@ -84,10 +87,10 @@ impl Arrival {
     }
 
     pub fn envelope<'a>(&'a self, plan: &'a Plan, input: &'a Input) -> Result<Envelope<'a>> {
-        let sender = input.source.has_credentials().then(|| self.credentials()).transpose()?;
+        let sender = input.source.has_credentials().then(|| self.credentials(input)).transpose()?;
         let owner = plan.tenants.iter().find(|tenant| sender.is_some_and(|sender| tenant.uids.contains(&sender.uid)));
         Ok(Envelope {
-            proven: false,
+            proven: sender.map_or(Ok(false), |sender| self.is_proven(plan, input, sender))?,
             input: &input.name,
             received: crate::clock::now(),
             peer: input.source.is_network().then(|| self.peer.unwrap_or(Ipv4Addr::LOCALHOST.into())),
@@ -98,8 +101,17 @@ impl Arrival {
         })
     }
 
-    fn credentials(&self) -> Result<Credentials> {
+    fn is_proven(&self, plan: &Plan, input: &Input, sender: Credentials) -> Result<bool> {
+        let Some(proof) = &input.admission.proof else { return Ok(false) };
+        let mut lines = AuthLines::new(&input.parse, &plan.settings.hostname, &proof.programs)?;
+        let message = self.message.as_bytes();
+        Ok(sender.uid == 0 || self.setuid && lines.is_auth(message) && lines.has_listed_tag(message))
+    }
+
+    fn credentials(&self, input: &Input) -> Result<Credentials> {
         let uid = match self.uid.as_deref().map(|user| (user, user.parse())) {
+            // A stream's credentials have the effective uid.
+            _ if self.setuid && !input.source.is_datagram() => Uid::from_raw(0),
             None => Uid::current(),
             Some((_, Ok(number))) => Uid::from_raw(number),
             Some((name, Err(_))) => User::from_name(name)?.with_context(|| format!("there is no user {name:?}"))?.uid,

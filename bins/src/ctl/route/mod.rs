@@ -7,7 +7,7 @@ use std::io::Write;
 use anyhow::Result;
 use jiff::tz::TimeZone;
 use ringlog_config::Dialect;
-use ringlog_config::plan::{Destination, Output, Plan, Source};
+use ringlog_config::plan::{Destination, Output, Plan};
 use ringlog_syslog::{Action, Condition, Envelope, Field, Filter, FilterChain, Message, Parser, Record, Verdict};
 
 pub use arrival::Arrival;
@@ -33,8 +33,7 @@ pub fn run(arrival: &Arrival, out: &mut impl Write) -> Result<()> {
     let mut parser = Parser::new(&input.parse, &plan.settings.hostname, zone.clone())?;
     let message = Message { bytes, truncated: bytes.len() < whole.len() };
     let parsed = parser.parse(&envelope, message, preloaded.map(|(_, name)| &**name));
-    // The daemon's own input starts with a filter that gives marks their facility, and that no config wrote.
-    let (built_in, written) = input.filters.split_at(usize::from(input.source == Source::Internal));
+    let (built_in, written) = input.filters.split_at(input.built_in_filters());
     let mut built_in = FilterChain::new(built_in);
     let parsed = built_in.apply(parsed).1;
     write!(out, "\n{}", fields(&parsed, sees_as_rsyslog(&plan)))?;
@@ -62,6 +61,7 @@ fn origin(envelope: &Envelope) -> String {
     let parts = [
         envelope.peer.map(|peer| format!(", from {peer}")),
         envelope.sender.map(|sender| format!(", from uid {} and gid {}", sender.uid, sender.gid)),
+        envelope.proven.then(|| ", proven".to_owned()),
         (!envelope.tenant.is_empty()).then(|| format!(", of tenant {}", envelope.tenant)),
     ];
     parts.into_iter().flatten().collect()

@@ -128,9 +128,9 @@ impl Connection {
     /// Returns the number of messages, and whether all of the bytes made sense.
     fn forward(&mut self, bytes: Option<&[u8]>, gate: &mut Gate, feed: &mut Feed) -> (usize, io::Result<()>) {
         let (Origin { peer, sender }, peer_name) = (self.origin, self.peer_name.as_deref().unwrap_or_default());
-        let (input, tenant) = (&self.entrance.input.name, self.pass.tenant());
+        let (input, tenant, proven) = (&self.entrance.input.name, self.pass.tenant(), self.pass.is_proven);
         let envelope =
-            Envelope { input, received: clock::now(), peer, sender, tenant, peer_name, ..Envelope::default() };
+            Envelope { input, received: clock::now(), peer, sender, proven, tenant, peer_name, ..Envelope::default() };
         let (mut messages, mut dropped) = (0, 0);
         feed.set_source(None);
         feed.begin_run(&envelope);
@@ -139,7 +139,7 @@ impl Connection {
             #[inline(always)]
             |bytes: &[u8], truncated: bool| {
                 messages += 1;
-                if gate.admit(&self.pass) {
+                if gate.admit(&self.pass, bytes) {
                     feed.push(&envelope, Message { bytes, truncated }, Position::default());
                 } else {
                     dropped += 1;

@@ -69,6 +69,12 @@ impl Occupancy {
         congested.map(|queue| queue.reserve() / RATIONS).min()
     }
 
+    /// While a queue is congested, its room but for a quarter of the reserve, which is kept for privileged auth lines.
+    pub fn unprivileged_room(&self) -> Option<u64> {
+        let congested = self.queues.iter().map(RefCell::borrow).filter(|queue| queue.congested);
+        congested.map(|queue| queue.producer.room().saturating_sub(queue.reserve() / 4)).min()
+    }
+
     /// Charges the frame that `queue` has just published to its tenants.
     pub(super) fn charge(&self, queue: &mut Queue, batch: &[u8]) {
         if self.budgeted.is_empty() {

@@ -2,7 +2,7 @@
 
 use super::matcher::{Scratch, Test};
 use super::redact::Redact;
-use super::rewrite::{Rewrite, set};
+use super::rewrite::{Rewrite, mark_uid, set};
 use super::rule::{Action, Filter};
 use super::screen::{Candidates, Screen};
 use crate::field::Field;
@@ -24,6 +24,7 @@ enum Effect {
     Redact(Box<Redact>),
     Set(Field, String),
     Reroute(Option<Facility>, Option<Severity>),
+    MarkUid,
 }
 
 #[derive(Clone, Debug)]
@@ -118,6 +119,7 @@ impl Effect {
             Action::Set(field, text) => Self::Set(field.clone(), text.clone()),
             Action::Facility(facility) => Self::Reroute(Some(*facility), None),
             Action::Severity(severity) => Self::Reroute(None, Some(*severity)),
+            Action::MarkUid => Self::MarkUid,
         }
     }
 
@@ -127,6 +129,7 @@ impl Effect {
             Self::Decide(_) => false,
             Self::Rewrite(rewrite) => rewrite.apply(record, copy),
             Self::Redact(redact) => redact.apply(record, copy),
+            Self::MarkUid => mark_uid(record, copy),
             Self::Set(field, text) => {
                 set(record, field, text.as_bytes(), copy);
                 true

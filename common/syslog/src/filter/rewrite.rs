@@ -1,10 +1,11 @@
-//! The actions that change one field: set and rewrite.
+//! The actions that change one field: set, mark and rewrite.
 
 use regex::bytes::{CaptureLocations, Regex};
 
 use super::edit::{Part, longest_allowed, rebuild};
 use super::rule::Pattern;
 use crate::field::Field;
+use crate::format::number;
 use crate::record::{Name, Record, RecordBuffer};
 use crate::structured::{escape, unescape};
 
@@ -25,6 +26,27 @@ pub(crate) fn set(record: &Record<'_>, field: &Field, text: &[u8], copy: &mut Re
     rebuild(record, copy, |stretch, out| {
         out.extend_from_slice(if Some(stretch.part) == part { text } else { stretch.text });
     });
+}
+
+/// Copies `record` into `copy` with `[uid 33] ` before its text and returns true, unless it has no credentials.
+pub(super) fn mark_uid(record: &Record<'_>, copy: &mut RecordBuffer) -> bool {
+    let Some(sender) = record.envelope.sender else { return false };
+    rebuild(record, copy, |stretch, out| match stretch.part {
+        Part::Msg => {
+            out.extend_from_slice(b"[uid ");
+            number(sender.uid, out);
+            out.extend_from_slice(b"] ");
+            // A classic line shows the structured data only while there is no text.
+            let data = record.structured_data();
+            out.extend_from_slice(if stretch.text.is_empty() { data.as_bytes() } else { stretch.text });
+        }
+        // These stand before the mark, where a tab or a no-break space would let them pass for words of text.
+        Part::Name(Name::App | Name::Pid | Name::Msgid) => {
+            out.extend(stretch.text.iter().map(|&byte| if byte.is_ascii_graphic() { byte } else { b'_' }));
+        }
+        _ => out.extend_from_slice(stretch.text),
+    });
+    true
 }
 
 #[derive(Clone, Debug)]

@@ -130,6 +130,8 @@ pub enum Action {
     Set(Field, String),
     Facility(Facility),
     Severity(Severity),
+    /// Puts the kernel's uid of the sender before the text, as `[uid 33] `.
+    MarkUid,
 }
 
 impl Action {

@@ -94,7 +94,7 @@ impl JsonWriter {
                 out.extend_from_slice(key.as_bytes());
                 number(id, out);
             }
-            out.push(b'}');
+            out.extend_from_slice(if envelope.proven { br#"},"proven":true"# } else { b"}" });
         } else {
             out.extend_from_slice(b"null");
         }
