@@ -25,6 +25,7 @@ const NO_ID: u32 = u32::MAX;
 /// The kernel's `XATTR_SIZE_MAX`.
 const MAX_BYTES: usize = 64 << 10;
 
+#[derive(PartialEq)]
 pub struct Acl(Vec<u8>);
 
 impl Acl {

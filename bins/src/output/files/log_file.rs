@@ -40,13 +40,26 @@ pub struct LogFile {
     /// Why it could not be opened, and when.
     refusal: Option<(String, Instant)>,
     failed_rotations: Backoff,
+    /// The last rotation was not permitted, which for root means that the file or its directory is append-only.
+    is_append_only: bool,
 }
 
 impl LogFile {
     pub fn new(path: Vec<u8>, output: &str, zone: TimeZone, shared: bool) -> Self {
         let failed_rotations = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
         let (output, limits) = (output.to_owned(), Limits::default());
-        LogFile { path, output, limits, zone, shared, sync: false, handle: None, refusal: None, failed_rotations }
+        LogFile {
+            path,
+            output,
+            limits,
+            zone,
+            shared,
+            sync: false,
+            handle: None,
+            refusal: None,
+            failed_rotations,
+            is_append_only: false,
+        }
     }
 
     /// Takes on what one more output asks of it.
@@ -177,6 +190,10 @@ impl LogFile {
         if (self.is_period_over(handle, metadata) || is_large) && self.rotate(link, metadata, true) {
             return Ok(0);
         }
+        if self.is_append_only && allowed == 0 {
+            // `max_size` counts on rotation to make room, and would now drop every line from here on.
+            return Ok(text.len());
+        }
         handle.full_at = (allowed == 0 && size > 0).then_some(size);
         match (allowed, wanted) {
             (0, _) => Err(Shortfall::total("it has reached its `max_size`")),
@@ -213,10 +230,12 @@ impl LogFile {
                 );
                 self.report_not_rotated(link, &error.to_string());
                 self.failed_rotations.fail();
+                self.is_append_only = error.raw_os_error() == Some(nix::libc::EPERM);
                 false
             }
             _ => {
                 self.failed_rotations.reset();
+                self.is_append_only = false;
                 true
             }
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
-use std::fs::{File, Permissions};
+use std::fs::{File, Metadata, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -11,7 +11,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use nix::fcntl::OFlag;
-use nix::libc::{S_IFMT, S_IFREG};
+use nix::libc::{EPERM, S_IFMT, S_IFREG};
 use nix::unistd::geteuid;
 use ringlog_config::plan::{Destination, FileReaders, FileTarget, Ownership};
 use ringlog_sys::acl::{self, Acl};
@@ -25,6 +25,7 @@ use crate::supervisor::paths::Entry;
 const CREATED: i32 = 1;
 const SET_ASIDE: i32 = 2;
 const NO_ACL: i32 = 4;
+const FIXED_ACCESS: i32 = 8;
 const CREATION_PERIOD: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Default)]
@@ -36,12 +37,16 @@ pub struct Creations {
 
 impl Creations {
     pub fn helper_exited(&mut self, output: String, deeds: i32) {
-        if deeds > CREATED | SET_ASIDE | NO_ACL {
+        if deeds > CREATED | SET_ASIDE | NO_ACL | FIXED_ACCESS {
             return;
         }
         let warnings = [
             (SET_ASIDE, "a file that is not the daemon's own was in the way, and now has `.foreign-` in its name"),
             (NO_ACL, "its filesystem has no POSIX ACLs, so `readable_by` and tenants cannot read their files"),
+            (
+                FIXED_ACCESS,
+                "a file keeps its old owner, mode or readers; if it is append-only, `chattr -a` it and reopen",
+            ),
         ];
         for (deed, warning) in warnings {
             if deeds & deed != 0 && self.warned.insert((output.clone(), deed)) {
@@ -135,9 +140,14 @@ fn open(
         return Err(io::Error::other("refused: it belongs to another user, who could change it"));
     }
     // A file that already exists keeps its owner and mode, as logrotate expects, unless it has readers.
-    if guarded || is_new {
-        *deeds |= set_access(&file, target, readers.as_deref())?;
+    if is_new || guarded && !has_access(&file, &metadata, target, readers.as_deref().unwrap_or_default())? {
+        *deeds |= match set_access(&file, target, readers.as_deref()) {
+            // Not even root can change these for an append-only file, which still takes lines.
+            Err(error) if !is_new && error.raw_os_error() == Some(EPERM) => FIXED_ACCESS,
+            other => other?,
+        };
     }
+    // Without /proc there is no name, and the writer then does not watch for a rename.
     let known_as = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok();
     let opened = OpenedLog {
         torn: ends_mid_line(&entry, metadata.len()),
@@ -175,6 +185,7 @@ fn is_own(uid: u32, target: &FileTarget) -> bool {
 
 /// Renames what someone else has put in the file's place. Taking it over would not do: they may hold it open.
 fn set_aside_foreign(entry: &Entry, target: &FileTarget) -> io::Result<bool> {
+    // Nothing is there, or else the open that follows reports the error.
     let Ok(stat) = entry.stat() else { return Ok(false) };
     let (is_plain, is_own) = (stat.st_mode & S_IFMT == S_IFREG, is_own(stat.st_uid, target));
     let is_foreign = if entry.trusted { is_plain && !is_own } else { !(is_plain && is_own && stat.st_nlink == 1) };
@@ -182,6 +193,13 @@ fn set_aside_foreign(entry: &Entry, target: &FileTarget) -> io::Result<bool> {
         entry.set_aside("foreign")?;
     }
     Ok(is_foreign)
+}
+
+fn has_access(file: &File, metadata: &Metadata, target: &FileTarget, readers: &[u32]) -> io::Result<bool> {
+    let Ownership { uid, gid, mode } = target.ownership;
+    let has_owner = uid.is_none_or(|uid| uid == metadata.uid()) && gid.is_none_or(|gid| gid == metadata.gid());
+    let list = Acl::of(file)?.unwrap_or_else(|| Acl::new(metadata.mode(), &[], 0));
+    Ok(has_owner && list == Acl::new(mode, readers, acl::READ))
 }
 
 /// Returns [`NO_ACL`] if the readers had to be left out, which is better than losing their lines.
@@ -197,7 +215,8 @@ fn set_access(file: &File, target: &FileTarget, readers: Option<&[u32]>) -> io::
     Ok(deeds)
 }
 
-/// Looks among the names that rotation gives a file, which all start with its own.
+/// Looks among the names that rotation gives a file, which all start with its own. Where it is not found, for
+/// whatever reason, the writer sees another identity and writes its text again.
 fn find_by_identity(entry: &Entry, identity: FileIdentity) -> Option<Entry> {
     let is_it =
         |entry: &Entry| entry.stat().is_ok_and(|stat| (stat.st_dev, stat.st_ino) == (identity.device, identity.inode));
@@ -217,6 +236,7 @@ fn find_by_identity(entry: &Entry, identity: FileIdentity) -> Option<Entry> {
         .find(is_it)
 }
 
+/// A file that cannot be read is taken to be whole; at worst a line joins a torn one.
 fn ends_mid_line(entry: &Entry, size: u64) -> bool {
     let mut last = [b'\n'];
     size > 0
