@@ -106,3 +106,17 @@ fn plain_file_is_refused_as_a_terminal_a_fifo_or_a_socket() {
         assert_eq!(daemon.read("plain"), "kept\n");
     }
 }
+
+#[test]
+fn terminal_and_fifo_that_take_nothing_never_show_ok() {
+    let (master, tty) = pty();
+    let daemon = Daemon::start(&config(&format!(r#"{tty}), "fifo": (from: ["in"], to: {FIFO}"#)));
+    let reader = open_fifo(&daemon);
+    sender(&daemon).send(2000);
+    ["relay", "fifo"].iter().for_each(|name| crate::relaying::wait_for_error(&daemon, name, "has taken no line"));
+    read_lines(&master, 2000);
+    read_lines(&reader, 2000);
+    daemon.wait_for_status("both to be well", |status| {
+        ["relay", "fifo"].iter().all(|name| status.json["outputs"][name]["state"] == "ok")
+    });
+}

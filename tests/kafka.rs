@@ -22,7 +22,7 @@ mod with_brokers {
 
     use rdkafka::mocking::MockCluster;
     use rdkafka::producer::DefaultProducerContext;
-    use rdkafka::types::RDKafkaRespErr;
+    use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 
     use super::Daemon;
     use crate::harness::{Ledger, Load, Process, Sender, Sent, Signal, alone, run, skip, wait_until};
@@ -155,6 +155,59 @@ mod with_brokers {
             .send_raw("<13>Mar  4 09:15:02 web secret: one\n<13>Mar  4 09:15:02 web a/b: two\n");
         daemon.wait_for_status("one of each", |s| (s.output("bus", "written"), s.output("bus", "dropped")) == (1, 1));
         assert_eq!(read_back(&cluster, "logs.a_b", "%k=%s"), "web=Mar  4 09:15:02 web a/b: two");
+    }
+
+    #[test]
+    fn batch_that_is_too_large_is_split_and_only_a_lone_line_is_dropped() {
+        if skip::without_program("kcat") {
+            return;
+        }
+        let cluster = cluster(&["logs"]);
+        let refuse = |times| {
+            cluster.request_errors(
+                RDKafkaApiKey::Produce,
+                &vec![RDKafkaRespErr::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE; times],
+            )
+        };
+        refuse(3);
+        let daemon = Daemon::start(&config(&cluster.bootstrap_servers(), r#"topic: "logs", key: "{host}""#));
+        // Held back until all are queued, so that no batch is a single line.
+        daemon.signal("output.bus", Signal::SIGSTOP);
+        let mut sender = Sender::tcp(daemon.port("in"));
+        let sent = sender.send(500);
+        daemon.wait_for_all("out", &[sent]);
+        daemon.signal("output.bus", Signal::SIGCONT);
+        let tally = delivered(&daemon, &cluster, sent);
+        assert_eq!((tally.lost, tally.repeated, daemon.status().output("bus", "dropped")), (0, 0, 0));
+        daemon.wait_for_stderr("a batch was too large");
+
+        refuse(1);
+        sender.send_raw("large\n");
+        daemon.wait_for_status("a drop", |status| status.output("bus", "dropped") == 1);
+        assert_eq!(delivered(&daemon, &cluster, sender.send(10)).lost, 0);
+    }
+
+    #[test]
+    fn state_follows_the_brokers_when_they_hang_and_when_they_return_to_an_idle_output() {
+        with_brokers_to_stop(|cluster| {
+            let daemon = Daemon::start(&config(&cluster.bootstrap_servers(), r#"topic: "logs""#));
+            let mut sender = Sender::tcp(daemon.port("in"));
+            let wait_until_ok =
+                || daemon.wait_for_status("ok", |status| status.json["outputs"]["bus"]["state"] == "ok");
+            sender.send(1);
+            daemon.wait_for_status("a delivery", |status| status.output("bus", "written") == 1);
+            (1..=BROKERS).for_each(|broker| cluster.broker_down(broker).unwrap());
+            wait_for_trouble(&daemon);
+            (1..=BROKERS).for_each(|broker| cluster.broker_up(broker).unwrap());
+            wait_until_ok();
+
+            cluster
+                .request_errors(RDKafkaApiKey::Produce, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_NOT_ENOUGH_REPLICAS; 1000]);
+            sender.send(1);
+            assert!(wait_for_trouble(&daemon).contains("has taken no line"));
+            cluster.clear_request_errors(RDKafkaApiKey::Produce);
+            wait_until_ok();
+        });
     }
 
     #[test]

@@ -161,3 +161,17 @@ fn a_stuck_terminal_holds_up_nothing_and_a_later_login_is_noticed() {
         });
     });
 }
+
+#[test]
+fn terminal_that_misses_every_line_shows_as_failing_until_it_takes_one() {
+    with_own_ptys(|| {
+        let mut terminal = Terminal::of("root");
+        let (daemon, mut sender) = start("", &[record(USER_PROCESS, "root", terminal.line())]);
+        let mut reaches = |state: &str| {
+            sender.send(100);
+            daemon.status().json["outputs"]["users"]["state"] == state
+        };
+        wait_until("the state to be failing", || reaches("failing"));
+        wait_until("the state to be ok", || !terminal.screen().is_empty() && reaches("ok"));
+    });
+}

@@ -3,7 +3,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
-use crate::harness::{Daemon, Scratch, Sender, Signal, procfs, signal, skip, wait_until};
+use crate::harness::{Daemon, Scratch, Sender, Signal, namespace, procfs, signal, skip, wait_until};
 
 /// The least that speaks the byte protocol.
 pub const COPY: &str = r#"while IFS= read -r l; do printf '%s\n' "$l" >> out; printf 1; done"#;
@@ -258,10 +258,11 @@ fn verbatim_message_with_newlines_is_one_line() {
 }
 
 fn wait_for_error(daemon: &Daemon, words: &str) {
-    daemon.wait_for_status(words, |status| {
-        let output = &status.json["outputs"]["db"];
-        output["state"] == "unreachable" && output["last_error"].as_str().is_some_and(|error| error.contains(words))
-    });
+    crate::relaying::wait_for_error(daemon, "db", words);
+}
+
+fn wait_until_ok(daemon: &Daemon) {
+    daemon.wait_for_status("it to be well", |status| status.json["outputs"]["db"]["state"] == "ok");
 }
 
 #[test]
@@ -289,7 +290,7 @@ fn unwritable_dead_letters_show_in_the_status_and_stay_queued() {
     wait_for_error(&daemon, "cannot write dead letters");
     fs::remove_dir(daemon.path("dead")).unwrap();
     assert_eq!(daemon.wait_for_lines("dead", 2)[1], "poison");
-    daemon.wait_for_status("it to be well", |status| status.json["outputs"]["db"]["state"] == "ok");
+    wait_until_ok(&daemon);
 }
 
 #[test]
@@ -299,4 +300,160 @@ fn check_warns_of_a_missing_program() {
     let mut check = std::process::Command::new(crate::harness::RINGLOGD);
     let report = crate::harness::run(check.arg("--check").arg("--config").arg(config)).success();
     assert!(report.contains("cannot run the handler nonesuch: it is not in PATH"), "{report}");
+}
+
+#[test]
+fn output_that_is_no_answer_does_not_put_off_the_time_out() {
+    for (script, protocol) in
+        [("while sleep 0.1; do echo; done", "Byte"), ("echo OK; while sleep 0.1; do printf ' '; done", "Omprog")]
+    {
+        let (daemon, mut sender) = start(script, &format!(r#"protocol: {protocol}, timeout: "1s""#));
+        sender.send(1);
+        wait_for_error(&daemon, "made no progress");
+    }
+}
+
+#[test]
+fn handler_that_only_sends_keep_alives_never_shows_ok() {
+    let script = "echo OK; read -r l; until [ -e go ]; do printf .; sleep 0.1; done; echo OK; cat";
+    let (daemon, mut sender) = start(script, "protocol: Omprog");
+    sender.send(1);
+    wait_for_error(&daemon, "has taken no line");
+    daemon.write("h/go", "");
+    wait_until_ok(&daemon);
+    assert_eq!(handler_pids(&daemon, 1).len(), 1);
+}
+
+#[test]
+fn idle_pool_shows_ok_once_its_handlers_stay() {
+    let (daemon, _) = start(&format!("[ -e go ] || exit 1\n{COPY}"), "");
+    wait_for_error(&daemon, "exited with status 1");
+    daemon.write("h/go", "");
+    wait_until_ok(&daemon);
+}
+
+#[test]
+fn handler_has_its_close_timeout_to_finish_after_a_stop_or_a_kill() {
+    let ends = [Signal::SIGTERM, Signal::SIGKILL].into_iter();
+    for (end, (keys, outcome)) in
+        ends.flat_map(|end| [(end, ("", "flushed")), (end, (r#"close_timeout: "100ms""#, "term"))])
+    {
+        let (mut daemon, _) =
+            start("trap 'echo term > out; exit' TERM; echo > up; cat; sleep 3 & wait; echo flushed > out", keys);
+        daemon.wait_for_lines("h/up", 1);
+        signal(daemon.pid(), end);
+        let pid = handler_pids(&daemon, 1)[0];
+        wait_until("the handler to go", || !procfs::is_alive(pid));
+        daemon.wait_for_exit();
+        assert_eq!(daemon.lines("h/out"), [outcome], "{end} {keys}");
+    }
+}
+
+#[test]
+fn close_timeout_comes_from_omprog() {
+    let text =
+        r#"module(load="imuxsock") module(load="omprog") action(type="omprog" binary="/bin/cat" closeTimeout="9000")"#;
+    let scratch = Scratch::new();
+    let mut convert = std::process::Command::new(crate::harness::RINGLOGCTL);
+    let converted = crate::harness::run(convert.arg("convert").arg(scratch.write("rsyslog.conf", text))).success();
+    assert!(converted.contains(r#"close_timeout: "9s""#), "{converted}");
+}
+
+#[test]
+fn standard_error_is_logged_and_reaches_no_handler_whatever_the_filters() {
+    let program = r#"to: Program(command: ["sh", "$DIR/handler"])"#;
+    let mut daemon = Daemon::prepare(&format!(
+        r#"(filters: [(then: Set(App, "x")), (then: Rewrite(Msg, "says", "tells"))],
+            inputs: {{"in": Tcp(listen: "127.0.0.1:$PORT_in")}},
+            outputs: {{"one": ({program}), "two": ({program}, filters: [(then: Stop)]), "file": (to: File(path: "$DIR/file"))}})"#
+    ));
+    install(&daemon, r#"while IFS= read -r l; do echo "$l" >> out; echo "$l" >&2; printf 1; done"#);
+    daemon.launch();
+    let mut sender = Sender::tcp(daemon.port("in"));
+    sender.send_raw("app: ping\n");
+    let logged = |name: &str| daemon.lines("file").iter().any(|line| line.contains(name) && line.ends_with("ping"));
+    wait_until("both echoes", || logged("one: a handler tells") && logged("two: a handler tells"));
+    // An echo would be queued ahead of this.
+    sender.send_raw("app: last\n");
+    wait_until("the last line", || daemon.lines("h/out").iter().filter(|line| line.ends_with("last")).count() >= 2);
+    assert!(!daemon.read("h/out").contains("a handler"), "{}", daemon.read("h/out"));
+}
+
+fn set_aside(daemon: &Daemon) -> Vec<std::path::PathBuf> {
+    let files = fs::read_dir(&daemon.state_dir).unwrap().map(|entry| entry.unwrap().path());
+    files.filter(|path| path.to_string_lossy().contains(".unreadable.")).collect()
+}
+
+#[test]
+fn damaged_note_of_delivered_lines_is_set_aside_and_skips_nothing() {
+    let damages: [fn(String) -> String; 5] = [
+        |note| note,
+        |note| note.replacen("]]", "9]]", 1),
+        |note| note[..note.len() - 3].to_owned(),
+        |_| String::new(),
+        |note| note.replace("delivered 2", "delivered 3"),
+    ];
+    for (number, damage) in damages.into_iter().enumerate() {
+        let script = format!("if mkdir stuck 2>&-; then read -r l; exec sleep 600; fi\n{COPY}");
+        let keys = r#"handlers: 2, timeout: "10m", close_timeout: "100ms""#;
+        let mut daemon = Daemon::prepare(&config(keys).replacen('(', r#"(drain_timeout: "3s","#, 1));
+        install(&daemon, &script);
+        daemon.launch();
+        handler_pids(&daemon, 2);
+        let sent = Sender::tcp(daemon.port("in")).send(20);
+        wait_for_written(&daemon, 19);
+        daemon.stop();
+        let note = damage(fs::read_to_string(daemon.path("state/db.delivered")).unwrap());
+        fs::write(daemon.path("state/db.delivered"), &note).unwrap();
+        daemon.launch();
+        daemon.wait_for_all("h/out", &[sent]);
+        if number == 0 {
+            daemon.stop();
+            assert_eq!((daemon.tally("h/out", &[sent]).repeated, set_aside(&daemon).len()), (0, 0));
+        } else {
+            daemon.wait_for_stderr("db.delivered cannot be read");
+            assert_eq!(fs::read_to_string(&set_aside(&daemon)[0]).unwrap(), note);
+        }
+        assert!(!daemon.path("state/db.delivered").exists());
+    }
+}
+
+#[test]
+fn dead_letters_go_into_no_file_of_another_format() {
+    for (old, is_set_aside) in [("ringlogd dead letters 2\nx\n", true), ("ringlogd de", true), ("", false)] {
+        let (daemon, mut sender) = start(DIES_OF_POISON, "");
+        daemon.write(DEAD_LETTERS, old);
+        sender.send_raw("poison\n");
+        sender.send(5);
+        daemon.wait_for_status("a dead letter", |status| status.output("db", "dropped") == 1);
+        assert_eq!(daemon.lines(DEAD_LETTERS), ["ringlogd dead letters 1", "poison"]);
+        let kept = Vec::from_iter(set_aside(&daemon).iter().map(|path| fs::read_to_string(path).unwrap()));
+        assert_eq!(kept, Vec::from_iter(is_set_aside.then_some(old)));
+        if is_set_aside {
+            daemon.wait_for_stderr("it is kept as db.dead-letters.unreadable.");
+        }
+    }
+}
+
+#[test]
+fn dead_letters_wait_out_a_full_disk_and_a_restart() {
+    namespace::private(|| {
+        let mut daemon = Daemon::prepare(&config(r#"dead_letters: "$DIR/disk/dead""#));
+        let disk = namespace::Tmpfs::mount(daemon.path("disk"), 1 << 20);
+        disk.fill();
+        install(&daemon, DIES_OF_POISON);
+        daemon.launch();
+        let mut sender = Sender::tcp(daemon.port("in"));
+        sender.send_raw("poison\n");
+        let first = sender.send(5);
+        wait_for_error(&daemon, "No space left");
+        assert_eq!(daemon.status().output("db", "dropped"), 0);
+        daemon.wait_for_all("h/out", &[first]);
+        daemon.restart();
+        disk.free();
+        let load = crate::harness::Load::start(Sender::tcp(daemon.port("in")), 20);
+        assert_eq!(daemon.wait_for_lines("disk/dead", 2), ["ringlogd dead letters 1", "poison"]);
+        daemon.wait_for_status("it to be counted", |status| status.output("db", "dropped") == 1);
+        assert_eq!(daemon.wait_for_all("h/out", &[first, load.finish().sent()]).repeated, 0);
+    });
 }

@@ -1,6 +1,6 @@
 //! What the tests of relays and devices start from.
 
-use crate::harness::{Daemon, Sender, Sent};
+use crate::harness::{Collector, Daemon, Ledger, Sender, Sent, wait_until};
 
 /// The TCP input `in` goes to the output `relay`, and then to the file `out`. `keys` are the relay's, from `to` on.
 pub fn config(keys: &str) -> String {
@@ -45,4 +45,23 @@ pub fn wait_until_settled(daemon: &Daemon, count: u64) {
 pub fn reload(daemon: &Daemon, config: &str) {
     daemon.set_config(config);
     daemon.ctl(&["reload"]).success();
+}
+
+#[track_caller]
+pub fn wait_for_error(daemon: &Daemon, output: &str, words: &str) {
+    daemon.wait_for_status(&format!("{output} to be unreachable with {words:?}"), |status| {
+        let output = &status.json["outputs"][output];
+        output["state"] == "unreachable" && output["last_error"].as_str().is_some_and(|error| error.contains(words))
+    });
+}
+
+#[track_caller]
+pub fn expect_exactly_between(collectors: [&Collector; 2], sent: Sent) {
+    let tally = || {
+        let mut ledger = Ledger::default();
+        collectors.iter().for_each(|collector| collector.enter_into(&mut ledger));
+        ledger.tally(&[sent])
+    };
+    wait_until("every line at one collector or the other", || tally().lost == 0);
+    tally().assert_exact();
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::harness::{Collector, Daemon, Ledger, Load, Sender, Signal, wait_for, wait_until};
-use crate::relaying::{TCP, config, reload, send_through, sender, wait_for_state, wait_until_settled};
+use crate::relaying::{TCP, config, reload, send_through, sender, wait_for_error, wait_for_state, wait_until_settled};
 use crate::usual::MORE_THAN_THE_RINGS;
 
 type Listen = fn(&Daemon) -> Collector;
@@ -84,6 +84,7 @@ fn octet_counts_and_datagram_limits_shape_the_lines() {
     reload(&daemon, &config(r#"Udp(address: "127.0.0.1:$PORT_far", max_datagram: 480), format: Raw"#));
     sender(&daemon).send_raw(format!("{}\nnext\n", "x".repeat(600)));
     assert_eq!(collector.wait_for_lines(2), ["x".repeat(480), "next".into()]);
+    daemon.wait_for_stderr("output relay: cut 1 line at the limit of 480 bytes");
 }
 
 #[test]
@@ -173,5 +174,84 @@ fn relays_work_in_the_models_that_have_no_output_process() {
         let collector = Collector::tcp(daemon.port("far"));
         daemon.launch();
         collector.expect_exactly(&[sender(&daemon).send(MORE_THAN_THE_RINGS)]);
+    }
+}
+
+#[test]
+fn peer_that_takes_nothing_never_shows_ok_and_recovers_with_its_first_line() {
+    let stalled = KINDS.iter().filter(|(to, _)| *to != UDP).map(|(to, listen)| {
+        let mut daemon = Daemon::prepare(&config(to));
+        let collector = listen(&daemon);
+        collector.stall();
+        daemon.launch();
+        let sent = sender(&daemon).send(MORE_THAN_THE_RINGS);
+        (daemon, collector, sent)
+    });
+    for (daemon, collector, sent) in stalled.collect::<Vec<_>>() {
+        wait_for_error(&daemon, "relay", "has taken no line");
+        daemon.wait_for_stderr("output relay: it has taken no line for 12 s");
+        collector.resume();
+        collector.expect_exactly(&[sent]);
+        wait_for_state(&daemon, "ok");
+        daemon.wait_for_stderr("output relay: it takes lines again");
+    }
+}
+
+#[test]
+fn stream_relay_cuts_between_characters_and_announces_every_cut() {
+    let (mut daemon, collector) =
+        start_with_collector(r#"Tcp(address: "127.0.0.1:$PORT_far", max_length: 480), format: Raw"#);
+    let mut sender = sender(&daemon);
+    sender.send_raw(format!("x{}\n{}\n", "é".repeat(300), "y".repeat(480)));
+    assert_eq!(collector.wait_for_lines(2), [format!("x{}", "é".repeat(239)), "y".repeat(480)]);
+    daemon.wait_for_stderr("output relay: cut 1 line at the limit of 480 bytes");
+    sender.send_raw(format!("{0}\n{0}\n", "z".repeat(481)));
+    collector.wait_for_lines(4);
+    daemon.stop();
+    daemon.wait_for_stderr("output relay: cut 2 lines");
+}
+
+#[test]
+fn relay_of_an_rsyslog_config_cuts_where_rsyslog_does() {
+    for (global, limit) in [("", 8096), (r#"global(maxMessageSize="10k")"#, 10_240)] {
+        let mut daemon = Daemon::prepare("");
+        let input = r#"module(load="imtcp") input(type="imtcp" address="127.0.0.1" port="$PORT_in")"#;
+        daemon.config_path =
+            daemon.write("rsyslog.conf", &format!("{global}\n{input}\nlocal0.* @@127.0.0.1:$PORT_far\n"));
+        let collector = Collector::tcp(daemon.port("far"));
+        daemon.launch();
+        sender(&daemon).send_raw(format!("<134>app: {}\n", "x".repeat(20_000)));
+        assert_eq!(collector.wait_for_lines(1)[0].len(), limit);
+    }
+}
+
+#[test]
+fn newlines_are_kept_only_where_lengths_mark_off_the_messages() {
+    let message = "<13>Mar  4 09:15:02 web app: one\ntwo #012\x1b";
+    for format in ["Raw", "Rfc5424", "Rfc3164", "Rfc3339", r#"Template("{msg}")"#] {
+        let to = r#"Tcp(address: "127.0.0.1:$PORT_far", framing: OctetCounted, keep_newlines: true)"#;
+        let (daemon, collector) = start_with_collector(&format!("{to}, format: {format}"));
+        sender(&daemon).send_raw(format!("{} {message}", message.len()));
+        wait_until(format, || collector.received().concat().ends_with(b"one\ntwo #012#033"));
+        assert!(daemon.wait_for_lines("out", 1)[0].ends_with("one#012two #012#033"));
+    }
+    let daemon = Daemon::prepare(&config(r#"Tcp(address: "127.0.0.1:$PORT_far", keep_newlines: true)"#));
+    let checked = crate::harness::run(daemon.command().arg("--check"));
+    assert!(checked.code == 78 && checked.stderr.contains("framing: OctetCounted"), "{checked:?}");
+}
+
+#[test]
+fn socket_that_takes_over_the_path_gets_the_lines_unasked() {
+    let started = KINDS[2..].iter().map(|(to, listen)| {
+        let mut daemon = Daemon::prepare(&config(to));
+        let old = listen(&daemon);
+        daemon.launch();
+        let load = Load::start(sender(&daemon), 100);
+        old.wait_for_lines(1);
+        (listen(&daemon), old, load, daemon)
+    });
+    for (new, old, load, _daemon) in started.collect::<Vec<_>>() {
+        new.wait_for_lines(1);
+        crate::relaying::expect_exactly_between([&old, &new], load.finish().sent());
     }
 }

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use crate::harness::{Daemon, Numbered, PATIENCE, Signal, procfs, skip, wait_until};
-use crate::relaying::{config, send_through, sender};
+use crate::relaying::{config, send_through, sender, wait_for_error, wait_for_state, wait_until_settled};
 
 const COLLECTOR: &str = r#"(
     watchdog: "1h",
@@ -158,4 +158,42 @@ fn server_that_keeps_refusing_a_message_is_reported_once() {
     daemon.wait_for_stderr("500 disk full");
     // On a loaded machine, one session may last long enough to be believed.
     assert!(daemon.stderr().matches("output relay").count() <= 3, "{}", daemon.stderr());
+}
+
+fn relay_and_server(keys: &str) -> (Daemon, End) {
+    let mut daemon = Daemon::prepare(&config(keys).replacen('(', r#"(drain_timeout: "20s","#, 1));
+    let listener = TcpListener::bind(("127.0.0.1", daemon.port("far"))).unwrap();
+    daemon.launch();
+    (daemon, End::server(&listener))
+}
+
+#[test]
+fn server_that_acknowledges_nothing_never_shows_ok() {
+    let (daemon, mut server) = relay_and_server(r#"Relp(address: "127.0.0.1:$PORT_far")"#);
+    sender(&daemon).send(1);
+    let (number, ..) = server.receive();
+    wait_for_error(&daemon, "relay", "has taken no line");
+    server.send(number, "rsp", "200 OK");
+    wait_for_state(&daemon, "ok");
+}
+
+#[test]
+fn stop_waits_for_the_answer_to_close_but_not_for_ever() {
+    for answers in [true, false] {
+        let (mut daemon, mut server) =
+            relay_and_server(r#"Relp(address: "127.0.0.1:$PORT_far", keep_newlines: true), format: Raw"#);
+        sender(&daemon).send_raw("7 <13>a\nb");
+        assert_eq!(server.receive().2, "<13>a\nb");
+        server.send(2, "rsp", "200 OK");
+        wait_until_settled(&daemon, 1);
+        crate::harness::signal(daemon.pid(), Signal::SIGTERM);
+        assert_eq!(server.receive().1, "close");
+        server.0.get_ref().set_read_timeout(Some(std::time::Duration::from_millis(200))).unwrap();
+        assert!(server.0.read(&mut [0]).is_err(), "it hung up before the answer");
+        if answers {
+            server.send(3, "rsp", "");
+        }
+        assert!(daemon.wait_for_exit().success());
+        assert!(!daemon.stderr().contains("output relay") && !daemon.stderr().contains("kill"), "{}", daemon.stderr());
+    }
 }

@@ -4,8 +4,8 @@ use std::io::Write;
 use std::net::TcpStream;
 
 use crate::certificates::Authority;
-use crate::harness::{Daemon, Load, Scratch, Sender, procfs, skip, wait_until};
-use crate::relaying::{config, reload, send_through, sender, wait_for_state};
+use crate::harness::{Daemon, Load, Process, Scratch, Sender, procfs, run, skip, wait_until};
+use crate::relaying::{config, reload, send_through, sender, wait_for_error, wait_for_state};
 use crate::usual::MORE_THAN_THE_RINGS;
 
 const TRUSTING: &str = r#"ca: "$DIR/ca.pem", name: "server.test","#;
@@ -295,4 +295,96 @@ fn key_that_only_root_can_read_works_and_stays_open_nowhere() {
     for process in site.collector.status().processes() {
         assert!(!procfs::descriptors(process.pid().unwrap()).contains(&key), "{process:?}");
     }
+}
+
+fn openssl(scratch: &Scratch, words: &str) -> std::process::Command {
+    let mut command = std::process::Command::new("openssl");
+    command.current_dir(scratch.dir()).args(scratch.expand(words).split(' ')).stdin(std::process::Stdio::null());
+    command
+}
+
+/// Adds the authorities `old` and `big`, which has a P-521 key, and certificates that rcgen cannot make.
+fn site_with_unsupported_files() -> Site {
+    let site = Site::new("Tcp");
+    let key = |curve: &str| format!("-nodes -newkey ec -pkeyopt ec_paramgen_curve:P-{curve}");
+    let leaf = "-subj /CN=server.test -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:server.test";
+    for words in [
+        format!("req -x509 {} -subj /CN=old -keyout old.key -out old.pem", key("256")),
+        format!("req -x509 {} -subj /CN=big -keyout big.key -out big.pem", key("521")),
+        format!("req -x509 {} {leaf} -CA old.pem -CAkey old.key -keyout p521.key -out p521.pem", key("521")),
+        format!("req -x509 {} {leaf} -CA big.pem -CAkey big.key -keyout under.key -out under.pem", key("256")),
+        format!("req -x509 -nodes -newkey rsa:2048 {leaf} -CA old.pem -CAkey old.key -keyout rsa.key -out rsa.pem"),
+        format!("req {} -subj /CN=server.test -keyout v1.key -out v1.csr", key("256")),
+        "x509 -req -in v1.csr -CA old.pem -CAkey old.key -out v1.pem".to_owned(),
+    ] {
+        run(&mut openssl(&site.collector, &words)).success();
+    }
+    site.collector.write("both.pem", &(site.collector.read("old.pem") + &site.collector.read("big.pem")));
+    site
+}
+
+#[test]
+fn check_names_the_cause_and_cure_for_unsupported_files_of_its_own() {
+    if skip::without_program("openssl") {
+        return;
+    }
+    let site = site_with_unsupported_files();
+    let big = (format!(r#"{} client_ca: "$DIR/big.pem""#, own("server")), r#"ca: "$DIR/big.pem""#.to_owned());
+    for ((input, relay), words) in [
+        ((own("p521"), own("p521")), "such as P-521; use RSA"),
+        ((own("v1"), own("v1")), "version 1 is not supported; reissue it"),
+        (big, "big.pem has a P-521 key, which is not supported; use RSA"),
+    ] {
+        site.collector.set_config(&site.collector_config(&input));
+        for daemon in [&site.collector, &site.prepare_edge(&relay)] {
+            let report = run(daemon.command().arg("--check")).success();
+            assert!(report.contains(words), "{report}");
+        }
+    }
+}
+
+#[test]
+fn relay_names_the_cause_and_cure_for_an_unsupported_server() {
+    if skip::without_program("openssl") {
+        return;
+    }
+    let site = site_with_unsupported_files();
+    site.authority.issue(&site.collector, "bare", |params| params.subject_alt_names.clear());
+    for (name, more, authority, words) in [
+        ("p521", "", "both", "no P-521 key"),
+        ("p521", " -tls1_2", "both", "no P-521 key"),
+        ("under", "", "both", "such as P-521"),
+        ("v1", "", "both", "version 1 is not supported; reissue it"),
+        ("bare", "", "ca", "no subjectAltName; reissue it with one, or pin it"),
+        ("rsa", " -tls1_2 -cipher AES128-SHA", "both", "TLS_RSA_WITH_AES_128_CBC_SHA is not supported"),
+    ] {
+        let serve = format!("s_server -rev -accept 127.0.0.1:$PORT_far -cert {name}.pem -key {name}.key{more}");
+        let _server = Process::spawn(&mut openssl(&site.collector, &serve), &site.collector.path("server.log"));
+        wait_for_error(&site.edge(&format!(r#"ca: "$DIR/{authority}.pem", name: "server.test""#)), "relay", words);
+    }
+}
+
+#[test]
+fn input_names_the_cause_and_cure_for_an_unsupported_client() {
+    if skip::without_program("openssl") {
+        return;
+    }
+    let mut site = site_with_unsupported_files();
+    site.listen(&format!(r#"{} client_ca: "$DIR/both.pem""#, own("rsa")));
+    for (more, words) in [
+        ("-cert p521.pem -key p521.key", "or one with a P-521 key"),
+        ("-cert under.pem -key under.key", "such as P-521"),
+        ("-cert v1.pem -key v1.key", "version 1 is not supported; reissue it"),
+        ("-tls1_2 -cipher AES128-SHA", "TLS_RSA_WITH_AES_128_CBC_SHA is not supported"),
+    ] {
+        run(&mut openssl(&site.collector, &format!("s_client -quiet -connect 127.0.0.1:$PORT_far {more}")));
+        site.collector.wait_for_stderr(words);
+    }
+}
+
+#[test]
+fn handshake_that_gets_no_answer_never_shows_ok() {
+    let site = Site::new("Tcp");
+    let _silent = crate::harness::Collector::tcp(site.collector.port("far"));
+    wait_for_error(&site.edge(TRUSTING), "relay", "does not answer");
 }

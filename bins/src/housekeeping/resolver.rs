@@ -2,6 +2,7 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::io;
+use std::net::ToSocketAddrs;
 use std::sync::{Arc, mpsc};
 
 use ringlog_queue::Bell;
@@ -60,6 +61,7 @@ impl Resolver {
                 running.insert(request.clone());
                 let (finished, bell) = (self.finished.0.clone(), self.bell.clone());
                 std::thread::Builder::new().spawn(move || {
+                    // It fails only once the resolver is gone.
                     let _ = finished.send(NameReport { result: look_up(&request), request });
                     bell.ring();
                 })?;
@@ -74,7 +76,7 @@ impl Resolver {
 
     fn direction(&mut self, request: &NameRequest) -> &mut Direction {
         match request {
-            NameRequest::Resolve { .. } => &mut self.forward,
+            NameRequest::Resolve { .. } | NameRequest::Device { .. } => &mut self.forward,
             NameRequest::Reverse { .. } => &mut self.reverse,
         }
     }
@@ -84,9 +86,12 @@ fn look_up(request: &NameRequest) -> Result<Found, String> {
     let describe = |error: dns_lookup::LookupError| io::Error::from(error).to_string();
     match request {
         NameRequest::Resolve { host } => {
-            let addresses: Vec<_> = dns_lookup::lookup_host(host).map_err(describe)?.take(MAX_ADDRESSES).collect();
+            // A socket address keeps the interface of a link-local one.
+            let found = (host.as_str(), 0).to_socket_addrs().map_err(|error| error.to_string())?;
+            let addresses: Vec<_> = found.take(MAX_ADDRESSES).collect();
             if addresses.is_empty() { Err("it has no address".to_owned()) } else { Ok(Found::Addresses(addresses)) }
         }
+        NameRequest::Device { .. } => Err("housekeeping looks up no paths".to_owned()),
         NameRequest::Reverse { address } => match dns_lookup::lookup_addr(address) {
             Ok(name) => Ok(Found::Name(Some(name))),
             Err(error) if matches!(error.kind(), dns_lookup::LookupErrorKind::NoName) => Ok(Found::Name(None)),

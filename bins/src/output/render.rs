@@ -22,7 +22,8 @@ impl Renderer {
             filters: FilterChain::new(&output.rule.filters),
             stopped_by: output.stopped_by.iter().map(|rule| (rule.clone(), FilterChain::new(&rule.filters))).collect(),
             repeats: output.compress_repeats.map(RepeatFilter::new),
-            formatter: output.format.as_ref().map_or_else(Formatter::verbatim, |f| Formatter::new(f, zone.clone())),
+            formatter: (output.format.as_ref().map_or_else(Formatter::verbatim, |f| Formatter::new(f, zone.clone())))
+                .keeping_newlines(output.to.keeps_newlines()),
             plain: output.rule.filters.is_empty() && output.stopped_by.is_empty() && output.compress_repeats.is_none(),
         }
     }

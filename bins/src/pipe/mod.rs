@@ -35,7 +35,7 @@ use options::Protocol;
 const NAME: &str = "ringlog-pipe";
 /// `EX_TEMPFAIL`: lines stay queued for the next run.
 const LINES_KEPT: u8 = 75;
-/// Longer than a supervisor takes to stop.
+/// Longer than a supervisor takes to stop, apart from waiting for its handlers.
 const ADOPTION_STOP: Duration = Duration::from_secs(10);
 
 /// What every instance of one command line runs with.
@@ -100,7 +100,7 @@ impl Setting {
         let outcome = self.supervise(&berth, &mut course);
         if let Some(adoption) = course.own.take().and_then(|own| own.adoption) {
             adoption.stop();
-            adoption.is_over(ADOPTION_STOP);
+            adoption.is_over(ADOPTION_STOP + self.options.close_timeout.0);
         }
         outcome?;
         let has_backlog = supervisor::has_backlog(&berth.run_dir, &berth.state_dir);

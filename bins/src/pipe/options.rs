@@ -42,6 +42,10 @@ pub struct Options {
     #[arg(long, value_name = "DURATION", default_value = "30s")]
     pub timeout: Interval,
 
+    /// When it stops with input unfinished or after a signal: the time from the end of a handler's input to TERM
+    #[arg(long, value_name = "DURATION", default_value = "1s")]
+    pub close_timeout: Interval,
+
     /// The folder for this pipe's queue [default: one for this command, in /var/tmp/ringlog-pipe-UID]
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
@@ -109,6 +113,7 @@ impl Options {
             window: Some(self.window),
             transaction: self.transaction,
             timeout: Some(self.timeout),
+            close_timeout: Some(self.close_timeout),
             dead_letters: Some(self.dead_letters.as_deref().unwrap_or(dead_letters).to_owned()),
             ..Default::default()
         };

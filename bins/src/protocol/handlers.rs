@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 /// which tells the output that its lines have been read.
 pub const PLAIN_PIPE_BYTES: usize = 4096;
 
+/// The error of an output that is only slow. `ringlog-pipe` does not take it for a failure of its handlers.
+pub const STALLED: &str = "it has taken no line for 12 s";
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum HandlerRequest {
     /// Answered, once the seat's last handler is gone, with the pipe to a new one, and the pipe from it if it answers.
@@ -13,8 +16,10 @@ pub enum HandlerRequest {
     Start { output: String, seat: u32 },
     /// The seat's handler has failed in this way, and its pipe is closed.
     End { output: String, seat: u32, fault: String },
-    /// Answered with the dead-letter file, open for appending.
+    /// Answered with the dead-letter file, open for appending, and with what was wrong if the old one was set aside.
     OpenDeadLetters { output: String },
     /// Answered with the note of records that were delivered out of turn: a new one to write, or else the last to read.
     OpenNote { output: String, new: bool },
+    /// Removes the note that was read. With `keep`, it is renamed instead, and the answer is its new name.
+    RemoveNote { output: String, keep: bool },
 }

@@ -1,6 +1,6 @@
 //! Name look-ups. A child asks the supervisor, which hands the question to housekeeping and passes the answer back.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,10 +11,12 @@ pub const MAX_ADDRESSES: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum NameRequest {
-    /// Answered with a `Vec<IpAddr>` that is not empty. The host must be in one of the asker's own outputs.
+    /// Answered with a `Vec<SocketAddr>` that is not empty, with ports of 0. The host must be in one of the asker's own outputs.
     Resolve { host: String },
     /// Answered with an `Option<String>`: a well-formed host name, or None where the address has none.
     Reverse { address: IpAddr },
+    /// Answered by a helper, with the `FileIdentity` of what the path of a device output leads to now.
+    Device { output: String },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -34,7 +36,7 @@ pub struct NameReport {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Found {
-    Addresses(Vec<IpAddr>),
+    Addresses(Vec<SocketAddr>),
     Name(Option<String>),
 }
 

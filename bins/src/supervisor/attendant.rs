@@ -10,6 +10,7 @@ use ringlog_sys::watch::Watch;
 use super::Supervisor;
 use super::children::Duty;
 use crate::protocol::OutputState;
+use crate::protocol::handlers::STALLED;
 
 pub trait Attendant {
     /// Gets every signal but SIGCHLD.
@@ -26,7 +27,7 @@ pub struct Scene {
     pub queued: bool,
     /// The lines written or dropped so far.
     pub settled: u64,
-    /// An output cannot deliver.
+    /// An output cannot deliver. One that is only slow does not count, since its handlers have a time-out.
     pub failing: bool,
 }
 
@@ -49,7 +50,9 @@ impl Supervisor {
                 .values()
                 .map(|output| output.written.wrapping_add(output.dropped))
                 .fold(0, u64::wrapping_add),
-            failing: outputs.values().any(|output| output.state != OutputState::Ok),
+            failing: outputs
+                .values()
+                .any(|output| output.state != OutputState::Ok && output.last_error.as_deref() != Some(STALLED)),
         };
         match attendant.review(&scene) {
             Wish::LookAgainIn(pause) => watch.at_most(pause),

@@ -100,7 +100,8 @@ impl Diagnostics {
         self.take_captured();
         while let (Some((received, message)), Some((_, producer))) = (self.waiting.front(), &mut self.queue) {
             self.batch.clear();
-            self.batch.begin_run(&Envelope { input: INTERNAL_INPUT, received: *received, ..Envelope::default() });
+            let file = super::handlers::origin_of(message);
+            self.batch.begin_run(&Envelope { input: INTERNAL_INPUT, received: *received, file, ..Envelope::default() });
             self.batch.push_message(message.as_bytes(), false);
             if !producer.send(self.batch.bytes(), 1, None) {
                 break;

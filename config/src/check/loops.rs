@@ -1,4 +1,5 @@
 //! Finds outputs that lead back to themselves through the daemon's own inputs, and would fill a disk.
+//! Handlers are kept from what handlers write to standard error, which would do the same.
 //!
 //! Paths and addresses are compared as written: nothing is resolved, so the check never waits.
 
@@ -7,10 +8,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 
 use glob::{MatchOptions, Pattern};
-use ringlog_syslog::{PathTemplate, Priority};
+use ringlog_syslog::{Action, Condition, Field, Filter, PathTemplate, Priority};
 
 use crate::Error;
-use crate::plan::{Address, Destination, Input, Output, Plan, Relay, Source};
+use crate::plan::{Address, Destination, HANDLER_STDERR, INTERNAL_INPUT, Input, Output, Plan, Relay, Source};
 
 /// An output that writes into an input.
 #[derive(Clone, Copy)]
@@ -33,7 +34,26 @@ pub(super) fn check(plan: &mut Plan) -> Result<(), Error> {
     let warning = find_loop(links)
         .map(|link| format!("output {:?}: {}, unless a filter drops it", link.output.name, describe(link)));
     plan.warnings.extend(warning);
+    keep_stderr_from_handlers(&mut plan.outputs);
     Ok(())
+}
+
+/// The test is on the envelope, which no filter can change.
+fn keep_stderr_from_handlers(outputs: &mut [Output]) {
+    let is = |field, text: &str| Condition::Equals(field, text.to_owned());
+    let when = Condition::All(vec![is(Field::File, HANDLER_STDERR), is(Field::Input, INTERNAL_INPUT)]);
+    let filter = Filter { when: Some(when), then: Action::Drop };
+    let mut guarded = Vec::new();
+    for output in outputs {
+        // What a handler does not get, its `Stop` must not keep from later outputs.
+        for rule in output.stopped_by.iter_mut().filter(|rule| guarded.contains(*rule)) {
+            rule.filters.insert(0, filter.clone());
+        }
+        if matches!(output.to, Destination::Program(_)) && output.rule.takes_input(INTERNAL_INPUT) {
+            guarded.push(output.rule.clone());
+            output.rule.filters.insert(0, filter.clone());
+        }
+    }
 }
 
 /// A depth-first search with a stack of its own, since a chain can be thousands long.
@@ -132,7 +152,7 @@ fn sends_to(to: &Destination, input: &Input, hostname: &str) -> bool {
 fn reaches(address: &Address, listen: SocketAddr, hostname: &str) -> bool {
     let is_wildcard = listen.ip().is_unspecified();
     address.port == listen.port()
-        && match address.host.parse::<IpAddr>() {
+        && match address.host.split('%').next().unwrap_or_default().parse::<IpAddr>() {
             Ok(ip) => ip == listen.ip() || is_wildcard && ip.is_loopback() && ip.is_ipv4() == listen.is_ipv4(),
             Err(_) if address.host.eq_ignore_ascii_case("localhost") => {
                 is_wildcard || listen.ip() == Ipv4Addr::LOCALHOST || listen.ip() == Ipv6Addr::LOCALHOST

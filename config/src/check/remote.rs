@@ -37,6 +37,8 @@ pub(super) fn relay(relay: &written::Relay, transport: Transport) -> Result<Rela
         tls: relay.tls.as_ref().map(tls_client).transpose().at(&["tls"])?,
         window: limits::WINDOW.or("window", relay.window, 1024)?,
         max_datagram: limits::DATAGRAM_SIZE.or("max_datagram", relay.max_datagram, Size(65_507))?.0 as u32,
+        max_length: limits::MESSAGE_SIZE.if_set("max_length", relay.max_length)?.map(|Size(bytes)| bytes as u32),
+        keep_newlines: relay.keep_newlines,
     })
 }
 
@@ -46,7 +48,13 @@ fn refuse_foreign_keys(relay: &written::Relay, transport: Transport) -> Result<(
         ("framing", relay.framing != RelayFraming::Lines && transport != Transport::Tcp, "Tcp"),
         ("window", relay.window.is_some() && transport != Transport::Relp, "Relp"),
         ("max_datagram", relay.max_datagram.is_some() && transport != Transport::Udp, "Udp"),
+        ("max_length", relay.max_length.is_some() && transport == Transport::Udp, "Tcp and Relp; use `max_datagram`"),
+        ("keep_newlines", relay.keep_newlines && transport == Transport::Udp, "Tcp and Relp"),
     ];
+    if relay.keep_newlines && transport == Transport::Tcp && relay.framing == RelayFraming::Lines {
+        let error = Error::new("with this framing, a newline in a message would begin another message");
+        return Err(error.hint("add `framing: OctetCounted`").at(&["keep_newlines"]));
+    }
     keys.into_iter().find(|&(_, is_foreign, _)| is_foreign).map_or(Ok(()), |(key, _, owner)| {
         Err(Error::new(format!("a {transport:?} relay has no `{key}`")).hint(format!("it is for {owner}")).at(&[key]))
     })
@@ -107,11 +115,18 @@ fn address(text: &str, default_port: u16) -> Result<Address, Error> {
 
 fn parse_address(text: &str, default_port: u16) -> Option<Address> {
     let (host, rest) = match text.strip_prefix('[') {
-        Some(bracketed) => bracketed.split_once(']').filter(|(host, _)| host.parse::<Ipv6Addr>().is_ok())?,
+        Some(bracketed) => bracketed.split_once(']').filter(|(host, _)| is_ipv6(host))?,
         None => Some(text.split_at(text.find(':').unwrap_or(text.len()))).filter(|(host, _)| is_host_name(host))?,
     };
     let port = if rest.is_empty() { default_port } else { rest.strip_prefix(':')?.parse().ok()? };
     (port != 0).then(|| Address { host: host.to_owned(), port })
+}
+
+/// With or without an interface, whose name Linux limits to 15 bytes.
+fn is_ipv6(host: &str) -> bool {
+    let is_interface = |name: &str| (1..=15).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_graphic());
+    let (address, interface) = host.split_once('%').map_or((host, None), |(address, name)| (address, Some(name)));
+    address.parse::<Ipv6Addr>().is_ok() && interface.is_none_or(is_interface)
 }
 
 fn is_host_name(host: &str) -> bool {

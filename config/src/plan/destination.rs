@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Account, Ownership, TlsClient};
 
+/// The `file` of the daemon's own messages that repeat what a handler wrote to standard error.
+pub const HANDLER_STDERR: &str = "stderr";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Destination {
     File(FileTarget),
@@ -37,6 +40,13 @@ pub enum Destination {
     },
     Program(ProgramTarget),
     Kafka(KafkaTarget),
+}
+
+impl Destination {
+    /// Whether a newline in a message stays one, instead of becoming `#012`.
+    pub fn keeps_newlines(&self) -> bool {
+        matches!(self, Destination::Tcp(relay) | Destination::Relp(relay) if relay.keep_newlines)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,11 +106,15 @@ pub struct Relay {
     pub window: u32,
     /// For UDP: longer lines are cut.
     pub max_datagram: u32,
+    /// For TCP and RELP: longer lines are cut.
+    pub max_length: Option<u32>,
+    /// For octet-counted TCP and RELP.
+    pub keep_newlines: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
-    /// A name or an IP address, without brackets.
+    /// A name or an IP address, without brackets. An IPv6 address may end in `%` and an interface.
     pub host: String,
     pub port: u16,
 }
@@ -136,6 +150,8 @@ pub struct ProgramTarget {
     /// For `Omprog`: wrap up to this many lines in a transaction.
     pub transaction: Option<u32>,
     pub timeout: Duration,
+    /// From the end of a handler's input to TERM.
+    pub close_timeout: Duration,
     /// Where lines that keep killing handlers go.
     pub dead_letters: PathBuf,
 }

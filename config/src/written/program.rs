@@ -20,6 +20,7 @@ section! {
         window: Option<u32>,
         transaction: Option<u32>,
         timeout: Option<Interval>,
+        close_timeout: Option<Interval>,
         dead_letters: Option<PathBuf>,
     }
 }

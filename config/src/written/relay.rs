@@ -14,6 +14,8 @@ section! {
         tls: Option<TlsClient>,
         window: Option<u32>,
         max_datagram: Option<Size>,
+        max_length: Option<Size>,
+        keep_newlines: bool,
     }
 }
 

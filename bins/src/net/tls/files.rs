@@ -17,7 +17,7 @@ use ring::digest::{Digest, SHA256, digest};
 use ringlog_sys::watch::{Watch, wait_readable};
 use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, alg_id};
 
 use crate::child::Link;
 use crate::clock::Backoff;
@@ -66,6 +66,18 @@ impl Contents {
         Ok(Arc::new(store))
     }
 
+    /// Likewise for rustls, with which an authority that has a P-521 key can vouch for nobody.
+    pub fn usable_authorities(&self, source: &Source) -> Result<Arc<RootCertStore>> {
+        let store = self.authorities(source)?;
+        let is_p521 = |key: &[u8]| memchr::memmem::find(key, &alg_id::ECDSA_P521).is_some();
+        ensure!(
+            !store.roots.iter().all(|root| is_p521(&root.subject_public_key_info)),
+            "the authority in {source} has a P-521 key, which is not supported; {}",
+            super::KEYS
+        );
+        Ok(store)
+    }
+
     fn certificates(&self, source: &Source) -> Result<Vec<CertificateDer<'static>>> {
         let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(self.text(source)?).collect();
         found.ok().filter(|found| !found.is_empty()).with_context(|| format!("{source} holds no whole PEM certificate"))
@@ -103,6 +115,7 @@ impl<C> Loaded<C> {
         this.read_again();
         let deadline = Instant::now() + WAIT_AT_START;
         while !this.awaited.is_empty() && Instant::now() < deadline {
+            // A failed wait only makes the next look come sooner.
             let _ = wait_readable(this.link.channel(), BEAT);
             this.link.beat();
             this.link.receive();
@@ -182,7 +195,7 @@ impl<C> Loaded<C> {
                 let effect = if self.config.is_some() {
                     "the earlier files stay in force"
                 } else {
-                    "it carries nothing until that is mended"
+                    "it carries nothing until that is fixed"
                 };
                 if self.fault.replace(fault.clone()).as_ref() != Some(&fault) {
                     tracing::error!("{}: {fault}; {effect}", self.owner);

@@ -105,7 +105,8 @@ fn inspect_in_helper(all: &[Files]) -> io::Result<String> {
 impl Files<'_> {
     fn inspect(&self) -> Result<()> {
         if let Some(path) = self.authority {
-            read(path).authorities(&Source::Path(path.clone()))?;
+            let load = if self.for_rustls { Contents::usable_authorities } else { Contents::authorities };
+            load(&read(path), &Source::Path(path.clone()))?;
         }
         if let Some((certificate, key)) = self.certificate_and_key {
             let (chain, secret) = (read(certificate).chain(certificate)?, read(key).key(key)?);

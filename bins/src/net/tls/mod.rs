@@ -29,6 +29,11 @@ use crate::child::Link;
 use files::{Contents, Source};
 use verify::Pins;
 
+/// The cure for a peer that shares no version, cipher suite or kind of key with us.
+pub const NEEDS: &str = "it must have TLS 1.3, or TLS 1.2 with ECDHE and AES-GCM or ChaCha20 (RFC 5425's \
+    TLS_RSA_WITH_AES_128_CBC_SHA is not supported), and no P-521 key";
+const KEYS: &str = "use RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519";
+
 /// The check that an input's clients must pass, as its latest good files have it.
 pub type Trust = RefCell<Option<Arc<ClientCheck>>>;
 
@@ -58,7 +63,7 @@ fn authorities_of(tls: &TlsClient) -> Option<Source> {
 fn server_config(tls: &TlsServer, files: &Contents, trust: &Trust) -> Result<ServerConfig> {
     let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     let verifier = |path: &Path| -> Result<_> {
-        let authorities = files.authorities(&Source::Path(path.to_owned()))?;
+        let authorities = files.usable_authorities(&Source::Path(path.to_owned()))?;
         Ok(WebPkiClientVerifier::builder_with_provider(authorities, provider()).build()?)
     };
     let authority = tls.client_ca.as_deref().map(verifier).transpose()?;
@@ -80,7 +85,7 @@ fn client_config(tls: &TlsClient, files: &Contents) -> Result<ClientConfig> {
     let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     let builder = match authorities_of(tls) {
         Some(source) => {
-            let verifier = WebPkiServerVerifier::builder_with_provider(files.authorities(&source)?, provider());
+            let verifier = WebPkiServerVerifier::builder_with_provider(files.usable_authorities(&source)?, provider());
             builder.with_webpki_verifier(verifier.build()?)
         }
         None => builder.dangerous().with_custom_certificate_verifier(Arc::new(Pins::new(&tls.fingerprints))),
@@ -96,7 +101,10 @@ fn client_config(tls: &TlsClient, files: &Contents) -> Result<ClientConfig> {
 }
 
 fn unless_mismatched<T>(config: Result<T, Error>, certificate: &Path, key: &Path) -> Result<T> {
-    let config = config.map_err(|error| anyhow::anyhow!(explain(&error, None)));
+    let config = config.map_err(|error| match &error {
+        Error::InvalidCertificate(fault) => anyhow::anyhow!("the certificate {}", explain_fault(fault)),
+        _ => anyhow::anyhow!(explain(&error, None)),
+    });
     config.with_context(|| format!("cannot use {} with the key {}", certificate.display(), key.display()))
 }
 
@@ -107,7 +115,19 @@ pub fn explain(error: &Error, name: Option<String>) -> String {
             Some(name) => format!("its certificate for {name:?} {}", explain_fault(fault)),
             None => format!("its certificate {}", explain_fault(fault)),
         },
-        Error::NoCertificatesPresented => "it showed no certificate".into(),
+        Error::NoCertificatesPresented => {
+            "it showed no certificate; it has none, or one with a P-521 key, which is not supported".into()
+        }
+        Error::PeerIncompatible(why) => format!("it offers nothing that we support ({why:?}); {NEEDS}"),
+        Error::AlertReceived(
+            alert @ (Alert::HandshakeFailure | Alert::InsufficientSecurity | Alert::ProtocolVersion),
+        ) => {
+            format!("it refused the TLS handshake ({alert:?}); it may want a `certificate`, or else {NEEDS}")
+        }
+        // rustls has no variant for it.
+        Error::General(why) if why.starts_with("failed to parse") => {
+            format!("the key is damaged or of a kind that is not supported, such as P-521; {KEYS}")
+        }
         Error::InconsistentKeys(_) => "they do not belong together".into(),
         Error::AlertReceived(Alert::CertificateRequired) => {
             "it wants a certificate; set `certificate` and `key`".into()
@@ -133,12 +153,22 @@ fn explain_fault(fault: &Fault) -> String {
         Fault::NotValidYetContext { not_before, .. } => format!("is not valid before {}", date(not_before)),
         Fault::UnknownIssuer | Fault::BadSignature => "is not signed by a trusted authority".into(),
         Fault::Expired | Fault::NotValidYet => "is outside its dates".into(),
+        Fault::UnsupportedSignatureAlgorithmContext { .. }
+        | Fault::UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => {
+            format!(
+                "or its authority's has a key or signature that is not supported, such as P-521 or SHA-1; sign with \
+                 SHA-256 or SHA-384, and {KEYS}"
+            )
+        }
         Fault::BadEncoding => "is malformed".into(),
         Fault::InvalidPurpose | Fault::InvalidPurposeContext { .. } => {
             "has an extendedKeyUsage that rules out this end of a connection".into()
         }
         Fault::NotValidForNameContext { expected, presented } if presented.is_empty() => {
-            format!("is not for {}: it has no subjectAltName; reissue it with one", expected.to_str())
+            format!(
+                "is not for {}: it has no subjectAltName; reissue it with one, or pin it with `fingerprints`",
+                expected.to_str()
+            )
         }
         Fault::NotValidForNameContext { expected, presented } => {
             let names: Vec<&str> = presented.iter().map(|name| bare_name(name)).collect();
@@ -151,7 +181,10 @@ fn explain_fault(fault: &Fault) -> String {
                  pin it with `fingerprints`"
                     .into()
             }
-            Some(webpki::Error::UnsupportedCertVersion) => "is not X.509 v3; issue it with a subjectAltName".into(),
+            Some(webpki::Error::UnsupportedCertVersion) => {
+                "is not X.509 v3, and version 1 is not supported; reissue it with a subjectAltName, which makes it v3"
+                    .into()
+            }
             _ => format!("is refused: {}", other.0),
         },
         other => format!("is refused: {other}"),

@@ -3,9 +3,13 @@
 mod device;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod monitor;
 mod notify;
 mod program;
 mod relay;
+mod state;
+
+use std::rc::Rc;
 
 use anyhow::Result;
 use ringlog_config::plan::{self, Output};
@@ -13,15 +17,22 @@ use ringlog_sys::watch::Watch;
 use ringlog_syslog::Record;
 
 use crate::child::{Kit, Received};
+use monitor::Monitor;
+use state::State;
 
 /// Takes lines in order, and says how many of them no longer need to be kept.
 ///
-/// It reports its own state with `Link::set_output_state`. Its lane keeps the counters.
+/// It reports the faults that it knows of to its [`State`]. A [`Monitor`] finds the rest, and its lane keeps the counters.
 pub trait Destination {
     /// Whether it wants another frame's worth of lines. The rest wait in the queue.
     fn has_room(&self) -> bool;
 
-    /// `line` has no newline.
+    /// Longer lines are cut before it gets them.
+    fn max_line_bytes(&self) -> usize {
+        usize::MAX
+    }
+
+    /// `line` has no final newline.
     fn accept(&mut self, line: &[u8], record: &Record);
 
     /// Does all the input and output that is possible now. It is called after every frame and every sleep.
@@ -59,17 +70,19 @@ pub trait Destination {
 
 pub fn open(kit: &mut Kit, output: &Output) -> Result<Box<dyn Destination>> {
     use plan::Destination as To;
-    match &output.to {
-        To::Udp(_) | To::Tcp(_) | To::Relp(_) => relay::open(kit, output),
-        To::Unix { .. } | To::UnixStream { .. } | To::Fifo { .. } | To::Tty { .. } => device::open(kit, output),
-        To::Notify { .. } => notify::open(kit, output),
-        To::Program(_) => program::open(kit, output),
+    let state = Rc::new(State::new(kit.link.clone(), &output.name));
+    let open = match &output.to {
+        To::Udp(_) | To::Tcp(_) | To::Relp(_) => relay::open,
+        To::Unix { .. } | To::UnixStream { .. } | To::Fifo { .. } | To::Tty { .. } => device::open,
+        To::Notify { .. } => notify::open,
+        To::Program(_) => program::open,
         #[cfg(feature = "kafka")]
-        To::Kafka(_) => kafka::open(kit, output),
+        To::Kafka(_) => kafka::open,
         #[cfg(not(feature = "kafka"))]
-        To::Kafka(_) => Err(without_kafka(output)),
+        To::Kafka(_) => return Err(without_kafka(output)),
         To::File(_) => anyhow::bail!("output {}: a file has no queue of its own", output.name),
-    }
+    };
+    Ok(Box::new(Monitor::new(open(kit, output, state.clone())?, state)))
 }
 
 /// Refuses a plan with a destination that this build leaves out.

@@ -10,24 +10,27 @@ use ringlog_config::plan::Output;
 use ringlog_sys::watch::Watch;
 use ringlog_syslog::{Record, terminal_safe};
 
-use super::Destination;
+use super::{Destination, State};
 use crate::child::{Kit, Link};
 use crate::protocol::{OutputState, Request, Ticket};
 
 /// How long terminals stay open. So a flood costs one helper in this time, and a logout is soon heeded.
 const LEASE: Duration = Duration::from_secs(1);
+/// How often a failure to list them is tried again while no line waits.
+const IDLE_RETRY: Duration = Duration::from_secs(10);
 const MAX_LINE_BYTES: usize = 2048;
 const MAX_WAITING_LINES: usize = 256;
 const RETRY: Duration = Duration::from_millis(20);
 
-pub fn open(kit: &mut Kit, output: &Output) -> Result<Box<dyn Destination>> {
-    let (link, name) = (kit.link.clone(), output.name.clone());
-    Ok(Box::new(Notify { link, name, waiting: Vec::new(), audience: Audience::Unknown, settled: 0, abandoned: 0 }))
+pub fn open(kit: &mut Kit, output: &Output, state: Rc<State>) -> Result<Box<dyn Destination>> {
+    let (link, name, audience) = (kit.link.clone(), output.name.clone(), Audience::Unknown);
+    Ok(Box::new(Notify { link, name, state, waiting: Vec::new(), audience, settled: 0, abandoned: 0 }))
 }
 
 struct Notify {
     link: Rc<Link>,
     name: String,
+    state: Rc<State>,
     waiting: Vec<Vec<u8>>,
     audience: Audience,
     settled: u64,
@@ -69,6 +72,7 @@ impl Terminal {
             match self.file.write(&self.rest) {
                 Ok(written) => _ = self.rest.drain(..written),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                // It has been hung up.
                 Err(_) => self.rest.clear(),
             }
         }
@@ -77,11 +81,13 @@ impl Terminal {
 
 impl Notify {
     fn learn_audience(&mut self) {
-        if matches!(self.audience, Audience::Known(_, until) if until <= Instant::now()) {
+        // What was learned while idle may be older than a lease when a line comes.
+        let latest = Instant::now() + if self.waiting.is_empty() { IDLE_RETRY } else { LEASE };
+        if matches!(self.audience, Audience::Known(_, until) if until <= Instant::now() || until > latest) {
             self.audience = Audience::Unknown;
         }
         match self.audience {
-            Audience::Unknown if !self.waiting.is_empty() => {
+            Audience::Unknown if !self.waiting.is_empty() || !self.state.is_reported_ok() => {
                 self.audience = Audience::Asked(self.link.ask(Request::OpenTerminals { output: self.name.clone() }));
             }
             Audience::Asked(ticket) => {
@@ -89,7 +95,8 @@ impl Notify {
                 self.report(answer.as_ref().err());
                 let terminal = |file| Terminal { file: File::from(file), rest: Vec::new() };
                 let terminals = answer.ok().map(|(_, files)| files.into_iter().map(terminal).collect());
-                self.audience = Audience::Known(terminals, Instant::now() + LEASE);
+                let lease = if self.waiting.is_empty() { IDLE_RETRY } else { LEASE };
+                self.audience = Audience::Known(terminals, Instant::now() + lease);
             }
             Audience::Unknown | Audience::Known(..) => {}
         }
@@ -98,8 +105,8 @@ impl Notify {
     fn report(&self, failure: Option<&io::Error>) {
         let error = failure.map(|error| format!("cannot tell who is logged in: {error}"));
         let state = if error.is_some() { OutputState::Failing } else { OutputState::Ok };
-        if let (true, Some(error)) = (self.link.set_output_state(&self.name, state, error.clone()), error) {
-            tracing::error!("output {}: {error}; its lines are dropped until that is mended", self.name);
+        if let (true, Some(error)) = (self.state.set(state, error.clone()), error) {
+            tracing::error!("output {}: {error}; its lines are dropped until that is fixed", self.name);
         }
     }
 }
@@ -109,10 +116,14 @@ impl Destination for Notify {
         self.waiting.len() < MAX_WAITING_LINES
     }
 
+    fn max_line_bytes(&self) -> usize {
+        MAX_LINE_BYTES
+    }
+
     /// The cursor may be anywhere and the terminal in raw mode, so the line brings its own returns.
     fn accept(&mut self, line: &[u8], _record: &Record) {
         let mut shown = b"\r\n".to_vec();
-        terminal_safe(&line[..line.len().min(MAX_LINE_BYTES)], &mut shown);
+        terminal_safe(line, &mut shown);
         shown.extend_from_slice(b"\r\n");
         self.waiting.push(shown);
     }

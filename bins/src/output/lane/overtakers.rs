@@ -4,9 +4,12 @@
 //! `state_dir/OUTPUT.delivered`, and the successor passes over them. Losing the note only repeats them.
 //!
 //! ```text
-//! ringlogd delivered 1
+//! ringlogd delivered 2
 //! [[queue's identity, first position, position after the last], ...]
+//! the CRC-32 of the line before, in hexadecimal
 //! ```
+//!
+//! Format 1 has no last line.
 
 use std::io::{self, Read, Write};
 use std::ops::Range;
@@ -18,7 +21,8 @@ use crate::child::Link;
 use crate::protocol::Request;
 use crate::protocol::handlers::HandlerRequest;
 
-const HEADER: &[u8] = b"ringlogd delivered 1\n";
+const HEADER: &[u8] = b"ringlogd delivered 2\n";
+const HEADER_1: &[u8] = b"ringlogd delivered 1\n";
 /// Twice what a pool can have ahead of a stuck line, if no two of its records are neighbours.
 const MAX_BYTES: u64 = 8 << 20;
 
@@ -41,7 +45,7 @@ impl Overtakers {
     /// Comes before any record of a frame from this queue.
     pub fn meet(&mut self, queue: usize, source: SourceId) {
         if self.spans.is_none() {
-            self.spans = Some(self.read().unwrap_or_default());
+            self.spans = Some(self.take_note());
         }
         if self.queues.iter().all(|&(known, ..)| known != queue) {
             self.queues.push((queue, source, Position::default()));
@@ -81,20 +85,46 @@ impl Overtakers {
         self.link.call_for_file(request).map(|((), file)| file)
     }
 
-    fn read(&self) -> Option<Vec<Span>> {
+    /// A note is used only if it can be removed, so that it never outlives the queue that it describes.
+    fn take_note(&self) -> Vec<Span> {
+        let read = match self.read() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Vec::new(),
+            read => read,
+        };
+        let request = HandlerRequest::RemoveNote { output: self.output.clone(), keep: read.is_err() };
+        let fault = match (read, self.link.call::<String>(Request::Handler(request))) {
+            (Ok(spans), Ok(_)) => return spans,
+            (Ok(_), Err(error)) => format!("cannot be removed: {error}"),
+            (Err(fault), Ok((name, _))) => format!("cannot be read: {fault}; it is kept as {name}"),
+            (Err(fault), Err(error)) => format!("cannot be read: {fault}; nor set aside: {error}"),
+        };
+        tracing::error!("output {0}: some lines may be repeated, since {0}.delivered {fault}", self.output);
+        Vec::new()
+    }
+
+    fn read(&self) -> io::Result<Vec<Span>> {
         let mut text = Vec::new();
-        self.open(false).ok()?.take(MAX_BYTES).read_to_end(&mut text).ok()?;
-        parse(&text)
+        self.open(false)?.take(MAX_BYTES).read_to_end(&mut text)?;
+        parse(&text).ok_or_else(|| io::Error::other("it is damaged, or from a later version"))
     }
 
     fn write(&self, spans: &[Span]) -> io::Result<()> {
-        let (mut file, text) = (self.open(true)?, [HEADER, &serde_json::to_vec(spans)?].concat());
-        self.link.slowly(|| file.write_all(&text))
+        let (mut file, list) = (self.open(true)?, serde_json::to_vec(spans)?);
+        self.link.slowly(|| file.write_all(&[HEADER, &list, checksum_line(&list).as_bytes()].concat()))
     }
 }
 
+fn checksum_line(list: &[u8]) -> String {
+    format!("\n{:08x}\n", crc32fast::hash(list))
+}
+
 fn parse(text: &[u8]) -> Option<Vec<Span>> {
-    serde_json::from_slice(text.strip_prefix(HEADER)?).ok().map(merged)
+    let list = text.strip_prefix(HEADER_1).or_else(|| {
+        let body = text.strip_prefix(HEADER)?;
+        let (list, rest) = body.split_at(memchr::memchr(b'\n', body)?);
+        (rest == checksum_line(list).as_bytes()).then_some(list)
+    })?;
+    serde_json::from_slice(list).ok().map(merged)
 }
 
 fn merged(mut spans: Vec<Span>) -> Vec<Span> {
@@ -116,5 +146,16 @@ mod tests {
         let note = b"ringlogd delivered 1\n[[7,5,9],[7,1,5],[7,10,11],[8,2,3]]";
         assert_eq!(super::parse(note), Some(vec![(7, 1, 9), (7, 10, 11), (8, 2, 3)]));
         assert_eq!(super::parse(&note[..note.len() - 1]), None);
+    }
+
+    #[test]
+    fn note_of_format_2_is_refused_after_any_cut_or_flipped_bit() {
+        let note = b"ringlogd delivered 2\n[[7,1,9],[8,2,3]]\n465279dd\n";
+        assert_eq!(super::parse(note), Some(vec![(7, 1, 9), (8, 2, 3)]));
+        for bit in 0..note.len() * 8 {
+            let mut flipped = note.to_vec();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            assert_eq!((super::parse(&flipped), super::parse(&note[..bit / 8])), (None, None), "bit {bit}");
+        }
     }
 }

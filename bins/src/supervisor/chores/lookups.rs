@@ -9,7 +9,7 @@ use ringlog_config::plan::Destination;
 use crate::protocol::names::{Found, MAX_LOOKUPS, NameOrder, NameReport, NameRequest, is_host_name};
 use crate::protocol::{Assignment, Order, Ticket};
 use crate::supervisor::Supervisor;
-use crate::supervisor::services::not_assigned;
+use crate::supervisor::services::{device, not_assigned};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const MAX_ERROR_CHARS: usize = 200;
@@ -25,7 +25,9 @@ pub struct Lookup {
 
 impl Supervisor {
     pub(in crate::supervisor) fn handle_name_request(&mut self, slot: usize, ticket: Ticket, request: NameRequest) {
-        if let Err(error) = self.start_lookup(slot, ticket, request) {
+        if let NameRequest::Device { output } = &request {
+            self.serve(slot, ticket, |assignment| device::find(assignment, output));
+        } else if let Err(error) = self.start_lookup(slot, ticket, request) {
             self.answer::<()>(slot, ticket, Err(error));
         }
     }
@@ -86,6 +88,7 @@ fn may_ask(assignment: &Assignment, request: &NameRequest) -> bool {
             }
             _ => false,
         }),
+        NameRequest::Device { .. } => false,
         NameRequest::Reverse { .. } => {
             assignment.process.parses && assignment.names.as_ref().is_some_and(|names| names.lookup)
         }

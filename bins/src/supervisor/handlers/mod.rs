@@ -23,15 +23,16 @@ use ringlog_sys::watch::Watch;
 
 use super::Supervisor;
 use super::children::Slot;
+use super::paths::Entry;
 use super::services::{Granted, not_assigned};
 use crate::protocol::handlers::HandlerRequest;
 use crate::protocol::{Assignment, Ticket};
+pub(super) use remarks::origin_of;
 use remarks::{Errors, Remarks};
 use warden::Warden;
 
-/// The time from closing its input to TERM: for a handler that has failed, and for one whose output has gone.
+/// The time from closing its input to TERM, for a handler that has failed.
 const FAILED_GRACE: Duration = Duration::from_millis(200);
-const GRACE: Duration = Duration::from_secs(1);
 /// The time from TERM to KILL. A stop waits as long again for one that is stuck in the kernel.
 const TERM_GRACE: Duration = Duration::from_millis(500);
 const PIPE_BYTES: usize = 64 << 10;
@@ -77,6 +78,11 @@ impl Seat {
         let Destination::Program(target) = &slot.assignment.output(&output)?.to else { return None };
         let (owner, assignment) = (slot.process.as_ref()?.pid, slot.assignment.clone());
         (number < target.handlers).then(|| Seat { owner, assignment, output, number, target: target.clone() })
+    }
+
+    /// The time from the end of its handler's input to TERM.
+    fn grace(&self, patient: bool) -> Duration {
+        self.target.close_timeout.max(if patient { self.target.timeout } else { Duration::ZERO })
     }
 
     fn belongs_to(&self, slot: &Slot) -> bool {
@@ -132,7 +138,8 @@ impl Handlers {
         self.buffer.resize(PIPE_BYTES, 0);
         let warden = self.warden_for(&seat.target)?;
         let launch::Launched { pid, input, answers, errors } = launch::launch(&seat.target, self.share_stdout)?;
-        self.wardens[warden].add(pid);
+        self.wardens[warden].add(pid, seat.target.close_timeout);
+        // Without the copy, a late answer costs the handler a SIGPIPE, and its line is sent again as it would be anyway.
         let kept = answers.as_ref().and_then(|answers| answers.try_clone().ok());
         let ending = self.endings.remove(&seat.output);
         self.running.push(Handler { pid, seat, errors: Errors::new(errors), _answers: kept, doom: None });
@@ -144,7 +151,10 @@ impl Handlers {
             return Ok(index);
         }
         let warden = Warden::start(&target.user)?;
-        self.running.iter().filter(|other| other.seat.target.user == target.user).for_each(|h| warden.add(h.pid));
+        self.running
+            .iter()
+            .filter(|other| other.seat.target.user == target.user)
+            .for_each(|h| warden.add(h.pid, h.seat.target.close_timeout));
         self.wardens.push(warden);
         Ok(self.wardens.len() - 1)
     }
@@ -174,7 +184,7 @@ impl Handlers {
         for handler in self.running.iter_mut().filter(|handler| is_orphan(&handler.seat)) {
             // Without answers, lines that count as delivered may still be in its hands.
             let patient = self.unhurried || handler.seat.target.protocol == HandlerProtocol::Plain;
-            handler.dismiss(if patient { handler.seat.target.timeout } else { GRACE });
+            handler.dismiss(handler.seat.grace(patient));
         }
     }
 }
@@ -202,6 +212,10 @@ impl Supervisor {
             HandlerRequest::OpenNote { output, new } => {
                 let (seat, state_dir) = (Seat::of(&self.slots[slot], output, 0), self.plan.settings.state_dir.clone());
                 self.serve(slot, ticket, |_| note::open(&state_dir, &seat.ok_or_else(not_assigned)?.output, new));
+            }
+            HandlerRequest::RemoveNote { output, keep } => {
+                let (seat, state_dir) = (Seat::of(&self.slots[slot], output, 0), self.plan.settings.state_dir.clone());
+                self.serve(slot, ticket, |_| note::remove(&state_dir, &seat.ok_or_else(not_assigned)?.output, keep));
             }
         }
     }
@@ -239,6 +253,7 @@ impl Supervisor {
         handlers.wardens.retain(|warden| handlers.running.iter().any(|h| h.seat.target.user == warden.user));
         let is_warded = |h: &&Handler| handlers.wardens.iter().any(|warden| warden.user == h.seat.target.user);
         if let Some(target) = handlers.running.iter().find(|h| !is_warded(h)).map(|h| h.seat.target.clone()) {
+            // The next tick tries again.
             let _ = handlers.warden_for(&target);
         }
     }
@@ -247,7 +262,7 @@ impl Supervisor {
     pub(super) fn end_handlers(&mut self) {
         let handlers = &mut self.handlers;
         for handler in &mut handlers.running {
-            handler.dismiss(if handlers.unhurried { handler.seat.target.timeout } else { GRACE });
+            handler.dismiss(handler.seat.grace(handlers.unhurried));
         }
         let is_stuck = |handler: &Handler| matches!(handler.doom, Some((None, due)) if due <= Instant::now());
         while !handlers.running.iter().all(is_stuck) {
@@ -261,4 +276,12 @@ impl Supervisor {
         }
         handlers.remarks.sum_up(true);
     }
+}
+
+/// Renames a stored file that cannot be used, and returns its new name.
+fn set_aside(entry: &Entry) -> io::Result<String> {
+    let mut name = entry.name.clone();
+    name.push(format!(".unreadable.{}", crate::clock::now()));
+    nix::fcntl::renameat(&entry.folder, &*entry.name, &entry.folder, &*name)?;
+    Ok(name.to_string_lossy().into_owned())
 }

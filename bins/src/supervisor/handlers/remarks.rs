@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
+use ringlog_config::plan::HANDLER_STDERR;
 use ringlog_sys::watch::Watch;
 use ringlog_syslog::{Framer, Framing};
 
@@ -12,6 +13,16 @@ const PERIOD: Duration = Duration::from_secs(30);
 /// For each output and period. A remark that was already made in the period is only counted.
 const MAX_REMARKS: usize = 100;
 const MAX_REMARK_BYTES: usize = 1000;
+const SAYS: &str = "says:";
+const LEFT_OUT: &str = "left out";
+
+/// The envelope's `file` for one of the daemon's own messages, by which handlers are kept from their own words.
+pub fn origin_of(message: &str) -> &'static str {
+    let report = message.split_once("]: output ").and_then(|(_, rest)| rest.split_once(": ")).map_or("", |(_, r)| r);
+    let is_echo =
+        report.starts_with(LEFT_OUT) || report.strip_prefix("a handler ").is_some_and(|r| r.starts_with(SAYS));
+    if is_echo { HANDLER_STDERR } else { "" }
+}
 
 /// By output.
 #[derive(Default)]
@@ -47,7 +58,10 @@ impl Remarks {
     pub fn sum_up(&mut self, all: bool) {
         for (output, period) in self.0.extract_if(|_, period| all || period.start.elapsed() >= PERIOD) {
             if period.left_out > 0 {
-                tracing::warn!("output {output}: left out {} repeated or excess reports of handlers", period.left_out);
+                tracing::warn!(
+                    "output {output}: {LEFT_OUT} {} repeated or excess reports of handlers",
+                    period.left_out
+                );
             }
         }
     }
@@ -67,7 +81,7 @@ impl Errors {
         let mut remark = |line: &[u8], _| {
             if !line.trim_ascii().is_empty() {
                 let line = self.last_line.insert(String::from_utf8_lossy(line.trim_ascii_end()).into_owned());
-                remarks.make(output, &format!("says: {line}"));
+                remarks.make(output, &format!("{SAYS} {line}"));
             }
         };
         match self.pipe.as_mut().map(|pipe| pipe.read(buffer)) {

@@ -3,7 +3,7 @@
 //! A parent-death signal would miss a handler's own children, and would leave it no time to flush at the end of
 //! its input. The warden runs as the handlers' user, and does nothing but read a pipe until that closes.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -16,14 +16,13 @@ use ringlog_config::plan::Account;
 use ringlog_sys::privilege::{become_user, renounce_privileges};
 use ringlog_sys::process::spawn_helper;
 
-/// The time before TERM, and again before KILL.
-const GRACE: Duration = Duration::from_secs(2);
+const TERM_GRACE: Duration = Duration::from_secs(2);
 const LOOK: Duration = Duration::from_millis(20);
 
 pub struct Warden {
     pub pid: Pid,
     pub user: Option<Account>,
-    /// Carries the id of each process group to watch, and its negative once it is gone.
+    /// Carries pairs: a process group to watch and its milliseconds until TERM, or its negative once it is gone.
     lifeline: PipeWriter,
 }
 
@@ -35,12 +34,17 @@ impl Warden {
         Ok(Warden { pid, user: user.clone(), lifeline })
     }
 
-    pub fn add(&self, group: Pid) {
-        let _ = (&self.lifeline).write(&group.as_raw().to_ne_bytes());
+    pub fn add(&self, group: Pid, grace: Duration) {
+        self.tell(group.as_raw(), grace.as_millis() as i32);
     }
 
     pub fn remove(&self, group: Pid) {
-        let _ = (&self.lifeline).write(&(-group.as_raw()).to_ne_bytes());
+        self.tell(-group.as_raw(), 0);
+    }
+
+    /// A warden that has died is replaced, and told everything again.
+    fn tell(&self, group: i32, milliseconds: i32) {
+        let _ = (&self.lifeline).write([group, milliseconds].map(i32::to_ne_bytes).as_flattened());
     }
 }
 
@@ -53,20 +57,23 @@ fn keep_watch(user: &Option<Account>, mut lifeline: &PipeReader) -> anyhow::Resu
         become_user(user.uid, user.gid)?;
     }
     renounce_privileges()?;
-    let (mut groups, mut word) = (HashSet::new(), [0; 4]);
-    while lifeline.read_exact(&mut word).is_ok() {
-        match i32::from_ne_bytes(word) {
-            group @ 1.. => groups.insert(Pid::from_raw(group)),
-            gone => groups.remove(&Pid::from_raw(-gone)),
+    let (mut groups, mut pair) = (HashMap::new(), [[0; 4]; 2]);
+    while lifeline.read_exact(pair.as_flattened_mut()).is_ok() {
+        match pair.map(i32::from_ne_bytes) {
+            [group @ (1..), grace] => groups.insert(group, (Signal::SIGTERM, Duration::from_millis(grace as u64))),
+            [gone, _] => groups.remove(&-gone),
         };
     }
-    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
-        let deadline = Instant::now() + GRACE;
-        while !groups.is_empty() && Instant::now() < deadline {
-            std::thread::sleep(LOOK);
-            groups.retain(|&group| killpg(group, None).is_ok());
-        }
-        groups.iter().for_each(|&group| _ = killpg(group, signal));
+    let start = Instant::now();
+    while !groups.is_empty() {
+        std::thread::sleep(LOOK);
+        groups.retain(|&group, next| {
+            let signal = (next.1 <= start.elapsed()).then_some(next.0);
+            if signal.is_some() {
+                *next = (Signal::SIGKILL, next.1 + TERM_GRACE);
+            }
+            killpg(Pid::from_raw(group), signal).is_ok() && signal != Some(Signal::SIGKILL)
+        });
     }
     Ok(())
 }

@@ -11,22 +11,37 @@ use ringlog_config::plan::Destination;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::{Granted, not_assigned, open_fifo};
-use crate::protocol::Assignment;
+use crate::protocol::{Assignment, FileIdentity};
 use crate::supervisor::paths::Entry;
 
-pub fn open(assignment: &Assignment, output: &str) -> Granted<()> {
-    let output = assignment.output(output).filter(|output| assignment.process.outputs.contains(&output.name));
-    let device = match output.map(|output| &output.to) {
-        Some(Destination::Unix { path }) => connect(path, Type::DGRAM)?,
-        Some(Destination::UnixStream { path, .. }) => connect(path, Type::STREAM)?,
-        Some(Destination::Fifo { path, ownership }) => match open_fifo(path, ownership, OFlag::O_WRONLY) {
+pub fn open(assignment: &Assignment, output: &str) -> Granted<FileIdentity> {
+    // If the path changes in between, the earlier identity only makes the output open it again.
+    let before = find(assignment, output);
+    let device = match destination(assignment, output)? {
+        Destination::Unix { path } => connect(path, Type::DGRAM)?,
+        Destination::UnixStream { path, .. } => connect(path, Type::STREAM)?,
+        Destination::Fifo { path, ownership } => match open_fifo(path, ownership, OFlag::O_WRONLY) {
             Err(error) if error.raw_os_error() == Some(ENXIO) => return Err(io::Error::other("nobody is reading it")),
             other => other?.into(),
         },
-        Some(Destination::Tty { path }) => open_terminal(path)?,
+        Destination::Tty { path } => open_terminal(path)?,
         _ => return Err(not_assigned()),
     };
-    Ok(((), vec![device]))
+    Ok((before.or_else(|_| find(assignment, output))?.0, vec![device]))
+}
+
+pub fn find(assignment: &Assignment, output: &str) -> Granted<FileIdentity> {
+    use Destination::{Fifo, Tty, Unix, UnixStream};
+    let (Unix { path } | UnixStream { path, .. } | Fifo { path, .. } | Tty { path }) = destination(assignment, output)?
+    else {
+        return Err(not_assigned());
+    };
+    Ok((FileIdentity::of(&Entry::find(path, None)?.open(OFlag::O_PATH, 0)?.metadata()?), Vec::new()))
+}
+
+fn destination<'a>(assignment: &'a Assignment, output: &str) -> io::Result<&'a Destination> {
+    let output = assignment.output(output).filter(|output| assignment.process.outputs.contains(&output.name));
+    output.map(|output| &output.to).ok_or_else(not_assigned)
 }
 
 fn connect(path: &Path, kind: Type) -> io::Result<OwnedFd> {

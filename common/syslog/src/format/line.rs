@@ -1,6 +1,6 @@
 //! The standard text lines: traditional, RFC 3339, RFC 3164 and RFC 5424.
 
-use super::text::{number, one_line};
+use super::text::{Newlines, escaped, number, one_line};
 use crate::parse::PLAIN_STAMP_BYTES;
 use crate::record::{BOM, Name, Record, flag};
 use crate::scan::{self, zero_unless_printable_from};
@@ -17,19 +17,19 @@ pub(super) fn pri(record: &Record<'_>, out: &mut Vec<u8>) {
 }
 
 #[inline]
-pub(super) fn traditional(record: &Record<'_>, times: &mut TimeWriter, out: &mut Vec<u8>) {
+pub(super) fn traditional(record: &Record<'_>, times: &mut TimeWriter, newlines: Newlines, out: &mut Vec<u8>) {
     if record.header.has(flag::PLAIN) {
-        return one_line(record.raw_from(host_start(record).saturating_sub(PLAIN_STAMP_BYTES)), out);
+        return escaped(record.raw_from(host_start(record).saturating_sub(PLAIN_STAMP_BYTES)), newlines, out);
     }
     times.rfc3164(record.time(), out);
-    host_and_body(record, out);
+    host_and_body(record, newlines, out);
 }
 
 #[inline]
-pub(super) fn rfc3339(record: &Record<'_>, times: &mut TimeWriter, out: &mut Vec<u8>) {
+pub(super) fn rfc3339(record: &Record<'_>, times: &mut TimeWriter, newlines: Newlines, out: &mut Vec<u8>) {
     // fail2ban and logwatch do not know `Z`.
     times.rfc3339(record.time().with_numeric_offset(), out);
-    host_and_body(record, out);
+    host_and_body(record, newlines, out);
 }
 
 #[inline]
@@ -39,20 +39,20 @@ fn host_start(record: &Record<'_>) -> usize {
 
 /// ` host app[pid]: text`, copied in one piece as far as the message has that form.
 #[inline(always)]
-fn host_and_body(record: &Record<'_>, out: &mut Vec<u8>) {
+fn host_and_body(record: &Record<'_>, newlines: Newlines, out: &mut Vec<u8>) {
     out.push(b' ');
     if record.header.has(flag::PLAIN_HOST | flag::PLAIN_BODY) {
-        return one_line(record.raw_from(host_start(record)), out);
+        return escaped(record.raw_from(host_start(record)), newlines, out);
     }
-    host_and_body_from_parts(record, out);
+    host_and_body_from_parts(record, newlines, out);
 }
 
 #[inline(never)]
-fn host_and_body_from_parts(record: &Record<'_>, out: &mut Vec<u8>) {
+fn host_and_body_from_parts(record: &Record<'_>, newlines: Newlines, out: &mut Vec<u8>) {
     one_line(record.host(), out);
     out.push(b' ');
     if record.header.has(flag::PLAIN_BODY) {
-        return one_line(record.raw_from(record.header.body_start.get().into()), out);
+        return escaped(record.raw_from(record.header.body_start.get().into()), newlines, out);
     }
     if !record.app().is_empty() {
         one_line(record.app(), out);
@@ -64,11 +64,11 @@ fn host_and_body_from_parts(record: &Record<'_>, out: &mut Vec<u8>) {
         out.extend_from_slice(b": ");
     }
     // These lines have no place for structured data, but where it is all there is, it beats an empty line.
-    one_line(if record.msg().is_empty() { record.structured_data().as_bytes() } else { record.msg() }, out);
+    escaped(if record.msg().is_empty() { record.structured_data().as_bytes() } else { record.msg() }, newlines, out);
 }
 
 #[inline(never)]
-pub(super) fn rfc5424(record: &Record<'_>, times: &mut TimeWriter, out: &mut Vec<u8>) {
+pub(super) fn rfc5424(record: &Record<'_>, times: &mut TimeWriter, newlines: Newlines, out: &mut Vec<u8>) {
     pri(record, out);
     out.extend_from_slice(b"1 ");
     times.rfc3339(record.time(), out);
@@ -79,14 +79,14 @@ pub(super) fn rfc5424(record: &Record<'_>, times: &mut TimeWriter, out: &mut Vec
     out.push(b' ');
     match record.structured_data().as_bytes() {
         [] => out.push(b'-'),
-        data => one_line(data, out),
+        data => escaped(data, newlines, out),
     }
     if !record.msg().is_empty() {
         out.push(b' ');
         if record.header.msg_lead > 1 {
             out.extend_from_slice(BOM);
         }
-        one_line(record.msg(), out);
+        escaped(record.msg(), newlines, out);
     }
 }
 

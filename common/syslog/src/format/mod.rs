@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use self::json::JsonWriter;
 use self::placeholder::Filler;
 use self::template::Piece;
+use self::text::Newlines;
 use crate::record::Record;
 use crate::time::{LocalZone, TimeWriter};
 
@@ -44,6 +45,7 @@ pub enum Format {
 pub struct Formatter {
     style: Style,
     times: TimeWriter,
+    newlines: Newlines,
 }
 
 #[derive(Debug)]
@@ -70,29 +72,34 @@ impl Formatter {
             Format::Json => Style::Json(Box::new(JsonWriter::new(LocalZone::new(zone)))),
             Format::Template(template) => Style::Template(template.pieces.clone(), Box::new(Filler::new(zone))),
         };
-        Self { style, times: TimeWriter::default() }
+        Self { style, times: TimeWriter::default(), newlines: Newlines::Escaped }
     }
 
     /// Writes [`Record::raw`] unchanged, control bytes and all.
     pub fn verbatim() -> Self {
-        Self { style: Style::Verbatim, times: TimeWriter::default() }
+        Self { style: Style::Verbatim, times: TimeWriter::default(), newlines: Newlines::Escaped }
+    }
+
+    /// With `keep`, a newline in a message stays one. That is safe only where lengths mark off the messages.
+    pub fn keeping_newlines(self, keep: bool) -> Self {
+        Self { newlines: if keep { Newlines::Kept } else { Newlines::Escaped }, ..self }
     }
 
     /// Appends one line, without its final newline.
     #[inline]
     pub fn write(&mut self, record: &Record<'_>, out: &mut Vec<u8>) {
         match &mut self.style {
-            Style::Traditional => line::traditional(record, &mut self.times, out),
-            Style::Rfc3339 => line::rfc3339(record, &mut self.times, out),
+            Style::Traditional => line::traditional(record, &mut self.times, self.newlines, out),
+            Style::Rfc3339 => line::rfc3339(record, &mut self.times, self.newlines, out),
             Style::Rfc3164 => {
                 line::pri(record, out);
-                line::traditional(record, &mut self.times, out);
+                line::traditional(record, &mut self.times, self.newlines, out);
             }
-            Style::Rfc5424 => line::rfc5424(record, &mut self.times, out),
-            Style::Raw => text::one_line(record.raw(), out),
+            Style::Rfc5424 => line::rfc5424(record, &mut self.times, self.newlines, out),
+            Style::Raw => text::escaped(record.raw(), self.newlines, out),
             Style::Verbatim => out.extend_from_slice(record.raw()),
             Style::Json(writer) => writer.write(record, out),
-            Style::Template(pieces, filler) => filler.write_line(pieces, record, out),
+            Style::Template(pieces, filler) => filler.write_line(pieces, record, self.newlines, out),
         }
     }
 }

@@ -3,7 +3,7 @@
 use jiff::tz::TimeZone;
 
 use super::template::{Edit, Piece, Placeholder, ShownZone, TimeForm};
-use super::text::{json_escaped, number, octal, one_line};
+use super::text::{Newlines, escaped, json_escaped, number, octal};
 use crate::field::Field;
 use crate::record::Record;
 use crate::time::{LocalZone, MICROS_PER_SECOND, Time, TimeWriter};
@@ -32,12 +32,12 @@ impl Filler {
     }
 
     #[inline(never)]
-    pub fn write_line(&mut self, pieces: &[Piece], record: &Record<'_>, out: &mut Vec<u8>) {
+    pub fn write_line(&mut self, pieces: &[Piece], record: &Record<'_>, newlines: Newlines, out: &mut Vec<u8>) {
         for piece in pieces {
             match piece {
                 Piece::Text(fixed) if fixed.len() == 1 => out.push(fixed.as_bytes()[0]),
                 Piece::Text(fixed) => out.extend_from_slice(fixed.as_bytes()),
-                Piece::Value(placeholder) => one_line(self.text(placeholder, record), out),
+                Piece::Value(placeholder) => escaped(self.text(placeholder, record), newlines, out),
             }
         }
     }

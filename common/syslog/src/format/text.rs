@@ -55,18 +55,34 @@ pub(super) fn octal(byte: u8, out: &mut Vec<u8>) {
 /// Appends `text` with each control byte but tab in octal, so that it stays on one line.
 #[inline]
 pub(super) fn one_line(text: &[u8], out: &mut Vec<u8>) {
+    escaped(text, Newlines::Escaped, out);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Newlines {
+    Escaped,
+    Kept,
+}
+
+/// Likewise, for a message's text, whose newlines some destinations can take.
+#[inline]
+pub(super) fn escaped(text: &[u8], newlines: Newlines, out: &mut Vec<u8>) {
     let has_control = scan::any_zero(text, |bytes| zero_below(bytes, b' ').min(zero_at(bytes, DEL)));
-    if has_control { escape_controls(text, out) } else { out.extend_from_slice(text) }
+    if has_control { escape_controls(text, newlines, out) } else { out.extend_from_slice(text) }
 }
 
 #[inline(never)]
-fn escape_controls(mut text: &[u8], out: &mut Vec<u8>) {
+fn escape_controls(mut text: &[u8], newlines: Newlines, out: &mut Vec<u8>) {
     let controls = |bytes| within(bytes, 0, 0x1f) | is(bytes, DEL);
     loop {
         let (clean, rest) = text.split_at(scan::first(text, |bytes| controls(bytes) & !is(bytes, b'\t')));
         out.extend_from_slice(clean);
         let Some((control, rest)) = rest.split_first() else { return };
-        octal(*control, out);
+        if (*control, newlines) == (b'\n', Newlines::Kept) {
+            out.push(b'\n')
+        } else {
+            octal(*control, out)
+        }
         text = rest;
     }
 }

@@ -10,7 +10,7 @@ use super::{templates, tls};
 use crate::Error;
 use crate::dialect::{Translation, addresses};
 use crate::plan::{HandlerProtocol, RelayFraming};
-use crate::written::{Destination, Fifo, File, Id, Interval, Mode, Notify, Output, Program, Relay, Unix};
+use crate::written::{Destination, Fifo, File, Id, Interval, Mode, Notify, Output, Program, Relay, Size, Unix};
 
 pub(super) const FALLBACK: &str = "action.execOnlyWhenPreviousIsSuspended";
 /// The keys of an output whose faults are best shown at a parameter that may stand far from the action.
@@ -22,6 +22,7 @@ pub(super) const DISTANT_KEYS: [([&str; 2], &str); 6] = [
     (["to", "mode"], "fileCreateMode"),
     (["spool", "max_size"], "queue.maxDiskSpace"),
 ];
+const DEFAULT_MAX_MESSAGE_SIZE: Size = Size(8096);
 const REPEAT_WINDOW: Interval = Interval::seconds(30);
 const TUNING: &str = "queue.* action.resume* action.report* action.copymsg action.writeallmarkmessages action.errorfile* \
     action.repeatedmsgcontainsoriginalmsg dynafilecachesize asyncwriting flush* iobuffersize closetimeout \
@@ -49,7 +50,7 @@ pub(super) fn build(
         "omrelp" => {
             let (tls, window) =
                 (tls::relp_client(&params, translation)?, params.number("windowSize")?.filter(|&size| size > 0));
-            (Some(Destination::Relp(Relay { tls, window, ..relay(&params)? })), "RSYSLOG_ForwardFormat")
+            (Some(Destination::Relp(Relay { tls, window, ..stream_relay(&params, script)? })), "RSYSLOG_ForwardFormat")
         }
         "omuxsock" => {
             let unix = Unix { path: params.required("socket")?.text().into() };
@@ -120,6 +121,12 @@ fn relay(params: &Params) -> Result<Relay, Error> {
     Ok(Relay::to(addresses::join(target.text(), params.text("port").unwrap_or(addresses::SYSLOG_PORT))))
 }
 
+/// rsyslog cuts what it sends at its own limit, and its collector reads the rest of a longer line as a new message.
+fn stream_relay(params: &Params, script: &Script) -> Result<Relay, Error> {
+    let max_length = script.globals.size("maxMessageSize")?.or(Some(DEFAULT_MAX_MESSAGE_SIZE));
+    Ok(Relay { max_length, ..relay(params)? })
+}
+
 fn forward(params: &Params, script: &Script, translation: &mut Translation) -> Result<Destination, Error> {
     params.forbid("compression.mode", &["none"], "turn compression off at both ends")?;
     params.note("zipLevel", "messages are sent uncompressed, which rsyslog takes too", translation);
@@ -133,7 +140,7 @@ fn forward(params: &Params, script: &Script, translation: &mut Translation) -> R
     let tls = tls::tcp_client(params, script, translation)?;
     match params.get("protocol") {
         Some(tcp) if tcp.text().eq_ignore_ascii_case("tcp") => {
-            Ok(Destination::Tcp(Relay { framing, tls, ..relay(params)? }))
+            Ok(Destination::Tcp(Relay { framing, tls, ..stream_relay(params, script)? }))
         }
         Some(other) if !other.text().eq_ignore_ascii_case("udp") => Err(other.bad_value("use udp or tcp")),
         _ => {
@@ -158,7 +165,7 @@ fn program(params: &Params, translation: &mut Translation) -> Result<Program, Er
     let words =
         parts.flat_map(|(index, part)| if index % 2 == 1 { vec![part] } else { part.split_whitespace().collect() });
     let confirms = params.is_on("confirmMessages")?;
-    let timeout = params.number("confirmTimeout")?.map(|milliseconds| Interval::milliseconds(milliseconds.into()));
+    let milliseconds = |name| params.number(name).map(|count| count.map(|count| Interval::milliseconds(count.into())));
     let in_transactions = params.is_on("useTransactions")?;
     if !confirms {
         params.forbid("useTransactions", &["off"], "add confirmMessages=\"on\", and let the program answer")?;
@@ -172,7 +179,8 @@ fn program(params: &Params, translation: &mut Translation) -> Result<Program, Er
         command: words.map(str::to_owned).collect(),
         protocol: if confirms { HandlerProtocol::Omprog } else { HandlerProtocol::Plain },
         handlers: params.number("queue.workerThreads")?.filter(|_| !is_single),
-        timeout,
+        timeout: milliseconds("confirmTimeout")?,
+        close_timeout: milliseconds("closeTimeout")?,
         transaction,
         ..Program::default()
     })

@@ -7,9 +7,9 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Context, Result};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
-use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
+use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, PurgeConfig, ThreadedProducer};
 use rdkafka::types::RDKafkaErrorCode as Code;
-use rdkafka::{ClientConfig, ClientContext};
+use rdkafka::{ClientConfig, ClientContext, Statistics};
 use ringlog_config::plan::{KafkaCompression, KafkaTarget, SaslMechanism};
 use ringlog_queue::Bell;
 
@@ -36,6 +36,8 @@ pub enum Event {
     /// Of one broker, which is no outage while there are others.
     Setback(String),
     AllDown,
+    /// Comes every two seconds while some broker is connected.
+    SomeUp,
     Fatal(String),
 }
 
@@ -70,8 +72,9 @@ impl Secrets {
 }
 
 impl Client {
-    pub fn new(target: &KafkaTarget, secrets: Secrets) -> Result<Self> {
+    pub fn new(target: &KafkaTarget, secrets: Secrets, batch_bytes: usize) -> Result<Self> {
         let mut config = settings(target);
+        config.set("batch.size", batch_bytes.to_string());
         for (setting, value) in &secrets.0 {
             config.set(*setting, value);
         }
@@ -88,6 +91,11 @@ impl Client {
         let mut record = BaseRecord::with_opaque_to(topic, number).payload(text);
         record.key = key;
         self.producer.send(record).map_err(|(error, _)| code_of(&error))
+    }
+
+    /// Has the lines that are not on their way yet refused, with `PurgeQueue`.
+    pub fn recall(&self) {
+        self.producer.purge(PurgeConfig::default().queue().non_blocking());
     }
 
     /// It rings when there are events.
@@ -113,6 +121,7 @@ fn settings(target: &KafkaTarget) -> ClientConfig {
         // A line waits for as long as the brokers are away.
         .set("message.timeout.ms", "0")
         .set("enable.metrics.push", "false")
+        .set("statistics.interval.ms", "2000")
         // The Java client's, so that a key has the same partition whoever produces it.
         .set("partitioner", "murmur2_random")
         .set(
@@ -162,6 +171,12 @@ impl Inbox {
 }
 
 impl ClientContext for Inbox {
+    fn stats(&self, statistics: Statistics) {
+        if statistics.brokers.values().any(|broker| broker.state == "UP") {
+            self.post(Event::SomeUp);
+        }
+    }
+
     fn error(&self, error: KafkaError, reason: &str) {
         self.post(match code_of(&error) {
             Code::Fatal => Event::Fatal(reason.to_owned()),

@@ -4,7 +4,7 @@ mod client;
 
 use std::collections::{HashSet, VecDeque};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rdkafka::types::RDKafkaErrorCode as Code;
@@ -12,7 +12,7 @@ use ringlog_config::plan::{self, KafkaTarget, Output};
 use ringlog_sys::watch::Watch;
 use ringlog_syslog::{Format, Formatter, Record, Template};
 
-use super::Destination;
+use super::{Destination, State};
 use crate::child::{Kit, Link, Received};
 use crate::clock::Backoff;
 use crate::protocol::{Order, OutputState};
@@ -24,10 +24,14 @@ const WINDOW_BYTES: usize = 4 << 20;
 /// librdkafka never forgets a topic, and a template lets senders name them.
 const MAX_TOPICS: usize = 1000;
 const MAX_TOPIC_BYTES: usize = 249;
+/// librdkafka's default, which is just under a broker's.
+const BATCH_BYTES: usize = 1_000_000;
+const MAX_CAUSES: usize = 8;
 
 struct Kafka {
     name: String,
     link: Rc<Link>,
+    state: Rc<State>,
     target: KafkaTarget,
     topic: Formatter,
     key: Option<Formatter>,
@@ -40,6 +44,12 @@ struct Kafka {
     window_bytes: usize,
     /// How many of the window's lines the client has been given.
     given: usize,
+    /// How many of those have had no report.
+    awaited: usize,
+    /// A line of this size or more has a batch to itself.
+    batch_bytes: usize,
+    /// Set once a batch is refused, until all reports are in: the lines that were in batches too large.
+    recalled: Option<Vec<usize>>,
     settled: u64,
     abandoned: u64,
     reachable: bool,
@@ -47,6 +57,12 @@ struct Kafka {
     setback: Option<String>,
     /// All brokers are down, and librdkafka has not said why.
     unexplained: bool,
+    /// The causes that this outage has logged.
+    causes: Vec<String>,
+    /// A broker was up at the last look, with no trouble since.
+    seen_up: bool,
+    /// When to stop waiting for reports, once there is an order to drain.
+    give_up_at: Option<Instant>,
     winding_down: bool,
 }
 
@@ -57,12 +73,13 @@ struct Line {
     done: bool,
 }
 
-pub fn open(kit: &mut Kit, output: &Output) -> Result<Box<dyn Destination>> {
+pub fn open(kit: &mut Kit, output: &Output, state: Rc<State>) -> Result<Box<dyn Destination>> {
     let plan::Destination::Kafka(target) = &output.to else { anyhow::bail!("output {} is not Kafka", output.name) };
     let formatter = |template: &Template| Formatter::new(&Format::Template(template.clone()), kit.zone.clone());
     Ok(Box::new(Kafka {
         name: output.name.clone(),
         link: kit.link.clone(),
+        state,
         target: target.clone(),
         topic: formatter(&target.topic),
         key: target.key.as_ref().map(formatter),
@@ -73,18 +90,25 @@ pub fn open(kit: &mut Kit, output: &Output) -> Result<Box<dyn Destination>> {
         window: VecDeque::new(),
         window_bytes: 0,
         given: 0,
+        awaited: 0,
+        batch_bytes: BATCH_BYTES,
+        recalled: None,
         settled: 0,
         abandoned: 0,
         reachable: true,
         setback: None,
         unexplained: false,
+        causes: Vec::new(),
+        seen_up: false,
+        give_up_at: None,
         winding_down: false,
     }))
 }
 
 impl Kafka {
     fn connect(&mut self) {
-        match Secrets::read(&self.link, &self.target).and_then(|secrets| Client::new(&self.target, secrets)) {
+        let secrets = Secrets::read(&self.link, &self.target);
+        match secrets.and_then(|secrets| Client::new(&self.target, secrets, self.batch_bytes)) {
             Ok(client) => self.client = Some(client),
             Err(error) => self.start_over(&format!("{error:#}")),
         }
@@ -99,18 +123,31 @@ impl Kafka {
 
     fn disconnect(&mut self) {
         self.link.slowly(|| self.client = None);
-        self.given = 0;
+        (self.given, self.awaited, self.recalled) = (0, 0, None);
     }
 
     /// The first reason of an outage is the telling one; "all brokers are down" follows it.
     fn note_trouble(&mut self, reason: &str) {
         if std::mem::replace(&mut self.reachable, false) | std::mem::take(&mut self.unexplained) {
-            self.link.set_output_state(&self.name, OutputState::Unreachable, Some(reason.to_owned()));
+            self.state.set(OutputState::Unreachable, Some(reason.to_owned()));
+            self.causes.clear();
+        }
+        self.log_cause(reason);
+    }
+
+    /// The first cause may be only how the old connections ended, so each different one is logged.
+    fn log_cause(&mut self, reason: &str) {
+        let without_timing = reason.split(" (after ").next().unwrap_or(reason);
+        let cause = without_timing.rsplit(": ").next().unwrap_or(reason);
+        self.seen_up = false;
+        if self.causes.len() < MAX_CAUSES && self.causes.iter().all(|known| known != cause) {
+            self.causes.push(cause.to_owned());
             tracing::warn!("output {}: {reason}; its records wait in its queue", self.name);
         }
     }
 
     fn note_all_down(&mut self) {
+        self.seen_up = false;
         match self.setback.take() {
             Some(reason) => self.note_trouble(&format!("all brokers are down: {reason}")),
             // librdkafka reports no error for a connection that the broker closes.
@@ -124,11 +161,11 @@ impl Kafka {
         }
     }
 
-    fn note_delivery(&mut self) {
+    fn note_recovery(&mut self) {
         (self.setback, self.unexplained) = (None, false);
         self.retry.reset();
         if !std::mem::replace(&mut self.reachable, true) {
-            self.link.set_output_state(&self.name, OutputState::Ok, None);
+            self.state.set(OutputState::Ok, None);
             tracing::info!("output {}: delivering again", self.name);
         }
     }
@@ -142,6 +179,38 @@ impl Kafka {
         }
     }
 
+    /// A broker refuses a batch as a whole, and librdkafka gives that error to each of its lines.
+    fn note_report_of_refusal(&mut self, index: usize, code: Code) {
+        let is_too_large = matches!(code, Code::MessageSizeTooLarge | Code::MessageBatchTooLarge);
+        if is_too_large && self.window[index].text.len() >= self.batch_bytes {
+            return self.abandon(index, &code.to_string());
+        }
+        if !is_too_large && !matches!(code, Code::InvalidDifferentRecord | Code::PurgeQueue) {
+            return self.note_refusal(index, code);
+        }
+        if let (None, Some(client)) = (&self.recalled, &self.client) {
+            client.recall();
+        }
+        self.recalled.get_or_insert_default().extend(is_too_large.then_some(self.settled as usize + index));
+    }
+
+    /// Gives the recalled lines again, in smaller batches if size was the fault.
+    fn resend(&mut self, too_large: &[usize]) {
+        self.given = 0;
+        let indexes: Vec<usize> = too_large.iter().map(|number| number - self.settled as usize).collect();
+        match indexes[..] {
+            [] => {}
+            [alone] => self.abandon(alone, &Code::MessageSizeTooLarge.to_string()),
+            _ => {
+                let bytes: usize = indexes.iter().map(|&index| self.window[index].text.len()).sum();
+                self.batch_bytes = (self.batch_bytes.min(bytes) / 2).max(1);
+                tracing::info!("output {}: a batch was too large; the next have {} bytes", self.name, self.batch_bytes);
+                self.disconnect();
+            }
+        }
+    }
+
+    /// For an error that is about this line alone, or about its topic.
     fn note_refusal(&mut self, index: usize, code: Code) {
         let is_the_lines_fault = matches!(code, Code::MessageSizeTooLarge | Code::InvalidRecord | Code::InvalidTopic);
         let is_the_topics_fault =
@@ -156,23 +225,35 @@ impl Kafka {
 
     fn read_events(&mut self) {
         for event in self.client.as_ref().map(Client::take_events).unwrap_or_default() {
+            if matches!(event, Event::Delivered(_) | Event::Refused(..)) && self.client.is_some() {
+                self.awaited -= 1;
+            }
             match event {
                 Event::Delivered(number) => {
                     self.window[number - self.settled as usize].done = true;
-                    self.note_delivery();
+                    self.note_recovery();
                 }
                 _ if self.client.is_none() => {}
-                Event::Refused(number, code) => self.note_refusal(number - self.settled as usize, code),
+                Event::Refused(number, code) => self.note_report_of_refusal(number - self.settled as usize, code),
                 Event::Trouble(reason) => self.note_trouble(&reason),
                 Event::Setback(reason) => {
+                    if !self.reachable && !self.unexplained {
+                        self.log_cause(&reason);
+                    }
                     self.setback = Some(reason);
                     if self.unexplained {
                         self.note_all_down();
                     }
                 }
                 Event::AllDown => self.note_all_down(),
+                // With no line to deliver, a connection that lasts is the only sign that an outage is over.
+                Event::SomeUp if self.seen_up && self.window.is_empty() => self.note_recovery(),
+                Event::SomeUp => self.seen_up = true,
                 Event::Fatal(reason) => self.start_over(&reason),
             }
+        }
+        if let Some(too_large) = self.recalled.take_if(|_| self.awaited == 0) {
+            self.resend(&too_large);
         }
     }
 
@@ -180,11 +261,12 @@ impl Kafka {
         while let (Some(client), Some(line)) = (&self.client, self.window.get(self.given)) {
             let index = self.given;
             self.given += 1;
-            if !line.done
-                && let Err(code) =
-                    client.send(self.settled as usize + index, &line.topic, line.key.as_deref(), &line.text)
-            {
-                self.note_refusal(index, code);
+            if line.done {
+                continue;
+            }
+            match client.send(self.settled as usize + index, &line.topic, line.key.as_deref(), &line.text) {
+                Ok(()) => self.awaited += 1,
+                Err(code) => self.note_refusal(index, code),
             }
         }
     }
@@ -212,8 +294,12 @@ impl Destination for Kafka {
     }
 
     fn advance(&mut self) {
+        if let (None, Some(drain)) = (self.give_up_at, self.link.page.drain_order()) {
+            // Ending the client takes the rest.
+            self.give_up_at = Some(Instant::now() + drain.budget.mul_f64(0.7));
+        }
         self.read_events();
-        if !self.winding_down {
+        if !self.winding_down && self.recalled.is_none() {
             if self.client.is_none() && self.retry.is_over() {
                 self.connect();
             }
@@ -237,8 +323,9 @@ impl Destination for Kafka {
     fn watch(&mut self, watch: &mut Watch) {
         match &self.client {
             Some(client) => _ = watch.readable(client.bell()),
-            None => watch.until(self.retry.until().unwrap_or_else(std::time::Instant::now)),
+            None => watch.until(self.retry.until().unwrap_or_else(Instant::now)),
         }
+        self.give_up_at.filter(|at| *at > Instant::now()).into_iter().for_each(|at| watch.until(at));
     }
 
     fn is_reachable(&self) -> bool {
@@ -247,10 +334,11 @@ impl Destination for Kafka {
 
     fn wind_down(&mut self) -> bool {
         self.winding_down = true;
-        self.given == 0 || !self.reachable
+        self.awaited == 0 || !self.reachable || self.give_up_at.is_some_and(|at| at <= Instant::now())
     }
 
     fn obey(&mut self, received: &Received) {
+        // Secrets that cannot be read now leave the working ones in force.
         let has_new_secrets =
             |client: &Client| Secrets::read(&self.link, &self.target).is_ok_and(|new| new != client.secrets);
         match received.order {

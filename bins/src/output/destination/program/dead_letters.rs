@@ -55,7 +55,11 @@ impl DeadLetters {
         };
         self.opening = None;
         let (output, path) = (&table.output, table.target.dead_letters.display());
-        match answer.and_then(|((), file)| append(table, file)) {
+        let appended = answer.and_then(|(damage, file): (Option<String>, _)| {
+            damage.into_iter().for_each(|damage| tracing::error!("output {output}: {damage}"));
+            append(table, file)
+        });
+        match appended {
             Ok(()) => {
                 if self.reports.is_over() {
                     self.reports.fail();
@@ -80,5 +84,9 @@ impl DeadLetters {
 fn append(table: &Table, mut file: Vec<OwnedFd>) -> io::Result<()> {
     let mut file = File::from(file.pop().ok_or(nix::Error::EMFILE)?);
     let parts: Vec<&[u8]> = table.lines.condemned().iter().flat_map(|&line| [table.lines.text(line), b"\n"]).collect();
-    table.link.slowly(|| file.write_all(&parts.concat()))
+    // Some filesystems tell of a full disk only at the sync, which a device such as /dev/null refuses.
+    table.link.slowly(|| {
+        file.write_all(&parts.concat())?;
+        file.sync_data().or_else(|error| if error.kind() == io::ErrorKind::InvalidInput { Ok(()) } else { Err(error) })
+    })
 }

@@ -140,8 +140,9 @@ impl Dialogue {
         }
     }
 
-    /// An error says how the handler broke the protocol.
-    pub fn hear(&mut self, bytes: &[u8], events: &mut Vec<Event>) -> Result<(), String> {
+    /// Returns whether there was a whole answer or a keep-alive. An error says how the handler broke the protocol.
+    pub fn hear(&mut self, bytes: &[u8], events: &mut Vec<Event>) -> Result<bool, String> {
+        let (owed, mut kept_alive) = (self.owed.len(), false);
         for (index, &byte) in bytes.iter().enumerate() {
             match (self.protocol, byte) {
                 (HandlerProtocol::Omprog, b'\n') => {
@@ -150,7 +151,7 @@ impl Dialogue {
                     answer.clear();
                     self.unfinished_answer = answer;
                 }
-                (HandlerProtocol::Omprog, b'.') if self.unfinished_answer.is_empty() => {}
+                (HandlerProtocol::Omprog, b'.') if self.unfinished_answer.is_empty() => kept_alive = true,
                 (HandlerProtocol::Omprog, _) if self.unfinished_answer.len() == MAX_ANSWER_BYTES => {
                     return Err(format!("gave an answer of more than {MAX_ANSWER_BYTES} bytes"));
                 }
@@ -160,7 +161,7 @@ impl Dialogue {
                 _ => return Err(format!("answered {} where the protocol has only \"1\"", quote(&bytes[index..]))),
             }
         }
-        Ok(())
+        Ok(kept_alive || self.owed.len() < owed)
     }
 
     fn hear_line(&mut self, text: &[u8], events: &mut Vec<Event>) -> Result<(), String> {

@@ -20,7 +20,8 @@ pub struct Handler {
     answers: Option<File>,
     timeout: Duration,
     has_answered: bool,
-    /// When it last showed life, or last was idle.
+    started_at: Instant,
+    /// When it last made progress, or last was idle.
     active_at: Instant,
     /// What its pipe held at the last look, in the protocol without answers.
     unread: usize,
@@ -44,6 +45,7 @@ impl Handler {
             answers: (target.protocol != HandlerProtocol::Plain).then(next).transpose()?,
             timeout: target.timeout,
             has_answered: false,
+            started_at: Instant::now(),
             active_at: Instant::now(),
             unread: 0,
         })
@@ -95,6 +97,10 @@ impl Handler {
         Ok(())
     }
 
+    pub fn ready_since(&self) -> Option<Instant> {
+        self.dialogue.is_idle().then_some(self.started_at)
+    }
+
     pub fn is_overdue(&self, now: Instant) -> bool {
         now >= self.active_at + self.timeout
     }
@@ -103,8 +109,10 @@ impl Handler {
         let mut buffer = [0; 4096];
         match self.answers.as_mut().map_or(Ok(0), |answers| answers.read(&mut buffer)) {
             Ok(length @ 1..) => {
-                (self.active_at, self.has_answered) = (now, true);
-                self.dialogue.hear(&buffer[..length], events)
+                if self.dialogue.hear(&buffer[..length], events)? {
+                    (self.active_at, self.has_answered) = (now, true);
+                }
+                Ok(())
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(()),
             Ok(0) | Err(_) => Err(CLOSED.to_owned()),
@@ -136,6 +144,7 @@ impl Handler {
     }
 
     fn unread_now(&self) -> usize {
+        // `FIONREAD` cannot fail on a pipe.
         unread_bytes(&self.input).unwrap_or(self.unread)
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use ringlog_sys::watch::Watch;
 
 use super::handler::CLOSED;
-use crate::child::Link;
+use crate::output::destination::State;
 use crate::protocol::OutputState;
 
 /// So many failures with no delivery between them make an outage.
@@ -29,7 +29,7 @@ impl Health {
         self.failures < OUTAGE
     }
 
-    pub fn delivered(&mut self) {
+    pub fn recovered(&mut self) {
         (self.failures, self.ending) = (0, None);
     }
 
@@ -47,10 +47,11 @@ impl Health {
     }
 
     /// `waiting` counts the lines that are not done. `obstacle` keeps some queued whatever the handlers do.
-    pub fn report(&mut self, link: &Link, output: &str, waiting: u64, obstacle: Option<&str>) {
+    pub fn report(&mut self, state: &State, waiting: u64, obstacle: Option<&str>) {
+        let output = state.output();
         let Some(error) = self.error(waiting).or(obstacle.map(str::to_owned)) else {
             if self.down_since.take().is_some() {
-                link.set_output_state(output, OutputState::Ok, None);
+                state.set(OutputState::Ok, None);
             }
             if std::mem::take(&mut self.announced) {
                 tracing::warn!("output {output}: its handlers are working again");
@@ -63,7 +64,7 @@ impl Health {
             let why = if self.is_reachable() { error.clone() } else { format!("a handler {}", self.fault) };
             tracing::warn!("output {output}: its lines wait in the queue: {why}");
         }
-        link.set_output_state(output, OutputState::Unreachable, Some(error));
+        state.set(OutputState::Unreachable, Some(error));
     }
 
     fn error(&self, waiting: u64) -> Option<String> {

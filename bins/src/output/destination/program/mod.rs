@@ -13,6 +13,7 @@ mod seat;
 #[cfg(test)]
 mod tests;
 
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -20,7 +21,7 @@ use ringlog_config::plan::{self, Output};
 use ringlog_sys::watch::Watch;
 use ringlog_syslog::Record;
 
-use super::Destination;
+use super::{Destination, State};
 use crate::child::{Kit, Received};
 use crate::clock::Backoff;
 use crate::protocol::{Ending, Order};
@@ -31,8 +32,11 @@ use seat::{Seat, Table};
 
 /// Lines to have ready for each handler, at the least.
 const READY_LINES: u32 = 64;
+/// A handler that is ready for this long has started well.
+const STEADY: Duration = Duration::from_secs(2);
 
 struct Pool {
+    state: Rc<State>,
     table: Table,
     seats: Vec<Seat>,
     dead_letters: DeadLetters,
@@ -49,9 +53,10 @@ struct Pool {
     max_line_bytes: usize,
 }
 
-pub fn open(kit: &mut Kit, output: &Output) -> Result<Box<dyn Destination>> {
+pub fn open(kit: &mut Kit, output: &Output, state: Rc<State>) -> Result<Box<dyn Destination>> {
     let plan::Destination::Program(target) = &output.to else { anyhow::bail!("{} is no program", output.name) };
     Ok(Box::new(Pool {
+        state,
         table: Table {
             link: kit.link.clone(),
             output: output.name.clone(),
@@ -102,9 +107,20 @@ impl Pool {
         }
     }
 
+    /// With no line to deliver, a handler that stays ready is the only sign that an outage is over.
+    fn recovery_due(&self) -> Option<Instant> {
+        if self.is_reachable() || self.table.lines.waiting() > 0 {
+            return None;
+        }
+        self.seats.iter().filter_map(|seat| seat.handler.as_ref()?.ready_since()).min().map(|since| since + STEADY)
+    }
+
     fn report_state(&mut self) {
-        let Table { link, output, health, lines, .. } = &mut self.table;
-        health.report(link, output, lines.waiting(), self.dead_letters.error.as_deref());
+        if self.recovery_due().is_some_and(|due| due <= Instant::now()) {
+            self.table.health.recovered();
+        }
+        let Table { health, lines, .. } = &mut self.table;
+        health.report(&self.state, lines.waiting(), self.dead_letters.error.as_deref());
     }
 }
 
@@ -160,6 +176,7 @@ impl Destination for Pool {
         self.seats.iter_mut().for_each(|seat| seat.watch(watch));
         self.dead_letters.watch(&self.table, watch);
         self.table.health.watch(watch);
+        self.recovery_due().into_iter().for_each(|due| watch.until(due));
         if self.has_news {
             watch.at_most(Duration::ZERO);
         }

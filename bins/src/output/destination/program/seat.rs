@@ -132,7 +132,7 @@ impl Seat {
             match event {
                 Event::Delivered(number) => {
                     table.lines.delivered(number, &mut self.standing);
-                    table.health.delivered();
+                    table.health.recovered();
                     self.backoff.reset();
                     self.search.reset();
                 }

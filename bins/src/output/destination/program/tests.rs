@@ -10,8 +10,18 @@ use super::lines::{Demand, Lines, Standing};
 fn dialogue(protocol: HandlerProtocol, window: u32, transaction: Option<u32>, lines: &[&str]) -> Dialogue {
     let (command, user, environment, dead_letters) = Default::default();
     let timeout = Duration::from_secs(1);
-    let target =
-        ProgramTarget { command, user, environment, handlers: 1, protocol, window, transaction, timeout, dead_letters };
+    let target = ProgramTarget {
+        command,
+        user,
+        environment,
+        handlers: 1,
+        protocol,
+        window,
+        transaction,
+        timeout,
+        close_timeout: timeout,
+        dead_letters,
+    };
     let mut dialogue = Dialogue::new(&target);
     if protocol == HandlerProtocol::Omprog {
         assert_eq!(dialogue.room().0, 0, "it has not said that it is ready");
@@ -30,7 +40,7 @@ fn send(dialogue: &mut Dialogue) -> String {
 /// A byte at a time, as a pipe may give it.
 fn hear(dialogue: &mut Dialogue, text: &str) -> Vec<Event> {
     let mut events = Vec::new();
-    text.as_bytes().chunks(1).for_each(|byte| dialogue.hear(byte, &mut events).unwrap());
+    text.as_bytes().chunks(1).for_each(|byte| _ = dialogue.hear(byte, &mut events).unwrap());
     events
 }
 
@@ -69,6 +79,22 @@ fn answer_that_nobody_asked_for_or_that_never_ends_is_a_fault() {
     assert!(byte.hear(b"1", &mut Vec::new()).unwrap_err().contains("no line was waiting"));
     let mut omprog = dialogue(HandlerProtocol::Omprog, 1, None, &["a"]);
     assert!(omprog.hear(&[b'x'; 5000], &mut Vec::new()).unwrap_err().contains("more than 4096 bytes"));
+}
+
+#[test]
+fn only_whole_answers_and_keep_alives_are_progress() {
+    use HandlerProtocol::{Byte, Omprog};
+    for (protocol, said, is_progress) in [
+        (Byte, "\r\n\n", false),
+        (Byte, "\n1", true),
+        (Omprog, " O.", false),
+        (Omprog, ".", true),
+        (Omprog, "OK\n", true),
+    ] {
+        let mut dialogue = dialogue(protocol, 1, None, &["a"]);
+        send(&mut dialogue);
+        assert_eq!(dialogue.hear(said.as_bytes(), &mut Vec::new()), Ok(is_progress), "{said:?}");
+    }
 }
 
 #[test]

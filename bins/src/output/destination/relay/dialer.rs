@@ -20,6 +20,7 @@ use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 use super::datagrams::Datagrams;
 use super::relp::RelpClient;
+use super::review::{Endpoint, Review};
 use super::session::{Medium, Session};
 use super::stream::Stream;
 use crate::child::Link;
@@ -50,12 +51,35 @@ impl Transport {
     pub fn plain(link: Rc<Link>, output: &str, medium: Medium) -> Self {
         Transport { link, output: output.to_owned(), medium, window: None, tls: None, server_name: None }
     }
+
+    /// Begins to connect.
+    pub fn connect(&self, address: SocketAddr) -> io::Result<Socket> {
+        let is_tcp = self.medium == Medium::Tcp;
+        let kind = if is_tcp { Type::STREAM } else { Type::DGRAM };
+        let socket = Socket::new(Domain::for_address(address), kind.nonblocking(), None)?;
+        if is_tcp {
+            socket.set_tcp_nodelay(true)?;
+            socket.set_tcp_notsent_lowat(MAX_UNSENT_IN_KERNEL)?;
+            socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE / 6))?;
+        }
+        match socket.connect(&address.into()) {
+            Err(error) if error.raw_os_error() != Some(EINPROGRESS) => Err(error),
+            _ => Ok(socket),
+        }
+    }
 }
 
 #[derive(Clone)]
 pub enum Place {
     Address(Address),
     Path(PathBuf),
+}
+
+impl Place {
+    /// None for a plain IP address. One with an interface needs a look-up, as a name does.
+    pub fn lookup(Address { host, .. }: &Address) -> Option<Request> {
+        host.parse::<IpAddr>().is_err().then(|| Request::Name(NameRequest::Resolve { host: host.clone() }))
+    }
 }
 
 impl fmt::Display for Place {
@@ -72,12 +96,13 @@ enum Step {
     Idle,
     Opening(Ticket),
     Resolving(Ticket, Instant),
-    Connecting(Socket, Instant),
+    Connecting(Socket, SocketAddr, Instant),
 }
 
 pub struct Dialer {
     transport: Rc<Transport>,
     pub place: Place,
+    pub review: Review,
     step: Step,
     /// The host's addresses that this round has yet to try.
     untried: VecDeque<SocketAddr>,
@@ -85,26 +110,29 @@ pub struct Dialer {
 
 impl Dialer {
     pub fn new(transport: Rc<Transport>, place: Place) -> Self {
-        Dialer { transport, place, step: Step::Idle, untried: VecDeque::new() }
+        Dialer { transport, place, review: Review::new(), step: Step::Idle, untried: VecDeque::new() }
     }
 
     /// Starts an attempt, or takes it as far as it can go now.
     pub fn dial(&mut self) -> io::Result<Option<Box<dyn Session>>> {
         let link = self.transport.link.clone();
         match (std::mem::replace(&mut self.step, Step::Idle), &self.place) {
-            (Step::Opening(ticket), _) => match link.answer::<()>(ticket).transpose()? {
-                Some(((), mut sent)) => return self.begin(sent.pop().ok_or(nix::Error::EMFILE)?).map(Some),
+            (Step::Opening(ticket), _) => match link.answer(ticket).transpose()? {
+                Some((identity, mut sent)) => {
+                    self.review.begin(Endpoint::File(identity));
+                    return self.begin(sent.pop().ok_or(nix::Error::EMFILE)?).map(Some);
+                }
                 None => self.step = Step::Opening(ticket),
             },
             (_, Place::Path(_)) => {
                 self.step = Step::Opening(link.ask(Request::OpenDevice { output: self.transport.output.clone() }));
             }
             (Step::Idle, _) if self.has_untried() => self.connect()?,
-            (Step::Idle, Place::Address(Address { host, port })) => match host.parse() {
-                Ok(address) => self.try_each(vec![address], *port)?,
-                Err(_) => {
-                    let ticket = link.ask(Request::Name(NameRequest::Resolve { host: host.clone() }));
-                    self.step = Step::Resolving(ticket, Instant::now() + RESOLVE_TIMEOUT);
+            (Step::Idle, Place::Address(address)) => match Place::lookup(address) {
+                Some(request) => self.step = Step::Resolving(link.ask(request), Instant::now() + RESOLVE_TIMEOUT),
+                None => {
+                    let ip = address.host.parse().map_err(unresolved)?;
+                    self.try_each(vec![SocketAddr::new(ip, 0)], address.port)?;
                 }
             },
             (Step::Resolving(ticket, deadline), Place::Address(address)) => match link.answer(ticket) {
@@ -113,20 +141,27 @@ impl Dialer {
                 None if deadline <= Instant::now() => return Err(unresolved("no answer came")),
                 None => self.step = Step::Resolving(ticket, deadline),
             },
-            (Step::Connecting(socket, _), _) if wait_writable(&socket, Duration::ZERO)? => {
+            (Step::Connecting(socket, peer, _), _) if wait_writable(&socket, Duration::ZERO)? => {
                 socket.take_error()?.map_or(Ok(()), Err)?;
                 // With no listener on a local port, TCP can pick that very port and connect to itself.
-                if socket.local_addr()? == socket.peer_addr()? {
+                let local = socket.local_addr()?;
+                if local == socket.peer_addr()? {
                     return Err(nix::Error::ECONNREFUSED.into());
                 }
+                self.review.begin(Endpoint::Socket { peer, local: local.as_socket().ok_or(nix::Error::EAFNOSUPPORT)? });
                 return self.begin(socket.into()).map(Some);
             }
-            (Step::Connecting(_, deadline), _) if deadline <= Instant::now() => {
+            (Step::Connecting(.., deadline), _) if deadline <= Instant::now() => {
                 return Err(nix::Error::ETIMEDOUT.into());
             }
             (connecting, _) => self.step = connecting,
         }
         Ok(None)
+    }
+
+    /// Whether the last session leads elsewhere than a new one would.
+    pub fn has_moved(&mut self, stall: Option<Duration>) -> bool {
+        self.review.has_moved(&self.transport, &self.place, stall)
     }
 
     pub fn has_untried(&self) -> bool {
@@ -146,32 +181,22 @@ impl Dialer {
             Step::Idle => watch.until(Instant::now()),
             Step::Opening(_) => {}
             Step::Resolving(_, deadline) => watch.until(*deadline),
-            Step::Connecting(socket, deadline) => {
+            Step::Connecting(socket, _, deadline) => {
                 watch.writable(socket);
                 watch.until(*deadline);
             }
         }
     }
 
-    fn try_each(&mut self, addresses: Vec<IpAddr>, port: u16) -> io::Result<()> {
-        self.untried = addresses.into_iter().map(|address| SocketAddr::new(address, port)).collect();
+    fn try_each(&mut self, addresses: Vec<SocketAddr>, port: u16) -> io::Result<()> {
+        self.untried = addresses.into();
+        self.untried.iter_mut().for_each(|address| address.set_port(port));
         self.connect()
     }
 
     fn connect(&mut self) -> io::Result<()> {
         let address = self.untried.pop_front().ok_or_else(|| unresolved("it has no address"))?;
-        let is_tcp = self.transport.medium == Medium::Tcp;
-        let kind = if is_tcp { Type::STREAM } else { Type::DGRAM };
-        let socket = Socket::new(Domain::for_address(address), kind.nonblocking(), None)?;
-        if is_tcp {
-            socket.set_tcp_nodelay(true)?;
-            socket.set_tcp_notsent_lowat(MAX_UNSENT_IN_KERNEL)?;
-            socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE / 6))?;
-        }
-        match socket.connect(&address.into()) {
-            Err(error) if error.raw_os_error() != Some(EINPROGRESS) => return Err(error),
-            _ => self.step = Step::Connecting(socket, Instant::now() + CONNECT_TIMEOUT),
-        }
+        self.step = Step::Connecting(self.transport.connect(address)?, address, Instant::now() + CONNECT_TIMEOUT);
         Ok(())
     }
 
@@ -186,8 +211,9 @@ impl Dialer {
     fn begin_tls(&self) -> io::Result<Option<rustls::Connection>> {
         let (Some(tls), Place::Address(address)) = (&self.transport.tls, &self.place) else { return Ok(None) };
         let config = tls.borrow().config().map_err(io::Error::other)?;
-        let name = self.transport.server_name.as_ref().unwrap_or(&address.host);
-        let name = ServerName::try_from(name.clone())
+        let host = address.host.split_once('%').map_or(&*address.host, |(ip, _interface)| ip);
+        let name = self.transport.server_name.as_deref().unwrap_or(host);
+        let name = ServerName::try_from(name.to_owned())
             .map_err(|_| io::Error::other(format!("no certificate can carry the name {name:?}; see `name`")))?;
         Ok(Some(ClientConnection::new(config, name).map_err(io::Error::other)?.into()))
     }

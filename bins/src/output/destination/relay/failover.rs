@@ -7,12 +7,13 @@ use ringlog_sys::watch::Watch;
 
 use super::dialer::Place;
 use super::outbox::Outbox;
+use super::session::Session;
 use super::target::Target;
 
 /// A target that takes nothing for this long is left, if there is another.
-const PATIENCE: Duration = Duration::from_secs(10);
+const FAILOVER_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a session that is to end may go without progress. What it has not settled by then is sent again.
-const PATIENCE_AT_THE_END: Duration = Duration::from_secs(2);
+const RETIRE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Failover {
     pub outbox: Outbox,
@@ -23,15 +24,29 @@ pub struct Failover {
     retiring: bool,
     /// No other follows it.
     stopping: bool,
+    /// Sessions that await the answer to their goodbye, and until when.
+    closing: Vec<(Box<dyn Session>, Instant)>,
+    goodbye_timeout: Duration,
 }
 
 impl Failover {
     pub fn new(targets: Vec<Target>) -> Self {
-        Failover { outbox: Outbox::default(), targets, active: None, retiring: false, stopping: false }
+        Failover {
+            outbox: Outbox::default(),
+            targets,
+            active: None,
+            retiring: false,
+            stopping: false,
+            closing: Vec::new(),
+            goodbye_timeout: RETIRE_TIMEOUT,
+        }
     }
 
     pub fn advance(&mut self) {
         self.advance_active();
+        // Their lines are all settled, so how they end does not matter.
+        self.closing
+            .retain_mut(|(session, until)| session.advance(&mut Outbox::default()).is_ok() && Instant::now() < *until);
         let mut index = 0;
         while index < self.candidates() {
             self.targets[index].advance(&mut Outbox::default());
@@ -43,7 +58,8 @@ impl Failover {
     }
 
     /// Sends nothing numbered after `last`, and then ends the session.
-    pub fn stop_after(&mut self, last: Option<u64>) {
+    pub fn stop_after(&mut self, last: Option<u64>, goodbye_timeout: Duration) {
+        self.goodbye_timeout = self.goodbye_timeout.min(goodbye_timeout);
         self.outbox.stop_after(last);
         (self.retiring, self.stopping) = (true, true);
     }
@@ -56,7 +72,7 @@ impl Failover {
     }
 
     pub fn has_session(&self) -> bool {
-        self.active.is_some()
+        self.active.is_some() || !self.closing.is_empty()
     }
 
     pub fn is_reachable(&self) -> bool {
@@ -79,12 +95,19 @@ impl Failover {
 
     pub fn watch(&self, watch: &mut Watch) {
         self.targets[..self.candidates()].iter().for_each(|target| target.watch(&Outbox::default(), watch));
+        for (session, until) in &self.closing {
+            session.watch(&Outbox::default(), watch);
+            watch.until(*until);
+        }
         let Some(active) = self.active else { return };
         self.targets[active].watch(&self.outbox, watch);
+        if !self.retiring {
+            self.targets[active].dialer.review.watch(watch);
+        }
         if self.has_retired() {
             watch.until(Instant::now());
-        } else if let Some((patience, stall)) = self.patience().zip(self.outbox.stalled_for()) {
-            watch.at_most(patience.saturating_sub(stall));
+        } else if let Some((timeout, stall)) = self.timeout().zip(self.outbox.stalled_for()) {
+            watch.at_most(timeout.saturating_sub(stall));
         }
     }
 
@@ -98,7 +121,7 @@ impl Failover {
     fn prefer(&mut self, index: usize) {
         if self.active.is_none() {
             self.active = Some(index);
-            self.targets[index + 1..].iter_mut().for_each(|later| later.close(&mut Outbox::default()));
+            self.targets[index + 1..].iter_mut().for_each(|later| drop(later.close(&mut Outbox::default())));
         } else {
             self.retire();
         }
@@ -107,9 +130,13 @@ impl Failover {
     fn advance_active(&mut self) {
         let Some(active) = self.active else { return };
         self.targets[active].advance(&mut self.outbox);
-        let too_long = self.outbox.stalled_for().filter(|stall| self.patience().is_some_and(|most| *stall >= most));
+        if !self.retiring && self.targets[active].dialer.has_moved(self.outbox.stalled_for()) {
+            self.retire();
+        }
+        let too_long = self.outbox.stalled_for().filter(|stall| self.timeout().is_some_and(|most| *stall >= most));
         if self.has_retired() || (self.retiring && too_long.is_some()) {
-            self.targets[active].close(&mut self.outbox);
+            let until = Instant::now() + self.goodbye_timeout;
+            self.closing.extend(self.targets[active].close(&mut self.outbox).map(|session| (session, until)));
         } else if let Some(stall) = too_long {
             self.targets[active].abandon_as_stalled(stall);
         }
@@ -123,7 +150,7 @@ impl Failover {
         self.retiring && !self.outbox.is_in_flight() && (!self.outbox.has_unsent() || !self.is_reachable())
     }
 
-    fn patience(&self) -> Option<Duration> {
-        if self.retiring { Some(PATIENCE_AT_THE_END) } else { (self.targets.len() > 1).then_some(PATIENCE) }
+    fn timeout(&self) -> Option<Duration> {
+        if self.retiring { Some(RETIRE_TIMEOUT) } else { (self.targets.len() > 1).then_some(FAILOVER_TIMEOUT) }
     }
 }

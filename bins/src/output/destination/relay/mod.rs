@@ -13,6 +13,7 @@ mod dialer;
 mod failover;
 mod outbox;
 mod relp;
+mod review;
 mod session;
 mod stream;
 mod target;
@@ -20,6 +21,7 @@ mod target;
 use std::cell::RefCell;
 use std::path::Path;
 use std::rc::Rc;
+use std::time::Duration;
 
 use anyhow::Result;
 use ringlog_config::plan::{self, Output, Strategy};
@@ -29,7 +31,7 @@ use ringlog_syslog::Record;
 pub use outbox::Encoding;
 pub use session::Medium;
 
-use super::Destination;
+use super::{Destination, State};
 use crate::child::{Kit, Received};
 use crate::net::tls;
 use crate::protocol::{Order, OutputState};
@@ -37,7 +39,12 @@ use dialer::{Dialer, Place, Transport};
 use failover::Failover;
 use target::Target;
 
+/// A Unix datagram must fit its socket's send buffer, which is 208 KiB by default.
+const MAX_UNIX_DATAGRAM_BYTES: usize = 128 << 10;
+
 pub struct Relay {
+    state: Rc<State>,
+    max_line_bytes: usize,
     transport: Rc<Transport>,
     encoding: Encoding,
     /// To spread, there is one for each address, which starts its list there.
@@ -49,11 +56,11 @@ pub struct Relay {
     winding_down: bool,
 }
 
-pub fn open(kit: &mut Kit, output: &Output) -> Result<Box<dyn Destination>> {
+pub fn open(kit: &mut Kit, output: &Output, state: Rc<State>) -> Result<Box<dyn Destination>> {
     let (relay, medium, encoding, window) = match &output.to {
-        plan::Destination::Udp(relay) => (relay, Medium::Udp, Encoding::Bare(relay.max_datagram as usize), None),
+        plan::Destination::Udp(relay) => (relay, Medium::Udp, Encoding::Bare, None),
         plan::Destination::Tcp(relay) => (relay, Medium::Tcp, relay.framing.into(), None),
-        plan::Destination::Relp(relay) => (relay, Medium::Tcp, Encoding::Bare(usize::MAX), Some(relay.window as usize)),
+        plan::Destination::Relp(relay) => (relay, Medium::Tcp, Encoding::Bare, Some(relay.window as usize)),
         _ => anyhow::bail!("output {}: it is no relay", output.name),
     };
     let transport = Transport {
@@ -63,30 +70,44 @@ pub fn open(kit: &mut Kit, output: &Output) -> Result<Box<dyn Destination>> {
         ..Transport::plain(kit.link.clone(), &output.name, medium)
     };
     let places: Vec<_> = relay.addresses.iter().cloned().map(Place::Address).collect();
-    Ok(Box::new(Relay::new(transport, encoding, &places, relay.strategy)))
+    let limit = if medium == Medium::Udp { Some(relay.max_datagram) } else { relay.max_length };
+    let max_line_bytes = limit.map_or(usize::MAX, |limit| limit as usize);
+    Ok(Box::new(Relay { max_line_bytes, ..Relay::new(transport, state, encoding, &places, relay.strategy) }))
 }
 
 impl Relay {
-    pub fn to_device(kit: &Kit, output: &Output, path: &Path, medium: Medium, encoding: Encoding) -> Self {
-        let transport = Transport::plain(kit.link.clone(), &output.name, medium);
-        Relay::new(transport, encoding, &[Place::Path(path.to_owned())], Strategy::Failover)
+    pub fn to_device(kit: &Kit, state: Rc<State>, path: &Path, medium: Medium, encoding: Encoding) -> Self {
+        let transport = Transport::plain(kit.link.clone(), state.output(), medium);
+        let max_line_bytes = if medium == Medium::UnixDatagram { MAX_UNIX_DATAGRAM_BYTES } else { usize::MAX };
+        let places = [Place::Path(path.to_owned())];
+        Relay { max_line_bytes, ..Relay::new(transport, state, encoding, &places, Strategy::Failover) }
     }
 
-    fn new(transport: Transport, encoding: Encoding, places: &[Place], strategy: Strategy) -> Self {
+    fn new(transport: Transport, state: Rc<State>, encoding: Encoding, places: &[Place], strategy: Strategy) -> Self {
         let transport = Rc::new(transport);
         let target = |place: &Place| Target::new(Dialer::new(transport.clone(), place.clone()));
         let share = |first| Failover::new(places.iter().cycle().skip(first).take(places.len()).map(target).collect());
         let count = if strategy == Strategy::Spread { places.len() } else { 1 };
         let (shares, announced) = ((0..count).map(share).collect(), vec![0; count]);
-        Relay { transport, encoding, shares, announced, accepted: 0, said_unreachable: false, winding_down: false }
+        Relay {
+            state,
+            max_line_bytes: usize::MAX,
+            transport,
+            encoding,
+            shares,
+            announced,
+            accepted: 0,
+            said_unreachable: false,
+            winding_down: false,
+        }
     }
 
     fn report_changes(&mut self) {
-        let Transport { link, output, .. } = &*self.transport;
+        let output = self.state.output();
         if let Some(share) = self.shares.iter().find(|share| !share.is_reachable()) {
             self.said_unreachable = true;
             let failures = share.failures();
-            if link.set_output_state(output, OutputState::Unreachable, Some(failures.clone())) {
+            if self.state.set(OutputState::Unreachable, Some(failures.clone())) {
                 tracing::warn!("output {output}: cannot reach {failures}; its records wait, and it is tried again");
             }
             return;
@@ -106,7 +127,7 @@ impl Relay {
                 Some(remark) if index > 0 => tracing::warn!("output {output}: {remark}"),
                 _ => tracing::info!("output {output}: {place} is reachable again"),
             }
-            link.set_output_state(output, OutputState::Ok, remark);
+            self.state.set(OutputState::Ok, remark);
         }
     }
 
@@ -119,6 +140,10 @@ impl Relay {
 impl Destination for Relay {
     fn has_room(&self) -> bool {
         self.shares.iter().all(|share| share.outbox.has_room())
+    }
+
+    fn max_line_bytes(&self) -> usize {
+        self.max_line_bytes
     }
 
     #[inline]
@@ -141,7 +166,7 @@ impl Destination for Relay {
         }
         if let Some(fault) = self.tls_fault() {
             self.said_unreachable = true;
-            self.transport.link.set_output_state(&self.transport.output, OutputState::Unreachable, Some(fault));
+            self.state.set(OutputState::Unreachable, Some(fault));
             return;
         }
         self.shares.iter_mut().for_each(Failover::advance);
@@ -167,7 +192,9 @@ impl Destination for Relay {
         if !std::mem::replace(&mut self.winding_down, true) {
             // The queue is released in order, so every share catches up with the one that is furthest on.
             let last = self.shares.iter().filter_map(|share| share.outbox.last_begun()).max();
-            self.shares.iter_mut().for_each(|share| share.stop_after(last));
+            // The lane may have used half of the drain's time, and the lines in flight come first.
+            let goodbye = self.transport.link.page.drain_order().map_or(Duration::MAX, |drain| drain.budget / 4);
+            self.shares.iter_mut().for_each(|share| share.stop_after(last, goodbye));
         }
         !self.shares.iter().any(Failover::has_session)
     }

@@ -18,8 +18,8 @@ pub enum Encoding {
     Lines,
     /// The length, a space and the line.
     Counted,
-    /// The line alone, cut at this many bytes, for a session that marks it off by itself.
-    Bare(usize),
+    /// The line alone, for a session that marks it off by itself.
+    Bare,
     Terminal,
 }
 
@@ -73,8 +73,8 @@ impl Outbox {
                 bytes.push(b' ');
                 bytes.extend_from_slice(line);
             }
-            Encoding::Bare(_) if line.is_empty() => bytes.push(b'\n'),
-            Encoding::Bare(limit) => bytes.extend_from_slice(&line[..line.len().min(limit)]),
+            Encoding::Bare if line.is_empty() => bytes.push(b'\n'),
+            Encoding::Bare => bytes.extend_from_slice(line),
             Encoding::Terminal => {
                 terminal_safe(line, bytes);
                 bytes.extend_from_slice(b"\r\n");

@@ -24,6 +24,8 @@ pub struct RelpClient {
     window: Window,
     frames: Vec<u8>,
     buffer: Vec<u8>,
+    /// `close` was sent with nothing else unanswered.
+    closing: bool,
 }
 
 /// The transactions that await their responses. Number 1 opens the session.
@@ -57,7 +59,7 @@ impl Window {
                 let slot = self.acknowledged.get_mut(((number + MAX_NUMBER - self.oldest) % MAX_NUMBER) as usize);
                 *slot.ok_or_else(|| violation("it acknowledged what was not sent"))? = true;
             }
-            Command::ServerClose => return Err(closed_by_peer()),
+            Command::ServerClose => return Err(io::Error::other("it closed the connection")),
             _ => {}
         }
         Ok(())
@@ -84,6 +86,7 @@ impl RelpClient {
             window,
             frames,
             buffer: vec![0; READ_BYTES],
+            closing: false,
         })
     }
 
@@ -110,7 +113,7 @@ impl RelpClient {
     fn receive(&mut self) -> io::Result<()> {
         let arrival = self.wire.read(&mut self.buffer);
         self.deframer.feed(&self.buffer[..arrival.length], |frame| self.window.answer(frame))?;
-        arrival.end.map_or(Ok(()), |end| end.and(Err(closed_by_peer())))
+        arrival.end.map_or(Ok(()), |end| end.and(Err(closed_by_peer(&self.wire))))
     }
 }
 
@@ -119,7 +122,13 @@ impl Session for RelpClient {
     /// their records. That keeps the repeats after a SIGKILL within one window.
     fn advance(&mut self, outbox: &mut Outbox) -> io::Result<()> {
         let (sent, received) = (self.send(outbox), self.receive());
-        outbox.settle_lines(self.window.slide());
+        let answered = self.window.slide();
+        if self.closing && (answered > 0 || received.is_err()) {
+            // Servers answer `close` with or without a status, and some only hang up.
+            self.wire.say_goodbye();
+            return Err(closed_by_peer(&self.wire));
+        }
+        outbox.settle_lines(answered);
         if outbox.stalled_for().is_some_and(|stall| stall >= ANSWER_TIMEOUT) {
             return Err(io::Error::other(format!("it has acknowledged nothing for {} s", ANSWER_TIMEOUT.as_secs())));
         }
@@ -140,12 +149,15 @@ impl Session for RelpClient {
         }
     }
 
-    fn close(&mut self, _outbox: &mut Outbox) {
+    fn close(&mut self, _outbox: &mut Outbox) -> bool {
+        let is_answering = self.window.is_open && self.window.acknowledged.is_empty();
         self.frames.clear();
         write_frame(self.window.add(), "close", b"", &mut self.frames);
-        if self.wire.queue(&self.frames).is_ok() {
+        self.closing = self.wire.queue(&self.frames).and_then(|()| self.wire.flush()).is_ok() && is_answering;
+        if !self.closing {
             self.wire.say_goodbye();
         }
+        self.closing
     }
 }
 

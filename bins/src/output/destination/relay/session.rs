@@ -5,6 +5,8 @@ use std::io;
 use ringlog_sys::watch::Watch;
 
 use super::outbox::Outbox;
+use crate::net::Wire;
+use crate::net::tls::NEEDS;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Medium {
@@ -30,10 +32,14 @@ pub trait Session {
 
     fn watch(&self, outbox: &Outbox, watch: &mut Watch);
 
-    /// Says goodbye, without waiting for an answer.
-    fn close(&mut self, _outbox: &mut Outbox) {}
+    /// Says goodbye. Returns whether an answer is to come, for which [`Session::advance`] is called until it fails.
+    fn close(&mut self, _outbox: &mut Outbox) -> bool {
+        false
+    }
 }
 
-pub fn closed_by_peer() -> io::Error {
-    io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection")
+pub fn closed_by_peer(wire: &Wire) -> io::Error {
+    // Some servers send no alert.
+    let why = if wire.is_handshaking() { format!(" in the TLS handshake; {NEEDS}") } else { String::new() };
+    io::Error::new(io::ErrorKind::UnexpectedEof, format!("it closed the connection{why}"))
 }

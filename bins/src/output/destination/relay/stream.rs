@@ -53,7 +53,7 @@ impl Stream {
             return Err(io::Error::other("nobody is reading it"));
         }
         let end = self.is_socket().then(|| self.wire.read(&mut self.buffer).end).flatten();
-        end.map_or(Ok(()), |end| end.and(Err(closed_by_peer())))
+        end.map_or(Ok(()), |end| end.and(Err(closed_by_peer(&self.wire))))
     }
 
     fn send(&mut self, outbox: &mut Outbox) -> io::Result<()> {
@@ -120,11 +120,12 @@ impl Session for Stream {
         }
     }
 
-    fn close(&mut self, outbox: &mut Outbox) {
+    fn close(&mut self, outbox: &mut Outbox) -> bool {
         self.wire.say_goodbye();
         // The pipe keeps them for the reader that it has.
         if self.medium == Medium::Fifo {
             outbox.settle_all_but(0);
         }
+        false
     }
 }

@@ -19,12 +19,14 @@ const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 const LASTING: Duration = Duration::from_secs(1);
 
 pub struct Target {
-    dialer: Dialer,
+    pub dialer: Dialer,
     /// With when it began.
     session: Option<(Box<dyn Session>, Instant)>,
     backoff: Backoff,
     /// The last session worked only for a moment, so the next must last before it is believed.
     flapping: bool,
+    /// The last failure came before there was a session, so a session is proof that it is over.
+    failed_to_dial: bool,
     /// Why the last round of attempts failed, until a session proves itself.
     pub failure: Option<String>,
 }
@@ -32,7 +34,7 @@ pub struct Target {
 impl Target {
     pub fn new(dialer: Dialer) -> Self {
         let backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
-        Target { dialer, session: None, backoff, flapping: false, failure: None }
+        Target { dialer, session: None, backoff, flapping: false, failed_to_dial: false, failure: None }
     }
 
     pub fn place(&self) -> &Place {
@@ -44,7 +46,7 @@ impl Target {
     }
 
     pub fn is_proven(&self) -> bool {
-        self.failure.is_none() && self.session.as_ref().is_some_and(|(session, _)| session.is_proven())
+        self.failure.is_none() && self.session.as_ref().is_some_and(|(session, _)| self.believes(&**session))
     }
 
     /// Dials if it is time to, or lets the session work on the outbox.
@@ -61,14 +63,15 @@ impl Target {
         self.backoff.fail();
     }
 
-    pub fn close(&mut self, outbox: &mut Outbox) {
+    /// Returns the session if it awaits an answer to its goodbye.
+    pub fn close(&mut self, outbox: &mut Outbox) -> Option<Box<dyn Session>> {
         self.dialer.forget_addresses();
-        if let Some((mut session, _)) = self.session.take() {
-            session.close(outbox);
-        }
+        let (mut session, _) = self.session.take()?;
+        session.close(outbox).then_some(session)
     }
 
     pub fn retry_now(&mut self) {
+        self.dialer.review.hurry();
         self.backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
     }
 
@@ -87,13 +90,18 @@ impl Target {
         }
     }
 
+    fn believes(&self, session: &dyn Session) -> bool {
+        session.is_proven() || (self.failed_to_dial && session.is_ready())
+    }
+
     fn try_to_advance(&mut self, outbox: &mut Outbox) -> io::Result<()> {
         if self.session.is_none() && self.backoff.is_over() {
             self.session = self.dialer.dial()?.map(|session| (session, Instant::now()));
         }
-        let Some((session, began)) = &mut self.session else { return Ok(()) };
+        let Some((session, _)) = &mut self.session else { return Ok(()) };
         session.advance(outbox)?;
-        if session.is_proven() {
+        let Some((session, began)) = &self.session else { return Ok(()) };
+        if self.believes(&**session) {
             self.flapping &= began.elapsed() < LASTING;
             self.failure.take_if(|_| !self.flapping);
         } else if !session.is_ready() && began.elapsed() >= GREETING_TIMEOUT {
@@ -103,12 +111,13 @@ impl Target {
     }
 
     fn fail(&mut self, error: &io::Error) {
+        self.failed_to_dial = self.session.is_none();
         let proven_since = self.session.take().filter(|(session, _)| session.is_proven()).map(|(_, began)| began);
         if proven_since.is_some() {
             self.dialer.forget_addresses();
         }
         if proven_since.is_some_and(|began| began.elapsed() >= LASTING) {
-            self.retry_now();
+            self.backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
         } else if !self.dialer.has_untried() {
             self.failure = Some(format!("{}: {error}", self.place()));
             self.flapping = proven_since.is_some();
