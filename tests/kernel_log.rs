@@ -8,6 +8,7 @@ use nix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
 
 use crate::harness::{Daemon, Numbered, Signal, run, wait_until};
+use crate::tail_places::{DAMAGES, set_aside};
 use crate::tailing::append;
 use crate::usual;
 
@@ -64,6 +65,30 @@ fn bookmark_of_version_1_is_read() {
     let mut daemon = prepare("Raw");
     append(&daemon, "state/bookmarks/kernel", include_bytes!("fixtures/kernel-v1.bookmark"));
     assert_eq!(run_once(&mut daemon, 1..=102), [101, 102]);
+}
+
+#[test]
+fn damaged_bookmark_is_announced_set_aside_and_skips_nothing() {
+    for (damage, leaves_a_file) in DAMAGES {
+        let mut daemon = prepare("Raw");
+        run_once(&mut daemon, 1..=3);
+        damage(&daemon.path("state/bookmarks/kernel"));
+        assert_eq!(run_once(&mut daemon, 1..=4), [1, 2, 3, 4]);
+        assert_eq!(run_once(&mut daemon, 1..=5), [5]);
+        assert_eq!(daemon.stderr().matches("may be repeated").count(), 1);
+        assert_eq!(set_aside(&daemon), usize::from(leaves_a_file));
+    }
+}
+
+#[test]
+fn records_overwritten_while_stopped_or_early_in_a_boot_are_counted() {
+    let mut daemon = prepare("Raw");
+    run_once(&mut daemon, 0..=9);
+    assert_eq!(run_once(&mut daemon, 17..=18), [17, 18]);
+    daemon.wait_for_stderr("input kernel: dropped 7 messages");
+    daemon.write("boot_id", "second boot\n");
+    assert_eq!(run_once(&mut daemon, 30..=31), [30, 31]);
+    daemon.wait_for_stderr("input kernel: dropped 30 messages");
 }
 
 #[test]
@@ -126,7 +151,7 @@ fn killed_reader_loses_and_repeats_nothing() {
 }
 
 #[test]
-fn missing_path_of_ones_own_is_an_error() {
+fn start_with_no_input_that_can_be_opened_is_an_error() {
     let daemon = prepare("Raw");
     let finished = run(daemon.command().arg("--foreground"));
     assert!(finished.code != 0 && finished.stderr.contains(&daemon.expand("cannot open $DIR/kmsg")), "{finished:?}");

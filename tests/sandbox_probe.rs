@@ -76,6 +76,7 @@ impl Range {
         Assignment {
             process: process.clone(),
             hostname: settings.hostname.clone(),
+            host: Default::default(),
             max_message_size: settings.max_message_size,
             sandbox: settings.sandbox,
             names: None,

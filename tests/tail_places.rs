@@ -1,6 +1,7 @@
 //! A tailed file's place is kept across reloads, restarts and kills, and is never taken for another file's.
 
 use std::fs;
+use std::path::Path;
 
 use crate::harness::namespace::{self, Tmpfs};
 use crate::harness::{Collector, Daemon, Load, Numbered, Sender, Signal, wait_until};
@@ -134,17 +135,77 @@ fn killed_readers_successor_finishes_files_that_were_rotated_away() {
     }
 }
 
+type Damage = fn(&Path);
+
+/// Each with whether it leaves something to set aside.
+pub const DAMAGES: [(Damage, bool); 7] = [
+    (|path| fs::remove_file(path).unwrap(), false),
+    (|path| fs::write(path, "").unwrap(), false),
+    (|path| edit(path, |bytes| bytes.truncate(100)), true),
+    (|path| edit(path, |bytes| bytes.chunks_mut(128).for_each(|copy| copy[62] ^= 1)), true),
+    (|path| edit(path, |bytes| bytes.chunks_mut(128).for_each(|copy| copy[7] = b'9')), true),
+    (|path| edit(path, |bytes| bytes.fill(0)), true),
+    (|path| fs::remove_file(path).and_then(|()| fs::create_dir(path)).unwrap(), true),
+];
+
+fn edit(path: &Path, change: fn(&mut Vec<u8>)) {
+    let mut bytes = fs::read(path).unwrap();
+    change(&mut bytes);
+    fs::write(path, bytes).unwrap();
+}
+
+pub fn set_aside(daemon: &Daemon) -> usize {
+    let names = fs::read_dir(daemon.path("state/bookmarks")).unwrap().map(|entry| entry.unwrap().file_name());
+    names.filter(|name| name.to_string_lossy().contains(".unreadable.")).count()
+}
+
 #[test]
-fn damaged_bookmark_is_announced_and_loses_nothing() {
-    let mut daemon = start("*.log", "from_start: false");
+fn damaged_bookmark_is_announced_set_aside_and_skips_nothing() {
+    let at_a_slot: Damage = |path| edit(path, |bytes| bytes.truncate(256));
+    for (damage, leaves_a_file) in DAMAGES.into_iter().chain([(at_a_slot, true)]) {
+        let mut daemon = start("*.log", "from_start: false");
+        append(&daemon, "in/a.log", "one\n");
+        daemon.wait_for_lines("out", 1);
+        daemon.stop();
+        assert!(!daemon.stderr().contains("bookmark"));
+        damage(&daemon.path("state/bookmarks/app"));
+        append(&daemon, "in/a.log", "two\n");
+        daemon.launch();
+        daemon.wait_for_stderr("so messages may be repeated");
+        daemon.wait_for_lines("out", 3);
+        daemon.restart();
+        append(&daemon, "in/a.log", "three\n");
+        assert_eq!(daemon.wait_for_lines("out", 4), ["one", "one", "two", "three"]);
+        assert_eq!(daemon.stderr().matches("may be repeated").count(), 1);
+        assert_eq!(set_aside(&daemon), usize::from(leaves_a_file));
+    }
+}
+
+#[test]
+fn bookmark_that_is_damaged_while_in_use_is_written_again_at_the_stop() {
+    for (damage, _) in DAMAGES {
+        let mut daemon = start("*.log", "from_start: false");
+        append(&daemon, "in/a.log", "one\n");
+        daemon.wait_for_lines("out", 1);
+        damage(&daemon.path("state/bookmarks/app"));
+        daemon.stop();
+        daemon.wait_for_stderr("is written again");
+        append(&daemon, "in/a.log", "two\n");
+        daemon.launch();
+        assert_eq!(daemon.wait_for_lines("out", 2), ["one", "two"]);
+    }
+}
+
+#[test]
+fn deleted_bookmark_is_written_again_unasked_so_a_kill_repeats_nothing() {
+    let daemon = start("*.log", "");
     append(&daemon, "in/a.log", "one\n");
     daemon.wait_for_lines("out", 1);
-    daemon.stop();
-    fs::write(daemon.path("state/bookmarks/app"), [7; 500]).unwrap();
+    fs::remove_dir_all(daemon.path("state/bookmarks")).unwrap();
+    wait_until("the bookmark", || !daemon.read("state/bookmarks/app").is_empty());
+    daemon.signal("reader", Signal::SIGKILL);
     append(&daemon, "in/a.log", "two\n");
-    daemon.launch();
-    daemon.wait_for_stderr("bookmark is damaged");
-    assert_eq!(daemon.wait_for_lines("out", 3), ["one", "one", "two"]);
+    assert_eq!(daemon.wait_for_lines("out", 2), ["one", "two"]);
 }
 
 #[test]
@@ -157,5 +218,10 @@ fn full_state_disk_is_announced_and_reading_goes_on() {
         append(&daemon, "in/a.log", "one\ntwo\n");
         assert_eq!(daemon.wait_for_lines("out", 2), ["one", "two"]);
         daemon.wait_for_stderr("cannot keep its place");
+        daemon.wait_for_status("the error", |status| status.json["inputs"]["app"]["error"].is_string());
+        disk.free();
+        daemon.restart();
+        append(&daemon, "in/a.log", "three\n");
+        assert_eq!(daemon.wait_for_lines("out", 3), ["one", "two", "three"]);
     });
 }

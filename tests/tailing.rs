@@ -209,14 +209,88 @@ fn tenants_links_are_refused_and_roots_symlinks_are_followed() {
 }
 
 #[test]
-fn files_past_max_files_are_announced_and_wait_their_turn() {
-    let mut daemon = Daemon::prepare(&config("", "*.log", "max_files: 300", "Raw"));
-    (0..301).for_each(|number| append(&daemon, &format!("in/{number:03}.log"), format!("{number}\n")));
+fn idle_files_make_way_and_are_read_on_when_they_grow() {
+    for keys in BOTH_WAYS {
+        let mut daemon = Daemon::prepare(&config("", "*.log", &format!("max_files: 4, {keys}"), "Raw"));
+        let names = Vec::from_iter((0..10).map(|number| format!("in/{number}.log")));
+        names.iter().for_each(|name| append(&daemon, name, format!("first in {name}\nsecond")));
+        daemon.launch();
+        daemon.wait_for_stderr("`max_files`");
+        daemon.wait_for_lines("out", 10);
+        daemon.restart();
+        names.iter().for_each(|name| append(&daemon, name, format!(" in {name}\n")));
+        daemon.wait_for_lines("out", 20);
+        assert!(
+            procfs::descriptors(daemon.pid()).iter().filter(|path| path.starts_with(daemon.path("in"))).count() <= 4
+        );
+        daemon.stop();
+        let mut lines = daemon.lines("out");
+        lines.sort();
+        let expected =
+            ["first", "second"].iter().flat_map(|which| names.iter().map(move |name| format!("{which} in {name}")));
+        assert_eq!(lines, Vec::from_iter(expected));
+    }
+}
+
+#[test]
+fn first_start_skips_what_is_in_files_past_max_files_too() {
+    let mut daemon = Daemon::prepare(&config("", "*.log", "max_files: 2, from_start: false", "Raw"));
+    (0..5).for_each(|number| append(&daemon, &format!("in/{number}.log"), "old\n"));
     daemon.launch();
-    daemon.wait_for_stderr("`max_files`");
-    assert_eq!(daemon.wait_for_lines("out", 300).len(), 300);
-    fs::remove_file(daemon.path("in/300.log")).unwrap();
-    assert_eq!(daemon.wait_for_lines("out", 301)[300], "0");
+    (0..5).for_each(|number| append(&daemon, &format!("in/{number}.log"), "new\n"));
+    assert_eq!(daemon.wait_for_lines("out", 5), ["new"; 5]);
+}
+
+#[test]
+fn run_of_nuls_ends_a_line_and_the_text_after_it_is_kept() {
+    for length in [16, 100_000, 3 << 20] {
+        let daemon = start("*.log", "");
+        append(
+            &daemon,
+            "in/a.log",
+            [&b"before\nhalf a li"[..], &vec![0; length], b"started again\nserving\n"].concat(),
+        );
+        assert_eq!(daemon.wait_for_lines("out", 4), ["before", "half a li", "started again", "serving"]);
+    }
+}
+
+#[test]
+fn compressed_or_utf16_file_gives_one_warning_and_no_records() {
+    let mut daemon = start("*", "");
+    let mut gzip = flate2::write::GzEncoder::new(open(&daemon, "in/old.gz"), flate2::Compression::none());
+    gzip.write_all(&b"stored line\n".repeat(100)).unwrap();
+    gzip.finish().unwrap();
+    let wide = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+    append(&daemon, "in/marked", wide("\u{feff}wide line\r\n"));
+    append(&daemon, "in/unmarked", wide("wide line\r\n"));
+    for (name, cause) in [("in/old.gz", "gzip"), ("in/marked", "UTF-16"), ("in/unmarked", "UTF-16")] {
+        assert!(daemon.wait_for_stderr(name).contains(cause));
+    }
+    append(&daemon, "in/marked", wide("another\r\n"));
+    fs::write(daemon.path("in/unmarked"), "plain text now\n").unwrap();
+    daemon.wait_for_lines("out", 1);
+    daemon.stop();
+    assert_eq!(daemon.lines("out"), ["plain text now"]);
+    assert_eq!(daemon.stderr().matches("is not read").count(), 3);
+}
+
+#[test]
+fn file_is_closed_even_where_inotify_does_not_see_it_go() {
+    if skip::without_root() {
+        return;
+    }
+    let mut daemon = Daemon::prepare(&config("", "a.log", "", "Raw"));
+    append(&daemon, "real/logs/a.log", "one\n");
+    symlink(daemon.path("real/logs"), daemon.path("in")).unwrap();
+    daemon.launch();
+    daemon.wait_for_lines("out", 1);
+    let is_held = || {
+        let mut held = [daemon.pid(), daemon.pids("reader")[0]].into_iter().flat_map(procfs::descriptors);
+        held.any(|path| path.to_string_lossy().contains("/a.log"))
+    };
+    assert!(is_held());
+    rename(&daemon, "real", "moved");
+    wait_until("the file to be closed", || !is_held());
 }
 
 #[test]

@@ -64,6 +64,9 @@ pub struct InputStatus {
     pub dropped: u64,
     pub kernel_dropped: u64,
     pub connections: u64,
+    /// What keeps it from working in full at present.
+    #[serde(default)]
+    pub error: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::fs::{File, TryLockError};
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
-use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -18,11 +17,16 @@ use ringlog_sys::watch::wait_readable;
 use super::link::{self, Link};
 use crate::protocol::{Assignment, Descriptor, GivenQueue, Order, Page};
 
-/// Read once, before the sandbox closes. [`TimeZone::system`] first lists every zone, which would slow each restart.
-static ZONE: LazyLock<TimeZone> = LazyLock::new(|| {
-    let localtime = std::fs::read("/etc/localtime").ok().filter(|_| std::env::var_os("TZ").is_none());
-    localtime.and_then(|bytes| TimeZone::tzif("Local", &bytes).ok()).unwrap_or_else(TimeZone::system)
-});
+/// Without a file, `TZ` may hold a POSIX rule.
+fn local_zone(file: Option<&[u8]>) -> TimeZone {
+    let zone = match (file, std::env::var("TZ")) {
+        (Some(bytes), _) => TimeZone::tzif("Local", bytes),
+        (None, Ok(rule)) if !matches!(&*rule, "" | "UTC") => TimeZone::posix(&rule),
+        _ => return TimeZone::UTC,
+    };
+    zone.inspect_err(|error| tracing::warn!("using UTC, since this machine's zone cannot be read: {error}"))
+        .unwrap_or(TimeZone::UTC)
+}
 
 pub struct Kit {
     pub assignment: Rc<Assignment>,
@@ -48,7 +52,8 @@ impl Kit {
         };
         let page = File::from(descriptors.remove(&Descriptor::Page).context("no control page came")?);
         let link = Rc::new(Link::new(channel, Page::attach(&page, &assignment)?));
-        Ok(Kit { assignment, link, zone: ZONE.clone(), descriptors, after_crash })
+        let zone = local_zone(assignment.host.zone.as_deref());
+        Ok(Kit { assignment, link, zone, descriptors, after_crash })
     }
 
     pub fn take(&mut self, descriptor: Descriptor) -> Result<OwnedFd> {

@@ -26,7 +26,7 @@ pub use kit::Kit;
 pub use link::{Link, Received};
 pub use outlet::{FRAME_BYTES, Outlet, Sink};
 pub use pace::Rest;
-pub use sandbox::{confine, same_confinement};
+pub use sandbox::{confine, same_confinement, system_paths};
 
 use crate::protocol::{Drain, Ending, Report, UNFIT};
 use crate::{housekeeping, output, reader, worker};
@@ -105,6 +105,8 @@ fn serve(name: &str, channel: &'static ringlog_sys::channel::Channel, confined: 
         connections = role.hand_over();
         drop(role);
         link.report(&Report::Paused);
+        // The files of named zones may have changed.
+        jiff::tz::db().reset();
         kit = Kit::receive(channel)?;
     }
 }

@@ -82,9 +82,10 @@ fn layers(layers: &[String]) -> String {
 }
 
 fn inputs(status: &Status) -> Table {
-    let mut table = Table::new(&["INPUT", ">RECEIVED", ">DROPPED", ">KERNEL DROPPED", ">CONNECTIONS"]);
+    let mut table = Table::new(&["INPUT", ">RECEIVED", ">DROPPED", ">KERNEL DROPPED", ">CONNECTIONS", "ERROR"]);
     for (name, input) in &status.inputs {
-        table.row(&[name, &input.received, &input.dropped, &input.kernel_dropped, &input.connections]);
+        let error = or_dash(input.error.as_ref());
+        table.row(&[name, &input.received, &input.dropped, &input.kernel_dropped, &input.connections, &error]);
     }
     table
 }

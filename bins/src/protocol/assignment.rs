@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 pub struct Assignment {
     pub process: Process,
     pub hostname: String,
+    pub host: super::HostState,
     pub max_message_size: usize,
     pub sandbox: SandboxMode,
     /// For a process that parses, and for housekeeping.
@@ -70,8 +71,6 @@ pub enum Descriptor {
     Page,
     /// An input's socket, pipe or device.
     Source(String),
-    /// The file in which an input keeps its place.
-    Bookmark(String),
     Ring(String),
     Cursor(String),
     DataBell(String),

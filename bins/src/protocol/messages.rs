@@ -26,6 +26,8 @@ pub enum Order {
     Wake,
     /// Reopen files, and read certificates again.
     Reopen,
+    /// A bookmark's path may lead to another file now.
+    CheckBookmarks,
     /// Try every unreachable destination now.
     Retry,
     /// Carries a socket to which a parsing process copies the records that match, as far as they fit.

@@ -2,6 +2,7 @@
 
 mod assignment;
 pub mod handlers;
+mod host;
 mod messages;
 pub mod names;
 mod page;
@@ -10,6 +11,7 @@ pub mod tail;
 pub mod wire;
 
 pub use assignment::*;
+pub use host::HostState;
 pub use messages::*;
 pub use page::*;
 

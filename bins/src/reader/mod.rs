@@ -9,6 +9,7 @@ mod connection;
 mod datagrams;
 mod dedicated;
 mod epoll;
+mod fault;
 mod feed;
 mod kernel;
 mod listener;

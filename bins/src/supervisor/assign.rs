@@ -5,10 +5,10 @@ use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result};
-use ringlog_config::plan::{Destination, Feeds, Input, Output, Plan, Process, Queue, Role, Source};
+use ringlog_config::plan::{Destination, Feeds, Input, Output, Plan, Process, Queue, Role};
 
 use super::Supervisor;
-use super::queues::{QueueStore, StoredQueue, create, make_folder};
+use super::queues::{QueueStore, StoredQueue};
 use crate::protocol::{Assignment, CarriedInput, Content, Descriptor, GivenQueue, Route, TakenQueue};
 
 /// `names` has the stored name of each of the plan's queues.
@@ -46,6 +46,7 @@ pub fn assignments(plan: &Plan, names: &[String], store: &QueueStore) -> Vec<Ass
         Assignment {
             process: process.clone(),
             hostname: plan.settings.hostname.clone(),
+            host: Default::default(),
             max_message_size: plan.settings.max_message_size,
             sandbox: plan.settings.sandbox,
             names: (process.parses || role == Role::Housekeeping).then(|| plan.settings.names.clone()),
@@ -93,15 +94,6 @@ impl Supervisor {
         for input in assignment.read_inputs() {
             let source = self.source_for(&assignment.process.id, &input.name).context("its input is closed")?;
             all.push((Descriptor::Source(input.name.clone()), source.try_clone_to_owned()?));
-            if matches!(input.source, Source::Tail(_) | Source::Kernel(_)) {
-                let folder = self.plan.settings.state_dir.join("bookmarks");
-                match make_folder(&folder, 0o700).and_then(|()| create(&folder.join(&input.name))) {
-                    Ok(bookmark) => all.push((Descriptor::Bookmark(input.name.clone()), bookmark.into())),
-                    Err(error) => {
-                        tracing::warn!("input {} cannot keep its place in {}: {error}", input.name, folder.display())
-                    }
-                }
-            }
         }
         // An inherited queue is removed once it is empty.
         for queue in assignment.takes.iter().filter(|queue| self.queues.get(&queue.name).is_some()) {

@@ -32,6 +32,7 @@ pub struct QueueStore {
 
 pub struct StoredQueue {
     pub name: QueueName,
+    folder: PathBuf,
     files: QueueFiles,
     pub data_bell: Bell,
     pub room_bell: Bell,
@@ -72,9 +73,14 @@ impl StoredQueue {
         self.files.fill().unwrap_or_default()
     }
 
-    /// Its files have been deleted, and live on only while they are open.
+    /// Its files have been deleted, moved or mounted over, and can be reached only while they are open.
     fn is_unlinked(&self) -> bool {
-        [&self.files.ring, &self.files.cursor].iter().any(|file| file.metadata().is_ok_and(|file| file.nlink() == 0))
+        let identity = |file: fs::Metadata| (file.dev(), file.ino());
+        let is_at = |part, file: &File| {
+            let found = self.folder.join(format!("{}.{part}", self.name)).metadata();
+            found.map(identity).ok() == file.metadata().map(identity).ok()
+        };
+        !(is_at("ring", &self.files.ring) && is_at("cursor", &self.files.cursor))
     }
 }
 
@@ -135,11 +141,13 @@ impl QueueStore {
     /// Opens a queue's `ring` or `cursor` anew, so that its lock goes with the process that gets it.
     pub fn open_part(&self, name: &str, part: &str, write: bool) -> io::Result<File> {
         let open = |path: PathBuf| File::options().read(true).write(write).open(path);
-        open(self.folder.join(format!("{name}.{part}"))).or_else(|error| {
-            let files = &self.get(name).filter(|stored| stored.is_unlinked()).ok_or(error)?.files;
-            let held = if part == "ring" { &files.ring } else { &files.cursor };
-            open(format!("/proc/self/fd/{}", held.as_raw_fd()).into())
-        })
+        match self.get(name).filter(|stored| stored.is_unlinked()) {
+            Some(StoredQueue { files, .. }) => {
+                let held = if part == "ring" { &files.ring } else { &files.cursor };
+                open(format!("/proc/self/fd/{}", held.as_raw_fd()).into())
+            }
+            None => open(self.folder.join(format!("{name}.{part}"))),
+        }
     }
 
     /// Returns whether it was gone.
@@ -237,8 +245,10 @@ impl QueueStore {
             // The ring is older than the spool, which a power cut can do to a run_dir on disk.
             files.publish_up_to(spooled.end)?;
         }
-        self.queues
-            .insert(name.to_string(), StoredQueue { name, files, data_bell: Bell::new()?, room_bell: Bell::new()? });
+        self.queues.insert(
+            name.to_string(),
+            StoredQueue { name, folder: self.folder.clone(), files, data_bell: Bell::new()?, room_bell: Bell::new()? },
+        );
         Ok(())
     }
 

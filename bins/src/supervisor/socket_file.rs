@@ -17,6 +17,7 @@ use super::paths::Entry;
 
 /// Removes a socket that nobody listens on any more, or a symlink to one.
 pub fn remove_stale(entry: &Entry, address: &Path) -> io::Result<()> {
+    // Binding meets any error but a missing name too.
     let Ok(stat) = entry.stat() else { return Ok(()) };
     if entry.trusted_folders {
         if matches!(stat.st_mode & S_IFMT, S_IFREG | S_IFDIR) {
@@ -24,7 +25,8 @@ pub fn remove_stale(entry: &Entry, address: &Path) -> io::Result<()> {
         }
         let attempt = Socket::new(Domain::UNIX, Type::DGRAM, None)?.connect(&SockAddr::unix(address)?);
         if attempt.err().is_none_or(|error| error.raw_os_error() == Some(Errno::EPROTOTYPE as i32)) {
-            return Err(io::Error::other("a program is listening there; is another syslog daemon running?"));
+            let text = "a program is listening there; is another syslog daemon running?";
+            return Err(io::Error::new(io::ErrorKind::AddrInUse, text));
         }
     }
     Ok(unlinkat(&entry.folder, &*entry.name, UnlinkatFlags::NoRemoveDir)?)

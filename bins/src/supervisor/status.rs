@@ -38,6 +38,7 @@ impl Supervisor {
             }
         }
         self.add_health(&mut status);
+        self.add_input_faults(&mut status);
         status
     }
 

@@ -1,80 +1,187 @@
-//! Noticing that an input's socket or FIFO, or a part of `run_dir`, has been deleted or replaced, and making it again.
+//! Keeping up with the host. Every few seconds the supervisor checks `run_dir`, the inputs' sources and what it has
+//! told its children of the host. It applies a change as it would a reload, with the plan that is in force.
 
+mod host;
+mod input_faults;
+
+use std::io::{self, PipeReader, Read, Write};
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
-use ringlog_sys::watch::Watch;
+use ringlog_config::plan::{Plan, ReaderLoop};
+use ringlog_sys::watch::{Watch, wait_readable};
 
-use super::{Supervisor, control};
+use super::Supervisor;
+use super::services::tail::bookmark;
+use super::sources::Paths;
+use crate::protocol::{Assignment, FileIdentity, Order};
+use host::Host;
 
-/// Time for an `rm -r` to finish, or for whoever removed a name to put something else there.
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const INTERVAL: Duration = Duration::from_secs(2);
 /// A repair starts a reader's rate limits afresh, which a tenant must not be able to have at will.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-/// Without inotify, repairs wait for a reload.
 #[derive(Default)]
 pub struct Lookout {
-    inotify: Option<Inotify>,
-    alarmed_at: Option<Instant>,
-    /// Since the last reload.
+    /// `ringlog-pipe` has nothing to keep up with.
+    is_enabled: bool,
+    check_at: Option<Instant>,
+    /// As it was at the last check. A change counts once it has been seen twice, so that no half-made one does.
+    last_seen: Host,
+    /// The machine's name when the plan's `hostname` was last settled.
+    machine_name: String,
+    /// From the helper that tries the paths which may hang.
+    probe: Option<PipeReader>,
+    bookmarks: Vec<Option<FileIdentity>>,
+    /// Those since the last reload that a tenant may have caused.
     pub repairs: u32,
+    repaired_at: Option<Instant>,
+    /// `run_dir` has been made again, and its rings have not.
+    needs_rings: bool,
+    last_error: Option<String>,
+    input_faults: input_faults::InputFaults,
 }
 
 impl Lookout {
     pub fn new() -> Self {
-        Lookout { inotify: Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).ok(), ..Default::default() }
+        Lookout { is_enabled: true, machine_name: host::machine_name(), ..Default::default() }
     }
 
-    /// Sleeps on `watch`, and on the files too.
+    /// Sleeps on `watch`, and until the next check.
     pub fn wait(&mut self, watch: &mut Watch) -> Result<()> {
-        let alarm = self.inotify.as_ref().map(|inotify| watch.readable(inotify));
-        watch.wait()?;
-        if alarm.is_some_and(|alarm| watch.is_ready(alarm)) {
-            self.discard_events();
-            self.alarmed_at.get_or_insert_with(Instant::now);
+        self.check_at.filter(|at| *at > Instant::now()).into_iter().for_each(|at| watch.until(at));
+        Ok(watch.wait().map(drop)?)
+    }
+
+    fn paths_due(&self) -> Paths {
+        let pause = LONGEST_PAUSE.min(Duration::from_secs(1 << self.repairs.min(16)));
+        if self.repairs > 0 && self.repaired_at.is_some_and(|at| at.elapsed() < pause) {
+            Paths::Trusted
+        } else {
+            Paths::All
         }
-        Ok(())
-    }
-
-    fn discard_events(&self) {
-        self.inotify.iter().for_each(|inotify| _ = inotify.read_events());
-    }
-
-    fn take_due(&mut self) -> bool {
-        let pause = LONGEST_PAUSE.min(FIRST_PAUSE * 2u32.pow(self.repairs.min(16)));
-        self.alarmed_at.take_if(|at| at.elapsed() >= pause).is_some()
     }
 }
 
 impl Supervisor {
-    pub(super) fn post_lookout(&self) {
-        let Some(inotify) = &self.lookout.inotify else { return };
-        // A file that is held open shows its deletion only as a change in its count of links.
-        let events = AddWatchFlags::IN_ATTRIB | AddWatchFlags::IN_MOVE_SELF | AddWatchFlags::IN_DONT_FOLLOW;
-        let control = self.instance.run_dir.join(control::SOCKET);
-        self.sources.paths().chain([&*control]).for_each(|path| _ = inotify.add_watch(path, events));
+    /// Plans the first check.
+    pub(super) fn post_lookout(&mut self) {
+        if self.lookout.is_enabled && self.lookout.check_at.is_none() {
+            self.lookout.check_at = Some(Instant::now() + INTERVAL);
+        }
     }
 
-    /// Called on a tick with no changeover under way. The config is not read again.
+    /// Completes the assignments of a plan that is about to be adopted.
+    pub(super) fn learn_host(&self, plan: &Plan, assignments: &mut [Assignment]) {
+        let host = survey(plan, &self.lookout.last_seen);
+        assignments.iter_mut().for_each(|assignment| assignment.host = host.state_for(assignment));
+        // Helpers that rotate files inherit these caches.
+        jiff::tz::db().reset();
+        jiff::tz::reset_system_time_zone_cache();
+    }
+
+    /// Called on a tick with no changeover under way.
     pub(super) fn repair_if_due(&mut self) {
-        if !self.lookout.take_due() {
+        let probed = self.probe_result();
+        let is_due = self.lookout.check_at.is_some_and(|at| at <= Instant::now());
+        if !is_due && probed != Some(true) {
             return;
         }
-        let repaired = self.repair_run_dir().and_then(|run_dir_was_damaged| {
-            if !run_dir_was_damaged && !self.sources.any_displaced() {
-                return Ok(());
-            }
-            self.lookout.repairs += 1;
-            let adopted = self.sources.prepare(&self.plan).and_then(|sources| self.adopt(self.plan.clone(), sources));
-            // Setting the sockets' owners raises the alarm too.
-            self.lookout.discard_events();
-            adopted
-        });
-        if let Err(error) = repaired {
-            tracing::error!("{error:#}; reload once that is mended");
+        let (mut paths_answer, mut new_plan) = (probed == Some(true), None);
+        if is_due {
+            self.lookout.check_at = Some(Instant::now() + INTERVAL);
+            paths_answer |= !self.sources.paths_may_hang() || self.start_probe().is_err();
+            self.check_bookmarks();
+            new_plan = self.plan_for_changed_host();
         }
+        let paths = if paths_answer { self.lookout.paths_due() } else { Paths::None };
+        let error = self.repair(paths, new_plan).err().map(|error| format!("{error:#}"));
+        if let Some(error) = error.as_ref().filter(|_| error != self.lookout.last_error) {
+            tracing::error!("{error}; it is tried again every few seconds");
+        }
+        self.lookout.last_error = error;
+    }
+
+    fn repair(&mut self, paths: Paths, new_plan: Option<Plan>) -> Result<()> {
+        self.lookout.needs_rings |= self.repair_run_dir()?;
+        let sources = self.sources.repair(&self.plan, paths)?;
+        if sources.tenant_displaced {
+            (self.lookout.repairs, self.lookout.repaired_at) = (self.lookout.repairs + 1, Some(Instant::now()));
+        }
+        if new_plan.is_none() && !self.lookout.needs_rings && self.sources.has_same_descriptors(&sources) {
+            self.sources.take_faults(sources);
+            return Ok(());
+        }
+        self.adopt(new_plan.unwrap_or_else(|| self.plan.clone()), sources)?;
+        self.lookout.needs_rings = false;
+        Ok(())
+    }
+
+    /// A `stat` can hang on a dead mount, so a helper tries first. It writes a byte if a repair is needed.
+    fn start_probe(&mut self) -> io::Result<()> {
+        if self.lookout.probe.is_none() {
+            let (result, writer) = io::pipe()?;
+            let probe = || i32::from(self.sources.paths_need_repair() && (&writer).write(b"!").is_err());
+            self.helpers.spawn(&[writer.as_fd()], probe)?;
+            self.lookout.probe = Some(result);
+        }
+        Ok(())
+    }
+
+    fn probe_result(&mut self) -> Option<bool> {
+        let mut result =
+            self.lookout.probe.take_if(|result| wait_readable(&*result, Duration::ZERO).unwrap_or(true))?;
+        Some(matches!(result.read(&mut [0]), Ok(1)))
+    }
+
+    /// Has the readers store their places again when a bookmark's path leads to another file.
+    fn check_bookmarks(&mut self) {
+        let keep_places = || {
+            let readers = self.slots.iter();
+            readers.filter(|slot| {
+                matches!(slot.assignment.process.reader_loop, Some(ReaderLoop::Tail | ReaderLoop::Kernel))
+            })
+        };
+        let inputs = keep_places().flat_map(|slot| &slot.assignment.process.inputs);
+        let found = inputs.map(|input| bookmark::path(&self.plan.settings.state_dir, input).metadata());
+        let found: Vec<_> = found.map(|file| file.ok().as_ref().map(FileIdentity::of)).collect();
+        if found != self.lookout.bookmarks {
+            keep_places().for_each(|slot| slot.order(&Order::CheckBookmarks, &[]));
+            self.lookout.bookmarks = found;
+        }
+    }
+
+    /// The plan to adopt, if a child's view of the host is out of date.
+    fn plan_for_changed_host(&mut self) -> Option<Plan> {
+        let seen = survey(&self.plan, &self.lookout.last_seen);
+        if std::mem::replace(&mut self.lookout.last_seen, seen) != self.lookout.last_seen {
+            return None;
+        }
+        let (seen, mut hostname) = (&self.lookout.last_seen, None);
+        if self.lookout.machine_name != seen.name {
+            hostname = self.new_hostname();
+        }
+        let mut assignments = self.slots.iter().map(|slot| &slot.assignment);
+        if hostname.is_none() && assignments.all(|assignment| assignment.host == seen.state_for(assignment)) {
+            self.lookout.machine_name = seen.name.clone();
+            return None;
+        }
+        tracing::info!("the host's name, time zone, resolver or certificate authorities changed; following the change");
+        let mut plan = self.plan.clone();
+        plan.settings.hostname = hostname.unwrap_or(plan.settings.hostname);
+        Some(plan)
+    }
+
+    /// Only the config says whether its `hostname` is the machine's. Nothing else is taken from it.
+    fn new_hostname(&self) -> Option<String> {
+        let new = &self.lookout.last_seen.name;
+        let plan = (self.replan)().inspect_err(|error| {
+            tracing::warn!(
+                "this machine is now called {new}, which needs a reload, but the config is refused: {error:#}"
+            )
+        });
+        Some(plan.ok()?.settings.hostname).filter(|name| is_form_of(name, new) && *name != self.plan.settings.hostname)
     }
 
     /// Returns whether anything was missing. The next plan to be adopted gets new rings for those that are gone.
@@ -87,8 +194,19 @@ impl Supervisor {
         let was_damaged = repair().with_context(|| format!("cannot restore run_dir {run_dir}"))?;
         if was_damaged {
             self.ledger.renew_board();
-            tracing::warn!("the control socket or more of run_dir {run_dir} was deleted, and has been made again");
+            tracing::warn!(
+                "the control socket or more of run_dir {run_dir} was deleted or replaced, and has been made again"
+            );
         }
         Ok(was_damaged)
     }
+}
+
+fn survey(plan: &Plan, earlier: &Host) -> Host {
+    Host::survey(plan.inputs.iter().filter_map(|input| input.parse.timezone.as_ref()), earlier)
+}
+
+/// Whether `name` is what the config makes of the machine's name: all of it, or the part before the first dot.
+fn is_form_of(name: &str, machine: &str) -> bool {
+    name == machine || machine.split('.').next() == Some(name) || (machine.is_empty() && name == "localhost")
 }

@@ -1,10 +1,11 @@
 //! Confines a child to what its assignment needs: resource limits, then Landlock, then seccomp.
 
 mod needs;
+pub mod system_paths;
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use nix::fcntl::{OFlag, open, openat};
@@ -20,30 +21,6 @@ use needs::Needs;
 /// Private memory, for a process whose use of it does not grow with its connections.
 const MAX_MEMORY: u64 = 4 << 30;
 const LOCATE: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
-
-const ZONE_FOLDERS: [&str; 3] = ["/usr/share/zoneinfo", "/usr/share/lib/zoneinfo", "/etc/zoneinfo"];
-const AUTHORITY_FOLDERS: [&str; 6] = [
-    "/etc/ssl",
-    "/etc/pki",
-    "/etc/ca-certificates",
-    "/usr/lib/ssl",
-    "/usr/share/ca-certificates",
-    "/usr/local/share/ca-certificates",
-];
-/// Whole folders, because files such as `resolv.conf` are replaced rather than rewritten.
-const RESOLVER_FOLDERS: [&str; 9] = [
-    "/etc",
-    "/lib",
-    "/lib64",
-    "/usr/lib",
-    "/usr/lib64",
-    "/usr/local/lib",
-    "/run/resolvconf",
-    "/run/NetworkManager",
-    "/run/systemd/resolve",
-];
-const RESOLVER_SOCKETS: [&str; 4] =
-    ["/var/run/nscd", "/run/systemd/resolve", "/run/avahi-daemon", "/var/lib/sss/pipes"];
 
 /// Returns the names of the layers in force.
 pub fn enter(kit: &Kit) -> Result<Vec<String>> {
@@ -92,7 +69,7 @@ pub fn confine(
 pub fn same_confinement(old: &Assignment, new: &Assignment) -> bool {
     old.process.user == new.process.user
         && old.sandbox == new.sandbox
-        && (old.sandbox == SandboxMode::Off || Needs::of(old) == Needs::of(new))
+        && (old.sandbox == SandboxMode::Off || (Needs::of(old) == Needs::of(new) && old.host.has_same_rules(&new.host)))
 }
 
 fn attempt<T>(layer: &str, required: bool, result: std::io::Result<T>) -> Result<Option<T>> {
@@ -109,18 +86,16 @@ fn attempt<T>(layer: &str, required: bool, result: std::io::Result<T>) -> Result
 /// A path that this machine lacks needs no rule.
 fn paths(needs: &Needs, assignment: &Assignment, given: &HashMap<Descriptor, OwnedFd>) -> Vec<(OwnedFd, PathAccess)> {
     let mut named: Vec<(PathBuf, PathAccess)> = Vec::new();
-    let mut add = |folders: &[&str], access| named.extend(folders.iter().map(|folder| (folder.into(), access)));
+    let mut add = |paths: Vec<PathBuf>, access| named.extend(paths.into_iter().map(|path| (path, access)));
     if needs.zones {
-        add(&ZONE_FOLDERS, PathAccess::Read);
-        add(std::env::var("TZDIR").as_deref().ok().as_slice(), PathAccess::Read);
+        add(system_paths::zones(), PathAccess::Read);
     }
     if needs.authorities {
-        add(&AUTHORITY_FOLDERS, PathAccess::Read);
+        add(system_paths::authorities(), PathAccess::Read);
     }
     if needs.abilities.contains(&Ability::Resolve) {
-        add(&RESOLVER_FOLDERS, PathAccess::Read);
-        add(&RESOLVER_SOCKETS, PathAccess::Connect);
-        named.extend(Path::new("/etc/resolv.conf").canonicalize().map(|file| (file, PathAccess::Read)));
+        add(system_paths::resolver(), PathAccess::Read);
+        add(system_paths::resolver_sockets(), PathAccess::Connect);
     }
     let named = named.iter().filter_map(|(path, access)| Some((open(path, LOCATE, Mode::empty()).ok()?, *access)));
     let spool = |queue: &String, place: &str| {

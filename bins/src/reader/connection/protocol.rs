@@ -18,6 +18,8 @@ use crate::child::{Kit, Received};
 use crate::net::Wire;
 use crate::net::tls::{self, Loaded, Trust};
 use crate::protocol::Order;
+use crate::protocol::tail::Fault;
+use crate::reader::fault::FaultReporter;
 
 const COMPLAINTS_IN_A_PERIOD: usize = 10;
 const COMPLAINT_PERIOD: Duration = Duration::from_secs(60);
@@ -27,6 +29,7 @@ pub struct Protocol {
     framing: Option<Framing>,
     max_message_size: usize,
     tls: Option<Loaded<ServerConfig>>,
+    fault: FaultReporter,
     trust: Rc<Trust>,
     pub(super) complaints: Rc<RefCell<Complaints>>,
 }
@@ -55,6 +58,7 @@ impl Protocol {
             framing,
             max_message_size: kit.assignment.max_message_size,
             tls: tls_of(input).map(|settings| tls::server(kit.link.clone(), &input.name, settings, trust.clone())),
+            fault: FaultReporter::new(&kit.link, &input.name, Fault::Reading),
             trust,
             complaints: Rc::default(),
         })
@@ -72,7 +76,10 @@ impl Protocol {
     }
 
     pub fn tend(&mut self) {
-        self.tls.iter_mut().for_each(Loaded::tend);
+        if let Some(tls) = &mut self.tls {
+            tls.tend();
+            self.fault.set(tls.config().err());
+        }
     }
 
     pub fn watch(&self, watch: &mut Watch) {

@@ -11,19 +11,20 @@ use std::io::Seek;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nix::time::{ClockId, clock_gettime};
 use ringlog_queue::{Position, SourceId};
 use ringlog_sys::watch::Watch;
 use ringlog_syslog::Envelope;
 
 use super::admission::Entrance;
+use super::fault::FaultReporter;
 use super::tail::bookmark::{Bookmark, Words};
 use super::{Feed, ReadLoop, read_the_rest};
-use crate::child::{Kit, Link, Rest};
+use crate::child::{Kit, Link, Received, Rest};
 use crate::clock::{self, Backoff};
-use crate::protocol::tail::TailRequest;
-use crate::protocol::{Descriptor, Drain, Request};
+use crate::protocol::tail::{Fault, TailRequest};
+use crate::protocol::{Descriptor, Drain, Order, Request};
 use log::{Log, Now, Pause};
 
 /// Its one slot holds the boot, the cursor, and the wall time of the boot.
@@ -44,8 +45,9 @@ struct KernelInput {
     bookmark: Bookmark,
     boot: u64,
     complaints: Backoff,
-    /// It is the pipe from `klogctl`, or a FIFO, and is not known to have ended.
-    is_live_pipe: bool,
+    fault: FaultReporter,
+    /// It is the pipe from `klogctl`, or a FIFO.
+    is_pipe: bool,
 }
 
 pub fn start(kit: &mut Kit, feed: &mut Feed) -> Result<Box<dyn ReadLoop>> {
@@ -59,22 +61,31 @@ pub fn start(kit: &mut Kit, feed: &mut Feed) -> Result<Box<dyn ReadLoop>> {
 impl KernelInput {
     fn new(kit: &mut Kit, entrance: Rc<Entrance>) -> Result<Self> {
         let name = &entrance.input.name;
-        let (bookmark, slots) = Bookmark::take(kit, name, FORMAT)?;
+        let (bookmark, slots) = Bookmark::load(&kit.link, name, FORMAT, |slots| matches!(slots, [Some(_), ..]));
         let stored = slots.first().copied().flatten();
-        let boot = match kit.link.call::<String>(Request::Tail(TailRequest::BootId { input: name.clone() })) {
-            Ok((id, _)) if !id.is_empty() => crc32fast::hash(id.as_bytes()).into(),
-            _ => match stored {
+        let boot_id = kit.link.call::<String>(Request::Tail(TailRequest::BootId { input: name.clone() }));
+        // Without one, boots are told apart by the clock.
+        let boot_id = boot_id.ok().map(|(id, _)| id).filter(|id| !id.is_empty());
+        let boot = match &boot_id {
+            Some(id) => crc32fast::hash(id.as_bytes()).into(),
+            None => match stored {
                 Some([boot, _, began, ..]) if began.abs_diff(boot_time()) < SAME_BOOT => boot,
                 _ => ringlog_sys::process::random()?,
             },
         };
-        let cursor = stored.filter(|words| words[0] == boot).map(|words| words[1]);
+        let cursor = match stored {
+            Some([earlier, next, ..]) if earlier == boot => Some(next),
+            // Each boot numbers its records from zero, so those that it has overwritten already are counted.
+            Some(_) if boot_id.is_some() => Some(0),
+            _ => None,
+        };
         let mut device = File::from(kit.take(Descriptor::Source(name.clone()))?);
-        let is_live_pipe = device.rewind().is_err();
+        let is_pipe = device.rewind().is_err();
         let log = Log::new(cursor, kit.assignment.max_message_size);
         let complaints = Backoff::new(Duration::from_secs(5), Duration::from_secs(600));
         Ok(KernelInput {
             link: kit.link.clone(),
+            fault: FaultReporter::new(&kit.link, name, Fault::Reading),
             entrance,
             device,
             log,
@@ -82,7 +93,7 @@ impl KernelInput {
             bookmark,
             boot,
             complaints,
-            is_live_pipe,
+            is_pipe,
         })
     }
 
@@ -116,10 +127,15 @@ impl KernelInput {
                 "input {input}: the kernel overwrote {missed} records before they were read; raise log_buf_len"
             );
         }
-        self.pause = paused.with_context(|| format!("input {input}: cannot read the kernel log"))?;
-        if self.pause == Pause::End && std::mem::take(&mut self.is_live_pipe) {
-            tracing::error!("input {input}: the process that calls klogctl has ended; restart ringlogd");
+        let fault = match &paused {
+            Err(error) => Some(format!("cannot read the kernel log: {error}")),
+            Ok(Pause::End) if self.is_pipe => Some("the process that calls klogctl has ended".to_owned()),
+            Ok(_) => None,
+        };
+        if let (true, Some(fault)) = (self.fault.set(fault.as_deref()), fault) {
+            tracing::error!("input {input}: {fault}");
         }
+        self.pause = paused.unwrap_or(Pause::End);
         Ok(messages as usize)
     }
 }
@@ -143,9 +159,16 @@ impl ReadLoop for KernelLoop {
         Rest::Sleep
     }
 
+    fn obey(&mut self, order: &Received) {
+        if matches!(order.order, Order::CheckBookmarks | Order::Reopen) {
+            self.0.iter_mut().for_each(|input| input.bookmark.check());
+        }
+    }
+
     fn finish(&mut self, feed: &mut Feed, drain: &Drain) -> Result<()> {
-        read_the_rest(drain, || self.read(feed).map(|_| self.0.iter().any(|input| input.pause == Pause::Busy)))
-            .map(drop)
+        read_the_rest(drain, || self.read(feed).map(|_| self.0.iter().any(|input| input.pause == Pause::Busy)))?;
+        self.0.iter_mut().for_each(|input| input.bookmark.check());
+        Ok(())
     }
 }
 

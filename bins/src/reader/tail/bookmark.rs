@@ -1,112 +1,144 @@
-//! The file in which an input keeps its place: a row of slots, each changed by one small write.
-//!
-//! ```text
-//! a slot is two copies of:  0 FORMAT   8 GENERATION   16..120 thirteen words   120 CRC-32 of all before it
-//! ```
-//! A write replaces the older copy, so one that is torn leaves the newer in force. Nothing is renamed or truncated.
+//! The file in which an input keeps its place. The reader has all of it in memory too, and writes that out again if
+//! the file is lost. Root's helper opens the file, and sets aside one that is damaged.
 
-use std::fs::File;
-use std::io::Read;
+use std::fs::{File, TryLockError};
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
+use std::rc::Rc;
+use std::time::Duration;
 
-use anyhow::Result;
+use super::slots::Slots;
+pub use super::slots::Words;
+use crate::child::Link;
+use crate::clock::Backoff;
+use crate::protocol::tail::{Fault, OpenedBookmark, TailRequest};
+use crate::protocol::{FileIdentity, Request};
+use crate::reader::fault::FaultReporter;
 
-use crate::child::Kit;
-use crate::protocol::Descriptor;
-
-pub type Words = [u64; 13];
-
-const COPY_BYTES: usize = 128;
-const CHECKSUM: usize = COPY_BYTES - 8;
-const MAX_BYTES: u64 = 128 << 20;
+const MAX_BYTES: u64 = 256 << 20;
 
 pub struct Bookmark {
+    link: Rc<Link>,
     input: String,
-    /// None where `state_dir` had no room for it.
     file: Option<File>,
-    format: [u8; 8],
-    generations: Vec<u64>,
-    /// Some of it could not be understood.
-    pub damaged: bool,
-    failing: bool,
+    slots: Slots,
+    /// The input has run before, whatever the slots say.
+    pub has_existed: bool,
+    /// Set while the file is behind the slots.
+    fault: FaultReporter,
+    retry: Backoff,
 }
 
 impl Bookmark {
-    /// Also returns what each slot holds.
-    pub fn take(kit: &mut Kit, input: &str, format: [u8; 8]) -> Result<(Self, Vec<Option<Words>>)> {
-        let descriptor = Descriptor::Bookmark(input.to_owned());
-        let file = kit.descriptors.contains_key(&descriptor).then(|| kit.take_locked(descriptor)).transpose()?;
-        Ok(Self::load(file, input, format))
-    }
-
-    pub fn load(file: Option<File>, input: &str, format: [u8; 8]) -> (Self, Vec<Option<Words>>) {
-        let mut bytes = Vec::new();
-        let mut damaged = file.as_ref().is_some_and(|file| file.take(MAX_BYTES).read_to_end(&mut bytes).is_err());
-        let (mut generations, mut slots) = (Vec::new(), Vec::new());
-        for slot in bytes.chunks(2 * COPY_BYTES) {
-            let newest = slot.as_chunks().0.iter().filter_map(|copy| decode(copy, format)).max();
-            damaged |= newest.is_none() && slot.iter().any(|&byte| byte != 0);
-            generations.push(newest.map_or(0, |(generation, _)| generation + 1));
-            slots.push(newest.map(|(_, words)| words));
+    /// Also returns what each slot holds. `is_complete` says whether none that must be there is missing.
+    pub fn load(
+        link: &Rc<Link>,
+        input: &str,
+        format: [u8; 8],
+        is_complete: fn(&[Option<Words>]) -> bool,
+    ) -> (Self, Vec<Option<Words>>) {
+        let mut this = Bookmark {
+            link: link.clone(),
+            input: input.to_owned(),
+            file: None,
+            slots: Slots::parse(format, Vec::new()).0,
+            has_existed: false,
+            fault: FaultReporter::new(link, input, Fault::Bookmark),
+            retry: Backoff::new(Duration::from_secs(1), Duration::from_secs(30)),
+        };
+        let mut outcome = this.open(false);
+        let (bytes, is_readable) = this.read();
+        let is_empty = bytes.is_empty() && is_readable;
+        let is_whole;
+        (this.slots, is_whole) = Slots::parse(format, bytes);
+        let slots = this.slots.all();
+        if !(is_readable && is_whole) || (this.has_existed && !is_complete(&slots)) {
+            let what = if is_empty { "missing or empty" } else { "damaged or of another version" };
+            tracing::warn!("input {input}: its bookmark is {what}, so messages may be repeated");
+            this.has_existed = true;
+            outcome = outcome.and_then(|()| this.rewrite(!is_empty));
         }
-        if damaged {
-            tracing::warn!("input {input}: its bookmark is damaged or of another version, so messages may be repeated");
-        }
-        (Bookmark { input: input.to_owned(), file, format, generations, damaged, failing: false }, slots)
+        this.note(outcome);
+        (this, slots)
     }
 
     /// A failure is announced, and reading goes on.
     pub fn store(&mut self, slot: usize, words: &Words) {
-        let Some(file) = &self.file else { return };
-        self.generations.resize(self.generations.len().max(slot + 1), 0);
-        let generation = self.generations[slot];
-        let at = (2 * slot as u64 + generation % 2) * COPY_BYTES as u64;
-        match file.write_all_at(&encode(self.format, generation, words), at) {
-            Ok(()) => self.generations[slot] += 1,
-            Err(error) if !std::mem::replace(&mut self.failing, true) => {
-                tracing::warn!(
-                    "input {} cannot keep its place in state_dir: {error}; a restart may repeat messages",
-                    self.input
-                )
-            }
-            Err(_) => {}
+        let (bytes, at) = self.slots.set(slot, words);
+        let written = self.file.as_ref().map_or(Ok(()), |file| file.write_all_at(bytes, at));
+        match self.fault.is_set() {
+            true if self.retry.is_over() => self.check(),
+            true => {}
+            false => self.note(written),
         }
     }
-}
 
-fn encode(format: [u8; 8], generation: u64, words: &Words) -> [u8; COPY_BYTES] {
-    let mut copy = [0; COPY_BYTES];
-    copy[..8].copy_from_slice(&format);
-    copy[8..16].copy_from_slice(&generation.to_le_bytes());
-    copy[16..CHECKSUM].copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
-    let checksum = u64::from(crc32fast::hash(&copy[..CHECKSUM]));
-    copy[CHECKSUM..].copy_from_slice(&checksum.to_le_bytes());
-    copy
-}
+    /// Makes sure that the bookmark's path leads to a file with all that was stored.
+    pub fn check(&mut self) {
+        let identity =
+            |this: &Self| this.file.as_ref().and_then(|file| file.metadata().ok()).map(|m| FileIdentity::of(&m));
+        let earlier = identity(self);
+        let outcome = self.open(false).and_then(|()| {
+            let (found, is_readable) = self.read();
+            if is_readable && found == self.slots.bytes {
+                return Ok(());
+            }
+            let is_only_behind = self.fault.is_set() && (found.is_empty() || identity(self) == earlier);
+            if !is_only_behind {
+                tracing::warn!("input {}: its bookmark was deleted or changed, and is written again", self.input);
+            }
+            self.rewrite(found.len() > self.slots.bytes.len() || !(is_only_behind || (is_readable && found.is_empty())))
+        });
+        self.note(outcome);
+    }
 
-fn decode(copy: &[u8; COPY_BYTES], format: [u8; 8]) -> Option<(u64, Words)> {
-    let word = |index: usize| u64::from_le_bytes(copy.as_chunks().0[index]);
-    let is_whole = copy[..8] == format && word(CHECKSUM / 8) == u64::from(crc32fast::hash(&copy[..CHECKSUM]));
-    is_whole.then(|| (word(1), std::array::from_fn(|index| word(2 + index))))
-}
+    fn rewrite(&mut self, set_aside: bool) -> io::Result<()> {
+        if set_aside {
+            self.open(true)?;
+        }
+        self.file.as_ref().ok_or(nix::Error::EMFILE)?.write_all_at(&self.slots.bytes, 0)
+    }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+    /// What could be read, and whether that is all.
+    fn read(&self) -> (Vec<u8>, bool) {
+        let mut bytes = Vec::new();
+        let is_readable = self.file.as_ref().is_none_or(|file| file.take(MAX_BYTES).read_to_end(&mut bytes).is_ok());
+        (bytes, is_readable)
+    }
 
-    const FORMAT: [u8; 8] = *b"RLTEST01";
+    /// After an error there may still be a file to read.
+    fn open(&mut self, is_damaged: bool) -> io::Result<()> {
+        let request = Request::Tail(TailRequest::Bookmark { input: self.input.clone(), is_damaged });
+        // With no answer, skipping is the greater risk.
+        let (opened, mut files) = self.link.call::<OpenedBookmark>(request).inspect_err(|_| self.has_existed = true)?;
+        self.has_existed |= opened.has_existed;
+        if let Some(path) = opened.set_aside {
+            tracing::warn!("input {}: a bookmark that cannot be used has been set aside as {path}", self.input);
+        }
+        self.file = files.pop().map(File::from);
+        // A predecessor that is stuck in the kernel may still write. Where there are no locks, that is not seen.
+        while let Some(Err(TryLockError::WouldBlock)) = self.file.as_ref().map(File::try_lock) {
+            self.link.beat();
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        match (opened.error, &self.file) {
+            (Some(error), _) => Err(io::Error::other(error)),
+            (None, None) => Err(nix::Error::EMFILE.into()),
+            (None, Some(_)) => Ok(()),
+        }
+    }
 
-    #[test]
-    fn torn_write_leaves_the_copy_before_it_and_another_version_is_noticed() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        let load = |format| Bookmark::load(file.reopen().ok(), "test", format);
-        let mut bookmark = load(FORMAT).0;
-        (1..=3).for_each(|value| bookmark.store(1, &[value; 13]));
-        assert_eq!(load(FORMAT).1, [None, Some([3; 13])]);
-
-        file.as_file().write_all_at(b"torn", 2 * COPY_BYTES as u64 + 40).unwrap();
-        let (bookmark, slots) = load(FORMAT);
-        assert_eq!((bookmark.damaged, slots), (false, vec![None, Some([2; 13])]));
-        assert!(load(*b"RLTEST02").0.damaged);
+    fn note(&mut self, outcome: io::Result<()>) {
+        let fault = outcome.err().map(|error| format!("cannot keep its place in state_dir: {error}"));
+        if fault.is_some() {
+            self.retry.fail()
+        } else {
+            self.retry.reset()
+        }
+        match (self.fault.set(fault.as_deref()), fault) {
+            (true, Some(fault)) => tracing::warn!("input {} {fault}; a restart may repeat messages", self.input),
+            (true, None) => tracing::info!("input {} keeps its place in state_dir again", self.input),
+            (false, _) => {}
+        }
     }
 }

@@ -11,6 +11,7 @@ use std::rc::Rc;
 use ringlog_queue::{Position, SourceId};
 use ringlog_syslog::Envelope;
 
+use super::encoding;
 use super::place::{Batch, Place, Places};
 use super::records::{Records, Skip, Urge};
 use crate::clock;
@@ -52,6 +53,16 @@ pub struct TailedFile {
     pub place: Place,
     /// What was seen past the place, and is not finished. It is read again, unless the file is truncated first.
     unfinished: Vec<u8>,
+    content: Content,
+}
+
+#[derive(PartialEq)]
+enum Content {
+    /// It is too short to tell.
+    Unknown,
+    Text,
+    /// Not text, which has been announced.
+    Foreign,
 }
 
 /// What one read came to.
@@ -74,7 +85,7 @@ impl TailedFile {
         let start = Place::start_of(&metadata, path);
         let (slot, known) = reading.places.claim(&start);
         let (path, place) = (String::from_utf8_lossy(path).into_owned(), known.unwrap_or(start));
-        let mut this = TailedFile { file, path, slot, place, unfinished: Vec::new() };
+        let mut this = TailedFile { file, path, slot, place, unfinished: Vec::new(), content: Content::Unknown };
         if known.is_none() && from_end {
             this.move_to_last_line(metadata.len(), &mut shared.buffer).inspect_err(|_| reading.places.forget(slot))?;
             reading.places.store(slot, &this.place);
@@ -116,10 +127,13 @@ impl TailedFile {
         if !self.continues_with(bytes, old)? {
             let unfinished = std::mem::take(&mut self.unfinished);
             let was_wanted = self.place.skip == Skip::Nothing;
-            self.place = self.place.rewound();
+            (self.place, self.content) = (self.place.rewound(), Content::Unknown);
             reading.places.store(self.slot, &self.place);
             let messages = if was_wanted { self.push(&unfinished, None, reading, feed) } else { 0 };
             return Ok(Turn { messages, grew: true, has_more: true });
+        }
+        if self.is_foreign(&reading.entrance.input.name)? {
+            return Ok(Turn::default());
         }
         let (fresh, is_full) = (&bytes[old..], bytes.len() == capacity);
         let grew = fresh.len() > self.unfinished.len();
@@ -131,7 +145,7 @@ impl TailedFile {
             urge
         };
         let cut = reading.records.cut(fresh, self.place.skip, urge);
-        let has_more = is_full || (cut.discard && (cut.length > 0 || cut.then != self.place.skip));
+        let has_more = is_full || cut.at_hole || (cut.discard && (cut.length > 0 || cut.then != self.place.skip));
         let batch = Batch { from: self.place.offset, source: shared.source, position: shared.next };
         let mut messages = 0;
         self.place.skip = cut.then;
@@ -147,6 +161,25 @@ impl TailedFile {
         }
         self.unfinished = if has_more { Vec::new() } else { fresh[cut.length..].to_vec() };
         Ok(Turn { messages, grew, has_more })
+    }
+
+    /// A file that is not text is tested at every turn, since it may be rewritten.
+    fn is_foreign(&mut self, input: &str) -> io::Result<bool> {
+        if self.content != Content::Text {
+            let mut head = [0; encoding::HEAD_BYTES];
+            let head = read_up_to(&self.file, &mut head, 0)?;
+            self.content = match encoding::foreign(head) {
+                Some(_) if self.content == Content::Foreign => Content::Foreign,
+                Some(kind) => {
+                    let advice = "leave it out of the glob, or have it written as plain UTF-8";
+                    tracing::warn!("input {input}: {} is not read, since it is {kind}; {advice}", self.path);
+                    Content::Foreign
+                }
+                None if head.len() < encoding::HEAD_BYTES => Content::Unknown,
+                None => Content::Text,
+            };
+        }
+        Ok(self.content == Content::Foreign)
     }
 
     /// Finishes the batch that a killed predecessor noted, if the file still has it.

@@ -14,17 +14,20 @@ use ringlog_sys::watch::Watch;
 
 use crate::child::Link;
 use crate::clock::Backoff;
-use crate::protocol::tail::{KeptFile, Listing, MAX_OPENS, Opening, TailRequest, name_matches};
+use crate::protocol::tail::{Fault, KeptFile, ListedFile, Listing, MAX_OPENS, Opening, TailRequest, name_matches};
 use crate::protocol::{FileIdentity, Request};
+use crate::reader::fault::FaultReporter;
 
 /// How often it polls when inotify has no watches left to give.
 const BLIND_POLL: Duration = Duration::from_secs(1);
+/// How often it looks while files that match are closed, unless a look takes over a twentieth of that.
+const CLOSED_POLL: Duration = Duration::from_secs(1);
 /// The bytes of paths in one request, each of which takes up to four on the channel.
 const REQUEST_BYTES: usize = 7000;
 
 pub struct Finder {
     link: Rc<Link>,
-    input: String,
+    pub input: String,
     inotify: File,
     pub poll: Option<Duration>,
     /// Each folder's watch, and the names in it that matter.
@@ -33,6 +36,8 @@ pub struct Finder {
     /// However fast names change, looking takes at most half of the time.
     rested_at: Instant,
     blind: bool,
+    digest: u32,
+    fault: FaultReporter,
     retries: Backoff,
     problems: HashSet<String>,
     announced: HashSet<String>,
@@ -44,6 +49,8 @@ impl Finder {
         let (input, rested_at) = (input.to_owned(), Instant::now());
         let retries = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
         Finder {
+            fault: FaultReporter::new(&link, &input, Fault::Reading),
+            digest: 0,
             link,
             input,
             inotify,
@@ -61,6 +68,7 @@ impl Finder {
     /// `changed` gets the watch of each file that was written to, and says whether it knows that watch.
     pub fn read_events(&mut self, mut changed: impl FnMut(i32) -> bool) {
         let mut buffer = [0; 16 << 10];
+        // It fails only when no event waits.
         let length = if self.poll.is_none() { self.inotify.read(&mut buffer).unwrap_or(0) } else { 0 };
         for event in events(&buffer[..length]) {
             let matters = |pattern| event.name.is_empty() || name_matches(pattern, event.name);
@@ -81,7 +89,14 @@ impl Finder {
         }
     }
 
-    fn look_soon(&mut self) {
+    /// Takes the answer to a probe.
+    pub fn compare(&mut self, digest: u32) {
+        if digest != self.digest {
+            self.look_soon();
+        }
+    }
+
+    pub fn look_soon(&mut self) {
         self.look_at = Some(self.look_at.map_or(self.rested_at, |at| at.min(self.rested_at)));
     }
 
@@ -110,18 +125,29 @@ impl Finder {
                 Ok((kept, files)) if !files.is_empty() => {
                     all.extend(kept.into_iter().zip(files.into_iter().map(File::from)))
                 }
-                _ => return all,
+                Ok(_) => return all,
+                Err(error) => {
+                    tracing::warn!(
+                        "input {}: cannot take over its open files: {error}; rotated ones stay unread",
+                        self.input
+                    );
+                    return all;
+                }
             }
         }
     }
 
     /// Says that no successor needs this file.
     pub fn release(&self, identity: FileIdentity) {
-        let _ = self.link.call::<()>(Request::Tail(TailRequest::Close { input: self.input.clone(), identity }));
+        if let Err(error) =
+            self.link.call::<()>(Request::Tail(TailRequest::Close { input: self.input.clone(), identity }))
+        {
+            tracing::warn!("input {}: the supervisor cannot close its copy of a file: {error}", self.input);
+        }
     }
 
     /// Begins a look. None when the files could not be listed.
-    pub fn list(&mut self) -> Option<Vec<(Vec<u8>, FileIdentity)>> {
+    pub fn list(&mut self) -> Option<Vec<ListedFile>> {
         let listed = self.link.call::<Listing>(Request::Tail(TailRequest::List { input: self.input.clone() }));
         let (listing, _) = listed.map_err(|error| self.complain(format!("cannot list its files: {error}"))).ok()?;
         let earlier = std::mem::take(&mut self.folders);
@@ -130,41 +156,49 @@ impl Finder {
         }
         earlier.keys().filter(|watch| !self.folders.contains_key(watch)).for_each(|&watch| self.unwatch(watch));
         self.problems.extend(listing.problems);
-        self.blind = listing.blind;
+        (self.blind, self.digest) = (listing.blind, listing.digest);
         Some(listing.files)
     }
 
-    /// Opens the first few of `paths` and takes them off it. Each file comes with its path and its watch.
-    pub fn open_some(&mut self, paths: &mut Vec<Vec<u8>>) -> Vec<(Vec<u8>, File, Option<i32>)> {
+    /// Opens the first few of `listed` and takes them off it. Each file comes with its listing and its watch.
+    pub fn open_some(&mut self, listed: &mut Vec<ListedFile>) -> Vec<(ListedFile, File, Option<i32>)> {
         let mut bytes = 0;
-        let fits = |path: &&Vec<u8>| {
-            bytes += path.len();
+        let fits = |file: &&ListedFile| {
+            bytes += file.path.len();
             bytes <= REQUEST_BYTES
         };
-        let count = paths.iter().take(MAX_OPENS).take_while(fits).count().max(1);
-        let paths: Vec<Vec<u8>> = paths.drain(..count).collect();
+        let count = listed.iter().take(MAX_OPENS).take_while(fits).count().max(1);
+        let listed: Vec<ListedFile> = listed.drain(..count).collect();
+        let paths: Vec<Vec<u8>> = listed.iter().map(|file| file.path.clone()).collect();
         if paths[0].len() > REQUEST_BYTES {
             self.complain(format!("cannot follow a path of more than {REQUEST_BYTES} bytes"));
             return Vec::new();
         }
-        let request = Request::Tail(TailRequest::Open { input: self.input.clone(), paths: paths.clone() });
+        let request = Request::Tail(TailRequest::Open { input: self.input.clone(), paths });
         let answer = self.link.call::<Vec<Opening>>(request);
         let (openings, files) =
             answer.map_err(|error| self.complain(format!("cannot open its files: {error}"))).unwrap_or_default();
         let (mut files, mut opened) = (files.into_iter(), Vec::new());
-        for (path, opening) in paths.into_iter().zip(openings) {
+        for (listed, opening) in listed.into_iter().zip(openings) {
+            let path = String::from_utf8_lossy(&listed.path).into_owned();
             let why = match opening {
-                Opening::Opened(watch) => match files.next() {
+                Opening::Opened { watch, not_kept } => match files.next() {
                     Some(file) => {
-                        opened.push((path, file.into(), watch));
+                        if let Some(why) = not_kept {
+                            self.complain(format!("a killed reader could not finish a rotated file: {why}"));
+                        }
+                        opened.push((listed, file.into(), watch));
                         continue;
                     }
-                    None => "too many files are open; see `ulimit -n`".to_owned(),
+                    None => {
+                        self.release(listed.identity);
+                        "too many files are open; see `ulimit -n`".to_owned()
+                    }
                 },
                 Opening::Gone => continue,
                 Opening::Failed(why) => why,
             };
-            self.complain(format!("cannot follow {}: {why}", String::from_utf8_lossy(&path)));
+            self.complain(format!("cannot follow {path}: {why}"));
         }
         opened
     }
@@ -175,20 +209,25 @@ impl Finder {
     }
 
     /// Ends the look that began at `start`, and plans the next.
-    pub fn end_look(&mut self, start: Instant, all_watched: bool) {
+    pub fn end_look(&mut self, start: Instant, all_watched: bool, any_closed: bool) {
         let blind = self.poll.is_none() && (self.blind || !all_watched);
         if blind {
-            self.complain("inotify cannot watch everything, so it polls; raise fs.inotify.max_user_watches".to_owned());
+            self.complain(
+                "inotify cannot watch everything, so it polls; raise fs.inotify.max_user_watches or max_user_instances"
+                    .to_owned(),
+            );
         }
         self.problems.difference(&self.announced).for_each(|problem| tracing::warn!("input {}: {problem}", self.input));
         self.announced = std::mem::take(&mut self.problems);
+        self.fault.set(self.announced.iter().min().map(String::as_str));
         if self.announced.is_empty() {
             self.retries.reset()
         } else {
             self.retries.fail()
         }
         self.rested_at = Instant::now() + start.elapsed();
-        let polled = self.poll.or(blind.then_some(BLIND_POLL)).map(|interval| start + interval);
+        let for_closed = any_closed.then(|| CLOSED_POLL.max(20 * start.elapsed()));
+        let polled = self.poll.or(blind.then_some(BLIND_POLL)).or(for_closed).map(|interval| start + interval);
         self.look_at = polled.or(self.retries.until()).map(|at| at.max(self.rested_at));
     }
 }

@@ -1,4 +1,5 @@
-//! One input's open files: taking up new ones, giving each a turn, and closing those that were rotated away.
+//! One input's open files: taking up new ones, giving each a turn, and closing those that were rotated away,
+//! or that are idle while others wait.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs::File;
@@ -10,12 +11,12 @@ use anyhow::Result;
 use ringlog_config::plan::TailSource;
 use ringlog_sys::watch::Watch;
 
-use super::bookmark::Bookmark;
 use super::file::{Reading, Shared, TailedFile, Turn};
 use super::finder::Finder;
-use super::place::{FORMAT, Places};
+use super::place::Places;
 use super::records::{Records, Urge};
 use crate::child::{Kit, Link};
+use crate::protocol::tail::{ListedFile, Version};
 use crate::protocol::{Descriptor, FileIdentity};
 use crate::reader::Feed;
 use crate::reader::admission::Entrance;
@@ -24,6 +25,8 @@ use crate::reader::admission::Entrance;
 const LINGER: Duration = Duration::from_secs(5);
 /// Or as soon as it is read, once this many later files have been rotated away from the same path.
 const MAX_LINGERING: usize = 2;
+/// A file makes way for another only once it has not grown for this long.
+const IDLE: Duration = Duration::from_millis(500);
 const READ_RETRY: Duration = Duration::from_secs(1);
 
 /// Numbers files in the order of their opening.
@@ -33,7 +36,7 @@ pub struct TailInput {
     link: Rc<Link>,
     settings: TailSource,
     max_descriptors: usize,
-    finder: Finder,
+    pub finder: Finder,
     reading: Reading,
     files: BTreeMap<Number, Followed>,
     next_number: Number,
@@ -42,6 +45,8 @@ pub struct TailInput {
     ready: BTreeSet<Number>,
     /// When to give a file a turn even so.
     timers: HashMap<Number, Instant>,
+    /// The files that made way for others, as they were when they had been read to their end.
+    idle: HashMap<FileIdentity, Version>,
 }
 
 struct Followed {
@@ -51,6 +56,10 @@ struct Followed {
     /// Set while it does not match the glob: for how long it may stand still.
     linger: Option<Duration>,
     failing: bool,
+    /// In the latest listing.
+    version: Option<Version>,
+    /// It was the same in the listing before, and has been read to its end since then.
+    is_read: bool,
 }
 
 impl TailInput {
@@ -58,24 +67,44 @@ impl TailInput {
         let name = &entrance.input.name;
         let finder =
             Finder::new(kit.link.clone(), name, kit.take(Descriptor::Source(name.clone()))?.into(), settings.poll);
-        let places = Places::new(Bookmark::take(kit, name, FORMAT)?, settings.max_files as usize);
+        let places = Places::load(&kit.link, name, settings.max_files as usize);
         let records = Records::new(settings.record_start.as_deref(), kit.assignment.max_message_size)?;
-        let (files, next_number, by_watch, ready, timers) = Default::default();
+        let (files, next_number, by_watch, ready, timers, idle) = Default::default();
         let (link, reading) = (kit.link.clone(), Reading { entrance, records, places });
-        Ok(TailInput { link, settings, max_descriptors, finder, reading, files, next_number, by_watch, ready, timers })
+        Ok(TailInput {
+            link,
+            settings,
+            max_descriptors,
+            finder,
+            reading,
+            files,
+            next_number,
+            by_watch,
+            ready,
+            timers,
+            idle,
+        })
     }
 
     /// Takes up what a predecessor had open, and then what else matches.
     pub fn begin(&mut self, shared: &mut Shared) {
         for (kept, file) in self.finder.inherit() {
+            // Even with no bookmark, this is not the first start.
+            self.reading.places.is_first_start = false;
             // Otherwise a reload has changed `poll`, and the file is opened anew.
             if kept.watch.is_some() == self.settings.poll.is_none() {
-                self.follow(file, &kept.path, kept.watch, shared);
+                self.follow(file, kept.identity, &kept.path, kept.watch, shared);
             } else {
                 self.finder.release(kept.identity);
             }
         }
         self.look(shared);
+    }
+
+    /// For when paths may lead elsewhere now.
+    pub fn check_paths(&mut self) {
+        self.reading.places.bookmark.check();
+        self.finder.look_soon();
     }
 
     /// Gives one turn to each file that is ready, and returns how many messages that was.
@@ -121,29 +150,40 @@ impl TailInput {
                 tracing::warn!("input {input}: no time to read the rest of a file rotated away from {}", file.path);
             }
         }
+        self.reading.places.bookmark.check();
     }
 
     /// Compares the open files with those that match now.
     fn look(&mut self, shared: &mut Shared) {
         let start = Instant::now();
+        let mut any_waits = false;
         if let Some(listed) = self.finder.list() {
-            self.note_rotations(&listed.iter().map(|(_, identity)| *identity).collect());
-            self.open_newcomers(listed, shared);
-            self.reading.places.forget_the_oldest();
-            if self.reading.places.is_first_start {
-                self.reading.places.note_started();
+            let versions: HashMap<_, _> = listed.iter().map(|file| (file.identity, file.version)).collect();
+            self.idle.retain(|identity, version| versions.get(identity) == Some(version));
+            self.note_changes(&versions);
+            any_waits = self.open_newcomers(listed, shared);
+            let places = &mut self.reading.places;
+            places.forget_the_oldest(&versions.keys().map(|identity| identity.inode).collect());
+            if places.is_first_start {
+                places.note_started();
+                // Root then notes that there is a bookmark.
+                places.bookmark.check();
             }
         }
         self.ready.extend(self.files.keys());
-        self.finder.end_look(start, self.files.values().all(|followed| followed.watch.is_some()));
+        let all_watched = self.files.values().all(|followed| followed.watch.is_some());
+        self.finder.end_look(start, all_watched, any_waits || !self.idle.is_empty());
     }
 
-    fn note_rotations(&mut self, listed: &HashSet<FileIdentity>) {
+    fn note_changes(&mut self, listed: &HashMap<FileIdentity, Version>) {
         // A listing can miss a file that is being renamed, so there is time for another.
         let linger = LINGER.max(2 * self.finder.poll.unwrap_or_default());
         let mut later: HashMap<u32, usize> = HashMap::new();
-        for followed in self.files.values_mut().rev() {
-            if listed.contains(&followed.file.place.identity) {
+        for (number, followed) in self.files.iter_mut().rev() {
+            let version = listed.get(&followed.file.place.identity).copied();
+            followed.is_read = std::mem::replace(&mut followed.version, version) == version
+                && !(self.ready.contains(number) || followed.failing || followed.file.holds_lines());
+            if version.is_some() {
                 followed.linger = None;
                 continue;
             }
@@ -156,41 +196,100 @@ impl TailInput {
         }
     }
 
-    fn open_newcomers(&mut self, listed: Vec<(Vec<u8>, FileIdentity)>, shared: &mut Shared) {
-        let mut open: HashSet<FileIdentity> =
-            self.files.values().map(|followed| followed.file.place.identity).collect();
-        let mut seen = open.clone();
-        let mut paths: Vec<_> =
-            listed.into_iter().filter(|(_, identity)| seen.insert(*identity)).map(|(path, _)| path).collect();
-        let matching = self.files.values().filter(|followed| followed.linger.is_none()).count();
-        let allowed = (self.settings.max_files as usize).saturating_sub(matching);
-        let room = allowed.min(self.max_descriptors.saturating_sub(self.files.len()));
-        if paths.len() > room {
-            let limit = if room == allowed { "`max_files`" } else { "`ulimit -n`" };
-            self.finder.complain(format!("more files match than {limit} allows; the least recently changed must wait"));
-            paths.drain(..paths.len() - room);
+    /// Opens the files that are new or have changed, as far as there is room. Returns whether any is left waiting.
+    fn open_newcomers(&mut self, mut waiting: Vec<ListedFile>, shared: &mut Shared) -> bool {
+        let mut seen = self.open_identities();
+        waiting.retain(|file| !self.idle.contains_key(&file.identity) && seen.insert(file.identity));
+        let excess = waiting.len().saturating_sub(self.room());
+        if self.starts_at_the_end() {
+            // They are opened only to note where they end.
+            let mut oldest: Vec<_> = waiting.drain(..excess).collect();
+            while !oldest.is_empty() {
+                self.open_some(&mut oldest, shared).into_iter().for_each(|number| self.close_idle(number));
+            }
+        } else {
+            let is_idle = |followed: &Followed| followed.is_read && followed.grew_at.elapsed() >= IDLE;
+            let idle = self.files.iter().filter(|(_, followed)| is_idle(followed));
+            let mut idle: Vec<_> = idle.filter_map(|(&number, followed)| Some((followed.version?, number))).collect();
+            idle.sort_unstable();
+            idle.into_iter().take(excess).for_each(|(_, number)| self.close_idle(number));
         }
-        while !paths.is_empty() {
-            for (path, file, watch) in self.finder.open_some(&mut paths) {
-                // The name may have passed to a file that is open already.
-                if file.metadata().is_ok_and(|metadata| open.insert(FileIdentity::of(&metadata))) {
-                    self.follow(file, &path, watch, shared);
-                }
+        // The most recently changed come first. One that cannot be opened leaves its room to the next.
+        while !waiting.is_empty() && self.room() > 0 {
+            let mut newest = waiting.split_off(waiting.len().saturating_sub(self.room()));
+            while !newest.is_empty() {
+                self.open_some(&mut newest, shared);
             }
         }
+        if !waiting.is_empty() {
+            let limit = if self.files.len() < self.max_descriptors { "`max_files`" } else { "`ulimit -n`" };
+            self.finder.complain(format!("more files match than {limit} allows; some wait until others are idle"));
+        }
+        !waiting.is_empty()
     }
 
-    fn follow(&mut self, file: File, path: &[u8], watch: Option<i32>, shared: &mut Shared) {
-        let from_end = self.reading.places.is_first_start && !self.settings.from_start;
+    fn room(&self) -> usize {
+        let matching = self.files.values().filter(|followed| followed.linger.is_none()).count();
+        let allowed = (self.settings.max_files as usize).saturating_sub(matching);
+        allowed.min(self.max_descriptors.saturating_sub(self.files.len()))
+    }
+
+    fn starts_at_the_end(&self) -> bool {
+        self.reading.places.is_first_start && !self.settings.from_start
+    }
+
+    fn open_identities(&self) -> HashSet<FileIdentity> {
+        self.files.values().map(|followed| followed.file.place.identity).collect()
+    }
+
+    /// Opens the first few of `listed`, and takes them off it.
+    fn open_some(&mut self, listed: &mut Vec<ListedFile>, shared: &mut Shared) -> Vec<Number> {
+        let (mut open, mut numbers) = (self.open_identities(), Vec::new());
+        for (listed, file, watch) in self.finder.open_some(listed) {
+            // The name may have passed to another file, even one that is open already. `follow` reports an error.
+            let identity = file.metadata().map_or(listed.identity, |metadata| FileIdentity::of(&metadata));
+            if open.insert(identity)
+                && let Some(followed) = self.follow(file, identity, &listed.path, watch, shared)
+            {
+                followed.version = (identity == listed.identity).then_some(listed.version);
+                self.idle.remove(&identity);
+                numbers.push(self.next_number);
+            }
+        }
+        numbers
+    }
+
+    fn follow(
+        &mut self,
+        file: File,
+        identity: FileIdentity,
+        path: &[u8],
+        watch: Option<i32>,
+        shared: &mut Shared,
+    ) -> Option<&mut Followed> {
+        let from_end = self.starts_at_the_end();
         match TailedFile::new(file, path, &mut self.reading, from_end, shared) {
             Ok(file) => {
                 self.next_number += 1;
                 self.by_watch.extend(watch.map(|watch| (watch, self.next_number)));
-                let followed = Followed { file, watch, grew_at: Instant::now(), linger: None, failing: false };
-                self.files.insert(self.next_number, followed);
+                let grew_at = Instant::now();
+                let followed =
+                    Followed { file, watch, grew_at, linger: None, failing: false, version: None, is_read: false };
+                Some(self.files.entry(self.next_number).or_insert(followed))
             }
-            Err(error) => self.finder.complain(format!("cannot read {}: {error}", String::from_utf8_lossy(path))),
+            Err(error) => {
+                self.finder.release(identity);
+                self.finder.complain(format!("cannot read {}: {error}", String::from_utf8_lossy(path)));
+                None
+            }
         }
+    }
+
+    /// It is opened again, at its place, when a listing shows that it has changed.
+    fn close_idle(&mut self, number: Number) {
+        let followed = &self.files[&number];
+        self.idle.extend(followed.version.map(|version| (followed.file.place.identity, version)));
+        self.close(number);
     }
 
     fn take_turn(&mut self, number: Number, shared: &mut Shared, feed: &mut Feed) -> Turn {
@@ -205,6 +304,7 @@ impl TailInput {
         if let (false, Err(error)) = (std::mem::replace(&mut followed.failing, result.is_err()), &result) {
             tracing::warn!("input {}: cannot read {}: {error}", self.reading.entrance.input.name, followed.file.path);
         }
+        // After an error the place has not moved, and the timer tries again.
         let turn = result.unwrap_or_default();
         if turn.grew {
             followed.grew_at = Instant::now();
@@ -215,7 +315,13 @@ impl TailInput {
         let waits = [followed.linger, followed.file.holds_lines().then_some(self.settings.record_timeout)];
         let due = waits.into_iter().flatten().min().map(|wait| followed.grew_at + wait);
         match if followed.failing { Some(Instant::now() + READ_RETRY) } else { due } {
-            _ if urge == Urge::Last && !turn.grew && !turn.has_more => self.close(number),
+            _ if urge == Urge::Last && !turn.grew && !turn.has_more => {
+                if followed.failing {
+                    let (input, path) = (&self.reading.entrance.input.name, &followed.file.path);
+                    tracing::warn!("input {input}: giving up on the rest of a file rotated away from {path}");
+                }
+                self.close(number)
+            }
             Some(at) => drop(self.timers.insert(number, at)),
             None => drop(self.timers.remove(&number)),
         }
@@ -225,6 +331,7 @@ impl TailInput {
     fn close(&mut self, number: Number) {
         let Some(Followed { file, watch, .. }) = self.files.remove(&number) else { return };
         self.timers.remove(&number);
+        self.ready.remove(&number);
         // Before its place is forgotten, or a successor would read it again.
         self.finder.release(file.place.identity);
         if let Some(watch) = watch {

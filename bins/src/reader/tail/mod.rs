@@ -4,11 +4,14 @@
 //! was being queued, and the supervisor has a copy of each open file.
 
 pub(super) mod bookmark;
+mod encoding;
 mod file;
 mod finder;
 mod input;
 mod place;
+mod probe;
 mod records;
+mod slots;
 
 use std::time::Instant;
 
@@ -19,8 +22,8 @@ use ringlog_sys::watch::Watch;
 
 use super::admission::Entrance;
 use super::{Feed, ReadLoop};
-use crate::child::{Kit, Rest};
-use crate::protocol::Drain;
+use crate::child::{Kit, Received, Rest};
+use crate::protocol::{Drain, Order};
 use file::Shared;
 use input::TailInput;
 
@@ -30,12 +33,16 @@ const SPARE_DESCRIPTORS: usize = 32;
 struct TailLoop {
     inputs: Vec<TailInput>,
     shared: Shared,
+    probe: probe::Probe,
 }
 
 pub fn start(kit: &mut Kit, _feed: &mut Feed) -> Result<Box<dyn ReadLoop>> {
     let (entrances, mut shared) = (Entrance::all(kit), Shared::new(kit.assignment.max_message_size)?);
-    let others =
-        SPARE_DESCRIPTORS + kit.descriptors.len() + 7 * kit.assignment.gives.len() + kit.assignment.outputs.len();
+    let others = SPARE_DESCRIPTORS
+        + kit.descriptors.len()
+        + entrances.len()
+        + 7 * kit.assignment.gives.len()
+        + kit.assignment.outputs.len();
     let share = (getrlimit(Resource::RLIMIT_NOFILE)?.0 as usize).saturating_sub(others) / entrances.len().max(1);
     let mut inputs = Vec::new();
     for entrance in entrances {
@@ -46,16 +53,24 @@ pub fn start(kit: &mut Kit, _feed: &mut Feed) -> Result<Box<dyn ReadLoop>> {
         input.begin(&mut shared);
         inputs.push(input);
     }
-    Ok(Box::new(TailLoop { inputs, shared }))
+    Ok(Box::new(TailLoop { inputs, shared, probe: probe::Probe::new(kit.link.clone()) }))
 }
 
 impl ReadLoop for TailLoop {
     fn read(&mut self, feed: &mut Feed) -> Result<usize> {
+        self.probe.step(&mut self.inputs);
         Ok(self.inputs.iter_mut().map(|input| input.read(&mut self.shared, feed)).sum())
     }
 
     fn watch(&mut self, watch: &mut Watch) {
         self.inputs.iter().for_each(|input| input.watch(watch));
+        self.probe.watch(watch);
+    }
+
+    fn obey(&mut self, order: &Received) {
+        if matches!(order.order, Order::CheckBookmarks | Order::Reopen) {
+            self.inputs.iter_mut().for_each(TailInput::check_paths);
+        }
     }
 
     fn rest(&self) -> Rest {

@@ -1,20 +1,23 @@
 //! How far each file has been read, kept in the bookmark. The places of files that have gone are kept for a while,
 //! since a mount may come late and a file may be moved back.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::Metadata;
+use std::rc::Rc;
 use std::time::SystemTime;
 
 use ringlog_queue::{Position, SourceId};
 
 use super::bookmark::{Bookmark, Words};
 use super::records::Skip;
+use crate::child::Link;
 use crate::protocol::FileIdentity;
 
-pub const FORMAT: [u8; 8] = *b"RLTAIL01";
+const FORMAT: [u8; 8] = *b"RLTAIL01";
 /// The first word of a slot that holds a place.
 const PLACE: u64 = 1;
-/// This slot is written once the files of the very first start all have their places.
+/// This slot is written once the files of the very first start all have their places. Its second word counts the
+/// slots, which shows a truncation, and its third is `max_absent`. Either may be zero.
 const STARTED_SLOT: usize = 0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -88,37 +91,55 @@ impl Place {
 }
 
 pub struct Places {
-    bookmark: Bookmark,
-    /// Of files that are not open, each with its slot. The longest absent comes first.
-    absent: VecDeque<(usize, Place)>,
+    pub bookmark: Bookmark,
+    /// Of files that are not open, by inode and slot. Each has a number that grows with the time of its closing.
+    closed: BTreeMap<(u64, usize), (usize, Place)>,
+    closings: usize,
+    /// How many places of files that do not match are kept: `max_files`, or the most files that ever matched.
     max_absent: usize,
     free: Vec<usize>,
     slots: usize,
+    stored_slots: usize,
     pub is_first_start: bool,
 }
 
 impl Places {
-    pub fn new((bookmark, slots): (Bookmark, Vec<Option<Words>>), max_absent: usize) -> Self {
-        let is_first_start = !bookmark.damaged && slots.get(STARTED_SLOT).is_none_or(Option::is_none);
-        let (mut absent, mut free) = (VecDeque::new(), Vec::new());
+    pub fn load(link: &Rc<Link>, input: &str, max_files: usize) -> Self {
+        let is_complete = |slots: &[Option<Words>]| {
+            slots.get(STARTED_SLOT).copied().flatten().is_some_and(|[_, count, ..]| count <= slots.len() as u64)
+        };
+        let (bookmark, slots) = Bookmark::load(link, input, FORMAT, is_complete);
+        let started = slots.get(STARTED_SLOT).copied().flatten();
+        let (mut closed, mut free) = (BTreeMap::new(), Vec::new());
         for (slot, words) in slots.iter().enumerate().skip(STARTED_SLOT + 1) {
             match words.and_then(Place::decode) {
-                Some(place) => absent.push_back((slot, place)),
+                Some(place) => drop(closed.insert((place.identity.inode, slot), (slot, place))),
                 None => free.push(slot),
             }
         }
-        Places { bookmark, absent, max_absent, free, slots: slots.len().max(STARTED_SLOT + 1), is_first_start }
+        let (is_first_start, slots) = (!bookmark.has_existed && started.is_none(), slots.len().max(STARTED_SLOT + 1));
+        let max_absent = max_files.max(started.map_or(0, |[_, _, most, ..]| most as usize));
+        let mut this =
+            Places { bookmark, closed, closings: slots, max_absent, free, slots, stored_slots: slots, is_first_start };
+        if !is_first_start {
+            this.note_started();
+        }
+        this
     }
 
     pub fn note_started(&mut self) {
         self.is_first_start = false;
-        self.bookmark.store(STARTED_SLOT, &Words::default());
+        let mut words = Words::default();
+        (words[1], words[2]) = (self.stored_slots as u64, self.max_absent as u64);
+        self.bookmark.store(STARTED_SLOT, &words);
     }
 
     /// The slot of a file that has just been opened, and its earlier place if it had one.
     pub fn claim(&mut self, start: &Place) -> (usize, Option<Place>) {
-        let known = self.absent.iter().position(|(_, place)| place.may_be_of(start));
-        if let Some((slot, place)) = known.and_then(|index| self.absent.remove(index)) {
+        let same_inode = (start.identity.inode, 0)..=(start.identity.inode, usize::MAX);
+        if let Some(((_, slot), (_, place))) =
+            self.closed.extract_if(same_inode, |_, (_, old)| old.may_be_of(start)).next()
+        {
             return (slot, Some(Place { identity: start.identity, ..place }));
         }
         self.slots += usize::from(self.free.is_empty());
@@ -127,18 +148,28 @@ impl Places {
 
     pub fn store(&mut self, slot: usize, place: &Place) {
         self.bookmark.store(slot, &place.encode());
+        if slot >= self.stored_slots {
+            self.stored_slots = slot + 1;
+            if !self.is_first_start {
+                self.note_started();
+            }
+        }
     }
 
     /// For a file that was closed, and may come back.
     pub fn keep(&mut self, slot: usize, place: Place) {
-        self.absent.push_back((slot, place));
-        self.forget_the_oldest();
+        self.closings += 1;
+        self.closed.insert((place.identity.inode, slot), (self.closings, place));
     }
 
-    pub fn forget_the_oldest(&mut self) {
-        while self.absent.len() > self.max_absent
-            && let Some((slot, _)) = self.absent.pop_front()
-        {
+    /// Forgets the longest absent files, if there are too many. `listed` has the inodes of those that match.
+    pub fn forget_the_oldest(&mut self, listed: &HashSet<u64>) {
+        self.max_absent = self.max_absent.max(listed.len());
+        let absent = self.closed.iter().filter(|((inode, _), _)| !listed.contains(inode));
+        let mut absent: Vec<_> = absent.map(|(key, (closing, _))| (*closing, *key)).collect();
+        absent.sort_unstable();
+        for (_, (inode, slot)) in absent.into_iter().rev().skip(self.max_absent) {
+            self.closed.remove(&(inode, slot));
             self.forget(slot);
         }
     }
@@ -151,14 +182,13 @@ impl Places {
 
 #[cfg(test)]
 mod tests {
-    use std::fs::File;
-
+    use super::super::slots::Slots;
     use super::*;
 
     #[test]
     fn bookmark_of_version_1_is_read_even_when_the_device_has_another_number() {
-        let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/tail-v1.bookmark");
-        let mut places = Places::new(Bookmark::load(File::open(fixture).ok(), "test", FORMAT), 10);
+        let (slots, is_whole) =
+            Slots::parse(FORMAT, include_bytes!("../../../../tests/fixtures/tail-v1.bookmark").into());
         let expected = Place {
             identity: FileIdentity { device: 99, inode: 12 },
             born: 13,
@@ -169,8 +199,9 @@ mod tests {
             skip: Skip::Line,
             batch: Some(Batch { from: 4000, source: SourceId(18), position: Position(19) }),
         };
-        assert!(!places.is_first_start);
-        assert_eq!(places.claim(&Place { born: 14, ..expected.rewound() }), (2, None));
-        assert_eq!(places.claim(&expected.rewound()), (1, Some(expected)));
+        let [Some(_started), Some(words)] = slots.all()[..] else { panic!("{:?}", slots.all()) };
+        let found = Place::decode(words).unwrap();
+        assert!(is_whole && found.may_be_of(&expected.rewound()) && !found.may_be_of(&Place { born: 14, ..expected }));
+        assert_eq!(Place { identity: expected.identity, ..found }, expected);
     }
 }

@@ -1,9 +1,12 @@
 //! Where a file's records end. This keeps no state, so the same bytes always give the same records.
 
 use anyhow::Result;
-use memchr::{memchr, memchr_iter, memrchr};
+use memchr::{memchr, memchr_iter, memmem, memrchr};
 use regex::bytes::{Regex, RegexBuilder};
 use ringlog_syslog::Message;
+
+/// So many NULs in a row are no text, but the gap that a power cut or a truncation leaves. They end a record.
+const HOLE: [u8; 16] = [0; 16];
 
 /// What is being discarded, because its start was already too long for a message.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,6 +34,8 @@ pub struct Cut {
     pub length: usize,
     pub discard: bool,
     pub then: Skip,
+    /// A hole follows them.
+    pub at_hole: bool,
 }
 
 pub struct Records {
@@ -50,8 +55,19 @@ impl Records {
 
     /// With [`Urge::Full`], `bytes` must be more than twice the limit.
     pub fn cut(&self, bytes: &[u8], skip: Skip, urge: Urge) -> Cut {
-        let discard = |length, then| Cut { length, discard: true, then };
-        let keep = |length, then| Cut { length, discard: false, then };
+        let discard = |length, then| Cut { length, discard: true, then, at_hole: false };
+        let keep = |length, then| Cut { length, discard: false, then, at_hole: false };
+        let hole = memchr(0, bytes).and_then(|first| Some(first + memmem::find(&bytes[first..], &HOLE)?));
+        match hole {
+            Some(0) if skip != Skip::Nothing => return discard(0, Skip::Nothing),
+            Some(hole @ 1..) => {
+                let cut = self.cut(&bytes[..hole], skip, Urge::Last);
+                // An unfinished line of a record that is being discarded goes with it.
+                let is_stuck = cut.discard && cut.length == 0 && cut.then == skip;
+                return Cut { length: if is_stuck { hole } else { cut.length }, at_hole: true, ..cut };
+            }
+            _ => {}
+        }
         let lines = memrchr(b'\n', bytes).map_or(0, |last| last + 1);
         let rest_of_record = if self.joins_lines() { Skip::Record } else { Skip::Nothing };
         // A line that no buffer will hold is judged by its start.
@@ -138,6 +154,23 @@ mod tests {
 
     fn collect(records: &Records, bytes: &[u8], into: &mut Vec<(Vec<u8>, bool)>) {
         records.split(bytes, |message| into.push((message.bytes.to_vec(), message.truncated)));
+    }
+
+    #[test]
+    fn hole_ends_a_record_however_long_either_is() {
+        for (pattern, before) in [None, Some("^S")].into_iter().flat_map(|p| (1..200).map(move |length| (p, length))) {
+            let records = Records::new(pattern, 40).unwrap();
+            let file = [vec![b'S'; before], vec![0; 300], b"Safter\nSlast\n".to_vec()].concat();
+            let (mut offset, mut skip, mut found) = (0, Skip::Nothing, Vec::new());
+            while offset < file.len() {
+                let bytes = &file[offset..file.len().min(offset + 100)];
+                let cut = records.cut(bytes, skip, if bytes.len() == 100 { Urge::Full } else { Urge::Last });
+                collect(&records, if cut.discard { &[] } else { &bytes[..cut.length] }, &mut found);
+                (offset, skip) = (offset + cut.length, cut.then);
+            }
+            let first = (vec![b'S'; before.min(40)], before > 40);
+            assert_eq!(found, [first, (b"Safter".into(), false), (b"Slast".into(), false)], "{before}");
+        }
     }
 
     #[test]

@@ -62,6 +62,7 @@ impl Supervisor {
         let provide = |queue: &Queue| self.queues.provide(queue, pool_size(&plan, &queue.producer));
         let names: Vec<String> = plan.queues.iter().map(provide).collect::<Result<_>>()?;
         let mut arriving = assign::assignments(&plan, &names, &self.queues);
+        self.learn_host(&plan, &mut arriving);
         let old_rings = self.check_old_rings(&arriving)?;
         if let Some((_, name)) =
             plan.queues.iter().zip(&names).find(|(queue, _)| queue.producer.role == Role::Supervisor)
@@ -88,7 +89,6 @@ impl Supervisor {
         changeover.renewed = self.renewed_inputs(&sources);
         self.sources.refuse_datagrams(&mut sources);
         changeover.old_sources = std::mem::replace(&mut self.sources, sources);
-        self.post_lookout();
         warnings.extend(self.closing_connections(&changeover));
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         changeover.remarks = warnings.iter().map(|warning| format!("warning: {warning}")).collect();

@@ -13,7 +13,6 @@ mod taps;
 use std::collections::VecDeque;
 use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::FileTypeExt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -30,7 +29,7 @@ pub use taps::TapWish;
 
 use super::Supervisor;
 use super::instance::Instance;
-use crate::protocol::wire;
+use crate::protocol::{FileIdentity, wire};
 use crate::status::Status;
 use commands::{Awaited, ORDER_GRACE};
 
@@ -45,6 +44,7 @@ pub type Answer<T> = Result<T, String>;
 
 pub struct Server {
     listener: Socket,
+    bound_as: Option<FileIdentity>,
     accept_at: Instant,
     /// Oldest first.
     clients: VecDeque<Client>,
@@ -61,18 +61,31 @@ struct Client {
     came_at: Instant,
 }
 
+fn socket_file(instance: &Instance) -> Option<FileIdentity> {
+    instance.run_dir.join(SOCKET).metadata().ok().as_ref().map(FileIdentity::of)
+}
+
 impl Server {
     pub(super) fn bind(instance: &Instance) -> Result<Self> {
         let listener = socket::listen(&instance.run_dir).context("cannot create the control socket in run_dir")?;
         let (clients, metrics) = Default::default();
-        Ok(Server { listener, accept_at: Instant::now(), clients, metrics, has_read_notes: false, rotations: 0 })
+        Ok(Server {
+            listener,
+            bound_as: socket_file(instance),
+            accept_at: Instant::now(),
+            clients,
+            metrics,
+            has_read_notes: false,
+            rotations: 0,
+        })
     }
 
-    /// Listens anew if the socket's file is gone. Returns whether it was.
+    /// Listens anew if the socket's file is gone or is another. Returns whether it was.
     pub(super) fn rebind(&mut self, instance: &Instance) -> Result<bool> {
-        let is_gone = !instance.run_dir.join(SOCKET).metadata().is_ok_and(|found| found.file_type().is_socket());
+        let is_gone = socket_file(instance) != self.bound_as;
         if is_gone {
             self.listener = socket::listen(&instance.run_dir)?;
+            self.bound_as = socket_file(instance);
         }
         Ok(is_gone)
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::libc::{S_IFIFO, S_IFMT};
+use nix::libc::{S_IFDIR, S_IFIFO, S_IFMT};
 use ringlog_config::plan::KernelSource;
 use ringlog_sys::process::spawn_helper;
 use ringlog_sys::watch::wait_readable;
@@ -33,6 +33,9 @@ pub fn open_source(kernel: &KernelSource) -> io::Result<OwnedFd> {
 
 fn open(path: &Path) -> io::Result<OwnedFd> {
     let entry = Entry::find(path, None)?;
+    if entry.stat()?.st_mode & S_IFMT == S_IFDIR {
+        return Err(nix::Error::EISDIR.into());
+    }
     // A FIFO that is also open for writing does not end when a writer leaves.
     let access = if entry.stat()?.st_mode & S_IFMT == S_IFIFO { OFlag::O_RDWR } else { OFlag::O_RDONLY };
     Ok(entry.open(access, 0)?.into())

@@ -27,6 +27,7 @@ impl KeptFiles {
         let (ours, theirs) = self.inbox.insert(inbox);
         // Half of the descriptors stay free for the supervisor's own work.
         let highest = getrlimit(Resource::RLIMIT_NOFILE)?.0 / 2;
+        // A copy that is lost here matters only if its reader is killed while the file is rotated away and unfinished.
         while let Ok(Some((opened, files))) = wire::receive::<Vec<KeptFile>>(ours, MAX_OPENS + 1) {
             for (kept, file) in opened.into_iter().zip(files).filter(|(_, file)| (file.as_raw_fd() as u64) < highest) {
                 self.count += 1;

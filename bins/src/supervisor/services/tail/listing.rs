@@ -9,12 +9,12 @@ use std::path::Path;
 use glob::Pattern;
 use nix::libc::{S_IFDIR, S_IFMT, S_IFREG, S_ISVTX};
 use nix::sys::inotify::AddWatchFlags;
-use nix::sys::stat::fstat;
+use nix::sys::stat::{FileStat, fstat};
 
 use super::parts::{MAX_DEPTH, Part, Parts};
 use super::watch_in;
 use crate::protocol::FileIdentity;
-use crate::protocol::tail::{Listing, name_matches};
+use crate::protocol::tail::{ListedFile, Listing, Version, name_matches};
 use crate::supervisor::paths::Entry;
 
 /// The most files and folders that one listing looks at.
@@ -29,19 +29,19 @@ const FOLDER_EVENTS: AddWatchFlags = AddWatchFlags::IN_CREATE
 struct Walk<'a> {
     inotify: Option<BorrowedFd<'a>>,
     listing: Listing,
-    /// With the time of their last change.
-    files: Vec<((i64, i64), Vec<u8>, FileIdentity)>,
     visits: usize,
 }
 
 pub fn list(parts: &Parts, inotify: Option<BorrowedFd>) -> Listing {
-    let mut walk = Walk { inotify, listing: Listing::default(), files: Vec::new(), visits: 0 };
+    let mut walk = Walk { inotify, listing: Listing::default(), visits: 0 };
     walk.visit(Path::new("/"), &parts.0);
     if walk.visits > MAX_VISITS {
         walk.listing.problems.push(format!("the glob covers more than {MAX_VISITS} files and folders; narrow it"));
     }
-    walk.files.sort_by(|one, other| (one.0, &one.1).cmp(&(other.0, &other.1)));
-    Listing { files: walk.files.into_iter().map(|(_, path, identity)| (path, identity)).collect(), ..walk.listing }
+    walk.listing
+        .files
+        .sort_by(|one, other| (one.version.modified, &one.path).cmp(&(other.version.modified, &other.path)));
+    walk.listing
 }
 
 impl Walk<'_> {
@@ -70,7 +70,9 @@ impl Walk<'_> {
         let stat = entry.stat()?;
         if stat.st_mode & S_IFMT == S_IFREG {
             let identity = FileIdentity { device: stat.st_dev, inode: stat.st_ino };
-            self.files.push(((stat.st_mtime, stat.st_mtime_nsec), path.as_os_str().as_bytes().to_vec(), identity));
+            let version = Version { modified: (stat.st_mtime, stat.st_mtime_nsec), size: stat.st_size };
+            self.listing.files.push(ListedFile { path: path.as_os_str().as_bytes().to_vec(), identity, version });
+            self.add_to_digest(path, &stat);
         }
         Ok(())
     }
@@ -82,6 +84,7 @@ impl Walk<'_> {
         if folder.st_mode & S_IFMT != S_IFDIR {
             return Ok(());
         }
+        self.add_to_digest(path, &folder);
         match part {
             Part::Name(name) => {
                 // A folder such as /tmp is too busy to watch for the sake of one that is already there.
@@ -103,6 +106,12 @@ impl Walk<'_> {
             }
         }
         Ok(())
+    }
+
+    /// A sum, since a directory's names come in no fixed order.
+    fn add_to_digest(&mut self, path: &Path, stat: &FileStat) {
+        let bytes = [path.as_os_str().as_bytes(), &stat.st_dev.to_le_bytes(), &stat.st_ino.to_le_bytes()].concat();
+        self.listing.digest = self.listing.digest.wrapping_add(crc32fast::hash(&bytes));
     }
 
     /// Watches the folder that `entry` is in.

@@ -1,5 +1,6 @@
 //! Root's part in tailing: it lists what matches an input's glob, watches it, and opens it. It reads none of it.
 
+pub mod bookmark;
 mod kept;
 mod listing;
 mod parts;
@@ -21,30 +22,34 @@ use ringlog_sys::inotify::add_watch;
 
 use super::{Granted, kernel, not_assigned};
 use crate::protocol::tail::{KeptFile, MAX_OPENS, Opening, TailRequest};
-use crate::protocol::{FileIdentity, Ticket, wire};
+use crate::protocol::{FileIdentity, Order, Ticket, wire};
 use crate::supervisor::Supervisor;
 use crate::supervisor::paths::Entry;
 pub use kept::KeptFiles;
 use parts::Parts;
 
 /// An input that polls gets one too, since a reload can change its mind and keeps the descriptor.
-pub fn open_source(tail: &TailSource) -> io::Result<OwnedFd> {
+pub fn open_source() -> io::Result<OwnedFd> {
     match Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC) {
         Ok(inotify) => Ok(inotify.into()),
-        // A descriptor that never has anything to say.
-        Err(_) if tail.poll.is_some() => {
-            Ok(EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?.into())
-        }
-        Err(error) => {
-            Err(io::Error::other(format!("inotify: {error}; raise fs.inotify.max_user_instances, or set `poll`")))
-        }
+        // This never has anything to say and takes no watch, so the reader polls, and says so.
+        Err(_) => Ok(EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?.into()),
     }
 }
 
 impl Supervisor {
     pub(in crate::supervisor) fn handle_tail_request(&mut self, slot: usize, ticket: Ticket, request: TailRequest) {
         if let Err(error) = self.serve_tail_request(slot, ticket, request) {
-            self.answer::<()>(slot, ticket, Err(error));
+            self.answer_tail_request(slot, ticket, Err(error));
+        }
+    }
+
+    /// A reader waits for an answer for ever, so one that cannot be given it is replaced.
+    fn answer_tail_request(&mut self, slot: usize, ticket: Ticket, result: io::Result<()>) {
+        let answer = Order::Answer(ticket, result.map(|()| serde_json::Value::Null).map_err(Into::into));
+        let slot = &mut self.slots[slot];
+        if let Some(Err(error)) = slot.process.as_ref().map(|process| wire::send(&process.channel, &answer, &[])) {
+            slot.kill(&format!("it cannot be answered: {error}"));
         }
     }
 
@@ -52,6 +57,10 @@ impl Supervisor {
         let input = request.input();
         let assigned = self.slots[slot].assignment.read_inputs().find(|read| read.name == input);
         let source = assigned.ok_or_else(not_assigned)?.source.clone();
+        if let TailRequest::Fault { kind, text, .. } = &request {
+            self.note_input_fault(slot, input, *kind, text.as_deref());
+            return Ok(());
+        }
         let held = self.source_for(self.slots[slot].id(), input).ok_or_else(not_assigned)?;
         // A reader whose input a reload has taken away has no successor to keep files for.
         let (kept, held) = (self.sources.kept_files(held).unwrap_or_default(), held.try_clone_to_owned()?);
@@ -63,15 +72,28 @@ impl Supervisor {
                 let list = || Ok((listing::list(&Parts::new(&tail.path)?, inotify(tail)), Vec::new()));
                 self.serve_with(slot, ticket, &[held.as_fd()], |_| (list(), 0));
             }
+            (Source::Tail(tail), TailRequest::Probe { .. }) => {
+                self.serve(slot, ticket, |_| Ok((listing::list(&Parts::new(&tail.path)?, None).digest, Vec::new())))
+            }
+            (Source::Tail(_) | Source::Kernel(_), TailRequest::Bookmark { is_damaged, .. }) => {
+                let state_dir = self.plan.settings.state_dir.clone();
+                self.serve(slot, ticket, |_| bookmark::open(&state_dir, input, *is_damaged));
+            }
             (Source::Tail(tail), TailRequest::Open { paths, .. }) if paths.len() <= MAX_OPENS => {
                 let open = || open_all(tail, paths, inotify(tail), inbox);
                 self.serve_with(slot, ticket, &[held.as_fd(), inbox.as_fd()], |_| (open(), 0));
             }
-            (Source::Tail(_), TailRequest::Inherit { after, .. }) => self.answer(slot, ticket, kept.after(*after)),
+            (Source::Tail(_), TailRequest::Inherit { after, .. }) => {
+                // A helper can wait until the kernel takes so many descriptors.
+                let (later, files) = kept.after(*after)?;
+                let copies = || files.iter().map(OwnedFd::try_clone).collect::<io::Result<_>>();
+                let needed = Vec::from_iter(files.iter().map(AsFd::as_fd));
+                self.serve_with(slot, ticket, &needed, |_| (copies().map(|copies| (later, copies)), 0));
+            }
             (Source::Tail(_), TailRequest::Close { identity, .. }) => {
                 // The reader closes last, so that freeing a large deleted file does not hold up the supervisor.
                 kept.release(identity);
-                self.answer(slot, ticket, Ok(((), Vec::new())));
+                self.answer_tail_request(slot, ticket, Ok(()));
             }
             (Source::Kernel(source), TailRequest::BootId { .. }) => {
                 self.serve(slot, ticket, |_| kernel::boot_id(source))
@@ -93,14 +115,19 @@ fn open_all(
         Ok((file, identity, watch)) => {
             kept.push(KeptFile { number: 0, path: path.clone(), identity, watch });
             files.push(file.into());
-            Opening::Opened(watch)
+            Opening::Opened { watch, not_kept: None }
         }
         Err(error) if error.kind() == io::ErrorKind::NotFound => Opening::Gone,
         Err(error) => Opening::Failed(error.to_string()),
     };
-    let openings = paths.iter().map(opening).collect();
-    // A file that cannot be kept can still be read.
-    let _ = wire::send(inbox, &kept, &Vec::from_iter(files.iter().map(AsFd::as_fd)));
+    let mut openings: Vec<Opening> = paths.iter().map(opening).collect();
+    if let Err(error) = wire::send(inbox, &kept, &Vec::from_iter(files.iter().map(AsFd::as_fd))) {
+        for opening in &mut openings {
+            if let Opening::Opened { not_kept, .. } = opening {
+                *not_kept = Some(error.to_string());
+            }
+        }
+    }
     Ok((openings, files))
 }
 
@@ -115,6 +142,7 @@ fn open(parts: &Parts, path: &Path, inotify: Option<BorrowedFd>) -> io::Result<(
         return Err(not_plain());
     }
     let events = AddWatchFlags::IN_MODIFY | AddWatchFlags::IN_DONT_FOLLOW;
+    // A reader polls a file that has no watch.
     let watch = inotify.and_then(|inotify| watch_in(inotify, &entry.folder, Path::new(&entry.name), events).ok());
     let file = entry.open(OFlag::O_RDONLY, 0)?;
     let opened = nix::sys::stat::fstat(&file)?;

@@ -1,0 +1,49 @@
+//! The places on the host that some children may read. One that this machine lacks needs no rule.
+
+use std::path::{Path, PathBuf};
+
+const ZONE_FOLDERS: [&str; 3] = ["/usr/share/zoneinfo", "/usr/share/lib/zoneinfo", "/etc/zoneinfo"];
+const AUTHORITY_FOLDERS: [&str; 6] = [
+    "/etc/ssl",
+    "/etc/pki",
+    "/etc/ca-certificates",
+    "/usr/lib/ssl",
+    "/usr/share/ca-certificates",
+    "/usr/local/share/ca-certificates",
+];
+/// Whole folders, because files such as `resolv.conf` are replaced rather than rewritten.
+const RESOLVER_FOLDERS: [&str; 9] = [
+    "/etc",
+    "/lib",
+    "/lib64",
+    "/usr/lib",
+    "/usr/lib64",
+    "/usr/local/lib",
+    "/run/resolvconf",
+    "/run/NetworkManager",
+    "/run/systemd/resolve",
+];
+/// Each may be a link that leads out of those.
+const RESOLVER_FILES: [&str; 5] =
+    ["/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/host.conf", "/etc/gai.conf"];
+const RESOLVER_SOCKETS: [&str; 4] =
+    ["/var/run/nscd", "/run/systemd/resolve", "/run/avahi-daemon", "/var/lib/sss/pipes"];
+
+/// In the order in which they are searched.
+pub fn zones() -> Vec<PathBuf> {
+    std::env::var_os("TZDIR").map(PathBuf::from).into_iter().chain(ZONE_FOLDERS.map(PathBuf::from)).collect()
+}
+
+pub fn authorities() -> Vec<PathBuf> {
+    AUTHORITY_FOLDERS.map(PathBuf::from).into()
+}
+
+pub fn resolver() -> Vec<PathBuf> {
+    let targets = RESOLVER_FILES.iter().filter_map(|file| Path::new(file).canonicalize().ok());
+    let outside = targets.filter(|target| !RESOLVER_FOLDERS.iter().any(|folder| target.starts_with(folder)));
+    RESOLVER_FOLDERS.iter().map(PathBuf::from).chain(outside).collect()
+}
+
+pub fn resolver_sockets() -> Vec<PathBuf> {
+    RESOLVER_SOCKETS.map(PathBuf::from).into()
+}
