@@ -457,3 +457,26 @@ fn dead_letters_wait_out_a_full_disk_and_a_restart() {
         assert_eq!(daemon.wait_for_all("h/out", &[first, load.finish().sent()]).repeated, 0);
     });
 }
+
+#[test]
+fn pipe_does_not_give_up_on_a_handler_that_is_only_slow() {
+    let scratch = Scratch::new();
+    install(&scratch, GATED);
+    let mut command = std::process::Command::new(crate::harness::RINGLOG_PIPE);
+    command.args(
+        scratch.expand("--handlers 1 --linger 10ms --timeout 10m --state-dir $DIR/state -- sh $DIR/handler").split(' '),
+    );
+    command.stdin(fs::File::open(scratch.write("input", "slow\n")).unwrap());
+    let mut pipe = crate::harness::Process::spawn(&mut command, &scratch.path("pipe.stderr"));
+    scratch.wait_for_text("pipe.stderr", "has taken no line");
+    let mut status = std::process::Command::new(crate::harness::RINGLOGCTL);
+    status.arg("--run-dir").arg(scratch.path("state/run")).args(["status", "--json"]);
+    // Together these take far longer than `--linger`.
+    for _ in 0..20 {
+        let json: serde_json::Value = serde_json::from_str(&crate::harness::run(&mut status).success()).unwrap();
+        assert!(json["state"] == "running" && json["outputs"]["handlers"]["state"] == "unreachable", "{json}");
+    }
+    scratch.write("h/go", "");
+    assert!(pipe.wait().success());
+    assert_eq!(scratch.read("h/out"), "slow\n");
+}

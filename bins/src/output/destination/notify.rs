@@ -81,9 +81,12 @@ impl Terminal {
 
 impl Notify {
     fn learn_audience(&mut self) {
-        // What was learned while idle may be older than a lease when a line comes.
+        // A line that comes does not wait for an idle retry.
         let latest = Instant::now() + if self.waiting.is_empty() { IDLE_RETRY } else { LEASE };
         if matches!(self.audience, Audience::Known(_, until) if until <= Instant::now() || until > latest) {
+            if self.is_behind() {
+                self.link.note_mishap(&self.name, "a stuck terminal got only the start of a line".to_owned());
+            }
             self.audience = Audience::Unknown;
         }
         match self.audience {
@@ -95,11 +98,16 @@ impl Notify {
                 self.report(answer.as_ref().err());
                 let terminal = |file| Terminal { file: File::from(file), rest: Vec::new() };
                 let terminals = answer.ok().map(|(_, files)| files.into_iter().map(terminal).collect());
-                let lease = if self.waiting.is_empty() { IDLE_RETRY } else { LEASE };
+                let lease = if self.waiting.is_empty() && !self.state.is_reported_ok() { IDLE_RETRY } else { LEASE };
                 self.audience = Audience::Known(terminals, Instant::now() + lease);
             }
             Audience::Unknown | Audience::Known(..) => {}
         }
+    }
+
+    fn is_behind(&self) -> bool {
+        let Audience::Known(Some(terminals), _) = &self.audience else { return false };
+        terminals.iter().any(|terminal| !terminal.rest.is_empty())
     }
 
     fn report(&self, failure: Option<&io::Error>) {
@@ -150,10 +158,9 @@ impl Destination for Notify {
     }
 
     fn watch(&mut self, watch: &mut Watch) {
-        if let Audience::Known(terminals, until) = &self.audience {
+        if let Audience::Known(_, until) = &self.audience {
             // A terminal can poll as writable and still refuse, while another program is writing to it.
-            let is_behind = terminals.iter().flatten().any(|terminal| !terminal.rest.is_empty());
-            watch.until(if is_behind { Instant::now() + RETRY } else { *until });
+            watch.until(if self.is_behind() { Instant::now() + RETRY } else { *until });
         }
     }
 
