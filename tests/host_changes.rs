@@ -8,11 +8,15 @@ use std::process::Command;
 
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+};
 use serde_json::Value;
 use socket2::{Domain, Socket, Type};
 
+use crate::certificates::Authority;
 use crate::harness::namespace::{self, Tmpfs};
-use crate::harness::{Collector, Daemon, Sender, Signal, find_program, run, skip, wait_for, wait_until};
+use crate::harness::{Collector, Daemon, Sender, Signal, alone, find_program, run, skip, wait_for, wait_until};
 use crate::tailing::append;
 
 /// The TCP input `tcp`, and `inputs`, all written to `out`.
@@ -81,6 +85,44 @@ fn new_zone_is_followed_by_every_model_and_closes_no_connection() {
             nix::mount::umount2("/etc", nix::mount::MntFlags::MNT_DETACH).unwrap();
         }
     });
+}
+
+#[test]
+fn rotated_file_is_named_in_the_new_zone() {
+    let text = config("", "").replace(r#""$DIR/out")"#, r#""$DIR/out", rotate: (every: Week))"#);
+    let mut daemon = Daemon::prepare(&text);
+    fs::write(daemon.path("zone"), zone(-12)).unwrap();
+    daemon.environment.push(("TZ".into(), daemon.path("zone").into()));
+    daemon.launch();
+    let mut sender = Sender::tcp(daemon.port("in"));
+    fs::write(daemon.path("zone"), zone(14)).unwrap();
+    wait_until("the new zone", || log(&daemon, &mut sender, "text")["time"].as_str().unwrap().ends_with("+14:00"));
+    let today = || jiff::tz::offset(14).to_datetime(jiff::Timestamp::now()).date().to_string().replace('-', "");
+    let before = today();
+    daemon.ctl(&["rotate"]).success();
+    let (names, after) = (format!("{:?}", daemon.files_in("")), today());
+    assert!(names.contains(&before) || names.contains(&after), "{names}");
+}
+
+#[test]
+fn new_bundle_of_authorities_is_trusted_unasked() {
+    let tls =
+        r#""tls": Tcp(listen: "127.0.0.1:$PORT_tls", tls: (certificate: "$DIR/server.pem", key: "$DIR/server.key"))"#;
+    let mut collector = Daemon::prepare(&config("", tls));
+    Authority::with_usual_files(&collector);
+    collector.launch();
+    let mut edge = Daemon::prepare(&format!(
+        r#"(inputs: {{"in": Tcp(listen: "127.0.0.1:$PORT_in")}},
+            outputs: {{"far": (from: ["in"], to: Tcp(address: "127.0.0.1:{}", tls: (name: "server.test")))}})"#,
+        collector.port("tls")
+    ));
+    Authority::new(&edge, "bundle");
+    edge.environment.push(("SSL_CERT_FILE".into(), edge.path("bundle.pem").into()));
+    edge.launch();
+    Sender::tcp(edge.port("in")).send_raw("<13>app: trusted at last\n");
+    edge.wait_for_status("the refusal", |status| status.json["outputs"]["far"]["state"] == "unreachable");
+    edge.write("bundle.pem", &collector.read("ca.pem"));
+    collector.wait_for_text("out", "trusted at last");
 }
 
 #[test]
@@ -181,6 +223,23 @@ fn inputs_that_cannot_be_opened_cost_only_themselves_and_are_tried_again() {
             assert_eq!(log(&daemon, &mut sender, "text")["input"], name);
         }
         assert!(daemon.status().processes().iter().all(|process| process.restarts == 0));
+        daemon.stop();
+    });
+}
+
+#[test]
+fn kernel_without_ipv6_costs_only_its_inputs() {
+    alone(|| {
+        let is_ipv6 = SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, nix::libc::AF_INET6 as u64);
+        let calls = [(nix::libc::SYS_socket, vec![SeccompRule::new(vec![is_ipv6.unwrap()]).unwrap()])].into();
+        let (absent, machine) =
+            (SeccompAction::Errno(nix::libc::EAFNOSUPPORT as u32), std::env::consts::ARCH.try_into());
+        let mut daemon = Daemon::prepare(&config("", r#""six": Tcp(listen: "[::1]:$PORT_in")"#));
+        let filter = SeccompFilter::new(calls, SeccompAction::Allow, absent, machine.unwrap()).unwrap();
+        seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
+        daemon.launch();
+        assert!(error_of(&daemon, "six").unwrap().ends_with("is IPv6 disabled?"));
+        assert_eq!(log(&daemon, &mut Sender::tcp(daemon.port("in")), "text")["input"], "tcp");
         daemon.stop();
     });
 }

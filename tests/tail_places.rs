@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 use crate::harness::namespace::{self, Tmpfs};
-use crate::harness::{Collector, Daemon, Load, Numbered, Sender, Signal, wait_until};
+use crate::harness::{Collector, Daemon, Load, Numbered, Sender, Signal, run, wait_until};
 use crate::tailing::{BOTH_WAYS, append, config, open, start};
 use crate::usual::{LENIENT, wait_for_growth};
 
@@ -206,6 +207,36 @@ fn deleted_bookmark_is_written_again_unasked_so_a_kill_repeats_nothing() {
     daemon.signal("reader", Signal::SIGKILL);
     append(&daemon, "in/a.log", "two\n");
     assert_eq!(daemon.wait_for_lines("out", 2), ["one", "two"]);
+}
+
+#[test]
+fn place_is_carried_into_a_state_dir_that_is_mounted_late() {
+    namespace::private(|| {
+        let daemon = start("*.log", "from_start: false");
+        append(&daemon, "in/a.log", "one\n");
+        daemon.wait_for_lines("out", 1);
+        let _disk = Tmpfs::mount(daemon.path("state"), 1 << 20);
+        wait_until("the bookmark", || !daemon.read("state/bookmarks/app").is_empty());
+        daemon.signal("reader", Signal::SIGKILL);
+        append(&daemon, "in/a.log", "two\n");
+        assert_eq!(daemon.wait_for_lines("out", 2), ["one", "two"]);
+    });
+}
+
+#[test]
+fn bookmark_on_a_read_only_disk_is_still_used() {
+    namespace::private(|| {
+        let mut daemon = Daemon::prepare(&config("", "*.log", "from_start: false", "Raw"));
+        let _disk = Tmpfs::mount(daemon.path("state/bookmarks"), 1 << 20);
+        append(&daemon, "in/a.log", "old\n");
+        daemon.launch();
+        daemon.stop();
+        run(Command::new("mount").args(["-o", "remount,ro"]).arg(daemon.path("state/bookmarks"))).success();
+        append(&daemon, "in/a.log", "new\n");
+        daemon.launch();
+        assert!(daemon.wait_for_stderr("cannot keep its place").contains("Read-only"));
+        assert_eq!(daemon.wait_for_lines("out", 1), ["new"]);
+    });
 }
 
 #[test]

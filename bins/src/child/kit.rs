@@ -21,7 +21,7 @@ use crate::protocol::{Assignment, Descriptor, GivenQueue, Order, Page};
 fn local_zone(file: Option<&[u8]>) -> TimeZone {
     let zone = match (file, std::env::var("TZ")) {
         (Some(bytes), _) => TimeZone::tzif("Local", bytes),
-        (None, Ok(rule)) if !matches!(&*rule, "" | "UTC") => TimeZone::posix(&rule),
+        (None, Ok(rule)) if !matches!(&*rule, "" | "UTC" | "Etc/UTC") => TimeZone::posix(&rule),
         _ => return TimeZone::UTC,
     };
     zone.inspect_err(|error| tracing::warn!("using UTC, since this machine's zone cannot be read: {error}"))

@@ -21,6 +21,8 @@ use host::Host;
 const INTERVAL: Duration = Duration::from_secs(2);
 /// A repair starts a reader's rate limits afresh, which a tenant must not be able to have at will.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// After this long without such a repair, the pauses start again from the shortest.
+const QUIET: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub struct Lookout {
@@ -34,7 +36,7 @@ pub struct Lookout {
     /// From the helper that tries the paths which may hang.
     probe: Option<PipeReader>,
     bookmarks: Vec<Option<FileIdentity>>,
-    /// Those since the last reload that a tenant may have caused.
+    /// The recent ones that a tenant may have caused.
     pub repairs: u32,
     repaired_at: Option<Instant>,
     /// `run_dir` has been made again, and its rings have not.
@@ -107,7 +109,8 @@ impl Supervisor {
         self.lookout.needs_rings |= self.repair_run_dir()?;
         let sources = self.sources.repair(&self.plan, paths)?;
         if sources.tenant_displaced {
-            (self.lookout.repairs, self.lookout.repaired_at) = (self.lookout.repairs + 1, Some(Instant::now()));
+            let is_soon = self.lookout.repaired_at.replace(Instant::now()).is_some_and(|at| at.elapsed() < QUIET);
+            self.lookout.repairs = if is_soon { self.lookout.repairs + 1 } else { 1 };
         }
         if new_plan.is_none() && !self.lookout.needs_rings && self.sources.has_same_descriptors(&sources) {
             self.sources.take_faults(sources);

@@ -20,8 +20,6 @@ use crate::reader::fault::FaultReporter;
 
 /// How often it polls when inotify has no watches left to give.
 const BLIND_POLL: Duration = Duration::from_secs(1);
-/// How often it looks while files that match are closed, unless a look takes over a twentieth of that.
-const CLOSED_POLL: Duration = Duration::from_secs(1);
 /// The bytes of paths in one request, each of which takes up to four on the channel.
 const REQUEST_BYTES: usize = 7000;
 
@@ -208,8 +206,8 @@ impl Finder {
         self.problems.insert(problem);
     }
 
-    /// Ends the look that began at `start`, and plans the next.
-    pub fn end_look(&mut self, start: Instant, all_watched: bool, any_closed: bool) {
+    /// Ends the look that began at `start`, and plans the next. Closed files have no watch, and are polled.
+    pub fn end_look(&mut self, start: Instant, all_watched: bool, for_closed: Option<Duration>) {
         let blind = self.poll.is_none() && (self.blind || !all_watched);
         if blind {
             self.complain(
@@ -226,7 +224,6 @@ impl Finder {
             self.retries.fail()
         }
         self.rested_at = Instant::now() + start.elapsed();
-        let for_closed = any_closed.then(|| CLOSED_POLL.max(20 * start.elapsed()));
         let polled = self.poll.or(blind.then_some(BLIND_POLL)).or(for_closed).map(|interval| start + interval);
         self.look_at = polled.or(self.retries.until()).map(|at| at.max(self.rested_at));
     }

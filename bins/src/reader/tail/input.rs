@@ -27,6 +27,8 @@ const LINGER: Duration = Duration::from_secs(5);
 const MAX_LINGERING: usize = 2;
 /// A file makes way for another only once it has not grown for this long.
 const IDLE: Duration = Duration::from_millis(500);
+/// How often it looks while files that match are closed, unless listing them takes over a twentieth of that.
+const CLOSED_POLL: Duration = Duration::from_secs(1);
 const READ_RETRY: Duration = Duration::from_secs(1);
 
 /// Numbers files in the order of their opening.
@@ -156,8 +158,9 @@ impl TailInput {
     /// Compares the open files with those that match now.
     fn look(&mut self, shared: &mut Shared) {
         let start = Instant::now();
-        let mut any_waits = false;
-        if let Some(listed) = self.finder.list() {
+        let (mut any_waits, opened_before, listed) = (false, self.next_number, self.finder.list());
+        let idle_poll = CLOSED_POLL.max(20 * start.elapsed());
+        if let Some(listed) = listed {
             let versions: HashMap<_, _> = listed.iter().map(|file| (file.identity, file.version)).collect();
             self.idle.retain(|identity, version| versions.get(identity) == Some(version));
             self.note_changes(&versions);
@@ -172,7 +175,9 @@ impl TailInput {
         }
         self.ready.extend(self.files.keys());
         let all_watched = self.files.values().all(|followed| followed.watch.is_some());
-        self.finder.end_look(start, all_watched, any_waits || !self.idle.is_empty());
+        // Those that were just opened may soon make way for the rest.
+        let interval = if any_waits && self.next_number > opened_before { CLOSED_POLL } else { idle_poll };
+        self.finder.end_look(start, all_watched, (any_waits || !self.idle.is_empty()).then_some(interval));
     }
 
     fn note_changes(&mut self, listed: &HashMap<FileIdentity, Version>) {

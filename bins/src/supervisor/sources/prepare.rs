@@ -59,7 +59,7 @@ impl Sources {
             let mut old = reusable.remove(&endpoint).unwrap_or_default();
             old.sort_by_key(|(reader, _)| std::cmp::Reverse(reader.index));
             if old.is_empty() && repair.is_none() {
-                preparation.new.warnings_for(plan, input, &endpoint);
+                preparation.new.warn_of_missing_ipv4(plan, input, &endpoint);
             }
             for &reader in readers {
                 let held = preparation.source(input, &endpoint, old.pop().map(|(_, held)| held), readers.len() > 1)?;
@@ -69,7 +69,7 @@ impl Sources {
         Ok(preparation)
     }
 
-    fn warnings_for(&mut self, plan: &Plan, input: &Input, endpoint: &Endpoint) {
+    fn warn_of_missing_ipv4(&mut self, plan: &Plan, input: &Input, endpoint: &Endpoint) {
         let takes_ipv4_instead = |other: Endpoint| match (endpoint, other) {
             (Endpoint::Udp(own), Endpoint::Udp(other)) | (Endpoint::Tcp(own), Endpoint::Tcp(other)) => {
                 other.is_ipv4() && other.port() == own.port()
@@ -96,18 +96,18 @@ impl Preparation<'_> {
                 (old.clone(), old_fault.cloned())
             }
             Some(old) if old.is_displaced() => {
-                self.new.tenant_displaced |= paths_needed(old) == Paths::All;
+                let lost = match endpoint {
+                    Endpoint::Kernel(_) => "the process that calls klogctl has ended".to_owned(),
+                    _ => format!("{place} was deleted or replaced"),
+                };
                 match old.clear_the_way().and_then(|note| Ok((open()?, note))) {
                     Ok((held, note)) => {
-                        let repair = format!("input {name}: {place} was deleted or replaced, and has been made again");
-                        self.new.repairs.push(repair + &note);
+                        self.new.tenant_displaced |= paths_needed(old) == Paths::All;
+                        self.new.repairs.push(format!("input {name}: {lost}, and has been made again{note}"));
                         (held, None)
                     }
                     // Those who have it open can still use it.
-                    Err(error) => (
-                        old.clone(),
-                        Some(format!("{place} was deleted or replaced, and cannot be made again: {error}")),
-                    ),
+                    Err(error) => (old.clone(), Some(format!("{lost}, and cannot be made again: {error}"))),
                 }
             }
             Some(old) if !old.is_placeholder() => {

@@ -24,7 +24,7 @@ pub struct Host {
 }
 
 impl Host {
-    /// A named zone whose file has gone counts as it was in `earlier`, since no child could start without it.
+    /// A named zone or a bundle whose file has gone counts as it was in `earlier`, so that children keep what they have.
     pub fn survey<'a>(zone_names: impl Iterator<Item = &'a String>, earlier: &Host) -> Host {
         let mut named_zones = HashMap::new();
         for name in zone_names {
@@ -40,7 +40,9 @@ impl Host {
             name: machine_name(),
             zone: read_zone(Path::new(local.strip_prefix(':').unwrap_or(&local))),
             named_zones,
-            authorities: checksum(bundle.iter().flat_map(|file| [file.ino(), file.len(), file.mtime() as u64])),
+            authorities: bundle.map_or(earlier.authorities, |file| {
+                checksum([file.ino(), file.len(), file.mtime() as u64].into_iter())
+            }),
             rules: [system_paths::zones(), system_paths::authorities(), resolver].map(|paths| identities(&paths)),
         }
     }

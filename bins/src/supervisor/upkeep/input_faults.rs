@@ -11,9 +11,12 @@ use crate::supervisor::Supervisor;
 
 const MAX_BYTES: usize = 500;
 
+/// By input and kind.
+type Texts = HashMap<(String, Fault), String>;
+
 /// By reader, with the start of its assignment.
 #[derive(Default)]
-pub struct InputFaults(HashMap<ProcessId, (Instant, HashMap<(String, Fault), String>)>);
+pub struct InputFaults(HashMap<ProcessId, (Instant, Texts)>);
 
 impl Supervisor {
     /// `input` must be one that the slot's process reads.
