@@ -47,5 +47,5 @@ fn every_sample_message_is_logged_as_labelled_over_its_own_transport() {
             assert!(is_right, "{}: {key} should be {wanted} in {got}", case["id"]);
         }
     }
-    assert_eq!(daemon.lines("out").len(), 36);
+    assert_eq!(daemon.lines("out").len(), 46);
 }

@@ -26,6 +26,13 @@ pub(super) fn unexpected(text: &[u8]) -> Option<usize> {
     (likely && (name_length(word) == length || is_ipv6(word))).then_some(length)
 }
 
+/// Whether `text` starts with an IPv4 address, or with a name such as `edge-sw` or `fw2` that is no word of prose.
+pub(super) fn starts_with_device_name(text: &[u8]) -> bool {
+    let word = &text[..name_length(text)];
+    let is_coined = word.iter().any(|byte| byte.is_ascii_digit() || *byte == b'-');
+    is_ipv4(word) || is_coined && word[0].is_ascii_alphabetic()
+}
+
 /// What the word before a tag is, in a message from this machine.
 pub(super) enum LocalWord {
     Host(usize),
@@ -40,8 +47,7 @@ pub(super) fn local(text: &[u8], machine_name: &[u8]) -> LocalWord {
     let Some(length) = expected(text) else { return LocalWord::Text };
     let Some(tag) = tag::read(&text[length + 1..]) else { return LocalWord::Text };
     let word = &text[..length];
-    let is_address = is_ipv6(word) || str::from_utf8(word).is_ok_and(|word| word.parse::<Ipv4Addr>().is_ok());
-    if is_address || [first_label(machine_name), b"localhost"].contains(&first_label(word)) {
+    if is_ipv6(word) || is_ipv4(word) || [first_label(machine_name), b"localhost"].contains(&first_label(word)) {
         LocalWord::Host(length)
     } else if !tag.pid.is_empty() && !is_title(word) {
         LocalWord::InDoubt(length)
@@ -83,6 +89,10 @@ fn unusual(text: &[u8], stop: usize) -> Option<usize> {
     let word = &text[..length];
     let is_name = || word.iter().all(|byte| is_extra(byte) || name_length(&[*byte]) == 1);
     (is_ipv6(word) || is_name() && tag::read(&text[length + 1..]).is_some()).then_some(length)
+}
+
+fn is_ipv4(word: &[u8]) -> bool {
+    str::from_utf8(word).is_ok_and(|word| word.parse::<Ipv4Addr>().is_ok())
 }
 
 pub(super) fn is_ipv6(word: &[u8]) -> bool {

@@ -152,12 +152,21 @@ impl Parser {
 
     #[inline(always)]
     fn read_fields(&mut self, raw: &[u8], mut start: usize) -> Option<Stamp> {
-        if start > 0 && raw[start..].starts_with(b"1 ") {
+        // rsyslog's `protocol-version` is 0 for a message that reached it in the BSD form.
+        let has_version = match raw[start..] {
+            [b'1', b' ', ..] => true,
+            [b'0', b' ', next, ..] => next.is_ascii_digit(),
+            _ => false,
+        };
+        if start > 0 && has_version {
             if let Some(stamp) = rfc5424::read(raw, start + 2, &mut self.header) {
                 return stamp;
             }
-            // A version and a timestamp, but then too few fields.
-            start += stamp::iso(&raw[start + 2..]).map_or(0, |_| 2);
+            // A version and a timestamp, but then not the fields of RFC 5424.
+            let text = &raw[start + 2..];
+            if stamp::iso(text).is_some() || !self.settings.local && rfc3164::epoch_time(text).is_some() {
+                start += 2;
+            }
         }
         let senders = Senders {
             local: self.settings.local,
@@ -171,7 +180,7 @@ impl Parser {
     fn settle_time(&mut self, stamp: Option<Stamp>, received: i64) {
         let trusted = !self.settings.local || self.settings.keep_timestamp;
         let written = match &stamp {
-            Some(stamp) if trusted => self.calendar.resolve(stamp, received),
+            Some(stamp) if trusted && !stamp.clock_is_unset => self.calendar.resolve(stamp, received),
             _ => None,
         };
         if written.is_none() {

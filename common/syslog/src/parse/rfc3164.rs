@@ -5,8 +5,8 @@ use super::stamp::{self, PLAIN_STAMP_BYTES, Stamp};
 use super::tag;
 use crate::record::{BOM, Header, MAX_NAME_BYTES, Name, Span, flag};
 
-/// Cisco sends up to two counters and a name before the timestamp.
-const MAX_PREFIXES: usize = 3;
+/// Cisco sends up to two counters, a name, and a card's place or an uptime.
+const MAX_PREFIXES: usize = 4;
 /// What a BSD syslogd itself writes in the place of a host: its count of repeats, and AIX's words before the host.
 const REPEATED: &[u8] = b"last message repeated ";
 const FORWARDED: &[u8] = b"Message forwarded from ";
@@ -41,8 +41,11 @@ fn read_variant(raw: &[u8], start: usize, senders: Senders<'_>, header: &mut Hea
     if let Some((stamp, rest)) = timestamp(text, senders.local, false) {
         let is_plain = text.len() - rest.len() == PLAIN_STAMP_BYTES && stamp::plain(text).is_some();
         header.set(flag::PLAIN_TIME, is_plain);
-        // "2024-05-07 12:33:20 INFO started" is how programs write their own logs.
-        let is_programs_own = text[0].is_ascii_digit() && text.get(10) == Some(&b' ') && text[4] != b' ';
+        // "2024-05-07 12:33:20 INFO started" is how programs write their own logs, mostly with no PRI or with a comma.
+        let is_spaced = text[0].is_ascii_digit() && text.get(10) == Some(&b' ') && matches!(text[4], b'-' | b'/');
+        let is_from_device = || start > 0 && text.get(19) != Some(&b',') && host::starts_with_device_name(rest);
+        let has_version = start > 0 && raw[start - 1] == b' ';
+        let is_programs_own = is_spaced && !has_version && !is_from_device();
         let senders = Senders { name_their_host: senders.name_their_host && !is_programs_own, ..senders };
         read_host_and_body(raw, position(rest), senders, header);
         return Some(stamp);
@@ -50,6 +53,10 @@ fn read_variant(raw: &[u8], start: usize, senders: Senders<'_>, header: &mut Hea
     if !senders.local
         && let Some(stamp) = read_cisco(raw, position(text), header)
     {
+        return stamp;
+    }
+    if let Some((stamp, rest)) = epoch_time(text).filter(|_| start > 0 && !senders.local) {
+        read_host_and_body(raw, position(rest), senders, header);
         return Some(stamp);
     }
     // With no header at all, "error: disk full" is a sentence.
@@ -62,11 +69,19 @@ fn read_variant(raw: &[u8], start: usize, senders: Senders<'_>, header: &mut Hea
     None
 }
 
+/// Reads Meraki's `1718112345.123456789 `. A number with a shorter fraction may be anything.
+pub(super) fn epoch_time(text: &[u8]) -> Option<(Stamp, &[u8])> {
+    let (stamp, rest) = stamp::epoch(text).filter(|(stamp, _)| stamp.fraction_digits == 6)?;
+    Some((stamp, rest.strip_prefix(b" ")?))
+}
+
 /// Reads a timestamp with its closing colon and space, and returns what follows.
 fn timestamp(text: &[u8], local: bool, any_zone: bool) -> Option<(Stamp, &[u8])> {
-    // Cisco marks a clock that is not set with `*`, and one that is not in step with `.`.
+    // Cisco marks a clock that was never set with `*`, and one that was set but has lost its NTP servers with `.`.
+    let clock_is_unset = text.starts_with(b"*");
     let text = if matches!(text, [b'*' | b'.', ..]) { &text[1..] } else { text };
     let (mut stamp, mut rest) = stamp::iso(text).or_else(|| stamp::bsd(text))?;
+    stamp.clock_is_unset = clock_is_unset;
     if !local {
         let any_zone = any_zone || stamp.fraction_digits > 0 && stamp.minute.year.is_none();
         rest = stamp::suffixes(&mut stamp, rest, any_zone);
@@ -79,26 +94,42 @@ fn timestamp(text: &[u8], local: bool, any_zone: bool) -> Option<(Stamp, &[u8])>
     Some((stamp, rest.strip_prefix(b" ").unwrap_or(rest)))
 }
 
-/// Reads `[counter: ][host: ][counter: ]timestamp: `.
-fn read_cisco(raw: &[u8], mut at: usize, header: &mut Header) -> Option<Stamp> {
+/// Reads `[counter: ][host: ][counter: ][card:]timestamp: `. After a counter and a host, the timestamp may be an
+/// uptime or be missing, and then the inner result is `None`.
+fn read_cisco(raw: &[u8], mut at: usize, header: &mut Header) -> Option<Option<Stamp>> {
     let (mut host, mut counted) = (Span::default(), false);
     for _ in 0..MAX_PREFIXES {
         let text = &raw[at..];
         // An ASA puts a colon, and no space, before its time.
         let is_bare_colon = matches!(text, [b':', b'A'..=b'Z' | b'0'..=b'9', ..]);
-        let length =
-            if is_bare_colon { 1 } else { text.iter().take(MAX_NAME_BYTES + 2).position(|byte| *byte == b' ')? };
-        let word = text[..length].strip_suffix(b":")?;
-        if word.iter().all(u8::is_ascii_digit) {
-            counted = true;
-        } else if host.is_empty() && (host::name_length(word) == word.len() || host::is_ipv6(word)) {
-            host = Span::written(at..at + word.len());
+        if is_bare_colon {
+            (counted, at) = (true, at + 1);
+        } else if let Some(length) = card_length(text) {
+            (counted, at) = (true, at + length);
         } else {
-            return None;
+            let length = text.iter().take(MAX_NAME_BYTES + 2).position(|byte| *byte == b' ')?;
+            let is_before_card = || card_length(&text[length + 1..]).map(|_| &text[..length]);
+            let word = text[..length].strip_suffix(b":").or_else(is_before_card)?;
+            if word.iter().all(u8::is_ascii_digit) {
+                counted = true;
+            } else if counted && is_uptime(word) && is_mnemonic(&text[length + 1..]) {
+                // It says nothing of the date.
+            } else if host.is_empty() && (host::name_length(word) == word.len() || host::is_ipv6(word)) {
+                host = Span::written(at..at + word.len());
+            } else {
+                return None;
+            }
+            at += length + 1;
         }
-        at += length + usize::from(!is_bare_colon);
+        if counted && !host.is_empty() && is_mnemonic(&raw[at..]) {
+            header.names[Name::Host as usize] = host;
+            read_body(raw, at, header);
+            return Some(None);
+        }
         let Some((stamp, rest)) = timestamp(&raw[at..], false, true) else { continue };
         let rest = if is_bare_colon { rest } else { after_zone_name(rest) };
+        // IOS XR and the call managers put a space before the time's colon.
+        let rest = rest.strip_prefix(b": ").map_or(rest, <[u8]>::trim_ascii_start);
         // Without a counter or a mnemonic, this is a tag and then text that starts with a date.
         (counted || is_mnemonic(rest)).then_some(())?;
         let rest_start = raw.len() - rest.len();
@@ -113,9 +144,23 @@ fn read_cisco(raw: &[u8], mut at: usize, header: &mut Header) -> Option<Stamp> {
             header.names[Name::Host as usize] = host;
             read_body(raw, rest_start, header);
         }
-        return Some(stamp);
+        return Some(Some(stamp));
     }
     None
+}
+
+/// The length of IOS XR's `RP/0/RSP0/CPU0:`, which is joined to the time.
+fn card_length(text: &[u8]) -> Option<usize> {
+    let is_part = |byte: &&u8| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'/');
+    let card = &text[..text.iter().take(32).take_while(is_part).count()];
+    let is_joined = matches!(text[card.len()..], [b':', next, ..] if next != b' ');
+    (is_joined && card.iter().filter(|byte| **byte == b'/').count() >= 2).then_some(card.len() + 1)
+}
+
+/// `00:04:31`, `1d02h`, `3w2d` or `1y5w`.
+fn is_uptime(word: &[u8]) -> bool {
+    let units = word.iter().filter(|byte| !byte.is_ascii_digit());
+    word[0].is_ascii_digit() && [&b"::"[..], b"::.", b"dh", b"wd", b"yw"].iter().any(|form| units.clone().eq(*form))
 }
 
 /// Whether `text` starts like Cisco's `%SYS-5-RELOAD`.
@@ -149,6 +194,7 @@ fn read_host_and_body(raw: &[u8], at: usize, senders: Senders<'_>, header: &mut 
         }
     };
     let body_start = match found {
+        Some(1) if text[0] == b'-' => at + 2,
         Some(length) => {
             header.names[Name::Host as usize] = Span::written(at..at + length);
             header.set(flag::PLAIN_HOST, true);

@@ -27,10 +27,18 @@ pub(super) fn read(raw: &[u8], start: usize, header: &mut Header) -> Option<Opti
         }
         at += length + 1;
     }
+    // A date and a time with a space between them are no sign of RFC 5424, so the structured data has to be.
+    if stamp.is_some() && raw[start + 10] == b' ' && !starts_with_data(raw.get(at..)?) {
+        return None;
+    }
     header.names = names;
     header.set(flag::RFC5424, true);
     read_data_and_text(raw, at.min(raw.len()), header);
     Some(stamp)
+}
+
+fn starts_with_data(text: &[u8]) -> bool {
+    matches!(text, [b'-'] | [b'-', b' ', ..]) || StructuredData::at_start_of(text).is_some()
 }
 
 #[inline]

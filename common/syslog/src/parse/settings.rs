@@ -53,7 +53,9 @@ serde_checked!(ParseSettings);
 
 /// The zone with this name in the system's database, or with this fixed offset.
 pub fn time_zone(name: &str) -> Result<TimeZone, SettingError> {
-    jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(name).map_err(|error| {
+    let look_up = || jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(name);
+    // The list of zones is cached, and this one may have been installed since.
+    look_up().inspect_err(|_| jiff::tz::db().reset()).or_else(|_| look_up()).map_err(|error| {
         refusal!("time zone {name:?} is not known ({error}); use a name such as \"Europe/Paris\" or an offset such as \"+05:30\"")
     })
 }

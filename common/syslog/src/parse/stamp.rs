@@ -36,6 +36,8 @@ pub(super) struct Stamp {
     pub micros: u32,
     pub fraction_digits: u8,
     pub zulu: bool,
+    /// The sender says that its clock has never been set.
+    pub clock_is_unset: bool,
 }
 
 /// Reads exactly `Mmm dd hh:mm:ss `, the form of RFC 3164.
@@ -50,7 +52,7 @@ pub(super) fn plain(text: &[u8]) -> Option<Stamp> {
     Some(stamp)
 }
 
-/// Reads `[Www ][yyyy ]Mmm d [yyyy ]hh:mm:ss[.fff][offset]`, and returns what follows.
+/// Reads `[Www ][yyyy ]Mmm d [yyyy ]hh:mm:ss[.fff][ PM][offset]`, and returns what follows.
 pub(super) fn bsd(text: &[u8]) -> Option<(Stamp, &[u8])> {
     let text = WEEKDAYS.iter().find_map(|day| text.strip_prefix(*day)).unwrap_or(text);
     let (first_year, text) = spaced_year(text);
@@ -65,6 +67,7 @@ pub(super) fn bsd(text: &[u8]) -> Option<(Stamp, &[u8])> {
     };
     let (second_year, text) = spaced_year(text);
     let (mut stamp, rest) = time_of_day(text)?;
+    let rest = half_of_day(&mut stamp, rest).unwrap_or(rest);
     let (offset_minutes, rest) = numeric_offset(rest).map_or((None, rest), |(offset, rest)| (Some(offset), rest));
     stamp.minute = Minute { year: first_year.or(second_year), month, day, offset_minutes, ..stamp.minute };
     Some((stamp, rest))
@@ -86,6 +89,31 @@ pub(super) fn iso(text: &[u8]) -> Option<(Stamp, &[u8])> {
     let Some((offset, rest)) = numeric_offset(rest) else { return Some((stamp, rest)) };
     stamp.minute.offset_minutes = Some(offset);
     Some((stamp, rest))
+}
+
+/// Reads ten digits of seconds since the epoch and their fraction, and returns what follows.
+pub(super) fn epoch(text: &[u8]) -> Option<(Stamp, &[u8])> {
+    let (digits, text) = text.split_first_chunk::<10>().filter(|(digits, _)| digits.iter().all(u8::is_ascii_digit))?;
+    let seconds = digits.iter().fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0'));
+    let time = jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::from_second(seconds).ok()?);
+    let [month, day, hour, minute] = [time.month(), time.day(), time.hour(), time.minute()].map(|part| part as u8);
+    let minute = Minute { year: Some(time.year() as u16), month, day, hour, minute, offset_minutes: Some(0) };
+    let mut stamp = Stamp { minute, micros: time.second() as u32 * 1_000_000, zulu: true, ..Stamp::default() };
+    let rest = fraction(&mut stamp, text);
+    (2001..2100).contains(&time.year()).then_some((stamp, rest))
+}
+
+/// Reads ` AM` or ` PM`, and the fraction that Cisco's call managers put after it.
+fn half_of_day<'a>(stamp: &mut Stamp, text: &'a [u8]) -> Option<&'a [u8]> {
+    let [b' ', half @ (b'A' | b'P'), b'M', text @ ..] = text else { return None };
+    let mut read = *stamp;
+    let rest = if stamp.fraction_digits == 0 { fraction(&mut read, text) } else { text };
+    // In "PM sshd[1]: text" the word is a host.
+    let is_host = text.strip_prefix(b" ").is_some_and(|next| super::tag::read(next).is_some());
+    ((1..=12).contains(&read.minute.hour) && ends_word(rest) && !is_host).then_some(())?;
+    read.minute.hour = read.minute.hour % 12 + if *half == b'P' { 12 } else { 0 };
+    *stamp = read;
+    Some(rest)
 }
 
 /// Reads the year and the zone that some devices put after the time, in either order, and returns what follows.
@@ -142,14 +170,21 @@ fn numeric_offset(text: &[u8]) -> Option<(i16, &[u8])> {
 fn time_of_day(text: &[u8]) -> Option<(Stamp, &[u8])> {
     let (clock, text) = text.split_first_chunk()?;
     let mut stamp = clock_time(clock)?;
-    let [b'.' | b',', b'0'..=b'9', ..] = text else { return Some((stamp, text)) };
+    let rest = fraction(&mut stamp, text);
+    Some((stamp, rest))
+}
+
+/// Adds the fraction of a second that `text` may start with, and returns what follows.
+#[inline(always)]
+fn fraction<'a>(stamp: &mut Stamp, text: &'a [u8]) -> &'a [u8] {
+    let [b'.' | b',', b'0'..=b'9', ..] = text else { return text };
     let digits = text[1..].iter().take(12).take_while(|byte| byte.is_ascii_digit()).count();
     let (fraction, rest) = text[1..].split_at(digits);
     for (digit, weight) in fraction.iter().zip([100_000, 10_000, 1_000, 100, 10, 1]) {
         stamp.micros += u32::from(digit - b'0') * weight;
     }
     stamp.fraction_digits = digits.min(6) as u8;
-    Some((stamp, rest))
+    rest
 }
 
 #[inline(always)]

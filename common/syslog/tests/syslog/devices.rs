@@ -14,7 +14,7 @@ fn bytes_of(case: &Value) -> Vec<u8> {
 fn every_sample_message_is_read_as_labelled() {
     let cases: Vec<Value> =
         include_str!("../fixtures/model-labelled-messages.jsonl").lines().map(|line| line.parse().unwrap()).collect();
-    assert_eq!(cases.len(), 36);
+    assert_eq!(cases.len(), 46);
     for case in cases {
         let mut messages = vec![bytes_of(&case)];
         if case["transport"] == "tcp" {
@@ -49,7 +49,7 @@ fn assert_read(input: &Input, rows: &str) {
 #[test]
 fn cisco_headers_are_read_in_all_their_orders() {
     let rows = "
-        <189>52: 000052: *Mar  1 00:01:02.003: %LINK-3-UPDOWN: up => 2026-03-01T00:01:02.003+01:00|peer|||%LINK-3-UPDOWN: up
+        <189>52: 000052: *Mar  1 00:01:02.003: %LINK-3-UPDOWN: up => now|peer|||%LINK-3-UPDOWN: up
         <189>52: sw1: 000052: Mar  1 2025 00:01:02 PST: %A-1-B: x => 2025-03-01T00:01:02-08:00|sw1|||%A-1-B: x
         <189>7: 10.0.0.1: Mar  1 00:01:02 XYZT: %A-1-B: x => 2026-03-01T00:01:02+01:00|10.0.0.1|||%A-1-B: x
         <189>sw1: 2024 Feb 13 08:15:42.123 CET: %A-1-B: x => 2024-02-13T08:15:42.123+01:00|sw1|||%A-1-B: x
@@ -60,6 +60,13 @@ fn cisco_headers_are_read_in_all_their_orders() {
         <189>9: Mar  1 00:01:02.123 Berlin: %A-1-B: x => 2026-03-01T00:01:02.123+01:00|peer|||%A-1-B: x
         <189>sw1: Mar  1 00:01:02 Berlin: %A-1-B: x => 2026-03-01T00:01:02+01:00|sw1|||%A-1-B: x
         <166>:Mar  1 00:01:02 UTC: %ASA-6-1: x => 2026-03-01T00:01:02+00:00|peer|||%ASA-6-1: x
+        <189>52: sw1: .Mar  1 00:01:02: %A-1-B: x => 2026-03-01T00:01:02+01:00|sw1|||%A-1-B: x
+        <189>*Mar  1 00:01:02 sw1 %A-1-B: x => now|sw1|||%A-1-B: x
+        <189>8: LC/0/1/CPU0:Mar  1 00:01:02.5 UTC: ifmgr[3]: %A-1-B : x => 2026-03-01T00:01:02.5+00:00|peer|ifmgr|3|%A-1-B : x
+        <189>8: r1: RP/0/0/CPU0:2025 Mar  1 00:01:02.5 : bgp[3]: %A-1-B : x => 2025-03-01T00:01:02.5+01:00|r1|bgp|3|%A-1-B : x
+        <189>8: cm1: Mar 01 2025 12:01:02 AM.5 UTC :  %UC_A-1-B: x => 2025-03-01T00:01:02.5+00:00|cm1|||%UC_A-1-B: x
+        <189>8: sw1: 00:04:31: %A-1-B: x => now|sw1|||%A-1-B: x
+        <189>8: sw1: %A-1-B: x => now|sw1|||%A-1-B: x
         <166>%ASA-6-1: x => now|peer|||%ASA-6-1: x
         <189>12: 1w2d: %A-1-B: x => now|peer|||12: 1w2d: %A-1-B: x";
     assert_read(&Input::network(), rows);
@@ -73,6 +80,11 @@ fn years_and_zones_are_not_hosts_and_hosts_are_not_zones() {
         <13>Mar 14 09:26:07 -0330 h a: x => 2026-03-14T09:26:07-03:30|h|a||x
         <13>Mar 14 09:26:07 EST h a: x => 2026-03-14T09:26:07-05:00|h|a||x
         <13>Mar 14 09:26:07 WEST a[1]: x => 2026-03-14T09:26:07+01:00|WEST|a|1|x
+        <13>Mar 14 09:26:07 PM a[1]: x => 2026-03-14T09:26:07+01:00|PM|a|1|x
+        <13>Mar 14 09:26:07 PM h a: x => 2026-03-14T21:26:07+01:00|h|a||x
+        <13>Mar 14 12:26:07 PM h a: x => 2026-03-14T12:26:07+01:00|h|a||x
+        <13>1700000000.500000000 mx1 flows x => 2023-11-14T22:13:20.500000Z|mx1|||flows x
+        <13>1 2025-03-14 09:26:07 h a 7 - - x => 2025-03-14T09:26:07+01:00|h|a|7|x
         <13>Mar 14 09:26:07 CRON: x => 2026-03-14T09:26:07+01:00|peer|CRON||x
         <13>Mar 14 09:26:07 2001:db8:: a: x => 2026-03-14T09:26:07+01:00|2001:db8::|a||x
         <13>Mar 14 09:26:07 fe80::1%eth0 a: x => 2026-03-14T09:26:07+01:00|fe80::1%eth0|a||x
@@ -102,6 +114,10 @@ fn text_in_doubt_stays_whole() {
         <13>2025-03-14 09:26:07 INFO started => 2025-03-14T09:26:07+01:00|peer|||INFO started
         error: disk full => now|peer|||error: disk full
         <999>Mar 14 09:26:07 h a: x => now|peer|||<999>Mar 14 09:26:07 h a: x
+        <13>0 - none of the jobs ran => now|peer|||0 - none of the jobs ran
+        <13>1 1700000000.50 is the sum => now|peer|||1 1700000000.50 is the sum
+        <13>2025-03-14 09:26:07,5 pool-1 started => 2025-03-14T09:26:07.5+01:00|peer|||pool-1 started
+        2025-03-14 09:26:07 pool-1 started => 2025-03-14T09:26:07+01:00|peer|||pool-1 started
         <13>1 item left => now|peer|||1 item left
         <13>http://example.org/ is down => now|peer|||http://example.org/ is down
         <13>{"a": "b"} => now|peer|||{"a": "b"}
