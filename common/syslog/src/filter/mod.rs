@@ -2,6 +2,7 @@
 
 mod chain;
 mod edit;
+mod finder;
 mod matcher;
 mod redact;
 mod repeat;

@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use regex::bytes::Regex;
-
 use super::edit::{Part, Stretch, rebuild};
+use super::finder::Finder;
 use super::rule::Pattern;
 use crate::record::{Record, RecordBuffer};
 use crate::structured::{Item, unescape};
@@ -12,7 +11,7 @@ use crate::structured::{Item, unescape};
 /// Hides the matches of a regex, wherever in the message they are.
 #[derive(Clone, Debug)]
 pub(super) struct Redact {
-    regex: Regex,
+    finder: Finder,
     /// The stretches of the message to hide: sorted, and none touching another.
     hidden: Vec<Range<usize>>,
     unescaped: Vec<u8>,
@@ -20,7 +19,7 @@ pub(super) struct Redact {
 
 impl Redact {
     pub fn new(pattern: &Pattern) -> Self {
-        Self { regex: pattern.regex(false), hidden: Vec::new(), unescaped: Vec::new() }
+        Self { finder: Finder::new(pattern, false), hidden: Vec::new(), unescaped: Vec::new() }
     }
 
     /// Fills `copy` and returns true, unless nothing matches.
@@ -57,7 +56,7 @@ impl Redact {
             unescape(text, &mut self.unescaped);
             let whole = start..start + text.len();
             let touched = self.hidden.iter().any(|hidden| hidden.start < whole.end && whole.start < hidden.end);
-            self.hidden.extend((touched || self.regex.is_match(&self.unescaped)).then_some(whole));
+            self.hidden.extend((touched || self.finder.is_match(&self.unescaped)).then_some(whole));
         }
         self.hidden.sort_unstable_by_key(|hidden| hidden.start);
         self.hidden.dedup_by(|next, last| {
@@ -68,8 +67,11 @@ impl Redact {
     }
 
     fn find_in(&mut self, text: &[u8], start: usize) {
-        let matches = self.regex.find_iter(text).filter(|found| !found.is_empty());
-        self.hidden.extend(matches.map(|found| start + found.start()..start + found.end()));
+        self.finder.each(text, |groups| {
+            let found = groups.get(0);
+            self.hidden.extend((!found.is_empty()).then_some(start + found.start..start + found.end));
+            true
+        });
     }
 
     fn hide(&self, stretch: &Stretch<'_>, out: &mut Vec<u8>) {

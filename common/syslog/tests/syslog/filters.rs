@@ -151,3 +151,11 @@ fn any_message_survives_every_change_with_its_secret_gone() {
         });
     });
 }
+
+/// Each search reads to the end of this text before it settles, which would take hours if they were all made.
+#[test]
+fn redact_gets_through_a_long_run_of_near_matches() {
+    let text = "111-11-1111-".repeat(80_000);
+    let hidden = raw_after(r#"Redact(r"[\w.+-]+\x40[\w.-]+|\b\d{3}-\d{2}-\d{4}\b")"#, &format!("<14>{text} end"));
+    assert!(hidden == format!("<14>{} end", "[REDACTED]-".repeat(80_000)), "{}", &hidden[..200]);
+}
