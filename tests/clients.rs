@@ -17,9 +17,14 @@ fn pick(record: &Value, keys: &[&str]) -> Value {
     keys.iter().map(|&key| record[key].clone()).collect()
 }
 
+/// busybox's has none of the options.
+fn without_logger() -> bool {
+    skip::without_success(Command::new("logger").args(["--octet-count", "--version"]), "util-linux's logger")
+}
+
 #[test]
 fn logger_reaches_the_file_by_every_transport() {
-    if skip::without_program("logger") {
+    if without_logger() {
         return;
     }
     let daemon = usual::start_json();
@@ -112,7 +117,7 @@ fn sender_comes_from_the_kernel_whatever_the_message_claims() {
 
 #[test]
 fn any_user_may_log_and_is_known_by_uid() {
-    if skip::without_root() || skip::without_program("logger") || skip::without_program("setpriv") {
+    if skip::without_root() || without_logger() || skip::without_program("setpriv") {
         return;
     }
     let daemon = usual::start_json();

@@ -45,6 +45,10 @@ fn nothing_is_lost_and_each_break_repeats_at_most_a_window() {
         return;
     }
     namespace::private(|| {
+        let trial = "link add trial type veth".split(' ');
+        if skip::without_success(Command::new(crate::harness::find_program("ip").unwrap()).args(trial), "veth links") {
+            return;
+        }
         let mut collector = Daemon::prepare(COLLECTOR);
         let _namespace = connect(&mut collector);
         collector.launch();

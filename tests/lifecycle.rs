@@ -168,6 +168,9 @@ fn socket_flag_moves_dev_log() {
 
 #[test]
 fn standalone_needs_neither_root_nor_a_config() {
+    if crate::harness::skip::without_program("setpriv") {
+        return;
+    }
     namespace::private(|| {
         let mut daemon = Daemon::prepare("");
         // A copy, since the build may lie where another user cannot reach it.

@@ -258,6 +258,9 @@ fn default_folder_that_others_can_write_is_refused() {
 
 #[test]
 fn works_in_a_chroot_with_no_proc_or_dev() {
+    if skip::without_program("chroot") {
+        return;
+    }
     namespace::private(|| {
         let (scratch, mut lines) = (Scratch::new(), Numbered::default());
         let _root = Tmpfs::mount(scratch.path("root"), 32 << 20);
@@ -277,6 +280,9 @@ fn works_in_a_chroot_with_no_proc_or_dev() {
 
 #[test]
 fn top_shows_the_pool() {
+    if skip::without_success(Command::new("script").args(["-qfc", "true", "/dev/null"]), "script, and a pty") {
+        return;
+    }
     let scratch = scratch(COPY);
     let (mut pipe, mut writer) = start(&scratch, STATE);
     writer.write_all(b"one\ntwo\n").unwrap();

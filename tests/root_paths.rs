@@ -34,7 +34,7 @@ fn assert_untouched(daemon: &Daemon) {
 
 #[test]
 fn log_file_follows_no_link_of_a_tenants() {
-    if skip::without_root() {
+    if skip::without_root() || skip::without_acls() {
         return;
     }
     let daemon = &mut prepare(

@@ -138,14 +138,14 @@ fn assert_successor_waits_for_the_helper_of(role: &str, call: &str) {
 
 #[test]
 fn killed_outputs_helper_cannot_rename_a_newer_file_over_an_archive() {
-    if !(skip::without_root() || skip::without_program("strace")) {
+    if !skip::without_strace() {
         assert_successor_waits_for_the_helper_of("output", "renameat");
     }
 }
 
 #[test]
 fn killed_housekeepings_helper_cannot_swap_a_finished_draft_for_an_empty_one() {
-    if !(skip::without_root() || skip::without_program("strace")) {
+    if !skip::without_strace() {
         assert_successor_waits_for_the_helper_of("housekeeping", "unlinkat");
     }
 }
@@ -202,7 +202,7 @@ fn a_signal_rotates_and_the_compressed_copy_keeps_owner_and_mode() {
 
 #[test]
 fn a_compressed_copy_keeps_its_readers() {
-    if skip::without_root() {
+    if skip::without_root() || skip::without_acls() {
         return;
     }
     let daemon = start("", "readable_by: Users([4001]), rotate: (compress: true)");

@@ -125,7 +125,7 @@ fn pool_runs_as_its_own_user() {
 
 #[test]
 fn violation_is_logged_by_role_and_call_and_the_child_is_replaced() {
-    if skip::without_root() || skip::without_program("strace") {
+    if skip::without_strace() {
         return;
     }
     let daemon = usual::start("");
@@ -191,6 +191,9 @@ fn supervisor_keeps_only_what_its_config_needs_and_refuses_a_reload_that_needs_m
 
 #[test]
 fn reload_that_changes_outputs_and_zones_keeps_connections_in_every_model() {
+    if skip::without_zone("Asia/Tokyo") {
+        return;
+    }
     for model in 1..=6 {
         let daemon = usual::start(&format!("model: {model},"));
         let mut sender = Sender::tcp(daemon.port("in"));

@@ -13,6 +13,17 @@ fn without_postgres() -> bool {
     skip::unless(postgres_programs().is_some(), "PostgreSQL")
 }
 
+/// The example handler runs on the system's Python, whichever is first in `PATH`.
+fn without_psycopg2() -> bool {
+    skip::without_success(Command::new("/usr/bin/python3").args(["-c", "import psycopg2.extras"]), "python3-psycopg2")
+}
+
+fn without_apache() -> bool {
+    let has_module = |name| std::fs::exists(format!("/usr/lib/apache2/modules/mod_{name}.so")).unwrap_or(false);
+    skip::without_program("apache2")
+        || skip::unless(has_module("mpm_event") && has_module("authz_core"), "Apache's modules, where Debian has them")
+}
+
 /// Stops a server, and waits for the loggers that it leaves draining.
 fn stop(mut server: Process) {
     let family = procfs::tree(server.pid());
@@ -28,7 +39,7 @@ fn expect_same_logs(scratch: &Scratch, answered: u64) {
 
 #[test]
 fn every_lighttpd_request_has_its_row_after_a_lock_and_a_restart() {
-    if skip::without_program("lighttpd") || skip::without_program("wrk") || without_postgres() {
+    if skip::without_program("lighttpd") || skip::without_program("wrk") || without_postgres() || without_psycopg2() {
         return;
     }
     let scratch = Scratch::new();
@@ -65,7 +76,7 @@ fn every_lighttpd_request_has_its_row_after_a_lock_and_a_restart() {
 
 #[test]
 fn apache_loses_no_line_in_graceful_restarts_under_load() {
-    if skip::without_program("apache2") || skip::without_program("wrk") {
+    if without_apache() || skip::without_program("wrk") {
         return;
     }
     let scratch = Scratch::new();
@@ -142,7 +153,7 @@ fn nginx_loses_no_line_when_the_fifos_owner_is_replaced_under_load() {
 
 #[test]
 fn example_handler_says_why_it_cannot_connect_and_answers_nothing() {
-    if without_postgres() {
+    if without_psycopg2() {
         return;
     }
     let scratch = Scratch::new();

@@ -36,7 +36,8 @@ end
 /// Where Debian keeps the newest server.
 pub fn postgres_programs() -> Option<PathBuf> {
     let versions = fs::read_dir("/usr/lib/postgresql").ok()?.flatten();
-    versions.map(|version| version.path().join("bin")).filter(|bin| bin.join("postgres").exists()).max()
+    let is_whole = |bin: &PathBuf| ["postgres", "initdb", "pg_isready", "psql"].iter().all(|it| bin.join(it).exists());
+    versions.map(|version| version.path().join("bin")).filter(is_whole).max()
 }
 
 /// The example handler's command line.

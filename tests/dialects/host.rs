@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use nix::sys::stat::Mode;
 
 use crate::harness::namespace::{self, Tmpfs};
-use crate::harness::{Peer, Process, RINGLOGCTL, RINGLOGD, Scratch, run, wait_until};
+use crate::harness::{Peer, Process, RINGLOGCTL, RINGLOGD, Scratch, run, skip, wait_until};
 
 const DISK_BYTES: u64 = 256 << 20;
 
@@ -25,7 +25,12 @@ impl Host {
     /// Runs the calling test on one. It must be the whole of the test, but for skips.
     #[track_caller]
     pub fn with(body: impl FnOnce(&Host)) {
-        namespace::private(|| body(&Host::new()));
+        namespace::private(|| {
+            let has_adm = nix::unistd::Group::from_name("adm").is_ok_and(|group| group.is_some());
+            if !(skip::without_overlays() || skip::unless(has_adm, "the group adm")) {
+                body(&Host::new());
+            }
+        });
     }
 
     fn new() -> Self {

@@ -30,8 +30,15 @@ impl Peer {
         }
     }
 
+    /// A system's own rsyslog often lacks RELP or TLS, or is kept out of a test's directory by AppArmor.
     pub fn is_found(self) -> bool {
-        self.command().is_some()
+        let Some(mut command) = self.command() else { return false };
+        let Peer::Rsyslog = self else { return true };
+        let scratch = Scratch::new();
+        let modules =
+            ["imptcp", "imrelp", "omrelp", "omprog", "lmnsd_ossl"].map(|it| format!("module(load=\"{it}\")\n"));
+        let config = scratch.write("trial.conf", &(modules.concat() + "*.* $DIR/out\n"));
+        super::run(command.args(["-N1", "-f"]).arg(config)).code == 0
     }
 
     /// The program, with what it needs to find its libraries and modules.

@@ -50,7 +50,7 @@ fn install_refuses_bad_input_before_it_writes() {
 
 #[test]
 fn man_pages_render_and_bash_completes() {
-    if without_generator() || skip::without_program("groff") {
+    if without_generator() || skip::without_program("groff") || skip::without_program("bash") {
         return;
     }
     let scratch = Scratch::new();

@@ -42,7 +42,13 @@ impl Machine {
         if skip::unless(unpacked, "an init system (run tests/fetch-peers)") || without_generator() {
             return;
         }
+        if ["nsenter", "setpriv", "logger"].into_iter().any(skip::without_program) {
+            return;
+        }
         namespace::private(|| {
+            if skip::without_overlays() || skip::without_pid_namespaces() {
+                return;
+            }
             let scratch = Scratch::new();
             let changes = scratch.path("changes");
             let _changes = Tmpfs::mount(&changes, 1 << 30);
