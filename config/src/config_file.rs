@@ -1,36 +1,104 @@
 //! A config file's text, however an editor saved it.
 
+use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::libc::{O_NOCTTY, O_NONBLOCK};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::Error;
 use crate::written::Size;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
+/// For a pipe or a device to reach its end. A reloading supervisor waits meanwhile.
+const STREAM_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// How a config, its includes and its preloaded names are opened. By default that is whatever the path leads to.
+#[derive(Clone)]
+pub struct Opener(Rc<Open>);
+
+type Open = dyn Fn(&Path) -> io::Result<File>;
+
+impl Opener {
+    /// `open` must not wait for a FIFO's writer, and must set `O_NONBLOCK`. It refuses a file with
+    /// [`io::Error::other`], whose text then says what to do.
+    pub fn new(open: impl Fn(&Path) -> io::Result<File> + 'static) -> Self {
+        Opener(Rc::new(open))
+    }
+
+    /// What the default does.
+    pub fn open_any(path: &Path) -> io::Result<File> {
+        File::options().read(true).custom_flags(O_NONBLOCK | O_NOCTTY).open(path)
+    }
+
+    pub(crate) fn bytes(&self, path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+        let file = self.0(path)?;
+        let (kind, deadline) = (file.metadata()?.file_type(), Instant::now() + STREAM_TIMEOUT);
+        let (mut bytes, mut rest) = (Vec::new(), (&file).take(limit + 1));
+        loop {
+            // A FIFO reads as empty until its first writer comes, which only `poll` tells from its end.
+            let timeout = PollTimeout::try_from(deadline.saturating_duration_since(Instant::now()));
+            match poll(&mut [PollFd::new(file.as_fd(), PollFlags::POLLIN)], timeout.unwrap_or(PollTimeout::ZERO)) {
+                Ok(0) => {
+                    let seconds = STREAM_TIMEOUT.as_secs();
+                    return Err(io::Error::other(format!("it is a pipe or device, and did not end in {seconds} s")));
+                }
+                Err(Errno::EINTR) => continue,
+                ready => ready?,
+            };
+            match rest.read_to_end(&mut bytes) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                Ok(_) if bytes.len() as u64 > limit => {
+                    return Err(io::Error::other(format!("it is larger than the limit of {}", Size(limit))));
+                }
+                // Otherwise a reload would take a pipe that the start has emptied for an empty config.
+                Ok(_) if bytes.is_empty() && kind.is_fifo() => return Err(io::Error::other("it is an empty pipe")),
+                ended => return ended.map(|_| bytes),
+            }
+        }
+    }
+}
+
+impl Default for Opener {
+    fn default() -> Self {
+        Opener::new(Opener::open_any)
+    }
+}
+
+impl fmt::Debug for Opener {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Opener")
+    }
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct ConfigFile {
     pub path: PathBuf,
-    /// With no byte order mark, and with LF for each CRLF.
-    pub text: String,
+    /// With no byte order mark, and with LF for each CRLF, or for each CR if that is the only line end.
+    pub text: Arc<str>,
 }
 
 impl ConfigFile {
     pub fn new(path: &Path, text: &str) -> Self {
-        Self { path: path.to_owned(), text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n") }
+        let line_end = if text.contains('\n') { "\r\n" } else { "\r" };
+        Self { path: path.to_owned(), text: text.trim_start_matches('\u{feff}').replace(line_end, "\n").into() }
     }
 
-    pub fn read(path: &Path) -> Result<Self, Error> {
+    pub fn read(path: &Path, opener: &Opener) -> Result<Self, Error> {
         let refusal = |why: String| Error::new(format!("cannot read the config {}: {why}", path.display()));
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| refusal(error.to_string()).hint(advice(&error)))?;
-        if bytes.len() as u64 > MAX_FILE_BYTES {
-            let why = format!("it is larger than the limit of {}", Size(MAX_FILE_BYTES));
-            return Err(refusal(why).hint("check that the path names a config"));
-        }
+        let bytes = opener.bytes(path, MAX_FILE_BYTES).map_err(|error| match error.kind() {
+            io::ErrorKind::Other => refusal(error.to_string()),
+            io::ErrorKind::PermissionDenied => refusal(error.to_string()).hint("run as a user who may read it"),
+            _ => refusal(error.to_string()).hint("give the path of a config file with --config"),
+        })?;
         if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") {
             return Err(refusal("it is saved as UTF-16".into()).hint("save it as UTF-8"));
         }
@@ -39,12 +107,5 @@ impl ConfigFile {
             refusal(format!("line {line} is not valid UTF-8")).hint("save it as UTF-8")
         })?;
         Ok(Self::new(path, text))
-    }
-}
-
-fn advice(error: &io::Error) -> &'static str {
-    match error.kind() {
-        io::ErrorKind::PermissionDenied => "run as a user who may read it",
-        _ => "give the path of a config file with --config",
     }
 }

@@ -2,13 +2,17 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::path::Path;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use ringlog_syslog::SettingError;
 
 use crate::config_file::ConfigFile;
 
-/// `Display` gives a report of several lines, and [`Error::summary`] one line for a log.
+/// How many errors a report shows.
+pub(crate) const MAX_ERRORS: usize = 20;
+
+/// One error or several. `Display` gives a report of them all, and [`Error::summary`] one line on the first.
 #[derive(Clone)]
 pub struct Error(Box<Details>);
 
@@ -18,11 +22,42 @@ struct Details {
     hint: Option<String>,
     place: Vec<String>,
     origin: Option<(ConfigFile, Range<usize>)>,
+    /// Those after the first.
+    others: Vec<Error>,
 }
 
 impl Error {
     pub(crate) fn new(message: impl Into<String>) -> Self {
         Self(Box::new(Details { message: message.into(), ..Details::default() }))
+    }
+
+    /// All of them as one, less those that repeat a fault at one place. Those of one file are in the order of its lines.
+    pub(crate) fn join(errors: impl IntoIterator<Item = Error>) -> Option<Error> {
+        let mut all: Vec<Error> = Vec::new();
+        for mut error in errors {
+            let others = std::mem::take(&mut error.0.others);
+            for error in [error].into_iter().chain(others) {
+                if all.len() <= MAX_ERRORS && !all.iter().any(|known| known.repeats(&error)) {
+                    let is_later = |known: &Error| {
+                        known.position().zip(error.position()).is_some_and(|(one, new)| one.0 == new.0 && one.1 > new.1)
+                    };
+                    all.insert(all.iter().position(is_later).unwrap_or(all.len()), error);
+                }
+            }
+        }
+        let mut all = all.into_iter();
+        let mut first = all.next()?;
+        first.0.others = all.collect();
+        Some(first)
+    }
+
+    fn position(&self) -> Option<(&Path, usize)> {
+        self.0.origin.as_ref().map(|(source, span)| (source.path.as_path(), span.start))
+    }
+
+    fn repeats(&self, other: &Error) -> bool {
+        let is_same_place = self.position().is_some() || self.0.place == other.0.place;
+        self.0.message == other.0.message && self.position() == other.position() && is_same_place
     }
 
     pub(crate) fn hint(mut self, hint: impl Into<String>) -> Self {
@@ -55,7 +90,7 @@ impl Error {
         format!("{}{}{}", origin.unwrap_or_default(), self.title(), hint.unwrap_or_default())
     }
 
-    fn title(&self) -> String {
+    pub(crate) fn title(&self) -> String {
         let message = &self.0.message;
         match self.0.place.as_slice() {
             [table, name, ..] if ["inputs", "outputs", "tenants"].contains(&table.as_str()) => {
@@ -68,16 +103,27 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let all = [self].into_iter().chain(&self.0.others);
+        f.write_str(&all.take(MAX_ERRORS).map(Error::report).collect::<Vec<_>>().join("\n\n"))?;
+        if self.0.others.len() >= MAX_ERRORS {
+            write!(f, "\n\nThere are more errors; only {MAX_ERRORS} are shown at a time.")?;
+        }
+        Ok(())
+    }
+}
+
+impl Error {
+    fn report(&self) -> String {
         let snippet = self.0.origin.as_ref().map(|(source, span)| {
             let annotation = AnnotationKind::Primary.span(span.clone());
-            Snippet::source(&source.text).path(source.path.to_string_lossy()).annotation(annotation)
+            Snippet::source(&*source.text).path(source.path.to_string_lossy()).annotation(annotation)
         });
         let report = Group::with_title(Level::ERROR.primary_title(self.title()))
             .elements(snippet)
             .elements(self.0.hint.as_ref().map(|hint| Level::HELP.message(hint)));
         let text = Renderer::plain().render(&[report]);
         // With no lines to show, the margin beside them is left out too.
-        f.write_str(&if self.0.origin.is_none() { text.replacen("\n |\n", "\n", 1) } else { text })
+        if self.0.origin.is_none() { text.replacen("\n |\n", "\n", 1) } else { text }
     }
 }
 
@@ -120,11 +166,17 @@ impl<T, E: Into<Error>> At<T> for Result<T, E> {
 pub(crate) fn suggest<'a>(found: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     const MAX_LISTED: usize = 40;
     let known: Vec<&str> = known.into_iter().collect();
-    let found: String = found.chars().take(100).flat_map(char::to_lowercase).collect();
-    let likeness = |name: &str| strsim::normalized_damerau_levenshtein(&found, &name.to_lowercase());
-    match known.iter().map(|&name| (likeness(name), name)).max_by(|a, b| a.0.total_cmp(&b.0)) {
-        Some((likeness, name)) if likeness >= 0.6 => format!("did you mean `{name}`?"),
-        _ if known.len() > MAX_LISTED => format!("use one of {}, ...", known[..MAX_LISTED].join(", ")),
-        _ => format!("use one of {}", known.join(", ")),
+    match nearest(found, known.iter().copied()) {
+        Some(name) => format!("did you mean `{name}`?"),
+        None if known.len() > MAX_LISTED => format!("use one of {}, ...", known[..MAX_LISTED].join(", ")),
+        None => format!("use one of {}", known.join(", ")),
     }
+}
+
+/// The name among `known` of which `found` may be a misspelling.
+pub(crate) fn nearest<'a>(found: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let short = |name: &str| name.chars().take(100).flat_map(char::to_lowercase).collect::<String>();
+    let found = short(found);
+    let rated = known.into_iter().map(|name| (strsim::normalized_damerau_levenshtein(&found, &short(name)), name));
+    rated.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|(likeness, _)| *likeness >= 0.6).map(|(_, name)| name)
 }

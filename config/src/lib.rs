@@ -20,7 +20,9 @@ pub mod written;
 
 use std::path::{Path, PathBuf};
 
+pub use check::Missing;
 use config_file::ConfigFile;
+pub use config_file::Opener;
 pub use dialect::{Dialect, Translation, busybox, sysklogd};
 pub use error::Error;
 use machine::{Machine, ThisMachine};
@@ -41,14 +43,26 @@ pub struct Overrides {
     pub dialect: Option<Dialect>,
 }
 
-/// Reads, checks and plans a config file. An error shows the line at fault.
+/// Reads, checks and plans a config file. An error shows the lines at fault. Whatever is [`Missing`] is an error.
 pub fn load(path: &Path, overrides: &Overrides) -> Result<Plan, Error> {
-    load_on(&ThisMachine, &ConfigFile::read(path)?, overrides)
+    load_on(&ThisMachine, &ConfigFile::read(path, &Opener::default())?, overrides)
 }
 
 /// Reads a config file, without checking that its parts fit together.
 pub fn read(path: &Path, dialect: Option<Dialect>) -> Result<Translation, Error> {
-    dialect.unwrap_or_else(|| Dialect::of_path(path)).read(&ConfigFile::read(path)?)
+    Opener::default().read(path, dialect)?.whole()
+}
+
+impl Opener {
+    /// Like [`read`], but errors after which reading could go on are held back. Planning reports them with its own.
+    pub fn read(&self, path: &Path, dialect: Option<Dialect>) -> Result<Translation, Error> {
+        dialect.unwrap_or_else(|| Dialect::of_path(path)).read(&ConfigFile::read(path, self)?, self)
+    }
+}
+
+/// Reads and checks a config that is in memory. Only its includes and preloaded names are opened.
+pub fn load_text(text: &str, dialect: Dialect, opener: &Opener) -> Result<Plan, Error> {
+    dialect.read(&ConfigFile::new(Path::new("config"), text), opener)?.plan(&Overrides::default())
 }
 
 /// Checks and plans a config. Relative paths start at the current folder.
@@ -58,11 +72,9 @@ pub fn compile(config: &written::Config, overrides: &Overrides) -> Result<Plan, 
 
 fn load_on(machine: &dyn Machine, source: &ConfigFile, overrides: &Overrides) -> Result<Plan, Error> {
     let dialect = overrides.dialect.unwrap_or_else(|| Dialect::of_path(&source.path));
-    dialect.read(source)?.plan_on(machine, overrides)
+    dialect.read(source, &Opener::default())?.plan_on(machine, overrides)
 }
 
 fn compile_on(machine: &dyn Machine, config: &written::Config, overrides: &Overrides) -> Result<Plan, Error> {
-    let (mut plan, wishes) = check::check(machine, config, overrides)?;
-    planner::lay_out(&mut plan, &wishes, &machine.mount_points())?;
-    Ok(plan)
+    Translation::from(config.clone()).plan_on(machine, overrides)
 }

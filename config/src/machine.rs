@@ -14,6 +14,8 @@ pub(crate) trait Machine {
     fn hostname(&self) -> String;
     fn account(&self, user: &Id) -> Option<Account>;
     fn gid(&self, group: &str) -> Option<u32>;
+    /// Whether a user or a group has this number.
+    fn has_id(&self, id: u32) -> bool;
     fn mount_points(&self) -> Vec<PathBuf>;
     /// Those that are not known to be on a local disk or in memory, so that a `stat` below them may hang.
     fn slow_mount_points(&self) -> Vec<PathBuf>;
@@ -31,6 +33,7 @@ impl Machine for ThisMachine {
         name.filter(|name| !name.is_empty()).unwrap_or_else(|| "localhost".to_owned())
     }
 
+    /// A look-up that fails, as when a directory server is down, counts as a missing account.
     fn account(&self, user: &Id) -> Option<Account> {
         let found = match user {
             Id::Name(name) => User::from_name(name),
@@ -41,6 +44,10 @@ impl Machine for ThisMachine {
 
     fn gid(&self, group: &str) -> Option<u32> {
         Group::from_name(group).ok()?.map(|group| group.gid.as_raw())
+    }
+
+    fn has_id(&self, id: u32) -> bool {
+        self.account(&Id::Number(id)).is_some() || matches!(Group::from_gid(id.into()), Ok(Some(_)))
     }
 
     fn mount_points(&self) -> Vec<PathBuf> {
@@ -54,6 +61,7 @@ impl Machine for ThisMachine {
 
 /// From the mount table rather than `stat`, which hangs on a dead network mount.
 fn mount_points_of(is_wanted_kind: impl Fn(&str) -> bool) -> Vec<PathBuf> {
+    // Without /proc, files only share a process that they could have had to themselves.
     let table = std::fs::read("/proc/self/mounts").unwrap_or_default();
     let point = |line: &str| {
         let mut columns = line.split(' ').skip(1);

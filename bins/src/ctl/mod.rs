@@ -74,11 +74,13 @@ fn run(run_dir: &Path, command: Command, out: &mut impl Write) -> Result<ExitCod
 
 /// The plan that the daemon would make.
 fn load_plan(config: Option<&Path>, dialect: Option<Dialect>) -> Result<Plan> {
-    let overrides = Overrides { dialect, ..Overrides::default() };
-    Ok(match config.or(Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.symlink_metadata().is_ok())) {
-        Some(path) => ringlog_config::load(path, &overrides)?,
-        None => ringlog_config::compile(&builtin::system(), &overrides)?,
-    })
+    let config = match config.or(Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.symlink_metadata().is_ok())) {
+        Some(path) => ringlog_config::Opener::default().read(path, dialect)?,
+        None => builtin::system().into(),
+    };
+    let (plan, missing) = config.plan_without_missing(&Overrides::default())?;
+    missing.iter().for_each(|missing| remark(format_args!("{missing}")));
+    Ok(plan)
 }
 
 /// Writes to standard error, which may be a broken pipe too.

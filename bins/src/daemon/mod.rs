@@ -3,24 +3,33 @@
 mod background;
 mod compat;
 mod options;
+mod planning;
 
+use std::cell::RefCell;
 use std::path::Path;
 use std::process::ExitCode;
+use std::rc::Rc;
 
 use anyhow::Result;
 use clap::Parser;
 use ringlog_config::plan::Plan;
-use ringlog_config::{DEFAULT_CONFIG, Translation, builtin};
+use ringlog_config::{DEFAULT_CONFIG, Opener, Translation, builtin};
 
 pub use options::Options;
+use planning::Planner;
 
 use crate::supervisor::{self, Echo, Launch};
+
+/// Reads the config. It runs again at each reload.
+type Read = Rc<dyn Fn(&Opener) -> Result<Translation>>;
 
 /// What a command line asks for, whichever daemon's flags it was written in.
 pub struct Invocation {
     pub options: Options,
+    /// What `--check` prints.
     pub plan: Box<dyn Fn() -> Result<Plan>>,
     pub write_pid_file: bool,
+    read: Read,
 }
 
 pub fn main() -> ExitCode {
@@ -29,7 +38,8 @@ pub fn main() -> ExitCode {
     }
     let invocation =
         compat::translate(std::env::args_os().collect()).unwrap_or_else(|| Invocation::new(Options::parse()));
-    let plan = match (invocation.plan)() {
+    let mut planner = Planner::new(invocation.read.clone(), invocation.options.overrides());
+    let plan = match if invocation.options.check { (invocation.plan)() } else { planner.plan() } {
         Ok(plan) => plan,
         Err(error) => {
             eprintln!("{error:#}");
@@ -37,13 +47,11 @@ pub fn main() -> ExitCode {
         }
     };
     if invocation.options.check {
-        let plan = crate::net::tls::with_warnings(plan);
-        let plan = Plan { warnings: [plan.warnings.clone(), plan.missing_programs()].concat(), ..plan };
         // The reader may be `head`.
         let _ = std::io::Write::write_all(&mut std::io::stdout(), plan.to_string().as_bytes());
         return ExitCode::SUCCESS;
     }
-    run(invocation, plan).unwrap_or_else(|error| {
+    run(invocation, planner, plan).unwrap_or_else(|error| {
         eprintln!("ringlogd: {error:#}");
         ExitCode::FAILURE
     })
@@ -51,49 +59,40 @@ pub fn main() -> ExitCode {
 
 impl Invocation {
     pub fn new(options: Options) -> Self {
-        let for_plan = options.clone();
-        Invocation { options, plan: Box::new(move || make_plan(&for_plan)), write_pid_file: true }
+        let own = options.clone();
+        Self::reading(options, Rc::new(move |opener| read_config(&own, opener)))
+    }
+
+    fn reading(options: Options, read: Read) -> Self {
+        let (for_check, overrides) = (read.clone(), options.overrides());
+        let plan = Box::new(move || planning::check(&for_check, &overrides));
+        Invocation { options, plan, write_pid_file: true, read }
     }
 }
 
-fn make_plan(options: &Options) -> Result<Plan> {
-    let overrides = options.overrides();
+fn read_config(options: &Options, opener: &Opener) -> Result<Translation> {
     let default = Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.symlink_metadata().is_ok());
-    let plan = match (&options.standalone, options.config.as_deref().or(default)) {
-        (Some(folder), _) => ringlog_config::compile(&builtin::standalone(folder), &overrides)?,
-        (None, Some(path)) => guarded_plan(&ringlog_config::read(path, options.dialect)?, options)?,
-        (None, None) if options.check || nix::unistd::geteuid().is_root() => {
-            ringlog_config::compile(&builtin::system(), &overrides)?
-        }
+    Ok(match (&options.standalone, options.config.as_deref().or(default)) {
+        (Some(folder), _) => builtin::standalone(folder).into(),
+        (None, Some(path)) => opener.read(path, options.dialect)?,
+        (None, None) if options.check || nix::unistd::geteuid().is_root() => builtin::system().into(),
         (None, None) => anyhow::bail!(
             "there is no {DEFAULT_CONFIG}, and the built-in config needs root; try `--standalone DIR` or `--config FILE`"
         ),
-    };
-    crate::output::check_build(&plan)?;
-    Ok(plan)
+    })
 }
 
-/// Whoever can change root's config can run a program as root. `--check` starts nothing, so it only warns.
-fn guarded_plan(config: &Translation, options: &Options) -> Result<Plan> {
-    let mut plan = config.plan(&options.overrides())?;
-    for path in config.files.iter().filter(|_| nix::unistd::geteuid().is_root()) {
-        if let Err(error) = supervisor::paths::check_only_root_writes(path) {
-            let refusal = format!("root will not run with the config {}: {error}", path.display());
-            anyhow::ensure!(options.check, refusal);
-            plan.warnings.push(refusal);
-        }
-    }
-    Ok(plan)
-}
-
-fn run(invocation: Invocation, plan: Plan) -> Result<ExitCode> {
-    let Invocation { options, plan: replan, write_pid_file } = invocation;
-    let replan = Box::new(move || replan().and_then(crate::net::tls::unless_faulty));
+fn run(invocation: Invocation, planner: Planner, plan: Plan) -> Result<ExitCode> {
+    let Invocation { options, write_pid_file, .. } = invocation;
+    let planner = Rc::new(RefCell::new(planner));
+    let for_reloads = planner.clone();
+    let replan = Box::new(move || for_reloads.borrow_mut().plan().and_then(crate::net::tls::unless_faulty));
     let pid_file = options
         .pid_file
         .as_ref()
         .map_or_else(|| Ok(plan.settings.run_dir.join("ringlogd.pid")), std::path::absolute)?;
-    let starter = match options.foreground || options.standalone.is_some() {
+    // When PID 1 exits, the kernel kills every other process in its namespace.
+    let starter = match options.foreground || options.standalone.is_some() || std::process::id() == 1 {
         true => None,
         false => match background::detach()? {
             background::Side::Starter(status) => return Ok(status),
@@ -106,7 +105,8 @@ fn run(invocation: Invocation, plan: Plan) -> Result<ExitCode> {
         starter.into_iter().for_each(background::Starter::release);
     };
     let pid_file = write_pid_file.then_some(pid_file);
-    supervisor::run(Launch { plan, replan, pid_file, echo: Echo::Stderr, on_ready: Some(Box::new(on_ready)) })?;
+    let launch = Launch { plan, replan, pid_file, echo: Echo::Stderr, on_ready: Some(Box::new(on_ready)) };
+    supervisor::run(launch, Box::new(move |current| planner.borrow_mut().complete(current)))?;
     Ok(ExitCode::SUCCESS)
 }
 

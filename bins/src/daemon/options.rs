@@ -19,7 +19,7 @@ pub struct Options {
     #[arg(long, value_name = "NAME")]
     pub dialect: Option<Dialect>,
 
-    /// Stay in the foreground, and show the daemon's own messages on standard error too
+    /// Stay in the foreground, and show the daemon's own messages on standard error too. PID 1 always does
     #[arg(long)]
     pub foreground: bool,
 

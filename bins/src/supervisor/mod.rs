@@ -9,6 +9,7 @@ mod backlog;
 mod changeover;
 mod children;
 mod chores;
+mod completion;
 pub mod control;
 mod diagnostics;
 mod handlers;
@@ -37,6 +38,7 @@ use ringlog_config::plan::Plan;
 use ringlog_sys::watch::Watch;
 
 pub use attendant::{Attendant, Scene, Wish, has_backlog};
+pub use completion::Complete;
 pub use diagnostics::{Echo, capture_diagnostics};
 pub use paths::Entry;
 pub use services::open_fifo;
@@ -66,6 +68,7 @@ pub struct Launch {
 struct Supervisor {
     plan: Plan,
     replan: Box<dyn Fn() -> Result<Plan>>,
+    complete: Complete,
     instance: Instance,
     sources: Sources,
     queues: QueueStore,
@@ -89,21 +92,26 @@ struct Supervisor {
 }
 
 /// Runs the daemon until it is told to stop.
-pub fn run(launch: Launch) -> Result<()> {
-    supervise(launch, None)
+pub fn run(launch: Launch, complete: Complete) -> Result<()> {
+    supervise(launch, complete, None)
 }
 
 /// Runs until `attendant` says to stop. Only problems are echoed, under the program's `name`.
 pub fn run_attended(launch: Launch, name: &'static str, attendant: &mut dyn Attendant) -> Result<()> {
-    supervise(launch, Some((name, attendant)))
+    supervise(launch, Box::new(|_| None), Some((name, attendant)))
 }
 
-fn supervise(launch: Launch, mut attended: Option<(&'static str, &mut dyn Attendant)>) -> Result<()> {
+fn supervise(
+    launch: Launch,
+    complete: Complete,
+    mut attended: Option<(&'static str, &mut dyn Attendant)>,
+) -> Result<()> {
     let Launch { plan, replan, pid_file, echo, mut on_ready } = launch;
     let signals = take_signals()?;
     prepare_process()?;
     let diagnostics = diagnostics::Diagnostics::capture(echo, attended.as_ref().map(|(name, _)| *name));
     let mut supervisor = Supervisor::start(plan, replan, pid_file, diagnostics)?;
+    supervisor.complete = complete;
     supervisor.handlers.share_stdout = attended.is_some();
     if attended.is_none() {
         supervisor.lookout = upkeep::Lookout::new();
@@ -175,6 +183,7 @@ impl Supervisor {
         let mut supervisor = Supervisor {
             plan: plan.clone(),
             replan,
+            complete: Box::new(|_| None),
             instance,
             sources: Sources::default(),
             queues,
@@ -231,6 +240,9 @@ impl Supervisor {
         if self.changeover.is_none() {
             self.remove_drained_queues();
             self.repair_if_due();
+        }
+        if self.changeover.is_none() {
+            self.complete_plan();
         }
         self.sync_spools(false);
         self.do_chores();

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{File, Permissions};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, fchown};
 use std::path::{Component, Path};
 
 use nix::errno::Errno;
@@ -139,17 +139,22 @@ pub fn own_folder(path: &Path, mode: u32) -> io::Result<()> {
     Ok(())
 }
 
-/// Refuses a file, such as the config, that tells root what to do and that anyone else can change or replace.
-pub fn check_only_root_writes(path: &Path) -> io::Result<()> {
-    let path = std::path::absolute(path)?;
-    let (entry, metadata) = (Entry::find(&path, None)?, path.metadata()?);
+/// Opens a file that tells root what to do, such as the config, unless anyone else can change or replace it.
+pub fn open_if_only_root_writes(path: &Path) -> io::Result<File> {
+    let entry = Entry::find(&std::path::absolute(path)?, None)?;
     let folder = fstat(&entry.folder)?;
-    let is_pinned = entry.trusted_folders && is_ours(&folder) && folder.st_mode & S_ISVTX != 0 && metadata.nlink() == 1;
-    let is_open = metadata.uid() != 0 || (metadata.is_file() && others_can_write(&entry.open(OFlag::O_RDONLY, 0)?)?);
-    if is_open || !(entry.trusted || is_pinned) {
+    // In a directory such as /tmp nobody else can replace a file of root's, and `open` refuses one with other links.
+    let is_pinned = entry.trusted_folders && is_ours(&folder) && folder.st_mode & S_ISVTX != 0;
+    if !(entry.trusted || is_pinned) {
         return Err(io::Error::other(OTHERS_CAN_WRITE));
     }
-    Ok(())
+    let file = entry.open(OFlag::O_RDONLY, 0)?;
+    let metadata = file.metadata()?;
+    // What is written to a device such as /dev/null is not what is read from it.
+    if metadata.uid() != 0 || (!metadata.file_type().is_char_device() && others_can_write(&file)?) {
+        return Err(io::Error::other(OTHERS_CAN_WRITE));
+    }
+    Ok(file)
 }
 
 /// Gives `to` the owner, mode and access list of `from`.

@@ -8,6 +8,7 @@ use ringlog_syslog::Severity;
 
 use super::Supervisor;
 use super::children::Duty;
+use crate::protocol::handlers::HandlerRequest;
 use crate::protocol::{Report, Request, Ticket, wire};
 
 const REPORTS_IN_A_ROW: usize = 256;
@@ -97,6 +98,11 @@ impl Supervisor {
             Request::OpenAuthorities => self.serve(index, ticket, |_| serve::authorities::open()),
             Request::Tail(request) => self.handle_tail_request(index, ticket, request),
             Request::Rotation(request) => self.handle_rotation_request(index, ticket, request),
+            Request::Handler(HandlerRequest::Start { output, .. })
+                if let Some(error) = self.missing_handler_user(index, &output) =>
+            {
+                self.answer::<()>(index, ticket, Err(error))
+            }
             Request::Handler(request) => self.handle_handler_request(index, ticket, request),
             Request::Name(request) => self.handle_name_request(index, ticket, request),
         }

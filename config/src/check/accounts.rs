@@ -1,18 +1,45 @@
 //! Users and groups: whom processes run as, and who owns what the daemon creates.
+//!
+//! A name that the machine does not know is noted as [`Missing`], and what it would have been granted goes to nobody.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ops::Range;
+
+use super::Missing;
 use crate::error::{At, Error};
 use crate::machine::Machine;
 use crate::plan::{Account, Ownership};
 use crate::written::{Id, Mode};
 
 const DAEMON_USER: &str = "ringlogd";
-pub struct Accounts<'a>(pub &'a dyn Machine);
+/// Distributions give these numbers to no account.
+const STAND_IN_IDS: Range<u32> = 65_000..65_534;
+const SETGID: u32 = 0o2000;
 
-impl Accounts<'_> {
+pub struct Accounts<'a>(pub &'a dyn Machine, RefCell<Notes>);
+
+#[derive(Default)]
+struct Notes {
+    missing: Vec<Missing>,
+    /// The name that each stand-in is for.
+    stand_ins: HashMap<u32, String>,
+}
+
+impl<'a> Accounts<'a> {
+    pub fn new(machine: &'a dyn Machine) -> Self {
+        Accounts(machine, RefCell::default())
+    }
+
+    /// What has been found missing since the last call, which was all under these keys.
+    pub fn take_missing(&self, keys: &[&str]) -> Vec<Missing> {
+        self.1.borrow_mut().missing.drain(..).map(|missing| missing.at(keys)).collect()
+    }
+
     /// Whom children run as.
     pub fn of_children(&self, user: &Option<Id>, warnings: &mut Vec<String>) -> Result<Option<Account>, Error> {
         if user.is_some() || !self.0.is_root() {
-            return self.run_as(user);
+            return self.run_as(user, &["user"], "children run as a uid that no account has");
         }
         Ok(self.unprivileged(DAEMON_USER).or_else(|| {
             warnings.push(format!(
@@ -25,13 +52,20 @@ impl Accounts<'_> {
 
     /// Whom handlers run as: by default someone who cannot signal the children.
     pub fn of_handlers(&self, user: &Option<Id>, children: Option<&Account>) -> Result<Option<Account>, Error> {
-        let (None, Some(children)) = (user, children) else { return self.run_as(user) };
+        let (None, Some(children)) = (user, children) else {
+            return self.run_as(user, &["user"], "its handlers are not started, and its lines wait");
+        };
         let mut candidates = [Some(self.nobody()), self.unprivileged("daemon")].into_iter().flatten();
         Ok(Some(candidates.find(|account| account.uid != children.uid).unwrap_or_else(|| children.clone())))
     }
 
+    /// Whom the pool at `place` runs as, if not as the other children.
+    pub fn of_pool(&self, user: &Option<Id>, place: &[&str]) -> Result<Option<Account>, Error> {
+        self.run_as(user, &[place, &["user"]].concat(), "it runs as a uid that no account has")
+    }
+
     /// The account that a `user` key names. Only root can become another user.
-    pub fn run_as(&self, user: &Option<Id>) -> Result<Option<Account>, Error> {
+    fn run_as(&self, user: &Option<Id>, place: &[&str], consequence: &'static str) -> Result<Option<Account>, Error> {
         let Some(user) = user.as_ref().filter(|_| self.0.is_root()) else { return Ok(None) };
         let account = match (self.0.account(user), user) {
             (Some(account), _) => account,
@@ -39,7 +73,10 @@ impl Accounts<'_> {
                 let uid = self.uid(user).at(&["user"])?;
                 Account { name: uid.to_string(), uid, gid: uid }
             }
-            (None, Id::Name(_)) => return Err(no_such("user", user).at(&["user"])),
+            (None, Id::Name(name)) => {
+                self.note(no_such("user", user).at(place), consequence);
+                self.stand_in(name).ok_or_else(|| no_such("user", user).at(&["user"]))?
+            }
         };
         if account.uid == 0 || account.gid == 0 {
             let error = Error::new(format!("the user {user} is root, or has root's group"));
@@ -52,8 +89,10 @@ impl Accounts<'_> {
         number(user, |_| self.0.account(user).map(|account| account.uid)).ok_or_else(|| no_such("user", user))
     }
 
-    pub fn gid(&self, group: &Id) -> Result<u32, Error> {
-        number(group, |name| self.0.gid(name)).ok_or_else(|| no_such("group", group))
+    /// Those of `users` that exist.
+    pub fn readers(&self, users: &[Id]) -> Result<Vec<u32>, Error> {
+        let find = |user| self.unless_missing(user, self.uid(user), "readable_by", "that user cannot read the file");
+        users.iter().filter_map(|user| find(user).transpose()).collect()
     }
 
     pub fn ownership(&self, owner: &Option<Id>, group: &Option<Id>, mode: Mode) -> Result<Ownership, Error> {
@@ -61,11 +100,61 @@ impl Accounts<'_> {
             let error = Error::new(format!("the mode {mode} has setuid, setgid or sticky bits"));
             return Err(error.hint("use 0o000 to 0o777").at(&["mode"]));
         }
-        Ok(Ownership {
-            uid: owner.as_ref().map(|owner| self.uid(owner)).transpose().at(&["owner"])?,
-            gid: group.as_ref().map(|group| self.gid(group)).transpose().at(&["group"])?,
-            mode: mode.0,
-        })
+        self.access(("owner", owner), ("group", group), mode.0)
+    }
+
+    /// The owner and the group each come with their key.
+    pub fn access(
+        &self,
+        owner: (&str, &Option<Id>),
+        group: (&str, &Option<Id>),
+        mode: u32,
+    ) -> Result<Ownership, Error> {
+        let mut ownership = Ownership { uid: None, gid: None, mode };
+        if let (key, Some(user)) = owner {
+            ownership.uid = self.unless_missing(user, self.uid(user), key, "the daemon's own user is the owner")?;
+        }
+        if let (key, Some(group)) = group {
+            let gid = number(group, |name| self.0.gid(name)).ok_or_else(|| no_such("group", group));
+            ownership.gid = self.unless_missing(group, gid, key, "no group has its rights")?;
+            if ownership.gid.is_none() {
+                // Another group gets its bits, and its members count as others. Neither may gain by that.
+                let common = mode & mode >> 3 & 0o7;
+                ownership.mode = mode & !(0o77 | SETGID) | common << 3 | common;
+            }
+        }
+        Ok(ownership)
+    }
+
+    /// A number that cannot be used is wrong on every machine, so only a name can be missing.
+    fn unless_missing(
+        &self,
+        id: &Id,
+        found: Result<u32, Error>,
+        key: &str,
+        consequence: &'static str,
+    ) -> Result<Option<u32>, Error> {
+        match (found.at(&[key]), id) {
+            (Err(error), Id::Name(_)) => {
+                self.note(error, consequence);
+                Ok(None)
+            }
+            (found, _) => found.map(Some),
+        }
+    }
+
+    fn note(&self, error: Error, consequence: &'static str) {
+        self.1.borrow_mut().missing.push(Missing { error, consequence });
+    }
+
+    /// A uid that owns nothing and that no other pool shares. It depends on the name, so a reload keeps it.
+    fn stand_in(&self, name: &str) -> Option<Account> {
+        let stand_ins = &mut self.1.borrow_mut().stand_ins;
+        let first = crc32fast::hash(name.as_bytes()) as usize % STAND_IN_IDS.len();
+        let mut ids = STAND_IN_IDS.cycle().skip(first).take(STAND_IN_IDS.len());
+        let uid = ids.find(|id| stand_ins.get(id).map_or_else(|| !self.0.has_id(*id), |taken| taken == name))?;
+        stand_ins.insert(uid, name.to_owned());
+        Some(Account { name: format!("{}{name}", Account::STAND_IN_PREFIX), uid, gid: uid })
     }
 
     fn unprivileged(&self, name: &str) -> Option<Account> {
@@ -89,6 +178,6 @@ fn number(id: &Id, look_up: impl FnOnce(&str) -> Option<u32>) -> Option<u32> {
     }
 }
 
-fn no_such(kind: &str, id: &Id) -> Error {
+pub(super) fn no_such(kind: &str, id: &Id) -> Error {
     Error::new(format!("there is no {kind} {id} on this machine")).hint(format!("create the {kind}, or give a number"))
 }

@@ -1,23 +1,26 @@
 //! Warnings of what is allowed, but is seldom what was meant.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use indexmap::IndexSet;
 use regex::Regex;
-use ringlog_syslog::{Condition, Facility, Field, Format, Severity};
+use ringlog_syslog::{Action, Condition, Facility, Field, Format, Severity, Template};
 
 use crate::error::suggest;
 use crate::machine::Machine;
-use crate::plan::{Destination, FileTarget, Plan, Source};
+use crate::plan::{Destination, FileTarget, Plan, SignalAction, Source};
 use crate::written::{self, Config, Interval};
 
 const SHORTEST_LIKELY_AGE: Duration = Duration::from_secs(3600);
+const MAX_DOUBTS_OF_A_TEST: usize = 20;
 
 static RSYSLOG_PROPERTY: LazyLock<Regex> = LazyLock::new(|| regex(r"%\$?[A-Za-z][A-Za-z-]{2,}(:[^% ]*)?%"));
 static TIME_FIELD: LazyLock<Regex> = LazyLock::new(|| regex(r"\{(date|year|month|day|hour|minute|time|received)[:}]"));
+static IN_BRACES: LazyLock<Regex> = LazyLock::new(|| regex(r"\$?\{[a-z][^{}]{0,80}\}"));
 static ESCAPED_CONTROL: LazyLock<Regex> = LazyLock::new(|| regex("#0[0-3][0-7]"));
 
 fn regex(pattern: &str) -> Regex {
@@ -36,11 +39,12 @@ pub(super) fn all(machine: &dyn Machine, config: &Config, plan: &Plan) -> IndexS
     for input in &plan.inputs {
         warnings.extend(of_source(&input.source, &slow).map(|doubt| format!("input {:?}: {doubt}", input.name)));
     }
+    let rotates_on_signal = [config.signals.usr1, config.signals.usr2].contains(&Some(SignalAction::Rotate));
     let mut first_writers = HashMap::new();
     for output in &plan.outputs {
         let mut doubts = config.outputs.get(&output.name).map(of_spelling).unwrap_or_default();
         if let Destination::File(file) = &output.to {
-            doubts.extend(of_rotation(file).into_iter().chain(of_place(file, &slow)));
+            doubts.extend(of_rotation(file, rotates_on_signal).into_iter().chain(of_place(file, &slow)));
             let (name, first) = *first_writers.entry(file.path.to_string()).or_insert((&output.name, file));
             if first.ownership != file.ownership {
                 doubts.push(format!(
@@ -50,7 +54,8 @@ pub(super) fn all(machine: &dyn Machine, config: &Config, plan: &Plan) -> IndexS
         }
         warnings.extend(doubts.iter().map(|doubt| format!("output {:?}: {doubt}", output.name)));
     }
-    warnings.extend(plan.tests().flat_map(|test| of_test(test, plan)));
+    warnings.extend(plan.tests().flat_map(|test| of_test(test, config, plan)));
+    warnings.extend(plain_texts(config).filter_map(|(what, text)| of_braces(&what, &text)));
     warnings
 }
 
@@ -81,14 +86,19 @@ fn of_spelling(output: &written::Output) -> Vec<String> {
     doubts
 }
 
-fn of_rotation(file: &FileTarget) -> Vec<String> {
+fn of_rotation(file: &FileTarget, rotates_on_signal: bool) -> Vec<String> {
     let Some(rotate) = file.rotate else { return Vec::new() };
     let mut doubts = Vec::new();
     if let Some(age) = rotate.max_age.filter(|age| *age < SHORTEST_LIKELY_AGE) {
         let (age, number) = (Interval(age), age.as_secs());
         doubts.push(format!("`max_age` removes rotated files after only {age}; for days, write \"{number}d\""));
     }
-    if TIME_FIELD.is_match(&file.path.to_string().replace("{{", "")) {
+    let is_dated = TIME_FIELD.is_match(&file.path.to_string().replace("{{", ""));
+    if !is_dated && rotate.size.is_none() && rotate.every.is_none() && !rotates_on_signal {
+        let doubt = "`rotate` has neither `size` nor `every`, so only `ringlogctl rotate` rotates the file";
+        doubts.push(format!("{doubt}; add `size: \"100MiB\"` or `every: Day`"));
+    }
+    if is_dated {
         if rotate.every.is_none() && (rotate.compress || rotate.max_age.is_some()) {
             let doubt = "only rotated files are compressed or removed, and the file of a past date is never rotated";
             doubts.push(format!("{doubt}; add `every: Day`, or take the date out of the path"));
@@ -125,8 +135,8 @@ fn obstacle<'a>(path: &'a Path, slow: &[PathBuf]) -> Option<&'a Path> {
 }
 
 /// A text that its field never has.
-fn of_test(test: &Condition, plan: &Plan) -> Vec<String> {
-    use Condition::{Contains, Equals, Prefix, Suffix};
+fn of_test(test: &Condition, config: &Config, plan: &Plan) -> Vec<String> {
+    use Condition::{Between, Contains, Equals, InRange, Prefix, Suffix};
     if let Equals(field, text) | Prefix(field, text) | Suffix(field, text) | Contains(field, text) = test
         && matches!(field, Field::SpacedMsg | Field::Raw)
         && let Some(found) = ESCAPED_CONTROL.find(text)
@@ -134,14 +144,138 @@ fn of_test(test: &Condition, plan: &Plan) -> Vec<String> {
         let fact = "filters see a control character itself, not the escape that is written for it";
         return vec![format!("a filter looks for {:?}, but {fact}; a tab is \"\\t\"", found.as_str())];
     }
-    let Some((field, texts)) = test.wanted_values() else { return Vec::new() };
-    let known: Vec<&str> = match field {
-        Field::Input => plan.inputs.iter().map(|input| &*input.name).collect(),
-        Field::Severity => Severity::all().map(Severity::name).collect(),
-        Field::Facility => Facility::all().map(Facility::name).collect(),
-        _ => return Vec::new(),
-    };
-    let unknown = texts.iter().filter(|text| !known.iter().any(|name| name.eq_ignore_ascii_case(text)));
-    let doubt = |text| format!("a filter compares {field:?} with {text:?}, which it never is");
-    unknown.map(|text| format!("{}; {}", doubt(text), suggest(text, known.iter().copied()))).collect()
+    let never =
+        |field, what: String, advice| format!("a filter compares {field:?} with {what}, which it never is; {advice}");
+    match (test, Values::of_tested(test, config, plan)) {
+        (Between(field, ..), Some(values @ (Values::Names(_) | Values::Addresses))) => {
+            vec![never(field, "a number".to_owned(), values.advice(field, ""))]
+        }
+        (InRange(field, _), Some(values @ (Values::Names(_) | Values::Numbers(_)))) => {
+            vec![never(field, "an address".to_owned(), values.advice(field, ""))]
+        }
+        (Prefix(field, part) | Suffix(field, part) | Contains(field, part), Some(values)) if !values.may_hold(part) => {
+            vec![format!(
+                "a filter looks for {part:?} in {field:?}, which never holds it; {}",
+                values.advice(field, part)
+            )]
+        }
+        (_, Some(values)) if let Some((field, texts)) = test.wanted_values() => {
+            let impossible = texts.iter().filter(|text| !values.may_be(text)).take(MAX_DOUBTS_OF_A_TEST);
+            impossible.map(|text| never(field, format!("{text:?}"), values.advice(field, text))).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// All that a field can be, apart from empty.
+enum Values {
+    Names(Vec<String>),
+    /// From 0 up to this one.
+    Numbers(u32),
+    Addresses,
+}
+
+impl Values {
+    fn of_tested(test: &Condition, config: &Config, plan: &Plan) -> Option<Self> {
+        use Condition::{Between, Contains, Equals, InRange, OneOf, Prefix, Suffix};
+        let (Equals(field, _)
+        | OneOf(field, _)
+        | Prefix(field, _)
+        | Suffix(field, _)
+        | Contains(field, _)
+        | InRange(field, _)
+        | Between(field, ..)) = test
+        else {
+            return None;
+        };
+        let priorities = |facility| Severity::all().map(move |severity| format!("{facility}.{severity}"));
+        Some(match field {
+            Field::Input => Values::Names(plan.inputs.iter().map(|input| input.name.clone()).collect()),
+            Field::Tenant => Values::Names(config.tenants.keys().cloned().collect()),
+            Field::Severity => Values::Names(Severity::all().map(|it| it.to_string()).collect()),
+            Field::Facility => Values::Names(Facility::all().map(|it| it.to_string()).collect()),
+            Field::PriText => Values::Names(Facility::all().flat_map(priorities).collect()),
+            Field::Local | Field::Truncated => Values::Names(vec!["true".to_owned(), "false".to_owned()]),
+            Field::Uid | Field::Gid | Field::SenderPid => Values::Numbers(u32::MAX),
+            Field::Pri => Values::Numbers(191),
+            Field::FacilityCode => Values::Numbers(23),
+            Field::SeverityCode => Values::Numbers(7),
+            Field::Version => Values::Numbers(1),
+            Field::Peer | Field::FromHostIp => Values::Addresses,
+            _ => return None,
+        })
+    }
+
+    /// Letter case is ignored, since the test may stand in an `IgnoreCase`.
+    fn may_be(&self, text: &str) -> bool {
+        text.is_empty()
+            || match self {
+                Values::Names(names) => names.iter().any(|name| name.eq_ignore_ascii_case(text)),
+                Values::Numbers(most) => text.parse().is_ok_and(|it: u32| it <= *most && it.to_string() == text),
+                Values::Addresses => text.parse().is_ok_and(|it: IpAddr| it.to_string().eq_ignore_ascii_case(text)),
+            }
+    }
+
+    fn may_hold(&self, part: &str) -> bool {
+        let part = part.to_ascii_lowercase();
+        match self {
+            Values::Names(names) => part.is_empty() || names.iter().any(|name| name.to_lowercase().contains(&part)),
+            Values::Numbers(_) => part.bytes().all(|byte| byte.is_ascii_digit()),
+            Values::Addresses => part.bytes().all(|byte| byte.is_ascii_hexdigit() || b".:".contains(&byte)),
+        }
+    }
+
+    fn advice(&self, field: &Field, text: &str) -> String {
+        match self {
+            Values::Names(names) if names.is_empty() => "the config has no tenants".to_owned(),
+            Values::Names(names) => suggest(text, names.iter().map(String::as_str)),
+            Values::Numbers(u32::MAX) if *field == Field::Uid => "it is a number, which `id -u NAME` prints".to_owned(),
+            Values::Numbers(u32::MAX) => "it is a number".to_owned(),
+            Values::Numbers(most) => format!("it is a number from 0 to {most}"),
+            Values::Addresses if text.parse::<ipnet::IpNet>().is_ok() => format!("write InRange({field:?}, {text:?})"),
+            Values::Addresses if let Ok(address) = text.parse::<IpAddr>() => format!("write \"{address}\""),
+            Values::Addresses => "it is an IP address with no port; FromHost has the looked-up name".to_owned(),
+        }
+    }
+}
+
+/// The texts that could be mistaken for templates, each with what it is.
+fn plain_texts(config: &Config) -> impl Iterator<Item = (String, String)> {
+    let mut texts = Vec::from_iter(config.hostname.clone().map(|name| ("`hostname`".to_owned(), name)));
+    let mut filters = Vec::from_iter(&config.filters);
+    let lossy = |path: &PathBuf| path.to_string_lossy().into_owned();
+    for (name, input) in &config.inputs {
+        let options = input.options();
+        filters.extend(&options.filters);
+        let glob = if let written::Input::Tail(tail) = input { Some(&tail.path) } else { None };
+        let own = options.tag.iter().chain(&options.hostname).chain(glob);
+        texts.extend(own.map(|text| (format!("input {name:?}"), text.clone())));
+    }
+    for (name, output) in &config.outputs {
+        filters.extend(&output.filters);
+        let own = match &output.to {
+            written::Destination::Fifo(written::Fifo { path, .. })
+            | written::Destination::Tty(written::Tty { path })
+            | written::Destination::Unix(written::Unix { path })
+            | written::Destination::UnixStream(written::UnixStream { path, .. }) => vec![lossy(path)],
+            written::Destination::Program(program) => program.command.clone(),
+            _ => Vec::new(),
+        };
+        texts.extend(own.into_iter().map(|text| (format!("output {name:?}"), text)));
+    }
+    for (name, tenant) in &config.tenants {
+        texts.extend(tenant.file.iter().chain(&tenant.socket).map(|path| (format!("tenant {name:?}"), lossy(path))));
+    }
+    texts.into_iter().chain(filters.into_iter().filter_map(|filter| match &filter.then {
+        Action::Set(_, text) | Action::Rewrite(_, _, text) => Some(("a filter".to_owned(), text.clone())),
+        _ => None,
+    }))
+}
+
+fn of_braces(what: &str, text: &str) -> Option<String> {
+    // `${name}` is a group in a rewrite, and a variable in a script.
+    let mut found = IN_BRACES.find_iter(text).map(|found| found.as_str()).filter(|found| !found.starts_with('$'));
+    let field = found.find(|found| found.parse::<Template>().is_ok())?;
+    let places = "only a format, a file's path, and Kafka's topic and key are templates";
+    Some(format!("{what}: {field} in {text:?} is used as it stands; {places}"))
 }

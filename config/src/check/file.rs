@@ -2,7 +2,7 @@
 
 use super::{Context, absolute_pattern, limits};
 use crate::error::{At, Error};
-use crate::plan::{FileReaders, FileTarget, Ownership, Rotation};
+use crate::plan::{FileReaders, FileTarget, Rotation};
 use crate::written::{File, Interval, Mode, ReadableBy, Rotate, Size};
 
 pub(super) fn check(context: &Context, file: &File) -> Result<FileTarget, Error> {
@@ -11,11 +11,11 @@ pub(super) fn check(context: &Context, file: &File) -> Result<FileTarget, Error>
     let target = FileTarget {
         path: path.parse::<ringlog_syslog::PathTemplate>().at(&["path"])?,
         ownership: context.accounts.ownership(&file.owner, &file.group, mode)?,
-        folders: Ownership {
-            uid: file.folder_owner.as_ref().map(|id| context.accounts.uid(id)).transpose().at(&["folder_owner"])?,
-            gid: file.folder_group.as_ref().map(|id| context.accounts.gid(id)).transpose().at(&["folder_group"])?,
-            mode: file.folder_mode.map_or(0o755, |Mode(bits)| bits),
-        },
+        folders: context.accounts.access(
+            ("folder_owner", &file.folder_owner),
+            ("folder_group", &file.folder_group),
+            file.folder_mode.map_or(0o755, |Mode(bits)| bits),
+        )?,
         readers: readers(context, file)?,
         sync: file.sync,
         rotate: file.rotate.as_ref().map(rotation).transpose().at(&["rotate"])?,
@@ -35,8 +35,7 @@ fn readers(context: &Context, file: &File) -> Result<FileReaders, Error> {
         None => Ok(FileReaders::None),
         Some(ReadableBy::Users(users)) => {
             limits::USERS.check("readable_by", users.len())?;
-            let uids = users.iter().map(|user| context.accounts.uid(user)).collect::<Result<_, _>>();
-            uids.map(FileReaders::Uids).at(&["readable_by"])
+            context.accounts.readers(users).map(FileReaders::Uids)
         }
         Some(ReadableBy::UidInPath) if file.path.replace("{{", "").contains("{uid}") => Ok(FileReaders::UidInPath),
         Some(ReadableBy::UidInPath) => Err(Error::new("the path has no {uid}")

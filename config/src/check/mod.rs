@@ -7,9 +7,11 @@ mod file;
 mod input;
 mod limits;
 mod loops;
+mod missing;
 mod output;
 mod pools;
 mod program;
+pub(crate) mod recovery;
 mod remote;
 mod settings;
 mod tenant;
@@ -17,14 +19,15 @@ mod tenant;
 use std::path::{Path, PathBuf};
 
 use accounts::Accounts;
+pub use missing::Missing;
 use ringlog_syslog::{Action, Condition, Facility, Field, Filter, ParseSettings};
 
-use crate::Overrides;
 use crate::error::{At, Error};
 use crate::machine::Machine;
 use crate::plan::{Admission, INTERNAL_INPUT, Input, MARK_TEXT, Plan, Settings, Source};
 use crate::planner::Wishes;
 use crate::written::Config;
+use crate::{Opener, Overrides};
 
 /// What the checks of single inputs and outputs share.
 struct Context<'a> {
@@ -34,10 +37,20 @@ struct Context<'a> {
     settings: Settings,
 }
 
-pub(crate) fn check(machine: &dyn Machine, config: &Config, overrides: &Overrides) -> Result<(Plan, Wishes), Error> {
+/// Stops at the first error. What the machine lacks is no error: it is added to `missing`, and the plan does without.
+pub(crate) fn check(
+    machine: &dyn Machine,
+    opener: &Opener,
+    whole: &Config,
+    overrides: &Overrides,
+    missing: &mut Vec<Missing>,
+) -> Result<(Plan, Wishes), Error> {
     let mut warnings = Vec::new();
-    let accounts = Accounts(machine);
-    let settings = settings::check(&accounts, config, overrides, &mut warnings)?;
+    let accounts = Accounts::new(machine);
+    let config = &missing::leave_out(&accounts, whole, missing);
+    let mut settings = settings::check(&accounts, config, overrides, &mut warnings)?;
+    missing.extend(accounts.take_missing(&[]));
+    settings.names.preloaded = settings::preloaded(opener, config, missing)?;
     let context = Context { config, overrides, accounts, settings };
     check_tables(config)?;
     let mut plan = Plan {
@@ -52,14 +65,17 @@ pub(crate) fn check(machine: &dyn Machine, config: &Config, overrides: &Override
         warnings,
     };
     let mut wishes = pools::check(&context)?;
+    missing.extend(context.accounts.take_missing(&[]));
     for (name, written) in &config.inputs {
         plan.inputs.push(input::check(&context, name, written).at(&["inputs", name])?);
         wishes.inputs.push(pools::of_input(written.options()).at(&["inputs", name])?);
+        missing.extend(context.accounts.take_missing(&["inputs", name]));
     }
     for (name, written) in &config.outputs {
         let output = output::check(&context, name, written).at(&["outputs", name])?;
         wishes.outputs.push(pools::of_output(config, written).at(&["outputs", name])?);
         plan.outputs.push(output);
+        missing.extend(context.accounts.take_missing(&["outputs", name, "to"]));
     }
     output::apply_stops(&mut plan.outputs)?;
     tenant::add_all(&context, &mut plan, &mut wishes)?;
@@ -67,7 +83,7 @@ pub(crate) fn check(machine: &dyn Machine, config: &Config, overrides: &Override
     output::check_routes(&mut plan)?;
     collisions::check(&plan)?;
     loops::check(&mut plan)?;
-    plan.warnings.extend(doubts::all(machine, config, &plan));
+    plan.warnings.extend(doubts::all(machine, whole, &plan));
     Ok((plan, wishes))
 }
 

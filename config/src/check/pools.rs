@@ -9,32 +9,36 @@ use crate::planner::{OutputWish, Wish, Wishes};
 use crate::written::{Config, Destination, InputOptions, Interval, Output, Pool, PoolName, ReaderPool, Size, Spool};
 
 /// The defaults and the pool table. The caller adds inputs and outputs.
-pub(super) fn check(context: &Context) -> Result<Wishes, Error> {
+pub(super) fn check<'a>(context: &Context<'a>) -> Result<Wishes, Error> {
     let Config { defaults, pools, single_pool, single_process, .. } = context.config;
-    let reader_pool = |pool: &ReaderPool| {
-        let (queue, user) = (pool_name("queue", &pool.queue)?, context.accounts.run_as(&pool.user)?);
+    let user = |kind, name: &str, user| context.accounts.of_pool(user, &["pools", kind, name]);
+    let reader_pool = |name: &str, pool: &'a ReaderPool| {
+        let (queue, user) = (pool_name("queue", &pool.queue)?, user("readers", name, &pool.user)?);
         Ok(Wish { queue, user, ..sizes(pool.readers, None, pool.lines)? })
     };
-    let other_pool =
-        |pool: &Pool| Ok(Wish { user: context.accounts.run_as(&pool.user)?, ..sizes(None, pool.workers, pool.lines)? });
+    let other_pool = |kind, name: &str, pool: &'a Pool| {
+        Ok(Wish { user: user(kind, name, &pool.user)?, ..sizes(None, pool.workers, pool.lines)? })
+    };
     Ok(Wishes {
         single_pool: *single_pool,
         single_process: *single_process,
         defaults: sizes(defaults.readers, defaults.workers, defaults.lines).at(&["defaults"])?,
         reader_pools: table(&pools.readers, reader_pool).at(&["pools", "readers"])?,
-        worker_pools: table(&pools.workers, other_pool).at(&["pools", "workers"])?,
-        output_pools: table(&pools.outputs, other_pool).at(&["pools", "outputs"])?,
+        worker_pools: table(&pools.workers, |name, pool| other_pool("workers", name, pool))
+            .at(&["pools", "workers"])?,
+        output_pools: table(&pools.outputs, |name, pool| other_pool("outputs", name, pool))
+            .at(&["pools", "outputs"])?,
         inputs: Vec::new(),
         outputs: Vec::new(),
     })
 }
 
-fn table<T>(
-    pools: &IndexMap<String, T>,
-    check: impl Fn(&T) -> Result<Wish, Error>,
+fn table<'a, T>(
+    pools: &'a IndexMap<String, T>,
+    check: impl Fn(&str, &'a T) -> Result<Wish, Error>,
 ) -> Result<IndexMap<String, Wish>, Error> {
     limits::table(pools.keys())?;
-    pools.iter().map(|(name, pool)| Ok((name.clone(), check(pool).at(&[name])?))).collect()
+    pools.iter().map(|(name, pool)| Ok((name.clone(), check(name, pool).at(&[name])?))).collect()
 }
 
 pub(super) fn of_input(options: &InputOptions) -> Result<Wish, Error> {

@@ -1,16 +1,14 @@
 //! The settings of the daemon as a whole.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use super::accounts::Accounts;
-use super::{absolute, absolute_if_set, limits};
+use super::{Missing, absolute, absolute_if_set, limits};
 use crate::error::{At, Error};
 use crate::plan::{MetricsFile, NameSettings, Settings};
 use crate::written::{Config, Interval, Metrics, Names, Size};
-use crate::{DEFAULT_RUN_DIR, DEFAULT_STATE_DIR, Overrides};
+use crate::{DEFAULT_RUN_DIR, DEFAULT_STATE_DIR, Opener, Overrides};
 
 const MAX_HOSTNAME_BYTES: usize = 255;
 const MAX_PRELOAD_BYTES: u64 = 64 << 20;
@@ -63,38 +61,41 @@ fn metrics(metrics: &Metrics) -> Result<MetricsFile, Error> {
 }
 
 fn names(names: &Names) -> Result<NameSettings, Error> {
-    let preloaded = absolute_if_set("preload", &names.preload)?.map(|path| preload(&path));
     Ok(NameSettings {
         lookup: names.lookup,
         cache_size: limits::COUNT.or("cache_size", names.cache_size, 10_000)? as usize,
         ttl: limits::TIMER.or("ttl", names.ttl, Interval::seconds(3600))?.0,
-        preloaded: preloaded.transpose().at(&["preload"])?.unwrap_or_default(),
+        preloaded: Vec::new(),
     })
 }
 
+/// The names in the `preload` file. It is not part of the config, so a fault in it stops nothing else.
+pub fn preloaded(opener: &Opener, config: &Config, missing: &mut Vec<Missing>) -> Result<Vec<(IpAddr, String)>, Error> {
+    let Some(path) = absolute_if_set("preload", &config.names.preload).at(&["names"])? else { return Ok(Vec::new()) };
+    Ok(preload(opener, &path).at(&["names", "preload"]).unwrap_or_else(|error| {
+        missing.push(Missing { error, consequence: "no names are preloaded" });
+        Vec::new()
+    }))
+}
+
 /// Reads a file in the form of `/etc/hosts`, taking the first name on each line.
-fn preload(path: &Path) -> Result<Vec<(IpAddr, String)>, Error> {
+fn preload(opener: &Opener, path: &Path) -> Result<Vec<(IpAddr, String)>, Error> {
     let refusal = |why: String| {
         Error::new(format!("cannot preload names from {}: {why}", path.display()))
             .hint("give a file with an address and a name on each line, like /etc/hosts")
     };
-    let mut file =
-        BufReader::new(File::open(path).map_err(|error| refusal(error.to_string()))?.take(MAX_PRELOAD_BYTES));
+    let bytes = opener.bytes(path, MAX_PRELOAD_BYTES).map_err(|error| refusal(error.to_string()))?;
     let mut entries = Vec::new();
-    for (line, number) in (&mut file).split(b'\n').zip(1..) {
+    for (line, number) in bytes.split_inclusive(|&byte| byte == b'\n').zip(1..) {
         if number > limits::MAX_PRELOAD_LINES {
             return Err(refusal(format!("it has more than {} lines", limits::MAX_PRELOAD_LINES)));
         }
-        let line = line.map_err(|error| refusal(error.to_string()))?;
-        let line = String::from_utf8_lossy(&line);
+        let line = String::from_utf8_lossy(line);
         let mut words = line.trim_start_matches('\u{feff}').split('#').next().unwrap_or_default().split_whitespace();
         let Some(address) = words.next() else { continue };
         let address = address.split('%').next().and_then(|address| address.parse::<IpAddr>().ok());
         let entry = address.zip(words.next().and_then(|name| hostname(name).ok()));
         entries.push(entry.ok_or_else(|| refusal(format!("line {number} is not an address and a name")))?);
     }
-    match file.get_ref().limit() {
-        0 => Err(refusal(format!("it reaches the limit of {}", Size(MAX_PRELOAD_BYTES)))),
-        _ => Ok(entries),
-    }
+    Ok(entries)
 }

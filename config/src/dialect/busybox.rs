@@ -7,9 +7,9 @@ use ringlog_syslog::{Format, Selector};
 use super::guard::{Guard, select_where};
 use super::sysklogd::lines::Lines;
 use super::{Dialect, Translation, addresses};
-use crate::Error;
 use crate::config_file::ConfigFile;
 use crate::written::{Destination, File, Input, Interval, Mode, Output, Relay, Rotate, Size, UnixInput};
+use crate::{Error, Opener};
 
 const REPEAT_WINDOW: Interval = Interval::seconds(30);
 
@@ -31,12 +31,20 @@ pub struct Flags {
 }
 
 pub fn read(flags: &Flags) -> Result<Translation, Error> {
-    let mut translation = Translation::new(Dialect::Sysklogd);
+    read_with(&Opener::default(), flags)?.whole()
+}
+
+/// Likewise, in the manner of [`Opener::read`].
+pub fn read_with(opener: &Opener, flags: &Flags) -> Result<Translation, Error> {
+    Translation::build(Dialect::Sysklogd, opener, |into| translate(flags, into))
+}
+
+fn translate(flags: &Flags, translation: &mut Translation) -> Result<(), Error> {
     let mut local = UnixInput { path: "/dev/log".into(), ..UnixInput::default() };
     local.options.keep_timestamp = (!flags.ignore_timestamps).then_some(true);
     translation.add_input(Input::Unix(local), None)?;
     if let Some(file) = &flags.file {
-        let taken = add_rules(&mut translation, flags)?;
+        let taken = add_rules(translation, flags)?;
         let rest = select_where(|priority| !taken.matches(priority) && priority.severity.code() < flags.level);
         if let Some(output) = file_output(file, Guard::selecting(rest), flags)? {
             translation.add_output(output, None, "", None)?;
@@ -52,18 +60,19 @@ pub fn read(flags: &Flags) -> Result<Translation, Error> {
             None,
         )?;
     }
-    Ok(translation)
+    Ok(())
 }
 
 /// Returns what they take.
 fn add_rules(translation: &mut Translation, flags: &Flags) -> Result<Selector, Error> {
     let Some(path) = &flags.config else { return Ok(Selector::NONE) };
     let mut taken = Selector::NONE;
-    for rule in Lines::read(&ConfigFile::read(path)?, translation)?.rules {
+    for rule in Lines::read(&ConfigFile::read(path, &translation.opener)?, translation)?.rules {
         let file = rule.action.trim_start_matches('-');
         if !file.starts_with('/') || !rule.options.is_empty() || rule.guard.term_count() > 0 {
             let hint = "for blocks, options and other actions, use sysklogd's flags";
-            return Err(rule.origin.refuse("a rule for busybox has only a selector and a file", hint));
+            translation.recover(Err(rule.origin.refuse("a rule for busybox has only a selector and a file", hint)))?;
+            continue;
         }
         taken = taken.union(&rule.guard.select);
         if let Some(output) = file_output(Path::new(file), rule.guard.clone(), flags)? {

@@ -7,6 +7,8 @@ use ringlog_syslog::{Condition, Facility, Field, Priority, Selector};
 
 use crate::written::{Destination, Output};
 
+/// Bounds time and memory, since one condition can bear on every later rule. It is counted in [`size`]s.
+pub(super) const MAX_WORK: usize = 2_000_000;
 const ALWAYS: Condition = Condition::All(Vec::new());
 const NEVER: Condition = Condition::Any(Vec::new());
 
@@ -181,4 +183,16 @@ fn priority_text(field: &Field, priority: Priority) -> Option<String> {
         Field::Pri => number(priority.code()),
         _ => return None,
     })
+}
+
+/// Roughly in proportion to its memory.
+pub(super) fn size(condition: &Condition) -> usize {
+    use Condition::*;
+    1 + match condition {
+        All(parts) | Any(parts) => parts.iter().map(size).sum(),
+        Not(inner) | IgnoreCase(inner) => size(inner),
+        Equals(_, text) | Prefix(_, text) | Suffix(_, text) | Contains(_, text) => text.len() / 64,
+        OneOf(_, choices) => choices.iter().map(|text| 1 + text.len() / 64).sum(),
+        Regex(..) | InRange(..) | Between(..) | Select(_) => 0,
+    }
 }

@@ -1,32 +1,38 @@
 //! Finds and reads included files, and refuses loops and endless growth.
 
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use glob::MatchOptions;
+use glob::{MatchOptions, Pattern};
 
 use super::origin::Origin;
-use crate::Error;
 use crate::config_file::ConfigFile;
 use crate::written::Size;
+use crate::{Error, Opener};
 
 const MAX_DEPTH: usize = 16;
 const MAX_FILES: usize = 4096;
 const MAX_TOTAL_BYTES: usize = 16 << 20;
+/// How many names in directories all the globs may look at. A glob can multiply its work and match nothing.
+const MAX_NAMES: usize = 100_000;
+const MAX_PATTERN_BYTES: usize = 4095;
+const WILDCARDS: [char; 3] = ['*', '?', '['];
 
 pub(super) struct Includes {
     /// The files being read, outermost first.
     open: Vec<PathBuf>,
     files: usize,
     bytes: usize,
+    names: usize,
 }
 
 impl Includes {
     pub fn below(top: &ConfigFile) -> Self {
-        Includes { open: vec![identity(&top.path)], files: 0, bytes: 0 }
+        Includes { open: vec![identity(&top.path)], files: 0, bytes: 0, names: 0 }
     }
 
     /// Each call is followed by one to [`Self::leave`].
-    pub fn enter(&mut self, path: &Path, origin: &Origin) -> Result<ConfigFile, Error> {
+    pub fn enter(&mut self, path: &Path, origin: &Origin, opener: &Opener) -> Result<ConfigFile, Error> {
         let file = identity(path);
         if let Some(start) = self.open.iter().position(|open| *open == file) {
             let chain: Vec<_> = self.open[start..].iter().chain([&file]).map(|path| path.to_string_lossy()).collect();
@@ -36,7 +42,7 @@ impl Includes {
             let fault = format!("includes nest more than {MAX_DEPTH} deep");
             return Err(origin.refuse(fault, "include the files from the top-level config"));
         }
-        let source = ConfigFile::read(path).map_err(|error| origin.blame(error))?;
+        let source = ConfigFile::read(path, opener).map_err(|error| origin.blame(error))?;
         (self.files, self.bytes) = (self.files + 1, self.bytes + source.text.len());
         if self.files > MAX_FILES || self.bytes > MAX_TOTAL_BYTES {
             let fault = format!("the includes come to more than {MAX_FILES} files or {}", Size(MAX_TOTAL_BYTES as u64));
@@ -49,27 +55,62 @@ impl Includes {
     pub fn leave(&mut self) {
         self.open.pop();
     }
+
+    /// The files that a glob or a directory stands for, sorted, without hidden ones. Only a glob may match nothing.
+    pub fn expand(&mut self, pattern: &str, optional: bool, origin: &Origin) -> Result<Vec<PathBuf>, Error> {
+        if pattern.len() > MAX_PATTERN_BYTES {
+            return Err(origin.refuse(format!("this path is longer than {MAX_PATTERN_BYTES} bytes"), "shorten it"));
+        }
+        let pattern = if Path::new(pattern).is_dir() { format!("{pattern}/*") } else { pattern.to_owned() };
+        let files = match std::fs::metadata(&pattern) {
+            _ if pattern.contains(WILDCARDS) => self.glob(Path::new(&pattern)),
+            Ok(found) if found.is_file() => Ok(vec![PathBuf::from(&pattern)]),
+            Ok(_) => Err(io::Error::other("it is not a regular file")),
+            Err(error) if optional && error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            Err(error) => Err(error),
+        };
+        files.map_err(|why| origin.refuse(format!("cannot include {pattern}: {why}"), "correct or remove this line"))
+    }
+
+    fn glob(&mut self, pattern: &Path) -> io::Result<Vec<PathBuf>> {
+        let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
+        let mut found = vec![PathBuf::new()];
+        for part in pattern.iter().map(|part| part.to_string_lossy()) {
+            self.look_at(found.len())?;
+            if !part.contains(WILDCARDS) {
+                found.iter_mut().for_each(|path| path.push(&*part));
+                continue;
+            }
+            let wanted = Pattern::new(&part).map_err(|error| io::Error::other(error.msg))?;
+            let mut directories = std::mem::take(&mut found);
+            while let Some(directory) = directories.pop() {
+                // `**` stands for a directory and all those below it.
+                found.extend((part == "**").then(|| directory.clone()));
+                let listed = Path::new(".").join(&directory);
+                for entry in listed.is_dir().then(|| listed.read_dir()).transpose()?.into_iter().flatten() {
+                    self.look_at(1)?;
+                    let name = entry?.file_name();
+                    if wanted.matches_with(&name.to_string_lossy(), options) {
+                        if part == "**" { &mut directories } else { &mut found }.push(directory.join(name));
+                    }
+                }
+            }
+        }
+        found.retain(|path| path.is_file());
+        found.sort();
+        Ok(found)
+    }
+
+    fn look_at(&mut self, names: usize) -> io::Result<()> {
+        self.names += names;
+        match self.names {
+            ..=MAX_NAMES => Ok(()),
+            _ => Err(io::Error::other(format!("the includes' globs go through more than {MAX_NAMES} names"))),
+        }
+    }
 }
 
+/// A path that cannot be resolved cannot be read either, which is then reported.
 fn identity(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.to_owned())
-}
-
-/// The files that a glob or a folder stands for, sorted, without hidden ones. Only a glob may match nothing.
-pub(super) fn expand(pattern: &str, optional: bool, origin: &Origin) -> Result<Vec<PathBuf>, Error> {
-    let pattern = if Path::new(pattern).is_dir() { format!("{pattern}/*") } else { pattern.to_owned() };
-    let unreadable =
-        |why: String| origin.refuse(format!("cannot include {pattern}: {why}"), "correct or remove this line");
-    if !pattern.contains(['*', '?', '[']) {
-        return match std::fs::metadata(&pattern) {
-            Ok(found) if found.is_file() => Ok(vec![pattern.into()]),
-            Ok(_) => Err(unreadable("it is not a regular file".to_owned())),
-            Err(error) if optional && error.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
-            Err(error) => Err(unreadable(error.to_string())),
-        };
-    }
-    let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
-    let matches = glob::glob_with(&pattern, options).map_err(|error| unreadable(error.msg.to_owned()))?;
-    let files = matches.filter(|found| !found.as_ref().is_ok_and(|path| !path.is_file())).take(MAX_FILES + 1);
-    files.map(|found| found.map_err(|error| unreadable(error.to_string()))).collect()
 }

@@ -21,8 +21,8 @@ use std::str::FromStr;
 
 pub use translation::Translation;
 
-use crate::Error;
 use crate::config_file::ConfigFile;
+use crate::{Error, Opener};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Dialect {
@@ -42,11 +42,12 @@ impl Dialect {
         }
     }
 
-    pub(crate) fn read(self, source: &ConfigFile) -> Result<Translation, Error> {
+    /// The translation holds the errors after which reading could go on.
+    pub(crate) fn read(self, source: &ConfigFile, opener: &Opener) -> Result<Translation, Error> {
         match self {
-            Dialect::Ron => Translation::of_ron(source).map_err(|error| suggest_dialect(error, source)),
-            Dialect::Rsyslog => rsyslog::translate(source),
-            Dialect::Sysklogd => sysklogd::translate(source, None),
+            Dialect::Ron => Translation::of_ron(source, opener).map_err(|error| suggest_dialect(error, source)),
+            Dialect::Rsyslog => Translation::build(self, opener, |into| rsyslog::translate(source, into)),
+            Dialect::Sysklogd => Translation::build(self, opener, |into| sysklogd::translate(source, None, into)),
         }
     }
 }

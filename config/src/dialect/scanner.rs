@@ -6,15 +6,20 @@ use super::origin::Origin;
 use crate::Error;
 use crate::config_file::ConfigFile;
 
+/// Far more than nested blocks and conditions ask at one position.
+const MAX_IDLE_TURNS: u32 = 10_000;
+
 #[derive(Clone)]
 pub(super) struct Scanner {
     file: Rc<ConfigFile>,
     pub at: usize,
+    /// Where [`Self::is_at_line_end`] was last asked, and how many times.
+    idle: (usize, u32),
 }
 
 impl Scanner {
     pub fn new(file: ConfigFile) -> Self {
-        Scanner { file: Rc::new(file), at: 0 }
+        Scanner { file: Rc::new(file), at: 0, idle: (0, 0) }
     }
 
     pub fn rest(&self) -> &str {
@@ -80,9 +85,13 @@ impl Scanner {
         self.at += self.rest().find('\n').map_or(self.rest().len(), |end| end + 1);
     }
 
+    /// Every loop over the words of a line asks this, and must advance. One that does not is ended by a single true,
+    /// after which the text that it could not take is read or refused like any other.
     pub fn is_at_line_end(&mut self) -> bool {
         self.skip_spaces();
-        matches!(self.peek(), None | Some('\n' | '#'))
+        let turns = if self.idle.0 == self.at { self.idle.1 + 1 } else { 1 };
+        self.idle = (self.at, turns % MAX_IDLE_TURNS);
+        turns == MAX_IDLE_TURNS || matches!(self.peek(), None | Some('\n' | '#'))
     }
 
     /// Refuses anything but a comment in the rest of the line.
@@ -112,6 +121,11 @@ impl Scanner {
                 Some(letter) => text.push(letter),
             }
         }
+    }
+
+    /// From `start` to here.
+    pub fn text_since(&self, start: usize) -> &str {
+        &self.file.text[start..self.at]
     }
 
     /// From `start` to here, within the first line.

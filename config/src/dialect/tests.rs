@@ -11,7 +11,7 @@ use crate::config_file::ConfigFile;
 use crate::{Error, Overrides};
 
 fn read(name: &str, text: &str) -> Result<Translation, Error> {
-    Dialect::of_path(Path::new(name)).read(&ConfigFile::new(Path::new(name), text))
+    Dialect::of_path(Path::new(name)).read(&ConfigFile::new(Path::new(name), text), &Default::default())?.whole()
 }
 
 #[track_caller]

@@ -1,6 +1,6 @@
 //! A config that was read from any dialect, with notes on it and the line that each part came from.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -9,13 +9,17 @@ use indexmap::IndexSet;
 
 use super::origin::Origin;
 use super::{Dialect, names};
+use crate::check::{self, Missing};
 use crate::config_file::ConfigFile;
+use crate::error::MAX_ERRORS;
 use crate::machine::{Machine, ThisMachine};
 use crate::plan::{INTERNAL_INPUT, Plan};
 use crate::written::{Config, Input, Output, TcpInput, UdpInput};
-use crate::{Error, Overrides, compile_on, ron_text};
+use crate::{Error, Opener, Overrides, planner, ron_text};
 
 const MAX_NOTES: usize = 100;
+/// More than are shown, since one fault can be met many times.
+const MAX_RECOVERIES: usize = 10 * MAX_ERRORS;
 const MAX_TABLE_ENTRIES: usize = 4096;
 
 #[derive(Debug, Default)]
@@ -29,28 +33,95 @@ pub struct Translation {
     /// By the keys that lead to a part of `config`.
     origins: HashMap<Vec<String>, Origin>,
     ron_source: Option<ConfigFile>,
+    pub(super) opener: Opener,
+    /// With any of these, `config` lacks the parts at fault, and is only good for finding more errors.
+    errors: Vec<Error>,
+}
+
+impl From<Config> for Translation {
+    fn from(config: Config) -> Self {
+        Translation { config, ..Self::default() }
+    }
 }
 
 impl Translation {
-    pub(super) fn new(dialect: Dialect) -> Self {
-        Translation { dialect, ..Self::default() }
+    /// An error of `read` ends the reading, and is reported with those that were recovered from.
+    pub(super) fn build(
+        dialect: Dialect,
+        opener: &Opener,
+        read: impl FnOnce(&mut Self) -> Result<(), Error>,
+    ) -> Result<Self, Error> {
+        let mut translation = Translation { dialect, opener: opener.clone(), ..Self::default() };
+        let Err(last) = read(&mut translation) else { return Ok(translation) };
+        translation.errors.push(last);
+        translation.whole()
     }
 
-    pub(super) fn of_ron(source: &ConfigFile) -> Result<Self, Error> {
-        let (config, files) = (ron_text::parse(source)?, [source.path.clone()].into());
-        Ok(Translation { config, files, ron_source: Some(source.clone()), ..Self::default() })
+    pub(super) fn of_ron(source: &ConfigFile, opener: &Opener) -> Result<Self, Error> {
+        Self::build(Dialect::Ron, opener, |into| {
+            (into.files, into.ron_source) = ([source.path.clone()].into(), Some(source.clone()));
+            ron_text::parse_partly(source, &mut into.errors).map(|config| into.config = config)
+        })
     }
 
-    /// Checks and plans it. An error shows the line at fault, in the dialect's own file.
+    /// Holds an error back so that reading can go on, unless there have been too many.
+    pub(super) fn recover(&mut self, result: Result<(), Error>) -> Result<(), Error> {
+        if self.errors.len() >= MAX_RECOVERIES {
+            return result;
+        }
+        self.errors.extend(result.err());
+        Ok(())
+    }
+
+    /// Fails with the errors that were held back.
+    pub(crate) fn whole(mut self) -> Result<Self, Error> {
+        Error::join(std::mem::take(&mut self.errors)).map_or(Ok(self), Err)
+    }
+
+    /// Checks and plans it. An error shows the lines at fault, in the dialect's own files.
     pub fn plan(&self, overrides: &Overrides) -> Result<Plan, Error> {
         self.plan_on(&ThisMachine, overrides)
     }
 
+    /// Likewise, but does without what this machine lacks. The plan's warnings name all that is missing.
+    pub fn plan_without_missing(&self, overrides: &Overrides) -> Result<(Plan, Vec<Missing>), Error> {
+        self.plan_partly_on(&ThisMachine, overrides)
+    }
+
     pub(crate) fn plan_on(&self, machine: &dyn Machine, overrides: &Overrides) -> Result<Plan, Error> {
-        let mut plan = compile_on(machine, &self.config, overrides).map_err(|error| self.locate(error))?;
-        plan.dialect = self.dialect;
-        plan.warnings.splice(..0, self.notes.iter().cloned());
-        Ok(plan)
+        let (plan, missing) = self.plan_partly_on(machine, overrides)?;
+        self.report(Vec::new(), missing).map_or(Ok(plan), Err)
+    }
+
+    pub(crate) fn plan_partly_on(
+        &self,
+        machine: &dyn Machine,
+        overrides: &Overrides,
+    ) -> Result<(Plan, Vec<Missing>), Error> {
+        let mut missing = Vec::new();
+        let mut attempt = |config: &Config| {
+            let (mut plan, wishes) = check::check(machine, &self.opener, config, overrides, &mut missing)?;
+            planner::lay_out(&mut plan, &wishes, &machine.mount_points()).map(|()| plan)
+        };
+        let errors = match attempt(&self.config) {
+            Ok(mut plan) if self.errors.is_empty() => {
+                plan.dialect = self.dialect;
+                plan.warnings.splice(..0, missing.iter().map(Missing::to_string).chain(self.notes.iter().cloned()));
+                return Ok((plan, missing));
+            }
+            Ok(_) => Vec::new(),
+            Err(first) => check::recovery::all_errors(first, &self.config, |config| attempt(config).err()),
+        };
+        Err(self.report(errors, missing).expect("the reading or the checks have failed"))
+    }
+
+    fn report(&self, errors: Vec<Error>, missing: Vec<Missing>) -> Option<Error> {
+        // Finding a line in RON takes a pass over the text.
+        let mut seen = HashSet::new();
+        let missing = missing.into_iter().map(|missing| missing.error);
+        let missing = missing.filter(|error| seen.insert((error.title(), error.place().to_vec()))).take(MAX_RECOVERIES);
+        let located = errors.into_iter().chain(missing).map(|error| self.locate(error));
+        Error::join(self.errors.iter().cloned().chain(located))
     }
 
     fn locate(&self, error: Error) -> Error {

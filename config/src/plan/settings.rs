@@ -42,6 +42,13 @@ pub struct Account {
 impl Account {
     /// The uid and gid of `nobody` wherever the account is not listed: the kernel's overflow uid.
     pub const NOBODY: u32 = 65_534;
+    /// No real account has a colon in its name.
+    pub(crate) const STAND_IN_PREFIX: &str = "missing:";
+
+    /// The name of the missing account, if this is an unused uid that takes its place.
+    pub fn stands_in_for(&self) -> Option<&str> {
+        self.name.strip_prefix(Self::STAND_IN_PREFIX)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

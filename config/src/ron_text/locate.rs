@@ -6,12 +6,13 @@ use std::sync::LazyLock;
 use regex::Regex;
 use ron::error::Error as RonError;
 
-use crate::written::{Interval, Size};
-
-/// A comment, a raw or plain string, a word or number, or any other character.
+/// A comment, a raw or plain string, a word or number, or any other character. One that is never closed takes the
+/// rest of the text, since searching that again for each of many would be quadratic.
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern =
-        r###"(?s)//[^\n]*|/\*.*?\*/|r##".*?"##|r#".*?"#|r"[^"]*"|"(?:[^"\\]|\\.)*"|[0-9A-Za-z_]+|[^ \t\r\n]"###;
+    let pattern = concat!(
+        r###"(?s)//[^\n]*|/\*.*?(?:\*/|$)|r##".*?(?:"##|$)|r#".*?(?:"#|$)|r"[^"]*"?|"(?:[^"\\]|\\.)*"?"###,
+        r"|[0-9A-Za-z_]+|[^ \t\r\n]"
+    );
     Regex::new(pattern).expect("the pattern is valid")
 });
 
@@ -57,13 +58,80 @@ pub(super) fn token_in(text: &str, span: Range<usize>, code: &RonError) -> Range
     token.map_or(text.len()..text.len(), |token| token.span)
 }
 
-/// A value such as `10MB` or `1.5GiB` that has no quotes, if `at` is in one.
-pub(super) fn number_with_unit(text: &str, at: usize) -> Option<Range<usize>> {
-    let is_part = |letter: char| letter.is_ascii_alphanumeric() || letter == '.';
-    let span = text[..at].trim_end_matches(is_part).len()..text.len() - text[at..].trim_start_matches(is_part).len();
-    let word = &text[span.clone()];
-    let is_amount = word.parse::<Size>().is_ok() || word.parse::<Interval>().is_ok();
-    (is_amount && word.ends_with(char::is_alphabetic)).then_some(span)
+/// A key's whole value, if `at` is in one that is a single text in quotes, or has neither quotes nor brackets.
+pub(super) fn plain_value(text: &str, at: usize) -> Option<Range<usize>> {
+    let all: Vec<Token> = tokens(text).collect();
+    let found = all.iter().position(|token| token.span.end > at)?;
+    let is_edge = |token: &Token| matches!(token.text, ":" | "," | "(" | ")" | "[" | "]" | "{" | "}");
+    let colon = all[..found].iter().rposition(is_edge).filter(|&edge| all[edge].text == ":")?;
+    let end = colon + 1 + all[colon + 1..].iter().position(is_edge)?;
+    let span = all[colon + 1].span.start..all[end - 1].span.end;
+    let is_one = end == colon + 2 || !text.get(span.clone())?.contains(['"', '\'', '\u{201c}', '#', ' ', '\n']);
+    (found < end && is_one && matches!(all[end].text, "," | ")" | "}")).then_some(span)
+}
+
+/// A text in quotes that starts before `at`, and runs over the end of its line and into the middle of a word.
+pub(super) fn runaway_text(text: &str, at: usize) -> Option<Range<usize>> {
+    let last = tokens(text).take_while(|token| token.span.start < at).last()?;
+    let runs_on = last.text.starts_with('"') && last.text.contains('\n') && last.span.end == at;
+    runs_on.then(|| last.span.start..last.span.start + 1)
+}
+
+pub(super) enum Imbalance {
+    /// The innermost bracket that is open at the fault. `is_certain` if it is the very one that has no partner.
+    Unclosed { span: Range<usize>, is_certain: bool },
+    /// The token at the fault closes nothing.
+    Surplus,
+}
+
+/// How the brackets fail to pair up, if that bears on a fault at `at`.
+pub(super) fn imbalance(text: &str, at: usize) -> Option<Imbalance> {
+    let surplus = |opening: &str| {
+        let count = |bracket: &str| tokens(text).filter(|token| token.text == bracket).count() as isize;
+        count(opening) - count(closing(opening).unwrap_or_default())
+    };
+    let (mut open, mut innermost): (Vec<Token>, _) = (Vec::new(), None);
+    for token in tokens(text) {
+        if token.span.start >= at && innermost.is_none() {
+            innermost = Some(open.last()?.span.clone());
+        }
+        if closing(token.text).is_some() {
+            open.push(token);
+        } else if let Some(opening) = ["(", "[", "{"].into_iter().find(|it| closing(it) == Some(token.text))
+            && open.pop_if(|last| last.text == opening).is_none()
+        {
+            if token.span.start == at && surplus(opening) < 0 && surplus(open.last()?.text) <= 0 {
+                return Some(Imbalance::Surplus);
+            }
+            break;
+        }
+    }
+    let unpaired = open.last().filter(|token| token.span.start < at)?;
+    let span = innermost.unwrap_or(unpaired.span.clone());
+    (surplus(&text[span.clone()]) > 0).then(|| Imbalance::Unclosed { is_certain: span == unpaired.span, span })
+}
+
+pub(super) fn closing(bracket: &str) -> Option<&'static str> {
+    [("(", ")"), ("[", "]"), ("{", "}")].into_iter().find(|pair| pair.0 == bracket).map(|pair| pair.1)
+}
+
+/// The input, output, tenant or other setting that `at` is in, with its comma. None where its bounds are in doubt.
+pub(super) fn entry_around(text: &str, at: usize) -> Option<Range<usize>> {
+    let all: Vec<Token> = tokens(text).collect();
+    let found = all.iter().position(|token| token.span.end > at)?;
+    let is_balanced =
+        all.iter().filter(|token| token.depth == 0 && matches!(token.text, "(" | ")" | "]" | "}")).count() == 2
+            && all.last().is_some_and(|last| last.depth == 0 && last.text == ")");
+    let around = |depth: usize| {
+        let is_edge = |token: &Token| token.depth < depth || token.depth == depth && token.text == ",";
+        let first = all[..found].iter().rposition(is_edge).filter(|_| all[found].depth >= depth)? + 1;
+        let end = found + all[found..].iter().position(is_edge)?;
+        Some(&all[first..end + usize::from(all[end].text == ",")])
+    };
+    let setting = around(1).filter(|_| is_balanced)?;
+    let entry = around(2).filter(|_| matches!(setting[0].text, "inputs" | "outputs" | "tenants")).unwrap_or(setting);
+    let is_runaway = entry.iter().any(|token| token.text.starts_with('"') && token.text.contains('\n'));
+    (!is_runaway).then(|| entry[0].span.start..entry[entry.len() - 1].span.end)
 }
 
 /// Follows keys and list items inwards, as far as they are written.

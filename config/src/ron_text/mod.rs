@@ -1,14 +1,20 @@
 //! The RON dialect: reads and prints a config, and says what is wrong with its text.
 
+mod advice;
 mod locate;
 
+use std::ops::Range;
+
+use advice::Value;
+use locate::Imbalance;
 pub(crate) use locate::find;
 use ron::error::{Error as RonError, Position};
 use ron::extensions::Extensions;
 use ron::ser::PrettyConfig;
 
+use crate::check::recovery::excuse_inputs;
 use crate::config_file::ConfigFile;
-use crate::error::{Error, suggest};
+use crate::error::{Error, MAX_ERRORS, nearest, suggest};
 use crate::written::Config;
 
 /// How deep brackets may nest: enough for the deepest condition, at two a level.
@@ -29,21 +35,80 @@ pub(crate) fn print(config: &Config) -> String {
 }
 
 pub(crate) fn parse(source: &ConfigFile) -> Result<Config, Error> {
-    let text = &source.text;
-    if let Some(span) = locate::bracket_past(text, MAX_NESTING) {
+    let mut errors = Vec::new();
+    let config = parse_partly(source, &mut errors);
+    Error::join(errors).map_or(config, Err)
+}
+
+/// Reads on after an error by blanking out its entry, for as long as the brackets show where that ends.
+/// The config is then only good for finding more errors.
+pub(crate) fn parse_partly(source: &ConfigFile, errors: &mut Vec<Error>) -> Result<Config, Error> {
+    let (mut text, mut blanked) = (source.text.to_string(), String::new());
+    if let Some(span) = locate::bracket_past(&text, MAX_NESTING) {
         let error = Error::new(format!("brackets nest more than {MAX_NESTING} deep"));
         return Err(error.hint("split a deep condition into several filters").in_file(source, span));
     }
-    options().from_str(text).map_err(|error| {
-        let span = locate::token_in(text, offset(text, error.span.start)..offset(text, error.span.end), &error.code);
-        match locate::number_with_unit(text, span.start) {
-            Some(span) => {
-                let hint = format!("write {:?}", &text[span.clone()]);
-                Error::new("a number with a unit stands in quotes").hint(hint).in_file(source, span)
+    loop {
+        let refusal = match options().from_str::<Config>(&text) {
+            Ok(config) if blanked.is_empty() => return Ok(config),
+            Ok(mut config) => {
+                excuse_inputs(&mut config, |name| blanked.contains(name.strip_prefix("tenant-").unwrap_or(name)));
+                return Ok(config);
             }
-            None => explain(&error.code, &text[..span.start], &text[span.start..]).in_file(source, span),
+            Err(refusal) => refusal,
+        };
+        let read = offset(&text, refusal.span.start)..offset(&text, refusal.span.end);
+        let token = locate::token_in(&text, read, &refusal.code);
+        let entry = locate::entry_around(&text, token.start).filter(|_| errors.len() < MAX_ERRORS);
+        let (error, span) = diagnose(&text, &refusal.code, token);
+        let error = error.in_file(source, span);
+        let Some(entry) = entry else { return Err(error) };
+        errors.push(error);
+        blanked += &text[entry.clone()];
+        text.replace_range(entry.clone(), &" ".repeat(entry.len()));
+    }
+}
+
+/// ron says where it could not go on, at `token`. The cause may lie before that.
+fn diagnose(text: &str, code: &RonError, token: Range<usize>) -> (Error, Range<usize>) {
+    let is_about_structure = match code {
+        RonError::NoSuchStructField { found, expected, .. } => nearest(found, expected.iter().copied()).is_none(),
+        RonError::ExpectedIdentifier => !text[..token.start].trim_end().ends_with(':'),
+        RonError::ExpectedStringEnd | RonError::UnclosedBlockComment => {
+            return (explain(code, &text[token.start..]), token.start..text.ceil_char_boundary(token.start + 1));
         }
-    })
+        _ => token.is_empty() || is_missing_separator(code),
+    };
+    if let Some(quote) = locate::runaway_text(text, token.start) {
+        return (Error::new("this text runs past the end of its line").hint("add the closing `\"`"), quote);
+    }
+    match locate::imbalance(text, token.start) {
+        Some(Imbalance::Surplus) => {
+            return (Error::new(format!("this `{}` closes nothing", &text[token.clone()])).hint("remove it"), token);
+        }
+        Some(Imbalance::Unclosed { span, is_certain })
+            if is_about_structure || is_certain && &text[span.clone()] != "(" && text[token.end..].starts_with(':') =>
+        {
+            let (opening, next) = (&text[span.clone()], &text[token]);
+            let closing = locate::closing(opening).unwrap_or_default();
+            let place = if next.is_empty() { "at the end".to_owned() } else { format!("before `{next}`") };
+            return (
+                Error::new(format!("this `{opening}` is never closed")).hint(format!("add `{closing}` {place}")),
+                span,
+            );
+        }
+        _ => {}
+    }
+    let span = locate::plain_value(text, token.start).unwrap_or(token.clone());
+    match (Value { text, span: span.clone() }).advice(code) {
+        Some(advice) => (advice, span),
+        None => (explain(code, &text[token.start..]), token),
+    }
+}
+
+fn is_missing_separator(code: &RonError) -> bool {
+    use RonError::{ExpectedArrayEnd, ExpectedComma, ExpectedMapEnd, ExpectedStructLikeEnd};
+    matches!(code, ExpectedComma | ExpectedStructLikeEnd | ExpectedMapEnd | ExpectedArrayEnd)
 }
 
 /// ron counts lines and characters from 1.
@@ -52,8 +117,8 @@ fn offset(text: &str, position: Position) -> usize {
     text[line..].char_indices().nth(position.col.saturating_sub(1)).map_or(text.len(), |(column, _)| line + column)
 }
 
-/// `before` is the text up to the fault, and `rest` the text from it onwards.
-fn explain(code: &RonError, before: &str, rest: &str) -> Error {
+/// `rest` is the text from the fault onwards.
+fn explain(code: &RonError, rest: &str) -> Error {
     match code {
         RonError::NoSuchStructField { found, outer, .. }
             if found == "readers" && outer.as_deref() == Some("Output") =>
@@ -67,9 +132,6 @@ fn explain(code: &RonError, before: &str, rest: &str) -> Error {
         {
             Error::new(format!("`{found}` is a key of the output, not of its destination"))
                 .hint(format!("put it after the destination's closing bracket: (to: File(...), {found}: ...)"))
-        }
-        RonError::ExpectedIdentifier if let Some(choice) = quoted_choice(before, rest) => {
-            Error::new("a choice has no quotes, and starts with a capital").hint(format!("write {choice}"))
         }
         RonError::NoSuchStructField { found, expected, .. } => {
             Error::new(format!("unknown key `{found}`")).hint(suggest(found, expected.iter().copied()))
@@ -87,6 +149,9 @@ fn explain(code: &RonError, before: &str, rest: &str) -> Error {
         RonError::InvalidValueForType { expected, found } => {
             Error::new(format!("{found} does not fit here")).hint(format!("write {expected}"))
         }
+        RonError::ExpectedIdentifier if rest.starts_with(',') => {
+            Error::new("nothing stands before this comma").hint("add the value, or remove the comma")
+        }
         _ if rest.starts_with('#') || *code == RonError::ExpectedAttribute => {
             Error::new("`#` does not start a comment").hint("use `//`")
         }
@@ -95,13 +160,6 @@ fn explain(code: &RonError, before: &str, rest: &str) -> Error {
         }
         _ => syntax_error(code, rest.is_empty()),
     }
-}
-
-/// `Json` for a key's value `"json"`.
-fn quoted_choice(before: &str, rest: &str) -> Option<String> {
-    let (word, _) = rest.strip_prefix('"')?.split_once('"')?;
-    let is_word = word.starts_with(char::is_alphabetic) && word.bytes().all(|byte| byte.is_ascii_alphanumeric());
-    (is_word && before.trim_end().ends_with(':')).then(|| word[..1].to_ascii_uppercase() + &word[1..])
 }
 
 fn syntax_error(code: &RonError, at_end: bool) -> Error {
@@ -113,10 +171,7 @@ fn syntax_error(code: &RonError, at_end: bool) -> Error {
         RonError::ExpectedStringEnd => ("this text never ends", "add the closing `\"`"),
         RonError::UnclosedBlockComment => ("this comment never ends", "add the closing `*/`"),
         _ if at_end => ("the config ends too early", "close every bracket that is still open"),
-        RonError::ExpectedComma
-        | RonError::ExpectedStructLikeEnd
-        | RonError::ExpectedMapEnd
-        | RonError::ExpectedArrayEnd => {
+        _ if is_missing_separator(code) => {
             ("expected a comma or a closing bracket", "look for a missing comma, bracket or quote before this")
         }
         RonError::ExpectedStructLike
@@ -131,7 +186,7 @@ fn syntax_error(code: &RonError, at_end: bool) -> Error {
         RonError::ExpectedIdentifier => {
             ("expected a key or a choice", "only values have quotes, and each has a key, as in File(path: \"/a\")")
         }
-        RonError::ExpectedBoolean => ("expected true or false", "write it in lower case, without quotes"),
+        RonError::ExpectedBoolean => ("expected true or false", "write one of the two, without quotes"),
         RonError::ExpectedInteger | RonError::InvalidIntegerDigit { .. } => {
             ("expected a whole number", "write digits without quotes")
         }

@@ -16,8 +16,26 @@ fn config(input: &str, output: &str) -> String {
 #[test]
 fn likely_mistakes_in_an_output_get_one_warning_each() {
     let rows = r##"
-        to: File(path: "/l/o", rotate: (max_age: 30)) => write "30d"
-        to: File(path: "/l/o", rotate: (max_age: "30d", compress: true)) =>
+        to: File(path: "/l/o", rotate: (every: Day, max_age: 30)) => write "30d"
+        to: File(path: "/l/o", rotate: (size: "1MiB", max_age: "30d", compress: true)) =>
+        to: File(path: "/l/o", rotate: (keep: 4)) => neither `size` nor `every`
+        to: Notify(), when: Equals(Uid, "alice") => `id -u NAME`
+        to: Notify(), when: OneOf(Uid, ["", "0", "1001"]) =>
+        to: Notify(), when: Prefix(Gid, "www") => which never holds it
+        to: Notify(), when: Equals(SeverityCode, "8") => from 0 to 7
+        to: Notify(), when: Equals(Local, "yes") => use one of true, false
+        to: Notify(), when: Equals(Tenant, "alice") => has no tenants
+        to: Notify(), when: Equals(PriText, "mail.eror") => `mail.err`
+        to: Notify(), when: Equals(Peer, "10.0.0.0/8") => write InRange(Peer, "10.0.0.0/8")
+        to: Notify(), when: Equals(Peer, "2001:db8:0::1") => write "2001:db8::1"
+        to: Notify(), when: Equals(Peer, "router") => FromHost has
+        to: Notify(), when: Between(Severity, 0, 3) => with a number
+        to: Notify(), when: InRange(Uid, "10.0.0.0/8") => with an address
+        to: Notify(), filters: [(then: Set(Host, "{peer}"))] => {peer} in "{peer}" is used as it stands
+        to: Notify(), filters: [(then: Rewrite(Msg, "^", "{host}: "))] => used as it stands
+        to: Notify(), filters: [(then: Rewrite(Msg, "(?<host>a)", "${host} {json: 1}"))] =>
+        to: Program(command: ["/bin/tee", "/l/{host}"]) => used as it stands
+        to: Fifo(path: "/l/{app}") => used as it stands
         to: File(path: "/l/{date}", rotate: (max_age: "30d")) => add `every: Day`
         to: File(path: "/l/{date}", rotate: (every: Day, keep: 7)) => use `max_age`
         to: File(path: "/l/{date}", rotate: (every: Day, compress: true, max_age: "30d")) =>

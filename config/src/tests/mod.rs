@@ -1,12 +1,15 @@
 //! Tests of the whole crate, from text to plan, on a stand-in machine.
 
+mod advice;
 mod defaults;
 mod doubts;
 mod drawing;
 mod errors;
 mod examples;
 mod keys;
+mod missing;
 mod models;
+mod mutations;
 mod pools;
 mod tenants;
 mod text;
@@ -61,6 +64,10 @@ impl Machine for FakeMachine {
 
     fn gid(&self, group: &str) -> Option<u32> {
         self.number(group)
+    }
+
+    fn has_id(&self, id: u32) -> bool {
+        id.is_multiple_of(2)
     }
 
     fn mount_points(&self) -> Vec<PathBuf> {

@@ -93,8 +93,8 @@ impl Flags {
             remotes: self.remotes,
         };
         let pid_file = own.pid_file.clone().or(Some(PID_FILE.into()));
-        invocation(Options { foreground: own.foreground || self.no_fork, pid_file, ..own }, move || {
-            let mut translation = busybox::read(&flags)?;
+        invocation(Options { foreground: own.foreground || self.no_fork, pid_file, ..own }, move |opener| {
+            let mut translation = busybox::read_with(opener, &flags)?;
             translation.notes.extend(notes.iter().cloned());
             Ok(translation)
         })

@@ -8,9 +8,9 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use clap::{Args, Parser};
-use ringlog_config::{Error, Translation};
+use ringlog_config::{Error, Opener, Translation};
 
-use super::{Invocation, Options, guarded_plan};
+use super::{Invocation, Options};
 
 /// None when the command line is ringlogd's own.
 pub fn translate(arguments: Vec<OsString>) -> Option<Invocation> {
@@ -26,9 +26,8 @@ pub fn translate(arguments: Vec<OsString>) -> Option<Invocation> {
 }
 
 /// `read` runs again at each reload.
-fn invocation(options: Options, read: impl Fn() -> Result<Translation, Error> + 'static) -> Invocation {
-    let for_plan = options.clone();
-    Invocation { options, plan: Box::new(move || guarded_plan(&read()?, &for_plan)), write_pid_file: true }
+fn invocation(options: Options, read: impl Fn(&Opener) -> Result<Translation, Error> + 'static) -> Invocation {
+    Invocation::reading(options, std::rc::Rc::new(move |opener| Ok(read(opener)?)))
 }
 
 #[derive(Args, Clone, Copy)]

@@ -68,8 +68,8 @@ impl Flags {
             pid_file: self.pid.or(own.pid_file.clone()).or(Some(PID_FILE.into())),
             ..own
         };
-        let read = move || {
-            let mut translation = ringlog_config::read(&config, Some(dialect))?;
+        let read = move |opener: &ringlog_config::Opener| {
+            let mut translation = opener.read(&config, Some(dialect))?;
             families.apply(&mut translation);
             translation.notes.extend(notes.iter().cloned());
             if no_dns {

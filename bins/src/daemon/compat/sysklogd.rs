@@ -124,10 +124,10 @@ impl Flags {
         };
         let dialect = own.dialect.unwrap_or(Dialect::Sysklogd);
         let pid_file = self.pid.or(own.pid_file.clone()).or(Some(PID_FILE.into()));
-        invocation(Options { foreground: own.foreground || self.no_fork, pid_file, ..own }, move || {
+        invocation(Options { foreground: own.foreground || self.no_fork, pid_file, ..own }, move |opener| {
             let mut translation = match dialect {
-                Dialect::Sysklogd => sysklogd::read(&config, &flags)?,
-                other => ringlog_config::read(&config, Some(other))?,
+                Dialect::Sysklogd => sysklogd::read_with(opener, &config, &flags)?,
+                other => opener.read(&config, Some(other))?,
             };
             families.apply(&mut translation);
             translation.notes.extend(notes.iter().cloned());

@@ -12,13 +12,11 @@ use super::params::Params;
 use super::script::{Branch, Script, Statement};
 use crate::Error;
 use crate::dialect::Translation;
-use crate::dialect::guard::{Guard, all, any, not, one_of};
+use crate::dialect::guard::{Guard, MAX_WORK, all, any, not, one_of, size};
 use crate::dialect::origin::Origin;
 
 /// Of blocks and calls together.
 const MAX_DEPTH: usize = 48;
-/// Bounds time and memory, since every `stop` bears on every later action, and calls multiply.
-const MAX_WORK: usize = 2_000_000;
 
 pub(super) fn add_outputs(script: &Script, bindings: &[Binding], translation: &mut Translation) -> Result<(), Error> {
     let mut by_ruleset: IndexMap<&str, Vec<String>> = IndexMap::new();
@@ -62,7 +60,11 @@ impl Flow<'_> {
                         fallbacks.push(next);
                         statements = rest;
                     }
-                    self.add_output(action, &fallbacks, guard, rule)?;
+                    let stops: usize = self.stops.iter().map(size).sum();
+                    let work = stops * (1 + guard.term_count()) + size(&guard.condition()) + action.weight();
+                    self.spend(work, &action.origin)?;
+                    let added = self.add_output(action, &fallbacks, guard, rule);
+                    self.translation.recover(added)?;
                 }
                 Statement::Stop(origin) => {
                     self.spend(size(&guard.condition()), origin)?;
@@ -90,7 +92,8 @@ impl Flow<'_> {
 
     fn call(&mut self, name: &str, origin: &Origin, guard: &Guard, rule: &str) -> Result<(), Error> {
         let missing = || origin.refuse(format!("there is no ruleset {name:?}"), "define it, or remove the call");
-        let (ruleset, name) = (self.script.ruleset(name).ok_or_else(missing)?, name.to_ascii_lowercase());
+        let Some(ruleset) = self.script.ruleset(name) else { return self.translation.recover(Err(missing())) };
+        let name = name.to_ascii_lowercase();
         if self.calls.contains(&name) {
             return Err(
                 origin.refuse(format!("the calls form a loop: {} → {name}", self.calls.join(" → ")), "remove one")
@@ -119,8 +122,6 @@ impl Flow<'_> {
 
     fn add_output(&mut self, action: &Params, fallbacks: &[&Params], guard: &Guard, rule: &str) -> Result<(), Error> {
         let origin = &action.origin;
-        let stops: usize = self.stops.iter().map(size).sum();
-        self.spend(stops * (1 + guard.term_count()) + size(&guard.condition()) + action.list.len(), origin)?;
         if action.is_on(FALLBACK)? {
             actions::add_fallback(None, None, action)?;
         }
@@ -195,17 +196,5 @@ impl Flow<'_> {
             return Err(origin.refuse(fault, "replace runs of like rules with one dynamic file"));
         }
         Ok(())
-    }
-}
-
-/// Roughly in proportion to its memory.
-fn size(condition: &Condition) -> usize {
-    use Condition::*;
-    1 + match condition {
-        All(parts) | Any(parts) => parts.iter().map(size).sum(),
-        Not(inner) | IgnoreCase(inner) => size(inner),
-        Equals(_, text) | Prefix(_, text) | Suffix(_, text) | Contains(_, text) => text.len() / 64,
-        OneOf(_, choices) => choices.iter().map(|text| 1 + text.len() / 64).sum(),
-        Regex(..) | InRange(..) | Between(..) | Select(_) => 0,
     }
 }

@@ -61,25 +61,14 @@ pub(super) fn add_all(script: &Script, translation: &mut Translation) -> Result<
             _ => {}
         }
     }
-    for input in &script.inputs {
-        let kind = input.required("type")?.text().to_ascii_lowercase();
-        all.push(input.or(script.modules.get(&kind).filter(|_| kind != "imuxsock")));
-    }
+    let written = script.inputs.iter().map(|input| {
+        let kind = input.text("type").unwrap_or_default().to_ascii_lowercase();
+        input.or(script.modules.get(&kind).filter(|_| kind != "imuxsock"))
+    });
     let mut bindings = Vec::new();
-    for params in &all {
-        let kind = params.required("type")?.text().to_ascii_lowercase();
-        let ruleset = ruleset_name(script, params.get("ruleset"), &default_ruleset)?;
-        let rsyslog_name = params.text("name").or(params.text("inputName")).unwrap_or(&kind);
-        for mut input in inputs_of(&kind, params, script, translation)? {
-            input.options_mut().timezone = params.text("defaultTZ").map(str::to_owned);
-            let input = translation.add_input(input, Some(&params.origin))?;
-            script
-                .globals
-                .get("allowedSender")
-                .inspect(|param| translation.place(&["inputs", &input, "allow"], &param.origin));
-            bindings.push(Binding { input, rsyslog_name: rsyslog_name.to_owned(), ruleset: ruleset.clone() });
-        }
-        params.finish(TUNING, translation)?;
+    for params in all.into_iter().chain(written) {
+        let added = add(&params, &default_ruleset, script, &mut bindings, translation);
+        translation.recover(added)?;
     }
     bindings.push(Binding {
         input: INTERNAL_INPUT.to_owned(),
@@ -87,6 +76,26 @@ pub(super) fn add_all(script: &Script, translation: &mut Translation) -> Result<
         ruleset: default_ruleset,
     });
     Ok(bindings)
+}
+
+fn add(
+    params: &Params,
+    default_ruleset: &str,
+    script: &Script,
+    bindings: &mut Vec<Binding>,
+    translation: &mut Translation,
+) -> Result<(), Error> {
+    let kind = params.required("type")?.text().to_ascii_lowercase();
+    let ruleset = ruleset_name(script, params.get("ruleset"), default_ruleset)?;
+    let rsyslog_name = params.text("name").or(params.text("inputName")).unwrap_or(&kind);
+    for mut input in inputs_of(&kind, params, script, translation)? {
+        input.options_mut().timezone = params.text("defaultTZ").map(str::to_owned);
+        let input = translation.add_input(input, Some(&params.origin))?;
+        let allowed = script.globals.get("allowedSender");
+        allowed.inspect(|param| translation.place(&["inputs", &input, "allow"], &param.origin));
+        bindings.push(Binding { input, rsyslog_name: rsyslog_name.to_owned(), ruleset: ruleset.clone() });
+    }
+    params.finish(TUNING, translation)
 }
 
 fn ruleset_name(script: &Script, given: Option<&Param>, default: &str) -> Result<String, Error> {

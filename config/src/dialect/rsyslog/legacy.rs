@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::inputs::JOURNAL_HINT;
 use super::legacy_action::CHANNEL_HINT;
-use super::params::{Param, Params};
+use super::params::{MAX_PARAMS, Param, Params};
 use super::script::Script;
 use crate::Error;
 use crate::dialect::Translation;
@@ -151,6 +151,9 @@ impl Legacy {
             Some(&(_, reach, key)) => {
                 let (in_force, param) = (self.0.entry(reach).or_default(), param(key));
                 in_force.retain(|old| old.name != param.name || old.name.contains("permittedpeer"));
+                if in_force.len() >= MAX_PARAMS {
+                    return Err(origin.refuse(format!("more than {MAX_PARAMS} permitted peers"), "use a wildcard"));
+                }
                 in_force.push(param);
             }
             None if name.eq_ignore_ascii_case("ResetConfigVariables") => {

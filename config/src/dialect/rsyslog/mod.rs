@@ -18,15 +18,14 @@ mod templates;
 mod tls;
 mod tokens;
 
-use super::{Dialect, Translation};
+use super::Translation;
 use crate::Error;
 use crate::config_file::ConfigFile;
 
-pub(super) fn translate(source: &ConfigFile) -> Result<Translation, Error> {
-    let mut translation = Translation::new(Dialect::Rsyslog);
-    let script = syntax::read(source, &mut translation)?;
-    let bindings = inputs::add_all(&script, &mut translation)?;
-    flow::add_outputs(&script, &bindings, &mut translation)?;
-    globals::apply(&script, &mut translation)?;
-    Ok(translation)
+pub(super) fn translate(source: &ConfigFile, translation: &mut Translation) -> Result<(), Error> {
+    let script = syntax::read(source, translation)?;
+    let bindings = inputs::add_all(&script, translation)?;
+    flow::add_outputs(&script, &bindings, translation)?;
+    let applied = globals::apply(&script, translation);
+    translation.recover(applied)
 }

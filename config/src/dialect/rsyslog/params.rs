@@ -10,7 +10,7 @@ use crate::dialect::origin::Origin;
 use crate::dialect::scanner::Scanner;
 use crate::written::{Interval, Size};
 
-const MAX_PARAMS: usize = 1024;
+pub(super) const MAX_PARAMS: usize = 1024;
 
 #[derive(Clone)]
 pub(super) struct Param {
@@ -85,6 +85,11 @@ impl Params {
             }
         }
         Ok(Params { list, origin: scanner.since(start) })
+    }
+
+    /// Roughly in proportion to its memory.
+    pub fn weight(&self) -> usize {
+        self.list.iter().flat_map(|param| &param.values).map(|value| 1 + value.len() / 64).sum()
     }
 
     pub fn with(mut self, name: &str, value: &str) -> Self {

@@ -6,20 +6,23 @@ use indexmap::IndexMap;
 use ringlog_syslog::Condition;
 
 use super::legacy::Legacy;
-use super::params::Params;
+use super::params::{MAX_PARAMS, Params};
 use super::script::{Branch, DEFAULT_RULESET, Script, Statement};
 use super::templates::Definition;
 use super::{expression, inputs, legacy_action, properties, tokens};
 use crate::Error;
 use crate::config_file::ConfigFile;
 use crate::dialect::Translation;
-use crate::dialect::includes::{self, Includes};
+use crate::dialect::guard::MAX_WORK;
+use crate::dialect::includes::Includes;
 use crate::dialect::origin::Origin;
 use crate::dialect::property_filter::PropertyFilter;
 use crate::dialect::scanner::Scanner;
 use crate::error::suggest;
 
 const MAX_NESTING: usize = 32;
+/// Of the globals, or of one module.
+const MAX_SETTINGS: usize = 8192;
 const OBJECTS: [&str; 8] = ["action", "global", "include", "input", "main_queue", "module", "ruleset", "template"];
 
 pub(super) fn read(source: &ConfigFile, translation: &mut Translation) -> Result<Script, Error> {
@@ -28,11 +31,12 @@ pub(super) fn read(source: &ConfigFile, translation: &mut Translation) -> Result
     let (globals, modules, templates, rulesets) =
         (Params::new(&scanner.here()), IndexMap::new(), HashMap::new(), HashMap::new());
     let script = Script { globals, modules, inputs: Vec::new(), templates, rulesets };
-    let mut reader =
-        Reader { script, legacy: Legacy::default(), includes: Includes::below(source), depth: 0, translation };
+    let (legacy, includes) = (Legacy::default(), Includes::below(source));
+    let mut reader = Reader { script, legacy, includes, depth: 0, work: 0, is_lost: false, lacking: None, translation };
     let mut statements = Vec::new();
     reader.file(&mut scanner, &mut statements)?;
-    let Reader { mut script, legacy, .. } = reader;
+    let Reader { mut script, legacy, lacking, .. } = reader;
+    lacking.map_or(Ok(()), Err)?;
     let mut current = script.ruleset_mut(DEFAULT_RULESET);
     for statement in statements {
         match statement {
@@ -49,6 +53,12 @@ struct Reader<'a> {
     legacy: Legacy,
     includes: Includes,
     depth: usize,
+    /// The weight of all the actions and inputs, each of which has a copy of the directives in force.
+    work: usize,
+    /// There has been an error after which the reading cannot go on.
+    is_lost: bool,
+    /// An error that cost a definition. Whatever uses that would be refused too, so only the syntax is checked.
+    lacking: Option<Error>,
     translation: &'a mut Translation,
 }
 
@@ -62,7 +72,43 @@ impl Reader<'_> {
         Ok(())
     }
 
+    /// Always advances or fails. After an error it goes on behind the statement, if the brackets show where that is.
     fn statement(&mut self, scanner: &mut Scanner, out: &mut Vec<Statement>) -> Result<(), Error> {
+        let (start, depth, inputs) = (scanner.at, self.depth, self.script.inputs.len());
+        let read = self.read_statement(scanner, out).and_then(|()| {
+            self.work += self.script.inputs[inputs..].iter().map(Params::weight).sum::<usize>();
+            self.check_progress(scanner, start)
+        });
+        let Err(error) = read else { return Ok(()) };
+        self.is_lost = self.is_lost || !tokens::skip_statement(scanner, start);
+        if self.is_lost {
+            return Err(error);
+        }
+        self.depth = depth;
+        let skipped = scanner.text_since(start).trim_start_matches('$').to_ascii_lowercase();
+        if ["template", "ruleset", "include"].iter().any(|kind| skipped.starts_with(kind)) {
+            self.lacking = Some(error.clone());
+        }
+        self.translation.recover(Err(error)).inspect_err(|_| self.is_lost = true)
+    }
+
+    fn check_progress(&mut self, scanner: &Scanner, start: usize) -> Result<(), Error> {
+        if scanner.at == start {
+            return Err(scanner.here().refuse("no statement starts like this", "remove it"));
+        }
+        let mut lists = self.script.modules.values().chain([&self.script.globals]);
+        let fault = match self.work {
+            _ if self.script.modules.len() > MAX_PARAMS || lists.any(|it| it.list.len() > MAX_SETTINGS) => {
+                format!("by this line there are more than {MAX_PARAMS} modules, or {MAX_SETTINGS} settings of one kind")
+            }
+            ..=MAX_WORK => return Ok(()),
+            _ => format!("by this line, the actions and inputs have more than {MAX_WORK} parameters"),
+        };
+        self.is_lost = true;
+        Err(scanner.since(start).refuse(fault, "remove some"))
+    }
+
+    fn read_statement(&mut self, scanner: &mut Scanner, out: &mut Vec<Statement>) -> Result<(), Error> {
         let start = scanner.at;
         if scanner.take("$") {
             return self.directive(scanner, start, out);
@@ -112,6 +158,7 @@ impl Reader<'_> {
     fn block(&mut self, scanner: &mut Scanner, opening: &Origin) -> Result<Vec<Statement>, Error> {
         self.depth += 1;
         if self.depth > MAX_NESTING {
+            self.is_lost = true;
             return Err(
                 opening.refuse(format!("blocks nest more than {MAX_NESTING} deep"), "join conditions with `and`")
             );
@@ -143,7 +190,10 @@ impl Reader<'_> {
         out: &mut Vec<Statement>,
     ) -> Result<(), Error> {
         loop {
-            out.extend(self.action(scanner, may_name_users)?);
+            let (start, action) = (scanner.at, self.action(scanner, may_name_users)?);
+            self.work += if let Some(Statement::Action(params)) = &action { params.weight() } else { 0 };
+            self.check_progress(scanner, start)?;
+            out.extend(action);
             if !(self.skip_directives(scanner)? && scanner.take("&")) {
                 return Ok(());
             }
@@ -268,10 +318,10 @@ impl Reader<'_> {
         origin: &Origin,
         out: &mut Vec<Statement>,
     ) -> Result<(), Error> {
-        for path in includes::expand(pattern, optional, origin)? {
-            let source = self.includes.enter(&path, origin)?;
+        for path in self.includes.expand(pattern, optional, origin)? {
+            let source = self.includes.enter(&path, origin, &self.translation.opener)?;
             self.translation.files.insert(path);
-            self.file(&mut Scanner::new(source), out)?;
+            self.file(&mut Scanner::new(source), out).inspect_err(|_| self.is_lost = true)?;
             self.includes.leave();
         }
         Ok(())

@@ -17,6 +17,32 @@ pub(super) fn skip_blank(scanner: &mut Scanner) -> Result<(), Error> {
     }
 }
 
+/// Goes to the end of the statement that began at `start` and has failed. False if its brackets or quotes never close.
+pub(super) fn skip_statement(scanner: &mut Scanner, start: usize) -> bool {
+    let (fault, mut depth) = (std::mem::replace(&mut scanner.at, start), 0usize);
+    loop {
+        if scanner.is_at_line_end() {
+            let (end, is_skipped) = (scanner.at, skip_blank(scanner).is_ok());
+            let goes_on = scanner.rest().starts_with(['&', '{'])
+                || ["and", "or", "then", "else"].iter().any(|word| scanner.clone().take_keyword(word))
+                || scanner.text_since(start)[..end - start].trim_end().ends_with("then");
+            if !is_skipped || scanner.peek().is_none() || depth == 0 && scanner.at >= fault && !goes_on {
+                return is_skipped && depth == 0;
+            }
+        }
+        match scanner.peek() {
+            Some(quote @ ('"' | '\'')) if scanner.quoted(quote).is_ok() => continue,
+            Some('"' | '\'') | None => return false,
+            // It closes the block that the statement is in.
+            Some('}') if depth == 0 && scanner.at > start => return true,
+            Some('(' | '{') => depth += 1,
+            Some(')' | '}') => depth = depth.saturating_sub(1),
+            Some(_) => {}
+        }
+        scanner.take_letter();
+    }
+}
+
 /// Takes `text` if it is next, on this line or a later one.
 pub(super) fn take(scanner: &mut Scanner, text: &str) -> Result<bool, Error> {
     skip_blank(scanner)?;

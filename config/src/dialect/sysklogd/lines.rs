@@ -9,8 +9,8 @@ use super::blocks::Blocks;
 use crate::Error;
 use crate::config_file::ConfigFile;
 use crate::dialect::Translation;
-use crate::dialect::guard::Guard;
-use crate::dialect::includes::{self, Includes};
+use crate::dialect::guard::{Guard, MAX_WORK, size};
+use crate::dialect::includes::Includes;
 use crate::dialect::origin::Origin;
 use crate::dialect::scanner::Scanner;
 use crate::error::suggest;
@@ -44,7 +44,7 @@ pub(in crate::dialect) struct Lines {
 
 impl Lines {
     pub fn read(source: &ConfigFile, translation: &mut Translation) -> Result<Self, Error> {
-        let mut reader = Reader { lines: Lines::default(), includes: Includes::below(source), translation };
+        let mut reader = Reader { lines: Lines::default(), includes: Includes::below(source), work: 0, translation };
         reader.file(source.clone())?;
         Ok(reader.lines)
     }
@@ -53,6 +53,8 @@ impl Lines {
 struct Reader<'a> {
     lines: Lines,
     includes: Includes,
+    /// The size of all the rules' conditions, each of which has a copy of the blocks that it is in.
+    work: usize,
     translation: &'a mut Translation,
 }
 
@@ -63,12 +65,18 @@ impl Reader<'_> {
         let (mut scanner, mut blocks) = (Scanner::new(source), Blocks::default());
         while scanner.peek().is_some() {
             scanner.skip_spaces();
-            if !blocks.read_header(&mut scanner, self.translation)? && !scanner.is_at_line_end() {
-                self.line(&mut scanner, &blocks)?;
-                scanner.end_line()?;
-            } else {
-                scanner.skip_line();
+            let start = scanner.at;
+            let read = match blocks.read_header(&mut scanner, self.translation) {
+                Ok(false) if !scanner.is_at_line_end() => self.line(&mut scanner, &blocks),
+                header => header.map(drop),
+            };
+            self.translation.recover(read)?;
+            if self.work > MAX_WORK {
+                let fault = format!("by this line, the rules unfold into more than {MAX_WORK} tests");
+                return Err(scanner.since(start).refuse(fault, "use fewer rules, or shorter blocks"));
             }
+            // Whatever came of the line, the loop advances.
+            scanner.skip_line();
         }
         Ok(())
     }
@@ -87,6 +95,7 @@ impl Reader<'_> {
         }
         let (action, options) = rest.split_once(';').unwrap_or((&rest, ""));
         let guard = blocks.guard(selector(&first).map_err(|error| origin.blame(error))?);
+        self.work += size(&guard.condition());
         self.lines.rules.push(Rule { guard, action: action.trim().to_owned(), options: options.to_owned(), origin });
         Ok(())
     }
@@ -108,8 +117,8 @@ impl Reader<'_> {
                     .note(&origin, format!("{value} is not run after a rotation; call it from cron instead"));
             }
             "include" => {
-                for path in includes::expand(value, false, &origin)? {
-                    let source = self.includes.enter(&path, &origin)?;
+                for path in self.includes.expand(value, false, &origin)? {
+                    let source = self.includes.enter(&path, &origin, &self.translation.opener)?;
                     self.file(source)?;
                     self.includes.leave();
                 }

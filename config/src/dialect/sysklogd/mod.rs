@@ -13,10 +13,10 @@ use lines::{Lines, Rule};
 
 use super::origin::Origin;
 use super::{Dialect, Translation, addresses};
-use crate::Error;
 use crate::config_file::ConfigFile;
 use crate::plan::SignalAction;
 use crate::written::{Destination, Input, Interval, KernelInput, Size, UdpInput, UnixInput};
+use crate::{Error, Opener};
 
 const DEFAULT_MARK_MINUTES: u32 = 20;
 
@@ -65,12 +65,21 @@ impl FromStr for Rotation {
 
 /// Reads a config for a daemon that was started with sysklogd's flags.
 pub fn read(path: &Path, flags: &Flags) -> Result<Translation, Error> {
-    translate(&ConfigFile::read(path)?, Some(flags))
+    read_with(&Opener::default(), path, flags)?.whole()
 }
 
-pub(super) fn translate(source: &ConfigFile, given: Option<&Flags>) -> Result<Translation, Error> {
-    let mut translation = Translation::new(Dialect::Sysklogd);
-    let lines = Lines::read(source, &mut translation)?;
+/// Likewise, in the manner of [`Opener::read`].
+pub fn read_with(opener: &Opener, path: &Path, flags: &Flags) -> Result<Translation, Error> {
+    let source = ConfigFile::read(path, opener)?;
+    Translation::build(Dialect::Sysklogd, opener, |into| translate(&source, Some(flags), into))
+}
+
+pub(super) fn translate(
+    source: &ConfigFile,
+    given: Option<&Flags>,
+    translation: &mut Translation,
+) -> Result<(), Error> {
+    let lines = Lines::read(source, translation)?;
     let flags = given.cloned().unwrap_or_default();
     let flags = Flags {
         secure_mode: flags.secure_mode.or(lines.secure_mode),
@@ -81,16 +90,18 @@ pub(super) fn translate(source: &ConfigFile, given: Option<&Flags>) -> Result<Tr
     let minutes = u64::from(flags.mark_minutes.unwrap_or(DEFAULT_MARK_MINUTES));
     translation.config.mark_interval = (minutes > 0).then(|| Interval::seconds(minutes * 60));
     translation.config.signals.usr2 = Some(SignalAction::Rotate);
-    add_local_inputs(&mut translation, &flags)?;
-    for (address, origin) in listen_addresses(&mut translation, &lines, &flags, given.is_some(), &source.path) {
+    add_local_inputs(translation, &flags)?;
+    for (address, origin) in listen_addresses(translation, &lines, &flags, given.is_some(), &source.path) {
         let (host, port) = addresses::split(address);
         for listen in addresses::to_listen_on(host, port) {
             let udp = UdpInput { listen, allow: flags.allow.clone(), ..UdpInput::default() };
             translation.add_input(Input::Udp(udp), origin)?;
         }
     }
-    lines.rules.iter().try_for_each(|rule| add_rule(&mut translation, rule, &flags))?;
-    Ok(translation)
+    lines.rules.iter().try_for_each(|rule| {
+        let added = add_rule(translation, rule, &flags);
+        translation.recover(added)
+    })
 }
 
 fn add_local_inputs(translation: &mut Translation, flags: &Flags) -> Result<(), Error> {

@@ -1,0 +1,63 @@
+//! Finds further errors in a config, by checking it again without each part that was refused.
+
+use crate::Error;
+use crate::error::MAX_ERRORS;
+use crate::written::{Config, Input, UnixInput};
+
+/// `first` and the errors that `check` finds behind it, one for each input, output, tenant or setting.
+pub(crate) fn all_errors(first: Error, config: &Config, mut check: impl FnMut(&Config) -> Option<Error>) -> Vec<Error> {
+    let (mut config, mut errors) = (config.clone(), vec![first]);
+    while errors.len() <= MAX_ERRORS
+        && errors.last().is_some_and(|last| remove(&mut config, last.place()))
+        && let Some(next) = check(&config)
+    {
+        errors.push(next);
+    }
+    errors
+}
+
+/// False if there is nothing to remove at this place.
+fn remove(config: &mut Config, place: &[String]) -> bool {
+    macro_rules! reset {
+        ($name:expr, $($key:ident)*) => {
+            match $name {
+                $(stringify!($key) => std::mem::take(&mut config.$key) != Config::default().$key,)*
+                _ => false,
+            }
+        };
+    }
+    match place.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["inputs", name, ..] if config.inputs.shift_remove(name).is_some() => {
+            excuse_inputs(config, |input| input == name);
+            true
+        }
+        ["outputs", name, ..] => config.outputs.shift_remove(name).is_some(),
+        ["tenants", name, ..] if config.tenants.shift_remove(name).is_some() => {
+            forget_inputs(config, |input| input.strip_prefix("tenant-") == Some(name));
+            true
+        }
+        [key, ..] => reset!(key, run_dir state_dir user hostname max_message_size watchdog drain_timeout
+            mark_interval stats_interval utmp names metrics spool model defaults pools filters),
+        [] => false,
+    }
+}
+
+/// Keeps the absence of inputs that were refused from causing errors of its own. The config will never run.
+pub(crate) fn excuse_inputs(config: &mut Config, was_refused: impl Fn(&str) -> bool) {
+    forget_inputs(config, was_refused);
+    // A tenant's file needs some socket.
+    if !config.tenants.is_empty() {
+        let socket = UnixInput { path: "/refused".into(), ..UnixInput::default() };
+        config.inputs.entry("-".to_owned()).or_insert(Input::Unix(socket));
+    }
+}
+
+/// Takes inputs that have gone out of each `from`, and removes the outputs that took nothing else.
+pub(super) fn forget_inputs(config: &mut Config, has_gone: impl Fn(&str) -> bool) {
+    let Config { inputs, outputs, .. } = config;
+    outputs.retain(|_, output| {
+        let Some(from) = output.from.as_mut().filter(|from| !from.is_empty()) else { return true };
+        from.retain(|name| inputs.contains_key(name) || !has_gone(name));
+        !from.is_empty()
+    });
+}
