@@ -10,10 +10,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use ringlog_sys::mapping::Mapping;
 
-use crate::layout::{self, Data, footprint};
+use crate::accounts::{self, SHARE_BYTES, StoredShare};
+use crate::layout::{self, Data, Header};
 use crate::poison::{self, Care};
 use crate::spool::{Found, SpoolReader};
-use crate::{Bell, MAX_FRAME_BYTES, MAX_RECORDS, Memory, Position, SourceId};
+use crate::{Bell, Memory, Position, Share, SourceId};
 
 pub struct Consumer<M: Memory = Mapping> {
     ring: M,
@@ -26,12 +27,25 @@ pub struct Consumer<M: Memory = Mapping> {
     next: Position,
     read_tail: u64,
     released: Position,
-    /// For each frame taken and not yet released: its number, and the tail after it.
-    held: VecDeque<(u64, u64)>,
+    held: VecDeque<Held>,
+    /// The shares of the held frames, and those of the frame that is being taken.
+    held_shares: VecDeque<StoredShare>,
+    shares: Vec<u8>,
+    /// Frames may have been passed over whose records no later frame has yet shown to be missing.
+    may_have_gap: bool,
+    lost: Vec<Share>,
     end: u64,
     nap: u64,
     woken_for_tail: u64,
     care: Care,
+}
+
+/// A frame that is taken and not yet released.
+struct Held {
+    sequence: u64,
+    /// The tail after it.
+    tail: u64,
+    shares: usize,
 }
 
 /// Says which records of the payload to handle.
@@ -49,15 +63,12 @@ pub enum Taken {
     Frame(Frame),
     /// One record that has crashed this consumer again and again. Set it aside and release it.
     Poison(Frame),
-    /// This many frames are damaged or gone, and were skipped. An empty frame stands for them, to be released in turn.
+    /// This many frames are dropped, damaged or gone, and were skipped. An empty frame stands for them, to be released in turn.
     Lost(u64, Frame),
 }
 
 enum InRing {
-    Here {
-        length: usize,
-        records: u32,
-    },
+    Here(Header),
     /// The number of the ring's next frame.
     Later(u64),
 }
@@ -79,6 +90,10 @@ impl<M: Memory> Consumer<M> {
             read_tail: cursor.load(layout::TAIL, Relaxed),
             released,
             held: VecDeque::new(),
+            held_shares: VecDeque::new(),
+            shares: Vec::new(),
+            may_have_gap: true,
+            lost: Vec::new(),
             end: u64::MAX,
             nap: cursor.load(layout::NAP, Relaxed),
             woken_for_tail: 0,
@@ -103,6 +118,10 @@ impl<M: Memory> Consumer<M> {
 
     pub fn capacity(&self) -> u64 {
         self.data.capacity
+    }
+
+    pub fn accounts(&self) -> usize {
+        self.data.accounts
     }
 
     pub fn published(&self) -> u64 {
@@ -135,18 +154,29 @@ impl<M: Memory> Consumer<M> {
             return self.start_afresh(published);
         }
         payload.clear();
+        self.shares.clear();
         let in_ring = match self.look_in_ring(published) {
-            InRing::Here { length, records } => {
-                self.data.copy_out(&self.ring, self.read_tail.wrapping_add(layout::FRAME_HEADER), length, payload);
-                return self.hand_out(records, footprint(length));
+            InRing::Here(header) => {
+                let (body, share_bytes) = (self.read_tail.wrapping_add(layout::FRAME_HEADER), SHARE_BYTES * header.shares);
+                self.data.copy_out(&self.ring, body, share_bytes, &mut self.shares);
+                self.data.copy_out(&self.ring, body.wrapping_add(share_bytes as u64), header.length, payload);
+                return self.hand_out(header.records, header.footprint());
             }
             InRing::Later(sequence) => sequence,
         };
-        match self.spool.as_mut().map_or(Found::Later(u64::MAX), |spool| spool.read(sequence, payload)) {
+        match self.spool.as_mut().map_or(Found::Later(u64::MAX), |spool| spool.read(sequence, &mut self.shares, payload)) {
             Found::Here { records } => self.hand_out(records, 0),
             Found::Later(in_spool) => self.skip_to(in_ring.min(in_spool).min(published).max(sequence + 1)),
             Found::Unreadable => Taken::Nothing,
         }
+    }
+
+    /// Releases what a predecessor finished and never released. The frames are taken, so that they count.
+    pub fn catch_up(&mut self, position: Position) {
+        let (care, mut payload) = (std::mem::take(&mut self.care), Vec::new());
+        while self.next.sequence() < position.sequence() && self.take(&mut payload) != Taken::Nothing {}
+        self.care = care;
+        self.release(position);
     }
 
     /// Says that the effect of every record before `position` is done.
@@ -156,11 +186,50 @@ impl<M: Memory> Consumer<M> {
         }
         self.released = position;
         self.next = self.next.max(position);
+        let mut tail = None;
+        while let Some(done) = self.held.pop_front_if(|held| held.sequence < position.sequence()) {
+            for _ in 0..done.shares {
+                let Some(share) = self.held_shares.pop_front() else { break };
+                self.settle(share.account.get() as usize, share.before.get(), share.after());
+            }
+            tail = Some(done.tail);
+        }
         self.cursor.store(layout::RELEASED, position.0, Release);
-        let done = self.held.iter().take_while(|(sequence, _)| *sequence < position.sequence()).count();
-        let last_done = self.held.drain(..done).next_back();
-        if let Some((_, tail)) = last_done {
+        if let Some(tail) = tail {
             self.free_up_to(tail);
+        }
+    }
+
+    /// The records that releases have shown to be missing, since the last call.
+    pub fn take_losses(&mut self) -> Vec<Share> {
+        let published = self.released.sequence();
+        if self.may_have_gap && self.published() == published {
+            let totals = |account| accounts::totals(&self.ring, account, published).queued;
+            let totals: Vec<u64> = (0..self.data.accounts).map(totals).collect();
+            if self.published() == published {
+                totals.into_iter().enumerate().for_each(|(account, total)| self.settle(account, total, total));
+                self.may_have_gap = false;
+            }
+        }
+        std::mem::take(&mut self.lost)
+    }
+
+    /// The bytes of the spool that were passed over as damaged, since the last call.
+    pub fn take_damage(&mut self) -> Vec<u8> {
+        self.spool.as_mut().map(SpoolReader::take_damage).unwrap_or_default()
+    }
+
+    /// Why the spool cannot be read just now.
+    pub fn spool_error(&self) -> Option<&str> {
+        self.spool.as_ref()?.error()
+    }
+
+    /// Notes that an account's records up to `after` are done with, of which only those from `before` on came.
+    fn settle(&mut self, account: usize, before: u64, after: u64) {
+        if account < self.data.accounts {
+            let records = before.saturating_sub(self.cursor.load(accounts::in_cursor(account), Relaxed));
+            self.lost.extend((records > 0).then_some(Share { account, records }));
+            self.cursor.store(accounts::in_cursor(account), after, Relaxed);
         }
     }
 
@@ -183,33 +252,24 @@ impl<M: Memory> Consumer<M> {
 
     fn look_in_ring(&mut self, published: u64) -> InRing {
         let head = self.ring.load(layout::HEAD, Acquire) & !7;
-        loop {
-            let waiting = head.wrapping_sub(self.read_tail);
-            if !(layout::FRAME_HEADER..=self.data.capacity).contains(&waiting) {
-                break;
-            }
-            let sequence = self.data.load(&self.ring, self.read_tail);
-            if sequence == published {
-                // Not published yet, and a successor of the producer may still take it back.
-                return InRing::Later(sequence);
-            }
-            let sizes = self.data.load(&self.ring, self.read_tail.wrapping_add(8));
-            let (length, records) = (sizes as u32 as usize, (sizes >> 32) as u32);
-            if sequence > published && sequence <= self.published() {
-                return InRing::Later(sequence);
-            }
-            let plausible = length <= MAX_FRAME_BYTES && (1..=MAX_RECORDS).contains(&records);
-            if sequence > published || !plausible || footprint(length) > waiting {
-                break;
-            }
-            match sequence.cmp(&self.next.sequence()) {
-                std::cmp::Ordering::Less => self.read_tail = self.read_tail.wrapping_add(footprint(length)),
-                std::cmp::Ordering::Equal => return InRing::Here { length, records },
-                std::cmp::Ordering::Greater => return InRing::Later(sequence),
-            }
+        self.read_tail &= !7;
+        if head.wrapping_sub(self.read_tail) > self.data.capacity {
+            // What it holds makes no sense.
+            self.read_tail = head;
         }
-        // The ring is empty, or what it holds makes no sense.
-        self.read_tail = head;
+        while self.read_tail != head {
+            let header = self.data.header(&self.ring, self.read_tail, head.wrapping_sub(self.read_tail));
+            let step = match header.filter(|header| header.sequence <= published.max(self.published())) {
+                // Not published yet, and a successor of the producer may still take it back.
+                Some(Header { sequence, .. }) if sequence >= published => return InRing::Later(sequence),
+                Some(header) if header.sequence == self.next.sequence() => return InRing::Here(header),
+                Some(header) if header.sequence > self.next.sequence() => return InRing::Later(header.sequence),
+                Some(released) => released.footprint(),
+                // The next header may be at any word.
+                None => 8,
+            };
+            self.read_tail = self.read_tail.wrapping_add(step);
+        }
         InRing::Later(u64::MAX)
     }
 
@@ -219,7 +279,9 @@ impl<M: Memory> Consumer<M> {
         if last == records {
             self.next = Position::new(sequence + 1, 0);
             self.read_tail = self.read_tail.wrapping_add(ring_bytes);
-            self.held.push_back((sequence, self.read_tail));
+            let shares = StoredShare::all(&self.shares);
+            self.held.push_back(Held { sequence, tail: self.read_tail, shares: shares.len() });
+            self.held_shares.extend(shares);
         } else {
             self.next = Position::new(sequence, last);
         }
@@ -231,7 +293,8 @@ impl<M: Memory> Consumer<M> {
     fn skip_to(&mut self, sequence: u64) -> Taken {
         let lost = sequence - self.next.sequence();
         self.next = Position::new(sequence, 0);
-        self.held.push_back((sequence - 1, self.read_tail));
+        self.held.push_back(Held { sequence: sequence - 1, tail: self.read_tail, shares: 0 });
+        self.may_have_gap = true;
         Taken::Lost(lost, Frame { sequence: sequence - 1, records: 0..0, end: self.next })
     }
 
@@ -242,6 +305,8 @@ impl<M: Memory> Consumer<M> {
         self.next = Position::new(published, 0);
         self.released = self.next;
         self.held.clear();
+        self.held_shares.clear();
+        self.may_have_gap = true;
         self.read_tail = self.ring.load(layout::HEAD, Acquire) & !7;
         self.cursor.store(layout::RELEASED, self.released.0, Release);
         self.free_up_to(self.read_tail);

@@ -1,15 +1,19 @@
 //! A queue's two files as the supervisor sees them. It reads and writes them without mapping them, so that
 //! nothing a child does to them can fault it.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ringlog_sys::mapping::allocate;
 use ringlog_sys::process::random;
 
-use crate::Position;
-use crate::layout::{self, checkpoint};
+use crate::layout::{self, Data, checkpoint};
+use crate::spool::frames::read_up_to;
+use crate::{MAX_SOURCES, Memory, Position, Unmapped, accounts};
 
 pub struct QueueFiles {
     pub ring: File,
@@ -26,6 +30,37 @@ pub struct Fill {
     pub spool_bytes: u64,
 }
 
+/// What a queue's files were made for. Their own sizes are not believed, since a child can change those.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Shape {
+    pub capacity: u64,
+    pub accounts: usize,
+}
+
+/// One account's records, since the queue was made.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Balance {
+    /// Released by the consumer, or found missing by it.
+    pub released: u64,
+    pub waiting: u64,
+    /// By the producer, for want of room.
+    pub dropped: u64,
+}
+
+impl Shape {
+    pub fn ring_size(self) -> u64 {
+        self.data().ring_size() as u64
+    }
+
+    pub fn cursor_size(self) -> u64 {
+        self.data().cursor_size() as u64
+    }
+
+    pub(crate) fn data(self) -> Data {
+        Data { capacity: self.capacity, accounts: self.accounts }
+    }
+}
+
 impl Fill {
     pub fn is_empty(&self) -> bool {
         self.released.sequence() >= self.published
@@ -34,8 +69,12 @@ impl Fill {
 
 impl QueueFiles {
     /// Makes an empty ring out of two files. The frames numbered `spooled` are waiting in the spool.
-    pub fn format(&self, capacity: u64, spooled: std::ops::Range<u64>) -> io::Result<()> {
-        for (file, size) in [(&self.ring, layout::PAGE as u64 + capacity), (&self.cursor, layout::PAGE as u64)] {
+    pub fn format(&self, capacity: u64, spooled: Range<u64>) -> io::Result<()> {
+        self.format_as(Shape { capacity, accounts: 0 }, spooled)
+    }
+
+    pub fn format_as(&self, shape: Shape, spooled: Range<u64>) -> io::Result<()> {
+        for (file, size) in [(&self.ring, shape.ring_size()), (&self.cursor, shape.cursor_size())] {
             file.set_len(0)?;
             allocate(file, size)?;
         }
@@ -48,11 +87,17 @@ impl QueueFiles {
 
     /// False for files whose formatting never finished; an error for a format that this release does not know.
     pub fn is_formatted(&self) -> io::Result<bool> {
-        match (read(&self.ring, layout::FORMAT).unwrap_or(0), read(&self.cursor, layout::FORMAT).unwrap_or(0)) {
-            (0, _) | (_, 0) => Ok(false),
-            (layout::RING_FORMAT, layout::CURSOR_FORMAT) => Ok(true),
+        match [version(&self.ring, b"RLRING")?, version(&self.cursor, b"RLCURS")?] {
+            [Some(0), _] | [_, Some(0)] => Ok(false),
+            [Some(1 | 2), Some(1 | 2)] => Ok(true),
             _ => Err(io::Error::new(io::ErrorKind::InvalidData, "damaged, or written by a later release")),
         }
+    }
+
+    /// The shape that their sizes give.
+    pub fn shape(&self) -> io::Result<Shape> {
+        let data = Data::of_sizes(self.ring.metadata()?.len() as usize, self.cursor.metadata()?.len() as usize)?;
+        Ok(Shape { capacity: data.capacity, accounts: data.accounts })
     }
 
     /// Makes the frames before `sequence` count as published. No producer may be running.
@@ -69,7 +114,7 @@ impl QueueFiles {
         let mut fill = Fill {
             published: read(&self.ring, layout::PUBLISHED)? & Position::MAX_SEQUENCE,
             released: Position(released),
-            capacity: self.ring.metadata()?.len().saturating_sub(layout::PAGE as u64),
+            capacity: self.shape()?.capacity,
             ..Fill::default()
         };
         if !fill.is_empty() {
@@ -78,13 +123,85 @@ impl QueueFiles {
         }
         Ok(fill)
     }
+
+    /// Like [`Fill`], only a glimpse while its ends run.
+    pub fn balances(&self, accounts: usize) -> io::Result<Vec<Balance>> {
+        // The cursor first, so that it is never ahead.
+        let cursor = head_of(&self.cursor, accounts::in_cursor(accounts))?;
+        let ring = head_of(&self.ring, accounts::in_ring(accounts))?;
+        let published = layout::published(&ring, Relaxed);
+        // A frame's share is settled only with its last record. With one account, the position tells the rest.
+        let partly = if accounts == 1 { Position(cursor.load(layout::RELEASED, Relaxed)).record() } else { 0 };
+        let balance = |account| {
+            let totals = accounts::totals(&ring, account, published);
+            let released = cursor.load(accounts::in_cursor(account), Relaxed).saturating_add(partly.into());
+            let released = released.min(totals.queued);
+            Balance { released, waiting: totals.queued - released, dropped: totals.dropped }
+        };
+        Ok((0..accounts).map(balance).collect())
+    }
+
+    /// Gives a queue that has had no frame yet the marks of the one that it replaces. No producer may be running.
+    pub fn take_over_marks(&self, old: &QueueFiles) -> io::Result<()> {
+        let at = checkpoint::at(read(&old.ring, layout::PUBLISHED)?) + checkpoint::COUNT;
+        let mut marks = [0; 8 + 16 * MAX_SOURCES];
+        old.ring.read_exact_at(&mut marks, at as u64)?;
+        if read(&self.ring, layout::PUBLISHED)? == 0 && marks[..8] != [0; 8] {
+            self.ring.write_all_at(&marks, (checkpoint::at(0) + checkpoint::COUNT) as u64)?;
+        }
+        Ok(())
+    }
+
+    /// The parts of the ring's file that hold frames which are not released, each frame apart.
+    /// With [`QueueFiles::header_bytes`] and the cursor, they are all that a copy needs.
+    pub fn frame_ranges(&self, shape: Shape) -> io::Result<Vec<Range<u64>>> {
+        let (data, mut ranges) = (shape.data(), Vec::new());
+        self.each_frame(data, |position, header| {
+            let (start, end) = (data.offset(position) as u64, data.offset(position) as u64 + header.footprint());
+            ranges.push(start..end.min(shape.ring_size()));
+            let wrapped = end.saturating_sub(shape.ring_size());
+            ranges.extend((wrapped > 0).then(|| data.start() as u64..data.start() as u64 + wrapped));
+        })?;
+        Ok(ranges)
+    }
+
+    /// How much of the ring's file comes before the frames.
+    pub fn header_bytes(shape: Shape) -> u64 {
+        shape.data().start() as u64
+    }
+
+    pub(crate) fn each_frame(&self, data: Data, mut each: impl FnMut(u64, layout::Header)) -> io::Result<()> {
+        let ring = Unmapped::new(self.ring.try_clone()?, data.ring_size());
+        let (head, tail) = (read(&self.ring, layout::HEAD)? & !7, read(&self.cursor, layout::TAIL)? & !7);
+        let mut left = head.wrapping_sub(tail).min(data.capacity);
+        while left > 0 {
+            let position = head.wrapping_sub(left);
+            let header = data.header(&ring, position, left);
+            header.into_iter().for_each(|header| each(position, header));
+            left -= header.map_or(8, layout::Header::footprint);
+        }
+        Ok(())
+    }
 }
 
-fn read(file: &File, offset: usize) -> io::Result<u64> {
+/// The number in a file's format: zero if it was never written, and None if it is damaged.
+pub(crate) fn version(file: &File, name: &[u8; 6]) -> io::Result<Option<u8>> {
+    let mut format = [0; 8];
+    read_up_to(file, &mut format, 0)?;
+    let digits = format.strip_prefix(name).and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
+    Ok(if format == [0; 8] { Some(0) } else { digits.filter(|&number| number > 0) })
+}
+
+fn head_of(file: &File, length: usize) -> io::Result<RefCell<Vec<u8>>> {
+    let mut bytes = vec![0; length];
+    file.read_exact_at(&mut bytes, 0).map(|()| bytes.into())
+}
+
+pub(crate) fn read(file: &File, offset: usize) -> io::Result<u64> {
     let mut bytes = [0; 8];
     file.read_exact_at(&mut bytes, offset as u64).map(|()| u64::from_ne_bytes(bytes))
 }
 
-fn write(file: &File, offset: usize, value: u64) -> io::Result<()> {
+pub(crate) fn write(file: &File, offset: usize, value: u64) -> io::Result<()> {
     file.write_all_at(&value.to_ne_bytes(), offset as u64)
 }

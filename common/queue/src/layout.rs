@@ -2,26 +2,32 @@
 //!
 //! ```text
 //! The ring, written by the producer:
-//!   0 FORMAT   64 PUBLISHED   72 HEAD   128 WANTED_TAIL   192 SPOOL_BYTES
+//!   0 FORMAT   64 PUBLISHED   72 HEAD   128 WANTED_TAIL   192 SPOOL_BYTES   200 SEEN_RELEASED   208 SEEN_TAIL
 //!   256, 2176  two checkpoints: sequence, head, segment, offset, count, count × (source, position)
-//!   4096..     frames: sequence, length + (records << 32), payload padded to 8 bytes. They wrap at the end.
+//!   4096..     64 bytes for each account (see `accounts`)
+//!   then       frames, which wrap at the end:
+//!              sequence + (check << 48), length + (records << 32) + (shares << 48), shares, payload padded to 8 bytes
 //!
 //! The cursor, written by the consumer:
 //!   0 FORMAT   8 ID   64 RELEASED   72 TAIL   128 NAP   192 TAKEN   200 STRIKES   208 STRUCK_AT   216 CAREFUL_UNTIL
+//!   4096..     8 bytes for each account
 //! ```
 //! `HEAD` and `TAIL` only grow; an index is one of them modulo the ring's capacity. Words are in the machine's
 //! byte order. Storing `PUBLISHED` is the one step that makes a frame exist: it also selects the checkpoint
 //! from which a successor resumes.
+//!
+//! A queue with no accounts has no shares and no checks, and is laid out as every queue of version 1 was.
 
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::{MAX_SOURCES, Memory, Position};
+use crate::accounts::{self, SHARE_BYTES};
+use crate::{MAX_FRAME_BYTES, MAX_SOURCES, Memory, Position};
 
 pub const PAGE: usize = 4096;
 pub const FORMAT: usize = 0;
-pub const RING_FORMAT: u64 = u64::from_le_bytes(*b"RLRING01");
-pub const CURSOR_FORMAT: u64 = u64::from_le_bytes(*b"RLCURS01");
+pub const RING_FORMAT: u64 = u64::from_le_bytes(*b"RLRING02");
+pub const CURSOR_FORMAT: u64 = u64::from_le_bytes(*b"RLCURS02");
 
 /// The number of the next frame.
 pub const PUBLISHED: usize = 64;
@@ -29,6 +35,9 @@ pub const HEAD: usize = 72;
 /// The tail at which a waiting producer wants to be woken.
 pub const WANTED_TAIL: usize = 128;
 pub const SPOOL_BYTES: usize = 192;
+/// The cursor as the producer last saw it, from which a lost one is made again.
+pub const SEEN_RELEASED: usize = 200;
+pub const SEEN_TAIL: usize = 208;
 
 /// Kept on the consumer's side, so that a producer cannot pass for another.
 pub const ID: usize = 8;
@@ -61,7 +70,7 @@ pub mod checkpoint {
 }
 const _: () = assert!(checkpoint::MARKS + 16 * MAX_SOURCES <= checkpoint::BYTES);
 
-/// The bytes of ring that a payload takes.
+/// The bytes of ring that a frame takes whose shares and payload are so long.
 pub fn footprint(length: usize) -> u64 {
     FRAME_HEADER + length.next_multiple_of(8) as u64
 }
@@ -70,19 +79,78 @@ pub fn published(ring: &impl Memory, order: std::sync::atomic::Ordering) -> u64 
     ring.load(PUBLISHED, order) & Position::MAX_SEQUENCE
 }
 
+/// The two words before a frame's shares.
+#[derive(Clone, Copy)]
+pub struct Header {
+    pub sequence: u64,
+    pub length: usize,
+    pub records: u32,
+    pub shares: usize,
+}
+
+impl Header {
+    pub fn footprint(self) -> u64 {
+        footprint(self.shares * SHARE_BYTES + self.length)
+    }
+}
+
 /// The ring's frames, addressed by position.
 #[derive(Clone, Copy)]
 pub struct Data {
     pub capacity: u64,
+    pub accounts: usize,
 }
 
 impl Data {
     pub fn of(ring: &impl Memory, cursor: &impl Memory) -> io::Result<Self> {
-        let capacity = ring.size().saturating_sub(PAGE) as u64;
-        if capacity < 2 * FRAME_HEADER || !capacity.is_multiple_of(8) || cursor.size() < PAGE {
+        Data::of_sizes(ring.size(), cursor.size())
+    }
+
+    pub fn of_sizes(ring: usize, cursor: usize) -> io::Result<Self> {
+        let accounts = cursor.saturating_sub(PAGE) / 8;
+        let data = Data { capacity: ring.saturating_sub(accounts::in_ring(accounts)) as u64, accounts };
+        if data.capacity < 2 * FRAME_HEADER || !data.capacity.is_multiple_of(8) || cursor != data.cursor_size() {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "a queue's file has an impossible size"));
         }
-        Ok(Data { capacity })
+        Ok(data)
+    }
+
+    pub fn start(self) -> usize {
+        accounts::in_ring(self.accounts)
+    }
+
+    pub fn ring_size(self) -> usize {
+        self.start() + self.capacity as usize
+    }
+
+    pub fn cursor_size(self) -> usize {
+        accounts::in_cursor(self.accounts)
+    }
+
+    /// None where no frame of at most `room` bytes starts.
+    #[inline]
+    pub fn header(self, ring: &impl Memory, position: u64, room: u64) -> Option<Header> {
+        let (first, sizes) = (self.load(ring, position), self.load(ring, position.wrapping_add(8)));
+        let header = Header {
+            sequence: first & Position::MAX_SEQUENCE,
+            length: sizes as u32 as usize,
+            records: u32::from((sizes >> 32) as u16),
+            shares: (sizes >> 48) as usize,
+        };
+        let is_plausible = header.length <= MAX_FRAME_BYTES && header.records > 0 && header.shares <= self.accounts;
+        (is_plausible && first == self.checked(header.sequence, sizes) && header.footprint() <= room).then_some(header)
+    }
+
+    pub fn store_header(self, ring: &impl Memory, position: u64, header: Header) {
+        let sizes = header.length as u64 | u64::from(header.records) << 32 | (header.shares as u64) << 48;
+        self.store(ring, position, self.checked(header.sequence, sizes));
+        self.store(ring, position.wrapping_add(8), sizes);
+    }
+
+    /// The check lets a reader tell the next header from other bytes, after damage.
+    fn checked(self, sequence: u64, sizes: u64) -> u64 {
+        let check = (sequence ^ sizes.rotate_left(20)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48 | 1;
+        if self.accounts == 0 { sequence } else { sequence | check << 48 }
     }
 
     pub fn load(self, ring: &impl Memory, position: u64) -> u64 {
@@ -96,16 +164,16 @@ impl Data {
     pub fn copy_out(self, ring: &impl Memory, position: u64, length: usize, out: &mut Vec<u8>) {
         let first = length.min(ring.size() - self.offset(position));
         ring.copy_out(self.offset(position), first, out);
-        ring.copy_out(PAGE, length - first, out);
+        ring.copy_out(self.start(), length - first, out);
     }
 
     pub fn copy_in(self, ring: &impl Memory, position: u64, bytes: &[u8]) {
         let (first, rest) = bytes.split_at(bytes.len().min(ring.size() - self.offset(position)));
         ring.copy_in(self.offset(position), first);
-        ring.copy_in(PAGE, rest);
+        ring.copy_in(self.start(), rest);
     }
 
-    fn offset(self, position: u64) -> usize {
-        PAGE + ((position & !7) % self.capacity) as usize
+    pub fn offset(self, position: u64) -> usize {
+        self.start() + ((position & !7) % self.capacity) as usize
     }
 }

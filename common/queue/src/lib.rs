@@ -1,8 +1,10 @@
 //! Queues between processes: a ring in shared memory that spills to a spool on disk.
 //!
 //! A queue has one [`Producer`] and one [`Consumer`], and either may be killed at any instant. It carries frames,
-//! each a batch of records, numbered consecutively across ring and spool. `layout` has the memory's picture.
+//! each a batch of records, numbered consecutively across ring and spool. `layout` has the memory's picture,
+//! and `accounts` the counts by which no record goes missing unnoticed.
 
+mod accounts;
 mod bell;
 mod consumer;
 mod files;
@@ -11,16 +13,19 @@ mod memory;
 mod poison;
 mod position;
 mod producer;
+mod repair;
 pub mod spool;
 #[cfg(test)]
 mod tests;
 
+pub use accounts::Share;
 pub use bell::Bell;
 pub use consumer::{Consumer, Frame, Taken};
-pub use files::{Fill, QueueFiles};
-pub use memory::Memory;
+pub use files::{Balance, Fill, QueueFiles, Shape};
+pub use memory::{Memory, Unmapped};
 pub use position::{Mark, Position, SourceId};
-pub use producer::{Producer, Refusal};
+pub use producer::{Outgoing, Producer, Refusal};
+pub use repair::Condition;
 
 /// The most records in one frame.
 pub const MAX_RECORDS: u32 = u16::MAX as u32;

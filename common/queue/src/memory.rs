@@ -1,5 +1,7 @@
 //! The memory that a ring lives in. Tests put a model checker's, or one that dies on cue, in its place.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::{Ordering, fence};
 
 use ringlog_sys::mapping::Mapping;
@@ -41,5 +43,70 @@ impl Memory for Mapping {
     #[inline]
     fn copy_in(&self, offset: usize, bytes: &[u8]) {
         self.copy_in(offset, bytes);
+    }
+}
+
+/// A file that is read and written with system calls, so that cutting it short cannot fault this process.
+/// What is missing reads as zeroes, which both ends treat as damage; [`crate::QueueFiles`] tells when that is so.
+pub struct Unmapped {
+    file: File,
+    size: usize,
+}
+
+impl Unmapped {
+    pub fn new(file: File, size: usize) -> Self {
+        Unmapped { file, size }
+    }
+}
+
+impl Memory for Unmapped {
+    fn size(&self) -> usize {
+        self.size
+    }
+
+    fn load(&self, offset: usize, _: Ordering) -> u64 {
+        let read = || {
+            let mut bytes = [0; 8];
+            self.file.read_exact_at(&mut bytes, offset as u64).map_or(0, |()| u64::from_ne_bytes(bytes))
+        };
+        // The kernel need not copy a word in one step. Of two reads, the lesser is never ahead of a growing count.
+        read().min(read())
+    }
+
+    fn store(&self, offset: usize, value: u64, _: Ordering) {
+        self.copy_in(offset, &value.to_ne_bytes());
+    }
+
+    fn copy_out(&self, offset: usize, length: usize, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.resize(start + length, 0);
+        let _ = self.file.read_exact_at(&mut out[start..], offset as u64);
+    }
+
+    fn copy_in(&self, offset: usize, bytes: &[u8]) {
+        let _ = self.file.write_all_at(bytes, offset as u64);
+    }
+}
+
+/// A copy in this process's own memory.
+impl Memory for std::cell::RefCell<Vec<u8>> {
+    fn size(&self) -> usize {
+        self.borrow().len()
+    }
+
+    fn load(&self, offset: usize, _: Ordering) -> u64 {
+        self.borrow()[offset..].first_chunk().map_or(0, |word| u64::from_ne_bytes(*word))
+    }
+
+    fn store(&self, offset: usize, value: u64, _: Ordering) {
+        self.copy_in(offset, &value.to_ne_bytes());
+    }
+
+    fn copy_out(&self, offset: usize, length: usize, out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.borrow()[offset..offset + length]);
+    }
+
+    fn copy_in(&self, offset: usize, bytes: &[u8]) {
+        self.borrow_mut()[offset..offset + bytes.len()].copy_from_slice(bytes);
     }
 }

@@ -8,9 +8,12 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use ringlog_sys::mapping::Mapping;
 
-use crate::layout::{self, Data, checkpoint, footprint};
+use zerocopy::IntoBytes;
+
+use crate::accounts::{self, SHARE_BYTES, StoredShare, Totals};
+use crate::layout::{self, Data, Header, checkpoint, footprint};
 use crate::spool::{Place, SpoolWriter};
-use crate::{Bell, MAX_FRAME_BYTES, MAX_RECORDS, MAX_SOURCES, Mark, Memory, Position, SourceId};
+use crate::{Bell, MAX_FRAME_BYTES, MAX_RECORDS, MAX_SOURCES, Mark, Memory, Position, Share, SourceId};
 
 pub struct Producer<M: Memory = Mapping> {
     ring: M,
@@ -22,7 +25,27 @@ pub struct Producer<M: Memory = Mapping> {
     head: u64,
     /// The most recently used comes last.
     marks: Vec<Mark>,
+    /// Those of the frame that is being published.
+    shares: Vec<StoredShare>,
     woken_nap: u64,
+}
+
+/// A frame that is to be published.
+#[derive(Clone, Copy)]
+pub struct Outgoing<'a> {
+    pub payload: &'a [u8],
+    pub records: u32,
+    /// How far it brings the queue in the producer's own sources.
+    pub marks: &'a [Mark],
+    /// At most one for each account.
+    pub shares: &'a [Share],
+}
+
+impl Outgoing<'_> {
+    /// Its bytes in a ring or spool, less the header.
+    pub fn length(&self) -> usize {
+        SHARE_BYTES * self.shares.len() + self.payload.len()
+    }
 }
 
 /// Why a frame could not be spilled.
@@ -41,12 +64,13 @@ impl<M: Memory> Producer<M> {
     pub fn attach(ring: M, cursor: M, spool: Option<SpoolWriter>, data_bell: Bell) -> io::Result<Self> {
         let data = Data::of(&ring, &cursor)?;
         let (published, head) = (layout::published(&ring, Acquire), ring.load(layout::HEAD, Relaxed));
-        let mut producer =
-            Producer { ring, cursor, data, spool, data_bell, published, head, marks: vec![], woken_nap: 0 };
+        let (marks, shares) = Default::default();
+        let mut producer = Producer { ring, cursor, data, spool, data_bell, published, head, marks, shares, woken_nap: 0 };
         if producer.next_frame_reached_spool() {
             producer.published += 1;
         }
         producer.restore_checkpoint();
+        (0..data.accounts).for_each(|account| producer.unstage(account));
         if producer.released().sequence() >= producer.published && producer.room() == 0 {
             // An empty ring with no room: a predecessor left a senseless head.
             producer.head = producer.cursor.load(layout::TAIL, Acquire);
@@ -62,35 +86,65 @@ impl<M: Memory> Producer<M> {
         self.marks.iter().find(|mark| mark.source == source).map_or(Position::default(), |mark| mark.position)
     }
 
-    /// Publishes a frame in the ring. False when there is no room.
+    /// [`Producer::send_frame`], for a frame that counts in no account.
     pub fn send(&mut self, payload: &[u8], records: u32, mark: Option<Mark>) -> bool {
+        self.send_frame(&Outgoing { payload, records, marks: mark.as_slice(), shares: &[] })
+    }
+
+    /// [`Producer::spill_frame`], likewise.
+    pub fn spill(&mut self, payload: &[u8], records: u32, mark: Option<Mark>) -> Result<(), Refusal> {
+        self.spill_frame(&Outgoing { payload, records, marks: mark.as_slice(), shares: &[] })
+    }
+
+    /// Publishes a frame in the ring. False when there is no room.
+    pub fn send_frame(&mut self, frame: &Outgoing) -> bool {
+        let Outgoing { payload, records, .. } = *frame;
         assert!(payload.len() <= MAX_FRAME_BYTES && (1..=MAX_RECORDS).contains(&records));
-        if self.room() < footprint(payload.len()) {
+        if self.room() < footprint(frame.length()) {
             return false;
         }
-        self.data.store(&self.ring, self.head, self.published);
-        self.data.store(&self.ring, self.head.wrapping_add(8), payload.len() as u64 | u64::from(records) << 32);
-        self.data.copy_in(&self.ring, self.head.wrapping_add(layout::FRAME_HEADER), payload);
-        self.head = self.head.wrapping_add(footprint(payload.len()));
-        remember(&mut self.marks, mark);
-        self.write_checkpoint(&self.marks, Place::default());
-        self.published += 1;
-        self.publish();
+        // Before anything is overwritten, so that a cursor made from these never points at a stale frame.
+        self.ring.store(layout::SEEN_TAIL, self.cursor.load(layout::TAIL, Acquire), Relaxed);
+        self.ring.store(layout::SEEN_RELEASED, self.released().0, Relaxed);
+        self.stage(frame, false);
+        let header = Header { sequence: self.published, length: payload.len(), records, shares: self.shares.len() };
+        let (shares, body) = (self.shares.as_bytes(), self.head.wrapping_add(layout::FRAME_HEADER));
+        self.data.store_header(&self.ring, self.head, header);
+        self.data.copy_in(&self.ring, body, shares);
+        self.data.copy_in(&self.ring, body.wrapping_add(shares.len() as u64), payload);
+        self.head = self.head.wrapping_add(header.footprint());
+        self.publish_next(frame);
         true
     }
 
     /// Publishes a frame in the spool.
-    pub fn spill(&mut self, payload: &[u8], records: u32, mark: Option<Mark>) -> Result<(), Refusal> {
+    pub fn spill_frame(&mut self, frame: &Outgoing) -> Result<(), Refusal> {
         self.prune_spool();
-        let place = self.spool.as_mut().ok_or(Refusal::NoSpool)?.reserve(self.published, payload.len())?;
+        let place = self.spool.as_mut().ok_or(Refusal::NoSpool)?.reserve(self.published, frame.length())?;
         let mut marks = self.marks.clone();
-        remember(&mut marks, mark);
+        remember(&mut marks, frame.marks);
+        self.stage(frame, false);
         self.write_checkpoint(&marks, place);
-        self.spool.as_mut().ok_or(Refusal::NoSpool)?.append(self.published, records, payload)?;
+        let spool = self.spool.as_mut().ok_or(Refusal::NoSpool)?;
+        if let Err(error) = spool.append(self.published, frame.records, self.shares.as_bytes(), frame.payload) {
+            frame.shares.iter().for_each(|share| self.unstage(share.account));
+            return Err(error.into());
+        }
         self.marks = marks;
         self.published += 1;
         self.publish();
         Ok(())
+    }
+
+    /// Counts a frame as dropped. It takes a number, so that a successor neither sends it nor counts it again.
+    pub fn drop_frame(&mut self, frame: &Outgoing) {
+        self.stage(frame, true);
+        self.publish_next(frame);
+    }
+
+    /// Lets the spool grow past its size limit from now on.
+    pub fn lift_spool_limit(&mut self) {
+        self.spool.iter_mut().for_each(SpoolWriter::lift_limit);
     }
 
     /// Deletes the segments that the consumer is done with. Returns whether any are left.
@@ -126,6 +180,32 @@ impl<M: Memory> Producer<M> {
 
     pub fn released(&self) -> Position {
         Position(self.cursor.load(layout::RELEASED, Acquire))
+    }
+
+    fn stage(&mut self, frame: &Outgoing, is_dropped: bool) {
+        self.shares.clear();
+        for &Share { account, records } in frame.shares {
+            assert!(account < self.data.accounts);
+            let before = accounts::totals(&self.ring, account, self.published);
+            let after = match is_dropped {
+                true => Totals { dropped: before.dropped.wrapping_add(records), ..before },
+                false => Totals { queued: before.queued.wrapping_add(records), ..before },
+            };
+            accounts::stage(&self.ring, account, self.published, before, after);
+            let (account, records) = ((account as u32).into(), (records as u32).into());
+            self.shares.push(StoredShare { account, records, before: before.queued.into() });
+        }
+    }
+
+    fn unstage(&self, account: usize) {
+        accounts::set(&self.ring, account, accounts::totals(&self.ring, account, self.published));
+    }
+
+    fn publish_next(&mut self, frame: &Outgoing) {
+        remember(&mut self.marks, frame.marks);
+        self.write_checkpoint(&self.marks, Place::default());
+        self.published += 1;
+        self.publish();
     }
 
     fn publish(&mut self) {
@@ -174,11 +254,12 @@ impl<M: Memory> Producer<M> {
     }
 }
 
-fn remember(marks: &mut Vec<Mark>, mark: Option<Mark>) {
-    let Some(mark) = mark else { return };
-    marks.retain(|known| known.source != mark.source);
-    if marks.len() == MAX_SOURCES {
-        marks.remove(0);
+fn remember(marks: &mut Vec<Mark>, new: &[Mark]) {
+    for &mark in new {
+        marks.retain(|known| known.source != mark.source);
+        if marks.len() == MAX_SOURCES {
+            marks.remove(0);
+        }
+        marks.push(mark);
     }
-    marks.push(mark);
 }

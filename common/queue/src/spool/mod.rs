@@ -1,14 +1,18 @@
-//! The spool: a folder of append-only segments that takes the frames for which the ring has no room.
+//! The spool: a directory of append-only segments that takes the frames for which the ring has no room.
 //!
 //! A segment is named after its first frame, so there is no index to lose. The producer alone creates and
 //! deletes segments, and never appends to one that it did not create.
 
+mod folder;
+pub mod frames;
 mod reader;
-mod segment;
+mod survey;
 mod writer;
 
+pub use folder::Folder;
 pub(crate) use reader::Found;
 pub use reader::SpoolReader;
-pub use segment::{Folder, survey};
+pub use survey::{set_aside_unreadable, survey};
+pub(crate) use survey::each_share;
 pub(crate) use writer::Place;
 pub use writer::SpoolWriter;

@@ -2,18 +2,30 @@
 
 use std::fs::File;
 use std::io;
+use std::time::{Duration, Instant};
 
-use super::segment::{FIRST_FRAME, Folder, FrameHeader, has_known_format};
+use nix::errno::Errno;
+
+use super::folder::Folder;
+use super::frames::{FIRST_FRAME, Version, read_up_to};
+
+/// More than any producer writes to one. What lies beyond is never read.
+pub(super) const MAX_SEGMENT_BYTES: u64 = 16 << 20;
+/// After this long, a part of a segment that cannot be read is taken for damage, if the rest can be.
+const RETRY_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct SpoolReader {
     folder: Folder,
     current: Option<Reading>,
-    failing: bool,
+    /// Since when reads have failed, and why.
+    failing: Option<(Instant, String)>,
+    damage: Vec<u8>,
 }
 
 struct Reading {
     first: u64,
     file: File,
+    version: Version,
     offset: u64,
 }
 
@@ -27,18 +39,48 @@ pub enum Found {
     Unreadable,
 }
 
+/// One look for a frame.
+struct Wanted<'a> {
+    sequence: u64,
+    shares: &'a mut Vec<u8>,
+    payload: &'a mut Vec<u8>,
+    past_errors: bool,
+    /// What was passed over on the way.
+    damage: Vec<u8>,
+}
+
 impl SpoolReader {
     pub fn new(folder: Folder) -> Self {
-        SpoolReader { folder, current: None, failing: false }
+        SpoolReader { folder, current: None, failing: None, damage: Vec::new() }
     }
 
-    pub(crate) fn read(&mut self, sequence: u64, payload: &mut Vec<u8>) -> Found {
-        let found = self.find(sequence, payload);
-        if let (Err(error), false) = (&found, self.failing) {
-            tracing::error!("cannot read a spool, and will keep trying: {error}");
+    pub(crate) fn read(&mut self, sequence: u64, shares: &mut Vec<u8>, payload: &mut Vec<u8>) -> Found {
+        let past_errors = self.failing.as_ref().is_some_and(|(since, _)| since.elapsed() >= RETRY_TIMEOUT);
+        let mut wanted = Wanted { sequence, shares, payload, past_errors, damage: Vec::new() };
+        match self.find(&mut wanted) {
+            Ok(found) => {
+                if matches!(found, Found::Later(_)) && (self.damage.len() as u64) < MAX_SEGMENT_BYTES {
+                    self.damage.append(&mut wanted.damage);
+                }
+                self.failing = None;
+                found
+            }
+            Err(error) => {
+                if self.failing.is_none() {
+                    tracing::error!("cannot read a spool, and will keep trying: {error}");
+                    self.failing = Some((Instant::now(), error.to_string()));
+                }
+                Found::Unreadable
+            }
         }
-        self.failing = found.is_err();
-        found.unwrap_or(Found::Unreadable)
+    }
+
+    pub(crate) fn error(&self) -> Option<&str> {
+        self.failing.as_ref().map(|(_, error)| error.as_str())
+    }
+
+    pub(crate) fn take_damage(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.damage)
     }
 
     /// Lets go of the open segment, so that deleting it frees its space.
@@ -46,41 +88,80 @@ impl SpoolReader {
         self.current = None;
     }
 
-    fn find(&mut self, sequence: u64, payload: &mut Vec<u8>) -> io::Result<Found> {
-        if let Some(found) = self.current.as_mut().and_then(|reading| reading.seek(sequence, payload)) {
+    fn find(&mut self, wanted: &mut Wanted) -> io::Result<Found> {
+        if let Some(found) = self.current.as_mut().map(|reading| reading.seek(wanted)).transpose()?.flatten() {
             return Ok(found);
         }
         let segments = self.folder.segments()?;
-        let (earlier, later) = segments.split_at(segments.partition_point(|&first| first <= sequence));
+        let (earlier, later) = segments.split_at(segments.partition_point(|&first| first <= wanted.sequence));
         let already_read = self.current.as_ref().map(|reading| reading.first);
         if let Some(&first) = earlier.last().filter(|&&first| Some(first) != already_read) {
-            self.current = match self.folder.open(first) {
-                Ok(file) => has_known_format(&file).then_some(Reading { first, file, offset: FIRST_FRAME }),
+            self.current = match Reading::open(&self.folder, first) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-                Err(error) => return Err(error),
+                Err(error) if wanted.past_errors && !is_shortage(&error) && self.disk_works(&error, later) => None,
+                other => other?,
             };
-            if let Some(found) = self.current.as_mut().and_then(|reading| reading.seek(sequence, payload)) {
+            if let Some(found) = self.current.as_mut().map(|reading| reading.seek(wanted)).transpose()?.flatten() {
                 return Ok(found);
             }
         }
         Ok(Found::Later(later.first().copied().unwrap_or(u64::MAX)))
     }
+
+    /// A disk that is away for a while must not cost its whole spool.
+    fn disk_works(&self, error: &io::Error, later: &[u64]) -> bool {
+        error.raw_os_error() != Some(Errno::EIO as i32)
+            || later.first().is_some_and(|&next| Reading::open(&self.folder, next).is_ok())
+    }
 }
 
 impl Reading {
+    /// None for a segment of a later release.
+    fn open(folder: &Folder, first: u64) -> io::Result<Option<Self>> {
+        let file = folder.open(first)?;
+        Ok(Version::of_segment(&file)?.map(|version| Reading { first, file, version, offset: FIRST_FRAME }))
+    }
+
     /// None at the segment's end. The offset stays on the frame that was found, which may be asked for again.
-    fn seek(&mut self, sequence: u64, payload: &mut Vec<u8>) -> Option<Found> {
+    fn seek(&mut self, wanted: &mut Wanted) -> io::Result<Option<Found>> {
         loop {
-            let header = FrameHeader::read(&self.file, self.offset)?;
-            let number = header.sequence.get();
-            if number >= sequence && header.read_payload(&self.file, self.offset, payload) {
-                let here = Found::Here { records: header.records.get() };
-                return Some(if number == sequence { here } else { Found::Later(number) });
+            match self.step(wanted) {
+                Ok(Some(found)) => return Ok(Some(found)),
+                Ok(None) => {}
+                Err(_) if wanted.past_errors && Version::of_segment(&self.file).is_ok() => {}
+                Err(error) => return Err(error),
             }
-            if number > sequence && self.file.metadata().ok()?.len() < self.offset + header.frame_bytes() {
-                return None; // Still being written.
-            }
-            self.offset += header.frame_bytes();
+            // At the end, a frame may still be on its way, so the offset stays.
+            let size = self.file.metadata()?.len().min(MAX_SEGMENT_BYTES);
+            let next = self.version.search(&self.file, self.offset, size, wanted.past_errors)?;
+            let mut passed = vec![0; next.map_or(size, |frame| frame.offset).saturating_sub(self.offset) as usize];
+            // It is only for people to look at, and may be what could not be read.
+            let length = read_up_to(&self.file, &mut passed, self.offset).unwrap_or(0);
+            wanted.damage.extend(&passed[..length]);
+            let Some(frame) = next else { return Ok(None) };
+            self.offset = frame.offset;
         }
     }
+
+    /// Goes from header to header. None where that ends at anything but a whole frame that is not too early.
+    fn step(&mut self, wanted: &mut Wanted) -> io::Result<Option<Found>> {
+        while let Some(frame) = self.version.frame_at(&self.file, self.offset)?.filter(|f| f.end() <= MAX_SEGMENT_BYTES) {
+            // A header of version 1 has no checksum of its own.
+            let must_check = frame.sequence >= wanted.sequence || self.version == Version::One;
+            if must_check && !frame.read(&self.file, wanted.shares, wanted.payload)? {
+                break;
+            }
+            match frame.sequence.cmp(&wanted.sequence) {
+                std::cmp::Ordering::Less => self.offset = frame.end(),
+                std::cmp::Ordering::Equal => return Ok(Some(Found::Here { records: frame.records })),
+                std::cmp::Ordering::Greater => return Ok(Some(Found::Later(frame.sequence))),
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Whether an error is the process's or the machine's, and says nothing of the file.
+pub(super) fn is_shortage(error: &io::Error) -> bool {
+    matches!(error.raw_os_error().map(Errno::from_raw), Some(Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM))
 }

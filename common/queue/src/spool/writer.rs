@@ -3,16 +3,24 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, IoSlice, Write};
+use std::os::unix::fs::MetadataExt;
 
-use zerocopy::IntoBytes;
-
-use super::segment::{FIRST_FRAME, FORMAT, Folder, FrameHeader};
+use super::folder::Folder;
+use super::frames::{self, FIRST_FRAME, FORMAT, HEADER_BYTES, Version};
 use crate::Refusal;
 
-const MAX_SEGMENT_BYTES: u64 = 8 << 20;
+/// A segment takes no more frames once it has this many bytes.
+const SEGMENT_BYTES: u64 = 8 << 20;
+
+/// Who makes the segments.
+enum Maker {
+    Own(Folder),
+    /// Another process, given the first frame's number. It also deletes them.
+    Other(Box<dyn Fn(u64) -> io::Result<File>>),
+}
 
 pub struct SpoolWriter {
-    folder: Folder,
+    maker: Maker,
     max_bytes: u64,
     segments: VecDeque<Segment>,
     /// The last segment, while frames may be added to it.
@@ -38,11 +46,21 @@ impl SpoolWriter {
         let firsts = folder.segments()?;
         let mut segments = VecDeque::new();
         for (index, &first) in firsts.iter().enumerate() {
-            let bytes = folder.open(first)?.metadata()?.len();
+            let bytes = folder.size_of(first);
             segments.push_back(Segment { first, end: firsts.get(index + 1).copied(), bytes });
         }
         let bytes = segments.iter().map(|segment| segment.bytes).sum();
-        Ok(SpoolWriter { folder, max_bytes, segments, open: None, bytes })
+        Ok(SpoolWriter { maker: Maker::Own(folder), max_bytes, segments, open: None, bytes })
+    }
+
+    /// For a producer that may open no file. Its spool has no size limit.
+    pub fn through(create: impl Fn(u64) -> io::Result<File> + 'static) -> Self {
+        let maker = Maker::Other(Box::new(create));
+        SpoolWriter { maker, max_bytes: u64::MAX, segments: VecDeque::new(), open: None, bytes: 0 }
+    }
+
+    pub(crate) fn lift_limit(&mut self) {
+        self.max_bytes = u64::MAX;
     }
 
     pub(crate) fn bytes(&self) -> u64 {
@@ -51,13 +69,13 @@ impl SpoolWriter {
 
     /// Says where the next frame will go.
     pub(crate) fn reserve(&mut self, sequence: u64, length: usize) -> Result<Place, Refusal> {
-        if self.bytes + FIRST_FRAME + (size_of::<FrameHeader>() + length) as u64 > self.max_bytes {
+        if self.bytes + FIRST_FRAME + (HEADER_BYTES + length) as u64 > self.max_bytes {
             return Err(Refusal::Full);
         }
         // Space comes back a segment at a time, so a small spool has small segments.
-        let limit = MAX_SEGMENT_BYTES.min(self.max_bytes / 8);
+        let limit = SEGMENT_BYTES.min(self.max_bytes / 8);
         match self.segments.back() {
-            Some(last) if self.open.is_some() && last.bytes < limit => {
+            Some(last) if last.bytes < limit && self.open.as_ref().is_some_and(|file| is_intact(file, last.bytes)) => {
                 Ok(Place { segment: last.first, offset: last.bytes })
             }
             _ => {
@@ -68,15 +86,15 @@ impl SpoolWriter {
     }
 
     /// Writes a frame at the place just reserved.
-    pub(crate) fn append(&mut self, sequence: u64, records: u32, payload: &[u8]) -> io::Result<()> {
+    pub(crate) fn append(&mut self, sequence: u64, records: u32, shares: &[u8], payload: &[u8]) -> io::Result<()> {
         let (Some(mut file), Some(last)) = (self.open.take(), self.segments.back_mut()) else {
             return Err(io::Error::other("no place was reserved"));
         };
-        let header = FrameHeader::new(sequence, records, payload);
-        let written = file.write_vectored(&[IoSlice::new(header.as_bytes()), IoSlice::new(payload)])? as u64;
+        let header = frames::header(last.bytes, sequence, records, shares, payload);
+        let written = file.write_vectored(&[&header, shares, payload].map(IoSlice::new))? as u64;
         last.bytes += written;
         self.bytes += written;
-        if written < header.frame_bytes() {
+        if written < (header.len() + shares.len() + payload.len()) as u64 {
             // The segment stays closed, so nothing ever follows the torn frame.
             return Err(io::ErrorKind::StorageFull.into());
         }
@@ -87,9 +105,11 @@ impl SpoolWriter {
 
     /// Whether frame `sequence` lies whole at `place`.
     pub(crate) fn holds(&self, place: Place, sequence: u64) -> bool {
-        let Ok(segment) = self.folder.open(place.segment) else { return false };
-        let whole = FrameHeader::read(&segment, place.offset).is_some_and(|header| {
-            header.sequence.get() == sequence && header.read_payload(&segment, place.offset, &mut Vec::new())
+        // The frame's records are queued again if it cannot be read, whatever the reason.
+        let Maker::Own(folder) = &self.maker else { return false };
+        let Ok(segment) = folder.open(place.segment) else { return false };
+        let whole = Version::Two.frame_at(&segment, place.offset).ok().flatten().is_some_and(|frame| {
+            frame.sequence == sequence && frame.read(&segment, &mut Vec::new(), &mut Vec::new()).unwrap_or(false)
         });
         if !whole && segment.metadata().is_ok_and(|metadata| metadata.len() > place.offset) {
             tracing::warn!("skipping a torn frame at the end of a spool; its records are queued again");
@@ -102,7 +122,7 @@ impl SpoolWriter {
             last.end.get_or_insert(published);
         }
         while let Some(segment) = self.segments.pop_front_if(|segment| segment.end <= Some(released)) {
-            self.folder.remove(segment.first);
+            self.maker.remove(segment.first);
             self.bytes -= segment.bytes;
         }
         if self.segments.is_empty() {
@@ -115,11 +135,27 @@ impl SpoolWriter {
         if let Some(unpublished) = self.segments.pop_back_if(|last| last.first == first) {
             self.bytes -= unpublished.bytes;
         }
-        let mut file = self.folder.create(first)?;
-        file.write_all(FORMAT).inspect_err(|_| self.folder.remove(first))?;
+        let mut file = match &self.maker {
+            Maker::Own(folder) => folder.create(first),
+            Maker::Other(create) => create(first),
+        }?;
+        file.write_all(FORMAT).inspect_err(|_| self.maker.remove(first))?;
         self.segments.push_back(Segment { first, end: Some(first), bytes: FIRST_FRAME });
         self.bytes += FIRST_FRAME;
         self.open = Some(file);
         Ok(())
     }
+}
+
+impl Maker {
+    fn remove(&self, first: u64) {
+        if let Maker::Own(folder) = self {
+            folder.remove(first);
+        }
+    }
+}
+
+/// False for a segment that someone has deleted or cut, in which further frames would never be found.
+fn is_intact(segment: &File, bytes: u64) -> bool {
+    segment.metadata().is_ok_and(|metadata| metadata.nlink() > 0 && metadata.len() == bytes)
 }

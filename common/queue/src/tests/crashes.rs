@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use proptest::prelude::*;
 
 use super::*;
-use crate::{Mark, Position, SourceId, layout};
+use crate::{Mark, Outgoing, Position, Share, SourceId, accounts, layout};
 
 const SOURCE: SourceId = SourceId(7);
 const RECORDS: u32 = 2;
@@ -36,7 +36,7 @@ fn steps() -> impl Strategy<Value = Vec<(Step, Option<u32>)>> {
         3 => any::<bool>().prop_map(|half| Step::Release { half }),
         1 => Just(Step::Prune),
     ];
-    prop::collection::vec((step, prop::option::weighted(0.3, prop_oneof![0..3u32, 0..18u32])), 0..150)
+    prop::collection::vec((step, prop::option::weighted(0.3, prop_oneof![0..3u32, 0..30u32])), 0..150)
 }
 
 struct Model {
@@ -60,9 +60,11 @@ impl Model {
             Step::Produce { padding, spill, .. } => {
                 let number = self.produced();
                 let payload = format!("{number:08}{}", ".".repeat(padding));
-                let mark = Some(Mark { source: SOURCE, position: Position(number + 1) });
-                if spill || !self.producer.send(payload.as_bytes(), RECORDS, mark) {
-                    let _ = self.producer.spill(payload.as_bytes(), RECORDS, mark);
+                let marks = &[Mark { source: SOURCE, position: Position(number + 1) }];
+                let shares = &[Share { account: number as usize % 2, records: RECORDS.into() }];
+                let frame = Outgoing { payload: payload.as_bytes(), records: RECORDS, marks, shares };
+                if spill || !self.producer.send_frame(&frame) {
+                    let _ = self.producer.spill_frame(&frame);
                 }
             }
             Step::Take => self.take(),
@@ -129,7 +131,7 @@ proptest! {
 
     #[test]
     fn every_frame_comes_once_and_in_order_whatever_is_killed(steps in steps()) {
-        let queue = Queue::new(400);
+        let queue = Queue::with_accounts(400, 2);
         let (producer, consumer) = (queue.producer(), queue.consumer(false));
         let mut model = Model { queue, producer, consumer, held: VecDeque::new(), expected: Position(0) };
         for (step, fuse) in &steps {
@@ -140,6 +142,9 @@ proptest! {
         }
         model.consumer.release(model.expected);
         prop_assert!(model.consumer.is_drained());
+        prop_assert_eq!(model.consumer.take_losses(), []);
+        let counted = (0..2).map(|account| accounts::totals(&model.queue.ring, account, model.producer.published()).queued);
+        prop_assert_eq!(counted.sum::<u64>(), u64::from(RECORDS) * model.produced());
         prop_assert_eq!(model.producer.room(), 400);
         prop_assert!(!model.producer.prune_spool());
         prop_assert_eq!(model.queue.segments(), Vec::<PathBuf>::new());

@@ -1,3 +1,4 @@
+mod accounts;
 mod crashes;
 mod garbage;
 mod ordering;
@@ -15,7 +16,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use crate::layout::PAGE;
 use crate::spool::{Folder, SpoolReader, SpoolWriter};
-use crate::{Bell, Consumer, Memory, Producer, Taken};
+use crate::{Bell, Consumer, Memory, Producer, Shape, Taken};
 
 fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
@@ -74,8 +75,13 @@ struct Queue {
 
 impl Queue {
     fn new(capacity: usize) -> Self {
-        let spool = tempfile::tempdir().unwrap();
-        Queue { ring: Heap::new(PAGE + capacity), cursor: Heap::new(PAGE), spool, max_spool: 4000 }
+        Queue::with_accounts(capacity, 0)
+    }
+
+    fn with_accounts(capacity: usize, accounts: usize) -> Self {
+        let (spool, shape) = (tempfile::tempdir().unwrap(), Shape { capacity: capacity as u64, accounts });
+        let [ring, cursor] = [shape.ring_size(), shape.cursor_size()].map(|size| Heap::new(size as usize));
+        Queue { ring, cursor, spool, max_spool: 4000 }
     }
 
     fn producer(&self) -> Producer<Heap> {

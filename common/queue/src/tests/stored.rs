@@ -8,7 +8,7 @@ use super::*;
 use crate::spool::survey;
 use crate::{Position, QueueFiles, Refusal, SourceId};
 
-const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/v1");
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures");
 
 fn spilled(texts: &[&str]) -> Queue {
     let queue = Queue::new(400);
@@ -75,9 +75,9 @@ fn attach(path: &Path) -> (Producer, Consumer) {
     (producer, Consumer::attach(ring(), cursor(), Some(reader), Bell::new().unwrap(), false).unwrap())
 }
 
-fn copy_of_fixtures() -> tempfile::TempDir {
+fn copy_of_fixtures(version: &str) -> tempfile::TempDir {
     let copy = tempfile::tempdir().unwrap();
-    for entry in fs::read_dir(FIXTURES).unwrap().map(Result::unwrap) {
+    for entry in fs::read_dir(Path::new(FIXTURES).join(version)).unwrap().map(Result::unwrap) {
         fs::copy(entry.path(), copy.path().join(entry.file_name())).unwrap();
     }
     copy
@@ -85,7 +85,7 @@ fn copy_of_fixtures() -> tempfile::TempDir {
 
 #[test]
 fn queue_of_format_1_opens_whole() {
-    let copy = copy_of_fixtures();
+    let copy = copy_of_fixtures("v1");
     assert!(open_files(copy.path()).is_formatted().unwrap());
     let (producer, mut consumer) = attach(copy.path());
     assert_eq!(producer.resume_point(SourceId(7)), Position(40));
@@ -94,7 +94,7 @@ fn queue_of_format_1_opens_whole() {
 
 #[test]
 fn spool_outlives_its_ring() {
-    let copy = copy_of_fixtures();
+    let copy = copy_of_fixtures("v1");
     open_files(copy.path()).format(256, survey(&folder(copy.path()), "test").unwrap()).unwrap();
     assert_eq!(drain(&mut attach(copy.path()).1), ["in the spool"]);
 }
