@@ -1,7 +1,11 @@
 //! A full disk costs only what has to go on it, and the daemon recovers unaided.
 
+use std::fs::File;
+use std::io::Write;
+use std::process::Command;
+
 use crate::harness::namespace::{self, Tmpfs};
-use crate::harness::{Daemon, Process, Sender, Signal, net, procfs, run, wait_until};
+use crate::harness::{Collector, Daemon, Process, Sender, Signal, find_program, net, procfs, run, signal, skip};
 use crate::usual::{self, LENIENT, MORE_THAN_THE_RINGS};
 
 const TWO_DISKS: &str = r#"(
@@ -22,7 +26,7 @@ fn complaints(daemon: &Daemon) -> usize {
 }
 
 #[test]
-fn full_log_disk_is_reported_once_and_writing_resumes_on_a_fresh_line() {
+fn full_log_disk_is_reported_once_and_loses_nothing() {
     namespace::private(|| {
         let mut daemon = Daemon::prepare(TWO_DISKS);
         let disk = Tmpfs::mount(daemon.path("disk"), 64 << 20);
@@ -35,22 +39,76 @@ fn full_log_disk_is_reported_once_and_writing_resumes_on_a_fresh_line() {
         daemon.expect_exactly("out", &[sender.send(100_000)]);
         assert!(daemon.wait_for_text("own", "No space left").contains("disk/out"));
         assert!(heap_bytes(&daemon) < heap + (8 << 20), "20 MB of unwritten lines should not sit in memory");
+        let written = daemon.lines("disk/out").len() as u64;
+        assert_eq!(daemon.expect_books("small", [written, 105_000 - written, 0]).state_of("small"), "unreachable");
 
-        let size = usual::file_size(&daemon, "disk/out");
         disk.free();
-        wait_until("writing to resume", || {
-            sender.send(1);
-            usual::file_size(&daemon, "disk/out") > size
-        });
-        let sent = [sender.send(1000)];
-        let status = daemon.wait_for_status("every line to be written or counted", |status| {
-            status.output("small", "written") + status.output("small", "dropped") == sent[0].count
-        });
-        let tally = daemon.tally("disk/out", &sent);
-        assert_eq!(tally.lost, status.output("small", "dropped"), "{tally:?}");
-        // The line that met the end of the disk may stay a stump.
-        assert!(tally.damaged + tally.other_lines <= 1 && tally.repeated + tally.reordered == 0, "{tally:?}");
-        assert_eq!(complaints(&daemon), 1, "{}", daemon.read("own"));
+        daemon.expect_exactly("disk/out", &[sender.send(1000)]);
+        daemon.expect_books("small", [106_000, 0, 0]);
+        daemon.wait_for_status("it to be well", |status| status.state_of("small") == "ok");
+        assert_eq!((daemon.lines("disk/out").len(), complaints(&daemon)), (106_000, 1), "{}", daemon.read("own"));
+        assert_eq!(daemon.files_in("state/waiting"), Vec::<std::path::PathBuf>::new());
+    });
+}
+
+#[test]
+fn rings_on_a_full_btrfs_go_on_working() {
+    if skip::without_program("mkfs.btrfs") {
+        return;
+    }
+    namespace::private(|| {
+        let mut daemon = Daemon::prepare(&usual::config("", "Rfc3339"));
+        let image = daemon.path("image");
+        File::create(&image).unwrap().set_len(192 << 20).unwrap();
+        run(Command::new(find_program("mkfs.btrfs").unwrap()).arg(&image)).success();
+        std::fs::create_dir(&daemon.run_dir).unwrap();
+        if skip::unless(run(Command::new("mount").arg(&image).arg(&daemon.run_dir)).code == 0, "btrfs on a loop device")
+        {
+            return;
+        }
+        daemon.launch();
+        let (mut sender, mut ballast) =
+            (Sender::tcp(daemon.port("in")), File::create(daemon.run_dir.join("ballast")).unwrap());
+        for _ in 0..3 {
+            daemon.expect_exactly("out", &[sender.send(MORE_THAN_THE_RINGS)]);
+            // A page that has been written out needs a new block when it changes, unless it is exempt.
+            nix::unistd::syncfs(&ballast).unwrap();
+            while ballast.write_all(&[1; 4096]).is_ok() {}
+        }
+        assert!(daemon.status().processes().iter().all(|process| process.restarts == 0), "{}", daemon.stderr());
+        daemon.kill_everything();
+        nix::mount::umount2(&daemon.run_dir, nix::mount::MntFlags::MNT_DETACH).unwrap();
+    });
+}
+
+#[test]
+fn stop_saves_only_what_is_undelivered_and_fails_if_it_cannot() {
+    namespace::private(|| {
+        let relay = |name: &str, select| {
+            format!(r#""{name}": (from: ["in"], select: "{select}", to: Tcp(address: "127.0.0.1:$PORT_far"))"#)
+        };
+        let outputs: Vec<_> =
+            (0..10).map(|n| relay(&format!("idle{n}"), "mail.*")).chain([relay("far", "*.*")]).collect();
+        let mut daemon = Daemon::prepare(&format!(
+            r#"(inputs: {{"in": Tcp(listen: "127.0.0.1:$PORT_in")}}, outputs: {{{}}})"#,
+            outputs.join(",")
+        ));
+        let disk = Tmpfs::mount(&daemon.state_dir, 1 << 20);
+        daemon.launch();
+        let sent = Sender::tcp(daemon.port("in")).send(1);
+        daemon.expect_books("far", [0, 1, 0]);
+        disk.fill();
+        signal(daemon.pid(), Signal::SIGTERM);
+        assert_eq!(daemon.wait_for_exit().code(), Some(1));
+        assert!(daemon.stderr().contains("cannot save the backlog"), "{}", daemon.stderr());
+
+        disk.free();
+        daemon.launch();
+        daemon.stop();
+        daemon.reboot();
+        let collector = Collector::tcp(daemon.port("far"));
+        daemon.launch();
+        collector.expect_exactly(&[sent]);
     });
 }
 

@@ -1,12 +1,13 @@
-//! A record that keeps crashing a child is set aside, and everything else goes through.
+//! A record that keeps crashing or stalling a child is set aside, and everything else goes through.
 //!
-//! No message really crashes the daemon, so the test does it: a worker that is holding back for a full spool
+//! No message really crashes the daemon, so some tests do it: a worker that is holding back for a full spool
 //! has the same records in hand each time that it is aborted.
 
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
-use crate::harness::{Daemon, Ledger, Sender, Sent, Signal, wait_until};
-use crate::usual::{self, LENIENT, MORE_THAN_THE_RINGS};
+use crate::harness::{Daemon, Ledger, Sender, Sent, Signal, procfs, wait_until};
+use crate::usual::{self, LENIENT, MORE_THAN_THE_RINGS, slow_filters, slow_line};
 
 const WORKER: &str = "worker.network";
 
@@ -52,15 +53,44 @@ fn repeated_crashes_set_one_record_aside_and_the_rest_go_through() {
     assert!(ledger.tally(&[sent]).is_exact_but_for_losses());
     assert!(quarantined(&daemon).contains(&format!("seq={}:{culprit} ", sent.sender)), "{}", quarantined(&daemon));
     daemon.wait_for_text("own", "quarantine");
+    assert_eq!(daemon.status().input("tcp", "dropped"), 1);
 }
 
 #[test]
-fn repeated_sigkills_blame_no_record() {
+fn repeated_kills_from_outside_blame_no_record() {
     let (daemon, sending) = start_with_a_held_worker();
-    for _ in 0..5 {
-        strike(&daemon, Signal::SIGKILL);
+    for signal in [Signal::SIGKILL, Signal::SIGALRM].repeat(5) {
+        strike(&daemon, signal);
     }
     daemon.signal("output", Signal::SIGCONT);
     daemon.expect_exactly("out", &[sending.join().unwrap()]);
     assert_eq!(quarantined(&daemon), "");
+}
+
+fn start_with_slow_filters(watchdog: &str, count: usize) -> (Daemon, Sender) {
+    let daemon = usual::start(&format!(r#"watchdog: "{watchdog}", filters: [{}],"#, slow_filters(count)));
+    let sender = Sender::tcp(daemon.port("in"));
+    (daemon, sender)
+}
+
+#[test]
+fn slow_records_are_progress_however_long_they_take_together() {
+    let (daemon, mut sender) = start_with_slow_filters("1s", 8);
+    let worker = daemon.pids(WORKER)[0];
+    // In one frame, they are in its hands together.
+    while procfs::cpu_time(worker) < Duration::from_secs(3) {
+        sender.send_raw(slow_line(400).repeat(150));
+        daemon.expect_exactly("out", &[sender.send(1)]);
+    }
+    assert_eq!(daemon.status().restarts("worker"), 0);
+}
+
+#[test]
+fn record_that_outlasts_the_watchdog_is_set_aside_and_counted() {
+    let (daemon, mut sender) = start_with_slow_filters("500ms", 1000);
+    sender.send(10);
+    sender.send_raw(slow_line(60_000));
+    daemon.expect_exactly("out", &[sender.send(10)]);
+    assert!(quarantined(&daemon).contains(" slow: "), "{}", daemon.stderr());
+    assert_eq!(daemon.status().input("tcp", "dropped"), 1);
 }

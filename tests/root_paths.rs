@@ -57,7 +57,7 @@ fn log_file_follows_no_link_of_a_tenants() {
     daemon.launch();
     daemon.expect_exactly("out", &[Sender::unix(daemon.path("log.sock")).send(5)]);
     let refused = ["soft", "hard", "folder", "listed"];
-    daemon.wait_for_status("the refusals", |status| refused.iter().all(|name| status.output(name, "dropped") >= 5));
+    daemon.wait_for_status("the refusals", |status| refused.iter().all(|name| status.output(name, "queued") >= 5));
     daemon.wait_for_stderr("is a symlink below a folder that others can write");
     daemon.wait_for_stderr("has other hard links");
     assert_untouched(daemon);

@@ -13,7 +13,7 @@ use std::process::Command;
 
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::unistd::Pid;
-use ringlog_config::plan::{Feeds, Plan, Queue, SandboxMode};
+use ringlog_config::plan::{Feeds, Plan, Queue, Role, SandboxMode};
 use ringlogd::protocol::{Assignment, Content, Descriptor, GivenQueue, TakenQueue};
 
 use crate::harness::net::loopback;
@@ -84,9 +84,19 @@ impl Range {
             inputs: process.inputs.iter().filter_map(|name| plan.input(name)).cloned().collect(),
             outputs: process.outputs.iter().filter_map(|name| plan.output(name)).cloned().collect(),
             tenants: Vec::new(),
-            takes: takes.map(|queue| TakenQueue { name: name(), content: content(queue), carries: None }).collect(),
+            takes: takes
+                .map(|queue| TakenQueue {
+                    name: name(),
+                    content: content(queue),
+                    inherited: false,
+                    carries: None,
+                    accounts: vec![],
+                    has_spool: queue.producer.role != Role::Supervisor,
+                    spool: None,
+                })
+                .collect(),
             gives: gives
-                .map(|q| GivenQueue { name: name(), content: content(q), routes: vec![], spool: None })
+                .map(|q| GivenQueue { name: name(), content: content(q), inputs: vec![], routes: vec![], spool: None })
                 .collect(),
         }
     }

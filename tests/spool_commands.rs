@@ -76,7 +76,9 @@ fn drop_under_a_running_daemon_is_counted_announced_and_frees_the_disk() {
     let (daemon, sender) = with_backlog();
     assert_eq!(daemon.ctl(&["spool", "drop", "far"]).success(), "dropped 20000 records for far\n");
     assert_eq!(row(&daemon, "far"), None);
-    let is_fars = |file: &std::path::PathBuf| file.to_string_lossy().contains("+to.far+");
+    let is_fars = |file: &std::path::PathBuf| {
+        file.to_string_lossy().contains("+to.far+") && file.extension().is_some_and(|kind| kind != "about")
+    };
     wait_until("its segments to go", || !daemon.files_in("state/spool").iter().any(is_fars));
     assert_only_far_was_dropped(&daemon, sender.sent());
 }

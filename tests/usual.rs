@@ -53,3 +53,19 @@ pub fn wait_for_growth(daemon: &Daemon) {
     let size = file_size(daemon, "out");
     wait_until("the file to grow", || file_size(daemon, "out") > size);
 }
+
+/// Filters that take long over a [`slow_line`], and then drop it.
+pub fn slow_filters(count: usize) -> String {
+    let slow = |number| {
+        format!(
+            r#"(when: All([Equals(App, "slow"), Regex(Msg, r"(?u)\b[éab]+\b.{{9}}[0-9]{{{}}}\b")]), then: Drop),"#,
+            1 + number % 9
+        )
+    };
+    (0..count).map(slow).collect::<String>() + r#"(when: Equals(App, "slow"), then: Drop)"#
+}
+
+/// Word boundaries in text that is not ASCII need the slowest kind of search.
+pub fn slow_line(bytes: usize) -> String {
+    format!("<13>Mar  4 09:15:02 host slow: {}\n", "éa b".repeat(bytes / 5))
+}

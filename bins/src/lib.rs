@@ -11,6 +11,7 @@ mod output;
 pub mod pipe;
 pub mod protocol;
 mod reader;
+mod routing;
 mod status;
 mod supervisor;
 mod worker;

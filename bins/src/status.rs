@@ -26,6 +26,8 @@ pub struct Status {
     pub inputs: BTreeMap<String, InputStatus>,
     pub outputs: BTreeMap<String, OutputStatus>,
     pub queues: Vec<QueueStatus>,
+    /// Stored files that were found damaged, unreadable or from a later release.
+    pub damaged_files: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -70,7 +72,11 @@ pub struct InputStatus {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct OutputStatus {
+    /// The records that it takes, with those that an earlier run left: `written` + `queued` + `dropped`.
+    pub routed: u64,
+    pub queued: u64,
     pub written: u64,
     pub dropped: u64,
     /// In every queue that feeds it, which other files may share.

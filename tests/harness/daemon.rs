@@ -195,6 +195,23 @@ impl Daemon {
         wait_for(what, || Some(self.status()).filter(&mut condition))
     }
 
+    /// Waits until an output's books balance, with so many records written, queued and dropped.
+    #[track_caller]
+    pub fn expect_books(&self, output: &str, expected: [u64; 3]) -> Status {
+        poll(|| Some(self.status()).filter(|status| status.books(output) == Some(expected))).unwrap_or_else(|| {
+            panic!("gave up waiting for {output} to have {expected:?}: {}", self.status().json["outputs"][output])
+        })
+    }
+
+    /// Waits until `routed` records of an output are written or dropped, and returns how many are dropped.
+    #[track_caller]
+    pub fn expect_settled(&self, output: &str, routed: u64) -> u64 {
+        let dropped = || self.status().books(output).filter(|books| books[0] + books[2] == routed && books[1] == 0);
+        poll(dropped).map(|books| books[2]).unwrap_or_else(|| {
+            panic!("gave up waiting for {output} to settle {routed} records: {}", self.status().json["outputs"][output])
+        })
+    }
+
     /// Standard output and error of every launch so far.
     pub fn stderr(&self) -> String {
         self.read(STDERR)

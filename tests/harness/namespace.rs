@@ -88,6 +88,11 @@ impl Tmpfs {
         while ballast.write_all(&[0; 4096]).is_ok() {}
     }
 
+    pub fn set_read_only(&self, read_only: bool) {
+        let flags = MsFlags::MS_REMOUNT | if read_only { MsFlags::MS_RDONLY } else { MsFlags::empty() };
+        mount_privately(Path::new("tmpfs"), &self.path, None, flags, "");
+    }
+
     /// Gives back what [`Self::fill`] took.
     pub fn free(&self) {
         fs::remove_file(self.path.join(Self::BALLAST)).unwrap();

@@ -123,7 +123,13 @@ impl Sender {
         let started = Instant::now();
         let outcome = match &mut self.link {
             Link::Stream(writer) => writer.write_all(bytes.as_ref()).and_then(|()| writer.flush()),
-            Link::Datagrams { socket, .. } => socket.send(bytes.as_ref()).map(drop),
+            // With a time-out, any signal to the tests' process interrupts it.
+            Link::Datagrams { socket, .. } => loop {
+                match socket.send(bytes.as_ref()) {
+                    Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
+                    outcome => break outcome.map(drop),
+                }
+            },
         };
         outcome.expect("a send should neither fail nor hang");
         self.longest_send = self.longest_send.max(started.elapsed());

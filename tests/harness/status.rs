@@ -45,7 +45,19 @@ impl Status {
         self.counter("inputs", name, counter)
     }
 
-    /// `written`, `dropped` or `queued_bytes`.
+    #[track_caller]
+    pub fn state_of(&self, output: &str) -> &str {
+        self.json["outputs"][output]["state"].as_str().unwrap()
+    }
+
+    /// An output's `written`, `queued` and `dropped`, if they add up to its `routed`.
+    #[track_caller]
+    pub fn books(&self, output: &str) -> Option<[u64; 3]> {
+        let parts = ["written", "queued", "dropped"].map(|counter| self.output(output, counter));
+        (parts.iter().sum::<u64>() == self.output(output, "routed")).then_some(parts)
+    }
+
+    /// `routed`, `written`, `queued`, `dropped` or `queued_bytes`.
     #[track_caller]
     pub fn output(&self, name: &str, counter: &str) -> u64 {
         self.counter("outputs", name, counter)

@@ -1,24 +1,24 @@
-//! Where a stage gets its work: the queues that it takes from, in turn.
-//!
-//! A producer may be hostile. Each frame is copied out before it is read, and a run that its queue cannot
-//! carry is refused.
+//! Where a stage gets its work: the queues that it takes from, in turn. What they have lost is counted here.
 
-use std::collections::HashMap;
-use std::io::Write;
+use std::io::{self, Write};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ringlog_queue::{Bell, Consumer, Frame, Position, SourceId, Taken};
+use ringlog_queue::{Bell, Consumer, Mark, Position, Share, Taken};
 use ringlog_sys::watch::Watch;
-use ringlog_syslog::{BatchError, Envelope, Run, runs};
 
+use super::delivery::{Cargo, Delivery};
 use super::{Kit, Link, Rest};
 use crate::protocol::{Content, Descriptor, Drain, Request};
 
 /// So that a producer cannot make a turn endless with empty frames.
 const LEAST_FRAME_WEIGHT: usize = 64;
+/// However slow its records, a turn takes no further frame after this long.
+const LONGEST_TURN: Duration = Duration::from_millis(20);
 const SPOOL_RETRY: Duration = Duration::from_millis(100);
+/// The part of a drain's time after which the rest is left to a successor, so that no kill is needed.
+const DRAIN_SHARE: f64 = 0.75;
 /// A ring of this size holds several long naps' worth of records, unless they are large.
 const LARGE_RING_BYTES: u64 = 4 << 20;
 const LARGE_RECORD_BYTES: usize = 1 << 10;
@@ -31,29 +31,21 @@ pub struct Intake {
     turn: usize,
     asleep: bool,
     urgent_until: Option<Instant>,
+    drain_until: Option<Instant>,
     payload: Vec<u8>,
 }
 
 struct Inlet {
-    name: String,
     /// Its place among all the queues that the process takes.
     place: usize,
     consumer: Consumer,
     data_bell: Bell,
-    holds_messages: bool,
+    cargo: Cargo,
+    is_inherited: bool,
     /// Its ring is small, or it carries local senders, who are not to wait on another's flood.
     is_urgent: bool,
-    /// Each input that it may carry, and whether with credentials. None for an inherited queue.
-    carries: Option<HashMap<String, bool>>,
-}
-
-/// A frame, copied out of its queue.
-pub struct Delivery<'a> {
-    pub source: SourceId,
-    pub frame: Frame,
-    pub batch: &'a [u8],
-    queue: &'a str,
-    carries: Option<&'a HashMap<String, bool>>,
+    /// When to try again, while its spool cannot be read.
+    retry_at: Option<Instant>,
 }
 
 impl Intake {
@@ -62,26 +54,18 @@ impl Intake {
         let assignment = kit.assignment.clone();
         let mut inlets = Vec::new();
         for (place, queue) in assignment.takes.iter().enumerate().filter(|(_, queue)| queue.content == *content) {
-            if queue.carries.is_none() && !kit.descriptors.contains_key(&Descriptor::Ring(queue.name.clone())) {
-                continue; // Inherited, and drained already.
+            if queue.inherited && !kit.descriptors.contains_key(&Descriptor::Ring(queue.name.clone())) {
+                continue; // Drained already.
             }
             let (consumer, data_bell) = kit.consumer(&queue.name)?;
-            let carries = queue.carries.as_ref();
             let is_urgent = consumer.capacity() < LARGE_RING_BYTES
-                || carries.is_none_or(|inputs| inputs.iter().any(|input| input.has_credentials));
-            let carries = carries.map(|inputs| inputs.iter().map(|i| (i.name.clone(), i.has_credentials)).collect());
-            let holds_messages = *content == Content::Messages;
-            inlets.push(Inlet {
-                name: queue.name.clone(),
-                place,
-                consumer,
-                data_bell,
-                holds_messages,
-                is_urgent,
-                carries,
-            });
+                || queue.carries.as_ref().is_none_or(|inputs| inputs.iter().any(|input| input.has_credentials));
+            let (cargo, is_inherited) = (Cargo::new(queue, &kit.link), queue.inherited);
+            inlets.push(Inlet { place, consumer, data_bell, cargo, is_inherited, is_urgent, retry_at: None });
+            inlets.last_mut().into_iter().for_each(|inlet| inlet.count_losses(&kit.link));
         }
-        Ok(Intake { link: kit.link.clone(), inlets, turn: 0, asleep: false, urgent_until: None, payload: Vec::new() })
+        let (link, payload) = (kit.link.clone(), Vec::new());
+        Ok(Intake { link, inlets, turn: 0, asleep: false, urgent_until: None, drain_until: None, payload })
     }
 
     /// The queue to take from next. Inherited queues are older than the rest, so they go first.
@@ -89,46 +73,69 @@ impl Intake {
         if std::mem::take(&mut self.asleep) {
             self.inlets.iter_mut().for_each(|inlet| inlet.consumer.wake_up());
         }
+        if self.drain_until.take_if(|until| *until <= Instant::now()).is_some() {
+            self.inlets.iter_mut().for_each(|inlet| inlet.consumer.stop_before(0));
+        }
         let count = self.inlets.len();
-        let inherited = (0..count).filter(|&queue| self.inlets[queue].carries.is_none());
-        let in_turn = (1..=count).map(|step| (self.turn + step) % count);
-        self.turn = inherited.chain(in_turn).find(|&queue| self.inlets[queue].consumer.has_work())?;
+        let is_due = |queue: &usize| self.inlets[*queue].retry_at.is_none_or(|at| at <= Instant::now());
+        let has_work = |queue: &usize| self.inlets[*queue].consumer.has_work();
+        self.turn = match (0..count).filter(|&queue| self.inlets[queue].is_inherited).find(has_work) {
+            Some(oldest) => Some(oldest).filter(is_due)?,
+            None => (1..=count).map(|step| (self.turn + step) % count).filter(has_work).find(is_due)?,
+        };
         Some(self.turn)
+    }
+
+    /// A queue's place among all that the process takes.
+    pub fn place(&self, queue: usize) -> usize {
+        self.inlets[queue].place
     }
 
     pub fn rest(&self) -> Rest {
         if self.urgent_until.is_some_and(|until| until > Instant::now()) { Rest::Nap } else { Rest::LongNap }
     }
 
-    /// The queue's next frame. Its `end` is to be released even if it holds no records.
-    pub fn take(&mut self, queue: usize) -> Option<Delivery<'_>> {
+    /// Gives `handle` the queue's next frame, whose `end` is to be released even if it holds no records.
+    #[inline(always)]
+    pub fn take<T>(&mut self, queue: usize, handle: impl FnOnce(&Delivery) -> T) -> Option<T> {
         let inlet = &mut self.inlets[queue];
-        let had_work = inlet.consumer.has_work();
-        let (frame, poison) = match inlet.consumer.take(&mut self.payload) {
+        let taken = inlet.consumer.take(&mut self.payload);
+        inlet.retry_at = inlet.consumer.spool_error().map(|_| Instant::now() + SPOOL_RETRY);
+        let (frame, is_poison) = match taken {
             Taken::Frame(frame) => (frame, false),
             Taken::Poison(frame) => (frame, true),
             Taken::Lost(frames, stand_in) => {
-                tracing::error!("queue {}: skipped {frames} frames that are torn, damaged or gone", inlet.name);
+                if inlet.consumer.accounts() == 0 {
+                    tracing::error!(
+                        "queue {}: skipped {frames} frames that are torn, damaged or gone",
+                        inlet.cargo.queue
+                    );
+                    self.link.count_damage();
+                }
                 self.payload.clear();
                 (stand_in, false)
             }
-            Taken::Nothing => {
-                if had_work {
-                    std::thread::sleep(SPOOL_RETRY);
-                }
-                return None;
-            }
+            Taken::Nothing => return None,
         };
         if inlet.is_urgent || self.payload.len() > frame.records.len() * LARGE_RECORD_BYTES {
             self.urgent_until = Some(Instant::now() + URGENCY);
         }
-        let (source, carries) = (inlet.consumer.id(), inlet.carries.as_ref());
-        let mut delivery = Delivery { source, frame, batch: &self.payload, queue: &inlet.name, carries };
-        if poison {
-            quarantine(&self.link, &delivery, inlet.holds_messages);
+        let shared_out = inlet.consumer.shares().map(|share| share.records).sum();
+        let mut delivery = Delivery::new(inlet.consumer.id(), frame, &self.payload, &inlet.cargo, shared_out);
+        if is_poison {
+            quarantine(&self.link, &delivery, &inlet.cargo);
             delivery.frame.records = 0..0;
         }
-        Some(delivery)
+        let result = handle(&delivery);
+        if delivery.ends_with_refusals() {
+            let handled = delivery.whole().shares();
+            let rest = |Share { account, records }| Share {
+                account,
+                records: records.saturating_sub(handled.get(&account).copied().unwrap_or(0)),
+            };
+            inlet.cargo.count_dropped(inlet.consumer.shares().map(rest));
+        }
+        Some(result)
     }
 
     /// Gives `each` the queue's frames, until they pass `most_bytes`. Returns the number of records, and the position
@@ -140,42 +147,47 @@ impl Intake {
         most_bytes: usize,
         mut each: impl FnMut(&Delivery),
     ) -> (usize, Option<Position>) {
-        let (mut bytes, mut records, mut end) = (0, 0, None);
-        while bytes < most_bytes {
-            let Some(delivery) = self.take(queue) else { break };
-            each(&delivery);
-            bytes += delivery.batch.len().max(LEAST_FRAME_WEIGHT);
-            records += delivery.frame.records.len();
-            end = Some(delivery.frame.end);
+        let (mut bytes, mut records, mut end, start) = (0, 0, None, Instant::now());
+        while bytes < most_bytes && (end.is_none() || start.elapsed() < LONGEST_TURN) {
+            let taken = self.take(queue, |delivery| {
+                each(delivery);
+                bytes += delivery.batch.len().max(LEAST_FRAME_WEIGHT);
+                records += delivery.frame.records.len();
+                end = Some(delivery.frame.end);
+            });
+            let Some(()) = taken else { break };
         }
         (records, end)
     }
 
     pub fn release(&mut self, queue: usize, position: Position) {
         self.inlets[queue].consumer.release(position);
+        self.inlets[queue].count_losses(&self.link);
     }
 
-    /// Releases what a predecessor is known to have finished.
-    pub fn release_source(&mut self, source: SourceId, position: Position) {
-        for inlet in self.inlets.iter_mut().filter(|inlet| inlet.consumer.id() == source) {
-            inlet.consumer.release(position);
-        }
+    /// The queue that has this identity, if it has records before `mark` that are yet to be taken.
+    pub fn queue_behind(&self, mark: Mark) -> Option<usize> {
+        let is_behind = |consumer: &Consumer| consumer.id() == mark.source && consumer.next() < mark.position;
+        self.inlets.iter().position(|inlet| is_behind(&inlet.consumer) && inlet.consumer.has_work())
     }
 
     pub fn watch(&mut self, watch: &mut Watch) {
         self.asleep = true;
+        let retry_at = self.inlets.iter().filter_map(|inlet| inlet.retry_at).min();
         for inlet in &mut self.inlets {
             inlet.data_bell.silence();
             if inlet.consumer.fall_asleep() {
                 watch.readable(&inlet.data_bell);
             } else {
-                watch.until(Instant::now());
+                // Its work may be waiting for a spool that cannot be read.
+                watch.until(retry_at.unwrap_or_else(Instant::now));
             }
         }
     }
 
     /// Returns whether the order is to stop at once, because a successor takes over the queues.
     pub fn begin_drain(&mut self, drain: &Drain) -> bool {
+        self.drain_until = Some(Instant::now() + drain.budget.mul_f64(DRAIN_SHARE));
         for inlet in &mut self.inlets {
             inlet.consumer.stop_before(drain.limits[inlet.place]);
         }
@@ -187,78 +199,51 @@ impl Intake {
     }
 }
 
-impl<'a> Delivery<'a> {
-    /// A batch that comes straight from the stage before, in the same process.
-    pub fn direct(batch: &'a [u8], records: u32) -> Self {
-        let frame = Frame { sequence: 0, records: 0..records, end: Position::new(1, 0) };
-        Delivery { source: SourceId(0), frame, batch, queue: "none", carries: None }
-    }
-
-    /// Each run, with the index of its first entry.
-    pub fn runs(&self) -> impl Iterator<Item = (u32, Run<'a>)> {
-        let mut next = 0u32;
-        runs(self.batch).map_while(|run| run.inspect_err(|error| self.refuse(error)).ok()).filter_map(move |run| {
-            let first = next;
-            next = next.saturating_add(run.count() as u32);
-            (first < self.frame.records.end && self.admits(&run.envelope)).then_some((first, run))
-        })
-    }
-
-    /// Visits those of a run's entries that are to be handled, with their positions.
-    /// A plain loop, since iterator adapters pass each entry through memory, which shows in a profile.
-    #[inline(always)]
-    pub fn visit<T>(
-        &self,
-        first: u32,
-        mut entries: impl Iterator<Item = Result<T, BatchError>>,
-        mut visit: impl FnMut(Position, T),
-    ) {
-        let (sequence, start) = (self.frame.sequence, self.frame.records.start);
-        for index in first..self.frame.records.end {
-            match entries.next() {
-                Some(Ok(entry)) if index >= start => visit(Position::new(sequence, index), entry),
-                Some(Ok(_)) => {}
-                Some(Err(error)) => return self.refuse(&error),
-                None => return,
-            }
+impl Inlet {
+    #[inline]
+    fn count_losses(&mut self, link: &Link) {
+        let lost = self.consumer.take_losses();
+        if !lost.is_empty() {
+            self.announce(link, self.cargo.count_dropped(lost));
         }
-    }
-
-    fn admits(&self, envelope: &Envelope) -> bool {
-        let claims_credentials = envelope.sender.is_some() || !envelope.tenant.is_empty();
-        let admitted = self.carries.is_none_or(|inputs| {
-            inputs.get(envelope.input).is_some_and(|&has_credentials| has_credentials || !claims_credentials)
-        });
-        if !admitted {
-            self.refuse(&"it names an input or credentials that this queue cannot carry");
-        }
-        admitted
     }
 
     #[cold]
-    fn refuse(&self, reason: &dyn std::fmt::Display) {
-        tracing::error!("queue {}: refused part of frame {}: {reason}", self.queue, self.frame.sequence);
+    fn announce(&mut self, link: &Link, records: u64) {
+        let kept = match self.consumer.take_damage().as_slice() {
+            _ if records == 0 => return,
+            [] => String::new(),
+            damage => match set_aside(link, &[format!("spool {}\n", self.cargo.queue).as_bytes(), damage].concat()) {
+                Ok(path) => format!("; the damaged bytes are in {path}"),
+                Err(error) => format!("; the damaged bytes cannot be set aside: {error}"),
+            },
+        };
+        link.count_damage();
+        tracing::error!("queue {}: skipped {records} records that are torn, damaged or gone{kept}", self.cargo.queue);
     }
 }
 
 /// Sets aside the one record of a delivery.
-fn quarantine(link: &Link, delivery: &Delivery, holds_messages: bool) {
-    let mut text = b"ringlogd quarantine 1\n".to_vec();
+fn quarantine(link: &Link, delivery: &Delivery, cargo: &Cargo) {
+    let mut text = Vec::new();
     for (first, run) in delivery.runs() {
         let mut add = |bytes: &[u8]| text.extend([b"input ", run.envelope.input.as_bytes(), b"\n", bytes].concat());
-        if holds_messages {
+        if cargo.holds_messages {
             delivery.visit(first, run.messages(), |_, message| add(message.bytes));
         } else {
             delivery.visit(first, run.records(), |_, record| add(record.raw()));
         }
     }
-    match link
-        .call_for_file::<String>(Request::Quarantine)
-        .and_then(|(path, mut file)| file.write_all(&text).map(|()| path))
-    {
-        Ok(path) => tracing::error!("a record kept crashing this process, and is now in quarantine: {path}"),
-        Err(error) => {
-            tracing::error!("a record kept crashing this process, and is dropped: cannot quarantine it: {error}")
-        }
+    let what = "a record kept crashing or stalling this process";
+    match set_aside(link, &text) {
+        Ok(path) => tracing::error!("{what}, and is now in quarantine: {path}"),
+        Err(error) => tracing::error!("{what}, and is dropped: cannot quarantine it: {error}"),
     }
+    cargo.count_dropped(delivery.shares().into_iter().map(|(account, records)| Share { account, records }));
+}
+
+/// Returns the path of the new file.
+fn set_aside(link: &Link, text: &[u8]) -> io::Result<String> {
+    let (path, mut file) = link.call_for_file::<String>(Request::Quarantine)?;
+    link.slowly(|| file.write_all(&[b"ringlogd quarantine 1\n", text].concat())).map(|()| path)
 }

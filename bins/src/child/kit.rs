@@ -15,7 +15,7 @@ use ringlog_sys::mapping::Mapping;
 use ringlog_sys::watch::wait_readable;
 
 use super::link::{self, Link};
-use crate::protocol::{Assignment, Descriptor, GivenQueue, Order, Page};
+use crate::protocol::{Assignment, Content, Descriptor, GivenQueue, Order, Page, Request};
 
 /// Without a file, `TZ` may hold a POSIX rule.
 fn local_zone(file: Option<&[u8]>) -> TimeZone {
@@ -33,27 +33,32 @@ pub struct Kit {
     pub link: Rc<Link>,
     pub zone: TimeZone,
     pub descriptors: HashMap<Descriptor, OwnedFd>,
-    after_crash: bool,
+    /// The predecessor died of its own fault.
+    pub after_crash: bool,
+    /// Any predecessor belonged to an earlier run.
+    pub is_first: bool,
 }
 
 impl Kit {
     pub(super) fn receive(channel: &'static Channel) -> Result<Self> {
         let mut descriptors = HashMap::new();
-        let (assignment, after_crash) = loop {
+        let (assignment, after_crash, is_first) = loop {
             let Some(received) = link::receive(channel) else {
                 wait_readable(channel, Duration::from_secs(3600))?;
                 continue;
             };
             match received.order {
                 Order::Descriptors(names) => descriptors.extend(names.into_iter().zip(received.descriptors)),
-                Order::Assign { assignment, after_crash } => break (Rc::<Assignment>::from(assignment), after_crash),
+                Order::Assign { assignment, after_crash, is_first } => {
+                    break (Rc::<Assignment>::from(assignment), after_crash, is_first);
+                }
                 _ => {}
             }
         };
         let page = File::from(descriptors.remove(&Descriptor::Page).context("no control page came")?);
         let link = Rc::new(Link::new(channel, Page::attach(&page, &assignment)?));
         let zone = local_zone(assignment.host.zone.as_deref());
-        Ok(Kit { assignment, link, zone, descriptors, after_crash })
+        Ok(Kit { assignment, link, zone, descriptors, after_crash, is_first })
     }
 
     pub fn take(&mut self, descriptor: Descriptor) -> Result<OwnedFd> {
@@ -80,11 +85,13 @@ impl Kit {
     /// The producer, and the bell that tells it of room.
     pub fn producer(&mut self, queue: &GivenQueue) -> Result<(Producer, Bell)> {
         let name = || queue.name.clone();
-        let ring = Mapping::writable(&self.take_locked(Descriptor::Ring(name()))?)?;
+        self.lock_queue(&queue.name)?;
+        let ring = Mapping::writable(&self.take(Descriptor::Ring(name()))?.into())?;
         let cursor = Mapping::read_only(&self.take(Descriptor::Cursor(name()))?.into())?;
         let folder = self.descriptors.remove(&Descriptor::Spool(name())).map(Folder);
         let spool = folder.zip(queue.spool).map(|(folder, spool)| SpoolWriter::open(folder, spool.max_size));
         let spool = spool.transpose().with_context(|| format!("cannot open the spool of {}", queue.name))?;
+        let spool = spool.or_else(|| (queue.content == Content::Messages).then(|| self.spool_for_drains(name())));
         let producer = Producer::attach(ring, cursor, spool, self.take(Descriptor::DataBell(name()))?.into())?;
         Ok((producer, self.take(Descriptor::RoomBell(name()))?.into()))
     }
@@ -92,11 +99,25 @@ impl Kit {
     /// The consumer, and the bell that tells it of frames.
     pub fn consumer(&mut self, queue: &str) -> Result<(Consumer, Bell)> {
         let name = || queue.to_owned();
-        let cursor = Mapping::writable(&self.take_locked(Descriptor::Cursor(name()))?)?;
+        self.lock_queue(queue)?;
+        let cursor = Mapping::writable(&self.take(Descriptor::Cursor(name()))?.into())?;
         let ring = Mapping::read_only(&self.take(Descriptor::Ring(name()))?.into())?;
         let spool = self.descriptors.remove(&Descriptor::Spool(name())).map(Folder).map(SpoolReader::new);
         let room_bell = self.take(Descriptor::RoomBell(name()))?.into();
         let consumer = Consumer::attach(ring, cursor, spool, room_bell, self.after_crash)?;
         Ok((consumer, self.take(Descriptor::DataBell(name()))?.into()))
+    }
+
+    fn lock_queue(&mut self, queue: &str) -> Result<()> {
+        let lock = self.take_locked(Descriptor::Lock(queue.to_owned()))?;
+        self.link.locks.borrow_mut().push(lock);
+        Ok(())
+    }
+
+    fn spool_for_drains(&self, queue: String) -> SpoolWriter {
+        let link = self.link.clone();
+        SpoolWriter::through(move |first| {
+            link.call_for_file(Request::NewSegment { queue: queue.clone(), first }).map(|((), segment)| segment)
+        })
     }
 }

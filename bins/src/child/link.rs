@@ -11,7 +11,7 @@ use ringlog_sys::channel::{Channel, MAX_DESCRIPTORS};
 use ringlog_sys::watch::{wait_readable, wait_writable};
 use serde::de::DeserializeOwned;
 
-use crate::protocol::{Counter, Failure, Order, OutputState, Page, Report, Request, Ticket, wire};
+use crate::protocol::{Counter, Failure, Order, OutputState, Page, Report, Request, Tally, Ticket, wire};
 
 /// How often a waiting child shows the watchdog that it is alive.
 const BEAT: Duration = Duration::from_millis(20);
@@ -28,6 +28,8 @@ pub struct Link {
     channel: &'static Channel,
     pub page: Page,
     heartbeat: Counter,
+    /// Those of its queues, which it holds until the assignment ends.
+    pub(super) locks: RefCell<Vec<std::fs::File>>,
     orders: RefCell<VecDeque<Received>>,
     /// Every request that is outstanding, and its answer once that is here.
     answers: RefCell<HashMap<Ticket, Option<Answer>>>,
@@ -41,15 +43,22 @@ pub struct Link {
 impl Link {
     pub fn new(channel: &'static Channel, page: Page) -> Self {
         let (orders, answers, news, output_states, overflowing, mishaps) = Default::default();
-        Link { channel, heartbeat: page.heartbeat(), page, orders, answers, news, output_states, overflowing, mishaps }
+        let (heartbeat, locks) = (page.heartbeat(), RefCell::default());
+        Link { channel, heartbeat, locks, page, orders, answers, news, output_states, overflowing, mishaps }
     }
 
     pub fn channel(&self) -> &Channel {
         self.channel
     }
 
+    #[inline]
     pub fn beat(&self) {
         self.heartbeat.add(1);
+    }
+
+    /// Counts a stored file that was found damaged.
+    pub fn count_damage(&self) {
+        self.page.counter(Tally::DamagedFiles, "").add(1);
     }
 
     /// Runs a call that may rightly take far longer than the watchdog allows.
@@ -146,7 +155,8 @@ impl Link {
             match received.order {
                 Order::Answer(ticket, result) => {
                     if let Some(slot) = self.answers.borrow_mut().get_mut(&ticket) {
-                        *slot = Some((result, received.descriptors));
+                        // A helper that is killed just after its answer is answered for once more.
+                        slot.get_or_insert((result, received.descriptors));
                     }
                 }
                 _ => self.orders.borrow_mut().push_back(received),

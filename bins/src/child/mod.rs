@@ -3,6 +3,7 @@
 //! A child trusts the supervisor and nobody else. It may be killed at any instant, so it keeps nothing that
 //! matters outside shared memory, and an error simply ends it.
 
+mod delivery;
 mod intake;
 mod kit;
 mod link;
@@ -21,7 +22,8 @@ use ringlog_config::plan::Role;
 use ringlog_sys::privilege;
 use ringlog_sys::watch::Watch;
 
-pub use intake::{Delivery, Intake};
+pub use delivery::Delivery;
+pub use intake::Intake;
 pub use kit::Kit;
 pub use link::{Link, Received};
 pub use outlet::{FRAME_BYTES, Outlet, Sink};
@@ -104,6 +106,7 @@ fn serve(name: &str, channel: &'static ringlog_sys::channel::Channel, confined: 
         }
         connections = role.hand_over();
         drop(role);
+        link.locks.take();
         link.report(&Report::Paused);
         // The files of named zones may have changed.
         jiff::tz::db().reset();

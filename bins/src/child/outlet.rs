@@ -2,7 +2,7 @@
 //!
 //! The sink is a queue or the next stage, called directly. That one choice gives all six models.
 
-use ringlog_queue::{Mark, Position, SourceId};
+use ringlog_queue::{Mark, Outgoing, Position, Share, SourceId};
 use ringlog_sys::watch::Watch;
 use ringlog_syslog::{BatchWriter, Envelope};
 
@@ -11,10 +11,18 @@ use crate::protocol::Drain;
 
 /// A frame is sent once it has this many bytes.
 pub const FRAME_BYTES: usize = 64 << 10;
+/// A mark within a message has the message's position, shifted by this, plus the number of its entries.
+const ENTRY_BITS: u32 = 16;
 
 pub trait Sink {
-    /// Returns once the frame is safe, or has been counted as dropped.
-    fn deliver(&mut self, batch: &[u8], records: u32, mark: Option<Mark>);
+    /// Returns once the frame is safe or has been counted as dropped, or the sink has given up.
+    fn deliver(&mut self, frame: &Outgoing);
+
+    /// It was told to drain while it could take nothing, and has ignored every frame since. Their source must keep
+    /// them for a successor.
+    fn has_given_up(&self) -> bool {
+        false
+    }
 
     /// The sink already has what it should have from `source` before this position.
     fn resume_point(&self, _source: SourceId) -> Position {
@@ -38,15 +46,23 @@ pub trait Sink {
 pub struct Outlet {
     pub sink: Box<dyn Sink>,
     batch: BatchWriter,
+    /// The batch's records in each account, and the accounts that have any.
+    counts: Vec<u64>,
+    shares: Vec<Share>,
     source: Option<SourceId>,
     /// What lies before this in the source is in the sink or the batch already.
     done: Position,
+    /// The entries that the current message has had, and how many of those of the one at `done` the sink has.
+    entries: u64,
+    entries_in_sink: u64,
     in_run: bool,
 }
 
 impl Outlet {
-    pub fn new(sink: Box<dyn Sink>) -> Self {
-        Outlet { sink, batch: BatchWriter::default(), source: None, done: Position::default(), in_run: false }
+    pub fn new(sink: Box<dyn Sink>, accounts: usize) -> Self {
+        let (batch, shares, source, done) = Default::default();
+        let counts = vec![0; accounts];
+        Outlet { sink, batch, counts, shares, source, done, entries: 0, entries_in_sink: 0, in_run: false }
     }
 
     /// Names the source of what follows, if that source is replayed after a crash.
@@ -55,6 +71,9 @@ impl Outlet {
             self.flush();
             self.source = source;
             self.done = source.map_or(Position::default(), |source| self.sink.resume_point(source));
+            let within = source.map_or(0, |source| self.sink.resume_point(within_messages(source)).0);
+            self.entries_in_sink =
+                Some(within ^ self.done.0 << ENTRY_BITS).filter(|n| n >> ENTRY_BITS == 0).unwrap_or(0);
         }
     }
 
@@ -64,10 +83,24 @@ impl Outlet {
         self.in_run = false;
     }
 
-    /// Has `push` add one entry, unless a predecessor already did.
+    /// Has `push` add one entry for the message at `position`, unless a predecessor already did.
+    /// [`Outlet::end_message`] must follow a message's entries.
     #[inline(always)]
-    pub fn add(&mut self, envelope: &Envelope, position: Position, push: impl FnOnce(&mut BatchWriter)) {
+    pub fn add(
+        &mut self,
+        envelope: &Envelope,
+        position: Position,
+        accounts: &[u16],
+        push: impl FnOnce(&mut BatchWriter),
+    ) {
         if self.source.is_some() && position < self.done {
+            return;
+        }
+        if self.batch.len() >= FRAME_BYTES {
+            self.flush_within(position);
+        }
+        self.entries += 1;
+        if self.entries <= self.entries_in_sink && position == self.done {
             return;
         }
         if !self.in_run {
@@ -75,17 +108,97 @@ impl Outlet {
             self.in_run = true;
         }
         push(&mut self.batch);
-        self.done = position.next();
-        if self.batch.len() >= FRAME_BYTES {
-            self.flush();
+        for account in accounts.iter().map(|&account| usize::from(account)) {
+            if self.counts[account] == 0 {
+                self.shares.push(Share { account, records: 0 });
+            }
+            self.counts[account] += 1;
+        }
+    }
+
+    #[inline(always)]
+    pub fn end_message(&mut self, position: Position) {
+        if self.entries > 0 {
+            (self.done, self.entries, self.entries_in_sink) = (position.next(), 0, 0);
+            if self.batch.len() >= FRAME_BYTES {
+                self.flush();
+            }
         }
     }
 
     pub fn flush(&mut self) {
+        self.send(self.source.map(|source| Mark { source, position: self.done }).as_slice());
+    }
+
+    /// For a message that several outputs each take in a form of their own.
+    #[cold]
+    fn flush_within(&mut self, position: Position) {
+        let within = Position(position.0 << ENTRY_BITS | self.entries);
+        let marks = |source| [Mark { source, position }, Mark { source: within_messages(source), position: within }];
+        self.send(self.source.map(marks).as_slice().as_flattened());
+    }
+
+    fn send(&mut self, marks: &[Mark]) {
         if !self.batch.is_empty() {
-            let (records, mark) = (self.batch.count(), self.source.map(|source| Mark { source, position: self.done }));
-            self.sink.deliver(self.batch.bytes(), records as u32, mark);
+            self.shares.iter_mut().for_each(|share| share.records = std::mem::take(&mut self.counts[share.account]));
+            let records = self.batch.count() as u32;
+            self.sink.deliver(&Outgoing { payload: self.batch.bytes(), records, marks, shares: &self.shares });
             self.batch.clear();
+            self.shares.clear();
+        }
+    }
+}
+
+/// The name under which a sink remembers how many entries it has of a message of `source`.
+fn within_messages(source: SourceId) -> SourceId {
+    SourceId(!source.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+    use std::rc::Rc;
+
+    use super::*;
+
+    /// Keeps so many frames, as a queue does whose producer is then killed.
+    #[derive(Clone, Default)]
+    struct Kept(Rc<RefCell<(Vec<u8>, Vec<Mark>)>>, usize);
+
+    impl Sink for Kept {
+        fn deliver(&mut self, frame: &Outgoing) {
+            let Some(left) = self.1.checked_sub(1) else { return };
+            let (entries, marks) = &mut *self.0.borrow_mut();
+            let runs = ringlog_syslog::runs(frame.payload).flatten();
+            entries.extend(runs.flat_map(|run| run.messages()).map(|message| message.unwrap().bytes[0]));
+            marks.extend(frame.marks);
+            self.1 = left;
+        }
+
+        fn resume_point(&self, source: SourceId) -> Position {
+            self.0.borrow().1.iter().rfind(|mark| mark.source == source).map_or(Position(0), |mark| mark.position)
+        }
+    }
+
+    #[test]
+    fn successor_adds_only_the_entries_of_a_message_that_the_sink_lacks() {
+        for frames in 0..8 {
+            let kept = Kept::default();
+            for frames in [frames, usize::MAX] {
+                let mut outlet = Outlet::new(Box::new(Kept(kept.0.clone(), frames)), 1);
+                outlet.set_source(Some(SourceId(7)));
+                for message in 0..3 {
+                    let position = Position::new(9, message.into());
+                    for entry in 5 * message..5 * message + 5 {
+                        outlet.add(&Envelope::default(), position, &[0], |batch| {
+                            batch.push_message(&[entry; 40_000], false)
+                        });
+                    }
+                    outlet.end_message(position);
+                }
+                outlet.flush();
+            }
+            assert_eq!(kept.0.borrow().0, Vec::from_iter(0..15), "after {frames} frames");
         }
     }
 }

@@ -18,7 +18,7 @@ pub fn run(run_dir: &Path, json: bool, out: &mut impl Write) -> Result<ExitCode>
         (false, _) if status.processes.is_empty() => headline(&status) + "\n",
         (false, _) => {
             let tables = [processes, inputs, queues, outputs].map(|table| table(&status).to_string());
-            format!("{}\n{}\n{}", headline(&status), refusal(&status), tables.join("\n"))
+            format!("{}\n{}{}\n{}", headline(&status), refusal(&status), damage(&status), tables.join("\n"))
         }
     };
     // The exit status is the answer, even when nobody reads the text.
@@ -54,6 +54,13 @@ fn refusal(status: &Status) -> String {
     let Some(refusal) = &status.refusal else { return String::new() };
     let lines: String = refusal.lines().map(|line| format!("  {}\n", safe(line))).collect();
     format!("The latest reload was refused, and an earlier config is in force:\n{lines}")
+}
+
+fn damage(status: &Status) -> String {
+    match status.damaged_files {
+        0 => String::new(),
+        files => format!("Found damaged: {}; the daemon's own messages name them.\n", counted(files, "stored file")),
+    }
 }
 
 fn processes(status: &Status) -> Table {
@@ -106,10 +113,20 @@ fn queues(status: &Status) -> Table {
 }
 
 fn outputs(status: &Status) -> Table {
-    let mut table = Table::new(&["OUTPUT", "STATE", ">WRITTEN", ">DROPPED", ">QUEUED", "LAST ERROR"]);
+    let mut table =
+        Table::new(&["OUTPUT", "STATE", ">ROUTED", ">WRITTEN", ">DROPPED", ">WAITING", ">QUEUED", "LAST ERROR"]);
     for (name, output) in &status.outputs {
         let (queued, error) = (size(output.queued_bytes), or_dash(output.last_error.as_ref()));
-        table.row(&[name, &output.state_name(), &output.written, &output.dropped, &queued, &error]);
+        table.row(&[
+            name,
+            &output.state_name(),
+            &output.routed,
+            &output.written,
+            &output.dropped,
+            &output.queued,
+            &queued,
+            &error,
+        ]);
     }
     table
 }

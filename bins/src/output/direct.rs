@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ringlog_config::plan::{Destination, Output};
-use ringlog_queue::Mark;
+use ringlog_queue::Outgoing;
 use ringlog_sys::watch::Watch;
 
 use super::{Files, Lane};
 use crate::child::{Delivery, Kit, Link, Received, Sink};
-use crate::protocol::{Drain, Route};
+use crate::protocol::{Counter, Drain, Route, Tally};
 
 const BEAT: Duration = Duration::from_millis(50);
 
@@ -24,39 +24,47 @@ pub fn direct_sinks(kit: &mut Kit) -> Result<Vec<RoutedSink>> {
     let (files, others): (Vec<_>, Vec<_>) =
         assignment.outputs.iter().partition(|o| matches!(o.to, Destination::File(_)));
     let route = |output: &&Output| Route::to(output);
+    let counter = |kit: &Kit, tally, output: &Output| kit.link.page.counter(tally, &output.name);
     let mut sinks: Vec<RoutedSink> = Vec::new();
     if !files.is_empty() {
-        sinks.push((Box::new(Files::new(kit, &files)?), files.iter().map(route).collect()));
+        let routed = files.iter().map(|output| counter(kit, Tally::Routed, output)).collect();
+        let sink = DirectFiles { files: Files::new(kit, &files)?, routed };
+        sinks.push((Box::new(sink), files.iter().map(route).collect()));
     }
     for output in others {
-        sinks.push((
-            Box::new(DirectLane { lane: Lane::new(kit, output)?, link: kit.link.clone(), name: output.name.clone() }),
-            vec![route(&output)],
-        ));
+        let [routed, in_hand] = [Tally::Routed, Tally::InHand].map(|tally| counter(kit, tally, output));
+        let (lane, link, name) = (Lane::new(kit, output)?, kit.link.clone(), output.name.clone());
+        sinks.push((Box::new(DirectLane { lane, link, name, routed, in_hand, unsettled: 0 }), vec![route(&output)]));
     }
     Ok(sinks)
 }
 
-impl Sink for Files {
-    fn deliver(&mut self, batch: &[u8], records: u32, _mark: Option<Mark>) {
-        self.add(&Delivery::direct(batch, records));
-        self.flush();
+struct DirectFiles {
+    files: Files,
+    routed: Vec<Counter>,
+}
+
+impl Sink for DirectFiles {
+    fn deliver(&mut self, frame: &Outgoing) {
+        frame.shares.iter().for_each(|share| self.routed[share.account].add(share.records));
+        self.files.add(None, &Delivery::direct(frame.payload, frame.records));
+        self.files.flush();
     }
 
     fn tend(&mut self) {
-        Files::tend(self);
+        self.files.tend();
     }
 
     fn watch(&mut self, watch: &mut Watch) {
-        Files::watch(self, watch);
+        self.files.watch(watch);
     }
 
     fn obey(&mut self, order: &Received) {
-        Files::obey(self, order);
+        self.files.obey(order);
     }
 
     fn is_drained(&mut self) -> bool {
-        self.finish();
+        self.files.finish();
         true
     }
 }
@@ -65,11 +73,16 @@ struct DirectLane {
     lane: Lane,
     link: Rc<Link>,
     name: String,
+    routed: Counter,
+    /// Its lines are in no queue, so they count as dropped if the process ends with them.
+    in_hand: Counter,
+    unsettled: u64,
 }
 
 impl Sink for DirectLane {
-    fn deliver(&mut self, batch: &[u8], records: u32, _mark: Option<Mark>) {
+    fn deliver(&mut self, frame: &Outgoing) {
         let mut watch = Watch::default();
+        self.routed.add(frame.records.into());
         self.tend();
         while !self.lane.has_room() {
             if !self.lane.is_reachable() || self.link.page.drain_order().is_some() {
@@ -80,7 +93,7 @@ impl Sink for DirectLane {
                         self.name
                     );
                 }
-                return self.lane.dropped.add(records.into());
+                return self.lane.dropped.add(frame.records.into());
             }
             watch.clear();
             watch.readable(self.link.channel());
@@ -91,12 +104,14 @@ impl Sink for DirectLane {
             self.link.receive();
             self.tend();
         }
-        self.lane.add(0, &Delivery::direct(batch, records));
+        self.lane.add(None, &Delivery::direct(frame.payload, frame.records));
         self.tend();
     }
 
     fn tend(&mut self) {
         self.lane.advance(|_, _| {});
+        let earlier = std::mem::replace(&mut self.unsettled, self.lane.unsettled());
+        self.in_hand.add(self.unsettled.wrapping_sub(earlier));
     }
 
     fn watch(&mut self, watch: &mut Watch) {
@@ -118,6 +133,6 @@ impl Sink for DirectLane {
 
 impl Drop for DirectLane {
     fn drop(&mut self) {
-        self.lane.dropped.add(self.lane.unsettled());
+        self.in_hand.add(self.lane.unsettled().wrapping_sub(self.unsettled));
     }
 }

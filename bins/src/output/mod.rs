@@ -8,6 +8,7 @@ mod direct;
 mod files;
 mod lane;
 mod render;
+mod sorting;
 
 use anyhow::Result;
 use ringlog_config::plan::Destination;
@@ -15,8 +16,8 @@ use ringlog_sys::watch::Watch;
 
 pub use destination::check_build;
 pub use direct::direct_sinks;
-pub use files::journal_size;
-pub use render::Renderer;
+pub use files::{each_waiting, journal_size, journal_use, waiting_since};
+pub use render::formatter;
 
 use crate::child::{Intake, Kit, Received, Rest, RoleLoop};
 use crate::protocol::{Content, Drain};
@@ -39,12 +40,7 @@ pub fn start(kit: &mut Kit) -> Result<Box<dyn RoleLoop>> {
     let (files, others): (Vec<_>, Vec<_>) =
         assignment.outputs.iter().partition(|o| matches!(o.to, Destination::File(_)));
     if !files.is_empty() {
-        let mut intake = Intake::new(kit, &Content::FileRecords)?;
-        let files = Files::new(kit, &files)?;
-        if let Some(done) = files.predecessors_mark() {
-            intake.release_source(done.source, done.position);
-        }
-        outputs.files = Some((intake, files));
+        outputs.files = Some((Intake::new(kit, &Content::FileRecords)?, Files::new(kit, &files)?));
     }
     for output in others {
         outputs.lanes.push((Intake::new(kit, &Content::Records(output.name.clone()))?, Lane::new(kit, output)?));
@@ -54,10 +50,14 @@ pub fn start(kit: &mut Kit) -> Result<Box<dyn RoleLoop>> {
 
 fn write_files(intake: &mut Intake, files: &mut Files) -> usize {
     files.tend();
-    let Some(queue) = intake.next_queue() else { return 0 };
-    let (records, end) = intake.take_turn(queue, GATHER_BYTES, |delivery| files.add(delivery));
+    let next = intake.next_queue().filter(|_| !files.has_given_up());
+    // The journal remembers one queue's mark, so what that covers is released before any other queue is written from.
+    let behind = files.predecessors_mark().and_then(|mark| intake.queue_behind(mark));
+    let Some(queue) = next.map(|next| behind.unwrap_or(next)) else { return 0 };
+    let place = intake.place(queue);
+    let (records, end) = intake.take_turn(queue, GATHER_BYTES, |delivery| files.add(Some(place), delivery));
     files.flush();
-    if let Some(end) = end {
+    if let Some(end) = end.filter(|_| !files.has_given_up()) {
         intake.release(queue, end);
     }
     records
@@ -66,10 +66,12 @@ fn write_files(intake: &mut Intake, files: &mut Files) -> usize {
 fn feed_lane(intake: &mut Intake, lane: &mut Lane) -> usize {
     let mut records = 0;
     if let Some(queue) = intake.next_queue() {
+        let place = intake.place(queue);
         for _ in 0..256 {
-            let Some(delivery) = lane.has_room().then(|| intake.take(queue)).flatten() else { break };
-            records += delivery.frame.records.len();
-            lane.add(queue, &delivery);
+            let taken =
+                lane.has_room().then(|| intake.take(queue, |delivery| lane.add(Some((queue, place)), delivery)));
+            let Some(count) = taken.flatten() else { break };
+            records += count;
         }
     }
     records.max(lane.advance(|queue, position| intake.release(queue, position)))
@@ -118,7 +120,7 @@ impl RoleLoop for Outputs {
     }
 
     fn is_drained(&mut self) -> bool {
-        let files_done = self.files.as_ref().is_none_or(|(intake, _)| intake.is_drained());
+        let files_done = self.files.as_ref().is_none_or(|(intake, files)| intake.is_drained() || files.has_given_up());
         if let Some((_, files)) = self.files.as_mut().filter(|_| files_done) {
             files.finish();
         }

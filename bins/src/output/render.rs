@@ -1,47 +1,48 @@
-//! Whether an output takes a record, and the line that it makes of it.
+//! The lines that an output makes of its records.
 
 use jiff::tz::TimeZone;
-use ringlog_config::plan::{Output, Rule};
+use ringlog_config::plan::Output;
 use ringlog_sys::watch::Watch;
-use ringlog_syslog::{FilterChain, Formatter, Record, RepeatFilter, Verdict};
+use ringlog_syslog::{Formatter, Record, RepeatFilter};
 
+use crate::child::Kit;
 use crate::clock;
+use crate::protocol::{Counter, Tally};
 
 pub struct Renderer {
-    filters: FilterChain,
-    stopped_by: Vec<(Rule, FilterChain)>,
-    repeats: Option<RepeatFilter>,
     formatter: Formatter,
-    /// Every record is written as it is.
-    plain: bool,
+    repeats: Option<Box<Repeats>>,
+}
+
+/// One line will stand for all the repeats that are held back. It counts for the first, and the rest count as written.
+struct Repeats {
+    filter: RepeatFilter,
+    in_hand: Counter,
+    written: Counter,
+}
+
+pub fn formatter(output: &Output, zone: &TimeZone) -> Formatter {
+    let formatter =
+        output.format.as_ref().map_or_else(Formatter::verbatim, |format| Formatter::new(format, zone.clone()));
+    formatter.keeping_newlines(output.to.keeps_newlines())
 }
 
 impl Renderer {
-    pub fn new(output: &Output, zone: &TimeZone) -> Self {
-        Renderer {
-            filters: FilterChain::new(&output.rule.filters),
-            stopped_by: output.stopped_by.iter().map(|rule| (rule.clone(), FilterChain::new(&rule.filters))).collect(),
-            repeats: output.compress_repeats.map(RepeatFilter::new),
-            formatter: (output.format.as_ref().map_or_else(Formatter::verbatim, |f| Formatter::new(f, zone.clone())))
-                .keeping_newlines(output.to.keeps_newlines()),
-            plain: output.rule.filters.is_empty() && output.stopped_by.is_empty() && output.compress_repeats.is_none(),
-        }
+    pub fn new(output: &Output, kit: &Kit) -> Self {
+        let repeats = |window| {
+            let [in_hand, written] =
+                [Tally::InHand, Tally::Written].map(|tally| kit.link.page.counter(tally, &output.name));
+            Box::new(Repeats { filter: RepeatFilter::new(window), in_hand, written })
+        };
+        Renderer { formatter: formatter(output, &kit.zone), repeats: output.compress_repeats.map(repeats) }
     }
 
-    /// Calls `write` for each line that is due, given a record that passed the output's `from` and `select`.
+    /// Calls `write` for each line that is due.
     #[inline(always)]
     pub fn render(&mut self, record: &Record, mut write: impl FnMut(&Record, &mut Formatter)) {
-        if self.plain { write(record, &mut self.formatter) } else { self.filter(record, &mut write) }
-    }
-
-    fn filter(&mut self, record: &Record, write: &mut dyn FnMut(&Record, &mut Formatter)) {
-        if self.stopped_by.iter_mut().any(|(rule, filters)| rule.stops(filters, record)) {
-            return;
-        }
-        match (self.filters.apply(*record), &mut self.repeats) {
-            ((Verdict::Drop, _), _) => {}
-            ((_, record), None) => write(&record, &mut self.formatter),
-            ((_, record), Some(repeats)) => drop(repeats.offer(&record, |record| write(record, &mut self.formatter))),
+        match &mut self.repeats {
+            None => write(record, &mut self.formatter),
+            Some(repeats) => repeats.offer(record, &mut |record| write(record, &mut self.formatter)),
         }
     }
 
@@ -51,15 +52,29 @@ impl Renderer {
 
     /// Calls `write` for a count of repeats that is due, or for any count if this is the end.
     pub fn flush_repeats(&mut self, at_end: bool, mut write: impl FnMut(&Record, &mut Formatter)) {
-        if let Some(repeats) = &mut self.repeats {
-            repeats
-                .flush_due(if at_end { i64::MAX } else { clock::now() }, |record| write(record, &mut self.formatter));
+        if let Some(Repeats { filter, in_hand, .. }) = self.repeats.as_deref_mut() {
+            filter.flush_due(if at_end { i64::MAX } else { clock::now() }, |record| {
+                in_hand.subtract(1);
+                write(record, &mut self.formatter)
+            });
         }
     }
 
     pub fn watch(&self, watch: &mut Watch) {
-        if let Some(deadline) = self.repeats.as_ref().and_then(RepeatFilter::deadline) {
+        if let Some(deadline) = self.repeats.as_ref().and_then(|repeats| repeats.filter.deadline()) {
             watch.at_most(std::time::Duration::from_micros(deadline.saturating_sub(clock::now()).max(0) as u64));
+        }
+    }
+}
+
+impl Repeats {
+    fn offer(&mut self, record: &Record, write: &mut dyn FnMut(&Record)) {
+        let was_holding = self.filter.deadline().is_some();
+        match (self.filter.offer(record, write), was_holding) {
+            (true, true) => self.in_hand.subtract(1),
+            (false, true) => self.written.add(1),
+            (false, false) => self.in_hand.add(1),
+            (true, false) => {}
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use ringlog_config::plan::{Input, NameSettings, Output, Process, SandboxMode, SpoolSettings, Tenant};
-use ringlog_syslog::Selector;
+use ringlog_config::plan::{Input, NameSettings, Output, Process, Rule, SandboxMode, Source, SpoolSettings, Tenant};
+use ringlog_syslog::{Filter, Selector};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,11 +31,19 @@ pub struct Assignment {
 pub struct TakenQueue {
     pub name: String,
     pub content: Content,
-    /// None for a queue that another config left behind. It has no producer, and is drained first.
+    /// Another config left it behind. It has no producer, and is drained first.
+    pub inherited: bool,
+    /// None where that was not stored with the queue.
     pub carries: Option<Vec<CarriedInput>>,
+    /// The input or output of each of its accounts; None for one that another process takes care of.
+    /// Empty where they were not stored with the queue.
+    pub accounts: Vec<Option<String>>,
+    pub has_spool: bool,
+    /// For files: what bounds the lines that wait for them.
+    pub spool: Option<SpoolSettings>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Content {
     Messages,
     FileRecords,
@@ -53,7 +61,9 @@ pub struct CarriedInput {
 pub struct GivenQueue {
     pub name: String,
     pub content: Content,
-    /// What each output behind the queue takes.
+    /// The accounts of a queue of messages.
+    pub inputs: Vec<String>,
+    /// What each output behind the queue takes. These are the accounts of a queue of records.
     pub routes: Vec<Route>,
     pub spool: Option<SpoolSettings>,
 }
@@ -63,6 +73,8 @@ pub struct Route {
     pub output: String,
     pub from: Option<Vec<String>>,
     pub select: Selector,
+    pub filters: Vec<Filter>,
+    pub stopped_by: Vec<Rule>,
 }
 
 /// Says what a descriptor that comes with an assignment is for.
@@ -73,6 +85,8 @@ pub enum Descriptor {
     Source(String),
     Ring(String),
     Cursor(String),
+    /// A file that only this end of a queue is given, so that the other cannot lock it out.
+    Lock(String),
     DataBell(String),
     RoomBell(String),
     Spool(String),
@@ -82,7 +96,8 @@ pub enum Descriptor {
 
 impl Route {
     pub fn to(output: &Output) -> Self {
-        Route { output: output.name.clone(), from: output.rule.from.clone(), select: output.rule.select }
+        let Rule { from, select, filters } = output.rule.clone();
+        Route { output: output.name.clone(), from, select, filters, stopped_by: output.stopped_by.clone() }
     }
 
     pub fn takes_input(&self, input: &str) -> bool {
@@ -103,5 +118,17 @@ impl Assignment {
     pub fn read_inputs(&self) -> impl Iterator<Item = &Input> {
         let read: std::collections::HashSet<&String> = self.process.inputs.iter().collect();
         self.inputs.iter().filter(move |input| read.contains(&input.name))
+    }
+}
+
+/// Whether a reader that stays can go on with what it has open for an input whose source changes so.
+pub fn keeps_connections(old: &Source, new: &Source) -> bool {
+    match (old, new) {
+        (Source::Tcp(old), Source::Tcp(new)) | (Source::Relp(old), Source::Relp(new)) => {
+            // A client that was let in under other rules must show its certificate again.
+            old.listen == new.listen && old.tls == new.tls
+        }
+        (Source::UnixStream(old, _), Source::UnixStream(new, _)) => old.path == new.path,
+        _ => old == new,
     }
 }

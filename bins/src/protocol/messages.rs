@@ -10,6 +10,7 @@ use super::handlers::HandlerRequest;
 use super::names::{NameOrder, NameReport, NameRequest};
 use super::rotation::{RotationOrder, RotationRequest};
 use super::tail::TailRequest;
+use super::waiting::WaitingRequest;
 use super::{Assignment, Descriptor};
 
 /// From the supervisor, or from a helper of its, to a child.
@@ -21,6 +22,8 @@ pub enum Order {
         assignment: Box<Assignment>,
         /// The predecessor died of its own fault.
         after_crash: bool,
+        /// Any predecessor belonged to an earlier run.
+        is_first: bool,
     },
     /// Ends a sleep, so that the child looks at its page and beats.
     Wake,
@@ -91,8 +94,14 @@ pub enum Request {
         path: Vec<u8>,
         identity: Option<FileIdentity>,
     },
-    /// Answered with a new file for one poisonous record, and its path.
+    /// Answered with a new file for one poisonous record or some damaged bytes, and its path.
     Quarantine,
+    /// From a reader that drains. Answered with a new segment of the queue's spool, which starts with this frame.
+    NewSegment {
+        queue: String,
+        first: u64,
+    },
+    Waiting(WaitingRequest),
     /// Answered with the output's FIFO or terminal, or a socket connected to its path.
     OpenDevice {
         output: String,

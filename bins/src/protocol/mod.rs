@@ -8,6 +8,7 @@ pub mod names;
 mod page;
 pub mod rotation;
 pub mod tail;
+pub mod waiting;
 pub mod wire;
 
 pub use assignment::*;

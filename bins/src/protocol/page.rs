@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! written by the child:       0 HEARTBEAT   8 PROGRESS   16 SLOW
-//! written by the supervisor:  64 latch   72 ENDING   80 BUDGET_MS   128.. a limit for each queue taken
+//! written by the supervisor:  64 latch   72 ENDING   80 BUDGET_MS   128.. a limit for each queue taken,
+//!                             then what closes of each input read
 //! written by the child:       then a word for each of `tallies`
 //! ```
 
@@ -16,7 +17,7 @@ use std::time::Duration;
 use ringlog_sys::latch::Latch;
 use ringlog_sys::mapping::{Mapping, sealed_memory};
 
-use super::Assignment;
+use super::{Assignment, Content};
 
 const HEARTBEAT: usize = 0;
 const PROGRESS: usize = 8;
@@ -35,6 +36,19 @@ pub enum Tally {
     Connections,
     Written,
     OutputDropped,
+    /// Records that were routed to an output and are in no queue's accounts.
+    Routed,
+    /// A level: records that only this process's memory holds.
+    InHand,
+    /// A level: records that are delivered, though they wait in their queue behind one that is not.
+    Early,
+    /// Records that a predecessor had delivered, once they have left their queue.
+    Skipped,
+    /// Lines that were put aside to wait for their file, and those that have since been written or lost.
+    Diverted,
+    Resumed,
+    /// Stored files that it found damaged. The name is empty.
+    DamagedFiles,
 }
 
 /// The order to drain and stop.
@@ -45,6 +59,16 @@ pub struct Drain {
     pub budget: Duration,
     /// For each queue taken, the first frame to leave alone. Zero asks to stop as soon as possible.
     pub limits: Vec<u64>,
+    /// For each input read.
+    pub closing: Vec<Closing>,
+}
+
+/// What nobody will read of an input once its reader has drained.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Closing {
+    /// Its socket or pipe.
+    pub source: bool,
+    pub connections: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -75,6 +99,7 @@ pub struct Page {
     memory: Rc<Mapping>,
     latch: Latch,
     queues: usize,
+    inputs: usize,
     tallies: HashMap<(Tally, String), usize>,
 }
 
@@ -91,6 +116,10 @@ impl Counter {
         self.set(self.get().wrapping_add(count));
     }
 
+    pub fn subtract(&self, count: u64) {
+        self.add(count.wrapping_neg());
+    }
+
     #[inline]
     pub fn set(&self, value: u64) {
         self.memory.store(self.offset, value, Relaxed);
@@ -104,15 +133,17 @@ impl Counter {
 
 impl Page {
     pub fn create(assignment: &Assignment) -> io::Result<(Self, File)> {
-        let size = LIMITS + 8 * (assignment.takes.len() + tallies(assignment).count());
+        let size =
+            LIMITS + 8 * (assignment.takes.len() + assignment.process.inputs.len() + tallies(assignment).count());
         let file = sealed_memory("control-page", size as u64)?;
         Ok((Page::attach(&file, assignment)?, file))
     }
 
     pub fn attach(file: &File, assignment: &Assignment) -> io::Result<Self> {
         let (memory, queues) = (Rc::new(Mapping::writable(file)?), assignment.takes.len());
-        let tallies = tallies(assignment).zip((LIMITS + 8 * queues..).step_by(8)).collect();
-        Ok(Page { latch: Latch::at(memory.clone(), LATCH)?, memory, queues, tallies })
+        let inputs = assignment.process.inputs.len();
+        let tallies = tallies(assignment).zip((LIMITS + 8 * (queues + inputs)..).step_by(8)).collect();
+        Ok(Page { latch: Latch::at(memory.clone(), LATCH)?, memory, queues, inputs, tallies })
     }
 
     /// Grows whenever the child's loop turns.
@@ -130,7 +161,7 @@ impl Page {
         self.word(SLOW)
     }
 
-    /// `name` must be an input that the process reads, or an output that it writes or queues for.
+    /// `name` must be an input that the process reads, an output that it writes, or an account of a queue that it takes.
     pub fn counter(&self, tally: Tally, name: &str) -> Counter {
         self.word(self.tallies[&(tally, name.to_owned())])
     }
@@ -145,14 +176,23 @@ impl Page {
         for (index, &limit) in drain.limits.iter().enumerate().take(self.queues) {
             self.word(LIMITS + 8 * index).set(limit);
         }
+        for (index, &closing) in drain.closing.iter().enumerate().take(self.inputs) {
+            self.word(LIMITS + 8 * (self.queues + index))
+                .set(u64::from(closing.source) | u64::from(closing.connections) << 1);
+        }
         self.latch.set();
     }
 
     pub fn drain_order(&self) -> Option<Drain> {
+        let closing = |offset| Closing {
+            source: self.word(offset).get() & 1 != 0,
+            connections: self.word(offset).get() & 2 != 0,
+        };
         self.latch.is_set().then(|| Drain {
             ending: Ending::ALL[self.word(ENDING).get() as usize],
             budget: Duration::from_millis(self.word(BUDGET_MS).get()),
             limits: (0..self.queues).map(|index| self.word(LIMITS + 8 * index).get()).collect(),
+            closing: (self.queues..self.queues + self.inputs).map(|index| closing(LIMITS + 8 * index)).collect(),
         })
     }
 
@@ -163,9 +203,15 @@ impl Page {
 
 fn tallies(assignment: &Assignment) -> impl Iterator<Item = (Tally, String)> {
     let each = |tallies: &'static [Tally], name: &String| tallies.iter().copied().zip(std::iter::repeat(name.clone()));
-    let (process, routes) = (&assignment.process, assignment.gives.iter().flat_map(|queue| &queue.routes));
-    let read = process.inputs.iter();
-    read.flat_map(move |name| each(&[Tally::Received, Tally::InputDropped, Tally::Connections], name))
-        .chain(process.outputs.iter().flat_map(move |name| each(&[Tally::Written, Tally::OutputDropped], name)))
-        .chain(routes.flat_map(move |route| each(&[Tally::OutputDropped], &route.output)))
+    use Tally::*;
+    let lost = assignment.takes.iter().flat_map(|queue| {
+        let tally = if queue.content == Content::Messages { InputDropped } else { OutputDropped };
+        queue.accounts.iter().flatten().map(move |name| (tally, name.clone()))
+    });
+    let of_output = &[Written, OutputDropped, Routed, InHand, Early, Skipped, Diverted, Resumed];
+    let read =
+        assignment.process.inputs.iter().flat_map(move |name| each(&[Received, InputDropped, Connections], name));
+    read.chain(assignment.process.outputs.iter().flat_map(move |name| each(of_output, name)))
+        .chain(lost)
+        .chain([(DamagedFiles, String::new())])
 }

@@ -2,15 +2,19 @@
 //!
 //! ```text
 //! the landing's notes:  0 FORMAT   8 ID   16 BATCH   24 RECEIVED   32 COUNTED   40 INPUT   48 JUDGED   56 PROVEN
+//!                       64 CRASHES
 //! ```
 //! A datagram's position is its batch's number and its slot, so each queue can tell which ones it already has.
 
+use std::fs::File;
+use std::io;
 use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use anyhow::{Context, Result};
 use ringlog_config::plan::Source;
+use ringlog_queue::spool::frames::read_up_to;
 use ringlog_queue::{Position, SourceId};
 use ringlog_sys::landing::Landing;
 use ringlog_syslog::{Credentials, Envelope, Message};
@@ -33,6 +37,9 @@ const INPUT: usize = 40;
 /// A bit for each slot whose sender has been looked up, and for each that was then proven.
 const JUDGED: usize = 48;
 const PROVEN: usize = 56;
+/// How many readers in a row have died of their own fault with a batch in hand.
+const CRASHES: usize = 64;
+const MAX_CRASHES: u64 = 3;
 
 pub struct Datagrams {
     landing: Landing,
@@ -52,10 +59,24 @@ pub fn landing_size(assignment: &Assignment) -> Option<u64> {
     slots.max().map(|slots| Landing::file_size(slots, assignment.max_message_size))
 }
 
+/// How many bytes of a stored landing matter. None for one that is damaged or from a later release.
+pub fn landing_use(file: &File) -> io::Result<Option<u64>> {
+    let mut notes = [[0; 8]; INPUT / 8];
+    read_up_to(file, notes.as_flattened_mut(), 0)?;
+    let note = |field: usize| u64::from_ne_bytes(notes[field / 8]);
+    Ok(match note(FORMAT) {
+        0 => Some(0),
+        LANDING_FORMAT if note(COUNTED) != note(BATCH) && Landing::is_occupied(file)? => Some(file.metadata()?.len()),
+        LANDING_FORMAT => Some(0),
+        _ => None,
+    })
+}
+
 impl Datagrams {
     pub fn new(kit: &mut Kit, entrances: &[Rc<Entrance>], gate: &mut Gate, feed: &mut Feed) -> Result<Self> {
         let landing = Landing::attach(&kit.take_locked(Descriptor::Landing)?, kit.assignment.max_message_size)?;
         let mut datagrams = Datagrams { landing, id: SourceId(0), batch: 0, payload: Vec::new() };
+        // The supervisor has set aside any other format.
         if datagrams.note(FORMAT) != LANDING_FORMAT {
             datagrams.landing.clear();
             for (field, value) in
@@ -67,12 +88,18 @@ impl Datagrams {
         (datagrams.id, datagrams.batch) = (SourceId(datagrams.note(ID)), datagrams.note(BATCH));
         let count = datagrams.landing.count();
         if count > 0 && datagrams.note(COUNTED) != datagrams.batch {
+            datagrams.set_note(CRASHES, datagrams.note(CRASHES) + u64::from(kit.after_crash));
             match entrances.iter().find(|entrance| input_checksum(entrance) == datagrams.note(INPUT)) {
+                Some(entrance) if datagrams.note(CRASHES) > MAX_CRASHES => {
+                    tracing::error!("dropped {count} datagrams, one of which kept crashing or stalling this process");
+                    [&entrance.received, &entrance.dropped].iter().for_each(|counter| counter.add(count as u64));
+                }
                 Some(entrance) => datagrams.forward(count, entrance, gate, feed),
                 None => tracing::warn!("dropped {count} datagrams that were received for an input that is gone"),
             }
         }
         datagrams.begin_batch();
+        datagrams.set_note(CRASHES, 0);
         Ok(datagrams)
     }
 

@@ -1,9 +1,10 @@
 //! Where a reader puts messages: into queues to workers, or straight into a worker of its own.
 
+use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ringlog_queue::{Position, SourceId};
 use ringlog_syslog::{Envelope, Message};
 
@@ -16,6 +17,9 @@ pub enum Feed {
     Queues {
         outlets: Vec<Outlet>,
         current: usize,
+        /// Each input's account, which is the same in every queue, and that of the current run.
+        accounts: HashMap<String, u16>,
+        account: (String, u16),
         occupancy: Rc<Occupancy>,
     },
     Direct(Box<Worker>),
@@ -28,8 +32,10 @@ impl Feed {
             return Ok(Feed::Direct(Box::new(Worker::new(kit)?)));
         }
         let (queues, occupancy) = WaitingQueue::all(kit)?;
-        let outlets = queues.into_iter().map(|queue| Outlet::new(Box::new(queue))).collect();
-        Ok(Feed::Queues { outlets, current: 0, occupancy })
+        let inputs = &assignment.gives.first().context("a reader needs a queue")?.inputs;
+        let outlets = queues.into_iter().map(|queue| Outlet::new(Box::new(queue), inputs.len())).collect();
+        let accounts = inputs.iter().cloned().zip(0..).collect();
+        Ok(Feed::Queues { outlets, current: 0, accounts, account: Default::default(), occupancy })
     }
 
     /// Nothing ever waits for a worker of the reader's own.
@@ -51,7 +57,11 @@ impl Feed {
     /// The messages pushed from now on have this envelope.
     pub fn begin_run(&mut self, envelope: &Envelope) {
         match self {
-            Feed::Queues { outlets, current, .. } => {
+            Feed::Queues { outlets, current, accounts, account, .. } => {
+                if envelope.input != account.0 {
+                    envelope.input.clone_into(&mut account.0);
+                    account.1 = accounts[envelope.input];
+                }
                 if outlets.len() > 1 {
                     let mut hasher = DefaultHasher::new();
                     let uid = envelope.sender.map(|sender| sender.uid);
@@ -68,8 +78,12 @@ impl Feed {
     #[inline(always)]
     pub fn push(&mut self, envelope: &Envelope, message: Message, position: Position) {
         match self {
-            Feed::Queues { outlets, current, .. } => {
-                outlets[*current].add(envelope, position, |batch| batch.push_message(message.bytes, message.truncated));
+            Feed::Queues { outlets, current, account, .. } => {
+                let outlet = &mut outlets[*current];
+                outlet.add(envelope, position, &[account.1], |batch| {
+                    batch.push_message(message.bytes, message.truncated)
+                });
+                outlet.end_message(position);
             }
             Feed::Direct(worker) => worker.push(envelope, message, position),
         }

@@ -20,7 +20,7 @@ use anyhow::{Context, Result};
 use ringlog_config::plan::ReaderLoop;
 use ringlog_sys::watch::Watch;
 
-pub use datagrams::landing_size;
+pub use datagrams::{landing_size, landing_use};
 pub use epoll::Connections;
 
 use crate::child::{Kit, Received, Rest, RoleLoop};
@@ -38,7 +38,7 @@ trait ReadLoop {
 
     fn obey(&mut self, _order: &Received) {}
 
-    /// Stops reading. If sockets are to close, this first takes what would be lost otherwise, within half of the budget.
+    /// Stops reading. If sockets are to close, this first takes what would be lost otherwise.
     fn finish(&mut self, feed: &mut Feed, drain: &Drain) -> Result<()>;
 
     fn hand_over(&mut self) -> Connections {
@@ -113,13 +113,9 @@ impl RoleLoop for Reader {
     }
 }
 
-/// If sockets are to close, calls `read` until it finds nothing or half of the budget has gone. Returns whether it found the end.
-fn read_the_rest(drain: &Drain, mut read: impl FnMut() -> Result<bool>) -> Result<bool> {
+/// If sockets are to close, calls `read` until it finds nothing or most of the budget has gone.
+fn read_the_rest(drain: &Drain, mut read: impl FnMut() -> Result<bool>) -> Result<()> {
     let start = std::time::Instant::now();
-    while drain.ending.closes_sockets() && start.elapsed() < drain.budget / 2 {
-        if !read()? {
-            return Ok(true);
-        }
-    }
-    Ok(false)
+    while drain.ending.closes_sockets() && read()? && start.elapsed() < drain.budget.mul_f64(0.8) {}
+    Ok(())
 }

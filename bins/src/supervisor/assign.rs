@@ -5,19 +5,31 @@ use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result};
-use ringlog_config::plan::{Destination, Feeds, Input, Output, Plan, Process, Queue, Role};
+use ringlog_config::plan::{Destination, Feeds, Output, Plan, Process, Queue, Role};
 
 use super::Supervisor;
-use super::queues::{QueueStore, StoredQueue};
+use super::queues::{QueueStore, content};
 use crate::protocol::{Assignment, CarriedInput, Content, Descriptor, GivenQueue, Route, TakenQueue};
 
 /// `names` has the stored name of each of the plan's queues.
 pub fn assignments(plan: &Plan, names: &[String], store: &QueueStore) -> Vec<Assignment> {
-    let inputs: HashMap<&str, &Input> = plan.inputs.iter().map(|input| (&*input.name, input)).collect();
     let outputs: HashMap<&str, &Output> = plan.outputs.iter().map(|output| (&*output.name, output)).collect();
     let planned = || plan.queues.iter().zip(names);
     let left_behind = store.iter().filter(|(name, _)| !names.contains(name));
-    let inherited: Vec<_> = left_behind.filter_map(|(name, stored)| Some((name, heir(plan, stored)?))).collect();
+    let inherited: Vec<_> = left_behind.filter_map(|(name, stored)| Some((name, stored.heir(plan)?))).collect();
+    let taken_queue = |name: &String, content: Content, inherited, spool: Option<_>| {
+        let (stored, spool) = (store.get(name), spool.filter(|_| content == Content::FileRecords));
+        let about = stored.and_then(|stored| stored.about.as_ref());
+        TakenQueue {
+            name: name.clone(),
+            content,
+            inherited,
+            carries: about.map(|about| about.inputs.clone()),
+            accounts: about.iter().flat_map(|about| about.accounts()).map(|name| name.cloned()).collect(),
+            has_spool: stored.is_some_and(|stored| stored.name.has_spool()),
+            spool,
+        }
+    };
     let assignment = |process: &Process| {
         let (role, taken) = (process.id.role, || planned().filter(|(queue, _)| queue.consumer == process.id));
         let parsed = taken().filter(|(queue, _)| queue.feeds == Feeds::Parser).flat_map(|(queue, _)| &queue.inputs);
@@ -26,20 +38,13 @@ pub fn assignments(plan: &Plan, names: &[String], store: &QueueStore) -> Vec<Ass
             role == Role::Housekeeping && matches!(&output.to, Destination::File(f) if f.rotate.is_some())
         };
         let known_outputs: HashSet<&String> = process.outputs.iter().collect();
-        let carried = |name: &String| CarriedInput {
-            name: name.clone(),
-            has_credentials: inputs[&**name].source.has_credentials(),
-        };
-        let old = inherited.iter().filter(|(_, queue)| queue.consumer == process.id);
-        let old = old.map(|(name, queue)| TakenQueue { name: (*name).clone(), content: content(queue), carries: None });
-        let takes = taken().map(|(queue, name)| TakenQueue {
-            name: name.clone(),
-            content: content(queue),
-            carries: Some(queue.inputs.iter().map(carried).collect()),
-        });
+        let old = inherited.iter().filter(|(_, (heir, _))| *heir == process.id);
+        let old = old.map(|(name, (_, content))| taken_queue(name, content.clone(), true, None));
+        let takes = taken().map(|(queue, name)| taken_queue(name, content(queue), false, queue.spool));
         let gives = planned().filter(|(queue, _)| queue.producer == process.id).map(|(queue, name)| GivenQueue {
             name: name.clone(),
             content: content(queue),
+            inputs: if queue.feeds == Feeds::Parser { queue.inputs.clone() } else { Vec::new() },
             routes: queue.outputs().iter().map(|name| Route::to(outputs[&**name])).collect(),
             spool: queue.spool,
         });
@@ -61,21 +66,25 @@ pub fn assignments(plan: &Plan, names: &[String], store: &QueueStore) -> Vec<Ass
     plan.processes.iter().map(assignment).collect()
 }
 
-/// The planned queue whose consumer takes over one that an earlier config left.
-fn heir<'a>(plan: &'a Plan, stored: &StoredQueue) -> Option<&'a Queue> {
-    let target = &stored.name.target;
-    let held_messages = [Role::Reader, Role::Worker].iter().any(|role| target.starts_with(role.name()));
-    let same_target =
-        plan.queues.iter().find(|queue| queue.target() == *target && held_messages == (queue.feeds == Feeds::Parser));
-    same_target.or_else(|| plan.queues.iter().find(|queue| held_messages && queue.feeds == Feeds::Parser))
-}
-
-fn content(queue: &Queue) -> Content {
-    match &queue.feeds {
-        Feeds::Parser => Content::Messages,
-        Feeds::Files(_) => Content::FileRecords,
-        Feeds::Output(name) => Content::Records(name.clone()),
+/// Makes sure that each of the plan's queues is stored, and returns their names.
+pub fn provide_queues(plan: &Plan, store: &mut QueueStore) -> Result<Vec<String>> {
+    let local: HashSet<&String> = plan.inputs.iter().filter(|i| i.source.has_credentials()).map(|i| &i.name).collect();
+    let carried = |name: &String| CarriedInput { name: name.clone(), has_credentials: local.contains(name) };
+    let provide = |queue: &Queue| {
+        let pool = (queue.producer.role, &queue.producer.pool);
+        let producers = plan.processes.iter().filter(|process| (process.id.role, &process.id.pool) == pool).count();
+        store.provide(queue, queue.inputs.iter().map(carried).collect(), producers)
+    };
+    let names: Vec<String> = plan.queues.iter().map(provide).collect::<Result<_>>()?;
+    // Messages of inputs that are gone may still be on their way through any worker.
+    let left_behind = store.iter().filter(|(name, stored)| !names.contains(name) && stored.name.holds_messages());
+    let old_inputs = left_behind.filter(|(_, stored)| !stored.is_empty()).flat_map(|(_, stored)| &stored.about);
+    let gone: Vec<_> =
+        old_inputs.flat_map(|about| &about.inputs).filter(|old| plan.input(&old.name).is_none()).cloned().collect();
+    for (_, name) in plan.queues.iter().zip(&names).filter(|(queue, _)| queue.feeds != Feeds::Parser) {
+        store.admit(name, &gone).with_context(|| format!("cannot describe queue {name}"))?;
     }
+    Ok(names)
 }
 
 /// The name and size of a process's landing and journal, where it has them.
@@ -120,9 +129,16 @@ impl Supervisor {
         let (stored, key) = (self.queues.get(name).context("its queue is gone")?, || name.to_owned());
         all.push((Descriptor::Ring(key()), self.queues.open_part(name, "ring", gives)?.into()));
         all.push((Descriptor::Cursor(key()), self.queues.open_part(name, "cursor", !gives)?.into()));
-        all.push((Descriptor::DataBell(key()), stored.data_bell.as_fd().try_clone_to_owned()?));
-        all.push((Descriptor::RoomBell(key()), stored.room_bell.as_fd().try_clone_to_owned()?));
-        if *content == Content::Messages {
+        all.push((
+            Descriptor::Lock(key()),
+            self.queues.open_lock(name, if gives { "producer" } else { "consumer" })?.into(),
+        ));
+        let bells =
+            if gives { [&stored.data_bell.1, &stored.room_bell.0] } else { [&stored.data_bell.0, &stored.room_bell.1] };
+        all.push((Descriptor::DataBell(key()), bells[0].as_fd().try_clone_to_owned()?));
+        all.push((Descriptor::RoomBell(key()), bells[1].as_fd().try_clone_to_owned()?));
+        // A reader asks for each segment instead.
+        if !stored.name.has_spool() || gives && *content == Content::Messages {
             return Ok(());
         }
         // A producer may spill only where its consumer can follow.
@@ -134,6 +150,7 @@ impl Supervisor {
                 let state_dir = self.plan.settings.state_dir.display();
                 tracing::warn!("cannot create a spool in {state_dir}: {error}; a full queue will drop records");
             }
+            // Its producer is given none either.
             Err(_) => {}
         }
         Ok(())

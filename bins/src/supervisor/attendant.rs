@@ -45,7 +45,7 @@ impl Supervisor {
         let scene = Scene {
             input_ended: self.input_ended,
             reading: self.slots.iter().any(|slot| slot.id().role == Role::Reader && !matches!(slot.duty, Duty::Done)),
-            queued: self.queues.iter().any(|(_, queue)| !queue.fill().is_empty()),
+            queued: self.queues.iter().any(|(_, queue)| !queue.is_empty()),
             settled: outputs
                 .values()
                 .map(|output| output.written.wrapping_add(output.dropped))
@@ -68,5 +68,5 @@ impl Supervisor {
 
 /// Whether a supervisor that ran in these folders was killed, still runs, or stopped with records undelivered.
 pub fn has_backlog(run_dir: &Path, state_dir: &Path) -> bool {
-    run_dir.join("queues").exists() || state_dir.join(super::backlog::NAME).exists()
+    run_dir.join("queues").exists() || state_dir.join(super::queues::BACKLOG).exists()
 }

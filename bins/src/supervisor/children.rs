@@ -122,6 +122,20 @@ impl Slot {
         self.fruitless_starts > 1 && !self.process.as_ref().is_some_and(Running::has_made_progress)
     }
 
+    /// The queues whose spools' directories it should hold.
+    pub fn spools(&self) -> impl Iterator<Item = &String> {
+        let taken = self.assignment.takes.iter().filter(|queue| queue.has_spool).map(|queue| &queue.name);
+        let given = self.assignment.gives.iter().filter(|queue| queue.content != Content::Messages);
+        taken.chain(given.map(|queue| &queue.name))
+    }
+
+    /// Whether it is at either end of a queue.
+    pub fn uses(&self, queue: &str) -> bool {
+        let Assignment { takes, gives, .. } = &*self.assignment;
+        !matches!(self.duty, Duty::Done)
+            && (takes.iter().any(|q| q.name == queue) || gives.iter().any(|q| q.name == queue))
+    }
+
     pub fn lacks_spool(&self, queue: &str) -> bool {
         self.process.as_ref().is_some_and(|process| process.missing_spools.iter().any(|name| name == queue))
     }
@@ -172,6 +186,9 @@ impl Supervisor {
     }
 
     pub(super) fn start_due_children(&mut self) {
+        if self.slots.iter().any(|slot| slot.restarts > 0 && slot.wants_start()) {
+            self.repair_queues();
+        }
         for index in 0..self.slots.len() {
             if self.slots[index].wants_start() {
                 let spawned = self.launcher.spawn(self.slots[index].id()).context("cannot fork");
@@ -212,15 +229,16 @@ impl Supervisor {
         let mut descriptors = self.descriptors_for(&slot.assignment)?;
         descriptors.push((Descriptor::Page, page_file.into()));
         let has_spool = |name: &String| descriptors.iter().any(|(key, _)| *key == Descriptor::Spool(name.clone()));
-        let spooled = slot.assignment.takes.iter().filter(|queue| queue.content != Content::Messages);
-        let missing_spools = spooled.map(|queue| queue.name.clone()).filter(|name| !has_spool(name)).collect();
+        let missing_spools =
+            slot.spools().filter(|name| self.queues.get(name).is_some() && !has_spool(name)).cloned().collect();
         for batch in descriptors.chunks(MAX_DESCRIPTORS - 1) {
             let (names, files): (Vec<_>, Vec<_>) =
                 batch.iter().map(|(name, file)| (name.clone(), file.as_fd())).unzip();
             wire::send(&channel, &Order::Descriptors(names), &files)?;
         }
         let assignment = Box::new(Assignment::clone(&slot.assignment));
-        wire::send(&channel, &Order::Assign { assignment, after_crash: slot.after_crash }, &[])?;
+        let is_first = self.starting_until.is_some() && slot.restarts == 0;
+        wire::send(&channel, &Order::Assign { assignment, after_crash: slot.after_crash, is_first }, &[])?;
         let (stall, chatter, started_at) = (Default::default(), Default::default(), Instant::now());
         Ok(Running {
             pid,
@@ -242,7 +260,7 @@ impl Supervisor {
             let Some(pid) = status.pid() else { break };
             match self.slots.iter().position(|slot| slot.process.as_ref().is_some_and(|process| process.pid == pid)) {
                 Some(index) => self.child_ended(index, status),
-                None if self.helpers.ended(status) => {}
+                None if self.helper_ended(status) => {}
                 None => self.handler_ended(status),
             }
         }
@@ -255,7 +273,7 @@ impl Supervisor {
         self.helpers.disown(&id);
         let slot = &mut self.slots[index];
         let Some(process) = slot.process.take() else { return };
-        self.ledger.absorb(&process.page);
+        self.ledger.absorb(&process.page, matches!(status, WaitStatus::Exited(_, 0)));
         match (&slot.duty, status) {
             (Duty::Done, _) => return,
             (Duty::Drain(_), WaitStatus::Exited(_, 0)) => return slot.duty = Duty::Done,
@@ -277,15 +295,26 @@ impl Supervisor {
             String::new()
         };
         tracing::warn!("restarting {id} (pid {}: {cause}){loss}", process.pid);
-        slot.after_crash = !matches!(status, WaitStatus::Signaled(_, Signal::SIGKILL, _));
+        slot.after_crash = process.stall.was_computing || is_crash(status);
         (slot.restarts, slot.last_exit) = (slot.restarts + 1, Some(cause));
         slot.note_failure(process.has_made_progress());
     }
 }
 
+/// Whether a record in hand could be the cause. It could not of an ordinary error, or a signal from outside.
+fn is_crash(status: WaitStatus) -> bool {
+    use Signal::*;
+    const PANIC: i32 = 101;
+    matches!(
+        status,
+        WaitStatus::Signaled(_, SIGABRT | SIGSEGV | SIGILL | SIGFPE | SIGTRAP | SIGSYS, _)
+            | WaitStatus::Exited(_, PANIC)
+    )
+}
+
 /// Kills a slot's process for good, without waiting for it: a successor waits for its locks instead.
 pub fn dismiss(slot: &mut Slot, ledger: &mut super::ledger::Ledger) {
     slot.kill("it did not drain in time");
-    slot.process.take().into_iter().for_each(|process| ledger.absorb(&process.page));
+    slot.process.take().into_iter().for_each(|process| ledger.absorb(&process.page, false));
     slot.duty = Duty::Done;
 }

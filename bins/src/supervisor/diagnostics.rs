@@ -5,12 +5,13 @@ use std::fmt::{self, Write as _};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
+use std::sync::atomic::Ordering;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use ringlog_config::plan::INTERNAL_INPUT;
-use ringlog_queue::Producer;
+use ringlog_queue::{Memory, Outgoing, Producer, Share, Unmapped};
 use ringlog_sys::mapping::Mapping;
 use ringlog_sys::watch::wait_writable;
 use ringlog_syslog::{BatchWriter, Envelope, Facility, Priority, Severity, terminal_safe};
@@ -40,8 +41,52 @@ pub struct Diagnostics {
     waiting: VecDeque<(i64, String)>,
     dropped: u64,
     queued: u64,
-    queue: Option<(String, Producer)>,
+    queue: Option<OwnQueue>,
     batch: BatchWriter,
+}
+
+struct OwnQueue {
+    name: String,
+    producer: Producer<Part>,
+    ring: File,
+    size: u64,
+}
+
+/// A worker can cut the cursor short, so root does not map that.
+enum Part {
+    Ring(Mapping),
+    Cursor(Unmapped),
+}
+
+impl Part {
+    fn memory(&self) -> &dyn Memory {
+        match self {
+            Part::Ring(ring) => ring,
+            Part::Cursor(cursor) => cursor,
+        }
+    }
+}
+
+impl Memory for Part {
+    fn size(&self) -> usize {
+        self.memory().size()
+    }
+
+    fn load(&self, offset: usize, order: Ordering) -> u64 {
+        self.memory().load(offset, order)
+    }
+
+    fn store(&self, offset: usize, value: u64, order: Ordering) {
+        self.memory().store(offset, value, order);
+    }
+
+    fn copy_out(&self, offset: usize, length: usize, out: &mut Vec<u8>) {
+        self.memory().copy_out(offset, length, out);
+    }
+
+    fn copy_in(&self, offset: usize, bytes: &[u8]) {
+        self.memory().copy_in(offset, bytes);
+    }
 }
 
 impl Diagnostics {
@@ -61,13 +106,20 @@ impl Diagnostics {
     }
 
     pub fn attach(&mut self, store: &QueueStore, name: &str) -> Result<()> {
-        if self.queue.as_ref().is_none_or(|(attached, _)| attached != name) {
-            let ring = Mapping::writable(&store.open_part(name, "ring", true)?)?;
-            let cursor = Mapping::read_only(&store.open_part(name, "cursor", false)?)?;
-            let bell = store.get(name).context("the queue is gone")?.data_bell.as_fd().try_clone_to_owned()?;
-            self.queue = Some((name.to_owned(), Producer::attach(ring, cursor, None, bell.into())?));
+        if self.queue.as_ref().is_none_or(|queue| queue.name != name) {
+            let stored = store.get(name).context("the queue is gone")?;
+            let ring = store.open_part(name, "ring", true)?;
+            let cursor = Unmapped::new(store.open_part(name, "cursor", false)?, stored.shape.cursor_size() as usize);
+            let (mapped, bell) = (Mapping::writable(&ring)?, stored.data_bell.1.as_fd().try_clone_to_owned()?);
+            let producer = Producer::attach(Part::Ring(mapped), Part::Cursor(cursor), None, bell.into())?;
+            self.queue = Some(OwnQueue { name: name.to_owned(), producer, size: stored.shape.ring_size(), ring });
         }
         Ok(())
+    }
+
+    /// Goes over to the queue's new files.
+    pub fn reattach(&mut self, store: &QueueStore, name: &str) -> Result<()> {
+        if self.queue.take_if(|queue| queue.name == name).is_some() { self.attach(store, name) } else { Ok(()) }
     }
 
     /// From now on messages are only echoed.
@@ -98,12 +150,16 @@ impl Diagnostics {
 
     pub fn flush(&mut self) {
         self.take_captured();
-        while let (Some((received, message)), Some((_, producer))) = (self.waiting.front(), &mut self.queue) {
+        while let (Some((received, message)), Some(queue)) = (self.waiting.front(), &mut self.queue) {
             self.batch.clear();
             let file = super::handlers::origin_of(message);
             self.batch.begin_run(&Envelope { input: INTERNAL_INPUT, received: *received, file, ..Envelope::default() });
             self.batch.push_message(message.as_bytes(), false);
-            if !producer.send(self.batch.bytes(), 1, None) {
+            let shares = &[Share { account: 0, records: 1 }];
+            // Writing to a ring that was cut would be a SIGBUS. It is repaired in a moment.
+            if !queue.ring.metadata().is_ok_and(|ring| ring.len() == queue.size)
+                || !queue.producer.send_frame(&Outgoing { payload: self.batch.bytes(), records: 1, marks: &[], shares })
+            {
                 break;
             }
             self.waiting.pop_front();
@@ -121,6 +177,7 @@ impl Diagnostics {
         terminal_safe(text.as_bytes(), &mut shown);
         shown.truncate(MAX_TEXT_BYTES);
         shown.push(b'\n');
+        // An echo that fails costs nothing: the message goes into the pipeline too.
         let _ = match &mut self.echo {
             _ if self.guest.is_some() && severity == Severity::INFO => Ok(()),
             // Nobody may be reading it.

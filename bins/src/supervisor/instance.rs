@@ -36,7 +36,8 @@ impl Instance {
         match paths::own_folder(state_dir, 0o700).and_then(|()| open_lock(state_dir)) {
             Ok(_) if state_dir == run_dir => bail!("run_dir and state_dir must be different folders"),
             Ok(state_lock) => locks.push(lock(state_lock, "state_dir", state_dir)?),
-            Err(error) if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::ReadOnlyFilesystem) => {
+            // A directory that is refused, or not this user's, is a mistake in the config.
+            Err(error) if error.raw_os_error().is_some() && error.kind() != io::ErrorKind::PermissionDenied => {
                 tracing::warn!("cannot write in state_dir {}: {error}; nothing can be spooled", state_dir.display());
             }
             Err(error) => return Err(error).with_context(|| format!("cannot use state_dir {}", state_dir.display())),
@@ -44,13 +45,14 @@ impl Instance {
         if statvfs(state_dir).is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_available() == 0) {
             tracing::warn!("state_dir {} is full; nothing can be spooled until there is room", state_dir.display());
         }
-        if let Ok(name) = fs::read_to_string(run_dir.join(BOARD_NOTE)) {
+        if run_dir.join(BOARD_NOTE).exists() {
             tracing::warn!(
                 "the last run did not stop cleanly; delivering what it had queued, but whatever the kernel still held \
                  for its sockets is lost, and cannot be counted"
             );
-            let _ = board::remove(name.trim());
-            fs::remove_file(run_dir.join(BOARD_NOTE))?;
+            // At worst a few kilobytes stay in /dev/shm. The note is replaced by the first posting.
+            let _ = fs::read_to_string(run_dir.join(BOARD_NOTE)).map(|name| board::remove(name.trim()));
+            let _ = fs::remove_file(run_dir.join(BOARD_NOTE));
         }
         Ok(Instance { run_dir: run_dir.clone(), pid_file: None, locks })
     }
@@ -64,6 +66,22 @@ impl Instance {
         paths::own_folder(&self.run_dir, 0o755)?;
         self.locks[0] = lock(open_lock(&self.run_dir)?, "run_dir", &self.run_dir)?;
         self.write_pid_file(self.pid_file.clone()).map(|()| true)
+    }
+
+    /// Locks `state_dir` if its lock is not this daemon's, and it can be had now. Returns whether that was so.
+    pub fn reclaim_state_dir(&mut self, state_dir: &Path) -> bool {
+        let identity = |metadata: io::Result<fs::Metadata>| metadata.ok().as_ref().map(FileIdentity::of);
+        let own = self.locks.get(1).and_then(|lock| identity(lock.metadata()));
+        if own.is_some() && own == identity(state_dir.join(LOCK).metadata()) {
+            return false;
+        }
+        // Each use of it says why it fails meanwhile.
+        let Ok(lock) = paths::own_folder(state_dir, 0o700).map_err(Into::into).and_then(|()| lock_state_dir(state_dir))
+        else {
+            return false;
+        };
+        self.locks.splice(1.., [lock]);
+        true
     }
 
     pub fn write_pid_file(&mut self, path: Option<PathBuf>) -> Result<()> {

@@ -25,7 +25,8 @@ pub struct Ledger {
     pub reloads: u64,
     /// Why the latest reload was refused.
     pub refusal: Option<String>,
-    pub forced_a_stop: bool,
+    /// For each output whose records wait: how many it had written when that last changed, and when that was.
+    pub waiting_since: HashMap<String, (u64, Instant)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -55,7 +56,7 @@ impl Default for Ledger {
             started,
             reloads: 0,
             refusal: None,
-            forced_a_stop: false,
+            waiting_since: HashMap::new(),
         }
     }
 }
@@ -67,11 +68,17 @@ pub fn open_connections(page: &Page) -> u64 {
 }
 
 impl Ledger {
-    /// Takes over the counters of a page that is no longer in use.
-    pub fn absorb(&mut self, page: &Page) {
-        for (key, count) in page.counts().filter(|((tally, _), _)| *tally != Tally::Connections) {
-            let total = self.totals.entry(key.clone()).or_default();
-            *total = total.saturating_add(count);
+    /// Takes over the counters of a page that is no longer in use. `handed_over` says that its process ended in order.
+    pub fn absorb(&mut self, page: &Page, handed_over: bool) {
+        for ((tally, name), count) in page.counts().filter(|(_, count)| *count > 0) {
+            let tally = match tally {
+                Tally::Connections => continue,
+                Tally::InHand => Tally::OutputDropped,
+                // They will be delivered again.
+                Tally::Early if !handed_over => Tally::Routed,
+                other => *other,
+            };
+            self.add(tally, name.clone(), count);
         }
     }
 
@@ -79,9 +86,13 @@ impl Ledger {
         self.totals.iter().map(|(key, count)| (key, *count))
     }
 
-    pub fn count_dropped(&mut self, output: String, records: u64) {
-        let total = self.totals.entry((Tally::OutputDropped, output)).or_default();
-        *total = total.saturating_add(records);
+    pub fn total(&self, tally: Tally, name: &str) -> u64 {
+        self.totals.get(&(tally, name.to_owned())).copied().unwrap_or(0)
+    }
+
+    pub fn add(&mut self, tally: Tally, name: String, count: u64) {
+        let total = self.totals.entry((tally, name)).or_default();
+        *total = total.saturating_add(count);
     }
 
     /// Announces new losses: the first at once, and then ever more rarely while they go on.

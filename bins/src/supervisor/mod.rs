@@ -5,12 +5,12 @@
 
 mod assign;
 mod attendant;
-mod backlog;
 mod changeover;
 mod children;
 mod chores;
 mod completion;
 pub mod control;
+mod damage;
 mod diagnostics;
 mod handlers;
 mod health;
@@ -24,6 +24,7 @@ mod services;
 mod socket_file;
 mod sources;
 mod status;
+mod storage;
 mod upkeep;
 mod watchdog;
 
@@ -41,7 +42,7 @@ pub use attendant::{Attendant, Scene, Wish, has_backlog};
 pub use completion::Complete;
 pub use diagnostics::{Echo, capture_diagnostics};
 pub use paths::Entry;
-pub use services::open_fifo;
+pub use services::{open_fifo, waiting};
 
 use changeover::Changeover;
 use children::{Launcher, Slot};
@@ -155,8 +156,8 @@ fn supervise(
             supervisor.serve_control();
         }
     };
-    supervisor.close();
-    outcome
+    let closed = supervisor.close();
+    outcome.and(closed)
 }
 
 fn prepare_process() -> Result<()> {
@@ -237,8 +238,12 @@ impl Supervisor {
         if self.sources.retry_unbound() {
             self.post_lookout();
         }
+        self.repair_queues();
         if self.changeover.is_none() {
             self.remove_drained_queues();
+            self.tend_storage();
+        }
+        if self.changeover.is_none() {
             self.repair_if_due();
         }
         if self.changeover.is_none() {
@@ -249,6 +254,7 @@ impl Supervisor {
         self.tend_handlers();
         if self.starting_until.is_none() {
             let status = self.status();
+            self.note_progress(&status);
             self.ledger.announce_losses(&status);
             self.tend_control(&status);
             self.ledger.post(status, &self.instance);
@@ -265,19 +271,20 @@ impl Supervisor {
         }
     }
 
-    fn close(mut self) {
+    fn close(mut self) -> Result<()> {
         self.slots.iter_mut().for_each(|slot| slot.kill("the daemon is ending"));
         self.helpers.kill_all();
         self.end_handlers();
+        self.repair_queues();
         self.post_last_metrics();
         self.ledger.announce_all_losses(&self.status());
         self.diagnostics.flush();
         self.diagnostics.detach();
         self.sources.unlink_all();
-        if let Err(error) = self.queues.close(self.ledger.forced_a_stop) {
-            tracing::error!("{error:#}");
-        }
+        let synced = self.sync_spools_now();
+        let closed = self.queues.close().and(synced);
         self.diagnostics.flush();
+        closed
     }
 }
 

@@ -88,6 +88,8 @@ impl Supervisor {
                 let state_dir = self.plan.settings.state_dir.clone();
                 self.serve(index, ticket, |assignment| serve::quarantine::create_file(&state_dir, assignment));
             }
+            Request::NewSegment { queue, first } => self.create_segment(index, ticket, &queue, first),
+            Request::Waiting(request) => self.handle_waiting_request(index, ticket, request),
             Request::OpenDevice { output } => {
                 self.serve(index, ticket, |assignment| serve::device::open(assignment, &output))
             }

@@ -28,6 +28,7 @@ impl Supervisor {
             inputs: self.plan.inputs.iter().map(|input| (input.name.clone(), Default::default())).collect(),
             outputs: self.plan.outputs.iter().map(|output| (output.name.clone(), Default::default())).collect(),
             queues: self.queue_statuses(),
+            damaged_files: 0,
         };
         self.add_counts(&mut status);
         for queue in &status.queues {
@@ -43,17 +44,34 @@ impl Supervisor {
     }
 
     fn add_counts(&self, status: &mut Status) {
+        let mut sums: HashMap<(Tally, &str), u64> = HashMap::new();
+        let balances: Vec<_> = self.queues.iter().map(|(_, stored)| (stored, stored.balances())).collect();
+        let of_queues: Vec<_> = balances.iter().flat_map(|(stored, balances)| stored.counts(balances, true)).collect();
+        let of_records = balances.iter().filter(|(stored, _)| !stored.name.holds_messages()).flat_map(|(_, each)| each);
+        let waiting = of_records.map(|(name, balance)| ((Tally::InHand, name.as_str()), balance.waiting));
         let live = self.slots.iter().filter_map(|slot| slot.process.as_ref()).flat_map(|process| process.page.counts());
-        for ((tally, name), count) in live.chain(self.ledger.totals()) {
-            let field = match (tally, status.inputs.get_mut(name), status.outputs.get_mut(name)) {
-                (Tally::Received, Some(input), _) => &mut input.received,
-                (Tally::InputDropped, Some(input), _) => &mut input.dropped,
-                (Tally::Connections, Some(input), _) => &mut input.connections,
-                (Tally::Written, _, Some(output)) => &mut output.written,
-                (Tally::OutputDropped, _, Some(output)) => &mut output.dropped,
-                _ => continue,
-            };
-            *field = field.saturating_add(count);
+        let all = live
+            .chain(self.ledger.totals())
+            .chain(self.queues.totals())
+            .chain(of_queues.iter().map(|(key, n)| (key, *n)));
+        for (key, count) in all.map(|((tally, name), count)| ((*tally, name.as_str()), count)).chain(waiting) {
+            let sum = sums.entry(key).or_default();
+            *sum = sum.saturating_add(count);
+        }
+        let sum = |tally, name: &str| sums.get(&(tally, name)).copied().unwrap_or(0);
+        status.damaged_files = sum(Tally::DamagedFiles, "").saturating_add(super::damage::count());
+        for (name, input) in &mut status.inputs {
+            [input.received, input.dropped, input.connections] =
+                [Tally::Received, Tally::InputDropped, Tally::Connections].map(|tally| sum(tally, name));
+        }
+        for (name, output) in &mut status.outputs {
+            let sum = |tally| sum(tally, name);
+            let net = |more, less| sum(more).saturating_sub(sum(less));
+            (output.routed, output.dropped) = (sum(Tally::Routed), sum(Tally::OutputDropped));
+            // What is skipped and was never early in this run was delivered by an earlier one.
+            output.written = sum(Tally::Written).saturating_add(net(Tally::Skipped, Tally::Early));
+            let held = sum(Tally::InHand).saturating_add(net(Tally::Diverted, Tally::Resumed));
+            output.queued = held.saturating_sub(net(Tally::Early, Tally::Skipped));
         }
         for (name, drops) in self.sources.kernel_drops() {
             status.inputs.get_mut(name).into_iter().for_each(|input| input.kernel_dropped += drops);
@@ -99,6 +117,9 @@ impl Supervisor {
             let (fill, taker) = (stored.fill(), takers.get(name));
             let outputs = match taker.map(|(slot, queue)| (&slot.assignment, &queue.content)) {
                 Some((_, Content::Records(output))) => vec![output.clone()],
+                Some((_, Content::FileRecords)) if stored.about.is_some() => {
+                    stored.about.iter().flat_map(|about| about.accounts().flatten().cloned()).collect()
+                }
                 Some((assignment, Content::FileRecords)) => {
                     let files = assignment.outputs.iter().filter(|o| matches!(o.to, Destination::File(_)));
                     files.map(|output| output.name.clone()).collect()
@@ -111,7 +132,7 @@ impl Supervisor {
                 consumer: taker.map(|(slot, _)| slot.id().to_string()),
                 outputs,
                 target: stored.name.target.strip_prefix("to.").unwrap_or(&stored.name.target).to_owned(),
-                inherited: taker.is_some_and(|(_, queue)| queue.carries.is_none()),
+                inherited: taker.is_some_and(|(_, queue)| queue.inherited),
                 ring_size: fill.capacity,
                 ring_bytes: fill.ring_bytes,
                 spool_bytes: fill.spool_bytes,

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use nix::time::{clock_getcpuclockid, clock_gettime};
 use ringlog_config::plan::Source;
 use ringlog_sys::watch::Watch;
 
 use super::Supervisor;
-use super::children::{Duty, Slot};
+use super::children::{Duty, Running, Slot};
 use crate::protocol::Order;
 
 /// How much longer a child may take over a call that it has declared slow.
@@ -17,6 +18,10 @@ pub struct Stall {
     heartbeat: u64,
     /// Counted in ticks, so that time in which the supervisor itself did not run is held against nobody.
     length: Option<Duration>,
+    /// The processor time that it had used when the stall began.
+    used: Duration,
+    /// It was killed in the middle of a computation, and not of a wait, so a record may be the cause.
+    pub was_computing: bool,
 }
 
 impl Supervisor {
@@ -26,7 +31,7 @@ impl Supervisor {
             let Some(process) = &mut self.slots[index].process else { continue };
             let heartbeat = process.page.heartbeat().get();
             if heartbeat != process.stall.heartbeat {
-                process.stall = Stall { heartbeat, length: None };
+                process.stall = Stall { heartbeat, ..Stall::default() };
                 continue;
             }
             let length = process.stall.length.map_or(Duration::ZERO, |length| length + tick);
@@ -35,7 +40,13 @@ impl Supervisor {
                 continue;
             }
             let slot = &mut self.slots[index];
-            slot.process.iter_mut().for_each(|process| process.stall.length = Some(length));
+            if let Some(Running { pid, stall, .. }) = &mut slot.process {
+                // It fails only for a process that has just ended.
+                let used = clock_getcpuclockid(*pid).and_then(clock_gettime).map_or(Duration::ZERO, Duration::from);
+                stall.used = if length.is_zero() { used } else { stall.used };
+                (stall.length, stall.was_computing) =
+                    (Some(length), length >= limit && used > stall.used + length / 10);
+            }
             if length.is_zero() {
                 // One that only sleeps, until a dead relay is due again, answers this with a beat.
                 slot.order(&Order::Wake, &[]);
@@ -50,7 +61,7 @@ impl Supervisor {
         if matches!(slot.duty, Duty::Done) {
             return false;
         }
-        let queued = |name: &String| self.queues.get(name).is_some_and(|queue| !queue.fill().is_empty());
+        let queued = |name: &String| self.queues.get(name).is_some_and(|queue| !queue.is_empty());
         // What comes on a connection, to a tailed file or for housekeeping cannot be seen from here.
         let unseen = super::ledger::open_connections(&process.page) > 0
             || assignment.process.id.role == ringlog_config::plan::Role::Housekeeping

@@ -45,7 +45,7 @@ impl Worker {
 impl RoleLoop for Worker {
     fn step(&mut self) -> Result<usize> {
         self.stage.tend();
-        let Some(queue) = self.intake.next_queue() else { return Ok(0) };
+        let Some(queue) = self.intake.next_queue().filter(|_| !self.stage.has_given_up()) else { return Ok(0) };
         let (records, end) = self.intake.take_turn(queue, TURN_BYTES, |delivery| {
             self.stage.set_source(Some(delivery.source));
             for (first, run) in delivery.runs() {
@@ -56,7 +56,7 @@ impl RoleLoop for Worker {
             }
         });
         self.stage.flush();
-        if let Some(end) = end {
+        if let Some(end) = end.filter(|_| !self.stage.has_given_up()) {
             self.intake.release(queue, end);
         }
         Ok(records)
@@ -81,6 +81,6 @@ impl RoleLoop for Worker {
     }
 
     fn is_drained(&mut self) -> bool {
-        self.intake.is_drained() && self.stage.sinks().all(|sink| sink.is_drained())
+        (self.intake.is_drained() || self.stage.has_given_up()) && self.stage.sinks().all(|sink| sink.is_drained())
     }
 }

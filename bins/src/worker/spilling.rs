@@ -4,13 +4,12 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ringlog_config::plan::WhenFull;
-use ringlog_queue::{Bell, Mark, Position, Producer, Refusal, SourceId};
+use ringlog_config::plan::{Role, WhenFull};
+use ringlog_queue::{Bell, Outgoing, Position, Producer, Refusal, SourceId};
 use ringlog_sys::watch::{Watch, wait_readable};
-use ringlog_syslog::runs;
 
 use crate::child::{Kit, Link, Sink};
-use crate::protocol::{Content, Counter, GivenQueue, Route, Tally};
+use crate::protocol::{Content, GivenQueue};
 
 /// The longest wait for room. Spilling sooner sends healthy traffic through the disk.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -18,37 +17,46 @@ const PATIENCE: Duration = Duration::from_millis(50);
 const WAITING_SHARE: u32 = 5;
 /// How often a backlog is looked at while no frame comes.
 const TENDING: Duration = Duration::from_millis(200);
+/// How long a spool that has been deleted is waited for.
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct SpillingQueue {
     link: Rc<Link>,
     producer: Producer,
     room_bell: Bell,
     when_full: WhenFull,
-    routes: Vec<(Route, Counter)>,
+    /// Some of the outputs behind it, for messages.
+    outputs: String,
+    /// All its records come from queues, which keep them until they are released.
+    can_replay: bool,
+    has_given_up: bool,
     feeds_files: bool,
     patience: Duration,
     patience_at: Instant,
     /// There is a backlog, so waiting for the ring is no use.
     behind: bool,
     refusing: bool,
+    gone_since: Option<Instant>,
     tend_at: Instant,
 }
 
 impl SpillingQueue {
     pub fn new(kit: &mut Kit, queue: &GivenQueue) -> Result<Self> {
         let (mut producer, room_bell) = kit.producer(queue)?;
-        let dropped = |route: &Route| kit.link.page.counter(Tally::OutputDropped, &route.output);
         Ok(SpillingQueue {
             link: kit.link.clone(),
             behind: producer.prune_spool(),
             producer,
             room_bell,
             when_full: queue.spool.map_or(WhenFull::Drop, |spool| spool.when_full),
-            routes: queue.routes.iter().map(|route| (route.clone(), dropped(route))).collect(),
+            outputs: Vec::from_iter(queue.routes.iter().take(8).map(|route| route.output.as_str())).join(", "),
+            can_replay: kit.assignment.process.id.role == Role::Worker,
+            has_given_up: false,
             feeds_files: queue.content == Content::FileRecords,
             patience: PATIENCE,
             patience_at: Instant::now(),
             refusing: false,
+            gone_since: None,
             tend_at: Instant::now(),
         })
     }
@@ -73,34 +81,19 @@ impl SpillingQueue {
 
     fn announce(&mut self, refusal: &Refusal) {
         if !std::mem::replace(&mut self.refusing, true) {
-            let outputs: Vec<&str> = self.routes.iter().take(8).map(|(route, _)| route.output.as_str()).collect();
             let outcome = match self.when_full {
                 WhenFull::Drop => "dropping its records",
                 WhenFull::Hold => "holding back the inputs",
             };
-            tracing::error!("the queue of output {} is full, and {refusal}; {outcome}", outputs.join(", "));
+            tracing::error!("the queue of output {} is full, and {refusal}; {outcome}", self.outputs);
         }
     }
 
     fn hold(&mut self, length: usize) {
-        if self.link.page.drain_order().is_some() {
-            // Nothing in hand has been released, so a successor starts from the same place.
-            std::process::exit(0);
-        }
         self.link.beat();
         self.room_bell.silence();
         if self.producer.want_room(length) {
             let _ = wait_readable(&self.room_bell, PATIENCE);
-        }
-    }
-
-    fn count_dropped(&self, batch: &[u8]) {
-        for run in runs(batch).flatten() {
-            for (route, dropped) in self.routes.iter().filter(|(route, _)| route.takes_input(run.envelope.input)) {
-                dropped.add(
-                    run.records().flatten().filter(|record| route.select.matches(record.priority())).count() as u64
-                );
-            }
         }
     }
 
@@ -112,22 +105,37 @@ impl SpillingQueue {
 }
 
 impl Sink for SpillingQueue {
-    fn deliver(&mut self, batch: &[u8], records: u32, mark: Option<Mark>) {
-        while !self.producer.send(batch, records, mark) {
-            if !self.behind && self.wait_for_room(batch.len()) {
+    fn deliver(&mut self, frame: &Outgoing) {
+        while !self.has_given_up && !self.producer.send_frame(frame) {
+            if !self.behind && self.wait_for_room(frame.length()) {
                 continue;
             }
             self.behind = true;
-            let Err(refusal) = self.link.slowly(|| self.producer.spill(batch, records, mark)) else { return };
-            self.announce(&refusal);
-            match self.when_full {
-                WhenFull::Drop => return self.count_dropped(batch),
-                WhenFull::Hold => self.hold(batch.len()),
+            let is_draining = self.link.page.drain_order().is_some();
+            if is_draining && self.when_full == WhenFull::Hold {
+                // What is still to come was received already, and can be held back no longer.
+                self.producer.lift_spool_limit();
+            }
+            let Err(refusal) = self.link.slowly(|| self.producer.spill_frame(frame)) else { return };
+            // The supervisor makes a deleted spool again, and replaces this process for it.
+            let is_gone = matches!(&refusal, Refusal::Failed(error) if error.kind() == std::io::ErrorKind::NotFound);
+            let is_awaited = is_gone && self.gone_since.get_or_insert_with(Instant::now).elapsed() < RENEWAL_TIMEOUT;
+            if !is_awaited {
+                self.announce(&refusal);
+            }
+            match if is_awaited { WhenFull::Hold } else { self.when_full } {
+                WhenFull::Hold if !is_draining => self.hold(frame.length()),
+                WhenFull::Hold if self.can_replay => self.has_given_up = true,
+                WhenFull::Hold | WhenFull::Drop => return self.producer.drop_frame(frame),
             }
         }
         if self.behind {
             self.review_backlog();
         }
+    }
+
+    fn has_given_up(&self) -> bool {
+        self.has_given_up
     }
 
     fn resume_point(&self, source: SourceId) -> Position {

@@ -1,6 +1,7 @@
-//! A message becomes a record: it is parsed, filtered, and put once into each outlet that may want it.
+//! A message becomes a record: it is parsed, filtered, and put into each outlet whose outputs take it.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use ringlog_queue::{Position, SourceId};
@@ -9,11 +10,15 @@ use ringlog_syslog::{Envelope, FilterChain, Message, ParseSettings, Parser, Sele
 use super::names::Names;
 use super::spilling::SpillingQueue;
 use super::tap::Taps;
-use crate::child::{Kit, Outlet, Received, Sink};
+use crate::child::{Kit, Link, Outlet, Received, Sink};
 use crate::output;
 use crate::protocol::Route;
+use crate::routing::{Choice, Router};
 
 pub struct Stage {
+    link: Rc<Link>,
+    /// Then one record can take long.
+    has_filters: bool,
     /// The first is for inputs that are no longer in the config, but still in an inherited queue.
     inputs: Vec<InputPath>,
     input_by_name: HashMap<String, usize>,
@@ -21,6 +26,10 @@ pub struct Stage {
     current_name: String,
     peer_host: Option<String>,
     outlets: Vec<Outlet>,
+    /// One for each outlet.
+    routers: Vec<Router>,
+    /// The messages of inputs that are gone, which no output took, since they were last announced.
+    strays: u64,
     names: Names,
     taps: Taps,
 }
@@ -30,7 +39,7 @@ struct InputPath {
     parser: Parser,
     filters: FilterChain,
     /// Each outlet that takes the input, with the merged selectors of the outputs behind it.
-    summaries: Vec<(usize, Selector)>,
+    summaries: Vec<(usize, Selector, Choice)>,
 }
 
 impl Stage {
@@ -38,29 +47,35 @@ impl Stage {
         let assignment = kit.assignment.clone();
         let (mut outlets, mut routes) = (Vec::new(), Vec::new());
         for queue in &assignment.gives {
-            outlets.push(Outlet::new(Box::new(SpillingQueue::new(kit, queue)?)));
+            outlets.push(Outlet::new(Box::new(SpillingQueue::new(kit, queue)?), queue.routes.len()));
             routes.push(queue.routes.clone());
         }
         for (sink, sink_routes) in output::direct_sinks(kit)? {
-            outlets.push(Outlet::new(sink));
+            outlets.push(Outlet::new(sink, sink_routes.len()));
             routes.push(sink_routes);
         }
+        let routers: Vec<Router> = routes.iter().map(|routes| Router::new(routes)).collect();
         let path = |name: &str, settings: &ParseSettings, filters| -> Result<InputPath> {
             let parser = Parser::new(settings, &assignment.hostname, kit.zone.clone());
             let parser = parser.with_context(|| format!("input {name}"))?;
-            Ok(InputPath { parser, filters: FilterChain::new(filters), summaries: summaries(&routes, name) })
+            Ok(InputPath { parser, filters: FilterChain::new(filters), summaries: summaries(&routes, &routers, name) })
         };
         let mut inputs = vec![path("", &ParseSettings::default(), &[])?];
         for input in &assignment.inputs {
             inputs.push(path(&input.name, &input.parse, &input.filters)?);
         }
         Ok(Stage {
+            link: kit.link.clone(),
+            has_filters: routers.iter().any(Router::has_filters)
+                || inputs.iter().any(|input| !input.filters.is_empty()),
             inputs,
             input_by_name: assignment.inputs.iter().map(|input| input.name.clone()).zip(1..).collect(),
             current: 0,
             current_name: String::new(),
             peer_host: None,
             outlets,
+            routers,
+            strays: 0,
             names: Names::new(kit),
             taps: Taps::new(kit),
         })
@@ -87,22 +102,38 @@ impl Stage {
     pub fn push(&mut self, envelope: &Envelope, message: Message, position: Position) {
         let InputPath { parser, filters, summaries } = &mut self.inputs[self.current];
         let mut record = parser.parse(envelope, message, self.peer_host.as_deref());
+        if self.has_filters {
+            self.link.beat();
+        }
         if !filters.is_empty() {
             let (Verdict::Keep, filtered) = filters.apply(record) else { return };
             record = filtered;
         }
         let priority = record.priority();
-        for (outlet, summary) in summaries.iter() {
-            if summary.matches(priority) {
-                self.outlets[*outlet].add(envelope, position, |batch| batch.push_record(&record));
-            }
+        for (place, _, choice) in summaries.iter().filter(|(_, summary, _)| summary.matches(priority)) {
+            let outlet = &mut self.outlets[*place];
+            self.routers[*place].route(
+                *choice,
+                &record,
+                #[inline(always)]
+                |record, outputs| outlet.add(envelope, position, outputs, |batch| batch.push_routed(record, outputs)),
+            );
+            outlet.end_message(position);
         }
+        self.strays += u64::from(self.current == 0 && summaries.is_empty());
         self.taps.copy(&record);
     }
 
     pub fn flush(&mut self) {
         self.outlets.iter_mut().for_each(Outlet::flush);
         self.taps.flush();
+        if let strays @ 1.. = std::mem::take(&mut self.strays) {
+            tracing::warn!("no output takes {strays} messages that were queued for an input that is gone");
+        }
+    }
+
+    pub fn has_given_up(&self) -> bool {
+        self.outlets.iter().any(|outlet| outlet.sink.has_given_up())
     }
 
     pub fn tend(&mut self) {
@@ -121,10 +152,11 @@ impl Stage {
     }
 }
 
-fn summaries(routes: &[Vec<Route>], input: &str) -> Vec<(usize, Selector)> {
+fn summaries(routes: &[Vec<Route>], routers: &[Router], input: &str) -> Vec<(usize, Selector, Choice)> {
     let merge = |routes: &Vec<Route>| {
         let taking = routes.iter().filter(|route| route.takes_input(input));
         taking.fold(Selector::NONE, |merged, route| merged.union(&route.select))
     };
-    routes.iter().map(merge).enumerate().filter(|(_, summary)| !summary.is_empty()).collect()
+    let taking = routes.iter().map(merge).enumerate().filter(|(_, summary)| !summary.is_empty());
+    taking.map(|(place, summary)| (place, summary, routers[place].of_input(input))).collect()
 }

@@ -120,6 +120,15 @@ impl<M: Memory> Consumer<M> {
         self.data.capacity
     }
 
+    pub fn into_cursor(self) -> M {
+        self.cursor
+    }
+
+    /// The position of the next record to be taken.
+    pub fn next(&self) -> Position {
+        self.next
+    }
+
     pub fn accounts(&self) -> usize {
         self.data.accounts
     }
@@ -157,26 +166,23 @@ impl<M: Memory> Consumer<M> {
         self.shares.clear();
         let in_ring = match self.look_in_ring(published) {
             InRing::Here(header) => {
-                let (body, share_bytes) = (self.read_tail.wrapping_add(layout::FRAME_HEADER), SHARE_BYTES * header.shares);
+                let (body, share_bytes) =
+                    (self.read_tail.wrapping_add(layout::FRAME_HEADER), SHARE_BYTES * header.shares);
                 self.data.copy_out(&self.ring, body, share_bytes, &mut self.shares);
                 self.data.copy_out(&self.ring, body.wrapping_add(share_bytes as u64), header.length, payload);
                 return self.hand_out(header.records, header.footprint());
             }
             InRing::Later(sequence) => sequence,
         };
-        match self.spool.as_mut().map_or(Found::Later(u64::MAX), |spool| spool.read(sequence, &mut self.shares, payload)) {
+        match self
+            .spool
+            .as_mut()
+            .map_or(Found::Later(u64::MAX), |spool| spool.read(sequence, &mut self.shares, payload))
+        {
             Found::Here { records } => self.hand_out(records, 0),
             Found::Later(in_spool) => self.skip_to(in_ring.min(in_spool).min(published).max(sequence + 1)),
             Found::Unreadable => Taken::Nothing,
         }
-    }
-
-    /// Releases what a predecessor finished and never released. The frames are taken, so that they count.
-    pub fn catch_up(&mut self, position: Position) {
-        let (care, mut payload) = (std::mem::take(&mut self.care), Vec::new());
-        while self.next.sequence() < position.sequence() && self.take(&mut payload) != Taken::Nothing {}
-        self.care = care;
-        self.release(position);
     }
 
     /// Says that the effect of every record before `position` is done.
@@ -198,6 +204,12 @@ impl<M: Memory> Consumer<M> {
         if let Some(tail) = tail {
             self.free_up_to(tail);
         }
+    }
+
+    /// Those of the frame that was taken last.
+    pub fn shares(&self) -> impl Iterator<Item = Share> {
+        let stored = StoredShare::all(&self.shares).iter();
+        stored.map(|share| Share { account: share.account.get() as usize, records: share.records.get().into() })
     }
 
     /// The records that releases have shown to be missing, since the last call.

@@ -152,6 +152,11 @@ impl QueueFiles {
         Ok(())
     }
 
+    /// Makes a copy of a cursor count as that of another queue.
+    pub fn renew_identity(&self) -> io::Result<()> {
+        write(&self.cursor, layout::ID, random()?)
+    }
+
     /// The parts of the ring's file that hold frames which are not released, each frame apart.
     /// With [`QueueFiles::header_bytes`] and the cursor, they are all that a copy needs.
     pub fn frame_ranges(&self, shape: Shape) -> io::Result<Vec<Range<u64>>> {

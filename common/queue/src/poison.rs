@@ -8,7 +8,7 @@ use crate::{Memory, Position, layout};
 
 const CRASHES_BEFORE_CARE: u64 = 3;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Care {
     until: Position,
     culprit: Option<Position>,

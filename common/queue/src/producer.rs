@@ -65,7 +65,8 @@ impl<M: Memory> Producer<M> {
         let data = Data::of(&ring, &cursor)?;
         let (published, head) = (layout::published(&ring, Acquire), ring.load(layout::HEAD, Relaxed));
         let (marks, shares) = Default::default();
-        let mut producer = Producer { ring, cursor, data, spool, data_bell, published, head, marks, shares, woken_nap: 0 };
+        let mut producer =
+            Producer { ring, cursor, data, spool, data_bell, published, head, marks, shares, woken_nap: 0 };
         if producer.next_frame_reached_spool() {
             producer.published += 1;
         }

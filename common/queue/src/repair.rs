@@ -31,7 +31,9 @@ impl QueueFiles {
         Ok(match versions {
             [Some(3..), _] | [_, Some(3..)] => Condition::OfLaterRelease,
             [Some(0), Some(0)] => Condition::Blank,
-            [Some(1..), Some(1..)] if has_sizes && self.has_sound_ring()? && self.cursor_fits(&self.cursor, shape)? => {
+            [Some(1..), Some(1..)]
+                if has_sizes && self.has_sound_ring()? && self.cursor_fits(&self.cursor, shape)? =>
+            {
                 Condition::Sound
             }
             _ => Condition::Damaged,
@@ -68,7 +70,11 @@ impl QueueFiles {
         if let Some(cursor) = cursor {
             copy(cursor, &self.cursor, shape.cursor_size())?;
         }
-        if ring.is_none() {
+        if let Some(old) = ring {
+            self.erase_frames_past(shape, old.ring.metadata()?.len())?;
+        } else {
+            // Frames get the numbers of lost ones, for which others may have marks.
+            self.renew_identity()?;
             write(&self.cursor, layout::TAIL, 0)?;
             let released = Position(read(&self.cursor, layout::RELEASED)?);
             self.publish_up_to(spooled.end.max(released.sequence() + u64::from(released.record() > 0)))?;
@@ -108,6 +114,16 @@ impl QueueFiles {
             }
         }
         write(&self.ring, layout::FORMAT, layout::RING_FORMAT)
+    }
+
+    /// A frame of which only the start is left must not pass for whole.
+    fn erase_frames_past(&self, shape: Shape, length: u64) -> io::Result<()> {
+        let (data, mut torn) = (shape.data(), Vec::new());
+        self.each_frame(data, |position, header| {
+            let start = data.offset(position);
+            torn.extend(((start as u64 + header.footprint()).min(shape.ring_size()) > length).then_some(start));
+        })?;
+        torn.into_iter().try_for_each(|start| write(&self.ring, start, u64::MAX))
     }
 
     /// The count of frames and the checkpoint that it selects must agree.

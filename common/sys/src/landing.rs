@@ -12,11 +12,12 @@ use std::io;
 use std::mem::offset_of;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::mapping::Mapping;
 
-/// The bytes at the start of [`Landing::notes`] that are the caller's own.
+/// The size of [`Landing::notes`].
 pub const NOTES_BYTES: usize = 512;
 const MAX_SLOTS: usize = 64;
 const HEADERS: usize = NOTES_BYTES;
@@ -30,6 +31,8 @@ const EMPTY: u32 = u32::MAX;
 
 pub struct Landing {
     memory: Mapping,
+    /// Mapped apart, so that the caller cannot reach the pointers through which the kernel writes.
+    notes: Mapping,
     slot_bytes: usize,
     parts: Vec<libc::iovec>,
     /// The slots that may not be marked empty.
@@ -49,6 +52,13 @@ impl Landing {
         (PAYLOADS + slots * stride(slot_bytes)) as u64
     }
 
+    /// Whether a stored landing has a datagram in its first slot.
+    pub fn is_occupied(file: &File) -> io::Result<bool> {
+        let mut length = [0; 4];
+        file.read_exact_at(&mut length, (HEADERS + offset_of!(libc::mmsghdr, msg_len)) as u64)?;
+        Ok(u32::from_ne_bytes(length) != EMPTY)
+    }
+
     /// A new landing must be [cleared](Landing::clear) before it is read.
     pub fn attach(file: &File, slot_bytes: usize) -> io::Result<Self> {
         let memory = Mapping::writable(file)?;
@@ -58,11 +68,11 @@ impl Landing {
         }
         let payload = |slot| memory.pointer(PAYLOADS + slot * stride(slot_bytes), slot_bytes).cast();
         let parts = (0..slots).map(|slot| libc::iovec { iov_base: payload(slot), iov_len: slot_bytes }).collect();
-        Ok(Landing { memory, slot_bytes, parts, used: slots })
+        Ok(Landing { memory, notes: Mapping::writable_start(file, NOTES_BYTES)?, slot_bytes, parts, used: slots })
     }
 
     pub fn notes(&self) -> &Mapping {
-        &self.memory
+        &self.notes
     }
 
     pub fn slots(&self) -> usize {

@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 use memmap2::{MmapOptions, MmapRaw};
@@ -21,6 +21,11 @@ impl Mapping {
     /// Maps the whole file. Every page is faulted in now, since a fault inside a system call gives up on SIGKILL.
     pub fn writable(file: &File) -> io::Result<Self> {
         Ok(Mapping { map: MmapOptions::new().populate().map_raw(file)?, writable: true })
+    }
+
+    /// Maps only the first `length` bytes, which the file must have.
+    pub fn writable_start(file: &File, length: usize) -> io::Result<Self> {
+        Ok(Mapping { map: MmapOptions::new().len(length).map_raw(file)?, writable: true })
     }
 
     pub fn read_only(file: &File) -> io::Result<Self> {
@@ -81,8 +86,17 @@ impl Mapping {
     }
 }
 
-/// Gives a file all its blocks now. A hole in a mapped file is a SIGBUS once the disk is full.
+/// Gives an empty file all its blocks now, and for good. A page that needs a new one is a SIGBUS once the disk is full.
 pub fn allocate(file: &File, size: u64) -> io::Result<()> {
+    const FS_NOCOW_FL: libc::c_int = 0x0080_0000;
+    let mut flags: libc::c_int = 0;
+    // SAFETY: each call reads or writes the one `int`. They fail on a filesystem that has no such flag, and needs none.
+    unsafe {
+        if libc::ioctl(file.as_raw_fd(), libc::FS_IOC_GETFLAGS, &raw mut flags) == 0 {
+            flags |= FS_NOCOW_FL;
+            libc::ioctl(file.as_raw_fd(), libc::FS_IOC_SETFLAGS, &raw const flags);
+        }
+    }
     Ok(posix_fallocate(file, 0, size as i64)?)
 }
 

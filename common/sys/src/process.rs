@@ -1,4 +1,4 @@
-//! Starting processes. Only a single-threaded process may call what forks, as the supervisor is.
+//! Starting processes. What forks refuses to in a process that has other threads.
 
 use std::ffi::{CStr, CString, OsStr};
 use std::fs::File;
@@ -15,6 +15,9 @@ use nix::unistd::{ForkResult, Pid, fexecve, fork};
 
 /// Where a child finds its channel to the supervisor.
 const CHANNEL: RawFd = 3;
+
+/// The exit status of a helper whose job could not be started, or panicked.
+pub const JOB_FAILED: i32 = 70;
 
 /// Signals that are the supervisor's business even when they go to the whole group, or that an error code covers.
 const IGNORED_BY_CHILDREN: [Signal; 7] = [
@@ -69,12 +72,12 @@ pub fn spawn_child(
 }
 
 /// Runs `job` in a copy of this process that holds only `kept` and the standard descriptors.
-/// The job must use no other descriptor of its parent's.
+/// The job finds every other descriptor of its parent's dead, and no number of theirs is given out again.
 pub fn spawn_helper(kept: &[BorrowedFd], job: impl FnOnce() -> i32) -> io::Result<Pid> {
     fork_running(|| {
-        let kept: Vec<RawFd> = kept.iter().map(AsRawFd::as_raw_fd).collect();
-        // SAFETY: the copy ends with `_exit`, so the owners of the closed descriptors are never dropped.
-        unsafe { close_all_but(&kept) };
+        if disable_all_but(kept).is_err() {
+            return JOB_FAILED;
+        }
         set_group_signals(SigHandler::SigIgn);
         job()
     })
@@ -87,7 +90,10 @@ pub fn restore_signals() {
 
 /// Forks. The parent gets the child's pid, and the child gets None.
 pub fn fork_daemon() -> io::Result<Option<Pid>> {
-    // SAFETY: the caller is single-threaded, so the child finds no lock held.
+    if has_other_threads() {
+        return Err(io::Error::other("a process with several threads cannot fork"));
+    }
+    // SAFETY: there is no other thread, so the child finds no lock held.
     Ok(match unsafe { fork() }? {
         ForkResult::Parent { child } => Some(child),
         ForkResult::Child => None,
@@ -116,11 +122,51 @@ fn fork_running(job: impl FnOnce() -> i32) -> io::Result<Pid> {
     match fork_daemon()? {
         Some(child) => Ok(child),
         None => {
-            let status = catch_unwind(AssertUnwindSafe(job)).unwrap_or(70);
+            let status = catch_unwind(AssertUnwindSafe(job)).unwrap_or(JOB_FAILED);
             // SAFETY: ending here runs none of the parent's destructors, which would undo the parent's state.
             unsafe { libc::_exit(status) }
         }
     }
+}
+
+fn has_other_threads() -> bool {
+    // The directory has a link for each thread, and two more. Without it, a call that only a lone thread may make tells.
+    match nix::sys::stat::stat("/proc/self/task") {
+        Ok(tasks) => tasks.st_nlink > 3,
+        Err(_) => nix::sched::unshare(nix::sched::CloneFlags::CLONE_THREAD) == Err(Errno::EINVAL),
+    }
+}
+
+/// Puts a descriptor that can do nothing in the place of each other one, so that their owners stay valid.
+fn disable_all_but(kept: &[BorrowedFd]) -> io::Result<()> {
+    let mut open = open_descriptors()?;
+    open.retain(|&number| number > 2 && kept.iter().all(|kept| kept.as_raw_fd() != number));
+    let Some((&first, others)) = open.split_first() else { return Ok(()) };
+    // SAFETY: the number is free only until the `open` just after. No other thread runs, and the lower ones that
+    // `open` may pick instead have no owner.
+    unsafe {
+        libc::close(first);
+        let dead = Errno::result(libc::open(c"/".as_ptr(), libc::O_PATH | libc::O_CLOEXEC))?;
+        for &number in [first].iter().chain(others).filter(|&&number| number != dead) {
+            // That fails only for a number above the limit, which is never given out.
+            if libc::dup3(dead, number, libc::O_CLOEXEC) < 0 {
+                libc::close(number);
+            }
+        }
+        if dead != first {
+            libc::close(dead);
+        }
+    }
+    Ok(())
+}
+
+fn open_descriptors() -> io::Result<Vec<RawFd>> {
+    let listed: Vec<RawFd> = match std::fs::read_dir("/proc/self/fd") {
+        Ok(entries) => entries.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect(),
+        Err(_) => (0..getrlimit(Resource::RLIMIT_NOFILE)?.0.min(1 << 20) as RawFd).collect(),
+    };
+    // SAFETY: `F_GETFD` takes only numbers, and fails on a closed descriptor, such as that of the listing.
+    Ok(listed.into_iter().filter(|&number| unsafe { libc::fcntl(number, libc::F_GETFD) } >= 0).collect())
 }
 
 fn set_group_signals(handler: SigHandler) {

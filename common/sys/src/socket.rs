@@ -35,3 +35,18 @@ pub fn unacknowledged_bytes(socket: impl AsFd) -> io::Result<usize> {
         _ => Err(io::Error::last_os_error()),
     }
 }
+
+/// Has a TCP socket ignore whatever comes from now on, so that nothing more is acknowledged. What it holds can be read.
+///
+/// A socket filter would need a capability. This asks for a hop limit that only a neighbour could send, and few do.
+pub fn ignore_arrivals(socket: impl AsFd) -> io::Result<()> {
+    let (socket, most): (_, libc::c_int) = (socket.as_fd().as_raw_fd(), 255);
+    let set = |(level, option)| {
+        // SAFETY: the kernel reads the one `int`.
+        unsafe { libc::setsockopt(socket, level, option, (&raw const most).cast(), size_of_val(&most) as _) == 0 }
+    };
+    match [(libc::IPPROTO_IP, libc::IP_MINTTL), (libc::IPPROTO_IPV6, libc::IPV6_MINHOPCOUNT)].map(set) {
+        [false, false] => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    }
+}

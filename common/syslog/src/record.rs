@@ -217,6 +217,12 @@ impl<'a> Record<'a> {
         self.header.has(flag::RFC5424)
     }
 
+    /// Whether this is that very record, and no copy that a filter has made.
+    #[inline]
+    pub fn is_original(&self, other: &Record<'_>) -> bool {
+        std::ptr::eq(self.header, other.header)
+    }
+
     /// The text with the space or BOM that came before it.
     #[inline]
     pub(crate) fn led_msg(&self) -> &'a [u8] {

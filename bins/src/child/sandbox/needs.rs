@@ -26,7 +26,7 @@ pub struct Needs {
 impl Needs {
     pub fn of(assignment: &Assignment) -> Self {
         let process = &assignment.process;
-        let spooled = assignment.takes.iter().filter(|queue| queue.content != Content::Messages);
+        let spooled = assignment.takes.iter().filter(|queue| queue.has_spool);
         let holds_connections = process.reader_loop == Some(ReaderLoop::Epoll)
             && assignment.read_inputs().any(|input| !input.source.is_datagram());
         let mut needs = Needs {

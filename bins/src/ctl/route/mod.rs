@@ -13,7 +13,8 @@ use ringlog_syslog::{Action, Condition, Envelope, Field, Filter, FilterChain, Me
 pub use arrival::Arrival;
 
 use super::text::{Table, safe};
-use crate::output::Renderer;
+use crate::protocol::Route;
+use crate::routing::Router;
 
 const RSYSLOG_FIELDS: [(&str, Field); 3] =
     [("$syslogtag", Field::Tag), ("$programname", Field::Program), ("$msg", Field::SpacedMsg)];
@@ -148,13 +149,14 @@ fn fate(plan: &Plan, output: &Output, record: &Record, zone: &TimeZone) -> Resul
         return refused(format!("its `select` lacks {}", record.priority()));
     }
     let mut written = None;
-    Renderer::new(output, zone).render(record, |record, formatter| {
+    let mut router = Router::new(&[Route::to(output)]);
+    router.route(router.of_input(record.envelope().input), record, |record, _| {
         let (mut place, mut line) = (Vec::new(), Vec::new());
         match &output.to {
             Destination::File(file) => file.path.render(record, zone, &mut place),
             other => place = other.to_string().into_bytes(),
         }
-        formatter.write(record, &mut line);
+        crate::output::formatter(output, zone).write(record, &mut line);
         written = Some((safe(place), safe(line)));
     });
     let fired = firing(&output.rule.filters, *record)?;

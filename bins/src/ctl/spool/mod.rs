@@ -1,6 +1,7 @@
 //! `spool list`, `cat` and `drop`: what waits for delivery, whether or not a daemon is running.
 
 mod discard;
+mod lines;
 mod progress;
 mod store;
 mod walk;
@@ -16,6 +17,8 @@ use ringlog_syslog::{ParseSettings, Parser, runs};
 use super::printer::{Printer, Style};
 use super::remark;
 use super::text::{Table, counted, moment, or_dash, size};
+use crate::status::Status;
+use lines::WaitingLines;
 use progress::Progress;
 use store::{Store, Waiting};
 use walk::Entry;
@@ -43,15 +46,26 @@ pub enum SpoolCommand {
 
 pub fn run(run_dir: &Path, state_dir: Option<&Path>, command: SpoolCommand, out: &mut impl Write) -> Result<()> {
     let stores = Store::all(run_dir, state_dir)?;
+    let mut lines = WaitingLines::all(&stores)?;
+    if let SpoolCommand::Cat { name, .. } | SpoolCommand::Drop { name } = &command {
+        lines.retain(|lines| lines.output == *name || format!("waiting/{}", lines.output) == *name);
+    }
+    // A file's own lines are all that its name stands for.
+    let named =
+        |name: &str| named(&stores, name).or_else(|error| if lines.is_empty() { Err(error) } else { Ok(Vec::new()) });
     match command {
-        SpoolCommand::List => list(&stores, out),
+        SpoolCommand::List => list(&stores, &lines, out),
         SpoolCommand::Cat { name, format } => {
             let mut printer = Printer::new(format);
-            named(&stores, &name)?.iter().try_for_each(|(_, queue)| cat(queue, &mut printer, out))
+            lines.iter().try_for_each(|lines| lines.print(out))?;
+            named(&name)?.iter().try_for_each(|(_, queue)| cat(queue, &mut printer, out))
         }
         SpoolCommand::Drop { name } => {
             let mut records = 0;
-            for (store, queue) in named(&stores, &name)? {
+            for lines in &lines {
+                records += discard::discard_lines(lines.store, &lines.output, &lines.files, || lines.count())?;
+            }
+            for (store, queue) in named(&name)? {
                 records += discard::discard(store, &queue).with_context(|| format!("cannot drop {}", queue.name))?;
             }
             Ok(writeln!(out, "dropped {} for {name}", counted(records, "record"))?)
@@ -67,9 +81,9 @@ fn waiting(stores: &[Store]) -> Result<Vec<(&Store, Waiting)>> {
     Ok(found)
 }
 
-fn list(stores: &[Store], out: &mut impl Write) -> Result<()> {
+fn list(stores: &[Store], lines: &[WaitingLines], out: &mut impl Write) -> Result<()> {
     let waiting = waiting(stores)?;
-    if waiting.is_empty() {
+    if waiting.is_empty() && lines.is_empty() {
         return Ok(writeln!(out, "nothing is waiting")?);
     }
     let mut table = Table::new(&["FOR", "STATE", ">RING", ">SPOOL", "OLDEST", "QUEUE"]);
@@ -78,6 +92,11 @@ fn list(stores: &[Store], out: &mut impl Write) -> Result<()> {
         let oldest = walk.next()?.and_then(|step| Some(runs(step.batch).next()?.ok()?.envelope.received / 1_000_000));
         let (ring, spool) = (size(queue.fill.ring_bytes), size(queue.fill.spool_bytes));
         table.row(&[&queue.target(), &state(store, queue), &ring, &spool, &or_dash(oldest.map(moment)), &queue.name]);
+    }
+    for WaitingLines { store, output, bytes, since, .. } in lines {
+        let known = |status: &Status| status.outputs.get(output).map_or("removed", |output| output.state_name());
+        let (state, since) = (store.status.as_ref().map_or("kept", known), or_dash(since.map(moment)));
+        table.row(&[output, &state, &size(0), &size(*bytes), &since, &format!("waiting/{output}")]);
     }
     Ok(write!(out, "{table}")?)
 }
@@ -116,16 +135,17 @@ fn cat(queue: &Waiting, printer: &mut Printer, out: &mut impl Write) -> Result<(
     while let Some(step) = walk.next().with_context(|| format!("cannot read queue {}", queue.name))? {
         step.entries(queue.holds_messages(), |entry| {
             Ok(match entry {
-                Entry::Record(record) => printer.print(record, out),
+                Entry::Record(record, _) => printer.print(record, out),
                 Entry::Message(envelope, message) => printer.print(&parser.parse(envelope, message, None), out),
             }?)
         })?;
         progress.iter_mut().for_each(|progress| progress.add(step.batch.len()));
     }
     drop(progress);
-    if walk.missed > 0 {
-        let frames = counted(walk.missed, "frame");
-        remark(format_args!("queue {}: skipped {frames}, damaged or delivered meanwhile", queue.name));
+    let lost: u64 = walk.losses().iter().map(|share| share.records).sum();
+    if lost > 0 || walk.missed > 0 && walk.accounts.is_empty() {
+        let what = if lost > 0 { counted(lost, "record") } else { counted(walk.missed, "frame") };
+        remark(format_args!("queue {}: skipped {what}, damaged or delivered meanwhile", queue.name));
     }
     Ok(())
 }

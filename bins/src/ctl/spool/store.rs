@@ -1,8 +1,8 @@
 //! Finding a daemon's queues: in `run_dir` while it runs or after a crash, and in the backlog after a stop.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -10,13 +10,13 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use ringlog_config::DEFAULT_RUN_DIR;
 use ringlog_queue::spool::{Folder, survey};
-use ringlog_queue::{Fill, QueueFiles};
+use ringlog_queue::{Condition, Fill, QueueFiles, Shape};
 
 use super::walk::Walk;
-use crate::ctl::{client, load_plan};
+use crate::ctl::{client, load_plan, remark};
 use crate::pipe::berths_of;
 use crate::status::Status;
-use crate::supervisor::queues::{self, EMPTY_RING_BYTES, QueueName};
+use crate::supervisor::queues::{self, About, EMPTY_RING_BYTES, QueueName};
 
 pub struct Store {
     pub run_dir: PathBuf,
@@ -30,6 +30,7 @@ pub struct Waiting {
     pub name: QueueName,
     pub fill: Fill,
     pub spool: PathBuf,
+    pub about: Option<About>,
     files: QueueFiles,
 }
 
@@ -71,15 +72,15 @@ impl Store {
     }
 
     pub fn part(&self, queue: &QueueName, part: &str) -> PathBuf {
-        self.run_dir.join("queues").join(format!("{queue}.{part}"))
+        queue.part(&self.run_dir.join("queues"), part)
     }
 
     /// Oldest first.
     pub fn waiting(&self) -> Result<Vec<Waiting>> {
         let mut saved = self.saved()?;
-        let files = queues::names_in(&self.run_dir.join("queues")).into_iter().chain(saved.keys().cloned());
+        let files = queues::names_in(&self.run_dir.join("queues"))?.into_iter().chain(saved.keys().cloned());
         let rings = files.filter_map(|name| name.strip_suffix(".ring").map(str::to_owned));
-        let spools = queues::spools_in(&self.state_dir).into_iter().map(|name| name.to_string());
+        let spools = queues::spools_in(&self.state_dir)?.into_iter().map(|name| name.to_string());
         let mut found = Vec::new();
         for name in rings.chain(spools).collect::<BTreeSet<_>>().iter().filter_map(|name| QueueName::parse(name)) {
             found.extend(self.open(&name, &mut saved).with_context(|| format!("cannot read queue {name}"))?);
@@ -87,40 +88,49 @@ impl Store {
         Ok(found)
     }
 
-    fn saved(&self) -> Result<HashMap<String, File>> {
-        let (path, mut saved) = (self.state_dir.join(queues::BACKLOG), HashMap::new());
-        let keep = |name: &str, contents: &[u8]| {
-            let mut file = nameless_file()?;
-            file.write_all(contents).map(|()| _ = saved.insert(name.to_owned(), file))
-        };
-        match File::open(&path).and_then(|backlog| queues::read_backlog(backlog, keep)) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                Err(error).with_context(|| format!("cannot read {}, which may be damaged", path.display()))
-            }
-            _ => Ok(saved),
+    fn saved(&self) -> Result<BTreeMap<String, File>> {
+        // A running daemon has restored it.
+        if self.status.is_some() {
+            return Ok(BTreeMap::new());
         }
+        let unpacked =
+            queues::unpack_backlog(&self.state_dir, |_| nameless_file()).context("cannot unpack the backlog")?;
+        for (name, fault) in unpacked.faults {
+            remark(format_args!("{} {fault}; this shows the rest", self.state_dir.join(name).display()));
+        }
+        Ok(unpacked.files)
     }
 
-    fn open(&self, name: &QueueName, saved: &mut HashMap<String, File>) -> io::Result<Option<Waiting>> {
+    fn open(&self, name: &QueueName, saved: &mut BTreeMap<String, File>) -> io::Result<Option<Waiting>> {
         let spool = name.spool_path(&self.state_dir);
         // As at a start, what is in run_dir is newer than what was saved.
         let mut part = |part| match File::open(self.part(name, part)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(saved.remove(&format!("{name}.{part}"))),
             other => other.map(Some),
         };
-        let files = match part("ring")?.zip(part("cursor")?).map(|(ring, cursor)| QueueFiles { ring, cursor }) {
-            Some(files) if files.is_formatted()? => files,
-            _ if self.status.is_some() || !spool.exists() => return Ok(None),
-            _ => {
+        // The daemon reports a description that is damaged.
+        let about = part("about")?
+            .or(File::open(name.lasting_about(&self.state_dir)).ok())
+            .and_then(|file| About::read(file).ok());
+        let old = part("ring")?.zip(part("cursor")?).map(|(ring, cursor)| QueueFiles { ring, cursor });
+        let shape = about.as_ref().map(About::shape).or_else(|| old.as_ref()?.shape().ok());
+        let shape = shape.unwrap_or(Shape { capacity: EMPTY_RING_BYTES, accounts: 0 });
+        let files = match old {
+            Some(files) if self.status.is_some() && files.is_formatted()? => files,
+            _ if self.status.is_some() => return Ok(None),
+            Some(files) if files.condition(shape)? == Condition::Sound => files,
+            old => {
                 let files = QueueFiles { ring: nameless_file()?, cursor: nameless_file()? };
-                files.format(EMPTY_RING_BYTES, survey(&Folder(File::open(&spool)?.into()), &name.to_string())?)?;
-                files
+                let folder =
+                    spool.is_dir().then(|| File::open(&spool)).transpose()?.map(|folder| Folder(folder.into()));
+                let spooled = folder.as_ref().map_or(Ok(0..0), |folder| survey(folder, &name.to_string()))?;
+                files.rebuild(shape, old.as_ref(), folder.as_ref(), spooled).map(|_| files)?
             }
         };
         let segments = fs::read_dir(&spool).into_iter().flatten().flatten();
         let spool_bytes = segments.filter_map(|segment| segment.metadata().ok()).map(|metadata| metadata.len()).sum();
         let fill = Fill { spool_bytes, ..files.fill()? };
-        Ok((!fill.is_empty()).then(|| Waiting { name: name.clone(), fill, spool, files }))
+        Ok((!fill.is_empty()).then(|| Waiting { name: name.clone(), fill, spool, about, files }))
     }
 }
 
@@ -136,7 +146,7 @@ impl Waiting {
     }
 
     pub fn holds_messages(&self) -> bool {
-        ["reader.", "worker."].iter().any(|role| self.name.target.starts_with(role))
+        self.name.holds_messages()
     }
 
     pub fn bytes(&self) -> u64 {
@@ -148,7 +158,7 @@ impl Waiting {
             let mut bytes = vec![0; file.metadata()?.len() as usize];
             file.read_exact_at(&mut bytes, 0).map(|()| bytes)
         };
-        Walk::new(copy(&self.files.ring)?, copy(&self.files.cursor)?, &self.spool)
+        Walk::new(copy(&self.files.ring)?, copy(&self.files.cursor)?, &self.spool, self.about.clone())
     }
 }
 

@@ -3,43 +3,52 @@
 use std::cell::RefCell;
 use std::fs::File;
 use std::path::Path;
-use std::sync::atomic::Ordering;
 
 use anyhow::{Result, bail};
 use ringlog_queue::spool::{Folder, SpoolReader};
-use ringlog_queue::{Bell, Consumer, Frame, Memory, Taken};
-use ringlog_syslog::{Envelope, Record, runs};
+use ringlog_queue::{Bell, Consumer, Frame, Share, Taken};
+use ringlog_syslog::{Envelope, Outputs, Record, runs};
+
+use crate::supervisor::queues::About;
 
 pub struct Walk {
-    consumer: Consumer<Snapshot>,
+    consumer: Consumer<RefCell<Vec<u8>>>,
+    /// Empty for a queue that has no description.
+    pub accounts: Vec<Option<String>>,
     payload: Vec<u8>,
-    /// Frames that were damaged, or were delivered and deleted meanwhile.
+    /// Frames that were dropped or damaged, or were delivered and deleted meanwhile.
     pub missed: u64,
 }
 
 pub struct Step<'a> {
     pub frame: Frame,
     pub batch: &'a [u8],
+    accounts: &'a [Option<String>],
 }
 
 pub enum Entry<'a> {
-    Record(&'a Record<'a>),
+    /// With the outputs that take it, unless it does not say.
+    Record(&'a Record<'a>, Option<Outputs<'a>>),
     Message(&'a Envelope<'a>, ringlog_syslog::Message<'a>),
 }
 
-struct Snapshot(RefCell<Vec<u8>>);
-
 impl Walk {
     /// The cursor must be the later copy. Nothing after its tail can have been overwritten while the ring was read.
-    pub fn new(ring: Vec<u8>, cursor: Vec<u8>, spool: &Path) -> Result<Self> {
+    pub fn new(ring: Vec<u8>, cursor: Vec<u8>, spool: &Path, about: Option<About>) -> Result<Self> {
         let spool = File::open(spool).ok().map(|folder| SpoolReader::new(Folder(folder.into())));
-        let consumer = Consumer::attach(Snapshot(ring.into()), Snapshot(cursor.into()), spool, Bell::new()?, false)?;
-        Ok(Walk { consumer, payload: Vec::new(), missed: 0 })
+        let consumer = Consumer::attach(RefCell::new(ring), RefCell::new(cursor), spool, Bell::new()?, false)?;
+        let accounts = about.iter().flat_map(About::accounts).map(|name| name.cloned()).collect();
+        Ok(Walk { consumer, accounts, payload: Vec::new(), missed: 0 })
     }
 
-    /// The number of the first frame that the walk does not reach.
-    pub fn end(&self) -> u64 {
-        self.consumer.published()
+    /// The records that it has found missing.
+    pub fn losses(&mut self) -> Vec<Share> {
+        self.consumer.take_losses()
+    }
+
+    /// The cursor as it stands after the walk.
+    pub fn into_cursor(self) -> Vec<u8> {
+        self.consumer.into_cursor().into_inner()
     }
 
     pub fn next(&mut self) -> Result<Option<Step<'_>>> {
@@ -47,7 +56,7 @@ impl Walk {
             match self.consumer.take(&mut self.payload) {
                 Taken::Frame(frame) | Taken::Poison(frame) => {
                     self.consumer.release(frame.end);
-                    return Ok(Some(Step { frame, batch: &self.payload }));
+                    return Ok(Some(Step { frame, batch: &self.payload, accounts: &self.accounts }));
                 }
                 Taken::Lost(frames, stand_in) => {
                     self.consumer.release(stand_in.end);
@@ -70,31 +79,16 @@ impl Step<'_> {
                 let mut waiting = run.messages().flatten().filter(|_| is_waiting());
                 waiting.try_for_each(|message| each(Entry::Message(&run.envelope, message)))?;
             } else {
-                run.records().flatten().filter(|_| is_waiting()).try_for_each(|record| each(Entry::Record(&record)))?;
+                for (record, outputs) in run.routed_records().flatten().filter(|_| is_waiting()) {
+                    let outputs = Some(outputs).filter(|_| run.is_routed() && !self.accounts.is_empty());
+                    if outputs.is_none_or(|outputs| {
+                        outputs.iter().any(|place| matches!(self.accounts.get(place), Some(Some(_))))
+                    }) {
+                        each(Entry::Record(&record, outputs))?;
+                    }
+                }
             }
         }
         Ok(())
-    }
-}
-
-impl Memory for Snapshot {
-    fn size(&self) -> usize {
-        self.0.borrow().len()
-    }
-
-    fn load(&self, offset: usize, _: Ordering) -> u64 {
-        self.0.borrow()[offset..].first_chunk().map_or(0, |word| u64::from_ne_bytes(*word))
-    }
-
-    fn store(&self, offset: usize, value: u64, _: Ordering) {
-        self.copy_in(offset, &value.to_ne_bytes());
-    }
-
-    fn copy_out(&self, offset: usize, length: usize, out: &mut Vec<u8>) {
-        out.extend_from_slice(&self.0.borrow()[offset..offset + length]);
-    }
-
-    fn copy_in(&self, offset: usize, bytes: &[u8]) {
-        self.0.borrow_mut()[offset..offset + bytes.len()].copy_from_slice(bytes);
     }
 }

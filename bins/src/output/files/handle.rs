@@ -1,19 +1,23 @@
 //! An open log file: writing to it, locking it, and noticing that it has moved.
 
-use std::fs::{File, TryLockError};
+use std::ffi::OsStr;
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use ringlog_sys::watch::wait_writable;
 
 use crate::child::Link;
-use crate::protocol::OpenedLog;
+use crate::protocol::{FileIdentity, OpenedLog};
 
-/// A rename or deletion is noticed by any write that comes this long after the last look.
+/// A change in what the path leads to is noticed by any write that comes this long after the last look.
 const MOVE_CHECK: Duration = Duration::from_millis(10);
+/// A file whose path this process may not follow is opened again after this long, in case it leads elsewhere now.
+const BLIND_LIFETIME: Duration = Duration::from_secs(5);
 /// For a path that turns out to be a pipe, such as `/dev/stdout`.
 const PIPE_PATIENCE: Duration = Duration::from_secs(1);
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
@@ -27,50 +31,76 @@ pub struct Handle {
     pub period_end: Option<Timestamp>,
     /// The size at which `max_size` refused a line. Shorter lines are then refused too, so that the loss is one gap.
     pub full_at: Option<u64>,
+    /// None if it cannot be told.
+    pub identity: Option<FileIdentity>,
+    pub is_plain_file: bool,
+    /// Its path was seen to lead to it.
+    is_in_sight: bool,
     known_as: Option<Vec<u8>>,
+    opened_at: Instant,
     checked_at: Instant,
     waits_for_lock: bool,
+    _counted: OpenFiles,
 }
 
-/// An append that stopped short.
-pub struct Shortfall {
-    pub written: usize,
+/// Each handle holds a clone, so that they can be counted.
+pub type OpenFiles = Rc<()>;
+
+/// Why a text was not written whole.
+#[derive(Clone)]
+pub struct Fault {
     pub reason: String,
+    pub code: Option<i32>,
+    /// Trying again would break a limit, or repeat lines.
+    pub is_final: bool,
 }
 
-impl Shortfall {
-    pub fn total(reason: impl ToString) -> Self {
-        Shortfall { written: 0, reason: reason.to_string() }
+impl Fault {
+    pub fn last(reason: impl ToString) -> Self {
+        Fault { reason: reason.to_string(), code: None, is_final: true }
     }
+}
 
-    /// The same, counted from so many bytes earlier.
-    pub fn after(self, earlier: usize) -> Self {
-        Shortfall { written: earlier + self.written, ..self }
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Fault { reason: error.to_string(), code: error.raw_os_error(), is_final: false }
     }
 }
 
 impl Handle {
     /// `shared` says that other processes of the daemon may write the file too.
-    pub fn new(file: File, OpenedLog { torn, known_as }: OpenedLog, shared: bool) -> Self {
+    pub fn new(file: File, path: &[u8], opened: OpenedLog, shared: bool, counted: OpenFiles) -> Self {
+        let metadata = file.metadata().ok();
+        let identity = metadata.as_ref().map(FileIdentity::of);
         Handle {
             file,
-            torn,
+            torn: opened.torn,
             period_end: None,
             full_at: None,
-            known_as,
+            identity,
+            is_plain_file: metadata.is_some_and(|metadata| metadata.is_file()),
+            is_in_sight: identity.is_some() && identity_at(path) == identity,
+            known_as: opened.known_as,
+            opened_at: Instant::now(),
             checked_at: Instant::now(),
             waits_for_lock: shared,
+            _counted: counted,
         }
     }
 
-    pub fn has_moved(&mut self) -> bool {
-        self.checked_at.elapsed() >= MOVE_CHECK && self.has_just_moved()
+    pub fn has_moved(&mut self, path: &[u8]) -> bool {
+        let may_have =
+            |this: &Self| !this.is_in_sight && this.is_plain_file && this.opened_at.elapsed() >= BLIND_LIFETIME;
+        self.checked_at.elapsed() >= MOVE_CHECK && (may_have(self) || self.has_just_moved(path))
     }
 
-    pub fn has_just_moved(&mut self) -> bool {
-        let Some(known_as) = &self.known_as else { return false };
+    pub fn has_just_moved(&mut self, path: &[u8]) -> bool {
         self.checked_at = Instant::now();
-        let link = std::fs::read_link(format!("/proc/self/fd/{}", self.file.as_raw_fd()));
+        if self.is_in_sight {
+            return identity_at(path) != self.identity;
+        }
+        let Some(known_as) = &self.known_as else { return false };
+        let link = fs::read_link(format!("/proc/self/fd/{}", self.file.as_raw_fd()));
         link.is_ok_and(|now| now.as_os_str().as_bytes() != known_as)
     }
 
@@ -88,7 +118,15 @@ impl Handle {
         }
     }
 
-    pub fn write(&mut self, link: &Link, text: &[u8]) -> Result<(), Shortfall> {
+    pub fn unlock(&self, is_locked: bool) {
+        if is_locked {
+            // It cannot fail on an open file.
+            let _ = self.file.unlock();
+        }
+    }
+
+    /// An error says how many bytes got in.
+    pub fn write(&mut self, link: &Link, text: &[u8]) -> Result<(), (usize, Fault)> {
         let mut written = 0;
         while written < text.len() {
             let error = match self.file.write(&text[written..]) {
@@ -102,19 +140,23 @@ impl Handle {
             };
             let is_busy = error.kind() == io::ErrorKind::WouldBlock;
             if !(is_busy && link.slowly(|| wait_writable(&self.file, PIPE_PATIENCE)).unwrap_or(false)) {
-                return Err(Shortfall { written, reason: error.to_string() });
+                return Err((written, error.into()));
             }
         }
         Ok(())
     }
 
-    pub fn sync(&self, link: &Link) -> Result<(), Shortfall> {
+    pub fn sync(&self, link: &Link) -> Result<(), Fault> {
         match link.slowly(|| self.file.sync_data()) {
             // Devices and pipes have nothing to sync.
             Err(error) if error.kind() != io::ErrorKind::InvalidInput => {
-                Err(Shortfall::total(format!("sync failed: {error}")))
+                Err(Fault::last(format!("sync failed: {error}")))
             }
             _ => Ok(()),
         }
     }
+}
+
+fn identity_at(path: &[u8]) -> Option<FileIdentity> {
+    fs::metadata(OsStr::from_bytes(path)).ok().as_ref().map(FileIdentity::of)
 }

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! 0 FORMAT   8 STATE   64, 96 two progress notes: source, position, outputs   128.. pieces
-//! a piece:   start, device, inode, offset, lengths of name, path and text, then those three, padded to 8 bytes
+//! a piece:   start, device, inode, offset, lengths of runs (see `piece`), path and text, then those three, padded to 8 bytes
 //! ```
 //! A text can span files, through rotation. `start` is the file's size when the text from `offset` on was begun in it;
 //! or, with `AT_REST` set, how much of the text is written while none is under way.
@@ -14,12 +14,16 @@ use std::fs::File;
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use ringlog_queue::spool::frames::read_up_to;
 use ringlog_queue::{Mark, Position, SourceId};
 use ringlog_sys::mapping::Mapping;
 
+use super::piece::{Begun, Place, PlaceKeeper, read_runs};
 use crate::protocol::FileIdentity;
 
-const JOURNAL_FORMAT: u64 = u64::from_le_bytes(*b"RLJRNL02");
+const JOURNAL_FORMAT: u64 = u64::from_le_bytes(*b"RLJRNL03");
+/// Its pieces name one output in place of their runs.
+const FORMAT_2: u64 = u64::from_le_bytes(*b"RLJRNL02");
 const FORMAT: usize = 0;
 const STATE: usize = 8;
 const NOTES: usize = 64;
@@ -48,13 +52,10 @@ pub struct Piece(usize);
 /// A piece that a predecessor committed and may not have finished.
 pub struct Unfinished {
     pub piece: Piece,
-    pub output: String,
+    pub runs: Vec<(String, u64)>,
     pub path: Vec<u8>,
     pub text: Vec<u8>,
-    /// So much of the text is known to be written.
-    pub done: usize,
-    /// The file in which the rest was begun, and its size before that.
-    pub begun: Option<(FileIdentity, u64)>,
+    pub place: Place,
 }
 
 pub struct Journal {
@@ -64,23 +65,33 @@ pub struct Journal {
     pieces: u64,
 }
 
-/// Room for the longest line: JSON can make six bytes of one.
+/// Room for the longest line of a standard format: JSON can make six bytes of one.
 pub fn journal_size(max_message_size: usize) -> u64 {
     (8 * max_message_size).max(512 << 10) as u64
 }
 
-/// The bytes of journal that a piece takes besides its text.
-pub fn piece_overhead(output: &str, path: &[u8]) -> usize {
-    BODY + output.len() + path.len() + 8
+/// How many bytes of a stored journal matter. None for one that is damaged or from a later release.
+pub fn journal_use(file: &File) -> io::Result<Option<u64>> {
+    let mut words = [[0; 8]; 2];
+    read_up_to(file, words.as_flattened_mut(), FORMAT as u64)?;
+    Ok(match words.map(u64::from_ne_bytes) {
+        [0, _] => Some(0),
+        [JOURNAL_FORMAT | FORMAT_2, state] if state as u32 == 0 => Some(PIECES as u64),
+        [JOURNAL_FORMAT | FORMAT_2, _] => Some(file.metadata()?.len()),
+        _ => None,
+    })
+}
+
+/// The bytes of journal that a piece takes besides its runs and its text.
+pub fn piece_overhead(path: &[u8]) -> usize {
+    BODY + path.len() + 8
 }
 
 impl Journal {
     pub fn attach(file: &File) -> io::Result<Self> {
         let memory = Mapping::writable(file)?;
-        if memory.load(FORMAT, Acquire) != JOURNAL_FORMAT {
-            memory.store(STATE, 0, Release);
-            memory.store(FORMAT, JOURNAL_FORMAT, Release);
-        }
+        // The supervisor has set aside any format that this would misread.
+        memory.store(FORMAT, JOURNAL_FORMAT, Release);
         Ok(Journal { commits: memory.load(STATE, Acquire) >> 32, memory, end: PIECES, pieces: 0 })
     }
 
@@ -95,16 +106,19 @@ impl Journal {
         (self.memory.load(STATE, Acquire) != 0).then_some(Progress { mark, outputs: outputs as usize })
     }
 
-    pub fn unfinished(&self) -> Vec<Unfinished> {
+    /// None where the journal makes no sense.
+    pub fn unfinished(&self) -> Option<Vec<Unfinished>> {
         let mut next = PIECES;
-        let pieces = (0..self.memory.load(STATE, Acquire) as u32).map_while(|_| self.read(&mut next));
-        pieces.filter(|unfinished| self.memory.load(unfinished.piece.0 + START, Acquire) != DONE).collect()
+        let pieces = (0..self.memory.load(STATE, Acquire) as u32).map(|_| self.read(&mut next));
+        let mut pieces: Vec<Unfinished> = pieces.collect::<Option<_>>()?;
+        pieces.retain(|unfinished| self.memory.load(unfinished.piece.0 + START, Acquire) != DONE);
+        Some(pieces)
     }
 
-    pub fn add(&mut self, output: &str, path: &[u8], text: &[u8]) -> Piece {
+    pub fn add(&mut self, runs: &[u8], path: &[u8], text: &[u8]) -> Piece {
         let (piece, mut at) = (self.end, self.end + BODY);
         self.memory.store(piece + START, AT_REST, Release);
-        for (index, part) in [output.as_bytes(), path, text].into_iter().enumerate() {
+        for (index, part) in [runs, path, text].into_iter().enumerate() {
             self.memory.store(piece + LENGTHS + 8 * index, part.len() as u64, Release);
             self.memory.copy_in(at, part);
             at += part.len();
@@ -125,20 +139,6 @@ impl Journal {
         self.memory.store(STATE, self.commits << 32 | self.pieces, Release);
     }
 
-    /// Notes that the piece's text from `done` on starts at `size` in this file.
-    pub fn begin(&self, piece: Piece, done: usize, file: FileIdentity, size: u64) {
-        self.advance(piece, done);
-        self.memory.store(piece.0 + OFFSET, done as u64, Release);
-        self.memory.store(piece.0 + DEVICE, file.device, Release);
-        self.memory.store(piece.0 + INODE, file.inode, Release);
-        self.memory.store(piece.0 + START, size, Release);
-    }
-
-    /// Notes that so much of the piece's text is written, and no more is under way.
-    pub fn advance(&self, piece: Piece, done: usize) {
-        self.memory.store(piece.0 + START, AT_REST | done as u64, Release);
-    }
-
     pub fn end(&self, piece: Piece) {
         self.memory.store(piece.0 + START, DONE, Release);
     }
@@ -149,11 +149,22 @@ impl Journal {
         (self.end, self.pieces) = (PIECES, 0);
     }
 
+    /// Forgets the progress too, so that everything that is not released is written again.
+    pub fn reset(&mut self) {
+        self.commits = 0;
+        self.clear();
+    }
+
+    /// What tells a piece from those of other commits.
+    pub fn tag(&self, piece: Piece) -> [u64; 3] {
+        let [source, position] = [0, 8].map(|field| self.memory.load(self.note(self.commits) + field, Acquire));
+        [source, position, self.commits << 32 | piece.0 as u64]
+    }
+
     fn note(&self, commits: u64) -> usize {
         NOTES + 32 * (commits % 2) as usize
     }
 
-    /// None where the journal makes no sense.
     fn read(&self, next: &mut usize) -> Option<Unfinished> {
         let piece = *next;
         let mut at = Some(piece + BODY).filter(|&body| body <= self.memory.size())?;
@@ -166,11 +177,25 @@ impl Journal {
             at += length;
         }
         *next = at.next_multiple_of(8);
-        let [output, path, text] = parts;
-        let begun =
-            (load(START) < AT_REST).then(|| (FileIdentity { device: load(DEVICE), inode: load(INODE) }, load(START)));
+        let [runs, path, text] = parts;
+        let file = FileIdentity { device: load(DEVICE), inode: load(INODE) };
+        let begun = (load(START) < AT_REST).then(|| Begun { file, start: load(START), written: None });
         let done = (if begun.is_some() { load(OFFSET) } else { load(START) - AT_REST } as usize).min(text.len());
-        Some(Unfinished { piece: Piece(piece), output: String::from_utf8(output).ok()?, path, text, done, begun })
+        let runs = read_runs(&runs, &text).filter(|runs| !runs.is_empty() && text.ends_with(b"\n"))?;
+        Some(Unfinished { piece: Piece(piece), runs, path, text, place: Place { done, begun } })
+    }
+}
+
+impl PlaceKeeper for Option<(&Journal, Piece)> {
+    fn keep(&mut self, Place { done, begun }: Place) {
+        let Some((Journal { memory, .. }, Piece(piece))) = *self else { return };
+        memory.store(piece + START, AT_REST | done as u64, Release);
+        if let Some(Begun { file, start, .. }) = begun {
+            memory.store(piece + OFFSET, done as u64, Release);
+            memory.store(piece + DEVICE, file.device, Release);
+            memory.store(piece + INODE, file.inode, Release);
+            memory.store(piece + START, start, Release);
+        }
     }
 }
 
@@ -178,15 +203,30 @@ impl Journal {
 mod tests {
     use super::*;
 
-    #[test]
-    fn journal_of_format_2_says_what_is_left_to_write() {
-        let stored = include_bytes!("../../../../tests/fixtures/v2.journal");
-        let journal = Journal::attach(&ringlog_sys::mapping::parcel(stored).unwrap().into()).unwrap();
+    fn left_in(stored: &[u8]) -> Vec<(Vec<(String, u64)>, String, String, Option<Begun>)> {
+        let file = File::from(ringlog_sys::mapping::parcel(stored).unwrap());
+        assert_eq!(journal_use(&file).unwrap(), Some(stored.len() as u64));
+        let journal = Journal::attach(&file).unwrap();
         let mark = Mark { source: SourceId(7), position: Position::new(5, 2) };
         assert_eq!(journal.progress(), Some(Progress { mark, outputs: 1 }));
-        let left = journal.unfinished();
-        let left: Vec<_> = left.iter().map(|u| (&*u.output, &*u.path, &u.text[u.done..], u.begun)).collect();
-        let begun = Some((FileIdentity { device: 8, inode: 9 }, 100));
-        assert_eq!(left, [("b", &b"/log/b"[..], &b"two\n"[..], begun), ("c", b"/log/c", b"three\n", None)]);
+        let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
+        let left = journal.unfinished().unwrap().into_iter();
+        left.map(|u| (u.runs, text(&u.path), text(&u.text[u.place.done..]), u.place.begun)).collect()
+    }
+
+    const BEGUN: Begun = Begun { file: FileIdentity { device: 8, inode: 9 }, start: 100, written: None };
+
+    #[test]
+    fn journal_of_format_2_says_what_is_left_to_write() {
+        let second = (vec![("b".into(), 2)], "/log/b".into(), "two\n".into(), Some(BEGUN));
+        let third = (vec![("c".into(), 1)], "/log/c".into(), "three\n".into(), None);
+        assert_eq!(left_in(include_bytes!("../../../../tests/fixtures/v2.journal")), [second, third]);
+    }
+
+    #[test]
+    fn journal_of_format_3_says_whose_the_lines_are() {
+        let stored = include_bytes!("../../../../tests/fixtures/v3.journal");
+        let runs = vec![("a".into(), 1), ("b".into(), 1)];
+        assert_eq!(left_in(stored), [(runs, "/log/a".into(), "two\n".into(), Some(BEGUN))]);
     }
 }

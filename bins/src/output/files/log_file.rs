@@ -12,25 +12,22 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use ringlog_config::plan::FileTarget;
 
-use super::handle::{Handle, Shortfall};
-use super::journal::{Journal, Piece};
+use super::handle::{Fault, Handle, OpenFiles};
 use super::limits::{Limits, line_end};
+use super::piece::{Begun, Place, PlaceKeeper};
 use crate::child::Link;
 use crate::clock::Backoff;
 use crate::protocol::rotation::{LogPath, RotationRequest, modified, period_end};
 use crate::protocol::{FileIdentity, Report, Request};
 
 const OPEN_RETRY: Duration = Duration::from_millis(200);
-/// After this many new files in a row that took no line, the lines are given up.
+/// After this many new files in a row that took no line, the attempt ends.
 const MAX_REOPENINGS: u32 = 1000;
-
-/// The journal, and the text's place in it.
-type Entry<'a> = Option<(&'a Journal, Piece)>;
 
 pub struct LogFile {
     pub path: Vec<u8>,
-    /// The output in whose name it is opened.
-    pub output: String,
+    /// Those that write it. It is opened in the name of the first.
+    pub outputs: Vec<String>,
     pub limits: Limits,
     zone: TimeZone,
     /// Other processes may write it too.
@@ -38,25 +35,27 @@ pub struct LogFile {
     sync: bool,
     handle: Option<Handle>,
     /// Why it could not be opened, and when.
-    refusal: Option<(String, Instant)>,
+    refusal: Option<(Fault, Instant)>,
+    open_files: OpenFiles,
     failed_rotations: Backoff,
     /// The last rotation was not permitted, which for root means that the file or its directory is append-only.
     is_append_only: bool,
 }
 
 impl LogFile {
-    pub fn new(path: Vec<u8>, output: &str, zone: TimeZone, shared: bool) -> Self {
+    pub fn new(path: Vec<u8>, output: &str, zone: TimeZone, shared: bool, open_files: OpenFiles) -> Self {
         let failed_rotations = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
-        let (output, limits) = (output.to_owned(), Limits::default());
+        let (outputs, limits) = (vec![output.to_owned()], Limits::default());
         LogFile {
             path,
-            output,
+            outputs,
             limits,
             zone,
             shared,
             sync: false,
             handle: None,
             refusal: None,
+            open_files,
             failed_rotations,
             is_append_only: false,
         }
@@ -64,6 +63,9 @@ impl LogFile {
 
     /// Takes on what one more output asks of it.
     pub fn serve(&mut self, output: &str, target: &FileTarget) {
+        if self.outputs.iter().all(|known| known != output) {
+            self.outputs.push(output.to_owned());
+        }
         self.sync |= target.sync;
         self.limits.add(output, target);
     }
@@ -73,60 +75,118 @@ impl LogFile {
     }
 
     pub fn close_if_moved(&mut self) {
-        self.handle.take_if(Handle::has_just_moved);
+        self.handle.take_if(|handle| handle.has_just_moved(&self.path));
+    }
+
+    /// The device that it is on, while it is open.
+    pub fn device(&self) -> Option<u64> {
+        Some(self.handle.as_ref()?.identity?.device)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.handle.is_some()
     }
 
     /// Opens it if need be.
-    pub fn ensure_open(&mut self, link: &Link) -> Result<(), Shortfall> {
+    pub fn ensure_open(&mut self, link: &Link) -> Result<(), Fault> {
         self.handle = Some(self.take_handle(link)?);
         Ok(())
     }
 
-    /// Appends the whole lines of `text` from `done` on, starting on a fresh one.
-    pub fn append(&mut self, link: &Link, text: &[u8], mut done: usize, entry: Entry) -> Result<(), Shortfall> {
+    /// Appends the lines of `text` from `place` on. That then says how far it got, and `keeper` has each step.
+    pub fn append(
+        &mut self,
+        link: &Link,
+        text: &[u8],
+        place: &mut Place,
+        keeper: &mut dyn PlaceKeeper,
+    ) -> Result<(), Fault> {
+        if let Some(begun) = place.begun {
+            self.complete(link, text, place, begun, keeper)?;
+        }
         let mut reopenings = 0;
-        while done < text.len() {
-            let mut handle = self.take_handle(link).map_err(|short| short.after(done))?;
+        while place.done < text.len() {
+            let (mut handle, before) = (self.take_handle(link)?, place.done);
             let is_locked = self.limits.any() && handle.lock(link);
-            let result =
-                self.append_some(link, &mut handle, is_locked, &text[done..], entry.map(|entry| (entry, done)));
-            if is_locked {
-                let _ = handle.file.unlock();
-            }
-            self.handle = Some(handle).filter(|_| !matches!(result, Ok(0)));
-            let taken = result.map_err(|short| short.after(done))?;
-            (done, reopenings) = (done + taken, if taken == 0 { reopenings + 1 } else { 0 });
-            entry.into_iter().for_each(|(journal, piece)| journal.advance(piece, done));
+            let result = self.append_some(link, &mut handle, is_locked, text, place, keeper);
+            handle.unlock(is_locked);
+            let wants_another = result.is_ok() && place.done == before;
+            self.handle = Some(handle).filter(|_| !wants_another);
+            result?;
+            reopenings = if wants_another { reopenings + 1 } else { 0 };
             if reopenings == MAX_REOPENINGS {
-                return Err(Shortfall::total("another program keeps replacing it").after(done));
+                return Err(io::Error::other("another program keeps replacing it").into());
             }
         }
         Ok(())
     }
 
-    /// Ends the line that a predecessor tore, of a text that it began at `start` in `identity`, and returns how much
-    /// of the text the file then has. None when that file is gone or another program has cut it, so that it is in doubt.
-    pub fn complete(
-        &self,
+    /// Ends the line that was torn. Where the file is gone, or another program has changed it, that is in doubt, and
+    /// all that was begun is written again.
+    fn complete(
+        &mut self,
         link: &Link,
         text: &[u8],
-        identity: FileIdentity,
-        start: u64,
-    ) -> Option<Result<usize, Shortfall>> {
-        let mut handle = self.open(link, Some(identity)).ok()?;
-        let metadata = handle.file.metadata().ok().filter(|metadata| FileIdentity::of(metadata) == identity)?;
-        let done = (metadata.len().checked_sub(start)? as usize).min(text.len());
-        let end = line_end(text, done);
-        let result = handle.write(link, &text[done..end]).map_err(|short| short.after(done));
-        Some(result.and_then(|()| if self.sync { handle.sync(link) } else { Ok(()) }).map(|()| end))
+        place: &mut Place,
+        begun: Begun,
+        keeper: &mut dyn PlaceKeeper,
+    ) -> Result<(), Fault> {
+        let is_it = |handle: &mut Handle| handle.identity == Some(begun.file) && !handle.has_just_moved(&self.path);
+        let own = self.handle.take().and_then(|mut handle| is_it(&mut handle).then_some(handle));
+        let is_own = own.is_some();
+        let mut handle = own.map_or_else(|| self.open(link, Some(begun.file)), Ok)?;
+        let gained = handle.file.metadata()?.len().checked_sub(begun.start).map(|gained| gained as usize);
+        let written = match begun.written {
+            _ if handle.identity != Some(begun.file) => None,
+            Some(written) if handle.is_plain_file => gained.filter(|&gained| gained == written),
+            Some(written) => is_own.then_some(written),
+            None => gained,
+        };
+        let result = match written.map(|written| (place.done + written).min(text.len())) {
+            Some(reached) => {
+                keeper.keep(Place { begun: Some(Begun { written: None, ..begun }), ..*place });
+                self.write(link, &mut handle, &text[..line_end(text, reached)], reached, place)
+            }
+            None => Ok(place.begun = None),
+        };
+        keeper.keep(*place);
+        self.handle = Some(handle).filter(|_| is_own || result.is_err() && place.begun.is_some());
+        result
+    }
+
+    /// Writes `text` from `from` on, which `place` says where it was begun.
+    fn write(
+        &self,
+        link: &Link,
+        handle: &mut Handle,
+        text: &[u8],
+        from: usize,
+        place: &mut Place,
+    ) -> Result<(), Fault> {
+        if let Err((written, fault)) = handle.write(link, &text[from..]) {
+            let reached = from + written;
+            let done = memchr::memrchr(b'\n', &text[..reached]).map_or(0, |newline| newline + 1).max(place.done);
+            let begun = place.begun.filter(|_| reached > done).map(|begun| Begun {
+                start: begun.start + (done - place.done) as u64,
+                written: Some(reached - done),
+                ..begun
+            });
+            *place = Place { done, begun };
+            return Err(fault);
+        }
+        if self.sync {
+            handle.sync(link)?;
+        }
+        *place = Place { done: text.len(), begun: None };
+        Ok(())
     }
 
     /// Rotates it if it is open and has lines, and either its period is over or it was `asked` for.
     pub fn rotate_idle(&mut self, link: &Link, asked: bool) {
         if asked {
             self.failed_rotations.reset();
-            if let (None, Some((reason, _))) = (&self.handle, &self.refusal) {
-                self.report_not_rotated(link, reason);
+            if let (None, Some((fault, _))) = (&self.handle, &self.refusal) {
+                self.report_not_rotated(link, &fault.reason);
             }
         }
         let Some(mut handle) = self.handle.take_if(|_| self.limits.rotation.is_some()) else { return };
@@ -137,52 +197,50 @@ impl LogFile {
         {
             return;
         }
-        if is_locked {
-            let _ = handle.file.unlock();
-        }
+        handle.unlock(is_locked);
         self.handle = Some(handle);
     }
 
-    /// Returns how many bytes this file took. Zero says that it is time for another file.
+    /// Writes as much as this file may take. If that is nothing, it is time for another file.
     fn append_some(
         &mut self,
         link: &Link,
         handle: &mut Handle,
         is_locked: bool,
         text: &[u8],
-        entry: Option<((&Journal, Piece), usize)>,
-    ) -> Result<usize, Shortfall> {
+        place: &mut Place,
+        keeper: &mut dyn PlaceKeeper,
+    ) -> Result<(), Fault> {
         if handle.torn {
             self.mend(link, handle, is_locked)?;
         }
-        let metadata = (entry.is_some() || self.limits.any()).then(|| handle.file.metadata().ok()).flatten();
-        let length = match &metadata {
-            Some(metadata) if self.limits.any() && metadata.is_file() => {
-                let is_gone = metadata.nlink() == 0 || !is_locked && handle.has_just_moved();
-                if is_gone { 0 } else { self.room(link, handle, metadata, text)? }
-            }
-            _ => text.len(),
+        let (metadata, from) = (handle.file.metadata()?, place.done);
+        let length = if self.limits.any() && metadata.is_file() {
+            let is_gone = metadata.nlink() == 0 || !is_locked && handle.has_just_moved(&self.path);
+            if is_gone { 0 } else { self.room(link, handle, &metadata, &text[from..])? }
+        } else {
+            text.len() - from
         };
-        if let (Some(((journal, piece), done)), Some(metadata), 1..) = (entry, &metadata, length) {
-            journal.begin(piece, done, FileIdentity::of(metadata), metadata.len());
+        if length == 0 {
+            return Ok(());
         }
-        handle.write(link, &text[..length])?;
-        if self.sync && length > 0 {
-            handle.sync(link)?;
-        }
-        Ok(length)
+        place.begun = Some(Begun { file: FileIdentity::of(&metadata), start: metadata.len(), written: None });
+        keeper.keep(*place);
+        let result = self.write(link, handle, &text[..from + length], from, place);
+        keeper.keep(*place);
+        result
     }
 
-    fn mend(&self, link: &Link, handle: &mut Handle, is_locked: bool) -> Result<(), Shortfall> {
+    fn mend(&self, link: &Link, handle: &mut Handle, is_locked: bool) -> Result<(), Fault> {
         // What looked torn may have been another writer at work. Under the lock there is none.
         if let (true, Ok(metadata)) = (self.shared && is_locked, handle.file.metadata()) {
             handle.torn = self.open(link, Some(FileIdentity::of(&metadata))).map_or(true, |again| again.torn);
         }
-        if handle.torn { handle.write(link, b"\n").map_err(|short| Shortfall::total(short.reason)) } else { Ok(()) }
+        if handle.torn { handle.write(link, b"\n").map_err(|(_, fault)| fault) } else { Ok(()) }
     }
 
     /// How much of the text the limits let in. Zero once the file has been rotated.
-    fn room(&mut self, link: &Link, handle: &mut Handle, metadata: &Metadata, text: &[u8]) -> Result<usize, Shortfall> {
+    fn room(&mut self, link: &Link, handle: &mut Handle, metadata: &Metadata, text: &[u8]) -> Result<usize, Fault> {
         let size = metadata.len();
         let allowed = if handle.full_at.is_some_and(|full| size >= full) { 0 } else { self.limits.allowed(size, text) };
         let wanted = self.limits.before_rotation(size, &text[..allowed]);
@@ -196,7 +254,7 @@ impl LogFile {
         }
         handle.full_at = (allowed == 0 && size > 0).then_some(size);
         match (allowed, wanted) {
-            (0, _) => Err(Shortfall::total("it has reached its `max_size`")),
+            (0, _) => Err(Fault::last("it has reached its `max_size`")),
             // It could not be rotated, and a large file is better than lost lines.
             (_, 0) => Ok(allowed),
             _ => Ok(wanted),
@@ -225,9 +283,7 @@ impl LogFile {
         })) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 let path = String::from_utf8_lossy(&self.path);
-                tracing::error!(
-                    "output {output}: cannot rotate {path}: {error}; it keeps growing until that is mended"
-                );
+                tracing::error!("output {output}: cannot rotate {path}: {error}; it keeps growing until that is fixed");
                 self.report_not_rotated(link, &error.to_string());
                 self.failed_rotations.fail();
                 self.is_append_only = error.raw_os_error() == Some(nix::libc::EPERM);
@@ -247,22 +303,22 @@ impl LogFile {
         link.report(&Report::NotRotated { output: output.clone(), error });
     }
 
-    fn take_handle(&mut self, link: &Link) -> Result<Handle, Shortfall> {
-        self.handle.take_if(Handle::has_moved);
+    fn take_handle(&mut self, link: &Link) -> Result<Handle, Fault> {
+        self.handle.take_if(|handle| handle.has_moved(&self.path));
         match (self.handle.take(), &self.refusal) {
             (Some(handle), _) => Ok(handle),
-            (None, Some((reason, at))) if at.elapsed() < OPEN_RETRY => Err(Shortfall::total(reason)),
+            (None, Some((fault, at))) if at.elapsed() < OPEN_RETRY => Err(fault.clone()),
             (None, _) => {
-                let opened = self.open(link, None);
-                self.refusal = opened.as_ref().err().map(|error| (error.to_string(), Instant::now()));
-                opened.map_err(Shortfall::total)
+                let opened = self.open(link, None).map_err(Fault::from);
+                self.refusal = opened.as_ref().err().map(|fault| (fault.clone(), Instant::now()));
+                opened
             }
         }
     }
 
     fn open(&self, link: &Link, identity: Option<FileIdentity>) -> io::Result<Handle> {
-        let request = Request::OpenLog { output: self.output.clone(), path: self.path.clone(), identity };
+        let request = Request::OpenLog { output: self.outputs[0].clone(), path: self.path.clone(), identity };
         let (opened, file) = link.call_for_file(request)?;
-        Ok(Handle::new(file, opened, self.shared))
+        Ok(Handle::new(file, &self.path, opened, self.shared, self.open_files.clone()))
     }
 }

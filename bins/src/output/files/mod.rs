@@ -1,13 +1,14 @@
-//! File outputs: which of them take each record.
+//! File outputs.
 //!
-//! `takers` picks the outputs, `writer` gathers the lines for each file and writes them, `log_file` is one file with
-//! its `limits` and its `handle`, and `journal` is what makes a write happen exactly once.
+//! `writer` gathers the lines for each file and writes them, `log_file` is one file with its `limits` and its `handle`,
+//! `journal` is what makes a write happen exactly once, and a `waiting_file` holds lines that cannot be written yet.
 
 mod handle;
 mod journal;
 mod limits;
 mod log_file;
-mod takers;
+mod piece;
+mod waiting_file;
 mod writer;
 
 use anyhow::Result;
@@ -15,62 +16,80 @@ use ringlog_config::plan::Output;
 use ringlog_queue::Mark;
 use ringlog_sys::watch::Watch;
 
-pub use journal::journal_size;
+pub use journal::{journal_size, journal_use};
+pub use waiting_file::{each_waiting, waiting_since};
 
 use super::render::Renderer;
+use super::sorting::Sorter;
 use crate::child::{Delivery, Kit, Received};
+use crate::protocol::{Counter, Route, Tally};
 use journal::Progress;
-use takers::Takers;
 use writer::Writer;
 
 pub struct Files {
     renderers: Vec<Renderer>,
-    takers: Takers,
-    scratch: takers::Scratch,
+    sorter: Sorter,
     compressing: Vec<usize>,
     writer: Writer,
     /// How far the predecessor got.
     resume: Option<Progress>,
+    /// If that was in an earlier run: for each output, where what it had finished is counted, and the lines that it
+    /// had not, which are counted like any others.
+    finished_earlier: Vec<(Counter, u64)>,
 }
 
 impl Files {
     pub fn new(kit: &mut Kit, outputs: &[&Output]) -> Result<Self> {
-        let (writer, resume) = Writer::new(kit, outputs)?;
-        let renderers: Vec<_> = outputs.iter().map(|output| Renderer::new(output, &kit.zone)).collect();
+        let (writer, resume, unfinished) = Writer::new(kit, outputs)?;
+        let skipped = outputs.iter().map(|output| kit.link.page.counter(Tally::Skipped, &output.name));
+        let finished_earlier = skipped.zip(unfinished).filter(|_| kit.is_first).collect();
+        let renderers: Vec<_> = outputs.iter().map(|output| Renderer::new(output, kit)).collect();
         let compressing = (0..renderers.len()).filter(|&index| renderers[index].compresses_repeats()).collect();
-        Ok(Files { renderers, takers: Takers::new(outputs), scratch: Default::default(), compressing, writer, resume })
+        let sorter = Sorter::new(kit, outputs, outputs.iter().map(|output| Route::to(output)).collect());
+        Ok(Files { renderers, sorter, compressing, writer, resume, finished_earlier })
     }
 
-    /// Every record before this is in its files, though it may not have been released.
+    /// The predecessor has written lines of the records before this, though it may not have released them.
     pub fn predecessors_mark(&self) -> Option<Mark> {
-        self.resume.map(|progress| progress.mark)
+        let Progress { mark, outputs } = self.resume?;
+        Some(Mark { position: if outputs > 0 { mark.position.next() } else { mark.position }, ..mark })
     }
 
-    /// The lines are in their files by the time that [`Files::flush`] returns.
-    pub fn add(&mut self, delivery: &Delivery) {
+    /// The lines are safe by the time that [`Files::flush`] returns. `queue` is a place among the assignment's.
+    pub fn add(&mut self, queue: Option<usize>, delivery: &Delivery) {
         let source = delivery.source;
-        let resume = self.resume.filter(|resume| resume.mark.source == source && resume.outputs > 0);
-        for (first, run) in delivery.runs() {
-            let takers = self.takers.of_input(run.envelope.input);
-            delivery.visit(first, run.records(), |position, record| {
-                let (mark, priority) = (Mark { source, position }, record.priority());
-                let done = match &resume {
-                    Some(resume) if resume.mark.position == position => resume.outputs,
-                    _ => 0,
-                };
-                let takers = takers.of_record(&record, &mut self.scratch);
-                for &(output, _) in takers.iter().filter(|(output, select)| select.matches(priority) && *output >= done)
-                {
-                    self.writer.progress = Some(Progress { mark, outputs: output });
-                    self.renderers[output].render(
-                        &record,
-                        #[inline(always)]
-                        |record, formatter| self.writer.write(output, record, formatter),
-                    );
+        let resume = self.resume.filter(|resume| resume.mark.source == source);
+        self.sorter.sort(
+            queue,
+            delivery,
+            #[inline(always)]
+            |position, rank, output, record| {
+                if resume.is_some_and(|resume| (position, rank) < (resume.mark.position, resume.outputs)) {
+                    return match self.finished_earlier.get_mut(output) {
+                        Some((skipped, 0)) => skipped.add(1),
+                        Some((_, unfinished)) => *unfinished -= 1,
+                        None => {}
+                    };
                 }
-            });
-        }
+                self.writer.progress = Some(Progress { mark: Mark { source, position }, outputs: rank });
+                self.renderers[output].render(
+                    record,
+                    #[inline(always)]
+                    |record, formatter| self.writer.write(output, record, formatter),
+                );
+            },
+        );
         self.writer.progress = Some(Progress { mark: Mark { source, position: delivery.frame.end }, outputs: 0 });
+        if resume.is_some_and(|resume| delivery.frame.end <= resume.mark.position) {
+            self.writer.progress = None;
+        } else if resume.is_some() {
+            self.resume = None;
+        }
+    }
+
+    /// It was told to drain while it could put its lines nowhere. They stay in the journal, and nothing more is taken.
+    pub fn has_given_up(&self) -> bool {
+        self.writer.has_given_up
     }
 
     pub fn flush(&mut self) {

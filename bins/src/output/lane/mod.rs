@@ -10,15 +10,17 @@ use anyhow::Result;
 use ringlog_config::plan::{self, Output};
 use ringlog_queue::Position;
 use ringlog_sys::watch::Watch;
-use ringlog_syslog::{Formatter, Record};
+use ringlog_syslog::{Formatter, Record, Selector};
 
 use super::destination::{self, Destination};
 use super::render::Renderer;
+use super::sorting::Sorter;
 use crate::child::{Delivery, Kit, Received};
-use crate::protocol::{Counter, Drain, Tally};
+use crate::protocol::{Counter, Drain, Route, Tally};
 use overtakers::Overtakers;
 
 pub struct Lane {
+    sorter: Sorter,
     renderer: Renderer,
     lines: Lines,
     /// Each can be released once the destination has settled that many lines.
@@ -26,9 +28,13 @@ pub struct Lane {
     /// For the one destination that delivers out of turn, until they are handed over.
     overtakers: Option<Overtakers>,
     settled: u64,
+    /// The lines that have been counted as written, and as dropped.
+    delivered: u64,
     abandoned: u64,
     written: Counter,
     pub dropped: Counter,
+    early: Counter,
+    skipped: Counter,
     wind_down_at: Option<Instant>,
     winding_down: bool,
 }
@@ -43,6 +49,8 @@ struct Release {
     lines: u64,
     queue: usize,
     position: Position,
+    /// The records before it that a predecessor had delivered.
+    skipped: u64,
 }
 
 impl Lines {
@@ -56,14 +64,20 @@ impl Lines {
 
 impl Lane {
     pub fn new(kit: &mut Kit, output: &Output) -> Result<Self> {
+        // An old queue holds what the output's selector took at the time, so a narrower one discards no backlog.
+        let route = Route { from: None, select: Selector::from_fn(|_| true), ..Route::to(output) };
         Ok(Lane {
-            renderer: Renderer::new(output, &kit.zone),
+            sorter: Sorter::new(kit, &[output], vec![route]),
+            renderer: Renderer::new(output, kit),
             lines: Lines { destination: destination::open(kit, output)?, line: Vec::new(), count: 0 },
             releases: VecDeque::new(),
             overtakers: matches!(output.to, plan::Destination::Program(_))
                 .then(|| Overtakers::new(kit.link.clone(), output.name.clone())),
             settled: 0,
+            delivered: 0,
             abandoned: 0,
+            early: kit.link.page.counter(Tally::Early, &output.name),
+            skipped: kit.link.page.counter(Tally::Skipped, &output.name),
             written: kit.link.page.counter(Tally::Written, &output.name),
             dropped: kit.link.page.counter(Tally::OutputDropped, &output.name),
             wind_down_at: None,
@@ -83,24 +97,25 @@ impl Lane {
         self.lines.count - self.settled
     }
 
-    /// The worker's summary for this queue is the output's own selector, as it stood when the record came.
-    /// So it is not tested again, and a reload that narrows it discards no backlog.
-    pub fn add(&mut self, queue: usize, delivery: &Delivery) {
+    /// Returns the number of records. `queue` is its place in the intake and in the assignment, unless there is none.
+    pub fn add(&mut self, queue: Option<(usize, usize)>, delivery: &Delivery) -> usize {
+        let (queue, place, mut skipped) = (queue.map_or(0, |(queue, _)| queue), queue.map(|(_, place)| place), 0);
         self.overtakers.iter_mut().for_each(|overtakers| overtakers.meet(queue, delivery.source));
-        for (first, run) in delivery.runs() {
-            delivery.visit(first, run.records(), |position, record| {
-                if self.overtakers.as_ref().is_some_and(|delivered| delivered.contains(delivery.source, position)) {
-                    return;
-                }
-                let before = self.lines.count;
-                self.renderer.render(&record, |record, formatter| self.lines.write(record, formatter));
-                if self.lines.count > before {
-                    self.releases.push_back(Release { lines: self.lines.count, queue, position: position.next() });
-                }
-            });
-        }
-        self.releases.pop_back_if(|last| (last.lines, last.queue) == (self.lines.count, queue));
-        self.releases.push_back(Release { lines: self.lines.count, queue, position: delivery.frame.end });
+        self.sorter.sort(place, delivery, |position, _, _, record| {
+            if self.overtakers.as_ref().is_some_and(|delivered| delivered.contains(delivery.source, position)) {
+                return skipped += 1;
+            }
+            let before = self.lines.count;
+            self.renderer.render(record, |record, formatter| self.lines.write(record, formatter));
+            if self.lines.count > before {
+                let (position, skipped) = (position.next(), std::mem::take(&mut skipped));
+                self.releases.push_back(Release { lines: self.lines.count, queue, position, skipped });
+            }
+        });
+        let replaced = self.releases.pop_back_if(|last| (last.lines, last.queue) == (self.lines.count, queue));
+        let skipped = skipped + replaced.map_or(0, |last| last.skipped);
+        self.releases.push_back(Release { lines: self.lines.count, queue, position: delivery.frame.end, skipped });
+        delivery.frame.records.len()
     }
 
     /// Lets the destination work, and returns how many lines it settled.
@@ -111,16 +126,20 @@ impl Lane {
         }
         self.lines.destination.advance();
         let (settled, abandoned) = (self.lines.destination.settled(), self.lines.destination.abandoned());
+        // A line can be abandoned before those ahead of it are settled.
+        let done = settled + self.lines.destination.done_out_of_turn();
+        let delivered = self.delivered.max(done.saturating_sub(abandoned));
+        // Just before the release, so that a kill can hardly come between the two.
+        self.written.add(delivered - std::mem::replace(&mut self.delivered, delivered));
+        self.dropped.add(abandoned - std::mem::replace(&mut self.abandoned, abandoned));
+        self.early.set((delivered + abandoned).saturating_sub(settled));
         while let Some(done) = self.releases.pop_front_if(|next| next.lines <= settled) {
+            self.skipped.add(done.skipped);
             if self.releases.front().is_none_or(|next| next.lines > settled || next.queue != done.queue) {
                 release(done.queue, done.position);
                 self.overtakers.iter_mut().for_each(|overtakers| overtakers.note_release(done.queue, done.position));
             }
         }
-        // A line can be abandoned before those ahead of it are settled.
-        let done = settled + self.lines.destination.done_out_of_turn();
-        self.written.set(self.written.get().max(done.saturating_sub(abandoned)));
-        self.dropped.add(abandoned - std::mem::replace(&mut self.abandoned, abandoned));
         (settled - std::mem::replace(&mut self.settled, settled)) as usize
     }
 
@@ -159,7 +178,7 @@ impl Lane {
     /// The stretches of each queue that are not released, though all their lines are done.
     fn delivered_out_of_turn(&self) -> Vec<(usize, Range<Position>)> {
         let (mut line, mut starts, mut found) = (self.settled, HashMap::new(), Vec::new());
-        for &Release { lines, queue, position } in &self.releases {
+        for &Release { lines, queue, position, .. } in &self.releases {
             let start = starts.insert(queue, position).unwrap_or_default();
             if line < lines && (line..lines).all(|number| self.lines.destination.is_done(number)) {
                 found.push((queue, start..position));

@@ -98,6 +98,7 @@ impl Overtakers {
             (Err(fault), Ok((name, _))) => format!("cannot be read: {fault}; it is kept as {name}"),
             (Err(fault), Err(error)) => format!("cannot be read: {fault}; nor set aside: {error}"),
         };
+        self.link.count_damage();
         tracing::error!("output {0}: some lines may be repeated, since {0}.delivered {fault}", self.output);
         Vec::new()
     }

@@ -6,13 +6,15 @@ mod relp;
 use std::cell::RefCell;
 use std::fmt;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, Shutdown};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ringlog_queue::Position;
+use ringlog_sys::socket::{ignore_arrivals, unread_bytes};
 use ringlog_syslog::{Credentials, Envelope, Message};
+use socket2::SockRef;
 
 pub use protocol::Protocol;
 
@@ -48,6 +50,9 @@ pub struct Connection {
     pub origin: Origin,
     pass: Pass,
     pub active_at: Instant,
+    /// It is being closed on a sender that is still going, so an unfinished message is only a fragment.
+    pub is_cut: bool,
+    is_sealed: bool,
 }
 
 /// What one turn of a connection came to.
@@ -66,7 +71,19 @@ impl Connection {
     ) -> io::Result<Self> {
         let ((wire, cutter), complaints) = (protocol.begin(stream)?, protocol.complaints.clone());
         let pass = gate.pass(&entrance, origin.peer, origin.sender);
-        Ok(Connection { wire, cutter, peer_name: None, complaints, entrance, origin, pass, active_at: Instant::now() })
+        let (active_at, is_cut, is_sealed) = (Instant::now(), false, false);
+        Ok(Connection {
+            wire,
+            cutter,
+            peer_name: None,
+            complaints,
+            entrance,
+            origin,
+            pass,
+            active_at,
+            is_cut,
+            is_sealed,
+        })
     }
 
     /// Carries on under a new assignment.
@@ -102,9 +119,33 @@ impl Connection {
         Turn { messages, closed: end.is_some() }
     }
 
-    /// Takes an unfinished last message as it is. A RELP client sends that one again.
+    /// Takes an unfinished last message as it is, or counts it if it was cut. A RELP client sends that one again.
     pub fn finish(&mut self, gate: &mut Gate, feed: &mut Feed) -> usize {
         self.forward(None, gate, feed).0
+    }
+
+    /// Has the kernel accept nothing more for a socket. Returns whether what it holds must be read.
+    pub fn seal(&mut self, is_busy: bool) -> bool {
+        if matches!(self.cutter, Cutter::Relp(_)) {
+            return false;
+        }
+        // On failure the connection is gone already.
+        let _ = match self.origin.peer {
+            Some(_) => ignore_arrivals(&self.wire),
+            None => SockRef::from(&self.wire).shutdown(Shutdown::Read),
+        };
+        (self.is_sealed, self.is_cut) = (true, is_busy || unread_bytes(&self.wire).is_ok_and(|bytes| bytes > 0));
+        true
+    }
+
+    /// Tells the sender that the connection ends. A sealed one is reset too, or its writes would go on succeeding.
+    pub fn hang_up(&mut self) {
+        self.wire.say_goodbye();
+        if self.is_sealed {
+            // On failure the connection is gone already.
+            let socket = SockRef::from(&self.wire);
+            let _ = (socket.shutdown(Shutdown::Write), socket.set_linger(Some(Duration::ZERO)));
+        }
     }
 
     fn learn_peer_name(&mut self) {
@@ -146,14 +187,15 @@ impl Connection {
                 }
             },
         );
-        let mut understood = Ok(());
+        let (mut understood, mut fragments) = (Ok(()), 0);
         match (&mut self.cutter, bytes) {
             (Cutter::Syslog(framer), Some(bytes)) => framer.feed(bytes, emit),
+            (Cutter::Syslog(framer), None) if self.is_cut => framer.finish(|_: &[u8], _| fragments += 1),
             (Cutter::Syslog(framer), None) => framer.finish(emit),
             (Cutter::Relp(relp), bytes) => understood = relp.feed(bytes.unwrap_or_default(), emit),
         }
-        self.entrance.received.add(messages as u64);
-        self.entrance.dropped.add(dropped);
+        self.entrance.received.add(messages as u64 + fragments);
+        self.entrance.dropped.add(dropped + fragments);
         (messages, understood)
     }
 }

@@ -113,6 +113,7 @@ impl Bookmark {
         let (opened, mut files) = self.link.call::<OpenedBookmark>(request).inspect_err(|_| self.has_existed = true)?;
         self.has_existed |= opened.has_existed;
         if let Some(path) = opened.set_aside {
+            self.link.count_damage();
             tracing::warn!("input {}: a bookmark that cannot be used has been set aside as {path}", self.input);
         }
         self.file = files.pop().map(File::from);

@@ -3,6 +3,8 @@
 //! Local senders would block in `syslog(3)`, so they wait only a moment. Then a reserve in the ring is opened, of
 //! which each sender gets a ration, so that a flood loses its own messages and nobody else's. Once the reserve is
 //! full too, their sockets are emptied. Every loss is counted.
+//!
+//! A reader that is told to drain cannot wait, so what it still has to take goes to the spool of the queue.
 
 mod occupancy;
 
@@ -13,7 +15,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use nix::sys::socket::{MsgFlags, recv};
 use ringlog_config::plan::Source;
-use ringlog_queue::{Bell, Mark, Position, SourceId};
+use ringlog_queue::{Bell, Outgoing, Position, SourceId};
 use ringlog_sys::watch::Watch;
 
 pub use occupancy::Occupancy;
@@ -24,6 +26,10 @@ use crate::protocol::{Counter, Descriptor, Tally};
 /// Long enough for a worker to be replaced, whether it died or a reload changed it.
 const LOCAL_PATIENCE: Duration = Duration::from_secs(1);
 const BEAT: Duration = Duration::from_millis(20);
+/// How long a drain waits for the ring before it spills.
+const DRAIN_WAIT: Duration = Duration::from_millis(50);
+/// The part of a drain's time after which a frame that has no place is dropped, so that no kill is needed.
+const DRAIN_SHARE: f64 = 0.6;
 const DISCARDS_IN_A_ROW: usize = 256;
 
 pub struct WaitingQueue {
@@ -32,6 +38,9 @@ pub struct WaitingQueue {
     place: usize,
     room_bell: Bell,
     local_sockets: Rc<[LocalSocket]>,
+    /// Since when it has had no room in a drain.
+    drain_since: Option<Instant>,
+    has_dropped: bool,
 }
 
 struct LocalSocket {
@@ -57,7 +66,7 @@ impl WaitingQueue {
         let occupancy = Rc::new(Occupancy::new(producers, &assignment.tenants));
         let queue = |(place, room_bell)| {
             let (link, occupancy, local_sockets) = (kit.link.clone(), occupancy.clone(), local_sockets.clone());
-            WaitingQueue { link, occupancy, place, room_bell, local_sockets }
+            WaitingQueue { link, occupancy, place, room_bell, local_sockets, drain_since: None, has_dropped: false }
         };
         Ok((bells.into_iter().enumerate().map(queue).collect(), occupancy))
     }
@@ -79,19 +88,32 @@ impl WaitingQueue {
 }
 
 impl Sink for WaitingQueue {
-    fn deliver(&mut self, batch: &[u8], records: u32, mark: Option<Mark>) {
+    fn deliver(&mut self, frame: &Outgoing) {
         let mut queue = self.occupancy.queues[self.place].borrow_mut();
         let mut since = None;
         loop {
             let may_send = queue.congested || self.local_sockets.is_empty() || queue.producer.room() >= queue.reserve();
-            if may_send && queue.producer.send(batch, records, mark) {
-                return self.occupancy.charge(&mut queue, batch);
+            if may_send && queue.producer.send_frame(frame) {
+                return self.occupancy.charge(&mut queue, frame.payload);
+            }
+            if let Some(drain) = self.link.page.drain_order() {
+                let waited = self.drain_since.get_or_insert_with(Instant::now).elapsed();
+                match (waited >= DRAIN_WAIT).then(|| self.link.slowly(|| queue.producer.spill_frame(frame))) {
+                    Some(Ok(())) => return,
+                    Some(Err(refusal)) if waited >= drain.budget.mul_f64(DRAIN_SHARE) => {
+                        if !std::mem::replace(&mut self.has_dropped, true) {
+                            tracing::error!("its queue is full, and {refusal}; dropping what it has yet to queue");
+                        }
+                        return queue.producer.drop_frame(frame);
+                    }
+                    _ => {}
+                }
             }
             self.link.beat();
             self.room_bell.silence();
             if !queue.congested && since.get_or_insert_with(Instant::now).elapsed() >= LOCAL_PATIENCE {
                 queue.congested = true;
-            } else if queue.producer.want_room(batch.len()) {
+            } else if queue.producer.want_room(frame.length()) {
                 self.wait(queue.congested);
             }
         }

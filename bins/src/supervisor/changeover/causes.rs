@@ -4,7 +4,8 @@ use std::collections::{BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use ringlog_config::plan::{Plan, ProcessId, Queue, Role};
+use nix::sys::statvfs::{FsFlags, statvfs};
+use ringlog_config::plan::{Plan, ProcessId, Role, WhenFull};
 
 use super::{Cause, Changeover};
 use crate::protocol::{Assignment, Order, OutputState};
@@ -19,6 +20,8 @@ const MIN_BUDGET: Duration = Duration::from_secs(5);
 const SHARE_BEFORE_STOP: f64 = 0.6;
 /// The rings of earlier configs that one process may have to drain. Each holds memory and descriptors.
 const MAX_OLD_RINGS: usize = 60;
+/// More than a reader has in hand at a time.
+const ROOM_TO_DRAIN: u64 = 4 << 20;
 
 impl Supervisor {
     /// Reads the config again. Files are reopened whatever comes of it.
@@ -59,16 +62,10 @@ impl Supervisor {
 
     /// Begins the change to `plan`. An error leaves the old one in force.
     pub(in crate::supervisor) fn adopt(&mut self, plan: Plan, mut sources: Sources) -> Result<()> {
-        let provide = |queue: &Queue| self.queues.provide(queue, pool_size(&plan, &queue.producer));
-        let names: Vec<String> = plan.queues.iter().map(provide).collect::<Result<_>>()?;
+        let names = assign::provide_queues(&plan, &mut self.queues)?;
         let mut arriving = assign::assignments(&plan, &names, &self.queues);
         self.learn_host(&plan, &mut arriving);
         let old_rings = self.check_old_rings(&arriving)?;
-        if let Some((_, name)) =
-            plan.queues.iter().zip(&names).find(|(queue, _)| queue.producer.role == Role::Supervisor)
-        {
-            self.diagnostics.attach(&self.queues, name)?;
-        }
         let mut leaving = HashSet::new();
         for slot in &self.slots {
             let same_sources = self.sources.same_for(&sources, slot.id(), &slot.assignment.process.inputs);
@@ -76,6 +73,12 @@ impl Supervisor {
             if arriving.extract_if(.., |new| same_sources && *new == current).count() == 0 {
                 leaving.insert(slot.id().clone());
             }
+        }
+        self.check_room_to_drain(&leaving)?;
+        if let Some((_, name)) =
+            plan.queues.iter().zip(&names).find(|(queue, _)| queue.producer.role == Role::Supervisor)
+        {
+            self.diagnostics.attach(&self.queues, name)?;
         }
         let known = if self.starting_until.is_some() { &[][..] } else { &self.plan.warnings };
         let mut warnings: Vec<String> = plan.warnings.iter().filter(|new| !known.contains(new)).cloned().collect();
@@ -85,6 +88,7 @@ impl Supervisor {
         self.ledger.last_errors.retain(|name, _| unchanged(name));
         self.plan = plan;
         let mut changeover = Changeover::new(Cause::Plan, leaving, arriving, self.budget());
+        changeover.queues = names;
         warnings.append(&mut sources.repairs);
         changeover.renewed = self.renewed_inputs(&sources);
         self.sources.refuse_datagrams(&mut sources);
@@ -99,8 +103,8 @@ impl Supervisor {
     /// Warns where a replaced ring joins those that wait for an unreachable output, and refuses too many of them.
     fn check_old_rings(&self, arriving: &[Assignment]) -> Result<Vec<String>> {
         let waiting = |assignment: &Assignment| {
-            let old = assignment.takes.iter().filter(|queue| queue.carries.is_none());
-            old.filter(|queue| self.queues.get(&queue.name).is_some_and(|stored| !stored.fill().is_empty())).count()
+            let old = assignment.takes.iter().filter(|queue| queue.inherited);
+            old.filter(|queue| self.queues.get(&queue.name).is_some_and(|stored| !stored.is_empty())).count()
         };
         let mut warnings = Vec::new();
         for new in arriving {
@@ -121,6 +125,38 @@ impl Supervisor {
         Ok(warnings)
     }
 
+    /// Refuses to end the assignment of a reader that is being held back, while there is no room for what it has in hand.
+    fn check_room_to_drain(&self, leaving: &HashSet<ProcessId>) -> Result<()> {
+        let holds =
+            self.plan.queues.iter().flat_map(|queue| queue.spool).any(|spool| spool.when_full == WhenFull::Hold);
+        let is_full =
+            |name: &String| self.queues.get(name).map(|q| q.fill()).is_some_and(|f| f.ring_bytes > f.capacity / 2);
+        let readers = self.slots.iter().filter(|slot| slot.id().role == Role::Reader && leaving.contains(slot.id()));
+        let Some(held) = readers.filter(|_| holds).find(|slot| slot.assignment.gives.iter().any(|q| is_full(&q.name)))
+        else {
+            return Ok(());
+        };
+        let state_dir = &self.plan.settings.state_dir;
+        let has_room = statvfs(state_dir).is_ok_and(|disk| {
+            !disk.flags().contains(FsFlags::ST_RDONLY)
+                && disk.blocks_available() * disk.fragment_size() >= ROOM_TO_DRAIN
+        });
+        anyhow::ensure!(
+            has_room,
+            "{} is being held back, and would lose what it has in hand; make room in {} first",
+            held.id(),
+            state_dir.display()
+        );
+        Ok(())
+    }
+
+    /// Replaces processes whose spools are out of date, and moves those of these queues in between.
+    pub(in crate::supervisor) fn renew_spools(&mut self, holders: HashSet<ProcessId>, queues: Vec<String>) {
+        let Ok(changeover) = self.replacement(Cause::Spools, holders) else { return };
+        self.closing_connections(&changeover).iter().for_each(|warning| tracing::warn!("{warning}"));
+        self.changeover = Some(Changeover { queues, ..changeover });
+    }
+
     /// `name` is a pool's, with or without its role, or one process's.
     pub(in crate::supervisor) fn restart(&mut self, name: &str) -> Result<()> {
         let pool_of = |id: &ProcessId| format!("{}.{}", id.role.name(), id.pool);
@@ -131,6 +167,7 @@ impl Supervisor {
             let pools: Vec<String> = all().map(pool_of).collect::<BTreeSet<_>>().into_iter().collect();
             bail!("there is no pool {name:?}; the pools are {}", pools.join(", "));
         }
+        self.check_room_to_drain(&named)?;
         let mut changeover = self.replacement(Cause::Restart, named)?;
         let staying = self.slots.iter().filter(|slot| changeover.keeps_process(&slot.assignment));
         let remark = |slot: &Slot| {
@@ -207,8 +244,4 @@ impl Supervisor {
     fn budget(&self) -> Duration {
         self.plan.settings.drain_timeout.max(MIN_BUDGET)
     }
-}
-
-fn pool_size(plan: &Plan, member: &ProcessId) -> usize {
-    plan.processes.iter().filter(|process| (process.id.role, &process.id.pool) == (member.role, &member.pool)).count()
 }

@@ -8,7 +8,7 @@ use ringlog_config::plan::{Input, Process, ProcessId, ReaderLoop, Source};
 
 use super::{Cause, Changeover};
 use crate::child::same_confinement;
-use crate::protocol::{Assignment, Content, Drain, Ending, TakenQueue, Tally};
+use crate::protocol::{Assignment, Closing, Content, Drain, Ending, TakenQueue, Tally, keeps_connections};
 use crate::supervisor::Supervisor;
 use crate::supervisor::sources::Sources;
 
@@ -29,7 +29,8 @@ impl Changeover {
             };
             old.read_inputs().any(|input| matches!(input.source, Source::Fifo { .. }) && is_renewed(input))
         };
-        (self.cause == Cause::Plan || has_streams)
+        // Its sandbox is bound to the directories that it has.
+        (self.cause == Cause::Plan || has_streams && self.cause != Cause::Spools)
             && self.successor(old).is_some_and(|new| fits(new) && !has_new_fifo(new))
     }
 
@@ -69,8 +70,17 @@ impl Supervisor {
                 Some(stored) if !changeover.hands_on(queue) => stored.fill().published,
                 _ => 0,
             });
+            let closing = |input: &Input| {
+                let next = changeover.successor(old).filter(|_| ending.keeps_process());
+                let next = next.and_then(|new| new.read_inputs().find(|next| next.name == input.name));
+                Closing {
+                    source: changeover.cause == Cause::Stop || closes(&input.name),
+                    connections: next.is_none_or(|next| !keeps_connections(&input.source, &next.source)),
+                }
+            };
+            let closing = old.read_inputs().map(closing).collect();
             let budget = changeover.deadline.saturating_duration_since(Instant::now());
-            slot.order_drain(Drain { ending, budget, limits: limits.collect() });
+            slot.order_drain(Drain { ending, budget, limits: limits.collect(), closing });
         }
     }
 
@@ -91,7 +101,7 @@ impl Supervisor {
         }
         let warning = |(input, count)| {
             format!(
-                "input {input}: closing {count} of its connections, with what is still on its way, because their \
+                "input {input}: closing {count} of its connections, with what has yet to arrive, because their \
                  reader is replaced (its pool, user or sandbox changed, the pool shrank, or a FIFO of its was made again)"
             )
         };

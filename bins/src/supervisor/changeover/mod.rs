@@ -31,6 +31,8 @@ enum Cause {
     Restart,
     /// A restart whose successors wait until the hold is released.
     Hold,
+    /// A restart of both ends of some queues, whose spools move in between.
+    Spools,
     Stop,
 }
 
@@ -47,6 +49,8 @@ pub struct Changeover {
     old_sources: Sources,
     /// The inputs whose reader gets another socket or FIFO for them.
     renewed: HashSet<String>,
+    /// The stored names of the plan's queues, or else those whose spools move.
+    queues: Vec<String>,
     /// For whoever asked for the change.
     remarks: Vec<String>,
     /// A stop has been asked for meanwhile, to be over by then.
@@ -104,6 +108,7 @@ impl Changeover {
             arriving,
             old_sources: Sources::default(),
             renewed: HashSet::new(),
+            queues: Vec::new(),
             remarks: Vec::new(),
             stop_by: None,
         }
@@ -166,9 +171,11 @@ impl Supervisor {
                 // Limits are taken before any successor adds to the queues.
                 self.order_stage_to_drain(&changeover);
             }
-            for assignment in
-                changeover.arriving.extract_if(.., |new| Stage::awaited_by(new) <= over).collect::<Vec<_>>()
-            {
+            self.rearrange_queues(&mut changeover, over);
+            let waits_for_all = changeover.cause == Cause::Spools;
+            let is_due =
+                |new: &mut Assignment| if waits_for_all { Stage::Outputs } else { Stage::awaited_by(new) } <= over;
+            for assignment in changeover.arriving.extract_if(.., is_due).collect::<Vec<_>>() {
                 changeover.leaving.remove(&assignment.process.id);
                 self.install(assignment);
             }
@@ -190,15 +197,39 @@ impl Supervisor {
         if changeover.deadline <= Instant::now() {
             for slot in busy.drain(..) {
                 tracing::warn!("{} did not drain in time, and was killed; what it had queued is kept", slot.id());
-                self.ledger.forced_a_stop = true;
                 super::children::dismiss(slot, &mut self.ledger);
             }
         }
         busy.is_empty()
     }
 
+    /// Does what needs both ends of a queue to have ended.
+    fn rearrange_queues(&mut self, changeover: &mut Changeover, over: Stage) {
+        if changeover.cause == Cause::Plan && self.split_unused_queues(&changeover.queues) {
+            for new in assign::assignments(&self.plan, &changeover.queues, &self.queues) {
+                let known = changeover.arriving.iter_mut().find(|known| known.process.id == new.process.id);
+                known.into_iter().for_each(|known| known.takes = new.takes.clone());
+            }
+        }
+        for name in changeover.queues.iter().filter(|_| changeover.cause == Cause::Spools && over == Stage::Outputs) {
+            self.queues.move_spool(name).unwrap_or_else(|error| tracing::error!("cannot move spool {name}: {error}"));
+        }
+    }
+
+    /// Returns whether it split any. `planned` are those of the plan.
+    fn split_unused_queues(&mut self, planned: &[String]) -> bool {
+        let is_unused = |name: &&String| !planned.contains(name) && !self.slots.iter().any(|slot| slot.uses(name));
+        let unused: Vec<String> = self.queues.iter().map(|(name, _)| name).filter(is_unused).cloned().collect();
+        unused.iter().filter(|name| self.queues.split(name, &self.plan)).count() > 0
+    }
+
     /// Puts an assignment into its slot. A reader that has paused gets it at once.
     fn install(&mut self, assignment: Assignment) {
+        for queue in &assignment.gives {
+            if let Err(error) = self.queues.take_over_marks(&queue.name) {
+                tracing::warn!("queue {} may repeat a few records of the one before it: {error}", queue.name);
+            }
+        }
         let mut slot = Slot::new(assignment);
         let Some(index) = self.slots.iter().position(|old| old.id() == slot.id()) else { return self.slots.push(slot) };
         let old = &mut self.slots[index];
@@ -206,7 +237,7 @@ impl Supervisor {
         (slot.restarts, slot.last_exit) = (old.restarts, old.last_exit.take());
         self.slots[index] = slot;
         if let Some(process) = paused {
-            self.ledger.absorb(&process.page);
+            self.ledger.absorb(&process.page, true);
             self.assign(index, Ok((process.pid, process.channel)));
         }
     }
@@ -222,6 +253,7 @@ impl Supervisor {
             .collect();
         self.queues.remove_scratch_except(|name| scratch.contains(name));
         self.remove_drained_queues();
+        self.queues.plan_to_prune();
         if cause == Cause::Plan {
             self.announce_kept_queues();
         }
@@ -241,14 +273,14 @@ impl Supervisor {
                 "keeping queue {name} ({bytes} bytes), whose output is not in this config; see `ringlogctl spool list`"
             );
         }
+        self.announce_kept_lines();
     }
 
     /// Removes the queues of earlier configs once they are empty.
     pub(super) fn remove_drained_queues(&mut self) {
         let takes = self.slots.iter().flat_map(|slot| &slot.assignment.takes);
-        let planned: HashSet<&String> =
-            takes.filter(|queue| queue.carries.is_some()).map(|queue| &queue.name).collect();
-        let drained = self.queues.iter().filter(|(name, stored)| !planned.contains(name) && stored.fill().is_empty());
+        let planned: HashSet<&String> = takes.filter(|queue| !queue.inherited).map(|queue| &queue.name).collect();
+        let drained = self.queues.iter().filter(|(name, stored)| !planned.contains(name) && stored.is_empty());
         for name in drained.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
             self.queues.remove(&name);
         }

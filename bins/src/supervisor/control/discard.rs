@@ -11,8 +11,8 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::{Content, Route};
-use crate::supervisor::Supervisor;
+use crate::protocol::{Content, Route, Tally};
+use crate::supervisor::{Supervisor, damage};
 
 const NOTE: &str = "drops";
 const FORMAT: &str = "ringlogd drops 1\n";
@@ -59,16 +59,34 @@ impl Supervisor {
             discarded.records,
             discarded.queue
         );
-        discarded.outputs.into_iter().for_each(|(output, records)| self.ledger.count_dropped(output, records));
+        discarded
+            .outputs
+            .into_iter()
+            .for_each(|(output, records)| self.ledger.add(Tally::OutputDropped, output, records));
     }
 
-    pub(super) fn announce_noted_drops(&mut self) {
+    pub(in crate::supervisor) fn announce_noted_drops(&mut self) {
         let path = self.plan.settings.state_dir.join(NOTE);
-        let Ok(note) = fs::read_to_string(&path) else { return };
-        let Some(lines) = note.strip_prefix(FORMAT) else {
-            return tracing::warn!("{} is damaged or from a later release, and is left alone", path.display());
+        let note = match fs::read(&path) {
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => return,
+            Err(error) => return damage::set_aside(&path, format!("cannot be read: {error}")),
+            Ok(note) => String::from_utf8_lossy(&note).into_owned(),
         };
-        lines.lines().flat_map(serde_json::from_str).for_each(|discarded| self.announce_discarded(discarded));
-        let _ = fs::remove_file(path);
+        let lines = note.strip_prefix(FORMAT).map(|lines| lines.lines().map(serde_json::from_str::<Discarded>));
+        let mut is_whole = lines.is_some();
+        for line in lines.into_iter().flatten() {
+            let Ok(discarded) = line.inspect_err(|_| is_whole = false) else { continue };
+            // No queue of this run has counted them.
+            discarded
+                .outputs
+                .iter()
+                .for_each(|(output, records)| self.ledger.add(Tally::Routed, output.clone(), *records));
+            self.announce_discarded(discarded);
+        }
+        if !is_whole {
+            damage::set_aside(&path, "is damaged or from a later release");
+        } else if let Err(error) = fs::remove_file(&path) {
+            tracing::warn!("cannot delete {}: {error}; its drops will be announced again", path.display());
+        }
     }
 }

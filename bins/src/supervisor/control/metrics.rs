@@ -10,6 +10,7 @@ const DAEMON: &[Metric<Status>] = &[
     ("start_time_seconds", "When the daemon started, since the epoch.", |s| s.started as u64),
     ("reloads_total", "Reloads that were accepted.", |s| s.reloads),
     ("config_refused", "Whether the latest reload was refused.", |s| s.refusal.is_some().into()),
+    ("damaged_files_total", "Stored files that were found damaged.", |s| s.damaged_files),
 ];
 const PROCESSES: &[Metric<ProcessStatus>] = &[
     ("process_up", "Whether the process is running.", |p| p.pid.is_some().into()),
@@ -23,6 +24,8 @@ const INPUTS: &[Metric<InputStatus>] = &[
 ];
 const OUTPUTS: &[Metric<OutputStatus>] = &[
     ("output_up", "Whether the destination takes records.", |o| (o.state == OutputState::Ok).into()),
+    ("output_routed_total", "Records that the output takes: written, queued and dropped.", |o| o.routed),
+    ("output_queued", "Records that wait.", |o| o.queued),
     ("output_written_total", "Records delivered.", |o| o.written),
     ("output_dropped_total", "Records dropped.", |o| o.dropped),
     ("output_queued_bytes", "Bytes in the queues that feed the output.", |o| o.queued_bytes),

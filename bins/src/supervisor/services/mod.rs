@@ -8,9 +8,11 @@ pub mod kernel;
 mod log_file;
 pub mod quarantine;
 pub mod secret;
+mod segment;
 mod spool_sync;
 pub mod tail;
 pub mod terminals;
+pub mod waiting;
 
 use std::collections::HashMap;
 use std::io;
@@ -23,7 +25,7 @@ use nix::sys::wait::WaitStatus;
 use nix::unistd::Pid;
 use ringlog_config::plan::ProcessId;
 use ringlog_sys::channel::Channel;
-use ringlog_sys::process::spawn_helper;
+use ringlog_sys::process::{JOB_FAILED, spawn_helper};
 use ringlog_sys::watch::wait_writable;
 use serde::Serialize;
 
@@ -55,12 +57,15 @@ struct Helper {
     orphaned: bool,
     /// The output for which it may be creating a file.
     creates_for: Option<String>,
+    /// The process that waits for its answer, and under which ticket.
+    asker: Option<(Pid, Ticket)>,
 }
 
 impl Helpers {
     /// False when it was no helper.
-    pub fn ended(&mut self, status: WaitStatus) -> bool {
+    fn ended(&mut self, status: WaitStatus) -> bool {
         let Some(helper) = status.pid().and_then(|pid| self.running.remove(&pid)) else { return false };
+        self.syncs.helper_ended(status);
         if let (Some(output), WaitStatus::Exited(_, deeds)) = (helper.creates_for, status) {
             self.creations.helper_exited(output, deeds);
         }
@@ -85,7 +90,8 @@ impl Helpers {
     /// Runs a job of the supervisor's own in a helper, which holds only the descriptors `kept`.
     pub fn spawn(&mut self, kept: &[BorrowedFd], job: impl FnOnce() -> i32) -> io::Result<Pid> {
         let pid = spawn_helper(kept, job)?;
-        self.running.insert(pid, Helper { owner: ProcessId::supervisor(), orphaned: false, creates_for: None });
+        self.running
+            .insert(pid, Helper { owner: ProcessId::supervisor(), orphaned: false, creates_for: None, asker: None });
         Ok(pid)
     }
 }
@@ -125,14 +131,33 @@ impl Supervisor {
             _ => Err(io::Error::other("too many earlier requests are still hanging")),
         };
         let pid = spawned.map_err(|error| self.answer::<()>(slot, ticket, Err(error))).ok()?;
-        self.helpers.running.insert(pid, Helper { owner, orphaned: false, creates_for: None });
+        let asker = self.slots[slot].process.as_ref().map(|process| (process.pid, ticket));
+        self.helpers.running.insert(pid, Helper { owner, orphaned: false, creates_for: None, asker });
         Some(pid)
+    }
+
+    /// False when it was no helper. A child would wait for ever for one that was killed or could not run.
+    pub(super) fn helper_ended(&mut self, status: WaitStatus) -> bool {
+        let asker = status.pid().and_then(|pid| self.helpers.running.get(&pid)?.asker);
+        let slot_of =
+            |pid| self.slots.iter().position(|slot| slot.process.as_ref().is_some_and(|process| process.pid == pid));
+        if let Some((slot, ticket)) = asker.and_then(|(pid, ticket)| Some((slot_of(pid)?, ticket)))
+            && !matches!(status, WaitStatus::Exited(_, ..JOB_FAILED))
+        {
+            self.answer::<()>(slot, ticket, Err(io::Error::from_raw_os_error(libc::EINTR)));
+        }
+        self.helpers.ended(status)
     }
 
     /// Answers a request without a helper.
     pub(super) fn answer<T: Serialize>(&self, slot: usize, ticket: Ticket, result: Granted<T>) {
         let (order, descriptors) = answer(ticket, result);
-        self.slots[slot].order(&order, &descriptors.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+        let Some(process) = &self.slots[slot].process else { return };
+        let sent = wire::send(&process.channel, &order, &descriptors.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+        if sent.or_else(|error| wire::send(&process.channel, &answer::<()>(ticket, Err(error)).0, &[])).is_err() {
+            // It would wait for ever, and its successor asks again.
+            let _ = kill(process.pid, Signal::SIGKILL);
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! A new file for a record that keeps killing the process that takes it.
+//! A new file for a record that keeps killing the process that takes it, or for the damaged part of a spool.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ const MAX_QUARANTINED: usize = 1000;
 pub fn create_file(state_dir: &Path, assignment: &Assignment) -> Granted<PathBuf> {
     let folder = state_dir.join("quarantine");
     make_folder(&folder, 0o700)?;
-    if names_in(&folder).len() >= MAX_QUARANTINED {
+    if names_in(&folder)?.len() >= MAX_QUARANTINED {
         return Err(io::Error::other(format!("{} holds {MAX_QUARANTINED} files already", folder.display())));
     }
     let path = folder.join(format!("{}-{}", crate::clock::now(), assignment.process.id));

@@ -1,50 +1,114 @@
-//! Flushing spools to the disk, away from the workers that write them.
+//! Flushing spools and waiting lines to the disk, away from the processes that write them.
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use anyhow::Context;
+use nix::sys::wait::WaitStatus;
 use nix::unistd::Pid;
-use ringlog_queue::spool::Folder;
 
+use super::waiting;
+use crate::protocol::{Content, Tally};
 use crate::supervisor::Supervisor;
+use crate::supervisor::queues::{names_in, unless_missing};
 
 #[derive(Default)]
 pub struct Syncs {
-    /// For each queue with a spool in use: when it was last synced or first seen, and how far it had got.
-    synced: HashMap<String, (Instant, Option<u64>)>,
+    /// For each directory in use: when it was last synced or first seen, and how far it had got.
+    synced: HashMap<PathBuf, (Instant, Option<u64>)>,
     helper: Option<Pid>,
+    /// What the last helper ended with.
+    error_code: i32,
+}
+
+impl Syncs {
+    pub fn helper_ended(&mut self, status: WaitStatus) {
+        if self.helper.take_if(|pid| Some(*pid) == status.pid()).is_some() {
+            self.note(if let WaitStatus::Exited(_, code) = status { code } else { nix::libc::EINTR });
+        }
+    }
+
+    fn note(&mut self, code: i32) {
+        match (std::mem::replace(&mut self.error_code, code) != code, io::Error::from_raw_os_error(code)) {
+            (true, error) if code != 0 => {
+                tracing::error!("cannot sync the spools: {error}; a power cut could lose them")
+            }
+            _ => {}
+        }
+    }
 }
 
 impl Supervisor {
     pub(in crate::supervisor) fn sync_spools(&mut self, at_once: bool) {
-        if self.helpers.syncs.helper.is_some_and(|pid| self.helpers.is_running(pid)) {
+        if self.helpers.syncs.helper.is_some() {
             return;
         }
         let (mut due, mut earlier) = (Vec::new(), std::mem::take(&mut self.helpers.syncs.synced));
-        for queue in self.slots.iter().flat_map(|slot| &slot.assignment.gives) {
-            let (Some(spool), Some(stored)) = (queue.spool, self.queues.get(&queue.name)) else { continue };
-            let Some(fill) = Some(stored.fill()).filter(|fill| fill.spool_bytes > 0) else { continue };
-            let mut last = earlier.remove(&queue.name).unwrap_or((Instant::now(), None));
-            if last.1 != Some(fill.published) && (at_once || last.0.elapsed() >= spool.sync_interval) {
-                due.extend(self.queues.spool_path(&queue.name));
-                last = (Instant::now(), Some(fill.published));
+        for (path, reached, interval) in self.directories_in_use() {
+            let mut last = earlier.remove(&path).unwrap_or((Instant::now(), None));
+            if last.1 != Some(reached) && (at_once || last.0.elapsed() >= interval) {
+                due.push(path.clone());
+                last = (Instant::now(), Some(reached));
             }
-            self.helpers.syncs.synced.insert(queue.name.clone(), last);
+            self.helpers.syncs.synced.insert(path, last);
         }
+        let code = |error: io::Error| error.raw_os_error().unwrap_or(nix::libc::EIO);
         if !due.is_empty() {
-            self.helpers.syncs.helper =
-                self.helpers.spawn(&[], || due.iter().filter(|path| sync(path).is_err()).count() as i32).ok();
+            match self.helpers.spawn(&[], || due.iter().filter_map(|path| sync(path).err()).last().map_or(0, code)) {
+                Ok(pid) => self.helpers.syncs.helper = Some(pid),
+                Err(error) => self.helpers.syncs.note(code(error)),
+            }
         }
+    }
+
+    /// At a stop.
+    pub(in crate::supervisor) fn sync_spools_now(&self) -> anyhow::Result<()> {
+        let state_dir = &self.plan.settings.state_dir;
+        let spools = self
+            .queues
+            .iter()
+            .filter(|(_, stored)| !stored.is_empty())
+            .flat_map(|(name, _)| self.queues.spool_path(name));
+        let lines = waiting::list(state_dir).context("cannot sync the lines that wait")?;
+        let mut all = spools.chain(lines.iter().map(|(output, _)| waiting::directory(state_dir, output)));
+        all.try_for_each(|path| sync(&path).with_context(|| format!("cannot sync {}", path.display())))
+    }
+
+    /// Each with a number that grows as it is written, and how often it is to be synced.
+    fn directories_in_use(&self) -> Vec<(PathBuf, u64, std::time::Duration)> {
+        let mut found = Vec::new();
+        for slot in &self.slots {
+            for queue in &slot.assignment.gives {
+                let (Some(spool), Some(stored)) = (queue.spool, self.queues.get(&queue.name)) else { continue };
+                let Some(fill) = Some(stored.fill()).filter(|fill| fill.spool_bytes > 0) else { continue };
+                found.extend(
+                    self.queues.spool_path(&queue.name).map(|path| (path, fill.published, spool.sync_interval)),
+                );
+            }
+            let of_files = slot.assignment.takes.iter().filter(|queue| queue.content == Content::FileRecords);
+            let Some((spool, process)) = of_files.filter_map(|queue| queue.spool).next().zip(slot.process.as_ref())
+            else {
+                continue;
+            };
+            for ((_, output), lines) in
+                process.page.counts().filter(|((tally, _), lines)| *tally == Tally::Diverted && *lines > 0)
+            {
+                found.push((waiting::directory(&self.plan.settings.state_dir, output), lines, spool.sync_interval));
+            }
+        }
+        found
     }
 }
 
-fn sync(path: &Path) -> io::Result<()> {
-    let folder = Folder(File::open(path)?.into());
-    for segment in folder.segments()?.into_iter().filter_map(|first| folder.open(first).ok()) {
-        segment.sync_data()?;
+/// What has been deleted meanwhile was delivered.
+fn sync(directory: &Path) -> io::Result<()> {
+    let files =
+        names_in(directory)?.into_iter().filter(|name| !name.contains("unreadable")).map(|name| directory.join(name));
+    for path in files.chain([directory.to_owned()]) {
+        File::open(path).and_then(|file| file.sync_all()).or_else(|error| unless_missing(error, ()))?;
     }
-    File::from(folder.0).sync_all()
+    Ok(())
 }

@@ -118,7 +118,8 @@ impl Version {
         let excuse = |error| if past_errors { Ok(false) } else { Err(error) };
         for start in (offset..end).step_by(BLOCK_BYTES) {
             let length = read_up_to(file, &mut block, start).or_else(|error| excuse(error).map(|_| 0))?;
-            for frame in (0..length.min(BLOCK_BYTES)).filter_map(|at| self.parse(&block[at..length], start + at as u64)) {
+            for frame in (0..length.min(BLOCK_BYTES)).filter_map(|at| self.parse(&block[at..length], start + at as u64))
+            {
                 if frame.end() <= end && frame.read(file, &mut shares, &mut payload).or_else(excuse)? {
                     return Ok(Some(frame));
                 }
@@ -127,18 +128,18 @@ impl Version {
         Ok(None)
     }
 
-    /// Calls `each` with the offset and payload of every whole frame from `offset` on. Returns how many bytes were
+    /// Calls `each` with the shares and payload of every whole frame from `offset` on. Returns how many bytes were
     /// part of none.
     pub fn read_all(
         self,
         file: &File,
         mut offset: u64,
-        mut each: impl FnMut(&Located, &[u8]) -> io::Result<()>,
+        mut each: impl FnMut(&[u8], &[u8]) -> io::Result<()>,
     ) -> io::Result<u64> {
         let (size, mut damaged, mut shares, mut payload) = (file.metadata()?.len(), 0, Vec::new(), Vec::new());
         while let Some(frame) = self.search(file, offset, size, true)? {
             match frame.read(file, &mut shares, &mut payload)? {
-                true => each(&frame, &payload)?,
+                true => each(&shares, &payload)?,
                 false => return Err(io::Error::other("it changed while it was read")),
             }
             (damaged, offset) = (damaged + frame.offset - offset, frame.end());
@@ -149,7 +150,8 @@ impl Version {
     fn parse(self, bytes: &[u8], offset: u64) -> Option<Located> {
         let frame = match self {
             Version::One => {
-                let (StoredV1 { sequence, length, records, checksum: sum }, _) = StoredV1::read_from_prefix(bytes).ok()?;
+                let (StoredV1 { sequence, length, records, checksum: sum }, _) =
+                    StoredV1::read_from_prefix(bytes).ok()?;
                 Located {
                     offset,
                     sequence: sequence.get(),

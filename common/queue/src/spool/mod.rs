@@ -12,7 +12,7 @@ mod writer;
 pub use folder::Folder;
 pub(crate) use reader::Found;
 pub use reader::SpoolReader;
-pub use survey::{set_aside_unreadable, survey};
 pub(crate) use survey::each_share;
+pub use survey::{set_aside_unreadable, survey};
 pub(crate) use writer::Place;
 pub use writer::SpoolWriter;

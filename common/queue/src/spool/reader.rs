@@ -145,7 +145,8 @@ impl Reading {
 
     /// Goes from header to header. None where that ends at anything but a whole frame that is not too early.
     fn step(&mut self, wanted: &mut Wanted) -> io::Result<Option<Found>> {
-        while let Some(frame) = self.version.frame_at(&self.file, self.offset)?.filter(|f| f.end() <= MAX_SEGMENT_BYTES) {
+        while let Some(frame) = self.version.frame_at(&self.file, self.offset)?.filter(|f| f.end() <= MAX_SEGMENT_BYTES)
+        {
             // A header of version 1 has no checksum of its own.
             let must_check = frame.sequence >= wanted.sequence || self.version == Version::One;
             if must_check && !frame.read(&self.file, wanted.shares, wanted.payload)? {

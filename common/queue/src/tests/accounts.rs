@@ -47,7 +47,10 @@ fn any_flipped_bit_in_a_segment_costs_at_most_one_frame_and_is_counted() {
         fs::write(&queue.segments()[0], bytes).unwrap();
         let mut consumer = queue.consumer(false);
         let came = delivered(&mut consumer).len() as u64;
-        assert_eq!((came, consumer.take_damage().is_empty()), if at < 8 { (FRAMES, true) } else { (FRAMES - 1, false) });
+        assert_eq!(
+            (came, consumer.take_damage().is_empty()),
+            if at < 8 { (FRAMES, true) } else { (FRAMES - 1, false) }
+        );
     }
 }
 
@@ -68,7 +71,8 @@ struct Stored {
 
 impl Stored {
     fn new() -> Self {
-        let (directory, [ring, cursor]) = (tempfile::tempdir().unwrap(), [(); 2].map(|()| tempfile::tempfile().unwrap()));
+        let (directory, [ring, cursor]) =
+            (tempfile::tempdir().unwrap(), [(); 2].map(|()| tempfile::tempfile().unwrap()));
         Stored { directory, files: QueueFiles { ring, cursor } }
     }
 

@@ -1,10 +1,12 @@
 //! Gathers lines for each file, and commits them: first to the journal, and then with one write for each file.
 
 mod slots;
+mod trouble;
+mod waiting;
 
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::tz::TimeZone;
@@ -12,23 +14,26 @@ use ringlog_config::plan::{Destination, FileTarget, Output};
 use ringlog_sys::watch::Watch;
 use ringlog_syslog::{Formatter, Record};
 
-use super::handle::Shortfall;
-use super::journal::{Journal, Progress, Unfinished, piece_overhead};
+use super::handle::OpenFiles;
+use super::journal::{Journal, Piece, Progress, Unfinished, piece_overhead};
 use super::limits::Calendar;
 use super::log_file::LogFile;
+use super::piece::{Place, count_lines, run_bytes, write_runs};
 use crate::child::{Kit, Link, Received};
-use crate::clock::Backoff;
 use crate::protocol::rotation::RotationOrder;
-use crate::protocol::{Counter, Descriptor, Order, OutputState, Tally};
+use crate::protocol::{Counter, Descriptor, Order, Tally};
+use trouble::Troubles;
+use waiting::{Backlog, Waiting};
 
-/// More than the longest path and name, so that any line that is cut to fit does fit.
-const MAX_PIECE_OVERHEAD: usize = 8 << 10;
 const SPARE_BUFFERS: usize = 12;
+/// How often files that take no lines are looked at.
+const IDLE_CHECK: Duration = Duration::from_secs(5);
 
 pub struct Writer {
     link: Rc<Link>,
     zone: TimeZone,
     outputs: Vec<FileOutput>,
+    output_by_name: HashMap<String, usize>,
     /// Fixed paths come first, and keep their places.
     slots: Vec<Slot>,
     fixed_slots: usize,
@@ -46,6 +51,12 @@ pub struct Writer {
     calendar: Calendar,
     /// Some output has more slots than `max_open`.
     is_overfull: bool,
+    open_files: OpenFiles,
+    /// What the descriptor limit leaves for log files.
+    most_open: usize,
+    idle_check_at: Instant,
+    waiting: Waiting,
+    pub has_given_up: bool,
 }
 
 struct FileOutput {
@@ -56,7 +67,9 @@ struct FileOutput {
     dynamic_slots: u32,
     written: Counter,
     dropped: Counter,
-    complaints: Backoff,
+    diverted: Counter,
+    resumed: Counter,
+    troubles: Troubles,
 }
 
 struct Slot {
@@ -68,13 +81,20 @@ struct Slot {
     used_at: u64,
     /// It is past `max_open`. Its lines are gathered like any others, but its file is open only to write them.
     is_passing: bool,
-    /// While it cannot be written: the lines lost so far.
-    lost: Option<u64>,
+    /// The lines that wait for it, oldest first.
+    backlogs: Vec<Backlog>,
+}
+
+/// What became of the lines of a text that were not written.
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    Diverted,
+    Dropped,
 }
 
 impl Writer {
-    /// Completes what a predecessor left in the journal, and says how far that goes.
-    pub fn new(kit: &mut Kit, outputs: &[&Output]) -> Result<(Self, Option<Progress>)> {
+    /// Completes what a predecessor left in the journal, and says how far that goes, and how many lines each output had there.
+    pub fn new(kit: &mut Kit, outputs: &[&Output]) -> Result<(Self, Option<Progress>, Vec<u64>)> {
         let has_journal = kit.descriptors.contains_key(&Descriptor::Journal);
         let journal = if has_journal { Some(Journal::attach(&kit.take_locked(Descriptor::Journal)?)?) } else { None };
         let outputs: Vec<_> = outputs.iter().filter_map(|output| FileOutput::new(output, &kit.link)).collect();
@@ -82,6 +102,7 @@ impl Writer {
             calendar: Calendar::new(outputs.iter().filter_map(|output| output.target.rotate?.every).collect()),
             link: kit.link.clone(),
             zone: kit.zone.clone(),
+            output_by_name: outputs.iter().map(|output| output.name.clone()).zip(0..).collect(),
             outputs,
             slots: Vec::new(),
             fixed_slots: 0,
@@ -95,6 +116,11 @@ impl Writer {
             is_overfull: false,
             spare_buffers: Vec::new(),
             path: Vec::new(),
+            open_files: OpenFiles::default(),
+            most_open: slots::most_open(&kit.assignment)?,
+            idle_check_at: Instant::now() + IDLE_CHECK,
+            waiting: Waiting::new(&kit.assignment),
+            has_given_up: false,
         };
         for output in 0..writer.outputs.len() {
             if let Some(path) = writer.outputs[output].target.path.fixed() {
@@ -103,13 +129,16 @@ impl Writer {
             }
         }
         writer.fixed_slots = writer.slots.len();
-        for unfinished in writer.journal.iter().flat_map(Journal::unfinished).collect::<Vec<_>>() {
-            writer.complete(unfinished);
-        }
-        writer.journal.iter_mut().for_each(Journal::clear);
+        let unfinished = writer.unfinished();
+        let mut lines = vec![0; writer.outputs.len()];
+        let runs = unfinished.iter().flat_map(|piece| &piece.runs).map(|(name, lines)| (name, lines));
+        writer.each_own(runs, |output, count| lines[output] += count);
+        let unfinished = writer.adopt_backlogs(unfinished);
+        unfinished.into_iter().for_each(|unfinished| writer.complete(unfinished));
+        writer.clear_journal();
         writer.open_fixed();
         let progress = writer.journal.as_ref().and_then(Journal::progress);
-        Ok((writer, progress))
+        Ok((writer, progress, lines))
     }
 
     /// Adds a line. If it does not fit the journal, what came before it is committed first.
@@ -130,41 +159,39 @@ impl Writer {
             return self.drop_line(output, index, start);
         }
         self.pending_bytes += text.len() - start;
+        if self.slots[index].lines.last().is_none_or(|(last, _)| *last != output) {
+            self.begin_run(index, output);
+        }
         if self.pending_bytes > self.capacity {
-            self.carry_over(index, start);
+            return self.carry_over(index, output, start);
         }
-        match self.slots[index].lines.last_mut() {
-            Some((last, count)) if *last == output => *count += 1,
-            _ => self.slots[index].lines.push((output, 1)),
-        }
+        self.slots[index].lines.last_mut().into_iter().for_each(|(_, count)| *count += 1);
     }
 
     pub fn commit(&mut self) {
         let progress = self.progress.take();
         let mut pending = std::mem::take(&mut self.pending);
         pending.retain(|&index| !self.slots[index].text.is_empty());
-        if !pending.is_empty() {
-            let mut pieces = Vec::new();
+        if !pending.is_empty() && !self.has_given_up {
+            let (mut pieces, mut runs) = (vec![None; pending.len()], Vec::new());
             if let Some(journal) = &mut self.journal {
-                let slots = pending.iter().map(|&index| &self.slots[index]);
-                pieces.extend(slots.map(|slot| journal.add(&slot.file.output, &slot.file.path, &slot.text)));
+                for (piece, slot) in pieces.iter_mut().zip(pending.iter().map(|&index| &self.slots[index])) {
+                    runs.clear();
+                    write_runs(
+                        slot.lines.iter().map(|&(output, lines)| (&*self.outputs[output].name, lines)),
+                        &mut runs,
+                    );
+                    *piece = Some(journal.add(&runs, &slot.file.path, &slot.text));
+                }
                 journal.commit(progress);
             }
-            for (number, &index) in pending.iter().enumerate() {
-                let (slot, entry) =
-                    (&mut self.slots[index], self.journal.as_ref().map(|journal| (journal, pieces[number])));
-                let result = slot.file.append(&self.link, &slot.text, 0, entry);
-                if slot.is_passing {
-                    slot.file.close();
-                }
-                // A kill between these two counts lines twice. The other way round, it would hide their loss.
-                self.account(index, result);
-                self.journal.iter().for_each(|journal| journal.end(pieces[number]));
-                self.link.beat();
+            for (&index, piece) in pending.iter().zip(pieces) {
+                self.deliver(index, Place::default(), piece);
             }
-            self.journal.iter_mut().for_each(Journal::clear);
+            self.clear_journal();
             self.commits += 1;
         }
+        pending.iter().for_each(|&index| self.empty(index));
         pending.clear();
         (self.pending, self.pending_bytes) = (pending, 0);
     }
@@ -177,10 +204,17 @@ impl Writer {
         if self.calendar.take_due(&self.zone) {
             self.rotate_idle(false);
         }
+        self.resume_if_due();
+        if self.idle_check_at <= Instant::now() {
+            self.idle_check_at = Instant::now() + IDLE_CHECK;
+            self.check_idle();
+        }
     }
 
     pub fn watch(&self, watch: &mut Watch) {
         self.calendar.watch(watch);
+        self.waiting.watch(watch);
+        watch.until(self.idle_check_at);
     }
 
     pub fn obey(&mut self, received: &Received) {
@@ -188,7 +222,9 @@ impl Writer {
             Order::Reopen => {
                 self.slots.iter_mut().for_each(|slot| slot.file.close());
                 self.open_fixed();
+                self.resume_soon();
             }
+            Order::Retry => self.resume_soon(),
             Order::Rotation(RotationOrder::RotateAll) => self.rotate_idle(true),
             // Another process may have done it, and a pruned file takes up room for as long as it is open.
             Order::Rotation(RotationOrder::Rotated(log)) => {
@@ -199,9 +235,11 @@ impl Writer {
     }
 
     fn rotate_idle(&mut self, asked: bool) {
-        self.open_fixed();
-        self.slots.iter_mut().for_each(|slot| slot.file.rotate_idle(&self.link, asked));
-        self.open_fixed();
+        for index in 0..self.slots.len() {
+            self.open_if_fixed(index);
+            self.slots[index].file.rotate_idle(&self.link, asked);
+            self.open_if_fixed(index);
+        }
     }
 
     /// For a line that even an empty file has no room for.
@@ -220,84 +258,111 @@ impl Writer {
         let slot = &mut self.slots[index];
         (slot.text, slot.used_at) = (self.spare_buffers.pop().unwrap_or_default(), self.commits);
         self.pending.push(index);
-        self.pending_bytes += piece_overhead(&slot.file.output, &slot.file.path);
+        self.pending_bytes += piece_overhead(&slot.file.path);
+    }
+
+    fn begin_run(&mut self, index: usize, output: usize) {
+        self.slots[index].lines.push((output, 0));
+        self.pending_bytes += run_bytes(&self.outputs[output].name);
     }
 
     /// Commits all but the line that starts at `start`.
     #[cold]
-    fn carry_over(&mut self, index: usize, start: usize) {
-        let mut line = self.slots[index].text.split_off(start);
-        if line.len() > self.capacity - MAX_PIECE_OVERHEAD {
-            line.truncate(self.capacity - MAX_PIECE_OVERHEAD);
-            line.push(b'\n');
-        }
+    fn carry_over(&mut self, index: usize, output: usize, start: usize) {
+        let line = self.slots[index].text.split_off(start);
+        self.slots[index].lines.pop_if(|(_, count)| *count == 0);
         self.commit();
         self.begin_piece(index);
+        self.begin_run(index, output);
         self.slots[index].text.extend_from_slice(&line);
+        self.slots[index].lines[0].1 = 1;
         self.pending_bytes += line.len();
+        if self.pending_bytes > self.capacity {
+            // Only a template can make a line so long. It is written whole, at the price of a repeat after a kill.
+            self.deliver(index, Place::default(), None);
+            self.empty(index);
+            (self.pending, self.pending_bytes) = (Vec::new(), 0);
+        }
+    }
+
+    /// What a predecessor committed to the journal and did not finish.
+    fn unfinished(&mut self) -> Vec<Unfinished> {
+        let Some(journal) = &mut self.journal else { return Vec::new() };
+        let is_own = |piece: &Unfinished| piece.runs.iter().any(|(name, _)| self.output_by_name.contains_key(name));
+        // The records of an output that is elsewhere now have not been released, and are kept for it.
+        journal.unfinished().map(|pieces| pieces.into_iter().filter(is_own).collect()).unwrap_or_else(|| {
+            tracing::error!("its journal is damaged, so the lines that it was writing may be repeated");
+            self.link.count_damage();
+            journal.reset();
+            Vec::new()
+        })
     }
 
     fn complete(&mut self, unfinished: Unfinished) {
-        let Unfinished { piece, output, path, text, done, begun } = unfinished;
-        let lines = memchr::memchr_iter(b'\n', &text).count() as u64;
-        let Some(output) = self.outputs.iter().position(|known| known.name == output) else {
-            return tracing::warn!("output {output} is gone, with up to {lines} lines that were about to be written");
-        };
-        self.path = path;
-        let known_slots = self.slots.len();
-        let index = self.slot_for_path(output);
-        let opener = &mut self.outputs[output];
-        opener.dynamic_slots += (self.slots.len() - known_slots) as u32;
-        self.is_overfull |= opener.dynamic_slots > opener.target.max_open;
-        let (slot, entry) = (&mut self.slots[index], self.journal.as_ref().map(|journal| (journal, piece)));
-        let completed =
-            begun.and_then(|(identity, start)| slot.file.complete(&self.link, &text[done..], identity, start));
-        let result = completed.unwrap_or(Ok(0)).map_err(|short| short.after(done)).and_then(|more| {
-            entry.into_iter().for_each(|(journal, piece)| journal.advance(piece, done + more));
-            slot.file.append(&self.link, &text, done + more, entry)
-        });
-        slot.file.close();
-        (slot.text, slot.lines) = (text, vec![(output, lines)]);
-        self.account(index, result);
-        self.journal.iter().for_each(|journal| journal.end(piece));
+        let (piece, place) = (unfinished.piece, unfinished.place);
+        let index = self.load(unfinished);
+        self.deliver(index, place, Some(piece));
+        self.slots[index].file.close();
+        self.empty(index);
     }
 
-    /// Counts a slot's lines as written or dropped, says so when its trouble begins or ends, and empties it.
-    fn account(&mut self, index: usize, result: Result<(), Shortfall>) {
-        let slot = &mut self.slots[index];
-        let whole_lines = |short: &Shortfall| memchr::memchr_iter(b'\n', &slot.text[..short.written]).count() as u64;
-        let (mut whole, mut lost) = (result.as_ref().err().map_or(u64::MAX, whole_lines), 0);
-        for (output, lines) in slot.lines.drain(..) {
-            let written = lines.min(whole);
-            self.outputs[output].written.add(written);
-            self.outputs[output].dropped.add(lines - written);
-            (whole, lost) = (whole - written, lost + lines - written);
+    /// Puts a piece's lines into their slot, and returns that.
+    fn load(&mut self, Unfinished { runs, path, text, .. }: Unfinished) -> usize {
+        let own: Vec<_> =
+            runs.iter().filter_map(|(name, lines)| Some((*self.output_by_name.get(name)?, *lines))).collect();
+        let index = self.slot_for_stored_path(own[0].0, path);
+        (self.slots[index].text, self.slots[index].lines) = (text, own);
+        index
+    }
+
+    /// Writes a slot's text from `place` on, or has it wait, and counts its lines.
+    fn deliver(&mut self, index: usize, mut place: Place, piece: Option<Piece>) {
+        while !self.has_given_up {
+            let mut fault = None;
+            if self.slots[index].backlogs.is_empty() {
+                self.make_room_to_open(index);
+                let (slot, mut keeper) = (&mut self.slots[index], self.journal.as_ref().zip(piece));
+                fault = slot.file.append(&self.link, &slot.text, &mut place, &mut keeper).err();
+                if fault.is_none() {
+                    self.settle(index, place, Fate::Dropped, piece);
+                    return self.note_written(index);
+                }
+            }
+            if let Some(fate) = self.set_aside(index, place, fault, piece) {
+                return self.settle(index, place, fate, piece);
+            }
         }
-        let mut buffer = std::mem::take(&mut slot.text);
+    }
+
+    /// Counts a slot's lines, of which those before `place` are written.
+    fn settle(&mut self, index: usize, place: Place, fate: Fate, piece: Option<Piece>) {
+        let slot = &mut self.slots[index];
+        let mut whole = if place.done == slot.text.len() { u64::MAX } else { count_lines(&slot.text[..place.done]) };
+        for &(output, lines) in &slot.lines {
+            let (output, written) = (&self.outputs[output], lines.min(whole));
+            output.written.add(written);
+            if fate == Fate::Diverted { &output.diverted } else { &output.dropped }.add(lines - written);
+            whole -= written;
+        }
+        // A kill just here would have the lines counted twice. The other way round, it would hide their loss.
+        self.journal.iter().zip(piece).for_each(|(journal, piece)| journal.end(piece));
+        if slot.is_passing {
+            slot.file.close();
+        }
+        self.link.beat();
+    }
+
+    fn empty(&mut self, index: usize) {
+        let mut buffer = std::mem::take(&mut self.slots[index].text);
+        self.slots[index].lines.clear();
         if self.spare_buffers.len() < SPARE_BUFFERS {
             buffer.clear();
             self.spare_buffers.push(buffer);
         }
-        let (opener, path) = (&mut self.outputs[slot.opener], || String::from_utf8_lossy(&slot.file.path));
-        match (result, slot.lost) {
-            (Ok(()), None) => {}
-            (Ok(()), Some(lost)) => {
-                slot.lost = None;
-                self.link.set_output_state(&opener.name, OutputState::Ok, None);
-                tracing::warn!("output {}: writing {} again; {lost} lines were lost", opener.name, path());
-            }
-            (Err(Shortfall { reason, .. }), earlier) => {
-                slot.lost = Some(earlier.unwrap_or(0) + lost);
-                if earlier.is_none() && opener.complaints.is_over() {
-                    let error = format!("cannot write {}: {reason}", path());
-                    tracing::error!("output {}: {error}; its lines are dropped until that is mended", opener.name);
-                    self.link.set_output_state(&opener.name, OutputState::Failing, Some(error));
-                    if opener.fixed_slot.is_none() {
-                        opener.complaints.fail();
-                    }
-                }
-            }
-        }
+    }
+
+    fn clear_journal(&mut self) {
+        self.journal.iter_mut().filter(|_| !self.has_given_up).for_each(Journal::clear);
     }
 }
 
@@ -311,7 +376,9 @@ impl FileOutput {
             dynamic_slots: 0,
             written: link.page.counter(Tally::Written, &output.name),
             dropped: link.page.counter(Tally::OutputDropped, &output.name),
-            complaints: Backoff::new(Duration::from_secs(1), Duration::from_secs(60)),
+            diverted: link.page.counter(Tally::Diverted, &output.name),
+            resumed: link.page.counter(Tally::Resumed, &output.name),
+            troubles: Troubles::default(),
         })
     }
 }

@@ -1,5 +1,7 @@
 //! The loop for any mix of sockets and pipes. Each ready one gets one read in turn, so none can starve another.
 
+mod closing;
+
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -17,10 +19,10 @@ use super::admission::{Entrance, Gate};
 use super::connection::{Connection, Origin, Protocol};
 use super::datagrams::{Datagrams, landing_size};
 use super::listener::Listener;
-use super::{Feed, ReadLoop, read_the_rest};
+use super::{Feed, ReadLoop};
 use crate::child::{Kit, Link, Received, Rest};
 use crate::clock::Backoff;
-use crate::protocol::{Descriptor, Drain, Report};
+use crate::protocol::{Descriptor, Drain, Report, keeps_connections};
 
 const READ_BYTES: usize = 128 << 10;
 const EVENTS: usize = 64;
@@ -43,6 +45,8 @@ enum Member {
 
 pub struct EpollLoop {
     link: Rc<Link>,
+    /// In the order of the assignment.
+    input_names: Vec<String>,
     epoll: Epoll,
     members: HashMap<u64, Member>,
     listeners: Vec<u64>,
@@ -75,6 +79,7 @@ impl EpollLoop {
         };
         let mut this = EpollLoop {
             link: kit.link.clone(),
+            input_names: entrances.iter().map(|entrance| entrance.input.name.clone()).collect(),
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             members: HashMap::new(),
             listeners: Vec::new(),
@@ -98,6 +103,7 @@ impl EpollLoop {
             let kept = kept_by_input.remove(&entrance.input.name).unwrap_or_default();
             this.add_input(kit, entrance, kept)?;
         }
+        this.close_disallowed(feed)?;
         Ok(this)
     }
 
@@ -107,9 +113,7 @@ impl EpollLoop {
             Source::Tcp(TcpListen { limits, .. })
             | Source::Relp(TcpListen { limits, .. })
             | Source::UnixStream(_, limits) => {
-                kept.retain(|old| {
-                    same_endpoint(&old.entrance.input.source, source) && entrance.allows(old.origin.peer)
-                });
+                kept.retain(|old| keeps_connections(&old.entrance.input.source, source));
                 let mut listener = Box::new(Listener::new(kit, entrance.clone(), *limits)?);
                 kept.iter().for_each(|connection| listener.note_opened(connection.origin));
                 let token = self.add(Member::Listener(listener))?;
@@ -152,17 +156,17 @@ impl EpollLoop {
         Ok(token)
     }
 
-    /// Gives a turn to each member that is ready. Returns None when there is none.
-    fn serve_ready(&mut self, feed: &mut Feed) -> Result<Option<usize>> {
+    /// Gives a turn to each member that is ready.
+    fn serve_ready(&mut self, feed: &mut Feed) -> Result<usize> {
         self.gate.tend(feed);
         let mut events = [EpollEvent::empty(); EVENTS];
         let ready = match self.epoll.wait(&mut events, EpollTimeout::ZERO) {
             Err(Errno::EINTR) => 0,
             other => other?,
         };
-        let mut messages = None;
+        let mut messages = 0;
         for token in events[..ready].iter().map(EpollEvent::data).chain(self.always_ready.clone()) {
-            *messages.get_or_insert(0) += self.serve(token, feed)?;
+            messages += self.serve(token, feed)?;
             self.link.beat();
         }
         feed.flush();
@@ -174,7 +178,7 @@ impl EpollLoop {
             (Some(Member::Datagram(socket, entrance)), Some(datagrams)) => {
                 datagrams.receive(socket, entrance, &mut self.gate, feed)
             }
-            (Some(Member::Listener(_)), _) => self.accept(token).map(|()| 0),
+            (Some(Member::Listener(_)), _) => self.accept(token).map(|_| 0),
             (Some(Member::Stream(connection, _)), _) => {
                 let waited_to_write = connection.waits_to_write();
                 let turn = connection.take_turn(&mut self.buffer, &mut self.gate, feed);
@@ -190,10 +194,11 @@ impl EpollLoop {
         }
     }
 
-    fn accept(&mut self, token: u64) -> Result<()> {
+    /// Returns whether more connections may be waiting.
+    fn accept(&mut self, token: u64) -> Result<bool> {
         for _ in 0..ACCEPTS_IN_A_ROW {
             let has_room = self.members.len() < self.max_members;
-            let Some(Member::Listener(listener)) = self.members.get_mut(&token) else { break };
+            let Some(Member::Listener(listener)) = self.members.get_mut(&token) else { return Ok(false) };
             match if has_room { listener.accept(&mut self.gate) } else { Err(Errno::EMFILE.into()) } {
                 Ok(Some(connection)) => {
                     if listener.limits.idle_timeout.is_some() {
@@ -202,7 +207,7 @@ impl EpollLoop {
                     self.add(Member::Stream(Box::new(connection), Some(token)))?;
                 }
                 Ok(None) => {}
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(false),
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
                     if self.complaints.is_over() {
@@ -213,11 +218,11 @@ impl EpollLoop {
                     self.epoll.modify(&listener.socket, &mut EpollEvent::new(EpollFlags::empty(), token))?;
                     self.paused.push(token);
                     self.resume_at = Some(Instant::now() + ACCEPT_PAUSE);
-                    break;
+                    return Ok(false);
                 }
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     fn close(&mut self, token: u64) {
@@ -283,7 +288,7 @@ impl EpollLoop {
 impl ReadLoop for EpollLoop {
     fn read(&mut self, feed: &mut Feed) -> Result<usize> {
         self.run_timers(feed)?;
-        Ok(self.serve_ready(feed)?.unwrap_or(0))
+        self.serve_ready(feed)
     }
 
     fn watch(&mut self, watch: &mut Watch) {
@@ -303,15 +308,7 @@ impl ReadLoop for EpollLoop {
     }
 
     fn finish(&mut self, feed: &mut Feed, drain: &Drain) -> Result<()> {
-        // While senders are still going, an unfinished message is only where the last read happened to end.
-        if read_the_rest(drain, || Ok(self.serve_ready(feed)?.is_some()))? && !drain.ending.keeps_process() {
-            for member in self.members.values_mut() {
-                if let Member::Stream(connection, _) = member {
-                    connection.finish(&mut self.gate, feed);
-                }
-            }
-            feed.flush();
-        }
+        self.read_what_closes(feed, drain)?;
         self.gate.summarise(feed);
         Ok(())
     }
@@ -327,17 +324,6 @@ impl ReadLoop for EpollLoop {
 
 fn interest(connection: &Connection, token: u64) -> EpollEvent {
     EpollEvent::new(if connection.waits_to_write() { EpollFlags::EPOLLOUT } else { EpollFlags::EPOLLIN }, token)
-}
-
-fn same_endpoint(old: &Source, new: &Source) -> bool {
-    match (old, new) {
-        (Source::Tcp(old), Source::Tcp(new)) | (Source::Relp(old), Source::Relp(new)) => {
-            // A client that was let in under other rules must show its certificate again.
-            old.listen == new.listen && old.tls == new.tls
-        }
-        (Source::UnixStream(old, _), Source::UnixStream(new, _)) => old.path == new.path,
-        _ => false,
-    }
 }
 
 /// The descriptor limit, less what the rest of this process may need.

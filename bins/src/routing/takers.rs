@@ -1,40 +1,38 @@
-//! Which file outputs may want a record.
+//! Which outputs may want a record.
 //!
 //! Where many outputs each ask for their own value of one field, as tenants' files do with the uid, the value is
 //! looked up instead of tried on each. That only narrows the choice: those that are found still run their filters.
 
 use std::collections::HashMap;
 
-use ringlog_config::plan::Output;
 use ringlog_syslog::{Action, Condition, Field, Filter, Record, Selector};
+
+use crate::protocol::Route;
 
 /// With fewer outputs on a field, their filters are quicker than a look-up.
 const MIN_INDEXED: usize = 4;
 
 /// An output's place, and its selector.
-pub type Taker = (usize, Selector);
+pub type Taker = (u16, Selector);
 
-#[derive(Default)]
 pub struct Takers {
-    /// For each input that some output names, and for any other.
+    /// The first is for any input, and the rest for those that some output names.
+    candidates: Vec<Candidates>,
     by_input: HashMap<String, Choice>,
-    for_any_input: Choice,
 }
 
+/// Stands for the takers of one input.
+#[derive(Clone, Copy)]
+pub struct Choice(usize);
+
 #[derive(Default)]
-struct Choice {
+struct Candidates {
     /// In order, and with those for any input among them.
     unindexed: Vec<Taker>,
     indexes: Vec<Index>,
 }
 
 type Index = (Field, HashMap<Vec<u8>, Vec<Taker>>);
-
-/// The takers of one input.
-pub struct OfInput<'a> {
-    unindexed: &'a [Taker],
-    indexes: [&'a [Index]; 2],
-}
 
 #[derive(Default)]
 pub struct Scratch {
@@ -43,37 +41,60 @@ pub struct Scratch {
 }
 
 impl Takers {
-    pub fn new(outputs: &[&Output]) -> Self {
-        let keys: Vec<_> = outputs.iter().map(|output| output.rule.filters.first().and_then(gate_key)).collect();
+    pub fn new(routes: &[Route]) -> Self {
+        let keys: Vec<_> = routes.iter().map(|route| route.filters.first().and_then(gate_key)).collect();
         let mut uses: HashMap<&Field, usize> = HashMap::new();
         keys.iter().flatten().for_each(|(field, _)| *uses.entry(field).or_default() += 1);
-        let mut takers = Takers::default();
-        for (place, output) in outputs.iter().enumerate() {
+        let (mut candidates, mut by_input) = (vec![Candidates::default()], HashMap::new());
+        for (place, route) in routes.iter().enumerate() {
             let key = keys[place].as_ref().filter(|(field, _)| uses[field] >= MIN_INDEXED);
-            let (taker, Takers { by_input, for_any_input }) = ((place, output.rule.select), &mut takers);
-            let Some(inputs) = &output.rule.from else {
-                for_any_input.add(taker, key);
-                by_input.values_mut().filter(|_| key.is_none()).for_each(|choice| choice.add(taker, None));
+            let taker = (place as u16, route.select);
+            let Some(inputs) = &route.from else {
+                candidates[0].add(taker, key);
+                candidates[1..].iter_mut().filter(|_| key.is_none()).for_each(|own| own.add(taker, None));
                 continue;
             };
             for input in inputs {
-                let so_far = || Choice { unindexed: for_any_input.unindexed.clone(), indexes: Vec::new() };
-                by_input.entry(input.clone()).or_insert_with(so_far).add(taker, key);
+                let &mut Choice(own) = by_input.entry(input.clone()).or_insert_with(|| {
+                    candidates.push(Candidates { unindexed: candidates[0].unindexed.clone(), indexes: Vec::new() });
+                    Choice(candidates.len() - 1)
+                });
+                candidates[own].add(taker, key);
             }
         }
-        takers
+        Takers { candidates, by_input }
     }
 
-    pub fn of_input(&self, input: &str) -> OfInput<'_> {
-        let shared = &self.for_any_input;
-        match self.by_input.get(input) {
-            Some(own) => OfInput { unindexed: &own.unindexed, indexes: [&own.indexes, &shared.indexes] },
-            None => OfInput { unindexed: &shared.unindexed, indexes: [&[], &shared.indexes] },
+    pub fn of_input(&self, input: &str) -> Choice {
+        self.by_input.get(input).copied().unwrap_or(Choice(0))
+    }
+
+    /// In the outputs' order, on which the journal relies.
+    #[inline]
+    pub fn of_record<'s>(&'s self, Choice(own): Choice, record: &Record, scratch: &'s mut Scratch) -> &'s [Taker] {
+        if self.candidates[own].indexes.is_empty() && self.candidates[0].indexes.is_empty() {
+            &self.candidates[own].unindexed
+        } else {
+            self.look_up(own, record, scratch)
         }
+    }
+
+    fn look_up<'s>(&'s self, own: usize, record: &Record, Scratch { value, found }: &'s mut Scratch) -> &'s [Taker] {
+        let Candidates { unindexed, indexes } = &self.candidates[own];
+        found.clear();
+        for (field, index) in indexes.iter().chain(self.candidates[0].indexes.iter().filter(|_| own > 0)) {
+            found.extend(index.get(record.value(field, value)).into_iter().flatten());
+        }
+        if found.is_empty() {
+            return unindexed;
+        }
+        found.extend(unindexed);
+        found.sort_by_key(|(place, _)| *place);
+        found
     }
 }
 
-impl Choice {
+impl Candidates {
     fn add(&mut self, taker: Taker, key: Option<&Key>) {
         let add_once = |takers: &mut Vec<Taker>| {
             takers.pop_if(|last| last.0 == taker.0);
@@ -85,31 +106,6 @@ impl Choice {
             self.indexes.len() - 1
         });
         values.iter().for_each(|value| add_once(self.indexes[place].1.entry(value.clone().into_bytes()).or_default()));
-    }
-}
-
-impl OfInput<'_> {
-    /// In the outputs' order, on which the journal relies.
-    #[inline]
-    pub fn of_record<'s>(&'s self, record: &Record, scratch: &'s mut Scratch) -> &'s [Taker] {
-        if self.indexes.iter().all(|indexes| indexes.is_empty()) {
-            self.unindexed
-        } else {
-            self.look_up(record, scratch)
-        }
-    }
-
-    fn look_up<'s>(&'s self, record: &Record, Scratch { value, found }: &'s mut Scratch) -> &'s [Taker] {
-        found.clear();
-        for (field, index) in self.indexes.into_iter().flatten() {
-            found.extend(index.get(record.value(field, value)).into_iter().flatten());
-        }
-        if found.is_empty() {
-            return self.unindexed;
-        }
-        found.extend(self.unindexed);
-        found.sort_by_key(|(place, _)| *place);
-        found
     }
 }
 
@@ -146,17 +142,15 @@ fn key(wanted: &Condition) -> Option<Key<'_>> {
 
 #[cfg(test)]
 mod tests {
-    use ringlog_config::plan::{Destination, Rule};
     use ringlog_syslog::{Credentials, Envelope, Message, ParseSettings, Parser};
 
     use super::*;
 
-    fn output(from: Option<&str>, when: Option<Condition>) -> Output {
+    fn output(from: Option<&str>, when: Option<Condition>) -> Route {
         let gate = when.map(|wanted| Filter { when: Some(Condition::Not(Box::new(wanted))), then: Action::Drop });
         let from = from.map(|input| vec![input.to_owned()]);
-        let rule = Rule { from, select: "*.*".parse().unwrap(), filters: Vec::from_iter(gate) };
-        let to = Destination::Notify { users: None };
-        Output { name: String::new(), rule, stopped_by: Vec::new(), format: None, compress_repeats: None, to }
+        let (select, filters) = ("*.*".parse().unwrap(), Vec::from_iter(gate));
+        Route { output: String::new(), from, select, filters, stopped_by: Vec::new() }
     }
 
     #[test]
@@ -165,14 +159,17 @@ mod tests {
         let by_tenant = |name: u32| output(None, Some(Condition::Equals(Field::Tenant, format!("t{name}"))));
         let outputs: Vec<_> =
             (0..1000).map(by_uid).chain([output(None, None)]).chain((0..1000).map(by_tenant)).collect();
-        let takers = Takers::new(&Vec::from_iter(&outputs));
+        let takers = Takers::new(&outputs);
         let mut parser = Parser::new(&ParseSettings::default(), "here", jiff::tz::TimeZone::UTC).unwrap();
         for (input, expected) in [("local", &[700, 1000, 1006][..]), ("other", &[1000, 1006])] {
             let sender = Some(Credentials { uid: 700, ..Credentials::default() });
             let envelope = Envelope { input, sender, tenant: "t5", ..Envelope::default() };
             let record = parser.parse(&envelope, Message { bytes: b"text", truncated: false }, None);
-            let (of_input, mut scratch) = (takers.of_input(input), Scratch::default());
-            assert_eq!(Vec::from_iter(of_input.of_record(&record, &mut scratch).iter().map(|taker| taker.0)), expected);
+            let (choice, mut scratch) = (takers.of_input(input), Scratch::default());
+            assert_eq!(
+                Vec::from_iter(takers.of_record(choice, &record, &mut scratch).iter().map(|taker| taker.0)),
+                expected
+            );
         }
     }
 }

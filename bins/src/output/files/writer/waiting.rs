@@ -1,0 +1,360 @@
+//! Lines whose file cannot be written wait in `state_dir`, apart from those of every other file, and are written
+//! ahead of newer ones once it can.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
+use std::io;
+use std::time::{Duration, Instant};
+
+use nix::libc::{EILSEQ, EINVAL, EISDIR, ELOOP, ENAMETOOLONG, ENOSPC, ENOTDIR};
+use ringlog_config::plan::WhenFull;
+use ringlog_sys::watch::Watch;
+
+use super::{Fate, Writer};
+use crate::child::Link;
+use crate::clock::{self, Backoff};
+use crate::output::files::handle::Fault;
+use crate::output::files::journal::{Piece, Unfinished};
+use crate::output::files::piece::{Place, count_lines, write_runs};
+use crate::output::files::waiting_file::{State, WaitingFile};
+use crate::protocol::waiting::{Listed, MAX_WAITING_FILES, WaitingRequest};
+use crate::protocol::{Assignment, Request, Tally};
+
+/// The waiting files that are open at once.
+pub const MAX_OPEN: usize = 8;
+/// For a process that has no queue, and so no `spool`.
+const DEFAULT_MAX_BYTES: u64 = 1 << 30;
+/// More than one turn takes from the queues, so that a backlog shrinks under any traffic.
+const RESUME_BYTES: usize = 2 << 20;
+/// So that thousands of files that fail do not hold up the rest: so many may, and then comes a pause.
+const FAILURES_IN_A_ROW: usize = 16;
+/// After so many in a row, a waiting file is set aside, and the lines behind it go on.
+const MAX_FAILED_READS: u32 = 15;
+/// So many times its `max_size` may wait for one file, which for a tenant is its whole `disk_budget`.
+const FILLINGS: u64 = 4;
+const PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// All the waiting files of a process.
+pub struct Waiting {
+    max_bytes: u64,
+    /// None where no queue lies before the process, so that it cannot hold anything back.
+    when_full: Option<WhenFull>,
+    bytes: u64,
+    /// Each as its output and number.
+    in_use: BTreeSet<(usize, u32)>,
+    open: HashMap<(usize, u32), File>,
+    resume_at: Option<Instant>,
+    next_slot: usize,
+}
+
+/// One waiting file.
+pub struct Backlog {
+    key: (usize, u32),
+    state: State,
+    retry: Backoff,
+    failed_reads: u32,
+}
+
+impl Waiting {
+    pub fn new(assignment: &Assignment) -> Self {
+        let spool = assignment.takes.iter().find_map(|queue| queue.spool);
+        Waiting {
+            max_bytes: spool.map_or(DEFAULT_MAX_BYTES, |spool| spool.max_size),
+            when_full: spool.map(|spool| spool.when_full),
+            bytes: 0,
+            in_use: BTreeSet::new(),
+            open: HashMap::new(),
+            resume_at: None,
+            next_slot: 0,
+        }
+    }
+
+    pub fn watch(&self, watch: &mut Watch) {
+        self.resume_at.into_iter().for_each(|at| watch.until(at));
+    }
+
+    fn open(&mut self, link: &Link, output: &str, key: (usize, u32), new: bool) -> io::Result<&File> {
+        if !self.open.contains_key(&key) {
+            if self.open.len() == MAX_OPEN {
+                self.open.clear();
+            }
+            let request = WaitingRequest::Open { output: output.to_owned(), number: key.1, new };
+            self.open.insert(key, link.call_for_file(Request::Waiting(request)).map(|((), file)| file)?);
+        }
+        Ok(&self.open[&key])
+    }
+
+    fn remove(&mut self, link: &Link, output: &str, key: (usize, u32), damaged: bool) {
+        self.open.remove(&key);
+        match link.call::<()>(Request::Waiting(WaitingRequest::Remove {
+            output: output.to_owned(),
+            number: key.1,
+            damaged,
+        })) {
+            Ok(_) => _ = self.in_use.remove(&key),
+            Err(error) => tracing::warn!("output {output}: cannot remove a file of lines that waited: {error}"),
+        }
+    }
+}
+
+impl Backlog {
+    fn new(key: (usize, u32), state: State) -> Self {
+        Backlog { key, state, retry: Backoff::new(PAUSE, LONGEST_PAUSE), failed_reads: 0 }
+    }
+}
+
+impl Writer {
+    /// Takes over the lines that predecessors left waiting, and brings the counters into line with them.
+    /// Returns those of the journal's pieces that are not among them.
+    pub(super) fn adopt_backlogs(&mut self, unfinished: Vec<Unfinished>) -> Vec<Unfinished> {
+        let listing = self.link.call::<Vec<Listed>>(Request::Waiting(WaitingRequest::List));
+        let listing =
+            listing.inspect_err(|error| tracing::error!("cannot look for lines that wait in state_dir: {error}"));
+        let mut expected = vec![0; self.outputs.len()];
+        for Listed { output: name, numbers, expected: lines } in listing.map(|(all, _)| all).unwrap_or_default() {
+            let Some(&output) = self.output_by_name.get(&name) else { continue };
+            expected[output] = lines;
+            for key in numbers.into_iter().map(|number| (output, number)) {
+                self.waiting.in_use.insert(key);
+                if let Err(error) = self.adopt(&name, key) {
+                    tracing::error!("output {name}: cannot read a file of lines that wait: {error}");
+                    self.waiting.remove(&self.link, &name, key, true);
+                }
+            }
+        }
+        let backlogs = || self.slots.iter().flat_map(|slot| &slot.backlogs);
+        let added: Vec<_> = backlogs().map(|backlog| backlog.state.last_added).collect();
+        let (mut found, mut last_written) = (vec![0; self.outputs.len()], vec![0; self.outputs.len()]);
+        for Backlog { state, .. } in backlogs() {
+            self.each_own(&state.lines, |output, lines| found[output] += lines);
+            self.each_own(&state.last_written, |output, lines| last_written[output] += lines);
+        }
+        let is_added =
+            |piece: &Unfinished| added.contains(&self.journal.as_ref().map(|journal| journal.tag(piece.piece)));
+        let (uncounted, unfinished): (Vec<_>, _) = unfinished.into_iter().partition(is_added);
+        for piece in uncounted {
+            let (place, entry) = (piece.place, Some(piece.piece));
+            let index = self.load(piece);
+            self.settle(index, place, Fate::Diverted, entry);
+            self.empty(index);
+        }
+        for (place, output) in self.outputs.iter().enumerate() {
+            let expected = expected[place] + output.diverted.get();
+            let (from_earlier_runs, gone) =
+                (found[place].saturating_sub(expected), expected.saturating_sub(found[place]));
+            self.link.page.counter(Tally::Routed, &output.name).add(from_earlier_runs);
+            output.diverted.add(from_earlier_runs);
+            output.resumed.add(gone);
+            if gone == last_written[place] { &output.written } else { &output.dropped }.add(gone);
+        }
+        unfinished
+    }
+
+    fn adopt(&mut self, name: &str, key: (usize, u32)) -> io::Result<()> {
+        let file = self.waiting.open(&self.link, name, key, false)?;
+        let later = || io::Error::other("it is damaged or from a later release");
+        let (mut state, was_damaged) = self.link.slowly(|| State::read(file))?.ok_or_else(later)?;
+        let path = WaitingFile { file, state: &mut state }.first()?.map(|piece| piece.path);
+        if was_damaged {
+            tracing::error!("output {name}: a file of lines that wait is damaged, and its start may be repeated");
+            self.link.count_damage();
+        }
+        // With no piece left, any of the output's files will do for counting what is missing.
+        let index = self.slot_for_stored_path(key.0, path.unwrap_or_default());
+        self.waiting.bytes += state.bytes();
+        self.slots[index].backlogs.push(Backlog::new(key, state));
+        self.slots[index].backlogs.sort_by_key(|backlog| backlog.state.created);
+        self.waiting.resume_at = Some(Instant::now());
+        Ok(())
+    }
+
+    /// A sender can choose a path that will never do, and its lines must not pile up.
+    pub(super) fn may_wait(&self, index: usize, fault: &Fault) -> bool {
+        let is_paths_fault =
+            matches!(fault.code, None | Some(ENAMETOOLONG | EISDIR | ENOTDIR | ELOOP | EINVAL | EILSEQ));
+        !fault.is_final && (index < self.fixed_slots || !is_paths_fault)
+    }
+
+    /// Has the rest of a slot's text wait, because of `fault` or behind earlier lines. None says to try again.
+    pub(super) fn set_aside(
+        &mut self,
+        index: usize,
+        place: Place,
+        fault: Option<Fault>,
+        piece: Option<Piece>,
+    ) -> Option<Fate> {
+        let lost = count_lines(&self.slots[index].text[place.done..]);
+        if let Some(fault) = fault.as_ref().filter(|fault| !self.may_wait(index, fault)) {
+            self.note_trouble(index, &fault.reason, false, lost);
+            return Some(Fate::Dropped);
+        }
+        let is_draining = self.link.page.drain_order().is_some();
+        let Err(refusal) = self.divert(index, place, piece, is_draining) else {
+            fault.iter().for_each(|fault| self.note_trouble(index, &fault.reason, true, 0));
+            return Some(Fate::Diverted);
+        };
+        // Where every file is on the one full disk, nothing is gained by going on, and the queue has room.
+        let devices: BTreeSet<u64> = self.slots.iter().filter_map(|slot| slot.file.device()).collect();
+        let is_all_full =
+            [fault.as_ref().map_or(Some(ENOSPC), |fault| fault.code), refusal.raw_os_error()] == [Some(ENOSPC); 2];
+        let holds =
+            self.waiting.when_full.is_some_and(|when| when == WhenFull::Hold || is_all_full && devices.len() < 2);
+        let cause = fault.map_or("earlier lines wait for it".to_owned(), |fault| fault.reason);
+        let reason = format!("{cause}, and no more lines can wait in state_dir: {refusal}");
+        self.note_trouble(index, &reason, holds, if holds { 0 } else { lost });
+        if !holds {
+            return Some(Fate::Dropped);
+        }
+        self.has_given_up = is_draining;
+        if !self.resume_if_due() {
+            std::thread::sleep(PAUSE);
+        }
+        self.link.beat();
+        None
+    }
+
+    fn divert(&mut self, index: usize, place: Place, piece: Option<Piece>, is_draining: bool) -> io::Result<()> {
+        let (slot, waiting) = (&mut self.slots[index], &mut self.waiting);
+        let (name, text) = (&self.outputs[slot.opener].name, &slot.text[place.done..]);
+        let has_limit = !(is_draining && waiting.when_full == Some(WhenFull::Hold));
+        if has_limit && waiting.bytes > 0 && waiting.bytes + text.len() as u64 > waiting.max_bytes {
+            return Err(io::Error::other("they have reached the `max_size` of the spool"));
+        }
+        // Or one tenant could take the room of all.
+        let own = || slot.backlogs.iter().map(|backlog| backlog.state.bytes()).sum::<u64>();
+        if waiting.when_full != Some(WhenFull::Hold)
+            && slot.file.limits.max_size.is_some_and(|most| own() / FILLINGS > most)
+        {
+            return Err(io::Error::other(format!("they have reached {FILLINGS} times the file's `max_size`")));
+        }
+        // Room comes back a file at a time.
+        if slot.backlogs.last().is_none_or(|last| last.state.bytes() >= waiting.max_bytes / 8) {
+            let free =
+                (0..MAX_WAITING_FILES).map(|number| (slot.opener, number)).find(|key| !waiting.in_use.contains(key));
+            let key =
+                free.ok_or_else(|| io::Error::other(format!("{MAX_WAITING_FILES} files of them wait already")))?;
+            waiting.open(&self.link, name, key, true)?;
+            let created = slot.backlogs.last().map_or(0, |last| last.state.created + 1).max(clock::now());
+            let backlog = Backlog::new(key, State::new(created));
+            waiting.bytes += backlog.state.bytes();
+            waiting.in_use.insert(key);
+            slot.backlogs.push(backlog);
+            waiting.resume_at.get_or_insert(Instant::now() + PAUSE);
+        }
+        let (mut runs, mut written) = (Vec::new(), count_lines(&slot.text[..place.done]));
+        let rest = slot.lines.iter().map(|&(output, lines)| {
+            let skipped = lines.min(written);
+            written -= skipped;
+            (&*self.outputs[output].name, lines - skipped)
+        });
+        write_runs(rest, &mut runs);
+        let Some(Backlog { key, state, .. }) = slot.backlogs.last_mut() else { return Ok(()) };
+        let (before, tag) =
+            (state.bytes(), self.journal.as_ref().zip(piece).map(|(journal, piece)| journal.tag(piece)));
+        let mut file = WaitingFile { file: waiting.open(&self.link, &self.outputs[key.0].name, *key, false)?, state };
+        self.link.slowly(|| file.add(&runs, &slot.file.path, text, Place { done: 0, ..place }, tag))?;
+        waiting.bytes += state.bytes() - before;
+        Ok(())
+    }
+
+    pub(super) fn resume_soon(&mut self) {
+        self.slots.iter_mut().flat_map(|slot| &mut slot.backlogs).for_each(|backlog| backlog.retry.reset());
+        self.waiting.resume_at = self.waiting.resume_at.map(|_| Instant::now());
+    }
+
+    /// Tries the files that lines wait for, in turn. Returns whether it wrote any.
+    pub(super) fn resume_if_due(&mut self) -> bool {
+        if self.waiting.resume_at.is_none_or(|at| at > Instant::now()) {
+            return false;
+        }
+        let (mut bytes, mut failures) = (0, 0);
+        for _ in 0..self.slots.len() {
+            let index = self.waiting.next_slot % self.slots.len();
+            self.waiting.next_slot = index + 1;
+            while bytes < RESUME_BYTES && self.slots[index].backlogs.first().is_some_and(|first| first.retry.is_over())
+            {
+                match self.resume_piece(index) {
+                    Ok(length) => bytes += length,
+                    Err(fault) => {
+                        self.slots[index].backlogs[0].retry.fail();
+                        // A file that is dropping lines for want of room goes on saying so.
+                        if !self.outputs[self.slots[index].opener].troubles.has(&self.slots[index].file.path) {
+                            self.note_trouble(index, &fault.reason, true, 0);
+                        }
+                        failures += 1;
+                    }
+                }
+                self.link.beat();
+            }
+            if bytes >= RESUME_BYTES || failures == FAILURES_IN_A_ROW {
+                break;
+            }
+        }
+        let any_left = self.slots.iter().any(|slot| !slot.backlogs.is_empty());
+        self.waiting.resume_at = any_left.then(|| Instant::now() + if bytes > 0 { Duration::ZERO } else { PAUSE });
+        bytes > 0
+    }
+
+    /// Writes the first piece that waits for a file, and returns its length.
+    fn resume_piece(&mut self, index: usize) -> Result<usize, Fault> {
+        self.make_room_to_open(index);
+        let slot = &mut self.slots[index];
+        let Backlog { key, state, failed_reads, .. } = &mut slot.backlogs[0];
+        let file = match self.waiting.open(&self.link, &self.outputs[key.0].name, *key, false) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(self.end_backlog(index)),
+            other => other?,
+        };
+        let mut waiting = WaitingFile { file, state };
+        let piece = self.link.slowly(|| waiting.first());
+        *failed_reads = if piece.is_err() { *failed_reads + 1 } else { 0 };
+        let piece = if *failed_reads < MAX_FAILED_READS { piece? } else { None };
+        let Some(piece) = piece else { return Ok(self.end_backlog(index)) };
+        let (mut place, length) = (waiting.state.place, piece.text.len());
+        place.done = place.done.min(length);
+        let fault = match slot.file.append(&self.link, &piece.text, &mut place, &mut waiting) {
+            Err(fault) if !fault.is_final => return Err(fault),
+            result => result.err(),
+        };
+        let mut whole = if fault.is_none() { u64::MAX } else { count_lines(&piece.text[..place.done]) };
+        let (lines, mut lost) = (waiting.pass(piece), 0);
+        self.each_own(&lines, |output, lines| {
+            let (output, written) = (&self.outputs[output], lines.min(whole));
+            output.resumed.add(lines);
+            output.written.add(written);
+            output.dropped.add(lines - written);
+            (whole, lost) = (whole - written, lost + lines - written);
+        });
+        fault.iter().for_each(|fault| self.note_trouble(index, &fault.reason, false, lost));
+        Ok(length)
+    }
+
+    /// Removes a file's first backlog, which has no whole piece left, and counts what it should still have had.
+    fn end_backlog(&mut self, index: usize) -> usize {
+        let Backlog { key, state, .. } = self.slots[index].backlogs.remove(0);
+        let (name, lost) = (&self.outputs[key.0].name, state.lines.values().sum::<u64>());
+        self.waiting.bytes -= state.bytes();
+        self.waiting.remove(&self.link, name, key, lost > 0);
+        self.each_own(&state.lines, |output, lines| {
+            self.outputs[output].resumed.add(lines);
+            self.outputs[output].dropped.add(lines);
+        });
+        if lost > 0 {
+            tracing::error!("output {name}: {lost} lines that waited in state_dir are damaged or gone");
+        }
+        if self.slots[index].backlogs.is_empty() {
+            self.note_written(index);
+        }
+        1
+    }
+
+    pub(super) fn each_own<'a>(
+        &self,
+        lines: impl IntoIterator<Item = (&'a String, &'a u64)>,
+        mut each: impl FnMut(usize, u64),
+    ) {
+        for (name, &lines) in lines {
+            self.output_by_name.get(name).into_iter().for_each(|&output| each(output, lines));
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! A new spool segment for a reader that must drain while its ring is full. A reader may open no file itself.
+
+use ringlog_queue::spool::Folder;
+
+use super::not_assigned;
+use crate::protocol::Ticket;
+use crate::supervisor::Supervisor;
+use crate::supervisor::children::Duty;
+
+impl Supervisor {
+    pub(in crate::supervisor) fn create_segment(&self, slot: usize, ticket: Ticket, queue: &str, first: u64) {
+        let create = || {
+            let asker = &self.slots[slot];
+            let is_own =
+                matches!(asker.duty, Duty::Drain(_)) && asker.assignment.gives.iter().any(|own| own.name == queue);
+            if !is_own || self.queues.get(queue).is_none_or(|stored| stored.fill().published != first) {
+                return Err(not_assigned());
+            }
+            let folder = Folder(self.queues.open_spool(queue)?.into());
+            if self.slots.iter().any(|slot| slot.lacks_spool(queue)) {
+                return Err(std::io::Error::other("its worker could not be given the spool"));
+            }
+            Ok(((), vec![folder.create(first)?.into()]))
+        };
+        self.answer(slot, ticket, create());
+    }
+}

@@ -1,0 +1,131 @@
+//! The books after a round.
+//!
+//! For each output, the daemon's own `routed` must equal `written` + `queued` + `dropped`. The files must bear that
+//! out: what an output has, plus what it has counted as dropped, is the same number for all of them. Any message beyond
+//! that number must be counted by its input, or be at the very end of a series whose connection or socket was closed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+
+use super::{Chaos, INPUTS};
+use crate::harness::{Ledger, Status, wait_for};
+
+/// Those that every variant has.
+const OUTPUTS: [&str; 3] = ["safe", "small", "far"];
+
+pub fn drops(status: &Status) -> BTreeMap<&'static str, i64> {
+    let of_input = |input| status.input(input, "dropped") + status.input(input, "kernel_dropped");
+    let inputs = ("inputs", INPUTS.map(of_input).iter().sum());
+    let outputs = OUTPUTS.map(|output| (output, status.output(output, "dropped")));
+    outputs.into_iter().chain([inputs]).map(|(name, count)| (name, count as i64)).collect()
+}
+
+pub fn is_quiet(status: &Status) -> bool {
+    let is_empty = |queue: &serde_json::Value| queue["ring_bytes"] == 0 && queue["spool_bytes"] == 0;
+    status.json["state"] == "running"
+        && status.json["queues"].as_array().unwrap().iter().all(is_empty)
+        && status.json["outputs"].as_object().unwrap().values().all(|output| output["queued"] == 0)
+}
+
+impl Chaos {
+    /// Checks the round's books, clears its files, and returns how many messages it had and how many drops.
+    pub(super) fn close_books(&mut self, harms: bool) -> (u64, i64) {
+        let mut last_complaint = String::new();
+        let dropped = wait_for("the books to balance", || {
+            let complain = |complaint: String| {
+                let is_news = complaint.split(':').next() != last_complaint.split(':').next();
+                is_news.then(|| println!("{complaint}"));
+                last_complaint = complaint;
+            };
+            self.audit(harms).map_err(complain).ok()
+        });
+        let others =
+            [self.safe_file(), self.daemon.path("spare"), self.daemon.path("disk/small"), self.collector.path("far")];
+        self.earlier_files.drain(..).chain(others).for_each(|file| _ = fs::remove_file(file));
+        self.daemon.ctl(&["reopen"]).success();
+        self.collector.ctl(&["reopen"]).success();
+        (self.series.drain(..).map(|(sent, _)| sent.count).sum(), dropped)
+    }
+
+    /// Stops the daemon, which must by then have announced every drop that it has counted.
+    pub(super) fn check_announcements(&mut self) {
+        let counted = drops(&self.daemon.status());
+        self.daemon.stop();
+        assert_eq!(self.announced(), counted);
+    }
+
+    /// The drops that the latest daemon has logged.
+    pub(super) fn announced(&self) -> BTreeMap<&'static str, i64> {
+        let log = self.daemon.stderr();
+        let sum = |starts: &[String]| {
+            let rests = log[self.stderr_start..]
+                .lines()
+                .flat_map(|line| starts.iter().find_map(|start| line.strip_prefix(start)));
+            rests.map(|rest| rest.split(' ').next().unwrap().parse::<i64>().unwrap()).sum()
+        };
+        let of_inputs =
+            INPUTS.map(|name| ["dropped", "the kernel dropped"].map(|verb| format!("ringlogd: input {name}: {verb} ")));
+        let outputs = OUTPUTS.map(|name| (name, sum(&[format!("ringlogd: output {name}: dropped ")])));
+        outputs.into_iter().chain([("inputs", sum(of_inputs.as_flattened()))]).collect()
+    }
+
+    fn read(&self, output: &str) -> Ledger {
+        let mut ledger = Ledger::default();
+        match output {
+            "safe" => self.earlier_files.iter().chain([&self.safe_file()]).for_each(|file| ledger.follow(file)),
+            "small" => ledger.follow(&self.daemon.path("disk/small")),
+            "spare" => ledger.follow(&self.daemon.path("spare")),
+            _ => ledger.follow(&self.collector.path("far")),
+        }
+        ledger
+    }
+
+    /// Returns the drops of the round, or what does not add up yet.
+    fn audit(&self, harms: bool) -> Result<i64, String> {
+        let status = self.daemon.status();
+        if !is_quiet(&status) || status.input("tcp", "connections") > 0 || !is_quiet(&self.collector.status()) {
+            return Err(format!("still busy: {}", status.json));
+        }
+        let is_true = |name: &&str| status.books(name).is_some() && status.state_of(name) == "ok";
+        if let Some(output) = OUTPUTS.into_iter().chain(["spare", "own"]).find(|name| !is_true(name)) {
+            return Err(format!("status of {output}: {}", status.json["outputs"][output]));
+        }
+        let counted = |name: &str| drops(&status)[name] + self.carried[name];
+        let (sent, ledgers) =
+            (Vec::from_iter(self.series.iter().map(|(sent, _)| *sent)), OUTPUTS.map(|name| self.read(name)));
+        let tallies = ledgers.each_ref().map(|ledger| ledger.tally(&sent));
+        let routed = [0, 1, 2].map(|index| tallies[index].delivered as i64 + counted(OUTPUTS[index]));
+        let books = format!("routed {routed:?}, counted {:?}; {tallies:?}", OUTPUTS.map(counted));
+        // A relay may have delivered what is then damaged before it has heard so.
+        if routed[0] != routed[1] || routed[2] < routed[0] || routed[2] > routed[0] && !harms {
+            return Err(format!("the outputs disagree: {books}"));
+        }
+        if !harms && OUTPUTS.map(counted) != [0; 3] {
+            return Err(format!("drops without a cause: {books}"));
+        }
+        // Damage can cost the end of the line that a full disk tore.
+        let is_whole = tallies[1].damaged <= harms.into() && tallies[0].damaged + tallies[2].damaged == 0;
+        let spare = self.read("spare").tally(&sent);
+        let repeated = tallies[0].repeated + tallies[1].repeated;
+        if !is_whole
+            || repeated > 0
+            || tallies.iter().any(|tally| tally.reordered > 0)
+            || !spare.is_exact_but_for_losses()
+        {
+            return Err(format!("torn, repeated or out of order: {books}; spare {spare:?}"));
+        }
+        let due: u64 = self
+            .series
+            .iter()
+            .map(|&(sent, cut)| {
+                let missing = ledgers.each_ref().map(|ledger| BTreeSet::from_iter(ledger.missing(sent)));
+                let is_nowhere = |number: &u64| cut && missing.iter().all(|set| set.contains(number));
+                sent.count - (0..sent.count).rev().take_while(is_nowhere).count() as u64
+            })
+            .sum();
+        if routed[0] + counted("inputs") < due as i64 {
+            return Err(format!("lost before any output: {due} due, {} counted by inputs; {books}", counted("inputs")));
+        }
+        Ok(OUTPUTS.into_iter().chain(["inputs"]).map(counted).sum())
+    }
+}

@@ -1,0 +1,199 @@
+//! Lines whose file cannot be written wait for it, in order, and hold up no other file.
+
+use std::fs;
+
+use crate::harness::namespace::{self, Tmpfs};
+use crate::harness::{Daemon, Ledger, Load, Sender, Signal, wait_until};
+
+/// Both files are in one process. `$DIR/blocked` starts as a plain file, so nothing below it can be opened.
+fn config(settings: &str, path: &str) -> String {
+    format!(
+        r#"({settings} inputs: {{"in": Tcp(listen: "127.0.0.1:$PORT_in")}},
+            outputs: {{
+                "stuck": (from: ["in"], to: File(path: "$DIR/{path}"), pool: "files"),
+                "fine": (from: ["in"], to: File(path: "$DIR/fine"), pool: "files"),
+            }})"#
+    )
+}
+
+fn start_blocked(settings: &str) -> (Daemon, Sender) {
+    let mut daemon = Daemon::prepare(&config(settings, "blocked/out"));
+    daemon.write("blocked", "");
+    daemon.launch();
+    let sender = Sender::tcp(daemon.port("in"));
+    (daemon, sender)
+}
+
+fn unblock(daemon: &Daemon) {
+    fs::remove_file(daemon.path("blocked")).unwrap();
+}
+
+#[test]
+fn lines_wait_through_a_stop_and_a_reboot_in_every_model() {
+    for model in [1, 3, 6] {
+        let (mut daemon, mut sender) = start_blocked(&format!("model: {model},"));
+        daemon.expect_exactly("fine", &[sender.send(3000)]);
+        assert_eq!(daemon.expect_books("stuck", [0, 3000, 0]).state_of("stuck"), "unreachable");
+        daemon.stop();
+        daemon.reboot();
+        daemon.launch();
+        daemon.expect_books("stuck", [0, 3000, 0]);
+        let sent = Sender::tcp(daemon.port("in")).continuing(sender).send(1000);
+        unblock(&daemon);
+        daemon.expect_exactly("blocked/out", &[sent]);
+        daemon.expect_books("stuck", [4000, 0, 0]);
+    }
+}
+
+#[test]
+fn lines_follow_their_output_to_another_path_and_wait_for_one_that_is_removed() {
+    let (daemon, mut sender) = start_blocked("");
+    daemon.expect_exactly("fine", &[sender.send(1000)]);
+    daemon.set_config(&config("", "blocked/out").replace(r#""stuck": (from"#, r#"// (from"#));
+    daemon.ctl(&["reload"]).success();
+    daemon.wait_for_stderr("keeping the lines that wait for stuck");
+    assert!(daemon.ctl(&["spool", "list"]).success().contains("waiting/stuck"));
+    assert_eq!(daemon.ctl(&["spool", "cat", "stuck"]).success(), daemon.read("fine"));
+
+    daemon.set_config(&config("", "elsewhere"));
+    daemon.ctl(&["reload"]).success();
+    daemon.expect_exactly("elsewhere", &[sender.send(1000)]);
+    daemon.expect_books("stuck", [2000, 0, 0]);
+}
+
+#[test]
+fn lines_past_the_spools_size_are_dropped_and_counted_and_the_rest_can_be_discarded() {
+    let (daemon, mut sender) = start_blocked(r#"spool: (max_size: "1MiB"),"#);
+    (0..20).for_each(|_| daemon.expect_exactly("fine", &[sender.send(500)]));
+    let status = daemon
+        .wait_for_status("the books to balance", |status| status.books("stuck").is_some_and(|b| b[1] + b[2] == 10_000));
+    let waiting = status.output("stuck", "queued");
+    assert!((3000..6000).contains(&waiting) && status.state_of("stuck") == "failing", "{}", status.json);
+    assert_eq!(daemon.ctl(&["spool", "drop", "stuck"]).success(), format!("dropped {waiting} records for stuck\n"));
+    daemon.expect_books("stuck", [0, 0, 10_000]);
+}
+
+#[test]
+fn hold_keeps_every_line_even_through_a_reload() {
+    let settings = r#"spool: (max_size: "256KiB", when_full: Hold), defaults: (lines: 1024),"#;
+    let (daemon, mut sender) = start_blocked(settings);
+    let sending = std::thread::spawn(move || sender.send(20_000));
+    daemon.wait_for_stderr("holding back");
+    daemon.set_config(&config(&settings.replace("1024", "2048"), "blocked/out"));
+    daemon.ctl(&["reload"]).success();
+    unblock(&daemon);
+    let sent = [sending.join().unwrap()];
+    daemon.expect_exactly("blocked/out", &sent);
+    daemon.expect_exactly("fine", &sent);
+    daemon.expect_books("stuck", [20_000, 0, 0]);
+}
+
+#[test]
+fn kills_while_a_disk_fills_and_empties_lose_and_repeat_nothing() {
+    namespace::private(|| {
+        let mut daemon = Daemon::prepare(&config("", "disk/out"));
+        let disk = Tmpfs::mount(daemon.path("disk"), 256 << 20);
+        daemon.launch();
+        let load = Load::start(Sender::tcp(daemon.port("in")), 20_000);
+        for _ in 0..4 {
+            for (change, state) in [(Tmpfs::fill as fn(&Tmpfs), "unreachable"), (Tmpfs::free, "ok")] {
+                change(&disk);
+                (0..5).for_each(|_| {
+                    let before = daemon.status().output("fine", "written");
+                    daemon.wait_for_status("more lines", |status| status.output("fine", "written") > before);
+                    daemon.signal("output", Signal::SIGKILL);
+                });
+                daemon.wait_for_status(state, |status| status.state_of("stuck") == state);
+            }
+        }
+        let sent = load.finish().sent();
+        daemon.expect_exactly("disk/out", &[sent]);
+        assert_eq!(daemon.lines("disk/out").len() as u64, sent.count);
+        daemon.expect_books("stuck", [sent.count, 0, 0]);
+    });
+}
+
+#[test]
+fn one_full_disk_under_a_path_with_fields_holds_up_no_other_file() {
+    namespace::private(|| {
+        let mut daemon = Daemon::prepare(&config("", "hosts/{host}/out"));
+        let disk = Tmpfs::mount(daemon.path("hosts/full"), 8 << 20);
+        disk.fill();
+        daemon.launch();
+        let send =
+            |host| Sender::tcp(daemon.port("in")).with_header(&format!("<13>Mar  4 09:15:02 {host} app: ")).send(2000);
+        let (first, second) = (send("full"), send("other"));
+        daemon.expect_exactly("hosts/other/out", &[second]);
+        assert_eq!(daemon.expect_books("stuck", [2000, 2000, 0]).state_of("stuck"), "unreachable");
+        disk.free();
+        daemon.expect_exactly("hosts/full/out", &[first]);
+        daemon.wait_for_status("it to be well", |status| status.state_of("stuck") == "ok");
+    });
+}
+
+#[test]
+fn torn_line_is_written_whole_to_the_file_that_replaces_a_deleted_one() {
+    namespace::private(|| {
+        let mut daemon = Daemon::prepare(&config("", "disk/out"));
+        let _disk = Tmpfs::mount(daemon.path("disk"), 1 << 20);
+        daemon.launch();
+        let sent = Sender::tcp(daemon.port("in")).send(6000);
+        daemon.expect_exactly("fine", &[sent]);
+        daemon.wait_for_stderr("No space left");
+        let mut ledger = Ledger::default();
+        ledger.enter_lines(daemon.read("disk/out").as_bytes());
+        fs::remove_file(daemon.path("disk/out")).unwrap();
+        wait_until("the rest", || {
+            ledger.follow(&daemon.path("disk/out"));
+            ledger.tally(&[sent]).lost == 0
+        });
+        assert!(ledger.tally(&[sent]).is_exact() && ledger.tally(&[sent]).other_lines == 0);
+    });
+}
+
+#[test]
+fn queue_keeps_the_lines_when_logs_and_state_share_one_full_disk() {
+    namespace::private(|| {
+        let mut daemon = Daemon::prepare(&config("", "disk/out").replace("$DIR/fine", "$DIR/disk/fine"));
+        let disk = Tmpfs::mount(daemon.path("disk"), 32 << 20);
+        daemon.state_dir = daemon.path("disk/state");
+        daemon.launch();
+        disk.fill();
+        let sent = Sender::tcp(daemon.port("in")).send(5000);
+        daemon.wait_for_stderr("no more lines can wait in state_dir");
+        daemon.ctl(&["restart", "output.files"]);
+        disk.free();
+        daemon.expect_exactly("disk/out", &[sent]);
+        daemon.expect_exactly("disk/fine", &[sent]);
+        daemon.expect_books("stuck", [5000, 0, 0]);
+    });
+}
+
+#[test]
+fn more_files_than_descriptors_lose_nothing() {
+    let mut daemon = Daemon::prepare(&config("", "hosts/{host}").replace(r#"{host}")"#, r#"{host}", max_open: 2000)"#));
+    daemon.wrapper = ["prlimit", "--nofile=200"].map(String::from).into();
+    if crate::harness::skip::without_program("prlimit") {
+        return;
+    }
+    daemon.launch();
+    let lines: String = (0..600).map(|n| format!("<13>Mar  4 09:15:02 h{} app: text\n", n % 300)).collect();
+    Sender::tcp(daemon.port("in")).send_raw(lines);
+    assert_eq!(
+        daemon.expect_books("stuck", [600, 0, 0]).json["outputs"]["stuck"]["last_error"],
+        serde_json::Value::Null
+    );
+    assert!((0..300).all(|n| daemon.lines(&format!("hosts/h{n}")).len() == 2));
+}
+
+#[test]
+fn line_that_a_template_makes_larger_than_the_journal_is_written_whole() {
+    let template = r#"format: Template("[\"{msg:json}\",\"{raw:json}\"]"), pool"#;
+    let daemon = Daemon::start(&config("", "out").replacen("pool", template, 1));
+    let text = "\x01".repeat(60_000);
+    Sender::tcp(daemon.port("in"))
+        .send_raw(format!("<14>1 - h a - - - before\n<14>1 - h a - - - {text}\n<14>1 - h a - - - after\n"));
+    let lines = daemon.wait_for_json("out", 3);
+    assert_eq!(Vec::from_iter(lines.iter().map(|line| line[0].as_str().unwrap())), ["before", &text, "after"]);
+    daemon.expect_books("stuck", [3, 0, 0]);
+}
