@@ -1,8 +1,9 @@
 //! The actions that change one field: set, mark and rewrite.
 
-use regex::bytes::{CaptureLocations, Regex};
+use regex::bytes::Regex;
 
 use super::edit::{Part, longest_allowed, rebuild};
+use super::finder::Finder;
 use super::rule::Pattern;
 use crate::field::Field;
 use crate::format::number;
@@ -66,16 +67,16 @@ pub(super) struct Rewrite {
 
 #[derive(Clone, Debug)]
 struct Replacer {
-    regex: Regex,
+    finder: Finder,
     inserts: Vec<Insert>,
-    groups: CaptureLocations,
 }
 
 impl Rewrite {
     pub fn new(field: &Field, pattern: &Pattern, with: &str) -> Self {
         let regex = pattern.regex(false);
         let inserts = inserts(&regex, with).unwrap_or_else(|_| vec![Insert::Text(with.to_owned())]);
-        let replacer = Replacer { groups: regex.capture_locations(), regex, inserts };
+        let has_groups = inserts.iter().any(|insert| matches!(insert, Insert::Group(_)));
+        let replacer = Replacer { finder: Finder::new(pattern, has_groups), inserts };
         Self { field: field.clone(), replacer, unescaped: Vec::new(), replaced: Vec::new() }
     }
 
@@ -89,7 +90,7 @@ impl Rewrite {
         let Self { field, replacer, unescaped, replaced } = self;
         let longest = longest_allowed(record);
         let Field::Sd(id, param) = field else {
-            let matches = replacer.regex.is_match(record.value(field, unescaped));
+            let matches = replacer.finder.is_match(record.value(field, unescaped));
             if matches {
                 rebuild(record, copy, |stretch, out| match Some(stretch.part) == part_of(field) {
                     true => replacer.replace(stretch.text, longest, out),
@@ -120,25 +121,22 @@ impl Rewrite {
 impl Replacer {
     /// Stops early once `out` is past `longest`, where the message is cut anyway.
     fn replace(&mut self, text: &[u8], longest: usize, out: &mut Vec<u8>) {
-        let has_groups = self.inserts.iter().any(|insert| matches!(insert, Insert::Group(_)));
         let mut done = 0;
-        for found in self.regex.find_iter(text) {
-            if out.len() > longest {
-                return;
-            }
-            out.extend_from_slice(&text[done..found.start()]);
-            done = found.end();
-            if has_groups {
-                self.regex.captures_read_at(&mut self.groups, text, found.start());
-            }
+        self.finder.each(text, |groups| {
+            let found = groups.get(0);
+            out.extend_from_slice(&text[done..found.start]);
+            done = found.end;
             for insert in &self.inserts {
                 out.extend_from_slice(match insert {
                     Insert::Text(fixed) => fixed.as_bytes(),
-                    Insert::Group(group) => self.groups.get(*group).map_or(&[], |(start, end)| &text[start..end]),
+                    Insert::Group(group) => &text[groups.get(*group)],
                 });
             }
+            out.len() <= longest
+        });
+        if out.len() <= longest {
+            out.extend_from_slice(&text[done..]);
         }
-        out.extend_from_slice(&text[done..]);
     }
 }
 

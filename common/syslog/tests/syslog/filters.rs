@@ -159,3 +159,10 @@ fn redact_gets_through_a_long_run_of_near_matches() {
     let hidden = raw_after(r#"Redact(r"[\w.+-]+\x40[\w.-]+|\b\d{3}-\d{2}-\d{4}\b")"#, &format!("<14>{text} end"));
     assert!(hidden == format!("<14>{} end", "[REDACTED]-".repeat(80_000)), "{}", &hidden[..200]);
 }
+
+#[test]
+fn rewrite_gets_through_a_long_run_of_near_matches() {
+    let text = "12-34.".repeat(160_000);
+    let swapped = raw_after(r#"Rewrite(Msg, r"[\w.-]+\x40\w+|(\d+)-(\d+)", "$2-$1")"#, &format!("<14>{text} end"));
+    assert!(swapped == format!("<14>{} end", "34-12.".repeat(160_000)), "{}", &swapped[..200]);
+}
