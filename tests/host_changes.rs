@@ -367,6 +367,28 @@ fn multicast_input_joins_on_an_interface_that_appears_later_and_takes_one_copy()
     });
 }
 
+#[test]
+fn link_local_input_waits_for_its_interface_and_follows_it() {
+    namespace::private(|| {
+        let inputs = r#""udp": Udp(listen: "[fe80::2%late]:514"), "stream": Tcp(listen: "[fe80::2%late]:514"),
+            "other": Udp(listen: "[fe80::2%never]:514"), "group": Udp(listen: "[ff02::123%late]:514")"#;
+        let daemon = Daemon::start(&config("", inputs));
+        assert!(error_of(&daemon, "udp").unwrap().contains("on late: No such device"));
+        for _ in 0..2 {
+            add_interface();
+            ["udp", "stream", "group"].iter().for_each(|name| wait_until_open(&daemon, name));
+            let address = format!("[fe80::2%{}]:514", nix::net::if_::if_nametoindex("late").unwrap()).parse().unwrap();
+            assert_eq!(log(&daemon, &mut Sender::tcp_to(address), "text")["input"], "stream");
+            UdpSocket::bind("[::]:0").unwrap().send_to(format!("<13>app: to {address}").as_bytes(), address).unwrap();
+            daemon.wait_for_text("out", &format!("to {address}"));
+            ip("link delete late");
+            wait_until("the errors", || {
+                ["udp", "stream", "group"].iter().all(|name| error_of(&daemon, name).is_some())
+            });
+        }
+    });
+}
+
 /// A device called `late`, which leads nowhere.
 fn add_interface() {
     ip("tuntap add late mode tap");

@@ -122,11 +122,13 @@ fn describe_queue(queue: &Queue) -> String {
 
 impl Display for Source {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let stream = |tcp: &TcpListen| format!("{}{}", tcp.listen, if tcp.tls.is_some() { " with TLS" } else { "" });
+        let on = self.interface().map_or(String::new(), |name| format!(" on {name}"));
+        let stream =
+            |tcp: &TcpListen| format!("{}{on}{}", tcp.listen, if tcp.tls.is_some() { " with TLS" } else { "" });
         match self {
             Source::Unix(socket) => write!(f, "Unix {}", socket.path.display()),
             Source::UnixStream(socket, _) => write!(f, "UnixStream {}", socket.path.display()),
-            Source::Udp { listen, .. } => write!(f, "Udp {listen}"),
+            Source::Udp { listen, .. } => write!(f, "Udp {listen}{on}"),
             Source::Tcp(tcp) => write!(f, "Tcp {}", stream(tcp)),
             Source::Relp(tcp) => write!(f, "Relp {}", stream(tcp)),
             Source::Fifo { path, .. } => write!(f, "Fifo {}", path.display()),

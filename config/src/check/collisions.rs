@@ -45,7 +45,9 @@ fn check_inputs(inputs: &[Input]) -> Result<(), Error> {
         let Some((claim, address)) = claim(&input.source) else { continue };
         let rivals = claims.entry(claim).or_default();
         let clashes = |other: Option<SocketAddr>| address.zip(other).is_none_or(|(one, other)| overlap(one, other));
-        if let Some((rival, _)) = rivals.iter().find(|(_, other)| clashes(*other)) {
+        let is_elsewhere =
+            |rival: &Input| rival.source.interface().zip(input.source.interface()).is_some_and(|(a, b)| a != b);
+        if let Some((rival, _)) = rivals.iter().find(|(rival, other)| clashes(*other) && !is_elsewhere(rival)) {
             let error = Error::new(format!("input {:?} already reads {}", rival.name, rival.source))
                 .hint("give each input an address of its own; any number of outputs can take one input");
             return Err(match &input.admission.tenant {

@@ -1,12 +1,12 @@
 //! One input: its source, how its messages are parsed, and who may send.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
 use ringlog_syslog::{Action, Condition, Field, Filter, Framing, ParseSettings};
 
-use super::{Context, absolute, absolute_if_set, absolute_pattern, check_filters, limits, socket_path};
+use super::{Context, absolute, absolute_if_set, absolute_pattern, check_filters, limits, listen, socket_path};
 use crate::error::{At, Error};
 use crate::plan::{
     Admission, Input, KernelSource, Ownership, Proof, Rate, Source, StreamLimits, TailSource, TcpListen, TlsServer,
@@ -58,10 +58,11 @@ fn source(context: &Context, input: &written::Input) -> Result<Source, Error> {
             let limits = stream_limits(unix.framing, unix.max_connections, per_peer, unix.idle_timeout)?;
             Source::UnixStream(unix_socket(context, &unix.path, ownership, unix.create_folder)?, limits)
         }
-        written::Input::Udp(udp) => Source::Udp {
-            listen: listen_address(&udp.listen)?,
-            receive_buffer: limits::RECEIVE_BUFFER.or("receive_buffer", udp.receive_buffer, Size(16 << 20))?.0,
-        },
+        written::Input::Udp(udp) => {
+            let (listen, interface) = listen::address(&udp.listen)?;
+            let receive_buffer = limits::RECEIVE_BUFFER.or("receive_buffer", udp.receive_buffer, Size(16 << 20))?.0;
+            Source::Udp { listen, interface, receive_buffer }
+        }
         written::Input::Tcp(tcp) => Source::Tcp(tcp_listen(tcp)?),
         written::Input::Relp(relp) if relp.framing != Framing::Auto => {
             return Err(Error::new("RELP has a framing of its own").hint("remove `framing`").at(&["framing"]));
@@ -93,14 +94,6 @@ fn unix_socket(
     Ok(UnixSocket { path, ownership, writers: Vec::new(), create_folder: create.unwrap_or(true) })
 }
 
-fn listen_address(text: &str) -> Result<SocketAddr, Error> {
-    text.trim().parse().map_err(|_| {
-        Error::new(format!("{text:?} is not an IP address and a port"))
-            .hint("write \"127.0.0.1:514\", \"0.0.0.0:514\" or \"[::]:514\"; names are not looked up here")
-            .at(&["listen"])
-    })
-}
-
 fn stream_limits(
     framing: Framing,
     most: Option<u32>,
@@ -117,8 +110,10 @@ fn stream_limits(
 
 fn tcp_listen(tcp: &written::TcpInput) -> Result<TcpListen, Error> {
     let per_peer = tcp.max_connections_per_peer.unwrap_or(MAX_CONNECTIONS);
+    let (listen, interface) = listen::address(&tcp.listen)?;
     Ok(TcpListen {
-        listen: listen_address(&tcp.listen)?,
+        listen,
+        interface,
         limits: stream_limits(tcp.framing, tcp.max_connections, per_peer, tcp.idle_timeout)?,
         tls: tcp.tls.as_ref().map(tls_server).transpose().at(&["tls"])?,
     })

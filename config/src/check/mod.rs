@@ -6,6 +6,7 @@ mod doubts;
 mod file;
 mod input;
 mod limits;
+mod listen;
 mod loops;
 mod missing;
 mod output;

@@ -34,6 +34,7 @@ pub enum Source {
     UnixStream(UnixSocket, StreamLimits),
     Udp {
         listen: SocketAddr,
+        interface: Option<String>,
         receive_buffer: u64,
     },
     Tcp(TcpListen),
@@ -62,6 +63,16 @@ impl Source {
         matches!(self, Source::Udp { .. } | Source::Tcp(_) | Source::Relp(_))
     }
 
+    /// The one that an IPv6 `listen` names after `%`, unless that is a number.
+    pub fn interface(&self) -> Option<&str> {
+        match self {
+            Source::Udp { interface, .. }
+            | Source::Tcp(TcpListen { interface, .. })
+            | Source::Relp(TcpListen { interface, .. }) => interface.as_deref(),
+            _ => None,
+        }
+    }
+
     /// Whether the kernel says who sent each message.
     pub fn has_credentials(&self) -> bool {
         matches!(self, Source::Unix(_) | Source::UnixStream(..))
@@ -81,6 +92,7 @@ pub struct UnixSocket {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TcpListen {
     pub listen: SocketAddr,
+    pub interface: Option<String>,
     pub limits: StreamLimits,
     pub tls: Option<TlsServer>,
 }

@@ -17,7 +17,7 @@ use ringlog_config::plan::{Input, Source, UnixSocket};
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
 use super::location::Location;
-use super::network::{Memberships, explain, listen_on};
+use super::network::{Memberships, explain, listen_on, scoped};
 use super::{LISTEN_BACKLOG, Sources};
 use crate::supervisor::paths::Entry;
 use crate::supervisor::services::{self, tail::KeptFiles};
@@ -53,6 +53,7 @@ pub enum Endpoint {
 
 impl Held {
     pub fn open(input: &Input, endpoint: Endpoint, shared: bool, old: &Sources) -> io::Result<Self> {
+        input.source.interface().map(nix::net::if_::if_nametoindex).transpose()?;
         let network = |address: SocketAddr, kind| {
             listen_on(&input.name, address, kind, shared)
                 .map_err(|error| explain(error, address, old.has_port(address)))
@@ -187,8 +188,8 @@ impl Endpoint {
         Some(match &input.source {
             Source::Unix(unix) => Endpoint::Unix { path: unix.path.clone(), stream: false },
             Source::UnixStream(unix, _) => Endpoint::Unix { path: unix.path.clone(), stream: true },
-            Source::Udp { listen, .. } => Endpoint::Udp(*listen),
-            Source::Tcp(tcp) | Source::Relp(tcp) => Endpoint::Tcp(tcp.listen),
+            Source::Udp { listen, .. } => Endpoint::Udp(scoped(*listen, input.source.interface())),
+            Source::Tcp(tcp) | Source::Relp(tcp) => Endpoint::Tcp(scoped(tcp.listen, input.source.interface())),
             Source::Fifo { path, .. } => Endpoint::Fifo(path.clone()),
             Source::Stdin { .. } => Endpoint::Stdin,
             Source::Tail(tail) => Endpoint::Tail(tail.path.clone()),

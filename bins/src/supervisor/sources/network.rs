@@ -4,11 +4,20 @@ use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
-use nix::net::if_::if_nameindex;
+use nix::net::if_::{if_nameindex, if_nametoindex};
 use nix::sys::socket::{setsockopt, sockopt};
 use socket2::{Domain, InterfaceIndexOrAddress, SockRef, Socket, Type};
 
 use super::LISTEN_BACKLOG;
+
+/// With the interface's present number, so that one which is made again gets a new socket.
+pub fn scoped(mut address: SocketAddr, interface: Option<&str>) -> SocketAddr {
+    if let (SocketAddr::V6(address), Some(name)) = (&mut address, interface) {
+        // No interface has its top bit set, and two that are missing must still differ.
+        address.set_scope_id(if_nametoindex(name).unwrap_or_else(|_| crc32fast::hash(name.as_bytes()) | 1 << 31));
+    }
+    address
+}
 
 pub fn listen_on(input: &str, address: SocketAddr, kind: Type, shared: bool) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), kind.nonblocking(), None)?;

@@ -89,7 +89,8 @@ impl Sources {
 
 impl Preparation<'_> {
     fn source(&mut self, input: &Input, endpoint: &Endpoint, old: Option<&Rc<Held>>, shared: bool) -> Result<Rc<Held>> {
-        let (name, place, old_fault) = (&input.name, endpoint.describe(), self.old.faults.get(&input.name));
+        let place = input.source.interface().map_or_else(|| endpoint.describe(), |_| input.source.to_string());
+        let (name, old_fault) = (&input.name, self.old.faults.get(&input.name));
         let open = || Held::open(input, endpoint.clone(), shared, self.old).map(Rc::new);
         let (held, fault) = match old {
             Some(old) if self.repair.is_some_and(|paths| paths < paths_needed(old)) => {
