@@ -113,6 +113,28 @@ fn stop_saves_only_what_is_undelivered_and_fails_if_it_cannot() {
 }
 
 #[test]
+fn delivered_spool_is_not_repeated_after_a_stop_on_a_full_disk() {
+    namespace::private(|| {
+        let mut daemon = Daemon::prepare(&usual::config(usual::LENIENT, "Rfc3339"));
+        let disk = Tmpfs::mount(&daemon.state_dir, 64 << 20);
+        daemon.launch();
+        let mut sender = Sender::tcp(daemon.port("in"));
+        usual::build_backlog(&daemon, &mut sender, usual::MORE_THAN_THE_RINGS);
+        daemon.expect_books("out", [0, usual::MORE_THAN_THE_RINGS, 0]);
+        // Only the worker would delete the segments.
+        daemon.signal("worker", Signal::SIGSTOP);
+        daemon.signal("output", Signal::SIGCONT);
+        daemon.expect_exactly("out", &[sender.sent()]);
+        daemon.expect_books("out", [usual::MORE_THAN_THE_RINGS, 0, 0]);
+        disk.fill();
+        daemon.stop();
+        daemon.reboot();
+        daemon.launch();
+        daemon.expect_exactly("out", &[Sender::tcp(daemon.port("in")).continuing(sender).send(1)]);
+    });
+}
+
+#[test]
 fn starts_and_logs_with_a_full_state_disk() {
     namespace::private(|| {
         let mut daemon = Daemon::prepare(&usual::config("", "Rfc3339"));

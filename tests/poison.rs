@@ -68,7 +68,10 @@ fn repeated_kills_from_outside_blame_no_record() {
 }
 
 fn start_with_slow_filters(watchdog: &str, count: usize) -> (Daemon, Sender) {
-    let daemon = usual::start(&format!(r#"watchdog: "{watchdog}", filters: [{}],"#, slow_filters(count)));
+    let daemon = usual::start(&format!(
+        r#"watchdog: "{watchdog}", max_message_size: "1MiB", filters: [{}],"#,
+        slow_filters(count)
+    ));
     let sender = Sender::tcp(daemon.port("in"));
     (daemon, sender)
 }
@@ -87,9 +90,9 @@ fn slow_records_are_progress_however_long_they_take_together() {
 
 #[test]
 fn record_that_outlasts_the_watchdog_is_set_aside_and_counted() {
-    let (daemon, mut sender) = start_with_slow_filters("500ms", 1000);
+    let (daemon, mut sender) = start_with_slow_filters("1s", 40);
     sender.send(10);
-    sender.send_raw(slow_line(60_000));
+    sender.send_raw(slow_line(1_000_000));
     daemon.expect_exactly("out", &[sender.send(10)]);
     assert!(quarantined(&daemon).contains(" slow: "), "{}", daemon.stderr());
     assert_eq!(daemon.status().input("tcp", "dropped"), 1);

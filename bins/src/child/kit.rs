@@ -35,22 +35,22 @@ pub struct Kit {
     pub descriptors: HashMap<Descriptor, OwnedFd>,
     /// The predecessor died of its own fault.
     pub after_crash: bool,
-    /// Any predecessor belonged to an earlier run.
-    pub is_first: bool,
+    /// Tells this run of the daemon from earlier ones.
+    pub run: u64,
 }
 
 impl Kit {
     pub(super) fn receive(channel: &'static Channel) -> Result<Self> {
         let mut descriptors = HashMap::new();
-        let (assignment, after_crash, is_first) = loop {
+        let (assignment, after_crash, run) = loop {
             let Some(received) = link::receive(channel) else {
                 wait_readable(channel, Duration::from_secs(3600))?;
                 continue;
             };
             match received.order {
                 Order::Descriptors(names) => descriptors.extend(names.into_iter().zip(received.descriptors)),
-                Order::Assign { assignment, after_crash, is_first } => {
-                    break (Rc::<Assignment>::from(assignment), after_crash, is_first);
+                Order::Assign { assignment, after_crash, run } => {
+                    break (Rc::<Assignment>::from(assignment), after_crash, run);
                 }
                 _ => {}
             }
@@ -58,7 +58,7 @@ impl Kit {
         let page = File::from(descriptors.remove(&Descriptor::Page).context("no control page came")?);
         let link = Rc::new(Link::new(channel, Page::attach(&page, &assignment)?));
         let zone = local_zone(assignment.host.zone.as_deref());
-        Ok(Kit { assignment, link, zone, descriptors, after_crash, is_first })
+        Ok(Kit { assignment, link, zone, descriptors, after_crash, run })
     }
 
     pub fn take(&mut self, descriptor: Descriptor) -> Result<OwnedFd> {

@@ -22,8 +22,8 @@ pub enum Order {
         assignment: Box<Assignment>,
         /// The predecessor died of its own fault.
         after_crash: bool,
-        /// Any predecessor belonged to an earlier run.
-        is_first: bool,
+        /// Tells this run of the daemon from earlier ones.
+        run: u64,
     },
     /// Ends a sleep, so that the child looks at its page and beats.
     Wake,

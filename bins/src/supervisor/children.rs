@@ -237,8 +237,7 @@ impl Supervisor {
             wire::send(&channel, &Order::Descriptors(names), &files)?;
         }
         let assignment = Box::new(Assignment::clone(&slot.assignment));
-        let is_first = self.starting_until.is_some() && slot.restarts == 0;
-        wire::send(&channel, &Order::Assign { assignment, after_crash: slot.after_crash, is_first }, &[])?;
+        wire::send(&channel, &Order::Assign { assignment, after_crash: slot.after_crash, run: self.run }, &[])?;
         let (stall, chatter, started_at) = (Default::default(), Default::default(), Instant::now());
         Ok(Running {
             pid,

@@ -86,6 +86,8 @@ struct Supervisor {
     lookout: upkeep::Lookout,
     /// Set while the children start for the first time.
     starting_until: Option<Instant>,
+    /// The microsecond of the start, which tells this run from earlier ones.
+    run: u64,
     /// Standard input was the only input, and has ended.
     input_ended: bool,
     /// Set to end the loop.
@@ -200,6 +202,7 @@ impl Supervisor {
             ledger: Default::default(),
             lookout: Default::default(),
             starting_until: Some(Instant::now() + START_PATIENCE),
+            run: crate::clock::now() as u64,
             input_ended: false,
             outcome: None,
         };
@@ -235,9 +238,7 @@ impl Supervisor {
 
     fn tick(&mut self) {
         self.check_for_stalls();
-        if self.sources.retry_unbound() {
-            self.post_lookout();
-        }
+        self.sources.join_groups();
         self.repair_queues();
         if self.changeover.is_none() {
             self.remove_drained_queues();

@@ -100,9 +100,9 @@ impl Sources {
         open.chain(self.drops_of_closed.iter().map(|(input, drops)| (&**input, *drops)))
     }
 
-    /// Joins multicast groups on the interfaces that have appeared, and returns whether there were any.
+    /// Joins multicast groups on the interfaces that have appeared.
     /// Only an input's first socket joins, since each member gets its own copy of a datagram.
-    pub fn retry_unbound(&self) -> bool {
+    pub fn join_groups(&self) {
         let mut first: BTreeMap<&String, (&ProcessId, &Held, SocketAddr)> = BTreeMap::new();
         for ((reader, input), held) in &self.held {
             if let Endpoint::Udp(address) = held.endpoint
@@ -112,19 +112,15 @@ impl Sources {
                 first.insert(input, (reader, held, address));
             }
         }
-        let (mut any, earlier) = (false, self.join_faults.take());
+        let earlier = self.join_faults.take();
         for (input, (_, held, address)) in first {
-            match held.memberships.borrow_mut().update(SockRef::from(&held.descriptor), address) {
-                Ok(joined) => any |= joined,
-                Err(error) => {
-                    if !earlier.contains_key(input) {
-                        tracing::warn!("input {input}: {error}");
-                    }
-                    self.join_faults.borrow_mut().insert(input.clone(), error.to_string());
+            if let Err(error) = held.memberships.borrow_mut().update(SockRef::from(&held.descriptor), address) {
+                if !earlier.contains_key(input) {
+                    tracing::warn!("input {input}: {error}");
                 }
+                self.join_faults.borrow_mut().insert(input.clone(), error.to_string());
             }
         }
-        any
     }
 
     /// Has each datagram socket that `next` lacks take no more, since its reader is about to read it for the last time.

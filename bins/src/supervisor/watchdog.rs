@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use nix::time::{clock_getcpuclockid, clock_gettime};
+use nix::unistd::Pid;
 use ringlog_config::plan::Source;
 use ringlog_sys::watch::Watch;
 
@@ -20,6 +21,8 @@ pub struct Stall {
     length: Option<Duration>,
     /// The processor time that it had used when the stall began.
     used: Duration,
+    /// Its page faults, and the stall's length when they last grew.
+    faults: (Option<u64>, Duration),
     /// It was killed in the middle of a computation, and not of a wait, so a record may be the cause.
     pub was_computing: bool,
 }
@@ -35,7 +38,7 @@ impl Supervisor {
                 continue;
             }
             let length = process.stall.length.map_or(Duration::ZERO, |length| length + tick);
-            let limit = if process.page.slow().get() == 0 { allowed } else { allowed * SLOW_FACTOR };
+            let mut limit = if process.page.slow().get() == 0 { allowed } else { allowed * SLOW_FACTOR };
             if !self.has_work_waiting(&self.slots[index]) {
                 continue;
             }
@@ -44,8 +47,13 @@ impl Supervisor {
                 // It fails only for a process that has just ended.
                 let used = clock_getcpuclockid(*pid).and_then(clock_gettime).map_or(Duration::ZERO, Duration::from);
                 stall.used = if length.is_zero() { used } else { stall.used };
-                (stall.length, stall.was_computing) =
-                    (Some(length), length >= limit && used > stall.used + length / 10);
+                let (is_computing, faults) = (used > stall.used + length / 10, page_faults(*pid));
+                stall.faults = if faults == stall.faults.0 { stall.faults } else { (faults, length) };
+                // On a full btrfs, or in swap, each page can take long, and a successor would only begin again.
+                if !is_computing && !stall.faults.1.is_zero() {
+                    limit = limit.max(stall.faults.1 + allowed).min(allowed * SLOW_FACTOR);
+                }
+                (stall.length, stall.was_computing) = (Some(length), length >= limit && is_computing);
             }
             if length.is_zero() {
                 // One that only sleeps, until a dead relay is due again, answers this with a beat.
@@ -80,4 +88,10 @@ impl Supervisor {
         watch.at_most(Duration::ZERO);
         !assignment.process.inputs.is_empty() && watch.wait().unwrap_or(false)
     }
+}
+
+/// The minor and major ones together.
+fn page_faults(pid: Pid) -> Option<u64> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    stat.rsplit_once(") ")?.1.split(' ').skip(7).step_by(2).take(2).map(|count| count.parse::<u64>().ok()).sum()
 }

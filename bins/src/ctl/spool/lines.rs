@@ -52,7 +52,11 @@ impl<'a> WaitingLines<'a> {
 
     pub fn count(&self) -> Result<u64> {
         let mut count = 0;
-        self.each_line(|_| Ok(count += 1)).map(|()| count)
+        self.each_line(|_| {
+            count += 1;
+            Ok(())
+        })?;
+        Ok(count)
     }
 
     fn each_line(&self, mut each: impl FnMut(&[u8]) -> io::Result<()>) -> Result<()> {

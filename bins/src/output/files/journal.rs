@@ -1,7 +1,7 @@
 //! The journal: shared memory that holds the bytes about to be written, so that a successor can complete them.
 //!
 //! ```text
-//! 0 FORMAT   8 STATE   64, 96 two progress notes: source, position, outputs   128.. pieces
+//! 0 FORMAT   8 STATE   16 RUN   64, 96 two progress notes: source, position, outputs   128.. pieces
 //! a piece:   start, device, inode, offset, lengths of runs (see `piece`), path and text, then those three, padded to 8 bytes
 //! ```
 //! A text can span files, through rotation. `start` is the file's size when the text from `offset` on was begun in it;
@@ -26,6 +26,8 @@ const JOURNAL_FORMAT: u64 = u64::from_le_bytes(*b"RLJRNL03");
 const FORMAT_2: u64 = u64::from_le_bytes(*b"RLJRNL02");
 const FORMAT: usize = 0;
 const STATE: usize = 8;
+/// The run of the daemon that made the last commit.
+const RUN: usize = 16;
 const NOTES: usize = 64;
 const PIECES: usize = 128;
 
@@ -60,6 +62,7 @@ pub struct Unfinished {
 
 pub struct Journal {
     memory: Mapping,
+    run: u64,
     commits: u64,
     end: usize,
     pieces: u64,
@@ -88,11 +91,11 @@ pub fn piece_overhead(path: &[u8]) -> usize {
 }
 
 impl Journal {
-    pub fn attach(file: &File) -> io::Result<Self> {
+    pub fn attach(file: &File, run: u64) -> io::Result<Self> {
         let memory = Mapping::writable(file)?;
         // The supervisor has set aside any format that this would misread.
         memory.store(FORMAT, JOURNAL_FORMAT, Release);
-        Ok(Journal { commits: memory.load(STATE, Acquire) >> 32, memory, end: PIECES, pieces: 0 })
+        Ok(Journal { commits: memory.load(STATE, Acquire) >> 32, memory, run, end: PIECES, pieces: 0 })
     }
 
     pub fn capacity(max_message_size: usize) -> usize {
@@ -104,6 +107,10 @@ impl Journal {
             [0, 8, 16].map(|field| self.memory.load(self.note(self.commits) + field, Acquire));
         let mark = Mark { source: SourceId(source), position: Position(position) };
         (self.memory.load(STATE, Acquire) != 0).then_some(Progress { mark, outputs: outputs as usize })
+    }
+
+    pub fn is_from_earlier_run(&self) -> bool {
+        self.memory.load(RUN, Acquire) != self.run
     }
 
     /// None where the journal makes no sense.
@@ -137,6 +144,7 @@ impl Journal {
             self.memory.store(self.note(self.commits) + 8 * index, value, Release);
         }
         self.memory.store(STATE, self.commits << 32 | self.pieces, Release);
+        self.memory.store(RUN, self.run, Release);
     }
 
     pub fn end(&self, piece: Piece) {
@@ -203,10 +211,12 @@ impl PlaceKeeper for Option<(&Journal, Piece)> {
 mod tests {
     use super::*;
 
-    fn left_in(stored: &[u8]) -> Vec<(Vec<(String, u64)>, String, String, Option<Begun>)> {
+    type Runs = Vec<(String, u64)>;
+
+    fn left_in(stored: &[u8]) -> Vec<(Runs, String, String, Option<Begun>)> {
         let file = File::from(ringlog_sys::mapping::parcel(stored).unwrap());
         assert_eq!(journal_use(&file).unwrap(), Some(stored.len() as u64));
-        let journal = Journal::attach(&file).unwrap();
+        let journal = Journal::attach(&file, 1).unwrap();
         let mark = Mark { source: SourceId(7), position: Position::new(5, 2) };
         assert_eq!(journal.progress(), Some(Progress { mark, outputs: 1 }));
         let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();

@@ -147,7 +147,10 @@ impl LogFile {
                 keeper.keep(Place { begun: Some(Begun { written: None, ..begun }), ..*place });
                 self.write(link, &mut handle, &text[..line_end(text, reached)], reached, place)
             }
-            None => Ok(place.begun = None),
+            None => {
+                place.begun = None;
+                Ok(())
+            }
         };
         keeper.keep(*place);
         self.handle = Some(handle).filter(|_| is_own || result.is_err() && place.begun.is_some());

@@ -42,7 +42,7 @@ impl Files {
     pub fn new(kit: &mut Kit, outputs: &[&Output]) -> Result<Self> {
         let (writer, resume, unfinished) = Writer::new(kit, outputs)?;
         let skipped = outputs.iter().map(|output| kit.link.page.counter(Tally::Skipped, &output.name));
-        let finished_earlier = skipped.zip(unfinished).filter(|_| kit.is_first).collect();
+        let finished_earlier = skipped.zip(unfinished).collect();
         let renderers: Vec<_> = outputs.iter().map(|output| Renderer::new(output, kit)).collect();
         let compressing = (0..renderers.len()).filter(|&index| renderers[index].compresses_repeats()).collect();
         let sorter = Sorter::new(kit, outputs, outputs.iter().map(|output| Route::to(output)).collect());

@@ -187,7 +187,7 @@ mod tests {
         for (expected, lines, is_damaged) in [("two\nthree\n", 2, false), ("one\ntwo\nthree\n", 3, true)] {
             let (file, mut text) = (File::from(ringlog_sys::mapping::parcel(&stored).unwrap()), Vec::new());
             let (state, was_damaged) = State::read(&file).unwrap().unwrap();
-            each_waiting(&file, |lines| Ok(text.extend(lines))).unwrap();
+            each_waiting(&file, |lines| io::Write::write_all(&mut text, lines)).unwrap();
             assert_eq!((&text[..], state.lines["out"], was_damaged), (expected.as_bytes(), lines, is_damaged));
             stored[50] ^= 1;
         }

@@ -50,6 +50,10 @@ impl EpollLoop {
 
     /// Accepts the connections that wait, and refuses later ones.
     fn close_listener(&mut self, token: u64) -> Result<()> {
+        // It is a placeholder, or a predecessor has closed it.
+        if matches!(&self.members[&token], Member::Listener(listener) if !listener.socket.is_listener()?) {
+            return Ok(());
+        }
         let shut = |this: &Self| {
             if let Member::Listener(listener) = &this.members[&token] {
                 // It fails only if a predecessor has done it.

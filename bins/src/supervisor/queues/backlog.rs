@@ -118,7 +118,10 @@ pub fn unpack(state_dir: &Path, mut make: impl FnMut(&str) -> io::Result<File>) 
             }
             unpacked.files[name].write_all_at(bytes, offset)
         };
-        let keep = |stretch: Stretch| Ok(failure = failure.take().or_else(|| put(stretch).err()));
+        let keep = |stretch: Stretch| {
+            failure = failure.take().or_else(|| put(stretch).err());
+            Ok(())
+        };
         match File::open(state_dir.join(name)).and_then(|file| read(&file, keep)) {
             Ok(true) => {}
             Ok(false) => unpacked.faults.push((name, "is damaged or from a later release".to_owned())),

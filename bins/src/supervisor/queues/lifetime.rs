@@ -61,6 +61,8 @@ impl QueueStore {
         let matters = scratch.iter().any(is_in_use) || of_senders().any(|stored| !stored.is_empty());
         let waiting: u64 = of_senders().map(StoredQueue::fill).map(|fill| fill.ring_bytes + fill.spool_bytes).sum();
         let is_forgotten = self.forget_restored();
+        // A producer ends before its last segments are delivered, and they would be repeated if the save failed.
+        self.queues.values().filter(|stored| stored.is_empty()).for_each(|stored| self.empty_spool(&stored.name));
         if !matters && self.queues.values().all(StoredQueue::is_empty) {
             std::mem::take(&mut self.queues).values().for_each(|stored| self.remove_files(&stored.name));
         } else if let Err(error) = self.save(scratch) {

@@ -208,7 +208,7 @@ impl QueueStore {
         }
     }
 
-    fn remove_files(&self, name: &QueueName) {
+    fn empty_spool(&self, name: &QueueName) {
         let spool = name.spool_path(&self.places.state_dir);
         let segments = names_in(&spool).and_then(|names| {
             names.iter().filter(|name| name.ends_with(".spool")).try_for_each(|name| fs::remove_file(spool.join(name)))
@@ -216,6 +216,11 @@ impl QueueStore {
         if let Err(error) = segments {
             tracing::warn!("cannot empty {}: {error}; a later start would deliver it again", spool.display());
         }
+    }
+
+    fn remove_files(&self, name: &QueueName) {
+        self.empty_spool(name);
+        let spool = name.spool_path(&self.places.state_dir);
         // A segment that was set aside stays, and its directory with it. The other files hold nothing undelivered.
         let _ = (fs::remove_dir(&spool), fs::remove_file(name.lasting_about(&self.places.state_dir)));
         PARTS.iter().for_each(|part| drop(fs::remove_file(name.part(&self.places.queues, part))));

@@ -57,7 +57,7 @@ impl Supervisor {
         }
         let code = |error: io::Error| error.raw_os_error().unwrap_or(nix::libc::EIO);
         if !due.is_empty() {
-            match self.helpers.spawn(&[], || due.iter().filter_map(|path| sync(path).err()).last().map_or(0, code)) {
+            match self.helpers.spawn(&[], || due.iter().fold(0, |last, path| sync(path).err().map_or(last, code))) {
                 Ok(pid) => self.helpers.syncs.helper = Some(pid),
                 Err(error) => self.helpers.syncs.note(code(error)),
             }

@@ -45,7 +45,10 @@ impl Supervisor {
             WaitingRequest::Remove { output, number, damaged } => {
                 let removed =
                     self.waiting_path(slot, &output, number).and_then(|path| match damaged && path.exists() {
-                        true => Ok(damage::set_aside(&path, "is damaged or from a later release")),
+                        true => {
+                            damage::set_aside(&path, "is damaged or from a later release");
+                            Ok(())
+                        }
                         false => fs::remove_file(path).or_else(|error| unless_missing(error, ())),
                     });
                 self.answer(slot, ticket, removed.map(|()| ((), Vec::new())));

@@ -71,8 +71,8 @@ pub fn explain(error: io::Error, address: SocketAddr, has_port: bool) -> io::Err
 pub struct Memberships(BTreeSet<u32>);
 
 impl Memberships {
-    /// Joins on the address's own interface, or else on every one. Returns whether any was new.
-    pub fn update(&mut self, socket: SockRef, address: SocketAddr) -> io::Result<bool> {
+    /// Joins on the address's own interface, or else on every one.
+    pub fn update(&mut self, socket: SockRef, address: SocketAddr) -> io::Result<()> {
         let present: BTreeSet<u32> = match address {
             SocketAddr::V6(address) if address.scope_id() != 0 => [address.scope_id()].into(),
             _ => if_nameindex()?.iter().map(|interface| interface.index()).collect(),
@@ -84,17 +84,14 @@ impl Memberships {
                 IpAddr::V6(group) => socket.leave_multicast_v6(&group, index),
             };
         }
-        let mut outcome = Ok(false);
+        let mut outcome = Ok(());
         for index in &present - &self.0 {
             let joined = match address.ip() {
                 IpAddr::V4(group) => socket.join_multicast_v4_n(&group, &InterfaceIndexOrAddress::Index(index)),
                 IpAddr::V6(group) => socket.join_multicast_v6(&group, index),
             };
             match joined {
-                Ok(()) => {
-                    self.0.insert(index);
-                    outcome = outcome.map(|_| true);
-                }
+                Ok(()) => drop(self.0.insert(index)),
                 // The interface has just gone, or does not have this protocol.
                 Err(error) if matches!(error.raw_os_error(), Some(nix::libc::ENODEV | nix::libc::EINVAL)) => {}
                 Err(error) => {

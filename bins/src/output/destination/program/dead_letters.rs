@@ -56,7 +56,10 @@ impl DeadLetters {
         self.opening = None;
         let (output, path) = (&table.output, table.target.dead_letters.display());
         let appended = answer.and_then(|(damage, file): (Option<String>, _)| {
-            damage.into_iter().for_each(|damage| tracing::error!("output {output}: {damage}"));
+            if let Some(damage) = damage {
+                table.link.count_damage();
+                tracing::error!("output {output}: {damage}");
+            }
             append(table, file)
         });
         match appended {

@@ -93,10 +93,12 @@ enum Fate {
 }
 
 impl Writer {
-    /// Completes what a predecessor left in the journal, and says how far that goes, and how many lines each output had there.
+    /// Completes what a predecessor left in the journal, and says how far that goes.
+    /// If it was in an earlier run, also says how many lines each output had there.
     pub fn new(kit: &mut Kit, outputs: &[&Output]) -> Result<(Self, Option<Progress>, Vec<u64>)> {
         let has_journal = kit.descriptors.contains_key(&Descriptor::Journal);
-        let journal = if has_journal { Some(Journal::attach(&kit.take_locked(Descriptor::Journal)?)?) } else { None };
+        let journal =
+            if has_journal { Some(Journal::attach(&kit.take_locked(Descriptor::Journal)?, kit.run)?) } else { None };
         let outputs: Vec<_> = outputs.iter().filter_map(|output| FileOutput::new(output, &kit.link)).collect();
         let mut writer = Writer {
             calendar: Calendar::new(outputs.iter().filter_map(|output| output.target.rotate?.every).collect()),
@@ -133,6 +135,7 @@ impl Writer {
         let mut lines = vec![0; writer.outputs.len()];
         let runs = unfinished.iter().flat_map(|piece| &piece.runs).map(|(name, lines)| (name, lines));
         writer.each_own(runs, |output, count| lines[output] += count);
+        lines.retain(|_| writer.journal.as_ref().is_some_and(Journal::is_from_earlier_run));
         let unfinished = writer.adopt_backlogs(unfinished);
         unfinished.into_iter().for_each(|unfinished| writer.complete(unfinished));
         writer.clear_journal();

@@ -342,7 +342,8 @@ impl Writer {
         if lost > 0 {
             tracing::error!("output {name}: {lost} lines that waited in state_dir are damaged or gone");
         }
-        if self.slots[index].backlogs.is_empty() {
+        // One that never took a line says nothing of the file.
+        if self.slots[index].backlogs.is_empty() && !state.last_written.is_empty() {
             self.note_written(index);
         }
         1

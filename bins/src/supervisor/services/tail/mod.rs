@@ -22,7 +22,7 @@ use ringlog_sys::inotify::add_watch;
 
 use super::{Granted, kernel, not_assigned};
 use crate::protocol::tail::{KeptFile, MAX_OPENS, Opening, TailRequest};
-use crate::protocol::{FileIdentity, Order, Ticket, wire};
+use crate::protocol::{FileIdentity, Ticket, wire};
 use crate::supervisor::Supervisor;
 use crate::supervisor::paths::Entry;
 pub use kept::KeptFiles;
@@ -40,16 +40,7 @@ pub fn open_source() -> io::Result<OwnedFd> {
 impl Supervisor {
     pub(in crate::supervisor) fn handle_tail_request(&mut self, slot: usize, ticket: Ticket, request: TailRequest) {
         if let Err(error) = self.serve_tail_request(slot, ticket, request) {
-            self.answer_tail_request(slot, ticket, Err(error));
-        }
-    }
-
-    /// A reader waits for an answer for ever, so one that cannot be given it is replaced.
-    fn answer_tail_request(&mut self, slot: usize, ticket: Ticket, result: io::Result<()>) {
-        let answer = Order::Answer(ticket, result.map(|()| serde_json::Value::Null).map_err(Into::into));
-        let slot = &mut self.slots[slot];
-        if let Some(Err(error)) = slot.process.as_ref().map(|process| wire::send(&process.channel, &answer, &[])) {
-            slot.kill(&format!("it cannot be answered: {error}"));
+            self.answer::<()>(slot, ticket, Err(error));
         }
     }
 
@@ -93,7 +84,7 @@ impl Supervisor {
             (Source::Tail(_), TailRequest::Close { identity, .. }) => {
                 // The reader closes last, so that freeing a large deleted file does not hold up the supervisor.
                 kept.release(identity);
-                self.answer_tail_request(slot, ticket, Ok(()));
+                self.answer(slot, ticket, Ok(((), Vec::new())));
             }
             (Source::Kernel(source), TailRequest::BootId { .. }) => {
                 self.serve(slot, ticket, |_| kernel::boot_id(source))
