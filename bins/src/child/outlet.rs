@@ -4,7 +4,7 @@
 
 use ringlog_queue::{Mark, Outgoing, Position, Share, SourceId};
 use ringlog_sys::watch::Watch;
-use ringlog_syslog::{BatchWriter, Envelope};
+use ringlog_syslog::{BatchWriter, Envelope, Record};
 
 use super::Received;
 use crate::protocol::Drain;
@@ -114,6 +114,17 @@ impl Outlet {
             }
             self.counts[account] += 1;
         }
+    }
+
+    #[inline(always)]
+    pub fn add_record(&mut self, envelope: &Envelope, position: Position, record: &Record, outputs: &[u16]) {
+        self.add(
+            envelope,
+            position,
+            outputs,
+            #[inline(always)]
+            |batch| batch.push_routed(record, outputs),
+        );
     }
 
     #[inline(always)]

@@ -42,6 +42,14 @@ impl Router {
         self.takers.of_input(input)
     }
 
+    /// The place of an output that is alone in taking an input, and tests nothing but its selector.
+    pub fn sole_taker(&self, choice: Choice) -> Option<u16> {
+        match self.takers.fixed(choice)? {
+            &[(place, _)] if self.tests[usize::from(place)].is_none() => Some(place),
+            _ => None,
+        }
+    }
+
     /// Calls `emit` with each form of the record and the places of the outputs that take it so, in their order.
     #[inline(always)]
     pub fn route(&mut self, choice: Choice, record: &Record, mut emit: impl FnMut(&Record, &[u16])) {

@@ -69,14 +69,17 @@ impl Takers {
         self.by_input.get(input).copied().unwrap_or(Choice(0))
     }
 
+    /// The takers of an input, unless they depend on a record's fields.
+    #[inline(always)]
+    pub fn fixed(&self, Choice(own): Choice) -> Option<&[Taker]> {
+        let is_fixed = self.candidates[own].indexes.is_empty() && self.candidates[0].indexes.is_empty();
+        is_fixed.then_some(&self.candidates[own].unindexed)
+    }
+
     /// In the outputs' order, on which the journal relies.
-    #[inline]
-    pub fn of_record<'s>(&'s self, Choice(own): Choice, record: &Record, scratch: &'s mut Scratch) -> &'s [Taker] {
-        if self.candidates[own].indexes.is_empty() && self.candidates[0].indexes.is_empty() {
-            &self.candidates[own].unindexed
-        } else {
-            self.look_up(own, record, scratch)
-        }
+    #[inline(always)]
+    pub fn of_record<'s>(&'s self, choice: Choice, record: &Record, scratch: &'s mut Scratch) -> &'s [Taker] {
+        self.fixed(choice).unwrap_or_else(|| self.look_up(choice.0, record, scratch))
     }
 
     fn look_up<'s>(&'s self, own: usize, record: &Record, Scratch { value, found }: &'s mut Scratch) -> &'s [Taker] {

@@ -38,8 +38,17 @@ pub struct Stage {
 struct InputPath {
     parser: Parser,
     filters: FilterChain,
-    /// Each outlet that takes the input, with the merged selectors of the outputs behind it.
-    summaries: Vec<(usize, Selector, Choice)>,
+    summaries: Vec<Summary>,
+}
+
+/// An outlet that takes an input.
+struct Summary {
+    outlet: usize,
+    /// Those of the outputs behind it, merged.
+    selector: Selector,
+    choice: Choice,
+    /// Where there is one, the selector has decided all.
+    sole_taker: Option<u16>,
 }
 
 impl Stage {
@@ -110,14 +119,17 @@ impl Stage {
             record = filtered;
         }
         let priority = record.priority();
-        for (place, _, choice) in summaries.iter().filter(|(_, summary, _)| summary.matches(priority)) {
-            let outlet = &mut self.outlets[*place];
-            self.routers[*place].route(
-                *choice,
-                &record,
-                #[inline(always)]
-                |record, outputs| outlet.add(envelope, position, outputs, |batch| batch.push_routed(record, outputs)),
-            );
+        for summary in summaries.iter().filter(|summary| summary.selector.matches(priority)) {
+            let outlet = &mut self.outlets[summary.outlet];
+            match summary.sole_taker {
+                Some(output) => outlet.add_record(envelope, position, &record, &[output]),
+                None => self.routers[summary.outlet].route(
+                    summary.choice,
+                    &record,
+                    #[inline(always)]
+                    |record, outputs| outlet.add_record(envelope, position, record, outputs),
+                ),
+            }
             outlet.end_message(position);
         }
         self.strays += u64::from(self.current == 0 && summaries.is_empty());
@@ -152,11 +164,15 @@ impl Stage {
     }
 }
 
-fn summaries(routes: &[Vec<Route>], routers: &[Router], input: &str) -> Vec<(usize, Selector, Choice)> {
+fn summaries(routes: &[Vec<Route>], routers: &[Router], input: &str) -> Vec<Summary> {
     let merge = |routes: &Vec<Route>| {
         let taking = routes.iter().filter(|route| route.takes_input(input));
         taking.fold(Selector::NONE, |merged, route| merged.union(&route.select))
     };
     let taking = routes.iter().map(merge).enumerate().filter(|(_, summary)| !summary.is_empty());
-    taking.map(|(place, summary)| (place, summary, routers[place].of_input(input))).collect()
+    let summary = |(outlet, selector): (usize, Selector)| {
+        let choice = routers[outlet].of_input(input);
+        Summary { outlet, selector, choice, sole_taker: routers[outlet].sole_taker(choice) }
+    };
+    taking.map(summary).collect()
 }
