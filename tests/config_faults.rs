@@ -65,7 +65,7 @@ fn start_does_without_a_missing_account_and_takes_it_up_when_it_appears() {
         // An edit that nobody has asked to load stays out of it.
         daemon.set_config("()");
         set_accounts(&daemon, WITH_ADA);
-        daemon.wait_for_stderr("has appeared, and is now in use");
+        daemon.wait_for_stderr("has appeared or changed; following");
         daemon.expect_exactly("h/out", &[sender.sent()]);
         assert_eq!(daemon.read("h/uid"), "4100\n");
         wait_until("the pool's own user", || reader_uid(&daemon) == 4100);
@@ -88,6 +88,25 @@ fn reload_goes_on_without_a_deleted_account() {
         sender.send(10);
         daemon.expect_exactly("moved", &[sender.sent()]);
         assert!(Tenant::connect(4100, daemon.path("ada.sock")).is_err());
+    });
+}
+
+#[test]
+fn tenant_follows_its_account_to_another_uid_unasked() {
+    namespace::private(|| {
+        let mut daemon = prepare_with_own_accounts();
+        daemon.set_config(&NEEDS_ADA.replace("inputs: {", r#"inputs: {"local": Unix(path: "$DIR/log.sock"),"#));
+        set_accounts(&daemon, WITH_ADA);
+        daemon.launch();
+        let first = Tenant::connect(4100, daemon.path("ada.sock")).unwrap().send(3);
+        set_accounts(&daemon, ("ada:x:4200:4100::/:/bin/sh\n", WITH_ADA.1));
+        daemon.wait_for_stderr("has appeared or changed; following");
+        wait_until("the pool's new user", || reader_uid(&daemon) == 4200);
+        assert!(Tenant::connect(4100, daemon.path("ada.sock")).is_err());
+        let second = Tenant::connect(4200, daemon.path("ada.sock")).unwrap().send(3);
+        daemon.expect_exactly("ada.log", &[first, second]);
+        // The reader of the two datagram sockets may open no file, not even between assignments.
+        assert!(!daemon.stderr().contains("sandbox violation"), "{}", daemon.stderr());
     });
 }
 

@@ -155,9 +155,6 @@ fn damage_in_run_dir_after_a_kill_costs_at_most_the_ring() {
     let queue = "+worker.network.0+output";
     for parts in [&[queue, ".cursor"][..], &[queue, ".about"], &[".journal"], &[".landing"]] {
         for harm in [Cut, Emptied, Flipped(0), Unreadable, Deleted, LaterVersion] {
-            if (parts[parts.len() - 1], harm) == (".cursor", LaterVersion) {
-                continue;
-            }
             let (mut daemon, sent) = with_backlog();
             daemon.kill_everything();
             harm.do_to(&pick(&daemon, "run/queues", parts));
@@ -181,6 +178,7 @@ fn damaged_ring_costs_only_its_own_frames_whether_or_not_the_daemon_runs() {
         (LaterVersion, false),
         (Cut, true),
         (Emptied, true),
+        (LaterVersion, true),
     ] {
         let (mut daemon, sent) = with_backlog();
         if !is_running {
@@ -195,12 +193,7 @@ fn damaged_ring_costs_only_its_own_frames_whether_or_not_the_daemon_runs() {
         if !is_running {
             daemon.launch();
         }
-        if harm == LaterVersion {
-            // Nothing in it can be counted.
-            wait_until("the spool", || daemon.tally("all", &sent).lost < RING);
-        } else {
-            assert!(settle(&daemon, sent, &case) < RING, "{case}");
-        }
+        assert!(settle(&daemon, sent, &case) < RING, "{case}");
         expect_report(&daemon, true, &case);
     }
 }
@@ -227,7 +220,7 @@ fn damaged_file_of_waiting_lines_costs_only_what_is_damaged() {
         (Deleted, COUNT),
         (LaterVersion, COUNT),
     ];
-    for (harm, most) in harms {
+    for ((harm, most), is_running) in harms.into_iter().flat_map(|harm| [(harm, true), (harm, false)]) {
         let mut daemon = Daemon::prepare(&CONFIG.replace("$DIR/all", "$DIR/blocked/all").replace("4MiB", "64MiB"));
         daemon.write("blocked", "");
         daemon.launch();
@@ -237,13 +230,25 @@ fn damaged_file_of_waiting_lines_costs_only_what_is_damaged() {
             daemon.expect_books("all", [0, round * COUNT / 8, 0]);
             wait_until("the queue to be empty", || daemon.status().output("all", "queued_bytes") == 0);
         });
+        if is_running {
+            daemon.signal("output", Signal::SIGSTOP);
+        } else {
+            daemon.stop();
+        }
         harm.do_to(&pick(&daemon, "state/waiting", &[]));
-        daemon.signal("output", Signal::SIGKILL);
         fs::remove_file(daemon.path("blocked")).unwrap();
+        if is_running {
+            daemon.signal("output", Signal::SIGKILL);
+        } else {
+            daemon.launch();
+        }
         let dropped = daemon.expect_settled("all", COUNT);
         let tally = daemon.tally("blocked/all", &[sender.sent()]);
         assert!(tally.lost == dropped && tally.is_exact_but_for_losses(), "{harm:?}: {dropped} counted; {tally:?}");
         assert!((most.min(1)..=most).contains(&dropped), "{harm:?}: {dropped}");
+        if dropped > 0 {
+            expect_report(&daemon, false, &format!("{harm:?}"));
+        }
     }
 }
 

@@ -121,7 +121,10 @@ fn with_no_room_for_what_is_held_back_a_reload_is_refused_and_a_stop_announces_i
         disk.fill();
         daemon.set_config(&held(6, MORE_INPUTS));
         let refusal = daemon.ctl(&["reload"]);
-        assert!(refusal.code != 0 && refusal.stderr.contains("is being held back"), "{refusal:?}");
+        assert!(refusal.code != 0 && refusal.stderr.contains("would lose what it has in hand"), "{refusal:?}");
+        daemon.set_config(&held(6, "").replace(r#""out": ("#, r#""out": (pool: "other", "#));
+        let refusal = daemon.ctl(&["reload"]);
+        assert!(refusal.code != 0 && refusal.stderr.contains("would repeat lines if output out"), "{refusal:?}");
         crate::harness::signal(daemon.pid(), Signal::SIGTERM);
         assert_eq!(daemon.wait_for_exit().code(), Some(1));
         assert!(

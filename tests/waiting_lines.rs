@@ -197,3 +197,58 @@ fn line_that_a_template_makes_larger_than_the_journal_is_written_whole() {
     assert_eq!(Vec::from_iter(lines.iter().map(|line| line[0].as_str().unwrap())), ["before", &text, "after"]);
     daemon.expect_books("stuck", [3, 0, 0]);
 }
+
+#[test]
+fn lines_outlive_the_deletion_of_their_files_and_follow_a_late_mount() {
+    namespace::private(|| {
+        let (mut daemon, mut sender) = start_blocked("");
+        sender.send(1000);
+        daemon.expect_books("stuck", [0, 1000, 0]);
+        daemon.expect_books("fine", [1000, 0, 0]);
+        fs::remove_dir_all(daemon.path("state/waiting")).unwrap();
+        daemon.stop();
+
+        let partition = daemon.path("partition");
+        fs::rename(&daemon.state_dir, &partition).unwrap();
+        daemon.launch();
+        let sent = Sender::tcp(daemon.port("in")).continuing(sender).send(1000);
+        daemon.expect_books("fine", [1000, 0, 0]);
+        namespace::bind(&partition, &daemon.state_dir);
+        daemon.expect_books("stuck", [0, 2000, 0]);
+        unblock(&daemon);
+        daemon.expect_exactly("blocked/out", &[sent]);
+        daemon.expect_books("stuck", [2000, 0, 0]);
+        daemon.stop();
+        nix::mount::umount(&daemon.state_dir).unwrap();
+    });
+}
+
+#[test]
+fn outputs_change_their_pools_exactly_while_both_disks_are_full() {
+    namespace::private(|| {
+        let in_pools = |pools: [&str; 2]| {
+            let config = config("spool: (when_full: Hold),", "disk/out");
+            pools.iter().fold(config, |config, pool| config.replacen(r#""files""#, &format!("{pool:?}"), 1))
+        };
+        let mut daemon = Daemon::prepare(&in_pools(["one", "one"]));
+        let disks = ["disk", "state"].map(|name| Tmpfs::mount(daemon.path(name), 16 << 20));
+        daemon.launch();
+        let mut sender = Sender::tcp(daemon.port("in"));
+        daemon.expect_exactly("disk/out", &[sender.send(100)]);
+        disks.iter().for_each(Tmpfs::fill);
+        for pools in [["two", "one"], ["one", "two"], ["three", "three"], ["one", "one"], ["two", "one"]] {
+            let count = sender.send(1000).count;
+            daemon.wait_for_status("them to be queued", |status| status.output("stuck", "routed") == count);
+            daemon.set_config(&in_pools(pools));
+            daemon.ctl(&["reload"]).success();
+        }
+        assert!(!daemon.stderr().contains("/out again"), "{}", daemon.stderr());
+        assert_eq!(daemon.status().json["damaged_files"], 0, "{}", daemon.stderr());
+        disks[1].free();
+        daemon.stop();
+        daemon.reboot();
+        disks[0].free();
+        daemon.launch();
+        ["disk/out", "fine"].iter().for_each(|name| daemon.expect_exactly(name, &[sender.sent()]));
+    });
+}

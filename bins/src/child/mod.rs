@@ -95,6 +95,7 @@ fn serve(name: &str, channel: &'static ringlog_sys::channel::Channel, confined: 
     anyhow::ensure!(nix::unistd::getppid() == supervisor, "the supervisor has gone");
     let sandbox = sandbox::enter(&kit).context("cannot enter the sandbox")?;
     *confined = true;
+    let reads_zones = sandbox::reads_zones(&kit.assignment);
     let mut connections = reader::Connections::default();
     loop {
         let link = kit.link.clone();
@@ -108,8 +109,10 @@ fn serve(name: &str, channel: &'static ringlog_sys::channel::Channel, confined: 
         drop(role);
         link.locks.take();
         link.report(&Report::Paused);
-        // The files of named zones may have changed.
-        jiff::tz::db().reset();
+        if reads_zones {
+            // The files of named zones may have changed.
+            jiff::tz::db().reset();
+        }
         kit = Kit::receive(channel)?;
     }
 }

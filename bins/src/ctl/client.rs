@@ -130,5 +130,5 @@ pub fn status(run_dir: &Path) -> Result<Status> {
     };
     let posted = note.and_then(|name| ringlog_sys::board::read(name.trim(), run_dir.metadata().ok()?.uid()).ok());
     let last: Status = posted.and_then(|text| serde_json::from_slice(&text).ok()).unwrap_or_default();
-    Ok(Status { state, ..last })
+    Ok(if alive && last.state == DaemonState::Stopping { last } else { Status { state, ..last } })
 }

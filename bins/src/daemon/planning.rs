@@ -1,9 +1,11 @@
-//! From a config to a plan: at the start, at each reload, and when something that was missing has appeared.
+//! From a config to a plan: at the start, at each reload, when something that was missing has appeared, and when
+//! the machine's accounts have changed.
 
 use std::cell::RefCell;
-use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use anyhow::Result;
 use ringlog_config::plan::Plan;
@@ -53,6 +55,15 @@ pub struct Planner {
 struct Draft {
     config: Rc<Translation>,
     missing: Vec<String>,
+    accounts: Accounts,
+}
+
+/// When the files of users and of groups last changed. A directory service is not asked, since it can be slow or down.
+type Accounts = [Option<(u64, i64, i64)>; 2];
+
+fn accounts() -> Accounts {
+    ["/etc/passwd", "/etc/group"]
+        .map(|path| fs::metadata(path).ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec())))
 }
 
 impl Planner {
@@ -67,23 +78,32 @@ impl Planner {
     }
 
     fn offer(&mut self, config: Rc<Translation>) -> Result<Plan> {
+        let accounts = accounts();
         let (plan, missing) = config.plan_without_missing(&self.overrides)?;
         crate::output::check_build(&plan)?;
-        self.offered.push((plan.clone(), Draft { config, missing: missing.iter().map(ToString::to_string).collect() }));
+        self.offered.push((
+            plan.clone(),
+            Draft { config, missing: missing.iter().map(ToString::to_string).collect(), accounts },
+        ));
         Ok(plan)
     }
 
-    /// Called on each tick. A plan to replace `current`, once something that it lacks has appeared.
+    /// Called on each tick. A plan to replace `current`, once something that it lacks has appeared, or an account has changed.
     pub fn complete(&mut self, current: &Plan) -> Option<Plan> {
         let adopted = self.offered.drain(..).rfind(|(plan, _)| plan == current);
         self.in_force = adopted.map(|(_, draft)| draft).or(self.in_force.take());
-        let draft =
-            self.in_force.as_ref().filter(|draft| !draft.missing.is_empty() && self.retry_at <= Instant::now())?;
+        let draft = self.in_force.as_ref().filter(|_| self.retry_at <= Instant::now())?;
+        self.retry_at = Instant::now() + RETRY_INTERVAL;
+        let accounts_differ = draft.accounts != accounts();
+        if draft.missing.is_empty() && !accounts_differ {
+            return None;
+        }
         let (config, was_missing) = (draft.config.clone(), draft.missing.clone());
         // A refusal leaves the plan that works in force, and the next reload reports it.
         let plan = self.offer(config).ok();
-        self.retry_at = Instant::now() + RETRY_INTERVAL;
         let still_missing: std::collections::HashSet<&String> = self.offered.last()?.1.missing.iter().collect();
-        plan.filter(|_| was_missing.iter().any(|old| !still_missing.contains(old)))
+        plan.filter(|plan| {
+            accounts_differ && plan != current || was_missing.iter().any(|old| !still_missing.contains(old))
+        })
     }
 }

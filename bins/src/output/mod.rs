@@ -50,7 +50,7 @@ pub fn start(kit: &mut Kit) -> Result<Box<dyn RoleLoop>> {
 
 fn write_files(intake: &mut Intake, files: &mut Files) -> usize {
     files.tend();
-    let next = intake.next_queue().filter(|_| !files.has_given_up());
+    let next = intake.next_queue().filter(|_| !files.is_blocked());
     // The journal remembers one queue's mark, so what that covers is released before any other queue is written from.
     let behind = files.predecessors_mark().and_then(|mark| intake.queue_behind(mark));
     let Some(queue) = next.map(|next| behind.unwrap_or(next)) else { return 0 };
@@ -120,7 +120,7 @@ impl RoleLoop for Outputs {
     }
 
     fn is_drained(&mut self) -> bool {
-        let files_done = self.files.as_ref().is_none_or(|(intake, files)| intake.is_drained() || files.has_given_up());
+        let files_done = self.files.as_ref().is_none_or(|(intake, files)| intake.is_drained() || files.is_blocked());
         if let Some((_, files)) = self.files.as_mut().filter(|_| files_done) {
             files.finish();
         }

@@ -1,15 +1,18 @@
 //! What an output asks about the files in which lines wait for a log file that cannot be written.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
-/// An output's waiting files are numbered from zero, up to so many.
-pub const MAX_WAITING_FILES: u32 = 10_000;
+/// The numbers of an output's waiting files, which say where they lie.
+pub const IN_STATE_DIR: Range<u32> = 0..10_000;
+pub const IN_RUN_DIR: Range<u32> = 10_000..20_000;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum WaitingRequest {
     /// Answered with a [`Listed`] for each of the process's outputs that has files, or should have.
     List,
-    /// Answered with the file. A `new` one must not exist yet.
+    /// Answered with the file, which is made if it is missing. A `new` one must be empty.
     Open { output: String, number: u32, new: bool },
     /// One that is `damaged` is set aside instead of deleted.
     Remove { output: String, number: u32, damaged: bool },

@@ -96,6 +96,11 @@ impl Running {
 }
 
 impl Slot {
+    pub fn writes_files(&self) -> bool {
+        let mut own = self.assignment.outputs.iter().filter(|_| !self.assignment.process.outputs.is_empty());
+        own.any(|output| matches!(output.to, ringlog_config::plan::Destination::File(_)))
+    }
+
     pub fn new(assignment: Assignment) -> Self {
         Slot {
             assignment: Rc::new(assignment),

@@ -1,4 +1,4 @@
-//! Running a plan that lacks an account or a file, and changing to a fuller one when that appears.
+//! Running a plan that lacks an account or a file, and changing to another when those appear or change.
 
 use std::io;
 
@@ -13,12 +13,15 @@ impl Supervisor {
     /// Called on a tick with no changeover under way.
     pub(super) fn complete_plan(&mut self) {
         let Some(plan) = (self.complete)(&self.plan) else { return };
+        let over: Vec<String> = self.plan.warnings.iter().filter(|old| !plan.warnings.contains(old)).cloned().collect();
         let sources = privileges::check_reload(&plan).and_then(|()| self.sources.prepare(&plan));
+        let news = "an account or a file that the config names has appeared or changed";
         match sources.and_then(|sources| self.adopt(plan, sources)) {
-            Ok(()) => tracing::info!("something that the config needs has appeared, and is now in use"),
-            Err(error) => {
-                tracing::error!("something that the config needs has appeared, but cannot be used: {error:#}")
+            Ok(()) => {
+                tracing::info!("{news}; following the change");
+                over.iter().for_each(|warning| tracing::info!("no longer so: {warning}"));
             }
+            Err(error) => tracing::error!("{news}, but cannot be used: {error:#}"),
         }
     }
 

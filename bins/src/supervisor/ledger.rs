@@ -86,10 +86,6 @@ impl Ledger {
         self.totals.iter().map(|(key, count)| (key, *count))
     }
 
-    pub fn total(&self, tally: Tally, name: &str) -> u64 {
-        self.totals.get(&(tally, name.to_owned())).copied().unwrap_or(0)
-    }
-
     pub fn add(&mut self, tally: Tally, name: String, count: u64) {
         let total = self.totals.entry((tally, name)).or_default();
         *total = total.saturating_add(count);

@@ -42,7 +42,7 @@ pub use attendant::{Attendant, Scene, Wish, has_backlog};
 pub use completion::Complete;
 pub use diagnostics::{Echo, capture_diagnostics};
 pub use paths::Entry;
-pub use services::{open_fifo, waiting};
+pub use services::open_fifo;
 
 use changeover::Changeover;
 use children::{Launcher, Slot};
@@ -206,6 +206,7 @@ impl Supervisor {
             input_ended: false,
             outcome: None,
         };
+        supervisor.follow_waiting_lines();
         supervisor.adopt(plan, sources)?;
         privileges::keep_what_is_needed(&supervisor.plan)?;
         Ok(supervisor)
@@ -275,6 +276,8 @@ impl Supervisor {
     fn close(mut self) -> Result<()> {
         self.slots.iter_mut().for_each(|slot| slot.kill("the daemon is ending"));
         self.helpers.kill_all();
+        // It answers nothing while it waits for the handlers.
+        self.ledger.post(self.status(), &self.instance);
         self.end_handlers();
         self.repair_queues();
         self.post_last_metrics();
@@ -283,7 +286,7 @@ impl Supervisor {
         self.diagnostics.detach();
         self.sources.unlink_all();
         let synced = self.sync_spools_now();
-        let closed = self.queues.close().and(synced);
+        let closed = self.queues.close(&self.waiting_lines()).and(synced);
         self.diagnostics.flush();
         closed
     }

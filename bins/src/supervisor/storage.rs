@@ -41,8 +41,12 @@ impl Supervisor {
             let state_dir = self.plan.settings.state_dir.display();
             tracing::warn!("{} spools in {state_dir} were deleted or mounted over, and are made again", lost.len());
         }
-        if !stale.is_empty() {
-            let holders = self.slots.iter().filter(|slot| slot.spools().any(|name| stale.contains(name)));
+        let lines_move = self.queues.waiting.has_moved();
+        if !stale.is_empty() || lines_move {
+            let holders = self
+                .slots
+                .iter()
+                .filter(|slot| slot.spools().any(|name| stale.contains(name)) || lines_move && slot.writes_files());
             self.renew_spools(holders.map(|slot| slot.id().clone()).collect(), lost);
         }
     }

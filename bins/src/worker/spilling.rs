@@ -106,6 +106,11 @@ impl SpillingQueue {
 
 impl Sink for SpillingQueue {
     fn deliver(&mut self, frame: &Outgoing) {
+        // A backlog should end in the spool, whose last frame can then count what a lost ring held.
+        let is_crowded = self.behind && !self.refusing && self.producer.room() < self.producer.capacity() / 2;
+        if is_crowded && !self.has_given_up && self.link.slowly(|| self.producer.spill_frame(frame)).is_ok() {
+            return;
+        }
         while !self.has_given_up && !self.producer.send_frame(frame) {
             if !self.behind && self.wait_for_room(frame.length()) {
                 continue;

@@ -51,9 +51,11 @@ impl QueueFiles {
     ) -> io::Result<bool> {
         self.format_as(shape, spooled.clone())?;
         let header_bytes = QueueFiles::header_bytes(shape);
-        // A part that cannot be read is as good as gone.
+        // A part that cannot be read, or is of a later release, is as good as gone.
         let has_ring = |old: &&QueueFiles| {
-            old.ring.metadata().is_ok_and(|ring| ring.len() >= header_bytes) && old.has_sound_ring().unwrap_or(false)
+            old.ring.metadata().is_ok_and(|ring| ring.len() >= header_bytes)
+                && version(&old.ring, b"RLRING").is_ok_and(|version| version < Some(3))
+                && old.has_sound_ring().unwrap_or(false)
         };
         let ring = old.filter(has_ring);
         if let Some(old) = ring {
@@ -63,7 +65,7 @@ impl QueueFiles {
         }
         let is_whole = |cursor: &&File| {
             cursor.metadata().is_ok_and(|cursor| cursor.len() == shape.cursor_size())
-                && version(cursor, b"RLCURS").is_ok_and(|version| version > Some(0))
+                && version(cursor, b"RLCURS").is_ok_and(|version| matches!(version, Some(1..3)))
         };
         let cursor = old.map(|old| &old.cursor).filter(is_whole);
         let cursor = cursor.filter(|cursor| ring.is_none() || self.cursor_fits(cursor, shape).unwrap_or(false));

@@ -29,6 +29,10 @@ pub fn enter(kit: &Kit) -> Result<Vec<String>> {
     confine(&kit.assignment, &kit.descriptors, channel.as_fd())
 }
 
+pub fn reads_zones(assignment: &Assignment) -> bool {
+    Needs::of(assignment).zones
+}
+
 /// Confines the calling thread for good. A violation is reported on `channel`, and ends the process.
 pub fn confine(
     assignment: &Assignment,

@@ -52,23 +52,26 @@ fn while_running(store: &Store, queue: &Waiting) -> Result<u64> {
     report(store, &hold, discarded)
 }
 
-/// Discards the files in which lines wait for an output. A successor of its process counts what it then misses.
+/// Discards the files in which lines wait for an output.
 pub fn discard_lines(store: &Store, output: &str, files: &[PathBuf], count: impl Fn() -> Result<u64>) -> Result<u64> {
-    let remove = |outputs: &dyn Fn(u64) -> BTreeMap<String, u64>| -> Result<Discarded> {
+    let remove = || -> Result<Discarded> {
         let records = count()?;
         files.iter().try_for_each(|file| fs::remove_file(file).or_else(|error| queues::unless_missing(error, ())))?;
-        Ok(Discarded { queue: format!("waiting/{output}"), records, outputs: outputs(records) })
+        Ok(Discarded { queue: format!("waiting/{output}"), records, outputs: [(output.to_owned(), records)].into() })
     };
     let Some(status) = &store.status else {
         let _no_start_meanwhile = lock_as_owner(store)?;
-        return leave_note(store, remove(&|records| [(output.to_owned(), records)].into())?);
+        // It would have the next start count the lines as lost too.
+        fs::remove_file(store.state_dir.join(queues::waiting::COUNTS))
+            .or_else(|error| queues::unless_missing(error, ()))?;
+        return leave_note(store, remove()?);
     };
     let feeding = status.queues.iter().find(|queue| queue.outputs.iter().any(|name| name == output));
     ensure!(feeding.is_some() || !status.outputs.contains_key(output), "in this `model`, stop the daemon first");
     let hold =
         client::begin(&store.run_dir, &Command::Hold(feeding.map(|queue| queue.name.clone()).unwrap_or_default()))?;
     client::await_answer::<Vec<Route>>(&store.run_dir, &hold)?;
-    report(store, &hold, remove(&|_| BTreeMap::new())?)
+    report(store, &hold, remove()?)
 }
 
 fn report(store: &Store, hold: &Channel, discarded: Discarded) -> Result<u64> {

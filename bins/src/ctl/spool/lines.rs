@@ -1,5 +1,6 @@
 //! Lines that wait in `state_dir` for a file that cannot be written.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -9,7 +10,7 @@ use anyhow::{Context, Result};
 use super::store::Store;
 use crate::ctl::text::safe;
 use crate::output::{each_waiting, waiting_since};
-use crate::supervisor::waiting;
+use crate::supervisor::queues::waiting;
 
 /// Those of one output.
 pub struct WaitingLines<'a> {
@@ -26,15 +27,20 @@ impl<'a> WaitingLines<'a> {
     pub fn all(stores: &'a [Store]) -> Result<Vec<Self>> {
         let mut found = Vec::new();
         for store in stores {
-            for (output, numbers) in waiting::list(&store.state_dir).context("cannot look for lines that wait")? {
-                let directory = waiting::directory(&store.state_dir, &output);
-                let look = |number: &u32| {
+            let mut paths: BTreeMap<String, Vec<PathBuf>> = BTreeMap::new();
+            for directory in waiting::directories(&store.state_dir, &store.run_dir) {
+                for (output, number) in waiting::files_in(&directory).context("cannot look for lines that wait")? {
+                    let path = waiting::file(&directory, &output, number);
+                    paths.entry(output).or_default().push(path);
+                }
+            }
+            for (output, paths) in paths {
+                let look = |path: PathBuf| {
                     // One that has just been delivered is gone.
-                    let path = directory.join(number.to_string());
                     let file = File::open(&path).ok()?;
                     Some((waiting_since(&file), file.metadata().ok()?.len(), path))
                 };
-                let mut files: Vec<_> = numbers.iter().filter_map(look).collect();
+                let mut files: Vec<_> = paths.into_iter().filter_map(look).collect();
                 files.sort();
                 let (since, bytes) = (files.iter().find_map(|file| file.0), files.iter().map(|file| file.1).sum());
                 let (since, files) =

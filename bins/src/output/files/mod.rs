@@ -87,7 +87,10 @@ impl Files {
         }
     }
 
-    /// It was told to drain while it could put its lines nowhere. They stay in the journal, and nothing more is taken.
+    pub fn is_blocked(&self) -> bool {
+        self.writer.is_blocked
+    }
+
     pub fn has_given_up(&self) -> bool {
         self.writer.has_given_up
     }
@@ -113,6 +116,7 @@ impl Files {
     /// Writes what has been held back.
     pub fn finish(&mut self) {
         self.flush_repeats(true);
+        self.writer.restore_deleted();
     }
 
     fn flush_repeats(&mut self, at_end: bool) {

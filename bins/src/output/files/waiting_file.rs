@@ -75,8 +75,12 @@ impl State {
             piece.runs.into_iter().for_each(|(output, lines)| *state.lines.entry(output).or_default() += lines);
             offset = piece.frame.end();
         }
-        // A file that was made just before a kill has nothing in it.
-        Ok(Some((state, file.metadata()?.len() > 0)))
+        // A kill or a full disk can end a file before its first piece.
+        Ok(Some((state, file.metadata()?.len() > FIRST_PIECE)))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.next >= self.end
     }
 
     /// What its file takes on the disk.

@@ -8,7 +8,7 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use ringlog_config::plan::{Plan, ProcessId, Role, WhenFull};
 
 use super::{Cause, Changeover};
-use crate::protocol::{Assignment, Order, OutputState};
+use crate::protocol::{Assignment, GivenQueue, Order, OutputState};
 use crate::supervisor::children::Slot;
 use crate::supervisor::ledger::open_connections;
 use crate::supervisor::sources::Sources;
@@ -53,6 +53,7 @@ impl Supervisor {
         if let Some(refusal) = &self.ledger.refusal {
             tracing::error!("the config was refused, and the old one stays in force:");
             refusal.lines().for_each(|line| tracing::error!("{line}"));
+            self.remove_drained_queues();
         } else {
             self.ledger.reloads += 1;
             tracing::info!("reloaded the config");
@@ -75,6 +76,7 @@ impl Supervisor {
             }
         }
         self.check_room_to_drain(&leaving)?;
+        self.check_room_to_regroup(&plan)?;
         if let Some((_, name)) =
             plan.queues.iter().zip(&names).find(|(queue, _)| queue.producer.role == Role::Supervisor)
         {
@@ -129,13 +131,35 @@ impl Supervisor {
     fn check_room_to_drain(&self, leaving: &HashSet<ProcessId>) -> Result<()> {
         let holds =
             self.plan.queues.iter().flat_map(|queue| queue.spool).any(|spool| spool.when_full == WhenFull::Hold);
-        let is_full =
-            |name: &String| self.queues.get(name).map(|q| q.fill()).is_some_and(|f| f.ring_bytes > f.capacity / 2);
         let readers = self.slots.iter().filter(|slot| slot.id().role == Role::Reader && leaving.contains(slot.id()));
-        let Some(held) = readers.filter(|_| holds).find(|slot| slot.assignment.gives.iter().any(|q| is_full(&q.name)))
-        else {
-            return Ok(());
-        };
+        let held = readers.filter(|_| holds).find(|slot| slot.assignment.gives.iter().any(|q| self.is_full(&q.name)));
+        held.map_or(Ok(()), |held| self.require_room(held.id(), "lose what it has in hand"))
+    }
+
+    /// A worker that is held back has given its batch to some queues only, and only queues with the same ends know that.
+    fn check_room_to_regroup(&self, plan: &Plan) -> Result<()> {
+        let holds = |queue: &GivenQueue| queue.spool.is_some_and(|spool| spool.when_full == WhenFull::Hold);
+        for Slot { assignment, .. } in self.slots.iter().filter(|slot| slot.id().role == Role::Worker) {
+            let (id, gives) = (&assignment.process.id, &assignment.gives);
+            for queue in gives.iter().filter(|_| gives.iter().any(|queue| holds(queue) && self.is_full(&queue.name))) {
+                let target = self.queues.get(&queue.name).map(|stored| stored.name.target.clone());
+                let heir = plan.queues.iter().find(|new| new.producer == *id && Some(new.target()) == target);
+                let moves =
+                    |name: &&String| plan.output(name).is_some() && heir.is_none_or(|q| !q.outputs().contains(name));
+                if let Some(output) = queue.routes.iter().map(|route| &route.output).find(moves) {
+                    return self
+                        .require_room(id, &format!("repeat lines if output {output} changed its pool or worker"));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn is_full(&self, queue: &str) -> bool {
+        self.queues.get(queue).map(|stored| stored.fill()).is_some_and(|fill| fill.ring_bytes > fill.capacity / 2)
+    }
+
+    fn require_room(&self, held: &ProcessId, harm: &str) -> Result<()> {
         let state_dir = &self.plan.settings.state_dir;
         let has_room = statvfs(state_dir).is_ok_and(|disk| {
             !disk.flags().contains(FsFlags::ST_RDONLY)
@@ -143,8 +167,7 @@ impl Supervisor {
         });
         anyhow::ensure!(
             has_room,
-            "{} is being held back, and would lose what it has in hand; make room in {} first",
-            held.id(),
+            "{held} is being held back, and would {harm}; make room in {} first",
             state_dir.display()
         );
         Ok(())

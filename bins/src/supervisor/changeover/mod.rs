@@ -211,7 +211,13 @@ impl Supervisor {
                 known.into_iter().for_each(|known| known.takes = new.takes.clone());
             }
         }
-        for name in changeover.queues.iter().filter(|_| changeover.cause == Cause::Spools && over == Stage::Outputs) {
+        if changeover.cause != Cause::Spools || over != Stage::Outputs {
+            return;
+        }
+        if !self.slots.iter().any(|slot| slot.writes_files() && !matches!(slot.duty, Duty::Done)) {
+            self.follow_waiting_lines();
+        }
+        for name in &changeover.queues {
             self.queues.move_spool(name).unwrap_or_else(|error| tracing::error!("cannot move spool {name}: {error}"));
         }
     }

@@ -43,6 +43,9 @@ impl Supervisor {
 
     /// Fails the look-ups that nobody will answer.
     pub(super) fn tend_lookups(&mut self) {
+        if self.is_stopping() {
+            return;
+        }
         let housekeeper = self.housekeeper().and_then(|slot| self.pid_in(slot));
         let is_orphan = |lookup: &Lookup| Some(lookup.housekeeper) != housekeeper;
         let is_lost = |lookup: &mut Lookup| is_orphan(lookup) || lookup.since.elapsed() >= PATIENCE;

@@ -54,6 +54,11 @@ impl Supervisor {
     }
 
     pub(super) fn announce_discarded(&mut self, discarded: Discarded) {
+        for (output, &lines) in discarded.outputs.iter().filter(|_| discarded.queue.starts_with("waiting/")) {
+            let known = self.waiting_lines().get(output).map_or(0, |&known| known.min(lines));
+            self.ledger.add(Tally::Resumed, output.clone(), known);
+            self.ledger.add(Tally::Routed, output.clone(), lines - known);
+        }
         tracing::warn!(
             "`ringlogctl spool drop` discarded {} records from queue {}",
             discarded.records,
@@ -77,10 +82,9 @@ impl Supervisor {
         for line in lines.into_iter().flatten() {
             let Ok(discarded) = line.inspect_err(|_| is_whole = false) else { continue };
             // No queue of this run has counted them.
-            discarded
-                .outputs
-                .iter()
-                .for_each(|(output, records)| self.ledger.add(Tally::Routed, output.clone(), *records));
+            for (output, &records) in discarded.outputs.iter().filter(|_| !discarded.queue.starts_with("waiting/")) {
+                self.ledger.add(Tally::Routed, output.clone(), records);
+            }
             self.announce_discarded(discarded);
         }
         if !is_whole {

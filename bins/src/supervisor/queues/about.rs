@@ -1,23 +1,17 @@
 //! What a queue was made for. No child can write it, so it still binds the queue under a later config.
-//!
-//! ```text
-//! ringlogd queue 1
-//! crc32 of the next line, in hexadecimal
-//! `About` in JSON
-//! ```
+//! It is a note of format `ringlogd queue 1`.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::fs::File;
+use std::io;
 use std::path::Path;
 
 use ringlog_queue::Shape;
 use serde::{Deserialize, Serialize};
 
-use super::create;
+use super::note;
 use crate::protocol::CarriedInput;
 
 const FORMAT: &str = "ringlogd queue 1\n";
-const MAX_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct About {
@@ -43,26 +37,15 @@ impl About {
     }
 
     pub fn text(&self) -> String {
-        let json = serde_json::to_string(self).expect("it has only strings and numbers") + "\n";
-        format!("{FORMAT}{:08x}\n{json}", crc32fast::hash(json.as_bytes()))
+        note::text(FORMAT, self)
     }
 
     pub fn read(file: File) -> io::Result<Self> {
-        let mut text = String::new();
-        file.take(MAX_BYTES).read_to_string(&mut text)?;
-        let parts = text.strip_prefix(FORMAT).and_then(|rest| rest.split_once('\n'));
-        let whole = parts.filter(|(checksum, json)| *checksum == format!("{:08x}", crc32fast::hash(json.as_bytes())));
-        let about = whole.and_then(|(_, json)| serde_json::from_str(json).ok());
-        about.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "it is damaged or from a later release"))
+        note::read(FORMAT, file)
     }
 
     pub fn write(&self, path: &Path) -> io::Result<()> {
-        let draft = path.with_extension("new");
-        let file = create(&draft)?;
-        file.set_len(0)
-            .and_then(|()| (&file).write_all(self.text().as_bytes()))
-            .and_then(|()| fs::rename(&draft, path))
-            .inspect_err(|_| drop(fs::remove_file(&draft)))
+        note::write(path, &self.text())
     }
 }
 

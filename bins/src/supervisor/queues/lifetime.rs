@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use ringlog_queue::QueueFiles;
 
 use super::backlog::{self, Saved};
+use super::waiting::Counts;
 use super::{QueueName, QueueStore, StoredQueue, copy_start, create, make_folder, names_in, spools_in};
 use crate::supervisor::damage;
 
@@ -52,7 +53,7 @@ impl QueueStore {
     }
 
     /// Ends a run: whatever is undelivered goes to `state_dir`, since a reboot empties `run_dir`.
-    pub fn close(&mut self) -> Result<()> {
+    pub fn close(&mut self, waiting_lines: &Counts) -> Result<()> {
         let (queues, state_dir) = (self.places.queues.clone(), self.places.state_dir.clone());
         let scratch = self.scratch_files();
         let is_in_use = |(_, file, used): &(String, File, u64)| file.metadata().is_ok_and(|file| file.len() == *used);
@@ -63,9 +64,11 @@ impl QueueStore {
         let is_forgotten = self.forget_restored();
         // A producer ends before its last segments are delivered, and they would be repeated if the save failed.
         self.queues.values().filter(|stored| stored.is_empty()).for_each(|stored| self.empty_spool(&stored.name));
+        let moved = self.waiting.close(waiting_lines);
+        let matters = matters || moved.is_err();
         if !matters && self.queues.values().all(StoredQueue::is_empty) {
             std::mem::take(&mut self.queues).values().for_each(|stored| self.remove_files(&stored.name));
-        } else if let Err(error) = self.save(scratch) {
+        } else if let Err(error) = moved.and_then(|()| self.save(scratch)) {
             let failure = format!("cannot save the backlog in {}: {error}", state_dir.display());
             if matters {
                 self.restore_unlinked().with_context(|| format!("{failure}, nor keep it in run_dir"))?;

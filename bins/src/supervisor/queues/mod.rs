@@ -7,9 +7,11 @@ mod about;
 mod backlog;
 mod lifetime;
 mod name;
+mod note;
 mod scratch;
 mod split;
 mod stored;
+pub mod waiting;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, DirBuilder, File};
@@ -37,6 +39,7 @@ pub const PARTS: [&str; 5] = ["ring", "cursor", "about", "producer", "consumer"]
 
 pub struct QueueStore {
     places: Places,
+    pub waiting: waiting::WaitingStore,
     /// Oldest first.
     queues: BTreeMap<String, StoredQueue>,
     unopened: Vec<QueueName>,
@@ -61,7 +64,9 @@ impl QueueStore {
     pub fn open(settings: &Settings) -> Result<Self> {
         let places = Places { queues: settings.run_dir.join("queues"), state_dir: settings.state_dir.clone() };
         make_folder(&places.queues, 0o700).with_context(|| format!("cannot create {}", places.queues.display()))?;
-        let mut store = QueueStore { places, queues: BTreeMap::new(), unopened: Vec::new(), totals: HashMap::new() };
+        let waiting = waiting::WaitingStore::new(&settings.state_dir, &settings.run_dir);
+        let mut store =
+            QueueStore { places, waiting, queues: BTreeMap::new(), unopened: Vec::new(), totals: HashMap::new() };
         store.discover().map(|_| store)
     }
 

@@ -226,7 +226,7 @@ fn open_files(places: &Places, name: &QueueName, shape: Option<Shape>) -> io::Re
     }
     let drafts = paths.each_ref().map(|path| path.with_added_extension("new"));
     let new = QueueFiles { ring: create(&drafts[0])?, cursor: create(&drafts[1])? };
-    let rebuilt = new.rebuild(shape, Some(&old).filter(|_| condition == Condition::Damaged), spool.as_ref(), spooled);
+    let rebuilt = new.rebuild(shape, Some(&old).filter(|_| condition != Condition::Blank), spool.as_ref(), spooled);
     let has_counts = rebuilt.inspect_err(|_| drafts.iter().for_each(|draft| drop(fs::remove_file(draft))))?;
     if condition != Condition::Blank {
         let fault = if condition == Condition::Damaged {

@@ -12,7 +12,7 @@ mod segment;
 mod spool_sync;
 pub mod tail;
 pub mod terminals;
-pub mod waiting;
+mod waiting;
 
 use std::collections::HashMap;
 use std::io;

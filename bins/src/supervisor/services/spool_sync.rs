@@ -1,6 +1,6 @@
 //! Flushing spools and waiting lines to the disk, away from the processes that write them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,9 +10,9 @@ use anyhow::Context;
 use nix::sys::wait::WaitStatus;
 use nix::unistd::Pid;
 
-use super::waiting;
 use crate::protocol::{Content, Tally};
 use crate::supervisor::Supervisor;
+use crate::supervisor::queues::waiting;
 use crate::supervisor::queues::{names_in, unless_missing};
 
 #[derive(Default)]
@@ -66,15 +66,20 @@ impl Supervisor {
 
     /// At a stop.
     pub(in crate::supervisor) fn sync_spools_now(&self) -> anyhow::Result<()> {
-        let state_dir = &self.plan.settings.state_dir;
         let spools = self
             .queues
             .iter()
             .filter(|(_, stored)| !stored.is_empty())
             .flat_map(|(name, _)| self.queues.spool_path(name));
-        let lines = waiting::list(state_dir).context("cannot sync the lines that wait")?;
-        let mut all = spools.chain(lines.iter().map(|(output, _)| waiting::directory(state_dir, output)));
+        let files = waiting::files_in(&self.waiting_directory()).context("cannot sync the lines that wait")?;
+        let outputs = BTreeSet::from_iter(files.into_iter().map(|(output, _)| self.waiting_directory().join(output)));
+        let mut all = spools.chain(outputs);
         all.try_for_each(|path| sync(&path).with_context(|| format!("cannot sync {}", path.display())))
+    }
+
+    fn waiting_directory(&self) -> PathBuf {
+        let [on_disk, _] = waiting::directories(&self.plan.settings.state_dir, &self.plan.settings.run_dir);
+        on_disk
     }
 
     /// Each with a number that grows as it is written, and how often it is to be synced.
@@ -96,7 +101,7 @@ impl Supervisor {
             for ((_, output), lines) in
                 process.page.counts().filter(|((tally, _), lines)| *tally == Tally::Diverted && *lines > 0)
             {
-                found.push((waiting::directory(&self.plan.settings.state_dir, output), lines, spool.sync_interval));
+                found.push((self.waiting_directory().join(output), lines, spool.sync_interval));
             }
         }
         found

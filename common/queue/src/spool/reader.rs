@@ -19,6 +19,8 @@ pub struct SpoolReader {
     current: Option<Reading>,
     /// Since when reads have failed, and why.
     failing: Option<(Instant, String)>,
+    /// Retries have been in vain, and no frame has been read since.
+    has_given_up: bool,
     damage: Vec<u8>,
 }
 
@@ -51,18 +53,19 @@ struct Wanted<'a> {
 
 impl SpoolReader {
     pub fn new(folder: Folder) -> Self {
-        SpoolReader { folder, current: None, failing: None, damage: Vec::new() }
+        SpoolReader { folder, current: None, failing: None, has_given_up: false, damage: Vec::new() }
     }
 
     pub(crate) fn read(&mut self, sequence: u64, shares: &mut Vec<u8>, payload: &mut Vec<u8>) -> Found {
-        let past_errors = self.failing.as_ref().is_some_and(|(since, _)| since.elapsed() >= RETRY_TIMEOUT);
+        let past_errors =
+            self.has_given_up || self.failing.as_ref().is_some_and(|(since, _)| since.elapsed() >= RETRY_TIMEOUT);
         let mut wanted = Wanted { sequence, shares, payload, past_errors, damage: Vec::new() };
         match self.find(&mut wanted) {
             Ok(found) => {
                 if matches!(found, Found::Later(_)) && (self.damage.len() as u64) < MAX_SEGMENT_BYTES {
                     self.damage.append(&mut wanted.damage);
                 }
-                self.failing = None;
+                (self.failing, self.has_given_up) = (None, past_errors && matches!(found, Found::Later(_)));
                 found
             }
             Err(error) => {
@@ -85,7 +88,7 @@ impl SpoolReader {
 
     /// Lets go of the open segment, so that deleting it frees its space.
     pub(crate) fn close(&mut self) {
-        self.current = None;
+        (self.current, self.has_given_up) = (None, false);
     }
 
     fn find(&mut self, wanted: &mut Wanted) -> io::Result<Found> {

@@ -56,6 +56,9 @@ pub struct Writer {
     most_open: usize,
     idle_check_at: Instant,
     waiting: Waiting,
+    /// It was told to drain while `state_dir` could take no more lines, so it must be given no further batch.
+    pub is_blocked: bool,
+    /// Nor could `run_dir`. The lines stay in the journal, and their records must not be released.
     pub has_given_up: bool,
 }
 
@@ -122,6 +125,7 @@ impl Writer {
             most_open: slots::most_open(&kit.assignment)?,
             idle_check_at: Instant::now() + IDLE_CHECK,
             waiting: Waiting::new(&kit.assignment),
+            is_blocked: false,
             has_given_up: false,
         };
         for output in 0..writer.outputs.len() {

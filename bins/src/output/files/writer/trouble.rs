@@ -90,7 +90,8 @@ impl Writer {
             let troubles = &mut self.outputs[self.output_by_name[name]].troubles;
             if let Some(lost) = troubles.end(&self.link, name, &slot.file.path) {
                 let path = String::from_utf8_lossy(&slot.file.path);
-                tracing::warn!("output {name}: writing {path} again; {lost} lines were lost");
+                let losses = if lost > 0 { format!("; {lost} lines were lost") } else { String::new() };
+                tracing::warn!("output {name}: writing {path} again{losses}");
             }
         }
     }

@@ -4,10 +4,13 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::time::{Duration, Instant};
 
 use nix::libc::{EILSEQ, EINVAL, EISDIR, ELOOP, ENAMETOOLONG, ENOSPC, ENOTDIR};
 use ringlog_config::plan::WhenFull;
+use ringlog_queue::spool::frames::read_up_to;
 use ringlog_sys::watch::Watch;
 
 use super::{Fate, Writer};
@@ -17,7 +20,7 @@ use crate::output::files::handle::Fault;
 use crate::output::files::journal::{Piece, Unfinished};
 use crate::output::files::piece::{Place, count_lines, write_runs};
 use crate::output::files::waiting_file::{State, WaitingFile};
-use crate::protocol::waiting::{Listed, MAX_WAITING_FILES, WaitingRequest};
+use crate::protocol::waiting::{IN_RUN_DIR, IN_STATE_DIR, Listed, WaitingRequest};
 use crate::protocol::{Assignment, Request, Tally};
 
 /// The waiting files that are open at once.
@@ -79,8 +82,7 @@ impl Waiting {
             if self.open.len() == MAX_OPEN {
                 self.open.clear();
             }
-            let request = WaitingRequest::Open { output: output.to_owned(), number: key.1, new };
-            self.open.insert(key, link.call_for_file(Request::Waiting(request)).map(|((), file)| file)?);
+            self.open.insert(key, ask_for(link, output, key.1, new)?);
         }
         Ok(&self.open[&key])
     }
@@ -96,6 +98,20 @@ impl Waiting {
             Err(error) => tracing::warn!("output {output}: cannot remove a file of lines that waited: {error}"),
         }
     }
+}
+
+fn ask_for(link: &Link, output: &str, number: u32, new: bool) -> io::Result<File> {
+    let request = WaitingRequest::Open { output: output.to_owned(), number, new };
+    link.call_for_file(Request::Waiting(request)).map(|((), file)| file)
+}
+
+fn copy(from: &File, to: &File) -> io::Result<()> {
+    let (mut buffer, mut offset) = (vec![0; 64 << 10], 0);
+    while let count @ 1.. = read_up_to(from, &mut buffer, offset)? {
+        to.write_all_at(&buffer[..count], offset)?;
+        offset += count as u64;
+    }
+    Ok(())
 }
 
 impl Backlog {
@@ -146,7 +162,12 @@ impl Writer {
             self.link.page.counter(Tally::Routed, &output.name).add(from_earlier_runs);
             output.diverted.add(from_earlier_runs);
             output.resumed.add(gone);
-            if gone == last_written[place] { &output.written } else { &output.dropped }.add(gone);
+            let is_lost = gone > 0 && gone != last_written[place];
+            if is_lost { &output.dropped } else { &output.written }.add(gone);
+            if is_lost {
+                tracing::error!("output {}: {gone} lines that waited in state_dir are damaged or gone", output.name);
+                self.link.count_damage();
+            }
         }
         unfinished
     }
@@ -190,7 +211,9 @@ impl Writer {
             return Some(Fate::Dropped);
         }
         let is_draining = self.link.page.drain_order().is_some();
-        let Err(refusal) = self.divert(index, place, piece, is_draining) else {
+        let has_limits = self.waiting.when_full != Some(WhenFull::Hold) || !is_draining;
+        let room = if has_limits { self.check_room(index, place) } else { Ok(()) };
+        let Err(refusal) = room.and_then(|()| self.divert(index, place, piece, IN_STATE_DIR)) else {
             fault.iter().for_each(|fault| self.note_trouble(index, &fault.reason, true, 0));
             return Some(Fate::Diverted);
         };
@@ -206,7 +229,12 @@ impl Writer {
         if !holds {
             return Some(Fate::Dropped);
         }
-        self.has_given_up = is_draining;
+        if is_draining {
+            // In the journal, the lines would be out of reach if their output moved to another process.
+            self.is_blocked = true;
+            self.has_given_up = self.divert(index, place, piece, IN_RUN_DIR).is_err();
+            return (!self.has_given_up).then_some(Fate::Diverted);
+        }
         if !self.resume_if_due() {
             std::thread::sleep(PAUSE);
         }
@@ -214,11 +242,9 @@ impl Writer {
         None
     }
 
-    fn divert(&mut self, index: usize, place: Place, piece: Option<Piece>, is_draining: bool) -> io::Result<()> {
-        let (slot, waiting) = (&mut self.slots[index], &mut self.waiting);
-        let (name, text) = (&self.outputs[slot.opener].name, &slot.text[place.done..]);
-        let has_limit = !(is_draining && waiting.when_full == Some(WhenFull::Hold));
-        if has_limit && waiting.bytes > 0 && waiting.bytes + text.len() as u64 > waiting.max_bytes {
+    fn check_room(&self, index: usize, place: Place) -> io::Result<()> {
+        let (slot, waiting) = (&self.slots[index], &self.waiting);
+        if waiting.bytes > 0 && waiting.bytes + (slot.text.len() - place.done) as u64 > waiting.max_bytes {
             return Err(io::Error::other("they have reached the `max_size` of the spool"));
         }
         // Or one tenant could take the room of all.
@@ -228,12 +254,18 @@ impl Writer {
         {
             return Err(io::Error::other(format!("they have reached {FILLINGS} times the file's `max_size`")));
         }
+        Ok(())
+    }
+
+    /// Adds the rest of a slot's text to a file that has one of these numbers.
+    fn divert(&mut self, index: usize, place: Place, piece: Option<Piece>, numbers: Range<u32>) -> io::Result<()> {
+        let (slot, waiting) = (&mut self.slots[index], &mut self.waiting);
+        let (name, text) = (&self.outputs[slot.opener].name, &slot.text[place.done..]);
         // Room comes back a file at a time.
-        if slot.backlogs.last().is_none_or(|last| last.state.bytes() >= waiting.max_bytes / 8) {
-            let free =
-                (0..MAX_WAITING_FILES).map(|number| (slot.opener, number)).find(|key| !waiting.in_use.contains(key));
-            let key =
-                free.ok_or_else(|| io::Error::other(format!("{MAX_WAITING_FILES} files of them wait already")))?;
+        let takes_more = |last: &Backlog| numbers.contains(&last.key.1) && last.state.bytes() < waiting.max_bytes / 8;
+        if !slot.backlogs.last().is_some_and(takes_more) {
+            let free = numbers.clone().map(|number| (slot.opener, number)).find(|key| !waiting.in_use.contains(key));
+            let key = free.ok_or_else(|| io::Error::other(format!("{} files of them wait already", numbers.len())))?;
             waiting.open(&self.link, name, key, true)?;
             let created = slot.backlogs.last().map_or(0, |last| last.state.created + 1).max(clock::now());
             let backlog = Backlog::new(key, State::new(created));
@@ -268,6 +300,7 @@ impl Writer {
         if self.waiting.resume_at.is_none_or(|at| at > Instant::now()) {
             return false;
         }
+        self.restore_deleted();
         let (mut bytes, mut failures) = (0, 0);
         for _ in 0..self.slots.len() {
             let index = self.waiting.next_slot % self.slots.len();
@@ -296,15 +329,28 @@ impl Writer {
         bytes > 0
     }
 
+    /// Copies each waiting file that was deleted while it was open back to its place.
+    pub fn restore_deleted(&mut self) {
+        for (&(output, number), file) in &mut self.waiting.open {
+            let name = &self.outputs[output].name;
+            // Until this works, the old one still serves. If it never does, a successor counts the lines.
+            if file.metadata().is_ok_and(|file| file.nlink() == 0)
+                && let Ok(new) = ask_for(&self.link, name, number, false)
+                && self.link.slowly(|| copy(file, &new)).is_ok()
+            {
+                *file = new;
+                tracing::warn!("output {name}: a file of lines that wait was deleted, and has been made again");
+                self.link.count_damage();
+            }
+        }
+    }
+
     /// Writes the first piece that waits for a file, and returns its length.
     fn resume_piece(&mut self, index: usize) -> Result<usize, Fault> {
         self.make_room_to_open(index);
         let slot = &mut self.slots[index];
         let Backlog { key, state, failed_reads, .. } = &mut slot.backlogs[0];
-        let file = match self.waiting.open(&self.link, &self.outputs[key.0].name, *key, false) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(self.end_backlog(index)),
-            other => other?,
-        };
+        let file = self.waiting.open(&self.link, &self.outputs[key.0].name, *key, false)?;
         let mut waiting = WaitingFile { file, state };
         let piece = self.link.slowly(|| waiting.first());
         *failed_reads = if piece.is_err() { *failed_reads + 1 } else { 0 };
@@ -326,6 +372,9 @@ impl Writer {
             (whole, lost) = (whole - written, lost + lines - written);
         });
         fault.iter().for_each(|fault| self.note_trouble(index, &fault.reason, false, lost));
+        if fault.is_none() && self.slots[index].backlogs.iter().all(|backlog| backlog.state.is_empty()) {
+            self.note_written(index);
+        }
         Ok(length)
     }
 
@@ -341,10 +390,9 @@ impl Writer {
         });
         if lost > 0 {
             tracing::error!("output {name}: {lost} lines that waited in state_dir are damaged or gone");
-        }
-        // One that never took a line says nothing of the file.
-        if self.slots[index].backlogs.is_empty() && !state.last_written.is_empty() {
-            self.note_written(index);
+            if self.slots[index].backlogs.is_empty() && !state.last_written.is_empty() {
+                self.note_written(index);
+            }
         }
         1
     }
