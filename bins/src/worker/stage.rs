@@ -17,8 +17,6 @@ use crate::routing::{Choice, Router};
 
 pub struct Stage {
     link: Rc<Link>,
-    /// Then one record can take long.
-    has_filters: bool,
     /// The first is for inputs that are no longer in the config, but still in an inherited queue.
     inputs: Vec<InputPath>,
     input_by_name: HashMap<String, usize>,
@@ -39,6 +37,8 @@ struct InputPath {
     parser: Parser,
     filters: FilterChain,
     summaries: Vec<Summary>,
+    /// It or an output behind it has filters, over which one record can take long.
+    may_be_slow: bool,
 }
 
 /// An outlet that takes an input.
@@ -67,7 +67,10 @@ impl Stage {
         let path = |name: &str, settings: &ParseSettings, filters| -> Result<InputPath> {
             let parser = Parser::new(settings, &assignment.hostname, kit.zone.clone());
             let parser = parser.with_context(|| format!("input {name}"))?;
-            Ok(InputPath { parser, filters: FilterChain::new(filters), summaries: summaries(&routes, &routers, name) })
+            let (filters, summaries) = (FilterChain::new(filters), summaries(&routes, &routers, name));
+            let tests = |summary: &Summary| summary.sole_taker.is_none() && routers[summary.outlet].has_filters();
+            let may_be_slow = !filters.is_empty() || summaries.iter().any(tests);
+            Ok(InputPath { parser, filters, summaries, may_be_slow })
         };
         let mut inputs = vec![path("", &ParseSettings::default(), &[])?];
         for input in &assignment.inputs {
@@ -75,8 +78,6 @@ impl Stage {
         }
         Ok(Stage {
             link: kit.link.clone(),
-            has_filters: routers.iter().any(Router::has_filters)
-                || inputs.iter().any(|input| !input.filters.is_empty()),
             inputs,
             input_by_name: assignment.inputs.iter().map(|input| input.name.clone()).zip(1..).collect(),
             current: 0,
@@ -109,9 +110,9 @@ impl Stage {
 
     #[inline(always)]
     pub fn push(&mut self, envelope: &Envelope, message: Message, position: Position) {
-        let InputPath { parser, filters, summaries } = &mut self.inputs[self.current];
+        let InputPath { parser, filters, summaries, may_be_slow } = &mut self.inputs[self.current];
         let mut record = parser.parse(envelope, message, self.peer_host.as_deref());
-        if self.has_filters {
+        if *may_be_slow {
             self.link.beat();
         }
         if !filters.is_empty() {

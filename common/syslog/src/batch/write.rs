@@ -55,8 +55,9 @@ impl BatchWriter {
         if !record.supplied.is_empty() {
             self.bytes.extend_from_slice(record.supplied);
         }
-        self.bytes.extend_from_slice(&(outputs.len() as u16).to_le_bytes());
-        outputs.iter().for_each(|output| self.bytes.extend_from_slice(&output.to_le_bytes()));
+        let Some((&first, rest)) = outputs.split_first() else { return self.bytes.extend_from_slice(&[0; 2]) };
+        self.bytes.extend_from_slice(&(outputs.len() as u32 | u32::from(first) << 16).to_le_bytes());
+        rest.iter().for_each(|output| self.bytes.extend_from_slice(&output.to_le_bytes()));
     }
 
     /// The batch so far.
