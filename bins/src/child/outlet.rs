@@ -4,7 +4,7 @@
 
 use ringlog_queue::{Mark, Outgoing, Position, Share, SourceId};
 use ringlog_sys::watch::Watch;
-use ringlog_syslog::{BatchWriter, Envelope, Record};
+use ringlog_syslog::{BatchWriter, Envelope};
 
 use super::Received;
 use crate::protocol::Drain;
@@ -83,10 +83,19 @@ impl Outlet {
         self.in_run = false;
     }
 
-    /// Has `push` add one entry for the message at `position`, unless a predecessor already did.
-    /// [`Outlet::end_message`] must follow a message's entries.
+    /// Has `push` add the only entry of the message at `position`, unless a predecessor already did.
     #[inline(always)]
-    pub fn add(
+    pub fn add(&mut self, envelope: &Envelope, position: Position, account: u16, push: impl FnOnce(&mut BatchWriter)) {
+        if self.source.is_some() && position < self.done {
+            return;
+        }
+        self.push(envelope, &[account], push);
+        self.pass(position);
+    }
+
+    /// Likewise for one of several, which [`Outlet::end_message`] must follow.
+    #[inline(always)]
+    pub fn add_one_of(
         &mut self,
         envelope: &Envelope,
         position: Position,
@@ -100,40 +109,42 @@ impl Outlet {
             self.flush_within(position);
         }
         self.entries += 1;
-        if self.entries <= self.entries_in_sink && position == self.done {
-            return;
+        if self.entries > self.entries_in_sink || position != self.done {
+            self.push(envelope, accounts, push);
         }
-        if !self.in_run {
-            self.batch.begin_run(envelope);
-            self.in_run = true;
-        }
-        push(&mut self.batch);
-        for account in accounts.iter().map(|&account| usize::from(account)) {
-            if self.counts[account] == 0 {
-                self.shares.push(Share { account, records: 0 });
-            }
-            self.counts[account] += 1;
-        }
-    }
-
-    #[inline(always)]
-    pub fn add_record(&mut self, envelope: &Envelope, position: Position, record: &Record, outputs: &[u16]) {
-        self.add(
-            envelope,
-            position,
-            outputs,
-            #[inline(always)]
-            |batch| batch.push_routed(record, outputs),
-        );
     }
 
     #[inline(always)]
     pub fn end_message(&mut self, position: Position) {
         if self.entries > 0 {
-            (self.done, self.entries, self.entries_in_sink) = (position.next(), 0, 0);
-            if self.batch.len() >= FRAME_BYTES {
-                self.flush();
+            (self.entries, self.entries_in_sink) = (0, 0);
+            self.pass(position);
+        }
+    }
+
+    #[inline(always)]
+    fn push(&mut self, envelope: &Envelope, accounts: &[u16], push: impl FnOnce(&mut BatchWriter)) {
+        if !self.in_run {
+            self.batch.begin_run(envelope);
+            self.in_run = true;
+        }
+        // With one account, the batch's own count is its share.
+        if self.counts.len() > 1 {
+            for account in accounts.iter().map(|&account| usize::from(account)) {
+                if self.counts[account] == 0 {
+                    self.shares.push(Share { account, records: 0 });
+                }
+                self.counts[account] += 1;
             }
+        }
+        push(&mut self.batch);
+    }
+
+    #[inline(always)]
+    fn pass(&mut self, position: Position) {
+        self.done = position.next();
+        if self.batch.len() >= FRAME_BYTES {
+            self.flush();
         }
     }
 
@@ -153,6 +164,7 @@ impl Outlet {
         if !self.batch.is_empty() {
             self.shares.iter_mut().for_each(|share| share.records = std::mem::take(&mut self.counts[share.account]));
             let records = self.batch.count() as u32;
+            self.shares.extend((self.counts.len() == 1).then_some(Share { account: 0, records: records.into() }));
             self.sink.deliver(&Outgoing { payload: self.batch.bytes(), records, marks, shares: &self.shares });
             self.batch.clear();
             self.shares.clear();
@@ -201,7 +213,7 @@ mod tests {
                 for message in 0..3 {
                     let position = Position::new(9, message.into());
                     for entry in 5 * message..5 * message + 5 {
-                        outlet.add(&Envelope::default(), position, &[0], |batch| {
+                        outlet.add_one_of(&Envelope::default(), position, &[0], |batch| {
                             batch.push_message(&[entry; 40_000], false)
                         });
                     }

@@ -79,11 +79,8 @@ impl Feed {
     pub fn push(&mut self, envelope: &Envelope, message: Message, position: Position) {
         match self {
             Feed::Queues { outlets, current, account, .. } => {
-                let outlet = &mut outlets[*current];
-                outlet.add(envelope, position, &[account.1], |batch| {
-                    batch.push_message(message.bytes, message.truncated)
-                });
-                outlet.end_message(position);
+                outlets[*current]
+                    .add(envelope, position, account.1, |batch| batch.push_message(message.bytes, message.truncated));
             }
             Feed::Direct(worker) => worker.push(envelope, message, position),
         }

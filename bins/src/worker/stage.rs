@@ -122,18 +122,35 @@ impl Stage {
         let priority = record.priority();
         for summary in summaries.iter().filter(|summary| summary.selector.matches(priority)) {
             let outlet = &mut self.outlets[summary.outlet];
-            match summary.sole_taker {
-                Some(output) => outlet.add_record(envelope, position, &record, &[output]),
-                None => self.routers[summary.outlet].route(
-                    summary.choice,
-                    &record,
+            if let Some(output) = summary.sole_taker {
+                outlet.add(
+                    envelope,
+                    position,
+                    output,
                     #[inline(always)]
-                    |record, outputs| outlet.add_record(envelope, position, record, outputs),
-                ),
+                    |batch| batch.push_routed(&record, &[output]),
+                );
+                continue;
             }
+            self.routers[summary.outlet].route(
+                summary.choice,
+                &record,
+                #[inline(always)]
+                |record, outputs| {
+                    outlet.add_one_of(
+                        envelope,
+                        position,
+                        outputs,
+                        #[inline(always)]
+                        |batch| batch.push_routed(record, outputs),
+                    )
+                },
+            );
             outlet.end_message(position);
         }
-        self.strays += u64::from(self.current == 0 && summaries.is_empty());
+        if summaries.is_empty() {
+            self.strays += u64::from(self.current == 0);
+        }
         self.taps.copy(&record);
     }
 

@@ -158,21 +158,22 @@ impl Writer {
         if self.slots[index].text.is_empty() {
             self.begin_piece(index);
         }
-        let Slot { text, file, .. } = &mut self.slots[index];
+        let Slot { text, file, lines, .. } = &mut self.slots[index];
         let start = text.len();
         formatter.write(record, text);
         text.push(b'\n');
-        if file.limits.max_size.is_some_and(|most| (text.len() - start) as u64 > most) {
+        let length = text.len() - start;
+        if file.limits.max_size.is_some_and(|most| length as u64 > most) {
             return self.drop_line(output, index, start);
         }
-        self.pending_bytes += text.len() - start;
-        if self.slots[index].lines.last().is_none_or(|(last, _)| *last != output) {
-            self.begin_run(index, output);
+        self.pending_bytes += length;
+        match lines.last_mut() {
+            Some((last, count)) if *last == output => *count += 1,
+            _ => self.begin_run(index, output),
         }
         if self.pending_bytes > self.capacity {
-            return self.carry_over(index, output, start);
+            self.carry_over(index, output, start);
         }
-        self.slots[index].lines.last_mut().into_iter().for_each(|(_, count)| *count += 1);
     }
 
     pub fn commit(&mut self) {
@@ -268,8 +269,9 @@ impl Writer {
         self.pending_bytes += piece_overhead(&slot.file.path);
     }
 
+    /// With its first line.
     fn begin_run(&mut self, index: usize, output: usize) {
-        self.slots[index].lines.push((output, 0));
+        self.slots[index].lines.push((output, 1));
         self.pending_bytes += run_bytes(&self.outputs[output].name);
     }
 
@@ -277,12 +279,14 @@ impl Writer {
     #[cold]
     fn carry_over(&mut self, index: usize, output: usize, start: usize) {
         let line = self.slots[index].text.split_off(start);
-        self.slots[index].lines.pop_if(|(_, count)| *count == 0);
+        self.slots[index].lines.pop_if(|(_, count)| {
+            *count -= 1;
+            *count == 0
+        });
         self.commit();
         self.begin_piece(index);
         self.begin_run(index, output);
         self.slots[index].text.extend_from_slice(&line);
-        self.slots[index].lines[0].1 = 1;
         self.pending_bytes += line.len();
         if self.pending_bytes > self.capacity {
             // Only a template can make a line so long. It is written whole, at the price of a repeat after a kill.
