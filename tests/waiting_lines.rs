@@ -1,6 +1,8 @@
 //! Lines whose file cannot be written wait for it, in order, and hold up no other file.
 
-use std::fs;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 
 use crate::harness::namespace::{self, Tmpfs};
 use crate::harness::{Daemon, Ledger, Load, Sender, Signal, wait_until};
@@ -251,4 +253,27 @@ fn outputs_change_their_pools_exactly_while_both_disks_are_full() {
         daemon.launch();
         ["disk/out", "fine"].iter().for_each(|name| daemon.expect_exactly(name, &[sender.sent()]));
     });
+}
+
+#[test]
+fn lines_that_the_journal_saves_are_not_counted_as_lost_with_their_frames() {
+    let (daemon, mut sender) = start_blocked(r#"spool: (max_size: "64KiB", when_full: Hold), watchdog: "1h","#);
+
+    while !daemon.stderr().contains("no more lines can wait") {
+        let count = sender.send(10).count;
+        daemon.wait_for_status("the batch to be diverted or held", |status| {
+            let is_diverted = status.output("stuck", "routed") == count && status.output("stuck", "queued_bytes") == 0;
+            is_diverted || daemon.stderr().contains("no more lines can wait")
+        });
+    }
+    daemon.signal("output", Signal::SIGSTOP);
+    let is_ring = |file: &PathBuf| file.to_string_lossy().contains("+output.") && file.extension().unwrap() == "ring";
+    let ring = daemon.files_in("run/queues").into_iter().find(is_ring).unwrap();
+    let zeros = vec![0; ring.metadata().unwrap().len() as usize - 16_384];
+    File::options().write(true).open(ring).unwrap().write_all_at(&zeros, 16_384).unwrap();
+    daemon.signal("output", Signal::SIGKILL);
+    unblock(&daemon);
+    let dropped = daemon.expect_settled("stuck", sender.sent().count);
+    assert_eq!(daemon.tally("blocked/out", &[sender.sent()]).lost, dropped);
+    daemon.wait_for_stderr("skipped");
 }

@@ -113,8 +113,8 @@ fn openrc_runs_the_daemon_under_supervise_daemon() {
         expect_return_from_a_crash(machine);
         machine.expect(0, &format!("{OPENRC} stop"));
 
-        // The config is sound, but a folder is in the socket's place.
-        machine.expect(0, "mkdir /dev/log; echo RINGLOGD_START_TIMEOUT=0 >>/etc/conf.d/ringlogd");
+        // The config is sound, but anyone can write state_dir.
+        machine.expect(0, "chmod 777 /var/lib/ringlogd; echo RINGLOGD_START_TIMEOUT=0 >>/etc/conf.d/ringlogd");
         assert!(machine.expect(1, &format!("{OPENRC} start")).contains("does not start"));
         machine.expect(3, &format!("{OPENRC} status"));
     });

@@ -59,6 +59,7 @@ fn write_files(intake: &mut Intake, files: &mut Files) -> usize {
     files.flush();
     if let Some(end) = end.filter(|_| !files.has_given_up()) {
         intake.release(queue, end);
+        files.correct_drops();
     }
     records
 }

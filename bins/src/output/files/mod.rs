@@ -13,7 +13,7 @@ mod writer;
 
 use anyhow::Result;
 use ringlog_config::plan::Output;
-use ringlog_queue::Mark;
+use ringlog_queue::{Mark, Position};
 use ringlog_sys::watch::Watch;
 
 pub use journal::{journal_size, journal_use};
@@ -24,7 +24,7 @@ use super::sorting::Sorter;
 use crate::child::{Delivery, Kit, Received};
 use crate::protocol::{Counter, Route, Tally};
 use journal::Progress;
-use writer::Writer;
+use writer::{Predecessor, Writer};
 
 pub struct Files {
     renderers: Vec<Renderer>,
@@ -33,20 +33,46 @@ pub struct Files {
     writer: Writer,
     /// How far the predecessor got.
     resume: Option<Progress>,
-    /// If that was in an earlier run: for each output, where what it had finished is counted, and the lines that it
-    /// had not, which are counted like any others.
-    finished_earlier: Vec<(Counter, u64)>,
+    is_from_earlier_run: bool,
+    /// How far its queue has been read again, and whether frames before its mark were missing.
+    reached: Position,
+    has_gap: bool,
+    /// One for each output.
+    inherited: Vec<Inherited>,
+}
+
+/// The records of one output that the predecessor had not released.
+struct Inherited {
+    /// Its lines in the journal, which this process has counted, less the records that have been read again.
+    unfinished: u64,
+    /// For those that an earlier run had finished.
+    skipped: Counter,
+    dropped: Counter,
 }
 
 impl Files {
     pub fn new(kit: &mut Kit, outputs: &[&Output]) -> Result<Self> {
-        let (writer, resume, unfinished) = Writer::new(kit, outputs)?;
-        let skipped = outputs.iter().map(|output| kit.link.page.counter(Tally::Skipped, &output.name));
-        let finished_earlier = skipped.zip(unfinished).collect();
+        let (writer, Predecessor { progress: resume, is_from_earlier_run, unfinished }) = Writer::new(kit, outputs)?;
+        let inherit = |(output, unfinished): (&&Output, u64)| {
+            let [skipped, dropped] =
+                [Tally::Skipped, Tally::OutputDropped].map(|tally| kit.link.page.counter(tally, &output.name));
+            Inherited { unfinished, skipped, dropped }
+        };
+        let inherited = outputs.iter().zip(unfinished).map(inherit).collect();
         let renderers: Vec<_> = outputs.iter().map(|output| Renderer::new(output, kit)).collect();
         let compressing = (0..renderers.len()).filter(|&index| renderers[index].compresses_repeats()).collect();
         let sorter = Sorter::new(kit, outputs, outputs.iter().map(|output| Route::to(output)).collect());
-        Ok(Files { renderers, sorter, compressing, writer, resume, finished_earlier })
+        Ok(Files {
+            renderers,
+            sorter,
+            compressing,
+            writer,
+            resume,
+            is_from_earlier_run,
+            reached: Position::default(),
+            has_gap: false,
+            inherited,
+        })
     }
 
     /// The predecessor has written lines of the records before this, though it may not have released them.
@@ -59,17 +85,18 @@ impl Files {
     pub fn add(&mut self, queue: Option<usize>, delivery: &Delivery) {
         let source = delivery.source;
         let resume = self.resume.filter(|resume| resume.mark.source == source);
+        self.has_gap |=
+            delivery.frame.records.is_empty() && resume.is_some_and(|resume| self.reached < resume.mark.position);
+        self.reached = if resume.is_some() { delivery.frame.end } else { self.reached };
         self.sorter.sort(
             queue,
             delivery,
             #[inline(always)]
             |position, rank, output, record| {
                 if resume.is_some_and(|resume| (position, rank) < (resume.mark.position, resume.outputs)) {
-                    return match self.finished_earlier.get_mut(output) {
-                        Some((skipped, 0)) => skipped.add(1),
-                        Some((_, unfinished)) => *unfinished -= 1,
-                        None => {}
-                    };
+                    let Inherited { unfinished, skipped, .. } = &mut self.inherited[output];
+                    skipped.add(u64::from(*unfinished == 0 && self.is_from_earlier_run));
+                    return *unfinished = unfinished.saturating_sub(1);
                 }
                 self.writer.progress = Some(Progress { mark: Mark { source, position }, outputs: rank });
                 self.renderers[output].render(
@@ -84,6 +111,18 @@ impl Files {
             self.writer.progress = None;
         } else if resume.is_some() {
             self.resume = None;
+        }
+    }
+
+    /// Called after a release, which counts as dropped what is missing from a queue, though the journal may have had it.
+    pub fn correct_drops(&mut self) {
+        if self.has_gap && self.resume.is_none_or(|resume| self.reached >= resume.mark.position) {
+            for Inherited { unfinished, dropped, .. } in &mut self.inherited {
+                let saved = dropped.get().min(*unfinished);
+                dropped.subtract(saved);
+                *unfinished -= saved;
+            }
+            self.has_gap = self.inherited.iter().any(|output| output.unfinished > 0);
         }
     }
 

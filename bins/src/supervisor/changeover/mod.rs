@@ -168,6 +168,8 @@ impl Supervisor {
             if let Some(stage) = over.next() {
                 changeover.stage = stage;
                 changeover.deadline = changeover.end_of_stage();
+                // What the stage before said as it ended is delivered too.
+                self.diagnostics.flush();
                 // Limits are taken before any successor adds to the queues.
                 self.order_stage_to_drain(&changeover);
             }

@@ -62,6 +62,14 @@ pub struct Writer {
     pub has_given_up: bool,
 }
 
+/// What the journal says of the process before this one.
+pub struct Predecessor {
+    pub progress: Option<Progress>,
+    pub is_from_earlier_run: bool,
+    /// The lines of each output that it had committed and not counted.
+    pub unfinished: Vec<u64>,
+}
+
 struct FileOutput {
     name: String,
     target: FileTarget,
@@ -96,9 +104,8 @@ enum Fate {
 }
 
 impl Writer {
-    /// Completes what a predecessor left in the journal, and says how far that goes.
-    /// If it was in an earlier run, also says how many lines each output had there.
-    pub fn new(kit: &mut Kit, outputs: &[&Output]) -> Result<(Self, Option<Progress>, Vec<u64>)> {
+    /// Completes what a predecessor left in the journal.
+    pub fn new(kit: &mut Kit, outputs: &[&Output]) -> Result<(Self, Predecessor)> {
         let has_journal = kit.descriptors.contains_key(&Descriptor::Journal);
         let journal =
             if has_journal { Some(Journal::attach(&kit.take_locked(Descriptor::Journal)?, kit.run)?) } else { None };
@@ -139,13 +146,13 @@ impl Writer {
         let mut lines = vec![0; writer.outputs.len()];
         let runs = unfinished.iter().flat_map(|piece| &piece.runs).map(|(name, lines)| (name, lines));
         writer.each_own(runs, |output, count| lines[output] += count);
-        lines.retain(|_| writer.journal.as_ref().is_some_and(Journal::is_from_earlier_run));
+        let is_from_earlier_run = writer.journal.as_ref().is_some_and(Journal::is_from_earlier_run);
         let unfinished = writer.adopt_backlogs(unfinished);
         unfinished.into_iter().for_each(|unfinished| writer.complete(unfinished));
         writer.clear_journal();
         writer.open_fixed();
         let progress = writer.journal.as_ref().and_then(Journal::progress);
-        Ok((writer, progress, lines))
+        Ok((writer, Predecessor { progress, is_from_earlier_run, unfinished: lines }))
     }
 
     /// Adds a line. If it does not fit the journal, what came before it is committed first.

@@ -49,6 +49,7 @@ pub struct Waiting {
     open: HashMap<(usize, u32), File>,
     resume_at: Option<Instant>,
     next_slot: usize,
+    has_announced_hold: bool,
 }
 
 /// One waiting file.
@@ -70,6 +71,7 @@ impl Waiting {
             open: HashMap::new(),
             resume_at: None,
             next_slot: 0,
+            has_announced_hold: false,
         }
     }
 
@@ -225,6 +227,12 @@ impl Writer {
             self.waiting.when_full.is_some_and(|when| when == WhenFull::Hold || is_all_full && devices.len() < 2);
         let cause = fault.map_or("earlier lines wait for it".to_owned(), |fault| fault.reason);
         let reason = format!("{cause}, and no more lines can wait in state_dir: {refusal}");
+        if holds && !std::mem::replace(&mut self.waiting.has_announced_hold, true) {
+            let name = &self.outputs[self.slots[index].opener].name;
+            tracing::error!(
+                "output {name}: no more lines can wait in state_dir: {refusal}; all files of this process wait"
+            );
+        }
         self.note_trouble(index, &reason, holds, if holds { 0 } else { lost });
         if !holds {
             return Some(Fate::Dropped);
@@ -373,6 +381,7 @@ impl Writer {
         });
         fault.iter().for_each(|fault| self.note_trouble(index, &fault.reason, false, lost));
         if fault.is_none() && self.slots[index].backlogs.iter().all(|backlog| backlog.state.is_empty()) {
+            self.waiting.has_announced_hold = false;
             self.note_written(index);
         }
         Ok(length)
