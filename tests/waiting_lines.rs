@@ -255,6 +255,15 @@ fn outputs_change_their_pools_exactly_while_both_disks_are_full() {
     });
 }
 
+fn erase_frames_and_kill_the_output(daemon: &Daemon) {
+    daemon.signal("output", Signal::SIGSTOP);
+    let is_ring = |file: &PathBuf| file.to_string_lossy().contains("+output.") && file.extension().unwrap() == "ring";
+    let ring = daemon.files_in("run/queues").into_iter().find(is_ring).unwrap();
+    let zeros = vec![0; ring.metadata().unwrap().len() as usize - 16_384];
+    File::options().write(true).open(ring).unwrap().write_all_at(&zeros, 16_384).unwrap();
+    daemon.signal("output", Signal::SIGKILL);
+}
+
 #[test]
 fn lines_that_the_journal_saves_are_not_counted_as_lost_with_their_frames() {
     let (daemon, mut sender) = start_blocked(r#"spool: (max_size: "64KiB", when_full: Hold), watchdog: "1h","#);
@@ -266,14 +275,42 @@ fn lines_that_the_journal_saves_are_not_counted_as_lost_with_their_frames() {
             is_diverted || daemon.stderr().contains("no more lines can wait")
         });
     }
-    daemon.signal("output", Signal::SIGSTOP);
-    let is_ring = |file: &PathBuf| file.to_string_lossy().contains("+output.") && file.extension().unwrap() == "ring";
-    let ring = daemon.files_in("run/queues").into_iter().find(is_ring).unwrap();
-    let zeros = vec![0; ring.metadata().unwrap().len() as usize - 16_384];
-    File::options().write(true).open(ring).unwrap().write_all_at(&zeros, 16_384).unwrap();
-    daemon.signal("output", Signal::SIGKILL);
+    erase_frames_and_kill_the_output(&daemon);
     unblock(&daemon);
     let dropped = daemon.expect_settled("stuck", sender.sent().count);
     assert_eq!(daemon.tally("blocked/out", &[sender.sent()]).lost, dropped);
     daemon.wait_for_stderr("skipped");
+}
+
+#[test]
+fn batch_is_counted_once_where_one_process_completes_it_and_the_next_releases_it() {
+    namespace::private(|| {
+        for kills_everything in [true, false] {
+            let mut daemon = Daemon::prepare(&config(r#"spool: (when_full: Hold), watchdog: "1h","#, "blocked/out"));
+            let disk = Tmpfs::mount(daemon.path("state"), 16 << 20);
+            daemon.write("blocked", "");
+            daemon.launch();
+            disk.fill();
+            let sent = Sender::tcp(daemon.port("in")).send(1000);
+            let wait_for_holds = |daemon: &Daemon, count| {
+                wait_until("it to hold", || daemon.stderr().matches("all files of this process").count() >= count)
+            };
+            daemon.wait_for_status("them to be queued", |status| status.output("stuck", "routed") == sent.count);
+            wait_for_holds(&daemon, 1);
+            if kills_everything {
+                daemon.kill_everything();
+                daemon.launch();
+            } else {
+                erase_frames_and_kill_the_output(&daemon);
+            }
+            wait_for_holds(&daemon, 2);
+            daemon.ctl(&["restart", "output.files"]).success();
+            disk.free();
+            unblock(&daemon);
+            let dropped = daemon.expect_settled("stuck", sent.count);
+            assert_eq!(daemon.tally("blocked/out", &[sent]).lost, dropped);
+            assert!(dropped == 0 || !kills_everything);
+            daemon.stop();
+        }
+    });
 }

@@ -52,16 +52,19 @@ fn write_files(intake: &mut Intake, files: &mut Files) -> usize {
     files.tend();
     let next = intake.next_queue().filter(|_| !files.is_blocked());
     // The journal remembers one queue's mark, so what that covers is released before any other queue is written from.
-    let behind = files.predecessors_mark().and_then(|mark| intake.queue_behind(mark));
-    let Some(queue) = next.map(|next| behind.unwrap_or(next)) else { return 0 };
+    let Some(queue) = next.map(|next| queue_behind(intake, files).unwrap_or(next)) else { return 0 };
     let place = intake.place(queue);
     let (records, end) = intake.take_turn(queue, GATHER_BYTES, |delivery| files.add(Some(place), delivery));
     files.flush();
     if let Some(end) = end.filter(|_| !files.has_given_up()) {
         intake.release(queue, end);
-        files.correct_drops();
+        files.note_release(queue_behind(intake, files).is_some());
     }
     records
+}
+
+fn queue_behind(intake: &Intake, files: &Files) -> Option<usize> {
+    intake.queue_behind(files.predecessors_mark()?)
 }
 
 fn feed_lane(intake: &mut Intake, lane: &mut Lane) -> usize {

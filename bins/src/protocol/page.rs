@@ -44,6 +44,8 @@ pub enum Tally {
     Early,
     /// Records that a predecessor had delivered, once they have left their queue.
     Skipped,
+    /// A level that a successor starts with: lines that are counted, of records that are not yet released.
+    Unreleased,
     /// Lines that were put aside to wait for their file, and those that have since been written or lost.
     Diverted,
     Resumed,
@@ -208,7 +210,7 @@ fn tallies(assignment: &Assignment) -> impl Iterator<Item = (Tally, String)> {
         let tally = if queue.content == Content::Messages { InputDropped } else { OutputDropped };
         queue.accounts.iter().flatten().map(move |name| (tally, name.clone()))
     });
-    let of_output = &[Written, OutputDropped, Routed, InHand, Early, Skipped, Diverted, Resumed];
+    let of_output = &[Written, OutputDropped, Routed, InHand, Early, Skipped, Unreleased, Diverted, Resumed];
     let read =
         assignment.process.inputs.iter().flat_map(move |name| each(&[Received, InputDropped, Connections], name));
     read.chain(assignment.process.outputs.iter().flat_map(move |name| each(of_output, name)))

@@ -228,6 +228,7 @@ impl Supervisor {
     fn send_assignment(&self, index: usize, pid: Pid, channel: Channel) -> Result<Running> {
         let slot = &self.slots[index];
         let (page, page_file) = Page::create(&slot.assignment)?;
+        self.ledger.prepare(&page);
         if let Duty::Drain(drain) = &slot.duty {
             page.order_drain(drain);
         }

@@ -70,6 +70,9 @@ pub fn open_connections(page: &Page) -> u64 {
 impl Ledger {
     /// Takes over the counters of a page that is no longer in use. `handed_over` says that its process ended in order.
     pub fn absorb(&mut self, page: &Page, handed_over: bool) {
+        for (key, _) in page.counts().filter(|((tally, _), _)| *tally == Tally::Unreleased) {
+            self.totals.remove(key);
+        }
         for ((tally, name), count) in page.counts().filter(|(_, count)| *count > 0) {
             let tally = match tally {
                 Tally::Connections => continue,
@@ -79,6 +82,13 @@ impl Ledger {
                 other => *other,
             };
             self.add(tally, name.clone(), count);
+        }
+    }
+
+    /// Fills in what a new page takes over from its predecessor.
+    pub fn prepare(&self, page: &Page) {
+        for (key, _) in page.counts().filter(|((tally, _), _)| *tally == Tally::Unreleased) {
+            page.counter(key.0, &key.1).set(self.totals.get(key).copied().unwrap_or(0));
         }
     }
 

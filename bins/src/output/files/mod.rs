@@ -13,7 +13,7 @@ mod writer;
 
 use anyhow::Result;
 use ringlog_config::plan::Output;
-use ringlog_queue::{Mark, Position};
+use ringlog_queue::Mark;
 use ringlog_sys::watch::Watch;
 
 pub use journal::{journal_size, journal_use};
@@ -34,8 +34,7 @@ pub struct Files {
     /// How far the predecessor got.
     resume: Option<Progress>,
     is_from_earlier_run: bool,
-    /// How far its queue has been read again, and whether frames before its mark were missing.
-    reached: Position,
+    /// Frames before its mark were missing.
     has_gap: bool,
     /// One for each output.
     inherited: Vec<Inherited>,
@@ -43,8 +42,9 @@ pub struct Files {
 
 /// The records of one output that the predecessor had not released.
 struct Inherited {
-    /// Its lines in the journal, which this process has counted, less the records that have been read again.
-    unfinished: u64,
+    /// Their lines that this run has counted, less the records that have been read again.
+    counted: u64,
+    unreleased: Counter,
     /// For those that an earlier run had finished.
     skipped: Counter,
     dropped: Counter,
@@ -52,27 +52,17 @@ struct Inherited {
 
 impl Files {
     pub fn new(kit: &mut Kit, outputs: &[&Output]) -> Result<Self> {
-        let (writer, Predecessor { progress: resume, is_from_earlier_run, unfinished }) = Writer::new(kit, outputs)?;
-        let inherit = |(output, unfinished): (&&Output, u64)| {
-            let [skipped, dropped] =
-                [Tally::Skipped, Tally::OutputDropped].map(|tally| kit.link.page.counter(tally, &output.name));
-            Inherited { unfinished, skipped, dropped }
+        let (writer, Predecessor { progress: resume, is_from_earlier_run }) = Writer::new(kit, outputs)?;
+        let inherit = |output: &&Output| {
+            let [unreleased, skipped, dropped] = [Tally::Unreleased, Tally::Skipped, Tally::OutputDropped]
+                .map(|tally| kit.link.page.counter(tally, &output.name));
+            Inherited { counted: unreleased.get(), unreleased, skipped, dropped }
         };
-        let inherited = outputs.iter().zip(unfinished).map(inherit).collect();
+        let inherited = outputs.iter().map(inherit).collect();
         let renderers: Vec<_> = outputs.iter().map(|output| Renderer::new(output, kit)).collect();
         let compressing = (0..renderers.len()).filter(|&index| renderers[index].compresses_repeats()).collect();
         let sorter = Sorter::new(kit, outputs, outputs.iter().map(|output| Route::to(output)).collect());
-        Ok(Files {
-            renderers,
-            sorter,
-            compressing,
-            writer,
-            resume,
-            is_from_earlier_run,
-            reached: Position::default(),
-            has_gap: false,
-            inherited,
-        })
+        Ok(Files { renderers, sorter, compressing, writer, resume, is_from_earlier_run, has_gap: false, inherited })
     }
 
     /// The predecessor has written lines of the records before this, though it may not have released them.
@@ -85,18 +75,16 @@ impl Files {
     pub fn add(&mut self, queue: Option<usize>, delivery: &Delivery) {
         let source = delivery.source;
         let resume = self.resume.filter(|resume| resume.mark.source == source);
-        self.has_gap |=
-            delivery.frame.records.is_empty() && resume.is_some_and(|resume| self.reached < resume.mark.position);
-        self.reached = if resume.is_some() { delivery.frame.end } else { self.reached };
+        self.has_gap |= delivery.frame.records.is_empty() && resume.is_some();
         self.sorter.sort(
             queue,
             delivery,
             #[inline(always)]
             |position, rank, output, record| {
                 if resume.is_some_and(|resume| (position, rank) < (resume.mark.position, resume.outputs)) {
-                    let Inherited { unfinished, skipped, .. } = &mut self.inherited[output];
-                    skipped.add(u64::from(*unfinished == 0 && self.is_from_earlier_run));
-                    return *unfinished = unfinished.saturating_sub(1);
+                    let Inherited { counted, skipped, .. } = &mut self.inherited[output];
+                    skipped.add(u64::from(*counted == 0 && self.is_from_earlier_run));
+                    return *counted = counted.saturating_sub(1);
                 }
                 self.writer.progress = Some(Progress { mark: Mark { source, position }, outputs: rank });
                 self.renderers[output].render(
@@ -114,16 +102,20 @@ impl Files {
         }
     }
 
-    /// Called after a release, which counts as dropped what is missing from a queue, though the journal may have had it.
-    pub fn correct_drops(&mut self) {
-        if self.has_gap && self.resume.is_none_or(|resume| self.reached >= resume.mark.position) {
-            for Inherited { unfinished, dropped, .. } in &mut self.inherited {
-                let saved = dropped.get().min(*unfinished);
-                dropped.subtract(saved);
-                *unfinished -= saved;
+    /// A release counts as dropped what is missing from a queue, though its lines may have been counted already.
+    /// `is_behind` says that records before the predecessor's mark are yet to be read.
+    pub fn note_release(&mut self, is_behind: bool) {
+        for output in &mut self.inherited {
+            if !is_behind && self.has_gap {
+                let saved = output.dropped.get().min(output.counted);
+                output.dropped.subtract(saved);
+                output.counted -= saved;
+            } else if !is_behind {
+                output.counted = 0;
             }
-            self.has_gap = self.inherited.iter().any(|output| output.unfinished > 0);
+            output.note_release();
         }
+        self.has_gap &= self.inherited.iter().any(|output| output.counted > 0);
     }
 
     pub fn is_blocked(&self) -> bool {
@@ -164,5 +156,15 @@ impl Files {
                 .flush_repeats(at_end, |record, formatter| self.writer.write(output, record, formatter));
         }
         self.writer.commit();
+        if !self.writer.has_given_up {
+            // No release follows these lines.
+            self.compressing.iter().for_each(|&output| self.inherited[output].note_release());
+        }
+    }
+}
+
+impl Inherited {
+    fn note_release(&self) {
+        self.unreleased.set(self.counted);
     }
 }

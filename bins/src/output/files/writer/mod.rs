@@ -66,8 +66,6 @@ pub struct Writer {
 pub struct Predecessor {
     pub progress: Option<Progress>,
     pub is_from_earlier_run: bool,
-    /// The lines of each output that it had committed and not counted.
-    pub unfinished: Vec<u64>,
 }
 
 struct FileOutput {
@@ -80,6 +78,7 @@ struct FileOutput {
     dropped: Counter,
     diverted: Counter,
     resumed: Counter,
+    unreleased: Counter,
     troubles: Troubles,
 }
 
@@ -143,16 +142,13 @@ impl Writer {
         }
         writer.fixed_slots = writer.slots.len();
         let unfinished = writer.unfinished();
-        let mut lines = vec![0; writer.outputs.len()];
-        let runs = unfinished.iter().flat_map(|piece| &piece.runs).map(|(name, lines)| (name, lines));
-        writer.each_own(runs, |output, count| lines[output] += count);
         let is_from_earlier_run = writer.journal.as_ref().is_some_and(Journal::is_from_earlier_run);
         let unfinished = writer.adopt_backlogs(unfinished);
         unfinished.into_iter().for_each(|unfinished| writer.complete(unfinished));
         writer.clear_journal();
         writer.open_fixed();
         let progress = writer.journal.as_ref().and_then(Journal::progress);
-        Ok((writer, Predecessor { progress, is_from_earlier_run, unfinished: lines }))
+        Ok((writer, Predecessor { progress, is_from_earlier_run }))
     }
 
     /// Adds a line. If it does not fit the journal, what came before it is committed first.
@@ -360,6 +356,7 @@ impl Writer {
             let (output, written) = (&self.outputs[output], lines.min(whole));
             output.written.add(written);
             if fate == Fate::Diverted { &output.diverted } else { &output.dropped }.add(lines - written);
+            output.unreleased.add(piece.map_or(0, |_| lines));
             whole -= written;
         }
         // A kill just here would have the lines counted twice. The other way round, it would hide their loss.
@@ -396,6 +393,7 @@ impl FileOutput {
             dropped: link.page.counter(Tally::OutputDropped, &output.name),
             diverted: link.page.counter(Tally::Diverted, &output.name),
             resumed: link.page.counter(Tally::Resumed, &output.name),
+            unreleased: link.page.counter(Tally::Unreleased, &output.name),
             troubles: Troubles::default(),
         })
     }

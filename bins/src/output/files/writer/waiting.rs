@@ -406,11 +406,7 @@ impl Writer {
         1
     }
 
-    pub(super) fn each_own<'a>(
-        &self,
-        lines: impl IntoIterator<Item = (&'a String, &'a u64)>,
-        mut each: impl FnMut(usize, u64),
-    ) {
+    fn each_own<'a>(&self, lines: impl IntoIterator<Item = (&'a String, &'a u64)>, mut each: impl FnMut(usize, u64)) {
         for (name, &lines) in lines {
             self.output_by_name.get(name).into_iter().for_each(|&output| each(output, lines));
         }
