@@ -12,6 +12,8 @@ use crate::harness::{Ledger, Status, wait_for};
 
 /// Those that every variant has.
 const OUTPUTS: [&str; 3] = ["safe", "small", "far"];
+/// A batch of each worker and of one output, which a start with another config may repeat after a kill.
+const RECORDS_IN_HAND: u64 = 7500;
 
 pub fn drops(status: &Status) -> BTreeMap<&'static str, i64> {
     let of_input = |input| status.input(input, "dropped") + status.input(input, "kernel_dropped");
@@ -106,11 +108,11 @@ impl Chaos {
         // Damage can cost the end of the line that a full disk tore.
         let is_whole = tallies[1].damaged <= harms.into() && tallies[0].damaged + tallies[2].damaged == 0;
         let spare = self.read("spare").tally(&sent);
-        let repeated = tallies[0].repeated + tallies[1].repeated;
+        let repeated = tallies[0].repeated.max(tallies[1].repeated).max(spare.repeated);
         if !is_whole
-            || repeated > 0
+            || repeated > if self.has_changed_config_while_dead { RECORDS_IN_HAND } else { 0 }
             || tallies.iter().any(|tally| tally.reordered > 0)
-            || !spare.is_exact_but_for_losses()
+            || spare.reordered + spare.damaged + spare.unexpected > 0
         {
             return Err(format!("torn, repeated or out of order: {books}; spare {spare:?}"));
         }

@@ -53,6 +53,7 @@ impl Chaos {
     /// Without `harms`, no blow gives an output a reason to drop anything.
     pub(super) fn play_round(&mut self, restarts: bool, harms: bool) {
         self.carried = drops(&self.daemon.status()).into_iter().map(|(name, count)| (name, -count)).collect();
+        self.has_changed_config_while_dead = false;
         let mut blows = Vec::from_iter(
             ROLES.iter().flat_map(|who| [Signal::SIGKILL, Signal::SIGSTOP].map(|s| Blow::Signal(who, s))),
         );
@@ -132,9 +133,11 @@ impl Chaos {
             Blow::Signal(who, number) => self.signal(who, number),
             Blow::KillEverything => {
                 self.end_loads(&["unix", "udp"], true);
-                let dropped = drops(&self.freeze());
+                let status = self.freeze();
+                self.has_changed_config_while_dead =
+                    status.json["state"] == "reloading" || !status.json["refusal"].is_null();
                 self.daemon.kill_everything();
-                self.launch_again(dropped);
+                self.launch_again(drops(&status));
             }
             Blow::Stop { harms } => {
                 self.end_loads(&["unix", "udp"], false);
