@@ -220,7 +220,7 @@ fn damaged_file_of_waiting_lines_costs_only_what_is_damaged() {
         (Deleted, COUNT),
         (LaterVersion, COUNT),
     ];
-    for ((harm, most), is_running) in harms.into_iter().flat_map(|harm| [(harm, true), (harm, false)]) {
+    for ((harm, most), end) in harms.into_iter().flat_map(|harm| ["none", "stop", "kill"].map(|end| (harm, end))) {
         let mut daemon = Daemon::prepare(&CONFIG.replace("$DIR/all", "$DIR/blocked/all").replace("4MiB", "64MiB"));
         daemon.write("blocked", "");
         daemon.launch();
@@ -230,24 +230,25 @@ fn damaged_file_of_waiting_lines_costs_only_what_is_damaged() {
             daemon.expect_books("all", [0, round * COUNT / 8, 0]);
             wait_until("the queue to be empty", || daemon.status().output("all", "queued_bytes") == 0);
         });
-        if is_running {
-            daemon.signal("output", Signal::SIGSTOP);
-        } else {
-            daemon.stop();
+        match end {
+            "stop" => daemon.stop(),
+            "kill" => daemon.kill_everything(),
+            _ => drop(daemon.signal("output", Signal::SIGSTOP)),
         }
         harm.do_to(&pick(&daemon, "state/waiting", &[]));
         fs::remove_file(daemon.path("blocked")).unwrap();
-        if is_running {
+        if end == "none" {
             daemon.signal("output", Signal::SIGKILL);
         } else {
             daemon.launch();
         }
         let dropped = daemon.expect_settled("all", COUNT);
         let tally = daemon.tally("blocked/all", &[sender.sent()]);
-        assert!(tally.lost == dropped && tally.is_exact_but_for_losses(), "{harm:?}: {dropped} counted; {tally:?}");
-        assert!((most.min(1)..=most).contains(&dropped), "{harm:?}: {dropped}");
+        let case = format!("{harm:?}, {end}");
+        assert!(tally.lost == dropped && tally.is_exact_but_for_losses(), "{case}: {dropped} counted; {tally:?}");
+        assert!((most.min(1)..=most).contains(&dropped), "{case}: {dropped}");
         if dropped > 0 {
-            expect_report(&daemon, false, &format!("{harm:?}"));
+            expect_report(&daemon, false, &case);
         }
     }
 }

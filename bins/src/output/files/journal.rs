@@ -1,7 +1,8 @@
 //! The journal: shared memory that holds the bytes about to be written, so that a successor can complete them.
 //!
 //! ```text
-//! 0 FORMAT   8 STATE   16 RUN   64, 96 two progress notes: source, position, outputs   128.. pieces
+//! 0 FORMAT   8 STATE   16 RUN   24 TABLE_RUN   64, 96 two progress notes: source, position, outputs   128.. pieces
+//! the last 4096 bytes: for each output, the CRC-32 of its name, shifted left by 32, plus its lines that wait
 //! a piece:   start, device, inode, offset, lengths of runs (see `piece`), path and text, then those three, padded to 8 bytes
 //! ```
 //! A text can span files, through rotation. `start` is the file's size when the text from `offset` on was begun in it;
@@ -10,6 +11,7 @@
 //! `STATE` is a count of commits, shifted left by 32, plus the number of pieces that are still to be written.
 //! Storing it is the one step that commits both the pieces and the progress note that they bring about.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -28,6 +30,9 @@ const FORMAT: usize = 0;
 const STATE: usize = 8;
 /// The run of the daemon that made the last commit.
 const RUN: usize = 16;
+/// The run that filled in the table of lines that wait. A waiting file cannot itself tell of its deletion.
+const TABLE_RUN: usize = 24;
+const TABLE_BYTES: usize = 4096;
 const NOTES: usize = 64;
 const PIECES: usize = 128;
 
@@ -99,7 +104,7 @@ impl Journal {
     }
 
     pub fn capacity(max_message_size: usize) -> usize {
-        journal_size(max_message_size) as usize - PIECES
+        journal_size(max_message_size) as usize - PIECES - TABLE_BYTES
     }
 
     pub fn progress(&self) -> Option<Progress> {
@@ -113,11 +118,28 @@ impl Journal {
         self.memory.load(RUN, Acquire) != self.run
     }
 
+    /// Empties the table. Returns what an earlier run had in it for each of these outputs.
+    pub fn take_waiting<'a>(&self, outputs: impl Iterator<Item = &'a str>) -> Vec<u64> {
+        let is_earlier = ![0, self.run].contains(&self.memory.load(TABLE_RUN, Acquire));
+        let entries = self.table().map(|at| self.memory.load(at, Acquire)).filter(|_| is_earlier);
+        let lines: HashMap<u32, u32> = entries.map(|entry| ((entry >> 32) as u32, entry as u32)).collect();
+        self.table().for_each(|at| self.memory.store(at, 0, Release));
+        self.memory.store(TABLE_RUN, self.run, Release);
+        outputs.map(|name| lines.get(&crc32fast::hash(name.as_bytes())).map_or(0, |&lines| lines.into())).collect()
+    }
+
+    /// Past 512 outputs, several share an entry, and the last to change has it.
+    pub fn note_waiting(&self, output: usize, name: &str, lines: u64) {
+        let entry = u64::from(crc32fast::hash(name.as_bytes())) << 32 | lines.min(u32::MAX.into());
+        self.table().nth(output % (TABLE_BYTES / 8)).into_iter().for_each(|at| self.memory.store(at, entry, Release));
+    }
+
     /// None where the journal makes no sense.
-    pub fn unfinished(&self) -> Option<Vec<Unfinished>> {
+    pub fn unfinished(&mut self) -> Option<Vec<Unfinished>> {
         let mut next = PIECES;
         let pieces = (0..self.memory.load(STATE, Acquire) as u32).map(|_| self.read(&mut next));
         let mut pieces: Vec<Unfinished> = pieces.collect::<Option<_>>()?;
+        self.end = next;
         pieces.retain(|unfinished| self.memory.load(unfinished.piece.0 + START, Acquire) != DONE);
         Some(pieces)
     }
@@ -169,6 +191,12 @@ impl Journal {
         [source, position, self.commits << 32 | piece.0 as u64]
     }
 
+    /// The offsets of its entries. There are none while pieces of format 2 lie there.
+    fn table(&self) -> impl Iterator<Item = usize> {
+        let (start, size) = (self.memory.size().saturating_sub(TABLE_BYTES), self.memory.size());
+        (if self.end <= start { start..size } else { 0..0 }).step_by(8)
+    }
+
     fn note(&self, commits: u64) -> usize {
         NOTES + 32 * (commits % 2) as usize
     }
@@ -216,7 +244,7 @@ mod tests {
     fn left_in(stored: &[u8]) -> Vec<(Runs, String, String, Option<Begun>)> {
         let file = File::from(ringlog_sys::mapping::parcel(stored).unwrap());
         assert_eq!(journal_use(&file).unwrap(), Some(stored.len() as u64));
-        let journal = Journal::attach(&file, 1).unwrap();
+        let mut journal = Journal::attach(&file, 1).unwrap();
         let mark = Mark { source: SourceId(7), position: Position::new(5, 2) };
         assert_eq!(journal.progress(), Some(Progress { mark, outputs: 1 }));
         let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();

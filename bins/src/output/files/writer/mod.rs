@@ -79,6 +79,8 @@ struct FileOutput {
     diverted: Counter,
     resumed: Counter,
     unreleased: Counter,
+    /// The lines that predecessors in this run left waiting.
+    left_waiting: u64,
     troubles: Troubles,
 }
 
@@ -364,6 +366,9 @@ impl Writer {
         if slot.is_passing {
             slot.file.close();
         }
+        if fate == Fate::Diverted {
+            self.slots[index].lines.iter().for_each(|&(output, _)| self.note_waiting(output));
+        }
         self.link.beat();
     }
 
@@ -394,6 +399,7 @@ impl FileOutput {
             diverted: link.page.counter(Tally::Diverted, &output.name),
             resumed: link.page.counter(Tally::Resumed, &output.name),
             unreleased: link.page.counter(Tally::Unreleased, &output.name),
+            left_waiting: 0,
             troubles: Troubles::default(),
         })
     }

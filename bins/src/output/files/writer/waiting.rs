@@ -13,7 +13,7 @@ use ringlog_config::plan::WhenFull;
 use ringlog_queue::spool::frames::read_up_to;
 use ringlog_sys::watch::Watch;
 
-use super::{Fate, Writer};
+use super::{Fate, FileOutput, Writer};
 use crate::child::Link;
 use crate::clock::{self, Backoff};
 use crate::output::files::handle::Fault;
@@ -129,10 +129,13 @@ impl Writer {
         let listing = self.link.call::<Vec<Listed>>(Request::Waiting(WaitingRequest::List));
         let listing =
             listing.inspect_err(|error| tracing::error!("cannot look for lines that wait in state_dir: {error}"));
-        let mut expected = vec![0; self.outputs.len()];
+        let mut before_a_kill = vec![0; self.outputs.len()];
+        if let (Some(journal), Ok(_)) = (&self.journal, &listing) {
+            before_a_kill = journal.take_waiting(self.outputs.iter().map(|output| &*output.name));
+        }
         for Listed { output: name, numbers, expected: lines } in listing.map(|(all, _)| all).unwrap_or_default() {
             let Some(&output) = self.output_by_name.get(&name) else { continue };
-            expected[output] = lines;
+            self.outputs[output].left_waiting = lines;
             for key in numbers.into_iter().map(|number| (output, number)) {
                 self.waiting.in_use.insert(key);
                 if let Err(error) = self.adopt(&name, key) {
@@ -140,6 +143,11 @@ impl Writer {
                     self.waiting.remove(&self.link, &name, key, true);
                 }
             }
+        }
+        for (output, lines) in self.outputs.iter().zip(before_a_kill) {
+            let uncounted = lines.saturating_sub(output.left_waiting);
+            self.link.page.counter(Tally::Routed, &output.name).add(uncounted);
+            output.diverted.add(uncounted);
         }
         let backlogs = || self.slots.iter().flat_map(|slot| &slot.backlogs);
         let added: Vec<_> = backlogs().map(|backlog| backlog.state.last_added).collect();
@@ -158,12 +166,13 @@ impl Writer {
             self.empty(index);
         }
         for (place, output) in self.outputs.iter().enumerate() {
-            let expected = expected[place] + output.diverted.get();
+            let expected = output.left_waiting + output.diverted.get();
             let (from_earlier_runs, gone) =
                 (found[place].saturating_sub(expected), expected.saturating_sub(found[place]));
             self.link.page.counter(Tally::Routed, &output.name).add(from_earlier_runs);
             output.diverted.add(from_earlier_runs);
             output.resumed.add(gone);
+            self.note_waiting(place);
             let is_lost = gone > 0 && gone != last_written[place];
             if is_lost { &output.dropped } else { &output.written }.add(gone);
             if is_lost {
@@ -172,6 +181,13 @@ impl Writer {
             }
         }
         unfinished
+    }
+
+    /// Tells the journal how many lines of an output wait, so that their loss is counted after a kill of everything too.
+    pub(super) fn note_waiting(&self, output: usize) {
+        let FileOutput { name, left_waiting, diverted, resumed, .. } = &self.outputs[output];
+        let lines = (left_waiting + diverted.get()).saturating_sub(resumed.get());
+        self.journal.iter().for_each(|journal| journal.note_waiting(output, name, lines));
     }
 
     fn adopt(&mut self, name: &str, key: (usize, u32)) -> io::Result<()> {
@@ -372,9 +388,10 @@ impl Writer {
         };
         let mut whole = if fault.is_none() { u64::MAX } else { count_lines(&piece.text[..place.done]) };
         let (lines, mut lost) = (waiting.pass(piece), 0);
-        self.each_own(&lines, |output, lines| {
-            let (output, written) = (&self.outputs[output], lines.min(whole));
+        self.each_own(&lines, |place, lines| {
+            let (output, written) = (&self.outputs[place], lines.min(whole));
             output.resumed.add(lines);
+            self.note_waiting(place);
             output.written.add(written);
             output.dropped.add(lines - written);
             (whole, lost) = (whole - written, lost + lines - written);
@@ -396,6 +413,7 @@ impl Writer {
         self.each_own(&state.lines, |output, lines| {
             self.outputs[output].resumed.add(lines);
             self.outputs[output].dropped.add(lines);
+            self.note_waiting(output);
         });
         if lost > 0 {
             tracing::error!("output {name}: {lost} lines that waited in state_dir are damaged or gone");
