@@ -161,7 +161,11 @@ impl Intake {
     }
 
     pub fn release(&mut self, queue: usize, position: Position) {
-        self.inlets[queue].consumer.release(position);
+        self.release_with(queue, position, || {});
+    }
+
+    pub fn release_with(&mut self, queue: usize, position: Position, note: impl FnOnce()) {
+        self.inlets[queue].consumer.release_with(position, note);
         self.inlets[queue].count_losses(&self.link);
     }
 

@@ -109,7 +109,7 @@ impl Sink for DirectLane {
     }
 
     fn tend(&mut self) {
-        self.lane.advance(|_, _| {});
+        self.lane.advance(|_, _, _| {});
         let earlier = std::mem::replace(&mut self.unsettled, self.lane.unsettled());
         self.in_hand.add(self.unsettled.wrapping_sub(earlier));
     }

@@ -78,7 +78,7 @@ fn feed_lane(intake: &mut Intake, lane: &mut Lane) -> usize {
             records += count;
         }
     }
-    records.max(lane.advance(|queue, position| intake.release(queue, position)))
+    records.max(lane.advance(|queue, position, note| intake.release_with(queue, position, note)))
 }
 
 impl RoleLoop for Outputs {

@@ -187,6 +187,11 @@ impl<M: Memory> Consumer<M> {
 
     /// Says that the effect of every record before `position` is done.
     pub fn release(&mut self, position: Position) {
+        self.release_with(position, || {});
+    }
+
+    /// Calls `note` just before the store that releases them, so that a kill can hardly come between the two.
+    pub fn release_with(&mut self, position: Position, note: impl FnOnce()) {
         if position <= self.released {
             return;
         }
@@ -200,6 +205,7 @@ impl<M: Memory> Consumer<M> {
             }
             tail = Some(done.tail);
         }
+        note();
         self.cursor.store(layout::RELEASED, position.0, Release);
         if let Some(tail) = tail {
             self.free_up_to(tail);

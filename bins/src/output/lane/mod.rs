@@ -119,7 +119,7 @@ impl Lane {
     }
 
     /// Lets the destination work, and returns how many lines it settled.
-    pub fn advance(&mut self, mut release: impl FnMut(usize, Position)) -> usize {
+    pub fn advance(&mut self, mut release: impl FnMut(usize, Position, &dyn Fn())) -> usize {
         if self.has_room() {
             let at_end = self.wind_down_at.is_some();
             self.renderer.flush_repeats(at_end, |record, formatter| self.lines.write(record, formatter));
@@ -129,17 +129,19 @@ impl Lane {
         // A line can be abandoned before those ahead of it are settled.
         let done = settled + self.lines.destination.done_out_of_turn();
         let delivered = self.delivered.max(done.saturating_sub(abandoned));
-        // Just before the release, so that a kill can hardly come between the two.
-        self.written.add(delivered - std::mem::replace(&mut self.delivered, delivered));
+        // What is counted is early until its release, which a kill may prevent.
+        let note_release = |lines: u64| self.early.set((delivered + abandoned).saturating_sub(lines));
         self.dropped.add(abandoned - std::mem::replace(&mut self.abandoned, abandoned));
-        self.early.set((delivered + abandoned).saturating_sub(settled));
+        self.written.add(delivered - std::mem::replace(&mut self.delivered, delivered));
+        note_release(self.settled);
         while let Some(done) = self.releases.pop_front_if(|next| next.lines <= settled) {
             self.skipped.add(done.skipped);
             if self.releases.front().is_none_or(|next| next.lines > settled || next.queue != done.queue) {
-                release(done.queue, done.position);
+                release(done.queue, done.position, &|| note_release(done.lines));
                 self.overtakers.iter_mut().for_each(|overtakers| overtakers.note_release(done.queue, done.position));
             }
         }
+        note_release(settled);
         (settled - std::mem::replace(&mut self.settled, settled)) as usize
     }
 

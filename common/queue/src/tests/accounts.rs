@@ -145,3 +145,19 @@ fn queue_of_format_2_opens_whole() {
     assert_eq!(stored.files.condition(SHAPE).unwrap(), Condition::Sound);
     assert_eq!(delivered(&mut stored.consumer()), Vec::from_iter(0..FRAMES));
 }
+
+#[test]
+fn only_a_kill_at_one_store_parts_a_release_from_its_note() {
+    let is_parted = |fuse: &u32| {
+        let (queue, is_noted) = (Queue::with_accounts(512, 2), Cell::new(false));
+        let (mut producer, mut consumer) = (queue.producer(), queue.consumer(false));
+        (0..FRAMES).for_each(|number| give(&mut producer, number, send));
+        while consumer.take(&mut Vec::new()) != Taken::Nothing {}
+        queue.cursor.fuse.set(Some(*fuse));
+        let release = || consumer.release_with(consumer.next(), || is_noted.set(true));
+        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(release));
+        queue.cursor.fuse.set(None);
+        is_noted.get() == queue.consumer(false).has_work()
+    };
+    assert_eq!((0..40).filter(is_parted).count(), 1);
+}

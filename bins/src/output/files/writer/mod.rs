@@ -356,9 +356,9 @@ impl Writer {
         let mut whole = if place.done == slot.text.len() { u64::MAX } else { count_lines(&slot.text[..place.done]) };
         for &(output, lines) in &slot.lines {
             let (output, written) = (&self.outputs[output], lines.min(whole));
-            output.written.add(written);
-            if fate == Fate::Diverted { &output.diverted } else { &output.dropped }.add(lines - written);
             output.unreleased.add(piece.map_or(0, |_| lines));
+            if fate == Fate::Diverted { &output.diverted } else { &output.dropped }.add(lines - written);
+            output.written.add(written);
             whole -= written;
         }
         // A kill just here would have the lines counted twice. The other way round, it would hide their loss.
