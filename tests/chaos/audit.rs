@@ -12,8 +12,17 @@ use crate::harness::{Ledger, Status, wait_for};
 
 /// Those that every variant has.
 const OUTPUTS: [&str; 3] = ["safe", "small", "far"];
-/// A batch of each worker and of one output, which a start with another config may repeat after a kill.
-const RECORDS_IN_HAND: u64 = 7500;
+/// About the most that one process has in hand.
+const BATCH: u64 = 2500;
+
+/// The known limits of the guarantees that a round has run into. Neither excuses a loss.
+#[derive(Default)]
+pub struct LimitsMet {
+    /// So the daemon started again with another config, and each of three workers may repeat a batch.
+    pub killed_before_a_reload: bool,
+    /// So a batch of waiting lines that was being written may be counted as dropped as well.
+    pub damaged_while_resuming: bool,
+}
 
 pub fn drops(status: &Status) -> BTreeMap<&'static str, i64> {
     let of_input = |input| status.input(input, "dropped") + status.input(input, "kernel_dropped");
@@ -98,8 +107,10 @@ impl Chaos {
         let tallies = ledgers.each_ref().map(|ledger| ledger.tally(&sent));
         let routed = [0, 1, 2].map(|index| tallies[index].delivered as i64 + counted(OUTPUTS[index]));
         let books = format!("routed {routed:?}, counted {:?}; {tallies:?}", OUTPUTS.map(counted));
+        let counted_twice = 0..=BATCH as i64 * i64::from(self.limits_met.damaged_while_resuming);
         // A relay may have delivered what is then damaged before it has heard so.
-        if routed[0] != routed[1] || routed[2] < routed[0] || routed[2] > routed[0] && !harms {
+        if !counted_twice.contains(&(routed[1] - routed[0])) || routed[2] < routed[0] || routed[2] > routed[0] && !harms
+        {
             return Err(format!("the outputs disagree: {books}"));
         }
         if !harms && OUTPUTS.map(counted) != [0; 3] {
@@ -110,7 +121,7 @@ impl Chaos {
         let spare = self.read("spare").tally(&sent);
         let repeated = tallies[0].repeated.max(tallies[1].repeated).max(spare.repeated);
         if !is_whole
-            || repeated > if self.has_changed_config_while_dead { RECORDS_IN_HAND } else { 0 }
+            || repeated > 3 * BATCH * u64::from(self.limits_met.killed_before_a_reload)
             || tallies.iter().any(|tally| tally.reordered > 0)
             || spare.reordered + spare.damaged + spare.unexpected > 0
         {

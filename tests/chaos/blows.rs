@@ -53,7 +53,7 @@ impl Chaos {
     /// Without `harms`, no blow gives an output a reason to drop anything.
     pub(super) fn play_round(&mut self, restarts: bool, harms: bool) {
         self.carried = drops(&self.daemon.status()).into_iter().map(|(name, count)| (name, -count)).collect();
-        self.has_changed_config_while_dead = false;
+        self.limits_met = Default::default();
         let mut blows = Vec::from_iter(
             ROLES.iter().flat_map(|who| [Signal::SIGKILL, Signal::SIGSTOP].map(|s| Blow::Signal(who, s))),
         );
@@ -134,7 +134,7 @@ impl Chaos {
             Blow::KillEverything => {
                 self.end_loads(&["unix", "udp"], true);
                 let status = self.freeze();
-                self.has_changed_config_while_dead =
+                self.limits_met.killed_before_a_reload =
                     status.json["state"] == "reloading" || !status.json["refusal"].is_null();
                 self.daemon.kill_everything();
                 self.launch_again(drops(&status));
@@ -184,7 +184,10 @@ impl Chaos {
             Blow::Damage => {
                 let mut files = self.daemon.files_in("state/spool");
                 files.retain(|file| file.extension().is_some_and(|kind| kind == "spool"));
-                files.into_iter().chain(self.daemon.files_in("state/waiting")).for_each(|file| self.damage(file));
+                let waiting = self.daemon.files_in("state/waiting");
+                self.limits_met.damaged_while_resuming |=
+                    !self.disks[0].1 && waiting.iter().any(|file| file.extension().is_none());
+                files.into_iter().chain(waiting).for_each(|file| self.damage(file));
             }
         }
     }

@@ -55,8 +55,7 @@ struct Chaos {
     series: Vec<(Sent, bool)>,
     /// What daemons that ended in this round had dropped, less what the first had before it.
     carried: BTreeMap<&'static str, i64>,
-    /// In this round the daemon was killed before it had taken up the config that it then started with.
-    has_changed_config_while_dead: bool,
+    limits_met: audit::LimitsMet,
     /// Where the running daemon's part of its standard error starts.
     stderr_start: usize,
     /// The files that `safe` has left behind in this round, and the directories that were mounted for it.
@@ -104,7 +103,7 @@ fn books_balance_under_every_blow() {
             loads,
             series,
             carried,
-            has_changed_config_while_dead: false,
+            limits_met: Default::default(),
             stderr_start,
             earlier_files,
             mounts,
