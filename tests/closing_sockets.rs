@@ -33,7 +33,7 @@ fn senders_are_refused_while_a_stop_still_drains() {
     wait_until("UDP to be refused", || {
         late.send(b"late").is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
     });
-    assert_eq!(udp_unread_bytes(daemon.port("udp")), 0);
+    wait_until("the datagrams that were taken to be read", || udp_unread_bytes(daemon.port("udp")) == 0);
     assert!(procfs::is_alive(daemon.pid()));
 
     outputs.into_iter().for_each(|pid| _ = signal(pid, Signal::SIGCONT));
