@@ -69,12 +69,17 @@ fn rings_on_a_full_btrfs_go_on_working() {
         daemon.launch();
         let (mut sender, mut ballast) =
             (Sender::tcp(daemon.port("in")), File::create(daemon.run_dir.join("ballast")).unwrap());
-        for _ in 0..3 {
-            daemon.expect_exactly("out", &[sender.send(MORE_THAN_THE_RINGS)]);
-            // A page that has been written out needs a new block when it changes, unless it is exempt.
+        daemon.expect_exactly("out", &[sender.send(MORE_THAN_THE_RINGS)]);
+        // A page that has been written out needs a new block when it changes, unless it is exempt.
+        for _ in 0..2 {
             nix::unistd::syncfs(&ballast).unwrap();
             while ballast.write_all(&[1; 4096]).is_ok() {}
         }
+        // Lines that come singly make short copies, some of which cross the end of a page.
+        for _ in 0..100 {
+            daemon.expect_exactly("out", &[sender.send(1)]);
+        }
+        daemon.expect_exactly("out", &[sender.send(1000)]);
         assert!(daemon.status().processes().iter().all(|process| process.restarts == 0), "{}", daemon.stderr());
         daemon.kill_everything();
         nix::mount::umount2(&daemon.run_dir, nix::mount::MntFlags::MNT_DETACH).unwrap();

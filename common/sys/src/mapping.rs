@@ -12,6 +12,8 @@ use memmap2::{MmapOptions, MmapRaw};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl, posix_fallocate};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
+const SMALLEST_PAGE: usize = 4096;
+
 pub struct Mapping {
     map: MmapRaw,
     writable: bool,
@@ -65,11 +67,17 @@ impl Mapping {
         }
     }
 
+    /// Copies page by page. On a full btrfs the fault on one page write-protects the others, so a store that spans two
+    /// would fault for ever.
     #[inline]
-    pub fn copy_in(&self, offset: usize, bytes: &[u8]) {
+    pub fn copy_in(&self, mut offset: usize, mut bytes: &[u8]) {
         assert!(self.writable);
-        // SAFETY: `pointer` checked the range, and `bytes` cannot lie in a mapping that lends out no slices.
-        unsafe { self.pointer(offset, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
+        while !bytes.is_empty() {
+            let (part, rest) = bytes.split_at(bytes.len().min(SMALLEST_PAGE - offset % SMALLEST_PAGE));
+            // SAFETY: `pointer` checked the range, and `part` cannot lie in a mapping that lends out no slices.
+            unsafe { self.pointer(offset, part.len()).copy_from_nonoverlapping(part.as_ptr(), part.len()) }
+            (offset, bytes) = (offset + part.len(), rest);
+        }
     }
 
     #[inline]
