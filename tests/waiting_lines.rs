@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use crate::harness::namespace::{self, Tmpfs};
-use crate::harness::{Daemon, Ledger, Load, Sender, Signal, wait_until};
+use crate::harness::{Daemon, Ledger, Load, Sender, Signal, signal, wait_until};
 
 /// Both files are in one process. `$DIR/blocked` starts as a plain file, so nothing below it can be opened.
 fn config(settings: &str, path: &str) -> String {
@@ -310,6 +310,48 @@ fn batch_is_counted_once_where_one_process_completes_it_and_the_next_releases_it
             let dropped = daemon.expect_settled("stuck", sent.count);
             assert_eq!(daemon.tally("blocked/out", &[sent]).lost, dropped);
             assert!(dropped == 0 || !kills_everything);
+            daemon.stop();
+        }
+    });
+}
+
+#[test]
+fn batch_that_an_earlier_run_completed_is_not_counted_as_lost_with_its_frames() {
+    namespace::private(|| {
+        for is_damaged in [true, false] {
+            let mut daemon = Daemon::prepare(&config(r#"spool: (when_full: Hold), watchdog: "1h","#, "blocked/out"));
+            let disk = Tmpfs::mount(daemon.path("state"), 16 << 20);
+            daemon.write("blocked", "");
+            daemon.launch();
+            disk.fill();
+            let wait_for_holds = |daemon: &Daemon, count| {
+                wait_until("it to hold", || daemon.stderr().matches("all files of this process").count() >= count)
+            };
+            daemon.signal("output", Signal::SIGSTOP);
+            let sent = Sender::tcp(daemon.port("in")).send(1000);
+            daemon.wait_for_status("them to be queued", |status| status.output("stuck", "routed") == sent.count);
+            daemon.signal("output", Signal::SIGCONT);
+            wait_for_holds(&daemon, 1);
+            if is_damaged {
+                erase_frames_and_kill_the_output(&daemon);
+            }
+            daemon.kill_everything();
+            let holds = daemon.stderr().matches("all files of this process").count();
+            daemon.launch();
+            wait_for_holds(&daemon, holds + 1);
+            // This moves the batch to run_dir, and releases none of its records.
+            signal(daemon.pid(), Signal::SIGTERM);
+            daemon.wait_for_exit();
+
+            disk.free();
+            unblock(&daemon);
+            daemon.launch();
+            let status = daemon.wait_for_status("the queues to empty", |status| {
+                status.books("stuck").is_some() && status.output("stuck", "queued") == 0
+            });
+            let tally = daemon.tally("blocked/out", &[sent]);
+            assert_eq!(status.output("fine", "dropped"), daemon.tally("fine", &[sent]).lost);
+            assert_eq!((tally.lost, tally.repeated), (status.output("stuck", "dropped"), 0));
             daemon.stop();
         }
     });

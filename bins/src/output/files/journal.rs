@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! 0 FORMAT   8 STATE   16 RUN   24 TABLE_RUN   64, 96 two progress notes: source, position, outputs   128.. pieces
-//! the last 4096 bytes: for each output, the CRC-32 of its name, shifted left by 32, plus its lines that wait
+//! at the end, each `Table` of 4096 bytes: for each output, the CRC-32 of its name, shifted left by 32, plus its lines
 //! a piece:   start, device, inode, offset, lengths of runs (see `piece`), path and text, then those three, padded to 8 bytes
 //! ```
 //! A text can span files, through rotation. `start` is the file's size when the text from `offset` on was begun in it;
@@ -50,6 +50,14 @@ const DONE: u64 = u64::MAX;
 pub struct Progress {
     pub mark: Mark,
     pub outputs: usize,
+}
+
+/// Counts of each output's lines that outlast a run of the daemon, numbered from the end of the journal.
+#[derive(Clone, Copy)]
+pub enum Table {
+    Waiting = 1,
+    /// Written, waiting or dropped, while their records are still in the queue.
+    Unreleased = 2,
 }
 
 /// Where a piece lies in the journal.
@@ -104,7 +112,7 @@ impl Journal {
     }
 
     pub fn capacity(max_message_size: usize) -> usize {
-        journal_size(max_message_size) as usize - PIECES - TABLE_BYTES
+        journal_size(max_message_size) as usize - PIECES - 2 * TABLE_BYTES
     }
 
     pub fn progress(&self) -> Option<Progress> {
@@ -118,20 +126,28 @@ impl Journal {
         self.memory.load(RUN, Acquire) != self.run
     }
 
-    /// Empties the table. Returns what an earlier run had in it for each of these outputs.
+    /// Empties the table of lines that wait. Returns what an earlier run had in it for each of these outputs.
     pub fn take_waiting<'a>(&self, outputs: impl Iterator<Item = &'a str>) -> Vec<u64> {
         let is_earlier = ![0, self.run].contains(&self.memory.load(TABLE_RUN, Acquire));
-        let entries = self.table().map(|at| self.memory.load(at, Acquire)).filter(|_| is_earlier);
-        let lines: HashMap<u32, u32> = entries.map(|entry| ((entry >> 32) as u32, entry as u32)).collect();
-        self.table().for_each(|at| self.memory.store(at, 0, Release));
+        let lines = self.take_table(Table::Waiting, outputs);
         self.memory.store(TABLE_RUN, self.run, Release);
+        if is_earlier { lines } else { vec![0; lines.len()] }
+    }
+
+    /// Empties a table. Returns what it had for each of these outputs.
+    pub fn take_table<'a>(&self, table: Table, outputs: impl Iterator<Item = &'a str>) -> Vec<u64> {
+        let entries = self.table(table).map(|at| self.memory.load(at, Acquire));
+        let lines: HashMap<u32, u32> = entries.map(|entry| ((entry >> 32) as u32, entry as u32)).collect();
+        self.table(table).for_each(|at| self.memory.store(at, 0, Release));
         outputs.map(|name| lines.get(&crc32fast::hash(name.as_bytes())).map_or(0, |&lines| lines.into())).collect()
     }
 
     /// Past 512 outputs, several share an entry, and the last to change has it.
-    pub fn note_waiting(&self, output: usize, name: &str, lines: u64) {
+    pub fn note_lines(&self, table: Table, output: usize, name: &str, lines: u64) {
         let entry = u64::from(crc32fast::hash(name.as_bytes())) << 32 | lines.min(u32::MAX.into());
-        self.table().nth(output % (TABLE_BYTES / 8)).into_iter().for_each(|at| self.memory.store(at, entry, Release));
+        if let Some(at) = self.table(table).nth(output % (TABLE_BYTES / 8)) {
+            self.memory.store(at, entry, Release);
+        }
     }
 
     /// None where the journal makes no sense.
@@ -192,9 +208,9 @@ impl Journal {
     }
 
     /// The offsets of its entries. There are none while pieces of format 2 lie there.
-    fn table(&self) -> impl Iterator<Item = usize> {
-        let (start, size) = (self.memory.size().saturating_sub(TABLE_BYTES), self.memory.size());
-        (if self.end <= start { start..size } else { 0..0 }).step_by(8)
+    fn table(&self, table: Table) -> impl Iterator<Item = usize> {
+        let start = self.memory.size().saturating_sub(table as usize * TABLE_BYTES);
+        (if self.end <= start { start..start + TABLE_BYTES } else { 0..0 }).step_by(8)
     }
 
     fn note(&self, commits: u64) -> usize {

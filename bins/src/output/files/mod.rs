@@ -82,8 +82,11 @@ impl Files {
             #[inline(always)]
             |position, rank, output, record| {
                 if resume.is_some_and(|resume| (position, rank) < (resume.mark.position, resume.outputs)) {
-                    let Inherited { counted, skipped, .. } = &mut self.inherited[output];
-                    skipped.add(u64::from(*counted == 0 && self.is_from_earlier_run));
+                    let Inherited { counted, skipped, unreleased, .. } = &mut self.inherited[output];
+                    if *counted == 0 && self.is_from_earlier_run {
+                        skipped.add(1);
+                        unreleased.add(self.writer.take_unreleased_earlier(output, 1));
+                    }
                     return *counted = counted.saturating_sub(1);
                 }
                 self.writer.progress = Some(Progress { mark: Mark { source, position }, outputs: rank });
@@ -105,17 +108,24 @@ impl Files {
     /// A release counts as dropped what is missing from a queue, though its lines may have been counted already.
     /// `is_behind` says that records before the predecessor's mark are yet to be read.
     pub fn note_release(&mut self, is_behind: bool) {
-        for output in &mut self.inherited {
+        for (place, output) in self.inherited.iter_mut().enumerate() {
+            let mut earlier = 0;
             if !is_behind && self.has_gap {
                 let saved = output.dropped.get().min(output.counted);
-                output.dropped.subtract(saved);
+                earlier = self.writer.take_unreleased_earlier(place, output.dropped.get() - saved);
+                output.dropped.subtract(saved + earlier);
+                output.skipped.add(earlier);
                 output.counted -= saved;
             } else if !is_behind {
                 output.counted = 0;
+                earlier = self.writer.take_unreleased_earlier(place, u64::MAX);
             }
-            output.note_release();
+            if earlier > 0 || output.unreleased.get() != output.counted {
+                output.note_release(&self.writer, place);
+            }
         }
-        self.has_gap &= self.inherited.iter().any(|output| output.counted > 0);
+        self.has_gap = self.has_gap
+            && (self.inherited.iter().any(|output| output.counted > 0) || self.writer.has_unreleased_earlier());
     }
 
     pub fn is_blocked(&self) -> bool {
@@ -158,13 +168,14 @@ impl Files {
         self.writer.commit();
         if !self.writer.has_given_up {
             // No release follows these lines.
-            self.compressing.iter().for_each(|&output| self.inherited[output].note_release());
+            self.compressing.iter().for_each(|&output| self.inherited[output].note_release(&self.writer, output));
         }
     }
 }
 
 impl Inherited {
-    fn note_release(&self) {
+    fn note_release(&self, writer: &Writer, place: usize) {
         self.unreleased.set(self.counted);
+        writer.note_unreleased(place);
     }
 }

@@ -15,7 +15,7 @@ use ringlog_sys::watch::Watch;
 use ringlog_syslog::{Formatter, Record};
 
 use super::handle::OpenFiles;
-use super::journal::{Journal, Piece, Progress, Unfinished, piece_overhead};
+use super::journal::{Journal, Piece, Progress, Table, Unfinished, piece_overhead};
 use super::limits::Calendar;
 use super::log_file::LogFile;
 use super::piece::{Place, count_lines, run_bytes, write_runs};
@@ -79,6 +79,8 @@ struct FileOutput {
     diverted: Counter,
     resumed: Counter,
     unreleased: Counter,
+    /// Likewise unreleased, but counted by an earlier run and not by this one.
+    unreleased_earlier: u64,
     /// The lines that predecessors in this run left waiting.
     left_waiting: u64,
     troubles: Troubles,
@@ -145,6 +147,7 @@ impl Writer {
         writer.fixed_slots = writer.slots.len();
         let unfinished = writer.unfinished();
         let is_from_earlier_run = writer.journal.as_ref().is_some_and(Journal::is_from_earlier_run);
+        writer.adopt_unreleased();
         let unfinished = writer.adopt_backlogs(unfinished);
         unfinished.into_iter().for_each(|unfinished| writer.complete(unfinished));
         writer.clear_journal();
@@ -244,6 +247,32 @@ impl Writer {
                 self.by_path.get(&log.path).into_iter().for_each(|&index| self.slots[index].file.close_if_moved());
             }
             _ => {}
+        }
+    }
+
+    /// Takes up to `most` of the lines that only an earlier run has counted, and returns how many there were.
+    pub fn take_unreleased_earlier(&mut self, output: usize, most: u64) -> u64 {
+        let lines = &mut self.outputs[output].unreleased_earlier;
+        std::mem::replace(lines, lines.saturating_sub(most)).min(most)
+    }
+
+    pub fn has_unreleased_earlier(&self) -> bool {
+        self.outputs.iter().any(|output| output.unreleased_earlier > 0)
+    }
+
+    /// Tells the journal how many lines of an output are counted and not released, for the next run.
+    pub fn note_unreleased(&self, output: usize) {
+        let FileOutput { name, unreleased, unreleased_earlier, .. } = &self.outputs[output];
+        let lines = unreleased.get() + unreleased_earlier;
+        self.journal.iter().for_each(|journal| journal.note_lines(Table::Unreleased, output, name, lines));
+    }
+
+    fn adopt_unreleased(&mut self) {
+        let Some(journal) = &self.journal else { return };
+        let noted = journal.take_table(Table::Unreleased, self.outputs.iter().map(|output| &*output.name));
+        for (place, lines) in noted.into_iter().enumerate() {
+            self.outputs[place].unreleased_earlier = lines.saturating_sub(self.outputs[place].unreleased.get());
+            self.note_unreleased(place);
         }
     }
 
@@ -366,8 +395,11 @@ impl Writer {
         if slot.is_passing {
             slot.file.close();
         }
-        if fate == Fate::Diverted {
-            self.slots[index].lines.iter().for_each(|&(output, _)| self.note_waiting(output));
+        for &(output, _) in &self.slots[index].lines {
+            self.note_unreleased(output);
+            if fate == Fate::Diverted {
+                self.note_waiting(output);
+            }
         }
         self.link.beat();
     }
@@ -399,6 +431,7 @@ impl FileOutput {
             diverted: link.page.counter(Tally::Diverted, &output.name),
             resumed: link.page.counter(Tally::Resumed, &output.name),
             unreleased: link.page.counter(Tally::Unreleased, &output.name),
+            unreleased_earlier: 0,
             left_waiting: 0,
             troubles: Troubles::default(),
         })

@@ -17,7 +17,7 @@ use super::{Fate, FileOutput, Writer};
 use crate::child::Link;
 use crate::clock::{self, Backoff};
 use crate::output::files::handle::Fault;
-use crate::output::files::journal::{Piece, Unfinished};
+use crate::output::files::journal::{Piece, Table, Unfinished};
 use crate::output::files::piece::{Place, count_lines, write_runs};
 use crate::output::files::waiting_file::{State, WaitingFile};
 use crate::protocol::waiting::{IN_RUN_DIR, IN_STATE_DIR, Listed, WaitingRequest};
@@ -187,7 +187,7 @@ impl Writer {
     pub(super) fn note_waiting(&self, output: usize) {
         let FileOutput { name, left_waiting, diverted, resumed, .. } = &self.outputs[output];
         let lines = (left_waiting + diverted.get()).saturating_sub(resumed.get());
-        self.journal.iter().for_each(|journal| journal.note_waiting(output, name, lines));
+        self.journal.iter().for_each(|journal| journal.note_lines(Table::Waiting, output, name, lines));
     }
 
     fn adopt(&mut self, name: &str, key: (usize, u32)) -> io::Result<()> {
