@@ -162,6 +162,8 @@ fn changing_the_limit_of_a_used_spool_loses_nothing() {
         daemon.signal("output", Signal::SIGCONT);
         wait_until("the drain to begin", || usual::file_size(&daemon, "out") > 0);
         build_backlog(&daemon, &mut sender, MORE_THAN_THE_RINGS);
+        // What the worker still had to route would meet the new limit, and be dropped.
+        daemon.wait_for_status("all to be queued", |status| status.output("out", "routed") == sender.sent().count);
         daemon.stop();
 
         daemon.set_config(&with_spool(&format!(r#"max_size: "{limit}""#)));
