@@ -136,6 +136,34 @@ fn with_no_room_for_what_is_held_back_a_reload_is_refused_and_a_stop_announces_i
 }
 
 #[test]
+fn output_changes_its_pool_exactly_where_the_disk_fills_after_the_reload_has_begun() {
+    namespace::private(|| {
+        let in_pool = |pool: &str| {
+            let config = held(6, "").replace("defaults:", r#"watchdog: "1h", drain_timeout: "1m", defaults:"#);
+            config.replace(r#""out": ("#, &format!(r#""out": (pool: "{pool}", "#))
+        };
+        let mut daemon = Daemon::prepare(&in_pool("one"));
+        let disk = Tmpfs::mount(&daemon.state_dir, 16 << 20);
+        daemon.launch();
+        let pressed = Pressed::until_held(&daemon);
+        let workers = daemon.signal("worker", Signal::SIGSTOP);
+        daemon.set_config(&in_pool("two"));
+        daemon.hang_up();
+        wait_until("the reload to begin", || daemon.stderr().contains("reloaded the config"));
+        disk.fill();
+        workers.into_iter().for_each(|pid| _ = crate::harness::signal(pid, Signal::SIGCONT));
+        daemon.wait_for_status("the reload to end", |status| status.json["state"] == "running");
+        disk.free();
+
+        let sent = [pressed.acknowledged()];
+        let collector = Collector::tcp(daemon.port("far"));
+        for tally in [collector.wait_for_all(&sent), daemon.wait_for_all("out", &sent)] {
+            assert_eq!(tally.repeated + tally.reordered, 0, "{tally:?}");
+        }
+    });
+}
+
+#[test]
 fn stop_under_a_flood_keeps_what_it_accepted_and_kills_nothing() {
     let mut daemon = Daemon::start(
         r#"(drain_timeout: "20s",

@@ -26,7 +26,7 @@ pub use delivery::Delivery;
 pub use intake::Intake;
 pub use kit::Kit;
 pub use link::{Link, Received};
-pub use outlet::{FRAME_BYTES, Outlet, Sink};
+pub use outlet::{FRAME_BYTES, Outlet, Sink, between_messages};
 pub use pace::Rest;
 pub use sandbox::{confine, same_confinement, system_paths};
 

@@ -177,6 +177,13 @@ fn within_messages(source: SourceId) -> SourceId {
     SourceId(!source.0)
 }
 
+/// These marks without any that counts the entries of a message, since other outputs make other entries of it.
+pub fn between_messages(marks: &[Mark]) -> Vec<Mark> {
+    let start =
+        |mark: &Mark| Mark { source: within_messages(mark.source), position: Position(mark.position.0 >> ENTRY_BITS) };
+    marks.iter().filter(|mark| !marks.contains(&start(mark))).copied().collect()
+}
+
 #[cfg(test)]
 mod tests {
     use std::cell::RefCell;

@@ -13,7 +13,7 @@ use ringlog_sys::process::random;
 
 use crate::layout::{self, Data, checkpoint};
 use crate::spool::frames::read_up_to;
-use crate::{MAX_SOURCES, Memory, Position, Unmapped, accounts};
+use crate::{MAX_SOURCES, Mark, Memory, Position, SourceId, Unmapped, accounts};
 
 pub struct QueueFiles {
     pub ring: File,
@@ -141,15 +141,24 @@ impl QueueFiles {
         Ok((0..accounts).map(balance).collect())
     }
 
-    /// Gives a queue that has had no frame yet the marks of the one that it replaces. No producer may be running.
-    pub fn take_over_marks(&self, old: &QueueFiles) -> io::Result<()> {
-        let at = checkpoint::at(read(&old.ring, layout::PUBLISHED)?) + checkpoint::COUNT;
-        let mut marks = [0; 8 + 16 * MAX_SOURCES];
-        old.ring.read_exact_at(&mut marks, at as u64)?;
-        if read(&self.ring, layout::PUBLISHED)? == 0 && marks[..8] != [0; 8] {
-            self.ring.write_all_at(&marks, (checkpoint::at(0) + checkpoint::COUNT) as u64)?;
+    /// How far it has come in each of its producer's sources. No producer may be running.
+    pub fn marks(&self) -> io::Result<Vec<Mark>> {
+        let at = checkpoint::at(read(&self.ring, layout::PUBLISHED)?);
+        let count = (read(&self.ring, at + checkpoint::COUNT)? as usize).min(MAX_SOURCES);
+        let mark =
+            |at| Ok(Mark { source: SourceId(read(&self.ring, at)?), position: Position(read(&self.ring, at + 8)?) });
+        (0..count).map(|index| mark(at + checkpoint::MARKS + 16 * index)).collect()
+    }
+
+    /// Gives its first marks to a queue that has had no frame yet. No producer may be running.
+    pub fn take_over_marks(&self, marks: &[Mark]) -> io::Result<()> {
+        if read(&self.ring, layout::PUBLISHED)? != 0 || marks.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let marks = marks.iter().take(MAX_SOURCES).flat_map(|mark| [mark.source.0, mark.position.0]);
+        let words = [(marks.clone().count() / 2) as u64].into_iter().chain(marks);
+        let bytes: Vec<u8> = words.flat_map(u64::to_ne_bytes).collect();
+        self.ring.write_all_at(&bytes, (checkpoint::at(0) + checkpoint::COUNT) as u64)
     }
 
     /// Makes a copy of a cursor count as that of another queue.

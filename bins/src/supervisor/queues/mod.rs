@@ -30,6 +30,7 @@ pub use name::QueueName;
 pub use split::content;
 pub use stored::StoredQueue;
 
+use crate::child::between_messages;
 use crate::protocol::{CarriedInput, Tally};
 
 /// For a spool that has lost its ring and its description: nothing will be written to it.
@@ -109,11 +110,33 @@ impl QueueStore {
         if new.is_empty() { Ok(()) } else { stored.write_about(&self.places) }
     }
 
-    /// Has a new queue skip what its producer had already put into the one before it. No producer may be running.
+    /// Has a new queue skip what its producer had already put into those that served its outputs before, or else into
+    /// the one with the same ends. No producer may be running.
     pub fn take_over_marks(&self, name: &str) -> io::Result<()> {
         let Some(new) = self.get(name) else { return Ok(()) };
-        let mut earlier = self.queues.values().filter(|old| old.name.generation < new.name.generation);
-        earlier.rfind(|old| old.name.has_ends_of(&new.name)).map_or(Ok(()), |old| new.files.take_over_marks(&old.files))
+        let earlier = self.queues.values().filter(|old| old.name.generation < new.name.generation);
+        let earlier = earlier.filter(|old| old.name.producer == new.name.producer);
+        let mut olds = Vec::from_iter(
+            new.outputs().iter().filter_map(|output| earlier.clone().rfind(|old| old.outputs().contains(output))),
+        );
+        olds.dedup_by(|one, other| one.name == other.name);
+        if olds.is_empty() {
+            olds.extend(earlier.clone().rfind(|old| old.name.has_ends_of(&new.name)));
+        }
+        let mut lists = olds.iter().map(|old| old.files.marks());
+        let mut marks = lists.next().unwrap_or(Ok(Vec::new()))?;
+        // Where they differ, the one that is furthest behind decides: a repeat is better than a loss.
+        for others in lists {
+            let others = others?;
+            marks.retain_mut(|mark| {
+                let other = others.iter().find(|other| other.source == mark.source);
+                other.map(|other| mark.position = mark.position.min(other.position)).is_some()
+            });
+        }
+        if olds.iter().any(|old| old.outputs() != new.outputs()) {
+            marks = between_messages(&marks);
+        }
+        new.files.take_over_marks(&marks)
     }
 
     pub fn get(&self, name: &str) -> Option<&StoredQueue> {

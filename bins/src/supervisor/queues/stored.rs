@@ -84,6 +84,11 @@ impl StoredQueue {
         balances.iter().flat_map(count).collect()
     }
 
+    /// Those that its producer wrote for. None for a queue of messages.
+    pub(super) fn outputs(&self) -> &[String] {
+        self.about.as_ref().map_or(&[], |about| &about.outputs)
+    }
+
     /// Whether its files still have their sizes and formats.
     pub(super) fn check(&mut self) -> bool {
         let is_intact =
