@@ -87,7 +87,7 @@ pub struct OutputStatus {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct QueueStatus {
-    /// Also the name of its files and of its spool's folder.
+    /// Also the name of its files and of its spool's directory.
     pub name: String,
     pub producer: String,
     /// None for a backlog that no output of this config takes.

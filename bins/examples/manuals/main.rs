@@ -1,4 +1,4 @@
-//! Writes the man pages and shell completions into a `share` folder. `init/install` runs it.
+//! Writes the man pages and shell completions into a `share` directory. `init/install` runs it.
 //!
 //! It is an example so that `cargo install` leaves it out, and the programs do not carry it.
 
@@ -82,14 +82,14 @@ fn write_completions(share: &Path, mut command: Command) -> Result<()> {
         (Shell::Fish, "fish/vendor_completions.d", Shell::Fish.file_name(&name)),
         (Shell::Zsh, "zsh/site-functions", Shell::Zsh.file_name(&name)),
     ];
-    shells.into_iter().try_for_each(|(shell, folder, file)| {
+    shells.into_iter().try_for_each(|(shell, dir, file)| {
         let mut script = Vec::new();
         clap_complete::generate(shell, &mut command, &name, &mut script);
-        write(&share.join(folder).join(file), &script)
+        write(&share.join(dir).join(file), &script)
     })
 }
 
 fn write(path: &Path, bytes: &[u8]) -> Result<()> {
-    let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
-    folder.and_then(|()| fs::write(path, bytes)).with_context(|| format!("cannot write {}", path.display()))
+    let dir = path.parent().map_or(Ok(()), fs::create_dir_all);
+    dir.and_then(|()| fs::write(path, bytes)).with_context(|| format!("cannot write {}", path.display()))
 }

@@ -8,7 +8,7 @@ use ringlog_queue::{Frame, Position, Share, SourceId};
 use ringlog_syslog::{BatchError, Envelope, Run, runs};
 
 use super::Link;
-use crate::protocol::{Content, Counter, TakenQueue, Tally};
+use crate::protocol::{Content, Counter, CounterKind, TakenQueue};
 
 /// What is known of the records in a queue.
 pub struct Cargo {
@@ -34,7 +34,7 @@ pub struct Delivery<'a> {
 impl Cargo {
     pub fn new(queue: &TakenQueue, link: &Link) -> Self {
         let holds_messages = queue.content == Content::Messages;
-        let tally = if holds_messages { Tally::InputDropped } else { Tally::OutputDropped };
+        let kind = if holds_messages { CounterKind::InputDropped } else { CounterKind::OutputDropped };
         let carries = queue.carries.as_ref().map(|inputs| {
             inputs
                 .iter()
@@ -42,7 +42,7 @@ impl Cargo {
                 .map(|(place, input)| (input.name.clone(), (place, input.has_credentials)))
                 .collect()
         });
-        let dropped = queue.accounts.iter().map(|name| Some(link.page.counter(tally, name.as_ref()?))).collect();
+        let dropped = queue.accounts.iter().map(|name| Some(link.page.counter(kind, name.as_ref()?))).collect();
         Cargo { queue: queue.name.clone(), holds_messages, carries, dropped }
     }
 

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ringlog_queue::{Bell, Consumer, Mark, Position, Share, Taken};
-use ringlog_sys::watch::Watch;
+use ringlog_queue::{Consumer, Position, Share, SourceOffset, Taken, Waker};
+use ringlog_sys::poll::PollSet;
 
 use super::delivery::{Cargo, Delivery};
 use super::{Kit, Link, Rest};
@@ -39,7 +39,7 @@ struct Inlet {
     /// Its place among all the queues that the process takes.
     place: usize,
     consumer: Consumer,
-    data_bell: Bell,
+    data_waker: Waker,
     cargo: Cargo,
     is_inherited: bool,
     /// Its ring is small, or it carries local senders, who are not to wait on another's flood.
@@ -57,11 +57,11 @@ impl Intake {
             if queue.inherited && !kit.descriptors.contains_key(&Descriptor::Ring(queue.name.clone())) {
                 continue; // Drained already.
             }
-            let (consumer, data_bell) = kit.consumer(&queue.name)?;
+            let (consumer, data_waker) = kit.consumer(&queue.name)?;
             let is_urgent = consumer.capacity() < LARGE_RING_BYTES
                 || queue.carries.as_ref().is_none_or(|inputs| inputs.iter().any(|input| input.has_credentials));
             let (cargo, is_inherited) = (Cargo::new(queue, &kit.link), queue.inherited);
-            inlets.push(Inlet { place, consumer, data_bell, cargo, is_inherited, is_urgent, retry_at: None });
+            inlets.push(Inlet { place, consumer, data_waker, cargo, is_inherited, is_urgent, retry_at: None });
             inlets.last_mut().into_iter().for_each(|inlet| inlet.count_losses(&kit.link));
         }
         let (link, payload) = (kit.link.clone(), Vec::new());
@@ -170,21 +170,21 @@ impl Intake {
     }
 
     /// The queue that has this identity, if it has records before `mark` that are yet to be taken.
-    pub fn queue_behind(&self, mark: Mark) -> Option<usize> {
+    pub fn queue_behind(&self, mark: SourceOffset) -> Option<usize> {
         let is_behind = |consumer: &Consumer| consumer.id() == mark.source && consumer.next() < mark.position;
         self.inlets.iter().position(|inlet| is_behind(&inlet.consumer) && inlet.consumer.has_work())
     }
 
-    pub fn watch(&mut self, watch: &mut Watch) {
+    pub fn register(&mut self, poll: &mut PollSet) {
         self.asleep = true;
         let retry_at = self.inlets.iter().filter_map(|inlet| inlet.retry_at).min();
         for inlet in &mut self.inlets {
-            inlet.data_bell.silence();
+            inlet.data_waker.clear();
             if inlet.consumer.fall_asleep() {
-                watch.readable(&inlet.data_bell);
+                poll.readable(&inlet.data_waker);
             } else {
                 // Its work may be waiting for a spool that cannot be read.
-                watch.until(retry_at.unwrap_or_else(Instant::now));
+                poll.until(retry_at.unwrap_or_else(Instant::now));
             }
         }
     }

@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use jiff::tz::TimeZone;
-use ringlog_queue::spool::{Folder, SpoolReader, SpoolWriter};
-use ringlog_queue::{Bell, Consumer, Producer};
+use ringlog_queue::spool::{SpoolDir, SpoolReader, SpoolWriter};
+use ringlog_queue::{Consumer, Producer, Waker};
 use ringlog_sys::channel::Channel;
 use ringlog_sys::mapping::Mapping;
-use ringlog_sys::watch::wait_readable;
+use ringlog_sys::poll::wait_readable;
 
 use super::link::{self, Link};
-use crate::protocol::{Assignment, Content, Descriptor, GivenQueue, Order, Page, Request};
+use crate::protocol::{Assignment, Content, Descriptor, GivenQueue, Page, Request, ToChild};
 
 /// Without a file, `TZ` may hold a POSIX rule.
 fn local_zone(file: Option<&[u8]>) -> TimeZone {
@@ -48,8 +48,8 @@ impl Kit {
                 continue;
             };
             match received.order {
-                Order::Descriptors(names) => descriptors.extend(names.into_iter().zip(received.descriptors)),
-                Order::Assign { assignment, after_crash, run } => {
+                ToChild::Descriptors(names) => descriptors.extend(names.into_iter().zip(received.descriptors)),
+                ToChild::Assign { assignment, after_crash, run } => {
                     break (Rc::<Assignment>::from(assignment), after_crash, run);
                 }
                 _ => {}
@@ -82,30 +82,30 @@ impl Kit {
         }
     }
 
-    /// The producer, and the bell that tells it of room.
-    pub fn producer(&mut self, queue: &GivenQueue) -> Result<(Producer, Bell)> {
+    /// The producer, and the waker that tells it of room.
+    pub fn producer(&mut self, queue: &GivenQueue) -> Result<(Producer, Waker)> {
         let name = || queue.name.clone();
         self.lock_queue(&queue.name)?;
         let ring = Mapping::writable(&self.take(Descriptor::Ring(name()))?.into())?;
         let cursor = Mapping::read_only(&self.take(Descriptor::Cursor(name()))?.into())?;
-        let folder = self.descriptors.remove(&Descriptor::Spool(name())).map(Folder);
-        let spool = folder.zip(queue.spool).map(|(folder, spool)| SpoolWriter::open(folder, spool.max_size));
+        let dir = self.descriptors.remove(&Descriptor::Spool(name())).map(SpoolDir);
+        let spool = dir.zip(queue.spool).map(|(dir, spool)| SpoolWriter::open(dir, spool.max_size));
         let spool = spool.transpose().with_context(|| format!("cannot open the spool of {}", queue.name))?;
         let spool = spool.or_else(|| (queue.content == Content::Messages).then(|| self.spool_for_drains(name())));
-        let producer = Producer::attach(ring, cursor, spool, self.take(Descriptor::DataBell(name()))?.into())?;
-        Ok((producer, self.take(Descriptor::RoomBell(name()))?.into()))
+        let producer = Producer::attach(ring, cursor, spool, self.take(Descriptor::DataWaker(name()))?.into())?;
+        Ok((producer, self.take(Descriptor::RoomWaker(name()))?.into()))
     }
 
-    /// The consumer, and the bell that tells it of frames.
-    pub fn consumer(&mut self, queue: &str) -> Result<(Consumer, Bell)> {
+    /// The consumer, and the waker that tells it of frames.
+    pub fn consumer(&mut self, queue: &str) -> Result<(Consumer, Waker)> {
         let name = || queue.to_owned();
         self.lock_queue(queue)?;
         let cursor = Mapping::writable(&self.take(Descriptor::Cursor(name()))?.into())?;
         let ring = Mapping::read_only(&self.take(Descriptor::Ring(name()))?.into())?;
-        let spool = self.descriptors.remove(&Descriptor::Spool(name())).map(Folder).map(SpoolReader::new);
-        let room_bell = self.take(Descriptor::RoomBell(name()))?.into();
-        let consumer = Consumer::attach(ring, cursor, spool, room_bell, self.after_crash)?;
-        Ok((consumer, self.take(Descriptor::DataBell(name()))?.into()))
+        let spool = self.descriptors.remove(&Descriptor::Spool(name())).map(SpoolDir).map(SpoolReader::new);
+        let room_waker = self.take(Descriptor::RoomWaker(name()))?.into();
+        let consumer = Consumer::attach(ring, cursor, spool, room_waker, self.after_crash)?;
+        Ok((consumer, self.take(Descriptor::DataWaker(name()))?.into()))
     }
 
     fn lock_queue(&mut self, queue: &str) -> Result<()> {

@@ -8,17 +8,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use ringlog_sys::channel::{Channel, MAX_DESCRIPTORS};
-use ringlog_sys::watch::{wait_readable, wait_writable};
+use ringlog_sys::poll::{wait_readable, wait_writable};
 use serde::de::DeserializeOwned;
 
-use crate::protocol::{Counter, Failure, Order, OutputState, Page, Report, Request, Tally, Ticket, wire};
+use crate::protocol::{Counter, CounterKind, Failure, FromChild, OutputState, Page, Request, Ticket, ToChild, wire};
 
 /// How often a waiting child shows the watchdog that it is alive.
 const BEAT: Duration = Duration::from_millis(20);
 const MAX_LOG_BYTES: usize = 2000;
 
 pub struct Received {
-    pub order: Order,
+    pub order: ToChild,
     pub descriptors: Vec<OwnedFd>,
 }
 
@@ -37,14 +37,14 @@ pub struct Link {
     output_states: RefCell<HashMap<String, (OutputState, Option<String>)>>,
     /// The outputs that are unreachable, and have no more room for records to wait in.
     overflowing: RefCell<HashSet<String>>,
-    mishaps: RefCell<HashMap<String, String>>,
+    last_errors: RefCell<HashMap<String, String>>,
 }
 
 impl Link {
     pub fn new(channel: &'static Channel, page: Page) -> Self {
-        let (orders, answers, news, output_states, overflowing, mishaps) = Default::default();
+        let (orders, answers, news, output_states, overflowing, last_errors) = Default::default();
         let (heartbeat, locks) = (page.heartbeat(), RefCell::default());
-        Link { channel, heartbeat, locks, page, orders, answers, news, output_states, overflowing, mishaps }
+        Link { channel, heartbeat, locks, page, orders, answers, news, output_states, overflowing, last_errors }
     }
 
     pub fn channel(&self) -> &Channel {
@@ -58,7 +58,7 @@ impl Link {
 
     /// Counts a stored file that was found damaged.
     pub fn count_damage(&self) {
-        self.page.counter(Tally::DamagedFiles, "").add(1);
+        self.page.counter(CounterKind::DamagedFiles, "").add(1);
     }
 
     /// Runs a call that may rightly take far longer than the watchdog allows.
@@ -70,7 +70,7 @@ impl Link {
         result
     }
 
-    pub fn report(&self, report: &Report) {
+    pub fn report(&self, report: &FromChild) {
         while send(self.channel, report).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
             self.beat();
             let _ = wait_writable(self.channel, BEAT);
@@ -88,7 +88,7 @@ impl Link {
                 self.overflowing.borrow_mut().remove(name);
             }
             let state = if self.overflowing.borrow().contains(name) { OutputState::Failing } else { state };
-            self.report(&Report::Output { name: name.to_owned(), state, error });
+            self.report(&FromChild::Output { name: name.to_owned(), state, error });
         }
         changed
     }
@@ -98,16 +98,16 @@ impl Link {
         let is_unreachable = matches!(self.output_states.borrow().get(name), Some((OutputState::Unreachable, _)));
         let changed = is_unreachable && self.overflowing.borrow_mut().insert(name.to_owned());
         if changed {
-            self.report(&Report::Output { name: name.to_owned(), state: OutputState::Failing, error: None });
+            self.report(&FromChild::Output { name: name.to_owned(), state: OutputState::Failing, error: None });
         }
         changed
     }
 
     /// Logs an error that leaves an output's state as it is, unless it is the same as the one before.
-    pub fn note_mishap(&self, output: &str, error: String) {
-        if self.mishaps.borrow_mut().insert(output.to_owned(), error.clone()).as_ref() != Some(&error) {
+    pub fn note_error(&self, output: &str, error: String) {
+        if self.last_errors.borrow_mut().insert(output.to_owned(), error.clone()).as_ref() != Some(&error) {
             tracing::warn!("output {output}: {error}");
-            self.report(&Report::Mishap { output: output.to_owned(), error });
+            self.report(&FromChild::OutputError { output: output.to_owned(), error });
         }
     }
 
@@ -117,7 +117,7 @@ impl Link {
         static TICKETS: AtomicU64 = AtomicU64::new(0);
         let ticket = Ticket(TICKETS.fetch_add(1, Ordering::Relaxed));
         self.answers.borrow_mut().insert(ticket, None);
-        self.report(&Report::Ask(ticket, request));
+        self.report(&FromChild::Ask(ticket, request));
         ticket
     }
 
@@ -153,7 +153,7 @@ impl Link {
         while let Some(received) = receive(self.channel) {
             self.news.set(true);
             match received.order {
-                Order::Answer(ticket, result) => {
+                ToChild::Answer(ticket, result) => {
                     if let Some(slot) = self.answers.borrow_mut().get_mut(&ticket) {
                         // A helper that is killed just after its answer is answered for once more.
                         slot.get_or_insert((result, received.descriptors));
@@ -168,8 +168,8 @@ impl Link {
     pub(super) fn next_order(&self) -> Option<Received> {
         loop {
             let received = self.orders.borrow_mut().pop_front()?;
-            let Order::Confirm(serial) = received.order else { return Some(received) };
-            self.report(&Report::Obeyed(serial));
+            let ToChild::Confirm(serial) = received.order else { return Some(received) };
+            self.report(&FromChild::Confirmed(serial));
         }
     }
 
@@ -189,7 +189,7 @@ pub(super) fn receive(channel: &Channel) -> Option<Received> {
     }
 }
 
-fn send(channel: &Channel, report: &Report) -> io::Result<()> {
+fn send(channel: &Channel, report: &FromChild) -> io::Result<()> {
     wire::send(channel, report, &[])
 }
 
@@ -199,7 +199,7 @@ pub(super) fn report_diagnostics_to(channel: Channel) -> &'static Channel {
     crate::supervisor::capture_diagnostics(move |severity, mut text| {
         text.truncate(text.floor_char_boundary(MAX_LOG_BYTES));
         // A child never waits to complain.
-        let _ = send(channel, &Report::Log(severity, text));
+        let _ = send(channel, &FromChild::Log(severity, text));
     });
     std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
     channel

@@ -19,8 +19,8 @@ use anyhow::{Context, Result};
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use ringlog_config::plan::Role;
+use ringlog_sys::poll::PollSet;
 use ringlog_sys::privilege;
-use ringlog_sys::watch::Watch;
 
 pub use delivery::Delivery;
 pub use intake::Intake;
@@ -30,7 +30,7 @@ pub use outlet::{FRAME_BYTES, Outlet, Sink, between_messages};
 pub use pace::Rest;
 pub use sandbox::{confine, same_confinement, system_paths};
 
-use crate::protocol::{Drain, Ending, Report, UNFIT};
+use crate::protocol::{CANNOT_RUN, Drain, Ending, FromChild};
 use crate::{housekeeping, output, reader, worker};
 use pace::Pace;
 
@@ -44,10 +44,10 @@ pub trait RoleLoop {
     fn step(&mut self) -> Result<usize>;
 
     /// Says what should end the sleep that is about to begin.
-    fn watch(&mut self, watch: &mut Watch);
+    fn register(&mut self, poll: &mut PollSet);
 
     /// An order that is not for this role is ignored.
-    fn obey(&mut self, order: &Received);
+    fn handle(&mut self, order: &Received);
 
     /// Called once. [`RoleLoop::step`] then goes on being called until [`RoleLoop::is_drained`].
     fn begin_drain(&mut self, drain: &Drain);
@@ -77,7 +77,7 @@ pub fn run_if_child() -> Option<ExitCode> {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error:#}");
-            ExitCode::from(if confined { 1 } else { UNFIT })
+            ExitCode::from(if confined { 1 } else { CANNOT_RUN })
         }
     })
 }
@@ -101,14 +101,14 @@ fn serve(name: &str, channel: &'static ringlog_sys::channel::Channel, confined: 
         let link = kit.link.clone();
         let mut role = start_role(&mut kit, connections)?;
         drop(kit);
-        link.report(&Report::Ready { sandbox: sandbox.clone() });
+        link.report(&FromChild::Ready { sandbox: sandbox.clone() });
         if !turn(&mut *role, &link)?.keeps_process() {
             return Ok(());
         }
         connections = role.hand_over();
         drop(role);
         link.locks.take();
-        link.report(&Report::Paused);
+        link.report(&FromChild::Paused);
         if reads_zones {
             // The files of named zones may have changed.
             jiff::tz::db().reset();
@@ -128,7 +128,7 @@ fn start_role(kit: &mut Kit, connections: reader::Connections) -> Result<Box<dyn
 }
 
 fn turn(role: &mut dyn RoleLoop, link: &Rc<Link>) -> Result<Ending> {
-    let (mut watch, mut pace) = (Watch::default(), Pace::new());
+    let (mut poll, mut pace) = (PollSet::default(), Pace::new());
     let (mut ending, mut orders_due) = (None, Instant::now());
     let progress = link.page.progress();
     loop {
@@ -139,7 +139,7 @@ fn turn(role: &mut dyn RoleLoop, link: &Rc<Link>) -> Result<Ending> {
             orders_due = now + ORDER_DELAY;
         }
         while let Some(order) = link.next_order() {
-            role.obey(&order);
+            role.handle(&order);
         }
         if let (None, Some(drain)) = (ending, link.page.drain_order()) {
             role.begin_drain(&drain);
@@ -153,10 +153,10 @@ fn turn(role: &mut dyn RoleLoop, link: &Rc<Link>) -> Result<Ending> {
         if !pace.should_sleep(records, now, role.rest()) || link.take_news() {
             continue;
         }
-        watch.clear();
-        let orders = watch.readable(link.channel());
-        role.watch(&mut watch);
-        watch.wait()?;
-        orders_due = Instant::now() + if watch.is_ready(orders) { Duration::ZERO } else { ORDER_DELAY };
+        poll.clear();
+        let orders = poll.readable(link.channel());
+        role.register(&mut poll);
+        poll.wait()?;
+        orders_due = Instant::now() + if poll.is_ready(orders) { Duration::ZERO } else { ORDER_DELAY };
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! The sink is a queue or the next stage, called directly. That one choice gives all six models.
 
-use ringlog_queue::{Mark, Outgoing, Position, Share, SourceId};
-use ringlog_sys::watch::Watch;
+use ringlog_queue::{Outgoing, Position, Share, SourceId, SourceOffset};
+use ringlog_sys::poll::PollSet;
 use ringlog_syslog::{BatchWriter, Envelope};
 
 use super::Received;
@@ -30,11 +30,11 @@ pub trait Sink {
     }
 
     /// Work that no frame prompts.
-    fn tend(&mut self) {}
+    fn tick(&mut self) {}
 
-    fn watch(&mut self, _watch: &mut Watch) {}
+    fn register(&mut self, _poll: &mut PollSet) {}
 
-    fn obey(&mut self, _order: &Received) {}
+    fn handle(&mut self, _order: &Received) {}
 
     fn begin_drain(&mut self, _drain: &Drain) {}
 
@@ -149,18 +149,20 @@ impl Outlet {
     }
 
     pub fn flush(&mut self) {
-        self.send(self.source.map(|source| Mark { source, position: self.done }).as_slice());
+        self.send(self.source.map(|source| SourceOffset { source, position: self.done }).as_slice());
     }
 
     /// For a message that several outputs each take in a form of their own.
     #[cold]
     fn flush_within(&mut self, position: Position) {
         let within = Position(position.0 << ENTRY_BITS | self.entries);
-        let marks = |source| [Mark { source, position }, Mark { source: within_messages(source), position: within }];
+        let marks = |source| {
+            [SourceOffset { source, position }, SourceOffset { source: within_messages(source), position: within }]
+        };
         self.send(self.source.map(marks).as_slice().as_flattened());
     }
 
-    fn send(&mut self, marks: &[Mark]) {
+    fn send(&mut self, marks: &[SourceOffset]) {
         if !self.batch.is_empty() {
             self.shares.iter_mut().for_each(|share| share.records = std::mem::take(&mut self.counts[share.account]));
             let records = self.batch.count() as u32;
@@ -178,9 +180,11 @@ fn within_messages(source: SourceId) -> SourceId {
 }
 
 /// These marks without any that counts the entries of a message, since other outputs make other entries of it.
-pub fn between_messages(marks: &[Mark]) -> Vec<Mark> {
-    let start =
-        |mark: &Mark| Mark { source: within_messages(mark.source), position: Position(mark.position.0 >> ENTRY_BITS) };
+pub fn between_messages(marks: &[SourceOffset]) -> Vec<SourceOffset> {
+    let start = |mark: &SourceOffset| SourceOffset {
+        source: within_messages(mark.source),
+        position: Position(mark.position.0 >> ENTRY_BITS),
+    };
     marks.iter().filter(|mark| !marks.contains(&start(mark))).copied().collect()
 }
 
@@ -193,7 +197,7 @@ mod tests {
 
     /// Keeps so many frames, as a queue does whose producer is then killed.
     #[derive(Clone, Default)]
-    struct Kept(Rc<RefCell<(Vec<u8>, Vec<Mark>)>>, usize);
+    struct Kept(Rc<RefCell<(Vec<u8>, Vec<SourceOffset>)>>, usize);
 
     impl Sink for Kept {
         fn deliver(&mut self, frame: &Outgoing) {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use ringlog_sys::channel::{Channel, MAX_DESCRIPTORS};
-use ringlog_sys::watch::wait_readable;
+use ringlog_sys::poll::wait_readable;
 use serde::de::DeserializeOwned;
 
 use crate::protocol::wire;
@@ -16,9 +16,9 @@ use crate::status::{DaemonState, Status};
 use crate::supervisor::control::{self, Answer, Command};
 use crate::supervisor::instance;
 
-const STATUS_PATIENCE: Duration = Duration::from_secs(2);
+const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a supervisor may fail to answer `status` before a command is given up.
-const COMMAND_PATIENCE: Duration = Duration::from_secs(30);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The error for a command that needs a daemon.
 #[derive(Debug)]
@@ -26,7 +26,7 @@ pub struct NotRunning(String);
 
 impl std::fmt::Display for NotRunning {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "no daemon is running with run_dir {}; start it, or name its folder with --run-dir", self.0)
+        write!(f, "no daemon is running with run_dir {}; start it, or name its directory with --run-dir", self.0)
     }
 }
 
@@ -48,9 +48,9 @@ pub fn not_running(run_dir: &Path) -> anyhow::Error {
     NotRunning(run_dir.display().to_string()).into()
 }
 
-/// The folder of `ringlogd --standalone` stands for the `run` in it.
+/// The directory of `ringlogd --standalone` stands for the `run` in it.
 pub fn find_run_dir(given: PathBuf) -> PathBuf {
-    let has_lock = |folder: &Path| folder.join(instance::LOCK).is_file();
+    let has_lock = |dir: &Path| dir.join(instance::LOCK).is_file();
     Some(given.join("run")).filter(|inner| !has_lock(&given) && has_lock(inner)).unwrap_or(given)
 }
 
@@ -101,7 +101,7 @@ pub fn call<T: DeserializeOwned>(run_dir: &Path, command: &Command) -> Result<T>
 /// Waits for as long as the supervisor shows that it is alive.
 pub fn await_answer<T: DeserializeOwned>(run_dir: &Path, channel: &Channel) -> Result<T> {
     loop {
-        if let Some((answer, _)) = next_answer(channel, COMMAND_PATIENCE)? {
+        if let Some((answer, _)) = next_answer(channel, COMMAND_TIMEOUT)? {
             return Ok(answer);
         }
         if status(run_dir)?.state == DaemonState::Unresponsive {
@@ -112,9 +112,9 @@ pub fn await_answer<T: DeserializeOwned>(run_dir: &Path, channel: &Channel) -> R
 
 /// The supervisor's own answer, or else its last posting.
 pub fn status(run_dir: &Path) -> Result<Status> {
-    let deadline = Instant::now() + STATUS_PATIENCE;
+    let deadline = Instant::now() + STATUS_TIMEOUT;
     while is_running(run_dir)? && Instant::now() < deadline {
-        match begin(run_dir, &Command::Status).and_then(|channel| next_answer(&channel, STATUS_PATIENCE)) {
+        match begin(run_dir, &Command::Status).and_then(|channel| next_answer(&channel, STATUS_TIMEOUT)) {
             Ok(Some((status, _))) => return Ok(status),
             // A daemon that is starting or ending has no socket.
             _ => std::thread::sleep(Duration::from_millis(10)),
@@ -128,7 +128,7 @@ pub fn status(run_dir: &Path) -> Result<Status> {
         (false, Some(_)) => DaemonState::Dead,
         (false, None) => DaemonState::Stopped,
     };
-    let posted = note.and_then(|name| ringlog_sys::board::read(name.trim(), run_dir.metadata().ok()?.uid()).ok());
+    let posted = note.and_then(|name| ringlog_sys::snapshot::read(name.trim(), run_dir.metadata().ok()?.uid()).ok());
     let last: Status = posted.and_then(|text| serde_json::from_slice(&text).ok()).unwrap_or_default();
     Ok(if alive && last.state == DaemonState::Stopping { last } else { Status { state, ..last } })
 }

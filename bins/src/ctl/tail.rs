@@ -9,13 +9,13 @@ use ringlog_syslog::Selector;
 use super::printer::{Printer, Style};
 use super::viewer::{Seen, Viewer};
 use super::{client, remark};
-use crate::supervisor::control::TapWish;
+use crate::supervisor::control::TapRequest;
 
 const BUFFER_BYTES: usize = 4 << 20;
 const TURN_BYTES: usize = 256 << 10;
 
 pub fn run(run_dir: &Path, selector: Selector, inputs: &[String], style: Style, out: &mut impl Write) -> Result<()> {
-    let mut viewer = Viewer::open(run_dir, TapWish { selector, buffer_bytes: BUFFER_BYTES })?;
+    let mut viewer = Viewer::open(run_dir, TapRequest { selector, buffer_bytes: BUFFER_BYTES })?;
     let known: Vec<String> = client::status(run_dir)?.inputs.into_keys().collect();
     if let Some(unknown) = inputs.iter().find(|input| !known.contains(input)) {
         bail!("there is no input {unknown:?}; the inputs are {}", known.join(", "));

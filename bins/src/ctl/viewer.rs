@@ -7,15 +7,15 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use ringlog_sys::channel::Channel;
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 use ringlog_syslog::{Record, runs};
 
 use super::client;
-use crate::supervisor::control::{Command, TapWish};
+use crate::supervisor::control::{Command, TapRequest};
 
 /// More than a tap's batch with the longest message that a config allows.
 const BUFFER_BYTES: usize = 2 << 20;
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Viewer {
     control: Channel,
@@ -36,23 +36,23 @@ pub enum Seen<'a> {
 
 impl Viewer {
     /// Returns once the taps are in place.
-    pub fn open(run_dir: &Path, wish: TapWish) -> Result<Self> {
+    pub fn open(run_dir: &Path, wish: TapRequest) -> Result<Self> {
         let (_, most_descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most_descriptors, most_descriptors)?;
         let control = client::begin(run_dir, &Command::Tap(wish))?;
         let mut viewer = Viewer { control, taps: Vec::new(), buffer: vec![0; BUFFER_BYTES] };
-        while viewer.take_taps(PATIENCE)?.context("the supervisor does not answer")? > 0 {}
+        while viewer.take_taps(TIMEOUT)?.context("the supervisor does not answer")? > 0 {}
         Ok(viewer)
     }
 
     pub fn wait(&self) -> Result<()> {
-        let mut watch = Watch::default();
-        watch.readable(&self.control);
+        let mut poll = PollSet::default();
+        poll.readable(&self.control);
         for tap in &self.taps {
-            watch.readable(&tap.socket);
-            watch.readable(&tap.losses);
+            poll.readable(&tap.socket);
+            poll.readable(&tap.losses);
         }
-        Ok(watch.wait().map(drop)?)
+        Ok(poll.wait().map(drop)?)
     }
 
     /// Gives each process a turn of about `turn_bytes`, without waiting. Returns false once the daemon has ended.

@@ -73,7 +73,7 @@ impl Invocation {
 fn read_config(options: &Options, opener: &Opener) -> Result<Translation> {
     let default = Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.symlink_metadata().is_ok());
     Ok(match (&options.standalone, options.config.as_deref().or(default)) {
-        (Some(folder), _) => builtin::standalone(folder).into(),
+        (Some(dir), _) => builtin::standalone(dir).into(),
         (None, Some(path)) => opener.read(path, options.dialect)?,
         (None, None) if options.check || nix::unistd::geteuid().is_root() => builtin::system().into(),
         (None, None) => anyhow::bail!(
@@ -110,12 +110,10 @@ fn run(invocation: Invocation, planner: Planner, plan: Plan) -> Result<ExitCode>
     Ok(ExitCode::SUCCESS)
 }
 
-fn explain_standalone(folder: &Path) {
-    let folder = folder.display();
-    println!(
-        "Listening on {folder}/log.sock and on 127.0.0.1:5514 (UDP and TCP). Ctrl-C stops it. In another terminal:"
-    );
-    println!("    logger -u {folder}/log.sock hello");
-    println!("    cat {folder}/messages");
-    println!("    ringlogctl --run-dir {folder}/run status");
+fn explain_standalone(dir: &Path) {
+    let dir = dir.display();
+    println!("Listening on {dir}/log.sock and on 127.0.0.1:5514 (UDP and TCP). Ctrl-C stops it. In another terminal:");
+    println!("    logger -u {dir}/log.sock hello");
+    println!("    cat {dir}/messages");
+    println!("    ringlogctl --run-dir {dir}/run status");
 }

@@ -27,11 +27,11 @@ pub struct Options {
     #[arg(long)]
     pub check: bool,
 
-    /// The folder for rings and the control socket, in place of the config's
+    /// The directory for rings and the control socket, in place of the config's
     #[arg(long, value_name = "DIR")]
     pub run_dir: Option<PathBuf>,
 
-    /// The folder for spools, in place of the config's
+    /// The directory for spools, in place of the config's
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
 

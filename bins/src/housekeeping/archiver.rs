@@ -11,7 +11,7 @@ use flate2::write::GzEncoder;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use ringlog_config::plan::{Destination, FileTarget};
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 
 use crate::child::{Kit, Link};
 use crate::protocol::rotation::{Draft, LogPath, RotationRequest, period_end};
@@ -69,10 +69,10 @@ impl Archiver {
         matches!(self.job, Some(Job::Compressing { .. }))
     }
 
-    pub fn watch(&self, watch: &mut Watch) {
+    pub fn register(&self, poll: &mut PollSet) {
         if let (None, Some(next)) = (&self.job, self.sweeps.iter().min()) {
             let left = Duration::try_from(next.duration_since(Timestamp::now())).unwrap_or_default();
-            watch.at_most(left.min(LONGEST_SLEEP));
+            poll.at_most(left.min(LONGEST_SLEEP));
         }
     }
 

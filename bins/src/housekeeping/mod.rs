@@ -9,12 +9,12 @@ mod resolver;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 
 use crate::child::{Kit, Link, Received, Rest, RoleLoop};
-use crate::protocol::names::NameOrder;
-use crate::protocol::rotation::RotationOrder;
-use crate::protocol::{Drain, Order};
+use crate::protocol::names::NameCommand;
+use crate::protocol::rotation::RotationCommand;
+use crate::protocol::{Drain, ToChild};
 use archiver::Archiver;
 use resolver::Resolver;
 
@@ -34,15 +34,15 @@ impl RoleLoop for Housekeeping {
         Ok(lookups + usize::from(self.archiver.step()))
     }
 
-    fn watch(&mut self, watch: &mut Watch) {
-        self.resolver.watch(watch);
-        self.archiver.watch(watch);
+    fn register(&mut self, poll: &mut PollSet) {
+        self.resolver.register(poll);
+        self.archiver.register(poll);
     }
 
-    fn obey(&mut self, received: &Received) {
+    fn handle(&mut self, received: &Received) {
         match &received.order {
-            Order::Names(NameOrder::LookUp(request)) => self.resolver.add(&self.link, request),
-            Order::Rotation(RotationOrder::Rotated(log)) => self.archiver.add(log.clone()),
+            ToChild::Names(NameCommand::LookUp(request)) => self.resolver.add(&self.link, request),
+            ToChild::Rotation(RotationCommand::Rotated(log)) => self.archiver.add(log.clone()),
             _ => {}
         }
     }

@@ -5,11 +5,11 @@ use std::io;
 use std::net::ToSocketAddrs;
 use std::sync::{Arc, mpsc};
 
-use ringlog_queue::Bell;
-use ringlog_sys::watch::Watch;
+use ringlog_queue::Waker;
+use ringlog_sys::poll::PollSet;
 
 use crate::child::Link;
-use crate::protocol::Report;
+use crate::protocol::FromChild;
 use crate::protocol::names::{Found, MAX_ADDRESSES, NameReport, NameRequest};
 
 /// For each direction, so that senders with slow names cannot keep a relay from finding its address.
@@ -20,7 +20,7 @@ pub struct Resolver {
     forward: Direction,
     reverse: Direction,
     finished: (mpsc::Sender<NameReport>, mpsc::Receiver<NameReport>),
-    bell: Arc<Bell>,
+    waker: Arc<Waker>,
 }
 
 #[derive(Default)]
@@ -32,7 +32,7 @@ struct Direction {
 impl Resolver {
     pub fn new() -> io::Result<Self> {
         let (forward, reverse) = Default::default();
-        Ok(Resolver { forward, reverse, finished: mpsc::channel(), bell: Arc::new(Bell::new()?) })
+        Ok(Resolver { forward, reverse, finished: mpsc::channel(), waker: Arc::new(Waker::new()?) })
     }
 
     pub fn add(&mut self, link: &Link, request: &NameRequest) {
@@ -44,34 +44,34 @@ impl Resolver {
             return direction.waiting.push_back(request.clone());
         }
         let result = Err("too many look-ups are waiting".to_owned());
-        link.report(&Report::Names(NameReport { request: request.clone(), result }));
+        link.report(&FromChild::Names(NameReport { request: request.clone(), result }));
     }
 
     /// Reports the look-ups that have ended, starts others, and returns how many ended.
     pub fn step(&mut self, link: &Link) -> io::Result<usize> {
-        self.bell.silence();
+        self.waker.clear();
         let mut ended = 0;
         while let Ok(report) = self.finished.1.try_recv() {
             self.direction(&report.request).running.remove(&report.request);
-            link.report(&Report::Names(report));
+            link.report(&FromChild::Names(report));
             ended += 1;
         }
         for Direction { running, waiting } in [&mut self.forward, &mut self.reverse] {
             while let Some(request) = waiting.pop_front_if(|_| running.len() < MAX_THREADS) {
                 running.insert(request.clone());
-                let (finished, bell) = (self.finished.0.clone(), self.bell.clone());
+                let (finished, waker) = (self.finished.0.clone(), self.waker.clone());
                 std::thread::Builder::new().spawn(move || {
                     // It fails only once the resolver is gone.
                     let _ = finished.send(NameReport { result: look_up(&request), request });
-                    bell.ring();
+                    waker.wake();
                 })?;
             }
         }
         Ok(ended)
     }
 
-    pub fn watch(&self, watch: &mut Watch) {
-        watch.readable(&*self.bell);
+    pub fn register(&self, poll: &mut PollSet) {
+        poll.readable(&*self.waker);
     }
 
     fn direction(&mut self, request: &NameRequest) -> &mut Direction {

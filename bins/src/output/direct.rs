@@ -8,11 +8,11 @@ use std::time::Duration;
 use anyhow::Result;
 use ringlog_config::plan::{Destination, Output};
 use ringlog_queue::Outgoing;
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 
 use super::{Files, Lane};
 use crate::child::{Delivery, Kit, Link, Received, Sink};
-use crate::protocol::{Counter, Drain, Route, Tally};
+use crate::protocol::{Counter, CounterKind, Drain, Route};
 
 const BEAT: Duration = Duration::from_millis(50);
 
@@ -24,15 +24,15 @@ pub fn direct_sinks(kit: &mut Kit) -> Result<Vec<RoutedSink>> {
     let (files, others): (Vec<_>, Vec<_>) =
         assignment.outputs.iter().partition(|o| matches!(o.to, Destination::File(_)));
     let route = |output: &&Output| Route::to(output);
-    let counter = |kit: &Kit, tally, output: &Output| kit.link.page.counter(tally, &output.name);
+    let counter = |kit: &Kit, kind, output: &Output| kit.link.page.counter(kind, &output.name);
     let mut sinks: Vec<RoutedSink> = Vec::new();
     if !files.is_empty() {
-        let routed = files.iter().map(|output| counter(kit, Tally::Routed, output)).collect();
+        let routed = files.iter().map(|output| counter(kit, CounterKind::Routed, output)).collect();
         let sink = DirectFiles { files: Files::new(kit, &files)?, routed };
         sinks.push((Box::new(sink), files.iter().map(route).collect()));
     }
     for output in others {
-        let [routed, in_hand] = [Tally::Routed, Tally::InHand].map(|tally| counter(kit, tally, output));
+        let [routed, in_hand] = [CounterKind::Routed, CounterKind::InHand].map(|kind| counter(kit, kind, output));
         let (lane, link, name) = (Lane::new(kit, output)?, kit.link.clone(), output.name.clone());
         sinks.push((Box::new(DirectLane { lane, link, name, routed, in_hand, unsettled: 0 }), vec![route(&output)]));
     }
@@ -51,16 +51,16 @@ impl Sink for DirectFiles {
         self.files.flush();
     }
 
-    fn tend(&mut self) {
-        self.files.tend();
+    fn tick(&mut self) {
+        self.files.tick();
     }
 
-    fn watch(&mut self, watch: &mut Watch) {
-        self.files.watch(watch);
+    fn register(&mut self, poll: &mut PollSet) {
+        self.files.register(poll);
     }
 
-    fn obey(&mut self, order: &Received) {
-        self.files.obey(order);
+    fn handle(&mut self, order: &Received) {
+        self.files.handle(order);
     }
 
     fn is_drained(&mut self) -> bool {
@@ -81,9 +81,9 @@ struct DirectLane {
 
 impl Sink for DirectLane {
     fn deliver(&mut self, frame: &Outgoing) {
-        let mut watch = Watch::default();
+        let mut poll = PollSet::default();
         self.routed.add(frame.records.into());
-        self.tend();
+        self.tick();
         while !self.lane.has_room() {
             if !self.lane.is_reachable() || self.link.page.drain_order().is_some() {
                 if self.link.note_overflow(&self.name) {
@@ -95,31 +95,31 @@ impl Sink for DirectLane {
                 }
                 return self.lane.dropped.add(frame.records.into());
             }
-            watch.clear();
-            watch.readable(self.link.channel());
-            watch.at_most(BEAT);
-            self.lane.watch(&mut watch);
-            let _ = watch.wait();
+            poll.clear();
+            poll.readable(self.link.channel());
+            poll.at_most(BEAT);
+            self.lane.register(&mut poll);
+            let _ = poll.wait();
             self.link.beat();
             self.link.receive();
-            self.tend();
+            self.tick();
         }
         self.lane.add(None, &Delivery::direct(frame.payload, frame.records));
-        self.tend();
+        self.tick();
     }
 
-    fn tend(&mut self) {
+    fn tick(&mut self) {
         self.lane.advance(|_, _, _| {});
         let earlier = std::mem::replace(&mut self.unsettled, self.lane.unsettled());
         self.in_hand.add(self.unsettled.wrapping_sub(earlier));
     }
 
-    fn watch(&mut self, watch: &mut Watch) {
-        self.lane.watch(watch);
+    fn register(&mut self, poll: &mut PollSet) {
+        self.lane.register(poll);
     }
 
-    fn obey(&mut self, order: &Received) {
-        self.lane.obey(order);
+    fn handle(&mut self, order: &Received) {
+        self.lane.handle(order);
     }
 
     fn begin_drain(&mut self, drain: &Drain) {

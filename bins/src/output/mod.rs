@@ -12,7 +12,7 @@ mod sorting;
 
 use anyhow::Result;
 use ringlog_config::plan::Destination;
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 
 pub use destination::check_build;
 pub use direct::direct_sinks;
@@ -49,7 +49,7 @@ pub fn start(kit: &mut Kit) -> Result<Box<dyn RoleLoop>> {
 }
 
 fn write_files(intake: &mut Intake, files: &mut Files) -> usize {
-    files.tend();
+    files.tick();
     let next = intake.next_queue().filter(|_| !files.is_blocked());
     // The journal remembers one queue's mark, so what that covers is released before any other queue is written from.
     let Some(queue) = next.map(|next| queue_behind(intake, files).unwrap_or(next)) else { return 0 };
@@ -87,22 +87,22 @@ impl RoleLoop for Outputs {
         Ok(in_files + self.lanes.iter_mut().map(|(intake, lane)| feed_lane(intake, lane)).sum::<usize>())
     }
 
-    fn watch(&mut self, watch: &mut Watch) {
+    fn register(&mut self, poll: &mut PollSet) {
         if let Some((intake, files)) = &mut self.files {
-            intake.watch(watch);
-            files.watch(watch);
+            intake.register(poll);
+            files.register(poll);
         }
         for (intake, lane) in &mut self.lanes {
             if lane.has_room() {
-                intake.watch(watch);
+                intake.register(poll);
             }
-            lane.watch(watch);
+            lane.register(poll);
         }
     }
 
-    fn obey(&mut self, order: &Received) {
-        self.files.iter_mut().for_each(|(_, files)| files.obey(order));
-        self.lanes.iter_mut().for_each(|(_, lane)| lane.obey(order));
+    fn handle(&mut self, order: &Received) {
+        self.files.iter_mut().for_each(|(_, files)| files.handle(order));
+        self.lanes.iter_mut().for_each(|(_, lane)| lane.handle(order));
     }
 
     fn begin_drain(&mut self, drain: &Drain) {

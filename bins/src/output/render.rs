@@ -2,12 +2,12 @@
 
 use jiff::tz::TimeZone;
 use ringlog_config::plan::Output;
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 use ringlog_syslog::{Formatter, Record, RepeatFilter};
 
 use crate::child::Kit;
 use crate::clock;
-use crate::protocol::{Counter, Tally};
+use crate::protocol::{Counter, CounterKind};
 
 pub struct Renderer {
     formatter: Formatter,
@@ -31,7 +31,7 @@ impl Renderer {
     pub fn new(output: &Output, kit: &Kit) -> Self {
         let repeats = |window| {
             let [in_hand, written] =
-                [Tally::InHand, Tally::Written].map(|tally| kit.link.page.counter(tally, &output.name));
+                [CounterKind::InHand, CounterKind::Written].map(|kind| kit.link.page.counter(kind, &output.name));
             Box::new(Repeats { filter: RepeatFilter::new(window), in_hand, written })
         };
         Renderer { formatter: formatter(output, &kit.zone), repeats: output.compress_repeats.map(repeats) }
@@ -60,9 +60,9 @@ impl Renderer {
         }
     }
 
-    pub fn watch(&self, watch: &mut Watch) {
+    pub fn register(&self, poll: &mut PollSet) {
         if let Some(deadline) = self.repeats.as_ref().and_then(|repeats| repeats.filter.deadline()) {
-            watch.at_most(std::time::Duration::from_micros(deadline.saturating_sub(clock::now()).max(0) as u64));
+            poll.at_most(std::time::Duration::from_micros(deadline.saturating_sub(clock::now()).max(0) as u64));
         }
     }
 }

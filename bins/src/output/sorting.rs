@@ -8,7 +8,7 @@ use ringlog_queue::Position;
 use ringlog_syslog::{Record, Run};
 
 use crate::child::{Delivery, Kit, Link};
-use crate::protocol::{Counter, Route, Tally};
+use crate::protocol::{Counter, CounterKind, Route};
 use crate::routing::Router;
 
 pub struct Sorter {
@@ -31,7 +31,7 @@ impl Sorter {
             outputs_of_accounts: of_queues.chain([(0..outputs.len()).map(Some).collect()]).collect(),
             routes,
             router: None,
-            routed: outputs.iter().map(|output| kit.link.page.counter(Tally::Routed, &output.name)).collect(),
+            routed: outputs.iter().map(|output| kit.link.page.counter(CounterKind::Routed, &output.name)).collect(),
         }
     }
 

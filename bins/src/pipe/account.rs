@@ -12,8 +12,8 @@ use nix::unistd::{Uid, User, geteuid};
 use ringlog_config::plan;
 
 use super::Options;
-use super::folder::{self, Folder};
-use crate::supervisor::Entry;
+use super::directory::{self, PipeDir};
+use crate::supervisor::SafePath;
 
 #[derive(Clone, Copy)]
 pub struct Account {
@@ -27,8 +27,8 @@ impl Account {
         if !geteuid().is_root() {
             return Ok(None);
         }
-        let folders = options.state_dir.iter().flat_map(|dir| [dir.join(folder::INSTANCES), dir.clone()]);
-        let owner = folders.filter_map(|path| Some(path.symlink_metadata().ok()?.uid())).find(|&uid| uid != 0);
+        let dirs = options.state_dir.iter().flat_map(|dir| [dir.join(directory::INSTANCES), dir.clone()]);
+        let owner = dirs.filter_map(|path| Some(path.symlink_metadata().ok()?.uid())).find(|&uid| uid != 0);
         let account = match (&options.user, owner) {
             (Some(user), _) => Account::named(user).with_context(|| format!("there is no user {user:?}"))?,
             (None, Some(uid)) => Account::numbered(uid),
@@ -50,23 +50,23 @@ impl Account {
         Account { uid, gid: User::from_uid(Uid::from_raw(uid)).ok().flatten().map_or(uid, |user| user.gid.into()) }
     }
 
-    /// Makes the part of `state_dir` that this account writes. No folder that holds anything changes hands.
+    /// Makes the part of `state_dir` that this account writes. No directory that holds anything changes hands.
     pub fn prepare(self, state_dir: &Path) -> io::Result<()> {
         self.give_if_empty(state_dir)?;
-        self.give_if_empty(&state_dir.join(folder::INSTANCES))?;
-        let link = Entry::find_link(&state_dir.join(folder::RUN_LINK), None)?;
-        let _ = nix::unistd::symlinkat(&Folder::link_target(), &link.folder, &*link.name);
+        self.give_if_empty(&state_dir.join(directory::INSTANCES))?;
+        let link = SafePath::find_link(&state_dir.join(directory::RUN_LINK), None)?;
+        let _ = nix::unistd::symlinkat(&PipeDir::link_target(), &link.dir, &*link.name);
         Ok(())
     }
 
     fn give_if_empty(self, path: &Path) -> io::Result<()> {
-        let entry = Entry::find(path, Some(0o755))?;
-        let _ = mkdirat(&entry.folder, &*entry.name, Mode::S_IRWXU);
-        let folder: File = entry.open(OFlag::O_RDONLY | OFlag::O_DIRECTORY, 0)?;
-        let metadata = folder.metadata()?;
+        let entry = SafePath::find(path, Some(0o755))?;
+        let _ = mkdirat(&entry.dir, &*entry.name, Mode::S_IRWXU);
+        let dir: File = entry.open(OFlag::O_RDONLY | OFlag::O_DIRECTORY, 0)?;
+        let metadata = dir.metadata()?;
         let is_open_to_all = metadata.mode() & 0o002 != 0;
         if metadata.uid() == 0 && !is_open_to_all && fs::read_dir(path)?.next().is_none() {
-            fchown(folder, Some(self.uid), Some(self.gid))?;
+            fchown(dir, Some(self.uid), Some(self.gid))?;
         }
         Ok(())
     }

@@ -11,10 +11,10 @@ use std::time::Duration;
 use nix::sys::prctl;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, dup2_stdin, getpid, getppid};
+use ringlog_sys::poll::wait_readable;
 use ringlog_sys::process::spawn_helper;
-use ringlog_sys::watch::wait_readable;
 
-use super::folder::Berth;
+use super::directory::Berth;
 use super::{Setting, block_signals};
 
 pub struct Adoption {

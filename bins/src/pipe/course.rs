@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 
 use super::Setting;
 use super::adoption::Adoption;
-use super::folder::Berth;
+use super::directory::Berth;
 use super::input::Turn;
 use crate::supervisor::{Attendant, Scene, Wish};
 
@@ -54,9 +54,9 @@ impl Own {
         }
         self.round_at = Instant::now() + ROUNDS;
         if !input_ended {
-            let _ = setting.folder.point_at(berth, false);
+            let _ = setting.dir.point_at(berth, false);
         }
-        let abandoned = setting.folder.take_abandoned_berth(Some(berth));
+        let abandoned = setting.dir.take_abandoned_berth(Some(berth));
         let Some(abandoned) = abandoned.filter(|other| !self.last_adopted.contains(&other.run_dir)) else { return };
         self.last_adopted.extend(input_ended.then(|| abandoned.run_dir.clone()));
         match Adoption::start(setting, abandoned) {

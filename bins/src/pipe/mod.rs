@@ -3,7 +3,7 @@
 mod account;
 mod adoption;
 mod course;
-mod folder;
+mod directory;
 mod input;
 mod options;
 mod preflight;
@@ -22,13 +22,13 @@ use nix::sys::stat::{Mode, umask};
 use ringlog_config::Overrides;
 use ringlog_config::plan::Plan;
 
-pub(crate) use folder::berths_of;
+pub(crate) use directory::berths_of;
 pub use options::Options;
 
-use crate::supervisor::{self, Echo, Entry, Launch};
+use crate::supervisor::{self, Echo, Launch, SafePath};
 use account::Account;
 use course::{Course, Own};
-use folder::{Berth, Folder};
+use directory::{Berth, PipeDir};
 use input::{Turn, Waited};
 use options::Protocol;
 
@@ -41,7 +41,7 @@ const ADOPTION_STOP: Duration = Duration::from_secs(10);
 /// What every instance of one command line runs with.
 struct Setting {
     options: Options,
-    folder: Folder,
+    dir: PipeDir,
     log: Option<File>,
 }
 
@@ -65,7 +65,7 @@ fn run(options: Options, log: Option<File>) -> Result<ExitCode> {
         options.transaction.is_none() || options.protocol == Protocol::Omprog,
         "--transaction needs --protocol omprog"
     );
-    // Modes are always given in full, or are those of files in a private folder.
+    // Modes are always given in full, or are those of files in a private directory.
     umask(Mode::empty());
     let account = Account::choose(&options)?;
     let fifo_writer = options.fifo.as_deref().map(|path| input::read_fifo(path, account)).transpose()?;
@@ -77,11 +77,11 @@ fn run(options: Options, log: Option<File>) -> Result<ExitCode> {
         }
         ringlog_sys::privilege::become_user(account.uid, account.gid)?;
     }
-    let setting = Setting { folder: Folder::open(&options)?, options, log };
+    let setting = Setting { dir: PipeDir::open(&options)?, options, log };
     // Any berth's plan would do.
-    preflight::check(&setting.options, &setting.plan(&setting.folder.file("0/run"), &setting.folder.file("0/state"))?)?;
-    let waited = Turn::wait(&setting.folder.file("turns"), setting.options.deadline.0);
-    match waited.with_context(|| format!("cannot lock the input in {}", setting.folder.path.display()))? {
+    preflight::check(&setting.options, &setting.plan(&setting.dir.file("0/run"), &setting.dir.file("0/state"))?)?;
+    let waited = Turn::wait(&setting.dir.file("turns"), setting.options.deadline.0);
+    match waited.with_context(|| format!("cannot lock the input in {}", setting.dir.path.display()))? {
         Waited::Ours(turn) => setting.serve(Own::new(turn, fifo_writer)),
         Waited::Never => Ok(ExitCode::SUCCESS),
     }
@@ -89,9 +89,9 @@ fn run(options: Options, log: Option<File>) -> Result<ExitCode> {
 
 impl Setting {
     fn serve(&self, own: Own) -> Result<ExitCode> {
-        let berth = self.folder.take_berth()?;
-        let _ = self.folder.point_at(&berth, true);
-        let stranded = if self.options.state_dir.is_none() { self.folder.stranded_siblings() } else { Vec::new() };
+        let berth = self.dir.take_berth()?;
+        let _ = self.dir.point_at(&berth, true);
+        let stranded = if self.options.state_dir.is_none() { self.dir.stranded_siblings() } else { Vec::new() };
         for path in stranded {
             let path = path.display();
             self.say(&format!("this command left lines under another environment; `--state-dir {path}` delivers them"));
@@ -104,10 +104,10 @@ impl Setting {
         }
         outcome?;
         let has_backlog = supervisor::has_backlog(&berth.run_dir, &berth.state_dir);
-        if !has_backlog && self.folder.take_abandoned_berth(Some(&berth)).is_none() {
+        if !has_backlog && self.dir.take_abandoned_berth(Some(&berth)).is_none() {
             return Ok(ExitCode::SUCCESS);
         }
-        self.say(&format!("undelivered lines are kept in {} for the next instance", self.folder.path.display()));
+        self.say(&format!("undelivered lines are kept in {} for the next instance", self.dir.path.display()));
         Ok(if course.deadline.is_some() { ExitCode::SUCCESS } else { ExitCode::from(LINES_KEPT) })
     }
 
@@ -117,7 +117,7 @@ impl Setting {
     }
 
     fn plan(&self, run_dir: &Path, state_dir: &Path) -> Result<Plan> {
-        let config = self.options.config(run_dir.into(), state_dir.into(), &self.folder.file("dead-letters"));
+        let config = self.options.config(run_dir.into(), state_dir.into(), &self.dir.file("dead-letters"));
         Ok(ringlog_config::compile(&config, &Overrides::default())?)
     }
 
@@ -143,7 +143,7 @@ fn say(log: Option<&File>, text: &str) {
 
 fn open_log(path: &Path) -> Result<File> {
     let flags = OFlag::O_WRONLY | OFlag::O_APPEND | OFlag::O_CREAT;
-    let open = || Entry::find(&std::path::absolute(path)?, Some(0o755))?.open(flags, 0o640);
+    let open = || SafePath::find(&std::path::absolute(path)?, Some(0o755))?.open(flags, 0o640);
     open().with_context(|| format!("cannot open the log {}", path.display()))
 }
 

@@ -46,7 +46,7 @@ pub struct Options {
     #[arg(long, value_name = "DURATION", default_value = "1s")]
     pub close_timeout: Interval,
 
-    /// The folder for this pipe's queue [default: one for this command, in /var/tmp/ringlog-pipe-UID]
+    /// The directory for this pipe's queue [default: one for this command, in /var/tmp/ringlog-pipe-UID]
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
 
@@ -58,7 +58,7 @@ pub struct Options {
     #[arg(long)]
     pub hold: bool,
 
-    /// Where lines go that keep killing handlers [default: pipe/dead-letters in the state folder]
+    /// Where lines go that keep killing handlers [default: pipe/dead-letters in the state directory]
     #[arg(long, value_name = "FILE")]
     pub dead_letters: Option<PathBuf>,
 
@@ -70,7 +70,7 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     pub log: Option<PathBuf>,
 
-    /// Whom to become when started as root [default: the state folder's owner, or else nobody]
+    /// Whom to become when started as root [default: the state directory's owner, or else nobody]
     #[arg(long, value_name = "NAME|UID")]
     pub user: Option<String>,
 

@@ -87,10 +87,10 @@ pub enum Descriptor {
     Cursor(String),
     /// A file that only this end of a queue is given, so that the other cannot lock it out.
     Lock(String),
-    DataBell(String),
-    RoomBell(String),
+    DataWaker(String),
+    RoomWaker(String),
     Spool(String),
-    Landing,
+    RecvBuffer,
     Journal,
 }
 

@@ -7,15 +7,15 @@ use ringlog_syslog::{Selector, Severity};
 use serde::{Deserialize, Serialize};
 
 use super::handlers::HandlerRequest;
-use super::names::{NameOrder, NameReport, NameRequest};
-use super::rotation::{RotationOrder, RotationRequest};
+use super::names::{NameCommand, NameReport, NameRequest};
+use super::rotation::{RotationCommand, RotationRequest};
 use super::tail::TailRequest;
 use super::waiting::WaitingRequest;
 use super::{Assignment, Descriptor};
 
 /// From the supervisor, or from a helper of its, to a child.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Order {
+pub enum ToChild {
     /// Names the descriptors that it carries, for the next `Assign`.
     Descriptors(Vec<Descriptor>),
     Assign {
@@ -35,16 +35,16 @@ pub enum Order {
     Retry,
     /// Carries a socket to which a parsing process copies the records that match, as far as they fit.
     Tap(Selector),
-    /// Asks for [`Report::Obeyed`], once every earlier order has been.
+    /// Asks for [`FromChild::Confirmed`], once every earlier order has been.
     Confirm(u64),
-    Rotation(RotationOrder),
-    Names(NameOrder),
+    Rotation(RotationCommand),
+    Names(NameCommand),
     Answer(Ticket, Result<serde_json::Value, Failure>),
 }
 
 /// From a child to the supervisor, which trusts none of it.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Report {
+pub enum FromChild {
     /// The assignment is under way, with these layers of the sandbox in force.
     Ready {
         sandbox: Vec<String>,
@@ -58,7 +58,7 @@ pub enum Report {
         error: Option<String>,
     },
     /// An error that leaves the output's state as it is.
-    Mishap {
+    OutputError {
         output: String,
         error: String,
     },
@@ -66,7 +66,7 @@ pub enum Report {
         output: String,
         error: String,
     },
-    Obeyed(u64),
+    Confirmed(u64),
     /// Standard input has reached its end.
     InputEnded(String),
     Names(NameReport),

@@ -17,4 +17,4 @@ pub use messages::*;
 pub use page::*;
 
 /// The status with which a child says that starting it again cannot help.
-pub const UNFIT: u8 = crate::BAD_CONFIG;
+pub const CANNOT_RUN: u8 = crate::BAD_CONFIG;

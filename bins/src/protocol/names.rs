@@ -20,7 +20,7 @@ pub enum NameRequest {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum NameOrder {
+pub enum NameCommand {
     /// To housekeeping.
     LookUp(NameRequest),
     /// To the processes that parse: forget the names that were looked up.

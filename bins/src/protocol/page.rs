@@ -4,7 +4,7 @@
 //! written by the child:       0 HEARTBEAT   8 PROGRESS   16 SLOW
 //! written by the supervisor:  64 latch   72 ENDING   80 BUDGET_MS   128.. a limit for each queue taken,
 //!                             then what closes of each input read
-//! written by the child:       then a word for each of `tallies`
+//! written by the child:       then a word for each of `kinds`
 //! ```
 
 use std::collections::HashMap;
@@ -29,7 +29,7 @@ const LIMITS: usize = 128;
 
 /// What is counted, for an input or an output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Tally {
+pub enum CounterKind {
     Received,
     InputDropped,
     /// A level, not a total.
@@ -102,7 +102,7 @@ pub struct Page {
     latch: Latch,
     queues: usize,
     inputs: usize,
-    tallies: HashMap<(Tally, String), usize>,
+    kinds: HashMap<(CounterKind, String), usize>,
 }
 
 /// One word of a page, which only its child writes.
@@ -135,8 +135,7 @@ impl Counter {
 
 impl Page {
     pub fn create(assignment: &Assignment) -> io::Result<(Self, File)> {
-        let size =
-            LIMITS + 8 * (assignment.takes.len() + assignment.process.inputs.len() + tallies(assignment).count());
+        let size = LIMITS + 8 * (assignment.takes.len() + assignment.process.inputs.len() + kinds(assignment).count());
         let file = sealed_memory("control-page", size as u64)?;
         Ok((Page::attach(&file, assignment)?, file))
     }
@@ -144,8 +143,8 @@ impl Page {
     pub fn attach(file: &File, assignment: &Assignment) -> io::Result<Self> {
         let (memory, queues) = (Rc::new(Mapping::writable(file)?), assignment.takes.len());
         let inputs = assignment.process.inputs.len();
-        let tallies = tallies(assignment).zip((LIMITS + 8 * (queues + inputs)..).step_by(8)).collect();
-        Ok(Page { latch: Latch::at(memory.clone(), LATCH)?, memory, queues, inputs, tallies })
+        let kinds = kinds(assignment).zip((LIMITS + 8 * (queues + inputs)..).step_by(8)).collect();
+        Ok(Page { latch: Latch::at(memory.clone(), LATCH)?, memory, queues, inputs, kinds })
     }
 
     /// Grows whenever the child's loop turns.
@@ -164,12 +163,12 @@ impl Page {
     }
 
     /// `name` must be an input that the process reads, an output that it writes, or an account of a queue that it takes.
-    pub fn counter(&self, tally: Tally, name: &str) -> Counter {
-        self.word(self.tallies[&(tally, name.to_owned())])
+    pub fn counter(&self, kind: CounterKind, name: &str) -> Counter {
+        self.word(self.kinds[&(kind, name.to_owned())])
     }
 
-    pub fn counts(&self) -> impl Iterator<Item = (&(Tally, String), u64)> {
-        self.tallies.iter().map(|(key, &offset)| (key, self.memory.load(offset, Relaxed)))
+    pub fn counts(&self) -> impl Iterator<Item = (&(CounterKind, String), u64)> {
+        self.kinds.iter().map(|(key, &offset)| (key, self.memory.load(offset, Relaxed)))
     }
 
     pub fn order_drain(&self, drain: &Drain) {
@@ -203,12 +202,13 @@ impl Page {
     }
 }
 
-fn tallies(assignment: &Assignment) -> impl Iterator<Item = (Tally, String)> {
-    let each = |tallies: &'static [Tally], name: &String| tallies.iter().copied().zip(std::iter::repeat(name.clone()));
-    use Tally::*;
+fn kinds(assignment: &Assignment) -> impl Iterator<Item = (CounterKind, String)> {
+    let each =
+        |kinds: &'static [CounterKind], name: &String| kinds.iter().copied().zip(std::iter::repeat(name.clone()));
+    use CounterKind::*;
     let lost = assignment.takes.iter().flat_map(|queue| {
-        let tally = if queue.content == Content::Messages { InputDropped } else { OutputDropped };
-        queue.accounts.iter().flatten().map(move |name| (tally, name.clone()))
+        let kind = if queue.content == Content::Messages { InputDropped } else { OutputDropped };
+        queue.accounts.iter().flatten().map(move |name| (kind, name.clone()))
     });
     let of_output = &[Written, OutputDropped, Routed, InHand, Early, Skipped, Unreleased, Diverted, Resumed];
     let read =

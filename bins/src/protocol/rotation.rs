@@ -30,7 +30,7 @@ pub enum RotationRequest {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum RotationOrder {
+pub enum RotationCommand {
     /// To outputs: rotate every open file that has `rotate`.
     RotateAll,
     /// To housekeeping, and to the file's writers.

@@ -87,10 +87,10 @@ pub struct KeptFile {
 pub struct Listing {
     /// The least recently changed comes first.
     pub files: Vec<ListedFile>,
-    /// Each folder's watch, with a pattern for names in it that could change this listing.
+    /// Each directory's watch, with a pattern for names in it that could change this listing.
     pub watches: Vec<(i32, String)>,
     pub problems: Vec<String>,
-    /// A folder could not be watched.
+    /// A directory could not be watched.
     pub blind: bool,
     /// A checksum of the directories and files that the glob leads to.
     pub digest: u32,

@@ -1,7 +1,7 @@
-//! Receiving datagrams through the landing, and finishing the batch that a killed predecessor left there.
+//! Receiving datagrams through the receive buffer, and finishing the batch that a killed predecessor left there.
 //!
 //! ```text
-//! the landing's notes:  0 FORMAT   8 ID   16 BATCH   24 RECEIVED   32 COUNTED   40 INPUT   48 JUDGED   56 PROVEN
+//! the receive buffer's notes:  0 FORMAT   8 ID   16 BATCH   24 RECEIVED   32 COUNTED   40 INPUT   48 JUDGED   56 PROVEN
 //!                       64 CRASHES
 //! ```
 //! A datagram's position is its batch's number and its slot, so each queue can tell which ones it already has.
@@ -16,7 +16,7 @@ use anyhow::{Context, Result};
 use ringlog_config::plan::Source;
 use ringlog_queue::spool::frames::read_up_to;
 use ringlog_queue::{Position, SourceId};
-use ringlog_sys::landing::Landing;
+use ringlog_sys::recv_buffer::RecvBuffer;
 use ringlog_syslog::{Credentials, Envelope, Message};
 
 use super::admission::{Class, Entrance, Gate};
@@ -25,7 +25,7 @@ use crate::child::Kit;
 use crate::clock;
 use crate::protocol::{Assignment, Descriptor};
 
-const LANDING_FORMAT: u64 = u64::from_le_bytes(*b"RLLAND01");
+const RECV_BUFFER_FORMAT: u64 = u64::from_le_bytes(*b"RLLAND01");
 const FORMAT: usize = 0;
 const ID: usize = 8;
 const BATCH: usize = 16;
@@ -42,51 +42,54 @@ const CRASHES: usize = 64;
 const MAX_CRASHES: u64 = 3;
 
 pub struct Datagrams {
-    landing: Landing,
+    recv_buffer: RecvBuffer,
     id: SourceId,
     batch: u64,
     payload: Vec<u8>,
 }
 
 /// None for a process that has no datagram socket.
-pub fn landing_size(assignment: &Assignment) -> Option<u64> {
+pub fn recv_buffer_size(assignment: &Assignment) -> Option<u64> {
     let slots = assignment.read_inputs().filter_map(|input| match input.source {
         Source::Udp { .. } => Some(32),
         // The kernel's queue for one of these is short.
         Source::Unix(_) => Some(12),
         _ => None,
     });
-    slots.max().map(|slots| Landing::file_size(slots, assignment.max_message_size))
+    slots.max().map(|slots| RecvBuffer::file_size(slots, assignment.max_message_size))
 }
 
-/// How many bytes of a stored landing matter. None for one that is damaged or from a later release.
-pub fn landing_use(file: &File) -> io::Result<Option<u64>> {
+/// How many bytes of a stored receive buffer matter. None for one that is damaged or from a later release.
+pub fn recv_buffer_use(file: &File) -> io::Result<Option<u64>> {
     let mut notes = [[0; 8]; INPUT / 8];
     read_up_to(file, notes.as_flattened_mut(), 0)?;
     let note = |field: usize| u64::from_ne_bytes(notes[field / 8]);
     Ok(match note(FORMAT) {
         0 => Some(0),
-        LANDING_FORMAT if note(COUNTED) != note(BATCH) && Landing::is_occupied(file)? => Some(file.metadata()?.len()),
-        LANDING_FORMAT => Some(0),
+        RECV_BUFFER_FORMAT if note(COUNTED) != note(BATCH) && RecvBuffer::is_occupied(file)? => {
+            Some(file.metadata()?.len())
+        }
+        RECV_BUFFER_FORMAT => Some(0),
         _ => None,
     })
 }
 
 impl Datagrams {
     pub fn new(kit: &mut Kit, entrances: &[Rc<Entrance>], gate: &mut Gate, feed: &mut Feed) -> Result<Self> {
-        let landing = Landing::attach(&kit.take_locked(Descriptor::Landing)?, kit.assignment.max_message_size)?;
-        let mut datagrams = Datagrams { landing, id: SourceId(0), batch: 0, payload: Vec::new() };
+        let recv_buffer =
+            RecvBuffer::attach(&kit.take_locked(Descriptor::RecvBuffer)?, kit.assignment.max_message_size)?;
+        let mut datagrams = Datagrams { recv_buffer, id: SourceId(0), batch: 0, payload: Vec::new() };
         // The supervisor has set aside any other format.
-        if datagrams.note(FORMAT) != LANDING_FORMAT {
-            datagrams.landing.clear();
+        if datagrams.note(FORMAT) != RECV_BUFFER_FORMAT {
+            datagrams.recv_buffer.clear();
             for (field, value) in
-                [(ID, ringlog_sys::process::random()?), (BATCH, 0), (COUNTED, 0), (FORMAT, LANDING_FORMAT)]
+                [(ID, ringlog_sys::process::random()?), (BATCH, 0), (COUNTED, 0), (FORMAT, RECV_BUFFER_FORMAT)]
             {
                 datagrams.set_note(field, value);
             }
         }
         (datagrams.id, datagrams.batch) = (SourceId(datagrams.note(ID)), datagrams.note(BATCH));
-        let count = datagrams.landing.count();
+        let count = datagrams.recv_buffer.count();
         if count > 0 && datagrams.note(COUNTED) != datagrams.batch {
             datagrams.set_note(CRASHES, datagrams.note(CRASHES) + u64::from(kit.after_crash));
             match entrances.iter().find(|entrance| input_checksum(entrance) == datagrams.note(INPUT)) {
@@ -113,7 +116,7 @@ impl Datagrams {
     ) -> Result<usize> {
         self.set_note(INPUT, input_checksum(entrance));
         self.set_note(RECEIVED, clock::now() as u64);
-        let count = self.landing.receive(socket).with_context(|| format!("input {}", entrance.input.name))?;
+        let count = self.recv_buffer.receive(socket).with_context(|| format!("input {}", entrance.input.name))?;
         if count > 0 {
             self.forward(count, entrance, gate, feed);
             self.begin_batch();
@@ -122,7 +125,7 @@ impl Datagrams {
     }
 
     fn begin_batch(&mut self) {
-        self.landing.clear();
+        self.recv_buffer.clear();
         self.set_note(JUDGED, 0);
         self.set_note(PROVEN, 0);
         self.batch += 1;
@@ -134,7 +137,7 @@ impl Datagrams {
         let mut run = None;
         feed.set_source(Some(self.id));
         for slot in 0..count {
-            let datagram = self.landing.read(slot, &mut self.payload);
+            let datagram = self.recv_buffer.read(slot, &mut self.payload);
             let (peer, sender) =
                 (datagram.peer, datagram.credentials.map(|[pid, uid, gid]| Credentials { pid, uid, gid }));
             let pass = gate.pass(entrance, peer, sender);
@@ -173,11 +176,11 @@ impl Datagrams {
     }
 
     fn note(&self, field: usize) -> u64 {
-        self.landing.notes().load(field, Acquire)
+        self.recv_buffer.notes().load(field, Acquire)
     }
 
     fn set_note(&self, field: usize, value: u64) {
-        self.landing.notes().store(field, value, Release);
+        self.recv_buffer.notes().store(field, value, Release);
     }
 }
 

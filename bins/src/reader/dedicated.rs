@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use ringlog_config::plan::Source;
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 
 use super::admission::{Entrance, Gate};
 use super::datagrams::Datagrams;
@@ -31,13 +31,13 @@ impl Dedicated {
 
 impl ReadLoop for Dedicated {
     fn read(&mut self, feed: &mut Feed) -> Result<usize> {
-        self.gate.tend(feed);
+        self.gate.tick(feed);
         self.datagrams.receive(&self.socket, &self.entrance, &mut self.gate, feed)
     }
 
-    fn watch(&mut self, watch: &mut Watch) {
-        watch.readable(&self.socket);
-        self.gate.watch(watch);
+    fn register(&mut self, poll: &mut PollSet) {
+        poll.readable(&self.socket);
+        self.gate.register(poll);
     }
 
     fn rest(&self) -> Rest {

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use crate::child::Link;
 use crate::protocol::tail::{Fault, TailRequest};
-use crate::protocol::{Report, Request, Ticket};
+use crate::protocol::{FromChild, Request, Ticket};
 
 const MAX_CHARACTERS: usize = 500;
 
@@ -31,7 +31,7 @@ impl FaultReporter {
             self.current = fault.map(str::to_owned);
             let text = fault.map(|text| text.chars().take(MAX_CHARACTERS).collect());
             let request = TailRequest::Fault { input: self.input.clone(), kind: self.kind, text };
-            self.link.report(&Report::Ask(Ticket(u64::MAX), Request::Tail(request)));
+            self.link.report(&FromChild::Ask(Ticket(u64::MAX), Request::Tail(request)));
         }
         changed
     }

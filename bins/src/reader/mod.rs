@@ -1,7 +1,7 @@
 //! The reader: moves bytes from inputs to a feed, each message with its envelope. It parses nothing itself, though
 //! in some pool models its feed is a worker in the same process.
 //!
-//! It holds its inputs' sockets and trusts no sender. A SIGKILL leaves received datagrams in the landing, where
+//! It holds its inputs' sockets and trusts no sender. A SIGKILL leaves received datagrams in the receive buffer, where
 //! the successor finds them; connections close, with what they had not yet queued.
 
 mod admission;
@@ -18,9 +18,9 @@ mod waiting;
 
 use anyhow::{Context, Result};
 use ringlog_config::plan::ReaderLoop;
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 
-pub use datagrams::{landing_size, landing_use};
+pub use datagrams::{recv_buffer_size, recv_buffer_use};
 pub use epoll::Connections;
 
 use crate::child::{Kit, Received, Rest, RoleLoop};
@@ -32,11 +32,11 @@ trait ReadLoop {
     /// Takes a bounded amount without waiting, flushes the feed, and returns how many messages that was.
     fn read(&mut self, feed: &mut Feed) -> Result<usize>;
 
-    fn watch(&mut self, watch: &mut Watch);
+    fn register(&mut self, poll: &mut PollSet);
 
     fn rest(&self) -> Rest;
 
-    fn obey(&mut self, _order: &Received) {}
+    fn handle(&mut self, _order: &Received) {}
 
     /// Stops reading. If sockets are to close, this first takes what would be lost otherwise.
     fn finish(&mut self, feed: &mut Feed, drain: &Drain) -> Result<()>;
@@ -77,19 +77,19 @@ impl RoleLoop for Reader {
         Ok(messages + self.feed.worker().map_or(Ok(0), RoleLoop::step)?)
     }
 
-    fn watch(&mut self, watch: &mut Watch) {
+    fn register(&mut self, poll: &mut PollSet) {
         if self.drain.is_none() {
-            self.read_loop.watch(watch);
+            self.read_loop.register(poll);
         }
         if let Some(worker) = self.feed.worker() {
-            worker.watch(watch);
+            worker.register(poll);
         }
     }
 
-    fn obey(&mut self, order: &Received) {
-        self.read_loop.obey(order);
+    fn handle(&mut self, order: &Received) {
+        self.read_loop.handle(order);
         if let Some(worker) = self.feed.worker() {
-            worker.obey(order);
+            worker.handle(order);
         }
     }
 

@@ -87,14 +87,14 @@ pub fn provide_queues(plan: &Plan, store: &mut QueueStore) -> Result<Vec<String>
     Ok(names)
 }
 
-/// The name and size of a process's landing and journal, where it has them.
+/// The name and size of a process's receive buffer and journal, where it has them.
 pub fn scratch_files(assignment: &Assignment) -> impl Iterator<Item = (Descriptor, String, u64)> {
     let id = &assignment.process.id;
     let writes_queued_files = assignment.takes.iter().any(|queue| queue.content == Content::FileRecords);
     let journal = writes_queued_files.then(|| crate::output::journal_size(assignment.max_message_size));
-    let landing =
-        crate::reader::landing_size(assignment).map(|size| (Descriptor::Landing, format!("{id}.landing"), size));
-    landing.into_iter().chain(journal.map(|size| (Descriptor::Journal, format!("{id}.journal"), size)))
+    let recv_buffer =
+        crate::reader::recv_buffer_size(assignment).map(|size| (Descriptor::RecvBuffer, format!("{id}.landing"), size));
+    recv_buffer.into_iter().chain(journal.map(|size| (Descriptor::Journal, format!("{id}.journal"), size)))
 }
 
 impl Supervisor {
@@ -133,10 +133,13 @@ impl Supervisor {
             Descriptor::Lock(key()),
             self.queues.open_lock(name, if gives { "producer" } else { "consumer" })?.into(),
         ));
-        let bells =
-            if gives { [&stored.data_bell.1, &stored.room_bell.0] } else { [&stored.data_bell.0, &stored.room_bell.1] };
-        all.push((Descriptor::DataBell(key()), bells[0].as_fd().try_clone_to_owned()?));
-        all.push((Descriptor::RoomBell(key()), bells[1].as_fd().try_clone_to_owned()?));
+        let wakers = if gives {
+            [&stored.data_waker.1, &stored.room_waker.0]
+        } else {
+            [&stored.data_waker.0, &stored.room_waker.1]
+        };
+        all.push((Descriptor::DataWaker(key()), wakers[0].as_fd().try_clone_to_owned()?));
+        all.push((Descriptor::RoomWaker(key()), wakers[1].as_fd().try_clone_to_owned()?));
         // A reader asks for each segment instead.
         if !stored.name.has_spool() || gives && *content == Content::Messages {
             return Ok(());
@@ -145,7 +148,7 @@ impl Supervisor {
         let consumer_is_blind = gives && self.slots.iter().any(|slot| slot.lacks_spool(name));
         match self.queues.open_spool(name) {
             Ok(_) if consumer_is_blind => {}
-            Ok(folder) => all.push((Descriptor::Spool(key()), folder.into())),
+            Ok(dir) => all.push((Descriptor::Spool(key()), dir.into())),
             Err(error) if gives => {
                 let state_dir = self.plan.settings.state_dir.display();
                 tracing::warn!("cannot create a spool in {state_dir}: {error}; a full queue will drop records");

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use ringlog_config::plan::Role;
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 
 use super::Supervisor;
 use super::children::Duty;
@@ -40,7 +40,7 @@ pub enum Wish {
 }
 
 impl Supervisor {
-    pub(super) fn consult(&mut self, attendant: &mut dyn Attendant, watch: &mut Watch) {
+    pub(super) fn consult(&mut self, attendant: &mut dyn Attendant, poll: &mut PollSet) {
         let outputs = self.status().outputs;
         let scene = Scene {
             input_ended: self.input_ended,
@@ -55,18 +55,18 @@ impl Supervisor {
                 .any(|output| output.state != OutputState::Ok && output.last_error.as_deref() != Some(STALLED)),
         };
         match attendant.review(&scene) {
-            Wish::LookAgainIn(pause) => watch.at_most(pause),
+            Wish::LookAgainIn(pause) => poll.at_most(pause),
             Wish::Stop { .. } if self.is_stopping() => {}
             Wish::Stop { unhurried } => {
                 self.handlers.unhurried = unhurried;
                 self.stop();
-                watch.at_most(Duration::ZERO);
+                poll.at_most(Duration::ZERO);
             }
         }
     }
 }
 
-/// Whether a supervisor that ran in these folders was killed, still runs, or stopped with records undelivered.
+/// Whether a supervisor that ran in these directories was killed, still runs, or stopped with records undelivered.
 pub fn has_backlog(run_dir: &Path, state_dir: &Path) -> bool {
     run_dir.join("queues").exists() || state_dir.join(super::queues::BACKLOG).exists()
 }

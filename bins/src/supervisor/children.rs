@@ -15,13 +15,13 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use ringlog_config::plan::ProcessId;
 use ringlog_sys::channel::{Channel, MAX_DESCRIPTORS};
+use ringlog_sys::poll::PollSet;
 use ringlog_sys::process::{own_binary, spawn_child};
-use ringlog_sys::watch::Watch;
 
 use super::Supervisor;
 use crate::child::NAME_PREFIX;
 use crate::clock::Backoff;
-use crate::protocol::{Assignment, Content, Descriptor, Drain, Order, OutputState, Page, UNFIT, wire};
+use crate::protocol::{Assignment, CANNOT_RUN, Content, Descriptor, Drain, OutputState, Page, ToChild, wire};
 
 /// A child that has lived this long counts as having made progress, even with no work to do.
 const SETTLED: Duration = Duration::from_secs(1);
@@ -146,7 +146,7 @@ impl Slot {
     }
 
     /// A child that does not read its orders is the watchdog's business.
-    pub fn order(&self, order: &Order, descriptors: &[BorrowedFd]) {
+    pub fn order(&self, order: &ToChild, descriptors: &[BorrowedFd]) {
         if let Some(process) = &self.process {
             let _ = wire::send(&process.channel, order, descriptors);
         }
@@ -154,7 +154,7 @@ impl Slot {
 
     pub fn order_drain(&mut self, drain: Drain) {
         self.process.iter().for_each(|process| process.page.order_drain(&drain));
-        self.order(&Order::Wake, &[]);
+        self.order(&ToChild::Wake, &[]);
         self.duty = Duty::Drain(drain);
         self.backoff.reset();
     }
@@ -166,10 +166,10 @@ impl Slot {
         }
     }
 
-    pub fn watch(&self, watch: &mut Watch) {
+    pub fn register(&self, poll: &mut PollSet) {
         match &self.process {
-            Some(process) if !process.silent => _ = watch.readable(&process.channel),
-            None if !matches!(self.duty, Duty::Done) => watch.until(self.backoff.until().unwrap_or_else(Instant::now)),
+            Some(process) if !process.silent => _ = poll.readable(&process.channel),
+            None if !matches!(self.duty, Duty::Done) => poll.until(self.backoff.until().unwrap_or_else(Instant::now)),
             _ => {}
         }
     }
@@ -186,7 +186,7 @@ impl Slot {
 }
 
 impl Supervisor {
-    pub(super) fn broadcast(&self, order: &Order) {
+    pub(super) fn broadcast(&self, order: &ToChild) {
         self.slots.iter().for_each(|slot| slot.order(order, &[]));
     }
 
@@ -240,10 +240,10 @@ impl Supervisor {
         for batch in descriptors.chunks(MAX_DESCRIPTORS - 1) {
             let (names, files): (Vec<_>, Vec<_>) =
                 batch.iter().map(|(name, file)| (name.clone(), file.as_fd())).unzip();
-            wire::send(&channel, &Order::Descriptors(names), &files)?;
+            wire::send(&channel, &ToChild::Descriptors(names), &files)?;
         }
         let assignment = Box::new(Assignment::clone(&slot.assignment));
-        wire::send(&channel, &Order::Assign { assignment, after_crash: slot.after_crash, run: self.run }, &[])?;
+        wire::send(&channel, &ToChild::Assign { assignment, after_crash: slot.after_crash, run: self.run }, &[])?;
         let (stall, chatter, started_at) = (Default::default(), Default::default(), Instant::now());
         Ok(Running {
             pid,
@@ -282,7 +282,7 @@ impl Supervisor {
         match (&slot.duty, status) {
             (Duty::Done, _) => return,
             (Duty::Drain(_), WaitStatus::Exited(_, 0)) => return slot.duty = Duty::Done,
-            (_, WaitStatus::Exited(_, code)) if code == i32::from(UNFIT) && self.starting_until.is_some() => {
+            (_, WaitStatus::Exited(_, code)) if code == i32::from(CANNOT_RUN) && self.starting_until.is_some() => {
                 return self.outcome = Some(Err(anyhow::anyhow!("{id} cannot run as configured")));
             }
             _ => {}

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::queues::{create, make_folder};
+use super::queues::{create, make_dir};
 
 /// A child can make a file of its own any size.
 const MAX_COPY_BYTES: u64 = 2 << 30;
@@ -34,7 +34,7 @@ pub fn set_aside_from_queues(path: &Path, state_dir: &Path, fault: impl Display)
         (with_suffix(Path::new(path.file_name().unwrap_or_default())), state_dir.join("quarantine"));
     let copy = || {
         let (mut file, aside) = (File::open(path)?.take(MAX_COPY_BYTES), quarantine.join(&name));
-        make_folder(&quarantine, 0o700)?;
+        make_dir(&quarantine, 0o700)?;
         io::copy(&mut file, &mut create(&aside)?).inspect_err(|_| drop(fs::remove_file(&aside)))?;
         fs::remove_file(path).map(|()| aside)
     };

@@ -13,7 +13,7 @@ use anyhow::{Context as _, Result};
 use ringlog_config::plan::INTERNAL_INPUT;
 use ringlog_queue::{Memory, Outgoing, Producer, Share, Unmapped};
 use ringlog_sys::mapping::Mapping;
-use ringlog_sys::watch::wait_writable;
+use ringlog_sys::poll::wait_writable;
 use ringlog_syslog::{BatchWriter, Envelope, Facility, Priority, Severity, terminal_safe};
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
@@ -110,8 +110,8 @@ impl Diagnostics {
             let stored = store.get(name).context("the queue is gone")?;
             let ring = store.open_part(name, "ring", true)?;
             let cursor = Unmapped::new(store.open_part(name, "cursor", false)?, stored.shape.cursor_size() as usize);
-            let (mapped, bell) = (Mapping::writable(&ring)?, stored.data_bell.1.as_fd().try_clone_to_owned()?);
-            let producer = Producer::attach(Part::Ring(mapped), Part::Cursor(cursor), None, bell.into())?;
+            let (mapped, waker) = (Mapping::writable(&ring)?, stored.data_waker.1.as_fd().try_clone_to_owned()?);
+            let producer = Producer::attach(Part::Ring(mapped), Part::Cursor(cursor), None, waker.into())?;
             self.queue = Some(OwnQueue { name: name.to_owned(), producer, size: stored.shape.ring_size(), ring });
         }
         Ok(())

@@ -10,7 +10,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::libc;
 use nix::sys::statvfs::statvfs;
 use ringlog_config::plan::Settings;
-use ringlog_sys::board;
+use ringlog_sys::snapshot;
 
 use super::paths;
 use crate::protocol::FileIdentity;
@@ -30,11 +30,11 @@ pub struct Instance {
 impl Instance {
     pub fn claim(settings: &Settings) -> Result<Self> {
         let (run_dir, state_dir) = (&settings.run_dir, &settings.state_dir);
-        paths::own_folder(run_dir, 0o755).with_context(|| format!("cannot use run_dir {}", run_dir.display()))?;
+        paths::own_dir(run_dir, 0o755).with_context(|| format!("cannot use run_dir {}", run_dir.display()))?;
         let run_lock = open_lock(run_dir).with_context(|| format!("cannot write in run_dir {}", run_dir.display()))?;
         let mut locks = vec![lock(run_lock, "run_dir", run_dir)?];
-        match paths::own_folder(state_dir, 0o700).and_then(|()| open_lock(state_dir)) {
-            Ok(_) if state_dir == run_dir => bail!("run_dir and state_dir must be different folders"),
+        match paths::own_dir(state_dir, 0o700).and_then(|()| open_lock(state_dir)) {
+            Ok(_) if state_dir == run_dir => bail!("run_dir and state_dir must be different directories"),
             Ok(state_lock) => locks.push(lock(state_lock, "state_dir", state_dir)?),
             // A directory that is refused, or not this user's, is a mistake in the config.
             Err(error) if error.raw_os_error().is_some() && error.kind() != io::ErrorKind::PermissionDenied => {
@@ -51,19 +51,19 @@ impl Instance {
                  for its sockets is lost, and cannot be counted"
             );
             // At worst a few kilobytes stay in /dev/shm. The note is replaced by the first posting.
-            let _ = fs::read_to_string(run_dir.join(BOARD_NOTE)).map(|name| board::remove(name.trim()));
+            let _ = fs::read_to_string(run_dir.join(BOARD_NOTE)).map(|name| snapshot::remove(name.trim()));
             let _ = fs::remove_file(run_dir.join(BOARD_NOTE));
         }
         Ok(Instance { run_dir: run_dir.clone(), pid_file: None, locks })
     }
 
-    /// Makes the folder, the lock and the pid file again if the lock's file is gone. Returns whether it was.
+    /// Makes the directory, the lock and the pid file again if the lock's file is gone. Returns whether it was.
     pub fn reclaim(&mut self) -> Result<bool> {
         let own = FileIdentity::of(&self.locks[0].metadata()?);
         if self.run_dir.join(LOCK).metadata().is_ok_and(|found| FileIdentity::of(&found) == own) {
             return Ok(false);
         }
-        paths::own_folder(&self.run_dir, 0o755)?;
+        paths::own_dir(&self.run_dir, 0o755)?;
         self.locks[0] = lock(open_lock(&self.run_dir)?, "run_dir", &self.run_dir)?;
         self.write_pid_file(self.pid_file.clone()).map(|()| true)
     }
@@ -76,7 +76,7 @@ impl Instance {
             return false;
         }
         // Each use of it says why it fails meanwhile.
-        let Ok(lock) = paths::own_folder(state_dir, 0o700).map_err(Into::into).and_then(|()| lock_state_dir(state_dir))
+        let Ok(lock) = paths::own_dir(state_dir, 0o700).map_err(Into::into).and_then(|()| lock_state_dir(state_dir))
         else {
             return false;
         };
@@ -88,7 +88,7 @@ impl Instance {
         let Some(path) = path else { return Ok(()) };
         let write = || {
             let flags = OFlag::O_WRONLY | OFlag::O_CREAT;
-            let mut file = paths::Entry::find(&path, Some(0o755))?.open(flags, 0o644)?;
+            let mut file = paths::SafePath::find(&path, Some(0o755))?.open(flags, 0o644)?;
             file.set_len(0).and_then(|()| writeln!(file, "{}", std::process::id()))
         };
         write().with_context(|| format!("cannot write the pid file {}", path.display()))?;
@@ -115,10 +115,10 @@ impl Drop for Instance {
     }
 }
 
-/// The pid of the daemon that uses `folder`. It is zero when that is in another pid namespace.
-/// A daemon may not call this on its own folders, since closing a file gives up its lock.
-pub fn holder(folder: &Path) -> io::Result<Option<i32>> {
-    match File::open(folder.join(LOCK)) {
+/// The pid of the daemon that uses `dir`. It is zero when that is in another pid namespace.
+/// A daemon may not call this on its own directories, since closing a file gives up its lock.
+pub fn holder(dir: &Path) -> io::Result<Option<i32>> {
+    match File::open(dir.join(LOCK)) {
         Ok(file) => holder_of(&file),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error),
@@ -130,19 +130,16 @@ pub fn lock_state_dir(state_dir: &Path) -> Result<File> {
     lock(open_lock(state_dir)?, "state_dir", state_dir)
 }
 
-fn open_lock(folder: &Path) -> io::Result<File> {
+fn open_lock(dir: &Path) -> io::Result<File> {
     // Whoever can read it can lock it, and so keep the daemon from starting.
-    File::options().write(true).create(true).truncate(false).mode(0o600).open(folder.join(LOCK))
+    File::options().write(true).create(true).truncate(false).mode(0o600).open(dir.join(LOCK))
 }
 
 /// A record lock, because a forked helper does not inherit one.
-fn lock(file: File, key: &str, folder: &Path) -> Result<File> {
+fn lock(file: File, key: &str, dir: &Path) -> Result<File> {
     if fcntl(&file, FcntlArg::F_SETLK(&whole_file())).is_err() {
         let pid = holder_of(&file)?.unwrap_or_default();
-        bail!(
-            "ringlogd is already running with {key} {} (pid {pid}); stop it, or choose another {key}",
-            folder.display()
-        );
+        bail!("ringlogd is already running with {key} {} (pid {pid}); stop it, or choose another {key}", dir.display());
     }
     Ok(file)
 }

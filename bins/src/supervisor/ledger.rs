@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use ringlog_sys::board::Board;
+use ringlog_sys::snapshot::StatusSnapshot;
 
 use super::instance::Instance;
 use crate::clock::Backoff;
-use crate::protocol::{OutputState, Page, Tally};
+use crate::protocol::{CounterKind, OutputState, Page};
 use crate::status::Status;
 
 /// After this long without a loss, the next one is announced at once.
@@ -15,11 +15,11 @@ const QUIET: Duration = Duration::from_secs(60);
 
 pub struct Ledger {
     /// What children that are gone had counted.
-    totals: HashMap<(Tally, String), u64>,
+    totals: HashMap<(CounterKind, String), u64>,
     /// An output keeps its last error once it is well again.
     pub last_errors: HashMap<String, String>,
     losses: HashMap<(Loss, String), Announcements>,
-    board: Option<Board>,
+    board: Option<StatusSnapshot>,
     board_capacity: usize,
     pub started: i64,
     pub reloads: u64,
@@ -63,41 +63,41 @@ impl Default for Ledger {
 
 pub fn open_connections(page: &Page) -> u64 {
     page.counts()
-        .filter(|((tally, _), _)| *tally == Tally::Connections)
+        .filter(|((kind, _), _)| *kind == CounterKind::Connections)
         .fold(0, |sum, (_, count)| sum.saturating_add(count))
 }
 
 impl Ledger {
     /// Takes over the counters of a page that is no longer in use. `handed_over` says that its process ended in order.
     pub fn absorb(&mut self, page: &Page, handed_over: bool) {
-        for (key, _) in page.counts().filter(|((tally, _), _)| *tally == Tally::Unreleased) {
+        for (key, _) in page.counts().filter(|((kind, _), _)| *kind == CounterKind::Unreleased) {
             self.totals.remove(key);
         }
-        for ((tally, name), count) in page.counts().filter(|(_, count)| *count > 0) {
-            let tally = match tally {
-                Tally::Connections => continue,
-                Tally::InHand => Tally::OutputDropped,
+        for ((kind, name), count) in page.counts().filter(|(_, count)| *count > 0) {
+            let kind = match kind {
+                CounterKind::Connections => continue,
+                CounterKind::InHand => CounterKind::OutputDropped,
                 // They will be delivered again.
-                Tally::Early if !handed_over => Tally::Routed,
+                CounterKind::Early if !handed_over => CounterKind::Routed,
                 other => *other,
             };
-            self.add(tally, name.clone(), count);
+            self.add(kind, name.clone(), count);
         }
     }
 
     /// Fills in what a new page takes over from its predecessor.
     pub fn prepare(&self, page: &Page) {
-        for (key, _) in page.counts().filter(|((tally, _), _)| *tally == Tally::Unreleased) {
+        for (key, _) in page.counts().filter(|((kind, _), _)| *kind == CounterKind::Unreleased) {
             page.counter(key.0, &key.1).set(self.totals.get(key).copied().unwrap_or(0));
         }
     }
 
-    pub fn totals(&self) -> impl Iterator<Item = (&(Tally, String), u64)> {
+    pub fn totals(&self) -> impl Iterator<Item = (&(CounterKind, String), u64)> {
         self.totals.iter().map(|(key, count)| (key, *count))
     }
 
-    pub fn add(&mut self, tally: Tally, name: String, count: u64) {
-        let total = self.totals.entry((tally, name)).or_default();
+    pub fn add(&mut self, kind: CounterKind, name: String, count: u64) {
+        let total = self.totals.entry((kind, name)).or_default();
         *total = total.saturating_add(count);
     }
 
@@ -158,16 +158,16 @@ impl Ledger {
         let text = serde_json::to_vec(&status).unwrap_or_default();
         if text.len() > self.board_capacity {
             self.board_capacity = 2 * text.len() + 4096;
-            let board = Board::create(self.board_capacity);
+            let board = StatusSnapshot::create(self.board_capacity);
             self.board = board
                 .inspect_err(|error| tracing::warn!("no status will be shown after a crash: {error} in /dev/shm"))
                 .ok();
-            self.board.iter_mut().for_each(|board| _ = board.post(&text));
-            if let Err(error) = instance.note_board(self.board.as_ref().map_or("", Board::name)) {
+            self.board.iter_mut().for_each(|board| _ = board.publish(&text));
+            if let Err(error) = instance.note_board(self.board.as_ref().map_or("", StatusSnapshot::name)) {
                 tracing::warn!("cannot note the status board in run_dir: {error}");
             }
         } else if let Some(board) = &mut self.board {
-            board.post(&text);
+            board.publish(&text);
         }
     }
 }

@@ -36,12 +36,12 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use ringlog_config::plan::Plan;
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 
 pub use attendant::{Attendant, Scene, Wish, has_backlog};
 pub use completion::Complete;
 pub use diagnostics::{Echo, capture_diagnostics};
-pub use paths::Entry;
+pub use paths::SafePath;
 pub use services::open_fifo;
 
 use changeover::Changeover;
@@ -52,7 +52,7 @@ use sources::Sources;
 
 const TICK: Duration = Duration::from_millis(250);
 /// A start does not wait longer than this for a child that is, say, opening a file on a dead mount.
-const START_PATIENCE: Duration = Duration::from_secs(5);
+const START_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How the supervisor is to run.
 pub struct Launch {
@@ -120,7 +120,7 @@ fn supervise(
         supervisor.lookout = upkeep::Lookout::new();
         supervisor.post_lookout();
     }
-    let (mut watch, mut tick_at) = (Watch::default(), Instant::now());
+    let (mut poll, mut tick_at) = (PollSet::default(), Instant::now());
     let outcome = loop {
         supervisor.advance_changeover();
         supervisor.start_due_children();
@@ -136,16 +136,16 @@ fn supervise(
         if let Some(outcome) = supervisor.outcome.take() {
             break outcome;
         }
-        watch.clear();
-        watch.readable(&signals);
-        watch.until(tick_at);
+        poll.clear();
+        poll.readable(&signals);
+        poll.until(tick_at);
         match &mut attended {
-            Some((_, attendant)) => supervisor.consult(*attendant, &mut watch),
+            Some((_, attendant)) => supervisor.consult(*attendant, &mut poll),
             None if supervisor.input_ended => supervisor.stop_at_end_of_input(),
             None => {}
         }
-        supervisor.watch(&mut watch);
-        supervisor.lookout.wait(&mut watch)?;
+        supervisor.register(&mut poll);
+        supervisor.lookout.wait(&mut poll)?;
         supervisor.read_reports();
         supervisor.handlers.attend();
         while let Some(signal) = signals.read_signal()? {
@@ -201,7 +201,7 @@ impl Supervisor {
             diagnostics,
             ledger: Default::default(),
             lookout: Default::default(),
-            starting_until: Some(Instant::now() + START_PATIENCE),
+            starting_until: Some(Instant::now() + START_TIMEOUT),
             run: crate::clock::now() as u64,
             input_ended: false,
             outcome: None,
@@ -224,12 +224,12 @@ impl Supervisor {
         self.diagnostics.flush();
     }
 
-    fn watch(&mut self, watch: &mut Watch) {
-        self.slots.iter().for_each(|slot| slot.watch(watch));
-        self.handlers.watch(watch);
-        self.changeover.iter().for_each(|changeover| watch.until(changeover.deadline));
+    fn register(&mut self, poll: &mut PollSet) {
+        self.slots.iter().for_each(|slot| slot.register(poll));
+        self.handlers.register(poll);
+        self.changeover.iter().for_each(|changeover| poll.until(changeover.deadline));
         if self.starting_until.is_none() {
-            self.control.watch(watch);
+            self.control.register(poll);
         }
     }
 
@@ -243,7 +243,7 @@ impl Supervisor {
         self.repair_queues();
         if self.changeover.is_none() {
             self.remove_drained_queues();
-            self.tend_storage();
+            self.tick_storage();
         }
         if self.changeover.is_none() {
             self.repair_if_due();
@@ -253,12 +253,12 @@ impl Supervisor {
         }
         self.sync_spools(false);
         self.do_chores();
-        self.tend_handlers();
+        self.tick_handlers();
         if self.starting_until.is_none() {
             let status = self.status();
             self.note_progress(&status);
             self.ledger.announce_losses(&status);
-            self.tend_control(&status);
+            self.tick_control(&status);
             self.ledger.post(status, &self.instance);
         }
     }

@@ -1,4 +1,4 @@
-//! How root walks a path. Below a folder that anyone else can write, it follows no symlink and opens no file
+//! How root walks a path. Below a directory that anyone else can write, it follows no symlink and opens no file
 //! that has other hard links, since a tenant could have put either there.
 
 use std::ffi::{OsStr, OsString};
@@ -18,52 +18,52 @@ use ringlog_config::plan::Ownership;
 use ringlog_sys::acl::Acl;
 
 const MAX_SYMLINKS: u32 = 40;
-const OTHERS_CAN_WRITE: &str = "others can write it or a folder above it; use `chown root` and `chmod go-w`";
+const OTHERS_CAN_WRITE: &str = "others can write it or a directory above it; use `chown root` and `chmod go-w`";
 
-/// A name in a folder that is held open. It need not exist.
-pub struct Entry {
-    pub folder: OwnedFd,
+/// A name in a directory that is held open. It need not exist.
+pub struct SafePath {
+    pub dir: OwnedFd,
     pub name: OsString,
-    /// Nobody but root and the daemon's owner can have made or replaced it, or any folder above it.
+    /// Nobody but root and the daemon's owner can have made or replaced it, or any directory above it.
     pub trusted: bool,
-    /// Likewise for the folders alone.
-    pub trusted_folders: bool,
+    /// Likewise for the directories alone.
+    pub trusted_dirs: bool,
 }
 
-impl Entry {
+impl SafePath {
     /// Walks to the last name of an absolute path, following it too if it is a trusted symlink.
-    /// With `folder_mode`, missing folders are created.
-    pub fn find(path: &Path, folder_mode: Option<u32>) -> io::Result<Self> {
-        Self::walk(path, folder_mode.map(ours_with_mode), true)
+    /// With `dir_mode`, missing directories are created.
+    pub fn find(path: &Path, dir_mode: Option<u32>) -> io::Result<Self> {
+        Self::walk(path, dir_mode.map(ours_with_mode), true)
     }
 
-    /// [`Entry::find`], for an entry that is to be replaced instead of followed.
-    pub fn find_link(path: &Path, folder_mode: Option<u32>) -> io::Result<Self> {
-        Self::walk(path, folder_mode.map(ours_with_mode), false)
+    /// [`SafePath::find`], for an entry that is to be replaced instead of followed.
+    pub fn find_link(path: &Path, dir_mode: Option<u32>) -> io::Result<Self> {
+        Self::walk(path, dir_mode.map(ours_with_mode), false)
     }
 
-    /// Either of those, where missing folders are created with an owner and a group too.
-    pub fn walk(path: &Path, new_folders: Option<Ownership>, follow_last: bool) -> io::Result<Self> {
+    /// Either of those, where missing directories are created with an owner and a group too.
+    pub fn walk(path: &Path, new_dirs: Option<Ownership>, follow_last: bool) -> io::Result<Self> {
         let root = || open("/", OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty());
-        let (mut folder, mut trusted_folders, mut symlinks) = (root()?, true, 0);
+        let (mut dir, mut trusted_dirs, mut symlinks) = (root()?, true, 0);
         let mut rest = names_backwards(path);
         while let Some(name) = rest.pop() {
-            if let (Some(ownership), false) = (new_folders, rest.is_empty()) {
-                create_folder(&folder, &name, ownership)?;
+            if let (Some(ownership), false) = (new_dirs, rest.is_empty()) {
+                create_dir(&dir, &name, ownership)?;
             }
-            let found = openat(&folder, &*name, OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC, Mode::empty());
+            let found = openat(&dir, &*name, OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC, Mode::empty());
             let stat = found.as_ref().ok().map(fstat).transpose()?;
-            let trusted = trusted_folders && is_protected(&folder, stat.as_ref())?;
+            let trusted = trusted_dirs && is_protected(&dir, stat.as_ref())?;
             let is_symlink = stat.is_some_and(|stat| stat.st_mode & S_IFMT == S_IFLNK);
-            if rest.is_empty() && (!is_symlink || !follow_last || (trusted && is_proc(&folder))) {
-                return Ok(Entry { folder, name, trusted, trusted_folders });
+            if rest.is_empty() && (!is_symlink || !follow_last || (trusted && is_proc(&dir))) {
+                return Ok(SafePath { dir, name, trusted, trusted_dirs });
             }
             if !is_symlink {
-                (folder, trusted_folders) = (found?, trusted);
+                (dir, trusted_dirs) = (found?, trusted);
                 continue;
             }
             if !trusted {
-                return Err(refusal(&name, "is a symlink below a folder that others can write"));
+                return Err(refusal(&name, "is a symlink below a directory that others can write"));
             }
             symlinks += 1;
             if symlinks > MAX_SYMLINKS {
@@ -71,7 +71,7 @@ impl Entry {
             }
             let target = readlinkat(found?, "")?;
             if Path::new(&target).is_absolute() {
-                folder = root()?;
+                dir = root()?;
             }
             rest.extend(names_backwards(Path::new(&target)));
         }
@@ -82,58 +82,53 @@ impl Entry {
     pub fn open(&self, flags: OFlag, mode: u32) -> io::Result<File> {
         let mut flags = flags | OFlag::O_CLOEXEC | OFlag::O_NOCTTY | OFlag::O_NONBLOCK;
         // The links in /proc, such as the one behind /dev/stdout, lead where no path does.
-        flags.set(OFlag::O_NOFOLLOW, !(self.trusted && is_proc(&self.folder)));
-        let file = openat(&self.folder, &*self.name, flags, Mode::from_bits_truncate(mode))?;
+        flags.set(OFlag::O_NOFOLLOW, !(self.trusted && is_proc(&self.dir)));
+        let file = openat(&self.dir, &*self.name, flags, Mode::from_bits_truncate(mode))?;
         let stat = fstat(&file)?;
         if !self.trusted && stat.st_mode & S_IFMT != S_IFDIR {
             // A link that is removed right after the open must not pass for the only one.
             let still_there =
                 self.stat().is_ok_and(|now| (now.st_dev, now.st_ino, now.st_nlink) == (stat.st_dev, stat.st_ino, 1));
             if !still_there {
-                return Err(refusal(&self.name, "has other hard links, below a folder that others can write"));
+                return Err(refusal(&self.name, "has other hard links, below a directory that others can write"));
             }
         }
         Ok(file.into())
     }
 
     pub fn stat(&self) -> io::Result<FileStat> {
-        Ok(fstatat(&self.folder, &*self.name, AtFlags::AT_SYMLINK_NOFOLLOW)?)
+        Ok(fstatat(&self.dir, &*self.name, AtFlags::AT_SYMLINK_NOFOLLOW)?)
     }
 
-    /// Another name in the same folder.
-    pub fn sibling(&self, name: &OsStr) -> io::Result<Entry> {
-        let trusted = self.trusted_folders && is_protected(&self.folder, None)?;
-        Ok(Entry {
-            folder: self.folder.try_clone()?,
-            name: name.to_owned(),
-            trusted,
-            trusted_folders: self.trusted_folders,
-        })
+    /// Another name in the same directory.
+    pub fn sibling(&self, name: &OsStr) -> io::Result<SafePath> {
+        let trusted = self.trusted_dirs && is_protected(&self.dir, None)?;
+        Ok(SafePath { dir: self.dir.try_clone()?, name: name.to_owned(), trusted, trusted_dirs: self.trusted_dirs })
     }
 
     /// Adds `label` and a random number to its name, and returns the new name.
     pub fn set_aside(&self, label: &str) -> io::Result<OsString> {
         let mut aside = self.name.clone();
         aside.push(format!(".{label}-{:016x}", ringlog_sys::process::random()?));
-        renameat(&self.folder, &*self.name, &self.folder, &*aside)?;
+        renameat(&self.dir, &*self.name, &self.dir, &*aside)?;
         Ok(aside)
     }
 
-    /// The names in its folder.
+    /// The names in its directory.
     pub fn siblings(&self) -> io::Result<Vec<OsString>> {
         use std::os::unix::ffi::OsStrExt;
-        let mut folder = nix::dir::Dir::openat(&self.folder, ".", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?;
-        let names = folder.iter().map(|entry| Ok(OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned()));
+        let mut dir = nix::dir::Dir::openat(&self.dir, ".", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?;
+        let names = dir.iter().map(|entry| Ok(OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned()));
         names.filter(|name| !matches!(name, Ok(name) if name == "." || name == "..")).collect()
     }
 }
 
-/// Makes sure of a folder that only the daemon's owner can change, so that plain paths below it are safe.
-pub fn own_folder(path: &Path, mode: u32) -> io::Result<()> {
-    let entry = Entry::find(path, Some(0o755))?;
-    create_folder(&entry.folder, &entry.name, ours_with_mode(mode))?;
-    // Without root there are no privileges to trick the daemon out of, and a home folder may well be group-writable.
-    if geteuid().is_root() && !Entry::find(&path.join("any"), None)?.trusted {
+/// Makes sure of a directory that only the daemon's owner can change, so that plain paths below it are safe.
+pub fn own_dir(path: &Path, mode: u32) -> io::Result<()> {
+    let entry = SafePath::find(path, Some(0o755))?;
+    create_dir(&entry.dir, &entry.name, ours_with_mode(mode))?;
+    // Without root there are no privileges to trick the daemon out of, and a home directory may well be group-writable.
+    if geteuid().is_root() && !SafePath::find(&path.join("any"), None)?.trusted {
         return Err(io::Error::other(OTHERS_CAN_WRITE));
     }
     Ok(())
@@ -141,10 +136,10 @@ pub fn own_folder(path: &Path, mode: u32) -> io::Result<()> {
 
 /// Opens a file that tells root what to do, such as the config, unless anyone else can change or replace it.
 pub fn open_if_only_root_writes(path: &Path) -> io::Result<File> {
-    let entry = Entry::find(&std::path::absolute(path)?, None)?;
-    let folder = fstat(&entry.folder)?;
+    let entry = SafePath::find(&std::path::absolute(path)?, None)?;
+    let dir = fstat(&entry.dir)?;
     // In a directory such as /tmp nobody else can replace a file of root's, and `open` refuses one with other links.
-    let is_pinned = entry.trusted_folders && is_ours(&folder) && folder.st_mode & S_ISVTX != 0;
+    let is_pinned = entry.trusted_dirs && is_ours(&dir) && dir.st_mode & S_ISVTX != 0;
     if !(entry.trusted || is_pinned) {
         return Err(io::Error::other(OTHERS_CAN_WRITE));
     }
@@ -163,7 +158,7 @@ pub fn copy_access(from: &File, to: &File) -> io::Result<()> {
     fchown(to, Some(metadata.uid()), Some(metadata.gid()))?;
     match Acl::of(from)? {
         Some(acl) => acl.apply(to),
-        // It may have inherited a list from its folder.
+        // It may have inherited a list from its directory.
         None if Acl::of(to)?.is_some() => Acl::new(metadata.mode(), &[], 0).apply(to),
         None => to.set_permissions(Permissions::from_mode(metadata.mode() & 0o777)),
     }
@@ -173,7 +168,7 @@ fn ours_with_mode(mode: u32) -> Ownership {
     Ownership { uid: None, gid: None, mode }
 }
 
-fn create_folder(parent: &OwnedFd, name: &OsStr, Ownership { uid, gid, mode }: Ownership) -> io::Result<()> {
+fn create_dir(parent: &OwnedFd, name: &OsStr, Ownership { uid, gid, mode }: Ownership) -> io::Result<()> {
     if fstatat(parent, name, AtFlags::AT_SYMLINK_NOFOLLOW) != Err(Errno::ENOENT) {
         return Ok(());
     }
@@ -183,28 +178,27 @@ fn create_folder(parent: &OwnedFd, name: &OsStr, Ownership { uid, gid, mode }: O
         Err(error) => return Err(error.into()),
     }
     let flags = OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-    let folder = File::from(openat(parent, name, flags, Mode::empty())?);
-    let stat = fstat(&folder)?;
-    // Whoever can write the parent may have swapped in another folder, whose files must not be given away.
-    let is_empty =
-        || nix::dir::Dir::openat(&folder, ".", flags, Mode::empty()).map(|mut it| it.iter().nth(2).is_none());
+    let dir = File::from(openat(parent, name, flags, Mode::empty())?);
+    let stat = fstat(&dir)?;
+    // Whoever can write the parent may have swapped in another directory, whose files must not be given away.
+    let is_empty = || nix::dir::Dir::openat(&dir, ".", flags, Mode::empty()).map(|mut it| it.iter().nth(2).is_none());
     if !(is_protected(parent, Some(&stat))? || is_ours(&stat) && is_empty()?) {
-        return Err(refusal(name, "changed as it was created, below a folder that others can write"));
+        return Err(refusal(name, "changed as it was created, below a directory that others can write"));
     }
     // `mkdir` ignores this bit.
     if mode & S_ISGID != 0 && stat.st_mode & S_ISGID == 0 {
-        folder.set_permissions(Permissions::from_mode(stat.st_mode | S_ISGID))?;
+        dir.set_permissions(Permissions::from_mode(stat.st_mode | S_ISGID))?;
     }
-    fchown(&folder, uid, gid)
+    fchown(&dir, uid, gid)
 }
 
-/// Whether only root and the daemon's owner can have put `entry` into `folder`, or can replace it.
-fn is_protected(folder: &OwnedFd, entry: Option<&FileStat>) -> io::Result<bool> {
-    let stat = fstat(folder)?;
-    // In a folder such as /tmp nobody else can replace a folder of ours, though they can link to our files.
+/// Whether only root and the daemon's owner can have put `entry` into `dir`, or can replace it.
+fn is_protected(dir: &OwnedFd, entry: Option<&FileStat>) -> io::Result<bool> {
+    let stat = fstat(dir)?;
+    // In a directory such as /tmp nobody else can replace a directory of ours, though they can link to our files.
     let pinned =
         stat.st_mode & S_ISVTX != 0 && entry.is_some_and(|entry| is_ours(entry) && entry.st_mode & S_IFMT == S_IFDIR);
-    Ok(is_ours(&stat) && (pinned || !others_can_write(folder)?))
+    Ok(is_ours(&stat) && (pinned || !others_can_write(dir)?))
 }
 
 fn is_ours(stat: &FileStat) -> bool {
@@ -222,8 +216,8 @@ fn others_can_write(file: &impl AsFd) -> io::Result<bool> {
     Ok(stat.st_mode & 0o002 != 0 || (stat.st_mode & 0o020 != 0 && (stat.st_gid != 0 || !matches!(list(), Ok(None)))))
 }
 
-fn is_proc(folder: &OwnedFd) -> bool {
-    fstatfs(folder).is_ok_and(|stat| stat.filesystem_type() == PROC_SUPER_MAGIC)
+fn is_proc(dir: &OwnedFd) -> bool {
+    fstatfs(dir).is_ok_and(|stat| stat.filesystem_type() == PROC_SUPER_MAGIC)
 }
 
 fn names_backwards(path: &Path) -> Vec<OsString> {

@@ -9,7 +9,7 @@ use ringlog_syslog::Severity;
 use super::Supervisor;
 use super::children::Duty;
 use crate::protocol::handlers::HandlerRequest;
-use crate::protocol::{Report, Request, Ticket, wire};
+use crate::protocol::{FromChild, Request, Ticket, wire};
 
 const REPORTS_IN_A_ROW: usize = 256;
 const MAX_LOGS: u32 = 100;
@@ -45,38 +45,38 @@ impl Supervisor {
         }
     }
 
-    fn handle_report(&mut self, index: usize, report: Report) {
+    fn handle_report(&mut self, index: usize, report: FromChild) {
         let slot = &mut self.slots[index];
         match report {
-            Report::Ready { sandbox } => {
+            FromChild::Ready { sandbox } => {
                 let layers = sandbox.iter().take(8).map(|layer| printable(layer, 80)).collect();
                 if let Some(process) = &mut slot.process {
                     process.sandbox = Some(layers);
                 }
             }
-            Report::Paused if matches!(slot.duty, Duty::Drain(_)) => slot.duty = Duty::Done,
-            Report::Paused => slot.kill("it paused unasked"),
-            Report::Log(severity, text) => self.log_for(index, severity, &text),
-            Report::Output { name, state, error } => {
+            FromChild::Paused if matches!(slot.duty, Duty::Drain(_)) => slot.duty = Duty::Done,
+            FromChild::Paused => slot.kill("it paused unasked"),
+            FromChild::Log(severity, text) => self.log_for(index, severity, &text),
+            FromChild::Output { name, state, error } => {
                 self.note_health(index, name, Some(state), error.map(|error| printable(&error, MAX_ERROR_BYTES)))
             }
-            Report::Mishap { output, error } => {
+            FromChild::OutputError { output, error } => {
                 self.note_health(index, output, None, Some(printable(&error, MAX_ERROR_BYTES)))
             }
-            Report::NotRotated { output, error } if slot.assignment.process.outputs.contains(&output) => {
+            FromChild::NotRotated { output, error } if slot.assignment.process.outputs.contains(&output) => {
                 let error = printable(&error, MAX_ERROR_BYTES);
                 self.rotation_failed(&output, &error);
                 self.note_health(index, output, None, Some(error));
             }
-            Report::NotRotated { .. } => {}
-            Report::Obeyed(serial) => self.rotation_confirmed(index, serial),
-            Report::InputEnded(name) => {
+            FromChild::NotRotated { .. } => {}
+            FromChild::Confirmed(serial) => self.rotation_confirmed(index, serial),
+            FromChild::InputEnded(name) => {
                 let only_stdin =
                     self.plan.inputs.iter().all(|i| matches!(i.source, Source::Stdin { .. } | Source::Internal));
                 self.input_ended |= only_stdin && slot.assignment.process.inputs.contains(&name);
             }
-            Report::Names(report) => self.handle_name_report(index, report),
-            Report::Ask(ticket, request) => self.handle_request(index, ticket, request),
+            FromChild::Names(report) => self.handle_name_report(index, report),
+            FromChild::Ask(ticket, request) => self.handle_request(index, ticket, request),
         }
     }
 

@@ -13,13 +13,13 @@ use ringlog_config::plan::UnixSocket;
 use ringlog_sys::acl::{self, Acl};
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::paths::Entry;
+use super::paths::SafePath;
 
 /// Removes a socket that nobody listens on any more, or a symlink to one.
-pub fn remove_stale(entry: &Entry, address: &Path) -> io::Result<()> {
+pub fn remove_stale(entry: &SafePath, address: &Path) -> io::Result<()> {
     // Binding meets any error but a missing name too.
     let Ok(stat) = entry.stat() else { return Ok(()) };
-    if entry.trusted_folders {
+    if entry.trusted_dirs {
         if matches!(stat.st_mode & S_IFMT, S_IFREG | S_IFDIR) {
             return Err(io::Error::other("it exists and is not a socket"));
         }
@@ -29,10 +29,10 @@ pub fn remove_stale(entry: &Entry, address: &Path) -> io::Result<()> {
             return Err(io::Error::new(io::ErrorKind::AddrInUse, text));
         }
     }
-    Ok(unlinkat(&entry.folder, &*entry.name, UnlinkatFlags::NoRemoveDir)?)
+    Ok(unlinkat(&entry.dir, &*entry.name, UnlinkatFlags::NoRemoveDir)?)
 }
 
-pub fn set_ownership(entry: &Entry, unix: &UnixSocket) -> io::Result<()> {
+pub fn set_ownership(entry: &SafePath, unix: &UnixSocket) -> io::Result<()> {
     let ownership = &unix.ownership;
     let socket = entry.open(OFlag::O_PATH, 0)?;
     let stat = fstat(&socket)?;
@@ -62,12 +62,12 @@ pub fn set_ownership(entry: &Entry, unix: &UnixSocket) -> io::Result<()> {
     Ok(())
 }
 
-/// Runs `job` with `folder` as the current one, since no call binds or connects relative to a descriptor.
-pub fn within<T>(folder: &OwnedFd, job: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+/// Runs `job` with `dir` as the current one, since no call binds or connects relative to a descriptor.
+pub fn within<T>(dir: &OwnedFd, job: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     let back = nix::fcntl::open(".", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty());
-    fchdir(folder)?;
+    fchdir(dir)?;
     let result = job();
-    // A folder that this uid cannot enter is of no use to come back to.
+    // A directory that this uid cannot enter is of no use to come back to.
     let _ = back.and_then(fchdir);
     result
 }

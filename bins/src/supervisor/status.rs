@@ -6,7 +6,7 @@ use ringlog_config::plan::{Destination, INTERNAL_INPUT, ProcessId, Role};
 
 use super::Supervisor;
 use super::queues::StoredQueue;
-use crate::protocol::{Content, Tally};
+use crate::protocol::{Content, CounterKind};
 use crate::status::{DaemonState, ProcessStatus, QueueStatus, Status};
 
 impl Supervisor {
@@ -44,34 +44,35 @@ impl Supervisor {
     }
 
     fn add_counts(&self, status: &mut Status) {
-        let mut sums: HashMap<(Tally, &str), u64> = HashMap::new();
+        let mut sums: HashMap<(CounterKind, &str), u64> = HashMap::new();
         let balances: Vec<_> = self.queues.iter().map(|(_, stored)| (stored, stored.balances())).collect();
         let of_queues: Vec<_> = balances.iter().flat_map(|(stored, balances)| stored.counts(balances, true)).collect();
         let of_records = balances.iter().filter(|(stored, _)| !stored.name.holds_messages()).flat_map(|(_, each)| each);
-        let waiting = of_records.map(|(name, balance)| ((Tally::InHand, name.as_str()), balance.waiting));
+        let waiting = of_records.map(|(name, balance)| ((CounterKind::InHand, name.as_str()), balance.waiting));
         let live = self.slots.iter().filter_map(|slot| slot.process.as_ref()).flat_map(|process| process.page.counts());
         let all = live
             .chain(self.ledger.totals())
             .chain(self.queues.totals())
             .chain(of_queues.iter().map(|(key, n)| (key, *n)));
-        for (key, count) in all.map(|((tally, name), count)| ((*tally, name.as_str()), count)).chain(waiting) {
+        for (key, count) in all.map(|((kind, name), count)| ((*kind, name.as_str()), count)).chain(waiting) {
             let sum = sums.entry(key).or_default();
             *sum = sum.saturating_add(count);
         }
-        let sum = |tally, name: &str| sums.get(&(tally, name)).copied().unwrap_or(0);
-        status.damaged_files = sum(Tally::DamagedFiles, "").saturating_add(super::damage::count());
+        let sum = |kind, name: &str| sums.get(&(kind, name)).copied().unwrap_or(0);
+        status.damaged_files = sum(CounterKind::DamagedFiles, "").saturating_add(super::damage::count());
         for (name, input) in &mut status.inputs {
             [input.received, input.dropped, input.connections] =
-                [Tally::Received, Tally::InputDropped, Tally::Connections].map(|tally| sum(tally, name));
+                [CounterKind::Received, CounterKind::InputDropped, CounterKind::Connections]
+                    .map(|kind| sum(kind, name));
         }
         for (name, output) in &mut status.outputs {
-            let sum = |tally| sum(tally, name);
+            let sum = |kind| sum(kind, name);
             let net = |more, less| sum(more).saturating_sub(sum(less));
-            (output.routed, output.dropped) = (sum(Tally::Routed), sum(Tally::OutputDropped));
+            (output.routed, output.dropped) = (sum(CounterKind::Routed), sum(CounterKind::OutputDropped));
             // What is skipped and was never early in this run was delivered by an earlier one.
-            output.written = sum(Tally::Written).saturating_add(net(Tally::Skipped, Tally::Early));
-            let held = sum(Tally::InHand).saturating_add(net(Tally::Diverted, Tally::Resumed));
-            output.queued = held.saturating_sub(net(Tally::Early, Tally::Skipped));
+            output.written = sum(CounterKind::Written).saturating_add(net(CounterKind::Skipped, CounterKind::Early));
+            let held = sum(CounterKind::InHand).saturating_add(net(CounterKind::Diverted, CounterKind::Resumed));
+            output.queued = held.saturating_sub(net(CounterKind::Early, CounterKind::Skipped));
         }
         for (name, drops) in self.sources.kernel_drops() {
             status.inputs.get_mut(name).into_iter().for_each(|input| input.kernel_dropped += drops);

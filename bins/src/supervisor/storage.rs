@@ -18,7 +18,7 @@ impl Supervisor {
     }
 
     /// Called on a tick with no changeover under way.
-    pub(super) fn tend_storage(&mut self) {
+    pub(super) fn tick_storage(&mut self) {
         self.queues.prune();
         self.queues.forget_restored();
         if self.instance.reclaim_state_dir(&self.plan.settings.state_dir) {

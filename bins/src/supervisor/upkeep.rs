@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use ringlog_config::plan::{Plan, ReaderLoop};
-use ringlog_sys::watch::{Watch, wait_readable};
+use ringlog_sys::poll::{PollSet, wait_readable};
 
 use super::Supervisor;
 use super::services::tail::bookmark;
 use super::sources::Paths;
-use crate::protocol::{Assignment, FileIdentity, Order};
+use crate::protocol::{Assignment, FileIdentity, ToChild};
 use host::Host;
 
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -51,9 +51,9 @@ impl Lookout {
     }
 
     /// Sleeps on `watch`, and until the next check.
-    pub fn wait(&mut self, watch: &mut Watch) -> Result<()> {
-        self.check_at.filter(|at| *at > Instant::now()).into_iter().for_each(|at| watch.until(at));
-        Ok(watch.wait().map(drop)?)
+    pub fn wait(&mut self, poll: &mut PollSet) -> Result<()> {
+        self.check_at.filter(|at| *at > Instant::now()).into_iter().for_each(|at| poll.until(at));
+        Ok(poll.wait().map(drop)?)
     }
 
     fn paths_due(&self) -> Paths {
@@ -150,7 +150,7 @@ impl Supervisor {
         let found = inputs.map(|input| bookmark::path(&self.plan.settings.state_dir, input).metadata());
         let found: Vec<_> = found.map(|file| file.ok().as_ref().map(FileIdentity::of)).collect();
         if found != self.lookout.bookmarks {
-            keep_places().for_each(|slot| slot.order(&Order::CheckBookmarks, &[]));
+            keep_places().for_each(|slot| slot.order(&ToChild::CheckBookmarks, &[]));
             self.lookout.bookmarks = found;
         }
     }
@@ -192,7 +192,7 @@ impl Supervisor {
         let run_dir = self.instance.run_dir.display().to_string();
         let mut repair = || -> Result<bool> {
             let lost_lock = self.instance.reclaim()?;
-            Ok(lost_lock | self.queues.restore_folder()? | self.control.rebind(&self.instance)?)
+            Ok(lost_lock | self.queues.restore_dir()? | self.control.rebind(&self.instance)?)
         };
         let was_damaged = repair().with_context(|| format!("cannot restore run_dir {run_dir}"))?;
         if was_damaged {

@@ -5,11 +5,11 @@ use std::time::Duration;
 use nix::time::{clock_getcpuclockid, clock_gettime};
 use nix::unistd::Pid;
 use ringlog_config::plan::Source;
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 
 use super::Supervisor;
 use super::children::{Duty, Running, Slot};
-use crate::protocol::Order;
+use crate::protocol::ToChild;
 
 /// How much longer a child may take over a call that it has declared slow.
 const SLOW_FACTOR: u32 = 30;
@@ -57,7 +57,7 @@ impl Supervisor {
             }
             if length.is_zero() {
                 // One that only sleeps, until a dead relay is due again, answers this with a beat.
-                slot.order(&Order::Wake, &[]);
+                slot.order(&ToChild::Wake, &[]);
             } else if length >= limit {
                 slot.kill(&format!("no progress for {:.1} s", length.as_secs_f64()));
             }
@@ -81,12 +81,12 @@ impl Supervisor {
         {
             return true;
         }
-        let mut watch = Watch::default();
+        let mut poll = PollSet::default();
         for source in assignment.process.inputs.iter().filter_map(|input| self.source_for(slot.id(), input)) {
-            watch.readable(source);
+            poll.readable(source);
         }
-        watch.at_most(Duration::ZERO);
-        !assignment.process.inputs.is_empty() && watch.wait().unwrap_or(false)
+        poll.at_most(Duration::ZERO);
+        !assignment.process.inputs.is_empty() && poll.wait().unwrap_or(false)
     }
 }
 

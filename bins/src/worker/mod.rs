@@ -10,7 +10,7 @@ mod tap;
 
 use anyhow::Result;
 use ringlog_queue::Position;
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 use ringlog_syslog::{Envelope, Message};
 
 pub use stage::Stage;
@@ -44,7 +44,7 @@ impl Worker {
 
 impl RoleLoop for Worker {
     fn step(&mut self) -> Result<usize> {
-        self.stage.tend();
+        self.stage.tick();
         let Some(queue) = self.intake.next_queue().filter(|_| !self.stage.has_given_up()) else { return Ok(0) };
         let (records, end) = self.intake.take_turn(queue, TURN_BYTES, |delivery| {
             self.stage.set_source(Some(delivery.source));
@@ -62,13 +62,13 @@ impl RoleLoop for Worker {
         Ok(records)
     }
 
-    fn watch(&mut self, watch: &mut Watch) {
-        self.intake.watch(watch);
-        self.stage.sinks().for_each(|sink| sink.watch(watch));
+    fn register(&mut self, poll: &mut PollSet) {
+        self.intake.register(poll);
+        self.stage.sinks().for_each(|sink| sink.register(poll));
     }
 
-    fn obey(&mut self, order: &Received) {
-        self.stage.obey(order);
+    fn handle(&mut self, order: &Received) {
+        self.stage.handle(order);
     }
 
     fn begin_drain(&mut self, drain: &Drain) {

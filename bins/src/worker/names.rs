@@ -6,8 +6,8 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use crate::child::{Kit, Link, Received};
-use crate::protocol::names::{MAX_LOOKUPS, NameOrder, NameRequest};
-use crate::protocol::{Order, Request, Ticket};
+use crate::protocol::names::{MAX_LOOKUPS, NameCommand, NameRequest};
+use crate::protocol::{Request, Ticket, ToChild};
 
 /// Half of the child's allowance, which its relays share in models 1 to 3.
 const MAX_IN_FLIGHT: usize = MAX_LOOKUPS / 2;
@@ -58,7 +58,7 @@ impl Names {
     }
 
     /// Takes in the answers that have come.
-    pub fn tend(&mut self) {
+    pub fn tick(&mut self) {
         let answer = |(&address, &ticket)| Some((address, self.link.answer::<Option<String>>(ticket)?));
         for (address, answer) in self.in_flight.iter().filter_map(answer).collect::<Vec<_>>() {
             self.in_flight.remove(&address);
@@ -71,8 +71,8 @@ impl Names {
         }
     }
 
-    pub fn obey(&mut self, received: &Received) {
-        if let Order::Names(NameOrder::Clear) = received.order {
+    pub fn handle(&mut self, received: &Received) {
+        if let ToChild::Names(NameCommand::Clear) = received.order {
             self.cache.clear();
             self.order.clear();
         }

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ringlog_config::plan::{Role, WhenFull};
-use ringlog_queue::{Bell, Outgoing, Position, Producer, Refusal, SourceId};
-use ringlog_sys::watch::{Watch, wait_readable};
+use ringlog_queue::{Outgoing, Position, Producer, Refusal, SourceId, Waker};
+use ringlog_sys::poll::{PollSet, wait_readable};
 
 use crate::child::{Kit, Link, Sink};
 use crate::protocol::{Content, GivenQueue};
 
 /// The longest wait for room. Spilling sooner sends healthy traffic through the disk.
-const PATIENCE: Duration = Duration::from_millis(50);
+const TIMEOUT: Duration = Duration::from_millis(50);
 /// A destination with a queue of its own may make the worker wait for one part in this many of the time.
 const WAITING_SHARE: u32 = 5;
 /// How often a backlog is looked at while no frame comes.
@@ -23,7 +23,7 @@ const RENEWAL_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct SpillingQueue {
     link: Rc<Link>,
     producer: Producer,
-    room_bell: Bell,
+    room_waker: Waker,
     when_full: WhenFull,
     /// Some of the outputs behind it, for messages.
     outputs: String,
@@ -37,27 +37,27 @@ pub struct SpillingQueue {
     behind: bool,
     refusing: bool,
     gone_since: Option<Instant>,
-    tend_at: Instant,
+    tick_at: Instant,
 }
 
 impl SpillingQueue {
     pub fn new(kit: &mut Kit, queue: &GivenQueue) -> Result<Self> {
-        let (mut producer, room_bell) = kit.producer(queue)?;
+        let (mut producer, room_waker) = kit.producer(queue)?;
         Ok(SpillingQueue {
             link: kit.link.clone(),
             behind: producer.prune_spool(),
             producer,
-            room_bell,
+            room_waker,
             when_full: queue.spool.map_or(WhenFull::Drop, |spool| spool.when_full),
             outputs: Vec::from_iter(queue.routes.iter().take(8).map(|route| route.output.as_str())).join(", "),
             can_replay: kit.assignment.process.id.role == Role::Worker,
             has_given_up: false,
             feeds_files: queue.content == Content::FileRecords,
-            patience: PATIENCE,
+            patience: TIMEOUT,
             patience_at: Instant::now(),
             refusing: false,
             gone_since: None,
-            tend_at: Instant::now(),
+            tick_at: Instant::now(),
         })
     }
 
@@ -65,17 +65,17 @@ impl SpillingQueue {
     fn wait_for_room(&mut self, length: usize) -> bool {
         let start = Instant::now();
         // Files that drain a ring in time are going as fast as this machine can, so they get the whole wait each time.
-        let regained = if self.feeds_files { PATIENCE } else { (start - self.patience_at) / WAITING_SHARE };
-        let deadline = start + PATIENCE.min(self.patience + regained);
+        let regained = if self.feeds_files { TIMEOUT } else { (start - self.patience_at) / WAITING_SHARE };
+        let deadline = start + TIMEOUT.min(self.patience + regained);
         loop {
-            self.room_bell.silence();
+            self.room_waker.clear();
             let full = self.producer.want_room(length);
             self.patience_at = Instant::now();
             self.patience = deadline.saturating_duration_since(self.patience_at);
             if !full || self.patience.is_zero() {
                 return !full;
             }
-            let _ = wait_readable(&self.room_bell, self.patience);
+            let _ = wait_readable(&self.room_waker, self.patience);
         }
     }
 
@@ -91,9 +91,9 @@ impl SpillingQueue {
 
     fn hold(&mut self, length: usize) {
         self.link.beat();
-        self.room_bell.silence();
+        self.room_waker.clear();
         if self.producer.want_room(length) {
-            let _ = wait_readable(&self.room_bell, PATIENCE);
+            let _ = wait_readable(&self.room_waker, TIMEOUT);
         }
     }
 
@@ -147,16 +147,16 @@ impl Sink for SpillingQueue {
         self.producer.resume_point(source)
     }
 
-    fn tend(&mut self) {
-        if self.behind && self.tend_at <= Instant::now() {
-            self.tend_at = Instant::now() + TENDING;
+    fn tick(&mut self) {
+        if self.behind && self.tick_at <= Instant::now() {
+            self.tick_at = Instant::now() + TENDING;
             self.review_backlog();
         }
     }
 
-    fn watch(&mut self, watch: &mut Watch) {
+    fn register(&mut self, poll: &mut PollSet) {
         if self.behind {
-            watch.until(self.tend_at);
+            poll.until(self.tick_at);
         }
     }
 }

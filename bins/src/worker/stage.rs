@@ -166,15 +166,15 @@ impl Stage {
         self.outlets.iter().any(|outlet| outlet.sink.has_given_up())
     }
 
-    pub fn tend(&mut self) {
-        self.sinks().for_each(|sink| sink.tend());
-        self.names.tend();
+    pub fn tick(&mut self) {
+        self.sinks().for_each(|sink| sink.tick());
+        self.names.tick();
     }
 
-    pub fn obey(&mut self, order: &Received) {
-        self.sinks().for_each(|sink| sink.obey(order));
-        self.names.obey(order);
-        self.taps.obey(order);
+    pub fn handle(&mut self, order: &Received) {
+        self.sinks().for_each(|sink| sink.handle(order));
+        self.names.handle(order);
+        self.taps.handle(order);
     }
 
     pub fn sinks(&mut self) -> impl Iterator<Item = &mut Box<dyn Sink>> {

@@ -8,7 +8,7 @@ use ringlog_sys::channel::Channel;
 use ringlog_syslog::{BatchWriter, Record, Selector};
 
 use crate::child::{Kit, Received};
-use crate::protocol::Order;
+use crate::protocol::ToChild;
 
 /// A batch is sent once it is this large.
 const BATCH_BYTES: usize = 16 << 10;
@@ -50,8 +50,8 @@ impl Taps {
         });
     }
 
-    pub fn obey(&mut self, received: &Received) {
-        let (Order::Tap(selector), [socket, losses]) = (&received.order, &received.descriptors[..]) else { return };
+    pub fn handle(&mut self, received: &Received) {
+        let (ToChild::Tap(selector), [socket, losses]) = (&received.order, &received.descriptors[..]) else { return };
         // A tap that nothing matched has not noticed that its viewer is gone.
         self.0.retain(|tap| matches!(tap.socket.receive(&mut [0], 0), Ok(None)));
         if let (Ok(socket), Ok(losses)) = (socket.try_clone(), losses.try_clone()) {

@@ -14,7 +14,7 @@ use crate::accounts::{self, SHARE_BYTES, StoredShare};
 use crate::layout::{self, Data, Header};
 use crate::poison::{self, Care};
 use crate::spool::{Found, SpoolReader};
-use crate::{Bell, Memory, Position, Share, SourceId};
+use crate::{Memory, Position, Share, SourceId, Waker};
 
 pub struct Consumer<M: Memory = Mapping> {
     ring: M,
@@ -22,7 +22,7 @@ pub struct Consumer<M: Memory = Mapping> {
     data: Data,
     id: SourceId,
     spool: Option<SpoolReader>,
-    room_bell: Bell,
+    room_waker: Waker,
     /// The next record to take, and where the ring's next frame lies.
     next: Position,
     read_tail: u64,
@@ -79,7 +79,7 @@ impl<M: Memory> Consumer<M> {
         ring: M,
         cursor: M,
         spool: Option<SpoolReader>,
-        room_bell: Bell,
+        room_waker: Waker,
         after_crash: bool,
     ) -> io::Result<Self> {
         let data = Data::of(&ring, &cursor)?;
@@ -102,7 +102,7 @@ impl<M: Memory> Consumer<M> {
             cursor,
             data,
             spool,
-            room_bell,
+            room_waker,
         };
         // The predecessor may have died between releasing frames and freeing their bytes.
         let published = layout::published(&consumer.ring, Acquire);
@@ -251,7 +251,7 @@ impl<M: Memory> Consumer<M> {
         }
     }
 
-    /// Asks the producer to ring the data bell for the next frame. False if there is one already.
+    /// Asks the producer to ring the data waker for the next frame. False if there is one already.
     pub fn fall_asleep(&mut self) -> bool {
         self.nap = self.nap.wrapping_add(1) | 1;
         self.cursor.store(layout::NAP, self.nap, Relaxed);
@@ -337,7 +337,7 @@ impl<M: Memory> Consumer<M> {
         let wanted = self.ring.load(layout::WANTED_TAIL, Relaxed);
         if wanted != self.woken_for_tail && tail.wrapping_sub(wanted) as i64 >= 0 {
             self.woken_for_tail = wanted;
-            self.room_bell.ring();
+            self.room_waker.wake();
         }
     }
 }

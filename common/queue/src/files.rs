@@ -13,7 +13,7 @@ use ringlog_sys::process::random;
 
 use crate::layout::{self, Data, checkpoint};
 use crate::spool::frames::read_up_to;
-use crate::{MAX_SOURCES, Mark, Memory, Position, SourceId, Unmapped, accounts};
+use crate::{MAX_SOURCES, Memory, Position, SourceId, SourceOffset, Unmapped, accounts};
 
 pub struct QueueFiles {
     pub ring: File,
@@ -142,16 +142,17 @@ impl QueueFiles {
     }
 
     /// How far it has come in each of its producer's sources. No producer may be running.
-    pub fn marks(&self) -> io::Result<Vec<Mark>> {
+    pub fn marks(&self) -> io::Result<Vec<SourceOffset>> {
         let at = checkpoint::at(read(&self.ring, layout::PUBLISHED)?);
         let count = (read(&self.ring, at + checkpoint::COUNT)? as usize).min(MAX_SOURCES);
-        let mark =
-            |at| Ok(Mark { source: SourceId(read(&self.ring, at)?), position: Position(read(&self.ring, at + 8)?) });
+        let mark = |at| {
+            Ok(SourceOffset { source: SourceId(read(&self.ring, at)?), position: Position(read(&self.ring, at + 8)?) })
+        };
         (0..count).map(|index| mark(at + checkpoint::MARKS + 16 * index)).collect()
     }
 
     /// Gives its first marks to a queue that has had no frame yet. No producer may be running.
-    pub fn take_over_marks(&self, marks: &[Mark]) -> io::Result<()> {
+    pub fn take_over_marks(&self, marks: &[SourceOffset]) -> io::Result<()> {
         if read(&self.ring, layout::PUBLISHED)? != 0 || marks.is_empty() {
             return Ok(());
         }

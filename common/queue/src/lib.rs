@@ -5,7 +5,6 @@
 //! and `accounts` the counts by which no record goes missing unnoticed.
 
 mod accounts;
-mod bell;
 mod consumer;
 mod files;
 mod layout;
@@ -17,15 +16,16 @@ mod repair;
 pub mod spool;
 #[cfg(test)]
 mod tests;
+mod waker;
 
 pub use accounts::Share;
-pub use bell::Bell;
 pub use consumer::{Consumer, Frame, Taken};
 pub use files::{Balance, Fill, QueueFiles, Shape};
 pub use memory::{Memory, Unmapped};
-pub use position::{Mark, Position, SourceId};
+pub use position::{Position, SourceId, SourceOffset};
 pub use producer::{Outgoing, Producer, Refusal};
 pub use repair::Condition;
+pub use waker::Waker;
 
 /// The most records in one frame.
 pub const MAX_RECORDS: u32 = u16::MAX as u32;

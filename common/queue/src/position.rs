@@ -32,7 +32,7 @@ impl Position {
 
 /// Says that a queue has all that it should have from `source` before `position`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mark {
+pub struct SourceOffset {
     pub source: SourceId,
     pub position: Position,
 }

@@ -13,18 +13,18 @@ use zerocopy::IntoBytes;
 use crate::accounts::{self, SHARE_BYTES, StoredShare, Totals};
 use crate::layout::{self, Data, Header, checkpoint, footprint};
 use crate::spool::{Place, SpoolWriter};
-use crate::{Bell, MAX_FRAME_BYTES, MAX_RECORDS, MAX_SOURCES, Mark, Memory, Position, Share, SourceId};
+use crate::{MAX_FRAME_BYTES, MAX_RECORDS, MAX_SOURCES, Memory, Position, Share, SourceId, SourceOffset, Waker};
 
 pub struct Producer<M: Memory = Mapping> {
     ring: M,
     cursor: M,
     data: Data,
     spool: Option<SpoolWriter>,
-    data_bell: Bell,
+    data_waker: Waker,
     published: u64,
     head: u64,
     /// The most recently used comes last.
-    marks: Vec<Mark>,
+    marks: Vec<SourceOffset>,
     /// Those of the frame that is being published.
     shares: Vec<StoredShare>,
     woken_nap: u64,
@@ -36,7 +36,7 @@ pub struct Outgoing<'a> {
     pub payload: &'a [u8],
     pub records: u32,
     /// How far it brings the queue in the producer's own sources.
-    pub marks: &'a [Mark],
+    pub marks: &'a [SourceOffset],
     /// At most one for each account.
     pub shares: &'a [Share],
 }
@@ -61,12 +61,12 @@ pub enum Refusal {
 
 impl<M: Memory> Producer<M> {
     /// The caller holds the ring's lock.
-    pub fn attach(ring: M, cursor: M, spool: Option<SpoolWriter>, data_bell: Bell) -> io::Result<Self> {
+    pub fn attach(ring: M, cursor: M, spool: Option<SpoolWriter>, data_waker: Waker) -> io::Result<Self> {
         let data = Data::of(&ring, &cursor)?;
         let (published, head) = (layout::published(&ring, Acquire), ring.load(layout::HEAD, Relaxed));
         let (marks, shares) = Default::default();
         let mut producer =
-            Producer { ring, cursor, data, spool, data_bell, published, head, marks, shares, woken_nap: 0 };
+            Producer { ring, cursor, data, spool, data_waker, published, head, marks, shares, woken_nap: 0 };
         if producer.next_frame_reached_spool() {
             producer.published += 1;
         }
@@ -88,12 +88,12 @@ impl<M: Memory> Producer<M> {
     }
 
     /// [`Producer::send_frame`], for a frame that counts in no account.
-    pub fn send(&mut self, payload: &[u8], records: u32, mark: Option<Mark>) -> bool {
+    pub fn send(&mut self, payload: &[u8], records: u32, mark: Option<SourceOffset>) -> bool {
         self.send_frame(&Outgoing { payload, records, marks: mark.as_slice(), shares: &[] })
     }
 
     /// [`Producer::spill_frame`], likewise.
-    pub fn spill(&mut self, payload: &[u8], records: u32, mark: Option<Mark>) -> Result<(), Refusal> {
+    pub fn spill(&mut self, payload: &[u8], records: u32, mark: Option<SourceOffset>) -> Result<(), Refusal> {
         self.spill_frame(&Outgoing { payload, records, marks: mark.as_slice(), shares: &[] })
     }
 
@@ -217,12 +217,12 @@ impl<M: Memory> Producer<M> {
         let nap = self.cursor.load(layout::NAP, Relaxed);
         if nap % 2 == 1 && nap != self.woken_nap {
             self.woken_nap = nap;
-            self.data_bell.ring();
+            self.data_waker.wake();
         }
     }
 
     /// Writes the checkpoint that counts once the next frame is published.
-    fn write_checkpoint(&self, marks: &[Mark], place: Place) {
+    fn write_checkpoint(&self, marks: &[SourceOffset], place: Place) {
         let store = |field, value| self.ring.store(checkpoint::at(self.published + 1) + field, value, Release);
         store(checkpoint::SEQUENCE, 0);
         store(checkpoint::HEAD, self.head);
@@ -242,7 +242,7 @@ impl<M: Memory> Producer<M> {
             self.head = load(checkpoint::HEAD);
             let marks = (0..(load(checkpoint::COUNT) as usize).min(MAX_SOURCES)).map(|i| checkpoint::MARKS + 16 * i);
             self.marks =
-                marks.map(|at| Mark { source: SourceId(load(at)), position: Position(load(at + 8)) }).collect();
+                marks.map(|at| SourceOffset { source: SourceId(load(at)), position: Position(load(at + 8)) }).collect();
         }
     }
 
@@ -255,7 +255,7 @@ impl<M: Memory> Producer<M> {
     }
 }
 
-fn remember(marks: &mut Vec<Mark>, new: &[Mark]) {
+fn remember(marks: &mut Vec<SourceOffset>, new: &[SourceOffset]) {
     for &mark in new {
         marks.retain(|known| known.source != mark.source);
         if marks.len() == MAX_SOURCES {

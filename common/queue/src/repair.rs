@@ -9,7 +9,7 @@ use crate::accounts::{self, SHARE_BYTES, StoredShare, Totals};
 use crate::files::{read, version, write};
 use crate::layout::{self, checkpoint};
 use crate::spool::frames::read_up_to;
-use crate::spool::{Folder, each_share};
+use crate::spool::{SpoolDir, each_share};
 use crate::{Position, QueueFiles, Shape, Unmapped};
 
 const COPY_BYTES: usize = 64 << 10;
@@ -46,7 +46,7 @@ impl QueueFiles {
         &self,
         shape: Shape,
         old: Option<&QueueFiles>,
-        spool: Option<&Folder>,
+        spool: Option<&SpoolDir>,
         spooled: Range<u64>,
     ) -> io::Result<bool> {
         self.format_as(shape, spooled.clone())?;
@@ -85,7 +85,7 @@ impl QueueFiles {
     }
 
     /// Sets the ring's totals, the cursor's, or both, from the shares of the frames that are not released.
-    pub fn recount(&self, shape: Shape, spool: Option<&Folder>, of_ring: bool, of_cursor: bool) -> io::Result<()> {
+    pub fn recount(&self, shape: Shape, spool: Option<&SpoolDir>, of_ring: bool, of_cursor: bool) -> io::Result<()> {
         let (data, released) = (shape.data(), Position(read(&self.cursor, layout::RELEASED)?).sequence());
         let mut spans: Vec<Option<Range<u64>>> = vec![None; shape.accounts];
         let mut note = |sequence: u64, share: &StoredShare| {

@@ -26,7 +26,7 @@ pub fn remove_watch(inotify: impl AsFd, watch: i32) {
 pub struct Event<'a> {
     pub watch: i32,
     pub kind: AddWatchFlags,
-    /// Of an entry in a watched folder. Empty for the watched thing itself.
+    /// Of an entry in a watched directory. Empty for the watched thing itself.
     pub name: &'a [u8],
 }
 

@@ -3,15 +3,15 @@
 //! All of the project's `unsafe` is in this crate.
 
 pub mod acl;
-pub mod board;
 pub mod channel;
 pub mod inotify;
 pub mod klog;
-pub mod landing;
 pub mod latch;
 pub mod mapping;
+pub mod poll;
 pub mod privilege;
 pub mod process;
+pub mod recv_buffer;
 pub mod sandbox;
+pub mod snapshot;
 pub mod socket;
-pub mod watch;

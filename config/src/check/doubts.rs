@@ -112,7 +112,7 @@ fn of_rotation(file: &FileTarget, rotates_on_signal: bool) -> Vec<String> {
 }
 
 fn of_place(file: &FileTarget, slow: &[PathBuf]) -> Option<String> {
-    let inside = file.path.base_folder().join("{}");
+    let inside = file.path.base_dir().join("{}");
     let path = file.path.fixed().unwrap_or(&inside);
     let obstacle = obstacle(path, slow)?;
     let kind = if obstacle == path { "a folder" } else { "no folder" };

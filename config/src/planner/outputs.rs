@@ -172,7 +172,7 @@ fn usual_pool(output: &Output, mount_points: &HashSet<&Path>) -> String {
         let is_taken = output.name.split('-').next() == Some(FILES_POOL);
         return if is_taken { format!("to-{}", output.name) } else { output.name.clone() };
     };
-    let mount_point = file.path.base_folder().ancestors().find(|folder| mount_points.contains(folder));
+    let mount_point = file.path.base_dir().ancestors().find(|folder| mount_points.contains(folder));
     let mount_point = mount_point.unwrap_or(Path::new("/")).to_string_lossy();
     let words = mount_point.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty());
     let mut name = words.fold(FILES_POOL.to_owned(), |name, word| name + "-" + word);

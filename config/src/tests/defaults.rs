@@ -74,7 +74,7 @@ fn relative_paths_start_at_the_current_folder() {
     assert_eq!(plan.settings.state_dir, here.join("state"));
     let (Source::Tail(tail), Destination::File(file)) = (&plan.inputs[0].source, &plan.outputs[0].to) else { panic!() };
     assert!(glob::Pattern::new(&tail.path).unwrap().matches_path(&here.join("in/a.log")));
-    assert_eq!(file.path.base_folder(), here);
+    assert_eq!(file.path.base_dir(), here);
 }
 
 #[test]

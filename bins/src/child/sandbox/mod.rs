@@ -15,7 +15,7 @@ use ringlog_sys::sandbox::{self, Ability, Landlocked, PathAccess, Reach};
 use ringlog_syslog::Severity;
 
 use super::Kit;
-use crate::protocol::{Assignment, Descriptor, Report};
+use crate::protocol::{Assignment, Descriptor, FromChild};
 use needs::Needs;
 
 /// Private memory, for a process whose use of it does not grow with its connections.
@@ -53,7 +53,7 @@ pub fn confine(
              use Linux 6.7 or later with `landlock` in its `lsm=` list, or set `sandbox: BestEffort`"
         );
     }
-    let report = Report::Log(Severity::ERR, "sandbox violation: the system call @ is not allowed".to_owned());
+    let report = FromChild::Log(Severity::ERR, "sandbox violation: the system call @ is not allowed".to_owned());
     let report = serde_json::to_string(&report)?;
     let (before, after) = report.split_once('@').context("no place for the call's name")?;
     sandbox::report_violations(channel, before, after)?;
@@ -106,7 +106,7 @@ fn paths(needs: &Needs, assignment: &Assignment, given: &HashMap<Descriptor, Own
         openat(given.get(&Descriptor::Spool(queue.clone()))?, place, LOCATE, Mode::empty()).ok()
     };
     let taken = needs.taken_spools.iter().filter_map(|queue| spool(queue, ".")).map(|spool| (spool, PathAccess::Read));
-    // The folder above holds this producer's spools alone, those of later assignments too.
+    // The directory above holds this producer's spools alone, those of later assignments too.
     let own = assignment.gives.iter().find_map(|queue| spool(&queue.name, ".."));
-    named.chain(taken).chain(own.map(|folder| (folder, PathAccess::Spool))).collect()
+    named.chain(taken).chain(own.map(|dir| (dir, PathAccess::Spool))).collect()
 }

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-const ZONE_FOLDERS: [&str; 3] = ["/usr/share/zoneinfo", "/usr/share/lib/zoneinfo", "/etc/zoneinfo"];
-const AUTHORITY_FOLDERS: [&str; 6] = [
+const ZONE_DIRS: [&str; 3] = ["/usr/share/zoneinfo", "/usr/share/lib/zoneinfo", "/etc/zoneinfo"];
+const AUTHORITY_DIRS: [&str; 6] = [
     "/etc/ssl",
     "/etc/pki",
     "/etc/ca-certificates",
@@ -11,8 +11,8 @@ const AUTHORITY_FOLDERS: [&str; 6] = [
     "/usr/share/ca-certificates",
     "/usr/local/share/ca-certificates",
 ];
-/// Whole folders, because files such as `resolv.conf` are replaced rather than rewritten.
-const RESOLVER_FOLDERS: [&str; 9] = [
+/// Whole directories, because files such as `resolv.conf` are replaced rather than rewritten.
+const RESOLVER_DIRS: [&str; 9] = [
     "/etc",
     "/lib",
     "/lib64",
@@ -31,17 +31,17 @@ const RESOLVER_SOCKETS: [&str; 4] =
 
 /// In the order in which they are searched.
 pub fn zones() -> Vec<PathBuf> {
-    std::env::var_os("TZDIR").map(PathBuf::from).into_iter().chain(ZONE_FOLDERS.map(PathBuf::from)).collect()
+    std::env::var_os("TZDIR").map(PathBuf::from).into_iter().chain(ZONE_DIRS.map(PathBuf::from)).collect()
 }
 
 pub fn authorities() -> Vec<PathBuf> {
-    AUTHORITY_FOLDERS.map(PathBuf::from).into()
+    AUTHORITY_DIRS.map(PathBuf::from).into()
 }
 
 pub fn resolver() -> Vec<PathBuf> {
     let targets = RESOLVER_FILES.iter().filter_map(|file| Path::new(file).canonicalize().ok());
-    let outside = targets.filter(|target| !RESOLVER_FOLDERS.iter().any(|folder| target.starts_with(folder)));
-    RESOLVER_FOLDERS.iter().map(PathBuf::from).chain(outside).collect()
+    let outside = targets.filter(|target| !RESOLVER_DIRS.iter().any(|dir| target.starts_with(dir)));
+    RESOLVER_DIRS.iter().map(PathBuf::from).chain(outside).collect()
 }
 
 pub fn resolver_sockets() -> Vec<PathBuf> {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use ringlog_config::DEFAULT_RUN_DIR;
-use ringlog_queue::spool::{Folder, survey};
+use ringlog_queue::spool::{SpoolDir, survey};
 use ringlog_queue::{Condition, Fill, QueueFiles, Shape};
 
 use super::walk::Walk;
@@ -38,13 +38,13 @@ impl Store {
     /// A daemon has one. A pipe has one for each instance that has overlapped, and either flag names them all.
     pub fn all(run_dir: &Path, state_dir: Option<&Path>) -> Result<Vec<Self>> {
         let beside = run_dir.parent().filter(|_| run_dir.ends_with("run") && run_dir.is_symlink());
-        let Some(folder) = state_dir.or(beside) else { return Ok(vec![Store::locate(run_dir, None)?]) };
-        let berths = berths_of(folder).with_context(|| format!("cannot look into {}", folder.display()))?;
+        let Some(dir) = state_dir.or(beside) else { return Ok(vec![Store::locate(run_dir, None)?]) };
+        let berths = berths_of(dir).with_context(|| format!("cannot look into {}", dir.display()))?;
         if berths.is_empty() {
             return Ok(vec![Store::locate(run_dir, state_dir)?]);
         }
         let is_own = run_dir == Path::new(DEFAULT_RUN_DIR) || berths.iter().any(|(own, _)| same(own, run_dir));
-        ensure!(is_own, "{} belongs to a ringlog-pipe that has another run_dir; leave out --run-dir", folder.display());
+        ensure!(is_own, "{} belongs to a ringlog-pipe that has another run_dir; leave out --run-dir", dir.display());
         berths.iter().map(|(run_dir, state_dir)| Store::locate(run_dir, Some(state_dir))).collect()
     }
 
@@ -121,10 +121,9 @@ impl Store {
             Some(files) if files.condition(shape)? == Condition::Sound => files,
             old => {
                 let files = QueueFiles { ring: nameless_file()?, cursor: nameless_file()? };
-                let folder =
-                    spool.is_dir().then(|| File::open(&spool)).transpose()?.map(|folder| Folder(folder.into()));
-                let spooled = folder.as_ref().map_or(Ok(0..0), |folder| survey(folder, &name.to_string()))?;
-                files.rebuild(shape, old.as_ref(), folder.as_ref(), spooled).map(|_| files)?
+                let dir = spool.is_dir().then(|| File::open(&spool)).transpose()?.map(|dir| SpoolDir(dir.into()));
+                let spooled = dir.as_ref().map_or(Ok(0..0), |dir| survey(dir, &name.to_string()))?;
+                files.rebuild(shape, old.as_ref(), dir.as_ref(), spooled).map(|_| files)?
             }
         };
         let segments = fs::read_dir(&spool).into_iter().flatten().flatten();

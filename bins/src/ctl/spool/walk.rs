@@ -5,8 +5,8 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use ringlog_queue::spool::{Folder, SpoolReader};
-use ringlog_queue::{Bell, Consumer, Frame, Share, Taken};
+use ringlog_queue::spool::{SpoolDir, SpoolReader};
+use ringlog_queue::{Consumer, Frame, Share, Taken, Waker};
 use ringlog_syslog::{Envelope, Outputs, Record, runs};
 
 use crate::supervisor::queues::About;
@@ -35,8 +35,8 @@ pub enum Entry<'a> {
 impl Walk {
     /// The cursor must be the later copy. Nothing after its tail can have been overwritten while the ring was read.
     pub fn new(ring: Vec<u8>, cursor: Vec<u8>, spool: &Path, about: Option<About>) -> Result<Self> {
-        let spool = File::open(spool).ok().map(|folder| SpoolReader::new(Folder(folder.into())));
-        let consumer = Consumer::attach(RefCell::new(ring), RefCell::new(cursor), spool, Bell::new()?, false)?;
+        let spool = File::open(spool).ok().map(|dir| SpoolReader::new(SpoolDir(dir.into())));
+        let consumer = Consumer::attach(RefCell::new(ring), RefCell::new(cursor), spool, Waker::new()?, false)?;
         let accounts = about.iter().flat_map(About::accounts).map(|name| name.cloned()).collect();
         Ok(Walk { consumer, accounts, payload: Vec::new(), missed: 0 })
     }

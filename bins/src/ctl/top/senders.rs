@@ -8,7 +8,7 @@ use ringlog_syslog::{Record, Selector};
 
 use crate::ctl::text::safe;
 use crate::ctl::viewer::{Seen, Viewer};
-use crate::supervisor::control::TapWish;
+use crate::supervisor::control::TapRequest;
 
 /// The most that is taken from each process at one look, which bounds what `top` costs the daemon.
 const SAMPLE_BYTES: usize = 256 << 10;
@@ -41,7 +41,7 @@ impl Sampler {
     pub fn connect(&mut self, run_dir: &Path) {
         if self.viewer.is_none() {
             let opened =
-                Viewer::open(run_dir, TapWish { selector: Selector::from_fn(|_| true), buffer_bytes: SAMPLE_BYTES });
+                Viewer::open(run_dir, TapRequest { selector: Selector::from_fn(|_| true), buffer_bytes: SAMPLE_BYTES });
             self.trouble = opened.as_ref().err().map(|error| safe(format!("{error:#}")));
             self.viewer = opened.ok();
         }

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use ring::digest::{Digest, SHA256, digest};
-use ringlog_sys::watch::{Watch, wait_readable};
+use ringlog_sys::poll::{PollSet, wait_readable};
 use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, alg_id};
@@ -119,7 +119,7 @@ impl<C> Loaded<C> {
             let _ = wait_readable(this.link.channel(), BEAT);
             this.link.beat();
             this.link.receive();
-            this.tend();
+            this.tick();
         }
         this
     }
@@ -139,7 +139,7 @@ impl<C> Loaded<C> {
         self.ask();
     }
 
-    pub fn tend(&mut self) {
+    pub fn tick(&mut self) {
         if self.awaited.is_empty() {
             if self.config.is_none() && self.retry.is_over() {
                 self.ask();
@@ -157,9 +157,9 @@ impl<C> Loaded<C> {
         }
     }
 
-    pub fn watch(&self, watch: &mut Watch) {
+    pub fn register(&self, poll: &mut PollSet) {
         if self.config.is_none() && self.awaited.is_empty() {
-            self.retry.until().into_iter().for_each(|at| watch.until(at));
+            self.retry.until().into_iter().for_each(|at| poll.until(at));
         }
     }
 

@@ -12,16 +12,16 @@ use nix::fcntl::OFlag;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::waitpid;
 use ringlog_config::plan::{Destination, Plan, Source as Input};
+use ringlog_sys::poll::wait_readable;
 use ringlog_sys::process::spawn_helper;
-use ringlog_sys::watch::wait_readable;
 use rustls::sign::CertifiedKey;
 
 use super::files::{Contents, Source};
 use super::{provider, unless_mismatched};
-use crate::supervisor::Entry;
+use crate::supervisor::SafePath;
 
 /// For one input's or output's files, which may be on a dead mount. The supervisor waits meanwhile.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The files of one input or output.
 struct Files<'a> {
@@ -90,7 +90,7 @@ fn inspect_in_helper(all: &[Files]) -> io::Result<String> {
     })?;
     drop(writer);
     let (mut text, mut buffer) = (Vec::new(), [0; 4096]);
-    while wait_readable(&findings, PATIENCE)? {
+    while wait_readable(&findings, TIMEOUT)? {
         let count = findings.read(&mut buffer)?;
         if count == 0 {
             let _ = waitpid(helper, None);
@@ -99,7 +99,7 @@ fn inspect_in_helper(all: &[Files]) -> io::Result<String> {
         text.extend_from_slice(&buffer[..count]);
     }
     let _ = kill(helper, Signal::SIGKILL);
-    Err(io::Error::other(format!("reading one took more than {} s", PATIENCE.as_secs())))
+    Err(io::Error::other(format!("reading one took more than {} s", TIMEOUT.as_secs())))
 }
 
 impl Files<'_> {
@@ -120,7 +120,7 @@ impl Files<'_> {
 
 fn read(path: &Path) -> Contents {
     let mut contents = Contents::default();
-    let opened = Entry::find(path, None).and_then(|entry| entry.open(OFlag::O_RDONLY, 0));
+    let opened = SafePath::find(path, None).and_then(|entry| entry.open(OFlag::O_RDONLY, 0));
     contents.insert(Source::Path(path.to_owned()), opened);
     contents
 }

@@ -13,7 +13,7 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use ringlog_config::plan::{self, Output};
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 use ringlog_syslog::Record;
 
 use crate::child::{Kit, Received};
@@ -57,7 +57,7 @@ pub trait Destination {
     }
 
     /// Says what [`Destination::advance`] is waiting for.
-    fn watch(&mut self, watch: &mut Watch);
+    fn register(&mut self, poll: &mut PollSet);
 
     /// False once an attempt to reach it has failed, and until one succeeds.
     fn is_reachable(&self) -> bool;
@@ -65,7 +65,7 @@ pub trait Destination {
     /// Sends no further line. Returns whether none is left half sent or unacknowledged; it is called until then.
     fn wind_down(&mut self) -> bool;
 
-    fn obey(&mut self, _order: &Received) {}
+    fn handle(&mut self, _order: &Received) {}
 }
 
 pub fn open(kit: &mut Kit, output: &Output) -> Result<Box<dyn Destination>> {

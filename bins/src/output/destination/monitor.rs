@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 use ringlog_syslog::Record;
 
 use super::{Destination, State};
@@ -142,11 +142,11 @@ impl Destination for Monitor {
         self.inner.abandoned()
     }
 
-    fn watch(&mut self, watch: &mut Watch) {
-        self.inner.watch(watch);
+    fn register(&mut self, poll: &mut PollSet) {
+        self.inner.register(poll);
         let stall = self.waiting_since.map(|since| since + STALL_TIMEOUT).filter(|_| !self.state.is_observed());
         let cuts = self.cut_warnings.until().filter(|_| self.unannounced_cuts > 0);
-        [stall, self.stall_log_due(), self.dropping_until, cuts].into_iter().flatten().for_each(|at| watch.until(at));
+        [stall, self.stall_log_due(), self.dropping_until, cuts].into_iter().flatten().for_each(|at| poll.until(at));
     }
 
     fn is_reachable(&self) -> bool {
@@ -158,8 +158,8 @@ impl Destination for Monitor {
         self.inner.wind_down()
     }
 
-    fn obey(&mut self, order: &Received) {
-        self.inner.obey(order);
+    fn handle(&mut self, order: &Received) {
+        self.inner.handle(order);
     }
 }
 

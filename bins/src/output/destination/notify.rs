@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ringlog_config::plan::Output;
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 use ringlog_syslog::{Record, terminal_safe};
 
 use super::{Destination, State};
@@ -85,7 +85,7 @@ impl Notify {
         let latest = Instant::now() + if self.waiting.is_empty() { IDLE_RETRY } else { LEASE };
         if matches!(self.audience, Audience::Known(_, until) if until <= Instant::now() || until > latest) {
             if self.is_behind() {
-                self.link.note_mishap(&self.name, "a stuck terminal got only the start of a line".to_owned());
+                self.link.note_error(&self.name, "a stuck terminal got only the start of a line".to_owned());
             }
             self.audience = Audience::Unknown;
         }
@@ -157,10 +157,10 @@ impl Destination for Notify {
         self.abandoned
     }
 
-    fn watch(&mut self, watch: &mut Watch) {
+    fn register(&mut self, poll: &mut PollSet) {
         if let Audience::Known(_, until) = &self.audience {
             // A terminal can poll as writable and still refuse, while another program is writing to it.
-            watch.until(if self.is_behind() { Instant::now() + RETRY } else { *until });
+            poll.until(if self.is_behind() { Instant::now() + RETRY } else { *until });
         }
     }
 

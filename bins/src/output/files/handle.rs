@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use ringlog_sys::watch::wait_writable;
+use ringlog_sys::poll::wait_writable;
 
 use crate::child::Link;
 use crate::protocol::{FileIdentity, OpenedLog};
@@ -19,8 +19,8 @@ const MOVE_CHECK: Duration = Duration::from_millis(10);
 /// A file whose path this process may not follow is opened again after this long, in case it leads elsewhere now.
 const BLIND_LIFETIME: Duration = Duration::from_secs(5);
 /// For a path that turns out to be a pipe, such as `/dev/stdout`.
-const PIPE_PATIENCE: Duration = Duration::from_secs(1);
-const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+const PIPE_TIMEOUT: Duration = Duration::from_secs(1);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 const LOCK_RETRY: Duration = Duration::from_micros(200);
 
 pub struct Handle {
@@ -114,7 +114,7 @@ impl Handle {
                 other => return other.is_ok(),
             }
             link.beat();
-            self.waits_for_lock = since.get_or_insert_with(Instant::now).elapsed() < LOCK_PATIENCE;
+            self.waits_for_lock = since.get_or_insert_with(Instant::now).elapsed() < LOCK_TIMEOUT;
         }
     }
 
@@ -139,7 +139,7 @@ impl Handle {
                 Err(error) => error,
             };
             let is_busy = error.kind() == io::ErrorKind::WouldBlock;
-            if !(is_busy && link.slowly(|| wait_writable(&self.file, PIPE_PATIENCE)).unwrap_or(false)) {
+            if !(is_busy && link.slowly(|| wait_writable(&self.file, PIPE_TIMEOUT)).unwrap_or(false)) {
                 return Err((written, error.into()));
             }
         }

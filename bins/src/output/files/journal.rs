@@ -17,7 +17,7 @@ use std::io;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use ringlog_queue::spool::frames::read_up_to;
-use ringlog_queue::{Mark, Position, SourceId};
+use ringlog_queue::{Position, SourceId, SourceOffset};
 use ringlog_sys::mapping::Mapping;
 
 use super::piece::{Begun, Place, PlaceKeeper, read_runs};
@@ -48,7 +48,7 @@ const DONE: u64 = u64::MAX;
 /// Every record before the mark is written; of the one at the mark, the lines of the first so many outputs are.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Progress {
-    pub mark: Mark,
+    pub mark: SourceOffset,
     pub outputs: usize,
 }
 
@@ -118,7 +118,7 @@ impl Journal {
     pub fn progress(&self) -> Option<Progress> {
         let [source, position, outputs] =
             [0, 8, 16].map(|field| self.memory.load(self.note(self.commits) + field, Acquire));
-        let mark = Mark { source: SourceId(source), position: Position(position) };
+        let mark = SourceOffset { source: SourceId(source), position: Position(position) };
         (self.memory.load(STATE, Acquire) != 0).then_some(Progress { mark, outputs: outputs as usize })
     }
 
@@ -261,7 +261,7 @@ mod tests {
         let file = File::from(ringlog_sys::mapping::parcel(stored).unwrap());
         assert_eq!(journal_use(&file).unwrap(), Some(stored.len() as u64));
         let mut journal = Journal::attach(&file, 1).unwrap();
-        let mark = Mark { source: SourceId(7), position: Position::new(5, 2) };
+        let mark = SourceOffset { source: SourceId(7), position: Position::new(5, 2) };
         assert_eq!(journal.progress(), Some(Progress { mark, outputs: 1 }));
         let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
         let left = journal.unfinished().unwrap().into_iter();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use ringlog_config::plan::{FileTarget, Period, Rotation};
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 
 use crate::protocol::rotation::period_end;
 
@@ -84,9 +84,9 @@ impl Calendar {
         true
     }
 
-    pub fn watch(&self, watch: &mut Watch) {
+    pub fn register(&self, poll: &mut PollSet) {
         if let Some(next) = self.next {
-            watch.at_most(
+            poll.at_most(
                 Duration::try_from(next.duration_since(Timestamp::now())).unwrap_or_default().min(LONGEST_SLEEP),
             );
         }

@@ -18,7 +18,7 @@ use super::piece::{Begun, Place, PlaceKeeper};
 use crate::child::Link;
 use crate::clock::Backoff;
 use crate::protocol::rotation::{LogPath, RotationRequest, modified, period_end};
-use crate::protocol::{FileIdentity, Report, Request};
+use crate::protocol::{FileIdentity, FromChild, Request};
 
 const OPEN_RETRY: Duration = Duration::from_millis(200);
 /// After this many new files in a row that took no line, the attempt ends.
@@ -303,7 +303,7 @@ impl LogFile {
     fn report_not_rotated(&self, link: &Link, reason: &str) {
         let Some((output, _)) = &self.limits.rotation else { return };
         let error = format!("cannot rotate {}: {reason}", String::from_utf8_lossy(&self.path));
-        link.report(&Report::NotRotated { output: output.clone(), error });
+        link.report(&FromChild::NotRotated { output: output.clone(), error });
     }
 
     fn take_handle(&mut self, link: &Link) -> Result<Handle, Fault> {

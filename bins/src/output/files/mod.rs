@@ -13,8 +13,8 @@ mod writer;
 
 use anyhow::Result;
 use ringlog_config::plan::Output;
-use ringlog_queue::Mark;
-use ringlog_sys::watch::Watch;
+use ringlog_queue::SourceOffset;
+use ringlog_sys::poll::PollSet;
 
 pub use journal::{journal_size, journal_use};
 pub use waiting_file::{each_waiting, waiting_since};
@@ -22,7 +22,7 @@ pub use waiting_file::{each_waiting, waiting_since};
 use super::render::Renderer;
 use super::sorting::Sorter;
 use crate::child::{Delivery, Kit, Received};
-use crate::protocol::{Counter, Route, Tally};
+use crate::protocol::{Counter, CounterKind, Route};
 use journal::Progress;
 use writer::{Predecessor, Writer};
 
@@ -54,8 +54,9 @@ impl Files {
     pub fn new(kit: &mut Kit, outputs: &[&Output]) -> Result<Self> {
         let (writer, Predecessor { progress: resume, is_from_earlier_run }) = Writer::new(kit, outputs)?;
         let inherit = |output: &&Output| {
-            let [unreleased, skipped, dropped] = [Tally::Unreleased, Tally::Skipped, Tally::OutputDropped]
-                .map(|tally| kit.link.page.counter(tally, &output.name));
+            let [unreleased, skipped, dropped] =
+                [CounterKind::Unreleased, CounterKind::Skipped, CounterKind::OutputDropped]
+                    .map(|kind| kit.link.page.counter(kind, &output.name));
             Inherited { counted: unreleased.get(), unreleased, skipped, dropped }
         };
         let inherited = outputs.iter().map(inherit).collect();
@@ -66,9 +67,9 @@ impl Files {
     }
 
     /// The predecessor has written lines of the records before this, though it may not have released them.
-    pub fn predecessors_mark(&self) -> Option<Mark> {
+    pub fn predecessors_mark(&self) -> Option<SourceOffset> {
         let Progress { mark, outputs } = self.resume?;
-        Some(Mark { position: if outputs > 0 { mark.position.next() } else { mark.position }, ..mark })
+        Some(SourceOffset { position: if outputs > 0 { mark.position.next() } else { mark.position }, ..mark })
     }
 
     /// The lines are safe by the time that [`Files::flush`] returns. `queue` is a place among the assignment's.
@@ -89,7 +90,7 @@ impl Files {
                     }
                     return *counted = counted.saturating_sub(1);
                 }
-                self.writer.progress = Some(Progress { mark: Mark { source, position }, outputs: rank });
+                self.writer.progress = Some(Progress { mark: SourceOffset { source, position }, outputs: rank });
                 self.renderers[output].render(
                     record,
                     #[inline(always)]
@@ -97,7 +98,8 @@ impl Files {
                 );
             },
         );
-        self.writer.progress = Some(Progress { mark: Mark { source, position: delivery.frame.end }, outputs: 0 });
+        self.writer.progress =
+            Some(Progress { mark: SourceOffset { source, position: delivery.frame.end }, outputs: 0 });
         if resume.is_some_and(|resume| delivery.frame.end <= resume.mark.position) {
             self.writer.progress = None;
         } else if resume.is_some() {
@@ -140,18 +142,18 @@ impl Files {
         self.writer.commit();
     }
 
-    pub fn tend(&mut self) {
+    pub fn tick(&mut self) {
         self.flush_repeats(false);
-        self.writer.tend();
+        self.writer.tick();
     }
 
-    pub fn watch(&self, watch: &mut Watch) {
-        self.compressing.iter().for_each(|&output| self.renderers[output].watch(watch));
-        self.writer.watch(watch);
+    pub fn register(&self, poll: &mut PollSet) {
+        self.compressing.iter().for_each(|&output| self.renderers[output].register(poll));
+        self.writer.register(poll);
     }
 
-    pub fn obey(&mut self, order: &Received) {
-        self.writer.obey(order);
+    pub fn handle(&mut self, order: &Received) {
+        self.writer.handle(order);
     }
 
     /// Writes what has been held back.

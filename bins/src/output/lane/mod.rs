@@ -9,14 +9,14 @@ use std::time::Instant;
 use anyhow::Result;
 use ringlog_config::plan::{self, Output};
 use ringlog_queue::Position;
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 use ringlog_syslog::{Formatter, Record, Selector};
 
 use super::destination::{self, Destination};
 use super::render::Renderer;
 use super::sorting::Sorter;
 use crate::child::{Delivery, Kit, Received};
-use crate::protocol::{Counter, Drain, Route, Tally};
+use crate::protocol::{Counter, CounterKind, Drain, Route};
 use overtakers::Overtakers;
 
 pub struct Lane {
@@ -76,10 +76,10 @@ impl Lane {
             settled: 0,
             delivered: 0,
             abandoned: 0,
-            early: kit.link.page.counter(Tally::Early, &output.name),
-            skipped: kit.link.page.counter(Tally::Skipped, &output.name),
-            written: kit.link.page.counter(Tally::Written, &output.name),
-            dropped: kit.link.page.counter(Tally::OutputDropped, &output.name),
+            early: kit.link.page.counter(CounterKind::Early, &output.name),
+            skipped: kit.link.page.counter(CounterKind::Skipped, &output.name),
+            written: kit.link.page.counter(CounterKind::Written, &output.name),
+            dropped: kit.link.page.counter(CounterKind::OutputDropped, &output.name),
             wind_down_at: None,
             winding_down: false,
         })
@@ -145,16 +145,16 @@ impl Lane {
         (settled - std::mem::replace(&mut self.settled, settled)) as usize
     }
 
-    pub fn watch(&mut self, watch: &mut Watch) {
-        self.lines.destination.watch(watch);
+    pub fn register(&mut self, poll: &mut PollSet) {
+        self.lines.destination.register(poll);
         if self.has_room() {
-            self.renderer.watch(watch);
+            self.renderer.register(poll);
         }
-        self.wind_down_at.filter(|_| !self.winding_down).into_iter().for_each(|at| watch.until(at));
+        self.wind_down_at.filter(|_| !self.winding_down).into_iter().for_each(|at| poll.until(at));
     }
 
-    pub fn obey(&mut self, order: &Received) {
-        self.lines.destination.obey(order);
+    pub fn handle(&mut self, order: &Received) {
+        self.lines.destination.handle(order);
     }
 
     /// Delivery goes on for half of the budget, which leaves the other half for what is in flight by then.

@@ -13,7 +13,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use ringlog_config::plan::{Input, Proof, Rate, Tenant};
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 use ringlog_syslog::Credentials;
 
 use super::connection::Origin;
@@ -21,7 +21,7 @@ use super::feed::Feed;
 use super::waiting::Occupancy;
 use crate::child::Kit;
 use crate::net::tls::Trust;
-use crate::protocol::{Counter, Tally};
+use crate::protocol::{Counter, CounterKind};
 use losses::{Cause, Losses};
 use notices::Notices;
 pub use proof::Class;
@@ -50,8 +50,9 @@ pub struct Entrance {
 impl Entrance {
     pub fn all(kit: &Kit) -> Vec<Rc<Entrance>> {
         let entrance = |(index, input): (usize, &Input)| {
-            let [received, dropped, connections] = [Tally::Received, Tally::InputDropped, Tally::Connections]
-                .map(|tally| kit.link.page.counter(tally, &input.name));
+            let [received, dropped, connections] =
+                [CounterKind::Received, CounterKind::InputDropped, CounterKind::Connections]
+                    .map(|kind| kit.link.page.counter(kind, &input.name));
             Rc::new(Entrance { input: input.clone(), index, received, dropped, connections, trust: Rc::default() })
         };
         kit.assignment.read_inputs().enumerate().map(entrance).collect()
@@ -133,7 +134,7 @@ pub struct Gate {
     occupancy: Rc<Occupancy>,
     /// What each local sender has taken of a congested queue's reserve.
     rations: HashMap<(Sender, Class), u64>,
-    /// What has been let into the reserve since [`Gate::tend`], and may not be in the ring yet.
+    /// What has been let into the reserve since [`Gate::tick`], and may not be in the ring yet.
     pending_bytes: u64,
     losses: Losses,
     notices: Notices,
@@ -287,7 +288,7 @@ impl Gate {
     }
 
     /// To be called before each batch.
-    pub fn tend(&mut self, feed: &mut Feed) {
+    pub fn tick(&mut self, feed: &mut Feed) {
         let now = Instant::now();
         self.now = (now - self.start).as_nanos() as u64;
         self.occupancy.refresh();
@@ -303,11 +304,11 @@ impl Gate {
         }
     }
 
-    pub fn watch(&self, watch: &mut Watch) {
+    pub fn register(&self, poll: &mut PollSet) {
         [self.losses.summary_at, self.refusals.summary_at(self.start)]
             .into_iter()
             .flatten()
-            .for_each(|at| watch.until(at));
+            .for_each(|at| poll.until(at));
     }
 
     /// Logs all that is still untold.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ringlog_config::plan::{Input, Source, TlsServer};
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 use ringlog_syslog::{Framer, Framing};
 use rustls::{ServerConfig, ServerConnection};
 
@@ -17,7 +17,7 @@ use super::relp::RelpServer;
 use crate::child::{Kit, Received};
 use crate::net::Wire;
 use crate::net::tls::{self, Loaded, Trust};
-use crate::protocol::Order;
+use crate::protocol::ToChild;
 use crate::protocol::tail::Fault;
 use crate::reader::fault::FaultReporter;
 
@@ -69,21 +69,21 @@ impl Protocol {
         self.tls.as_ref().is_none_or(|tls| tls.config().is_ok())
     }
 
-    pub fn obey(&mut self, order: &Received) {
-        if let (Order::Reopen, Some(tls)) = (&order.order, &mut self.tls) {
+    pub fn handle(&mut self, order: &Received) {
+        if let (ToChild::Reopen, Some(tls)) = (&order.order, &mut self.tls) {
             tls.read_again();
         }
     }
 
-    pub fn tend(&mut self) {
+    pub fn tick(&mut self) {
         if let Some(tls) = &mut self.tls {
-            tls.tend();
+            tls.tick();
             self.fault.set(tls.config().err());
         }
     }
 
-    pub fn watch(&self, watch: &mut Watch) {
-        self.tls.iter().for_each(|tls| tls.watch(watch));
+    pub fn register(&self, poll: &mut PollSet) {
+        self.tls.iter().for_each(|tls| tls.register(poll));
     }
 
     pub(super) fn begin(&self, stream: OwnedFd) -> io::Result<(Wire, Cutter)> {

@@ -6,8 +6,8 @@ use std::net::Shutdown;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use ringlog_sys::poll::PollSet;
 use ringlog_sys::socket::{ignore_arrivals, unread_bytes};
-use ringlog_sys::watch::Watch;
 
 use super::{EpollLoop, Member};
 use crate::protocol::{Closing, Drain};
@@ -100,20 +100,20 @@ impl EpollLoop {
 
     /// Reads each member in turn until none has anything. Returns those that still had when a limit was reached.
     fn read_while_ready(&mut self, feed: &mut Feed, tokens: &[u64], reads: usize, until: Instant) -> Result<Vec<u64>> {
-        let (mut watch, mut busy) = (Watch::default(), Vec::new());
+        let (mut poll, mut busy) = (PollSet::default(), Vec::new());
         for _ in 0..reads {
-            watch.clear();
+            poll.clear();
             let watched = tokens.iter().filter_map(|token| match self.members.get(token)? {
-                Member::Datagram(socket, _) => Some((*token, watch.readable(socket))),
-                Member::Stream(connection, _) => Some((*token, watch.readable(&**connection))),
+                Member::Datagram(socket, _) => Some((*token, poll.readable(socket))),
+                Member::Stream(connection, _) => Some((*token, poll.readable(&**connection))),
                 Member::Listener(_) => None,
             });
             let watched: Vec<_> = watched.collect();
-            watch.at_most(Duration::ZERO);
-            watch.wait()?;
-            self.gate.tend(feed);
+            poll.at_most(Duration::ZERO);
+            poll.wait()?;
+            self.gate.tick(feed);
             busy.clear();
-            for (token, _) in watched.into_iter().filter(|(_, watched)| watch.is_ready(*watched)) {
+            for (token, _) in watched.into_iter().filter(|(_, watched)| poll.is_ready(*watched)) {
                 let messages = self.serve(token, feed)?;
                 // A datagram socket that is shut down is always ready.
                 let has_more = messages > 0 || matches!(self.members.get(&token), Some(Member::Stream(..)));

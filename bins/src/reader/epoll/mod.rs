@@ -13,16 +13,16 @@ use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::resource::{Resource, getrlimit};
 use ringlog_config::plan::{Destination, Source, TcpListen};
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 
 use super::admission::{Entrance, Gate};
 use super::connection::{Connection, Origin, Protocol};
-use super::datagrams::{Datagrams, landing_size};
+use super::datagrams::{Datagrams, recv_buffer_size};
 use super::listener::Listener;
 use super::{Feed, ReadLoop};
 use crate::child::{Kit, Link, Received, Rest};
 use crate::clock::Backoff;
-use crate::protocol::{Descriptor, Drain, Report, keeps_connections};
+use crate::protocol::{Descriptor, Drain, FromChild, keeps_connections};
 
 const READ_BYTES: usize = 128 << 10;
 const EVENTS: usize = 64;
@@ -69,7 +69,7 @@ impl EpollLoop {
     pub fn new(kit: &mut Kit, feed: &mut Feed, kept: Connections) -> Result<Self> {
         let (entrances, mut gate) = (Entrance::all(kit), Gate::new(kit, feed.occupancy())?);
         let max_members = room_for_members(kit)?;
-        let datagrams = landing_size(&kit.assignment).map(|_| Datagrams::new(kit, &entrances, &mut gate, feed));
+        let datagrams = recv_buffer_size(&kit.assignment).map(|_| Datagrams::new(kit, &entrances, &mut gate, feed));
         let has_local = entrances.iter().any(|entrance| matches!(entrance.input.source, Source::Unix(_)));
         let rest = match entrances.iter().all(|entrance| matches!(entrance.input.source, Source::Stdin { .. })) {
             // A web server writes a line at a time, and would pay for a wake-up with each.
@@ -158,7 +158,7 @@ impl EpollLoop {
 
     /// Gives a turn to each member that is ready.
     fn serve_ready(&mut self, feed: &mut Feed) -> Result<usize> {
-        self.gate.tend(feed);
+        self.gate.tick(feed);
         let mut events = [EpollEvent::empty(); EVENTS];
         let ready = match self.epoll.wait(&mut events, EpollTimeout::ZERO) {
             Err(Errno::EINTR) => 0,
@@ -234,7 +234,7 @@ impl EpollLoop {
             Some(Member::Listener(listener)) => listener.note_closed(connection.origin),
             _ => {
                 connection.entrance.connections.set(0);
-                self.link.report(&Report::InputEnded(connection.entrance.input.name.clone()));
+                self.link.report(&FromChild::InputEnded(connection.entrance.input.name.clone()));
             }
         }
     }
@@ -248,7 +248,7 @@ impl EpollLoop {
     }
 
     fn run_timers(&mut self, feed: &mut Feed) -> Result<()> {
-        self.for_each_protocol(Protocol::tend);
+        self.for_each_protocol(Protocol::tick);
         if self.resume_at.take_if(|at| *at <= Instant::now()).is_some() {
             for token in std::mem::take(&mut self.paused) {
                 if let Some(Member::Listener(listener)) = self.members.get(&token) {
@@ -291,20 +291,20 @@ impl ReadLoop for EpollLoop {
         self.serve_ready(feed)
     }
 
-    fn watch(&mut self, watch: &mut Watch) {
-        watch.readable(&self.epoll.0);
-        self.gate.watch(watch);
-        self.for_each_protocol(|protocol| protocol.watch(watch));
+    fn register(&mut self, poll: &mut PollSet) {
+        poll.readable(&self.epoll.0);
+        self.gate.register(poll);
+        self.for_each_protocol(|protocol| protocol.register(poll));
         let at_once = (!self.always_ready.is_empty()).then(Instant::now);
-        [self.resume_at, self.idle_check_at, at_once].into_iter().flatten().for_each(|at| watch.until(at));
+        [self.resume_at, self.idle_check_at, at_once].into_iter().flatten().for_each(|at| poll.until(at));
     }
 
     fn rest(&self) -> Rest {
         self.rest
     }
 
-    fn obey(&mut self, order: &Received) {
-        self.for_each_protocol(|protocol| protocol.obey(order));
+    fn handle(&mut self, order: &Received) {
+        self.for_each_protocol(|protocol| protocol.handle(order));
     }
 
     fn finish(&mut self, feed: &mut Feed, drain: &Drain) -> Result<()> {

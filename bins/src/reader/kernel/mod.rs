@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use nix::time::{ClockId, clock_gettime};
 use ringlog_queue::{Position, SourceId};
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 use ringlog_syslog::Envelope;
 
 use super::admission::Entrance;
@@ -24,7 +24,7 @@ use super::{Feed, ReadLoop, read_the_rest};
 use crate::child::{Kit, Link, Received, Rest};
 use crate::clock::{self, Backoff};
 use crate::protocol::tail::{Fault, TailRequest};
-use crate::protocol::{Descriptor, Drain, Order, Request};
+use crate::protocol::{Descriptor, Drain, Request, ToChild};
 use log::{Log, Now, Pause};
 
 /// Its one slot holds the boot, the cursor, and the wall time of the boot.
@@ -145,12 +145,12 @@ impl ReadLoop for KernelLoop {
         self.0.iter_mut().map(|input| input.read(feed)).sum()
     }
 
-    fn watch(&mut self, watch: &mut Watch) {
+    fn register(&mut self, poll: &mut PollSet) {
         for input in &self.0 {
             match input.pause {
-                Pause::Empty => _ = watch.readable(&input.device),
-                Pause::Busy => watch.until(Instant::now()),
-                Pause::End => watch.at_most(RETRY),
+                Pause::Empty => _ = poll.readable(&input.device),
+                Pause::Busy => poll.until(Instant::now()),
+                Pause::End => poll.at_most(RETRY),
             }
         }
     }
@@ -159,8 +159,8 @@ impl ReadLoop for KernelLoop {
         Rest::Sleep
     }
 
-    fn obey(&mut self, order: &Received) {
-        if matches!(order.order, Order::CheckBookmarks | Order::Reopen) {
+    fn handle(&mut self, order: &Received) {
+        if matches!(order.order, ToChild::CheckBookmarks | ToChild::Reopen) {
             self.0.iter_mut().for_each(|input| input.bookmark.check());
         }
     }

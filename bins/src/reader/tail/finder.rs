@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use glob::Pattern;
 use nix::sys::inotify::AddWatchFlags;
 use ringlog_sys::inotify::{events, remove_watch};
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 
 use crate::child::Link;
 use crate::clock::Backoff;
@@ -28,8 +28,8 @@ pub struct Finder {
     pub input: String,
     inotify: File,
     pub poll: Option<Duration>,
-    /// Each folder's watch, and the names in it that matter.
-    folders: HashMap<i32, Vec<Pattern>>,
+    /// Each directory's watch, and the names in it that matter.
+    dirs: HashMap<i32, Vec<Pattern>>,
     look_at: Option<Instant>,
     /// However fast names change, looking takes at most half of the time.
     rested_at: Instant,
@@ -43,7 +43,7 @@ pub struct Finder {
 
 impl Finder {
     pub fn new(link: Rc<Link>, input: &str, inotify: File, poll: Option<Duration>) -> Self {
-        let (folders, problems, announced) = Default::default();
+        let (dirs, problems, announced) = Default::default();
         let (input, rested_at) = (input.to_owned(), Instant::now());
         let retries = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
         Finder {
@@ -53,7 +53,7 @@ impl Finder {
             input,
             inotify,
             poll,
-            folders,
+            dirs,
             look_at: None,
             rested_at,
             blind: false,
@@ -70,7 +70,7 @@ impl Finder {
         let length = if self.poll.is_none() { self.inotify.read(&mut buffer).unwrap_or(0) } else { 0 };
         for event in events(&buffer[..length]) {
             let matters = |pattern| event.name.is_empty() || name_matches(pattern, event.name);
-            let must_look = match self.folders.get(&event.watch) {
+            let must_look = match self.dirs.get(&event.watch) {
                 Some(patterns) => patterns.iter().any(matters),
                 None if event.kind.contains(AddWatchFlags::IN_Q_OVERFLOW) => true,
                 None => {
@@ -102,11 +102,11 @@ impl Finder {
         self.look_at.is_some_and(|at| at <= now)
     }
 
-    pub fn watch(&self, watch: &mut Watch) {
+    pub fn register(&self, poll: &mut PollSet) {
         if self.poll.is_none() {
-            watch.readable(&self.inotify);
+            poll.readable(&self.inotify);
         }
-        self.look_at.into_iter().for_each(|at| watch.until(at));
+        self.look_at.into_iter().for_each(|at| poll.until(at));
     }
 
     pub fn unwatch(&self, watch: i32) {
@@ -148,11 +148,11 @@ impl Finder {
     pub fn list(&mut self) -> Option<Vec<ListedFile>> {
         let listed = self.link.call::<Listing>(Request::Tail(TailRequest::List { input: self.input.clone() }));
         let (listing, _) = listed.map_err(|error| self.complain(format!("cannot list its files: {error}"))).ok()?;
-        let earlier = std::mem::take(&mut self.folders);
+        let earlier = std::mem::take(&mut self.dirs);
         for (watch, pattern) in listing.watches {
-            self.folders.entry(watch).or_default().extend(Pattern::new(&pattern));
+            self.dirs.entry(watch).or_default().extend(Pattern::new(&pattern));
         }
-        earlier.keys().filter(|watch| !self.folders.contains_key(watch)).for_each(|&watch| self.unwatch(watch));
+        earlier.keys().filter(|watch| !self.dirs.contains_key(watch)).for_each(|&watch| self.unwatch(watch));
         self.problems.extend(listing.problems);
         (self.blind, self.digest) = (listing.blind, listing.digest);
         Some(listing.files)

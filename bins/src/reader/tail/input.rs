@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ringlog_config::plan::TailSource;
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 
 use super::file::{Reading, Shared, TailedFile, Turn};
 use super::finder::Finder;
@@ -130,10 +130,10 @@ impl TailInput {
         messages
     }
 
-    pub fn watch(&self, watch: &mut Watch) {
-        self.finder.watch(watch);
+    pub fn register(&self, poll: &mut PollSet) {
+        self.finder.register(poll);
         let at_once = (!self.ready.is_empty()).then(Instant::now);
-        self.timers.values().copied().chain(at_once).for_each(|at| watch.until(at));
+        self.timers.values().copied().chain(at_once).for_each(|at| poll.until(at));
     }
 
     /// Reads the files that no longer match, since the next start will not find them.

@@ -18,12 +18,12 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 use nix::sys::resource::{Resource, getrlimit};
 use ringlog_config::plan::Source;
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 
 use super::admission::Entrance;
 use super::{Feed, ReadLoop};
 use crate::child::{Kit, Received, Rest};
-use crate::protocol::{Drain, Order};
+use crate::protocol::{Drain, ToChild};
 use file::Shared;
 use input::TailInput;
 
@@ -62,13 +62,13 @@ impl ReadLoop for TailLoop {
         Ok(self.inputs.iter_mut().map(|input| input.read(&mut self.shared, feed)).sum())
     }
 
-    fn watch(&mut self, watch: &mut Watch) {
-        self.inputs.iter().for_each(|input| input.watch(watch));
-        self.probe.watch(watch);
+    fn register(&mut self, poll: &mut PollSet) {
+        self.inputs.iter().for_each(|input| input.register(poll));
+        self.probe.register(poll);
     }
 
-    fn obey(&mut self, order: &Received) {
-        if matches!(order.order, Order::CheckBookmarks | Order::Reopen) {
+    fn handle(&mut self, order: &Received) {
+        if matches!(order.order, ToChild::CheckBookmarks | ToChild::Reopen) {
             self.inputs.iter_mut().for_each(TailInput::check_paths);
         }
     }

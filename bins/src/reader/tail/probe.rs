@@ -4,7 +4,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 
 use super::input::TailInput;
 use crate::child::Link;
@@ -53,9 +53,9 @@ impl Probe {
         self.turn = (self.turn + 1) % count;
     }
 
-    pub fn watch(&self, watch: &mut Watch) {
+    pub fn register(&self, poll: &mut PollSet) {
         if self.ticket.is_none() {
-            watch.until(self.at);
+            poll.until(self.at);
         }
     }
 }

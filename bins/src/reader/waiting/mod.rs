@@ -15,16 +15,16 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use nix::sys::socket::{MsgFlags, recv};
 use ringlog_config::plan::Source;
-use ringlog_queue::{Bell, Outgoing, Position, SourceId};
-use ringlog_sys::watch::Watch;
+use ringlog_queue::{Outgoing, Position, SourceId, Waker};
+use ringlog_sys::poll::PollSet;
 
 pub use occupancy::Occupancy;
 
 use crate::child::{Kit, Link, Sink};
-use crate::protocol::{Counter, Descriptor, Tally};
+use crate::protocol::{Counter, CounterKind, Descriptor};
 
 /// Long enough for a worker to be replaced, whether it died or a reload changed it.
-const LOCAL_PATIENCE: Duration = Duration::from_secs(1);
+const LOCAL_TIMEOUT: Duration = Duration::from_secs(1);
 const BEAT: Duration = Duration::from_millis(20);
 /// How long a drain waits for the ring before it spills.
 const DRAIN_WAIT: Duration = Duration::from_millis(50);
@@ -36,7 +36,7 @@ pub struct WaitingQueue {
     link: Rc<Link>,
     occupancy: Rc<Occupancy>,
     place: usize,
-    room_bell: Bell,
+    room_waker: Waker,
     local_sockets: Rc<[LocalSocket]>,
     /// Since when it has had no room in a drain.
     drain_since: Option<Instant>,
@@ -56,29 +56,29 @@ impl WaitingQueue {
         for input in assignment.read_inputs().filter(|input| matches!(input.source, Source::Unix(_))) {
             local_sockets.push(LocalSocket {
                 socket: kit.descriptors[&Descriptor::Source(input.name.clone())].try_clone()?,
-                received: kit.link.page.counter(Tally::Received, &input.name),
-                dropped: kit.link.page.counter(Tally::InputDropped, &input.name),
+                received: kit.link.page.counter(CounterKind::Received, &input.name),
+                dropped: kit.link.page.counter(CounterKind::InputDropped, &input.name),
             });
         }
         let local_sockets: Rc<[LocalSocket]> = local_sockets.into();
         let ends = assignment.gives.iter().map(|queue| kit.producer(queue));
-        let (producers, bells): (Vec<_>, Vec<_>) = ends.collect::<Result<_>>()?;
+        let (producers, wakers): (Vec<_>, Vec<_>) = ends.collect::<Result<_>>()?;
         let occupancy = Rc::new(Occupancy::new(producers, &assignment.tenants));
-        let queue = |(place, room_bell)| {
+        let queue = |(place, room_waker)| {
             let (link, occupancy, local_sockets) = (kit.link.clone(), occupancy.clone(), local_sockets.clone());
-            WaitingQueue { link, occupancy, place, room_bell, local_sockets, drain_since: None, has_dropped: false }
+            WaitingQueue { link, occupancy, place, room_waker, local_sockets, drain_since: None, has_dropped: false }
         };
-        Ok((bells.into_iter().enumerate().map(queue).collect(), occupancy))
+        Ok((wakers.into_iter().enumerate().map(queue).collect(), occupancy))
     }
 
     fn wait(&self, shed: bool) {
-        let mut watch = Watch::default();
-        watch.readable(&self.room_bell);
-        watch.at_most(BEAT);
+        let mut poll = PollSet::default();
+        poll.readable(&self.room_waker);
+        poll.at_most(BEAT);
         let shed = if shed { &self.local_sockets[..] } else { &[] };
-        let watched: Vec<_> = shed.iter().map(|local| watch.readable(&local.socket)).collect();
-        let _ = watch.wait();
-        for (local, _) in shed.iter().zip(watched).filter(|(_, watched)| watch.is_ready(*watched)) {
+        let watched: Vec<_> = shed.iter().map(|local| poll.readable(&local.socket)).collect();
+        let _ = poll.wait();
+        for (local, _) in shed.iter().zip(watched).filter(|(_, watched)| poll.is_ready(*watched)) {
             let discard = |_: &usize| recv(local.socket.as_raw_fd(), &mut [], MsgFlags::MSG_DONTWAIT).is_ok();
             let count = (0..DISCARDS_IN_A_ROW).take_while(discard).count() as u64;
             local.received.add(count);
@@ -110,8 +110,8 @@ impl Sink for WaitingQueue {
                 }
             }
             self.link.beat();
-            self.room_bell.silence();
-            if !queue.congested && since.get_or_insert_with(Instant::now).elapsed() >= LOCAL_PATIENCE {
+            self.room_waker.clear();
+            if !queue.congested && since.get_or_insert_with(Instant::now).elapsed() >= LOCAL_TIMEOUT {
                 queue.congested = true;
             } else if queue.producer.want_room(frame.length()) {
                 self.wait(queue.congested);

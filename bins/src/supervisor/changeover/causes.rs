@@ -8,7 +8,7 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use ringlog_config::plan::{Plan, ProcessId, Role, WhenFull};
 
 use super::{Cause, Changeover};
-use crate::protocol::{Assignment, GivenQueue, Order, OutputState};
+use crate::protocol::{Assignment, GivenQueue, OutputState, ToChild};
 use crate::supervisor::children::Slot;
 use crate::supervisor::ledger::open_connections;
 use crate::supervisor::sources::Sources;
@@ -29,7 +29,7 @@ impl Supervisor {
         if self.is_stopping() {
             bail!("the daemon is stopping");
         }
-        self.broadcast(&Order::Reopen);
+        self.broadcast(&ToChild::Reopen);
         if self.changeover.is_some() {
             self.reload_again = true;
             return Ok(());

@@ -8,7 +8,7 @@ use ringlog_config::plan::{Input, Process, ProcessId, ReaderLoop, Source};
 
 use super::{Cause, Changeover};
 use crate::child::same_confinement;
-use crate::protocol::{Assignment, Closing, Content, Drain, Ending, TakenQueue, Tally, keeps_connections};
+use crate::protocol::{Assignment, Closing, Content, CounterKind, Drain, Ending, TakenQueue, keeps_connections};
 use crate::supervisor::Supervisor;
 use crate::supervisor::sources::Sources;
 
@@ -92,7 +92,7 @@ impl Supervisor {
             let kept = changeover.successor(old).filter(|_| changeover.keeps_process(old));
             for input in old.read_inputs().filter(|input| is_listener(&input.source)) {
                 let is_kept = kept.is_some_and(|new| new.process.inputs.contains(&input.name));
-                let count = process.page.counter(Tally::Connections, &input.name).get();
+                let count = process.page.counter(CounterKind::Connections, &input.name).get();
                 if count > 0 && !is_kept && self.plan.input(&input.name).is_some() {
                     let total = closing.entry(&input.name).or_default();
                     *total = total.saturating_add(count);

@@ -1,6 +1,6 @@
 //! The archives of one log file: making, pruning and replacing them. This runs in root's helpers.
 //!
-//! Every name is used in a folder that is held open, and nothing but a plain file is touched. A writer appends only
+//! Every name is used in a directory that is held open, and nothing but a plain file is touched. A writer appends only
 //! under the file's `flock` and after seeing that it still has a name, which is what makes `publish` safe.
 //! A helper that renames the live file or touches a draft holds its [turn](super::turns).
 
@@ -22,17 +22,17 @@ use ringlog_config::plan::Rotation;
 
 use crate::protocol::FileIdentity;
 use crate::protocol::rotation::{Draft, Form, Stamp, split_archive_name};
-use crate::supervisor::paths::{Entry, copy_access};
+use crate::supervisor::paths::{SafePath, copy_access};
 
 /// Each archive of a file, and whether it has yet to be compressed.
 pub type Stamps = BTreeMap<Stamp, bool>;
 
 pub struct Archives {
-    live: Entry,
+    live: SafePath,
     stamps: Stamps,
 }
 
-/// Sorts a folder's names by the file that they are, or are archives of.
+/// Sorts a directory's names by the file that they are, or are archives of.
 pub fn group(names: &[OsString]) -> HashMap<&OsStr, Stamps> {
     let mut files: HashMap<&OsStr, Stamps> = HashMap::new();
     for name in names {
@@ -47,12 +47,12 @@ pub fn group(names: &[OsString]) -> HashMap<&OsStr, Stamps> {
 }
 
 impl Archives {
-    pub fn new(live: Entry, stamps: Stamps) -> Self {
+    pub fn new(live: SafePath, stamps: Stamps) -> Self {
         Archives { live, stamps }
     }
 
     pub fn of(path: &Path) -> io::Result<Self> {
-        let live = Entry::find(path, None)?;
+        let live = SafePath::find(path, None)?;
         let mut names = live.siblings()?;
         names.retain(|name| name.as_bytes().starts_with(live.name.as_bytes()));
         let stamps = group(&names).remove(&*live.name).unwrap_or_default();
@@ -71,7 +71,7 @@ impl Archives {
         }
         let stamp = self.next_stamp();
         let archive = self.entry(stamp, Form::Plain)?;
-        renameat(&self.live.folder, &*self.live.name, &archive.folder, &*archive.name)?;
+        renameat(&self.live.dir, &*self.live.name, &archive.dir, &*archive.name)?;
         self.stamps.insert(stamp, true);
         if replace {
             // Where this fails, the writer's own request creates the file or reports why not.
@@ -126,9 +126,9 @@ impl Archives {
             return Ok(false);
         }
         open_plain(&draft)?.set_modified(metadata.modified()?)?;
-        renameat(&draft.folder, &*draft.name, &draft.folder, &*self.entry(stamp, Form::Compressed)?.name)?;
+        renameat(&draft.dir, &*draft.name, &draft.dir, &*self.entry(stamp, Form::Compressed)?.name)?;
         // After a power cut, the source must not be gone while the new name is not yet there.
-        fsync(openat(&draft.folder, ".", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?)?;
+        fsync(openat(&draft.dir, ".", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?)?;
         unlink(&plain).map(|()| true)
     }
 
@@ -153,17 +153,17 @@ impl Archives {
         forms.iter().try_for_each(|&form| unlink(&self.entry(stamp, form)?))
     }
 
-    fn entry(&self, stamp: Stamp, form: Form) -> io::Result<Entry> {
+    fn entry(&self, stamp: Stamp, form: Form) -> io::Result<SafePath> {
         let suffix = format!(".{stamp}{}", form.suffix());
         self.live.sibling(&OsString::from_vec([self.live.name.as_bytes(), suffix.as_bytes()].concat()))
     }
 }
 
-fn plain_stat(entry: &Entry) -> Option<FileStat> {
+fn plain_stat(entry: &SafePath) -> Option<FileStat> {
     entry.stat().ok().filter(|stat| stat.st_mode & S_IFMT == S_IFREG)
 }
 
-fn open_plain(entry: &Entry) -> io::Result<File> {
+fn open_plain(entry: &SafePath) -> io::Result<File> {
     let file = entry.open(OFlag::O_RDONLY, 0)?;
     if file.metadata()?.is_file() {
         Ok(file)
@@ -172,15 +172,15 @@ fn open_plain(entry: &Entry) -> io::Result<File> {
     }
 }
 
-fn unlink(entry: &Entry) -> io::Result<()> {
-    match unlinkat(&entry.folder, &*entry.name, UnlinkatFlags::NoRemoveDir) {
+fn unlink(entry: &SafePath) -> io::Result<()> {
+    match unlinkat(&entry.dir, &*entry.name, UnlinkatFlags::NoRemoveDir) {
         Ok(()) | Err(Errno::ENOENT | Errno::EISDIR) => Ok(()),
         Err(error) => Err(error.into()),
     }
 }
 
 /// The rights go to the descriptor of a new file, since by any later time its name may lead to another.
-fn create_like(entry: &Entry, model: &File) -> io::Result<File> {
+fn create_like(entry: &SafePath, model: &File) -> io::Result<File> {
     let file = entry.open(OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL, 0o600)?;
     copy_access(model, &file).map(|()| file)
 }

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 use ringlog_config::plan::Destination;
 
-use crate::protocol::names::{Found, MAX_LOOKUPS, NameOrder, NameReport, NameRequest, is_host_name};
-use crate::protocol::{Assignment, Order, Ticket};
+use crate::protocol::names::{Found, MAX_LOOKUPS, NameCommand, NameReport, NameRequest, is_host_name};
+use crate::protocol::{Assignment, Ticket, ToChild};
 use crate::supervisor::Supervisor;
 use crate::supervisor::services::{device, not_assigned};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_ERROR_CHARS: usize = 200;
 
 /// A request that housekeeping has not answered yet.
@@ -42,13 +42,13 @@ impl Supervisor {
     }
 
     /// Fails the look-ups that nobody will answer.
-    pub(super) fn tend_lookups(&mut self) {
+    pub(super) fn tick_lookups(&mut self) {
         if self.is_stopping() {
             return;
         }
         let housekeeper = self.housekeeper().and_then(|slot| self.pid_in(slot));
         let is_orphan = |lookup: &Lookup| Some(lookup.housekeeper) != housekeeper;
-        let is_lost = |lookup: &mut Lookup| is_orphan(lookup) || lookup.since.elapsed() >= PATIENCE;
+        let is_lost = |lookup: &mut Lookup| is_orphan(lookup) || lookup.since.elapsed() >= TIMEOUT;
         for lookup in self.chores.lookups.extract_if(.., is_lost).collect::<Vec<_>>() {
             let why = if is_orphan(&lookup) { "housekeeping was restarted" } else { "the look-up timed out" };
             self.end_lookup(lookup, Err(why.to_owned()));
@@ -63,7 +63,7 @@ impl Supervisor {
         }
         let running = self.housekeeper().and_then(|slot| Some((slot, self.pid_in(slot)?)));
         let (its_slot, housekeeper) = running.ok_or_else(|| io::Error::other("housekeeping is not running"))?;
-        self.slots[its_slot].order(&Order::Names(NameOrder::LookUp(request.clone())), &[]);
+        self.slots[its_slot].order(&ToChild::Names(NameCommand::LookUp(request.clone())), &[]);
         self.chores.lookups.push(Lookup { request, asker, ticket, housekeeper, since: Instant::now() });
         Ok(())
     }

@@ -11,9 +11,9 @@ use nix::unistd::Pid;
 use ringlog_config::plan::{Role, SignalAction};
 
 use super::Supervisor;
-use crate::protocol::Order;
-use crate::protocol::names::NameOrder;
-use crate::protocol::rotation::RotationOrder;
+use crate::protocol::ToChild;
+use crate::protocol::names::NameCommand;
+use crate::protocol::rotation::RotationCommand;
 
 #[derive(Default)]
 pub struct Chores {
@@ -25,20 +25,20 @@ pub struct Chores {
 impl Supervisor {
     /// Called on every tick.
     pub(super) fn do_chores(&mut self) {
-        self.tend_lookups();
-        self.tend_rotations();
-        self.tend_periodic();
+        self.tick_lookups();
+        self.tick_rotations();
+        self.tick_periodic();
     }
 
     pub(super) fn act(&mut self, action: SignalAction) {
         match action {
-            SignalAction::Reopen => self.broadcast(&Order::Reopen),
+            SignalAction::Reopen => self.broadcast(&ToChild::Reopen),
             SignalAction::FlushSpools => {
-                self.broadcast(&Order::Retry);
+                self.broadcast(&ToChild::Retry);
                 self.sync_spools(true);
             }
-            SignalAction::ClearNames => self.broadcast(&Order::Names(NameOrder::Clear)),
-            SignalAction::Rotate => self.broadcast(&Order::Rotation(RotationOrder::RotateAll)),
+            SignalAction::ClearNames => self.broadcast(&ToChild::Names(NameCommand::Clear)),
+            SignalAction::Rotate => self.broadcast(&ToChild::Rotation(RotationCommand::RotateAll)),
             SignalAction::Mark => self.log_mark(),
         }
     }

@@ -34,7 +34,7 @@ impl Timer {
 }
 
 impl Supervisor {
-    pub(super) fn tend_periodic(&mut self) {
+    pub(super) fn tick_periodic(&mut self) {
         if self.chores.periodic.marks.is_due(self.plan.settings.mark_interval) {
             self.log_mark();
         }

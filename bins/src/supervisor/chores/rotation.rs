@@ -12,8 +12,8 @@ use ringlog_config::plan::{Destination, FileTarget, Role, Rotation};
 use super::archives::Archives;
 use super::sweep::sweep;
 use super::turns::{Subject, Turns};
-use crate::protocol::rotation::{Draft, LogPath, RotationOrder, RotationRequest};
-use crate::protocol::{Assignment, FileIdentity, Order, Ticket};
+use crate::protocol::rotation::{Draft, LogPath, RotationCommand, RotationRequest};
+use crate::protocol::{Assignment, FileIdentity, Ticket, ToChild};
 use crate::supervisor::Supervisor;
 use crate::supervisor::services::{Granted, not_assigned};
 
@@ -71,13 +71,13 @@ impl Supervisor {
         }
     }
 
-    pub(super) fn tend_rotations(&mut self) {
+    pub(super) fn tick_rotations(&mut self) {
         let Rotations { under_way, unannounced, held, .. } = &mut self.chores.rotations;
         let ended: Vec<_> = under_way.extract_if(.., |(pid, _)| !self.helpers.is_running(*pid)).collect();
         unannounced.extend(ended.into_iter().map(|(_, log)| log).take(MAX_UNANNOUNCED - unannounced.len()));
         for log in unannounced.extract_if(|_| true).take(NOTICES_IN_A_TICK) {
             let concerned = self.slots.iter().filter(|slot| slot.assignment.output(&log.output).is_some());
-            concerned.for_each(|slot| slot.order(&Order::Rotation(RotationOrder::Rotated(log.clone())), &[]));
+            concerned.for_each(|slot| slot.order(&ToChild::Rotation(RotationCommand::Rotated(log.clone())), &[]));
         }
         if let Some((asker, ticket, request)) = held.take()
             && let Some(slot) = self.housekeeper().filter(|&slot| self.pid_in(slot) == Some(asker))

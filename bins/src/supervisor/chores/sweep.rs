@@ -13,7 +13,7 @@ use super::archives::{Archives, Stamps, group};
 use super::turns::{Subject, Turns};
 use crate::protocol::FileIdentity;
 use crate::protocol::rotation::period_end;
-use crate::supervisor::paths::Entry;
+use crate::supervisor::paths::SafePath;
 
 /// Returns the files that have archives to compress. A failure with one file does not stop the rest.
 pub fn sweep(target: &FileTarget, rotation: &Rotation, turns: &Turns) -> (Vec<Vec<u8>>, Option<String>) {
@@ -24,7 +24,7 @@ pub fn sweep(target: &FileTarget, rotation: &Rotation, turns: &Turns) -> (Vec<Ve
             sweep.note(path, result);
         }
         None => {
-            let (base, pattern) = (target.path.base_folder(), target.path.to_string());
+            let (base, pattern) = (target.path.base_dir(), target.path.to_string());
             let levels = Path::new(&pattern).components().count().saturating_sub(base.components().count() + 1);
             let result = sweep.walk(base, levels);
             sweep.note(base, result);
@@ -42,13 +42,13 @@ struct Sweep<'a> {
 }
 
 impl Sweep<'_> {
-    /// The files are so many `levels` of folders below `folder`.
-    fn walk(&mut self, folder: &Path, levels: usize) -> io::Result<()> {
-        let inside = Entry::find_link(&folder.join("any"), None)?;
+    /// The files are so many `levels` of directories below `dir`.
+    fn walk(&mut self, dir: &Path, levels: usize) -> io::Result<()> {
+        let inside = SafePath::find_link(&dir.join("any"), None)?;
         let names = inside.siblings()?;
         if levels == 0 {
             for (name, stamps) in group(&names) {
-                let path = folder.join(name);
+                let path = dir.join(name);
                 let result = self.visit(&path, inside.sibling(name)?, stamps);
                 self.note(&path, result);
             }
@@ -56,7 +56,7 @@ impl Sweep<'_> {
         }
         for name in names {
             if inside.sibling(&name)?.stat().is_ok_and(|stat| stat.st_mode & S_IFMT == S_IFDIR) {
-                let below = folder.join(name);
+                let below = dir.join(name);
                 let result = self.walk(&below, levels - 1);
                 self.note(&below, result);
             }
@@ -65,7 +65,7 @@ impl Sweep<'_> {
     }
 
     /// The output may have closed this file long ago, and so would not see its period end.
-    fn visit(&mut self, path: &Path, live: Entry, stamps: Stamps) -> io::Result<()> {
+    fn visit(&mut self, path: &Path, live: SafePath, stamps: Stamps) -> io::Result<()> {
         if !self.target.path.could_render(path.as_os_str().as_bytes()) {
             return Ok(());
         }

@@ -7,18 +7,18 @@ use ringlog_config::plan::SignalAction;
 use serde::{Deserialize, Serialize};
 
 use super::rotate::Rotating;
-use super::taps::{self, MAX_VIEWERS, TapWish};
+use super::taps::{self, MAX_VIEWERS, TapRequest};
 use super::{Answer, Client, Discarded, MAX_LASTING};
 use crate::protocol::{Route, wire};
 use crate::supervisor::Supervisor;
 use crate::supervisor::children::Slot;
 
 /// How long a client may take over giving its command.
-const COMMAND_PATIENCE: Duration = Duration::from_secs(10);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long an answer waits for a child that does not get ready.
-const READY_PATIENCE: Duration = Duration::from_secs(10);
+const READY_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a client that holds a queue may stay silent.
-const HOLD_PATIENCE: Duration = Duration::from_secs(10);
+const HOLD_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than a busy child leaves its orders unread, so that what is sent after an answer finds the order obeyed.
 pub const ORDER_GRACE: Duration = Duration::from_millis(5);
 
@@ -33,7 +33,7 @@ pub enum Command {
     Restart(String),
     /// Answered again and again, with a socket and an eventfd for each process that parses or starts to.
     /// The one answer without descriptors says that all are in place.
-    Tap(TapWish),
+    Tap(TapRequest),
     /// Answered, once this queue has no consumer, with the routes of the files behind it.
     Hold(String),
     /// Keeps a hold alive, and gets no answer.
@@ -57,7 +57,7 @@ pub enum Awaited {
     Rotation(Rotating),
     /// Processes to tap, for as long as the client stays.
     Taps {
-        wish: TapWish,
+        wish: TapRequest,
         confirmed: bool,
     },
     /// A consumer's end, and then this answer.
@@ -123,8 +123,8 @@ impl Supervisor {
     pub(super) fn attend(&self, client: &mut Client) -> bool {
         let waited = client.since.elapsed();
         let outcome = match &mut client.awaits {
-            Awaited::Command => return waited < COMMAND_PATIENCE,
-            Awaited::Release => return waited < HOLD_PATIENCE,
+            Awaited::Command => return waited < COMMAND_TIMEOUT,
+            Awaited::Release => return waited < HOLD_TIMEOUT,
             Awaited::NextReload | Awaited::Changeover(_) | Awaited::Hold(_) if self.is_stopping() => {
                 Err("the daemon is stopping".to_owned())
             }
@@ -145,7 +145,7 @@ impl Supervisor {
             Awaited::Obedience(outcome) => outcome.clone(),
             // The children of a later change are not this client's concern.
             Awaited::Readiness(remarks) => match self.slots.iter().find(|slot| !slot.is_ready()) {
-                Some(_) if self.changeover.is_none() && waited < READY_PATIENCE => return true,
+                Some(_) if self.changeover.is_none() && waited < READY_TIMEOUT => return true,
                 Some(slot) if self.changeover.is_none() => Err(not_ready(slot)),
                 _ => Ok([std::mem::take(remarks), self.failures_since(client.came_at)].concat()),
             },

@@ -11,7 +11,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::{Content, Route, Tally};
+use crate::protocol::{Content, CounterKind, Route};
 use crate::supervisor::{Supervisor, damage};
 
 const NOTE: &str = "drops";
@@ -56,8 +56,8 @@ impl Supervisor {
     pub(super) fn announce_discarded(&mut self, discarded: Discarded) {
         for (output, &lines) in discarded.outputs.iter().filter(|_| discarded.queue.starts_with("waiting/")) {
             let known = self.waiting_lines().get(output).map_or(0, |&known| known.min(lines));
-            self.ledger.add(Tally::Resumed, output.clone(), known);
-            self.ledger.add(Tally::Routed, output.clone(), lines - known);
+            self.ledger.add(CounterKind::Resumed, output.clone(), known);
+            self.ledger.add(CounterKind::Routed, output.clone(), lines - known);
         }
         tracing::warn!(
             "`ringlogctl spool drop` discarded {} records from queue {}",
@@ -67,7 +67,7 @@ impl Supervisor {
         discarded
             .outputs
             .into_iter()
-            .for_each(|(output, records)| self.ledger.add(Tally::OutputDropped, output, records));
+            .for_each(|(output, records)| self.ledger.add(CounterKind::OutputDropped, output, records));
     }
 
     pub(in crate::supervisor) fn announce_noted_drops(&mut self) {
@@ -83,7 +83,7 @@ impl Supervisor {
             let Ok(discarded) = line.inspect_err(|_| is_whole = false) else { continue };
             // No queue of this run has counted them.
             for (output, &records) in discarded.outputs.iter().filter(|_| !discarded.queue.starts_with("waiting/")) {
-                self.ledger.add(Tally::Routed, output.clone(), records);
+                self.ledger.add(CounterKind::Routed, output.clone(), records);
             }
             self.announce_discarded(discarded);
         }

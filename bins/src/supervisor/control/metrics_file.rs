@@ -10,16 +10,16 @@ use nix::fcntl::{OFlag, renameat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 use ringlog_config::plan::MetricsFile;
 use ringlog_sys::channel::Channel;
-use ringlog_sys::watch::wait_readable;
+use ringlog_sys::poll::wait_readable;
 
 use super::Answer;
 use crate::protocol::wire;
 use crate::status::Status;
-use crate::supervisor::paths::Entry;
+use crate::supervisor::paths::SafePath;
 use crate::supervisor::services::Helpers;
 
 /// How long a stop waits for the last write.
-const LAST_PATIENCE: Duration = Duration::from_millis(500);
+const LAST_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct MetricsWriter {
@@ -31,7 +31,7 @@ pub struct MetricsWriter {
 }
 
 impl MetricsWriter {
-    pub fn tend(&mut self, file: Option<&MetricsFile>, status: &Status, helpers: &mut Helpers) {
+    pub fn tick(&mut self, file: Option<&MetricsFile>, status: &Status, helpers: &mut Helpers) {
         if let Some(helper) = &self.helper {
             match wire::receive::<Answer<()>>(helper, 0) {
                 Ok(None) => return,
@@ -61,8 +61,8 @@ impl MetricsWriter {
         // A start that failed has written none.
         if self.last.take().is_some() {
             self.helper = None;
-            self.tend(file, &Status::default(), helpers);
-            self.helper.iter().for_each(|helper| _ = wait_readable(helper, LAST_PATIENCE));
+            self.tick(file, &Status::default(), helpers);
+            self.helper.iter().for_each(|helper| _ = wait_readable(helper, LAST_TIMEOUT));
         }
     }
 
@@ -78,12 +78,12 @@ impl MetricsWriter {
 
 /// A reader sees the old text or the new, and never a part.
 fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let entry = Entry::find_link(path, Some(0o755))?;
+    let entry = SafePath::find_link(path, Some(0o755))?;
     // node_exporter reads only names that end in `.prom`.
     let draft = entry.sibling(&OsString::from_iter([".".as_ref(), &*entry.name, ".new".as_ref()]))?;
-    let remove_draft = || _ = unlinkat(&draft.folder, &*draft.name, UnlinkatFlags::NoRemoveDir);
+    let remove_draft = || _ = unlinkat(&draft.dir, &*draft.name, UnlinkatFlags::NoRemoveDir);
     remove_draft();
     let mut file = draft.open(OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL, 0o644)?;
     file.write_all(text.as_bytes()).inspect_err(|_| remove_draft())?;
-    Ok(renameat(&draft.folder, &*draft.name, &entry.folder, &*entry.name).inspect_err(|_| remove_draft())?)
+    Ok(renameat(&draft.dir, &*draft.name, &entry.dir, &*entry.name).inspect_err(|_| remove_draft())?)
 }

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use ringlog_sys::channel::Channel;
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 use serde::Serialize;
 use socket2::Socket;
 
@@ -25,7 +25,7 @@ pub use commands::Command;
 pub use discard::Discarded;
 pub use metrics::metrics;
 pub use socket::{SOCKET, connect};
-pub use taps::TapWish;
+pub use taps::TapRequest;
 
 use super::Supervisor;
 use super::instance::Instance;
@@ -90,15 +90,15 @@ impl Server {
         Ok(is_gone)
     }
 
-    pub(super) fn watch(&self, watch: &mut Watch) {
+    pub(super) fn register(&self, poll: &mut PollSet) {
         match self.accept_at > Instant::now() {
-            true => watch.until(self.accept_at),
-            false => _ = watch.readable(&self.listener),
+            true => poll.until(self.accept_at),
+            false => _ = poll.readable(&self.listener),
         }
         for client in &self.clients {
-            watch.readable(&client.channel);
+            poll.readable(&client.channel);
             if client.awaits.is_timed() {
-                watch.at_most(ORDER_GRACE);
+                poll.at_most(ORDER_GRACE);
             }
         }
     }
@@ -166,7 +166,7 @@ impl Supervisor {
     }
 
     /// Called on every tick.
-    pub(super) fn tend_control(&mut self, status: &Status) {
-        self.control.metrics.tend(self.plan.settings.metrics.as_ref(), status, &mut self.helpers);
+    pub(super) fn tick_control(&mut self, status: &Status) {
+        self.control.metrics.tick(self.plan.settings.metrics.as_ref(), status, &mut self.helpers);
     }
 }

@@ -9,11 +9,11 @@ use ringlog_config::plan::{Destination, Output, SignalAction};
 
 use super::Answer;
 use super::commands::Awaited;
-use crate::protocol::Order;
+use crate::protocol::ToChild;
 use crate::supervisor::Supervisor;
 use crate::supervisor::children::Slot;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(PartialEq)]
 pub struct Rotating {
@@ -38,7 +38,7 @@ impl Supervisor {
             let Slot { assignment, process, .. } = slot;
             let mut written = assignment.process.outputs.iter().filter_map(|name| assignment.output(name));
             let Some(output) = written.find(|output| rotates(output)) else { continue };
-            slot.order(&Order::Confirm(rotating.serial), &[]);
+            slot.order(&ToChild::Confirm(rotating.serial), &[]);
             match process {
                 Some(process) => rotating.writers.insert(process.pid, slot.id().to_string()),
                 None => rotating.failures.insert(output.name.clone(), format!("{} is not running", slot.id())),
@@ -50,7 +50,7 @@ impl Supervisor {
     /// None while it is under way.
     pub(super) fn rotation_outcome(&self, rotating: &Rotating, waited: Duration) -> Option<Answer<Vec<String>>> {
         let is_running = |pid| self.slots.iter().flat_map(|slot| &slot.process).any(|process| process.pid == pid);
-        if waited < PATIENCE && rotating.writers.keys().any(|&pid| is_running(pid)) {
+        if waited < TIMEOUT && rotating.writers.keys().any(|&pid| is_running(pid)) {
             return None;
         }
         let failed = rotating.failures.iter().map(|(output, error)| format!("output {output}: {error}"));

@@ -4,19 +4,19 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use nix::sys::socket::{setsockopt, sockopt};
-use ringlog_queue::Bell;
+use ringlog_queue::Waker;
 use ringlog_sys::channel::{Channel, MAX_DESCRIPTORS};
 use ringlog_syslog::Selector;
 use serde::{Deserialize, Serialize};
 
 use super::Answer;
-use crate::protocol::{Order, wire};
+use crate::protocol::{ToChild, wire};
 use crate::supervisor::children::Slot;
 
 pub const MAX_VIEWERS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct TapWish {
+pub struct TapRequest {
     pub selector: Selector,
     /// How far the viewer may fall behind each process.
     pub buffer_bytes: usize,
@@ -24,17 +24,17 @@ pub struct TapWish {
 
 /// Sends the viewer a socket and a counter of losses for each of these processes that parses.
 /// No two processes share one, so none can disturb another.
-pub(super) fn open(slots: &[Slot], wish: TapWish, viewer: &Channel) -> io::Result<()> {
+pub(super) fn open(slots: &[Slot], wish: TapRequest, viewer: &Channel) -> io::Result<()> {
     let parsing: Vec<&Slot> = slots.iter().filter(|s| s.assignment.process.parses && s.process.is_some()).collect();
     for group in parsing.chunks(MAX_DESCRIPTORS / 2) {
         let mut ends: Vec<OwnedFd> = Vec::new();
         for slot in group {
-            let ((writing, reading), losses) = (Channel::pair()?, Bell::new()?);
+            let ((writing, reading), losses) = (Channel::pair()?, Waker::new()?);
             // The kernel doubles what it is given. Without CAP_NET_ADMIN it stops at `net.core.wmem_max`.
             let size = wish.buffer_bytes / 2;
             setsockopt(&writing, sockopt::SndBufForce, &size)
                 .or_else(|_| setsockopt(&writing, sockopt::SndBuf, &size))?;
-            slot.order(&Order::Tap(wish.selector), &[writing.as_fd(), losses.as_fd()]);
+            slot.order(&ToChild::Tap(wish.selector), &[writing.as_fd(), losses.as_fd()]);
             ends.extend([reading.into(), losses.as_fd().try_clone_to_owned()?]);
         }
         wire::send(viewer, &Answer::Ok(()), &ends.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;

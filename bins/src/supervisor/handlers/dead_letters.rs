@@ -7,7 +7,7 @@ use std::path::Path;
 use nix::fcntl::OFlag;
 use nix::libc::{S_IFMT, S_IFREG};
 
-use crate::supervisor::paths::Entry;
+use crate::supervisor::paths::SafePath;
 use crate::supervisor::services::Granted;
 
 const HEADER: &[u8] = b"ringlogd dead letters 1\n";
@@ -15,7 +15,7 @@ const MAX_BYTES: u64 = 1 << 30;
 
 /// The answer says what was wrong with a file that had to make way.
 pub fn open(path: &Path) -> Granted<Option<String>> {
-    let entry = Entry::find(path, Some(0o755))?;
+    let entry = SafePath::find(path, Some(0o755))?;
     let is_file = entry.stat().is_ok_and(|stat| stat.st_mode & S_IFMT == S_IFREG && stat.st_size > 0);
     let damage = match is_file.then(|| check_header(&entry)) {
         Some(Err(fault)) => {
@@ -40,7 +40,7 @@ pub fn open(path: &Path) -> Granted<Option<String>> {
     Ok((damage, vec![file.into()]))
 }
 
-fn check_header(entry: &Entry) -> io::Result<()> {
+fn check_header(entry: &SafePath) -> io::Result<()> {
     let mut header = Vec::new();
     entry.open(OFlag::O_RDONLY, 0)?.take(HEADER.len() as u64).read_to_end(&mut header)?;
     if header == HEADER { Ok(()) } else { Err(io::Error::other("it is damaged, or from a later version")) }

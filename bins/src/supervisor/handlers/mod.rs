@@ -19,11 +19,11 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use ringlog_config::plan::{Destination, HandlerProtocol, ProcessId, ProgramTarget};
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 
 use super::Supervisor;
 use super::children::Slot;
-use super::paths::Entry;
+use super::paths::SafePath;
 use super::services::{Granted, not_assigned};
 use crate::protocol::handlers::HandlerRequest;
 use crate::protocol::{Assignment, Ticket};
@@ -117,11 +117,11 @@ impl Handler {
 }
 
 impl Handlers {
-    pub fn watch(&self, watch: &mut Watch) {
+    pub fn register(&self, poll: &mut PollSet) {
         for handler in &self.running {
-            handler.errors.watch(watch);
+            handler.errors.register(poll);
             if let Some((Some(_), due)) = handler.doom {
-                watch.until(due);
+                poll.until(due);
             }
         }
     }
@@ -246,7 +246,7 @@ impl Supervisor {
     }
 
     /// Called on every tick.
-    pub(super) fn tend_handlers(&mut self) {
+    pub(super) fn tick_handlers(&mut self) {
         self.start_waiting_handlers();
         let handlers = &mut self.handlers;
         handlers.remarks.sum_up(false);
@@ -279,9 +279,9 @@ impl Supervisor {
 }
 
 /// Renames a stored file that cannot be used, and returns its new name.
-fn set_aside(entry: &Entry) -> io::Result<String> {
+fn set_aside(entry: &SafePath) -> io::Result<String> {
     let mut name = entry.name.clone();
     name.push(format!(".unreadable.{}", crate::clock::now()));
-    nix::fcntl::renameat(&entry.folder, &*entry.name, &entry.folder, &*name)?;
+    nix::fcntl::renameat(&entry.dir, &*entry.name, &entry.dir, &*name)?;
     Ok(name.to_string_lossy().into_owned())
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use nix::fcntl::OFlag;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
-use crate::supervisor::paths::Entry;
+use crate::supervisor::paths::SafePath;
 use crate::supervisor::services::Granted;
 
 pub fn open(state_dir: &Path, output: &str, new: bool) -> Granted<()> {
@@ -19,11 +19,11 @@ pub fn remove(state_dir: &Path, output: &str, keep: bool) -> Granted<String> {
     if keep {
         return Ok((super::set_aside(&entry)?, Vec::new()));
     }
-    unlinkat(&entry.folder, &*entry.name, UnlinkatFlags::NoRemoveDir)?;
+    unlinkat(&entry.dir, &*entry.name, UnlinkatFlags::NoRemoveDir)?;
     Ok((String::new(), Vec::new()))
 }
 
 /// `state_dir` itself may be a symlink of an ordinary user's.
-fn find(state_dir: &Path, output: &str) -> io::Result<Entry> {
-    Entry::find_link(&state_dir.canonicalize()?.join(format!("{output}.delivered")), None)
+fn find(state_dir: &Path, output: &str) -> io::Result<SafePath> {
+    SafePath::find_link(&state_dir.canonicalize()?.join(format!("{output}.delivered")), None)
 }

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
 use ringlog_config::plan::HANDLER_STDERR;
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 use ringlog_syslog::{Framer, Framing};
 
 const PERIOD: Duration = Duration::from_secs(30);
@@ -72,8 +72,8 @@ impl Errors {
         Errors { pipe: Some(pipe), framer: Framer::new(Framing::Lines, MAX_REMARK_BYTES), last_line: None }
     }
 
-    pub fn watch(&self, watch: &mut Watch) {
-        self.pipe.iter().for_each(|pipe| _ = watch.readable(pipe));
+    pub fn register(&self, poll: &mut PollSet) {
+        self.pipe.iter().for_each(|pipe| _ = poll.readable(pipe));
     }
 
     /// Reads one pipeful at most. `is_last` takes an unfinished line too.

@@ -10,7 +10,7 @@ use ringlog_queue::QueueFiles;
 
 use super::backlog::{self, Saved};
 use super::waiting::Counts;
-use super::{QueueName, QueueStore, StoredQueue, copy_start, create, make_folder, names_in, spools_in};
+use super::{QueueName, QueueStore, StoredQueue, copy_start, create, make_dir, names_in, spools_in};
 use crate::supervisor::damage;
 
 /// Says that the backlog in `state_dir` is in this directory already, and is only waiting to be deleted.
@@ -93,7 +93,7 @@ impl QueueStore {
         }
         let drafts = queues.join("restoring");
         fs::remove_dir_all(&drafts).or_else(|error| super::unless_missing(error, ()))?;
-        make_folder(&drafts, 0o700)?;
+        make_dir(&drafts, 0o700)?;
         let unpacked = backlog::unpack(state_dir, |name| create(&drafts.join(name)))?;
         for name in unpacked.files.keys().filter(|name| !queues.join(name).exists()) {
             fs::rename(drafts.join(name), queues.join(name))?;
@@ -133,7 +133,7 @@ impl QueueStore {
 
     /// Copies deleted queues back into the directory. No child may be using them.
     fn restore_unlinked(&self) -> io::Result<()> {
-        self.restore_folder()?;
+        self.restore_dir()?;
         for stored in self.queues.values().filter(|stored| stored.is_unlinked(&self.places)) {
             let StoredQueue { name, files, shape, .. } = stored;
             copy_start(&files.ring, &create(&name.part(&self.places.queues, "ring"))?, shape.ring_size())?;

@@ -22,7 +22,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use ringlog_config::plan::{Queue, Settings};
-use ringlog_queue::spool::Folder;
+use ringlog_queue::spool::SpoolDir;
 
 pub use about::About;
 pub use backlog::{NAME as BACKLOG, prune as prune_backlog, unpack as unpack_backlog};
@@ -31,7 +31,7 @@ pub use split::content;
 pub use stored::StoredQueue;
 
 use crate::child::between_messages;
-use crate::protocol::{CarriedInput, Tally};
+use crate::protocol::{CarriedInput, CounterKind};
 
 /// For a spool that has lost its ring and its description: nothing will be written to it.
 pub const EMPTY_RING_BYTES: u64 = 4096;
@@ -45,7 +45,7 @@ pub struct QueueStore {
     queues: BTreeMap<String, StoredQueue>,
     unopened: Vec<QueueName>,
     /// What queues that are gone had added to the counters.
-    totals: HashMap<(Tally, String), u64>,
+    totals: HashMap<(CounterKind, String), u64>,
 }
 
 #[derive(Clone)]
@@ -64,7 +64,7 @@ impl QueueStore {
     /// Finds every queue that an earlier run left.
     pub fn open(settings: &Settings) -> Result<Self> {
         let places = Places { queues: settings.run_dir.join("queues"), state_dir: settings.state_dir.clone() };
-        make_folder(&places.queues, 0o700).with_context(|| format!("cannot create {}", places.queues.display()))?;
+        make_dir(&places.queues, 0o700).with_context(|| format!("cannot create {}", places.queues.display()))?;
         let waiting = waiting::WaitingStore::new(&settings.state_dir, &settings.run_dir);
         let mut store =
             QueueStore { places, waiting, queues: BTreeMap::new(), unopened: Vec::new(), totals: HashMap::new() };
@@ -147,7 +147,7 @@ impl QueueStore {
         self.queues.iter()
     }
 
-    pub fn totals(&self) -> impl Iterator<Item = (&(Tally, String), u64)> {
+    pub fn totals(&self) -> impl Iterator<Item = (&(CounterKind, String), u64)> {
         self.totals.iter().map(|(key, count)| (key, *count))
     }
 
@@ -163,13 +163,13 @@ impl QueueStore {
 
     /// The lock of a queue's `producer` or `consumer`, which goes with the process that gets it.
     pub fn open_lock(&self, name: &str, end: &str) -> io::Result<File> {
-        self.restore_folder().and_then(|_| create(&self.places.queues.join(format!("{name}.{end}"))))
+        self.restore_dir().and_then(|_| create(&self.places.queues.join(format!("{name}.{end}"))))
     }
 
     /// Returns whether it was gone.
-    pub fn restore_folder(&self) -> io::Result<bool> {
+    pub fn restore_dir(&self) -> io::Result<bool> {
         let is_gone = !self.places.queues.is_dir();
-        make_folder(&self.places.queues, 0o700).map(|()| is_gone)
+        make_dir(&self.places.queues, 0o700).map(|()| is_gone)
     }
 
     pub fn spool_path(&self, name: &str) -> Option<PathBuf> {
@@ -203,9 +203,9 @@ impl QueueStore {
             let released = stored.fill().released.sequence();
             // Segments that stay are passed over by their numbers, and go with the queue.
             if stored.prune_at.take_if(|at| *at <= released).is_some()
-                && let Ok(folder) = File::open(stored.name.spool_path(&self.places.state_dir)).map(|d| Folder(d.into()))
+                && let Ok(dir) = File::open(stored.name.spool_path(&self.places.state_dir)).map(|d| SpoolDir(d.into()))
             {
-                folder.segments().into_iter().flatten().for_each(|first| folder.remove(first));
+                dir.segments().into_iter().flatten().for_each(|first| dir.remove(first));
             }
         }
     }
@@ -217,7 +217,7 @@ impl QueueStore {
 
     /// Neither end may go on with the files that it has.
     pub fn repair(&mut self, name: &str) -> io::Result<()> {
-        self.restore_folder()?;
+        self.restore_dir()?;
         let Some(stored) = self.queues.get_mut(name) else { return Ok(()) };
         stored.repair(&self.places).map(|counts| self.absorb(counts))
     }
@@ -229,7 +229,7 @@ impl QueueStore {
         }
     }
 
-    fn absorb(&mut self, counts: Vec<((Tally, String), u64)>) {
+    fn absorb(&mut self, counts: Vec<((CounterKind, String), u64)>) {
         for (key, count) in counts {
             let total = self.totals.entry(key).or_default();
             *total = total.saturating_add(count);
@@ -279,7 +279,7 @@ pub fn unless_missing<T>(error: io::Error, instead: T) -> io::Result<T> {
     }
 }
 
-pub(super) fn make_folder(path: &Path, mode: u32) -> io::Result<()> {
+pub(super) fn make_dir(path: &Path, mode: u32) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(mode).create(path)
 }
 

@@ -1,4 +1,4 @@
-//! The landings and journals of processes, which lie beside the queues.
+//! The receive buffers and journals of processes, which lie beside the queues.
 
 use std::fs::{self, File};
 use std::io;
@@ -29,7 +29,7 @@ impl QueueStore {
         Ok(file)
     }
 
-    /// What a journal holds is still in its queue, but a landing has the only copy of its datagrams.
+    /// What a journal holds is still in its queue, but a receive buffer has the only copy of its datagrams.
     pub fn remove_scratch_except(&self, is_wanted: impl Fn(&str) -> bool) {
         for (name, _, used) in self.scratch_files().into_iter().filter(|(name, ..)| !is_wanted(name)) {
             let path = self.places.queues.join(&name);
@@ -51,13 +51,17 @@ impl QueueStore {
         let is_scratch = |name: &String| name.ends_with(".landing") || name.ends_with(".journal");
         let all =
             names_in(&self.places.queues).and_then(|names| names.into_iter().filter(is_scratch).map(open).collect());
-        all.inspect_err(|error| tracing::error!("cannot read the journals and landings: {error}")).unwrap_or_default()
+        all.inspect_err(|error| tracing::error!("cannot read the journals and receive buffers: {error}"))
+            .unwrap_or_default()
     }
 }
 
 /// None for one that is damaged or from a later release.
 fn bytes_in_use(name: &str, file: &File) -> Option<u64> {
-    let used =
-        if name.ends_with(".journal") { crate::output::journal_use(file) } else { crate::reader::landing_use(file) };
+    let used = if name.ends_with(".journal") {
+        crate::output::journal_use(file)
+    } else {
+        crate::reader::recv_buffer_use(file)
+    };
     used.ok()?.filter(|&used| used <= MAX_BYTES)
 }

@@ -8,7 +8,7 @@ use ringlog_config::plan::{Feeds, Plan, ProcessId, Queue};
 use ringlog_queue::QueueFiles;
 use ringlog_sys::mapping::allocate;
 
-use super::{About, QueueName, QueueStore, StoredQueue, create, make_folder, names_in};
+use super::{About, QueueName, QueueStore, StoredQueue, create, make_dir, names_in};
 use crate::protocol::Content;
 
 /// So many removed outputs each get a part under their own name. More of them share one.
@@ -114,7 +114,7 @@ impl QueueStore {
         let (old_spool, new_spool) = (whole.name.spool_path(state_dir), name.spool_path(state_dir));
         let about = whole.about.clone().map(|about| About { only: Some(group.accounts.clone()), ..about });
         for segment in names_in(&old_spool)?.iter().filter(|name| name.ends_with(".spool")) {
-            make_folder(&new_spool, 0o777)?;
+            make_dir(&new_spool, 0o777)?;
             fs::hard_link(old_spool.join(segment), new_spool.join(segment))?;
         }
         let files = QueueFiles { ring: whole.files.ring.try_clone()?, cursor: create(&name.part(queues, "cursor"))? };

@@ -6,11 +6,11 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use ringlog_queue::spool::{Folder, set_aside_unreadable, survey};
-use ringlog_queue::{Balance, Bell, Condition, Fill, QueueFiles, Shape};
+use ringlog_queue::spool::{SpoolDir, set_aside_unreadable, survey};
+use ringlog_queue::{Balance, Condition, Fill, QueueFiles, Shape, Waker};
 
-use super::{About, EMPTY_RING_BYTES, Places, QueueName, create, make_folder};
-use crate::protocol::{FileIdentity, Tally};
+use super::{About, EMPTY_RING_BYTES, Places, QueueName, create, make_dir};
+use crate::protocol::{CounterKind, FileIdentity};
 use crate::supervisor::damage;
 
 pub struct StoredQueue {
@@ -20,8 +20,8 @@ pub struct StoredQueue {
     pub shape: Shape,
     pub(super) files: QueueFiles,
     /// The end that is heard, and the end that is rung.
-    pub data_bell: (Bell, Bell),
-    pub room_bell: (Bell, Bell),
+    pub data_waker: (Waker, Waker),
+    pub room_waker: (Waker, Waker),
     /// The directory that both ends are given, once either has been.
     spool: RefCell<Option<File>>,
     /// What the files last said while they were intact.
@@ -46,8 +46,8 @@ impl StoredQueue {
             shape,
             last_fill: files.fill()?.into(),
             files,
-            data_bell: Bell::pair()?,
-            room_bell: Bell::pair()?,
+            data_waker: Waker::pair()?,
+            room_waker: Waker::pair()?,
             spool: None.into(),
             last_balances: balances.clone(),
             baseline: balances,
@@ -71,14 +71,14 @@ impl StoredQueue {
     }
 
     /// What it adds to the counters. `routed` has the records that still wait, unless they are to be counted elsewhere.
-    pub fn counts(&self, balances: &[(&String, Balance)], with_waiting: bool) -> Vec<((Tally, String), u64)> {
+    pub fn counts(&self, balances: &[(&String, Balance)], with_waiting: bool) -> Vec<((CounterKind, String), u64)> {
         let count = |(name, balance): &(&String, Balance)| {
             let waiting = if with_waiting { balance.waiting } else { 0 };
             let routed = balance.released.saturating_add(balance.dropped).saturating_add(waiting);
-            let key = |tally| (tally, String::clone(name));
+            let key = |kind| (kind, String::clone(name));
             match self.name.holds_messages() {
-                true => vec![(key(Tally::InputDropped), balance.dropped)],
-                false => vec![(key(Tally::OutputDropped), balance.dropped), (key(Tally::Routed), routed)],
+                true => vec![(key(CounterKind::InputDropped), balance.dropped)],
+                false => vec![(key(CounterKind::OutputDropped), balance.dropped), (key(CounterKind::Routed), routed)],
             }
         };
         balances.iter().flat_map(count).collect()
@@ -100,7 +100,7 @@ impl StoredQueue {
     }
 
     /// Makes new files of damaged ones. Returns what the old ones had added to the counters, with what is lost.
-    pub(super) fn repair(&mut self, places: &Places) -> io::Result<Vec<((Tally, String), u64)>> {
+    pub(super) fn repair(&mut self, places: &Places) -> io::Result<Vec<((CounterKind, String), u64)>> {
         let (files, _) = open_files(places, &self.name, Some(self.shape))?;
         let now = files.balances(self.shape.accounts)?;
         let mut before = self.last_balances.clone();
@@ -143,7 +143,7 @@ impl StoredQueue {
     /// Goes over to the directory that is at the spool's path now. Neither end may be running.
     pub(super) fn move_spool(&self, state_dir: &Path) -> io::Result<()> {
         let Some(old) = self.spool.replace(Some(self.make_spool(state_dir)?)) else { return Ok(()) };
-        let (old, new) = (Folder(old.into()), Folder(self.open_spool(state_dir)?.into()));
+        let (old, new) = (SpoolDir(old.into()), SpoolDir(self.open_spool(state_dir)?.into()));
         let there = new.segments()?;
         for first in old.segments()?.into_iter().filter(|first| !there.contains(first)) {
             io::copy(&mut old.open(first)?, &mut new.create(first)?)?;
@@ -160,8 +160,8 @@ impl StoredQueue {
 
     fn make_spool(&self, state_dir: &Path) -> io::Result<File> {
         let path = self.name.spool_path(state_dir);
-        make_folder(path.parent().unwrap_or(&path), 0o700)?;
-        make_folder(&path, 0o777)?;
+        make_dir(path.parent().unwrap_or(&path), 0o700)?;
+        make_dir(&path, 0o777)?;
         if path.metadata()?.mode() & 0o777 != 0o777 {
             fs::set_permissions(&path, PermissionsExt::from_mode(0o777))?;
         }
@@ -247,11 +247,11 @@ fn open_files(places: &Places, name: &QueueName, shape: Option<Shape>) -> io::Re
     Ok((new, shape))
 }
 
-fn look_over_spool(path: &Path, label: &str) -> io::Result<(Option<Folder>, std::ops::Range<u64>)> {
+fn look_over_spool(path: &Path, label: &str) -> io::Result<(Option<SpoolDir>, std::ops::Range<u64>)> {
     let look = || {
-        let folder = Folder(File::open(path)?.into());
-        damage::add(set_aside_unreadable(&folder, label)?);
-        survey(&folder, label).map(|spooled| (Some(folder), spooled))
+        let dir = SpoolDir(File::open(path)?.into());
+        damage::add(set_aside_unreadable(&dir, label)?);
+        survey(&dir, label).map(|spooled| (Some(dir), spooled))
     };
     match look() {
         Err(error) if damage::is_shortage(&error) => Err(error),

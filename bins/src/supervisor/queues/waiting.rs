@@ -13,7 +13,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::{create, make_folder, names_in, note};
+use super::{create, make_dir, names_in, note};
 use crate::protocol::FileIdentity;
 use crate::protocol::waiting::{IN_RUN_DIR, IN_STATE_DIR};
 use crate::supervisor::damage;
@@ -123,7 +123,7 @@ impl Directory {
         held.take_if(|directory| directory.metadata().is_ok_and(|directory| directory.nlink() == 0));
         if held.is_none() {
             // Whoever opens a file in it gets the same error.
-            *held = make_folder(&self.path, 0o700).and_then(|()| File::open(&self.path)).ok();
+            *held = make_dir(&self.path, 0o700).and_then(|()| File::open(&self.path)).ok();
             self.is_new.set(held.is_some() && files_in(&self.path).is_ok_and(|files| !files.is_empty()));
         }
         let identity = |metadata: io::Result<fs::Metadata>| metadata.ok().as_ref().map(FileIdentity::of);
@@ -133,7 +133,7 @@ impl Directory {
 
     /// Whether there is another to go over to.
     fn is_hidden(&self) -> bool {
-        self.in_use() != self.path && make_folder(&self.path, 0o700).is_ok()
+        self.in_use() != self.path && make_dir(&self.path, 0o700).is_ok()
     }
 
     /// Each gets a number that is free here. Their order is in the files themselves.
@@ -142,7 +142,7 @@ impl Directory {
             let (from, draft) = (file(directory, &output, number), self.path.join(&output).join("new"));
             let free = self.numbers.clone().map(|number| file(&self.path, &output, number)).find(|to| !to.exists());
             let copy = || {
-                make_folder(&self.path.join(&output), 0o700)?;
+                make_dir(&self.path.join(&output), 0o700)?;
                 let mut copy = create(&draft)?;
                 copy.set_len(0)?;
                 io::copy(&mut File::open(&from)?, &mut copy)?;

@@ -5,11 +5,11 @@ use std::io;
 use nix::fcntl::OFlag;
 
 use super::Granted;
-use crate::supervisor::paths::Entry;
+use crate::supervisor::paths::SafePath;
 
 /// It is public, so any child may have it. `SSL_CERT_FILE` overrides the usual places.
 pub fn open() -> Granted<()> {
     let missing = || io::Error::other("none are installed; install ca-certificates, or set `ca`");
     let path = std::path::absolute(openssl_probe::probe().cert_file.ok_or_else(missing)?)?;
-    Ok(((), vec![Entry::find(&path, None)?.open(OFlag::O_RDONLY, 0)?.into()]))
+    Ok(((), vec![SafePath::find(&path, None)?.open(OFlag::O_RDONLY, 0)?.into()]))
 }

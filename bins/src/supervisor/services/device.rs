@@ -12,7 +12,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::{Granted, not_assigned, open_fifo};
 use crate::protocol::{Assignment, FileIdentity};
-use crate::supervisor::paths::Entry;
+use crate::supervisor::paths::SafePath;
 
 pub fn open(assignment: &Assignment, output: &str) -> Granted<FileIdentity> {
     // If the path changes in between, the earlier identity only makes the output open it again.
@@ -36,7 +36,7 @@ pub fn find(assignment: &Assignment, output: &str) -> Granted<FileIdentity> {
     else {
         return Err(not_assigned());
     };
-    Ok((FileIdentity::of(&Entry::find(path, None)?.open(OFlag::O_PATH, 0)?.metadata()?), Vec::new()))
+    Ok((FileIdentity::of(&SafePath::find(path, None)?.open(OFlag::O_PATH, 0)?.metadata()?), Vec::new()))
 }
 
 fn destination<'a>(assignment: &'a Assignment, output: &str) -> io::Result<&'a Destination> {
@@ -45,7 +45,7 @@ fn destination<'a>(assignment: &'a Assignment, output: &str) -> io::Result<&'a D
 }
 
 fn connect(path: &Path, kind: Type) -> io::Result<OwnedFd> {
-    let entry = Entry::find(path, None)?;
+    let entry = SafePath::find(path, None)?;
     let found = entry.open(OFlag::O_PATH, 0)?;
     if !found.metadata()?.file_type().is_socket() {
         return Err(io::Error::other("it is not a socket"));
@@ -58,7 +58,7 @@ fn connect(path: &Path, kind: Type) -> io::Result<OwnedFd> {
 }
 
 fn open_terminal(path: &Path) -> io::Result<OwnedFd> {
-    let entry = Entry::find(path, None)?;
+    let entry = SafePath::find(path, None)?;
     let device = entry.open(OFlag::O_WRONLY, 0)?;
     if !(device.is_terminal() || entry.trusted && device.metadata()?.file_type().is_char_device()) {
         return Err(io::Error::other("it is not a terminal; use `File` or `Fifo`"));

@@ -10,12 +10,12 @@ use nix::sys::stat::Mode;
 use nix::unistd::mkfifoat;
 use ringlog_config::plan::Ownership;
 
-use crate::supervisor::paths::Entry;
+use crate::supervisor::paths::SafePath;
 
 /// Opens a FIFO, creating it if it is missing.
 pub fn open_fifo(path: &Path, ownership: &Ownership, access: OFlag) -> io::Result<File> {
-    let entry = Entry::find(path, Some(0o755))?;
-    if mkfifoat(&entry.folder, &*entry.name, Mode::from_bits_truncate(ownership.mode)).is_ok() {
+    let entry = SafePath::find(path, Some(0o755))?;
+    if mkfifoat(&entry.dir, &*entry.name, Mode::from_bits_truncate(ownership.mode)).is_ok() {
         fchown(entry.open(OFlag::O_RDWR, 0)?, ownership.uid, ownership.gid)?;
     }
     let fifo = entry.open(access, 0)?;

@@ -8,12 +8,12 @@ use std::time::Duration;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::libc::{S_IFDIR, S_IFIFO, S_IFMT};
 use ringlog_config::plan::KernelSource;
+use ringlog_sys::poll::wait_readable;
 use ringlog_sys::process::spawn_helper;
-use ringlog_sys::watch::wait_readable;
 use ringlog_sys::{klog, privilege};
 
 use super::Granted;
-use crate::supervisor::paths::Entry;
+use crate::supervisor::paths::SafePath;
 
 const KMSG: &str = "/dev/kmsg";
 const CAP_SYSLOG: u32 = 34;
@@ -32,7 +32,7 @@ pub fn open_source(kernel: &KernelSource) -> io::Result<OwnedFd> {
 }
 
 fn open(path: &Path) -> io::Result<OwnedFd> {
-    let entry = Entry::find(path, None)?;
+    let entry = SafePath::find(path, None)?;
     if entry.stat()?.st_mode & S_IFMT == S_IFDIR {
         return Err(nix::Error::EISDIR.into());
     }
@@ -43,7 +43,10 @@ fn open(path: &Path) -> io::Result<OwnedFd> {
 
 pub fn boot_id(kernel: &KernelSource) -> Granted<String> {
     let mut text = String::new();
-    Entry::find(&kernel.boot_id, None)?.open(OFlag::O_RDONLY, 0)?.take(MAX_BOOT_ID_BYTES).read_to_string(&mut text)?;
+    SafePath::find(&kernel.boot_id, None)?
+        .open(OFlag::O_RDONLY, 0)?
+        .take(MAX_BOOT_ID_BYTES)
+        .read_to_string(&mut text)?;
     Ok((text.trim().to_owned(), Vec::new()))
 }
 

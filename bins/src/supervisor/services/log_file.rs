@@ -19,7 +19,7 @@ use ringlog_sys::acl::{self, Acl};
 use super::{Granted, not_assigned};
 use crate::protocol::{Assignment, FileIdentity, OpenedLog, Ticket};
 use crate::supervisor::Supervisor;
-use crate::supervisor::paths::Entry;
+use crate::supervisor::paths::SafePath;
 
 /// What a helper did, as bits of its exit status.
 const CREATED: i32 = 1;
@@ -119,13 +119,13 @@ fn open(
     let refuse =
         |error: io::Error| if error.kind() == io::ErrorKind::NotFound && !may_create { too_many() } else { error };
     let readers = readers(target, path);
-    // Readers must be able to pass through the folders, though not to list them.
+    // Readers must be able to pass through the directories, though not to list them.
     let mode = target.folders.mode | u32::from(readers.is_some());
-    let folders = may_create.then_some(Ownership { mode, ..target.folders });
-    if readers.is_some() && set_aside_foreign(&Entry::walk(path, folders, false).map_err(refuse)?, target)? {
+    let dirs = may_create.then_some(Ownership { mode, ..target.folders });
+    if readers.is_some() && set_aside_foreign(&SafePath::walk(path, dirs, false).map_err(refuse)?, target)? {
         *deeds |= SET_ASIDE;
     }
-    let mut entry = Entry::walk(path, folders, true).map_err(refuse)?;
+    let mut entry = SafePath::walk(path, dirs, true).map_err(refuse)?;
     if let Some(renamed) = identity.and_then(|identity| find_by_identity(&entry, identity)) {
         entry = renamed;
     }
@@ -133,7 +133,7 @@ fn open(
     *deeds |= if is_new { CREATED } else { 0 };
     let metadata = file.metadata()?;
     if !entry.trusted && !metadata.is_file() {
-        return Err(io::Error::other("refused: not a plain file, below a folder that others can write"));
+        return Err(io::Error::other("refused: not a plain file, below a directory that others can write"));
     }
     let guarded = readers.is_some() && metadata.is_file();
     if guarded && !is_new && !is_own(metadata.uid(), target) {
@@ -157,7 +157,7 @@ fn open(
 }
 
 /// Also returns whether it created the file.
-fn open_to_append(entry: &Entry, may_create: bool) -> io::Result<(File, bool)> {
+fn open_to_append(entry: &SafePath, may_create: bool) -> io::Result<(File, bool)> {
     let append = OFlag::O_WRONLY | OFlag::O_APPEND;
     let open_existing = || entry.open(append, 0).map(|file| (file, false));
     match open_existing() {
@@ -184,7 +184,7 @@ fn is_own(uid: u32, target: &FileTarget) -> bool {
 }
 
 /// Renames what someone else has put in the file's place. Taking it over would not do: they may hold it open.
-fn set_aside_foreign(entry: &Entry, target: &FileTarget) -> io::Result<bool> {
+fn set_aside_foreign(entry: &SafePath, target: &FileTarget) -> io::Result<bool> {
     // Nothing is there, or else the open that follows reports the error.
     let Ok(stat) = entry.stat() else { return Ok(false) };
     let (is_plain, is_own) = (stat.st_mode & S_IFMT == S_IFREG, is_own(stat.st_uid, target));
@@ -217,9 +217,10 @@ fn set_access(file: &File, target: &FileTarget, readers: Option<&[u32]>) -> io::
 
 /// Looks among the names that rotation gives a file, which all start with its own. Where it is not found, for
 /// whatever reason, the writer sees another identity and writes its text again.
-fn find_by_identity(entry: &Entry, identity: FileIdentity) -> Option<Entry> {
-    let is_it =
-        |entry: &Entry| entry.stat().is_ok_and(|stat| (stat.st_dev, stat.st_ino) == (identity.device, identity.inode));
+fn find_by_identity(entry: &SafePath, identity: FileIdentity) -> Option<SafePath> {
+    let is_it = |entry: &SafePath| {
+        entry.stat().is_ok_and(|stat| (stat.st_dev, stat.st_ino) == (identity.device, identity.inode))
+    };
     if is_it(entry) {
         return None;
     }
@@ -237,7 +238,7 @@ fn find_by_identity(entry: &Entry, identity: FileIdentity) -> Option<Entry> {
 }
 
 /// A file that cannot be read is taken to be whole; at worst a line joins a torn one.
-fn ends_mid_line(entry: &Entry, size: u64) -> bool {
+fn ends_mid_line(entry: &SafePath, size: u64) -> bool {
     let mut last = [b'\n'];
     size > 0
         && entry.open(OFlag::O_RDONLY, 0).and_then(|file| file.read_exact_at(&mut last, size - 1)).is_ok()

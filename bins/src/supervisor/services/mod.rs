@@ -25,20 +25,20 @@ use nix::sys::wait::WaitStatus;
 use nix::unistd::Pid;
 use ringlog_config::plan::ProcessId;
 use ringlog_sys::channel::Channel;
+use ringlog_sys::poll::wait_writable;
 use ringlog_sys::process::{JOB_FAILED, spawn_helper};
-use ringlog_sys::watch::wait_writable;
 use serde::Serialize;
 
 pub use fifo::open_fifo;
 
 use super::Supervisor;
-use crate::protocol::{Assignment, Order, Ticket, wire};
+use crate::protocol::{Assignment, Ticket, ToChild, wire};
 
 const MAX_HELPERS_OF_A_CHILD: usize = 32;
 /// With those that its predecessors left hanging, so that dying again and again cannot pile them up.
 const MAX_HELPERS_OF_A_SLOT: usize = 128;
 /// This user's processes may have too many descriptors on their way, which passes once their receivers take them.
-const CROWDING_PATIENCE: Duration = Duration::from_secs(10);
+const CROWDING_TIMEOUT: Duration = Duration::from_secs(10);
 const CROWDING_RETRY: Duration = Duration::from_millis(10);
 
 /// A value and the descriptors that go with it.
@@ -168,7 +168,7 @@ fn send_answer<T: Serialize>(channel: &Channel, ticket: Ticket, result: Granted<
     while let Err(error) = wire::send(channel, &order, &descriptors) {
         match error.raw_os_error() {
             Some(libc::EAGAIN) => _ = wait_writable(channel, Duration::from_secs(1)),
-            Some(libc::ETOOMANYREFS) if start.elapsed() < CROWDING_PATIENCE => std::thread::sleep(CROWDING_RETRY),
+            Some(libc::ETOOMANYREFS) if start.elapsed() < CROWDING_TIMEOUT => std::thread::sleep(CROWDING_RETRY),
             _ => {
                 let _ = wire::send(channel, &answer::<()>(ticket, Err(error)).0, &[]);
                 return;
@@ -177,10 +177,10 @@ fn send_answer<T: Serialize>(channel: &Channel, ticket: Ticket, result: Granted<
     }
 }
 
-fn answer<T: Serialize>(ticket: Ticket, result: Granted<T>) -> (Order, Vec<OwnedFd>) {
+fn answer<T: Serialize>(ticket: Ticket, result: Granted<T>) -> (ToChild, Vec<OwnedFd>) {
     match result.and_then(|(value, descriptors)| Ok((serde_json::to_value(value)?, descriptors))) {
-        Ok((value, descriptors)) => (Order::Answer(ticket, Ok(value)), descriptors),
-        Err(error) => (Order::Answer(ticket, Err(error.into())), Vec::new()),
+        Ok((value, descriptors)) => (ToChild::Answer(ticket, Ok(value)), descriptors),
+        Err(error) => (ToChild::Answer(ticket, Err(error.into())), Vec::new()),
     }
 }
 

@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 
 use super::Granted;
 use crate::protocol::Assignment;
-use crate::supervisor::queues::{create, make_folder, names_in};
+use crate::supervisor::queues::{create, make_dir, names_in};
 
 const MAX_QUARANTINED: usize = 1000;
 
 pub fn create_file(state_dir: &Path, assignment: &Assignment) -> Granted<PathBuf> {
-    let folder = state_dir.join("quarantine");
-    make_folder(&folder, 0o700)?;
-    if names_in(&folder)?.len() >= MAX_QUARANTINED {
-        return Err(io::Error::other(format!("{} holds {MAX_QUARANTINED} files already", folder.display())));
+    let dir = state_dir.join("quarantine");
+    make_dir(&dir, 0o700)?;
+    if names_in(&dir)?.len() >= MAX_QUARANTINED {
+        return Err(io::Error::other(format!("{} holds {MAX_QUARANTINED} files already", dir.display())));
     }
-    let path = folder.join(format!("{}-{}", crate::clock::now(), assignment.process.id));
+    let path = dir.join(format!("{}-{}", crate::clock::now(), assignment.process.id));
     Ok((path.clone(), vec![create(&path)?.into()]))
 }

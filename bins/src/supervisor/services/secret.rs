@@ -7,7 +7,7 @@ use ringlog_config::plan::{Destination, Source};
 
 use super::{Granted, not_assigned};
 use crate::protocol::Assignment;
-use crate::supervisor::paths::Entry;
+use crate::supervisor::paths::SafePath;
 
 pub fn open(assignment: &Assignment, path: &Path) -> Granted<()> {
     let mut named: Vec<Option<&PathBuf>> = Vec::new();
@@ -30,5 +30,5 @@ pub fn open(assignment: &Assignment, path: &Path) -> Granted<()> {
     if !named.into_iter().flatten().any(|named| named == path) {
         return Err(not_assigned());
     }
-    Ok(((), vec![Entry::find(path, None)?.open(OFlag::O_RDONLY, 0)?.into()]))
+    Ok(((), vec![SafePath::find(path, None)?.open(OFlag::O_RDONLY, 0)?.into()]))
 }

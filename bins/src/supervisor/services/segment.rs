@@ -1,6 +1,6 @@
 //! A new spool segment for a reader that must drain while its ring is full. A reader may open no file itself.
 
-use ringlog_queue::spool::Folder;
+use ringlog_queue::spool::SpoolDir;
 
 use super::not_assigned;
 use crate::protocol::Ticket;
@@ -16,11 +16,11 @@ impl Supervisor {
             if !is_own || self.queues.get(queue).is_none_or(|stored| stored.fill().published != first) {
                 return Err(not_assigned());
             }
-            let folder = Folder(self.queues.open_spool(queue)?.into());
+            let dir = SpoolDir(self.queues.open_spool(queue)?.into());
             if self.slots.iter().any(|slot| slot.lacks_spool(queue)) {
                 return Err(std::io::Error::other("its worker could not be given the spool"));
             }
-            Ok(((), vec![folder.create(first)?.into()]))
+            Ok(((), vec![dir.create(first)?.into()]))
         };
         self.answer(slot, ticket, create());
     }

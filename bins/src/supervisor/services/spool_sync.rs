@@ -10,7 +10,7 @@ use anyhow::Context;
 use nix::sys::wait::WaitStatus;
 use nix::unistd::Pid;
 
-use crate::protocol::{Content, Tally};
+use crate::protocol::{Content, CounterKind};
 use crate::supervisor::Supervisor;
 use crate::supervisor::queues::waiting;
 use crate::supervisor::queues::{names_in, unless_missing};
@@ -99,7 +99,7 @@ impl Supervisor {
                 continue;
             };
             for ((_, output), lines) in
-                process.page.counts().filter(|((tally, _), lines)| *tally == Tally::Diverted && *lines > 0)
+                process.page.counts().filter(|((kind, _), lines)| *kind == CounterKind::Diverted && *lines > 0)
             {
                 found.push((self.waiting_directory().join(output), lines, spool.sync_interval));
             }

@@ -16,7 +16,7 @@ use ringlog_config::plan::Destination;
 
 use super::{Granted, not_assigned};
 use crate::protocol::Assignment;
-use crate::supervisor::paths::Entry;
+use crate::supervisor::paths::SafePath;
 
 /// As many as one answer can carry.
 const MAX_TERMINALS: usize = 250;
@@ -46,7 +46,7 @@ pub fn open(assignment: &Assignment, output: &str) -> Granted<()> {
 /// Empty on a system that keeps none.
 fn read_utmp(path: &Path) -> io::Result<Vec<u8>> {
     let mut records = Vec::new();
-    match Entry::find(path, None).and_then(|entry| entry.open(OFlag::O_RDONLY, 0)) {
+    match SafePath::find(path, None).and_then(|entry| entry.open(OFlag::O_RDONLY, 0)) {
         Ok(file) => _ = file.take(MAX_UTMP_BYTES).read_to_end(&mut records)?,
         Err(error) if error.kind() == io::ErrorKind::NotFound => {}
         Err(error) => return Err(error),
@@ -101,6 +101,6 @@ fn open_terminal(line: &str, owner: u32) -> Option<OwnedFd> {
     (is_the_same && terminal.is_terminal()).then(|| terminal.into())
 }
 
-fn device(line: &str) -> Option<Entry> {
-    Entry::find_link(&Path::new("/dev").join(line), None).ok()
+fn device(line: &str) -> Option<SafePath> {
+    SafePath::find_link(&Path::new("/dev").join(line), None).ok()
 }

@@ -9,9 +9,9 @@ use ringlog_config::plan::Destination;
 
 use super::not_assigned;
 use crate::protocol::waiting::{Listed, WaitingRequest};
-use crate::protocol::{Tally, Ticket};
+use crate::protocol::{CounterKind, Ticket};
 use crate::supervisor::queues::waiting::Counts;
-use crate::supervisor::queues::{create, make_folder, unless_missing};
+use crate::supervisor::queues::{create, make_dir, unless_missing};
 use crate::supervisor::{Supervisor, damage};
 
 impl Supervisor {
@@ -51,8 +51,8 @@ impl Supervisor {
     /// No output may be running.
     pub(in crate::supervisor) fn follow_waiting_lines(&mut self) {
         for (output, lines) in self.queues.waiting.follow_paths() {
-            self.ledger.add(Tally::Routed, output.clone(), lines);
-            self.ledger.add(Tally::Diverted, output, lines);
+            self.ledger.add(CounterKind::Routed, output.clone(), lines);
+            self.ledger.add(CounterKind::Diverted, output, lines);
         }
     }
 
@@ -60,10 +60,10 @@ impl Supervisor {
     pub(in crate::supervisor) fn waiting_lines(&self) -> Counts {
         let live = self.slots.iter().flat_map(|slot| &slot.process).flat_map(|process| process.page.counts());
         let mut counts = Counts::new();
-        for ((tally, output), count) in live.chain(self.ledger.totals()) {
-            if let Tally::Diverted | Tally::Resumed = tally {
+        for ((kind, output), count) in live.chain(self.ledger.totals()) {
+            if let CounterKind::Diverted | CounterKind::Resumed = kind {
                 let lines = counts.entry(output.clone()).or_default();
-                *lines = lines.wrapping_add(if *tally == Tally::Diverted { count } else { count.wrapping_neg() });
+                *lines = lines.wrapping_add(if *kind == CounterKind::Diverted { count } else { count.wrapping_neg() });
             }
         }
         counts.retain(|_, lines| *lines as i64 > 0);
@@ -96,7 +96,7 @@ impl Supervisor {
 }
 
 fn open(path: &Path, new: bool) -> io::Result<File> {
-    make_folder(path.parent().unwrap_or(path), 0o700)?;
+    make_dir(path.parent().unwrap_or(path), 0o700)?;
     let file = create(path)?;
     if new && file.metadata()?.len() > 0 { Err(io::ErrorKind::AlreadyExists.into()) } else { Ok(file) }
 }

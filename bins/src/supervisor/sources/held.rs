@@ -19,7 +19,7 @@ use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 use super::location::Location;
 use super::network::{Memberships, explain, listen_on, scoped};
 use super::{LISTEN_BACKLOG, Sources};
-use crate::supervisor::paths::Entry;
+use crate::supervisor::paths::SafePath;
 use crate::supervisor::services::{self, tail::KeptFiles};
 use crate::supervisor::socket_file::{remove_stale, set_ownership, within};
 
@@ -73,7 +73,7 @@ impl Held {
             // The path may have passed to another file already.
             let identity =
                 crate::protocol::FileIdentity::of(&std::fs::File::from(held.descriptor.try_clone()?).metadata()?);
-            let mut location = Location::of(&Entry::find(path, None)?)?;
+            let mut location = Location::of(&SafePath::find(path, None)?)?;
             location.identity = identity;
             held.location.set(Some(location));
         }
@@ -117,9 +117,9 @@ impl Held {
     /// Renames the plain file that a writer makes where a FIFO is missing. Returns what to add to the announcement.
     pub fn clear_the_way(&self) -> io::Result<String> {
         let Endpoint::Fifo(path) = &self.endpoint else { return Ok(String::new()) };
-        let is_plain = |entry: &Entry| entry.stat().is_ok_and(|stat| stat.st_mode & S_IFMT == S_IFREG);
+        let is_plain = |entry: &SafePath| entry.stat().is_ok_and(|stat| stat.st_mode & S_IFMT == S_IFREG);
         // Opening the FIFO meets the same error, and reports it.
-        let Some(entry) = Entry::find_link(path, None).ok().filter(is_plain) else { return Ok(String::new()) };
+        let Some(entry) = SafePath::find_link(path, None).ok().filter(is_plain) else { return Ok(String::new()) };
         let aside = entry.set_aside("unread")?;
         Ok(format!("; the plain file in its place was not read, and is now {}", aside.display()))
     }
@@ -138,7 +138,7 @@ impl Held {
                     .or_else(|_| setsockopt(socket, sockopt::RcvBuf, &size))?;
             }
             Source::Unix(unix) | Source::UnixStream(unix, _) if self.location.get().is_some() => {
-                set_ownership(&Entry::find_link(&unix.path, None)?, unix)?;
+                set_ownership(&SafePath::find_link(&unix.path, None)?, unix)?;
             }
             Source::Unix(unix) => {
                 setsockopt(socket, sockopt::PassCred, &true)?;
@@ -153,11 +153,11 @@ impl Held {
     }
 
     fn bind(&self, unix: &UnixSocket) -> io::Result<()> {
-        let entry = Entry::find_link(&unix.path, unix.create_folder.then_some(0o755))?;
-        // In a folder that a tenant can change, only the folder that was just checked will do.
+        let entry = SafePath::find_link(&unix.path, unix.create_folder.then_some(0o755))?;
+        // In a directory that a tenant can change, only the directory that was just checked will do.
         let short_enough = SockAddr::unix(&unix.path).is_ok();
-        let address = if entry.trusted_folders && short_enough { &unix.path } else { Path::new(&entry.name) };
-        within(&entry.folder, || {
+        let address = if entry.trusted_dirs && short_enough { &unix.path } else { Path::new(&entry.name) };
+        within(&entry.dir, || {
             remove_stale(&entry, address)?;
             let earlier = umask(Mode::from_bits_truncate(!unix.ownership.mode & 0o777));
             let bound = SockRef::from(&self.descriptor).bind(&SockAddr::unix(address)?);
@@ -175,10 +175,10 @@ impl Drop for Held {
     fn drop(&mut self) {
         let (Endpoint::Unix { path, .. }, Some(own)) = (&self.endpoint, self.location.get()) else { return };
         // A socket's file that is left behind is replaced at the next start.
-        if let Ok(entry) = Entry::find_link(path, None)
+        if let Ok(entry) = SafePath::find_link(path, None)
             && Location::of(&entry).is_ok_and(|found| found.identity == own.identity)
         {
-            let _ = unlinkat(&entry.folder, &*entry.name, UnlinkatFlags::NoRemoveDir);
+            let _ = unlinkat(&entry.dir, &*entry.name, UnlinkatFlags::NoRemoveDir);
         }
     }
 }

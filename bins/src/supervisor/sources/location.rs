@@ -6,7 +6,7 @@ use std::path::Path;
 use nix::sys::statfs::{self, FsType, fstatfs};
 
 use crate::protocol::FileIdentity;
-use crate::supervisor::paths::Entry;
+use crate::supervisor::paths::SafePath;
 
 const LOCAL_FILESYSTEMS: [FsType; 6] = [
     statfs::TMPFS_MAGIC,
@@ -26,12 +26,12 @@ pub struct Location {
 }
 
 impl Location {
-    pub fn of(entry: &Entry) -> io::Result<Self> {
+    pub fn of(entry: &SafePath) -> io::Result<Self> {
         let stat = entry.stat()?;
         Ok(Location {
             identity: FileIdentity { device: stat.st_dev, inode: stat.st_ino },
-            is_trusted: entry.trusted_folders,
-            is_local: LOCAL_FILESYSTEMS.contains(&fstatfs(&entry.folder)?.filesystem_type()),
+            is_trusted: entry.trusted_dirs,
+            is_local: LOCAL_FILESYSTEMS.contains(&fstatfs(&entry.dir)?.filesystem_type()),
         })
     }
 

@@ -74,8 +74,8 @@ fn trusts_the_system(output: &Output) -> bool {
 
 /// `name` is a zone's, or an absolute path. None for an offset or a POSIX rule, which have no file.
 fn read_zone(name: &Path) -> Option<Vec<u8>> {
-    system_paths::zones().iter().find_map(|folder| {
-        let file = std::fs::File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(folder.join(name));
+    system_paths::zones().iter().find_map(|dir| {
+        let file = std::fs::File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(dir.join(name));
         let mut bytes = Vec::new();
         file.ok()?.take(MAX_ZONE_BYTES).read_to_end(&mut bytes).ok()?;
         bytes.starts_with(b"TZif").then_some(bytes)

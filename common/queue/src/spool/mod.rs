@@ -3,13 +3,13 @@
 //! A segment is named after its first frame, so there is no index to lose. The producer alone creates and
 //! deletes segments, and never appends to one that it did not create.
 
-mod folder;
+mod dir;
 pub mod frames;
 mod reader;
 mod survey;
 mod writer;
 
-pub use folder::Folder;
+pub use dir::SpoolDir;
 pub(crate) use reader::Found;
 pub use reader::SpoolReader;
 pub(crate) use survey::each_share;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
-use super::folder::Folder;
+use super::dir::SpoolDir;
 use super::frames::{FIRST_FRAME, Version, read_up_to};
 
 /// More than any producer writes to one. What lies beyond is never read.
@@ -15,7 +15,7 @@ pub(super) const MAX_SEGMENT_BYTES: u64 = 16 << 20;
 const RETRY_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct SpoolReader {
-    folder: Folder,
+    dir: SpoolDir,
     current: Option<Reading>,
     /// Since when reads have failed, and why.
     failing: Option<(Instant, String)>,
@@ -52,8 +52,8 @@ struct Wanted<'a> {
 }
 
 impl SpoolReader {
-    pub fn new(folder: Folder) -> Self {
-        SpoolReader { folder, current: None, failing: None, has_given_up: false, damage: Vec::new() }
+    pub fn new(dir: SpoolDir) -> Self {
+        SpoolReader { dir, current: None, failing: None, has_given_up: false, damage: Vec::new() }
     }
 
     pub(crate) fn read(&mut self, sequence: u64, shares: &mut Vec<u8>, payload: &mut Vec<u8>) -> Found {
@@ -95,11 +95,11 @@ impl SpoolReader {
         if let Some(found) = self.current.as_mut().map(|reading| reading.seek(wanted)).transpose()?.flatten() {
             return Ok(found);
         }
-        let segments = self.folder.segments()?;
+        let segments = self.dir.segments()?;
         let (earlier, later) = segments.split_at(segments.partition_point(|&first| first <= wanted.sequence));
         let already_read = self.current.as_ref().map(|reading| reading.first);
         if let Some(&first) = earlier.last().filter(|&&first| Some(first) != already_read) {
-            self.current = match Reading::open(&self.folder, first) {
+            self.current = match Reading::open(&self.dir, first) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => None,
                 Err(error) if wanted.past_errors && !is_shortage(&error) && self.disk_works(&error, later) => None,
                 other => other?,
@@ -114,14 +114,14 @@ impl SpoolReader {
     /// A disk that is away for a while must not cost its whole spool.
     fn disk_works(&self, error: &io::Error, later: &[u64]) -> bool {
         error.raw_os_error() != Some(Errno::EIO as i32)
-            || later.first().is_some_and(|&next| Reading::open(&self.folder, next).is_ok())
+            || later.first().is_some_and(|&next| Reading::open(&self.dir, next).is_ok())
     }
 }
 
 impl Reading {
     /// None for a segment of a later release.
-    fn open(folder: &Folder, first: u64) -> io::Result<Option<Self>> {
-        let file = folder.open(first)?;
+    fn open(dir: &SpoolDir, first: u64) -> io::Result<Option<Self>> {
+        let file = dir.open(first)?;
         Ok(Version::of_segment(&file)?.map(|version| Reading { first, file, version, offset: FIRST_FRAME }))
     }
 

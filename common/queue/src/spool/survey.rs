@@ -7,18 +7,18 @@ use std::ops::Range;
 use nix::fcntl::renameat;
 use nix::sys::stat::fchmod;
 
-use super::folder::{Folder, SEGMENT_MODE, name};
+use super::dir::{SEGMENT_MODE, SpoolDir, name};
 use super::frames::{FIRST_FRAME, Located, Version};
 use super::reader::MAX_SEGMENT_BYTES;
 use crate::accounts::StoredShare;
 
 /// The numbers that a spool's frames span. Segments that cannot be used are set aside, and a torn tail is reported.
-pub fn survey(folder: &Folder, label: &str) -> io::Result<Range<u64>> {
-    set_aside_unreadable(folder, label)?;
-    let segments = folder.segments()?;
+pub fn survey(dir: &SpoolDir, label: &str) -> io::Result<Range<u64>> {
+    set_aside_unreadable(dir, label)?;
+    let segments = dir.segments()?;
     let (Some(&start), Some(&last)) = (segments.first(), segments.last()) else { return Ok(0..0) };
     let mut end = last;
-    let torn = each_frame(&folder.open(last)?, |frame| end = end.max(frame.sequence + 1))?;
+    let torn = each_frame(&dir.open(last)?, |frame| end = end.max(frame.sequence + 1))?;
     if torn > 0 {
         tracing::warn!("spool {label}: skipping the torn last {torn} bytes of {}", name(last));
     }
@@ -26,10 +26,10 @@ pub fn survey(folder: &Folder, label: &str) -> io::Result<Range<u64>> {
 }
 
 /// Renames each segment that is from a later release or cannot be opened, and returns how many there were.
-pub fn set_aside_unreadable(folder: &Folder, label: &str) -> io::Result<u64> {
+pub fn set_aside_unreadable(dir: &SpoolDir, label: &str) -> io::Result<u64> {
     let mut count = 0;
-    for first in folder.segments()? {
-        let fault = match folder.open(first).and_then(|file| Ok((Version::of_segment(&file)?, file))) {
+    for first in dir.segments()? {
+        let fault = match dir.open(first).and_then(|file| Ok((Version::of_segment(&file)?, file))) {
             Ok((Some(_), file)) => {
                 // Where this fails the consumer says so, if it matters.
                 let _ = fchmod(file, SEGMENT_MODE);
@@ -40,7 +40,7 @@ pub fn set_aside_unreadable(folder: &Folder, label: &str) -> io::Result<u64> {
             Err(error) => format!("cannot be read ({error})"),
         };
         let aside = format!("{}.unreadable", name(first));
-        match renameat(&folder.0, name(first).as_str(), &folder.0, aside.as_str()) {
+        match renameat(&dir.0, name(first).as_str(), &dir.0, aside.as_str()) {
             Ok(()) => tracing::error!("spool {label}: a segment {fault}, and was set aside as {aside}"),
             Err(error) => tracing::error!("spool {label}: {} {fault}, and cannot be set aside: {error}", name(first)),
         }
@@ -50,10 +50,10 @@ pub fn set_aside_unreadable(folder: &Folder, label: &str) -> io::Result<u64> {
 }
 
 /// Calls `each` with the number and the shares of every frame.
-pub fn each_share(folder: &Folder, mut each: impl FnMut(u64, &StoredShare)) -> io::Result<()> {
+pub fn each_share(dir: &SpoolDir, mut each: impl FnMut(u64, &StoredShare)) -> io::Result<()> {
     let mut shares = Vec::new();
-    for first in folder.segments()? {
-        let segment = folder.open(first)?;
+    for first in dir.segments()? {
+        let segment = dir.open(first)?;
         each_frame(&segment, |frame| {
             // A frame that cannot be read is counted by those around it.
             if frame.read_shares(&segment, &mut shares).unwrap_or(false) {

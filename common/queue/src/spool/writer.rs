@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, IoSlice, Write};
 use std::os::unix::fs::MetadataExt;
 
-use super::folder::Folder;
+use super::dir::SpoolDir;
 use super::frames::{self, FIRST_FRAME, FORMAT, HEADER_BYTES, Version};
 use crate::Refusal;
 
@@ -14,7 +14,7 @@ const SEGMENT_BYTES: u64 = 8 << 20;
 
 /// Who makes the segments.
 enum Maker {
-    Own(Folder),
+    Own(SpoolDir),
     /// Another process, given the first frame's number. It also deletes them.
     Other(Box<dyn Fn(u64) -> io::Result<File>>),
 }
@@ -42,15 +42,15 @@ pub struct Place {
 }
 
 impl SpoolWriter {
-    pub fn open(folder: Folder, max_bytes: u64) -> io::Result<Self> {
-        let firsts = folder.segments()?;
+    pub fn open(dir: SpoolDir, max_bytes: u64) -> io::Result<Self> {
+        let firsts = dir.segments()?;
         let mut segments = VecDeque::new();
         for (index, &first) in firsts.iter().enumerate() {
-            let bytes = folder.size_of(first);
+            let bytes = dir.size_of(first);
             segments.push_back(Segment { first, end: firsts.get(index + 1).copied(), bytes });
         }
         let bytes = segments.iter().map(|segment| segment.bytes).sum();
-        Ok(SpoolWriter { maker: Maker::Own(folder), max_bytes, segments, open: None, bytes })
+        Ok(SpoolWriter { maker: Maker::Own(dir), max_bytes, segments, open: None, bytes })
     }
 
     /// For a producer that may open no file. Its spool has no size limit.
@@ -106,8 +106,8 @@ impl SpoolWriter {
     /// Whether frame `sequence` lies whole at `place`.
     pub(crate) fn holds(&self, place: Place, sequence: u64) -> bool {
         // The frame's records are queued again if it cannot be read, whatever the reason.
-        let Maker::Own(folder) = &self.maker else { return false };
-        let Ok(segment) = folder.open(place.segment) else { return false };
+        let Maker::Own(dir) = &self.maker else { return false };
+        let Ok(segment) = dir.open(place.segment) else { return false };
         let whole = Version::Two.frame_at(&segment, place.offset).ok().flatten().is_some_and(|frame| {
             frame.sequence == sequence && frame.read(&segment, &mut Vec::new(), &mut Vec::new()).unwrap_or(false)
         });
@@ -136,7 +136,7 @@ impl SpoolWriter {
             self.bytes -= unpublished.bytes;
         }
         let mut file = match &self.maker {
-            Maker::Own(folder) => folder.create(first),
+            Maker::Own(dir) => dir.create(first),
             Maker::Other(create) => create(first),
         }?;
         file.write_all(FORMAT).inspect_err(|_| self.maker.remove(first))?;
@@ -149,8 +149,8 @@ impl SpoolWriter {
 
 impl Maker {
     fn remove(&self, first: u64) {
-        if let Maker::Own(folder) = self {
-            folder.remove(first);
+        if let Maker::Own(dir) = self {
+            dir.remove(first);
         }
     }
 }

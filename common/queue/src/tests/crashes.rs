@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use proptest::prelude::*;
 
 use super::*;
-use crate::{Mark, Outgoing, Position, Share, SourceId, accounts, layout};
+use crate::{Outgoing, Position, Share, SourceId, SourceOffset, accounts, layout};
 
 const SOURCE: SourceId = SourceId(7);
 const RECORDS: u32 = 2;
@@ -60,7 +60,7 @@ impl Model {
             Step::Produce { padding, spill, .. } => {
                 let number = self.produced();
                 let payload = format!("{number:08}{}", ".".repeat(padding));
-                let marks = &[Mark { source: SOURCE, position: Position(number + 1) }];
+                let marks = &[SourceOffset { source: SOURCE, position: Position(number + 1) }];
                 let shares = &[Share { account: number as usize % 2, records: RECORDS.into() }];
                 let frame = Outgoing { payload: payload.as_bytes(), records: RECORDS, marks, shares };
                 if spill || !self.producer.send_frame(&frame) {
@@ -154,7 +154,7 @@ proptest! {
 #[test]
 fn mark_of_another_source_causes_no_skip() {
     let queue = Queue::new(400);
-    assert!(queue.producer().send(b"x", 1, Some(Mark { source: SOURCE, position: Position(9) })));
+    assert!(queue.producer().send(b"x", 1, Some(SourceOffset { source: SOURCE, position: Position(9) })));
     let successor = queue.producer();
     assert_eq!([SOURCE, SourceId(8)].map(|source| successor.resume_point(source)), [Position(9), Position(0)]);
 }

@@ -15,8 +15,8 @@ use std::sync::atomic::Ordering;
 use proptest::test_runner::{Config, RngSeed};
 
 use crate::layout::PAGE;
-use crate::spool::{Folder, SpoolReader, SpoolWriter};
-use crate::{Bell, Consumer, Memory, Producer, Shape, Taken};
+use crate::spool::{SpoolDir, SpoolReader, SpoolWriter};
+use crate::{Consumer, Memory, Producer, Shape, Taken, Waker};
 
 fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
@@ -85,13 +85,13 @@ impl Queue {
     }
 
     fn producer(&self) -> Producer<Heap> {
-        let spool = SpoolWriter::open(folder(self.spool.path()), self.max_spool).unwrap();
-        Producer::attach(self.ring.clone(), self.cursor.clone(), Some(spool), Bell::new().unwrap()).unwrap()
+        let spool = SpoolWriter::open(dir(self.spool.path()), self.max_spool).unwrap();
+        Producer::attach(self.ring.clone(), self.cursor.clone(), Some(spool), Waker::new().unwrap()).unwrap()
     }
 
     fn consumer(&self, after_crash: bool) -> Consumer<Heap> {
-        let spool = Some(SpoolReader::new(folder(self.spool.path())));
-        Consumer::attach(self.ring.clone(), self.cursor.clone(), spool, Bell::new().unwrap(), after_crash).unwrap()
+        let spool = Some(SpoolReader::new(dir(self.spool.path())));
+        Consumer::attach(self.ring.clone(), self.cursor.clone(), spool, Waker::new().unwrap(), after_crash).unwrap()
     }
 
     fn segments(&self) -> Vec<PathBuf> {
@@ -101,12 +101,12 @@ impl Queue {
     }
 }
 
-fn folder(path: &Path) -> Folder {
-    Folder(File::open(path).unwrap().into())
+fn dir(path: &Path) -> SpoolDir {
+    SpoolDir(File::open(path).unwrap().into())
 }
 
-fn copy_of(bell: &Bell) -> Bell {
-    bell.as_fd().try_clone_to_owned().unwrap().into()
+fn copy_of(waker: &Waker) -> Waker {
+    waker.as_fd().try_clone_to_owned().unwrap().into()
 }
 
 /// Takes and releases everything. A stretch of lost frames shows as `lost N`.

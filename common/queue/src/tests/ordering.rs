@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use loom::sync::atomic::{AtomicU64, fence};
-use ringlog_sys::watch::wait_readable;
+use ringlog_sys::poll::wait_readable;
 
 use super::*;
 use crate::layout;
@@ -55,13 +55,13 @@ impl Memory for Checked {
     }
 }
 
-/// Both ends, the data bell and the room bell.
-fn ends() -> (Producer<Checked>, Consumer<Checked>, Bell, Bell) {
+/// Both ends, the data waker and the room waker.
+fn ends() -> (Producer<Checked>, Consumer<Checked>, Waker, Waker) {
     let ring = Checked::new(PAGE + CAPACITY, &[layout::PUBLISHED, layout::HEAD, layout::WANTED_TAIL]);
     let cursor = Checked::new(PAGE, &[layout::RELEASED, layout::TAIL, layout::NAP]);
-    let (data_bell, room_bell) = (Bell::new().unwrap(), Bell::new().unwrap());
-    let producer = Producer::attach(ring.clone(), cursor.clone(), None, copy_of(&data_bell)).unwrap();
-    (producer, Consumer::attach(ring, cursor, None, copy_of(&room_bell), false).unwrap(), data_bell, room_bell)
+    let (data_waker, room_waker) = (Waker::new().unwrap(), Waker::new().unwrap());
+    let producer = Producer::attach(ring.clone(), cursor.clone(), None, copy_of(&data_waker)).unwrap();
+    (producer, Consumer::attach(ring, cursor, None, copy_of(&room_waker), false).unwrap(), data_waker, room_waker)
 }
 
 fn explore(scenario: impl Fn() + Send + Sync + 'static) {
@@ -70,8 +70,8 @@ fn explore(scenario: impl Fn() + Send + Sync + 'static) {
     model.check(scenario);
 }
 
-fn has_rung(bell: &Bell) -> bool {
-    wait_readable(bell, Duration::ZERO).unwrap()
+fn has_rung(waker: &Waker) -> bool {
+    wait_readable(waker, Duration::ZERO).unwrap()
 }
 
 #[test]
@@ -102,31 +102,31 @@ fn producer_never_overwrites_a_frame_that_is_being_read() {
 #[test]
 fn sleeping_consumer_is_always_woken() {
     explore(|| {
-        let (mut producer, mut consumer, data_bell, _) = ends();
+        let (mut producer, mut consumer, data_waker, _) = ends();
         let producing = loom::thread::spawn(move || assert!(producer.send(b"frame--1", 1, None)));
         let asleep = consumer.fall_asleep();
         producing.join().unwrap();
-        assert!(!asleep || has_rung(&data_bell));
+        assert!(!asleep || has_rung(&data_waker));
     });
 }
 
 #[test]
 fn waiting_producer_is_always_woken() {
     explore(|| {
-        let (mut producer, mut consumer, _, room_bell) = ends();
+        let (mut producer, mut consumer, _, room_waker) = ends();
         assert!(producer.send(b"frame--1", 1, None) && producer.send(b"frame--2", 1, None));
         let producing = loom::thread::spawn(move || producer.want_room(8));
         let Taken::Frame(frame) = consumer.take(&mut Vec::new()) else { panic!("no frame") };
         consumer.release(frame.end);
-        assert!(!producing.join().unwrap() || has_rung(&room_bell));
+        assert!(!producing.join().unwrap() || has_rung(&room_waker));
     });
 }
 
 #[test]
 fn consumer_that_is_awake_costs_no_system_call() {
     explore(|| {
-        let (mut producer, _consumer, data_bell, _) = ends();
+        let (mut producer, _consumer, data_waker, _) = ends();
         assert!(producer.send(b"frame--1", 1, None));
-        assert!(!has_rung(&data_bell));
+        assert!(!has_rung(&data_waker));
     });
 }

@@ -11,7 +11,7 @@ use Test::{Bits, Is, IsNot, IsOwnPid};
 pub enum Ability {
     /// Take messages from sockets that it was given.
     Receive,
-    /// Watch and list files and folders that it was given.
+    /// PollSet and list files and directories that it was given.
     Follow,
     /// Open files for reading, where Landlock lets it.
     ReadFiles,
@@ -48,8 +48,8 @@ const CREATE_NEW: c_int = libc::O_CREAT | libc::O_EXCL;
 const NEW_NAMESPACES: c_int = 0x7e02_0000;
 
 pub(super) const BASIC: &[Calls] = &[
-    ("read readv pread64 lseek", &[], "bells, spool segments and files that the supervisor opened"),
-    ("write writev pwrite64", &[], "bells, log files and bookmarks"),
+    ("read readv pread64 lseek", &[], "wakers, spool segments and files that the supervisor opened"),
+    ("write writev pwrite64", &[], "wakers, log files and bookmarks"),
     ("close", &[], "letting go of a descriptor"),
     ("recvmsg recvfrom", &[], "the channel to the supervisor, and other sockets that it was given"),
     ("sendmsg", &[Bits(2, libc::MSG_FASTOPEN, 0)], "the channel; Fast Open would connect unseen by Landlock"),
@@ -63,7 +63,7 @@ pub(super) const BASIC: &[Calls] = &[
     ("fcntl", &[Is(1, libc::F_DUPFD_CLOEXEC)], "a second handle on a descriptor"),
     ("fcntl", &[Is(1, libc::F_GETFD)], "std checks a descriptor before closing it"),
     ("fcntl", &[Is(1, libc::F_SETFD)], "the C library marks what it opens"),
-    ("fcntl", &[Is(1, libc::F_GETFL)], "the C library checks a folder's descriptor"),
+    ("fcntl", &[Is(1, libc::F_GETFL)], "the C library checks a directory's descriptor"),
     ("fcntl", &[Is(1, libc::F_GET_SEALS)], "checking that shared memory cannot shrink"),
     ("brk munmap mremap", &[], "the allocator"),
     ("mmap mprotect", &[Bits(2, libc::PROT_EXEC, 0)], "the allocator and rings, but never new code"),
@@ -107,7 +107,7 @@ const FOLLOW: &[Calls] = &[
 const READ_FILES: &[Calls] = &[
     ("openat", &[Bits(2, OPEN_CHANGES, libc::O_RDONLY)], "spool segments, time zones and the resolver's files"),
     ("open", &[Bits(1, OPEN_CHANGES, libc::O_RDONLY)], "the same, as musl spells it"),
-    ("getdents64", &[], "listing a folder"),
+    ("getdents64", &[], "listing a directory"),
     ("stat lstat access faccessat faccessat2", &[], "whether a file is there"),
 ];
 

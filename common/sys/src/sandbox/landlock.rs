@@ -28,7 +28,7 @@ pub enum Ports {
 }
 
 pub struct Reach {
-    /// Open folders or files, and what may be done at or below each.
+    /// Open directories or files, and what may be done at or below each.
     pub paths: Vec<(OwnedFd, PathAccess)>,
     pub tcp: Ports,
     pub udp: Ports,

@@ -1,4 +1,4 @@
-//! File paths built from a record, where a sender's text can never leave the folder.
+//! File paths built from a record, where a sender's text can never leave the directory.
 
 use std::cell::RefCell;
 use std::fmt;
@@ -14,7 +14,7 @@ use crate::error::{SettingError, refusal};
 use crate::record::Record;
 use crate::text_serde::serde_as_text;
 
-/// The longest name of a file or folder with a field in it. Of the kernel's 255 bytes, the rest is left for
+/// The longest name of a file or directory with a field in it. Of the kernel's 255 bytes, the rest is left for
 /// rotation's suffixes.
 const MAX_RENDERED_NAME_BYTES: usize = 220;
 /// The longest value that a sender cannot choose: a time in full.
@@ -48,8 +48,8 @@ impl PathTemplate {
         }
     }
 
-    /// The folders before the first field. Every rendered path is below them.
-    pub fn base_folder(&self) -> &Path {
+    /// The directories before the first field. Every rendered path is below them.
+    pub fn base_dir(&self) -> &Path {
         let Some(Piece::Text(start)) = self.pieces.first() else { return Path::new("") };
         Path::new(start.rfind('/').map_or("", |slash| &start[..slash.max(1)]))
     }
@@ -134,7 +134,7 @@ impl FromStr for PathTemplate {
         let pieces = parse_pieces(source)?;
         let shape = |(index, piece): (usize, &Piece)| match piece {
             Piece::Text(text) if index > 0 && text.split('/').skip(1).any(|name| name == "..") => {
-                Err(refusal!("path {source:?} has \"..\" after a field; name the folder directly"))
+                Err(refusal!("path {source:?} has \"..\" after a field; name the directory directly"))
             }
             Piece::Text(text) => Ok(Shape::Text(text.clone())),
             Piece::Value(placeholder) => match room_for_field(&pieces, index) {

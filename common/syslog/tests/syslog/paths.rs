@@ -21,7 +21,7 @@ fn fixed_part_of_a_path_is_known() {
     assert_eq!(PathTemplate::literal("/log/{a}"), Ok(path("/log/{{a}}")));
     assert_eq!(path("/log/{host}").fixed(), None);
     for (source, base) in [("/log/by-{host}/x", "/log"), ("/{host}", "/"), ("/log/a/b", "/log/a"), ("{host}/x", "")] {
-        assert_eq!(path(source).base_folder(), Path::new(base));
+        assert_eq!(path(source).base_dir(), Path::new(base));
     }
 }
 
@@ -78,7 +78,7 @@ proptest! {
     #![proptest_config(seeded(150))]
 
     #[test]
-    fn no_message_leaves_the_folder(input in any_input(), message in header_soup()) {
+    fn no_message_leaves_the_dir(input in any_input(), message in header_soup()) {
         let template = path("/log/{uid}/{msg}/{host}{app}.{time:date}/{pid:2..}{peer}-{facility}");
         let got = rendered(&input, &template, &message);
         let names: Vec<&str> = got.strip_prefix("/log/").unwrap().split('/').collect();

@@ -11,7 +11,7 @@ use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, P
 use rdkafka::types::RDKafkaErrorCode as Code;
 use rdkafka::{ClientConfig, ClientContext, Statistics};
 use ringlog_config::plan::{KafkaCompression, KafkaTarget, SaslMechanism};
-use ringlog_queue::Bell;
+use ringlog_queue::Waker;
 
 use crate::child::Link;
 use crate::protocol::Request;
@@ -43,7 +43,7 @@ pub enum Event {
 
 struct Inbox {
     events: Mutex<Vec<Event>>,
-    bell: Bell,
+    waker: Waker,
 }
 
 impl Secrets {
@@ -78,7 +78,7 @@ impl Client {
         for (setting, value) in &secrets.0 {
             config.set(*setting, value);
         }
-        let inbox = Inbox { events: Mutex::default(), bell: Bell::new()? };
+        let inbox = Inbox { events: Mutex::default(), waker: Waker::new()? };
         let producer = config.create_with_context(inbox).map_err(|error| match error {
             // The error would otherwise quote the value, which may be a secret.
             KafkaError::ClientConfig(_, reason, setting, _) => anyhow::anyhow!("{setting}: {reason}"),
@@ -99,12 +99,12 @@ impl Client {
     }
 
     /// It rings when there are events.
-    pub fn bell(&self) -> &Bell {
-        &self.producer.context().bell
+    pub fn waker(&self) -> &Waker {
+        &self.producer.context().waker
     }
 
     pub fn take_events(&self) -> Vec<Event> {
-        self.bell().silence();
+        self.waker().clear();
         std::mem::take(&mut self.producer.context().events.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
@@ -164,7 +164,7 @@ impl Inbox {
     fn post(&self, event: Event) {
         let mut events = self.events.lock().unwrap_or_else(PoisonError::into_inner);
         if events.is_empty() {
-            self.bell.ring();
+            self.waker.wake();
         }
         events.push(event);
     }

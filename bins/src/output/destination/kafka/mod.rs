@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use rdkafka::types::RDKafkaErrorCode as Code;
 use ringlog_config::plan::{self, KafkaTarget, Output};
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 use ringlog_syslog::{Format, Formatter, Record, Template};
 
 use super::{Destination, State};
 use crate::child::{Kit, Link, Received};
 use crate::clock::Backoff;
-use crate::protocol::{Order, OutputState};
+use crate::protocol::{OutputState, ToChild};
 use client::{Client, Event, Secrets};
 
 /// The most that waits for delivery reports. The rest stays in the queue.
@@ -320,12 +320,12 @@ impl Destination for Kafka {
         self.abandoned
     }
 
-    fn watch(&mut self, watch: &mut Watch) {
+    fn register(&mut self, poll: &mut PollSet) {
         match &self.client {
-            Some(client) => _ = watch.readable(client.bell()),
-            None => watch.until(self.retry.until().unwrap_or_else(Instant::now)),
+            Some(client) => _ = poll.readable(client.waker()),
+            None => poll.until(self.retry.until().unwrap_or_else(Instant::now)),
         }
-        self.give_up_at.filter(|at| *at > Instant::now()).into_iter().for_each(|at| watch.until(at));
+        self.give_up_at.filter(|at| *at > Instant::now()).into_iter().for_each(|at| poll.until(at));
     }
 
     fn is_reachable(&self) -> bool {
@@ -337,13 +337,13 @@ impl Destination for Kafka {
         self.awaited == 0 || !self.reachable || self.give_up_at.is_some_and(|at| at <= Instant::now())
     }
 
-    fn obey(&mut self, received: &Received) {
+    fn handle(&mut self, received: &Received) {
         // Secrets that cannot be read now leave the working ones in force.
         let has_new_secrets =
             |client: &Client| Secrets::read(&self.link, &self.target).is_ok_and(|new| new != client.secrets);
         match received.order {
-            Order::Reopen if self.client.as_ref().is_some_and(has_new_secrets) => self.disconnect(),
-            Order::Reopen | Order::Retry => {}
+            ToChild::Reopen if self.client.as_ref().is_some_and(has_new_secrets) => self.disconnect(),
+            ToChild::Reopen | ToChild::Retry => {}
             _ => return,
         }
         self.retry.reset();

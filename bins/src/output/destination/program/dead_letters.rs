@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 
 use super::seat::Table;
 use crate::clock::Backoff;
@@ -37,9 +37,9 @@ impl DeadLetters {
         self.opening.is_some()
     }
 
-    pub fn watch(&self, table: &Table, watch: &mut Watch) {
+    pub fn register(&self, table: &Table, poll: &mut PollSet) {
         if !table.lines.condemned().is_empty() && !self.is_busy() {
-            self.backoff.until().into_iter().for_each(|at| watch.until(at));
+            self.backoff.until().into_iter().for_each(|at| poll.until(at));
         }
     }
 

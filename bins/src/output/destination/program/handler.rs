@@ -6,8 +6,8 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use ringlog_config::plan::{HandlerProtocol, ProgramTarget};
+use ringlog_sys::poll::{PollSet, Watched};
 use ringlog_sys::socket::unread_bytes;
-use ringlog_sys::watch::{Watch, Watched};
 
 use super::dialogue::{Dialogue, Event};
 
@@ -27,7 +27,7 @@ pub struct Handler {
     unread: usize,
 }
 
-/// A handler's places in a [`Watch`].
+/// A handler's places in a [`PollSet`].
 #[derive(Clone, Copy)]
 pub struct Watches {
     input: Option<Watched>,
@@ -51,30 +51,30 @@ impl Handler {
         })
     }
 
-    pub fn watch(&self, watch: &mut Watch) -> Watches {
+    pub fn register(&self, poll: &mut PollSet) -> Watches {
         let busy = !self.dialogue.is_idle();
         if busy {
-            watch.until(self.active_at + self.timeout);
+            poll.until(self.active_at + self.timeout);
         }
         let input = match (busy, &self.answers) {
             // The writing end is never readable, but is reported once the other end has closed.
-            (false, _) => Some(watch.readable(&self.input)),
+            (false, _) => Some(poll.readable(&self.input)),
             // One that has closed its input may still answer what it has read.
             (true, Some(_)) if self.dialogue.sendable().is_empty() => None,
-            (true, _) => Some(watch.writable(&self.input)),
+            (true, _) => Some(poll.writable(&self.input)),
         };
-        Watches { input, answers: self.answers.as_ref().map(|answers| watch.readable(answers)) }
+        Watches { input, answers: self.answers.as_ref().map(|answers| poll.readable(answers)) }
     }
 
     /// Finds out what it has done. An error says why it must be replaced.
-    pub fn listen(&mut self, watch: &Watch, at: Watches, now: Instant, events: &mut Vec<Event>) -> Result<(), String> {
+    pub fn listen(&mut self, poll: &PollSet, at: Watches, now: Instant, events: &mut Vec<Event>) -> Result<(), String> {
         if self.dialogue.is_idle() {
             self.active_at = now;
         }
-        let stirred = at.input.is_some_and(|input| watch.is_ready(input));
+        let stirred = at.input.is_some_and(|input| poll.is_ready(input));
         let overdue = self.is_overdue(now);
         match at.answers {
-            Some(answers) if watch.is_ready(answers) => self.read_answers(now, events)?,
+            Some(answers) if poll.is_ready(answers) => self.read_answers(now, events)?,
             Some(_) if stirred && self.dialogue.is_idle() => return Err(CLOSED.to_owned()),
             None if stirred || overdue => {
                 let (was_idle, unread) = (self.dialogue.is_idle(), self.unread_now());

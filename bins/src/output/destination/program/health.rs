@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 
 use super::handler::CLOSED;
 use crate::output::destination::State;
@@ -42,8 +42,8 @@ impl Health {
         self.ending = ending.filter(|_| self.failures > 0).or(self.ending.take());
     }
 
-    pub fn watch(&self, watch: &mut Watch) {
-        self.down_since.filter(|_| !self.announced).into_iter().for_each(|since| watch.until(since + QUIET));
+    pub fn register(&self, poll: &mut PollSet) {
+        self.down_since.filter(|_| !self.announced).into_iter().for_each(|since| poll.until(since + QUIET));
     }
 
     /// `waiting` counts the lines that are not done. `obstacle` keeps some queued whatever the handlers do.

@@ -18,13 +18,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ringlog_config::plan::{self, Output};
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 use ringlog_syslog::Record;
 
 use super::{Destination, State};
 use crate::child::{Kit, Received};
 use crate::clock::Backoff;
-use crate::protocol::{Ending, Order};
+use crate::protocol::{Ending, ToChild};
 use dead_letters::DeadLetters;
 use health::Health;
 use lines::{Demand, Lines};
@@ -40,7 +40,7 @@ struct Pool {
     table: Table,
     seats: Vec<Seat>,
     dead_letters: DeadLetters,
-    watch: Watch,
+    poll: PollSet,
     /// Where the last round of dealing began.
     turn: usize,
     /// When to stop waiting for answers, once there is an order to drain.
@@ -69,7 +69,7 @@ pub fn open(kit: &mut Kit, output: &Output, state: Rc<State>) -> Result<Box<dyn 
         },
         seats: (0..target.handlers).map(|number| Seat::new(number, target.handlers)).collect(),
         dead_letters: DeadLetters::new(),
-        watch: Watch::default(),
+        poll: PollSet::default(),
         turn: 0,
         give_up_at: None,
         winding_down: false,
@@ -81,12 +81,12 @@ pub fn open(kit: &mut Kit, output: &Output, state: Rc<State>) -> Result<Box<dyn 
 
 impl Pool {
     fn listen(&mut self) {
-        self.watch.clear();
-        self.seats.iter_mut().for_each(|seat| seat.watch(&mut self.watch));
-        self.watch.at_most(Duration::ZERO);
-        if self.watch.wait().is_ok() {
+        self.poll.clear();
+        self.seats.iter_mut().for_each(|seat| seat.register(&mut self.poll));
+        self.poll.at_most(Duration::ZERO);
+        if self.poll.wait().is_ok() {
             let now = Instant::now();
-            self.seats.iter_mut().for_each(|seat| seat.listen(&mut self.table, &self.watch, now));
+            self.seats.iter_mut().for_each(|seat| seat.listen(&mut self.table, &self.poll, now));
         }
     }
 
@@ -172,15 +172,15 @@ impl Destination for Pool {
         self.dead_letters.count
     }
 
-    fn watch(&mut self, watch: &mut Watch) {
-        self.seats.iter_mut().for_each(|seat| seat.watch(watch));
-        self.dead_letters.watch(&self.table, watch);
-        self.table.health.watch(watch);
-        self.recovery_due().into_iter().for_each(|due| watch.until(due));
+    fn register(&mut self, poll: &mut PollSet) {
+        self.seats.iter_mut().for_each(|seat| seat.register(poll));
+        self.dead_letters.register(&self.table, poll);
+        self.table.health.register(poll);
+        self.recovery_due().into_iter().for_each(|due| poll.until(due));
         if self.has_news {
-            watch.at_most(Duration::ZERO);
+            poll.at_most(Duration::ZERO);
         }
-        self.give_up_at.filter(|at| *at > Instant::now()).into_iter().for_each(|at| watch.until(at));
+        self.give_up_at.filter(|at| *at > Instant::now()).into_iter().for_each(|at| poll.until(at));
     }
 
     fn is_reachable(&self) -> bool {
@@ -204,8 +204,8 @@ impl Destination for Pool {
         !busy || self.give_up_at.is_some_and(|at| at <= Instant::now())
     }
 
-    fn obey(&mut self, order: &Received) {
-        if matches!(order.order, Order::Retry) {
+    fn handle(&mut self, order: &Received) {
+        if matches!(order.order, ToChild::Retry) {
             self.seats.iter_mut().for_each(|seat| seat.backoff.reset());
         }
     }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use ringlog_config::plan::ProgramTarget;
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 
 use super::dialogue::Event;
 use super::handler::{Handler, Watches};
@@ -13,7 +13,7 @@ use super::search::Search;
 use crate::child::Link;
 use crate::clock::Backoff;
 use crate::protocol::handlers::HandlerRequest;
-use crate::protocol::{Report, Request, Ticket};
+use crate::protocol::{FromChild, Request, Ticket};
 
 /// What all the seats of a pool share.
 pub struct Table {
@@ -65,15 +65,15 @@ impl Seat {
         self.standing.is_new() && self.backoff.until().is_none()
     }
 
-    pub fn watch(&mut self, watch: &mut Watch) {
-        self.watches = self.handler.as_ref().map(|handler| handler.watch(watch));
+    pub fn register(&mut self, poll: &mut PollSet) {
+        self.watches = self.handler.as_ref().map(|handler| handler.register(poll));
         if !self.rested {
-            watch.until(self.backoff.until().unwrap_or_else(Instant::now));
+            poll.until(self.backoff.until().unwrap_or_else(Instant::now));
         }
     }
 
     /// `watch` must be the last that [`Seat::watch`] was given.
-    pub fn listen(&mut self, table: &mut Table, watch: &Watch, now: Instant) {
+    pub fn listen(&mut self, table: &mut Table, watch: &PollSet, now: Instant) {
         if let Some((handler, watches)) = self.handler.as_mut().zip(self.watches) {
             let (done, result) = (table.lines.done(), handler.listen(watch, watches, now, &mut table.events));
             self.settle(table, result);
@@ -148,7 +148,7 @@ impl Seat {
             let (begun, unread) = self.handler.take().map(Handler::end).unwrap_or_default();
             let end = HandlerRequest::End { output: table.output.clone(), seat: self.number, fault: fault.clone() };
             // It gets no answer, so its ticket means nothing.
-            table.link.report(&Report::Ask(Ticket(u64::MAX), Request::Handler(end)));
+            table.link.report(&FromChild::Ask(Ticket(u64::MAX), Request::Handler(end)));
             table.lines.take_back(&unread);
             self.fail(table, &begun);
             table.health.failed(fault, timed_out && table.progress_at.elapsed() >= table.target.timeout);

@@ -8,7 +8,7 @@ use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 use nix::sys::socket::{MsgFlags, MultiHeaders, sendmmsg};
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 use socket2::Socket;
 
 use super::outbox::Outbox;
@@ -85,14 +85,14 @@ impl Session for Datagrams {
         self.proven
     }
 
-    fn watch(&self, outbox: &Outbox, watch: &mut Watch) {
+    fn register(&self, outbox: &Outbox, poll: &mut PollSet) {
         if self.is_udp {
-            watch.readable(&self.socket);
+            poll.readable(&self.socket);
         }
         if let Some(at) = self.probe_ends {
-            watch.until(at);
+            poll.until(at);
         } else if outbox.has_unsent() {
-            watch.writable(&self.socket);
+            poll.writable(&self.socket);
         }
     }
 }

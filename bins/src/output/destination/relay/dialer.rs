@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use nix::libc::EINPROGRESS;
 use ringlog_config::plan::Address;
-use ringlog_sys::watch::{Watch, wait_writable};
+use ringlog_sys::poll::{PollSet, wait_writable};
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
@@ -176,14 +176,14 @@ impl Dialer {
         }
     }
 
-    pub fn watch(&self, watch: &mut Watch) {
+    pub fn register(&self, poll: &mut PollSet) {
         match &self.step {
-            Step::Idle => watch.until(Instant::now()),
+            Step::Idle => poll.until(Instant::now()),
             Step::Opening(_) => {}
-            Step::Resolving(_, deadline) => watch.until(*deadline),
+            Step::Resolving(_, deadline) => poll.until(*deadline),
             Step::Connecting(socket, _, deadline) => {
-                watch.writable(socket);
-                watch.until(*deadline);
+                poll.writable(socket);
+                poll.until(*deadline);
             }
         }
     }

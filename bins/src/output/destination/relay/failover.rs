@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 
 use super::dialer::Place;
 use super::outbox::Outbox;
@@ -93,21 +93,21 @@ impl Failover {
         self.targets.iter_mut().for_each(Target::retry_now);
     }
 
-    pub fn watch(&self, watch: &mut Watch) {
-        self.targets[..self.candidates()].iter().for_each(|target| target.watch(&Outbox::default(), watch));
+    pub fn register(&self, poll: &mut PollSet) {
+        self.targets[..self.candidates()].iter().for_each(|target| target.register(&Outbox::default(), poll));
         for (session, until) in &self.closing {
-            session.watch(&Outbox::default(), watch);
-            watch.until(*until);
+            session.register(&Outbox::default(), poll);
+            poll.until(*until);
         }
         let Some(active) = self.active else { return };
-        self.targets[active].watch(&self.outbox, watch);
+        self.targets[active].register(&self.outbox, poll);
         if !self.retiring {
-            self.targets[active].dialer.review.watch(watch);
+            self.targets[active].dialer.review.register(poll);
         }
         if self.has_retired() {
-            watch.until(Instant::now());
+            poll.until(Instant::now());
         } else if let Some((timeout, stall)) = self.timeout().zip(self.outbox.stalled_for()) {
-            watch.at_most(timeout.saturating_sub(stall));
+            poll.at_most(timeout.saturating_sub(stall));
         }
     }
 

@@ -25,7 +25,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ringlog_config::plan::{self, Output, Strategy};
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 use ringlog_syslog::Record;
 
 pub use outbox::Encoding;
@@ -34,7 +34,7 @@ pub use session::Medium;
 use super::{Destination, State};
 use crate::child::{Kit, Received};
 use crate::net::tls;
-use crate::protocol::{Order, OutputState};
+use crate::protocol::{OutputState, ToChild};
 use dialer::{Dialer, Place, Transport};
 use failover::Failover;
 use target::Target;
@@ -159,7 +159,7 @@ impl Destination for Relay {
 
     fn advance(&mut self) {
         if let Some(mut tls) = self.transport.tls.as_ref().map(RefCell::borrow_mut) {
-            tls.tend();
+            tls.tick();
             if tls.take_renewed() {
                 self.shares.iter_mut().for_each(Failover::retire);
             }
@@ -177,10 +177,10 @@ impl Destination for Relay {
         self.shares.iter().filter_map(|share| share.outbox.first_number()).min().unwrap_or(self.accepted)
     }
 
-    fn watch(&mut self, watch: &mut Watch) {
-        self.transport.tls.iter().for_each(|tls| tls.borrow().watch(watch));
+    fn register(&mut self, poll: &mut PollSet) {
+        self.transport.tls.iter().for_each(|tls| tls.borrow().register(poll));
         if self.tls_fault().is_none() {
-            self.shares.iter().for_each(|share| share.watch(watch));
+            self.shares.iter().for_each(|share| share.register(poll));
         }
     }
 
@@ -199,11 +199,11 @@ impl Destination for Relay {
         !self.shares.iter().any(Failover::has_session)
     }
 
-    fn obey(&mut self, order: &Received) {
-        if let (Order::Reopen, Some(tls)) = (&order.order, &self.transport.tls) {
+    fn handle(&mut self, order: &Received) {
+        if let (ToChild::Reopen, Some(tls)) = (&order.order, &self.transport.tls) {
             tls.borrow_mut().read_again();
         }
-        if matches!(order.order, Order::Retry | Order::Reopen) {
+        if matches!(order.order, ToChild::Retry | ToChild::Reopen) {
             self.shares.iter_mut().for_each(Failover::retry_now);
         }
     }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::time::Duration;
 
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 
 use super::outbox::Outbox;
 use super::session::{Session, closed_by_peer};
@@ -139,13 +139,13 @@ impl Session for RelpClient {
         self.window.is_open
     }
 
-    fn watch(&self, outbox: &Outbox, watch: &mut Watch) {
-        watch.readable(&self.wire);
+    fn register(&self, outbox: &Outbox, poll: &mut PollSet) {
+        poll.readable(&self.wire);
         if self.wire.has_unsent() || (self.window.has_room() && outbox.has_unsent()) {
-            watch.writable(&self.wire);
+            poll.writable(&self.wire);
         }
         if let Some(stall) = outbox.stalled_for() {
-            watch.at_most(ANSWER_TIMEOUT.saturating_sub(stall));
+            poll.at_most(ANSWER_TIMEOUT.saturating_sub(stall));
         }
     }
 

@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 
 use super::dialer::{Place, Transport};
 use super::session::Medium;
@@ -45,9 +45,9 @@ impl Review {
         self.retry.reset();
     }
 
-    pub fn watch(&self, watch: &mut Watch) {
+    pub fn register(&self, poll: &mut PollSet) {
         if self.asked.is_none() {
-            watch.until(self.due);
+            poll.until(self.due);
         }
     }
 

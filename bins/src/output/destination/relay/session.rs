@@ -2,7 +2,7 @@
 
 use std::io;
 
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 
 use super::outbox::Outbox;
 use crate::net::Wire;
@@ -30,7 +30,7 @@ pub trait Session {
         self.is_ready()
     }
 
-    fn watch(&self, outbox: &Outbox, watch: &mut Watch);
+    fn register(&self, outbox: &Outbox, poll: &mut PollSet);
 
     /// Says goodbye. Returns whether an answer is to come, for which [`Session::advance`] is called until it fails.
     fn close(&mut self, _outbox: &mut Outbox) -> bool {

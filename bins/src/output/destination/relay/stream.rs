@@ -8,8 +8,8 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use nix::libc::PIPE_BUF;
+use ringlog_sys::poll::{PollSet, wait_readable};
 use ringlog_sys::socket::{unacknowledged_bytes, unread_bytes};
-use ringlog_sys::watch::{Watch, wait_readable};
 
 use super::outbox::Outbox;
 use super::session::{Medium, Session, closed_by_peer};
@@ -107,16 +107,16 @@ impl Session for Stream {
         self.ready
     }
 
-    fn watch(&self, outbox: &Outbox, watch: &mut Watch) {
+    fn register(&self, outbox: &Outbox, poll: &mut PollSet) {
         if self.medium != Medium::Terminal {
-            watch.readable(&self.wire);
+            poll.readable(&self.wire);
         }
         if self.wire.has_unsent() || (self.ready && outbox.has_unsent()) {
-            watch.writable(&self.wire);
+            poll.writable(&self.wire);
         }
-        self.ready_at.filter(|_| !self.ready).into_iter().for_each(|at| watch.until(at));
+        self.ready_at.filter(|_| !self.ready).into_iter().for_each(|at| poll.until(at));
         if let Some(stall) = outbox.stalled_for() {
-            watch.at_most((stall / 2).clamp(POLL.0, POLL.1));
+            poll.at_most((stall / 2).clamp(POLL.0, POLL.1));
         }
     }
 

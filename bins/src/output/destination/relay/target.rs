@@ -3,7 +3,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 
 use super::dialer::{Dialer, Place};
 use super::outbox::Outbox;
@@ -75,18 +75,18 @@ impl Target {
         self.backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
     }
 
-    pub fn watch(&self, outbox: &Outbox, watch: &mut Watch) {
+    pub fn register(&self, outbox: &Outbox, poll: &mut PollSet) {
         match (&self.session, self.backoff.until()) {
             (Some((session, began)), _) => {
-                session.watch(outbox, watch);
+                session.register(outbox, poll);
                 if !session.is_ready() {
-                    watch.until(*began + GREETING_TIMEOUT);
+                    poll.until(*began + GREETING_TIMEOUT);
                 } else if self.flapping && session.is_proven() {
-                    watch.until(*began + LASTING);
+                    poll.until(*began + LASTING);
                 }
             }
-            (None, Some(until)) if !self.backoff.is_over() => watch.until(until),
-            (None, _) => self.dialer.watch(watch),
+            (None, Some(until)) if !self.backoff.is_over() => poll.until(until),
+            (None, _) => self.dialer.register(poll),
         }
     }
 

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use jiff::tz::TimeZone;
 use ringlog_config::plan::{Destination, FileTarget, Output};
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 use ringlog_syslog::{Formatter, Record};
 
 use super::handle::OpenFiles;
@@ -20,8 +20,8 @@ use super::limits::Calendar;
 use super::log_file::LogFile;
 use super::piece::{Place, count_lines, run_bytes, write_runs};
 use crate::child::{Kit, Link, Received};
-use crate::protocol::rotation::RotationOrder;
-use crate::protocol::{Counter, Descriptor, Order, Tally};
+use crate::protocol::rotation::RotationCommand;
+use crate::protocol::{Counter, CounterKind, Descriptor, ToChild};
 use trouble::Troubles;
 use waiting::{Backlog, Waiting};
 
@@ -213,7 +213,7 @@ impl Writer {
     }
 
     /// No slot may have lines.
-    pub fn tend(&mut self) {
+    pub fn tick(&mut self) {
         if std::mem::take(&mut self.is_overfull) {
             self.trim();
         }
@@ -227,23 +227,23 @@ impl Writer {
         }
     }
 
-    pub fn watch(&self, watch: &mut Watch) {
-        self.calendar.watch(watch);
-        self.waiting.watch(watch);
-        watch.until(self.idle_check_at);
+    pub fn register(&self, poll: &mut PollSet) {
+        self.calendar.register(poll);
+        self.waiting.register(poll);
+        poll.until(self.idle_check_at);
     }
 
-    pub fn obey(&mut self, received: &Received) {
+    pub fn handle(&mut self, received: &Received) {
         match &received.order {
-            Order::Reopen => {
+            ToChild::Reopen => {
                 self.slots.iter_mut().for_each(|slot| slot.file.close());
                 self.open_fixed();
                 self.resume_soon();
             }
-            Order::Retry => self.resume_soon(),
-            Order::Rotation(RotationOrder::RotateAll) => self.rotate_idle(true),
+            ToChild::Retry => self.resume_soon(),
+            ToChild::Rotation(RotationCommand::RotateAll) => self.rotate_idle(true),
             // Another process may have done it, and a pruned file takes up room for as long as it is open.
-            Order::Rotation(RotationOrder::Rotated(log)) => {
+            ToChild::Rotation(RotationCommand::Rotated(log)) => {
                 self.by_path.get(&log.path).into_iter().for_each(|&index| self.slots[index].file.close_if_moved());
             }
             _ => {}
@@ -293,7 +293,7 @@ impl Writer {
         let most = self.slots[index].file.limits.max_size.unwrap_or_default();
         dropped.add(1);
         self.link
-            .note_mishap(name, format!("a line that is longer than the whole `max_size` ({most} bytes) is dropped"));
+            .note_error(name, format!("a line that is longer than the whole `max_size` ({most} bytes) is dropped"));
     }
 
     fn begin_piece(&mut self, index: usize) {
@@ -426,11 +426,11 @@ impl FileOutput {
             target: target.clone(),
             fixed_slot: None,
             dynamic_slots: 0,
-            written: link.page.counter(Tally::Written, &output.name),
-            dropped: link.page.counter(Tally::OutputDropped, &output.name),
-            diverted: link.page.counter(Tally::Diverted, &output.name),
-            resumed: link.page.counter(Tally::Resumed, &output.name),
-            unreleased: link.page.counter(Tally::Unreleased, &output.name),
+            written: link.page.counter(CounterKind::Written, &output.name),
+            dropped: link.page.counter(CounterKind::OutputDropped, &output.name),
+            diverted: link.page.counter(CounterKind::Diverted, &output.name),
+            resumed: link.page.counter(CounterKind::Resumed, &output.name),
+            unreleased: link.page.counter(CounterKind::Unreleased, &output.name),
             unreleased_earlier: 0,
             left_waiting: 0,
             troubles: Troubles::default(),

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use nix::libc::{EILSEQ, EINVAL, EISDIR, ELOOP, ENAMETOOLONG, ENOSPC, ENOTDIR};
 use ringlog_config::plan::WhenFull;
 use ringlog_queue::spool::frames::read_up_to;
-use ringlog_sys::watch::Watch;
+use ringlog_sys::poll::PollSet;
 
 use super::{Fate, FileOutput, Writer};
 use crate::child::Link;
@@ -21,7 +21,7 @@ use crate::output::files::journal::{Piece, Table, Unfinished};
 use crate::output::files::piece::{Place, count_lines, write_runs};
 use crate::output::files::waiting_file::{State, WaitingFile};
 use crate::protocol::waiting::{IN_RUN_DIR, IN_STATE_DIR, Listed, WaitingRequest};
-use crate::protocol::{Assignment, Request, Tally};
+use crate::protocol::{Assignment, CounterKind, Request};
 
 /// The waiting files that are open at once.
 pub const MAX_OPEN: usize = 8;
@@ -75,8 +75,8 @@ impl Waiting {
         }
     }
 
-    pub fn watch(&self, watch: &mut Watch) {
-        self.resume_at.into_iter().for_each(|at| watch.until(at));
+    pub fn register(&self, poll: &mut PollSet) {
+        self.resume_at.into_iter().for_each(|at| poll.until(at));
     }
 
     fn open(&mut self, link: &Link, output: &str, key: (usize, u32), new: bool) -> io::Result<&File> {
@@ -146,7 +146,7 @@ impl Writer {
         }
         for (output, lines) in self.outputs.iter().zip(before_a_kill) {
             let uncounted = lines.saturating_sub(output.left_waiting);
-            self.link.page.counter(Tally::Routed, &output.name).add(uncounted);
+            self.link.page.counter(CounterKind::Routed, &output.name).add(uncounted);
             output.diverted.add(uncounted);
         }
         let backlogs = || self.slots.iter().flat_map(|slot| &slot.backlogs);
@@ -169,7 +169,7 @@ impl Writer {
             let expected = output.left_waiting + output.diverted.get();
             let (from_earlier_runs, gone) =
                 (found[place].saturating_sub(expected), expected.saturating_sub(found[place]));
-            self.link.page.counter(Tally::Routed, &output.name).add(from_earlier_runs);
+            self.link.page.counter(CounterKind::Routed, &output.name).add(from_earlier_runs);
             output.diverted.add(from_earlier_runs);
             output.resumed.add(gone);
             self.note_waiting(place);

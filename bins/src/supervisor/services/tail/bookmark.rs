@@ -9,7 +9,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::protocol::tail::OpenedBookmark;
-use crate::supervisor::queues::{create, make_folder};
+use crate::supervisor::queues::{create, make_dir};
 use crate::supervisor::services::Granted;
 
 /// For each input, so that a reader cannot fill the directory.
@@ -22,10 +22,10 @@ pub fn path(state_dir: &Path, input: &str) -> PathBuf {
 pub fn open(state_dir: &Path, input: &str, is_damaged: bool) -> Granted<OpenedBookmark> {
     let (path, markers) = (path(state_dir, input), state_dir.join("bookmarked"));
     let mut opened = OpenedBookmark { has_existed: markers.join(input).exists(), set_aside: None, error: None };
-    let open = || make_folder(&state_dir.join("bookmarks"), 0o700).and_then(|()| create(&path)).and_then(plain);
+    let open = || make_dir(&state_dir.join("bookmarks"), 0o700).and_then(|()| create(&path)).and_then(plain);
     if path.symlink_metadata().is_ok_and(|found| found.len() > 0 || !found.is_file()) {
         // Without the marker, only the loss of the bookmark goes unnoticed. Its own writes fail in the same way.
-        let _ = make_folder(&markers, 0o700).and_then(|()| create(&markers.join(input)));
+        let _ = make_dir(&markers, 0o700).and_then(|()| create(&markers.join(input)));
     }
     let mut file = open();
     if (is_damaged || file.is_err()) && path.symlink_metadata().is_ok() {

@@ -1,4 +1,4 @@
-//! Finding the files that match a glob. Each folder is watched before it is read, so no newcomer slips between.
+//! Finding the files that match a glob. Each directory is watched before it is read, so no newcomer slips between.
 
 use std::ffi::OsStr;
 use std::io;
@@ -15,12 +15,12 @@ use super::parts::{MAX_DEPTH, Part, Parts};
 use super::watch_in;
 use crate::protocol::FileIdentity;
 use crate::protocol::tail::{ListedFile, Listing, Version, name_matches};
-use crate::supervisor::paths::Entry;
+use crate::supervisor::paths::SafePath;
 
-/// The most files and folders that one listing looks at.
+/// The most files and directories that one listing looks at.
 const MAX_VISITS: usize = 200_000;
 const MAX_PROBLEMS: usize = 20;
-const FOLDER_EVENTS: AddWatchFlags = AddWatchFlags::IN_CREATE
+const DIR_EVENTS: AddWatchFlags = AddWatchFlags::IN_CREATE
     .union(AddWatchFlags::IN_DELETE)
     .union(AddWatchFlags::IN_MOVE)
     .union(AddWatchFlags::IN_DELETE_SELF)
@@ -36,7 +36,7 @@ pub fn list(parts: &Parts, inotify: Option<BorrowedFd>) -> Listing {
     let mut walk = Walk { inotify, listing: Listing::default(), visits: 0 };
     walk.visit(Path::new("/"), &parts.0);
     if walk.visits > MAX_VISITS {
-        walk.listing.problems.push(format!("the glob covers more than {MAX_VISITS} files and folders; narrow it"));
+        walk.listing.problems.push(format!("the glob covers more than {MAX_VISITS} files and directories; narrow it"));
     }
     walk.listing
         .files
@@ -52,7 +52,7 @@ impl Walk<'_> {
         }
         let visited = match parts.split_first() {
             None => self.visit_file(path),
-            Some((part, later)) => self.visit_folder(path, part, parts, later),
+            Some((part, later)) => self.visit_dir(path, part, parts, later),
         };
         match visited {
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {}
@@ -62,9 +62,9 @@ impl Walk<'_> {
     }
 
     fn visit_file(&mut self, path: &Path) -> io::Result<()> {
-        let entry = Entry::find(path, None)?;
+        let entry = SafePath::find(path, None)?;
         if self.inotify.is_some() && entry.trusted && path.is_symlink() {
-            // What it leads to is rotated in a folder of its own.
+            // What it leads to is rotated in a directory of its own.
             self.watch(&entry, &Pattern::escape(&entry.name.to_string_lossy()));
         }
         let stat = entry.stat()?;
@@ -77,18 +77,18 @@ impl Walk<'_> {
         Ok(())
     }
 
-    fn visit_folder(&mut self, path: &Path, part: &Part, parts: &[Part], later: &[Part]) -> io::Result<()> {
+    fn visit_dir(&mut self, path: &Path, part: &Part, parts: &[Part], later: &[Part]) -> io::Result<()> {
         let name = if let Part::Name(name) = part { name } else { "any" };
-        let inside = Entry::find_link(&path.join(name), None)?;
-        let folder = fstat(&inside.folder)?;
-        if folder.st_mode & S_IFMT != S_IFDIR {
+        let inside = SafePath::find_link(&path.join(name), None)?;
+        let dir = fstat(&inside.dir)?;
+        if dir.st_mode & S_IFMT != S_IFDIR {
             return Ok(());
         }
-        self.add_to_digest(path, &folder);
+        self.add_to_digest(path, &dir);
         match part {
             Part::Name(name) => {
-                // A folder such as /tmp is too busy to watch for the sake of one that is already there.
-                if folder.st_mode & S_ISVTX == 0 || later.is_empty() || inside.stat().is_err() {
+                // A directory such as /tmp is too busy to watch for the sake of one that is already there.
+                if dir.st_mode & S_ISVTX == 0 || later.is_empty() || inside.stat().is_err() {
                     self.watch(&inside, &Pattern::escape(name));
                 }
                 self.visit(&path.join(name), later);
@@ -98,10 +98,10 @@ impl Walk<'_> {
                 let names = inside.siblings()?.into_iter().filter(|name| name_matches(pattern, name.as_bytes()));
                 names.for_each(|name| self.visit(&path.join(name), later));
             }
-            Part::Folders => {
+            Part::Directories => {
                 self.watch(&inside, "*");
                 self.visit(path, later);
-                let names = inside.siblings()?.into_iter().filter(|name| is_plain_folder(&inside, name));
+                let names = inside.siblings()?.into_iter().filter(|name| is_plain_dir(&inside, name));
                 names.for_each(|name| self.visit(&path.join(name), parts));
             }
         }
@@ -114,9 +114,9 @@ impl Walk<'_> {
         self.listing.digest = self.listing.digest.wrapping_add(crc32fast::hash(&bytes));
     }
 
-    /// Watches the folder that `entry` is in.
-    fn watch(&mut self, entry: &Entry, pattern: &str) {
-        match self.inotify.map(|inotify| watch_in(inotify, &entry.folder, Path::new("."), FOLDER_EVENTS)) {
+    /// Watches the directory that `entry` is in.
+    fn watch(&mut self, entry: &SafePath, pattern: &str) {
+        match self.inotify.map(|inotify| watch_in(inotify, &entry.dir, Path::new("."), DIR_EVENTS)) {
             Some(Ok(watch)) => self.listing.watches.push((watch, pattern.to_owned())),
             Some(Err(_)) => self.listing.blind = true,
             None => {}
@@ -131,7 +131,7 @@ impl Walk<'_> {
 }
 
 /// Neither hidden nor a symlink, which could lead in a circle.
-fn is_plain_folder(neighbour: &Entry, name: &OsStr) -> bool {
+fn is_plain_dir(neighbour: &SafePath, name: &OsStr) -> bool {
     let stat = || neighbour.sibling(name)?.stat();
     !name.as_bytes().starts_with(b".") && stat().is_ok_and(|stat| stat.st_mode & S_IFMT == S_IFDIR)
 }

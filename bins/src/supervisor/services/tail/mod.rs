@@ -24,7 +24,7 @@ use super::{Granted, kernel, not_assigned};
 use crate::protocol::tail::{KeptFile, MAX_OPENS, Opening, TailRequest};
 use crate::protocol::{FileIdentity, Ticket, wire};
 use crate::supervisor::Supervisor;
-use crate::supervisor::paths::Entry;
+use crate::supervisor::paths::SafePath;
 pub use kept::KeptFiles;
 use parts::Parts;
 
@@ -126,7 +126,7 @@ fn open(parts: &Parts, path: &Path, inotify: Option<BorrowedFd>) -> io::Result<(
     if !parts.matches(path) {
         return Err(not_assigned());
     }
-    let (entry, not_plain) = (Entry::find(path, None)?, || io::Error::other("it is not a plain file"));
+    let (entry, not_plain) = (SafePath::find(path, None)?, || io::Error::other("it is not a plain file"));
     // Merely opening a device can have effects.
     let before = entry.stat()?;
     if before.st_mode & S_IFMT != S_IFREG {
@@ -134,7 +134,7 @@ fn open(parts: &Parts, path: &Path, inotify: Option<BorrowedFd>) -> io::Result<(
     }
     let events = AddWatchFlags::IN_MODIFY | AddWatchFlags::IN_DONT_FOLLOW;
     // A reader polls a file that has no watch.
-    let watch = inotify.and_then(|inotify| watch_in(inotify, &entry.folder, Path::new(&entry.name), events).ok());
+    let watch = inotify.and_then(|inotify| watch_in(inotify, &entry.dir, Path::new(&entry.name), events).ok());
     let file = entry.open(OFlag::O_RDONLY, 0)?;
     let opened = nix::sys::stat::fstat(&file)?;
     if (opened.st_dev, opened.st_ino, opened.st_mode & S_IFMT) != (before.st_dev, before.st_ino, S_IFREG) {
@@ -145,8 +145,8 @@ fn open(parts: &Parts, path: &Path, inotify: Option<BorrowedFd>) -> io::Result<(
 }
 
 /// No call adds a watch relative to a descriptor, and a whole path could be led astray.
-fn watch_in(inotify: BorrowedFd, folder: &OwnedFd, name: &Path, events: AddWatchFlags) -> io::Result<i32> {
-    crate::supervisor::socket_file::within(folder, || add_watch(inotify, name, events))
+fn watch_in(inotify: BorrowedFd, dir: &OwnedFd, name: &Path, events: AddWatchFlags) -> io::Result<i32> {
+    crate::supervisor::socket_file::within(dir, || add_watch(inotify, name, events))
 }
 
 #[cfg(test)]
@@ -155,8 +155,8 @@ mod tests {
 
     #[test]
     fn only_plain_files_that_match_the_glob_are_opened() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = |name: &str| folder.path().join(name);
+        let dir = tempfile::tempdir().unwrap();
+        let path = |name: &str| dir.path().join(name);
         ["a.log", "secret"].iter().for_each(|name| std::fs::write(path(name), "").unwrap());
         nix::unistd::mkfifo(&path("fifo.log"), nix::sys::stat::Mode::S_IRWXU).unwrap();
         let parts = Parts::new(path("*.log").to_str().unwrap()).unwrap();

@@ -11,8 +11,8 @@ use crate::protocol::tail::name_matches;
 pub enum Part {
     Name(String),
     Wild(Pattern),
-    /// `**`: any number of folders that are not hidden.
-    Folders,
+    /// `**`: any number of directories that are not hidden.
+    Directories,
 }
 
 pub struct Parts(pub Vec<Part>);
@@ -25,7 +25,7 @@ impl Parts {
             names.push("*");
         }
         let part = |name: &str| match name {
-            "**" => Ok(Part::Folders),
+            "**" => Ok(Part::Directories),
             _ if name.contains(['*', '?', '[']) => Pattern::new(name).map(Part::Wild).map_err(io::Error::other),
             _ => Ok(Part::Name(name.to_owned())),
         };
@@ -49,7 +49,7 @@ fn matches(parts: &[Part], names: &[Component]) -> bool {
     match part {
         Part::Name(wanted) => wanted.as_bytes() == text && matches(later_parts, later_names),
         Part::Wild(pattern) => text != b".." && name_matches(pattern, text) && matches(later_parts, later_names),
-        Part::Folders => matches(later_parts, names) || (!text.starts_with(b".") && matches(parts, later_names)),
+        Part::Directories => matches(later_parts, names) || (!text.starts_with(b".") && matches(parts, later_names)),
     }
 }
 
@@ -58,7 +58,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn wildcards_stay_within_their_folder() {
+    fn wildcards_stay_within_their_dir() {
         for (glob, path, expected) in [
             ("/log/*.log", "/log/a.log", true),
             ("/log/*.log", "/log/deep/a.log", false),

@@ -5,16 +5,16 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::time::{Duration, Instant};
 
 #[derive(Default)]
-pub struct Watch {
+pub struct PollSet {
     descriptors: Vec<libc::pollfd>,
     deadline: Option<Instant>,
 }
 
-/// Names one descriptor of a [`Watch`], until it is cleared.
+/// Names one descriptor of a [`PollSet`], until it is cleared.
 #[derive(Clone, Copy)]
 pub struct Watched(usize);
 
-impl Watch {
+impl PollSet {
     pub fn clear(&mut self) {
         self.descriptors.clear();
         self.deadline = None;
@@ -52,7 +52,7 @@ impl Watch {
         }
     }
 
-    /// After [`Watch::wait`]. An error or a hang-up counts as ready.
+    /// After [`PollSet::wait`]. An error or a hang-up counts as ready.
     pub fn is_ready(&self, watched: Watched) -> bool {
         self.descriptors[watched.0].revents != 0
     }
@@ -72,8 +72,8 @@ pub fn wait_writable(descriptor: impl AsFd, timeout: Duration) -> io::Result<boo
 }
 
 fn wait_for(descriptor: impl AsFd, events: i16, timeout: Duration) -> io::Result<bool> {
-    let mut watch = Watch::default();
-    watch.add(descriptor, events);
-    watch.at_most(timeout);
-    watch.wait()
+    let mut poll = PollSet::default();
+    poll.add(descriptor, events);
+    poll.at_most(timeout);
+    poll.wait()
 }

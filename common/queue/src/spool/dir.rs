@@ -15,9 +15,9 @@ use crate::Position;
 pub(super) const SEGMENT_MODE: Mode = Mode::from_bits_truncate(0o644);
 
 /// A spool's directory, reached through a descriptor because a child may not open its path.
-pub struct Folder(pub OwnedFd);
+pub struct SpoolDir(pub OwnedFd);
 
-impl Folder {
+impl SpoolDir {
     /// The first frame number of each segment, in order.
     pub fn segments(&self) -> io::Result<Vec<u64>> {
         let flags = OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;

@@ -23,17 +23,17 @@ const HALVES: usize = 16;
 const NAME_PREFIX: &str = "/ringlogd-";
 
 /// Dropping it removes the segment.
-pub struct Board {
+pub struct StatusSnapshot {
     segment: Shmem,
 }
 
-impl Board {
+impl StatusSnapshot {
     pub fn create(text_capacity: usize) -> io::Result<Self> {
         let size = HALVES + 2 * (8 + text_capacity.next_multiple_of(8));
         let name = format!("{NAME_PREFIX}{:016x}", crate::process::random()?);
         let segment = ShmemConf::new().os_id(&name).size(size).create().map_err(io::Error::other)?;
         allocate(&open(&name, true)?, size as u64)?;
-        let board = Board { segment };
+        let board = StatusSnapshot { segment };
         board.word(0).store(FORMAT, Ordering::Relaxed);
         Ok(board)
     }
@@ -43,7 +43,7 @@ impl Board {
     }
 
     /// False when the text does not fit.
-    pub fn post(&mut self, text: &[u8]) -> bool {
+    pub fn publish(&mut self, text: &[u8]) -> bool {
         let half = (self.segment.len() - HALVES) / 2;
         if 8 + text.len() > half {
             return false;
@@ -65,7 +65,7 @@ impl Board {
     }
 }
 
-/// The latest posting. Anyone can create a name in the segments' folder, so it must belong to `owner`.
+/// The latest posting. Anyone can create a name in the segments' directory, so it must belong to `owner`.
 pub fn read(name: &str, owner: u32) -> io::Result<Vec<u8>> {
     let file = open(name, false)?;
     let metadata = file.metadata()?;

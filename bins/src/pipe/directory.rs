@@ -1,8 +1,8 @@
-//! A pipe's state folder. Each instance that runs at one time has a berth of its own in it.
+//! A pipe's state directory. Each instance that runs at one time has a berth of its own in it.
 //!
 //! ```text
 //! run -> pipe/current -> pipe/N/run       the newest instance, for `ringlogctl --run-dir`
-//! pipe/N/{claim,run,state}                a berth: its lock, and a supervisor's two folders
+//! pipe/N/{claim,run,state}                a berth: its lock, and a supervisor's two directories
 //! pipe/{dead-letters,turns}
 //! ```
 
@@ -31,7 +31,7 @@ const PASSING_VARIABLES: &str = "INVOCATION_ID JOURNAL_STREAM SYSTEMD_ NOTIFY_SO
     LS_COLORS SHLVL OLDPWD";
 
 #[derive(Clone)]
-pub struct Folder {
+pub struct PipeDir {
     pub path: PathBuf,
 }
 
@@ -43,15 +43,15 @@ pub struct Berth {
     pub claim: File,
 }
 
-impl Folder {
+impl PipeDir {
     pub fn open(options: &Options) -> Result<Self> {
         let path = match &options.state_dir {
             Some(path) => std::path::absolute(path)?,
             None => default_path(options)?,
         };
         make_private(&path.join(INSTANCES))?;
-        let _ = symlink(Folder::link_target(), path.join(RUN_LINK));
-        Ok(Folder { path })
+        let _ = symlink(PipeDir::link_target(), path.join(RUN_LINK));
+        Ok(PipeDir { path })
     }
 
     pub fn link_target() -> PathBuf {
@@ -78,9 +78,9 @@ impl Folder {
     }
 
     fn berths_with_backlog(&self) -> impl Iterator<Item = u32> {
-        let folder = |number: &u32| self.file(&number.to_string());
-        let existing = (0..MAX_BERTHS).take_while(move |number| folder(number).exists());
-        existing.filter(move |number| has_backlog(&folder(number).join("run"), &folder(number).join("state")))
+        let dir = |number: &u32| self.file(&number.to_string());
+        let existing = (0..MAX_BERTHS).take_while(move |number| dir(number).exists());
+        existing.filter(move |number| has_backlog(&dir(number).join("run"), &dir(number).join("state")))
     }
 
     fn claim(&self, number: u32) -> Result<Option<Berth>> {
@@ -102,17 +102,17 @@ impl Folder {
         symlink(target, &draft).and_then(|()| fs::rename(draft, link))
     }
 
-    /// Default folders of the same command in another environment, in which lines wait for nobody.
+    /// Default directories of the same command in another environment, in which lines wait for nobody.
     pub fn stranded_siblings(&self) -> Vec<PathBuf> {
         let stem = |path: &Path| Some(path.file_name()?.to_str()?.rsplit_once('-')?.0.to_owned());
         let entries = self.path.parent().and_then(|parent| fs::read_dir(parent).ok()).into_iter().flatten().flatten();
         let siblings =
             entries.map(|entry| entry.path()).filter(|path| *path != self.path && stem(path) == stem(&self.path));
-        siblings.filter(|path| Folder { path: path.clone() }.take_abandoned_berth(None).is_some()).collect()
+        siblings.filter(|path| PipeDir { path: path.clone() }.take_abandoned_berth(None).is_some()).collect()
     }
 }
 
-/// The `run_dir` and `state_dir` of each berth, if `path` is a pipe's state folder.
+/// The `run_dir` and `state_dir` of each berth, if `path` is a pipe's state directory.
 pub fn berths_of(path: &Path) -> io::Result<Vec<(PathBuf, PathBuf)>> {
     let mut found = Vec::new();
     for berth in (0..MAX_BERTHS).map(|number| path.join(INSTANCES).join(number.to_string())) {
@@ -148,7 +148,7 @@ fn digest(words: impl Iterator<Item = OsString>) -> u32 {
     crc32fast::hash(&words.flat_map(|word| [word.as_bytes(), b"\0"].concat()).collect::<Vec<u8>>())
 }
 
-/// Someone else may have got there first, in a folder such as /var/tmp.
+/// Someone else may have got there first, in a directory such as /var/tmp.
 fn make_private(path: &Path) -> Result<()> {
     let (uid, shown) = (geteuid().as_raw(), path.display());
     let made = DirBuilder::new().recursive(true).mode(0o700).create(path).and_then(|()| path.symlink_metadata());
@@ -156,7 +156,7 @@ fn make_private(path: &Path) -> Result<()> {
         made.with_context(|| format!("cannot create {shown} as uid {uid}; name a --state-dir that it can write"))?;
     ensure!(
         metadata.is_dir() && metadata.uid() == uid && metadata.mode() & 0o022 == 0,
-        "{shown} is not a folder that uid {uid} alone can write; use `chown -R`, --user or another --state-dir"
+        "{shown} is not a directory that uid {uid} alone can write; use `chown -R`, --user or another --state-dir"
     );
     Ok(())
 }

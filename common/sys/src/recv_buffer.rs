@@ -1,4 +1,4 @@
-//! The landing: shared memory into which `recvmmsg` writes, so that a datagram survives its reader's SIGKILL
+//! The receive buffer: shared memory into which `recvmmsg` writes, so that a datagram survives its reader's SIGKILL
 //! from the moment that it leaves the kernel.
 //!
 //! ```text
@@ -17,7 +17,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::mapping::Mapping;
 
-/// The size of [`Landing::notes`].
+/// The size of [`RecvBuffer::notes`].
 pub const NOTES_BYTES: usize = 512;
 const MAX_SLOTS: usize = 64;
 const HEADERS: usize = NOTES_BYTES;
@@ -29,7 +29,7 @@ const CONTROL_BYTES: usize = 32;
 const PAYLOADS: usize = 12288;
 const EMPTY: u32 = u32::MAX;
 
-pub struct Landing {
+pub struct RecvBuffer {
     memory: Mapping,
     /// Mapped apart, so that the caller cannot reach the pointers through which the kernel writes.
     notes: Mapping,
@@ -47,28 +47,28 @@ pub struct Datagram {
     pub credentials: Option<[u32; 3]>,
 }
 
-impl Landing {
+impl RecvBuffer {
     pub fn file_size(slots: usize, slot_bytes: usize) -> u64 {
         (PAYLOADS + slots * stride(slot_bytes)) as u64
     }
 
-    /// Whether a stored landing has a datagram in its first slot.
+    /// Whether a stored receive buffer has a datagram in its first slot.
     pub fn is_occupied(file: &File) -> io::Result<bool> {
         let mut length = [0; 4];
         file.read_exact_at(&mut length, (HEADERS + offset_of!(libc::mmsghdr, msg_len)) as u64)?;
         Ok(u32::from_ne_bytes(length) != EMPTY)
     }
 
-    /// A new landing must be [cleared](Landing::clear) before it is read.
+    /// A new receive buffer must be [cleared](RecvBuffer::clear) before it is read.
     pub fn attach(file: &File, slot_bytes: usize) -> io::Result<Self> {
         let memory = Mapping::writable(file)?;
         let slots = (memory.size().saturating_sub(PAYLOADS) / stride(slot_bytes)).min(MAX_SLOTS);
         if slots == 0 {
-            return Err(io::Error::other("the landing is too small"));
+            return Err(io::Error::other("the receive buffer is too small"));
         }
         let payload = |slot| memory.pointer(PAYLOADS + slot * stride(slot_bytes), slot_bytes).cast();
         let parts = (0..slots).map(|slot| libc::iovec { iov_base: payload(slot), iov_len: slot_bytes }).collect();
-        Ok(Landing { memory, notes: Mapping::writable_start(file, NOTES_BYTES)?, slot_bytes, parts, used: slots })
+        Ok(RecvBuffer { memory, notes: Mapping::writable_start(file, NOTES_BYTES)?, slot_bytes, parts, used: slots })
     }
 
     pub fn notes(&self) -> &Mapping {
@@ -104,7 +104,7 @@ impl Landing {
         }
     }
 
-    /// Takes what is waiting on `socket`, without blocking, into a cleared landing.
+    /// Takes what is waiting on `socket`, without blocking, into a cleared receive buffer.
     pub fn receive(&mut self, socket: impl AsFd) -> io::Result<usize> {
         assert_eq!(self.used, 0);
         let headers = self.memory.pointer(HEADERS, self.slots() * HEADER_BYTES).cast();
