@@ -2,16 +2,14 @@
 //!
 //! A config passes through three forms: text, [`written::Config`], and [`plan::Plan`].
 //! `dialect` and `ron_text` read the text, `check` fills in defaults and refuses what cannot work,
-//! `planner` lays out processes and queues, and `drawing` shows the result.
+//! and `planner` lays out processes and queues.
 
 pub mod builtin;
 mod check;
 mod config_file;
 mod dialect;
-mod drawing;
 mod error;
 mod machine;
-pub mod plan;
 mod planner;
 mod ron_text;
 #[cfg(test)]
@@ -27,6 +25,7 @@ pub use dialect::{Dialect, Translation, busybox, sysklogd};
 pub use error::Error;
 use machine::{Machine, ThisMachine};
 use plan::Plan;
+pub use ringlog_plan as plan;
 
 pub const DEFAULT_RUN_DIR: &str = "/run/ringlogd";
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/ringlogd";
@@ -56,13 +55,13 @@ pub fn read(path: &Path, dialect: Option<Dialect>) -> Result<Translation, Error>
 impl Opener {
     /// Like [`read`], but errors after which reading could go on are held back. Planning reports them with its own.
     pub fn read(&self, path: &Path, dialect: Option<Dialect>) -> Result<Translation, Error> {
-        dialect.unwrap_or_else(|| Dialect::of_path(path)).read(&ConfigFile::read(path, self)?, self)
+        dialect::read(dialect.unwrap_or_else(|| Dialect::of_path(path)), &ConfigFile::read(path, self)?, self)
     }
 }
 
 /// Reads and checks a config that is in memory. Only its includes and preloaded names are opened.
 pub fn load_text(text: &str, dialect: Dialect, opener: &Opener) -> Result<Plan, Error> {
-    dialect.read(&ConfigFile::new(Path::new("config"), text), opener)?.plan(&Overrides::default())
+    dialect::read(dialect, &ConfigFile::new(Path::new("config"), text), opener)?.plan(&Overrides::default())
 }
 
 /// Checks and plans a config. Relative paths start at the current folder.
@@ -72,7 +71,7 @@ pub fn compile(config: &written::Config, overrides: &Overrides) -> Result<Plan, 
 
 fn load_on(machine: &dyn Machine, source: &ConfigFile, overrides: &Overrides) -> Result<Plan, Error> {
     let dialect = overrides.dialect.unwrap_or_else(|| Dialect::of_path(&source.path));
-    dialect.read(source, &Opener::default())?.plan_on(machine, overrides)
+    dialect::read(dialect, source, &Opener::default())?.plan_on(machine, overrides)
 }
 
 fn compile_on(machine: &dyn Machine, config: &written::Config, overrides: &Overrides) -> Result<Plan, Error> {

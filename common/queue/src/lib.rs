@@ -14,15 +14,17 @@ mod position;
 mod producer;
 mod repair;
 pub mod spool;
+pub mod store;
 #[cfg(test)]
 mod tests;
+pub mod waiting;
 mod waker;
 
 pub use accounts::Share;
 pub use consumer::{Consumer, Frame, Taken};
 pub use files::{Balance, Fill, QueueFiles, Shape};
 pub use memory::{Memory, Unmapped};
-pub use position::{Position, SourceId, SourceOffset};
+pub use position::{ENTRY_BITS, Position, SourceId, SourceOffset, within_messages};
 pub use producer::{Outgoing, Producer, Refusal};
 pub use repair::Condition;
 pub use waker::Waker;

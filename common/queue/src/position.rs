@@ -36,3 +36,20 @@ pub struct SourceOffset {
     pub source: SourceId,
     pub position: Position,
 }
+
+/// A mark within a message has the message's position, shifted by this, plus the number of its entries.
+pub const ENTRY_BITS: u32 = 16;
+
+/// The name under which a sink remembers how many entries it has of a message of `source`.
+pub fn within_messages(source: SourceId) -> SourceId {
+    SourceId(!source.0)
+}
+
+/// These marks without any that counts the entries of a message, since other outputs make other entries of it.
+pub(crate) fn between_messages(marks: &[SourceOffset]) -> Vec<SourceOffset> {
+    let start = |mark: &SourceOffset| SourceOffset {
+        source: within_messages(mark.source),
+        position: Position(mark.position.0 >> ENTRY_BITS),
+    };
+    marks.iter().filter(|mark| !marks.contains(&start(mark))).copied().collect()
+}

@@ -4,14 +4,18 @@
 
 pub mod acl;
 pub mod channel;
+pub mod clock;
+pub mod files;
 pub mod inotify;
 pub mod klog;
 pub mod latch;
+pub mod lock;
 pub mod mapping;
 pub mod poll;
 pub mod privilege;
 pub mod process;
 pub mod recv_buffer;
+pub mod safe_path;
 pub mod sandbox;
 pub mod snapshot;
 pub mod socket;

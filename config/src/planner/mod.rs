@@ -10,7 +10,6 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use indexmap::IndexMap;
-pub(crate) use sizes::{DEFAULT_LINES, LINE_BYTES, NETWORK_LINES};
 
 use crate::Error;
 use crate::plan::{Account, Destination, Output, Plan, Process, ProcessId, Role, SpoolSettings};

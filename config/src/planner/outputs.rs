@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 
-use super::sizes::{Choice, DEFAULT_LINES, Member, largest};
+use super::sizes::{Choice, Member, largest};
 use super::{MAIN_POOL, Parser, Planner};
 use crate::Error;
+use crate::plan::DEFAULT_LINES;
 use crate::plan::{Destination, Feeds, Output, Plan, Queue, Role, SpoolSettings, WhenFull};
 
 const FILES_POOL: &str = "files";

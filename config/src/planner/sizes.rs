@@ -2,12 +2,9 @@
 
 use super::{Planner, Wish};
 use crate::plan::{Account, Role, SizeNote};
+use crate::plan::{DEFAULT_LINES, LINE_BYTES, NETWORK_LINES};
 use crate::written::Size;
 
-pub(crate) const LINE_BYTES: u64 = 256;
-pub(crate) const DEFAULT_LINES: u32 = 4096;
-/// From the network to files. The scheduler runs a stage for milliseconds at a time, in which a stream fills a smaller ring.
-pub(crate) const NETWORK_LINES: u32 = 16_384;
 const BUILT_IN: &str = "the built-in default";
 const PAGE_BYTES: u64 = 4096;
 /// A frame is a full batch, one more message of the largest size, and their headers. A ring holds two.

@@ -1,0 +1,37 @@
+//! `ringlogctl convert`: prints a config of any dialect as RON.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Args;
+use ringlog_config::Dialect;
+
+#[derive(Args)]
+pub struct Convert {
+    /// An rsyslog.conf or a syslog.conf; its includes are read too
+    file: PathBuf,
+
+    /// The file's language: rsyslog, sysklogd or ron [default: by the file's name]
+    #[arg(long, value_name = "NAME")]
+    dialect: Option<Dialect>,
+}
+
+impl Convert {
+    /// The config is not checked against this machine, since it may be meant for another.
+    pub fn run(&self, out: &mut impl Write) -> anyhow::Result<ExitCode> {
+        let translation = match ringlog_config::read(&self.file, self.dialect) {
+            Ok(translation) => translation,
+            Err(error) => {
+                eprintln!("{error}");
+                return Ok(ExitCode::from(ringlog_ipc::CANNOT_RUN));
+            }
+        };
+        let heading = format!("Converted from {}, in the {} dialect.", self.file.display(), translation.dialect);
+        let comments = [&heading].into_iter().chain(&translation.notes).flat_map(|note| note.lines());
+        let comments: String = comments.map(|line| format!("// {line}\n")).collect();
+        out.write_all((comments + &translation.config.to_ron()).as_bytes())?;
+        out.flush()?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,132 @@
+//! `status`: the daemon's state as tables.
+
+use std::io::Write;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::client;
+use super::text::{Table, counted, moment, or_dash, safe, size, span};
+use ringlog_ipc::status::{DaemonState, Status};
+
+pub fn run(run_dir: &Path, json: bool, out: &mut impl Write) -> Result<ExitCode> {
+    let status = client::status(run_dir)?;
+    let text = match (json, status.state) {
+        (true, _) => serde_json::to_string(&status)? + "\n",
+        (false, DaemonState::Stopped) => format!("ringlogd is stopped (run_dir {})\n", run_dir.display()),
+        (false, _) if status.processes.is_empty() => headline(&status) + "\n",
+        (false, _) => {
+            let tables = [processes, inputs, queues, outputs].map(|table| table(&status).to_string());
+            format!("{}\n{}{}\n{}", headline(&status), refusal(&status), damage(&status), tables.join("\n"))
+        }
+    };
+    // The exit status is the answer, even when nobody reads the text.
+    super::unless_unread(out.write_all(text.as_bytes()).and_then(|()| out.flush()))?;
+    Ok(ExitCode::from(match status.state {
+        DaemonState::Dead => 1,
+        DaemonState::Stopped => 3,
+        _ => 0,
+    }))
+}
+
+pub fn headline(status: &Status) -> String {
+    let last_known = match status.updated {
+        0 => "nothing more is known".to_owned(),
+        updated => format!("this is its last known state, from {}", moment(updated)),
+    };
+    match status.state {
+        DaemonState::Stopped => "ringlogd is stopped".to_owned(),
+        DaemonState::Dead => format!("ringlogd is dead: it ended without a clean stop; {last_known}"),
+        DaemonState::Unresponsive => format!("ringlogd does not answer; {last_known}"),
+        state => format!(
+            "ringlogd {} is {}: up {}, model {}, {}",
+            status.version,
+            state.name(),
+            span(status.updated - status.started),
+            status.model,
+            counted(status.reloads, "reload")
+        ),
+    }
+}
+
+fn refusal(status: &Status) -> String {
+    let Some(refusal) = &status.refusal else { return String::new() };
+    let lines: String = refusal.lines().map(|line| format!("  {}\n", safe(line))).collect();
+    format!("The latest reload was refused, and an earlier config is in force:\n{lines}")
+}
+
+fn damage(status: &Status) -> String {
+    match status.damaged_files {
+        0 => String::new(),
+        files => format!("Found damaged: {}; the daemon's own messages name them.\n", counted(files, "stored file")),
+    }
+}
+
+fn processes(status: &Status) -> Table {
+    let mut table = Table::new(&["PROCESS", ">PID", "USER", "SANDBOX", ">RESTARTS", "LAST EXIT"]);
+    for process in &status.processes {
+        table.row(&[
+            &process.name(),
+            &or_dash(process.pid),
+            &or_dash(process.user.as_ref()),
+            &or_dash(Some(layers(&process.sandbox))),
+            &process.restarts,
+            &or_dash(process.last_exit.as_ref()),
+        ]);
+    }
+    table
+}
+
+/// `landlock-paths` and `landlock-tcp` become `landlock-paths+tcp`.
+fn layers(layers: &[String]) -> String {
+    let families = layers.chunk_by(|one, other| one.split('-').next() == other.split('-').next());
+    let join = |family: &[String]| {
+        let others = family[1..].iter().filter_map(|layer| layer.split_once('-'));
+        others.fold(family[0].clone(), |text, (_, part)| text + "+" + part)
+    };
+    families.map(join).collect::<Vec<_>>().join(", ")
+}
+
+fn inputs(status: &Status) -> Table {
+    let mut table = Table::new(&["INPUT", ">RECEIVED", ">DROPPED", ">KERNEL DROPPED", ">CONNECTIONS", "ERROR"]);
+    for (name, input) in &status.inputs {
+        let error = or_dash(input.error.as_ref());
+        table.row(&[name, &input.received, &input.dropped, &input.kernel_dropped, &input.connections, &error]);
+    }
+    table
+}
+
+fn queues(status: &Status) -> Table {
+    let mut table = Table::new(&["QUEUE FROM", "TO", ">RING", ">FILL", ">SPOOL", "FOR"]);
+    for queue in &status.queues {
+        table.row(&[
+            &queue.producer,
+            &queue.consumer_label(),
+            &size(queue.ring_size),
+            &format!("{:.0}%", 100.0 * queue.fill()),
+            &size(queue.spool_bytes),
+            &or_dash(Some(if queue.consumer.is_some() { queue.outputs.join(", ") } else { queue.target.clone() })),
+        ]);
+    }
+    table
+}
+
+fn outputs(status: &Status) -> Table {
+    let mut table =
+        Table::new(&["OUTPUT", "STATE", ">ROUTED", ">WRITTEN", ">DROPPED", ">WAITING", ">QUEUED", "LAST ERROR"]);
+    for (name, output) in &status.outputs {
+        let (queued, error) = (size(output.queued_bytes), or_dash(output.last_error.as_ref()));
+        table.row(&[
+            name,
+            &output.state_name(),
+            &output.routed,
+            &output.written,
+            &output.dropped,
+            &output.queued,
+            &queued,
+            &error,
+        ]);
+    }
+    table
+}

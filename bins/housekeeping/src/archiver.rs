@@ -1,0 +1,172 @@
+//! Compresses rotated files and has them pruned, one request or one slice of a file at a time.
+
+use std::collections::{HashSet, VecDeque};
+use std::fs::File;
+use std::io::{self, Read, Take, Write};
+use std::rc::Rc;
+use std::time::Duration;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use ringlog_plan::{Destination, FileTarget};
+use ringlog_sys::poll::PollSet;
+
+use ringlog_child::{Kit, Link};
+use ringlog_ipc::rotation::{Draft, LogPath, RotationRequest, period_end};
+use ringlog_ipc::{Assignment, Request, Ticket};
+
+const SLICE_BYTES: u64 = 64 << 10;
+/// Every output is swept at least this often, which also retries whatever failed.
+const LONGEST_SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
+/// Lets the output rotate the files that it has open, before a sweep rotates the rest.
+const AFTER_PERIOD: Duration = Duration::from_secs(2);
+/// The wall clock can jump during a sleep.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+
+pub struct Archiver {
+    link: Rc<Link>,
+    assignment: Rc<Assignment>,
+    zone: TimeZone,
+    /// When each of the assignment's outputs is next swept.
+    sweeps: Vec<Timestamp>,
+    waiting: VecDeque<LogPath>,
+    is_waiting: HashSet<LogPath>,
+    job: Option<Job>,
+}
+
+enum Job {
+    Sweeping(String, Ticket),
+    Tidying { log: LogPath, compress: bool, ticket: Ticket },
+    Compressing { log: LogPath, draft: Draft, source: Take<File>, encoder: Box<GzEncoder<File>> },
+    Publishing(LogPath, Ticket),
+}
+
+impl Archiver {
+    /// It starts with a sweep of every output, which finds what a predecessor left undone.
+    pub fn new(kit: &Kit) -> Self {
+        Archiver {
+            link: kit.link.clone(),
+            assignment: kit.assignment.clone(),
+            zone: kit.zone.clone(),
+            sweeps: vec![Timestamp::MIN; kit.assignment.outputs.len()],
+            waiting: VecDeque::new(),
+            is_waiting: HashSet::new(),
+            job: None,
+        }
+    }
+
+    pub fn add(&mut self, log: LogPath) {
+        if self.is_waiting.insert(log.clone()) {
+            self.waiting.push_back(log);
+        }
+    }
+
+    /// Returns whether it has more to do without waiting.
+    pub fn step(&mut self) -> bool {
+        self.job = self.job.take().and_then(|job| self.advance(job)).or_else(|| self.next_job());
+        matches!(self.job, Some(Job::Compressing { .. }))
+    }
+
+    pub fn register(&self, poll: &mut PollSet) {
+        if let (None, Some(next)) = (&self.job, self.sweeps.iter().min()) {
+            let left = Duration::try_from(next.duration_since(Timestamp::now())).unwrap_or_default();
+            poll.at_most(left.min(LONGEST_SLEEP));
+        }
+    }
+
+    fn next_job(&mut self) -> Option<Job> {
+        let now = Timestamp::now();
+        if let Some(index) = self.sweeps.iter().position(|&due| due <= now) {
+            let output = self.assignment.outputs[index].name.clone();
+            self.sweeps[index] = self.next_sweep(&output, now).unwrap_or(Timestamp::MAX);
+            return Some(Job::Sweeping(output.clone(), self.ask(RotationRequest::Sweep { output })));
+        }
+        let log = self.waiting.pop_front()?;
+        self.is_waiting.remove(&log);
+        let compress = self.target(&log.output).and_then(|target| target.rotate).is_some_and(|rotate| rotate.compress);
+        Some(self.tidy(log, compress))
+    }
+
+    fn next_sweep(&self, output: &str, now: Timestamp) -> Option<Timestamp> {
+        let target = self.target(output)?;
+        let rotation = target.rotate?;
+        let interval = rotation.max_age.map_or(LONGEST_SWEEP_INTERVAL, |age| age / 10);
+        let routine = now.checked_add(interval.clamp(Duration::from_secs(1), LONGEST_SWEEP_INTERVAL)).ok()?;
+        let period = rotation.every.filter(|_| target.path.fixed().is_none());
+        let at_its_end =
+            period.and_then(|period| period_end(period, now - AFTER_PERIOD, &self.zone).checked_add(AFTER_PERIOD).ok());
+        Some(at_its_end.map_or(routine, |end| end.min(routine)))
+    }
+
+    /// None once the job is over.
+    fn advance(&mut self, job: Job) -> Option<Job> {
+        match job {
+            Job::Sweeping(ref output, ticket) => {
+                let Some(answer) = self.link.answer::<(Vec<Vec<u8>>, Option<String>)>(ticket) else { return Some(job) };
+                let (paths, failure) =
+                    answer.map_or_else(|error| (Vec::new(), Some(error.to_string())), |(found, _)| found);
+                failure.inspect(|why| tracing::error!("output {output}: cannot tidy its rotated files: {why}"));
+                paths.into_iter().for_each(|path| self.add(LogPath { output: output.clone(), path }));
+                None
+            }
+            Job::Tidying { log, compress, ticket } => match self.link.answer::<Option<Draft>>(ticket) {
+                None => Some(Job::Tidying { log, compress, ticket }),
+                Some(Ok((draft, files))) => {
+                    let (draft, [source, target]) = (draft?, <[_; 2]>::try_from(files).ok()?.map(File::from));
+                    let encoder = Box::new(GzEncoder::new(target, Compression::default()));
+                    Some(Job::Compressing { log, draft, source: source.take(draft.size), encoder })
+                }
+                Some(Err(error)) => self.fail(log, compress, &error),
+            },
+            Job::Compressing { log, draft, mut source, mut encoder } => {
+                match self.link.slowly(|| compress_slice(&mut source, &mut encoder)) {
+                    Ok(false) => Some(Job::Compressing { log, draft, source, encoder }),
+                    Ok(true) => Some(Job::Publishing(log.clone(), self.ask(RotationRequest::Publish { log, draft }))),
+                    Err(error) => self.fail(log, true, &error),
+                }
+            }
+            Job::Publishing(log, ticket) => match self.link.answer::<bool>(ticket) {
+                None => Some(Job::Publishing(log, ticket)),
+                Some(Ok(_)) => {
+                    self.add(log);
+                    None
+                }
+                Some(Err(error)) => self.fail(log, true, &error),
+            },
+        }
+    }
+
+    /// What cannot be compressed is still pruned, which may be just what a full disk needs.
+    fn fail(&self, log: LogPath, compress: bool, error: &io::Error) -> Option<Job> {
+        let (verb, path) = (if compress { "compress" } else { "prune" }, String::from_utf8_lossy(&log.path));
+        tracing::error!("output {}: cannot {verb} the rotated copies of {path}: {error}", log.output);
+        compress.then(|| self.tidy(log, false))
+    }
+
+    fn tidy(&self, log: LogPath, compress: bool) -> Job {
+        Job::Tidying { ticket: self.ask(RotationRequest::Tidy { log: log.clone(), compress }), log, compress }
+    }
+
+    fn ask(&self, request: RotationRequest) -> Ticket {
+        self.link.ask(Request::Rotation(request))
+    }
+
+    fn target(&self, output: &str) -> Option<&FileTarget> {
+        match &self.assignment.output(output)?.to {
+            Destination::File(target) => Some(target),
+            _ => None,
+        }
+    }
+}
+
+/// Returns whether the draft is complete, and on the disk.
+fn compress_slice(source: &mut Take<File>, encoder: &mut GzEncoder<File>) -> io::Result<bool> {
+    let mut slice = Vec::with_capacity(SLICE_BYTES as usize);
+    if source.take(SLICE_BYTES).read_to_end(&mut slice)? > 0 {
+        return encoder.write_all(&slice).map(|()| false);
+    }
+    encoder.try_finish()?;
+    encoder.get_ref().sync_all().map(|()| true)
+}

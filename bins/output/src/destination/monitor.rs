@@ -1,0 +1,171 @@
+//! What holds for every destination: one that delivers nothing does not show as `ok`, and a cut line is announced.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use ringlog_sys::poll::PollSet;
+use ringlog_syslog::Record;
+
+use super::{Destination, State};
+use ringlog_child::Received;
+use ringlog_ipc::OutputState;
+use ringlog_ipc::handlers::STALLED;
+use ringlog_sys::clock::Backoff;
+
+/// How long lines may wait with none delivered, as [`STALLED`] says. A failover, after 10 s, comes first.
+const STALL_TIMEOUT: Duration = Duration::from_secs(12);
+/// Fewer than this are taken for bad lines, and not for a fault of the destination.
+const DROPS_IN_A_ROW: u64 = 5;
+const DROPPING: &str = "it is dropping every line";
+
+pub struct Monitor {
+    inner: Box<dyn Destination>,
+    state: Rc<State>,
+    accepted: u64,
+    /// Delivered or given up on.
+    done: u64,
+    abandoned: u64,
+    /// Since when lines have waited with none done.
+    waiting_since: Option<Instant>,
+    /// When the destination last had a fault of its own, which it logs itself.
+    reported_at: Option<Instant>,
+    stall_logged: bool,
+    drops_in_a_row: u64,
+    /// When a run of drops stops counting as a fault, if it does not go on.
+    dropping_until: Option<Instant>,
+    max_line_bytes: usize,
+    unannounced_cuts: u64,
+    cut_warnings: Backoff,
+}
+
+impl Monitor {
+    pub fn new(inner: Box<dyn Destination>, state: Rc<State>) -> Self {
+        Monitor {
+            max_line_bytes: inner.max_line_bytes(),
+            inner,
+            state,
+            accepted: 0,
+            done: 0,
+            abandoned: 0,
+            waiting_since: None,
+            reported_at: None,
+            stall_logged: false,
+            drops_in_a_row: 0,
+            dropping_until: None,
+            unannounced_cuts: 0,
+            cut_warnings: Backoff::new(Duration::from_secs(5), Duration::from_secs(600)),
+        }
+    }
+
+    fn count_progress(&mut self, now: Instant) {
+        let (done, abandoned) = (self.inner.settled() + self.inner.done_out_of_turn(), self.inner.abandoned());
+        let progress = done.saturating_sub(std::mem::replace(&mut self.done, done));
+        let dropped = abandoned - std::mem::replace(&mut self.abandoned, abandoned);
+        if progress > dropped {
+            (self.drops_in_a_row, self.dropping_until) = (0, None);
+        } else if dropped > 0 {
+            self.drops_in_a_row += dropped;
+            self.dropping_until = (self.drops_in_a_row >= DROPS_IN_A_ROW).then(|| now + STALL_TIMEOUT);
+        }
+        self.dropping_until.take_if(|until| *until <= now);
+        self.waiting_since =
+            (done < self.accepted).then(|| self.waiting_since.filter(|_| progress == 0).unwrap_or(now));
+    }
+
+    fn report(&mut self, now: Instant) {
+        let is_stalled = self.waiting_since.is_some_and(|since| since + STALL_TIMEOUT <= now);
+        self.state.observe(match self.dropping_until {
+            Some(_) => Some((OutputState::Failing, DROPPING)),
+            None => is_stalled.then_some((OutputState::Unreachable, STALLED)),
+        });
+        if self.stall_log_due().is_some_and(|due| due <= now) {
+            self.stall_logged = true;
+            tracing::warn!("output {}: {STALLED}; its records wait", self.state.output());
+        } else if !is_stalled && std::mem::take(&mut self.stall_logged) {
+            tracing::info!("output {}: it takes lines again", self.state.output());
+        }
+    }
+
+    fn stall_log_due(&self) -> Option<Instant> {
+        let since = self.waiting_since.filter(|_| !self.stall_logged && self.state.is_reported_ok())?;
+        Some(self.reported_at.map_or(since, |at| at.max(since)) + STALL_TIMEOUT)
+    }
+
+    fn announce_cuts(&mut self) {
+        let count @ 1.. = std::mem::take(&mut self.unannounced_cuts) else { return };
+        let (output, limit, s) = (self.state.output(), self.max_line_bytes, if count == 1 { "" } else { "s" });
+        tracing::warn!("output {output}: cut {count} line{s} at the limit of {limit} bytes");
+        self.cut_warnings.fail();
+    }
+}
+
+impl Destination for Monitor {
+    fn has_room(&self) -> bool {
+        self.inner.has_room()
+    }
+
+    #[inline]
+    fn accept(&mut self, mut line: &[u8], record: &Record) {
+        if line.len() > self.max_line_bytes {
+            line = cut(line, self.max_line_bytes);
+            self.unannounced_cuts += 1;
+        }
+        self.accepted += 1;
+        self.inner.accept(line, record);
+    }
+
+    fn advance(&mut self) {
+        let was_faulty = !self.state.is_reported_ok();
+        self.inner.advance();
+        let now = Instant::now();
+        self.reported_at = was_faulty.then_some(now).or(self.reported_at);
+        self.count_progress(now);
+        self.report(now);
+        if self.unannounced_cuts > 0 && self.cut_warnings.is_over() {
+            self.announce_cuts();
+        }
+    }
+
+    fn settled(&self) -> u64 {
+        self.inner.settled()
+    }
+
+    fn done_out_of_turn(&self) -> u64 {
+        self.inner.done_out_of_turn()
+    }
+
+    fn is_done(&self, line: u64) -> bool {
+        self.inner.is_done(line)
+    }
+
+    fn abandoned(&self) -> u64 {
+        self.inner.abandoned()
+    }
+
+    fn register(&mut self, poll: &mut PollSet) {
+        self.inner.register(poll);
+        let stall = self.waiting_since.map(|since| since + STALL_TIMEOUT).filter(|_| !self.state.is_observed());
+        let cuts = self.cut_warnings.until().filter(|_| self.unannounced_cuts > 0);
+        [stall, self.stall_log_due(), self.dropping_until, cuts].into_iter().flatten().for_each(|at| poll.until(at));
+    }
+
+    fn is_reachable(&self) -> bool {
+        self.inner.is_reachable()
+    }
+
+    fn wind_down(&mut self) -> bool {
+        self.announce_cuts();
+        self.inner.wind_down()
+    }
+
+    fn handle(&mut self, order: &Received) {
+        self.inner.handle(order);
+    }
+}
+
+/// It splits no UTF-8 character, for which some receivers refuse the whole line.
+#[cold]
+fn cut(line: &[u8], limit: usize) -> &[u8] {
+    let start_of_character = (limit.saturating_sub(3)..=limit).rev().find(|&at| line[at] & 0xc0 != 0x80);
+    &line[..start_of_character.unwrap_or(limit)]
+}

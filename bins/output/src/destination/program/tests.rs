@@ -1,0 +1,143 @@
+//! The pool's logic, with no process or pipe.
+
+use std::time::Duration;
+
+use ringlog_plan::{HandlerProtocol, ProgramTarget};
+
+use super::dialogue::{Dialogue, Event};
+use super::lines::{Demand, Lines, Standing};
+
+fn dialogue(protocol: HandlerProtocol, window: u32, transaction: Option<u32>, lines: &[&str]) -> Dialogue {
+    let (command, user, environment, dead_letters) = Default::default();
+    let timeout = Duration::from_secs(1);
+    let target = ProgramTarget {
+        command,
+        user,
+        environment,
+        handlers: 1,
+        protocol,
+        window,
+        transaction,
+        timeout,
+        close_timeout: timeout,
+        dead_letters,
+    };
+    let mut dialogue = Dialogue::new(&target);
+    if protocol == HandlerProtocol::Omprog {
+        assert_eq!(dialogue.room().0, 0, "it has not said that it is ready");
+        hear(&mut dialogue, "OK\r\n");
+    }
+    dialogue.say((0..).zip(lines.iter().map(|line| line.as_bytes())));
+    dialogue
+}
+
+fn send(dialogue: &mut Dialogue) -> String {
+    let text = String::from_utf8(dialogue.sendable().to_vec()).unwrap();
+    dialogue.note_sent(text.len());
+    text
+}
+
+/// A byte at a time, as a pipe may give it.
+fn hear(dialogue: &mut Dialogue, text: &str) -> Vec<Event> {
+    let mut events = Vec::new();
+    text.as_bytes().chunks(1).for_each(|byte| _ = dialogue.hear(byte, &mut events).unwrap());
+    events
+}
+
+#[test]
+fn each_answer_in_a_transaction_commits_what_it_says() {
+    let mut dialogue = dialogue(HandlerProtocol::Omprog, 1, Some(10), &["a", "b", "c", "d"]);
+    for (said, answer, delivered) in [
+        ("BEGIN TRANSACTION\n", "OK\n", &[][..]),
+        ("a\n", "...DEFER_COMMIT\n", &[]),
+        ("b\n", "PREVIOUS_COMMITTED\n", &[0]),
+        ("c\n", "OK\n", &[1, 2]),
+        ("d\n", "DEFER_COMMIT\n", &[]),
+        ("COMMIT TRANSACTION\n", "OK\n", &[3]),
+    ] {
+        assert_eq!(send(&mut dialogue), said);
+        assert_eq!(hear(&mut dialogue, answer), Vec::from_iter(delivered.iter().copied().map(Event::Delivered)));
+    }
+    assert!(dialogue.is_idle());
+}
+
+#[test]
+fn refusal_ends_a_transaction_without_a_commit() {
+    let mut dialogue = dialogue(HandlerProtocol::Omprog, 3, Some(10), &["a", "b", "c", "d"]);
+    assert_eq!(send(&mut dialogue), "BEGIN TRANSACTION\na\nb\n");
+    assert_eq!(hear(&mut dialogue, "OK\nno\n"), [Event::Refused(vec![0, 1, 2, 3], "\"no\"".to_owned())]);
+    assert_eq!(send(&mut dialogue), "c\n");
+    assert_eq!(hear(&mut dialogue, "OK\nOK\n"), []);
+    assert!(dialogue.is_idle());
+}
+
+#[test]
+fn answer_that_nobody_asked_for_or_that_never_ends_is_a_fault() {
+    let mut byte = dialogue(HandlerProtocol::Byte, 1, None, &["a"]);
+    send(&mut byte);
+    assert_eq!(hear(&mut byte, "1\r\n"), [Event::Delivered(0)]);
+    assert!(byte.hear(b"1", &mut Vec::new()).unwrap_err().contains("no line was waiting"));
+    let mut omprog = dialogue(HandlerProtocol::Omprog, 1, None, &["a"]);
+    assert!(omprog.hear(&[b'x'; 5000], &mut Vec::new()).unwrap_err().contains("more than 4096 bytes"));
+}
+
+#[test]
+fn only_whole_answers_and_keep_alives_are_progress() {
+    use HandlerProtocol::{Byte, Omprog};
+    for (protocol, said, is_progress) in [
+        (Byte, "\r\n\n", false),
+        (Byte, "\n1", true),
+        (Omprog, " O.", false),
+        (Omprog, ".", true),
+        (Omprog, "OK\n", true),
+    ] {
+        let mut dialogue = dialogue(protocol, 1, None, &["a"]);
+        send(&mut dialogue);
+        assert_eq!(dialogue.hear(said.as_bytes(), &mut Vec::new()), Ok(is_progress), "{said:?}");
+    }
+}
+
+#[test]
+fn line_without_an_answer_is_delivered_once_it_has_left_the_pipe() {
+    let (mut dialogue, mut events) = (dialogue(HandlerProtocol::Plain, 1, None, &["aa", "bb", "cc"]), Vec::new());
+    assert_eq!(send(&mut dialogue), "aa\nbb\ncc\n");
+    dialogue.note_read(4, &mut events);
+    assert_eq!((events, dialogue.end(4)), (vec![Event::Delivered(0)], (vec![1], vec![2])));
+}
+
+/// Some lines are poison, an outage comes and goes, and one of several seats may never work.
+#[test]
+fn only_poison_is_condemned() {
+    for seed in 0..300 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (seats, window, outage) = (random.usize(1..5), random.usize(1..6), random.u32(..50)..random.u32(50..400));
+        let broken_seat = (seats > 1 && random.bool()).then_some(0);
+        let poison: Vec<u64> = (0..40).filter(|_| random.u8(..8) == 0).collect();
+        let (mut lines, mut hand, mut delivered) = (Lines::default(), Vec::new(), Vec::new());
+        let mut standings: Vec<Standing> = (0..seats).map(|_| Standing::default()).collect();
+        for turn in 0..20_000 {
+            if lines.has_room(20) {
+                lines.push(b"line");
+            }
+            let (seat, newcomer) = (random.usize(..seats), standings.iter().any(Standing::is_new));
+            let demand = Demand { lines: window, bytes: usize::MAX, idle: true, newcomer, untried: true };
+            lines.deal(&standings[seat], demand, &mut hand);
+            let works = !outage.contains(&turn) && broken_seat != Some(seat);
+            let rest = hand.split_off(hand.iter().take_while(|line| works && !poison.contains(line)).count());
+            hand.iter().for_each(|&line| lines.delivered(line, &mut standings[seat]));
+            delivered.extend(&hand);
+            if !rest.is_empty() {
+                standings[seat] = lines.failed(&rest, &standings[seat]);
+            }
+            assert!(lines.condemned().iter().all(|line| poison.contains(line)), "seed {seed}");
+            lines.forget_condemned();
+            if lines.settled() >= 40 {
+                break;
+            }
+        }
+        delivered.sort_unstable();
+        delivered.retain(|&line: &u64| line < 40);
+        assert!(lines.settled() >= 40, "seed {seed} is stuck");
+        assert_eq!(delivered, Vec::from_iter((0..40).filter(|line| !poison.contains(line))), "seed {seed}");
+    }
+}

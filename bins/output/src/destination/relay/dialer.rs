@@ -1,0 +1,224 @@
+//! How a session with one address or path comes about. Nothing here waits: names are resolved by housekeeping,
+//! and paths are opened by the supervisor.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::fmt;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use nix::libc::EINPROGRESS;
+use ringlog_plan::Address;
+use ringlog_sys::poll::{PollSet, wait_writable};
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, ClientConnection};
+use socket2::{Domain, Socket, TcpKeepalive, Type};
+
+use super::datagrams::Datagrams;
+use super::relp::RelpClient;
+use super::review::{Endpoint, Review};
+use super::session::{Medium, Session};
+use super::stream::Stream;
+use ringlog_child::Link;
+use ringlog_ipc::names::NameRequest;
+use ringlog_ipc::{Request, Ticket};
+use ringlog_net::Wire;
+use ringlog_net::tls::Loaded;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(60);
+const KEEPALIVE: Duration = Duration::from_secs(60);
+/// What the kernel holds unsent cannot be called back at a stop, so it gets little.
+const MAX_UNSENT_IN_KERNEL: u32 = 128 << 10;
+
+/// What all of an output's sessions have in common.
+pub struct Transport {
+    pub link: Rc<Link>,
+    pub output: String,
+    pub medium: Medium,
+    /// For RELP.
+    pub window: Option<usize>,
+    pub tls: Option<RefCell<Loaded<ClientConfig>>>,
+    /// What the server's certificate must carry, in place of the address's host.
+    pub server_name: Option<String>,
+}
+
+impl Transport {
+    pub fn plain(link: Rc<Link>, output: &str, medium: Medium) -> Self {
+        Transport { link, output: output.to_owned(), medium, window: None, tls: None, server_name: None }
+    }
+
+    /// Begins to connect.
+    pub fn connect(&self, address: SocketAddr) -> io::Result<Socket> {
+        let is_tcp = self.medium == Medium::Tcp;
+        let kind = if is_tcp { Type::STREAM } else { Type::DGRAM };
+        let socket = Socket::new(Domain::for_address(address), kind.nonblocking(), None)?;
+        if is_tcp {
+            socket.set_tcp_nodelay(true)?;
+            socket.set_tcp_notsent_lowat(MAX_UNSENT_IN_KERNEL)?;
+            socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE / 6))?;
+        }
+        match socket.connect(&address.into()) {
+            Err(error) if error.raw_os_error() != Some(EINPROGRESS) => Err(error),
+            _ => Ok(socket),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub enum Place {
+    Address(Address),
+    Path(PathBuf),
+}
+
+impl Place {
+    /// None for a plain IP address. One with an interface needs a look-up, as a name does.
+    pub fn lookup(Address { host, .. }: &Address) -> Option<Request> {
+        host.parse::<IpAddr>().is_err().then(|| Request::Name(NameRequest::Resolve { host: host.clone() }))
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Place::Address(Address { host, port }) if host.contains(':') => write!(f, "[{host}]:{port}"),
+            Place::Address(Address { host, port }) => write!(f, "{host}:{port}"),
+            Place::Path(path) => path.display().fmt(f),
+        }
+    }
+}
+
+enum Step {
+    Idle,
+    Opening(Ticket),
+    Resolving(Ticket, Instant),
+    Connecting(Socket, SocketAddr, Instant),
+}
+
+pub struct Dialer {
+    transport: Rc<Transport>,
+    pub place: Place,
+    pub review: Review,
+    step: Step,
+    /// The host's addresses that this round has yet to try.
+    untried: VecDeque<SocketAddr>,
+}
+
+impl Dialer {
+    pub fn new(transport: Rc<Transport>, place: Place) -> Self {
+        Dialer { transport, place, review: Review::new(), step: Step::Idle, untried: VecDeque::new() }
+    }
+
+    /// Starts an attempt, or takes it as far as it can go now.
+    pub fn dial(&mut self) -> io::Result<Option<Box<dyn Session>>> {
+        let link = self.transport.link.clone();
+        match (std::mem::replace(&mut self.step, Step::Idle), &self.place) {
+            (Step::Opening(ticket), _) => match link.answer(ticket).transpose()? {
+                Some((identity, mut sent)) => {
+                    self.review.begin(Endpoint::File(identity));
+                    return self.begin(sent.pop().ok_or(nix::Error::EMFILE)?).map(Some);
+                }
+                None => self.step = Step::Opening(ticket),
+            },
+            (_, Place::Path(_)) => {
+                self.step = Step::Opening(link.ask(Request::OpenDevice { output: self.transport.output.clone() }));
+            }
+            (Step::Idle, _) if self.has_untried() => self.connect()?,
+            (Step::Idle, Place::Address(address)) => match Place::lookup(address) {
+                Some(request) => self.step = Step::Resolving(link.ask(request), Instant::now() + RESOLVE_TIMEOUT),
+                None => {
+                    let ip = address.host.parse().map_err(unresolved)?;
+                    self.try_each(vec![SocketAddr::new(ip, 0)], address.port)?;
+                }
+            },
+            (Step::Resolving(ticket, deadline), Place::Address(address)) => match link.answer(ticket) {
+                Some(Ok((addresses, _))) => self.try_each(addresses, address.port)?,
+                Some(Err(error)) => return Err(unresolved(error)),
+                None if deadline <= Instant::now() => return Err(unresolved("no answer came")),
+                None => self.step = Step::Resolving(ticket, deadline),
+            },
+            (Step::Connecting(socket, peer, _), _) if wait_writable(&socket, Duration::ZERO)? => {
+                socket.take_error()?.map_or(Ok(()), Err)?;
+                // With no listener on a local port, TCP can pick that very port and connect to itself.
+                let local = socket.local_addr()?;
+                if local == socket.peer_addr()? {
+                    return Err(nix::Error::ECONNREFUSED.into());
+                }
+                self.review.begin(Endpoint::Socket { peer, local: local.as_socket().ok_or(nix::Error::EAFNOSUPPORT)? });
+                return self.begin(socket.into()).map(Some);
+            }
+            (Step::Connecting(.., deadline), _) if deadline <= Instant::now() => {
+                return Err(nix::Error::ETIMEDOUT.into());
+            }
+            (connecting, _) => self.step = connecting,
+        }
+        Ok(None)
+    }
+
+    /// Whether the last session leads elsewhere than a new one would.
+    pub fn has_moved(&mut self, stall: Option<Duration>) -> bool {
+        self.review.has_moved(&self.transport, &self.place, stall)
+    }
+
+    pub fn has_untried(&self) -> bool {
+        !self.untried.is_empty()
+    }
+
+    /// Ends the round, so that the next attempt asks for the name again.
+    pub fn forget_addresses(&mut self) {
+        self.untried.clear();
+        if matches!(self.step, Step::Connecting(..)) {
+            self.step = Step::Idle;
+        }
+    }
+
+    pub fn register(&self, poll: &mut PollSet) {
+        match &self.step {
+            Step::Idle => poll.until(Instant::now()),
+            Step::Opening(_) => {}
+            Step::Resolving(_, deadline) => poll.until(*deadline),
+            Step::Connecting(socket, _, deadline) => {
+                poll.writable(socket);
+                poll.until(*deadline);
+            }
+        }
+    }
+
+    fn try_each(&mut self, addresses: Vec<SocketAddr>, port: u16) -> io::Result<()> {
+        self.untried = addresses.into();
+        self.untried.iter_mut().for_each(|address| address.set_port(port));
+        self.connect()
+    }
+
+    fn connect(&mut self) -> io::Result<()> {
+        let address = self.untried.pop_front().ok_or_else(|| unresolved("it has no address"))?;
+        self.step = Step::Connecting(self.transport.connect(address)?, address, Instant::now() + CONNECT_TIMEOUT);
+        Ok(())
+    }
+
+    fn begin(&self, descriptor: OwnedFd) -> io::Result<Box<dyn Session>> {
+        Ok(match (self.transport.medium, self.transport.window) {
+            (medium @ (Medium::Udp | Medium::UnixDatagram), _) => Box::new(Datagrams::new(descriptor.into(), medium)),
+            (_, Some(window)) => Box::new(RelpClient::new(Wire::new(descriptor, self.begin_tls()?), window)?),
+            (medium, None) => Box::new(Stream::new(Wire::new(descriptor, self.begin_tls()?), medium)),
+        })
+    }
+
+    fn begin_tls(&self) -> io::Result<Option<rustls::Connection>> {
+        let (Some(tls), Place::Address(address)) = (&self.transport.tls, &self.place) else { return Ok(None) };
+        let config = tls.borrow().config().map_err(io::Error::other)?;
+        let host = address.host.split_once('%').map_or(&*address.host, |(ip, _interface)| ip);
+        let name = self.transport.server_name.as_deref().unwrap_or(host);
+        let name = ServerName::try_from(name.to_owned())
+            .map_err(|_| io::Error::other(format!("no certificate can carry the name {name:?}; see `name`")))?;
+        Ok(Some(ClientConnection::new(config, name).map_err(io::Error::other)?.into()))
+    }
+}
+
+fn unresolved(why: impl fmt::Display) -> io::Error {
+    io::Error::other(format!("the name does not resolve: {why}"))
+}

@@ -1,0 +1,100 @@
+//! Finds out whether a session still leads where a new one would: names, routes and paths change under it.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use ringlog_sys::poll::PollSet;
+
+use super::dialer::{Place, Transport};
+use super::session::Medium;
+use ringlog_ipc::names::NameRequest;
+use ringlog_ipc::{FileIdentity, Request, Ticket};
+use ringlog_sys::clock::Backoff;
+
+const INTERVAL: Duration = Duration::from_secs(20);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+/// A TCP connection whose own address is gone only hangs. One that has hung this long is suspected of that.
+const SUSPICIOUS_STALL: Duration = Duration::from_secs(5);
+
+/// What a session was opened to.
+#[derive(Clone, Copy)]
+pub enum Endpoint {
+    Socket { peer: SocketAddr, local: SocketAddr },
+    File(FileIdentity),
+}
+
+pub struct Review {
+    endpoint: Option<Endpoint>,
+    due: Instant,
+    asked: Option<Ticket>,
+    retry: Backoff,
+}
+
+impl Review {
+    pub fn new() -> Self {
+        Review { endpoint: None, due: Instant::now(), asked: None, retry: Backoff::new(FIRST_RETRY, INTERVAL) }
+    }
+
+    pub fn begin(&mut self, endpoint: Endpoint) {
+        (self.endpoint, self.due) = (Some(endpoint), Instant::now() + INTERVAL);
+    }
+
+    pub fn hurry(&mut self) {
+        self.due = Instant::now();
+        self.retry.reset();
+    }
+
+    pub fn register(&self, poll: &mut PollSet) {
+        if self.asked.is_none() {
+            poll.until(self.due);
+        }
+    }
+
+    /// `stall` is how long the session's lines in flight have gone without progress.
+    pub fn has_moved(&mut self, transport: &Transport, place: &Place, stall: Option<Duration>) -> bool {
+        let Some(endpoint) = self.endpoint else { return false };
+        if self.asked.is_none() && self.due <= Instant::now() {
+            self.due = Instant::now() + INTERVAL;
+            if has_new_source(transport, endpoint, stall) {
+                return true;
+            }
+            let request = match place {
+                Place::Address(address) => Place::lookup(address),
+                Place::Path(_) => Some(Request::Name(NameRequest::Device { output: transport.output.clone() })),
+            };
+            self.asked = request.map(|request| transport.link.ask(request));
+        }
+        let Some(answer) = self.asked.and_then(|ticket| differs(transport, endpoint, ticket)) else { return false };
+        self.asked = None;
+        // A failed look-up is no reason to leave a destination that works.
+        match answer {
+            Ok(_) => self.retry.reset(),
+            Err(_) => self.retry.fail(),
+        }
+        self.due = self.retry.until().map_or(self.due, |retry| retry.min(self.due));
+        answer.unwrap_or(false)
+    }
+}
+
+/// None until the answer is here.
+fn differs(transport: &Transport, endpoint: Endpoint, ticket: Ticket) -> Option<io::Result<bool>> {
+    Some(match endpoint {
+        Endpoint::Socket { mut peer, .. } => {
+            peer.set_port(0);
+            transport.link.answer::<Vec<SocketAddr>>(ticket)?.map(|(addresses, _)| !addresses.contains(&peer))
+        }
+        Endpoint::File(identity) => transport.link.answer::<FileIdentity>(ticket)?.map(|(found, _)| found != identity),
+    })
+}
+
+/// `connect` picks the route and the source address at once. For UDP it sends nothing.
+fn has_new_source(transport: &Transport, endpoint: Endpoint, stall: Option<Duration>) -> bool {
+    let Endpoint::Socket { peer, local } = endpoint else { return false };
+    if transport.medium == Medium::Tcp && stall.is_none_or(|stall| stall < SUSPICIOUS_STALL) {
+        return false;
+    }
+    // With no route at all, the session's own next send fails.
+    let source = transport.connect(peer).and_then(|socket| socket.local_addr());
+    source.is_ok_and(|source| source.as_socket().is_some_and(|source| source.ip() != local.ip()))
+}

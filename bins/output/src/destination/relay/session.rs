@@ -1,0 +1,45 @@
+//! One open descriptor to a destination, from its opening until it breaks or is closed.
+
+use std::io;
+
+use ringlog_sys::poll::PollSet;
+
+use super::outbox::Outbox;
+use ringlog_net::Wire;
+use ringlog_net::tls::NEEDS;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Medium {
+    Udp,
+    Tcp,
+    UnixDatagram,
+    UnixStream,
+    Fifo,
+    Terminal,
+}
+
+pub trait Session {
+    /// Sends and settles what it can without waiting. An error ends the session.
+    fn advance(&mut self, outbox: &mut Outbox) -> io::Result<()>;
+
+    /// Whether the greetings are over, so that it can take lines.
+    fn is_ready(&self) -> bool;
+
+    /// Whether there is reason to think that the destination takes them.
+    fn is_proven(&self) -> bool {
+        self.is_ready()
+    }
+
+    fn register(&self, outbox: &Outbox, poll: &mut PollSet);
+
+    /// Says goodbye. Returns whether an answer is to come, for which [`Session::advance`] is called until it fails.
+    fn close(&mut self, _outbox: &mut Outbox) -> bool {
+        false
+    }
+}
+
+pub fn closed_by_peer(wire: &Wire) -> io::Error {
+    // Some servers send no alert.
+    let why = if wire.is_handshaking() { format!(" in the TLS handshake; {NEEDS}") } else { String::new() };
+    io::Error::new(io::ErrorKind::UnexpectedEof, format!("it closed the connection{why}"))
+}

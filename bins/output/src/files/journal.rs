@@ -1,0 +1,269 @@
+//! The journal: shared memory that holds the bytes about to be written, so that a successor can complete them.
+//!
+//! ```text
+//! 0 FORMAT   8 STATE   16 RUN   24 TABLE_RUN   64, 96 two progress notes: source, position, outputs   128.. pieces
+//! at the end, each `Table` of 4096 bytes: for each output, the CRC-32 of its name, shifted left by 32, plus its lines
+//! a piece:   start, device, inode, offset, lengths of runs (see `piece`), path and text, then those three, padded to 8 bytes
+//! ```
+//! A text can span files, through rotation. `start` is the file's size when the text from `offset` on was begun in it;
+//! or, with `AT_REST` set, how much of the text is written while none is under way.
+//!
+//! `STATE` is a count of commits, shifted left by 32, plus the number of pieces that are still to be written.
+//! Storing it is the one step that commits both the pieces and the progress note that they bring about.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use ringlog_queue::store::scratch::{JOURNAL_FORMAT, JOURNAL_HEADER_BYTES, journal_size};
+use ringlog_queue::{Position, SourceId, SourceOffset};
+use ringlog_sys::mapping::Mapping;
+
+use ringlog_ipc::FileIdentity;
+use ringlog_queue::waiting::piece::{Begun, Place, PlaceKeeper, read_runs};
+
+const FORMAT: usize = 0;
+const STATE: usize = 8;
+/// The run of the daemon that made the last commit.
+const RUN: usize = 16;
+/// The run that filled in the table of lines that wait. A waiting file cannot itself tell of its deletion.
+const TABLE_RUN: usize = 24;
+const TABLE_BYTES: usize = 4096;
+const NOTES: usize = 64;
+const PIECES: usize = JOURNAL_HEADER_BYTES;
+
+const START: usize = 0;
+const DEVICE: usize = 8;
+const INODE: usize = 16;
+const OFFSET: usize = 24;
+const LENGTHS: usize = 32;
+const BODY: usize = 56;
+const AT_REST: u64 = 1 << 63;
+const DONE: u64 = u64::MAX;
+
+/// Every record before the mark is written; of the one at the mark, the lines of the first so many outputs are.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Progress {
+    pub mark: SourceOffset,
+    pub outputs: usize,
+}
+
+/// Counts of each output's lines that outlast a run of the daemon, numbered from the end of the journal.
+#[derive(Clone, Copy)]
+pub enum Table {
+    Waiting = 1,
+    /// Written, waiting or dropped, while their records are still in the queue.
+    Unreleased = 2,
+}
+
+/// Where a piece lies in the journal.
+#[derive(Clone, Copy)]
+pub struct Piece(usize);
+
+/// A piece that a predecessor committed and may not have finished.
+pub struct Unfinished {
+    pub piece: Piece,
+    pub runs: Vec<(String, u64)>,
+    pub path: Vec<u8>,
+    pub text: Vec<u8>,
+    pub place: Place,
+}
+
+pub struct Journal {
+    memory: Mapping,
+    run: u64,
+    commits: u64,
+    end: usize,
+    pieces: u64,
+}
+
+/// The bytes of journal that a piece takes besides its runs and its text.
+pub fn piece_overhead(path: &[u8]) -> usize {
+    BODY + path.len() + 8
+}
+
+impl Journal {
+    pub fn attach(file: &File, run: u64) -> io::Result<Self> {
+        let memory = Mapping::writable(file)?;
+        // The supervisor has set aside any format that this would misread.
+        memory.store(FORMAT, JOURNAL_FORMAT, Release);
+        Ok(Journal { commits: memory.load(STATE, Acquire) >> 32, memory, run, end: PIECES, pieces: 0 })
+    }
+
+    pub fn capacity(max_message_size: usize) -> usize {
+        journal_size(max_message_size) as usize - PIECES - 2 * TABLE_BYTES
+    }
+
+    pub fn progress(&self) -> Option<Progress> {
+        let [source, position, outputs] =
+            [0, 8, 16].map(|field| self.memory.load(self.note(self.commits) + field, Acquire));
+        let mark = SourceOffset { source: SourceId(source), position: Position(position) };
+        (self.memory.load(STATE, Acquire) != 0).then_some(Progress { mark, outputs: outputs as usize })
+    }
+
+    pub fn is_from_earlier_run(&self) -> bool {
+        self.memory.load(RUN, Acquire) != self.run
+    }
+
+    /// Empties the table of lines that wait. Returns what an earlier run had in it for each of these outputs.
+    pub fn take_waiting<'a>(&self, outputs: impl Iterator<Item = &'a str>) -> Vec<u64> {
+        let is_earlier = ![0, self.run].contains(&self.memory.load(TABLE_RUN, Acquire));
+        let lines = self.take_table(Table::Waiting, outputs);
+        self.memory.store(TABLE_RUN, self.run, Release);
+        if is_earlier { lines } else { vec![0; lines.len()] }
+    }
+
+    /// Empties a table. Returns what it had for each of these outputs.
+    pub fn take_table<'a>(&self, table: Table, outputs: impl Iterator<Item = &'a str>) -> Vec<u64> {
+        let entries = self.table(table).map(|at| self.memory.load(at, Acquire));
+        let lines: HashMap<u32, u32> = entries.map(|entry| ((entry >> 32) as u32, entry as u32)).collect();
+        self.table(table).for_each(|at| self.memory.store(at, 0, Release));
+        outputs.map(|name| lines.get(&crc32fast::hash(name.as_bytes())).map_or(0, |&lines| lines.into())).collect()
+    }
+
+    /// Past 512 outputs, several share an entry, and the last to change has it.
+    pub fn note_lines(&self, table: Table, output: usize, name: &str, lines: u64) {
+        let entry = u64::from(crc32fast::hash(name.as_bytes())) << 32 | lines.min(u32::MAX.into());
+        if let Some(at) = self.table(table).nth(output % (TABLE_BYTES / 8)) {
+            self.memory.store(at, entry, Release);
+        }
+    }
+
+    /// None where the journal makes no sense.
+    pub fn unfinished(&mut self) -> Option<Vec<Unfinished>> {
+        let mut next = PIECES;
+        let pieces = (0..self.memory.load(STATE, Acquire) as u32).map(|_| self.read(&mut next));
+        let mut pieces: Vec<Unfinished> = pieces.collect::<Option<_>>()?;
+        self.end = next;
+        pieces.retain(|unfinished| self.memory.load(unfinished.piece.0 + START, Acquire) != DONE);
+        Some(pieces)
+    }
+
+    pub fn add(&mut self, runs: &[u8], path: &[u8], text: &[u8]) -> Piece {
+        let (piece, mut at) = (self.end, self.end + BODY);
+        self.memory.store(piece + START, AT_REST, Release);
+        for (index, part) in [runs, path, text].into_iter().enumerate() {
+            self.memory.store(piece + LENGTHS + 8 * index, part.len() as u64, Release);
+            self.memory.copy_in(at, part);
+            at += part.len();
+        }
+        (self.end, self.pieces) = (at.next_multiple_of(8), self.pieces + 1);
+        Piece(piece)
+    }
+
+    /// From now on the pieces are as good as written. Without `progress`, the last one still stands.
+    pub fn commit(&mut self, progress: Option<Progress>) {
+        let note =
+            progress.or(self.progress()).map_or([0; 3], |p| [p.mark.source.0, p.mark.position.0, p.outputs as u64]);
+        // The count skips zero when it wraps, and keeps alternating.
+        self.commits = self.commits % (u64::from(u32::MAX) - 1) + 1;
+        for (index, value) in note.into_iter().enumerate() {
+            self.memory.store(self.note(self.commits) + 8 * index, value, Release);
+        }
+        self.memory.store(STATE, self.commits << 32 | self.pieces, Release);
+        self.memory.store(RUN, self.run, Release);
+    }
+
+    pub fn end(&self, piece: Piece) {
+        self.memory.store(piece.0 + START, DONE, Release);
+    }
+
+    /// Forgets the pieces, and keeps the progress.
+    pub fn clear(&mut self) {
+        self.memory.store(STATE, self.commits << 32, Release);
+        (self.end, self.pieces) = (PIECES, 0);
+    }
+
+    /// Forgets the progress too, so that everything that is not released is written again.
+    pub fn reset(&mut self) {
+        self.commits = 0;
+        self.clear();
+    }
+
+    /// What tells a piece from those of other commits.
+    pub fn tag(&self, piece: Piece) -> [u64; 3] {
+        let [source, position] = [0, 8].map(|field| self.memory.load(self.note(self.commits) + field, Acquire));
+        [source, position, self.commits << 32 | piece.0 as u64]
+    }
+
+    /// The offsets of its entries. There are none while pieces of format 2 lie there.
+    fn table(&self, table: Table) -> impl Iterator<Item = usize> {
+        let start = self.memory.size().saturating_sub(table as usize * TABLE_BYTES);
+        (if self.end <= start { start..start + TABLE_BYTES } else { 0..0 }).step_by(8)
+    }
+
+    fn note(&self, commits: u64) -> usize {
+        NOTES + 32 * (commits % 2) as usize
+    }
+
+    fn read(&self, next: &mut usize) -> Option<Unfinished> {
+        let piece = *next;
+        let mut at = Some(piece + BODY).filter(|&body| body <= self.memory.size())?;
+        let load = |field| self.memory.load(piece + field, Acquire);
+        let mut parts = [Vec::new(), Vec::new(), Vec::new()];
+        for (index, part) in parts.iter_mut().enumerate() {
+            let length =
+                Some(load(LENGTHS + 8 * index) as usize).filter(|&length| length <= self.memory.size() - at)?;
+            self.memory.copy_out(at, length, part);
+            at += length;
+        }
+        *next = at.next_multiple_of(8);
+        let [runs, path, text] = parts;
+        let file = FileIdentity { device: load(DEVICE), inode: load(INODE) };
+        let begun = (load(START) < AT_REST).then(|| Begun { file, start: load(START), written: None });
+        let done = (if begun.is_some() { load(OFFSET) } else { load(START) - AT_REST } as usize).min(text.len());
+        let runs = read_runs(&runs, &text).filter(|runs| !runs.is_empty() && text.ends_with(b"\n"))?;
+        Some(Unfinished { piece: Piece(piece), runs, path, text, place: Place { done, begun } })
+    }
+}
+
+/// Keeps a place in the journal, where there is one.
+pub struct InJournal<'a>(pub Option<(&'a Journal, Piece)>);
+
+impl PlaceKeeper for InJournal<'_> {
+    fn keep(&mut self, Place { done, begun }: Place) {
+        let Some((Journal { memory, .. }, Piece(piece))) = self.0 else { return };
+        memory.store(piece + START, AT_REST | done as u64, Release);
+        if let Some(Begun { file, start, .. }) = begun {
+            memory.store(piece + OFFSET, done as u64, Release);
+            memory.store(piece + DEVICE, file.device, Release);
+            memory.store(piece + INODE, file.inode, Release);
+            memory.store(piece + START, start, Release);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    type Runs = Vec<(String, u64)>;
+
+    fn left_in(stored: &[u8]) -> Vec<(Runs, String, String, Option<Begun>)> {
+        let file = File::from(ringlog_sys::mapping::parcel(stored).unwrap());
+        assert_eq!(ringlog_queue::store::scratch::bytes_in_use("a.journal", &file), Some(stored.len() as u64));
+        let mut journal = Journal::attach(&file, 1).unwrap();
+        let mark = SourceOffset { source: SourceId(7), position: Position::new(5, 2) };
+        assert_eq!(journal.progress(), Some(Progress { mark, outputs: 1 }));
+        let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
+        let left = journal.unfinished().unwrap().into_iter();
+        left.map(|u| (u.runs, text(&u.path), text(&u.text[u.place.done..]), u.place.begun)).collect()
+    }
+
+    const BEGUN: Begun = Begun { file: FileIdentity { device: 8, inode: 9 }, start: 100, written: None };
+
+    #[test]
+    fn journal_of_format_2_says_what_is_left_to_write() {
+        let second = (vec![("b".into(), 2)], "/log/b".into(), "two\n".into(), Some(BEGUN));
+        let third = (vec![("c".into(), 1)], "/log/c".into(), "three\n".into(), None);
+        assert_eq!(left_in(include_bytes!("../../../../tests/fixtures/v2.journal")), [second, third]);
+    }
+
+    #[test]
+    fn journal_of_format_3_says_whose_the_lines_are() {
+        let stored = include_bytes!("../../../../tests/fixtures/v3.journal");
+        let runs = vec![("a".into(), 1), ("b".into(), 1)];
+        assert_eq!(left_in(stored), [(runs, "/log/a".into(), "two\n".into(), Some(BEGUN))]);
+    }
+}

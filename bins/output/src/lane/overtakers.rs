@@ -1,0 +1,162 @@
+//! Records that were delivered while an earlier one was stuck.
+//!
+//! A queue is released only in order, so it still holds them. At a stop or reload they are noted in
+//! `state_dir/OUTPUT.delivered`, and the successor passes over them. Losing the note only repeats them.
+//!
+//! ```text
+//! ringlogd delivered 2
+//! [[queue's identity, first position, position after the last], ...]
+//! the CRC-32 of the line before, in hexadecimal
+//! ```
+//!
+//! Format 1 has no last line.
+
+use std::io::{self, Read, Write};
+use std::ops::Range;
+use std::rc::Rc;
+
+use ringlog_queue::{Position, SourceId};
+
+use ringlog_child::Link;
+use ringlog_ipc::Request;
+use ringlog_ipc::handlers::HandlerRequest;
+
+const HEADER: &[u8] = b"ringlogd delivered 2\n";
+const HEADER_1: &[u8] = b"ringlogd delivered 1\n";
+/// Twice what a pool can have ahead of a stuck line, if no two of its records are neighbours.
+const MAX_BYTES: u64 = 8 << 20;
+
+type Span = (u64, u64, u64);
+
+pub struct Overtakers {
+    link: Rc<Link>,
+    output: String,
+    /// Sorted and apart. None until the predecessor's note has been read.
+    spans: Option<Vec<Span>>,
+    /// The queues that were taken from, and how far each is released.
+    queues: Vec<(usize, SourceId, Position)>,
+}
+
+impl Overtakers {
+    pub fn new(link: Rc<Link>, output: String) -> Self {
+        Overtakers { link, output, spans: None, queues: Vec::new() }
+    }
+
+    /// Comes before any record of a frame from this queue.
+    pub fn meet(&mut self, queue: usize, source: SourceId) {
+        if self.spans.is_none() {
+            self.spans = Some(self.take_note());
+        }
+        if self.queues.iter().all(|&(known, ..)| known != queue) {
+            self.queues.push((queue, source, Position::default()));
+        }
+    }
+
+    #[inline]
+    pub fn contains(&self, source: SourceId, position: Position) -> bool {
+        let spans = self.spans.as_deref().unwrap_or_default();
+        let before = spans.partition_point(|&(id, start, _)| (id, start) <= (source.0, position.0));
+        spans[..before].last().is_some_and(|&(id, _, end)| id == source.0 && position.0 < end)
+    }
+
+    pub fn note_release(&mut self, queue: usize, position: Position) {
+        self.queues.iter_mut().filter(|known| known.0 == queue).for_each(|known| known.2 = position);
+    }
+
+    /// Notes `delivered`, and what the queues still hold of the predecessor's note.
+    pub fn hand_over(mut self, delivered: Vec<(usize, Range<Position>)>) {
+        let mut spans = self.spans.take().unwrap_or_default();
+        spans.retain(|&(id, _, end)| self.queues.iter().any(|(_, source, at)| source.0 == id && at.0 < end));
+        for &(queue, source, _) in &self.queues {
+            let own = delivered.iter().filter(|(from, _)| *from == queue);
+            spans.extend(own.map(|(_, range)| (source.0, range.start.0, range.end.0)));
+        }
+        let spans = merged(spans);
+        if let Some(Err(error)) = (!spans.is_empty()).then(|| self.write(&spans)) {
+            tracing::warn!(
+                "output {}: lines behind a stuck one will be repeated: cannot note them: {error}",
+                self.output
+            );
+        }
+    }
+
+    fn open(&self, new: bool) -> io::Result<std::fs::File> {
+        let request = Request::Handler(HandlerRequest::OpenNote { output: self.output.clone(), new });
+        self.link.call_for_file(request).map(|((), file)| file)
+    }
+
+    /// A note is used only if it can be removed, so that it never outlives the queue that it describes.
+    fn take_note(&self) -> Vec<Span> {
+        let read = match self.read() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Vec::new(),
+            read => read,
+        };
+        let request = HandlerRequest::RemoveNote { output: self.output.clone(), keep: read.is_err() };
+        let fault = match (read, self.link.call::<String>(Request::Handler(request))) {
+            (Ok(spans), Ok(_)) => return spans,
+            (Ok(_), Err(error)) => format!("cannot be removed: {error}"),
+            (Err(fault), Ok((name, _))) => format!("cannot be read: {fault}; it is kept as {name}"),
+            (Err(fault), Err(error)) => format!("cannot be read: {fault}; nor set aside: {error}"),
+        };
+        self.link.count_damage();
+        tracing::error!("output {0}: some lines may be repeated, since {0}.delivered {fault}", self.output);
+        Vec::new()
+    }
+
+    fn read(&self) -> io::Result<Vec<Span>> {
+        let mut text = Vec::new();
+        self.open(false)?.take(MAX_BYTES).read_to_end(&mut text)?;
+        parse(&text).ok_or_else(|| io::Error::other("it is damaged, or from a later version"))
+    }
+
+    fn write(&self, spans: &[Span]) -> io::Result<()> {
+        let (mut file, list) = (self.open(true)?, serde_json::to_vec(spans)?);
+        self.link.slowly(|| file.write_all(&[HEADER, &list, checksum_line(&list).as_bytes()].concat()))
+    }
+}
+
+fn checksum_line(list: &[u8]) -> String {
+    format!("\n{:08x}\n", crc32fast::hash(list))
+}
+
+fn parse(text: &[u8]) -> Option<Vec<Span>> {
+    let list = text.strip_prefix(HEADER_1).or_else(|| {
+        let body = text.strip_prefix(HEADER)?;
+        let (list, rest) = body.split_at(memchr::memchr(b'\n', body)?);
+        (rest == checksum_line(list).as_bytes()).then_some(list)
+    })?;
+    serde_json::from_slice(list).ok().map(merged)
+}
+
+fn merged(mut spans: Vec<Span>) -> Vec<Span> {
+    spans.sort_unstable();
+    spans.dedup_by(|next, kept| {
+        let joins = next.0 == kept.0 && next.1 <= kept.2;
+        if joins {
+            kept.2 = kept.2.max(next.2);
+        }
+        joins
+    });
+    spans
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn note_of_format_1_is_read_unless_it_is_torn() {
+        let note = b"ringlogd delivered 1\n[[7,5,9],[7,1,5],[7,10,11],[8,2,3]]";
+        assert_eq!(super::parse(note), Some(vec![(7, 1, 9), (7, 10, 11), (8, 2, 3)]));
+        assert_eq!(super::parse(&note[..note.len() - 1]), None);
+    }
+
+    #[test]
+    fn note_of_format_2_is_refused_after_any_cut_or_flipped_bit() {
+        let note = b"ringlogd delivered 2\n[[7,1,9],[8,2,3]]\n465279dd\n";
+        assert_eq!(super::parse(note), Some(vec![(7, 1, 9), (8, 2, 3)]));
+        for bit in 0..note.len() * 8 {
+            let mut flipped = note.to_vec();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            assert_eq!((super::parse(&flipped), super::parse(&note[..bit / 8])), (None, None), "bit {bit}");
+        }
+    }
+}

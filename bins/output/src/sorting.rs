@@ -1,0 +1,89 @@
+//! Which of a process's outputs each record of a frame is for.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use ringlog_plan::Output;
+use ringlog_queue::Position;
+use ringlog_syslog::{Record, Run};
+
+use ringlog_child::{Delivery, Kit, Link};
+use ringlog_ipc::{Counter, CounterKind, Route};
+use ringlog_syslog::Router;
+
+pub struct Sorter {
+    link: Rc<Link>,
+    /// For each queue that the process takes, the output of each account. The last is for direct batches.
+    outputs_of_accounts: Vec<Vec<Option<usize>>>,
+    /// For records that do not say who takes them, as those of release 0.1 do not.
+    routes: Vec<Route>,
+    router: Option<Router>,
+    routed: Vec<Counter>,
+}
+
+impl Sorter {
+    pub fn new(kit: &Kit, outputs: &[&Output], routes: Vec<Route>) -> Self {
+        let places: HashMap<&String, usize> = outputs.iter().map(|output| &output.name).zip(0..).collect();
+        let place = |name: &Option<String>| places.get(name.as_ref()?).copied();
+        let of_queues = kit.assignment.takes.iter().map(|queue| queue.accounts.iter().map(place).collect());
+        Sorter {
+            link: kit.link.clone(),
+            outputs_of_accounts: of_queues.chain([(0..outputs.len()).map(Some).collect()]).collect(),
+            routes,
+            router: None,
+            routed: outputs.iter().map(|output| kit.link.page.counter(CounterKind::Routed, &output.name)).collect(),
+        }
+    }
+
+    /// Calls `each` with every record and output that go together, and a number that rises among those of one record.
+    /// `queue` is a place among the assignment's, or None for a direct batch.
+    #[inline(always)]
+    pub fn sort(
+        &mut self,
+        queue: Option<usize>,
+        delivery: &Delivery,
+        mut each: impl FnMut(Position, usize, usize, &Record),
+    ) {
+        let queue = queue.unwrap_or(self.outputs_of_accounts.len() - 1);
+        let mut named = 0;
+        for (first, run) in delivery.runs() {
+            let outputs = &self.outputs_of_accounts[queue];
+            if !run.is_routed() || outputs.is_empty() {
+                self.route(delivery, first, &run, &mut each);
+                continue;
+            }
+            delivery.visit(first, run.routed_records(), |position, (record, accounts)| {
+                for account in accounts.iter() {
+                    named += 1;
+                    if let Some(&Some(output)) = outputs.get(account) {
+                        each(position, account, output, &record);
+                    }
+                }
+            });
+        }
+        if !self.outputs_of_accounts[queue].is_empty() {
+            delivery.check_outputs(named);
+        }
+    }
+
+    #[cold]
+    fn route(
+        &mut self,
+        delivery: &Delivery,
+        first: u32,
+        run: &Run,
+        each: &mut dyn FnMut(Position, usize, usize, &Record),
+    ) {
+        let router = self.router.get_or_insert_with(|| Router::new(&self.routes));
+        let choice = router.of_input(run.envelope.input);
+        delivery.visit(first, run.records(), |position, record| {
+            self.link.beat();
+            router.route(choice, &record, |record, outputs| {
+                for output in outputs.iter().map(|&output| usize::from(output)) {
+                    self.routed[output].add(1);
+                    each(position, output, output, record);
+                }
+            });
+        });
+    }
+}

@@ -1,0 +1,150 @@
+//! `ringlog-pipe`: the daemon's supervisor and roles, with a built-in plan from standard input to one pool of handlers.
+
+mod account;
+mod adoption;
+mod course;
+mod directory;
+mod input;
+mod options;
+mod preflight;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use nix::fcntl::OFlag;
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::stat::{Mode, umask};
+use ringlog_config::Overrides;
+use ringlog_config::plan::Plan;
+
+pub use options::Options;
+
+use account::Account;
+use course::{Course, Own};
+use directory::{Berth, PipeDir};
+use input::{Turn, Waited};
+use options::Protocol;
+use ringlog_supervisor::{self as supervisor, Echo, Launch};
+use ringlog_sys::safe_path::SafePath;
+
+const NAME: &str = "ringlog-pipe";
+/// `EX_TEMPFAIL`: lines stay queued for the next run.
+const LINES_KEPT: u8 = 75;
+/// Longer than a supervisor takes to stop, apart from waiting for its handlers.
+const ADOPTION_STOP: Duration = Duration::from_secs(10);
+
+/// What every instance of one command line runs with.
+struct Setting {
+    options: Options,
+    dir: PipeDir,
+    log: Option<File>,
+}
+
+pub fn main() -> ExitCode {
+    // Apache sends TERM to its first logger at once. That must wait for the supervisor.
+    let _ = block_signals();
+    let options = Options::parse();
+    let log = options.log.as_deref().map(open_log).transpose();
+    let copy = log.as_ref().ok().and_then(|log| log.as_ref()?.try_clone().ok());
+    log.and_then(|log| run(options, log)).unwrap_or_else(|error| {
+        say(copy.as_ref(), &format!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+fn run(options: Options, log: Option<File>) -> Result<ExitCode> {
+    ensure!(
+        options.transaction.is_none() || options.protocol == Protocol::Omprog,
+        "--transaction needs --protocol omprog"
+    );
+    // Modes are always given in full, or are those of files in a private directory.
+    umask(Mode::empty());
+    let account = Account::choose(&options)?;
+    let fifo_writer = options.fifo.as_deref().map(|path| input::read_fifo(path, account)).transpose()?;
+    input::enlarge();
+    if let Some(account) = account {
+        if let Some(path) = &options.state_dir {
+            let prepared = std::path::absolute(path).and_then(|path| account.prepare(&path));
+            prepared.with_context(|| format!("cannot create {}", path.display()))?;
+        }
+        ringlog_sys::privilege::become_user(account.uid, account.gid)?;
+    }
+    let setting = Setting { dir: PipeDir::open(&options)?, options, log };
+    // Any berth's plan would do.
+    preflight::check(&setting.options, &setting.plan(&setting.dir.file("0/run"), &setting.dir.file("0/state"))?)?;
+    let waited = Turn::wait(&setting.dir.file("turns"), setting.options.deadline.0);
+    match waited.with_context(|| format!("cannot lock the input in {}", setting.dir.path.display()))? {
+        Waited::Ours(turn) => setting.serve(Own::new(turn, fifo_writer)),
+        Waited::Never => Ok(ExitCode::SUCCESS),
+    }
+}
+
+impl Setting {
+    fn serve(&self, own: Own) -> Result<ExitCode> {
+        let berth = self.dir.take_berth()?;
+        let _ = self.dir.point_at(&berth, true);
+        let stranded = if self.options.state_dir.is_none() { self.dir.stranded_siblings() } else { Vec::new() };
+        for path in stranded {
+            let path = path.display();
+            self.say(&format!("this command left lines under another environment; `--state-dir {path}` delivers them"));
+        }
+        let mut course = Course::new(self, &berth, Some(own));
+        let outcome = self.supervise(&berth, &mut course);
+        if let Some(adoption) = course.own.take().and_then(|own| own.adoption) {
+            adoption.stop();
+            adoption.is_over(ADOPTION_STOP + self.options.close_timeout.0);
+        }
+        outcome?;
+        let has_backlog = ringlog_queue::store::has_backlog(&berth.run_dir, &berth.state_dir);
+        if !has_backlog && self.dir.take_abandoned_berth(Some(&berth)).is_none() {
+            return Ok(ExitCode::SUCCESS);
+        }
+        self.say(&format!("undelivered lines are kept in {} for the next instance", self.dir.path.display()));
+        Ok(if course.deadline.is_some() { ExitCode::SUCCESS } else { ExitCode::from(LINES_KEPT) })
+    }
+
+    /// Delivers what another instance left. Standard input must be empty.
+    fn drain(&self, berth: &Berth) -> Result<()> {
+        self.supervise(berth, &mut Course::new(self, berth, None))
+    }
+
+    fn plan(&self, run_dir: &Path, state_dir: &Path) -> Result<Plan> {
+        let config = self.options.config(run_dir.into(), state_dir.into(), &self.dir.file("dead-letters"));
+        Ok(ringlog_config::compile(&config, &Overrides::default())?)
+    }
+
+    fn supervise(&self, berth: &Berth, course: &mut Course) -> Result<()> {
+        let plan = self.plan(&berth.run_dir, &berth.state_dir)?;
+        let echo = self.log.as_ref().map(File::try_clone).transpose()?.map_or(Echo::Stderr, Echo::File);
+        let same = plan.clone();
+        let launch = Launch { plan, replan: Box::new(move || Ok(same.clone())), pid_file: None, echo, on_ready: None };
+        supervisor::run_attended(launch, NAME, course)
+    }
+
+    fn say(&self, text: &str) {
+        say(self.log.as_ref(), text);
+    }
+}
+
+fn say(log: Option<&File>, text: &str) {
+    let _ = match log {
+        Some(mut log) => log.write_all(format!("{} {NAME}: {text}\n", jiff::Timestamp::now()).as_bytes()),
+        None => io::stderr().write_all(format!("{NAME}: {text}\n").as_bytes()),
+    };
+}
+
+fn open_log(path: &Path) -> Result<File> {
+    let flags = OFlag::O_WRONLY | OFlag::O_APPEND | OFlag::O_CREAT;
+    let open = || SafePath::find(&std::path::absolute(path)?, Some(0o755))?.open(flags, 0o640);
+    open().with_context(|| format!("cannot open the log {}", path.display()))
+}
+
+fn block_signals() -> nix::Result<()> {
+    use Signal::*;
+    SigSet::from_iter([SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2]).thread_block()
+}

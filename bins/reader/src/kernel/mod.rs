@@ -1,0 +1,185 @@
+//! The loop for the kernel log.
+//!
+//! Reading `/dev/kmsg` takes nothing from it, so each process starts at the oldest record and skips those before
+//! the bookmark's cursor. A record's position is its number, so after a SIGKILL each queue skips what it has.
+
+mod line;
+mod log;
+
+use std::fs::File;
+use std::io::Seek;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use nix::time::{ClockId, clock_gettime};
+use ringlog_queue::{Position, SourceId};
+use ringlog_sys::poll::PollSet;
+use ringlog_syslog::Envelope;
+
+use super::admission::Entrance;
+use super::fault::FaultReporter;
+use super::tail::bookmark::{Bookmark, Words};
+use super::{Feed, ReadLoop, read_the_rest};
+use log::{Log, Now, Pause};
+use ringlog_child::{Kit, Link, Received, Rest};
+use ringlog_ipc::tail::{Fault, TailRequest};
+use ringlog_ipc::{Descriptor, Drain, Request, ToChild};
+use ringlog_sys::clock::{self, Backoff};
+
+/// Its one slot holds the boot, the cursor, and the wall time of the boot.
+const FORMAT: [u8; 8] = *b"RLKMSG01";
+/// Without a boot id, two boots are the same if they began within this many microseconds.
+const SAME_BOOT: u64 = 5_000_000;
+/// How often a source that has an end, and so cannot be waited for, is tried again.
+const RETRY: Duration = Duration::from_millis(250);
+
+struct KernelLoop(Vec<KernelInput>);
+
+struct KernelInput {
+    link: Rc<Link>,
+    entrance: Rc<Entrance>,
+    device: File,
+    log: Log,
+    pause: Pause,
+    bookmark: Bookmark,
+    boot: u64,
+    complaints: Backoff,
+    fault: FaultReporter,
+    /// It is the pipe from `klogctl`, or a FIFO.
+    is_pipe: bool,
+}
+
+pub fn start(kit: &mut Kit, feed: &mut Feed) -> Result<Box<dyn ReadLoop>> {
+    let inputs = Entrance::all(kit).into_iter().map(|entrance| KernelInput::new(kit, entrance));
+    let mut this = KernelLoop(inputs.collect::<Result<_>>()?);
+    // What comes once the daemon is ready is not part of the backlog.
+    this.read(feed)?;
+    Ok(Box::new(this))
+}
+
+impl KernelInput {
+    fn new(kit: &mut Kit, entrance: Rc<Entrance>) -> Result<Self> {
+        let name = &entrance.input.name;
+        let (bookmark, slots) = Bookmark::load(&kit.link, name, FORMAT, |slots| matches!(slots, [Some(_), ..]));
+        let stored = slots.first().copied().flatten();
+        let boot_id = kit.link.call::<String>(Request::Tail(TailRequest::BootId { input: name.clone() }));
+        // Without one, boots are told apart by the clock.
+        let boot_id = boot_id.ok().map(|(id, _)| id).filter(|id| !id.is_empty());
+        let boot = match &boot_id {
+            Some(id) => crc32fast::hash(id.as_bytes()).into(),
+            None => match stored {
+                Some([boot, _, began, ..]) if began.abs_diff(boot_time()) < SAME_BOOT => boot,
+                _ => ringlog_sys::process::random()?,
+            },
+        };
+        let cursor = match stored {
+            Some([earlier, next, ..]) if earlier == boot => Some(next),
+            // Each boot numbers its records from zero, so those that it has overwritten already are counted.
+            Some(_) if boot_id.is_some() => Some(0),
+            _ => None,
+        };
+        let mut device = File::from(kit.take(Descriptor::Source(name.clone()))?);
+        let is_pipe = device.rewind().is_err();
+        let log = Log::new(cursor, kit.assignment.max_message_size);
+        let complaints = Backoff::new(Duration::from_secs(5), Duration::from_secs(600));
+        Ok(KernelInput {
+            link: kit.link.clone(),
+            fault: FaultReporter::new(&kit.link, name, Fault::Reading),
+            entrance,
+            device,
+            log,
+            pause: Pause::Busy,
+            bookmark,
+            boot,
+            complaints,
+            is_pipe,
+        })
+    }
+
+    fn read(&mut self, feed: &mut Feed) -> Result<usize> {
+        let (input, cursor, mut messages) = (&self.entrance.input.name, self.log.cursor, 0);
+        let source = SourceId(self.boot ^ u64::from(crc32fast::hash(input.as_bytes())) << 32);
+        // Called after each read, even while a long backlog is being skipped.
+        let clock = || {
+            self.link.beat();
+            now()
+        };
+        let paused = self.log.read(&self.device, clock, |entry| {
+            let envelope = Envelope { input, received: entry.time, ..Envelope::default() };
+            feed.set_source(entry.sequence.map(|_| source));
+            feed.begin_run(&envelope);
+            feed.push(&envelope, entry.message, Position(entry.sequence.unwrap_or(0)));
+            messages += 1;
+        });
+        feed.flush();
+        let missed = std::mem::take(&mut self.log.missed);
+        self.entrance.received.add(messages + missed);
+        self.entrance.dropped.add(missed);
+        if let Some(next) = self.log.cursor.filter(|_| self.log.cursor != cursor) {
+            let mut words = Words::default();
+            words[..3].copy_from_slice(&[self.boot, next, boot_time()]);
+            self.bookmark.store(0, &words);
+        }
+        if missed > 0 && self.complaints.is_over() {
+            self.complaints.fail();
+            tracing::warn!(
+                "input {input}: the kernel overwrote {missed} records before they were read; raise log_buf_len"
+            );
+        }
+        let fault = match &paused {
+            Err(error) => Some(format!("cannot read the kernel log: {error}")),
+            Ok(Pause::End) if self.is_pipe => Some("the process that calls klogctl has ended".to_owned()),
+            Ok(_) => None,
+        };
+        if let (true, Some(fault)) = (self.fault.set(fault.as_deref()), fault) {
+            tracing::error!("input {input}: {fault}");
+        }
+        self.pause = paused.unwrap_or(Pause::End);
+        Ok(messages as usize)
+    }
+}
+
+impl ReadLoop for KernelLoop {
+    fn read(&mut self, feed: &mut Feed) -> Result<usize> {
+        self.0.iter_mut().map(|input| input.read(feed)).sum()
+    }
+
+    fn register(&mut self, poll: &mut PollSet) {
+        for input in &self.0 {
+            match input.pause {
+                Pause::Empty => _ = poll.readable(&input.device),
+                Pause::Busy => poll.until(Instant::now()),
+                Pause::End => poll.at_most(RETRY),
+            }
+        }
+    }
+
+    fn rest(&self) -> Rest {
+        Rest::Sleep
+    }
+
+    fn handle(&mut self, order: &Received) {
+        if matches!(order.order, ToChild::CheckBookmarks | ToChild::Reopen) {
+            self.0.iter_mut().for_each(|input| input.bookmark.check());
+        }
+    }
+
+    fn finish(&mut self, feed: &mut Feed, drain: &Drain) -> Result<()> {
+        read_the_rest(drain, || self.read(feed).map(|_| self.0.iter().any(|input| input.pause == Pause::Busy)))?;
+        self.0.iter_mut().for_each(|input| input.bookmark.check());
+        Ok(())
+    }
+}
+
+fn micros(clock: ClockId) -> i64 {
+    clock_gettime(clock).map_or(0, |time| Duration::from(time).as_micros() as i64)
+}
+
+fn now() -> Now {
+    Now { wall: clock::now(), uptime: micros(ClockId::CLOCK_MONOTONIC) }
+}
+
+fn boot_time() -> u64 {
+    (clock::now() - micros(ClockId::CLOCK_BOOTTIME)) as u64
+}

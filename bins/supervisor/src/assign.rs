@@ -1,0 +1,163 @@
+//! From a plan to each child's assignment, and from an assignment to the descriptors that go with it.
+//! Everything that a child is given is listed here.
+
+use std::collections::{HashMap, HashSet};
+use std::os::fd::{AsFd, OwnedFd};
+
+use anyhow::{Context, Result};
+use ringlog_plan::{Destination, Feeds, Output, Plan, Process, Queue, Role};
+
+use super::Supervisor;
+use crate::inheritance::{content, heir};
+use ringlog_ipc::{Assignment, CarriedInput, Content, Descriptor, GivenQueue, Route, TakenQueue};
+use ringlog_queue::store::{About, QueueStore};
+
+/// `names` has the stored name of each of the plan's queues.
+pub fn assignments(plan: &Plan, names: &[String], store: &QueueStore) -> Vec<Assignment> {
+    let outputs: HashMap<&str, &Output> = plan.outputs.iter().map(|output| (&*output.name, output)).collect();
+    let planned = || plan.queues.iter().zip(names);
+    let left_behind = store.iter().filter(|(name, _)| !names.contains(name));
+    let inherited: Vec<_> = left_behind.filter_map(|(name, stored)| Some((name, heir(stored, plan)?))).collect();
+    let taken_queue = |name: &String, content: Content, inherited, spool: Option<_>| {
+        let (stored, spool) = (store.get(name), spool.filter(|_| content == Content::FileRecords));
+        let about = stored.and_then(|stored| stored.about.as_ref());
+        TakenQueue {
+            name: name.clone(),
+            content,
+            inherited,
+            carries: about.map(|about| about.inputs.clone()),
+            accounts: about.iter().flat_map(|about| about.accounts()).map(|name| name.cloned()).collect(),
+            has_spool: stored.is_some_and(|stored| stored.name.has_spool()),
+            spool,
+        }
+    };
+    let assignment = |process: &Process| {
+        let (role, taken) = (process.id.role, || planned().filter(|(queue, _)| queue.consumer == process.id));
+        let parsed = taken().filter(|(queue, _)| queue.feeds == Feeds::Parser).flat_map(|(queue, _)| &queue.inputs);
+        let known_inputs: HashSet<&String> = process.inputs.iter().chain(parsed).collect();
+        let tidies = |output: &Output| {
+            role == Role::Housekeeping && matches!(&output.to, Destination::File(f) if f.rotate.is_some())
+        };
+        let known_outputs: HashSet<&String> = process.outputs.iter().collect();
+        let old = inherited.iter().filter(|(_, (heir, _))| *heir == process.id);
+        let old = old.map(|(name, (_, content))| taken_queue(name, content.clone(), true, None));
+        let takes = taken().map(|(queue, name)| taken_queue(name, content(queue), false, queue.spool));
+        let gives = planned().filter(|(queue, _)| queue.producer == process.id).map(|(queue, name)| GivenQueue {
+            name: name.clone(),
+            content: content(queue),
+            inputs: if queue.feeds == Feeds::Parser { queue.inputs.clone() } else { Vec::new() },
+            routes: queue.outputs().iter().map(|name| Route::to(outputs[&**name])).collect(),
+            spool: queue.spool,
+        });
+        Assignment {
+            process: process.clone(),
+            hostname: plan.settings.hostname.clone(),
+            host: Default::default(),
+            max_message_size: plan.settings.max_message_size,
+            sandbox: plan.settings.sandbox,
+            names: (process.parses || role == Role::Housekeeping).then(|| plan.settings.names.clone()),
+            utmp: (role == Role::Notify).then(|| plan.settings.utmp.clone()),
+            inputs: plan.inputs.iter().filter(|input| known_inputs.contains(&input.name)).cloned().collect(),
+            outputs: plan.outputs.iter().filter(|o| known_outputs.contains(&o.name) || tidies(o)).cloned().collect(),
+            tenants: if role == Role::Reader { plan.tenants.clone() } else { Vec::new() },
+            takes: old.chain(takes).collect(),
+            gives: gives.collect(),
+        }
+    };
+    plan.processes.iter().map(assignment).collect()
+}
+
+/// Makes sure that each of the plan's queues is stored, and returns their names.
+pub fn provide_queues(plan: &Plan, store: &mut QueueStore) -> Result<Vec<String>> {
+    let local: HashSet<&String> = plan.inputs.iter().filter(|i| i.source.has_credentials()).map(|i| &i.name).collect();
+    let carried = |name: &String| CarriedInput { name: name.clone(), has_credentials: local.contains(name) };
+    let provide = |queue: &Queue| {
+        let pool = (queue.producer.role, &queue.producer.pool);
+        let producers = plan.processes.iter().filter(|process| (process.id.role, &process.id.pool) == pool).count();
+        let (inputs, outputs) = (queue.inputs.iter().map(carried).collect(), queue.outputs().to_vec());
+        let about = About { capacity: queue.ring_bytes, inputs, outputs, only: None };
+        store.provide(queue.producer.to_string(), queue.target(), about, producers)
+    };
+    let names: Vec<String> = plan.queues.iter().map(provide).collect::<Result<_>>()?;
+    // Messages of inputs that are gone may still be on their way through any worker.
+    let left_behind = store.iter().filter(|(name, stored)| !names.contains(name) && stored.name.holds_messages());
+    let old_inputs = left_behind.filter(|(_, stored)| !stored.is_empty()).flat_map(|(_, stored)| &stored.about);
+    let gone: Vec<_> =
+        old_inputs.flat_map(|about| &about.inputs).filter(|old| plan.input(&old.name).is_none()).cloned().collect();
+    for (_, name) in plan.queues.iter().zip(&names).filter(|(queue, _)| queue.feeds != Feeds::Parser) {
+        store.admit(name, &gone).with_context(|| format!("cannot describe queue {name}"))?;
+    }
+    Ok(names)
+}
+
+/// The name and size of a process's receive buffer and journal, where it has them.
+pub fn scratch_files(assignment: &Assignment) -> impl Iterator<Item = (Descriptor, String, u64)> {
+    let id = &assignment.process.id;
+    let writes_queued_files = assignment.takes.iter().any(|queue| queue.content == Content::FileRecords);
+    let journal = writes_queued_files.then(|| ringlog_queue::store::scratch::journal_size(assignment.max_message_size));
+    let recv_buffer = assignment.recv_buffer_size().map(|size| (Descriptor::RecvBuffer, format!("{id}.landing"), size));
+    recv_buffer.into_iter().chain(journal.map(|size| (Descriptor::Journal, format!("{id}.journal"), size)))
+}
+
+impl Supervisor {
+    pub(super) fn descriptors_for(&self, assignment: &Assignment) -> Result<Vec<(Descriptor, OwnedFd)>> {
+        let mut all = Vec::new();
+        for input in assignment.read_inputs() {
+            let source = self.source_for(&assignment.process.id, &input.name).context("its input is closed")?;
+            all.push((Descriptor::Source(input.name.clone()), source.try_clone_to_owned()?));
+        }
+        // An inherited queue is removed once it is empty.
+        for queue in assignment.takes.iter().filter(|queue| self.queues.get(&queue.name).is_some()) {
+            self.add_queue_end(&mut all, &queue.name, &queue.content, false)?;
+        }
+        for queue in &assignment.gives {
+            self.add_queue_end(&mut all, &queue.name, &queue.content, true)?;
+        }
+        for (descriptor, name, size) in scratch_files(assignment) {
+            let file =
+                self.queues.open_scratch(&name, size).with_context(|| format!("cannot create {name} in run_dir"))?;
+            all.push((descriptor, file.into()));
+        }
+        Ok(all)
+    }
+
+    fn add_queue_end(
+        &self,
+        all: &mut Vec<(Descriptor, OwnedFd)>,
+        name: &str,
+        content: &Content,
+        gives: bool,
+    ) -> Result<()> {
+        let (stored, key) = (self.queues.get(name).context("its queue is gone")?, || name.to_owned());
+        all.push((Descriptor::Ring(key()), self.queues.open_part(name, "ring", gives)?.into()));
+        all.push((Descriptor::Cursor(key()), self.queues.open_part(name, "cursor", !gives)?.into()));
+        all.push((
+            Descriptor::Lock(key()),
+            self.queues.open_lock(name, if gives { "producer" } else { "consumer" })?.into(),
+        ));
+        let wakers = if gives {
+            [&stored.data_waker.1, &stored.room_waker.0]
+        } else {
+            [&stored.data_waker.0, &stored.room_waker.1]
+        };
+        all.push((Descriptor::DataWaker(key()), wakers[0].as_fd().try_clone_to_owned()?));
+        all.push((Descriptor::RoomWaker(key()), wakers[1].as_fd().try_clone_to_owned()?));
+        // A reader asks for each segment instead.
+        if !stored.name.has_spool() || gives && *content == Content::Messages {
+            return Ok(());
+        }
+        // A producer may spill only where its consumer can follow.
+        let consumer_is_blind = gives && self.slots.iter().any(|slot| slot.lacks_spool(name));
+        match self.queues.open_spool(name) {
+            Ok(_) if consumer_is_blind => {}
+            Ok(dir) => all.push((Descriptor::Spool(key()), dir.into())),
+            Err(error) if gives => {
+                let state_dir = self.plan.settings.state_dir.display();
+                tracing::warn!("cannot create a spool in {state_dir}: {error}; a full queue will drop records");
+            }
+            // Its producer is given none either.
+            Err(_) => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,94 @@
+//! Starts one handler program: its pipes, its account, and a process as plain as a shell would give it.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::fchown;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::{Pid, Uid, User, dup2_stderr, dup2_stdin, dup2_stdout, geteuid, setsid};
+use ringlog_plan::{HandlerProtocol, ProgramTarget};
+use ringlog_sys::privilege::become_user;
+use ringlog_sys::process::{restore_signals, spawn_helper};
+
+use ringlog_ipc::handlers::PLAIN_PIPE_BYTES;
+
+/// The usual soft limit, above which `select` breaks.
+const DESCRIPTORS: u64 = 1024;
+/// What a shell exits with when it cannot run a command.
+const CANNOT_RUN: i32 = 127;
+
+/// A handler, which leads a session of its own, and this side's ends of its pipes. None of them blocks.
+pub struct Launched {
+    pub pid: Pid,
+    pub input: OwnedFd,
+    pub answers: Option<OwnedFd>,
+    pub errors: File,
+}
+
+/// With `share_stdout`, a handler that gives no answers writes to this process's standard output.
+pub fn launch(target: &ProgramTarget, share_stdout: bool) -> io::Result<Launched> {
+    let ((stdin, input), (errors, stderr)) = (pipe(target)?, pipe(target)?);
+    let (answers, stdout) = match target.protocol {
+        HandlerProtocol::Plain => {
+            fcntl(&input, FcntlArg::F_SETPIPE_SZ(PLAIN_PIPE_BYTES as i32))?;
+            let null = || File::options().write(true).open("/dev/null").map(OwnedFd::from);
+            (None, if share_stdout { io::stdout().as_fd().try_clone_to_owned()? } else { null()? })
+        }
+        _ => pipe(target).map(|(answers, stdout)| (Some(answers), stdout))?,
+    };
+    for ours in [&input, &errors].into_iter().chain(&answers) {
+        fcntl(ours, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    }
+    let standard = [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()];
+    // `Command::spawn` would wait for the `exec`, which hangs on a dead mount.
+    let pid = spawn_helper(&standard, || {
+        let Err(error) = become_handler(target, standard);
+        let who = target.user.as_ref().map(|user| format!(" as {}", user.name)).unwrap_or_default();
+        let _ = io::stderr().write_all(format!("cannot run {}{who}: {error}\n", target.command[0]).as_bytes());
+        CANNOT_RUN
+    })?;
+    Ok(Launched { pid, input, answers, errors: errors.into() })
+}
+
+fn pipe(target: &ProgramTarget) -> io::Result<(OwnedFd, OwnedFd)> {
+    let (reader, writer) = io::pipe()?;
+    // This only lets a script open /dev/stdin or /dev/stderr by name, so it may fail.
+    let _ = fchown(&reader, target.user.as_ref().map(|user| user.uid), None);
+    Ok((reader.into(), writer.into()))
+}
+
+fn become_handler(target: &ProgramTarget, standard: [BorrowedFd; 3]) -> io::Result<std::convert::Infallible> {
+    let [stdin, stdout, stderr] = standard;
+    dup2_stderr(stderr).and_then(|()| dup2_stdin(stdin)).and_then(|()| dup2_stdout(stdout))?;
+    // Signals are ignored until here, so one that goes to the supervisor's group never reaches a handler.
+    setsid()?;
+    restore_signals();
+    umask(Mode::from_bits_truncate(0o022));
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, DESCRIPTORS.min(most), most)?;
+    if let Some(user) = &target.user {
+        become_user(user.uid, user.gid).map_err(io::Error::other)?;
+    }
+    let mut command = Command::new(&target.command[0]);
+    match &target.environment {
+        Some(environment) => _ = command.env_clear().envs(environment),
+        None => leave_roots_home(&mut command),
+    }
+    Err(command.args(&target.command[1..]).exec())
+}
+
+/// An environment that came from root would send the handler to files that it cannot read, such as `~/.pgpass`.
+fn leave_roots_home(command: &mut Command) {
+    let account = |uid| User::from_uid(uid).ok().flatten();
+    if account(Uid::from_raw(0)).is_some_and(|root| std::env::var_os("HOME").is_some_and(|home| home == root.dir)) {
+        match account(geteuid()) {
+            Some(own) => command.env("HOME", own.dir).env("USER", &own.name).env("LOGNAME", own.name),
+            None => command.env_remove("HOME").env_remove("USER").env_remove("LOGNAME"),
+        };
+    }
+}

@@ -1,0 +1,227 @@
+//! One input's socket, pipe or device: opening it, and applying its settings.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use nix::fcntl::OFlag;
+use nix::libc::{S_IFMT, S_IFREG};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::socket::{setsockopt, sockopt};
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::{UnlinkatFlags, unlinkat};
+use ringlog_plan::{Input, Source, UnixSocket};
+use socket2::{Domain, SockAddr, SockRef, Socket, Type};
+
+use super::location::Location;
+use super::network::{Memberships, explain, listen_on, scoped};
+use super::{LISTEN_BACKLOG, Sources};
+use crate::services::{self, tail::KeptFiles};
+use crate::socket_file::{remove_stale, set_ownership};
+use ringlog_sys::safe_path::SafePath;
+use ringlog_sys::safe_path::within;
+
+pub struct Held {
+    pub endpoint: Endpoint,
+    pub descriptor: OwnedFd,
+    /// Of a Unix socket or FIFO.
+    pub location: Cell<Option<Location>>,
+    pub memberships: RefCell<Memberships>,
+    pub tailed: Rc<RefCell<KeptFiles>>,
+    /// Keeps a placeholder from reading as ended.
+    other_end: Option<OwnedFd>,
+}
+
+/// What makes two sources the same one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Endpoint {
+    Udp(SocketAddr),
+    Tcp(SocketAddr),
+    Unix {
+        path: PathBuf,
+        stream: bool,
+    },
+    Fifo(PathBuf),
+    Stdin,
+    Tail(String),
+    Kernel(PathBuf),
+    /// In the place of one that cannot be opened. Its descriptor is never ready, so a reader needs no special case.
+    Placeholder(Box<Endpoint>),
+}
+
+impl Held {
+    pub fn open(input: &Input, endpoint: Endpoint, shared: bool, old: &Sources) -> io::Result<Self> {
+        input.source.interface().map(nix::net::if_::if_nametoindex).transpose()?;
+        let network = |address: SocketAddr, kind| {
+            listen_on(&input.name, address, kind, shared)
+                .map_err(|error| explain(error, address, old.has_port(address)))
+        };
+        let descriptor: OwnedFd = match (&input.source, &endpoint) {
+            (_, &Endpoint::Udp(address)) => network(address, Type::DGRAM)?.into(),
+            (_, &Endpoint::Tcp(address)) => network(address, Type::STREAM)?.into(),
+            (Source::Unix(_), _) => Socket::new(Domain::UNIX, Type::DGRAM.nonblocking(), None)?.into(),
+            (Source::UnixStream(..), _) => Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?.into(),
+            (Source::Fifo { path, ownership, .. }, _) => {
+                ringlog_sys::safe_path::open_fifo(path, ownership, OFlag::O_RDWR)?.into()
+            }
+            (Source::Tail(_), _) => services::tail::open_source()?,
+            (Source::Kernel(kernel), _) => services::kernel::open_source(kernel)?,
+            _ => io::stdin().as_fd().try_clone_to_owned()?,
+        };
+        let held = Held::new(endpoint, descriptor);
+        if let Endpoint::Fifo(path) = &held.endpoint {
+            // The path may have passed to another file already.
+            let identity =
+                ringlog_ipc::FileIdentity::of(&std::fs::File::from(held.descriptor.try_clone()?).metadata()?);
+            let mut location = Location::of(&SafePath::find(path, None)?)?;
+            location.identity = identity;
+            held.location.set(Some(location));
+        }
+        held.adjust(input, shared)?;
+        Ok(held)
+    }
+
+    pub fn placeholder(wanted: Endpoint) -> io::Result<Self> {
+        let (one, other) = Socket::pair(Domain::UNIX, Type::SEQPACKET.nonblocking(), None)?;
+        let mut held = Held::new(Endpoint::Placeholder(wanted.into()), one.into());
+        held.other_end = Some(other.into());
+        Ok(held)
+    }
+
+    fn new(endpoint: Endpoint, descriptor: OwnedFd) -> Self {
+        let (location, memberships, tailed) = Default::default();
+        Held { endpoint, descriptor, location, memberships, tailed, other_end: None }
+    }
+
+    pub fn is_placeholder(&self) -> bool {
+        matches!(self.endpoint, Endpoint::Placeholder(_))
+    }
+
+    pub fn kernel_drops(&self) -> u64 {
+        match self.endpoint {
+            // Only a kernel before Linux 4.12 refuses to say.
+            Endpoint::Udp(_) => ringlog_sys::socket::kernel_drops(&self.descriptor).unwrap_or(0).into(),
+            _ => 0,
+        }
+    }
+
+    /// Whether its path has stopped leading to it, or it is the pipe from a `klogctl` process that has ended.
+    pub fn is_displaced(&self) -> bool {
+        if matches!(self.endpoint, Endpoint::Kernel(_)) {
+            let mut state = [PollFd::new(self.descriptor.as_fd(), PollFlags::POLLIN)];
+            return poll(&mut state, PollTimeout::ZERO).is_ok() && state[0].revents() == Some(PollFlags::POLLHUP);
+        }
+        self.location.get().zip(self.endpoint.path()).is_some_and(|(location, path)| !location.is_at(path))
+    }
+
+    /// Renames the plain file that a writer makes where a FIFO is missing. Returns what to add to the announcement.
+    pub fn clear_the_way(&self) -> io::Result<String> {
+        let Endpoint::Fifo(path) = &self.endpoint else { return Ok(String::new()) };
+        let is_plain = |entry: &SafePath| entry.stat().is_ok_and(|stat| stat.st_mode & S_IFMT == S_IFREG);
+        // Opening the FIFO meets the same error, and reports it.
+        let Some(entry) = SafePath::find_link(path, None).ok().filter(is_plain) else { return Ok(String::new()) };
+        let aside = entry.set_aside("unread")?;
+        Ok(format!("; the plain file in its place was not read, and is now {}", aside.display()))
+    }
+
+    /// Applies the settings that can change on a socket in use.
+    pub fn adjust(&self, input: &Input, shared: bool) -> io::Result<()> {
+        let socket = &self.descriptor;
+        if shared {
+            setsockopt(socket, sockopt::ReusePort, &true)?;
+        }
+        match &input.source {
+            Source::Udp { receive_buffer, .. } => {
+                // The kernel doubles what it is given. Without CAP_NET_ADMIN it stops at `net.core.rmem_max`.
+                let size = (*receive_buffer as usize).min(i32::MAX as usize / 2);
+                setsockopt(socket, sockopt::RcvBufForce, &size)
+                    .or_else(|_| setsockopt(socket, sockopt::RcvBuf, &size))?;
+            }
+            Source::Unix(unix) | Source::UnixStream(unix, _) if self.location.get().is_some() => {
+                set_ownership(&SafePath::find_link(&unix.path, None)?, unix)?;
+            }
+            Source::Unix(unix) => {
+                setsockopt(socket, sockopt::PassCred, &true)?;
+                self.bind(unix)?;
+            }
+            Source::UnixStream(unix, _) => {
+                self.bind(unix).and_then(|()| SockRef::from(socket).listen(LISTEN_BACKLOG))?
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn bind(&self, unix: &UnixSocket) -> io::Result<()> {
+        let entry = SafePath::find_link(&unix.path, unix.create_folder.then_some(0o755))?;
+        // In a directory that a tenant can change, only the directory that was just checked will do.
+        let short_enough = SockAddr::unix(&unix.path).is_ok();
+        let address = if entry.trusted_dirs && short_enough { &unix.path } else { Path::new(&entry.name) };
+        within(&entry.dir, || {
+            remove_stale(&entry, address)?;
+            let earlier = umask(Mode::from_bits_truncate(!unix.ownership.mode & 0o777));
+            let bound = SockRef::from(&self.descriptor).bind(&SockAddr::unix(address)?);
+            umask(earlier);
+            // A name that appeared just now may be a tenant's doing, which must not pass for a rival daemon.
+            bound
+                .map_err(|error| if error.kind() == io::ErrorKind::AddrInUse { io::Error::other(error) } else { error })
+        })?;
+        self.location.set(Some(Location::of(&entry)?));
+        set_ownership(&entry, unix)
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        let (Endpoint::Unix { path, .. }, Some(own)) = (&self.endpoint, self.location.get()) else { return };
+        // A socket's file that is left behind is replaced at the next start.
+        if let Ok(entry) = SafePath::find_link(path, None)
+            && Location::of(&entry).is_ok_and(|found| found.identity == own.identity)
+        {
+            let _ = unlinkat(&entry.dir, &*entry.name, UnlinkatFlags::NoRemoveDir);
+        }
+    }
+}
+
+impl Endpoint {
+    pub fn of(input: &Input) -> Option<Endpoint> {
+        Some(match &input.source {
+            Source::Unix(unix) => Endpoint::Unix { path: unix.path.clone(), stream: false },
+            Source::UnixStream(unix, _) => Endpoint::Unix { path: unix.path.clone(), stream: true },
+            Source::Udp { listen, .. } => Endpoint::Udp(scoped(*listen, input.source.interface())),
+            Source::Tcp(tcp) | Source::Relp(tcp) => Endpoint::Tcp(scoped(tcp.listen, input.source.interface())),
+            Source::Fifo { path, .. } => Endpoint::Fifo(path.clone()),
+            Source::Stdin { .. } => Endpoint::Stdin,
+            Source::Tail(tail) => Endpoint::Tail(tail.path.clone()),
+            Source::Kernel(kernel) => Endpoint::Kernel(kernel.path.clone()),
+            Source::Internal => return None,
+        })
+    }
+
+    /// What a placeholder stands for, or else itself.
+    pub fn wanted(&self) -> &Endpoint {
+        if let Endpoint::Placeholder(wanted) = self { wanted } else { self }
+    }
+
+    /// Of a Unix socket or FIFO.
+    pub fn path(&self) -> Option<&Path> {
+        match self.wanted() {
+            Endpoint::Unix { path, .. } | Endpoint::Fifo(path) => Some(path),
+            _ => None,
+        }
+    }
+
+    pub fn describe(&self) -> String {
+        match self {
+            Endpoint::Udp(address) => format!("UDP {address}"),
+            Endpoint::Tcp(address) => format!("TCP {address}"),
+            Endpoint::Unix { path, .. } | Endpoint::Fifo(path) | Endpoint::Kernel(path) => path.display().to_string(),
+            Endpoint::Stdin => "standard input".to_owned(),
+            Endpoint::Tail(glob) => glob.clone(),
+            Endpoint::Placeholder(wanted) => wanted.describe(),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! What the daemon learns from the host for its children: the zone, the hostname, and where system paths lead.
+//! Root compares these files and hands them on, and parses none.
+
+use std::collections::HashMap;
+use std::io::Read;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use ringlog_plan::{Destination, Output, Role};
+
+use ringlog_ipc::system_paths;
+use ringlog_ipc::{Assignment, HostState};
+
+const MAX_ZONE_BYTES: u64 = 256 << 10;
+
+#[derive(Default, PartialEq)]
+pub struct Host {
+    pub name: String,
+    zone: Option<Vec<u8>>,
+    /// A checksum for each zone that an input names.
+    named_zones: HashMap<String, u32>,
+    authorities: u32,
+    rules: [u32; 3],
+}
+
+impl Host {
+    /// A named zone or a bundle whose file has gone counts as it was in `earlier`, so that children keep what they have.
+    pub fn survey<'a>(zone_names: impl Iterator<Item = &'a String>, earlier: &Host) -> Host {
+        let mut named_zones = HashMap::new();
+        for name in zone_names {
+            named_zones.entry(name.clone()).or_insert_with(|| match read_zone(Path::new(name)) {
+                Some(bytes) => crc32fast::hash(&bytes),
+                None => earlier.named_zones.get(name).copied().unwrap_or(0),
+            });
+        }
+        let local = std::env::var("TZ").unwrap_or_else(|_| "/etc/localtime".to_owned());
+        let bundle = openssl_probe::probe().cert_file.and_then(|path| path.metadata().ok());
+        let resolver = [system_paths::resolver(), system_paths::resolver_sockets()].concat();
+        Host {
+            name: machine_name(),
+            zone: read_zone(Path::new(local.strip_prefix(':').unwrap_or(&local))),
+            named_zones,
+            authorities: bundle.map_or(earlier.authorities, |file| {
+                checksum([file.ino(), file.len(), file.mtime() as u64].into_iter())
+            }),
+            rules: [system_paths::zones(), system_paths::authorities(), resolver].map(|paths| identities(&paths)),
+        }
+    }
+
+    /// The part that a child depends on.
+    pub fn state_for(&self, assignment: &Assignment) -> HostState {
+        let process = &assignment.process;
+        let names: Vec<_> = assignment.inputs.iter().filter_map(|input| input.parse.timezone.as_ref()).collect();
+        let named_zones = checksum(names.iter().filter_map(|name| self.named_zones.get(*name)).map(|&sum| sum.into()));
+        let has_kafka = assignment.outputs.iter().any(|output| matches!(output.to, Destination::Kafka(_)));
+        let uses_rules = [!names.is_empty(), has_kafka, has_kafka || process.id.role == Role::Housekeeping];
+        HostState {
+            zone: self.zone.clone().filter(|_| process.parses || process.id.role != Role::Reader),
+            named_zones: (process.parses && !names.is_empty()).then_some(named_zones),
+            authorities: (has_kafka || assignment.outputs.iter().any(trusts_the_system)).then_some(self.authorities),
+            rules: std::array::from_fn(|kind| uses_rules[kind].then_some(self.rules[kind])),
+        }
+    }
+}
+
+pub fn machine_name() -> String {
+    nix::unistd::gethostname().map_or(String::new(), |name| name.to_string_lossy().into_owned())
+}
+
+fn trusts_the_system(output: &Output) -> bool {
+    matches!(&output.to, Destination::Tcp(relay) | Destination::Relp(relay)
+        if relay.tls.as_ref().is_some_and(|tls| tls.ca.is_none()))
+}
+
+/// `name` is a zone's, or an absolute path. None for an offset or a POSIX rule, which have no file.
+fn read_zone(name: &Path) -> Option<Vec<u8>> {
+    system_paths::zones().iter().find_map(|dir| {
+        let file = std::fs::File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(dir.join(name));
+        let mut bytes = Vec::new();
+        file.ok()?.take(MAX_ZONE_BYTES).read_to_end(&mut bytes).ok()?;
+        bytes.starts_with(b"TZif").then_some(bytes)
+    })
+}
+
+fn identities(paths: &[PathBuf]) -> u32 {
+    checksum(paths.iter().flat_map(|path| path.metadata().map_or([0; 2], |found| [found.dev(), found.ino()])))
+}
+
+fn checksum(words: impl Iterator<Item = u64>) -> u32 {
+    crc32fast::hash(&words.flat_map(u64::to_le_bytes).collect::<Vec<_>>())
+}

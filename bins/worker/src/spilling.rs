@@ -1,0 +1,162 @@
+//! A queue before an output, and what to do when its ring is full: wait a little, spill, and at last drop or hold.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use ringlog_plan::{Role, WhenFull};
+use ringlog_queue::{Outgoing, Position, Producer, Refusal, SourceId, Waker};
+use ringlog_sys::poll::{PollSet, wait_readable};
+
+use ringlog_child::{Kit, Link, Sink};
+use ringlog_ipc::{Content, GivenQueue};
+
+/// The longest wait for room. Spilling sooner sends healthy traffic through the disk.
+const TIMEOUT: Duration = Duration::from_millis(50);
+/// A destination with a queue of its own may make the worker wait for one part in this many of the time.
+const WAITING_SHARE: u32 = 5;
+/// How often a backlog is looked at while no frame comes.
+const TENDING: Duration = Duration::from_millis(200);
+/// How long a spool that has been deleted is waited for.
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct SpillingQueue {
+    link: Rc<Link>,
+    producer: Producer,
+    room_waker: Waker,
+    when_full: WhenFull,
+    /// Some of the outputs behind it, for messages.
+    outputs: String,
+    /// All its records come from queues, which keep them until they are released.
+    can_replay: bool,
+    has_given_up: bool,
+    feeds_files: bool,
+    patience: Duration,
+    patience_at: Instant,
+    /// There is a backlog, so waiting for the ring is no use.
+    behind: bool,
+    refusing: bool,
+    gone_since: Option<Instant>,
+    tick_at: Instant,
+}
+
+impl SpillingQueue {
+    pub fn new(kit: &mut Kit, queue: &GivenQueue) -> Result<Self> {
+        let (mut producer, room_waker) = kit.producer(queue)?;
+        Ok(SpillingQueue {
+            link: kit.link.clone(),
+            behind: producer.prune_spool(),
+            producer,
+            room_waker,
+            when_full: queue.spool.map_or(WhenFull::Drop, |spool| spool.when_full),
+            outputs: Vec::from_iter(queue.routes.iter().take(8).map(|route| route.output.as_str())).join(", "),
+            can_replay: kit.assignment.process.id.role == Role::Worker,
+            has_given_up: false,
+            feeds_files: queue.content == Content::FileRecords,
+            patience: TIMEOUT,
+            patience_at: Instant::now(),
+            refusing: false,
+            gone_since: None,
+            tick_at: Instant::now(),
+        })
+    }
+
+    /// Returns whether half of the ring came free in time.
+    fn wait_for_room(&mut self, length: usize) -> bool {
+        let start = Instant::now();
+        // Files that drain a ring in time are going as fast as this machine can, so they get the whole wait each time.
+        let regained = if self.feeds_files { TIMEOUT } else { (start - self.patience_at) / WAITING_SHARE };
+        let deadline = start + TIMEOUT.min(self.patience + regained);
+        loop {
+            self.room_waker.clear();
+            let full = self.producer.want_room(length);
+            self.patience_at = Instant::now();
+            self.patience = deadline.saturating_duration_since(self.patience_at);
+            if !full || self.patience.is_zero() {
+                return !full;
+            }
+            let _ = wait_readable(&self.room_waker, self.patience);
+        }
+    }
+
+    fn announce(&mut self, refusal: &Refusal) {
+        if !std::mem::replace(&mut self.refusing, true) {
+            let outcome = match self.when_full {
+                WhenFull::Drop => "dropping its records",
+                WhenFull::Hold => "holding back the inputs",
+            };
+            tracing::error!("the queue of output {} is full, and {refusal}; {outcome}", self.outputs);
+        }
+    }
+
+    fn hold(&mut self, length: usize) {
+        self.link.beat();
+        self.room_waker.clear();
+        if self.producer.want_room(length) {
+            let _ = wait_readable(&self.room_waker, TIMEOUT);
+        }
+    }
+
+    fn review_backlog(&mut self) {
+        if !self.producer.prune_spool() && self.producer.room() >= self.producer.capacity() / 2 {
+            (self.behind, self.refusing) = (false, false);
+        }
+    }
+}
+
+impl Sink for SpillingQueue {
+    fn deliver(&mut self, frame: &Outgoing) {
+        // A backlog should end in the spool, whose last frame can then count what a lost ring held.
+        let is_crowded = self.behind && !self.refusing && self.producer.room() < self.producer.capacity() / 2;
+        if is_crowded && !self.has_given_up && self.link.slowly(|| self.producer.spill_frame(frame)).is_ok() {
+            return;
+        }
+        while !self.has_given_up && !self.producer.send_frame(frame) {
+            if !self.behind && self.wait_for_room(frame.length()) {
+                continue;
+            }
+            self.behind = true;
+            let is_draining = self.link.page.drain_order().is_some();
+            if is_draining && self.when_full == WhenFull::Hold {
+                // What is still to come was received already, and can be held back no longer.
+                self.producer.lift_spool_limit();
+            }
+            let Err(refusal) = self.link.slowly(|| self.producer.spill_frame(frame)) else { return };
+            // The supervisor makes a deleted spool again, and replaces this process for it.
+            let is_gone = matches!(&refusal, Refusal::Failed(error) if error.kind() == std::io::ErrorKind::NotFound);
+            let is_awaited = is_gone && self.gone_since.get_or_insert_with(Instant::now).elapsed() < RENEWAL_TIMEOUT;
+            if !is_awaited {
+                self.announce(&refusal);
+            }
+            match if is_awaited { WhenFull::Hold } else { self.when_full } {
+                WhenFull::Hold if !is_draining => self.hold(frame.length()),
+                WhenFull::Hold if self.can_replay => self.has_given_up = true,
+                WhenFull::Hold | WhenFull::Drop => return self.producer.drop_frame(frame),
+            }
+        }
+        if self.behind {
+            self.review_backlog();
+        }
+    }
+
+    fn has_given_up(&self) -> bool {
+        self.has_given_up
+    }
+
+    fn resume_point(&self, source: SourceId) -> Position {
+        self.producer.resume_point(source)
+    }
+
+    fn tick(&mut self) {
+        if self.behind && self.tick_at <= Instant::now() {
+            self.tick_at = Instant::now() + TENDING;
+            self.review_backlog();
+        }
+    }
+
+    fn register(&mut self, poll: &mut PollSet) {
+        if self.behind {
+            poll.until(self.tick_at);
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! Where a stage gets its work: the queues that it takes from, in turn. What they have lost is counted here.
+
+use std::io::{self, Write};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use ringlog_queue::{Consumer, Position, Share, SourceOffset, Taken, Waker};
+use ringlog_sys::poll::PollSet;
+
+use super::delivery::{Cargo, Delivery};
+use super::{Kit, Link, Rest};
+use ringlog_ipc::{Content, Descriptor, Drain, Request};
+
+/// So that a producer cannot make a turn endless with empty frames.
+const LEAST_FRAME_WEIGHT: usize = 64;
+/// However slow its records, a turn takes no further frame after this long.
+const LONGEST_TURN: Duration = Duration::from_millis(20);
+const SPOOL_RETRY: Duration = Duration::from_millis(100);
+/// The part of a drain's time after which the rest is left to a successor, so that no kill is needed.
+const DRAIN_SHARE: f64 = 0.75;
+/// A ring of this size holds several long naps' worth of records, unless they are large.
+const LARGE_RING_BYTES: u64 = 4 << 20;
+const LARGE_RECORD_BYTES: usize = 1 << 10;
+/// For so long after a frame of large records, or one from an urgent queue, naps are short.
+const URGENCY: Duration = Duration::from_millis(250);
+
+pub struct Intake {
+    link: Rc<Link>,
+    inlets: Vec<Inlet>,
+    turn: usize,
+    asleep: bool,
+    urgent_until: Option<Instant>,
+    drain_until: Option<Instant>,
+    payload: Vec<u8>,
+}
+
+struct Inlet {
+    /// Its place among all the queues that the process takes.
+    place: usize,
+    consumer: Consumer,
+    data_waker: Waker,
+    cargo: Cargo,
+    is_inherited: bool,
+    /// Its ring is small, or it carries local senders, who are not to wait on another's flood.
+    is_urgent: bool,
+    /// When to try again, while its spool cannot be read.
+    retry_at: Option<Instant>,
+}
+
+impl Intake {
+    /// Attaches to the queues that hold `content`.
+    pub fn new(kit: &mut Kit, content: &Content) -> Result<Self> {
+        let assignment = kit.assignment.clone();
+        let mut inlets = Vec::new();
+        for (place, queue) in assignment.takes.iter().enumerate().filter(|(_, queue)| queue.content == *content) {
+            if queue.inherited && !kit.descriptors.contains_key(&Descriptor::Ring(queue.name.clone())) {
+                continue; // Drained already.
+            }
+            let (consumer, data_waker) = kit.consumer(&queue.name)?;
+            let is_urgent = consumer.capacity() < LARGE_RING_BYTES
+                || queue.carries.as_ref().is_none_or(|inputs| inputs.iter().any(|input| input.has_credentials));
+            let (cargo, is_inherited) = (Cargo::new(queue, &kit.link), queue.inherited);
+            inlets.push(Inlet { place, consumer, data_waker, cargo, is_inherited, is_urgent, retry_at: None });
+            inlets.last_mut().into_iter().for_each(|inlet| inlet.count_losses(&kit.link));
+        }
+        let (link, payload) = (kit.link.clone(), Vec::new());
+        Ok(Intake { link, inlets, turn: 0, asleep: false, urgent_until: None, drain_until: None, payload })
+    }
+
+    /// The queue to take from next. Inherited queues are older than the rest, so they go first.
+    pub fn next_queue(&mut self) -> Option<usize> {
+        if std::mem::take(&mut self.asleep) {
+            self.inlets.iter_mut().for_each(|inlet| inlet.consumer.wake_up());
+        }
+        if self.drain_until.take_if(|until| *until <= Instant::now()).is_some() {
+            self.inlets.iter_mut().for_each(|inlet| inlet.consumer.stop_before(0));
+        }
+        let count = self.inlets.len();
+        let is_due = |queue: &usize| self.inlets[*queue].retry_at.is_none_or(|at| at <= Instant::now());
+        let has_work = |queue: &usize| self.inlets[*queue].consumer.has_work();
+        self.turn = match (0..count).filter(|&queue| self.inlets[queue].is_inherited).find(has_work) {
+            Some(oldest) => Some(oldest).filter(is_due)?,
+            None => (1..=count).map(|step| (self.turn + step) % count).filter(has_work).find(is_due)?,
+        };
+        Some(self.turn)
+    }
+
+    /// A queue's place among all that the process takes.
+    pub fn place(&self, queue: usize) -> usize {
+        self.inlets[queue].place
+    }
+
+    pub fn rest(&self) -> Rest {
+        if self.urgent_until.is_some_and(|until| until > Instant::now()) { Rest::Nap } else { Rest::LongNap }
+    }
+
+    /// Gives `handle` the queue's next frame, whose `end` is to be released even if it holds no records.
+    #[inline(always)]
+    pub fn take<T>(&mut self, queue: usize, handle: impl FnOnce(&Delivery) -> T) -> Option<T> {
+        let inlet = &mut self.inlets[queue];
+        let taken = inlet.consumer.take(&mut self.payload);
+        inlet.retry_at = inlet.consumer.spool_error().map(|_| Instant::now() + SPOOL_RETRY);
+        let (frame, is_poison) = match taken {
+            Taken::Frame(frame) => (frame, false),
+            Taken::Poison(frame) => (frame, true),
+            Taken::Lost(frames, stand_in) => {
+                if inlet.consumer.accounts() == 0 {
+                    tracing::error!(
+                        "queue {}: skipped {frames} frames that are torn, damaged or gone",
+                        inlet.cargo.queue
+                    );
+                    self.link.count_damage();
+                }
+                self.payload.clear();
+                (stand_in, false)
+            }
+            Taken::Nothing => return None,
+        };
+        if inlet.is_urgent || self.payload.len() > frame.records.len() * LARGE_RECORD_BYTES {
+            self.urgent_until = Some(Instant::now() + URGENCY);
+        }
+        let shared_out = inlet.consumer.shares().map(|share| share.records).sum();
+        let mut delivery = Delivery::new(inlet.consumer.id(), frame, &self.payload, &inlet.cargo, shared_out);
+        if is_poison {
+            quarantine(&self.link, &delivery, &inlet.cargo);
+            delivery.frame.records = 0..0;
+        }
+        let result = handle(&delivery);
+        if delivery.ends_with_refusals() {
+            let handled = delivery.whole().shares();
+            let rest = |Share { account, records }| Share {
+                account,
+                records: records.saturating_sub(handled.get(&account).copied().unwrap_or(0)),
+            };
+            inlet.cargo.count_dropped(inlet.consumer.shares().map(rest));
+        }
+        Some(result)
+    }
+
+    /// Gives `each` the queue's frames, until they pass `most_bytes`. Returns the number of records, and the position
+    /// to release once they are safe.
+    #[inline(always)]
+    pub fn take_turn(
+        &mut self,
+        queue: usize,
+        most_bytes: usize,
+        mut each: impl FnMut(&Delivery),
+    ) -> (usize, Option<Position>) {
+        let (mut bytes, mut records, mut end, start) = (0, 0, None, Instant::now());
+        while bytes < most_bytes && (end.is_none() || start.elapsed() < LONGEST_TURN) {
+            let taken = self.take(queue, |delivery| {
+                each(delivery);
+                bytes += delivery.batch.len().max(LEAST_FRAME_WEIGHT);
+                records += delivery.frame.records.len();
+                end = Some(delivery.frame.end);
+            });
+            let Some(()) = taken else { break };
+        }
+        (records, end)
+    }
+
+    pub fn release(&mut self, queue: usize, position: Position) {
+        self.release_with(queue, position, || {});
+    }
+
+    pub fn release_with(&mut self, queue: usize, position: Position, note: impl FnOnce()) {
+        self.inlets[queue].consumer.release_with(position, note);
+        self.inlets[queue].count_losses(&self.link);
+    }
+
+    /// The queue that has this identity, if it has records before `mark` that are yet to be taken.
+    pub fn queue_behind(&self, mark: SourceOffset) -> Option<usize> {
+        let is_behind = |consumer: &Consumer| consumer.id() == mark.source && consumer.next() < mark.position;
+        self.inlets.iter().position(|inlet| is_behind(&inlet.consumer) && inlet.consumer.has_work())
+    }
+
+    pub fn register(&mut self, poll: &mut PollSet) {
+        self.asleep = true;
+        let retry_at = self.inlets.iter().filter_map(|inlet| inlet.retry_at).min();
+        for inlet in &mut self.inlets {
+            inlet.data_waker.clear();
+            if inlet.consumer.fall_asleep() {
+                poll.readable(&inlet.data_waker);
+            } else {
+                // Its work may be waiting for a spool that cannot be read.
+                poll.until(retry_at.unwrap_or_else(Instant::now));
+            }
+        }
+    }
+
+    /// Returns whether the order is to stop at once, because a successor takes over the queues.
+    pub fn begin_drain(&mut self, drain: &Drain) -> bool {
+        self.drain_until = Some(Instant::now() + drain.budget.mul_f64(DRAIN_SHARE));
+        for inlet in &mut self.inlets {
+            inlet.consumer.stop_before(drain.limits[inlet.place]);
+        }
+        self.inlets.iter().all(|inlet| drain.limits[inlet.place] == 0)
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.inlets.iter().all(|inlet| inlet.consumer.is_drained())
+    }
+}
+
+impl Inlet {
+    #[inline]
+    fn count_losses(&mut self, link: &Link) {
+        let lost = self.consumer.take_losses();
+        if !lost.is_empty() {
+            self.announce(link, self.cargo.count_dropped(lost));
+        }
+    }
+
+    #[cold]
+    fn announce(&mut self, link: &Link, records: u64) {
+        let kept = match self.consumer.take_damage().as_slice() {
+            _ if records == 0 => return,
+            [] => String::new(),
+            damage => match set_aside(link, &[format!("spool {}\n", self.cargo.queue).as_bytes(), damage].concat()) {
+                Ok(path) => format!("; the damaged bytes are in {path}"),
+                Err(error) => format!("; the damaged bytes cannot be set aside: {error}"),
+            },
+        };
+        link.count_damage();
+        tracing::error!("queue {}: skipped {records} records that are torn, damaged or gone{kept}", self.cargo.queue);
+    }
+}
+
+/// Sets aside the one record of a delivery.
+fn quarantine(link: &Link, delivery: &Delivery, cargo: &Cargo) {
+    let mut text = Vec::new();
+    for (first, run) in delivery.runs() {
+        let mut add = |bytes: &[u8]| text.extend([b"input ", run.envelope.input.as_bytes(), b"\n", bytes].concat());
+        if cargo.holds_messages {
+            delivery.visit(first, run.messages(), |_, message| add(message.bytes));
+        } else {
+            delivery.visit(first, run.records(), |_, record| add(record.raw()));
+        }
+    }
+    let what = "a record kept crashing or stalling this process";
+    match set_aside(link, &text) {
+        Ok(path) => tracing::error!("{what}, and is now in quarantine: {path}"),
+        Err(error) => tracing::error!("{what}, and is dropped: cannot quarantine it: {error}"),
+    }
+    cargo.count_dropped(delivery.shares().into_iter().map(|(account, records)| Share { account, records }));
+}
+
+/// Returns the path of the new file.
+fn set_aside(link: &Link, text: &[u8]) -> io::Result<String> {
+    let (path, mut file) = link.call_for_file::<String>(Request::Quarantine)?;
+    link.slowly(|| file.write_all(&[b"ringlogd quarantine 1\n", text].concat())).map(|()| path)
+}

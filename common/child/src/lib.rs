@@ -1,0 +1,159 @@
+//! The skeleton that every child runs: take an assignment, give up privileges, and turn a role's loop.
+//!
+//! A child trusts the supervisor and nobody else. It may be killed at any instant, so it keeps nothing that
+//! matters outside shared memory, and an error simply ends it.
+
+mod delivery;
+mod intake;
+mod kit;
+mod link;
+mod outlet;
+mod pace;
+mod sandbox;
+
+use std::any::Any;
+use std::process::ExitCode;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use nix::sys::prctl;
+use nix::sys::signal::Signal;
+use ringlog_sys::poll::PollSet;
+use ringlog_sys::privilege;
+
+pub use delivery::Delivery;
+pub use intake::Intake;
+pub use kit::Kit;
+pub use link::{Link, Received};
+pub use outlet::{FRAME_BYTES, MessageSink, Outlet, Sink};
+pub use pace::Rest;
+pub use sandbox::confine;
+
+use pace::Pace;
+use ringlog_ipc::{CANNOT_RUN, Drain, Ending, FromChild, NAME_PREFIX};
+
+/// How long a busy child may leave its orders unread.
+const ORDER_DELAY: Duration = Duration::from_millis(2);
+
+pub trait RoleLoop {
+    /// Does a bounded amount of work without waiting for any, and returns how many records that was.
+    fn step(&mut self) -> Result<usize>;
+
+    /// Says what should end the sleep that is about to begin.
+    fn register(&mut self, poll: &mut PollSet);
+
+    /// An order that is not for this role is ignored.
+    fn handle(&mut self, order: &Received);
+
+    /// Called once. [`RoleLoop::step`] then goes on being called until [`RoleLoop::is_drained`].
+    fn begin_drain(&mut self, drain: &Drain);
+
+    fn is_drained(&mut self) -> bool;
+
+    fn rest(&self) -> Rest {
+        Rest::Nap
+    }
+
+    fn hand_over(&mut self) -> Carried {
+        None
+    }
+}
+
+/// What a role keeps for the next assignment of its process: a reader's connections.
+pub type Carried = Option<Box<dyn Any>>;
+
+/// Starts the role that an assignment asks for.
+pub type StartRole = fn(&mut Kit, Carried) -> Result<Box<dyn RoleLoop>>;
+
+/// Runs as a child if this process was started as one.
+pub fn run_if_child(start_role: StartRole) -> Option<ExitCode> {
+    let name = std::env::args_os().next()?.into_string().ok().filter(|name| name.starts_with(NAME_PREFIX))?;
+    let Ok(channel) = ringlog_sys::process::inherited_channel() else {
+        eprintln!("{name}: only ringlogd's supervisor can start this role");
+        return Some(ExitCode::FAILURE);
+    };
+    let channel = link::report_diagnostics_to(channel.into());
+    let mut confined = false;
+    Some(match serve(&name, channel, start_role, &mut confined) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error:#}");
+            ExitCode::from(if confined { 1 } else { CANNOT_RUN })
+        }
+    })
+}
+
+fn serve(
+    name: &str,
+    channel: &'static ringlog_sys::channel::Channel,
+    start_role: StartRole,
+    confined: &mut bool,
+) -> Result<()> {
+    let supervisor = nix::unistd::getppid();
+    prctl::set_name(&std::ffi::CString::new(name)?)?;
+    let mut kit = Kit::receive(channel)?;
+    if let Some(user) = &kit.assignment.process.user {
+        privilege::become_user(user.uid, user.gid)?;
+    }
+    privilege::renounce_privileges()?;
+    // Changing uid clears this, so it comes afterwards.
+    prctl::set_pdeathsig(Signal::SIGKILL)?;
+    anyhow::ensure!(nix::unistd::getppid() == supervisor, "the supervisor has gone");
+    let sandbox = sandbox::enter(&kit).context("cannot enter the sandbox")?;
+    *confined = true;
+    let reads_zones = sandbox::reads_zones(&kit.assignment);
+    let mut carried = None;
+    loop {
+        let link = kit.link.clone();
+        let mut role = start_role(&mut kit, carried)?;
+        drop(kit);
+        link.report(&FromChild::Ready { sandbox: sandbox.clone() });
+        if !turn(&mut *role, &link)?.keeps_process() {
+            return Ok(());
+        }
+        carried = role.hand_over();
+        drop(role);
+        link.locks.take();
+        link.report(&FromChild::Paused);
+        if reads_zones {
+            // The files of named zones may have changed.
+            jiff::tz::db().reset();
+        }
+        kit = Kit::receive(channel)?;
+    }
+}
+
+fn turn(role: &mut dyn RoleLoop, link: &Rc<Link>) -> Result<Ending> {
+    let (mut poll, mut pace) = (PollSet::default(), Pace::new());
+    let (mut ending, mut orders_due) = (None, Instant::now());
+    let progress = link.page.progress();
+    loop {
+        link.beat();
+        let now = Instant::now();
+        if now >= orders_due {
+            link.receive();
+            orders_due = now + ORDER_DELAY;
+        }
+        while let Some(order) = link.next_order() {
+            role.handle(&order);
+        }
+        if let (None, Some(drain)) = (ending, link.page.drain_order()) {
+            role.begin_drain(&drain);
+            ending = Some(drain.ending);
+        }
+        let records = role.step()?;
+        progress.add(records as u64);
+        if let Some(ending) = ending.filter(|_| role.is_drained()) {
+            return Ok(ending);
+        }
+        if !pace.should_sleep(records, now, role.rest()) || link.take_news() {
+            continue;
+        }
+        poll.clear();
+        let orders = poll.readable(link.channel());
+        role.register(&mut poll);
+        poll.wait()?;
+        orders_due = Instant::now() + if poll.is_ready(orders) { Duration::ZERO } else { ORDER_DELAY };
+    }
+}

@@ -1,0 +1,121 @@
+//! All that a child knows of the plan. A reload leaves a child alone when its assignment stays the same.
+
+use std::path::PathBuf;
+
+use ringlog_plan::{Input, NameSettings, Output, Process, SandboxMode, Source, SpoolSettings, Tenant};
+pub use ringlog_queue::store::CarriedInput;
+use ringlog_sys::recv_buffer::RecvBuffer;
+pub use ringlog_syslog::Route;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub process: Process,
+    pub hostname: String,
+    pub host: super::HostState,
+    pub max_message_size: usize,
+    pub sandbox: SandboxMode,
+    /// For a process that parses, and for housekeeping.
+    pub names: Option<NameSettings>,
+    /// For the notify process.
+    pub utmp: Option<PathBuf>,
+    /// The inputs that it reads or parses.
+    pub inputs: Vec<Input>,
+    /// The outputs that it writes.
+    pub outputs: Vec<Output>,
+    /// For a reader.
+    pub tenants: Vec<Tenant>,
+    pub takes: Vec<TakenQueue>,
+    pub gives: Vec<GivenQueue>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TakenQueue {
+    pub name: String,
+    pub content: Content,
+    /// Another config left it behind. It has no producer, and is drained first.
+    pub inherited: bool,
+    /// None where that was not stored with the queue.
+    pub carries: Option<Vec<CarriedInput>>,
+    /// The input or output of each of its accounts; None for one that another process takes care of.
+    /// Empty where they were not stored with the queue.
+    pub accounts: Vec<Option<String>>,
+    pub has_spool: bool,
+    /// For files: what bounds the lines that wait for them.
+    pub spool: Option<SpoolSettings>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Content {
+    Messages,
+    FileRecords,
+    /// Records for the one output of this name.
+    Records(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GivenQueue {
+    pub name: String,
+    pub content: Content,
+    /// The accounts of a queue of messages.
+    pub inputs: Vec<String>,
+    /// What each output behind the queue takes. These are the accounts of a queue of records.
+    pub routes: Vec<Route>,
+    pub spool: Option<SpoolSettings>,
+}
+
+/// Says what a descriptor that comes with an assignment is for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Descriptor {
+    Page,
+    /// An input's socket, pipe or device.
+    Source(String),
+    Ring(String),
+    Cursor(String),
+    /// A file that only this end of a queue is given, so that the other cannot lock it out.
+    Lock(String),
+    DataWaker(String),
+    RoomWaker(String),
+    Spool(String),
+    RecvBuffer,
+    Journal,
+}
+
+impl Assignment {
+    pub fn input(&self, name: &str) -> Option<&Input> {
+        self.inputs.iter().find(|input| input.name == name)
+    }
+
+    pub fn output(&self, name: &str) -> Option<&Output> {
+        self.outputs.iter().find(|output| output.name == name)
+    }
+
+    /// None for a process that has no datagram socket.
+    pub fn recv_buffer_size(&self) -> Option<u64> {
+        let slots = self.read_inputs().filter_map(|input| match input.source {
+            Source::Udp { .. } => Some(32),
+            // The kernel's queue for one of these is short.
+            Source::Unix(_) => Some(12),
+            _ => None,
+        });
+        slots.max().map(|slots| RecvBuffer::file_size(slots, self.max_message_size))
+    }
+
+    /// The inputs whose sources this process holds.
+    pub fn read_inputs(&self) -> impl Iterator<Item = &Input> {
+        let read: std::collections::HashSet<&String> = self.process.inputs.iter().collect();
+        self.inputs.iter().filter(move |input| read.contains(&input.name))
+    }
+}
+
+/// Whether a reader that stays can go on with what it has open for an input whose source changes so.
+pub fn keeps_connections(old: &Source, new: &Source) -> bool {
+    match (old, new) {
+        (Source::Tcp(old), Source::Tcp(new)) | (Source::Relp(old), Source::Relp(new)) => {
+            // A client that was let in under other rules must show its certificate again.
+            old.listen == new.listen && old.tls == new.tls
+        }
+        (Source::UnixStream(old, _), Source::UnixStream(new, _)) => old.path == new.path,
+        _ => old == new,
+    }
+}

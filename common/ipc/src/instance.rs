@@ -1,0 +1,158 @@
+//! One daemon to a `run_dir`: its lock, its pid file, and the note that names its status board.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use nix::fcntl::OFlag;
+use nix::sys::statvfs::statvfs;
+use ringlog_plan::Settings;
+use ringlog_sys::snapshot;
+
+use crate::FileIdentity;
+use ringlog_sys::files::create;
+use ringlog_sys::lock::Region;
+use ringlog_sys::safe_path::{SafePath, own_dir};
+
+pub const LOCK: &str = "lock";
+/// It exists from the start until a clean stop, so finding it without a daemon means a crash.
+pub const BOARD_NOTE: &str = "board";
+
+/// The directory of `ringlog-pipe` that has a numbered one for each instance, with its `run` and `state`.
+pub const PIPE_INSTANCES: &str = "pipe";
+pub const MAX_PIPE_INSTANCES: u32 = 64;
+
+/// Dropping it marks a clean stop.
+pub struct Instance {
+    pub run_dir: PathBuf,
+    pid_file: Option<PathBuf>,
+    /// That of `run_dir` comes first.
+    locks: Vec<File>,
+}
+
+impl Instance {
+    pub fn claim(settings: &Settings) -> Result<Self> {
+        let (run_dir, state_dir) = (&settings.run_dir, &settings.state_dir);
+        own_dir(run_dir, 0o755).with_context(|| format!("cannot use run_dir {}", run_dir.display()))?;
+        let run_lock =
+            create(&run_dir.join(LOCK)).with_context(|| format!("cannot write in run_dir {}", run_dir.display()))?;
+        let mut locks = vec![lock(run_lock, "run_dir", run_dir)?];
+        match own_dir(state_dir, 0o700).and_then(|()| create(&state_dir.join(LOCK))) {
+            Ok(_) if state_dir == run_dir => bail!("run_dir and state_dir must be different directories"),
+            Ok(state_lock) => locks.push(lock(state_lock, "state_dir", state_dir)?),
+            // A directory that is refused, or not this user's, is a mistake in the config.
+            Err(error) if error.raw_os_error().is_some() && error.kind() != io::ErrorKind::PermissionDenied => {
+                tracing::warn!("cannot write in state_dir {}: {error}; nothing can be spooled", state_dir.display());
+            }
+            Err(error) => return Err(error).with_context(|| format!("cannot use state_dir {}", state_dir.display())),
+        }
+        if statvfs(state_dir).is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_available() == 0) {
+            tracing::warn!("state_dir {} is full; nothing can be spooled until there is room", state_dir.display());
+        }
+        if run_dir.join(BOARD_NOTE).exists() {
+            tracing::warn!(
+                "the last run did not stop cleanly; delivering what it had queued, but whatever the kernel still held \
+                 for its sockets is lost, and cannot be counted"
+            );
+            // At worst a few kilobytes stay in /dev/shm. The note is replaced by the first posting.
+            let _ = fs::read_to_string(run_dir.join(BOARD_NOTE)).map(|name| snapshot::remove(name.trim()));
+            let _ = fs::remove_file(run_dir.join(BOARD_NOTE));
+        }
+        Ok(Instance { run_dir: run_dir.clone(), pid_file: None, locks })
+    }
+
+    /// Makes the directory, the lock and the pid file again if the lock's file is gone. Returns whether it was.
+    pub fn reclaim(&mut self) -> Result<bool> {
+        let own = FileIdentity::of(&self.locks[0].metadata()?);
+        if self.run_dir.join(LOCK).metadata().is_ok_and(|found| FileIdentity::of(&found) == own) {
+            return Ok(false);
+        }
+        own_dir(&self.run_dir, 0o755)?;
+        self.locks[0] = lock(create(&self.run_dir.join(LOCK))?, "run_dir", &self.run_dir)?;
+        self.write_pid_file(self.pid_file.clone()).map(|()| true)
+    }
+
+    /// Locks `state_dir` if its lock is not this daemon's, and it can be had now. Returns whether that was so.
+    pub fn reclaim_state_dir(&mut self, state_dir: &Path) -> bool {
+        let identity = |metadata: io::Result<fs::Metadata>| metadata.ok().as_ref().map(FileIdentity::of);
+        let own = self.locks.get(1).and_then(|lock| identity(lock.metadata()));
+        if own.is_some() && own == identity(state_dir.join(LOCK).metadata()) {
+            return false;
+        }
+        // Each use of it says why it fails meanwhile.
+        let Ok(lock) = own_dir(state_dir, 0o700).map_err(Into::into).and_then(|()| lock_state_dir(state_dir)) else {
+            return false;
+        };
+        self.locks.splice(1.., [lock]);
+        true
+    }
+
+    pub fn write_pid_file(&mut self, path: Option<PathBuf>) -> Result<()> {
+        let Some(path) = path else { return Ok(()) };
+        let write = || {
+            let flags = OFlag::O_WRONLY | OFlag::O_CREAT;
+            let mut file = SafePath::find(&path, Some(0o755))?.open(flags, 0o644)?;
+            file.set_len(0).and_then(|()| writeln!(file, "{}", std::process::id()))
+        };
+        write().with_context(|| format!("cannot write the pid file {}", path.display()))?;
+        self.pid_file = Some(path);
+        Ok(())
+    }
+
+    /// An empty name says that there is no board.
+    pub fn note_board(&self, name: &str) -> io::Result<()> {
+        let draft = self.run_dir.join("board.new");
+        let mut file = File::options().write(true).create(true).truncate(true).mode(0o644).open(&draft)?;
+        writeln!(file, "{name}")?;
+        fs::rename(draft, self.run_dir.join(BOARD_NOTE))
+    }
+}
+
+impl Drop for Instance {
+    fn drop(&mut self) {
+        for path in
+            [self.run_dir.join(BOARD_NOTE), self.run_dir.join(crate::control::SOCKET)].iter().chain(&self.pid_file)
+        {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+/// The pid of the daemon that uses `dir`. It is zero when that is in another pid namespace.
+/// A daemon may not call this on its own directories, since closing a file gives up its lock.
+pub fn holder(dir: &Path) -> io::Result<Option<i32>> {
+    match File::open(dir.join(LOCK)) {
+        Ok(file) => Region::Whole.holder(&file),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// Keeps any daemon from starting with this `state_dir` while the file is open.
+pub fn lock_state_dir(state_dir: &Path) -> Result<File> {
+    lock(create(&state_dir.join(LOCK))?, "state_dir", state_dir)
+}
+
+/// The file is private, since whoever can read it can lock it, and so keep the daemon from starting.
+fn lock(file: File, key: &str, dir: &Path) -> Result<File> {
+    if Region::Whole.try_lock(&file).is_err() {
+        let pid = Region::Whole.holder(&file)?.unwrap_or_default();
+        bail!("ringlogd is already running with {key} {} (pid {pid}); stop it, or choose another {key}", dir.display());
+    }
+    Ok(file)
+}
+
+/// The `run_dir` and `state_dir` of each instance, if `path` is a pipe's state directory.
+pub fn pipe_instances(path: &Path) -> io::Result<Vec<(PathBuf, PathBuf)>> {
+    let mut found = Vec::new();
+    for instance in (0..MAX_PIPE_INSTANCES).map(|number| path.join(PIPE_INSTANCES).join(number.to_string())) {
+        match instance.join("state").metadata() {
+            Ok(_) => found.push((instance.join("run"), instance.join("state"))),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Err(error),
+            Err(_) => {}
+        }
+    }
+    Ok(found)
+}

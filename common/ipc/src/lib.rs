@@ -1,0 +1,30 @@
+//! What the supervisor and a child say to each other, and the page of memory that they share.
+
+mod assignment;
+pub mod control;
+pub mod diagnostics;
+pub mod handlers;
+mod host;
+pub mod instance;
+mod messages;
+pub mod metrics;
+pub mod names;
+mod page;
+pub mod rotation;
+mod sandbox_policy;
+pub mod status;
+pub mod system_paths;
+pub mod tail;
+pub mod waiting;
+pub mod wire;
+
+pub use assignment::*;
+pub use host::HostState;
+pub use messages::*;
+pub use page::*;
+pub use sandbox_policy::{SandboxPolicy, same_confinement};
+
+/// `EX_CONFIG`: the status with which a process says that starting it again cannot help.
+pub const CANNOT_RUN: u8 = 78;
+/// Every child's name starts with this, in `ps` and in its first argument.
+pub const NAME_PREFIX: &str = "rl-";

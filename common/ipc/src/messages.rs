@@ -1,0 +1,153 @@
+//! The messages on a child's channel.
+
+use std::io;
+use std::path::PathBuf;
+
+pub use ringlog_sys::files::FileIdentity;
+use ringlog_syslog::{Selector, Severity};
+use serde::{Deserialize, Serialize};
+
+use super::handlers::HandlerRequest;
+use super::names::{NameCommand, NameReport, NameRequest};
+use super::rotation::{RotationCommand, RotationRequest};
+use super::tail::TailRequest;
+use super::waiting::WaitingRequest;
+use super::{Assignment, Descriptor};
+
+/// From the supervisor, or from a helper of its, to a child.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToChild {
+    /// Names the descriptors that it carries, for the next `Assign`.
+    Descriptors(Vec<Descriptor>),
+    Assign {
+        assignment: Box<Assignment>,
+        /// The predecessor died of its own fault.
+        after_crash: bool,
+        /// Tells this run of the daemon from earlier ones.
+        run: u64,
+    },
+    /// Ends a sleep, so that the child looks at its page and beats.
+    Wake,
+    /// Reopen files, and read certificates again.
+    Reopen,
+    /// A bookmark's path may lead to another file now.
+    CheckBookmarks,
+    /// Try every unreachable destination now.
+    Retry,
+    /// Carries a socket to which a parsing process copies the records that match, as far as they fit.
+    Tap(Selector),
+    /// Asks for [`FromChild::Confirmed`], once every earlier order has been.
+    Confirm(u64),
+    Rotation(RotationCommand),
+    Names(NameCommand),
+    Answer(Ticket, Result<serde_json::Value, Failure>),
+}
+
+/// From a child to the supervisor, which trusts none of it.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromChild {
+    /// The assignment is under way, with these layers of the sandbox in force.
+    Ready {
+        sandbox: Vec<String>,
+    },
+    /// A reader that was told to stay has let go of its assignment, and waits for the next.
+    Paused,
+    Log(Severity, String),
+    Output {
+        name: String,
+        state: OutputState,
+        error: Option<String>,
+    },
+    /// An error that leaves the output's state as it is.
+    OutputError {
+        output: String,
+        error: String,
+    },
+    NotRotated {
+        output: String,
+        error: String,
+    },
+    Confirmed(u64),
+    /// Standard input has reached its end.
+    InputEnded(String),
+    Names(NameReport),
+    Ask(Ticket, Request),
+}
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OutputState {
+    #[default]
+    Ok,
+    /// Its records wait.
+    Unreachable,
+    /// Its records are being dropped.
+    Failing,
+}
+
+/// What a child cannot do for itself. The supervisor grants only what the child's own assignment names.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Answered with the file and an [`OpenedLog`]. With `identity`, that very file is preferred, even if renamed.
+    OpenLog {
+        output: String,
+        path: Vec<u8>,
+        identity: Option<FileIdentity>,
+    },
+    /// Answered with a new file for one poisonous record or some damaged bytes, and its path.
+    Quarantine,
+    /// From a reader that drains. Answered with a new segment of the queue's spool, which starts with this frame.
+    NewSegment {
+        queue: String,
+        first: u64,
+    },
+    Waiting(WaitingRequest),
+    /// Answered with the output's FIFO or terminal, or a socket connected to its path.
+    OpenDevice {
+        output: String,
+    },
+    /// Answered with the terminals of the output's users.
+    OpenTerminals {
+        output: String,
+    },
+    /// Answered with a certificate, key or password file.
+    OpenSecret(PathBuf),
+    /// Answered with the system's bundle of certificate authorities.
+    OpenAuthorities,
+    Tail(TailRequest),
+    Rotation(RotationRequest),
+    Handler(HandlerRequest),
+    Name(NameRequest),
+}
+
+/// Pairs an answer with its request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Ticket(pub u64);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OpenedLog {
+    /// Its last line has no newline.
+    pub torn: bool,
+    /// What `/proc` calls it, which changes when it is renamed or deleted.
+    pub known_as: Option<Vec<u8>>,
+}
+
+/// An `io::Error` that can cross a channel.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    code: Option<i32>,
+    text: String,
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Failure { code: error.raw_os_error(), text: error.to_string() }
+    }
+}
+
+impl From<Failure> for io::Error {
+    fn from(failure: Failure) -> Self {
+        failure.code.map_or_else(|| io::Error::other(failure.text), io::Error::from_raw_os_error)
+    }
+}

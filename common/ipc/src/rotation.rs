@@ -1,0 +1,141 @@
+//! Rotation. An output says when a file is due, housekeeping compresses, and root's helpers change the names.
+
+use std::fmt;
+
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ToSpan};
+use ringlog_plan::Period;
+use serde::{Deserialize, Serialize};
+
+use super::FileIdentity;
+
+/// One of an output's files, by the path at which it is written.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct LogPath {
+    pub output: String,
+    pub path: Vec<u8>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum RotationRequest {
+    /// From the writer: make an archive of the file, if it is still this one. With `busy`, more lines are waiting.
+    Rotate { log: LogPath, identity: FileIdentity, busy: bool },
+    /// From housekeeping, like the rest. Prunes the archives of all of an output's files, and rotates those with fields
+    /// whose period is over. Answered with the paths of the files that have archives to compress.
+    Sweep { output: String },
+    /// Prunes a file's archives. With `compress`, it is answered with a [`Draft`] if one is still to be compressed.
+    Tidy { log: LogPath, compress: bool },
+    /// Puts a finished draft in the place of its source. Answered with false if the source has changed meanwhile.
+    Publish { log: LogPath, draft: Draft },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum RotationCommand {
+    /// To outputs: rotate every open file that has `rotate`.
+    RotateAll,
+    /// To housekeeping, and to the file's writers.
+    Rotated(LogPath),
+}
+
+/// Comes with two descriptors: the archive, and the empty file into which it is to be compressed.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Draft {
+    pub stamp: Stamp,
+    pub size: u64,
+}
+
+/// What tells a file's archives apart, and orders them: `YYYYMMDD-HHMMSS[-N]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Stamp {
+    pub date: u32,
+    pub time: u32,
+    pub serial: u32,
+}
+
+/// The forms in which an archive can exist.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Form {
+    Plain,
+    Draft,
+    Compressed,
+}
+
+impl Form {
+    pub const ALL: [Form; 3] = [Form::Draft, Form::Compressed, Form::Plain];
+
+    pub fn suffix(self) -> &'static str {
+        match self {
+            Form::Plain => "",
+            Form::Draft => ".gz.part",
+            Form::Compressed => ".gz",
+        }
+    }
+}
+
+impl fmt::Display for Stamp {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:08}-{:06}", self.date, self.time)?;
+        if self.serial > 0 { write!(f, "-{}", self.serial) } else { Ok(()) }
+    }
+}
+
+/// Splits an archive's name or path into that of its file, its stamp and its form.
+pub fn split_archive_name(name: &[u8]) -> Option<(&[u8], Stamp, Form)> {
+    let strip = |form: Form| Some((name.strip_suffix(form.suffix().as_bytes())?, form));
+    let (rest, form) = Form::ALL.into_iter().find_map(strip)?;
+    let dot = memchr::memrchr(b'.', rest)?;
+    let text = str::from_utf8(&rest[dot + 1..]).ok()?;
+    let mut numbers = text.splitn(3, '-').map(|number| number.parse().ok());
+    let stamp = Stamp { date: numbers.next()??, time: numbers.next()??, serial: numbers.next().unwrap_or(Some(0))? };
+    let is_exact = stamp.date < 100_000_000 && stamp.time < 1_000_000 && stamp.to_string() == text;
+    is_exact.then_some((&rest[..dot], stamp, form))
+}
+
+/// When the hour, day, week or month that holds `time` ends. Weeks start on Monday.
+pub fn period_end(period: Period, time: Timestamp, zone: &TimeZone) -> Timestamp {
+    let local = zone.to_datetime(time);
+    let next_day = match period {
+        Period::Hour => {
+            let past = i64::from(local.minute()) * 60 + i64::from(local.second());
+            return Timestamp::from_second(time.as_second() - past + 3600).unwrap_or(Timestamp::MAX);
+        }
+        Period::Day => local.date().tomorrow(),
+        Period::Week => local.date().checked_add((7 - local.weekday().to_monday_zero_offset()).days()),
+        Period::Month => local.date().last_of_month().tomorrow(),
+    };
+    next_day.and_then(|day| zone.to_timestamp(day.at(0, 0, 0, 0))).unwrap_or(Timestamp::MAX)
+}
+
+/// When a file was last written.
+pub fn modified(metadata: &std::fs::Metadata) -> Timestamp {
+    Timestamp::from_second(std::os::unix::fs::MetadataExt::mtime(metadata)).unwrap_or(Timestamp::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_names_that_rotation_gives_are_archives() {
+        let stamp = Stamp { date: 20260304, time: 91502, serial: 12 };
+        assert_eq!(split_archive_name(b"a.log.20260304-091502-12.gz"), Some((&b"a.log"[..], stamp, Form::Compressed)));
+        for other in ["a.log", "a.1", "a.2.gz", "a.2026-03-04", "a.20260304-091502-0", "a.20260304-091502.bak"] {
+            assert_eq!(split_archive_name(other.as_bytes()), None, "{other}");
+        }
+    }
+
+    #[test]
+    fn periods_end_by_the_local_calendar() {
+        let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
+        for (period, time, end) in [
+            (Period::Hour, "2026-10-25T02:30:00+02:00", "2026-10-25T02:00:00+01:00"),
+            (Period::Hour, "2026-10-25T02:30:00+01:00", "2026-10-25T03:00:00+01:00"),
+            (Period::Day, "2026-10-25T00:00:00+02:00", "2026-10-26T00:00:00+01:00"),
+            (Period::Week, "2026-03-02T00:00:00+01:00", "2026-03-09T00:00:00+01:00"),
+            (Period::Week, "2026-03-08T23:59:59+01:00", "2026-03-09T00:00:00+01:00"),
+            (Period::Month, "2026-12-31T12:00:00+01:00", "2027-01-01T00:00:00+01:00"),
+        ] {
+            assert_eq!(period_end(period, time.parse().unwrap(), &zone), end.parse().unwrap(), "{period:?} {time}");
+        }
+    }
+}

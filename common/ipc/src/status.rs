@@ -1,0 +1,150 @@
+//! The daemon's state, as `ringlogctl status --json` prints it. Keys are never removed or renamed.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use ringlog_plan::{ProcessId, Role};
+use serde::{Deserialize, Serialize};
+
+use crate::OutputState;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub state: DaemonState,
+    pub version: String,
+    /// Seconds since the epoch.
+    pub started: i64,
+    pub updated: i64,
+    pub model: u8,
+    pub reloads: u64,
+    /// Why the latest reload was refused, if it was.
+    pub refusal: Option<String>,
+    /// None if its name is not UTF-8.
+    pub state_dir: Option<PathBuf>,
+    pub processes: Vec<ProcessStatus>,
+    pub inputs: BTreeMap<String, InputStatus>,
+    pub outputs: BTreeMap<String, OutputStatus>,
+    pub queues: Vec<QueueStatus>,
+    /// Stored files that were found damaged, unreadable or from a later release.
+    pub damaged_files: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DaemonState {
+    Running,
+    Reloading,
+    Stopping,
+    /// The supervisor is alive and does not answer; the rest is its last posting.
+    Unresponsive,
+    /// The supervisor ended without a clean stop; the rest is its last posting.
+    Dead,
+    #[default]
+    Stopped,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ProcessStatus {
+    pub role: Role,
+    pub pool: String,
+    pub index: u32,
+    /// None between a death and the restart.
+    pub pid: Option<i32>,
+    pub restarts: u64,
+    /// How the last one to die did so.
+    pub last_exit: Option<String>,
+    pub user: Option<String>,
+    /// The layers in force.
+    pub sandbox: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct InputStatus {
+    /// Every message that left the kernel, `dropped` ones too.
+    pub received: u64,
+    pub dropped: u64,
+    pub kernel_dropped: u64,
+    pub connections: u64,
+    /// What keeps it from working in full at present.
+    #[serde(default)]
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OutputStatus {
+    /// The records that it takes, with those that an earlier run left: `written` + `queued` + `dropped`.
+    pub routed: u64,
+    pub queued: u64,
+    pub written: u64,
+    pub dropped: u64,
+    /// In every queue that feeds it, which other files may share.
+    pub queued_bytes: u64,
+    pub state: OutputState,
+    pub last_error: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct QueueStatus {
+    /// Also the name of its files and of its spool's directory.
+    pub name: String,
+    pub producer: String,
+    /// None for a backlog that no output of this config takes.
+    pub consumer: Option<String>,
+    pub outputs: Vec<String>,
+    /// The output that it was made for, or else the process.
+    #[serde(default)]
+    pub target: String,
+    /// An earlier config left it. It is drained before its successor, and then removed.
+    #[serde(default)]
+    pub inherited: bool,
+    pub ring_size: u64,
+    pub ring_bytes: u64,
+    pub spool_bytes: u64,
+}
+
+impl DaemonState {
+    pub fn name(self) -> &'static str {
+        match self {
+            DaemonState::Running => "running",
+            DaemonState::Reloading => "reloading",
+            DaemonState::Stopping => "stopping",
+            DaemonState::Unresponsive => "unresponsive",
+            DaemonState::Dead => "dead",
+            DaemonState::Stopped => "stopped",
+        }
+    }
+}
+
+impl ProcessStatus {
+    /// As queues and the daemon's own messages call it.
+    pub fn name(&self) -> String {
+        ProcessId { role: self.role, pool: self.pool.clone(), index: self.index }.to_string()
+    }
+}
+
+impl OutputStatus {
+    pub fn state_name(&self) -> &'static str {
+        match self.state {
+            OutputState::Ok => "ok",
+            OutputState::Unreachable => "unreachable",
+            OutputState::Failing => "failing",
+        }
+    }
+}
+
+impl QueueStatus {
+    pub fn consumer_label(&self) -> String {
+        match &self.consumer {
+            Some(consumer) if self.inherited => format!("{consumer} (old ring)"),
+            Some(consumer) => consumer.clone(),
+            None => "(removed)".to_owned(),
+        }
+    }
+
+    /// The share of its ring that is in use.
+    pub fn fill(&self) -> f64 {
+        (self.ring_bytes as f64 / self.ring_size.max(1) as f64).min(1.0)
+    }
+}

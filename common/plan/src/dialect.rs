@@ -1,0 +1,49 @@
+//! The languages that a config can be written in.
+
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Dialect {
+    #[default]
+    Ron,
+    Rsyslog,
+    Sysklogd,
+}
+
+impl Dialect {
+    /// The dialect that a file's name stands for.
+    pub fn of_path(path: &Path) -> Self {
+        match path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase().as_str() {
+            "syslog.conf" => Dialect::Sysklogd,
+            name if name.starts_with("rsyslog") && name.ends_with(".conf") => Dialect::Rsyslog,
+            _ => Dialect::Ron,
+        }
+    }
+}
+
+impl FromStr for Dialect {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        match name.to_ascii_lowercase().as_str() {
+            "ron" => Ok(Dialect::Ron),
+            "rsyslog" => Ok(Dialect::Rsyslog),
+            "sysklogd" => Ok(Dialect::Sysklogd),
+            _ => Err(format!("unknown dialect {name:?}; use ron, rsyslog or sysklogd")),
+        }
+    }
+}
+
+impl fmt::Display for Dialect {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Dialect::Ron => "ron",
+            Dialect::Rsyslog => "rsyslog",
+            Dialect::Sysklogd => "sysklogd",
+        })
+    }
+}

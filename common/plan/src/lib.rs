@@ -1,0 +1,65 @@
+//! The plan: a checked config with every default filled in, and the processes and queues that carry it out.
+//!
+//! The daemon sees nothing else of the config, whichever language it was written in.
+
+mod destination;
+mod dialect;
+mod drawing;
+mod input;
+mod output;
+mod programs;
+mod settings;
+mod tenant;
+mod tls;
+mod topology;
+
+pub use destination::*;
+pub use dialect::Dialect;
+pub use drawing::size_text;
+pub use input::*;
+pub use output::*;
+pub use programs::SEARCH_PATH;
+pub use ringlog_sys::safe_path::Ownership;
+pub use ringlog_syslog::Rule;
+pub use settings::*;
+pub use tenant::*;
+pub use tls::*;
+pub use topology::*;
+
+/// The input that carries the daemon's own messages.
+pub const INTERNAL_INPUT: &str = "ringlogd";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    /// Only for `--check` to print.
+    pub dialect: Dialect,
+    pub settings: Settings,
+    /// In the config's order, and then [`INTERNAL_INPUT`].
+    pub inputs: Vec<Input>,
+    pub outputs: Vec<Output>,
+    pub tenants: Vec<Tenant>,
+    /// Every child, from left to right.
+    pub processes: Vec<Process>,
+    pub queues: Vec<Queue>,
+    /// Where each number of processes and each ring's size came from, unless it is the built-in default.
+    pub sizes: Vec<SizeNote>,
+    /// What the administrator should know, though it stops nothing.
+    pub warnings: Vec<String>,
+}
+
+impl Plan {
+    /// Each single test in the filters of every input and output.
+    pub fn tests(&self) -> impl Iterator<Item = &ringlog_syslog::Condition> {
+        let of_outputs = self.outputs.iter().flat_map(|output| &output.rule.filters);
+        let filters = self.inputs.iter().flat_map(|input| &input.filters).chain(of_outputs);
+        filters.filter_map(|filter| filter.when.as_ref()).flat_map(|condition| condition.tests())
+    }
+
+    pub fn input(&self, name: &str) -> Option<&Input> {
+        self.inputs.iter().find(|input| input.name == name)
+    }
+
+    pub fn output(&self, name: &str) -> Option<&Output> {
+        self.outputs.iter().find(|output| output.name == name)
+    }
+}

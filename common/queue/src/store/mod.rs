@@ -1,0 +1,281 @@
+//! The files of queues, which outlive the processes that use them.
+//!
+//! When a config changes a queue's producer or shape, it gets a successor of a later generation, and the old one is
+//! inherited until it is drained.
+
+mod about;
+mod backlog;
+pub mod damage;
+mod lifetime;
+mod name;
+mod note;
+pub mod scratch;
+mod split;
+mod stored;
+pub mod waiting;
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use crate::spool::SpoolDir;
+use anyhow::{Context, Result};
+use ringlog_sys::files::{create, make_dir, names_in};
+
+pub use about::{About, CarriedInput};
+pub use backlog::{NAME as BACKLOG, prune as prune_backlog, unpack as unpack_backlog};
+pub use name::QueueName;
+pub use split::Part;
+pub use stored::{Count, StoredQueue};
+
+use crate::position::between_messages;
+
+/// For a spool that has lost its ring and its description: nothing will be written to it.
+pub const EMPTY_RING_BYTES: u64 = 4096;
+/// The files of a queue in `run_dir/queues`. Each end has a lock that the other is not given.
+pub const PARTS: [&str; 5] = ["ring", "cursor", "about", "producer", "consumer"];
+
+pub struct QueueStore {
+    places: Places,
+    pub waiting: waiting::WaitingStore,
+    /// Oldest first.
+    queues: BTreeMap<String, StoredQueue>,
+    unopened: Vec<QueueName>,
+    /// What queues that are gone had added to the counters.
+    totals: HashMap<(Count, String), u64>,
+}
+
+#[derive(Clone)]
+struct Places {
+    queues: PathBuf,
+    state_dir: PathBuf,
+}
+
+impl Places {
+    fn set_aside(&self, path: &Path, fault: impl std::fmt::Display) {
+        damage::set_aside_from_queues(path, &self.state_dir, fault);
+    }
+}
+
+impl QueueStore {
+    /// Finds every queue that an earlier run left.
+    pub fn open(run_dir: &Path, state_dir: &Path) -> Result<Self> {
+        let places = Places { queues: run_dir.join("queues"), state_dir: state_dir.to_owned() };
+        make_dir(&places.queues, 0o700).with_context(|| format!("cannot create {}", places.queues.display()))?;
+        let waiting = waiting::WaitingStore::new(state_dir, run_dir);
+        let mut store =
+            QueueStore { places, waiting, queues: BTreeMap::new(), unopened: Vec::new(), totals: HashMap::new() };
+        store.discover().map(|_| store)
+    }
+
+    /// The name of the stored queue with these ends, which is created if none fits.
+    ///
+    /// A pool of another size shares out the senders in another way. Its queues must then be new ones, so that
+    /// the old ones are drained first and no sender overtakes itself.
+    pub fn provide(
+        &mut self,
+        producer: String,
+        target: String,
+        about: About,
+        producers_in_pool: usize,
+    ) -> Result<String> {
+        let capacity = about.capacity;
+        let shape = format!("{:08x}", crc32fast::hash(format!("{} {producers_in_pool}", about.text()).as_bytes()));
+        // By the clock, so that it also follows the queues of a `state_dir` that is not mounted yet.
+        let known = self.queues.values().map(|stored| &stored.name).chain(&self.unopened);
+        let generation =
+            known.map(|name| name.generation + 1).fold(ringlog_sys::clock::now().max(0) as u64 / 1000, u64::max);
+        let name = QueueName { generation, producer, target, shape };
+        let latest = self.queues.values_mut().rfind(|stored| stored.name.has_ends_of(&name));
+        if let Some(fits) =
+            latest.filter(|q| q.name.shape == name.shape && q.shape == about.shape() && !q.is_unlinked(&self.places))
+        {
+            if fits.about.is_none() {
+                fits.about = Some(about);
+                fits.write_about(&self.places).with_context(|| format!("cannot describe queue {}", fits.name))?;
+            }
+            return Ok(fits.name.to_string());
+        }
+        let stored =
+            StoredQueue::load(&self.places, name.clone(), Some(about)).inspect_err(|_| self.remove_files(&name));
+        let failure = || format!("cannot create a ring of {capacity} bytes in {}", self.places.queues.display());
+        self.queues.insert(name.to_string(), stored.with_context(failure)?);
+        Ok(name.to_string())
+    }
+
+    /// Lets a queue of records carry these inputs too.
+    pub fn admit(&mut self, name: &str, inputs: &[CarriedInput]) -> io::Result<()> {
+        let Some(stored) = self.queues.get_mut(name) else { return Ok(()) };
+        let Some(about) = &mut stored.about else { return Ok(()) };
+        let new: Vec<_> =
+            inputs.iter().filter(|new| about.inputs.iter().all(|known| known.name != new.name)).cloned().collect();
+        about.inputs.extend_from_slice(&new);
+        if new.is_empty() { Ok(()) } else { stored.write_about(&self.places) }
+    }
+
+    /// Has a new queue skip what its producer had already put into those that served its outputs before, or else into
+    /// the one with the same ends. No producer may be running.
+    pub fn take_over_marks(&self, name: &str) -> io::Result<()> {
+        let Some(new) = self.get(name) else { return Ok(()) };
+        let earlier = self.queues.values().filter(|old| old.name.generation < new.name.generation);
+        let earlier = earlier.filter(|old| old.name.producer == new.name.producer);
+        let mut olds = Vec::from_iter(
+            new.outputs().iter().filter_map(|output| earlier.clone().rfind(|old| old.outputs().contains(output))),
+        );
+        olds.dedup_by(|one, other| one.name == other.name);
+        if olds.is_empty() {
+            olds.extend(earlier.clone().rfind(|old| old.name.has_ends_of(&new.name)));
+        }
+        let mut lists = olds.iter().map(|old| old.files.marks());
+        let mut marks = lists.next().unwrap_or(Ok(Vec::new()))?;
+        // Where they differ, the one that is furthest behind decides: a repeat is better than a loss.
+        for others in lists {
+            let others = others?;
+            marks.retain_mut(|mark| {
+                let other = others.iter().find(|other| other.source == mark.source);
+                other.map(|other| mark.position = mark.position.min(other.position)).is_some()
+            });
+        }
+        if olds.iter().any(|old| old.outputs() != new.outputs()) {
+            marks = between_messages(&marks);
+        }
+        new.files.take_over_marks(&marks)
+    }
+
+    pub fn get(&self, name: &str) -> Option<&StoredQueue> {
+        self.queues.get(name)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&String, &StoredQueue)> {
+        self.queues.iter()
+    }
+
+    pub fn totals(&self) -> impl Iterator<Item = (&(Count, String), u64)> {
+        self.totals.iter().map(|(key, count)| (key, *count))
+    }
+
+    /// Opens a queue's `ring` or `cursor` anew, with no more access than its holder needs.
+    pub fn open_part(&self, name: &str, part: &str, write: bool) -> io::Result<File> {
+        let stored = self.get(name).ok_or(io::ErrorKind::NotFound)?;
+        let open = |path: PathBuf| File::options().read(true).write(write).open(path);
+        let held = if part == "ring" { &stored.files.ring } else { &stored.files.cursor };
+        // The path may lead elsewhere by now.
+        open(format!("/proc/self/fd/{}", held.as_raw_fd()).into())
+            .or_else(|_| open(stored.name.part(&self.places.queues, part)))
+    }
+
+    /// The lock of a queue's `producer` or `consumer`, which goes with the process that gets it.
+    pub fn open_lock(&self, name: &str, end: &str) -> io::Result<File> {
+        self.restore_dir().and_then(|_| create(&self.places.queues.join(format!("{name}.{end}"))))
+    }
+
+    /// Returns whether it was gone.
+    pub fn restore_dir(&self) -> io::Result<bool> {
+        let is_gone = !self.places.queues.is_dir();
+        make_dir(&self.places.queues, 0o700).map(|()| is_gone)
+    }
+
+    pub fn spool_path(&self, name: &str) -> Option<PathBuf> {
+        Some(self.queues.get(name)?.name.spool_path(&self.places.state_dir))
+    }
+
+    pub fn open_spool(&self, name: &str) -> io::Result<File> {
+        self.get(name).ok_or(io::ErrorKind::NotFound)?.open_spool(&self.places.state_dir)
+    }
+
+    /// The queues whose spools have been deleted, or hidden by a mount.
+    pub fn with_lost_spools(&self) -> Vec<String> {
+        let lost = self.iter().filter(|(_, stored)| stored.has_lost_spool(&self.places.state_dir));
+        lost.map(|(name, _)| name.clone()).collect()
+    }
+
+    pub fn move_spool(&self, name: &str) -> io::Result<()> {
+        self.get(name).map_or(Ok(()), |stored| stored.move_spool(&self.places.state_dir))
+    }
+
+    /// No reader may be draining. What they spooled is deleted once it has been taken, since they cannot.
+    pub fn plan_to_prune(&mut self) {
+        for stored in self.queues.values_mut().filter(|stored| stored.name.holds_messages() && stored.name.has_spool())
+        {
+            stored.prune_at = Some(stored.fill().published);
+        }
+    }
+
+    pub fn prune(&mut self) {
+        for stored in self.queues.values_mut().filter(|stored| stored.prune_at.is_some()) {
+            let released = stored.fill().released.sequence();
+            // Segments that stay are passed over by their numbers, and go with the queue.
+            if stored.prune_at.take_if(|at| *at <= released).is_some()
+                && let Ok(dir) = File::open(stored.name.spool_path(&self.places.state_dir)).map(|d| SpoolDir(d.into()))
+            {
+                dir.segments().into_iter().flatten().for_each(|first| dir.remove(first));
+            }
+        }
+    }
+
+    /// The queues whose files have been cut or overwritten.
+    pub fn damaged(&mut self) -> Vec<String> {
+        self.queues.iter_mut().filter_map(|(name, stored)| (!stored.check()).then(|| name.clone())).collect()
+    }
+
+    /// Neither end may go on with the files that it has.
+    pub fn repair(&mut self, name: &str) -> io::Result<()> {
+        self.restore_dir()?;
+        let Some(stored) = self.queues.get_mut(name) else { return Ok(()) };
+        stored.repair(&self.places).map(|counts| self.absorb(counts))
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        if let Some(stored) = self.queues.remove(name) {
+            self.absorb(stored.counts(&stored.balances(), true));
+            self.remove_files(&stored.name);
+        }
+    }
+
+    fn absorb(&mut self, counts: Vec<((Count, String), u64)>) {
+        for (key, count) in counts {
+            let total = self.totals.entry(key).or_default();
+            *total = total.saturating_add(count);
+        }
+    }
+
+    fn empty_spool(&self, name: &QueueName) {
+        let spool = name.spool_path(&self.places.state_dir);
+        let segments = names_in(&spool).and_then(|names| {
+            names.iter().filter(|name| name.ends_with(".spool")).try_for_each(|name| fs::remove_file(spool.join(name)))
+        });
+        if let Err(error) = segments {
+            tracing::warn!("cannot empty {}: {error}; a later start would deliver it again", spool.display());
+        }
+    }
+
+    fn remove_files(&self, name: &QueueName) {
+        self.empty_spool(name);
+        let spool = name.spool_path(&self.places.state_dir);
+        // A segment that was set aside stays, and its directory with it. The other files hold nothing undelivered.
+        let _ = (fs::remove_dir(&spool), fs::remove_file(name.lasting_about(&self.places.state_dir)));
+        PARTS.iter().for_each(|part| drop(fs::remove_file(name.part(&self.places.queues, part))));
+    }
+}
+
+/// Every queue that has a spool's directory.
+pub fn spools_in(state_dir: &Path) -> io::Result<Vec<QueueName>> {
+    let (root, mut found) = (state_dir.join("spool"), Vec::new());
+    for producer in names_in(&root)? {
+        found.extend(names_in(&root.join(producer))?.iter().filter_map(|name| QueueName::parse(name)));
+    }
+    Ok(found)
+}
+
+fn copy_start(from: &File, to: &File, length: u64) -> io::Result<()> {
+    let mut bytes = vec![0; length as usize];
+    from.read_exact_at(&mut bytes, 0).and_then(|()| to.write_all_at(&bytes, 0))
+}
+
+/// Whether a supervisor that ran in these directories was killed, still runs, or stopped with records undelivered.
+pub fn has_backlog(run_dir: &Path, state_dir: &Path) -> bool {
+    run_dir.join("queues").exists() || state_dir.join(BACKLOG).exists()
+}

@@ -1,0 +1,90 @@
+//! The receive buffers and journals of processes, which lie beside the queues.
+
+use std::fs::{self, File};
+use std::io;
+
+use crate::spool::frames::read_up_to;
+use ringlog_sys::mapping::allocate;
+use ringlog_sys::recv_buffer::RecvBuffer;
+
+use super::{QueueStore, create, names_in};
+
+/// More than the largest that any config makes.
+const MAX_BYTES: u64 = 64 << 20;
+/// The first word of each. The output's `journal.rs` and the reader's `datagrams.rs` have the layouts.
+pub const JOURNAL_FORMAT: u64 = u64::from_le_bytes(*b"RLJRNL03");
+pub const RECV_BUFFER_FORMAT: u64 = u64::from_le_bytes(*b"RLLAND01");
+/// Its pieces name one output in place of their runs.
+const JOURNAL_FORMAT_2: u64 = u64::from_le_bytes(*b"RLJRNL02");
+pub const JOURNAL_HEADER_BYTES: usize = 128;
+
+/// Room for the longest line of a standard format: JSON can make six bytes of one.
+pub fn journal_size(max_message_size: usize) -> u64 {
+    (8 * max_message_size).max(512 << 10) as u64
+}
+
+impl QueueStore {
+    /// One that is damaged, or of another size and still in use, is set aside and started afresh.
+    pub fn open_scratch(&self, name: &str, size: u64) -> io::Result<File> {
+        let path = self.places.queues.join(name);
+        match File::open(&path).and_then(|file| Ok((file.metadata()?.len(), bytes_in_use(name, &file)))) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) if ringlog_sys::files::is_shortage(&error) => return Err(error),
+            Ok((length, Some(_))) if length == size => {}
+            Ok((length, Some(used))) if used < length || length == 0 => fs::remove_file(&path)?,
+            Ok((_, Some(_))) => self.places.set_aside(&path, "was cut, or made for another `max_message_size`"),
+            Ok((_, None)) | Err(_) => self.places.set_aside(&path, "is damaged or from a later release"),
+        }
+        let file = create(&path)?;
+        if file.metadata()?.len() == 0 {
+            allocate(&file, size).inspect_err(|_| drop(fs::remove_file(&path)))?;
+        }
+        Ok(file)
+    }
+
+    /// What a journal holds is still in its queue, but a receive buffer has the only copy of its datagrams.
+    pub fn remove_scratch_except(&self, is_wanted: impl Fn(&str) -> bool) {
+        for (name, _, used) in self.scratch_files().into_iter().filter(|(name, ..)| !is_wanted(name)) {
+            let path = self.places.queues.join(&name);
+            if name.ends_with(".landing") && used > 0 {
+                self.places.set_aside(&path, "holds datagrams for a reader that is gone");
+            }
+            // One that stays is only in the way until the stop.
+            let _ = fs::remove_file(path);
+        }
+    }
+
+    /// Each with the bytes of it that matter.
+    pub(super) fn scratch_files(&self) -> Vec<(String, File, u64)> {
+        let open = |name: String| {
+            let file = File::open(self.places.queues.join(&name))?;
+            let used = bytes_in_use(&name, &file).unwrap_or(file.metadata()?.len().min(MAX_BYTES));
+            Ok((name, file, used))
+        };
+        let is_scratch = |name: &String| name.ends_with(".landing") || name.ends_with(".journal");
+        let all =
+            names_in(&self.places.queues).and_then(|names| names.into_iter().filter(is_scratch).map(open).collect());
+        all.inspect_err(|error| tracing::error!("cannot read the journals and receive buffers: {error}"))
+            .unwrap_or_default()
+    }
+}
+
+/// None for one that is damaged or from a later release.
+pub fn bytes_in_use(name: &str, file: &File) -> Option<u64> {
+    let mut header = [[0; 8]; 5];
+    read_up_to(file, header.as_flattened_mut(), 0).ok()?;
+    let size = file.metadata().ok()?.len();
+    let used = match (name.ends_with(".journal"), header.map(u64::from_ne_bytes)) {
+        (_, [0, ..]) => 0,
+        (true, [JOURNAL_FORMAT | JOURNAL_FORMAT_2, state, ..]) if state as u32 == 0 => JOURNAL_HEADER_BYTES as u64,
+        (true, [JOURNAL_FORMAT | JOURNAL_FORMAT_2, ..]) => size,
+        (false, [RECV_BUFFER_FORMAT, _, batch, _, counted])
+            if counted != batch && RecvBuffer::is_occupied(file).ok()? =>
+        {
+            size
+        }
+        (false, [RECV_BUFFER_FORMAT, ..]) => 0,
+        _ => return None,
+    };
+    (used <= MAX_BYTES).then_some(used)
+}

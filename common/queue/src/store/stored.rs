@@ -1,0 +1,271 @@
+//! One queue's files: opening them whatever has happened to them, and what they say of it.
+
+use std::cell::{Cell, RefCell};
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use crate::spool::{SpoolDir, set_aside_unreadable, survey};
+use crate::{Balance, Condition, Fill, QueueFiles, Shape, Waker};
+
+use super::damage;
+use super::{About, EMPTY_RING_BYTES, Places, QueueName, create, make_dir};
+use ringlog_sys::files::{FileIdentity, is_shortage};
+
+/// What a queue counts for an input or an output.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Count {
+    InputDropped,
+    OutputDropped,
+    Routed,
+}
+
+pub struct StoredQueue {
+    pub name: QueueName,
+    /// None for a queue of release 0.1, or one that has lost it.
+    pub about: Option<About>,
+    pub shape: Shape,
+    pub(super) files: QueueFiles,
+    /// The end that is heard, and the end that is rung.
+    pub data_waker: (Waker, Waker),
+    pub room_waker: (Waker, Waker),
+    /// The directory that both ends are given, once either has been.
+    spool: RefCell<Option<File>>,
+    /// What the files last said while they were intact.
+    last_fill: Cell<Fill>,
+    last_balances: Vec<Balance>,
+    /// Of an earlier run, or counted elsewhere.
+    baseline: Vec<Balance>,
+    /// For a queue of messages: once this frame is released, nothing in its spool is needed.
+    pub(super) prune_at: Option<u64>,
+}
+
+impl StoredQueue {
+    /// Opens what there is of a queue, and makes the rest. `about` is given for a new one.
+    pub(super) fn load(places: &Places, name: QueueName, about: Option<About>) -> io::Result<Self> {
+        let about = about.or_else(|| find_about(places, &name));
+        about.iter().try_for_each(|about| about.write(&name.part(&places.queues, "about")))?;
+        let (files, shape) = open_files(places, &name, about.as_ref().map(About::shape))?;
+        let balances = files.balances(shape.accounts)?;
+        Ok(StoredQueue {
+            name,
+            about,
+            shape,
+            last_fill: files.fill()?.into(),
+            files,
+            data_waker: Waker::pair()?,
+            room_waker: Waker::pair()?,
+            spool: None.into(),
+            last_balances: balances.clone(),
+            baseline: balances,
+            prune_at: None,
+        })
+    }
+
+    pub fn fill(&self) -> Fill {
+        self.files.fill().inspect(|fill| self.last_fill.set(*fill)).unwrap_or(self.last_fill.get())
+    }
+
+    /// False when it cannot be told.
+    pub fn is_empty(&self) -> bool {
+        self.files.fill().is_ok_and(|fill| fill.is_empty())
+    }
+
+    /// The inputs or outputs that it is for, and how each one's records stand.
+    pub fn balances(&self) -> Vec<(&String, Balance)> {
+        let now = self.files.balances(self.shape.accounts).unwrap_or_else(|_| self.last_balances.clone());
+        self.since_baseline(&now)
+    }
+
+    /// What it adds to the counters. `routed` has the records that still wait, unless they are to be counted elsewhere.
+    pub fn counts(&self, balances: &[(&String, Balance)], with_waiting: bool) -> Vec<((Count, String), u64)> {
+        let count = |(name, balance): &(&String, Balance)| {
+            let waiting = if with_waiting { balance.waiting } else { 0 };
+            let routed = balance.released.saturating_add(balance.dropped).saturating_add(waiting);
+            let key = |kind| (kind, String::clone(name));
+            match self.name.holds_messages() {
+                true => vec![(key(Count::InputDropped), balance.dropped)],
+                false => vec![(key(Count::OutputDropped), balance.dropped), (key(Count::Routed), routed)],
+            }
+        };
+        balances.iter().flat_map(count).collect()
+    }
+
+    /// Those that its producer wrote for. None for a queue of messages.
+    pub(super) fn outputs(&self) -> &[String] {
+        self.about.as_ref().map_or(&[], |about| &about.outputs)
+    }
+
+    /// Whether its files still have their sizes and formats.
+    pub(super) fn check(&mut self) -> bool {
+        let is_intact =
+            self.files.shape().is_ok_and(|shape| shape == self.shape) && self.files.is_formatted().unwrap_or(false);
+        if let (true, Ok(balances)) = (is_intact, self.files.balances(self.shape.accounts)) {
+            self.last_balances = balances;
+        }
+        is_intact
+    }
+
+    /// Makes new files of damaged ones. Returns what the old ones had added to the counters, with what is lost.
+    pub(super) fn repair(&mut self, places: &Places) -> io::Result<Vec<((Count, String), u64)>> {
+        let (files, _) = open_files(places, &self.name, Some(self.shape))?;
+        let now = files.balances(self.shape.accounts)?;
+        let mut before = self.last_balances.clone();
+        for (before, now) in before.iter_mut().zip(&now) {
+            // The counts run on, so they show what was delivered since the last look, and what is missing from the end.
+            let total = before.released.saturating_add(before.waiting);
+            before.dropped =
+                before.dropped.saturating_add(total.saturating_sub(now.released.saturating_add(now.waiting)));
+            before.released = before.released.max(now.released);
+        }
+        let counts = self.counts(&self.since_baseline(&before), false);
+        (self.files, self.last_balances, self.baseline) = (files, now.clone(), now);
+        Ok(counts)
+    }
+
+    /// Its files have been deleted, moved or mounted over, and can be reached only while they are open.
+    pub(super) fn is_unlinked(&self, places: &Places) -> bool {
+        let is_at = |part, file: &File| {
+            FileIdentity::found(self.name.part(&places.queues, part).metadata()) == FileIdentity::found(file.metadata())
+        };
+        !(is_at("ring", &self.files.ring) && is_at("cursor", &self.files.cursor))
+    }
+
+    /// Only descriptors lead to a spool's directory, so its mode need not tell one child from another.
+    pub(super) fn open_spool(&self, state_dir: &Path) -> io::Result<File> {
+        let mut held = self.spool.borrow_mut();
+        match &*held {
+            Some(directory) => directory.try_clone(),
+            None => held.insert(self.make_spool(state_dir)?).try_clone(),
+        }
+    }
+
+    /// Whether the spool's path has stopped leading to the directory in use, and one could be made there.
+    pub(super) fn has_lost_spool(&self, state_dir: &Path) -> bool {
+        let held = self.spool.borrow().as_ref().map(|directory| FileIdentity::found(directory.metadata()));
+        held.is_some_and(|held| {
+            held != FileIdentity::found(self.name.spool_path(state_dir).metadata())
+                && self.make_spool(state_dir).is_ok()
+        })
+    }
+
+    /// Goes over to the directory that is at the spool's path now. Neither end may be running.
+    pub(super) fn move_spool(&self, state_dir: &Path) -> io::Result<()> {
+        let Some(old) = self.spool.replace(Some(self.make_spool(state_dir)?)) else { return Ok(()) };
+        let (old, new) = (SpoolDir(old.into()), SpoolDir(self.open_spool(state_dir)?.into()));
+        let there = new.segments()?;
+        for first in old.segments()?.into_iter().filter(|first| !there.contains(first)) {
+            io::copy(&mut old.open(first)?, &mut new.create(first)?)?;
+            old.remove(first);
+        }
+        Ok(())
+    }
+
+    pub(super) fn write_about(&self, places: &Places) -> io::Result<()> {
+        let Some(about) = &self.about else { return Ok(()) };
+        self.write_lasting_about(&places.state_dir);
+        about.write(&self.name.part(&places.queues, "about"))
+    }
+
+    fn make_spool(&self, state_dir: &Path) -> io::Result<File> {
+        let path = self.name.spool_path(state_dir);
+        make_dir(path.parent().unwrap_or(&path), 0o700)?;
+        make_dir(&path, 0o777)?;
+        if path.metadata()?.mode() & 0o777 != 0o777 {
+            fs::set_permissions(&path, PermissionsExt::from_mode(0o777))?;
+        }
+        if !self.name.lasting_about(state_dir).exists() {
+            self.write_lasting_about(state_dir);
+        }
+        File::open(path)
+    }
+
+    fn write_lasting_about(&self, state_dir: &Path) {
+        // Without it, a spool that outlives its ring is still delivered, as the config of that time routes it.
+        let _ = self.about.as_ref().map(|about| about.write(&self.name.lasting_about(state_dir)));
+    }
+
+    fn since_baseline(&self, balances: &[Balance]) -> Vec<(&String, Balance)> {
+        let accounts = self.about.iter().flat_map(About::accounts).zip(balances.iter().zip(&self.baseline));
+        let since = |(now, base): (&Balance, &Balance)| Balance {
+            released: now.released.saturating_sub(base.released),
+            dropped: now.dropped.saturating_sub(base.dropped),
+            ..*now
+        };
+        accounts.filter_map(|(name, pair)| Some((name?, since(pair)))).collect()
+    }
+}
+
+fn find_about(places: &Places, name: &QueueName) -> Option<About> {
+    let read = |path: PathBuf, set_aside: &dyn Fn(&Path, String)| match File::open(&path).and_then(About::read) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        read => read.inspect_err(|error| set_aside(&path, format!("cannot be used: {error}"))).ok(),
+    };
+    let in_run_dir = read(name.part(&places.queues, "about"), &|path, fault| places.set_aside(path, fault));
+    in_run_dir.or(read(name.lasting_about(&places.state_dir), &|path, fault| damage::set_aside(path, fault)))
+}
+
+/// The files and their shape. Those that are not sound are set aside, and new ones made of what they still hold.
+fn open_files(places: &Places, name: &QueueName, shape: Option<Shape>) -> io::Result<(QueueFiles, Shape)> {
+    let paths = ["ring", "cursor"].map(|part| name.part(&places.queues, part));
+    let open = |path: &PathBuf| match create(path) {
+        Err(error) if !is_shortage(&error) => {
+            places.set_aside(path, format!("cannot be opened: {error}"));
+            create(path)
+        }
+        other => other,
+    };
+    let old = QueueFiles { ring: open(&paths[0])?, cursor: open(&paths[1])? };
+    // Without a description, a ring that was cut is taken to end there.
+    let left = old.ring.metadata()?.len().saturating_sub(EMPTY_RING_BYTES).next_multiple_of(8).max(EMPTY_RING_BYTES);
+    let shape = shape.or(old.shape().ok()).unwrap_or(Shape { capacity: left, accounts: 0 });
+    let (spool, spooled) = look_over_spool(&name.spool_path(&places.state_dir), &name.to_string())?;
+    let condition = old.condition(shape).unwrap_or(Condition::Damaged);
+    if condition == Condition::Sound {
+        if spooled.end > old.fill()?.published + 1 {
+            // The ring is older than the spool, which a power cut can do to a run_dir on disk.
+            old.publish_up_to(spooled.end)?;
+            old.recount(shape, spool.as_ref(), true, false)?;
+        }
+        return Ok((old, shape));
+    }
+    if condition == Condition::Blank && !spooled.is_empty() {
+        tracing::warn!(
+            "queue {name} lost its ring with run_dir; its spool is delivered, and its start may be repeated"
+        );
+    }
+    let drafts = paths.each_ref().map(|path| path.with_added_extension("new"));
+    let new = QueueFiles { ring: create(&drafts[0])?, cursor: create(&drafts[1])? };
+    let rebuilt = new.rebuild(shape, Some(&old).filter(|_| condition != Condition::Blank), spool.as_ref(), spooled);
+    let has_counts = rebuilt.inspect_err(|_| drafts.iter().for_each(|draft| drop(fs::remove_file(draft))))?;
+    if condition != Condition::Blank {
+        let fault = if condition == Condition::Damaged {
+            "is part of a damaged queue"
+        } else {
+            "is damaged or from a later release"
+        };
+        paths.iter().for_each(|path| places.set_aside(path, fault));
+        let outcome = if has_counts { "a few records may be repeated" } else { "what only its ring held is lost" };
+        tracing::error!("queue {name} was made again from what is left of it; {outcome}");
+    }
+    drafts.iter().zip(&paths).rev().try_for_each(|(draft, path)| fs::rename(draft, path))?;
+    Ok((new, shape))
+}
+
+fn look_over_spool(path: &Path, label: &str) -> io::Result<(Option<SpoolDir>, std::ops::Range<u64>)> {
+    let look = || {
+        let dir = SpoolDir(File::open(path)?.into());
+        damage::add(set_aside_unreadable(&dir, label)?);
+        survey(&dir, label).map(|spooled| (Some(dir), spooled))
+    };
+    match look() {
+        Err(error) if is_shortage(&error) => Err(error),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok((None, 0..0)),
+        Err(error) => {
+            tracing::error!("cannot read the spool {}: {error}", path.display());
+            Ok((None, 0..0))
+        }
+        found => found,
+    }
+}

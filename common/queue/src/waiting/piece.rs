@@ -1,0 +1,55 @@
+//! Some lines for one file: whose they are, and how far their writing has got.
+
+use serde::{Deserialize, Serialize};
+
+use ringlog_sys::files::FileIdentity;
+
+/// How much of a text is in its file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    /// These are whole lines.
+    pub done: usize,
+    pub begun: Option<Begun>,
+}
+
+/// Where the rest of a text was begun.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Begun {
+    pub file: FileIdentity,
+    /// The file's size before that.
+    pub start: u64,
+    /// How many bytes got in. None while the write is under way, when only the file's size can tell.
+    pub written: Option<usize>,
+}
+
+/// Keeps a place where a successor finds it.
+pub trait PlaceKeeper {
+    fn keep(&mut self, place: Place);
+}
+
+/// The runs of a text's lines, as they are stored: a line for each, with its output's name, a space, and its length.
+pub fn write_runs<'a>(runs: impl Iterator<Item = (&'a str, u64)>, out: &mut Vec<u8>) {
+    for (output, lines) in runs {
+        for part in [output, " ", itoa::Buffer::new().format(lines), "\n"] {
+            out.extend_from_slice(part.as_bytes());
+        }
+    }
+}
+
+/// The most that one run adds.
+pub fn run_bytes(output: &str) -> usize {
+    output.len() + 12
+}
+
+/// A name alone, which is what a journal of version 2 has, stands for all the lines of `text`.
+pub fn read_runs(stored: &[u8], text: &[u8]) -> Option<Vec<(String, u64)>> {
+    let run = |line: &str| match line.split_once(' ') {
+        Some((output, lines)) => Some((output.to_owned(), lines.parse().ok()?)),
+        None => Some((line.to_owned(), count_lines(text))),
+    };
+    str::from_utf8(stored).ok()?.lines().map(run).collect()
+}
+
+pub fn count_lines(text: &[u8]) -> u64 {
+    memchr::memchr_iter(b'\n', text).count() as u64
+}
