@@ -9,7 +9,7 @@ use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use socket2::{Domain, Socket, Type};
 
 use crate::harness::net::loopback;
-use crate::harness::{Daemon, PATIENCE, wait_until};
+use crate::harness::{Daemon, PATIENCE, retry_interrupted, wait_until};
 
 fn start(input: &str) -> Daemon {
     Daemon::start(&format!(
@@ -39,7 +39,7 @@ fn assert_served(daemon: &Daemon, stream: &mut TcpStream) {
 
 #[track_caller]
 fn assert_closed(mut stream: impl Read) {
-    assert_eq!(stream.read(&mut [0]).unwrap(), 0);
+    assert_eq!(retry_interrupted(|| stream.read(&mut [0])).unwrap(), 0);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use socket2::Type;
 
-use crate::harness::{Collector, Daemon, Load, PATIENCE, find_program, namespace, run, wait_until};
+use crate::harness::{Collector, Daemon, Load, PATIENCE, find_program, namespace, retry_interrupted, run, wait_until};
 use crate::relaying::{config, expect_exactly_between, send_through, sender, wait_for_state};
 
 #[derive(Default)]
@@ -157,7 +157,7 @@ fn udp_relay_takes_the_source_address_of_a_new_route() {
         let mut sender = sender(&daemon);
         let mut source = || {
             sender.send(1);
-            collector.recv_from(&mut [0; 1024]).unwrap().1.ip().to_string()
+            retry_interrupted(|| collector.recv_from(&mut [0; 1024])).unwrap().1.ip().to_string()
         };
         assert_eq!(source(), "127.0.0.1");
         ip("route replace local 192.0.2.9 dev lo table local src 198.51.100.1");

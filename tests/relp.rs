@@ -1,9 +1,9 @@
 //! RELP on the wire, against a client and a server that the test plays by hand.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
-use crate::harness::{Daemon, Numbered, PATIENCE, Signal, procfs, skip, wait_until};
+use crate::harness::{Daemon, Numbered, PATIENCE, Signal, procfs, retry_interrupted, skip, wait_until};
 use crate::relaying::{config, send_through, sender, wait_for_error, wait_for_state, wait_until_settled};
 
 const COLLECTOR: &str = r#"(
@@ -82,7 +82,7 @@ fn input_cuts_a_long_message_drops_an_unfinished_one_and_closes_in_order() {
     client.call(4, "syslog", "two\nlines");
     assert_eq!(client.call(5, "close", ""), "");
     assert_eq!(client.receive().1, "serverclose");
-    assert_eq!(client.0.read(&mut [0]).unwrap(), 0);
+    assert_eq!(retry_interrupted(|| client.0.read(&mut [0])).unwrap(), 0);
     assert_eq!(daemon.wait_for_lines("out", 2), ["x".repeat(480), "two#012lines".into()]);
 }
 
@@ -135,7 +135,7 @@ fn relay_keeps_to_its_window_and_releases_only_what_was_acknowledged() {
     let fifth = lines(&mut first, 1);
     first.send(4, "rsp", "200 OK");
     first.send(3, "rsp", "500 not now");
-    assert_eq!(first.0.read(&mut [0]).unwrap(), 0, "nothing past the window");
+    assert_eq!(retry_interrupted(|| first.0.read(&mut [0])).unwrap(), 0, "nothing past the window");
 
     let expected = [&window[1..], &fifth].concat();
     let mut second = End::server(&listener);
@@ -189,7 +189,8 @@ fn stop_waits_for_the_answer_to_close_but_not_for_ever() {
         crate::harness::signal(daemon.pid(), Signal::SIGTERM);
         assert_eq!(server.receive().1, "close");
         server.0.get_ref().set_read_timeout(Some(std::time::Duration::from_millis(200))).unwrap();
-        assert!(server.0.read(&mut [0]).is_err(), "it hung up before the answer");
+        let next = retry_interrupted(|| server.0.read(&mut [0])).map_err(|error| error.kind());
+        assert_eq!(next, Err(ErrorKind::WouldBlock), "it hung up before the answer");
         if answers {
             server.send(3, "rsp", "");
         }

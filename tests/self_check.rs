@@ -1,7 +1,11 @@
 //! The harness itself: a ledger that missed a fault would let every other test pass.
 
+use std::io::ErrorKind;
+
+use nix::errno::Errno;
+
 use crate::harness::namespace::{self, Tmpfs};
-use crate::harness::{Collector, Ledger, Numbered, Peer, Scratch, Sender, Tally, net, skip};
+use crate::harness::{Collector, Ledger, Numbered, Peer, Scratch, Sender, Tally, net, retry_interrupted, skip};
 
 /// The tally of four messages, after `mishap` has had its way with their lines.
 fn tally_after(mishap: impl FnOnce(&mut Vec<Vec<u8>>)) -> Tally {
@@ -11,6 +15,12 @@ fn tally_after(mishap: impl FnOnce(&mut Vec<Vec<u8>>)) -> Tally {
     let mut ledger = Ledger::default();
     ledger.enter_lines(&lines.concat());
     ledger.tally(&[messages.sent()])
+}
+
+#[test]
+fn only_interrupted_calls_are_retried() {
+    let mut outcomes = [Err(Errno::EINTR), Err(Errno::EINTR), Err(Errno::EAGAIN), Ok(())].into_iter();
+    assert_eq!(retry_interrupted(|| outcomes.next().unwrap()).unwrap_err().kind(), ErrorKind::WouldBlock);
 }
 
 #[test]

@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use super::audit::drops;
 use super::{Chaos, INPUTS, VARIANTS};
-use crate::harness::{Load, Sender, Signal, Status, namespace, net, procfs, signal, wait_for, wait_until};
+use crate::harness::{
+    Load, Sender, Signal, Status, namespace, net, procfs, retry_interrupted, signal, wait_for, wait_until,
+};
 use crate::usual::slow_line;
 
 const PER_SECOND: u64 = 3000;
@@ -41,7 +43,7 @@ struct Doomed(TcpStream);
 
 impl Write for Doomed {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes).or(Ok(bytes.len()))
+        retry_interrupted(|| self.0.write(bytes)).or(Ok(bytes.len()))
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -12,7 +12,7 @@ use socket2::{SockAddr, Socket, Type};
 
 use super::net::loopback;
 use super::wait::poll;
-use super::{Ledger, Sent, Tally, wait_for};
+use super::{Ledger, Sent, Tally, retry_interrupted, wait_for};
 
 const POLL_MILLISECONDS: u8 = 10;
 
@@ -166,7 +166,7 @@ impl Drop for Collector {
 /// Whether each socket can be read, after a short wait for any of them.
 fn readable<'a>(sockets: impl Iterator<Item = &'a Socket>) -> Vec<bool> {
     let mut polled: Vec<PollFd> = sockets.map(|socket| PollFd::new(socket.as_fd(), PollFlags::POLLIN)).collect();
-    nix::poll::poll(&mut polled, POLL_MILLISECONDS).ok();
+    retry_interrupted(|| nix::poll::poll(&mut polled, POLL_MILLISECONDS)).unwrap();
     polled.iter().map(|socket| socket.any() == Some(true)).collect()
 }
 
@@ -175,7 +175,7 @@ fn serve_datagrams(mut socket: &Socket, shared: &Shared) {
     while !shared.closing.load(Ordering::Relaxed) {
         let reading = !shared.stalled.load(Ordering::Relaxed);
         if readable(reading.then_some(socket).into_iter()) == [true] {
-            let length = socket.read(&mut buffer).unwrap();
+            let length = retry_interrupted(|| socket.read(&mut buffer)).unwrap();
             shared.received.lock().unwrap().push(buffer[..length].to_vec());
         }
     }
@@ -194,12 +194,12 @@ fn serve_streams(listener: &Socket, shared: &Shared) {
             if ready.next() != Some(true) {
                 return true;
             }
-            let length = socket.read(&mut buffer).unwrap_or(0);
+            let length = retry_interrupted(|| socket.read(&mut buffer)).unwrap_or(0);
             received[*index].extend_from_slice(&buffer[..length]);
             length > 0
         });
         if has_caller {
-            connections.push((received.len(), listener.accept().unwrap().0));
+            connections.push((received.len(), retry_interrupted(|| listener.accept()).unwrap().0));
             received.push(Vec::new());
         }
     }

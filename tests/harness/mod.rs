@@ -13,6 +13,7 @@
 mod alone;
 mod collector;
 mod daemon;
+mod interrupt;
 mod ledger;
 pub mod namespace;
 pub mod net;
@@ -30,6 +31,7 @@ mod wait;
 pub use alone::alone;
 pub use collector::Collector;
 pub use daemon::{Daemon, RINGLOG_PIPE, RINGLOGCTL, RINGLOGD};
+pub use interrupt::retry_interrupted;
 pub use ledger::{Ledger, Tally};
 pub use nix::sys::signal::Signal;
 pub use numbered::{Numbered, Sent};

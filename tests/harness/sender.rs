@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use socket2::Socket;
 
 use super::net::{loopback, udp_unread_bytes};
-use super::{Numbered, PATIENCE, Sent, wait_until};
+use super::{Numbered, PATIENCE, Sent, retry_interrupted, wait_until};
 
 const LINES_PER_WRITE: u64 = 256;
 /// Two such bursts fit in the receive buffer that an unprivileged daemon gets.
@@ -122,14 +122,10 @@ impl Sender {
     pub fn send_raw(&mut self, bytes: impl AsRef<[u8]>) {
         let started = Instant::now();
         let outcome = match &mut self.link {
-            Link::Stream(writer) => writer.write_all(bytes.as_ref()).and_then(|()| writer.flush()),
-            // With a time-out, any signal to the tests' process interrupts it.
-            Link::Datagrams { socket, .. } => loop {
-                match socket.send(bytes.as_ref()) {
-                    Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
-                    outcome => break outcome.map(drop),
-                }
-            },
+            Link::Stream(writer) => {
+                writer.write_all(bytes.as_ref()).and_then(|()| retry_interrupted(|| writer.flush()))
+            }
+            Link::Datagrams { socket, .. } => retry_interrupted(|| socket.send(bytes.as_ref())).map(drop),
         };
         outcome.expect("a send should neither fail nor hang");
         self.longest_send = self.longest_send.max(started.elapsed());

@@ -8,7 +8,7 @@ use std::path::Path;
 use nix::sys::socket::{ControlMessage, MsgFlags, UnixCredentials, sendmsg};
 use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 
-use super::{Numbered, PATIENCE, Sent};
+use super::{Numbered, PATIENCE, Sent, retry_interrupted};
 
 /// Runs `body` on a thread that files treat as `uid`.
 pub fn as_uid<T: Send>(uid: u32, body: impl FnOnce() -> T + Send) -> T {
@@ -54,7 +54,7 @@ impl Tenant {
     #[track_caller]
     pub fn send_raw(&self, bytes: impl AsRef<[u8]>) {
         let (parts, control) = ([IoSlice::new(bytes.as_ref())], [ControlMessage::ScmCredentials(&self.credentials)]);
-        sendmsg::<()>(self.socket.as_raw_fd(), &parts, &control, MsgFlags::empty(), None)
+        retry_interrupted(|| sendmsg::<()>(self.socket.as_raw_fd(), &parts, &control, MsgFlags::empty(), None))
             .expect("a send should neither fail nor hang");
     }
 }

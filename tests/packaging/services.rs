@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::net::UnixDatagram;
 
 use super::machine::{CONFIG, Machine, PID_FILE};
-use crate::harness::{PATIENCE, skip, wait_until};
+use crate::harness::{PATIENCE, retry_interrupted, skip, wait_until};
 
 /// What every service does for a running daemon. `refused` is the exit status of a restart with a broken config.
 fn reload_restart_and_stop(machine: &Machine, service: &str, refused: i32) {
@@ -167,7 +167,7 @@ fn systemd_unit_is_valid_and_its_command_takes_messages_from_journald() {
         let environment = "NOTIFY_SOCKET=/run/notify JOURNAL_STREAM=0:0";
         machine.expect(0, &format!("{environment} systemd-cat -t echoed {} &", command("ExecStart=")));
         let mut state = [0; 64];
-        let length = manager.recv(&mut state).unwrap();
+        let length = retry_interrupted(|| manager.recv(&mut state)).unwrap();
         assert_eq!(&state[..length], b"READY=1");
         machine.expect_logged("through journald", "/var/log/syslog");
 
