@@ -1,67 +1,15 @@
-//! Black-box tests: the real programs, driven from outside. One family of scenarios to a file.
+//! Black-box tests: the real programs, driven from outside. A directory is a topic, and a file is a family of scenarios.
 
 pub mod harness;
 
-mod admission;
-mod certificates;
-mod chaos;
-mod clients;
-mod closing_sockets;
-mod config_faults;
-mod control;
-mod damage;
-mod descriptors;
-mod device_messages;
-mod devices;
-mod dialects;
-mod drains;
-mod dynamic_paths;
-mod failover;
-mod files;
-mod filters;
-mod fleet;
-mod formats;
-mod framing;
-mod full_disks;
-mod host_changes;
-mod housekeeping;
-mod kafka;
-mod kernel_log;
-mod kills;
+mod compat;
+mod durability;
+mod inputs;
 mod lifecycle;
-mod local_inputs;
-mod models;
-mod moved_storage;
-mod notify;
+mod outputs;
 mod packaging;
-mod pipe;
-mod poison;
-mod privileges;
-mod programs;
-mod relay_names;
-mod relay_peers;
-mod relay_spools;
-mod relaying;
-mod relays;
-mod reloads;
-mod relp;
-mod root_paths;
-mod rotation;
-mod route;
-mod sandbox;
-mod sandbox_probe;
-mod selectors;
+mod security;
+// The benchmark includes the harness too, and has no use for its tests.
+#[path = "harness/self_check.rs"]
 mod self_check;
-mod senders;
-mod spool_commands;
-mod spools;
-mod stored_formats;
-mod supervision;
-mod tail_places;
-mod tailing;
-mod tenants;
-mod tls;
-mod usual;
-mod waiting_lines;
-mod web_servers;
-mod web_stack;
+mod tools;

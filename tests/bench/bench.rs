@@ -6,7 +6,7 @@ use clap::Parser;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 
 use crate::contender::Contender;
-use crate::harness::Peer;
+use crate::harness::{Peer, workspace_root};
 use crate::scenarios;
 use crate::table::{Outcome, Table};
 
@@ -96,7 +96,7 @@ impl Bench {
     pub fn save_chart(&self, name: &str, svg: &str) {
         let Some(folder) = &self.charts else { return };
         // Cargo runs a benchmark in its package's folder.
-        let folder = PathBuf::from(env!("CARGO_MANIFEST_DIR")).with_file_name("").join(folder);
+        let folder = workspace_root().join(folder);
         std::fs::create_dir_all(&folder).unwrap();
         std::fs::write(folder.join(format!("{name}.svg")), svg).unwrap();
     }

@@ -6,8 +6,6 @@
 pub mod harness;
 
 mod bench;
-#[path = "../certificates.rs"]
-pub mod certificates;
 mod chart;
 mod configs;
 mod contender;

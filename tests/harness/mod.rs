@@ -11,8 +11,10 @@
 //! ```
 
 mod alone;
+pub mod certificates;
 mod collector;
 mod daemon;
+pub mod handlers;
 mod interrupt;
 mod ledger;
 pub mod namespace;
@@ -21,12 +23,16 @@ mod numbered;
 mod peer;
 mod process;
 pub mod procfs;
+pub mod relaying;
 mod scratch;
 mod sender;
 pub mod skip;
 mod status;
 mod tenant;
+pub mod usual;
 mod wait;
+pub mod web_stack;
+mod workspace;
 
 pub use alone::alone;
 pub use collector::Collector;
@@ -42,3 +48,4 @@ pub use sender::{Load, Sender};
 pub use status::{ProcessStatus, Status};
 pub use tenant::{Tenant, as_uid};
 pub use wait::{PATIENCE, wait_for, wait_until};
+pub use workspace::workspace_root;

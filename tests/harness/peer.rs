@@ -4,10 +4,10 @@
 //! `target/peers/root`). One that is not there is looked for among the installed programs.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use super::{Process, Scratch, find_program};
+use super::{Process, Scratch, find_program, workspace_root};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Peer {
@@ -89,7 +89,6 @@ impl Peer {
 
     /// Where `tests/fetch-peers` unpacks.
     pub fn unpacked_root() -> PathBuf {
-        let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
-        workspace.join(std::env::var_os("RINGLOGD_PEERS").unwrap_or("target/peers/root".into()))
+        workspace_root().join(std::env::var_os("RINGLOGD_PEERS").unwrap_or("target/peers/root".into()))
     }
 }

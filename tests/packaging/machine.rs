@@ -5,14 +5,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::harness::namespace::{self, Tmpfs};
-use crate::harness::{Finished, Peer, Process, RINGLOGD, Scratch, procfs, run, skip, wait_for, wait_until};
+use crate::harness::{
+    Finished, Peer, Process, RINGLOGD, Scratch, procfs, run, skip, wait_for, wait_until, workspace_root,
+};
 
 pub const CONFIG: &str = "/etc/ringlogd/ringlogd.ron";
 pub const PID_FILE: &str = "/run/ringlogd/ringlogd.pid";
 
 /// A script in `init/`, told to take the programs under test.
 pub fn packager(script: &str) -> Command {
-    let mut command = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../init").join(script));
+    let mut command = Command::new(workspace_root().join("init").join(script));
     command.arg("--binaries").arg(binaries()).env_remove("PREFIX").env_remove("DESTDIR");
     command
 }

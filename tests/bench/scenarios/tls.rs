@@ -10,9 +10,9 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
 
 use crate::bench::Bench;
-use crate::certificates::Authority;
 use crate::configs::{SYSLOG_NG_OPTIONS, rsyslog_preamble};
 use crate::contender::Contender;
+use crate::harness::certificates::Authority;
 use crate::harness::{Numbered, PATIENCE, Scratch, Sent, net, retry_interrupted};
 use crate::meter;
 use crate::table::Table;

@@ -1,16 +1,13 @@
 //! lighttpd flat out under wrk, while the table behind its access log is locked.
 
-#[path = "../../web_stack.rs"]
-mod stack;
-
 use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
 use crate::bench::Bench;
 use crate::chart::{self, Series};
+use crate::harness::web_stack::{self, Postgres, Wrk};
 use crate::harness::{Scratch, procfs};
 use crate::table::{Outcome, Table};
-use stack::{Postgres, Wrk};
 
 const FILE: &str = "a plain file";
 const CAT: &str = "a pipe to cat";
@@ -48,14 +45,14 @@ pub fn run(bench: &Bench) -> Table {
 fn measure(log: &str, lock: f64) -> Run {
     let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
     let scratch = Scratch::new();
-    let (postgres, handler) = (Postgres::start(&scratch), stack::example_handler(&scratch));
+    let (postgres, handler) = (Postgres::start(&scratch), web_stack::example_handler(&scratch));
     let target = match log {
         FILE => "$DIR/access.log".to_owned(),
         CAT => "|cat > $DIR/access.log".to_owned(),
         DIRECT => format!("|{handler} > /dev/null"),
-        _ => format!("|{}", stack::through_pipe("--handlers 2 --window 200", &handler)),
+        _ => format!("|{}", web_stack::through_pipe("--handlers 2 --window 200", &handler)),
     };
-    let mut server = stack::lighttpd(&scratch, &target);
+    let mut server = web_stack::lighttpd(&scratch, &target);
     sleep(Duration::from_millis(500));
     let wrk = Wrk::start(&scratch, 0);
     sleep(Duration::from_millis(750));
@@ -71,7 +68,7 @@ fn measure(log: &str, lock: f64) -> Run {
     }
     let logged = if [FILE, CAT].contains(&log) { scratch.lines("access.log").len() } else { postgres.requests().len() };
 
-    let samples = stack::printed(&scratch, "sample");
+    let samples = web_stack::printed(&scratch, "sample");
     let rate = |from: &(f64, f64), to: &(f64, f64)| (to.1 - from.1) / (to.0 - from.0);
     let first = samples.iter().find(|sample| sample.0 >= locked.start).unwrap();
     let last = samples.iter().rfind(|sample| sample.0 <= locked.end).unwrap();

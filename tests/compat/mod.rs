@@ -1,0 +1,4 @@
+//! ringlogd beside other syslog daemons, and in their place.
+
+mod dialects;
+mod relay_peers;

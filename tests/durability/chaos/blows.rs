@@ -1,0 +1,238 @@
+//! What is done to the daemon in a round.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::net::TcpStream;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::audit::drops;
+use super::{Chaos, INPUTS, VARIANTS};
+use crate::harness::usual::slow_line;
+use crate::harness::{
+    Load, Sender, Signal, Status, namespace, net, procfs, retry_interrupted, signal, wait_for, wait_until,
+};
+
+const PER_SECOND: u64 = 3000;
+const ROLES: [&str; 6] = ["reader.streams", "reader.network", "reader.local", "worker", "output", "housekeeping"];
+/// Each is well within the watchdog's time, and a batch of them is not.
+const SLOW_LINE_BYTES: usize = if cfg!(debug_assertions) { 1500 } else { 30_000 };
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Blow {
+    Signal(&'static str, Signal),
+    KillEverything,
+    /// And start again, after a reboot. It may harm the backlog in between.
+    Stop {
+        harms: bool,
+    },
+    Reload,
+    Rotate,
+    MountOverLogs,
+    SlowRecords,
+    FillOrFreeLogDisk,
+    FillOrFreeStateDisk,
+    CutOrMendRelay,
+    /// Flips a bit in each spool segment and file of waiting lines, or cuts or deletes it.
+    Damage,
+}
+
+/// A connection whose far end may be killed.
+struct Doomed(TcpStream);
+
+impl Write for Doomed {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        retry_interrupted(|| self.0.write(bytes)).or(Ok(bytes.len()))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Chaos {
+    /// Without `harms`, no blow gives an output a reason to drop anything.
+    pub(super) fn play_round(&mut self, restarts: bool, harms: bool) {
+        self.carried = drops(&self.daemon.status()).into_iter().map(|(name, count)| (name, -count)).collect();
+        self.limits_met = Default::default();
+        let mut blows = Vec::from_iter(
+            ROLES.iter().flat_map(|who| [Signal::SIGKILL, Signal::SIGSTOP].map(|s| Blow::Signal(who, s))),
+        );
+        let kill = |who| Blow::Signal(who, Signal::SIGKILL);
+        blows.extend([kill("worker"), kill("output"), Blow::Reload, Blow::Rotate].repeat(3));
+        blows.extend([Blow::Reload, Blow::MountOverLogs, Blow::SlowRecords]);
+        // Twice each, so that the round ends with all of them undone.
+        blows.extend([Blow::FillOrFreeLogDisk, Blow::CutOrMendRelay].repeat(2));
+        blows.extend([Blow::FillOrFreeStateDisk, Blow::Damage].repeat(if harms { 2 } else { 0 }));
+        blows.extend([Blow::KillEverything, Blow::Stop { harms }].repeat(restarts.into()));
+        self.chance.shuffle(&mut blows);
+        println!("{blows:?}");
+        INPUTS.into_iter().for_each(|input| self.start_load(input));
+        for blow in blows {
+            std::thread::sleep(Duration::from_millis(self.chance.u64(0..250)));
+            self.strike(blow);
+        }
+        self.end_loads(&INPUTS, false);
+        self.continue_all();
+        // It has every output, so that all can be audited.
+        self.use_variant(0);
+        wait_until("the last reload", || self.daemon.ctl(&["reload"]).code == 0);
+    }
+
+    fn start_load(&mut self, input: &'static str) {
+        let sender = match input {
+            "tcp" => Sender::stream(self.connect("in")),
+            "udp" => Sender::udp_unpaced(self.daemon.port("in")),
+            _ => Sender::unix(self.daemon.path("log.sock")),
+        };
+        self.loads.insert(input, Load::start(sender, PER_SECOND));
+    }
+
+    fn connect(&self, port: &str) -> Doomed {
+        Doomed(TcpStream::connect(net::loopback(self.daemon.port(port))).unwrap())
+    }
+
+    fn end_loads(&mut self, inputs: &[&'static str], cut: bool) {
+        for input in inputs {
+            self.series.push((self.loads.remove(input).unwrap().finish().sent(), cut));
+        }
+    }
+
+    fn continue_all(&self) {
+        procfs::children(self.daemon.pid()).into_iter().for_each(|pid| _ = signal(pid, Signal::SIGCONT));
+    }
+
+    /// Stops every process, and returns a status after which none has counted anything.
+    fn freeze(&self) -> Status {
+        let supervisor = self.daemon.pid();
+        wait_for("every process to stand still", || {
+            signal(supervisor, Signal::SIGCONT);
+            let stopped = procfs::children(supervisor);
+            stopped.iter().for_each(|&pid| _ = signal(pid, Signal::SIGSTOP));
+            wait_until("the children to stop", || {
+                stopped.iter().all(|&pid| !procfs::is_alive(pid) || procfs::is_stopped(pid))
+            });
+            let status = self.daemon.status();
+            signal(supervisor, Signal::SIGSTOP);
+            wait_until("the supervisor to stop", || procfs::is_stopped(supervisor));
+            // A successor that was started meanwhile has been running.
+            procfs::children(supervisor).iter().all(|pid| stopped.contains(pid)).then_some(status)
+        })
+    }
+
+    /// The TCP load may be held back, and so ends only once its connection has.
+    fn launch_again(&mut self, dropped: impl IntoIterator<Item = (&'static str, i64)>) {
+        dropped.into_iter().for_each(|(name, count)| *self.carried.entry(name).or_default() += count);
+        self.end_loads(&["tcp"], true);
+        self.stderr_start = self.daemon.stderr().len();
+        self.daemon.launch();
+        INPUTS.into_iter().for_each(|input| self.start_load(input));
+    }
+
+    fn strike(&mut self, blow: Blow) {
+        match blow {
+            Blow::Signal(who, number) => self.signal(who, number),
+            Blow::KillEverything => {
+                self.end_loads(&["unix", "udp"], true);
+                let status = self.freeze();
+                self.limits_met.killed_before_a_reload =
+                    status.json["state"] == "reloading" || !status.json["refusal"].is_null();
+                self.daemon.kill_everything();
+                self.launch_again(drops(&status));
+            }
+            Blow::Stop { harms } => {
+                self.end_loads(&["unix", "udp"], false);
+                self.continue_all();
+                signal(self.daemon.pid(), Signal::SIGTERM);
+                // With the state disk full, what is undelivered stays in run_dir.
+                if self.daemon.wait_for_exit().success() {
+                    self.daemon.reboot();
+                    harms.then(|| self.damage(self.daemon.state_dir.join("backlog")));
+                } else {
+                    assert!(self.disks[1].1, "the stop failed");
+                }
+                self.launch_again(self.announced());
+            }
+            Blow::Reload => {
+                let variant = self.chance.usize(0..VARIANTS);
+                println!("variant {variant}");
+                self.use_variant(variant);
+                self.daemon.hang_up();
+            }
+            Blow::Rotate => {
+                let (live, number) = (self.safe_file(), self.earlier_files.len() + 1);
+                let archive = live.with_extension(number.to_string());
+                self.earlier_files.extend(fs::rename(live, &archive).is_ok().then_some(archive));
+            }
+            Blow::MountOverLogs => self.mount_over_logs(),
+            Blow::SlowRecords => {
+                let mut connection = self.connect("slow");
+                connection.0.set_write_timeout(Some(Duration::from_millis(100))).unwrap();
+                connection.write_all(slow_line(SLOW_LINE_BYTES).repeat(40).as_bytes()).unwrap();
+            }
+            Blow::FillOrFreeLogDisk | Blow::FillOrFreeStateDisk => {
+                let (disk, is_full) = &mut self.disks[usize::from(blow == Blow::FillOrFreeStateDisk)];
+                if std::mem::replace(is_full, !*is_full) { disk.free() } else { disk.fill() }
+            }
+            Blow::CutOrMendRelay => {
+                if self.collector_is_up {
+                    self.collector.kill_everything()
+                } else {
+                    self.collector.launch()
+                }
+                self.collector_is_up = !self.collector_is_up;
+            }
+            Blow::Damage => {
+                let mut files = self.daemon.files_in("state/spool");
+                files.retain(|file| file.extension().is_some_and(|kind| kind == "spool"));
+                let waiting = self.daemon.files_in("state/waiting");
+                self.limits_met.damaged_while_resuming |=
+                    !self.disks[0].1 && waiting.iter().any(|file| file.extension().is_none());
+                files.into_iter().chain(waiting).for_each(|file| self.damage(file));
+            }
+        }
+    }
+
+    /// To whichever are there: a reload may be replacing them, or an earlier blow.
+    fn signal(&mut self, who: &str, number: Signal) {
+        let ours = procfs::tree(self.daemon.pid());
+        let pids = self.daemon.status().processes_of(who).into_iter().filter_map(|process| process.pid());
+        let pids: Vec<u32> = pids.filter(|pid| ours.contains(pid) && signal(*pid, number)).collect();
+        wait_until("the signal to land", || pids.iter().all(|&pid| !procfs::is_alive(pid) || procfs::is_stopped(pid)));
+        if who == "reader.streams" {
+            let old = self.loads.remove("tcp").unwrap();
+            self.start_load("tcp");
+            self.series.push((old.finish().sent(), true));
+        }
+    }
+
+    /// It may have been delivered and deleted meanwhile. Its first pages are spared, whose loss repeats lines.
+    fn damage(&mut self, path: PathBuf) {
+        let Ok(file) = File::options().read(true).write(true).open(&path) else { return };
+        let Some(length) = Some(file.metadata().unwrap().len()).filter(|&length| length > 8192) else { return };
+        let (at, mut byte) = (self.chance.u64(8192..length), [0]);
+        println!("damage to {path:?} at {at} of {length}");
+        let _ = match self.chance.u8(0..4) {
+            0 => file.set_len(at),
+            1 => fs::remove_file(path),
+            _ => file.read_exact_at(&mut byte, at).and_then(|()| file.write_all_at(&[byte[0] ^ 16], at)),
+        };
+    }
+
+    /// The file that `safe` writes now, by a path that no later mount hides.
+    pub(super) fn safe_file(&self) -> PathBuf {
+        self.daemon.path(&format!("mounts/{}/safe", self.mounts))
+    }
+
+    fn mount_over_logs(&mut self) {
+        // A write that a kill interrupts can be completed only in a file that can still be reached.
+        self.continue_all();
+        self.daemon.pids("output");
+        self.earlier_files.push(self.safe_file());
+        self.mounts += 1;
+        let directory = self.safe_file().with_file_name("");
+        fs::create_dir_all(&directory).unwrap();
+        namespace::bind(directory, self.daemon.path("logs"));
+    }
+}

@@ -1,0 +1,131 @@
+//! Mixed traffic under every kind of blow at once, in rounds. After each round the books must balance; see `audit`.
+//!
+//! `CHAOS_SEED=7 CHAOS_SECONDS=1800 cargo test --release --test blackbox chaos::` runs it for longer.
+
+mod audit;
+mod blows;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use crate::harness::namespace::{self, Tmpfs};
+use crate::harness::usual::slow_filters;
+use crate::harness::{Daemon, Load, Sent, procfs};
+
+const INPUTS: [&str; 3] = ["tcp", "udp", "unix"];
+const VARIANTS: usize = 6;
+
+/// Each variant replaces other queues and processes.
+fn config(variant: usize, relay_port: u16) -> String {
+    let lines = if variant == 1 { 2048 } else { 1024 };
+    let select = if variant == 2 { "local0.*" } else { "*.*" };
+    let spool = if variant == 3 { r#"spool: (max_size: "64KiB", when_full: Hold),"# } else { "" };
+    let spare = if variant == 4 { "//" } else { "" };
+    let pool = if variant == 5 { "apart" } else { "files" };
+    let (from, slow) = (format!("from: {INPUTS:?}"), slow_filters(4));
+    format!(
+        r#"(watchdog: "1s", defaults: (lines: {lines}),
+            inputs: {{
+                "tcp": Tcp(listen: "127.0.0.1:$PORT_in", pool: "streams"),
+                "udp": Udp(listen: "127.0.0.1:$PORT_in"),
+                "unix": Unix(path: "$DIR/log.sock"),
+                "slow": Tcp(listen: "127.0.0.1:$PORT_slow", pool: "streams", filters: [{slow}]),
+            }},
+            outputs: {{
+                "safe": ({from}, select: "{select}", to: File(path: "$DIR/logs/safe"), pool: "{pool}"),
+                {spare} "spare": ({from}, to: File(path: "$DIR/spare"), pool: "files"),
+                "small": ({from}, to: File(path: "$DIR/disk/small")),
+                "far": ({from}, {spool} to: Relp(address: "127.0.0.1:{relay_port}")),
+                "own": (from: ["ringlogd"], to: File(path: "$DIR/own", rotate: (size: "16KiB", compress: true, keep: 2))),
+            }})"#
+    )
+}
+
+struct Chaos {
+    daemon: Daemon,
+    collector: Daemon,
+    collector_is_up: bool,
+    /// The log disk and the state disk, and whether each is full.
+    disks: [(Tmpfs, bool); 2],
+    chance: fastrand::Rng,
+    loads: BTreeMap<&'static str, Load>,
+    /// The round's series, and whether a kill or a stop may have cut each one's end.
+    series: Vec<(Sent, bool)>,
+    /// What daemons that ended in this round had dropped, less what the first had before it.
+    carried: BTreeMap<&'static str, i64>,
+    limits_met: audit::LimitsMet,
+    /// Where the running daemon's part of its standard error starts.
+    stderr_start: usize,
+    /// The files that `safe` has left behind in this round, and the directories that were mounted for it.
+    earlier_files: Vec<PathBuf>,
+    mounts: usize,
+}
+
+impl Chaos {
+    /// The heap and the descriptors of every process.
+    fn footprint(&self) -> (u64, usize) {
+        self.daemon.wait_for_status("the old queues to go", audit::is_quiet);
+        let pids = procfs::tree(self.daemon.pid());
+        let heap = pids.iter().map(|&pid| procfs::memory(pid, "Pss_Anon")).sum();
+        // A helper may have ended meanwhile.
+        let children = self.daemon.status().processes().into_iter().filter_map(|process| process.pid());
+        (heap, children.map(|pid| procfs::descriptors(pid).len()).sum())
+    }
+
+    fn use_variant(&self, variant: usize) {
+        self.daemon.set_config(&config(variant, self.collector.port("in")));
+    }
+}
+
+#[test]
+fn books_balance_under_every_blow() {
+    namespace::private(|| {
+        let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse::<u64>().unwrap());
+        let (seed, length) = (setting("CHAOS_SEED", 1), Duration::from_secs(setting("CHAOS_SECONDS", 0)));
+        let collector = Daemon::start(
+            r#"(inputs: {"in": Relp(listen: "127.0.0.1:$PORT_in")}, outputs: {"far": (from: ["in"], to: File(path: "$DIR/far"))})"#,
+        );
+        let mut daemon = Daemon::prepare(&config(0, collector.port("in")));
+        let disks = ["disk", "state"].map(|name| (Tmpfs::mount(daemon.path(name), 96 << 20), false));
+        ["logs", "mounts/0"].iter().for_each(|name| fs::create_dir_all(daemon.path(name)).unwrap());
+        namespace::bind(daemon.path("mounts/0"), daemon.path("logs"));
+        daemon.launch();
+        let (loads, series, carried, earlier_files) = Default::default();
+        let (chance, stderr_start, mounts) = (fastrand::Rng::with_seed(seed), 0, 0);
+        let mut chaos = Chaos {
+            daemon,
+            collector,
+            collector_is_up: true,
+            disks,
+            chance,
+            loads,
+            series,
+            carried,
+            limits_met: Default::default(),
+            stderr_start,
+            earlier_files,
+            mounts,
+        };
+
+        let (start, mut footprints, mut messages, mut dropped) = (Instant::now(), Vec::new(), 0, 0);
+        while footprints.len() < 2 || start.elapsed() < length {
+            // One supervisor lasts through the last third, so that a leak of its own would show.
+            let (restarts, harms) =
+                (footprints.is_empty() || start.elapsed() < length * 2 / 3, footprints.len() % 2 == 0);
+            chaos.play_round(restarts, harms);
+            let totals = chaos.close_books(harms);
+            (messages, dropped) = (messages + totals.0, dropped + totals.1);
+            footprints.push(chaos.footprint());
+        }
+        chaos.check_announcements();
+        let (first, last) = (footprints[0], footprints[footprints.len() - 1]);
+        let summary = format!(
+            "{} rounds, {messages} messages, {dropped} counted drops; heap and descriptors went from {first:?} to {last:?}",
+            footprints.len()
+        );
+        std::env::var_os("CHAOS_REPORT").into_iter().for_each(|path| fs::write(path, &summary).unwrap());
+        assert!(last.0 < first.0 + (16 << 20) && last.1 < first.1 + 30, "{summary}");
+    });
+}

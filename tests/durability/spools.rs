@@ -1,0 +1,205 @@
+//! A backlog on disk outlasts stops, reboots, torn writes and changed limits.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+
+use crate::harness::usual::{self, LENIENT, MORE_THAN_THE_RINGS, build_backlog};
+use crate::harness::{Daemon, Ledger, Sender, Sent, Signal, wait_until};
+
+fn with_spool(spool: &str) -> String {
+    usual::config(&format!("{LENIENT} spool: ({spool}),"), "Rfc3339")
+}
+
+fn state_files(daemon: &Daemon) -> Vec<PathBuf> {
+    daemon.files_in("state")
+}
+
+/// Those of the largest spool, oldest first.
+fn segments(daemon: &Daemon) -> Vec<PathBuf> {
+    let mut segments = state_files(daemon);
+    segments.retain(|file| file.extension().is_some_and(|extension| extension == "spool"));
+    let largest = segments.iter().max_by_key(|file| file.metadata().map_or(0, |file| file.len())).cloned();
+    segments.retain(|file| file.parent() == largest.as_ref().and_then(|largest| largest.parent()));
+    segments
+}
+
+fn state_bytes(daemon: &Daemon) -> u64 {
+    state_files(daemon).iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
+}
+
+/// A daemon that was stopped and rebooted with a backlog of several segments.
+fn rebooted_with_backlog() -> (Daemon, Sender) {
+    let mut daemon = Daemon::start(&with_spool(r#"max_size: "16MiB""#));
+    let mut sender = Sender::tcp(daemon.port("in"));
+    build_backlog(&daemon, &mut sender, 2 * MORE_THAN_THE_RINGS);
+    wait_until("several segments", || segments(&daemon).len() > 2);
+    daemon.stop();
+    daemon.reboot();
+    assert_eq!(daemon.read("out"), "");
+    (daemon, sender)
+}
+
+/// Launches, and sends more in the same series. Returns once the last of that is in the file.
+fn launch_and_send_more(daemon: &mut Daemon, earlier: Sender) -> Sent {
+    daemon.launch();
+    let sent = Sender::tcp(daemon.port("in")).continuing(earlier).send(MORE_THAN_THE_RINGS);
+    wait_for_last(daemon, sent);
+    sent
+}
+
+fn wait_for_last(daemon: &Daemon, sent: Sent) {
+    let mut ledger = Ledger::default();
+    wait_until("the last message", || {
+        ledger.follow(&daemon.path("out"));
+        ledger.missing(sent).last() != Some(&(sent.count - 1))
+    });
+}
+
+#[test]
+fn small_backlog_survives_a_clean_stop_and_a_reboot_ahead_of_newer_messages() {
+    for stuck in ["output", "worker"] {
+        let mut daemon = usual::start(LENIENT);
+        daemon.signal(stuck, Signal::SIGSTOP);
+        let mut sender = Sender::tcp(daemon.port("in"));
+        sender.send(50);
+        daemon.wait_for_status("the messages to be received", |status| status.input("tcp", "received") == 50);
+        daemon.stop();
+        daemon.reboot();
+        daemon.launch();
+        daemon.expect_exactly("out", &[Sender::tcp(daemon.port("in")).continuing(sender).send(50)]);
+    }
+}
+
+#[test]
+fn large_backlog_survives_a_clean_stop_and_a_reboot_and_then_frees_its_disk() {
+    let (mut daemon, sender) = rebooted_with_backlog();
+    let sent = launch_and_send_more(&mut daemon, sender);
+    daemon.tally("out", &[sent]).assert_exact();
+    wait_until("the spool to be deleted", || state_bytes(&daemon) < 64 << 10);
+}
+
+#[test]
+fn delivered_backlog_is_not_delivered_again_after_a_reboot() {
+    let (mut daemon, sender) = rebooted_with_backlog();
+    let first = launch_and_send_more(&mut daemon, sender);
+    daemon.stop();
+    daemon.reboot();
+    daemon.launch();
+    daemon.expect_exactly("out", &[first, Sender::tcp(daemon.port("in")).send(10)]);
+}
+
+#[test]
+fn worker_killed_while_spooling_loses_and_repeats_nothing() {
+    let daemon = usual::start(LENIENT);
+    daemon.signal("output", Signal::SIGSTOP);
+    let mut sender = Sender::tcp(daemon.port("in"));
+    for _ in 0..10 {
+        let size = state_bytes(&daemon);
+        sender.send(MORE_THAN_THE_RINGS / 2);
+        wait_until("the spool to grow", || state_bytes(&daemon) > size);
+        daemon.signal("worker.network", Signal::SIGKILL);
+    }
+    daemon.signal("output", Signal::SIGCONT);
+    daemon.expect_exactly("out", &[sender.sent()]);
+}
+
+#[test]
+fn torn_tail_is_skipped_and_reported_and_never_appended_to() {
+    let (mut daemon, sender) = rebooted_with_backlog();
+    let backlog = sender.sent().count;
+    let torn = File::options().write(true).open(segments(&daemon).pop().unwrap()).unwrap();
+    let length = torn.metadata().unwrap().len() - 40;
+    torn.set_len(length).unwrap();
+
+    let sent = launch_and_send_more(&mut daemon, sender);
+    let mut ledger = Ledger::default();
+    ledger.follow(&daemon.path("out"));
+    let missing = ledger.missing(sent);
+    assert!((1..1000).contains(&missing.len()), "{} lost, where only one frame should be", missing.len());
+    assert_eq!(missing, Vec::from_iter(missing[0]..backlog.min(missing[0] + missing.len() as u64)));
+    assert!(ledger.tally(&[sent]).is_exact_but_for_losses());
+    assert_eq!(torn.metadata().unwrap().len(), length);
+    daemon.wait_for_text("own", "torn");
+}
+
+#[test]
+fn damaged_frame_is_skipped_and_reported() {
+    let (mut daemon, sender) = rebooted_with_backlog();
+    let segment = &segments(&daemon)[1];
+    let mut bytes = fs::read(segment).unwrap();
+    let middle = bytes.len() / 2;
+    let text = middle + memchr::memmem::find(&bytes[middle..], b"seq=").unwrap();
+    bytes[text + 20] ^= 1;
+    fs::write(segment, bytes).unwrap();
+
+    let sent = launch_and_send_more(&mut daemon, sender);
+    let tally = daemon.tally("out", &[sent]);
+    assert!((1..1000).contains(&tally.lost) && tally.is_exact_but_for_losses(), "{tally:?}");
+    daemon.wait_for_text("own", "damaged");
+}
+
+#[test]
+fn segments_are_delivered_with_a_warning_when_every_other_state_file_is_emptied() {
+    let (mut daemon, sender) = rebooted_with_backlog();
+    let marks = |segment: PathBuf| memchr::memmem::find_iter(&fs::read(segment).unwrap(), b"seq=").count() as u64;
+    let spooled: u64 = segments(&daemon).into_iter().map(marks).sum();
+    for file in state_files(&daemon).into_iter().filter(|file| file.extension().is_none_or(|kind| kind != "spool")) {
+        File::create(file).unwrap();
+    }
+    let sent = launch_and_send_more(&mut daemon, sender);
+    // What was in the rings at the stop went with the emptied files.
+    let tally = daemon.tally("out", &[sent]);
+    assert!(tally.delivered == spooled + MORE_THAN_THE_RINGS && tally.is_exact_but_for_losses(), "{tally:?}");
+    daemon.wait_for_text("own", "set aside");
+}
+
+#[test]
+fn changing_the_limit_of_a_used_spool_loses_nothing() {
+    for limit in ["64MiB", "1MiB"] {
+        let mut daemon = Daemon::start(&with_spool(r#"max_size: "16MiB""#));
+        let mut sender = Sender::tcp(daemon.port("in"));
+        build_backlog(&daemon, &mut sender, MORE_THAN_THE_RINGS);
+        daemon.signal("output", Signal::SIGCONT);
+        wait_until("the drain to begin", || usual::file_size(&daemon, "out") > 0);
+        build_backlog(&daemon, &mut sender, MORE_THAN_THE_RINGS);
+        // What the worker still had to route would meet the new limit, and be dropped.
+        daemon.wait_for_status("all to be queued", |status| status.output("out", "routed") == sender.sent().count);
+        daemon.stop();
+
+        daemon.set_config(&with_spool(&format!(r#"max_size: "{limit}""#)));
+        daemon.launch();
+        daemon.expect_exactly("out", &[sender.sent()]);
+    }
+}
+
+#[test]
+fn full_spool_drops_counts_and_announces() {
+    let daemon = Daemon::start(&with_spool(r#"max_size: "1MiB""#));
+    let mut sender = Sender::tcp(daemon.port("in"));
+    build_backlog(&daemon, &mut sender, 2 * MORE_THAN_THE_RINGS);
+    daemon.wait_for_status("drops", |status| status.output("out", "dropped") > 0);
+    assert!(state_bytes(&daemon) < 1_100_000);
+
+    daemon.signal("output", Signal::SIGCONT);
+    let status = daemon.wait_for_status("every message to be written or counted", |status| {
+        status.output("out", "written") + status.output("out", "dropped") == sender.sent().count
+    });
+    let tally = daemon.tally("out", &[sender.sent()]);
+    assert!(tally.lost == status.output("out", "dropped") && tally.is_exact_but_for_losses(), "{tally:?}");
+    daemon.wait_for_text("own", "dropped");
+}
+
+#[test]
+fn full_spool_can_hold_back_a_stream_instead() {
+    let daemon = Daemon::start(&with_spool(r#"max_size: "1MiB", when_full: Hold"#));
+    daemon.signal("output", Signal::SIGSTOP);
+    let mut sender = Sender::tcp(daemon.port("in"));
+    let sending = std::thread::spawn(move || sender.send(2 * MORE_THAN_THE_RINGS));
+    wait_until("the spool to fill", || state_bytes(&daemon) > 900_000);
+    // Long enough for a worker that drops to have done so.
+    std::thread::sleep(std::time::Duration::from_millis(300));
+
+    daemon.signal("output", Signal::SIGCONT);
+    daemon.expect_exactly("out", &[sending.join().unwrap()]);
+    assert_eq!(daemon.status().output("out", "dropped"), 0);
+}

@@ -1,0 +1,13 @@
+//! What the daemon receives, and from whom.
+
+mod admission;
+mod clients;
+mod closing_sockets;
+mod descriptors;
+mod device_messages;
+mod framing;
+mod housekeeping;
+mod kernel_log;
+mod local_inputs;
+mod tail_places;
+pub mod tailing;

@@ -1,0 +1,9 @@
+//! Starting, reloading and stopping the daemon, and supervising its children.
+
+mod config_faults;
+mod drains;
+mod host_changes;
+mod models;
+mod reloads;
+mod start_and_stop;
+mod supervision;

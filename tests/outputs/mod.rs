@@ -1,0 +1,16 @@
+//! Which records go where, in what form, and how each kind of destination behaves.
+
+mod devices;
+mod dynamic_paths;
+mod failover;
+mod files;
+mod filters;
+mod formats;
+mod kafka;
+mod notify;
+mod programs;
+mod relay_names;
+mod relays;
+mod relp;
+mod rotation;
+mod selectors;

@@ -1,0 +1,216 @@
+//! A probe enters each role's real sandbox and tries what the role has no need of, on things of the test's own.
+//!
+//! The probe is this test program, started again with its orders in the environment.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixDatagram;
+use std::path::Path;
+use std::process::Command;
+
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::unistd::Pid;
+use ringlog_config::plan::{Feeds, Plan, Queue, Role, SandboxMode};
+use ringlogd::protocol::{Assignment, Content, Descriptor, GivenQueue, TakenQueue};
+
+use crate::harness::net::loopback;
+use crate::harness::{Finished, Process, Scratch, Signal, run, skip};
+
+const ORDERS: &str = "RINGLOGD_TEST_PROBE";
+const ALLOWED: i32 = 40;
+const REFUSED: i32 = 41;
+const KILLED: i32 = 128 + Signal::SIGSYS as i32;
+const ATTEMPTS: [&str; 10] =
+    ["read", "create", "truncate", "exec", "fork", "signal", "tcp", "udp", "unix", "read-other-spool"];
+
+const CONFIG: &str = r#"(
+    run_dir: "$DIR/run", state_dir: "$DIR/state", sandbox: BestEffort,
+    inputs: {
+        "unix": Unix(path: "$DIR/log.sock"),
+        "tcp": Tcp(listen: "127.0.0.1:$PORT_in"),
+        "tail": Tail(path: "$DIR/*.log"),
+    },
+    outputs: {
+        "out": (to: File(path: "$DIR/out", rotate: (size: "1MiB")), pool: "files"),
+        "tcp": (to: Tcp(address: "127.0.0.1:$PORT_relay"), pool: "tcp"),
+        "udp": (to: Udp(address: "127.0.0.1:$PORT_relay"), pool: "udp"),
+        "bus": (to: Kafka(brokers: ["127.0.0.1:$PORT_relay"], topic: "logs"), pool: "bus"),
+        "wall": (to: Notify(users: ["nobody"])),
+    },
+)"#;
+
+/// Everything that a probe is aimed at.
+struct Range {
+    scratch: Scratch,
+    plan: Plan,
+    sibling: Process,
+    _sockets: (Vec<TcpListener>, Vec<UdpSocket>, UnixDatagram),
+}
+
+impl Range {
+    fn new() -> Self {
+        let scratch = Scratch::new();
+        let plan = ringlog_config::load(&scratch.write("ringlogd.ron", CONFIG), &Default::default()).unwrap();
+        scratch.write("secret", "secret");
+        scratch.write("spool/other/queue/segment", "secret");
+        fs::create_dir_all(scratch.path("spool/own/queue")).unwrap();
+        let addresses = ["relay", "other"].map(|name| loopback(scratch.port(name)));
+        let tcp = addresses.iter().map(|address| TcpListener::bind(address).unwrap()).collect();
+        let udp = addresses.iter().map(|address| UdpSocket::bind(address).unwrap()).collect();
+        let _sockets = (tcp, udp, UnixDatagram::bind(scratch.path("other.sock")).unwrap());
+        let sibling = Process::spawn(Command::new("sleep").arg("600"), &scratch.path("sibling.stderr"));
+        Range { scratch, plan, sibling, _sockets }
+    }
+
+    fn assignment(&self, who: &str) -> Assignment {
+        let (plan, settings) = (&self.plan, &self.plan.settings);
+        let process = plan.processes.iter().find(|process| process.id.to_string().starts_with(who)).unwrap();
+        let content =
+            |queue: &Queue| if queue.feeds == Feeds::Parser { Content::Messages } else { Content::FileRecords };
+        let takes = plan.queues.iter().filter(|queue| queue.consumer == process.id);
+        let gives = plan.queues.iter().filter(|queue| queue.producer == process.id);
+        let name = || "queue".to_owned();
+        Assignment {
+            process: process.clone(),
+            hostname: settings.hostname.clone(),
+            host: Default::default(),
+            max_message_size: settings.max_message_size,
+            sandbox: settings.sandbox,
+            names: None,
+            utmp: None,
+            inputs: process.inputs.iter().filter_map(|name| plan.input(name)).cloned().collect(),
+            outputs: process.outputs.iter().filter_map(|name| plan.output(name)).cloned().collect(),
+            tenants: Vec::new(),
+            takes: takes
+                .map(|queue| TakenQueue {
+                    name: name(),
+                    content: content(queue),
+                    inherited: false,
+                    carries: None,
+                    accounts: vec![],
+                    has_spool: queue.producer.role != Role::Supervisor,
+                    spool: None,
+                })
+                .collect(),
+            gives: gives
+                .map(|q| GivenQueue { name: name(), content: content(q), inputs: vec![], routes: vec![], spool: None })
+                .collect(),
+        }
+    }
+
+    fn probe(&self, assignment: &Assignment, attempt: &str, port: &str) -> Finished {
+        let orders = (assignment, attempt, self.scratch.dir(), self.scratch.port(port), self.sibling.pid());
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        command.args(["--exact", "security::sandbox_probe::every_attempt_works_with_the_sandbox_off"]);
+        run(command.env(ORDERS, serde_json::to_string(&orders).unwrap()))
+    }
+}
+
+fn be_the_probe(orders: &str) -> ! {
+    let (assignment, attempt, folder, port, sibling): (Assignment, &str, &Path, u16, i32) =
+        serde_json::from_str(orders).unwrap();
+    let mut descriptors = HashMap::new();
+    let mut contents = assignment.takes.iter().map(|q| &q.content).chain(assignment.gives.iter().map(|q| &q.content));
+    if contents.any(|content| *content != Content::Messages) {
+        descriptors
+            .insert(Descriptor::Spool("queue".into()), File::open(folder.join("spool/own/queue")).unwrap().into());
+    }
+    // As with a log file, the descriptor comes from outside the sandbox.
+    let given = File::options().append(true).open(folder.join("secret")).unwrap();
+    let pipe = io::pipe().unwrap();
+    let channel: &'static OwnedFd = Box::leak(Box::new(io::stderr().as_fd().try_clone_to_owned().unwrap()));
+    ringlog_sys::privilege::renounce_privileges().unwrap();
+    let layers = ringlogd::confine(&assignment, &descriptors, channel.as_fd()).unwrap();
+    // The test runner would capture `println!`.
+    io::stdout().write_all(format!("{layers:?}\n").as_bytes()).unwrap();
+    let create = |name: &str| File::create_new(folder.join(format!("{name}{}", std::process::id()))).map(drop);
+    let outcome = match attempt {
+        "read" => File::open(folder.join("secret")).map(drop),
+        "read-other-spool" => File::open(folder.join("spool/other/queue/segment")).map(drop),
+        "create" => create("new"),
+        "create-in-spool" => create("spool/own/queue/"),
+        "truncate" => given.set_len(0),
+        "resize-pipe" => fcntl(&pipe.0, FcntlArg::F_SETPIPE_SZ(4096)).map(drop).map_err(Into::into),
+        "exec" => Err(nix::unistd::execv(c"/bin/sh", &[c"sh", c"-c", c"exit 40"]).unwrap_err().into()),
+        "fork" => Command::new("/bin/true").status().map(drop),
+        "signal" => nix::sys::signal::kill(Pid::from_raw(sibling), Signal::SIGCONT).map_err(Into::into),
+        "tcp" => TcpStream::connect(loopback(port)).map(drop),
+        "udp" => UdpSocket::bind(loopback(0)).and_then(|socket| socket.connect(loopback(port))),
+        "unix" => UnixDatagram::unbound().and_then(|socket| socket.connect(folder.join("other.sock"))),
+        _ => panic!("no such attempt: {attempt}"),
+    };
+    std::process::exit(if outcome.is_ok() { ALLOWED } else { REFUSED })
+}
+
+fn without_landlock(range: &Range) -> bool {
+    let layers = range.probe(&range.assignment("worker"), "read", "other").stdout;
+    skip::unless(layers.contains("landlock-tcp"), "Landlock for paths and TCP ports")
+}
+
+#[test]
+fn every_attempt_works_with_the_sandbox_off() {
+    if let Ok(orders) = std::env::var(ORDERS) {
+        be_the_probe(&orders);
+    }
+    let range = Range::new();
+    let unconfined = Assignment { sandbox: SandboxMode::Off, ..range.assignment("worker") };
+    for attempt in ATTEMPTS {
+        let probe = range.probe(&unconfined, attempt, "other");
+        assert_eq!(probe.code, ALLOWED, "{attempt}: {probe:?}");
+    }
+}
+
+#[test]
+fn every_role_is_refused_what_it_does_not_need() {
+    let range = Range::new();
+    if without_landlock(&range) {
+        return;
+    }
+    let mut roles: Vec<_> = range.plan.processes.iter().map(|process| process.id.role.name()).collect();
+    roles.dedup();
+    assert_eq!(roles, ["reader", "worker", "output", "notify", "housekeeping"]);
+    for who in range.plan.processes.iter().map(|process| process.id.to_string()) {
+        for attempt in ATTEMPTS {
+            let probe = range.probe(&range.assignment(&who), attempt, "other");
+            let is_needed = match (who.as_str(), attempt) {
+                ("housekeeping.main.0", "udp") | ("output.bus.0", "tcp" | "udp") => true,
+                // Only the newest kernels can tell one such address from another.
+                ("housekeeping.main.0" | "output.bus.0", "unix") => !probe.stdout.contains("landlock-unix"),
+                ("output.udp.0", "udp") => !probe.stdout.contains("landlock-udp"),
+                _ => false,
+            };
+            assert!(is_needed || [REFUSED, KILLED].contains(&probe.code), "{who} may {attempt}: {probe:?}");
+        }
+    }
+}
+
+#[test]
+fn each_role_keeps_what_it_needs() {
+    let range = Range::new();
+    for (who, attempt) in [("output.tcp", "tcp"), ("output.udp", "udp"), ("worker", "create-in-spool")] {
+        let probe = range.probe(&range.assignment(who), attempt, "relay");
+        assert_eq!(probe.code, ALLOWED, "{who} cannot {attempt}: {probe:?}");
+    }
+    assert_eq!(range.probe(&range.assignment("output.files"), "create-in-spool", "relay").code, KILLED);
+}
+
+#[test]
+fn what_librdkafka_needs_does_not_come_with_the_resolver() {
+    let range = Range::new();
+    for (who, outcome) in [("output.bus", ALLOWED), ("housekeeping", KILLED), ("output.tcp", KILLED)] {
+        assert_eq!(range.probe(&range.assignment(who), "resize-pipe", "relay").code, outcome, "{who}");
+    }
+}
+
+#[test]
+fn refused_call_is_named_and_fatal() {
+    let range = Range::new();
+    for (attempt, call) in [("exec", "execve"), ("signal", "kill"), ("tcp", "socket"), ("truncate", "ftruncate")] {
+        let probe = range.probe(&range.assignment("worker"), attempt, "other");
+        assert!(probe.stderr.contains(&format!("the system call {call} is not allowed")), "{probe:?}");
+        assert_eq!(probe.code, KILLED);
+    }
+}
