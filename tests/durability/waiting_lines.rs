@@ -282,19 +282,32 @@ fn lines_that_the_journal_saves_are_not_counted_as_lost_with_their_frames() {
     daemon.wait_for_stderr("skipped");
 }
 
+/// Lines then have nowhere to wait, so the output holds its batch.
+fn start_blocked_with_a_full_state_disk() -> (Daemon, Tmpfs) {
+    let mut daemon = Daemon::prepare(&config(r#"spool: (when_full: Hold), watchdog: "1h","#, "blocked/out"));
+    let disk = Tmpfs::mount(daemon.path("state"), 16 << 20);
+    daemon.write("blocked", "");
+    daemon.launch();
+    disk.fill();
+    (daemon, disk)
+}
+
+/// How often an output process has said that it holds its batch.
+fn holds(daemon: &Daemon) -> usize {
+    daemon.stderr().matches("all files of this process").count()
+}
+
+#[track_caller]
+fn wait_for_holds(daemon: &Daemon, count: usize) {
+    wait_until("the output to hold its batch", || holds(daemon) >= count);
+}
+
 #[test]
 fn batch_is_counted_once_where_one_process_completes_it_and_the_next_releases_it() {
     namespace::private(|| {
         for kills_everything in [true, false] {
-            let mut daemon = Daemon::prepare(&config(r#"spool: (when_full: Hold), watchdog: "1h","#, "blocked/out"));
-            let disk = Tmpfs::mount(daemon.path("state"), 16 << 20);
-            daemon.write("blocked", "");
-            daemon.launch();
-            disk.fill();
+            let (mut daemon, disk) = start_blocked_with_a_full_state_disk();
             let sent = Sender::tcp(daemon.port("in")).send(1000);
-            let wait_for_holds = |daemon: &Daemon, count| {
-                wait_until("it to hold", || daemon.stderr().matches("all files of this process").count() >= count)
-            };
             daemon.wait_for_status("them to be queued", |status| status.output("stuck", "routed") == sent.count);
             wait_for_holds(&daemon, 1);
             if kills_everything {
@@ -319,14 +332,7 @@ fn batch_is_counted_once_where_one_process_completes_it_and_the_next_releases_it
 fn batch_that_an_earlier_run_completed_is_not_counted_as_lost_with_its_frames() {
     namespace::private(|| {
         for is_damaged in [true, false] {
-            let mut daemon = Daemon::prepare(&config(r#"spool: (when_full: Hold), watchdog: "1h","#, "blocked/out"));
-            let disk = Tmpfs::mount(daemon.path("state"), 16 << 20);
-            daemon.write("blocked", "");
-            daemon.launch();
-            disk.fill();
-            let wait_for_holds = |daemon: &Daemon, count| {
-                wait_until("it to hold", || daemon.stderr().matches("all files of this process").count() >= count)
-            };
+            let (mut daemon, disk) = start_blocked_with_a_full_state_disk();
             daemon.signal("output", Signal::SIGSTOP);
             let sent = Sender::tcp(daemon.port("in")).send(1000);
             daemon.wait_for_status("them to be queued", |status| status.output("stuck", "routed") == sent.count);
@@ -336,9 +342,9 @@ fn batch_that_an_earlier_run_completed_is_not_counted_as_lost_with_its_frames() 
                 erase_frames_and_kill_the_output(&daemon);
             }
             daemon.kill_everything();
-            let holds = daemon.stderr().matches("all files of this process").count();
+            let earlier = holds(&daemon);
             daemon.launch();
-            wait_for_holds(&daemon, holds + 1);
+            wait_for_holds(&daemon, earlier + 1);
             // This moves the batch to run_dir, and releases none of its records.
             signal(daemon.pid(), Signal::SIGTERM);
             daemon.wait_for_exit();

@@ -367,3 +367,21 @@ fn spool_commands_find_what_every_instance_kept_by_either_folder() {
     }
     assert!(ctl(&format!("spool --run-dir $DIR/other {STATE} drop handlers")).stderr.contains("another run_dir"));
 }
+
+#[test]
+fn pipe_does_not_give_up_on_a_handler_that_is_only_slow() {
+    let scratch = scratch(GATED);
+    let mut command = command(&scratch, &format!("--handlers 1 --linger 10ms --timeout 10m {STATE}"));
+    let mut pipe = spawn(&scratch, &mut command, File::open(scratch.write("input", "slow\n")).unwrap());
+    scratch.wait_for_text("pipe.stderr", "has taken no line");
+    let mut status = Command::new(RINGLOGCTL);
+    status.arg("--run-dir").arg(scratch.path("state/run")).args(["status", "--json"]);
+    // Together these take far longer than `--linger`.
+    for _ in 0..20 {
+        let json: serde_json::Value = serde_json::from_str(&run(&mut status).success()).unwrap();
+        assert!(json["state"] == "running" && json["outputs"]["handlers"]["state"] == "unreachable", "{json}");
+    }
+    scratch.write("h/go", "");
+    assert!(pipe.wait().success());
+    assert_eq!(scratch.read("h/out"), "slow\n");
+}
