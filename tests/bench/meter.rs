@@ -12,7 +12,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 
 use crate::contender::Running;
-use crate::harness::{Ledger, Scratch, Sent, Tally};
+use crate::harness::{Ledger, Scratch, Sent, Tally, retry_interrupted};
 use crate::table::Outcome;
 
 /// After this long with nothing new, what is missing counts as lost.
@@ -156,7 +156,8 @@ impl Arrivals {
         let mut times = Vec::new();
         let patience = GIVE_UP_AFTER.as_millis() as u16;
         while times.len() < count
-            && poll(&mut [PollFd::new(self.changes.as_fd(), PollFlags::POLLIN)], patience) == Ok(1)
+            && retry_interrupted(|| poll(&mut [PollFd::new(self.changes.as_fd(), PollFlags::POLLIN)], patience))
+                .is_ok_and(|ready| ready == 1)
         {
             self.changes.read_events().unwrap();
             let lines = self.new_lines();
