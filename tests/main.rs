@@ -1,4 +1,4 @@
-//! Black-box tests: the real programs, driven from outside. A directory is a topic, and a file is a family of scenarios.
+//! Black-box tests: the real programs, driven from outside. Each directory is a topic.
 
 pub mod harness;
 

@@ -26,7 +26,7 @@ pub struct Bench {
     /// Measure ringlogd without its peers
     #[arg(long)]
     alone: bool,
-    /// Write SVG charts to this folder, relative to the repository
+    /// Write SVG charts to this directory, relative to the repository
     #[arg(long, value_name = "DIR")]
     charts: Option<PathBuf>,
     /// `cargo bench` adds this.
@@ -94,10 +94,10 @@ impl Bench {
     }
 
     pub fn save_chart(&self, name: &str, svg: &str) {
-        let Some(folder) = &self.charts else { return };
-        // Cargo runs a benchmark in its package's folder.
-        let folder = workspace_root().join(folder);
-        std::fs::create_dir_all(&folder).unwrap();
-        std::fs::write(folder.join(format!("{name}.svg")), svg).unwrap();
+        let Some(dir) = &self.charts else { return };
+        // Cargo runs a benchmark in its package's directory.
+        let dir = workspace_root().join(dir);
+        std::fs::create_dir_all(&dir).unwrap();
+        std::fs::write(dir.join(format!("{name}.svg")), svg).unwrap();
     }
 }

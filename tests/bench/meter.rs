@@ -12,7 +12,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 
 use crate::contender::Running;
-use crate::harness::{Ledger, Scratch, Sent, Tally, retry_interrupted};
+use crate::harness::{DeliveryCounts, Scratch, Sent, SequenceChecker, retry_interrupted};
 use crate::table::Outcome;
 
 /// After this long with nothing new, what is missing counts as lost.
@@ -28,12 +28,12 @@ pub struct Delivery {
     pub elapsed: Duration,
     pub cpu: Duration,
     pub peak_megabytes: f64,
-    pub tallies: Vec<(String, Tally)>,
+    pub file_counts: Vec<(String, DeliveryCounts)>,
 }
 
 impl Delivery {
     pub fn lines(&self) -> f64 {
-        self.tallies.iter().map(|(_, tally)| tally.delivered).sum::<u64>() as f64
+        self.file_counts.iter().map(|(_, counts)| counts.delivered).sum::<u64>() as f64
     }
 
     pub fn rate(&self) -> f64 {
@@ -47,7 +47,7 @@ impl Delivery {
     /// Adds CPU, memory and any faults.
     pub fn with_costs(&self, outcome: Outcome) -> Outcome {
         let outcome = outcome.cost("CPU s/million", self.cpu_per_million()).cost("peak MB", self.peak_megabytes);
-        self.tallies.iter().fold(outcome, |outcome, (file, tally)| outcome.checked(file, tally))
+        self.file_counts.iter().fold(outcome, |outcome, (file, counts)| outcome.checked(file, counts))
     }
 
     pub fn outcome(&self) -> Outcome {
@@ -92,27 +92,27 @@ pub fn deliver(running: &Running, expected: &[Expected], send: impl FnOnce()) ->
         }
     };
     let note_memory = || peak_megabytes = peak_megabytes.max(running.megabytes());
-    let tallies = sampling(Duration::from_millis(2), note_growth, || {
+    let file_counts = sampling(Duration::from_millis(2), note_growth, || {
         sampling(Duration::from_millis(200), note_memory, || {
             send();
             audit(running, expected, size)
         })
     });
-    Delivery { elapsed: last_growth - start, cpu: running.cpu_time() - cpu_before, peak_megabytes, tallies }
+    Delivery { elapsed: last_growth - start, cpu: running.cpu_time() - cpu_before, peak_megabytes, file_counts }
 }
 
-fn audit(running: &Running, expected: &[Expected], size: impl Fn() -> u64) -> Vec<(String, Tally)> {
-    let mut ledgers: Vec<Ledger> = expected.iter().map(|_| Ledger::default()).collect();
-    let mut tallies = Vec::new();
+fn audit(running: &Running, expected: &[Expected], size: impl Fn() -> u64) -> Vec<(String, DeliveryCounts)> {
+    let mut checkers: Vec<SequenceChecker> = expected.iter().map(|_| SequenceChecker::default()).collect();
+    let mut file_counts = Vec::new();
     settle(size, || {
-        let tally = |((name, sent), ledger): (&Expected, &mut Ledger)| {
-            ledger.follow(&running.path(name));
-            (name.clone(), ledger.tally(sent))
+        let counts = |((name, sent), checker): (&Expected, &mut SequenceChecker)| {
+            checker.follow(&running.path(name));
+            (name.clone(), checker.counts(sent))
         };
-        tallies = expected.iter().zip(&mut ledgers).map(tally).collect();
-        tallies.iter().all(|(_, tally)| tally.lost == 0)
+        file_counts = expected.iter().zip(&mut checkers).map(counts).collect();
+        file_counts.iter().all(|(_, counts)| counts.lost == 0)
     });
-    tallies
+    file_counts
 }
 
 /// Asks `is_complete` whenever `progress` has come to rest, and gives up once it has rested for long.
@@ -154,9 +154,9 @@ impl Arrivals {
     /// The times of the next `count` lines, or of those that came.
     pub fn next(&mut self, count: usize) -> Vec<Instant> {
         let mut times = Vec::new();
-        let patience = GIVE_UP_AFTER.as_millis() as u16;
+        let timeout = GIVE_UP_AFTER.as_millis() as u16;
         while times.len() < count
-            && retry_interrupted(|| poll(&mut [PollFd::new(self.changes.as_fd(), PollFlags::POLLIN)], patience))
+            && retry_interrupted(|| poll(&mut [PollFd::new(self.changes.as_fd(), PollFlags::POLLIN)], timeout))
                 .is_ok_and(|ready| ready == 1)
         {
             self.changes.read_events().unwrap();

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::harness::Tally;
+use crate::harness::DeliveryCounts;
 
 #[derive(Clone, Copy)]
 pub struct Figure {
@@ -31,13 +31,13 @@ impl Outcome {
     }
 
     /// Notes whatever kept the lines at `place` from being exactly those sent.
-    pub fn checked(mut self, place: &str, tally: &Tally) -> Self {
+    pub fn checked(mut self, place: &str, counts: &DeliveryCounts) -> Self {
         let counts = [
-            (tally.lost, "lost"),
-            (tally.repeated, "repeated"),
-            (tally.reordered, "reordered"),
-            (tally.damaged, "damaged"),
-            (tally.unexpected, "misrouted"),
+            (counts.lost, "lost"),
+            (counts.repeated, "repeated"),
+            (counts.reordered, "reordered"),
+            (counts.damaged, "damaged"),
+            (counts.unexpected, "misrouted"),
         ];
         let faults = counts.into_iter().filter(|&(count, _)| count > 0);
         self.faults.extend(faults.map(|(count, fault)| format!("{count} {fault} ({place})")));

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::harness::net::loopback;
-use crate::harness::{Numbered, PATIENCE, Sender, Sent};
+use crate::harness::{Numbered, Sender, Sent, TIMEOUT};
 
 const SENDING_THREADS: usize = 4;
 
@@ -42,7 +42,7 @@ impl Streams {
     pub fn connect(&self, port: u16) -> impl FnOnce() {
         let connect = |bytes| {
             let stream = TcpStream::connect(loopback(port)).unwrap();
-            stream.set_write_timeout(Some(PATIENCE)).unwrap();
+            stream.set_write_timeout(Some(TIMEOUT)).unwrap();
             (stream, Vec::as_slice(bytes))
         };
         let mut connections: Vec<(TcpStream, &[u8])> = self.bytes.iter().map(connect).collect();

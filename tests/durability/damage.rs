@@ -61,7 +61,7 @@ fn with_backlog() -> (Daemon, [Sent; 2]) {
     for _ in 0..COUNT / 100 {
         senders.iter_mut().for_each(|sender| _ = sender.send(100));
     }
-    daemon.expect_books("all", [0, 2 * COUNT, 0]);
+    daemon.expect_counters("all", [0, 2 * COUNT, 0]);
     (daemon, senders.map(|sender| sender.sent()))
 }
 
@@ -77,8 +77,8 @@ fn pick(daemon: &Daemon, directory: &str, parts: &[&str]) -> PathBuf {
 fn settle(daemon: &Daemon, sent: [Sent; 2], case: &str) -> u64 {
     let lost = [("mail", &sent[1..]), ("all", &sent[..])].map(|(output, sent)| {
         let dropped = daemon.expect_settled(output, COUNT * sent.len() as u64);
-        let tally = daemon.tally(output, sent);
-        assert!(tally.lost == dropped && tally.is_exact_but_for_losses(), "{case}: {dropped} counted; {tally:?}");
+        let counts = daemon.counts(output, sent);
+        assert!(counts.lost == dropped && counts.is_exact_but_for_losses(), "{case}: {dropped} counted; {counts:?}");
         dropped
     });
     daemon.wait_for_all("all", &[Sender::tcp(daemon.port("in")).send(10)]);
@@ -227,7 +227,7 @@ fn damaged_file_of_waiting_lines_costs_only_what_is_damaged() {
         let mut sender = Sender::tcp(daemon.port("in"));
         (1..=8).for_each(|round| {
             sender.send(COUNT / 8);
-            daemon.expect_books("all", [0, round * COUNT / 8, 0]);
+            daemon.expect_counters("all", [0, round * COUNT / 8, 0]);
             wait_until("the queue to be empty", || daemon.status().output("all", "queued_bytes") == 0);
         });
         match end {
@@ -243,9 +243,9 @@ fn damaged_file_of_waiting_lines_costs_only_what_is_damaged() {
             daemon.launch();
         }
         let dropped = daemon.expect_settled("all", COUNT);
-        let tally = daemon.tally("blocked/all", &[sender.sent()]);
+        let counts = daemon.counts("blocked/all", &[sender.sent()]);
         let case = format!("{harm:?}, {end}");
-        assert!(tally.lost == dropped && tally.is_exact_but_for_losses(), "{case}: {dropped} counted; {tally:?}");
+        assert!(counts.lost == dropped && counts.is_exact_but_for_losses(), "{case}: {dropped} counted; {counts:?}");
         assert!((most.min(1)..=most).contains(&dropped), "{case}: {dropped}");
         if dropped > 0 {
             expect_report(&daemon, false, &case);
@@ -273,7 +273,7 @@ fn read_error_in_a_spool_is_retried() {
             outputs: {"far": (from: ["in"], to: Tcp(address: "127.0.0.1:$PORT_far"))})"#,
     );
     let sent = Sender::tcp(daemon.port("in")).send(2 * COUNT);
-    daemon.expect_books("far", [0, 2 * COUNT, 0]);
+    daemon.expect_counters("far", [0, 2 * COUNT, 0]);
     let mut strace = std::process::Command::new("strace");
     strace.args([
         "-e",
@@ -288,6 +288,6 @@ fn read_error_in_a_spool_is_retried() {
     let collector = Collector::tcp(daemon.port("far"));
     daemon.ctl(&["flush"]).success();
     collector.expect_exactly(&[sent]);
-    daemon.expect_books("far", [2 * COUNT, 0, 0]);
+    daemon.expect_counters("far", [2 * COUNT, 0, 0]);
     assert!(daemon.stderr().contains("cannot read a spool, and will keep trying"));
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::harness::{Daemon, Ledger, Load, Process, Sender, Signal, namespace, run, skip, wait_until};
+use crate::harness::{Daemon, Load, Process, Sender, SequenceChecker, Signal, namespace, run, skip, wait_until};
 
 const WINDOW: u64 = 128;
 const EDGE: &str = r#"(
@@ -53,11 +53,11 @@ fn nothing_is_lost_and_each_break_repeats_at_most_a_window() {
         let _namespace = connect(&mut collector);
         collector.launch();
         let mut edge = Daemon::start(EDGE);
-        let (mut ledger, out, mut repeated) = (Ledger::default(), collector.path("out"), 0);
+        let (mut checker, out, mut repeated) = (SequenceChecker::default(), collector.path("out"), 0);
         let mut expect_recovery = |what: &str| {
             let mut arrived = || {
-                ledger.follow(&out);
-                ledger.tally(&[])
+                checker.follow(&out);
+                checker.counts(&[])
             };
             let before = arrived().unexpected;
             wait_until(&format!("lines after {what}"), || arrived().unexpected > before + 1500);
@@ -92,8 +92,8 @@ fn nothing_is_lost_and_each_break_repeats_at_most_a_window() {
         collector.signal("reader", Signal::SIGCONT);
         edge.kill_everything();
         edge.launch();
-        let tally = collector.wait_for_all("out", &[sent]);
-        assert_eq!((tally.reordered, tally.damaged, tally.unexpected), (0, 0, 0), "{tally:?}");
-        assert!(tally.repeated - repeated <= WINDOW, "{tally:?}");
+        let counts = collector.wait_for_all("out", &[sent]);
+        assert_eq!((counts.reordered, counts.damaged, counts.unexpected), (0, 0, 0), "{counts:?}");
+        assert!(counts.repeated - repeated <= WINDOW, "{counts:?}");
     });
 }

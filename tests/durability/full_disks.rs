@@ -40,11 +40,11 @@ fn full_log_disk_is_reported_once_and_loses_nothing() {
         assert!(daemon.wait_for_text("own", "No space left").contains("disk/out"));
         assert!(heap_bytes(&daemon) < heap + (8 << 20), "20 MB of unwritten lines should not sit in memory");
         let written = daemon.lines("disk/out").len() as u64;
-        assert_eq!(daemon.expect_books("small", [written, 105_000 - written, 0]).state_of("small"), "unreachable");
+        assert_eq!(daemon.expect_counters("small", [written, 105_000 - written, 0]).state_of("small"), "unreachable");
 
         disk.free();
         daemon.expect_exactly("disk/out", &[sender.send(1000)]);
-        daemon.expect_books("small", [106_000, 0, 0]);
+        daemon.expect_counters("small", [106_000, 0, 0]);
         daemon.wait_for_status("it to be well", |status| status.state_of("small") == "ok");
         assert_eq!((daemon.lines("disk/out").len(), complaints(&daemon)), (106_000, 1), "{}", daemon.read("own"));
         assert_eq!(daemon.files_in("state/waiting"), Vec::<std::path::PathBuf>::new());
@@ -67,13 +67,13 @@ fn rings_on_a_full_btrfs_go_on_working() {
             return;
         }
         daemon.launch();
-        let (mut sender, mut ballast) =
-            (Sender::tcp(daemon.port("in")), File::create(daemon.run_dir.join("ballast")).unwrap());
+        let (mut sender, mut filler) =
+            (Sender::tcp(daemon.port("in")), File::create(daemon.run_dir.join("filler")).unwrap());
         daemon.expect_exactly("out", &[sender.send(MORE_THAN_THE_RINGS)]);
         // A page that has been written out needs a new block when it changes, unless it is exempt.
         for _ in 0..2 {
-            nix::unistd::syncfs(&ballast).unwrap();
-            while ballast.write_all(&[1; 4096]).is_ok() {}
+            nix::unistd::syncfs(&filler).unwrap();
+            while filler.write_all(&[1; 4096]).is_ok() {}
         }
         // Lines that come singly make short copies, some of which cross the end of a page.
         for _ in 0..100 {
@@ -101,7 +101,7 @@ fn stop_saves_only_what_is_undelivered_and_fails_if_it_cannot() {
         let disk = Tmpfs::mount(&daemon.state_dir, 1 << 20);
         daemon.launch();
         let sent = Sender::tcp(daemon.port("in")).send(1);
-        daemon.expect_books("far", [0, 1, 0]);
+        daemon.expect_counters("far", [0, 1, 0]);
         disk.fill();
         signal(daemon.pid(), Signal::SIGTERM);
         assert_eq!(daemon.wait_for_exit().code(), Some(1));
@@ -125,12 +125,12 @@ fn delivered_spool_is_not_repeated_after_a_stop_on_a_full_disk() {
         daemon.launch();
         let mut sender = Sender::tcp(daemon.port("in"));
         usual::build_backlog(&daemon, &mut sender, usual::MORE_THAN_THE_RINGS);
-        daemon.expect_books("out", [0, usual::MORE_THAN_THE_RINGS, 0]);
+        daemon.expect_counters("out", [0, usual::MORE_THAN_THE_RINGS, 0]);
         // Only the worker would delete the segments.
         daemon.signal("worker", Signal::SIGSTOP);
         daemon.signal("output", Signal::SIGCONT);
         daemon.expect_exactly("out", &[sender.sent()]);
-        daemon.expect_books("out", [usual::MORE_THAN_THE_RINGS, 0, 0]);
+        daemon.expect_counters("out", [usual::MORE_THAN_THE_RINGS, 0, 0]);
         disk.fill();
         daemon.stop();
         daemon.reboot();
@@ -166,9 +166,9 @@ fn state_disk_that_fills_under_a_spool_costs_only_counted_drops() {
         let status = daemon.wait_for_status("every message to be written or counted", |status| {
             status.output("out", "written") + status.output("out", "dropped") == sender.sent().count
         });
-        let tally = daemon.tally("out", &[sender.sent()]);
-        assert!(tally.lost > 0 && tally.lost == status.output("out", "dropped"), "{tally:?}");
-        assert!(tally.is_exact_but_for_losses(), "{tally:?}");
+        let counts = daemon.counts("out", &[sender.sent()]);
+        assert!(counts.lost > 0 && counts.lost == status.output("out", "dropped"), "{counts:?}");
+        assert!(counts.is_exact_but_for_losses(), "{counts:?}");
         assert!(daemon.wait_for_text("own", "spool cannot be written").contains("space"));
         assert!(daemon.lines("own").len() < 20, "{}", daemon.read("own"));
         daemon.wait_for_all("out", &[Sender::tcp(daemon.port("in")).send(100)]);

@@ -5,7 +5,7 @@ use crate::harness::{Daemon, Load, Sender, Signal, procfs, signal, wait_until};
 
 const KILLS: u64 = 20;
 
-/// Kills `who` again and again while `senders` send, and then checks the books.
+/// Kills `who` again and again while `senders` send, and then checks the counters.
 fn survives_kills(mut daemon: Daemon, who: &str, senders: Vec<Sender>) {
     let loads: Vec<Load> = senders.into_iter().map(|sender| Load::start(sender, 10_000)).collect();
     for _ in 0..KILLS {
@@ -22,7 +22,7 @@ fn survives_kills(mut daemon: Daemon, who: &str, senders: Vec<Sender>) {
         status.restarts(who) >= KILLS && received == total && status.output("out", "written") == total
     });
     daemon.stop();
-    daemon.tally("out", &sent).assert_exact();
+    daemon.counts("out", &sent).assert_exact();
 }
 
 #[test]

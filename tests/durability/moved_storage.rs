@@ -75,7 +75,7 @@ fn deleted_spools_are_made_again_with_no_line_or_connection_lost() {
         sender.send(1);
         fs::remove_dir_all(daemon.path(deleted)).unwrap();
         let sent = sender.send(MORE_THAN_THE_RINGS);
-        daemon.expect_books("far", [0, sent.count, 0]);
+        daemon.expect_counters("far", [0, sent.count, 0]);
         let collector = Collector::tcp(daemon.port("far"));
         daemon.ctl(&["flush"]).success();
         collector.expect_exactly(&[sender.send(1)]);
@@ -92,14 +92,14 @@ fn state_dir_that_is_mounted_late_gets_the_spools_and_has_its_own_delivered() {
             daemon.state_dir = directory.clone();
             daemon.launch();
             sent.push(Sender::tcp(daemon.port("in")).send(MORE_THAN_THE_RINGS));
-            daemon.expect_books("far", [0, MORE_THAN_THE_RINGS, 0]);
+            daemon.expect_counters("far", [0, MORE_THAN_THE_RINGS, 0]);
             if *directory == partition {
                 daemon.stop();
             }
         }
         namespace::bind(&partition, &state_dir);
         daemon.wait_for_stderr("mounted over");
-        daemon.expect_books("far", [0, 2 * MORE_THAN_THE_RINGS, 0]);
+        daemon.expect_counters("far", [0, 2 * MORE_THAN_THE_RINGS, 0]);
         daemon.stop();
         daemon.reboot();
         let collector = Collector::tcp(daemon.port("far"));
@@ -121,16 +121,16 @@ fn read_only_state_dir_has_its_backlog_delivered_once_and_is_used_when_it_can_be
         disk.set_read_only(true);
         let mut collector = Collector::tcp(daemon.port("far"));
         daemon.launch();
-        daemon.expect_books("far", [10, 0, 0]);
+        daemon.expect_counters("far", [10, 0, 0]);
         daemon.restart();
-        daemon.expect_books("far", [0, 0, 0]);
+        daemon.expect_counters("far", [0, 0, 0]);
         collector.expect_exactly(&[early]);
 
         drop(collector);
         disk.set_read_only(false);
         daemon.wait_for_stderr("writable again");
         let late = Sender::tcp(daemon.port("in")).send(MORE_THAN_THE_RINGS);
-        daemon.expect_books("far", [0, late.count, 0]);
+        daemon.expect_counters("far", [0, late.count, 0]);
         daemon.restart();
         collector = Collector::tcp(daemon.port("far"));
         daemon.ctl(&["flush"]).success();

@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use crate::harness::usual::{self, LENIENT, MORE_THAN_THE_RINGS, slow_filters, slow_line};
-use crate::harness::{Daemon, Ledger, Sender, Sent, Signal, procfs, wait_until};
+use crate::harness::{Daemon, Sender, Sent, SequenceChecker, Signal, procfs, wait_until};
 
 const WORKER: &str = "worker.network";
 
@@ -45,12 +45,12 @@ fn repeated_crashes_set_one_record_aside_and_the_rest_go_through() {
 
     let sent = sending.join().unwrap();
     daemon.wait_for_status("the rest to be written", |status| status.output("out", "written") >= sent.count - 1);
-    let mut ledger = Ledger::default();
-    ledger.follow(&daemon.path("out"));
-    let [culprit] = ledger.missing(sent)[..] else {
-        panic!("one record should be missing: {:?}", ledger.tally(&[sent]))
+    let mut checker = SequenceChecker::default();
+    checker.follow(&daemon.path("out"));
+    let [culprit] = checker.missing(sent)[..] else {
+        panic!("one record should be missing: {:?}", checker.counts(&[sent]))
     };
-    assert!(ledger.tally(&[sent]).is_exact_but_for_losses());
+    assert!(checker.counts(&[sent]).is_exact_but_for_losses());
     assert!(quarantined(&daemon).contains(&format!("seq={}:{culprit} ", sent.sender)), "{}", quarantined(&daemon));
     daemon.wait_for_text("own", "quarantine");
     assert_eq!(daemon.status().input("tcp", "dropped"), 1);

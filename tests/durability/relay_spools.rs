@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use crate::harness::relaying::{TCP, config, reload, send_through, sender, wait_until_settled};
 use crate::harness::usual::MORE_THAN_THE_RINGS;
-use crate::harness::{Collector, Daemon, Ledger, Sender, wait_until};
+use crate::harness::{Collector, Daemon, Sender, SequenceChecker, wait_until};
 
 fn with_spool(keys: &str) -> String {
     config(&format!("{TCP}, spool: ({keys})"))
@@ -68,12 +68,12 @@ fn torn_tail_costs_one_frame_and_is_reported() {
 
     let collector = Collector::tcp(daemon.port("far"));
     wait_until("the last message", || {
-        let mut ledger = Ledger::default();
-        collector.enter_into(&mut ledger);
-        ledger.missing(sent).last() != Some(&(sent.count - 1))
+        let mut checker = SequenceChecker::default();
+        collector.add_to(&mut checker);
+        checker.missing(sent).last() != Some(&(sent.count - 1))
     });
-    let tally = collector.tally(&[sent]);
-    assert!((1..1000).contains(&tally.lost) && tally.is_exact_but_for_losses(), "{tally:?}");
+    let counts = collector.counts(&[sent]);
+    assert!((1..1000).contains(&counts.lost) && counts.is_exact_but_for_losses(), "{counts:?}");
     daemon.wait_for_stderr("torn");
 }
 
@@ -108,9 +108,9 @@ fn full_spool_drops_and_counts_while_the_file_gets_everything() {
         status.output("relay", "written") + status.output("relay", "dropped") == sender.sent().count
     });
     collector.wait_for_lines(status.output("relay", "written") as usize);
-    let tally = collector.tally(&[sender.sent()]);
-    assert!(tally.lost > 0 && tally.lost == status.output("relay", "dropped"), "{tally:?}");
-    assert!(tally.is_exact_but_for_losses(), "{tally:?}");
+    let counts = collector.counts(&[sender.sent()]);
+    assert!(counts.lost > 0 && counts.lost == status.output("relay", "dropped"), "{counts:?}");
+    assert!(counts.is_exact_but_for_losses(), "{counts:?}");
     daemon.wait_for_stderr("dropped");
 }
 

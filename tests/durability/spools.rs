@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 
 use crate::harness::usual::{self, LENIENT, MORE_THAN_THE_RINGS, build_backlog};
-use crate::harness::{Daemon, Ledger, Sender, Sent, Signal, wait_until};
+use crate::harness::{Daemon, Sender, Sent, SequenceChecker, Signal, wait_until};
 
 fn with_spool(spool: &str) -> String {
     usual::config(&format!("{LENIENT} spool: ({spool}),"), "Rfc3339")
@@ -48,10 +48,10 @@ fn launch_and_send_more(daemon: &mut Daemon, earlier: Sender) -> Sent {
 }
 
 fn wait_for_last(daemon: &Daemon, sent: Sent) {
-    let mut ledger = Ledger::default();
+    let mut checker = SequenceChecker::default();
     wait_until("the last message", || {
-        ledger.follow(&daemon.path("out"));
-        ledger.missing(sent).last() != Some(&(sent.count - 1))
+        checker.follow(&daemon.path("out"));
+        checker.missing(sent).last() != Some(&(sent.count - 1))
     });
 }
 
@@ -74,7 +74,7 @@ fn small_backlog_survives_a_clean_stop_and_a_reboot_ahead_of_newer_messages() {
 fn large_backlog_survives_a_clean_stop_and_a_reboot_and_then_frees_its_disk() {
     let (mut daemon, sender) = rebooted_with_backlog();
     let sent = launch_and_send_more(&mut daemon, sender);
-    daemon.tally("out", &[sent]).assert_exact();
+    daemon.counts("out", &[sent]).assert_exact();
     wait_until("the spool to be deleted", || state_bytes(&daemon) < 64 << 10);
 }
 
@@ -112,12 +112,12 @@ fn torn_tail_is_skipped_and_reported_and_never_appended_to() {
     torn.set_len(length).unwrap();
 
     let sent = launch_and_send_more(&mut daemon, sender);
-    let mut ledger = Ledger::default();
-    ledger.follow(&daemon.path("out"));
-    let missing = ledger.missing(sent);
+    let mut checker = SequenceChecker::default();
+    checker.follow(&daemon.path("out"));
+    let missing = checker.missing(sent);
     assert!((1..1000).contains(&missing.len()), "{} lost, where only one frame should be", missing.len());
     assert_eq!(missing, Vec::from_iter(missing[0]..backlog.min(missing[0] + missing.len() as u64)));
-    assert!(ledger.tally(&[sent]).is_exact_but_for_losses());
+    assert!(checker.counts(&[sent]).is_exact_but_for_losses());
     assert_eq!(torn.metadata().unwrap().len(), length);
     daemon.wait_for_text("own", "torn");
 }
@@ -133,8 +133,8 @@ fn damaged_frame_is_skipped_and_reported() {
     fs::write(segment, bytes).unwrap();
 
     let sent = launch_and_send_more(&mut daemon, sender);
-    let tally = daemon.tally("out", &[sent]);
-    assert!((1..1000).contains(&tally.lost) && tally.is_exact_but_for_losses(), "{tally:?}");
+    let counts = daemon.counts("out", &[sent]);
+    assert!((1..1000).contains(&counts.lost) && counts.is_exact_but_for_losses(), "{counts:?}");
     daemon.wait_for_text("own", "damaged");
 }
 
@@ -148,8 +148,8 @@ fn segments_are_delivered_with_a_warning_when_every_other_state_file_is_emptied(
     }
     let sent = launch_and_send_more(&mut daemon, sender);
     // What was in the rings at the stop went with the emptied files.
-    let tally = daemon.tally("out", &[sent]);
-    assert!(tally.delivered == spooled + MORE_THAN_THE_RINGS && tally.is_exact_but_for_losses(), "{tally:?}");
+    let counts = daemon.counts("out", &[sent]);
+    assert!(counts.delivered == spooled + MORE_THAN_THE_RINGS && counts.is_exact_but_for_losses(), "{counts:?}");
     daemon.wait_for_text("own", "set aside");
 }
 
@@ -184,8 +184,8 @@ fn full_spool_drops_counts_and_announces() {
     let status = daemon.wait_for_status("every message to be written or counted", |status| {
         status.output("out", "written") + status.output("out", "dropped") == sender.sent().count
     });
-    let tally = daemon.tally("out", &[sender.sent()]);
-    assert!(tally.lost == status.output("out", "dropped") && tally.is_exact_but_for_losses(), "{tally:?}");
+    let counts = daemon.counts("out", &[sender.sent()]);
+    assert!(counts.lost == status.output("out", "dropped") && counts.is_exact_but_for_losses(), "{counts:?}");
     daemon.wait_for_text("own", "dropped");
 }
 

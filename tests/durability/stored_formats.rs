@@ -42,7 +42,7 @@ fn run_dir_and_state_dir_of_every_release_are_delivered_whole() {
         let collector = Collector::tcp(daemon.port("far"));
         daemon.launch();
         for (output, count) in [("all", 1000), ("odd", 500), ("far", 1000)] {
-            daemon.expect_books(output, [count, 0, 0]);
+            daemon.expect_counters(output, [count, 0, 0]);
         }
         let line = |n: usize| format!("<13>Mar  4 09:15:02 host {}: {n} {}", ["even", "odd"][n % 2], ".".repeat(400));
         assert_eq!(daemon.lines("all"), Vec::from_iter((0..1000).map(line)), "{fixture}");

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use crate::harness::namespace::{self, Tmpfs};
-use crate::harness::{Daemon, Ledger, Load, Sender, Signal, signal, wait_until};
+use crate::harness::{Daemon, Load, Sender, SequenceChecker, Signal, signal, wait_until};
 
 /// Both files are in one process. `$DIR/blocked` starts as a plain file, so nothing below it can be opened.
 fn config(settings: &str, path: &str) -> String {
@@ -35,15 +35,15 @@ fn lines_wait_through_a_stop_and_a_reboot_in_every_model() {
     for model in [1, 3, 6] {
         let (mut daemon, mut sender) = start_blocked(&format!("model: {model},"));
         daemon.expect_exactly("fine", &[sender.send(3000)]);
-        assert_eq!(daemon.expect_books("stuck", [0, 3000, 0]).state_of("stuck"), "unreachable");
+        assert_eq!(daemon.expect_counters("stuck", [0, 3000, 0]).state_of("stuck"), "unreachable");
         daemon.stop();
         daemon.reboot();
         daemon.launch();
-        daemon.expect_books("stuck", [0, 3000, 0]);
+        daemon.expect_counters("stuck", [0, 3000, 0]);
         let sent = Sender::tcp(daemon.port("in")).continuing(sender).send(1000);
         unblock(&daemon);
         daemon.expect_exactly("blocked/out", &[sent]);
-        daemon.expect_books("stuck", [4000, 0, 0]);
+        daemon.expect_counters("stuck", [4000, 0, 0]);
     }
 }
 
@@ -60,19 +60,20 @@ fn lines_follow_their_output_to_another_path_and_wait_for_one_that_is_removed() 
     daemon.set_config(&config("", "elsewhere"));
     daemon.ctl(&["reload"]).success();
     daemon.expect_exactly("elsewhere", &[sender.send(1000)]);
-    daemon.expect_books("stuck", [2000, 0, 0]);
+    daemon.expect_counters("stuck", [2000, 0, 0]);
 }
 
 #[test]
 fn lines_past_the_spools_size_are_dropped_and_counted_and_the_rest_can_be_discarded() {
     let (daemon, mut sender) = start_blocked(r#"spool: (max_size: "1MiB"),"#);
     (0..20).for_each(|_| daemon.expect_exactly("fine", &[sender.send(500)]));
-    let status = daemon
-        .wait_for_status("the books to balance", |status| status.books("stuck").is_some_and(|b| b[1] + b[2] == 10_000));
+    let status = daemon.wait_for_status("the counters to balance", |status| {
+        status.balanced_counters("stuck").is_some_and(|b| b[1] + b[2] == 10_000)
+    });
     let waiting = status.output("stuck", "queued");
     assert!((3000..6000).contains(&waiting) && status.state_of("stuck") == "failing", "{}", status.json);
     assert_eq!(daemon.ctl(&["spool", "drop", "stuck"]).success(), format!("dropped {waiting} records for stuck\n"));
-    daemon.expect_books("stuck", [0, 0, 10_000]);
+    daemon.expect_counters("stuck", [0, 0, 10_000]);
 }
 
 #[test]
@@ -87,7 +88,7 @@ fn hold_keeps_every_line_even_through_a_reload() {
     let sent = [sending.join().unwrap()];
     daemon.expect_exactly("blocked/out", &sent);
     daemon.expect_exactly("fine", &sent);
-    daemon.expect_books("stuck", [20_000, 0, 0]);
+    daemon.expect_counters("stuck", [20_000, 0, 0]);
 }
 
 #[test]
@@ -111,7 +112,7 @@ fn kills_while_a_disk_fills_and_empties_lose_and_repeat_nothing() {
         let sent = load.finish().sent();
         daemon.expect_exactly("disk/out", &[sent]);
         assert_eq!(daemon.lines("disk/out").len() as u64, sent.count);
-        daemon.expect_books("stuck", [sent.count, 0, 0]);
+        daemon.expect_counters("stuck", [sent.count, 0, 0]);
     });
 }
 
@@ -126,7 +127,7 @@ fn one_full_disk_under_a_path_with_fields_holds_up_no_other_file() {
             |host| Sender::tcp(daemon.port("in")).with_header(&format!("<13>Mar  4 09:15:02 {host} app: ")).send(2000);
         let (first, second) = (send("full"), send("other"));
         daemon.expect_exactly("hosts/other/out", &[second]);
-        assert_eq!(daemon.expect_books("stuck", [2000, 2000, 0]).state_of("stuck"), "unreachable");
+        assert_eq!(daemon.expect_counters("stuck", [2000, 2000, 0]).state_of("stuck"), "unreachable");
         disk.free();
         daemon.expect_exactly("hosts/full/out", &[first]);
         daemon.wait_for_status("it to be well", |status| status.state_of("stuck") == "ok");
@@ -142,14 +143,14 @@ fn torn_line_is_written_whole_to_the_file_that_replaces_a_deleted_one() {
         let sent = Sender::tcp(daemon.port("in")).send(6000);
         daemon.expect_exactly("fine", &[sent]);
         daemon.wait_for_stderr("No space left");
-        let mut ledger = Ledger::default();
-        ledger.enter_lines(daemon.read("disk/out").as_bytes());
+        let mut checker = SequenceChecker::default();
+        checker.add_lines(daemon.read("disk/out").as_bytes());
         fs::remove_file(daemon.path("disk/out")).unwrap();
         wait_until("the rest", || {
-            ledger.follow(&daemon.path("disk/out"));
-            ledger.tally(&[sent]).lost == 0
+            checker.follow(&daemon.path("disk/out"));
+            checker.counts(&[sent]).lost == 0
         });
-        assert!(ledger.tally(&[sent]).is_exact() && ledger.tally(&[sent]).other_lines == 0);
+        assert!(checker.counts(&[sent]).is_exact() && checker.counts(&[sent]).other_lines == 0);
     });
 }
 
@@ -167,7 +168,7 @@ fn queue_keeps_the_lines_when_logs_and_state_share_one_full_disk() {
         disk.free();
         daemon.expect_exactly("disk/out", &[sent]);
         daemon.expect_exactly("disk/fine", &[sent]);
-        daemon.expect_books("stuck", [5000, 0, 0]);
+        daemon.expect_counters("stuck", [5000, 0, 0]);
     });
 }
 
@@ -182,7 +183,7 @@ fn more_files_than_descriptors_lose_nothing() {
     let lines: String = (0..600).map(|n| format!("<13>Mar  4 09:15:02 h{} app: text\n", n % 300)).collect();
     Sender::tcp(daemon.port("in")).send_raw(lines);
     assert_eq!(
-        daemon.expect_books("stuck", [600, 0, 0]).json["outputs"]["stuck"]["last_error"],
+        daemon.expect_counters("stuck", [600, 0, 0]).json["outputs"]["stuck"]["last_error"],
         serde_json::Value::Null
     );
     assert!((0..300).all(|n| daemon.lines(&format!("hosts/h{n}")).len() == 2));
@@ -197,7 +198,7 @@ fn line_that_a_template_makes_larger_than_the_journal_is_written_whole() {
         .send_raw(format!("<14>1 - h a - - - before\n<14>1 - h a - - - {text}\n<14>1 - h a - - - after\n"));
     let lines = daemon.wait_for_json("out", 3);
     assert_eq!(Vec::from_iter(lines.iter().map(|line| line[0].as_str().unwrap())), ["before", &text, "after"]);
-    daemon.expect_books("stuck", [3, 0, 0]);
+    daemon.expect_counters("stuck", [3, 0, 0]);
 }
 
 #[test]
@@ -205,8 +206,8 @@ fn lines_outlive_the_deletion_of_their_files_and_follow_a_late_mount() {
     namespace::private(|| {
         let (mut daemon, mut sender) = start_blocked("");
         sender.send(1000);
-        daemon.expect_books("stuck", [0, 1000, 0]);
-        daemon.expect_books("fine", [1000, 0, 0]);
+        daemon.expect_counters("stuck", [0, 1000, 0]);
+        daemon.expect_counters("fine", [1000, 0, 0]);
         fs::remove_dir_all(daemon.path("state/waiting")).unwrap();
         daemon.stop();
 
@@ -214,12 +215,12 @@ fn lines_outlive_the_deletion_of_their_files_and_follow_a_late_mount() {
         fs::rename(&daemon.state_dir, &partition).unwrap();
         daemon.launch();
         let sent = Sender::tcp(daemon.port("in")).continuing(sender).send(1000);
-        daemon.expect_books("fine", [1000, 0, 0]);
+        daemon.expect_counters("fine", [1000, 0, 0]);
         namespace::bind(&partition, &daemon.state_dir);
-        daemon.expect_books("stuck", [0, 2000, 0]);
+        daemon.expect_counters("stuck", [0, 2000, 0]);
         unblock(&daemon);
         daemon.expect_exactly("blocked/out", &[sent]);
-        daemon.expect_books("stuck", [2000, 0, 0]);
+        daemon.expect_counters("stuck", [2000, 0, 0]);
         daemon.stop();
         nix::mount::umount(&daemon.state_dir).unwrap();
     });
@@ -278,7 +279,7 @@ fn lines_that_the_journal_saves_are_not_counted_as_lost_with_their_frames() {
     erase_frames_and_kill_the_output(&daemon);
     unblock(&daemon);
     let dropped = daemon.expect_settled("stuck", sender.sent().count);
-    assert_eq!(daemon.tally("blocked/out", &[sender.sent()]).lost, dropped);
+    assert_eq!(daemon.counts("blocked/out", &[sender.sent()]).lost, dropped);
     daemon.wait_for_stderr("skipped");
 }
 
@@ -321,7 +322,7 @@ fn batch_is_counted_once_where_one_process_completes_it_and_the_next_releases_it
             disk.free();
             unblock(&daemon);
             let dropped = daemon.expect_settled("stuck", sent.count);
-            assert_eq!(daemon.tally("blocked/out", &[sent]).lost, dropped);
+            assert_eq!(daemon.counts("blocked/out", &[sent]).lost, dropped);
             assert!(dropped == 0 || !kills_everything);
             daemon.stop();
         }
@@ -353,11 +354,11 @@ fn batch_that_an_earlier_run_completed_is_not_counted_as_lost_with_its_frames() 
             unblock(&daemon);
             daemon.launch();
             let status = daemon.wait_for_status("the queues to empty", |status| {
-                status.books("stuck").is_some() && status.output("stuck", "queued") == 0
+                status.balanced_counters("stuck").is_some() && status.output("stuck", "queued") == 0
             });
-            let tally = daemon.tally("blocked/out", &[sent]);
-            assert_eq!(status.output("fine", "dropped"), daemon.tally("fine", &[sent]).lost);
-            assert_eq!((tally.lost, tally.repeated), (status.output("stuck", "dropped"), 0));
+            let counts = daemon.counts("blocked/out", &[sent]);
+            assert_eq!(status.output("fine", "dropped"), daemon.counts("fine", &[sent]).lost);
+            assert_eq!((counts.lost, counts.repeated), (status.output("stuck", "dropped"), 0));
             daemon.stop();
         }
     });

@@ -1,4 +1,4 @@
-//! A throwaway certificate authority, whose files are in a test's folder.
+//! A throwaway certificate authority, whose files are in a test's directory.
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 

@@ -12,7 +12,7 @@ use socket2::{SockAddr, Socket, Type};
 
 use super::net::loopback;
 use super::wait::poll;
-use super::{Ledger, Sent, Tally, retry_interrupted, wait_for};
+use super::{DeliveryCounts, Sent, SequenceChecker, retry_interrupted, wait_for};
 
 const POLL_MILLISECONDS: u8 = 10;
 
@@ -123,29 +123,29 @@ impl Collector {
         wait_for(&format!("{count} lines at the collector"), || Some(self.lines()).filter(|lines| lines.len() >= count))
     }
 
-    /// Adds what it has to a ledger, which may span several collectors.
-    pub fn enter_into(&self, ledger: &mut Ledger) {
-        self.for_each_line(|line| ledger.enter(line));
+    /// Adds what it has to a checker, which may span several collectors.
+    pub fn add_to(&self, checker: &mut SequenceChecker) {
+        self.for_each_line(|line| checker.add_line(line));
     }
 
-    pub fn tally(&self, sent: &[Sent]) -> Tally {
-        let mut ledger = Ledger::default();
-        self.enter_into(&mut ledger);
-        ledger.tally(sent)
+    pub fn counts(&self, sent: &[Sent]) -> DeliveryCounts {
+        let mut checker = SequenceChecker::default();
+        self.add_to(&mut checker);
+        checker.counts(sent)
     }
 
     /// Waits until it lacks nothing that was sent.
     #[track_caller]
-    pub fn wait_for_all(&self, sent: &[Sent]) -> Tally {
+    pub fn wait_for_all(&self, sent: &[Sent]) -> DeliveryCounts {
         let expected: u64 = sent.iter().map(|sent| sent.count).sum();
         let has_enough_lines = || {
             let mut lines = 0;
             self.for_each_line(|_| lines += 1);
             lines >= expected
         };
-        match poll(|| has_enough_lines().then(|| self.tally(sent)).filter(|tally| tally.lost == 0)) {
-            Some(tally) => tally,
-            None => panic!("gave up waiting for every message at the collector: {:?}", self.tally(sent)),
+        match poll(|| has_enough_lines().then(|| self.counts(sent)).filter(|counts| counts.lost == 0)) {
+            Some(counts) => counts,
+            None => panic!("gave up waiting for every message at the collector: {:?}", self.counts(sent)),
         }
     }
 

@@ -1,4 +1,4 @@
-//! A ringlogd in a folder of its own, with `run/`, `state/`, `ringlogd.ron` and `ringlogd.stderr`.
+//! A ringlogd in a directory of its own, with `run/`, `state/`, `ringlogd.ron` and `ringlogd.stderr`.
 
 use std::ffi::OsString;
 use std::fs;
@@ -39,7 +39,7 @@ impl Deref for Daemon {
 }
 
 impl Daemon {
-    /// Starts it and waits until it listens. `config` may use `$DIR` and `$PORT_name`, and needs no folders.
+    /// Starts it and waits until it listens. `config` may use `$DIR` and `$PORT_name`, and needs no directories.
     #[track_caller]
     pub fn start(config: &str) -> Self {
         let mut daemon = Self::prepare(config);
@@ -71,7 +71,7 @@ impl Daemon {
         self.write(self.config_path.to_str().unwrap(), config);
     }
 
-    /// ringlogd with this config and these folders, but without `--foreground`.
+    /// ringlogd with this config and these directories, but without `--foreground`.
     pub fn command(&self) -> Command {
         let mut words = self.wrapper.iter().map(String::as_str).chain([RINGLOGD]);
         let mut command = Command::new(words.next().unwrap());
@@ -82,7 +82,7 @@ impl Daemon {
         command
     }
 
-    /// Starts it, for the first time or again in the same folders, and waits until it listens.
+    /// Starts it, for the first time or again in the same directories, and waits until it listens.
     #[track_caller]
     pub fn launch(&mut self) {
         self.launch_command(self.command().arg("--foreground"));
@@ -195,19 +195,23 @@ impl Daemon {
         wait_for(what, || Some(self.status()).filter(&mut condition))
     }
 
-    /// Waits until an output's books balance, with so many records written, queued and dropped.
+    /// Waits until an output's counters balance, with so many records written, queued and dropped.
     #[track_caller]
-    pub fn expect_books(&self, output: &str, expected: [u64; 3]) -> Status {
-        poll(|| Some(self.status()).filter(|status| status.books(output) == Some(expected))).unwrap_or_else(|| {
-            panic!("gave up waiting for {output} to have {expected:?}: {}", self.status().json["outputs"][output])
-        })
+    pub fn expect_counters(&self, output: &str, expected: [u64; 3]) -> Status {
+        poll(|| Some(self.status()).filter(|status| status.balanced_counters(output) == Some(expected))).unwrap_or_else(
+            || panic!("gave up waiting for {output} to have {expected:?}: {}", self.status().json["outputs"][output]),
+        )
     }
 
     /// Waits until `routed` records of an output are written or dropped, and returns how many are dropped.
     #[track_caller]
     pub fn expect_settled(&self, output: &str, routed: u64) -> u64 {
-        let dropped = || self.status().books(output).filter(|books| books[0] + books[2] == routed && books[1] == 0);
-        poll(dropped).map(|books| books[2]).unwrap_or_else(|| {
+        let dropped = || {
+            self.status()
+                .balanced_counters(output)
+                .filter(|counters| counters[0] + counters[2] == routed && counters[1] == 0)
+        };
+        poll(dropped).map(|counters| counters[2]).unwrap_or_else(|| {
             panic!("gave up waiting for {output} to settle {routed} records: {}", self.status().json["outputs"][output])
         })
     }

@@ -13,7 +13,7 @@ pub const GATED: &str =
 pub const DIES_OF_POISON: &str =
     r#"while IFS= read -r l; do case $l in *poison*) exit 9;; esac; printf '%s\n' "$l" >> out; printf 1; done"#;
 
-/// Writes `handler`, which runs `script` in a folder `h` that anyone can write.
+/// Writes `handler`, which runs `script` in a directory `h` that anyone can write.
 pub fn install(scratch: &Scratch, script: &str) {
     fs::create_dir_all(scratch.path("h")).unwrap();
     fs::set_permissions(scratch.path("h"), Permissions::from_mode(0o777)).unwrap();

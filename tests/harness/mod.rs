@@ -12,11 +12,11 @@
 
 mod alone;
 pub mod certificates;
+mod checker;
 mod collector;
 mod daemon;
 pub mod handlers;
 mod interrupt;
-mod ledger;
 pub mod namespace;
 pub mod net;
 mod numbered;
@@ -35,10 +35,10 @@ pub mod web_stack;
 mod workspace;
 
 pub use alone::alone;
+pub use checker::{DeliveryCounts, SequenceChecker};
 pub use collector::Collector;
 pub use daemon::{Daemon, RINGLOG_PIPE, RINGLOGCTL, RINGLOGD};
 pub use interrupt::retry_interrupted;
-pub use ledger::{Ledger, Tally};
 pub use nix::sys::signal::Signal;
 pub use numbered::{Numbered, Sent};
 pub use peer::Peer;
@@ -47,5 +47,5 @@ pub use scratch::Scratch;
 pub use sender::{Load, Sender};
 pub use status::{ProcessStatus, Status};
 pub use tenant::{Tenant, as_uid};
-pub use wait::{PATIENCE, wait_for, wait_until};
+pub use wait::{TIMEOUT, wait_for, wait_until};
 pub use workspace::workspace_root;

@@ -47,7 +47,7 @@ fn mount_privately(source: &Path, target: &Path, kind: Option<&str>, flags: MsFl
     }
 }
 
-/// Puts the file or folder `source` in the place of `target`.
+/// Puts the file or directory `source` in the place of `target`.
 #[track_caller]
 pub fn bind(source: impl AsRef<Path>, target: impl AsRef<Path>) {
     mount_privately(source.as_ref(), target.as_ref(), None, MsFlags::MS_BIND | MsFlags::MS_REC, "");
@@ -72,7 +72,7 @@ pub struct Tmpfs {
 }
 
 impl Tmpfs {
-    const BALLAST: &str = "ballast";
+    const FILLER: &str = "filler";
 
     #[track_caller]
     pub fn mount(path: impl AsRef<Path>, bytes: u64) -> Self {
@@ -84,8 +84,8 @@ impl Tmpfs {
 
     /// Takes up all the space that is left.
     pub fn fill(&self) {
-        let mut ballast = File::options().create(true).append(true).open(self.path.join(Self::BALLAST)).unwrap();
-        while ballast.write_all(&[0; 4096]).is_ok() {}
+        let mut filler = File::options().create(true).append(true).open(self.path.join(Self::FILLER)).unwrap();
+        while filler.write_all(&[0; 4096]).is_ok() {}
     }
 
     pub fn set_read_only(&self, read_only: bool) {
@@ -95,7 +95,7 @@ impl Tmpfs {
 
     /// Gives back what [`Self::fill`] took.
     pub fn free(&self) {
-        fs::remove_file(self.path.join(Self::BALLAST)).unwrap();
+        fs::remove_file(self.path.join(Self::FILLER)).unwrap();
     }
 }
 

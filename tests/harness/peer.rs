@@ -48,17 +48,14 @@ impl Peer {
         if !unpacked.exists() {
             return find_program(self.program_name()).map(Command::new);
         }
-        let folders = |pattern: &str| glob::glob(root.join(pattern).to_str().unwrap()).unwrap().flatten();
-        let libraries = folders("usr/lib/syslog-ng").chain(folders("*/*-linux-*")).chain(folders("usr/lib/*-linux-*"));
+        let dirs = |pattern: &str| glob::glob(root.join(pattern).to_str().unwrap()).unwrap().flatten();
+        let libraries = dirs("usr/lib/syslog-ng").chain(dirs("*/*-linux-*")).chain(dirs("usr/lib/*-linux-*"));
         let (option, modules) = match self {
             Peer::Rsyslog => ("-M", "usr/lib/*/rsyslog"),
             Peer::SyslogNg => ("--module-path", "usr/lib/syslog-ng/[0-9]*"),
         };
         let mut command = Command::new(unpacked);
-        command
-            .env("LD_LIBRARY_PATH", std::env::join_paths(libraries).unwrap())
-            .arg(option)
-            .arg(folders(modules).next()?);
+        command.env("LD_LIBRARY_PATH", std::env::join_paths(libraries).unwrap()).arg(option).arg(dirs(modules).next()?);
         Some(command)
     }
 

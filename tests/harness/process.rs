@@ -12,11 +12,11 @@ use nix::unistd::Pid;
 use super::wait::poll;
 use super::{procfs, wait_for};
 
-/// Looks on `PATH`, and in the `sbin` folders that an ordinary user's `PATH` lacks.
+/// Looks on `PATH`, and in the `sbin` directories that an ordinary user's `PATH` lacks.
 pub fn find_program(name: &str) -> Option<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let folders = std::env::split_paths(&path).chain(["/usr/local/sbin", "/usr/sbin", "/sbin"].map(PathBuf::from));
-    folders.map(|folder| folder.join(name)).find(|program| program.is_file())
+    let dirs = std::env::split_paths(&path).chain(["/usr/local/sbin", "/usr/sbin", "/sbin"].map(PathBuf::from));
+    dirs.map(|dir| dir.join(name)).find(|program| program.is_file())
 }
 
 /// False if the process has gone.

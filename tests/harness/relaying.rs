@@ -1,6 +1,6 @@
 //! What the tests of relays and devices start from.
 
-use super::{Collector, Daemon, Ledger, Sender, Sent, wait_until};
+use super::{Collector, Daemon, Sender, Sent, SequenceChecker, wait_until};
 
 /// The TCP input `in` goes to the output `relay`, and then to the file `out`. `keys` are the relay's, from `to` on.
 pub fn config(keys: &str) -> String {
@@ -57,11 +57,11 @@ pub fn wait_for_error(daemon: &Daemon, output: &str, words: &str) {
 
 #[track_caller]
 pub fn expect_exactly_between(collectors: [&Collector; 2], sent: Sent) {
-    let tally = || {
-        let mut ledger = Ledger::default();
-        collectors.iter().for_each(|collector| collector.enter_into(&mut ledger));
-        ledger.tally(&[sent])
+    let counts = || {
+        let mut checker = SequenceChecker::default();
+        collectors.iter().for_each(|collector| collector.add_to(&mut checker));
+        checker.counts(&[sent])
     };
-    wait_until("every line at one collector or the other", || tally().lost == 0);
-    tally().assert_exact();
+    wait_until("every line at one collector or the other", || counts().lost == 0);
+    counts().assert_exact();
 }

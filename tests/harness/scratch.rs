@@ -1,4 +1,4 @@
-//! A test's own folder and ports, and the waits on the files in that folder.
+//! A test's own directory and ports, and the waits on the files in that directory.
 
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
@@ -11,11 +11,11 @@ use tempfile::TempDir;
 
 use super::net::Reservation;
 use super::wait::poll;
-use super::{Ledger, Sent, Tally};
+use super::{DeliveryCounts, Sent, SequenceChecker};
 
 /// Removed on drop. When its test fails, it first prints the end of every `*.stderr` file in it.
 pub struct Scratch {
-    folder: TempDir,
+    dir: TempDir,
     ports: Mutex<BTreeMap<String, Reservation>>,
 }
 
@@ -27,16 +27,16 @@ impl Default for Scratch {
 
 impl Scratch {
     pub fn new() -> Self {
-        let folder = tempfile::Builder::new().prefix("ringlogd-test-").tempdir().unwrap();
-        fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
-        Scratch { folder, ports: Mutex::default() }
+        let dir = tempfile::Builder::new().prefix("ringlogd-test-").tempdir().unwrap();
+        fs::set_permissions(&dir, Permissions::from_mode(0o755)).unwrap();
+        Scratch { dir, ports: Mutex::default() }
     }
 
     pub fn dir(&self) -> &Path {
-        self.folder.path()
+        self.dir.path()
     }
 
-    /// Like every `name` here, relative to the folder; an absolute one stays as it is.
+    /// Like every `name` here, relative to the directory; an absolute one stays as it is.
     pub fn path(&self, name: &str) -> PathBuf {
         self.dir().join(name)
     }
@@ -57,7 +57,7 @@ impl Scratch {
         })
     }
 
-    /// Writes the expanded `text` in one step, creating folders as needed.
+    /// Writes the expanded `text` in one step, creating directories as needed.
     pub fn write(&self, name: &str, text: &str) -> PathBuf {
         let path = self.path(name);
         let draft = path.with_file_name(".draft");
@@ -78,7 +78,7 @@ impl Scratch {
         self.read(name).split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')).map(str::to_owned).collect()
     }
 
-    /// Every file below a folder, sorted.
+    /// Every file below a directory, sorted.
     pub fn files_in(&self, name: &str) -> Vec<PathBuf> {
         fn walk(path: PathBuf) -> Vec<PathBuf> {
             match fs::read_dir(&path) {
@@ -116,23 +116,23 @@ impl Scratch {
     }
 
     /// How the file compares, right now, with what was sent.
-    pub fn tally(&self, name: &str, sent: &[Sent]) -> Tally {
-        let mut ledger = Ledger::default();
-        ledger.follow(&self.path(name));
-        ledger.tally(sent)
+    pub fn counts(&self, name: &str, sent: &[Sent]) -> DeliveryCounts {
+        let mut checker = SequenceChecker::default();
+        checker.follow(&self.path(name));
+        checker.counts(sent)
     }
 
     /// Waits until the file lacks nothing that was sent.
     #[track_caller]
-    pub fn wait_for_all(&self, name: &str, sent: &[Sent]) -> Tally {
-        let mut ledger = Ledger::default();
+    pub fn wait_for_all(&self, name: &str, sent: &[Sent]) -> DeliveryCounts {
+        let mut checker = SequenceChecker::default();
         let complete = poll(|| {
-            ledger.follow(&self.path(name));
-            Some(ledger.tally(sent)).filter(|tally| tally.lost == 0)
+            checker.follow(&self.path(name));
+            Some(checker.counts(sent)).filter(|counts| counts.lost == 0)
         });
         match complete {
-            Some(tally) => tally,
-            None => panic!("gave up waiting for every message in {name}: {:?}", ledger.tally(sent)),
+            Some(counts) => counts,
+            None => panic!("gave up waiting for every message in {name}: {:?}", checker.counts(sent)),
         }
     }
 

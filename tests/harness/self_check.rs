@@ -1,20 +1,22 @@
-//! The harness itself: a ledger that missed a fault would let every other test pass.
+//! The harness itself: a checker that missed a fault would let every other test pass.
 
 use std::io::ErrorKind;
 
 use nix::errno::Errno;
 
 use crate::harness::namespace::{self, Tmpfs};
-use crate::harness::{Collector, Ledger, Numbered, Peer, Scratch, Sender, Tally, net, retry_interrupted, skip};
+use crate::harness::{
+    Collector, DeliveryCounts, Numbered, Peer, Scratch, Sender, SequenceChecker, net, retry_interrupted, skip,
+};
 
-/// The tally of four messages, after `mishap` has had its way with their lines.
-fn tally_after(mishap: impl FnOnce(&mut Vec<Vec<u8>>)) -> Tally {
+/// The counts of four messages, after `mishap` has had its way with their lines.
+fn counts_after(mishap: impl FnOnce(&mut Vec<Vec<u8>>)) -> DeliveryCounts {
     let mut messages = Numbered::default();
     let mut lines = (0..4).map(|_| messages.lines(1)).collect();
     mishap(&mut lines);
-    let mut ledger = Ledger::default();
-    ledger.enter_lines(&lines.concat());
-    ledger.tally(&[messages.sent()])
+    let mut checker = SequenceChecker::default();
+    checker.add_lines(&lines.concat());
+    checker.counts(&[messages.sent()])
 }
 
 #[test]
@@ -24,21 +26,22 @@ fn only_interrupted_calls_are_retried() {
 }
 
 #[test]
-fn ledger_tells_each_fault_from_the_others() {
-    let faults = |tally: Tally| [tally.lost, tally.repeated, tally.reordered, tally.damaged, tally.unexpected];
-    assert_eq!(faults(tally_after(|_| ())), [0; 5]);
-    assert_eq!(faults(tally_after(|lines| lines[1].clear())), [1, 0, 0, 0, 0]);
-    assert_eq!(faults(tally_after(|lines| lines.push(lines[1].clone()))), [0, 1, 0, 0, 0]);
-    assert_eq!(faults(tally_after(|lines| lines.swap(1, 2))), [0, 0, 1, 0, 0]);
-    assert_eq!(faults(tally_after(|lines| lines[1][70] = b'!')), [1, 0, 0, 1, 0]);
-    assert_eq!(faults(tally_after(|lines| lines.push(Numbered::default().lines(1)))), [0, 0, 0, 0, 1]);
+fn checker_tells_each_fault_from_the_others() {
+    let faults =
+        |counts: DeliveryCounts| [counts.lost, counts.repeated, counts.reordered, counts.damaged, counts.unexpected];
+    assert_eq!(faults(counts_after(|_| ())), [0; 5]);
+    assert_eq!(faults(counts_after(|lines| lines[1].clear())), [1, 0, 0, 0, 0]);
+    assert_eq!(faults(counts_after(|lines| lines.push(lines[1].clone()))), [0, 1, 0, 0, 0]);
+    assert_eq!(faults(counts_after(|lines| lines.swap(1, 2))), [0, 0, 1, 0, 0]);
+    assert_eq!(faults(counts_after(|lines| lines[1][70] = b'!')), [1, 0, 0, 1, 0]);
+    assert_eq!(faults(counts_after(|lines| lines.push(Numbered::default().lines(1)))), [0, 0, 0, 0, 1]);
 }
 
 #[test]
-fn ledger_sees_a_line_torn_at_any_byte() {
+fn checker_sees_a_line_torn_at_any_byte() {
     for length in 1..90 {
-        let tally = tally_after(|lines| lines.insert(2, lines[2][..length].to_vec()));
-        assert_eq!(tally.damaged, 1, "torn after {length} bytes");
+        let counts = counts_after(|lines| lines.insert(2, lines[2][..length].to_vec()));
+        assert_eq!(counts.damaged, 1, "torn after {length} bytes");
     }
 }
 

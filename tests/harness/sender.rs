@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use socket2::Socket;
 
 use super::net::{loopback, udp_unread_bytes};
-use super::{Numbered, PATIENCE, Sent, retry_interrupted, wait_until};
+use super::{Numbered, Sent, TIMEOUT, retry_interrupted, wait_until};
 
 const LINES_PER_WRITE: u64 = 256;
 /// Two such bursts fit in the receive buffer that an unprivileged daemon gets.
@@ -23,7 +23,7 @@ enum Link {
     Datagrams { socket: Socket, paced_by_port: Option<u16> },
 }
 
-/// A send that blocks for longer than [`PATIENCE`] fails the test.
+/// A send that blocks for longer than [`TIMEOUT`] fails the test.
 pub struct Sender {
     link: Link,
     messages: Numbered,
@@ -40,7 +40,7 @@ impl Sender {
     pub fn tcp_to(address: SocketAddr) -> Self {
         let stream = TcpStream::connect(address).unwrap();
         stream.set_nodelay(true).unwrap();
-        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        stream.set_write_timeout(Some(TIMEOUT)).unwrap();
         Self::stream(stream)
     }
 
@@ -63,14 +63,14 @@ impl Sender {
     pub fn unix(path: impl AsRef<Path>) -> Self {
         let socket = UnixDatagram::unbound().unwrap();
         socket.connect(path).unwrap();
-        socket.set_write_timeout(Some(PATIENCE)).unwrap();
+        socket.set_write_timeout(Some(TIMEOUT)).unwrap();
         Self::datagrams(socket.into(), None)
     }
 
     #[track_caller]
     pub fn unix_stream(path: impl AsRef<Path>) -> Self {
         let stream = UnixStream::connect(path).unwrap();
-        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        stream.set_write_timeout(Some(TIMEOUT)).unwrap();
         Self::stream(stream)
     }
 

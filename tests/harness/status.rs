@@ -52,7 +52,7 @@ impl Status {
 
     /// An output's `written`, `queued` and `dropped`, if they add up to its `routed`.
     #[track_caller]
-    pub fn books(&self, output: &str) -> Option<[u64; 3]> {
+    pub fn balanced_counters(&self, output: &str) -> Option<[u64; 3]> {
         let parts = ["written", "queued", "dropped"].map(|counter| self.output(output, counter));
         (parts.iter().sum::<u64>() == self.output(output, "routed")).then_some(parts)
     }

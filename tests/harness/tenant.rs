@@ -8,7 +8,7 @@ use std::path::Path;
 use nix::sys::socket::{ControlMessage, MsgFlags, UnixCredentials, sendmsg};
 use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 
-use super::{Numbered, PATIENCE, Sent, retry_interrupted};
+use super::{Numbered, Sent, TIMEOUT, retry_interrupted};
 
 /// Runs `body` on a thread that files treat as `uid`.
 pub fn as_uid<T: Send>(uid: u32, body: impl FnOnce() -> T + Send) -> T {
@@ -31,7 +31,7 @@ impl Tenant {
     pub fn connect(uid: u32, path: impl AsRef<Path>) -> io::Result<Self> {
         let (socket, path) = (UnixDatagram::unbound()?, path.as_ref());
         as_uid(uid, || socket.connect(path))?;
-        socket.set_write_timeout(Some(PATIENCE))?;
+        socket.set_write_timeout(Some(TIMEOUT))?;
         let credentials = nix::libc::ucred { pid: std::process::id() as i32, uid, gid: uid }.into();
         Ok(Tenant { socket, credentials, messages: Numbered::default() })
     }

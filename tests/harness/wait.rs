@@ -4,14 +4,14 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 /// Far longer than anything should take on a loaded machine; only a failing test waits it out.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
-/// Polls until `probe` gives a value. None means that patience ran out.
+/// Polls until `probe` gives a value. None means that the timeout passed.
 pub(super) fn poll<T>(mut probe: impl FnMut() -> Option<T>) -> Option<T> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let mut pause = FIRST_PAUSE;
     loop {
         let last_try = Instant::now() > deadline;

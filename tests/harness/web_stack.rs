@@ -1,4 +1,4 @@
-//! PostgreSQL, lighttpd and wrk, started in a test's folder on loopback. The benchmark uses them too.
+//! PostgreSQL, lighttpd and wrk, started in a test's directory on loopback. The benchmark uses them too.
 
 use std::fs;
 use std::os::unix::process::CommandExt;

@@ -9,7 +9,7 @@ use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use socket2::{Domain, Socket, Type};
 
 use crate::harness::net::loopback;
-use crate::harness::{Daemon, PATIENCE, retry_interrupted, wait_until};
+use crate::harness::{Daemon, TIMEOUT, retry_interrupted, wait_until};
 
 fn start(input: &str) -> Daemon {
     Daemon::start(&format!(
@@ -26,7 +26,7 @@ fn connect_from(daemon: &Daemon, last: u8) -> TcpStream {
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
     socket.bind(&host(last).into()).unwrap();
     socket.connect(&loopback(daemon.port("in")).into()).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     socket.into()
 }
 

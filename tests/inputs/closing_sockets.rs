@@ -38,7 +38,7 @@ fn senders_are_refused_while_a_stop_still_drains() {
 
     outputs.into_iter().for_each(|pid| _ = signal(pid, Signal::SIGCONT));
     assert_eq!(daemon.wait_for_exit().code(), Some(0));
-    daemon.tally("out", &[sent]).assert_exact();
+    daemon.counts("out", &[sent]).assert_exact();
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn kernels_drops_stay_counted_when_their_sockets_close() {
     readers.into_iter().for_each(|pid| _ = signal(pid, Signal::SIGCONT));
     daemon.set_config(&config(1));
     daemon.ctl(&["reload"]).success();
-    let status = daemon.wait_for_status("the books to balance", |status| {
+    let status = daemon.wait_for_status("the counters to balance", |status| {
         status.input("udp", "received") + status.input("udp", "kernel_dropped") == 16 * 500
     });
     assert!(status.input("udp", "kernel_dropped") > 0);

@@ -147,7 +147,7 @@ fn killed_reader_loses_and_repeats_nothing() {
     }
     daemon.wait_for_all("out", &[texts.sent()]);
     daemon.stop();
-    daemon.tally("out", &[texts.sent()]).assert_exact();
+    daemon.counts("out", &[texts.sent()]).assert_exact();
 }
 
 #[test]

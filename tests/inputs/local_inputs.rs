@@ -80,7 +80,7 @@ fn daemon_delivers_a_pipe_and_ends_with_it() {
     let mut process = spawn(&daemon, Stdio::piped());
     process.take_stdin().write_all(&[lines.lines(20_000), b"unfinished".to_vec()].concat()).unwrap();
     assert!(process.wait().success());
-    daemon.tally("out", &[lines.sent()]).assert_exact();
+    daemon.counts("out", &[lines.sent()]).assert_exact();
     assert_eq!(daemon.lines("out").last().unwrap(), "unfinished");
 }
 
@@ -90,7 +90,7 @@ fn daemon_delivers_a_plain_file_and_ends_with_it() {
         let (daemon, mut lines) = (Daemon::prepare(&config(STDIN, "Raw")), Numbered::default());
         append(&daemon, "input", lines.lines(count));
         assert!(spawn(&daemon, File::open(daemon.path("input")).unwrap()).wait().success());
-        daemon.tally("out", &[lines.sent()]).assert_exact();
+        daemon.counts("out", &[lines.sent()]).assert_exact();
     }
 }
 

@@ -30,7 +30,7 @@ fn reloads_with_the_collector_down_read_nothing_again() {
 }
 
 #[test]
-fn place_survives_a_reboot_and_a_folder_that_is_late() {
+fn place_survives_a_reboot_and_a_directory_that_is_late() {
     let (mut daemon, mut lines) = (start("*.log", ""), Numbered::default());
     append(&daemon, "in/a.log", lines.lines(100));
     daemon.wait_for_all("out", &[lines.sent()]);
@@ -94,7 +94,7 @@ fn reader_killed_under_load_loses_and_repeats_nothing() {
         let sent = loads.map(|load| load.finish().sent());
         daemon.wait_for_all("out", &sent);
         daemon.stop();
-        daemon.tally("out", &sent).assert_exact();
+        daemon.counts("out", &sent).assert_exact();
     }
 }
 
@@ -116,7 +116,7 @@ fn reader_killed_halfway_through_a_batch_finishes_it_once() {
         daemon.expect_exactly("out", &[lines.sent()]);
     }
     daemon.stop();
-    daemon.tally("out", &[lines.sent()]).assert_exact();
+    daemon.counts("out", &[lines.sent()]).assert_exact();
 }
 
 #[test]

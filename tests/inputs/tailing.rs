@@ -10,7 +10,7 @@ use crate::harness::{Daemon, Numbered, Signal, procfs, skip, wait_until};
 /// The keys for each way of noticing changes.
 pub const BOTH_WAYS: [&str; 2] = ["", r#"poll: "100ms""#];
 
-/// Tails `glob` in the folder `in` to the file `out`. `keys` are the input's.
+/// Tails `glob` in the directory `in` to the file `out`. `keys` are the input's.
 pub fn config(settings: &str, glob: &str, keys: &str, format: &str) -> String {
     format!(
         r#"({settings}
@@ -43,7 +43,7 @@ fn open_inputs(daemon: &Daemon) -> usize {
 }
 
 #[test]
-fn files_and_folders_that_appear_later_are_read_from_their_start() {
+fn files_and_directories_that_appear_later_are_read_from_their_start() {
     for keys in BOTH_WAYS {
         let daemon = Daemon::start(&config("", "*/logs/**/*.log", keys, "Json"));
         append(&daemon, "in/a/logs/other.txt", "unwanted\n");
@@ -61,7 +61,7 @@ fn files_and_folders_that_appear_later_are_read_from_their_start() {
 }
 
 #[test]
-fn folder_that_is_replaced_is_followed() {
+fn directory_that_is_replaced_is_followed() {
     let daemon = start("app.log", "");
     append(&daemon, "in/app.log", "one\n");
     daemon.wait_for_lines("out", 1);
@@ -91,14 +91,14 @@ fn overlong_line_is_one_truncated_record() {
 
 #[test]
 fn lines_are_joined_until_the_next_start_or_the_timeout() {
-    let patient =
+    let with_timeout =
         |timeout| config("", "*.log", &format!(r#"record_start: "^[0-9]", record_timeout: "{timeout}""#), "Raw");
-    let daemon = Daemon::start(&patient("1h"));
+    let daemon = Daemon::start(&with_timeout("1h"));
     append(&daemon, "in/a.log", "1 fine\n2 failed\n  at a\n");
     daemon.wait_for_lines("out", 1);
     append(&daemon, "in/a.log", "  at b\n3 last\n  at c\n");
     assert_eq!(daemon.wait_for_lines("out", 2), ["1 fine", "2 failed#012  at a#012  at b"]);
-    daemon.set_config(&patient("100ms"));
+    daemon.set_config(&with_timeout("100ms"));
     daemon.hang_up();
     assert_eq!(daemon.wait_for_lines("out", 3)[2], "3 last#012  at c");
 }

@@ -8,7 +8,7 @@ use std::thread;
 use ringlog_sys::socket::unacknowledged_bytes;
 
 use crate::harness::namespace::{self, Tmpfs};
-use crate::harness::{Collector, Daemon, Ledger, Numbered, Sender, Sent, Signal, net, wait_until};
+use crate::harness::{Collector, Daemon, Numbered, Sender, Sent, SequenceChecker, Signal, net, wait_until};
 
 const MORE_INPUTS: &str = r#""more": Tcp(listen: "127.0.0.1:$PORT_more"),"#;
 
@@ -104,9 +104,9 @@ fn stop_while_the_inputs_are_held_back_keeps_all_that_was_acknowledged() {
         daemon.reboot();
         let collector = Collector::tcp(daemon.port("far"));
         daemon.launch();
-        for tally in [collector.wait_for_all(&sent), daemon.wait_for_all("out", &sent)] {
+        for counts in [collector.wait_for_all(&sent), daemon.wait_for_all("out", &sent)] {
             // The acknowledgement of the last few may not have got back.
-            assert_eq!(tally.repeated + tally.reordered, 0, "{tally:?}");
+            assert_eq!(counts.repeated + counts.reordered, 0, "{counts:?}");
         }
     }
 }
@@ -157,8 +157,8 @@ fn output_changes_its_pool_exactly_where_the_disk_fills_after_the_reload_has_beg
 
         let sent = [pressed.acknowledged()];
         let collector = Collector::tcp(daemon.port("far"));
-        for tally in [collector.wait_for_all(&sent), daemon.wait_for_all("out", &sent)] {
-            assert_eq!(tally.repeated + tally.reordered, 0, "{tally:?}");
+        for counts in [collector.wait_for_all(&sent), daemon.wait_for_all("out", &sent)] {
+            assert_eq!(counts.repeated + counts.reordered, 0, "{counts:?}");
         }
     });
 }
@@ -190,7 +190,7 @@ fn stop_under_a_flood_keeps_what_it_accepted_and_kills_nothing() {
         ["datagrams", "stream"].iter().all(|name| status.input(name, "received") > 2000)
     });
     daemon.stop();
-    daemon.tally("out", &floods.map(|flood| flood.join().unwrap())).assert_exact();
+    daemon.counts("out", &floods.map(|flood| flood.join().unwrap())).assert_exact();
     assert!(!daemon.stderr().contains("killed"), "{}", daemon.stderr());
 }
 
@@ -214,8 +214,8 @@ fn stop_acknowledges_nothing_that_it_does_not_keep_even_to_a_sender_that_reconne
     let sent = flood.join().unwrap();
     daemon.launch();
     daemon.wait_for_all("out", &sent);
-    let tally = daemon.tally("out", &sent);
-    assert_eq!((tally.lost, tally.repeated, tally.reordered), (0, 0, 0), "{tally:?}");
+    let counts = daemon.counts("out", &sent);
+    assert_eq!((counts.lost, counts.repeated, counts.reordered), (0, 0, 0), "{counts:?}");
 }
 
 fn files(outputs: &[(&str, &str)]) -> String {
@@ -235,7 +235,7 @@ fn with_shared_backlog() -> (Daemon, Sender) {
     daemon.signal("output", Signal::SIGSTOP);
     let mut sender = Sender::tcp(daemon.port("in"));
     sender.send(5000);
-    daemon.expect_books("goes", [0, 5000, 0]);
+    daemon.expect_counters("goes", [0, 5000, 0]);
     (daemon, sender)
 }
 
@@ -253,20 +253,20 @@ fn backlog_of_files_that_part_ways_follows_each_and_is_kept_for_a_removed_one() 
         let sent = sender.send(100);
         for name in ["stays", "moves"] {
             daemon.expect_exactly(name, &[sent]);
-            daemon.expect_books(name, [5100, 0, 0]);
+            daemon.expect_counters(name, [5100, 0, 0]);
         }
-        daemon.expect_books("new", [100, 0, 0]);
-        let mut kept = Ledger::default();
-        kept.enter_lines(daemon.ctl(&["spool", "cat", "goes"]).success().as_bytes());
-        kept.tally(&[backlog]).assert_exact();
+        daemon.expect_counters("new", [100, 0, 0]);
+        let mut kept = SequenceChecker::default();
+        kept.add_lines(daemon.ctl(&["spool", "cat", "goes"]).success().as_bytes());
+        kept.counts(&[backlog]).assert_exact();
 
         daemon.stop();
         daemon.reboot();
         daemon.set_config(&files(&[("stays", "one"), ("goes", "one")]));
         daemon.launch();
         daemon.expect_exactly("goes", &[backlog]);
-        daemon.expect_books("goes", [5000, 0, 0]);
-        daemon.tally("stays", &[sent]).assert_exact();
+        daemon.expect_counters("goes", [5000, 0, 0]);
+        daemon.counts("stays", &[sent]).assert_exact();
         wait_until("nothing to be kept", || daemon.ctl(&["spool", "list"]).success() == "nothing is waiting\n");
     }
 }

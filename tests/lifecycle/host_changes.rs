@@ -336,7 +336,7 @@ fn run_dir_follows_a_mount_and_its_end_and_loses_nothing() {
         daemon.stop();
         daemon.launch();
         daemon.stop();
-        daemon.tally("out", &[sender.sent()]).assert_exact();
+        daemon.counts("out", &[sender.sent()]).assert_exact();
     });
 }
 

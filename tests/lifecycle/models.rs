@@ -29,8 +29,8 @@ fn delivers_everything(settings: &str, keys: [&str; 2]) -> [usize; 3] {
     daemon.wait_for_all("all", &sent);
     let status = daemon.status();
     daemon.stop();
-    daemon.tally("all", &sent).assert_exact();
-    daemon.tally("json", &sent[..7]).assert_exact();
+    daemon.counts("all", &sent).assert_exact();
+    daemon.counts("json", &sent[..7]).assert_exact();
     assert!(status.processes().iter().all(|process| process.restarts == 0));
     ["reader", "worker", "output"].map(|role| status.processes_of(role).len())
 }

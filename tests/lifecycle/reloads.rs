@@ -5,8 +5,8 @@ use std::process::Command;
 
 use crate::harness::usual;
 use crate::harness::{
-    Collector, Daemon, Ledger, Load, Process, Sender, Sent, Signal, find_program, namespace, procfs, run, signal, skip,
-    wait_until,
+    Collector, Daemon, Load, Process, Sender, Sent, SequenceChecker, Signal, find_program, namespace, procfs, run,
+    signal, skip, wait_until,
 };
 
 /// What differs between the configs of a run. Outputs `one` and `other` select by severity, and share a file.
@@ -66,10 +66,10 @@ fn wait_for_first_line(daemon: &Daemon, name: &str) {
 
 /// The rotated files in turn, and then the live one, once the daemon has stopped.
 fn assert_exact_across(daemon: &Daemon, rotations: usize, sent: &[Sent]) {
-    let mut ledger = Ledger::default();
-    (0..rotations).for_each(|round| ledger.follow(&daemon.path(&format!("out.{round}"))));
-    ledger.follow(&daemon.path("out"));
-    ledger.tally(sent).assert_exact();
+    let mut checker = SequenceChecker::default();
+    (0..rotations).for_each(|round| checker.follow(&daemon.path(&format!("out.{round}"))));
+    checker.follow(&daemon.path("out"));
+    checker.counts(sent).assert_exact();
 }
 
 fn finish(daemon: &mut Daemon, loads: impl IntoIterator<Item = Load>) -> Vec<Sent> {
@@ -376,7 +376,7 @@ fn relay(port: &str, lines: u32) -> String {
 }
 
 #[test]
-fn output_that_a_reload_mends_is_ok_and_has_no_error() {
+fn output_that_a_reload_fixes_is_ok_and_has_no_error() {
     let daemon = Daemon::start(&relay("dead", 2000));
     let sent = Sender::tcp(daemon.port("in")).send(10);
     daemon.wait_for_status("the outage", |status| status.json["outputs"]["far"]["state"] == "unreachable");

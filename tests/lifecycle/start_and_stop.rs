@@ -93,7 +93,7 @@ fn term_and_int_drain_and_exit_zero() {
             signal(pid, number);
         }
         assert_eq!(daemon.wait_for_exit().code(), Some(0));
-        daemon.tally("out", &[sent]).assert_exact();
+        daemon.counts("out", &[sent]).assert_exact();
         assert!(!pids.into_iter().any(procfs::is_alive));
     }
 }

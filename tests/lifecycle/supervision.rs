@@ -73,9 +73,9 @@ fn kernel_drops_are_counted_and_announced() {
     let status = daemon.wait_for_status("every datagram to be written or counted", |status| {
         status.output("out", "written") + status.input("udp", "kernel_dropped") == sent.count
     });
-    let (dropped, tally) = (status.input("udp", "kernel_dropped"), daemon.tally("out", &[sent]));
+    let (dropped, counts) = (status.input("udp", "kernel_dropped"), daemon.counts("out", &[sent]));
     assert!(dropped > 0 && dropped == net::udp_kernel_drops(daemon.port("in")));
-    assert!(tally.lost == dropped && tally.is_exact_but_for_losses(), "{tally:?}");
+    assert!(counts.lost == dropped && counts.is_exact_but_for_losses(), "{counts:?}");
     wait_until("every drop to be announced", || announced(&daemon, "input udp: the kernel dropped ") == dropped);
 }
 
@@ -89,10 +89,10 @@ fn stopped_worker_never_hangs_a_local_sender() {
     let status = daemon.wait_for_status("every message to be written or counted", |status| {
         status.output("out", "written") + status.input("unix", "dropped") == sent.count
     });
-    let tally = daemon.tally("out", &[sent]);
-    assert!(tally.lost > 0 && tally.lost == status.input("unix", "dropped"), "{tally:?}");
-    assert!(tally.is_exact_but_for_losses(), "{tally:?}");
-    wait_until("every drop to be announced", || announced(&daemon, "input unix: dropped ") == tally.lost);
+    let counts = daemon.counts("out", &[sent]);
+    assert!(counts.lost > 0 && counts.lost == status.input("unix", "dropped"), "{counts:?}");
+    assert!(counts.is_exact_but_for_losses(), "{counts:?}");
+    wait_until("every drop to be announced", || announced(&daemon, "input unix: dropped ") == counts.lost);
 }
 
 #[test]

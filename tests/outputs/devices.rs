@@ -10,7 +10,7 @@ use nix::pty::{PtyMaster, posix_openpt, ptsname_r, unlockpt};
 
 use crate::harness::relaying::{config, send_through, sender, wait_for_state};
 use crate::harness::usual::MORE_THAN_THE_RINGS;
-use crate::harness::{Daemon, Ledger, Load, procfs, wait_until};
+use crate::harness::{Daemon, Load, SequenceChecker, procfs, wait_until};
 
 const FIFO: &str = r#"Fifo(path: "$DIR/fifo")"#;
 
@@ -41,15 +41,15 @@ fn fifo_waits_for_a_reader_and_keeps_what_one_left_unread() {
     let daemon = Daemon::start(&config(FIFO));
     let sent = send_through(&daemon, &mut sender(&daemon), 1000);
     daemon.wait_for_stderr("nobody is reading");
-    let mut impatient = open_fifo(&daemon);
-    wait_until("the first bytes", || matches!(impatient.read(&mut [0; 10]), Ok(1..)));
+    let mut early_reader = open_fifo(&daemon);
+    wait_until("the first bytes", || matches!(early_reader.read(&mut [0; 10]), Ok(1..)));
     wait_for_state(&daemon, "ok");
-    drop(impatient);
+    drop(early_reader);
     wait_for_state(&daemon, "unreachable");
 
-    let mut ledger = Ledger::default();
-    ledger.enter_lines(&read_lines(open_fifo(&daemon), 1000));
-    ledger.tally(&[sent]).assert_exact();
+    let mut checker = SequenceChecker::default();
+    checker.add_lines(&read_lines(open_fifo(&daemon), 1000));
+    checker.counts(&[sent]).assert_exact();
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! File paths with fields.
 
-use crate::harness::{Daemon, Ledger, Load, Sender, Sent, Signal, procfs, skip, wait_until};
+use crate::harness::{Daemon, Load, Sender, Sent, SequenceChecker, Signal, procfs, skip, wait_until};
 
 fn start(path: &str, keys: &str) -> Daemon {
     Daemon::start(&format!(
@@ -24,7 +24,7 @@ fn a_path_is_built_from_input_host_app_and_date() {
 }
 
 #[test]
-fn a_senders_text_never_leaves_the_folder() {
+fn a_senders_text_never_leaves_the_directory() {
     let daemon = start("inner/{msg}/{app}", "");
     let long = "é".repeat(400);
     let texts: [&[u8]; 9] =
@@ -83,7 +83,7 @@ fn killed_output_repeats_nothing_in_any_file() {
         daemon.wait_for_all(&format!("logs/host{number}"), &[*sent]);
     }
     daemon.stop();
-    let mut ledger = Ledger::default();
-    daemon.files_in("logs").iter().for_each(|file| ledger.follow(file));
-    ledger.tally(&sent).assert_exact();
+    let mut checker = SequenceChecker::default();
+    daemon.files_in("logs").iter().for_each(|file| checker.follow(file));
+    checker.counts(&sent).assert_exact();
 }

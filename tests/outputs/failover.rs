@@ -1,7 +1,7 @@
 //! Relays with several addresses.
 
 use crate::harness::relaying::{config, send_through, sender, wait_until_settled};
-use crate::harness::{Collector, Daemon, Ledger, Load, Sent, Tally, wait_for, wait_until};
+use crate::harness::{Collector, Daemon, DeliveryCounts, Load, Sent, SequenceChecker, wait_for, wait_until};
 
 fn prepare(kind: &str, strategy: &str) -> Daemon {
     let addresses = r#"["127.0.0.1:$PORT_a", "127.0.0.1:$PORT_b"]"#;
@@ -9,11 +9,11 @@ fn prepare(kind: &str, strategy: &str) -> Daemon {
 }
 
 /// Waits until they have everything between them, and reads them in this order.
-fn together(collectors: &[&Collector], sent: &[Sent]) -> Tally {
+fn together(collectors: &[&Collector], sent: &[Sent]) -> DeliveryCounts {
     wait_for("every message at some collector", || {
-        let mut ledger = Ledger::default();
-        collectors.iter().for_each(|collector| collector.enter_into(&mut ledger));
-        Some(ledger.tally(sent)).filter(|tally| tally.lost == 0)
+        let mut checker = SequenceChecker::default();
+        collectors.iter().for_each(|collector| collector.add_to(&mut checker));
+        Some(checker.counts(sent)).filter(|counts| counts.lost == 0)
     })
 }
 
@@ -69,7 +69,7 @@ fn spreading_keeps_each_host_to_one_collector_and_moves_it_when_that_goes() {
     let sent = send_from_many_hosts(&daemon);
     daemon.restart();
     together(&[&first, &second], &sent).assert_exact();
-    let shares: Vec<u64> = sent.iter().map(|host| first.tally(&[*host]).delivered).collect();
+    let shares: Vec<u64> = sent.iter().map(|host| first.counts(&[*host]).delivered).collect();
     assert!(shares.contains(&0) && shares.contains(&200) && shares.iter().all(|share| share % 200 == 0), "{shares:?}");
 
     drop(first);

@@ -18,7 +18,7 @@ fn launch_and_log(daemon: &mut Daemon, name: &str) -> fs::Metadata {
 }
 
 #[test]
-fn file_and_its_folders_are_created_with_the_mode_whatever_the_umask() {
+fn file_and_its_directories_are_created_with_the_mode_whatever_the_umask() {
     let mut daemon = prepare(r#"path: "$DIR/a/b/out", mode: 0o664"#);
     daemon.wrapper = ["sh", "-c", r#"umask 077; exec "$0" "$@""#].map(String::from).into();
     assert_eq!(launch_and_log(&mut daemon, "a/b/out").mode() & 0o7777, 0o664);
@@ -75,9 +75,9 @@ fn unwritable_file_is_reported_once_and_written_when_it_can_be() {
     });
     let sent = [sender.send(100)];
     daemon.wait_for_status("every line to be written or counted", |status| {
-        daemon.tally("blocked", &sent).lost == status.output("out", "dropped")
+        daemon.counts("blocked", &sent).lost == status.output("out", "dropped")
     });
-    assert!(daemon.tally("blocked", &sent).is_exact_but_for_losses());
+    assert!(daemon.counts("blocked", &sent).is_exact_but_for_losses());
     let complaints = daemon.lines("own").iter().filter(|line| line.to_lowercase().contains("directory")).count();
     assert_eq!(complaints, 1, "{}", daemon.read("own"));
 }

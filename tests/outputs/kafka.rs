@@ -25,7 +25,7 @@ mod with_brokers {
     use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 
     use super::Daemon;
-    use crate::harness::{Ledger, Load, Process, Sender, Sent, Signal, alone, run, skip, wait_until};
+    use crate::harness::{Load, Process, Sender, Sent, SequenceChecker, Signal, alone, run, skip, wait_until};
 
     const BROKERS: i32 = 3;
     type Cluster = MockCluster<'static, DefaultProducerContext>;
@@ -55,13 +55,13 @@ mod with_brokers {
             .success()
     }
 
-    fn delivered(daemon: &Daemon, cluster: &Cluster, sent: Sent) -> crate::harness::Tally {
+    fn delivered(daemon: &Daemon, cluster: &Cluster, sent: Sent) -> crate::harness::DeliveryCounts {
         daemon.wait_for_status("every delivery report", |status| {
             status.output("bus", "written") >= sent.count && status.output("bus", "queued_bytes") == 0
         });
-        let mut ledger = Ledger::default();
-        ledger.enter_lines(read_back(cluster, "logs", "%s\n").as_bytes());
-        ledger.tally(&[sent])
+        let mut checker = SequenceChecker::default();
+        checker.add_lines(read_back(cluster, "logs", "%s\n").as_bytes());
+        checker.counts(&[sent])
     }
 
     fn wait_for_trouble(daemon: &Daemon) -> String {
@@ -110,9 +110,9 @@ mod with_brokers {
             (1..=BROKERS).for_each(|broker| cluster.broker_up(broker).unwrap());
             let all = |_: &_| read_back(cluster, "logs", ".").len() as u64 >= sent.count;
             daemon.wait_for_status("the backlog", all);
-            let mut ledger = Ledger::default();
-            ledger.enter_lines(read_back(cluster, "logs", "%s\n").as_bytes());
-            ledger.tally(&[sent]).assert_exact();
+            let mut checker = SequenceChecker::default();
+            checker.add_lines(read_back(cluster, "logs", "%s\n").as_bytes());
+            checker.counts(&[sent]).assert_exact();
         });
     }
 
@@ -138,8 +138,8 @@ mod with_brokers {
                 daemon.signal("output.bus", Signal::SIGKILL);
                 cluster.broker_up(broker).unwrap();
             }
-            let tally = delivered(&daemon, cluster, load.finish().sent());
-            assert_eq!((tally.lost, tally.damaged, tally.reordered), (0, 0, 0), "{tally:?}");
+            let counts = delivered(&daemon, cluster, load.finish().sent());
+            assert_eq!((counts.lost, counts.damaged, counts.reordered), (0, 0, 0), "{counts:?}");
         });
     }
 
@@ -177,8 +177,8 @@ mod with_brokers {
         let sent = sender.send(500);
         daemon.wait_for_all("out", &[sent]);
         daemon.signal("output.bus", Signal::SIGCONT);
-        let tally = delivered(&daemon, &cluster, sent);
-        assert_eq!((tally.lost, tally.repeated, daemon.status().output("bus", "dropped")), (0, 0, 0));
+        let counts = delivered(&daemon, &cluster, sent);
+        assert_eq!((counts.lost, counts.repeated, daemon.status().output("bus", "dropped")), (0, 0, 0));
         daemon.wait_for_stderr("a batch was too large");
 
         refuse(1);
@@ -279,7 +279,7 @@ mod with_brokers {
         let mut accepted = None;
         wait_until("a connection", || broker.accept().map(|(stream, _)| accepted = Some(stream)).is_ok());
         let mut stream = accepted.unwrap();
-        stream.set_read_timeout(Some(crate::harness::PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(crate::harness::TIMEOUT)).unwrap();
         let handshake = [&[0, 0, 0, 0, 0, 1, 0, mechanism.len() as u8], mechanism.as_bytes()].concat();
         for body in [b"\0\0\x02\0\x11\0\0\0\0\0\0\0\0\0\0", &*handshake] {
             let request = next_request(&mut stream);

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use socket2::Type;
 
 use crate::harness::relaying::{config, expect_exactly_between, send_through, sender, wait_for_state};
-use crate::harness::{Collector, Daemon, Load, PATIENCE, find_program, namespace, retry_interrupted, run, wait_until};
+use crate::harness::{Collector, Daemon, Load, TIMEOUT, find_program, namespace, retry_interrupted, run, wait_until};
 
 #[derive(Default)]
 struct Zone {
@@ -152,7 +152,7 @@ fn udp_relay_takes_the_source_address_of_a_new_route() {
         ip("address add 198.51.100.1/32 dev lo");
         let mut daemon = Daemon::prepare(&config(r#"Udp(address: "192.0.2.9:$PORT_far")"#));
         let collector = UdpSocket::bind(("0.0.0.0", daemon.port("far"))).unwrap();
-        collector.set_read_timeout(Some(PATIENCE)).unwrap();
+        collector.set_read_timeout(Some(TIMEOUT)).unwrap();
         daemon.launch();
         let mut sender = sender(&daemon);
         let mut source = || {

@@ -6,7 +6,7 @@ use crate::harness::relaying::{
     TCP, config, reload, send_through, sender, wait_for_error, wait_for_state, wait_until_settled,
 };
 use crate::harness::usual::MORE_THAN_THE_RINGS;
-use crate::harness::{Collector, Daemon, Ledger, Load, Sender, Signal, wait_for, wait_until};
+use crate::harness::{Collector, Daemon, Load, Sender, SequenceChecker, Signal, wait_for, wait_until};
 
 type Listen = fn(&Daemon) -> Collector;
 
@@ -46,19 +46,19 @@ fn every_kind_waits_for_its_collector_and_says_so_once() {
 fn first_message_after_a_collector_restarts_is_not_lost() {
     for (to, listen) in KINDS {
         let mut daemon = Daemon::prepare(&config(to));
-        let (first, mut ledger) = (listen(&daemon), Ledger::default());
+        let (first, mut checker) = (listen(&daemon), SequenceChecker::default());
         daemon.launch();
         let mut sender = sender(&daemon);
         first.expect_exactly(&[sender.send(1)]);
         wait_until_settled(&daemon, 1);
-        first.enter_into(&mut ledger);
+        first.add_to(&mut checker);
         drop(first);
 
         let second = listen(&daemon);
         sender.send(2);
         second.wait_for_lines(2);
-        second.enter_into(&mut ledger);
-        ledger.tally(&[sender.sent()]).assert_exact();
+        second.add_to(&mut checker);
+        checker.counts(&[sender.sent()]).assert_exact();
     }
 }
 
@@ -123,22 +123,22 @@ fn lines_that_tcp_has_not_delivered_are_sent_again_whole_after_a_break() {
     let mut held = vec![0; 16 << 20];
     let length = wait_for("the connection to fill", || {
         let before = connection.peek(&mut held).unwrap();
-        let mut entered = Ledger::default();
-        entered.enter_lines(&held[..before]);
-        wait_until_settled(&daemon, entered.tally(&[sent]).delivered);
+        let mut added = SequenceChecker::default();
+        added.add_lines(&held[..before]);
+        wait_until_settled(&daemon, added.counts(&[sent]).delivered);
         std::thread::sleep(Duration::from_millis(500));
         (connection.peek(&mut held).unwrap() == before).then_some(before)
     });
     (&connection).read_exact(&mut [0]).unwrap();
     drop(connection);
 
-    let (collector, mut ledger) = (Collector::tcp(daemon.port("far")), Ledger::default());
-    ledger.enter_lines(&held[..length]);
-    let missing = ledger.tally(&[sent]).lost;
+    let (collector, mut checker) = (Collector::tcp(daemon.port("far")), SequenceChecker::default());
+    checker.add_lines(&held[..length]);
+    let missing = checker.counts(&[sent]).lost;
     assert!(missing > 0);
     collector.wait_for_lines(missing as usize);
-    collector.enter_into(&mut ledger);
-    ledger.tally(&[sent]).assert_exact();
+    collector.add_to(&mut checker);
+    checker.counts(&[sent]).assert_exact();
 }
 
 #[test]
@@ -150,8 +150,8 @@ fn killed_relay_loses_nothing() {
         wait_until("more lines", || collector.bytes_received() > before + 100_000);
         daemon.signal("output", Signal::SIGKILL);
     }
-    let tally = collector.wait_for_all(&[load.finish().sent()]);
-    assert_eq!((tally.damaged, tally.unexpected), (0, 0), "{tally:?}");
+    let counts = collector.wait_for_all(&[load.finish().sent()]);
+    assert_eq!((counts.damaged, counts.unexpected), (0, 0), "{counts:?}");
 }
 
 #[test]

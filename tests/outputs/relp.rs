@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use crate::harness::relaying::{config, send_through, sender, wait_for_error, wait_for_state, wait_until_settled};
-use crate::harness::{Daemon, Numbered, PATIENCE, Signal, procfs, retry_interrupted, skip, wait_until};
+use crate::harness::{Daemon, Numbered, Signal, TIMEOUT, procfs, retry_interrupted, skip, wait_until};
 
 const COLLECTOR: &str = r#"(
     watchdog: "1h",
@@ -17,7 +17,7 @@ struct End(BufReader<TcpStream>);
 
 impl End {
     fn new(stream: TcpStream) -> Self {
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         End(BufReader::new(stream))
     }
 

@@ -8,7 +8,7 @@ use std::process::Command;
 use std::time::{Duration, SystemTime};
 
 use crate::harness::{
-    Daemon, Ledger, Load, Process, Sender, Sent, Signal, procfs, run, signal, skip, wait_for, wait_until,
+    Daemon, Load, Process, Sender, Sent, SequenceChecker, Signal, procfs, run, signal, skip, wait_for, wait_until,
 };
 
 const LONGEST_LINE: usize = 400;
@@ -63,17 +63,17 @@ fn wait_until_compressed(daemon: &Daemon) {
 /// Asserts that the archives and the live file together hold each message once, and that each archive is just full.
 #[track_caller]
 fn assert_exact(daemon: &Daemon, size: usize, sent: &[Sent]) {
-    let (mut ledger, names) = (Ledger::default(), archives(daemon, "out"));
+    let (mut checker, names) = (SequenceChecker::default(), archives(daemon, "out"));
     assert!(names.len() > 3, "{names:?}");
     for name in names.iter().map(String::as_str).chain(["out"]) {
         let bytes = content(daemon, name);
-        assert_eq!(ledger.enter_lines(&bytes), bytes.len(), "{name} ends in mid-line");
+        assert_eq!(checker.add_lines(&bytes), bytes.len(), "{name} ends in mid-line");
         let before_last_line = bytes[..bytes.len() - 1].iter().rposition(|&byte| byte == b'\n').unwrap_or(0);
         assert!(before_last_line < size && (bytes.len() >= size || name == "out"), "{name} has {} bytes", bytes.len());
     }
-    let tally = ledger.tally(sent);
-    tally.assert_exact();
-    assert_eq!(tally.other_lines, 0);
+    let counts = checker.counts(sent);
+    counts.assert_exact();
+    assert_eq!(counts.other_lines, 0);
 }
 
 fn plant(daemon: &Daemon, name: &str, text: &str, age: Duration) {

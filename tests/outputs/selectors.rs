@@ -57,7 +57,7 @@ fn from_limits_an_output_to_its_inputs() {
     daemon.expect_exactly("all", &sent);
     daemon.stop();
 
-    let only_a = daemon.tally("only-a", &sent[..1]);
+    let only_a = daemon.counts("only-a", &sent[..1]);
     only_a.assert_exact();
     assert_eq!(only_a.other_lines, 0);
     assert!(daemon.read("all").contains(" ringlogd["), "an output with no `from` takes the daemon's own messages");

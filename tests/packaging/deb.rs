@@ -46,10 +46,10 @@ fn deb_installs_upgrades_and_leaves_the_logs_when_removed() {
     });
 }
 
-/// Not through `run`, whose patience a loaded machine can outlast here.
-fn build(folder: &Path) -> String {
+/// Not through `run`, whose timeout a loaded machine can outlast here.
+fn build(dir: &Path) -> String {
     let mut command = packager("build-deb");
-    let built = command.arg("--output").arg(folder).env("DPKG_DEB_COMPRESSOR_TYPE", "none").output().unwrap();
+    let built = command.arg("--output").arg(dir).env("DPKG_DEB_COMPRESSOR_TYPE", "none").output().unwrap();
     assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
     String::from_utf8(built.stdout).unwrap().trim().to_owned()
 }

@@ -1,4 +1,4 @@
-//! `init/install` into a staging folder, and the manuals that it generates.
+//! `init/install` into a staging directory, and the manuals that it generates.
 
 use std::process::Command;
 

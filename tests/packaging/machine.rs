@@ -54,8 +54,8 @@ impl Machine {
             let scratch = Scratch::new();
             let changes = scratch.path("changes");
             let _changes = Tmpfs::mount(&changes, 1 << 30);
-            ["etc", "usr", "var"].into_iter().for_each(|folder| overlay(folder, tree.as_deref(), &changes));
-            let _emptied = ["/run", "/var/log"].map(|folder| Tmpfs::mount(folder, 256 << 20));
+            ["etc", "usr", "var"].into_iter().for_each(|dir| overlay(dir, tree.as_deref(), &changes));
+            let _emptied = ["/run", "/var/log"].map(|dir| Tmpfs::mount(dir, 256 << 20));
             // OpenRC would add real control groups. journald only reads them, and does not start without.
             let _hidden = (init == Some("openrc")).then(|| Tmpfs::mount("/sys", 1 << 20));
             namespace::private_dev();
@@ -145,11 +145,11 @@ impl Machine {
     }
 }
 
-fn overlay(folder: &str, added: Option<&Path>, changes: &Path) {
-    let target = Path::new("/").join(folder);
-    let added = added.map(|tree| tree.join(folder)).filter(|layer| layer.exists());
+fn overlay(dir: &str, added: Option<&Path>, changes: &Path) {
+    let target = Path::new("/").join(dir);
+    let added = added.map(|tree| tree.join(dir)).filter(|layer| layer.exists());
     let lower = std::env::join_paths(added.iter().chain([&target])).unwrap();
-    let [upper, work]: [PathBuf; 2] = ["upper", "work"].map(|name| changes.join(folder).join(name));
+    let [upper, work]: [PathBuf; 2] = ["upper", "work"].map(|name| changes.join(dir).join(name));
     [&upper, &work].into_iter().for_each(|path| fs::create_dir_all(path).unwrap());
     let options = format!("lowerdir={},upperdir={},workdir={}", lower.display(), upper.display(), work.display());
     run(Command::new("mount").args(["-t", "overlay", "-o", &options, "overlay"]).arg(target)).success();

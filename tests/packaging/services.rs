@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::net::UnixDatagram;
 
 use super::machine::{CONFIG, Machine, PID_FILE};
-use crate::harness::{PATIENCE, retry_interrupted, skip, wait_until};
+use crate::harness::{TIMEOUT, retry_interrupted, skip, wait_until};
 
 /// What every service does for a running daemon. `refused` is the exit status of a restart with a broken config.
 fn reload_restart_and_stop(machine: &Machine, service: &str, refused: i32) {
@@ -82,8 +82,8 @@ fn start_under_openrc(machine: &Machine, settings: &str) {
     machine.expect(0, "rm -r /etc/init.d/*; touch /etc/insserv.conf");
     machine.install("openrc");
     machine.expect(0, &format!("echo '{settings}' >>/etc/conf.d/ringlogd"));
-    let folders = "daemons exclusive failed hotplugged inactive options scheduled started starting stopping tmp";
-    machine.expect(0, &format!("mkdir /run/openrc; cd /run/openrc; mkdir {folders}; echo default >softlevel"));
+    let dirs = "daemons exclusive failed hotplugged inactive options scheduled started starting stopping tmp";
+    machine.expect(0, &format!("mkdir /run/openrc; cd /run/openrc; mkdir {dirs}; echo default >softlevel"));
     machine.expect(3, &format!("{OPENRC} status"));
     machine.expect(1, &format!("{OPENRC} reload"));
     machine.expect(0, &format!("{OPENRC} checkconfig; {OPENRC} start"));
@@ -131,7 +131,7 @@ fn expect_return_from_a_crash(machine: &Machine) {
 fn runit_starts_reloads_revives_and_stops_the_daemon() {
     Machine::with(Some("runit"), |machine| {
         machine.install("runit");
-        let sv = |action: &str| format!("sv -w {} {action} /etc/sv/ringlogd", PATIENCE.as_secs());
+        let sv = |action: &str| format!("sv -w {} {action} /etc/sv/ringlogd", TIMEOUT.as_secs());
         machine.expect(0, "runsv /etc/sv/ringlogd &");
         machine.wait_for_code(0, &sv("status"));
         machine.expect(0, &sv("start"));
@@ -163,7 +163,7 @@ fn systemd_unit_is_valid_and_its_command_takes_messages_from_journald() {
         machine.wait_for_code(0, "systemd-cat true; logger --socket-errors=on early");
 
         let manager = UnixDatagram::bind("/run/notify").unwrap();
-        manager.set_read_timeout(Some(PATIENCE)).unwrap();
+        manager.set_read_timeout(Some(TIMEOUT)).unwrap();
         let environment = "NOTIFY_SOCKET=/run/notify JOURNAL_STREAM=0:0";
         machine.expect(0, &format!("{environment} systemd-cat -t echoed {} &", command("ExecStart=")));
         let mut state = [0; 64];

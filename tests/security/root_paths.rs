@@ -41,22 +41,22 @@ fn log_file_follows_no_link_of_a_tenants() {
         r#"(inputs: {"unix": Unix(path: "$DIR/log.sock")}, outputs: {
             "soft": (to: File(path: "$DIR/home/soft")),
             "hard": (to: File(path: "$DIR/home/hard")),
-            "folder": (to: File(path: "$DIR/home/folder/new")),
+            "dir": (to: File(path: "$DIR/home/dir/new")),
             "listed": (to: File(path: "$DIR/listed/soft")),
             "out": (from: ["unix"], to: File(path: "$DIR/roots-link")),
         })"#,
     );
     symlink("../private/precious", daemon.path("home/soft")).unwrap();
     fs::hard_link(daemon.path("private/precious"), daemon.path("home/hard")).unwrap();
-    symlink("../private", daemon.path("home/folder")).unwrap();
-    // Root's folder, which the tenant can write through an access list.
+    symlink("../private", daemon.path("home/dir")).unwrap();
+    // Root's directory, which the tenant can write through an access list.
     fs::create_dir(daemon.path("listed")).unwrap();
     Acl::new(0o755, &[TENANT], 7).apply(fs::File::open(daemon.path("listed")).unwrap()).unwrap();
     symlink("../private/precious", daemon.path("listed/soft")).unwrap();
     symlink("out", daemon.path("roots-link")).unwrap();
     daemon.launch();
     daemon.expect_exactly("out", &[Sender::unix(daemon.path("log.sock")).send(5)]);
-    let refused = ["soft", "hard", "folder", "listed"];
+    let refused = ["soft", "hard", "dir", "listed"];
     daemon.wait_for_status("the refusals", |status| refused.iter().all(|name| status.output(name, "queued") >= 5));
     daemon.wait_for_stderr("is a symlink below a folder that others can write");
     daemon.wait_for_stderr("has other hard links");

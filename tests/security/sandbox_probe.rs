@@ -110,26 +110,25 @@ impl Range {
 }
 
 fn be_the_probe(orders: &str) -> ! {
-    let (assignment, attempt, folder, port, sibling): (Assignment, &str, &Path, u16, i32) =
+    let (assignment, attempt, dir, port, sibling): (Assignment, &str, &Path, u16, i32) =
         serde_json::from_str(orders).unwrap();
     let mut descriptors = HashMap::new();
     let mut contents = assignment.takes.iter().map(|q| &q.content).chain(assignment.gives.iter().map(|q| &q.content));
     if contents.any(|content| *content != Content::Messages) {
-        descriptors
-            .insert(Descriptor::Spool("queue".into()), File::open(folder.join("spool/own/queue")).unwrap().into());
+        descriptors.insert(Descriptor::Spool("queue".into()), File::open(dir.join("spool/own/queue")).unwrap().into());
     }
     // As with a log file, the descriptor comes from outside the sandbox.
-    let given = File::options().append(true).open(folder.join("secret")).unwrap();
+    let given = File::options().append(true).open(dir.join("secret")).unwrap();
     let pipe = io::pipe().unwrap();
     let channel: &'static OwnedFd = Box::leak(Box::new(io::stderr().as_fd().try_clone_to_owned().unwrap()));
     ringlog_sys::privilege::renounce_privileges().unwrap();
     let layers = ringlogd::confine(&assignment, &descriptors, channel.as_fd()).unwrap();
     // The test runner would capture `println!`.
     io::stdout().write_all(format!("{layers:?}\n").as_bytes()).unwrap();
-    let create = |name: &str| File::create_new(folder.join(format!("{name}{}", std::process::id()))).map(drop);
+    let create = |name: &str| File::create_new(dir.join(format!("{name}{}", std::process::id()))).map(drop);
     let outcome = match attempt {
-        "read" => File::open(folder.join("secret")).map(drop),
-        "read-other-spool" => File::open(folder.join("spool/other/queue/segment")).map(drop),
+        "read" => File::open(dir.join("secret")).map(drop),
+        "read-other-spool" => File::open(dir.join("spool/other/queue/segment")).map(drop),
         "create" => create("new"),
         "create-in-spool" => create("spool/own/queue/"),
         "truncate" => given.set_len(0),
@@ -139,7 +138,7 @@ fn be_the_probe(orders: &str) -> ! {
         "signal" => nix::sys::signal::kill(Pid::from_raw(sibling), Signal::SIGCONT).map_err(Into::into),
         "tcp" => TcpStream::connect(loopback(port)).map(drop),
         "udp" => UdpSocket::bind(loopback(0)).and_then(|socket| socket.connect(loopback(port))),
-        "unix" => UnixDatagram::unbound().and_then(|socket| socket.connect(folder.join("other.sock"))),
+        "unix" => UnixDatagram::unbound().and_then(|socket| socket.connect(dir.join("other.sock"))),
         _ => panic!("no such attempt: {attempt}"),
     };
     std::process::exit(if outcome.is_ok() { ALLOWED } else { REFUSED })

@@ -49,9 +49,9 @@ fn assert_accounted(daemon: &mut Daemon, file: &str, sent: Sent, cause: &str, wh
         let summary = line.split_once(&format!("{cause}: dropped "))?.1;
         summary.strip_suffix(&format!(" from {who}"))?.split_once(" message")?.0.parse::<u64>().ok()
     };
-    let (dropped, tally) = (daemon.stderr().lines().filter_map(count).sum::<u64>(), daemon.tally(file, &[sent]));
-    assert!(tally.is_exact_but_for_losses() && dropped > 0 && dropped < sent.count, "{tally:?}, {dropped} dropped");
-    assert_eq!(tally.lost, dropped);
+    let (dropped, counts) = (daemon.stderr().lines().filter_map(count).sum::<u64>(), daemon.counts(file, &[sent]));
+    assert!(counts.is_exact_but_for_losses() && dropped > 0 && dropped < sent.count, "{counts:?}, {dropped} dropped");
+    assert_eq!(counts.lost, dropped);
     let told = |line: &str| line.split_once(&format!("{cause}: lost "))?.1.split_once(' ')?.0.parse::<u64>().ok();
     assert_eq!(daemon.read(file).lines().filter_map(told).sum::<u64>(), dropped);
 }
@@ -283,7 +283,7 @@ fn file_that_someone_planted_is_set_aside() {
     daemon.launch();
     for uid in [NOISY, QUIET, 5004] {
         let (name, sent) = (format!("drop/{uid}"), connect(&daemon, uid, "log.sock").send(3));
-        wait_until("the line to be written", || daemon.tally(&name, &[sent]).lost == 0);
+        wait_until("the line to be written", || daemon.counts(&name, &[sent]).lost == 0);
         assert_read_only_for(&daemon.path(&name), uid);
     }
     assert_eq!(planted.metadata().unwrap().len(), 0);

@@ -19,7 +19,7 @@ fn expire(params: &mut rcgen::CertificateParams) {
     params.not_after = rcgen::date_time_ymd(2001, 1, 1);
 }
 
-/// A collector and the certificates, which are all in its folder. It files each verified name's lines apart.
+/// A collector and the certificates, which are all in its directory. It files each verified name's lines apart.
 struct Site {
     collector: Daemon,
     authority: Authority,
@@ -63,8 +63,8 @@ impl Site {
 
     #[track_caller]
     fn expect_delivery(&self, edge: &Daemon) {
-        let tally = self.collector.wait_for_all("out", &[sender(edge).send(100)]);
-        assert_eq!((tally.repeated, tally.damaged), (0, 0));
+        let counts = self.collector.wait_for_all("out", &[sender(edge).send(100)]);
+        assert_eq!((counts.repeated, counts.damaged), (0, 0));
     }
 
     /// Asserts that the edge keeps its lines, and that one of the two says why.
@@ -74,7 +74,7 @@ impl Site {
         let sent = send_through(&edge, &mut sender(&edge), 10);
         wait_for_state(&edge, "unreachable");
         wait_until(reason, || (edge.stderr() + &self.collector.stderr()).contains(reason));
-        assert_eq!(self.collector.tally("out", &[sent]).delivered, 0);
+        assert_eq!(self.collector.counts("out", &[sent]).delivered, 0);
     }
 }
 
@@ -179,7 +179,7 @@ fn hang_up_takes_new_certificates_at_both_ends_and_keeps_the_old_for_bad_ones() 
 }
 
 #[test]
-fn bad_file_at_the_start_is_named_and_mended_without_a_restart() {
+fn bad_file_at_the_start_is_named_and_fixed_without_a_restart() {
     let mut site = Site::new("Relp");
     site.listen(&own("absent"));
     assert!(site.collector.wait_for_stderr("cannot read").contains("absent.pem"));

@@ -67,9 +67,9 @@ fn stopped_viewer_holds_nothing_up_and_is_told_how_much_it_missed() {
     let skipped = |line: &String| line.strip_prefix("ringlogctl: skipped ")?.split(' ').next()?.parse::<u64>().ok();
     let missed = wait_for("every line to be shown or counted", || {
         let missed: u64 = daemon.lines("tail").iter().filter_map(skipped).sum();
-        (daemon.tally("tail", &[sent]).delivered + missed == sent.count).then_some(missed)
+        (daemon.counts("tail", &[sent]).delivered + missed == sent.count).then_some(missed)
     });
-    assert!(missed > 0 && daemon.tally("tail", &[sent]).is_exact_but_for_losses());
+    assert!(missed > 0 && daemon.counts("tail", &[sent]).is_exact_but_for_losses());
 }
 
 #[test]
@@ -205,7 +205,7 @@ fn other_users_are_refused_even_when_the_modes_would_let_them_in() {
     assert_eq!(daemon.run_dir.join("control").metadata().unwrap().mode() & 0o777, 0o600);
     let as_nobody = || {
         let (mut command, ctl) = (Command::new("setpriv"), daemon.ctl_command());
-        // The build folder may be closed to that user.
+        // The build directory may be closed to that user.
         command.args(["--reuid=65534", "--regid=65534", "--clear-groups", "/proc/self/fd/0"]);
         let ended = command.args(ctl.get_args()).arg("reload").stdin(fs::File::open(ctl.get_program()).unwrap());
         let ended = ended.output().unwrap();
@@ -235,7 +235,7 @@ fn status_shows_causes_of_restarts_and_last_errors_even_after_a_crash() {
 }
 
 #[test]
-fn folder_that_holds_the_run_dir_will_do_for_it() {
+fn parent_of_the_run_dir_is_accepted_in_its_place() {
     let daemon = usual::start("");
     let status = run(Command::new(crate::harness::RINGLOGCTL).arg("--run-dir").arg(daemon.dir()).arg("status"));
     assert!(status.success().contains("is running"));

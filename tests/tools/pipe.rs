@@ -95,8 +95,8 @@ fn plain_php_handler_works_unchanged() {
     );
     let mut lines = Numbered::default();
     assert_eq!(feed(&scratch, &mut command(&scratch, ""), &lines.lines(2000)), 0);
-    let tally = scratch.tally("h/out", &[lines.sent()]);
-    assert_eq!((tally.delivered, tally.repeated, tally.damaged), (2000, 0, 0));
+    let counts = scratch.counts("h/out", &[lines.sent()]);
+    assert_eq!((counts.delivered, counts.repeated, counts.damaged), (2000, 0, 0));
     assert_eq!(handler_pids(&scratch, 5).len(), 5);
 }
 
@@ -112,7 +112,7 @@ fn stopped_handlers_never_hold_up_the_writer() {
     drop(writer);
     scratch.write("h/go", "");
     assert!(pipe.wait().success());
-    scratch.tally("h/out", &[lines.sent()]).assert_exact();
+    scratch.counts("h/out", &[lines.sent()]).assert_exact();
 }
 
 #[test]
@@ -120,7 +120,7 @@ fn end_of_input_waits_for_as_long_as_handlers_make_progress() {
     let scratch = scratch(&format!("{}; sleep 1.5; echo flushed > end", COPY.replace("; do ", "; do sleep 0.02; ")));
     let (mut lines, flags) = (Numbered::default(), "--handlers 1 --linger 10ms --deadline 10ms");
     assert_eq!(feed(&scratch, &mut command(&scratch, flags), &lines.lines(130)), 0);
-    scratch.tally("h/out", &[lines.sent()]).assert_exact();
+    scratch.counts("h/out", &[lines.sent()]).assert_exact();
     assert_eq!(scratch.read("h/end"), "flushed\n");
 }
 
@@ -129,7 +129,7 @@ fn poison_is_set_aside_and_the_rest_is_delivered() {
     let (scratch, mut lines) = (scratch(DIES_OF_POISON), Numbered::default());
     let input = [lines.lines(3), b"poison\n".to_vec(), lines.lines(3)].concat();
     assert_eq!(feed(&scratch, &mut command(&scratch, &format!("{STATE} --handlers 1")), &input), 0);
-    scratch.tally("h/out", &[lines.sent()]).assert_exact();
+    scratch.counts("h/out", &[lines.sent()]).assert_exact();
     assert_eq!(scratch.lines("state/pipe/dead-letters")[1..], ["poison"]);
 }
 
@@ -160,7 +160,7 @@ fn backlog_outlasts_the_deadline_and_a_kill() {
     }
     scratch.write("h/go", "");
     assert_eq!(feed(&scratch, &mut command(&scratch, &flags), &lines.lines(100)), 0);
-    scratch.tally("h/out", &[lines.sent()]).assert_exact();
+    scratch.counts("h/out", &[lines.sent()]).assert_exact();
 }
 
 #[test]
@@ -178,7 +178,7 @@ fn overlapping_instance_takes_its_lines_at_once_and_adopts_the_backlog() {
     scratch.wait_for_all("h/out", &[lines.sent()]);
     drop(new_writer);
     assert!(new.wait().success());
-    assert_eq!(scratch.tally("h/out", &[lines.sent()]).repeated, 0);
+    assert_eq!(scratch.counts("h/out", &[lines.sent()]).repeated, 0);
 }
 
 #[test]
@@ -194,12 +194,12 @@ fn instances_that_share_a_pipe_take_turns_and_tear_no_line() {
     wait_for_status(&scratch, "the successor to read", |status| status.input("stdin", "received") > 0);
     let sent = load.finish().sent();
     assert!(new.wait().success());
-    let tally = scratch.tally("h/out", &[sent]);
-    assert_eq!((tally.lost, tally.repeated, tally.damaged, tally.other_lines), (0, 0, 0, 0));
+    let counts = scratch.counts("h/out", &[sent]);
+    assert_eq!((counts.lost, counts.repeated, counts.damaged, counts.other_lines), (0, 0, 0, 0));
 }
 
 #[test]
-fn pipes_with_default_folders_never_get_each_others_lines() {
+fn pipes_with_default_directories_never_get_each_others_lines() {
     let scratch = scratch(&DOWN.replace(">> out", r#">> "out$1$SITE""#));
     let pipe = |argument: &str, site: &str, login: &str| {
         let mut command = command(&scratch, "--handlers 1 --linger 10ms");
@@ -247,11 +247,11 @@ fn no_process_keeps_root() {
 }
 
 #[test]
-fn default_folder_that_others_can_write_is_refused() {
+fn default_directory_that_others_can_write_is_refused() {
     let scratch = scratch(COPY);
     assert_eq!(feed(&scratch, &mut command(&scratch, ""), b""), 0);
-    let mut folders = fs::read_dir(scratch.path("h")).unwrap().map(|entry| entry.unwrap().path());
-    fs::set_permissions(folders.find(|path| path.is_dir()).unwrap(), fs::Permissions::from_mode(0o777)).unwrap();
+    let mut dirs = fs::read_dir(scratch.path("h")).unwrap().map(|entry| entry.unwrap().path());
+    fs::set_permissions(dirs.find(|path| path.is_dir()).unwrap(), fs::Permissions::from_mode(0o777)).unwrap();
     let refused = run(&mut command(&scratch, ""));
     assert!(refused.code == 1 && refused.stderr.contains("alone can write"), "{refused:?}");
 }
@@ -264,17 +264,16 @@ fn works_in_a_chroot_with_no_proc_or_dev() {
     namespace::private(|| {
         let (scratch, mut lines) = (Scratch::new(), Numbered::default());
         let _root = Tmpfs::mount(scratch.path("root"), 32 << 20);
-        for folder in ["usr", "bin", "lib", "lib64"].into_iter().filter(|name| fs::exists(format!("/{name}")).unwrap())
-        {
-            fs::create_dir(scratch.path(&format!("root/{folder}"))).unwrap();
-            namespace::bind(format!("/{folder}"), scratch.path(&format!("root/{folder}")));
+        for dir in ["usr", "bin", "lib", "lib64"].into_iter().filter(|name| fs::exists(format!("/{name}")).unwrap()) {
+            fs::create_dir(scratch.path(&format!("root/{dir}"))).unwrap();
+            namespace::bind(format!("/{dir}"), scratch.path(&format!("root/{dir}")));
         }
         namespace::bind(RINGLOG_PIPE, scratch.write("root/ringlog-pipe", ""));
         let mut command = Command::new(crate::harness::find_program("chroot").unwrap());
         command.arg(scratch.path("root")).args(["/ringlog-pipe", "--state-dir", "/state", "--handlers", "1", "--"]);
         command.args(["sh", "-c", &format!("cd /state; {COPY}")]);
         assert_eq!(feed(&scratch, &mut command, &lines.lines(100)), 0);
-        scratch.tally("root/state/out", &[lines.sent()]).assert_exact();
+        scratch.counts("root/state/out", &[lines.sent()]).assert_exact();
     });
 }
 
@@ -310,8 +309,8 @@ fn clean_stops_repeat_no_line_that_overtook_a_stuck_one() {
     }
     scratch.write("h/go", "");
     assert_eq!(feed(&scratch, &mut command(&scratch, &flags), b""), 0);
-    let tally = scratch.tally("h/out", &[lines.sent()]);
-    assert_eq!((tally.lost, tally.repeated, tally.other_lines), (0, 0, 2));
+    let counts = scratch.counts("h/out", &[lines.sent()]);
+    assert_eq!((counts.lost, counts.repeated, counts.other_lines), (0, 0, 2));
 }
 
 #[test]
@@ -320,7 +319,7 @@ fn one_handler_gets_past_a_run_of_poison_and_keeps_the_order() {
     let poison = Vec::from_iter((0..20).map(|number| format!("poison {number}")));
     let input = [lines.lines(5), (poison.join("\n") + "\n").into_bytes(), lines.lines(100)].concat();
     assert_eq!(feed(&scratch, &mut command(&scratch, &format!("{STATE} --handlers 1")), &input), 0);
-    scratch.tally("h/out", &[lines.sent()]).assert_exact();
+    scratch.counts("h/out", &[lines.sent()]).assert_exact();
     assert_eq!(scratch.lines("state/pipe/dead-letters")[1..], poison);
     assert_eq!(scratch.read("pipe.stderr").matches("no handler can take").count(), 1);
 }
@@ -350,7 +349,7 @@ fn dead_letters_that_cannot_be_written_are_kept_for_the_next_run() {
 }
 
 #[test]
-fn spool_commands_find_what_every_instance_kept_by_either_folder() {
+fn spool_commands_find_what_every_instance_kept_by_either_directory() {
     let scratch = scratch(DOWN);
     let instances = [1, 2].map(|count| {
         let (pipe, mut writer) = start(&scratch, &format!("{STATE} --handlers 1 --deadline 10ms"));
@@ -361,9 +360,9 @@ fn spool_commands_find_what_every_instance_kept_by_either_folder() {
     instances.iter().for_each(|(pipe, _)| pipe.signal(Signal::SIGTERM));
     instances.into_iter().for_each(|(mut pipe, _)| assert!(pipe.wait().success()));
     let ctl = |words: &str| run(Command::new(RINGLOGCTL).args(scratch.expand(words).split(' ')));
-    for folders in ["--run-dir $DIR/state/run", STATE, &format!("--run-dir $DIR/state/run {STATE}")] {
-        assert_eq!(ctl(&format!("spool {folders} list")).success().matches("\nhandlers ").count(), 2);
-        assert_eq!(ctl(&format!("spool {folders} cat handlers --format raw")).success(), "kept\n".repeat(3));
+    for dirs in ["--run-dir $DIR/state/run", STATE, &format!("--run-dir $DIR/state/run {STATE}")] {
+        assert_eq!(ctl(&format!("spool {dirs} list")).success().matches("\nhandlers ").count(), 2);
+        assert_eq!(ctl(&format!("spool {dirs} cat handlers --format raw")).success(), "kept\n".repeat(3));
     }
     assert!(ctl(&format!("spool --run-dir $DIR/other {STATE} drop handlers")).stderr.contains("another run_dir"));
 }

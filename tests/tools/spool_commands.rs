@@ -1,7 +1,7 @@
 //! `ringlogctl spool`: what waits can be listed, read and dropped, with or without a daemon.
 
 use crate::harness::usual::{self, LENIENT, MORE_THAN_THE_RINGS};
-use crate::harness::{Collector, Daemon, Finished, Ledger, Sender, Sent, Signal, wait_until};
+use crate::harness::{Collector, Daemon, Finished, Sender, Sent, SequenceChecker, Signal, wait_until};
 
 const FAR: &str = r#""far": (from: ["tcp"], to: Tcp(address: "127.0.0.1:$PORT_far"), pool: "relays"),"#;
 
@@ -32,9 +32,9 @@ fn spool(daemon: &Daemon, args: &[&str]) -> Finished {
 
 #[track_caller]
 fn assert_holds(daemon: &Daemon, name: &str, sent: Sent) {
-    let mut ledger = Ledger::default();
-    ledger.enter_lines(spool(daemon, &["cat", name]).success().as_bytes());
-    ledger.tally(&[sent]).assert_exact();
+    let mut checker = SequenceChecker::default();
+    checker.add_lines(spool(daemon, &["cat", name]).success().as_bytes());
+    checker.counts(&[sent]).assert_exact();
 }
 
 fn row(daemon: &Daemon, name: &str) -> Option<String> {
@@ -138,7 +138,7 @@ fn files_backlog_is_named_by_its_process_and_counted_for_each_file() {
 }
 
 #[test]
-fn wrong_names_and_folders_are_refused_with_a_hint() {
+fn wrong_names_and_directories_are_refused_with_a_hint() {
     let mut daemon = Daemon::start(&config(FAR));
     assert!(spool(&daemon, &["drop", "nonesuch"]).stderr.contains("spool list"));
     let state_dir = daemon.state_dir.to_str().unwrap().to_owned();

@@ -11,7 +11,7 @@ pub fn run(bench: &Bench) -> Table {
         let running = Job::to_one_file(Input::Tcp { connections }).start(Contender::Ringlogd);
         let mut senders: Vec<Sender> = (0..connections).map(|_| Sender::tcp(running.port("in"))).collect();
         let sent: Vec<_> = senders.iter_mut().map(|sender| sender.send(1)).collect();
-        let tally = running.wait_for_all(Job::FIRST_FILE, &sent);
-        Outcome::default().cost("MB", running.megabytes()).checked("file", &tally)
+        let counts = running.wait_for_all(Job::FIRST_FILE, &sent);
+        Outcome::default().cost("MB", running.megabytes()).checked("file", &counts)
     })
 }

@@ -148,7 +148,7 @@ pub fn omprog<const HANDLERS: usize>(bench: &Bench) -> Table {
 
 /// Several handlers keep no order.
 fn checked(outcome: Outcome, scratch: &Scratch, numbered: &Numbered) -> Outcome {
-    let (mut ledger, files) = (crate::harness::Ledger::default(), scratch.files_in("h"));
-    files.iter().for_each(|file| ledger.follow(file));
-    outcome.checked("handlers", &crate::harness::Tally { reordered: 0, ..ledger.tally(&[numbered.sent()]) })
+    let (mut checker, files) = (crate::harness::SequenceChecker::default(), scratch.files_in("h"));
+    files.iter().for_each(|file| checker.follow(file));
+    outcome.checked("handlers", &crate::harness::DeliveryCounts { reordered: 0, ..checker.counts(&[numbered.sent()]) })
 }

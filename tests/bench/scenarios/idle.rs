@@ -12,8 +12,8 @@ const REST: Duration = Duration::from_secs(1);
 pub fn run(bench: &Bench) -> Table {
     bench.compare(|contender| {
         let running = Job::to_one_file(Input::Unix).start(contender);
-        let tally = running.wait_for_all(Job::FIRST_FILE, &[Sender::unix(running.path("in.sock")).send(10)]);
+        let counts = running.wait_for_all(Job::FIRST_FILE, &[Sender::unix(running.path("in.sock")).send(10)]);
         std::thread::sleep(REST);
-        Outcome::default().cost("MB", running.megabytes()).checked("file", &tally)
+        Outcome::default().cost("MB", running.megabytes()).checked("file", &counts)
     })
 }

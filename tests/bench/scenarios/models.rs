@@ -4,7 +4,7 @@
 use super::stall;
 use crate::bench::Bench;
 use crate::contender::Contender;
-use crate::harness::{Collector, Load, Scratch, Sender, Tally};
+use crate::harness::{Collector, DeliveryCounts, Load, Scratch, Sender};
 use crate::meter;
 use crate::table::{Outcome, Table};
 use crate::traffic::Datagrams;
@@ -37,12 +37,12 @@ fn measure(model: &str, burst: &Datagrams) -> Outcome {
     });
     let local = local.finish();
     let relayed = stall::catch_up(&collector, &[burst.sent]);
-    let (filed, logged) = (running.tally("burst", &[burst.sent]), running.tally("local", &[local.sent()]));
+    let (filed, logged) = (running.counts("burst", &[burst.sent]), running.counts("local", &[local.sent()]));
 
-    let percent_lost = |tally: &Tally| 100.0 * tally.lost as f64 / (tally.lost + tally.delivered) as f64;
+    let percent_lost = |counts: &DeliveryCounts| 100.0 * counts.lost as f64 / (counts.lost + counts.delivered) as f64;
     let mut outcome = Outcome::default();
-    for (name, tally) in [("file % lost", filed), ("relay % lost", relayed), ("local % lost", logged)] {
-        outcome = outcome.cost(name, percent_lost(&tally)).checked(name, &Tally { lost: 0, ..tally });
+    for (name, counts) in [("file % lost", filed), ("relay % lost", relayed), ("local % lost", logged)] {
+        outcome = outcome.cost(name, percent_lost(&counts)).checked(name, &DeliveryCounts { lost: 0, ..counts });
     }
     let outcome = outcome.cost("CPU s/million", delivery.cpu_per_million()).cost("peak MB", delivery.peak_megabytes);
     outcome.cost("processes", running.pids().len() as f64)

@@ -33,6 +33,6 @@ pub fn run(bench: &Bench) -> Table {
         let outcome = Outcome::default().cost("p50 ms", percentile(&mut outages, 0.5));
         outcome
             .cost("worst ms", percentile(&mut outages, 1.0))
-            .checked("file", &daemon.tally(Job::FIRST_FILE, &[sender.sent()]))
+            .checked("file", &daemon.counts(Job::FIRST_FILE, &[sender.sent()]))
     })
 }

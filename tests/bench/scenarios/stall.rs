@@ -3,7 +3,7 @@
 use super::tcp;
 use crate::bench::Bench;
 use crate::contender::Contender;
-use crate::harness::{Collector, Scratch, Sent, Tally};
+use crate::harness::{Collector, DeliveryCounts, Scratch, Sent};
 use crate::job::{Input, Job};
 use crate::meter::{self, Delivery};
 use crate::table::Table;
@@ -20,7 +20,7 @@ pub fn run(bench: &Bench) -> Table {
 }
 
 /// The delivery to the file, with the CPU of the relay's catching up left out, and what the relay got in the end.
-pub fn deliver(contender: Contender, streams: &Streams) -> (Delivery, Tally) {
+pub fn deliver(contender: Contender, streams: &Streams) -> (Delivery, DeliveryCounts) {
     let job = Job { relay: true, ..Job::to_one_file(Input::Tcp { connections: 4 }) };
     let scratch = Scratch::new();
     let collector = Collector::tcp(scratch.port("relay"));
@@ -30,8 +30,8 @@ pub fn deliver(contender: Contender, streams: &Streams) -> (Delivery, Tally) {
     (delivery, catch_up(&collector, &streams.sent.concat()))
 }
 
-pub fn catch_up(collector: &Collector, sent: &[Sent]) -> Tally {
+pub fn catch_up(collector: &Collector, sent: &[Sent]) -> DeliveryCounts {
     collector.resume();
-    meter::settle(|| collector.bytes_received(), || collector.tally(sent).lost == 0);
-    collector.tally(sent)
+    meter::settle(|| collector.bytes_received(), || collector.counts(sent).lost == 0);
+    collector.counts(sent)
 }

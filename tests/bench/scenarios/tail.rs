@@ -1,4 +1,4 @@
-//! A large file appears in a watched folder, all at once, so that no writer limits the rate.
+//! A large file appears in a watched directory, all at once, so that no writer limits the rate.
 
 use std::fs;
 

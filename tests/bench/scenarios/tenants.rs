@@ -62,7 +62,7 @@ pub fn quiet(bench: &Bench) -> Table {
             .cost("p99 ms", percentile(&mut delays, 0.99))
             .cost("p50 ms", percentile(&mut delays, 0.5))
             .gain("flood/s", flood_rate)
-            .checked("quiet file", &running.tally(&file, &[quiet.send(0)]))
+            .checked("quiet file", &running.counts(&file, &[quiet.send(0)]))
     };
     unless_root(|| bench.vary(&["alone", "flood", "flood, no rate limit"], measure))
 }
@@ -74,8 +74,8 @@ pub fn many(bench: &Bench) -> Table {
         let started = began.elapsed();
         let uids = FIRST_UID..FIRST_UID + tenants;
         let sent: Vec<_> = uids.clone().map(|uid| connect(&running, uid).send(10)).collect();
-        let tallies = uids.zip(sent).map(|(uid, sent)| running.wait_for_all(&format!("{uid}.log"), &[sent]));
-        let outcome = tallies.fold(Outcome::default(), |outcome, tally| outcome.checked("file", &tally));
+        let file_counts = uids.zip(sent).map(|(uid, sent)| running.wait_for_all(&format!("{uid}.log"), &[sent]));
+        let outcome = file_counts.fold(Outcome::default(), |outcome, counts| outcome.checked("file", &counts));
         outcome.cost("MB", running.megabytes()).cost("start s", started.as_secs_f64())
     };
     unless_root(|| bench.vary(&[10, 1000], measure))

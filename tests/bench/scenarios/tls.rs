@@ -13,7 +13,7 @@ use crate::bench::Bench;
 use crate::configs::{SYSLOG_NG_OPTIONS, rsyslog_preamble};
 use crate::contender::Contender;
 use crate::harness::certificates::Authority;
-use crate::harness::{Numbered, PATIENCE, Scratch, Sent, net, retry_interrupted};
+use crate::harness::{Numbered, Scratch, Sent, TIMEOUT, net, retry_interrupted};
 use crate::meter;
 use crate::table::Table;
 
@@ -51,7 +51,7 @@ fn connect_and_encrypt(scratch: &Scratch, text: &[u8]) -> (TcpStream, Vec<u8>) {
     let mut tls =
         ClientConnection::new(Arc::new(builder.with_no_client_auth()), "server.test".try_into().unwrap()).unwrap();
     let mut stream = TcpStream::connect(net::loopback(scratch.port("in"))).unwrap();
-    stream.set_write_timeout(Some(PATIENCE)).unwrap();
+    stream.set_write_timeout(Some(TIMEOUT)).unwrap();
     retry_interrupted(|| tls.complete_io(&mut stream)).unwrap();
 
     let mut records = Vec::new();

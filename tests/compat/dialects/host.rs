@@ -41,16 +41,16 @@ impl Host {
         let kernel_log = fs::File::options().read(true).write(true).open("/dev/kmsg").unwrap();
         namespace::bind("/dev/kmsg", "/proc/kmsg");
         let mut disks = vec![Tmpfs::mount(scratch.path("layers"), DISK_BYTES)];
-        for (layer, folder) in ["/etc", "/srv", "/usr/local", "/var/lib"].into_iter().enumerate() {
+        for (layer, dir) in ["/etc", "/srv", "/usr/local", "/var/lib"].into_iter().enumerate() {
             let [upper, work] = ["upper", "work"].map(|name| scratch.path(&format!("layers/{name}{layer}")));
             [&upper, &work].map(fs::create_dir).into_iter().for_each(Result::unwrap);
-            let options = format!("lowerdir={folder},upperdir={},workdir={}", upper.display(), work.display());
-            run(Command::new("mount").args(["-t", "overlay", "overlay", "-o", &options, folder])).success();
+            let options = format!("lowerdir={dir},upperdir={},workdir={}", upper.display(), work.display());
+            run(Command::new("mount").args(["-t", "overlay", "overlay", "-o", &options, dir])).success();
         }
         let emptied = ["/run", "/var/log", "/var/spool", "/var/lib/ringlogd", "/etc/rsyslog.d", "/etc/syslog.d"];
-        disks.extend(emptied.map(|folder| Tmpfs::mount(folder, DISK_BYTES)));
-        for folder in ["/var/spool/rsyslog", "/var/lib/rsyslog"] {
-            fs::create_dir_all(folder).unwrap();
+        disks.extend(emptied.map(|dir| Tmpfs::mount(dir, DISK_BYTES)));
+        for dir in ["/var/spool/rsyslog", "/var/lib/rsyslog"] {
+            fs::create_dir_all(dir).unwrap();
         }
         fs::remove_file("/etc/syslog.conf").ok();
         let hour = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() / 3600 % 24;
@@ -95,7 +95,7 @@ impl Host {
         "/run/converted.ron".to_owned()
     }
 
-    /// Writes `text` as it is, creating folders as needed.
+    /// Writes `text` as it is, creating directories as needed.
     pub fn put(&self, path: &str, text: &str) {
         fs::create_dir_all(Path::new(path).parent().unwrap()).unwrap();
         fs::write(path, text).unwrap();

@@ -94,7 +94,7 @@ fn connect(way: Way) -> Sender {
     }
 }
 
-/// The lines at each destination. A file's key has its owner and mode, and those of its folder.
+/// The lines at each destination. A file's key has its owner and mode, and those of its directory.
 #[derive(Default)]
 pub struct Outcome(BTreeMap<String, Vec<String>>);
 

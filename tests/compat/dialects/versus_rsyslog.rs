@@ -45,7 +45,7 @@ fn forwarded(collector: &Collector) -> Vec<String> {
     messages
 }
 
-/// The `etc` of Debian's packages, fetched once for each build folder. None where they cannot be had.
+/// The `etc` of Debian's packages, fetched once for each build directory. None where they cannot be had.
 fn debian_configs() -> Option<PathBuf> {
     let kept = Path::new(env!("CARGO_TARGET_TMPDIR")).join("debian-configs");
     if !kept.exists() {

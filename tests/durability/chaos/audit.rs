@@ -1,4 +1,4 @@
-//! The books after a round.
+//! The checks after a round.
 //!
 //! For each output, the daemon's own `routed` must equal `written` + `queued` + `dropped`. The files must bear that
 //! out: what an output has, plus what it has counted as dropped, is the same number for all of them. Any message beyond
@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use super::{Chaos, INPUTS};
-use crate::harness::{Ledger, Status, wait_for};
+use crate::harness::{SequenceChecker, Status, wait_for};
 
 /// Those that every variant has.
 const OUTPUTS: [&str; 3] = ["safe", "small", "far"];
@@ -39,10 +39,10 @@ pub fn is_quiet(status: &Status) -> bool {
 }
 
 impl Chaos {
-    /// Checks the round's books, clears its files, and returns how many messages it had and how many drops.
-    pub(super) fn close_books(&mut self, harms: bool) -> (u64, i64) {
+    /// Checks the round's counters, clears its files, and returns how many messages it had and how many drops.
+    pub(super) fn check_round(&mut self, harms: bool) -> (u64, i64) {
         let mut last_complaint = String::new();
-        let dropped = wait_for("the books to balance", || {
+        let dropped = wait_for("the counters to balance", || {
             let complain = |complaint: String| {
                 let is_news = complaint.split(':').next() != last_complaint.split(':').next();
                 is_news.then(|| println!("{complaint}"));
@@ -80,15 +80,15 @@ impl Chaos {
         outputs.into_iter().chain([("inputs", sum(of_inputs.as_flattened()))]).collect()
     }
 
-    fn read(&self, output: &str) -> Ledger {
-        let mut ledger = Ledger::default();
+    fn read(&self, output: &str) -> SequenceChecker {
+        let mut checker = SequenceChecker::default();
         match output {
-            "safe" => self.earlier_files.iter().chain([&self.safe_file()]).for_each(|file| ledger.follow(file)),
-            "small" => ledger.follow(&self.daemon.path("disk/small")),
-            "spare" => ledger.follow(&self.daemon.path("spare")),
-            _ => ledger.follow(&self.collector.path("far")),
+            "safe" => self.earlier_files.iter().chain([&self.safe_file()]).for_each(|file| checker.follow(file)),
+            "small" => checker.follow(&self.daemon.path("disk/small")),
+            "spare" => checker.follow(&self.daemon.path("spare")),
+            _ => checker.follow(&self.collector.path("far")),
         }
-        ledger
+        checker
     }
 
     /// Returns the drops of the round, or what does not add up yet.
@@ -97,47 +97,51 @@ impl Chaos {
         if !is_quiet(&status) || status.input("tcp", "connections") > 0 || !is_quiet(&self.collector.status()) {
             return Err(format!("still busy: {}", status.json));
         }
-        let is_true = |name: &&str| status.books(name).is_some() && status.state_of(name) == "ok";
+        let is_true = |name: &&str| status.balanced_counters(name).is_some() && status.state_of(name) == "ok";
         if let Some(output) = OUTPUTS.into_iter().chain(["spare", "own"]).find(|name| !is_true(name)) {
             return Err(format!("status of {output}: {}", status.json["outputs"][output]));
         }
         let counted = |name: &str| drops(&status)[name] + self.carried[name];
-        let (sent, ledgers) =
+        let (sent, checkers) =
             (Vec::from_iter(self.series.iter().map(|(sent, _)| *sent)), OUTPUTS.map(|name| self.read(name)));
-        let tallies = ledgers.each_ref().map(|ledger| ledger.tally(&sent));
-        let routed = [0, 1, 2].map(|index| tallies[index].delivered as i64 + counted(OUTPUTS[index]));
-        let books = format!("routed {routed:?}, counted {:?}; {tallies:?}", OUTPUTS.map(counted));
+        let output_counts = checkers.each_ref().map(|checker| checker.counts(&sent));
+        let routed = [0, 1, 2].map(|index| output_counts[index].delivered as i64 + counted(OUTPUTS[index]));
+        let counters = format!("routed {routed:?}, counted {:?}; {output_counts:?}", OUTPUTS.map(counted));
         let counted_twice = 0..=BATCH as i64 * i64::from(self.limits_met.damaged_while_resuming);
         // A relay may have delivered what is then damaged before it has heard so.
         if !counted_twice.contains(&(routed[1] - routed[0])) || routed[2] < routed[0] || routed[2] > routed[0] && !harms
         {
-            return Err(format!("the outputs disagree: {books}"));
+            return Err(format!("the outputs disagree: {counters}"));
         }
         if !harms && OUTPUTS.map(counted) != [0; 3] {
-            return Err(format!("drops without a cause: {books}"));
+            return Err(format!("drops without a cause: {counters}"));
         }
         // Damage can cost the end of the line that a full disk tore.
-        let is_whole = tallies[1].damaged <= harms.into() && tallies[0].damaged + tallies[2].damaged == 0;
-        let spare = self.read("spare").tally(&sent);
-        let repeated = tallies[0].repeated.max(tallies[1].repeated).max(spare.repeated);
+        let is_whole =
+            output_counts[1].damaged <= harms.into() && output_counts[0].damaged + output_counts[2].damaged == 0;
+        let spare = self.read("spare").counts(&sent);
+        let repeated = output_counts[0].repeated.max(output_counts[1].repeated).max(spare.repeated);
         if !is_whole
             || repeated > 3 * BATCH * u64::from(self.limits_met.killed_before_a_reload)
-            || tallies.iter().any(|tally| tally.reordered > 0)
+            || output_counts.iter().any(|counts| counts.reordered > 0)
             || spare.reordered + spare.damaged + spare.unexpected > 0
         {
-            return Err(format!("torn, repeated or out of order: {books}; spare {spare:?}"));
+            return Err(format!("torn, repeated or out of order: {counters}; spare {spare:?}"));
         }
         let due: u64 = self
             .series
             .iter()
             .map(|&(sent, cut)| {
-                let missing = ledgers.each_ref().map(|ledger| BTreeSet::from_iter(ledger.missing(sent)));
+                let missing = checkers.each_ref().map(|checker| BTreeSet::from_iter(checker.missing(sent)));
                 let is_nowhere = |number: &u64| cut && missing.iter().all(|set| set.contains(number));
                 sent.count - (0..sent.count).rev().take_while(is_nowhere).count() as u64
             })
             .sum();
         if routed[0] + counted("inputs") < due as i64 {
-            return Err(format!("lost before any output: {due} due, {} counted by inputs; {books}", counted("inputs")));
+            return Err(format!(
+                "lost before any output: {due} due, {} counted by inputs; {counters}",
+                counted("inputs")
+            ));
         }
         Ok(OUTPUTS.into_iter().chain(["inputs"]).map(counted).sum())
     }

@@ -1,9 +1,9 @@
-//! Mixed traffic under every kind of blow at once, in rounds. After each round the books must balance; see `audit`.
+//! Mixed traffic under every kind of fault at once, in rounds. After each round the counters must balance; see `audit`.
 //!
 //! `CHAOS_SEED=7 CHAOS_SECONDS=1800 cargo test --release --test blackbox chaos::` runs it for longer.
 
 mod audit;
-mod blows;
+mod faults;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -80,7 +80,7 @@ impl Chaos {
 }
 
 #[test]
-fn books_balance_under_every_blow() {
+fn counters_balance_under_every_fault() {
     namespace::private(|| {
         let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse::<u64>().unwrap());
         let (seed, length) = (setting("CHAOS_SEED", 1), Duration::from_secs(setting("CHAOS_SECONDS", 0)));
@@ -115,7 +115,7 @@ fn books_balance_under_every_blow() {
             let (restarts, harms) =
                 (footprints.is_empty() || start.elapsed() < length * 2 / 3, footprints.len() % 2 == 0);
             chaos.play_round(restarts, harms);
-            let totals = chaos.close_books(harms);
+            let totals = chaos.check_round(harms);
             (messages, dropped) = (messages + totals.0, dropped + totals.1);
             footprints.push(chaos.footprint());
         }

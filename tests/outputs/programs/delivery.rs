@@ -28,7 +28,7 @@ fn each_line_goes_to_a_free_handler() {
     let sent = sender.send(300);
     daemon.wait_for_lines("h/out", 299);
     daemon.wait_for_lines("h/holding", 1);
-    assert_eq!(daemon.tally("h/out", &[sent]).lost, 1);
+    assert_eq!(daemon.counts("h/out", &[sent]).lost, 1);
     let stuck = pids.iter().find(|&&pid| {
         wait_until("a handler to settle", || procfs::children(pid).is_empty());
         procfs::status_field(pid, "Name").unwrap() == "sleep"

@@ -121,7 +121,7 @@ fn damaged_note_of_delivered_lines_is_set_aside_and_skips_nothing() {
         daemon.wait_for_all("h/out", &[sent]);
         if number == 0 {
             daemon.stop();
-            assert_eq!((daemon.tally("h/out", &[sent]).repeated, set_aside(&daemon).len()), (0, 0));
+            assert_eq!((daemon.counts("h/out", &[sent]).repeated, set_aside(&daemon).len()), (0, 0));
         } else {
             daemon.wait_for_stderr("db.delivered cannot be read");
             assert_eq!(fs::read_to_string(&set_aside(&daemon)[0]).unwrap(), note);

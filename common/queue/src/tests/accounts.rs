@@ -90,18 +90,18 @@ impl Stored {
     }
 
     fn producer(&self) -> Producer {
-        let ([ring, cursor], spool) = (self.maps(), SpoolWriter::open(folder(self.directory.path()), 1 << 20).ok());
+        let ([ring, cursor], spool) = (self.maps(), SpoolWriter::open(spool_dir(self.directory.path()), 1 << 20).ok());
         Producer::attach(ring, cursor, spool, Bell::new().unwrap()).unwrap()
     }
 
     fn consumer(&self) -> Consumer {
-        let ([ring, cursor], spool) = (self.maps(), SpoolReader::new(folder(self.directory.path())));
+        let ([ring, cursor], spool) = (self.maps(), SpoolReader::new(spool_dir(self.directory.path())));
         Consumer::attach(ring, cursor, Some(spool), Bell::new().unwrap(), false).unwrap()
     }
 
     fn rebuilt(self) -> Self {
         assert_eq!(self.files.condition(SHAPE).unwrap(), Condition::Damaged);
-        let (files, spool) = (Stored::new().files, folder(self.directory.path()));
+        let (files, spool) = (Stored::new().files, spool_dir(self.directory.path()));
         files.rebuild(SHAPE, Some(&self.files), Some(&spool), survey(&spool, "test").unwrap()).unwrap();
         assert_eq!(files.condition(SHAPE).unwrap(), Condition::Sound);
         Stored { files, ..self }

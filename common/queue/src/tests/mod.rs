@@ -85,12 +85,12 @@ impl Queue {
     }
 
     fn producer(&self) -> Producer<Heap> {
-        let spool = SpoolWriter::open(folder(self.spool.path()), self.max_spool).unwrap();
+        let spool = SpoolWriter::open(spool_dir(self.spool.path()), self.max_spool).unwrap();
         Producer::attach(self.ring.clone(), self.cursor.clone(), Some(spool), Bell::new().unwrap()).unwrap()
     }
 
     fn consumer(&self, after_crash: bool) -> Consumer<Heap> {
-        let spool = Some(SpoolReader::new(folder(self.spool.path())));
+        let spool = Some(SpoolReader::new(spool_dir(self.spool.path())));
         Consumer::attach(self.ring.clone(), self.cursor.clone(), spool, Bell::new().unwrap(), after_crash).unwrap()
     }
 
@@ -101,7 +101,7 @@ impl Queue {
     }
 }
 
-fn folder(path: &Path) -> Folder {
+fn spool_dir(path: &Path) -> Folder {
     Folder(File::open(path).unwrap().into())
 }
 

@@ -3,9 +3,9 @@ use super::*;
 type Records = Vec<(u64, u32)>;
 
 /// Runs consumers that crash on record 2 of frame 1. Returns the records handled, those set aside, and the crashes.
-fn consume(queue: &Queue, is_own_fault: bool, patience: u32) -> (Records, Records, u32) {
+fn consume(queue: &Queue, is_own_fault: bool, max_crashes: u32) -> (Records, Records, u32) {
     let (mut handled, mut set_aside) = (Vec::new(), Vec::new());
-    'lives: for crashes in 0..patience {
+    'lives: for crashes in 0..max_crashes {
         let mut consumer = queue.consumer(is_own_fault && crashes > 0);
         loop {
             let (frame, list) = match consumer.take(&mut Vec::new()) {
@@ -19,7 +19,7 @@ fn consume(queue: &Queue, is_own_fault: bool, patience: u32) -> (Records, Record
             consumer.release(frame.end);
         }
     }
-    (handled, set_aside, patience)
+    (handled, set_aside, max_crashes)
 }
 
 fn three_frames(spilled: bool) -> Queue {

@@ -45,7 +45,7 @@ fn segment_of_a_later_release_is_set_aside_whole() {
     let queue = spilled(&["one"]);
     edit(&queue.segments()[0], |bytes| bytes[7] = b'9');
     let contents = fs::read(&queue.segments()[0]).unwrap();
-    assert_eq!(survey(&folder(queue.spool.path()), "test").unwrap(), 0..0);
+    assert_eq!(survey(&spool_dir(queue.spool.path()), "test").unwrap(), 0..0);
     queue.producer().prune_spool();
     assert_eq!(fs::read(queue.spool.path().join("0000000000000000.spool.unreadable")).unwrap(), contents);
 }
@@ -62,15 +62,15 @@ fn full_spool_refuses_until_it_is_drained() {
     assert!(producer.spill(&[b'x'; 100], 1, None).is_ok());
 }
 
-fn open_files(folder: &Path) -> QueueFiles {
-    let open = |name| File::options().read(true).write(true).create(true).truncate(false).open(folder.join(name));
+fn open_files(dir: &Path) -> QueueFiles {
+    let open = |name| File::options().read(true).write(true).create(true).truncate(false).open(dir.join(name));
     QueueFiles { ring: open("ring").unwrap(), cursor: open("cursor").unwrap() }
 }
 
 fn attach(path: &Path) -> (Producer, Consumer) {
     let files = open_files(path);
     let [ring, cursor] = [&files.ring, &files.cursor].map(|file| move || Mapping::writable(file).unwrap());
-    let (writer, reader) = (SpoolWriter::open(folder(path), 4000).unwrap(), SpoolReader::new(folder(path)));
+    let (writer, reader) = (SpoolWriter::open(spool_dir(path), 4000).unwrap(), SpoolReader::new(spool_dir(path)));
     let producer = Producer::attach(ring(), cursor(), Some(writer), Bell::new().unwrap()).unwrap();
     (producer, Consumer::attach(ring(), cursor(), Some(reader), Bell::new().unwrap(), false).unwrap())
 }
@@ -95,6 +95,6 @@ fn queue_of_format_1_opens_whole() {
 #[test]
 fn spool_outlives_its_ring() {
     let copy = copy_of_fixtures("v1");
-    open_files(copy.path()).format(256, survey(&folder(copy.path()), "test").unwrap()).unwrap();
+    open_files(copy.path()).format(256, survey(&spool_dir(copy.path()), "test").unwrap()).unwrap();
     assert_eq!(drain(&mut attach(copy.path()).1), ["in the spool"]);
 }

@@ -20,7 +20,7 @@ const ROLES: [&str; 6] = ["reader.streams", "reader.network", "reader.local", "w
 const SLOW_LINE_BYTES: usize = if cfg!(debug_assertions) { 1500 } else { 30_000 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Blow {
+enum Fault {
     Signal(&'static str, Signal),
     KillEverything,
     /// And start again, after a reboot. It may harm the backlog in between.
@@ -33,15 +33,15 @@ enum Blow {
     SlowRecords,
     FillOrFreeLogDisk,
     FillOrFreeStateDisk,
-    CutOrMendRelay,
+    StopOrStartCollector,
     /// Flips a bit in each spool segment and file of waiting lines, or cuts or deletes it.
     Damage,
 }
 
 /// A connection whose far end may be killed.
-struct Doomed(TcpStream);
+struct LossyStream(TcpStream);
 
-impl Write for Doomed {
+impl Write for LossyStream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         retry_interrupted(|| self.0.write(bytes)).or(Ok(bytes.len()))
     }
@@ -52,26 +52,26 @@ impl Write for Doomed {
 }
 
 impl Chaos {
-    /// Without `harms`, no blow gives an output a reason to drop anything.
+    /// Without `harms`, no fault gives an output a reason to drop anything.
     pub(super) fn play_round(&mut self, restarts: bool, harms: bool) {
         self.carried = drops(&self.daemon.status()).into_iter().map(|(name, count)| (name, -count)).collect();
         self.limits_met = Default::default();
-        let mut blows = Vec::from_iter(
-            ROLES.iter().flat_map(|who| [Signal::SIGKILL, Signal::SIGSTOP].map(|s| Blow::Signal(who, s))),
+        let mut faults = Vec::from_iter(
+            ROLES.iter().flat_map(|who| [Signal::SIGKILL, Signal::SIGSTOP].map(|s| Fault::Signal(who, s))),
         );
-        let kill = |who| Blow::Signal(who, Signal::SIGKILL);
-        blows.extend([kill("worker"), kill("output"), Blow::Reload, Blow::Rotate].repeat(3));
-        blows.extend([Blow::Reload, Blow::MountOverLogs, Blow::SlowRecords]);
+        let kill = |who| Fault::Signal(who, Signal::SIGKILL);
+        faults.extend([kill("worker"), kill("output"), Fault::Reload, Fault::Rotate].repeat(3));
+        faults.extend([Fault::Reload, Fault::MountOverLogs, Fault::SlowRecords]);
         // Twice each, so that the round ends with all of them undone.
-        blows.extend([Blow::FillOrFreeLogDisk, Blow::CutOrMendRelay].repeat(2));
-        blows.extend([Blow::FillOrFreeStateDisk, Blow::Damage].repeat(if harms { 2 } else { 0 }));
-        blows.extend([Blow::KillEverything, Blow::Stop { harms }].repeat(restarts.into()));
-        self.chance.shuffle(&mut blows);
-        println!("{blows:?}");
+        faults.extend([Fault::FillOrFreeLogDisk, Fault::StopOrStartCollector].repeat(2));
+        faults.extend([Fault::FillOrFreeStateDisk, Fault::Damage].repeat(if harms { 2 } else { 0 }));
+        faults.extend([Fault::KillEverything, Fault::Stop { harms }].repeat(restarts.into()));
+        self.chance.shuffle(&mut faults);
+        println!("{faults:?}");
         INPUTS.into_iter().for_each(|input| self.start_load(input));
-        for blow in blows {
+        for fault in faults {
             std::thread::sleep(Duration::from_millis(self.chance.u64(0..250)));
-            self.strike(blow);
+            self.strike(fault);
         }
         self.end_loads(&INPUTS, false);
         self.continue_all();
@@ -89,8 +89,8 @@ impl Chaos {
         self.loads.insert(input, Load::start(sender, PER_SECOND));
     }
 
-    fn connect(&self, port: &str) -> Doomed {
-        Doomed(TcpStream::connect(net::loopback(self.daemon.port(port))).unwrap())
+    fn connect(&self, port: &str) -> LossyStream {
+        LossyStream(TcpStream::connect(net::loopback(self.daemon.port(port))).unwrap())
     }
 
     fn end_loads(&mut self, inputs: &[&'static str], cut: bool) {
@@ -130,10 +130,10 @@ impl Chaos {
         INPUTS.into_iter().for_each(|input| self.start_load(input));
     }
 
-    fn strike(&mut self, blow: Blow) {
-        match blow {
-            Blow::Signal(who, number) => self.signal(who, number),
-            Blow::KillEverything => {
+    fn strike(&mut self, fault: Fault) {
+        match fault {
+            Fault::Signal(who, number) => self.signal(who, number),
+            Fault::KillEverything => {
                 self.end_loads(&["unix", "udp"], true);
                 let status = self.freeze();
                 self.limits_met.killed_before_a_reload =
@@ -141,7 +141,7 @@ impl Chaos {
                 self.daemon.kill_everything();
                 self.launch_again(drops(&status));
             }
-            Blow::Stop { harms } => {
+            Fault::Stop { harms } => {
                 self.end_loads(&["unix", "udp"], false);
                 self.continue_all();
                 signal(self.daemon.pid(), Signal::SIGTERM);
@@ -154,28 +154,28 @@ impl Chaos {
                 }
                 self.launch_again(self.announced());
             }
-            Blow::Reload => {
+            Fault::Reload => {
                 let variant = self.chance.usize(0..VARIANTS);
                 println!("variant {variant}");
                 self.use_variant(variant);
                 self.daemon.hang_up();
             }
-            Blow::Rotate => {
+            Fault::Rotate => {
                 let (live, number) = (self.safe_file(), self.earlier_files.len() + 1);
                 let archive = live.with_extension(number.to_string());
                 self.earlier_files.extend(fs::rename(live, &archive).is_ok().then_some(archive));
             }
-            Blow::MountOverLogs => self.mount_over_logs(),
-            Blow::SlowRecords => {
+            Fault::MountOverLogs => self.mount_over_logs(),
+            Fault::SlowRecords => {
                 let mut connection = self.connect("slow");
                 connection.0.set_write_timeout(Some(Duration::from_millis(100))).unwrap();
                 connection.write_all(slow_line(SLOW_LINE_BYTES).repeat(40).as_bytes()).unwrap();
             }
-            Blow::FillOrFreeLogDisk | Blow::FillOrFreeStateDisk => {
-                let (disk, is_full) = &mut self.disks[usize::from(blow == Blow::FillOrFreeStateDisk)];
+            Fault::FillOrFreeLogDisk | Fault::FillOrFreeStateDisk => {
+                let (disk, is_full) = &mut self.disks[usize::from(fault == Fault::FillOrFreeStateDisk)];
                 if std::mem::replace(is_full, !*is_full) { disk.free() } else { disk.fill() }
             }
-            Blow::CutOrMendRelay => {
+            Fault::StopOrStartCollector => {
                 if self.collector_is_up {
                     self.collector.kill_everything()
                 } else {
@@ -183,7 +183,7 @@ impl Chaos {
                 }
                 self.collector_is_up = !self.collector_is_up;
             }
-            Blow::Damage => {
+            Fault::Damage => {
                 let mut files = self.daemon.files_in("state/spool");
                 files.retain(|file| file.extension().is_some_and(|kind| kind == "spool"));
                 let waiting = self.daemon.files_in("state/waiting");
@@ -194,7 +194,7 @@ impl Chaos {
         }
     }
 
-    /// To whichever are there: a reload may be replacing them, or an earlier blow.
+    /// To whichever are there: a reload may be replacing them, or an earlier fault.
     fn signal(&mut self, who: &str, number: Signal) {
         let ours = procfs::tree(self.daemon.pid());
         let pids = self.daemon.status().processes_of(who).into_iter().filter_map(|process| process.pid());

@@ -1,4 +1,4 @@
-//! The books: which numbered messages arrived, how often, in what order and in what state.
+//! Which numbered messages arrived, how often, in what order and in what state.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -14,7 +14,7 @@ use super::numbered::{MARKER, filler};
 const HIGHEST_NUMBER: u64 = 1 << 28;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct DeliveryCounts {
     /// Sent, and seen at least once.
     pub delivered: u64,
     pub lost: u64,
@@ -29,7 +29,7 @@ pub struct Tally {
     pub first_fault: Option<String>,
 }
 
-impl Tally {
+impl DeliveryCounts {
     pub fn is_exact(&self) -> bool {
         self.lost == 0 && self.is_exact_but_for_losses()
     }
@@ -45,7 +45,7 @@ impl Tally {
 }
 
 #[derive(Default)]
-struct Account {
+struct Series {
     seen: Vec<bool>,
     distinct: u64,
     /// One sender's headers are all as long; a longer one has the stump of a torn line before it.
@@ -54,59 +54,59 @@ struct Account {
 
 /// Reads lines in any format, JSON included.
 #[derive(Default)]
-pub struct Ledger {
-    accounts: BTreeMap<u32, Account>,
-    faults: Tally,
+pub struct SequenceChecker {
+    by_sender: BTreeMap<u32, Series>,
+    faults: DeliveryCounts,
     /// For each followed file, where its first unread line starts.
     offsets: BTreeMap<PathBuf, u64>,
 }
 
-impl Ledger {
-    /// Enters the lines that a file has gained since the last call. A missing file has none.
+impl SequenceChecker {
+    /// Adds the lines that a file has gained since the last call. A missing file has none.
     pub fn follow(&mut self, path: &Path) {
         let Ok(mut file) = File::open(path) else { return };
         let mut offset = self.offsets.get(path).copied().unwrap_or(0);
         file.seek(SeekFrom::Start(offset)).unwrap();
         let mut bytes = Vec::new();
         while file.by_ref().take(1 << 20).read_to_end(&mut bytes).unwrap() > 0 {
-            let entered = self.enter_lines(&bytes);
-            bytes.drain(..entered);
-            offset += entered as u64;
+            let added = self.add_lines(&bytes);
+            bytes.drain(..added);
+            offset += added as u64;
         }
         self.offsets.insert(path.to_owned(), offset);
     }
 
-    /// Enters the finished lines, and returns their length.
-    pub fn enter_lines(&mut self, bytes: &[u8]) -> usize {
+    /// Adds the finished lines, and returns their length.
+    pub fn add_lines(&mut self, bytes: &[u8]) -> usize {
         let marker = memmem::Finder::new(MARKER);
         memchr_iter(b'\n', bytes).fold(0, |start, end| {
-            self.enter_at(&bytes[start..end], marker.find(&bytes[start..end]));
+            self.add_at(&bytes[start..end], marker.find(&bytes[start..end]));
             end + 1
         })
     }
 
-    /// Enters one message with no line end.
-    pub fn enter(&mut self, line: &[u8]) {
-        self.enter_at(line, memmem::find(line, MARKER));
+    /// Adds one message with no line end.
+    pub fn add_line(&mut self, line: &[u8]) {
+        self.add_at(line, memmem::find(line, MARKER));
     }
 
-    fn enter_at(&mut self, line: &[u8], marker: Option<usize>) {
+    fn add_at(&mut self, line: &[u8], marker: Option<usize>) {
         let Some(marker) = marker else {
             self.faults.other_lines += 1;
             return;
         };
         let counter = match self.check(line, marker) {
             None => &mut self.faults.damaged,
-            Some((account, number)) if number >= account.seen.len() => {
-                account.seen.resize(number, false);
-                account.seen.push(true);
-                account.distinct += 1;
+            Some((series, number)) if number >= series.seen.len() => {
+                series.seen.resize(number, false);
+                series.seen.push(true);
+                series.distinct += 1;
                 return;
             }
-            Some((account, number)) if account.seen[number] => &mut self.faults.repeated,
-            Some((account, number)) => {
-                account.seen[number] = true;
-                account.distinct += 1;
+            Some((series, number)) if series.seen[number] => &mut self.faults.repeated,
+            Some((series, number)) => {
+                series.seen[number] = true;
+                series.distinct += 1;
                 &mut self.faults.reordered
             }
         };
@@ -114,38 +114,38 @@ impl Ledger {
         self.faults.first_fault.get_or_insert_with(|| String::from_utf8_lossy(line).chars().take(600).collect());
     }
 
-    /// The account and number of a whole line.
-    fn check(&mut self, line: &[u8], marker: usize) -> Option<(&mut Account, usize)> {
+    /// The series and number of a whole line.
+    fn check(&mut self, line: &[u8], marker: usize) -> Option<(&mut Series, usize)> {
         let (sender, rest) = digits_before(b':', &line[marker + MARKER.len()..])?;
         let (number, rest) = digits_before(b' ', rest).filter(|(number, _)| *number < HIGHEST_NUMBER)?;
         let sender = u32::try_from(sender).ok()?;
         let trailer = rest.strip_prefix(filler(sender, number))?.strip_prefix(b";")?;
-        let account = self.accounts.entry(sender).or_default();
+        let series = self.by_sender.entry(sender).or_default();
         let is_whole = match line[0] {
             b'{' => serde_json::from_slice::<serde::de::IgnoredAny>(line).is_ok(),
-            _ => trailer.is_empty() && *account.header_length.get_or_insert(marker) == marker,
+            _ => trailer.is_empty() && *series.header_length.get_or_insert(marker) == marker,
         };
-        is_whole.then_some((account, number as usize))
+        is_whole.then_some((series, number as usize))
     }
 
-    pub fn tally(&self, sent: &[Sent]) -> Tally {
+    pub fn counts(&self, sent: &[Sent]) -> DeliveryCounts {
         let delivered_of = |sent: &Sent| {
-            let Some(account) = self.accounts.get(&sent.sender) else { return 0 };
-            let beyond = account.seen.iter().skip(sent.count as usize).filter(|&&seen| seen).count();
-            account.distinct - beyond as u64
+            let Some(series) = self.by_sender.get(&sent.sender) else { return 0 };
+            let beyond = series.seen.iter().skip(sent.count as usize).filter(|&&seen| seen).count();
+            series.distinct - beyond as u64
         };
         let delivered = sent.iter().map(delivered_of).sum();
-        Tally {
+        DeliveryCounts {
             delivered,
             lost: sent.iter().map(|sent| sent.count).sum::<u64>() - delivered,
-            unexpected: self.accounts.values().map(|account| account.distinct).sum::<u64>() - delivered,
+            unexpected: self.by_sender.values().map(|series| series.distinct).sum::<u64>() - delivered,
             ..self.faults.clone()
         }
     }
 
     /// The numbers that have not arrived.
     pub fn missing(&self, sent: Sent) -> Vec<u64> {
-        let seen = self.accounts.get(&sent.sender).map_or(&[][..], |account| &account.seen);
+        let seen = self.by_sender.get(&sent.sender).map_or(&[][..], |series| &series.seen);
         (0..sent.count).filter(|&number| seen.get(number as usize) != Some(&true)).collect()
     }
 }
