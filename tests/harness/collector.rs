@@ -12,7 +12,7 @@ use socket2::{SockAddr, Socket, Type};
 
 use super::net::loopback;
 use super::wait::poll;
-use super::{Ledger, Sent, Tally, wait_for};
+use super::{DeliveryCounts, Sent, SequenceChecker, retry_interrupted, wait_for};
 
 const POLL_MILLISECONDS: u8 = 10;
 
@@ -123,29 +123,29 @@ impl Collector {
         wait_for(&format!("{count} lines at the collector"), || Some(self.lines()).filter(|lines| lines.len() >= count))
     }
 
-    /// Adds what it has to a ledger, which may span several collectors.
-    pub fn enter_into(&self, ledger: &mut Ledger) {
-        self.for_each_line(|line| ledger.enter(line));
+    /// Adds what it has to a checker, which may span several collectors.
+    pub fn add_to(&self, checker: &mut SequenceChecker) {
+        self.for_each_line(|line| checker.add_line(line));
     }
 
-    pub fn tally(&self, sent: &[Sent]) -> Tally {
-        let mut ledger = Ledger::default();
-        self.enter_into(&mut ledger);
-        ledger.tally(sent)
+    pub fn counts(&self, sent: &[Sent]) -> DeliveryCounts {
+        let mut checker = SequenceChecker::default();
+        self.add_to(&mut checker);
+        checker.counts(sent)
     }
 
     /// Waits until it lacks nothing that was sent.
     #[track_caller]
-    pub fn wait_for_all(&self, sent: &[Sent]) -> Tally {
+    pub fn wait_for_all(&self, sent: &[Sent]) -> DeliveryCounts {
         let expected: u64 = sent.iter().map(|sent| sent.count).sum();
         let has_enough_lines = || {
             let mut lines = 0;
             self.for_each_line(|_| lines += 1);
             lines >= expected
         };
-        match poll(|| has_enough_lines().then(|| self.tally(sent)).filter(|tally| tally.lost == 0)) {
-            Some(tally) => tally,
-            None => panic!("gave up waiting for every message at the collector: {:?}", self.tally(sent)),
+        match poll(|| has_enough_lines().then(|| self.counts(sent)).filter(|counts| counts.lost == 0)) {
+            Some(counts) => counts,
+            None => panic!("gave up waiting for every message at the collector: {:?}", self.counts(sent)),
         }
     }
 
@@ -166,7 +166,7 @@ impl Drop for Collector {
 /// Whether each socket can be read, after a short wait for any of them.
 fn readable<'a>(sockets: impl Iterator<Item = &'a Socket>) -> Vec<bool> {
     let mut polled: Vec<PollFd> = sockets.map(|socket| PollFd::new(socket.as_fd(), PollFlags::POLLIN)).collect();
-    nix::poll::poll(&mut polled, POLL_MILLISECONDS).ok();
+    retry_interrupted(|| nix::poll::poll(&mut polled, POLL_MILLISECONDS)).unwrap();
     polled.iter().map(|socket| socket.any() == Some(true)).collect()
 }
 
@@ -175,7 +175,7 @@ fn serve_datagrams(mut socket: &Socket, shared: &Shared) {
     while !shared.closing.load(Ordering::Relaxed) {
         let reading = !shared.stalled.load(Ordering::Relaxed);
         if readable(reading.then_some(socket).into_iter()) == [true] {
-            let length = socket.read(&mut buffer).unwrap();
+            let length = retry_interrupted(|| socket.read(&mut buffer)).unwrap();
             shared.received.lock().unwrap().push(buffer[..length].to_vec());
         }
     }
@@ -194,12 +194,12 @@ fn serve_streams(listener: &Socket, shared: &Shared) {
             if ready.next() != Some(true) {
                 return true;
             }
-            let length = socket.read(&mut buffer).unwrap_or(0);
+            let length = retry_interrupted(|| socket.read(&mut buffer)).unwrap_or(0);
             received[*index].extend_from_slice(&buffer[..length]);
             length > 0
         });
         if has_caller {
-            connections.push((received.len(), listener.accept().unwrap().0));
+            connections.push((received.len(), retry_interrupted(|| listener.accept()).unwrap().0));
             received.push(Vec::new());
         }
     }

@@ -4,10 +4,10 @@
 //! `target/peers/root`). One that is not there is looked for among the installed programs.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use super::{Process, Scratch, find_program};
+use super::{Process, Scratch, find_program, workspace_root};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Peer {
@@ -48,17 +48,14 @@ impl Peer {
         if !unpacked.exists() {
             return find_program(self.program_name()).map(Command::new);
         }
-        let folders = |pattern: &str| glob::glob(root.join(pattern).to_str().unwrap()).unwrap().flatten();
-        let libraries = folders("usr/lib/syslog-ng").chain(folders("*/*-linux-*")).chain(folders("usr/lib/*-linux-*"));
+        let dirs = |pattern: &str| glob::glob(root.join(pattern).to_str().unwrap()).unwrap().flatten();
+        let libraries = dirs("usr/lib/syslog-ng").chain(dirs("*/*-linux-*")).chain(dirs("usr/lib/*-linux-*"));
         let (option, modules) = match self {
             Peer::Rsyslog => ("-M", "usr/lib/*/rsyslog"),
             Peer::SyslogNg => ("--module-path", "usr/lib/syslog-ng/[0-9]*"),
         };
         let mut command = Command::new(unpacked);
-        command
-            .env("LD_LIBRARY_PATH", std::env::join_paths(libraries).unwrap())
-            .arg(option)
-            .arg(folders(modules).next()?);
+        command.env("LD_LIBRARY_PATH", std::env::join_paths(libraries).unwrap()).arg(option).arg(dirs(modules).next()?);
         Some(command)
     }
 
@@ -89,7 +86,6 @@ impl Peer {
 
     /// Where `tests/fetch-peers` unpacks.
     pub fn unpacked_root() -> PathBuf {
-        let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
-        workspace.join(std::env::var_os("RINGLOGD_PEERS").unwrap_or("target/peers/root".into()))
+        workspace_root().join(std::env::var_os("RINGLOGD_PEERS").unwrap_or("target/peers/root".into()))
     }
 }

@@ -5,14 +5,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::harness::namespace::{self, Tmpfs};
-use crate::harness::{Finished, Peer, Process, RINGLOGD, Scratch, procfs, run, skip, wait_for, wait_until};
+use crate::harness::{
+    Finished, Peer, Process, RINGLOGD, Scratch, procfs, run, skip, wait_for, wait_until, workspace_root,
+};
 
 pub const CONFIG: &str = "/etc/ringlogd/ringlogd.ron";
 pub const PID_FILE: &str = "/run/ringlogd/ringlogd.pid";
 
 /// A script in `init/`, told to take the programs under test.
 pub fn packager(script: &str) -> Command {
-    let mut command = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../init").join(script));
+    let mut command = Command::new(workspace_root().join("init").join(script));
     command.arg("--binaries").arg(binaries()).env_remove("PREFIX").env_remove("DESTDIR");
     command
 }
@@ -52,8 +54,8 @@ impl Machine {
             let scratch = Scratch::new();
             let changes = scratch.path("changes");
             let _changes = Tmpfs::mount(&changes, 1 << 30);
-            ["etc", "usr", "var"].into_iter().for_each(|folder| overlay(folder, tree.as_deref(), &changes));
-            let _emptied = ["/run", "/var/log"].map(|folder| Tmpfs::mount(folder, 256 << 20));
+            ["etc", "usr", "var"].into_iter().for_each(|dir| overlay(dir, tree.as_deref(), &changes));
+            let _emptied = ["/run", "/var/log"].map(|dir| Tmpfs::mount(dir, 256 << 20));
             // OpenRC would add real control groups. journald only reads them, and does not start without.
             let _hidden = (init == Some("openrc")).then(|| Tmpfs::mount("/sys", 1 << 20));
             namespace::private_dev();
@@ -143,11 +145,11 @@ impl Machine {
     }
 }
 
-fn overlay(folder: &str, added: Option<&Path>, changes: &Path) {
-    let target = Path::new("/").join(folder);
-    let added = added.map(|tree| tree.join(folder)).filter(|layer| layer.exists());
+fn overlay(dir: &str, added: Option<&Path>, changes: &Path) {
+    let target = Path::new("/").join(dir);
+    let added = added.map(|tree| tree.join(dir)).filter(|layer| layer.exists());
     let lower = std::env::join_paths(added.iter().chain([&target])).unwrap();
-    let [upper, work]: [PathBuf; 2] = ["upper", "work"].map(|name| changes.join(folder).join(name));
+    let [upper, work]: [PathBuf; 2] = ["upper", "work"].map(|name| changes.join(dir).join(name));
     [&upper, &work].into_iter().for_each(|path| fs::create_dir_all(path).unwrap());
     let options = format!("lowerdir={},upperdir={},workdir={}", lower.display(), upper.display(), work.display());
     run(Command::new("mount").args(["-t", "overlay", "-o", &options, "overlay"]).arg(target)).success();

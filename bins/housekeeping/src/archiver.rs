@@ -13,7 +13,7 @@ use jiff::tz::TimeZone;
 use ringlog_plan::{Destination, FileTarget};
 use ringlog_sys::poll::PollSet;
 
-use ringlog_child::{Kit, Link};
+use ringlog_child::{ChildContext, Link};
 use ringlog_ipc::rotation::{Draft, LogPath, RotationRequest, period_end};
 use ringlog_ipc::{Assignment, Request, Ticket};
 
@@ -45,12 +45,12 @@ enum Job {
 
 impl Archiver {
     /// It starts with a sweep of every output, which finds what a predecessor left undone.
-    pub fn new(kit: &Kit) -> Self {
+    pub fn new(child: &ChildContext) -> Self {
         Archiver {
-            link: kit.link.clone(),
-            assignment: kit.assignment.clone(),
-            zone: kit.zone.clone(),
-            sweeps: vec![Timestamp::MIN; kit.assignment.outputs.len()],
+            link: child.link.clone(),
+            assignment: child.assignment.clone(),
+            zone: child.zone.clone(),
+            sweeps: vec![Timestamp::MIN; child.assignment.outputs.len()],
             waiting: VecDeque::new(),
             is_waiting: HashSet::new(),
             job: None,

@@ -13,7 +13,7 @@ use ringlog_sys::poll::PollSet;
 
 use archiver::Archiver;
 use resolver::Resolver;
-use ringlog_child::{Kit, Link, Received, Rest, RoleLoop};
+use ringlog_child::{ChildContext, IdleStrategy, Link, Received, RoleLoop};
 use ringlog_ipc::names::NameCommand;
 use ringlog_ipc::rotation::RotationCommand;
 use ringlog_ipc::{Drain, ToChild};
@@ -24,8 +24,8 @@ struct Housekeeping {
     archiver: Archiver,
 }
 
-pub fn start(kit: &mut Kit) -> Result<Box<dyn RoleLoop>> {
-    Ok(Box::new(Housekeeping { link: kit.link.clone(), resolver: Resolver::new()?, archiver: Archiver::new(kit) }))
+pub fn start(child: &mut ChildContext) -> Result<Box<dyn RoleLoop>> {
+    Ok(Box::new(Housekeeping { link: child.link.clone(), resolver: Resolver::new()?, archiver: Archiver::new(child) }))
 }
 
 impl RoleLoop for Housekeeping {
@@ -54,7 +54,7 @@ impl RoleLoop for Housekeeping {
         true
     }
 
-    fn rest(&self) -> Rest {
-        Rest::Sleep
+    fn idle_strategy(&self) -> IdleStrategy {
+        IdleStrategy::Sleep
     }
 }

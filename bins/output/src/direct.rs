@@ -11,7 +11,7 @@ use ringlog_queue::Outgoing;
 use ringlog_sys::poll::PollSet;
 
 use super::{Files, Lane};
-use ringlog_child::{Delivery, Kit, Link, Received, Sink};
+use ringlog_child::{ChildContext, Delivery, Link, Received, Sink};
 use ringlog_ipc::{Counter, CounterKind, Drain, Route};
 
 const BEAT: Duration = Duration::from_millis(50);
@@ -19,21 +19,21 @@ const BEAT: Duration = Duration::from_millis(50);
 type RoutedSink = (Box<dyn Sink>, Vec<Route>);
 
 /// A sink for each of the process's own outputs, or one for all its files, with what goes into it.
-pub fn direct_sinks(kit: &mut Kit) -> Result<Vec<RoutedSink>> {
-    let assignment = kit.assignment.clone();
+pub fn direct_sinks(child: &mut ChildContext) -> Result<Vec<RoutedSink>> {
+    let assignment = child.assignment.clone();
     let (files, others): (Vec<_>, Vec<_>) =
         assignment.outputs.iter().partition(|o| matches!(o.to, Destination::File(_)));
     let route = |output: &&Output| Route::to(*output);
-    let counter = |kit: &Kit, kind, output: &Output| kit.link.page.counter(kind, &output.name);
+    let counter = |child: &ChildContext, kind, output: &Output| child.link.page.counter(kind, &output.name);
     let mut sinks: Vec<RoutedSink> = Vec::new();
     if !files.is_empty() {
-        let routed = files.iter().map(|output| counter(kit, CounterKind::Routed, output)).collect();
-        let sink = DirectFiles { files: Files::new(kit, &files)?, routed };
+        let routed = files.iter().map(|output| counter(child, CounterKind::Routed, output)).collect();
+        let sink = DirectFiles { files: Files::new(child, &files)?, routed };
         sinks.push((Box::new(sink), files.iter().map(route).collect()));
     }
     for output in others {
-        let [routed, in_hand] = [CounterKind::Routed, CounterKind::InHand].map(|kind| counter(kit, kind, output));
-        let (lane, link, name) = (Lane::new(kit, output)?, kit.link.clone(), output.name.clone());
+        let [routed, in_hand] = [CounterKind::Routed, CounterKind::InHand].map(|kind| counter(child, kind, output));
+        let (lane, link, name) = (Lane::new(child, output)?, child.link.clone(), output.name.clone());
         sinks.push((Box::new(DirectLane { lane, link, name, routed, in_hand, unsettled: 0 }), vec![route(&output)]));
     }
     Ok(sinks)

@@ -4,7 +4,7 @@ use ringlog_plan::Output;
 use ringlog_sys::poll::PollSet;
 use ringlog_syslog::{Formatter, Record, RepeatFilter};
 
-use ringlog_child::Kit;
+use ringlog_child::ChildContext;
 use ringlog_ipc::{Counter, CounterKind};
 use ringlog_sys::clock;
 
@@ -21,13 +21,13 @@ struct Repeats {
 }
 
 impl Renderer {
-    pub fn new(output: &Output, kit: &Kit) -> Self {
+    pub fn new(output: &Output, child: &ChildContext) -> Self {
         let repeats = |window| {
             let [in_hand, written] =
-                [CounterKind::InHand, CounterKind::Written].map(|kind| kit.link.page.counter(kind, &output.name));
+                [CounterKind::InHand, CounterKind::Written].map(|kind| child.link.page.counter(kind, &output.name));
             Box::new(Repeats { filter: RepeatFilter::new(window), in_hand, written })
         };
-        Renderer { formatter: output.formatter(&kit.zone), repeats: output.compress_repeats.map(repeats) }
+        Renderer { formatter: output.formatter(&child.zone), repeats: output.compress_repeats.map(repeats) }
     }
 
     /// Calls `write` for each line that is due.

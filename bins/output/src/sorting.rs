@@ -7,7 +7,7 @@ use ringlog_plan::Output;
 use ringlog_queue::Position;
 use ringlog_syslog::{Record, Run};
 
-use ringlog_child::{Delivery, Kit, Link};
+use ringlog_child::{ChildContext, Delivery, Link};
 use ringlog_ipc::{Counter, CounterKind, Route};
 use ringlog_syslog::Router;
 
@@ -22,16 +22,16 @@ pub struct Sorter {
 }
 
 impl Sorter {
-    pub fn new(kit: &Kit, outputs: &[&Output], routes: Vec<Route>) -> Self {
+    pub fn new(child: &ChildContext, outputs: &[&Output], routes: Vec<Route>) -> Self {
         let places: HashMap<&String, usize> = outputs.iter().map(|output| &output.name).zip(0..).collect();
         let place = |name: &Option<String>| places.get(name.as_ref()?).copied();
-        let of_queues = kit.assignment.takes.iter().map(|queue| queue.accounts.iter().map(place).collect());
+        let of_queues = child.assignment.takes.iter().map(|queue| queue.accounts.iter().map(place).collect());
         Sorter {
-            link: kit.link.clone(),
+            link: child.link.clone(),
             outputs_of_accounts: of_queues.chain([(0..outputs.len()).map(Some).collect()]).collect(),
             routes,
             router: None,
-            routed: outputs.iter().map(|output| kit.link.page.counter(CounterKind::Routed, &output.name)).collect(),
+            routed: outputs.iter().map(|output| child.link.page.counter(CounterKind::Routed, &output.name)).collect(),
         }
     }
 

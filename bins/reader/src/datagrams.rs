@@ -18,7 +18,7 @@ use ringlog_syslog::{Credentials, Envelope, Message};
 
 use super::admission::{Class, Entrance, Gate};
 use super::feed::Feed;
-use ringlog_child::Kit;
+use ringlog_child::ChildContext;
 use ringlog_ipc::Descriptor;
 use ringlog_sys::clock;
 
@@ -45,9 +45,9 @@ pub struct Datagrams {
 }
 
 impl Datagrams {
-    pub fn new(kit: &mut Kit, entrances: &[Rc<Entrance>], gate: &mut Gate, feed: &mut Feed) -> Result<Self> {
+    pub fn new(child: &mut ChildContext, entrances: &[Rc<Entrance>], gate: &mut Gate, feed: &mut Feed) -> Result<Self> {
         let recv_buffer =
-            RecvBuffer::attach(&kit.take_locked(Descriptor::RecvBuffer)?, kit.assignment.max_message_size)?;
+            RecvBuffer::attach(&child.take_locked(Descriptor::RecvBuffer)?, child.assignment.max_message_size)?;
         let mut datagrams = Datagrams { recv_buffer, id: SourceId(0), batch: 0, payload: Vec::new() };
         // The supervisor has set aside any other format.
         if datagrams.note(FORMAT) != RECV_BUFFER_FORMAT {
@@ -61,7 +61,7 @@ impl Datagrams {
         (datagrams.id, datagrams.batch) = (SourceId(datagrams.note(ID)), datagrams.note(BATCH));
         let count = datagrams.recv_buffer.count();
         if count > 0 && datagrams.note(COUNTED) != datagrams.batch {
-            datagrams.set_note(CRASHES, datagrams.note(CRASHES) + u64::from(kit.after_crash));
+            datagrams.set_note(CRASHES, datagrams.note(CRASHES) + u64::from(child.after_crash));
             match entrances.iter().find(|entrance| input_checksum(entrance) == datagrams.note(INPUT)) {
                 Some(entrance) if datagrams.note(CRASHES) > MAX_CRASHES => {
                     tracing::error!("dropped {count} datagrams, one of which kept crashing or stalling this process");

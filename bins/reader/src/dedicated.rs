@@ -10,7 +10,7 @@ use ringlog_sys::poll::PollSet;
 use super::admission::{Entrance, Gate};
 use super::datagrams::Datagrams;
 use super::{Feed, ReadLoop, read_the_rest};
-use ringlog_child::{Kit, Rest};
+use ringlog_child::{ChildContext, IdleStrategy};
 use ringlog_ipc::{Descriptor, Drain};
 
 pub struct Dedicated {
@@ -21,11 +21,16 @@ pub struct Dedicated {
 }
 
 impl Dedicated {
-    pub fn new(kit: &mut Kit, feed: &mut Feed) -> Result<Self> {
-        let (mut entrances, mut gate) = (Entrance::all(kit), Gate::new(kit, feed.occupancy())?);
-        let datagrams = Datagrams::new(kit, &entrances, &mut gate, feed)?;
+    pub fn new(child: &mut ChildContext, feed: &mut Feed) -> Result<Self> {
+        let (mut entrances, mut gate) = (Entrance::all(child), Gate::new(child, feed.occupancy())?);
+        let datagrams = Datagrams::new(child, &entrances, &mut gate, feed)?;
         let entrance = entrances.pop().context("a reader needs an input")?;
-        Ok(Dedicated { socket: kit.take(Descriptor::Source(entrance.input.name.clone()))?, entrance, datagrams, gate })
+        Ok(Dedicated {
+            socket: child.take(Descriptor::Source(entrance.input.name.clone()))?,
+            entrance,
+            datagrams,
+            gate,
+        })
     }
 }
 
@@ -40,8 +45,8 @@ impl ReadLoop for Dedicated {
         self.gate.register(poll);
     }
 
-    fn rest(&self) -> Rest {
-        if matches!(self.entrance.input.source, Source::Unix(_)) { Rest::Spin } else { Rest::Nap }
+    fn idle_strategy(&self) -> IdleStrategy {
+        if matches!(self.entrance.input.source, Source::Unix(_)) { IdleStrategy::Spin } else { IdleStrategy::Linger }
     }
 
     fn finish(&mut self, feed: &mut Feed, drain: &Drain) -> Result<()> {

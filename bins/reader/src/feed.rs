@@ -9,12 +9,12 @@ use ringlog_queue::{Position, SourceId};
 use ringlog_syslog::{Envelope, Message};
 
 use super::waiting::{Occupancy, WaitingQueue};
-use ringlog_child::{Kit, MessageSink, Outlet};
+use ringlog_child::{Batcher, ChildContext, MessageSink};
 
 pub enum Feed {
     /// With several, each sender keeps to one, which keeps its order.
     Queues {
-        outlets: Vec<Outlet>,
+        batchers: Vec<Batcher>,
         current: usize,
         /// Each input's account, which is the same in every queue, and that of the current run.
         accounts: HashMap<String, u16>,
@@ -25,16 +25,16 @@ pub enum Feed {
 }
 
 impl Feed {
-    pub fn new(kit: &mut Kit, worker: Option<Box<dyn MessageSink>>) -> Result<Self> {
-        let assignment = kit.assignment.clone();
+    pub fn new(child: &mut ChildContext, worker: Option<Box<dyn MessageSink>>) -> Result<Self> {
+        let assignment = child.assignment.clone();
         if let Some(worker) = worker {
             return Ok(Feed::Direct(worker));
         }
-        let (queues, occupancy) = WaitingQueue::all(kit)?;
+        let (queues, occupancy) = WaitingQueue::all(child)?;
         let inputs = &assignment.gives.first().context("a reader needs a queue")?.inputs;
-        let outlets = queues.into_iter().map(|queue| Outlet::new(Box::new(queue), inputs.len())).collect();
+        let batchers = queues.into_iter().map(|queue| Batcher::new(Box::new(queue), inputs.len())).collect();
         let accounts = inputs.iter().cloned().zip(0..).collect();
-        Ok(Feed::Queues { outlets, current: 0, accounts, account: Default::default(), occupancy })
+        Ok(Feed::Queues { batchers, current: 0, accounts, account: Default::default(), occupancy })
     }
 
     /// Nothing ever waits for a worker of the reader's own.
@@ -48,7 +48,7 @@ impl Feed {
     /// Names the source of what follows, if a successor would replay it. Positions count only then.
     pub fn set_source(&mut self, source: Option<SourceId>) {
         match self {
-            Feed::Queues { outlets, .. } => outlets.iter_mut().for_each(|outlet| outlet.set_source(source)),
+            Feed::Queues { batchers, .. } => batchers.iter_mut().for_each(|batcher| batcher.set_source(source)),
             Feed::Direct(worker) => worker.set_source(source),
         }
     }
@@ -56,18 +56,18 @@ impl Feed {
     /// The messages pushed from now on have this envelope.
     pub fn begin_run(&mut self, envelope: &Envelope) {
         match self {
-            Feed::Queues { outlets, current, accounts, account, .. } => {
+            Feed::Queues { batchers, current, accounts, account, .. } => {
                 if envelope.input != account.0 {
                     envelope.input.clone_into(&mut account.0);
                     account.1 = accounts[envelope.input];
                 }
-                if outlets.len() > 1 {
+                if batchers.len() > 1 {
                     let mut hasher = DefaultHasher::new();
                     let uid = envelope.sender.map(|sender| sender.uid);
                     (envelope.input, envelope.peer, uid, envelope.file).hash(&mut hasher);
-                    *current = hasher.finish() as usize % outlets.len();
+                    *current = hasher.finish() as usize % batchers.len();
                 }
-                outlets[*current].end_run();
+                batchers[*current].end_run();
             }
             Feed::Direct(worker) => worker.begin_run(envelope),
         }
@@ -77,8 +77,8 @@ impl Feed {
     #[inline(always)]
     pub fn push(&mut self, envelope: &Envelope, message: Message, position: Position) {
         match self {
-            Feed::Queues { outlets, current, account, .. } => {
-                outlets[*current]
+            Feed::Queues { batchers, current, account, .. } => {
+                batchers[*current]
                     .add(envelope, position, account.1, |batch| batch.push_message(message.bytes, message.truncated));
             }
             Feed::Direct(worker) => worker.push(envelope, message, position),
@@ -88,7 +88,7 @@ impl Feed {
     /// Once this returns, what was pushed survives a SIGKILL.
     pub fn flush(&mut self) {
         match self {
-            Feed::Queues { outlets, .. } => outlets.iter_mut().for_each(Outlet::flush),
+            Feed::Queues { batchers, .. } => batchers.iter_mut().for_each(Batcher::flush),
             Feed::Direct(worker) => worker.flush(),
         }
     }

@@ -23,7 +23,7 @@ use ringlog_sys::poll::PollSet;
 use epoll::Connections;
 
 use feed::Feed;
-use ringlog_child::{Carried, Kit, MessageSink, Received, Rest, RoleLoop};
+use ringlog_child::{Carried, ChildContext, IdleStrategy, MessageSink, Received, RoleLoop};
 use ringlog_ipc::Drain;
 
 /// One of the loops in which a reader can take messages from its inputs.
@@ -33,7 +33,7 @@ trait ReadLoop {
 
     fn register(&mut self, poll: &mut PollSet);
 
-    fn rest(&self) -> Rest;
+    fn idle_strategy(&self) -> IdleStrategy;
 
     fn handle(&mut self, _order: &Received) {}
 
@@ -52,14 +52,18 @@ struct Reader {
     finished: bool,
 }
 
-pub fn start(kit: &mut Kit, carried: Carried, worker: Option<Box<dyn MessageSink>>) -> Result<Box<dyn RoleLoop>> {
+pub fn start(
+    child: &mut ChildContext,
+    carried: Carried,
+    worker: Option<Box<dyn MessageSink>>,
+) -> Result<Box<dyn RoleLoop>> {
     let connections = carried.and_then(|carried| carried.downcast().ok()).map(|kept| *kept).unwrap_or_default();
-    let mut feed = Feed::new(kit, worker)?;
-    let read_loop: Box<dyn ReadLoop> = match kit.assignment.process.reader_loop.context("a reader needs a loop")? {
-        ReaderLoop::Dedicated => Box::new(dedicated::Dedicated::new(kit, &mut feed)?),
-        ReaderLoop::Epoll => Box::new(epoll::EpollLoop::new(kit, &mut feed, connections)?),
-        ReaderLoop::Tail => tail::start(kit, &mut feed)?,
-        ReaderLoop::Kernel => kernel::start(kit, &mut feed)?,
+    let mut feed = Feed::new(child, worker)?;
+    let read_loop: Box<dyn ReadLoop> = match child.assignment.process.reader_loop.context("a reader needs a loop")? {
+        ReaderLoop::Dedicated => Box::new(dedicated::Dedicated::new(child, &mut feed)?),
+        ReaderLoop::Epoll => Box::new(epoll::EpollLoop::new(child, &mut feed, connections)?),
+        ReaderLoop::Tail => tail::start(child, &mut feed)?,
+        ReaderLoop::Kernel => kernel::start(child, &mut feed)?,
     };
     Ok(Box::new(Reader { read_loop, feed, drain: None, finished: false }))
 }
@@ -104,8 +108,8 @@ impl RoleLoop for Reader {
         self.feed.worker().is_none_or(|worker| worker.is_drained())
     }
 
-    fn rest(&self) -> Rest {
-        self.read_loop.rest()
+    fn idle_strategy(&self) -> IdleStrategy {
+        self.read_loop.idle_strategy()
     }
 
     fn hand_over(&mut self) -> Carried {

@@ -13,7 +13,7 @@ use socket2::Socket;
 
 use super::admission::{Entrance, Gate};
 use super::connection::{Connection, Origin, Protocol};
-use ringlog_child::Kit;
+use ringlog_child::ChildContext;
 use ringlog_ipc::Descriptor;
 
 pub struct Listener {
@@ -28,10 +28,10 @@ pub struct Listener {
 type Peer = (Option<IpAddr>, Option<u32>);
 
 impl Listener {
-    pub fn new(kit: &mut Kit, entrance: Rc<Entrance>, limits: StreamLimits) -> Result<Self> {
+    pub fn new(child: &mut ChildContext, entrance: Rc<Entrance>, limits: StreamLimits) -> Result<Self> {
         Ok(Listener {
-            socket: kit.take(Descriptor::Source(entrance.input.name.clone()))?.into(),
-            protocol: Protocol::with_trust(kit, &entrance.input, entrance.trust.clone())?,
+            socket: child.take(Descriptor::Source(entrance.input.name.clone()))?.into(),
+            protocol: Protocol::with_trust(child, &entrance.input, entrance.trust.clone())?,
             entrance,
             limits,
             open: 0,

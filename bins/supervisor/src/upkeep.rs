@@ -1,7 +1,6 @@
 //! Keeping up with the host. Every few seconds the supervisor checks `run_dir`, the inputs' sources and what it has
 //! told its children of the host. It applies a change as it would a reload, with the plan that is in force.
 
-mod host;
 mod input_faults;
 
 use std::io::{self, PipeReader, Read, Write};
@@ -15,7 +14,7 @@ use ringlog_sys::poll::{PollSet, wait_readable};
 use super::Supervisor;
 use super::services::tail::bookmark;
 use super::sources::Paths;
-use host::Host;
+use ringlog_ipc::host_survey::{self as host, Host};
 use ringlog_ipc::{Assignment, FileIdentity, ToChild};
 
 const INTERVAL: Duration = Duration::from_secs(2);

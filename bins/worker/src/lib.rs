@@ -1,7 +1,7 @@
 //! The worker: takes messages from readers, and gives records to outputs.
 //!
 //! It holds its queues, and in model 3 the outputs too, and trusts no reader. It releases messages only once their
-//! records are queued, so after a SIGKILL its successor goes through some again, and each outlet skips what it has.
+//! records are queued, so after a SIGKILL its successor goes through some again, and each batcher skips what it has.
 
 mod names;
 mod spilling;
@@ -15,21 +15,21 @@ use ringlog_syslog::{Envelope, Message};
 
 use stage::Stage;
 
-use ringlog_child::{FRAME_BYTES, Intake, Kit, MessageSink, Received, Rest, RoleLoop, Sink};
+use ringlog_child::{ChildContext, FRAME_BYTES, IdleStrategy, InQueues, MessageSink, Received, RoleLoop, Sink};
 use ringlog_ipc::{Content, Drain, Route};
 
 /// The bytes taken from one queue before the next has its turn.
 const TURN_BYTES: usize = 4 * FRAME_BYTES;
 
 pub struct Worker {
-    intake: Intake,
+    in_queues: InQueues,
     stage: Stage,
 }
 
 impl Worker {
     /// `direct` are the outputs that this process writes itself, with what each takes.
-    pub fn new(kit: &mut Kit, direct: Vec<(Box<dyn Sink>, Vec<Route>)>) -> Result<Self> {
-        Ok(Worker { intake: Intake::new(kit, &Content::Messages)?, stage: Stage::new(kit, direct)? })
+    pub fn new(child: &mut ChildContext, direct: Vec<(Box<dyn Sink>, Vec<Route>)>) -> Result<Self> {
+        Ok(Worker { in_queues: InQueues::new(child, &Content::Messages)?, stage: Stage::new(child, direct)? })
     }
 }
 
@@ -54,8 +54,8 @@ impl MessageSink for Worker {
 impl RoleLoop for Worker {
     fn step(&mut self) -> Result<usize> {
         self.stage.tick();
-        let Some(queue) = self.intake.next_queue().filter(|_| !self.stage.has_given_up()) else { return Ok(0) };
-        let (records, end) = self.intake.take_turn(queue, TURN_BYTES, |delivery| {
+        let Some(queue) = self.in_queues.next_queue().filter(|_| !self.stage.has_given_up()) else { return Ok(0) };
+        let (records, end) = self.in_queues.take_turn(queue, TURN_BYTES, |delivery| {
             self.stage.set_source(Some(delivery.source));
             for (first, run) in delivery.runs() {
                 self.stage.begin_run(&run.envelope);
@@ -66,13 +66,13 @@ impl RoleLoop for Worker {
         });
         self.stage.flush();
         if let Some(end) = end.filter(|_| !self.stage.has_given_up()) {
-            self.intake.release(queue, end);
+            self.in_queues.release(queue, end);
         }
         Ok(records)
     }
 
     fn register(&mut self, poll: &mut PollSet) {
-        self.intake.register(poll);
+        self.in_queues.register(poll);
         self.stage.sinks().for_each(|sink| sink.register(poll));
     }
 
@@ -81,15 +81,15 @@ impl RoleLoop for Worker {
     }
 
     fn begin_drain(&mut self, drain: &Drain) {
-        self.intake.begin_drain(drain);
+        self.in_queues.begin_drain(drain);
         self.stage.sinks().for_each(|sink| sink.begin_drain(drain));
     }
 
-    fn rest(&self) -> Rest {
-        self.intake.rest()
+    fn idle_strategy(&self) -> IdleStrategy {
+        self.in_queues.idle_strategy()
     }
 
     fn is_drained(&mut self) -> bool {
-        (self.intake.is_drained() || self.stage.has_given_up()) && self.stage.sinks().all(|sink| sink.is_drained())
+        (self.in_queues.is_drained() || self.stage.has_given_up()) && self.stage.sinks().all(|sink| sink.is_drained())
     }
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use ringlog_child::{Kit, Link, Received};
+use ringlog_child::{ChildContext, Link, Received};
 use ringlog_ipc::names::{MAX_LOOKUPS, NameCommand, NameRequest};
 use ringlog_ipc::{Request, Ticket, ToChild};
 
@@ -37,12 +37,12 @@ struct Entry {
 }
 
 impl Names {
-    pub fn new(kit: &Kit) -> Self {
-        let settings = kit.assignment.names.as_ref();
+    pub fn new(child: &ChildContext) -> Self {
+        let settings = child.assignment.names.as_ref();
         // As in /etc/hosts, the first entry for an address counts.
         let preloaded = settings.iter().flat_map(|settings| settings.preloaded.iter().rev());
         Names {
-            link: kit.link.clone(),
+            link: child.link.clone(),
             preloaded: preloaded.map(|(address, name)| (address.to_canonical(), name.clone())).collect(),
             capacity: settings.filter(|settings| settings.lookup).map_or(0, |settings| settings.cache_size),
             ttl: settings.map_or(Duration::ZERO, |settings| settings.ttl),

@@ -8,7 +8,7 @@ use ringlog_plan::{Role, WhenFull};
 use ringlog_queue::{Outgoing, Position, Producer, Refusal, SourceId, Waker};
 use ringlog_sys::poll::{PollSet, wait_readable};
 
-use ringlog_child::{Kit, Link, Sink};
+use ringlog_child::{ChildContext, Link, Sink};
 use ringlog_ipc::{Content, GivenQueue};
 
 /// The longest wait for room. Spilling sooner sends healthy traffic through the disk.
@@ -41,16 +41,16 @@ pub struct SpillingQueue {
 }
 
 impl SpillingQueue {
-    pub fn new(kit: &mut Kit, queue: &GivenQueue) -> Result<Self> {
-        let (mut producer, room_waker) = kit.producer(queue)?;
+    pub fn new(child: &mut ChildContext, queue: &GivenQueue) -> Result<Self> {
+        let (mut producer, room_waker) = child.producer(queue)?;
         Ok(SpillingQueue {
-            link: kit.link.clone(),
+            link: child.link.clone(),
             behind: producer.prune_spool(),
             producer,
             room_waker,
             when_full: queue.spool.map_or(WhenFull::Drop, |spool| spool.when_full),
             outputs: Vec::from_iter(queue.routes.iter().take(8).map(|route| route.output.as_str())).join(", "),
-            can_replay: kit.assignment.process.id.role == Role::Worker,
+            can_replay: child.assignment.process.id.role == Role::Worker,
             has_given_up: false,
             feeds_files: queue.content == Content::FileRecords,
             patience: TIMEOUT,

@@ -1,4 +1,4 @@
-//! A message becomes a record: it is parsed, filtered, and put into each outlet whose outputs take it.
+//! A message becomes a record: it is parsed, filtered, and put into each batcher whose outputs take it.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -10,7 +10,7 @@ use ringlog_syslog::{Envelope, FilterChain, Message, ParseSettings, Parser, Sele
 use super::names::Names;
 use super::spilling::SpillingQueue;
 use super::tap::Taps;
-use ringlog_child::{Kit, Link, Outlet, Received, Sink};
+use ringlog_child::{Batcher, ChildContext, Link, Received, Sink};
 use ringlog_ipc::Route;
 use ringlog_syslog::{Choice, Router};
 
@@ -22,8 +22,8 @@ pub struct Stage {
     current: usize,
     current_name: String,
     peer_host: Option<String>,
-    outlets: Vec<Outlet>,
-    /// One for each outlet.
+    batchers: Vec<Batcher>,
+    /// One for each batcher.
     routers: Vec<Router>,
     /// The messages of inputs that are gone, which no output took, since they were last announced.
     strays: u64,
@@ -40,9 +40,9 @@ struct InputPath {
     may_be_slow: bool,
 }
 
-/// An outlet that takes an input.
+/// A batcher that takes an input.
 struct Summary {
-    outlet: usize,
+    batcher: usize,
     /// Those of the outputs behind it, merged.
     selector: Selector,
     choice: Choice,
@@ -51,23 +51,23 @@ struct Summary {
 }
 
 impl Stage {
-    pub fn new(kit: &mut Kit, direct: Vec<(Box<dyn Sink>, Vec<Route>)>) -> Result<Self> {
-        let assignment = kit.assignment.clone();
-        let (mut outlets, mut routes) = (Vec::new(), Vec::new());
+    pub fn new(child: &mut ChildContext, direct: Vec<(Box<dyn Sink>, Vec<Route>)>) -> Result<Self> {
+        let assignment = child.assignment.clone();
+        let (mut batchers, mut routes) = (Vec::new(), Vec::new());
         for queue in &assignment.gives {
-            outlets.push(Outlet::new(Box::new(SpillingQueue::new(kit, queue)?), queue.routes.len()));
+            batchers.push(Batcher::new(Box::new(SpillingQueue::new(child, queue)?), queue.routes.len()));
             routes.push(queue.routes.clone());
         }
         for (sink, sink_routes) in direct {
-            outlets.push(Outlet::new(sink, sink_routes.len()));
+            batchers.push(Batcher::new(sink, sink_routes.len()));
             routes.push(sink_routes);
         }
         let routers: Vec<Router> = routes.iter().map(|routes| Router::new(routes)).collect();
         let path = |name: &str, settings: &ParseSettings, filters| -> Result<InputPath> {
-            let parser = Parser::new(settings, &assignment.hostname, kit.zone.clone());
+            let parser = Parser::new(settings, &assignment.hostname, child.zone.clone());
             let parser = parser.with_context(|| format!("input {name}"))?;
             let (filters, summaries) = (FilterChain::new(filters), summaries(&routes, &routers, name));
-            let tests = |summary: &Summary| summary.sole_taker.is_none() && routers[summary.outlet].has_filters();
+            let tests = |summary: &Summary| summary.sole_taker.is_none() && routers[summary.batcher].has_filters();
             let may_be_slow = !filters.is_empty() || summaries.iter().any(tests);
             Ok(InputPath { parser, filters, summaries, may_be_slow })
         };
@@ -76,22 +76,22 @@ impl Stage {
             inputs.push(path(&input.name, &input.parse, &input.filters)?);
         }
         Ok(Stage {
-            link: kit.link.clone(),
+            link: child.link.clone(),
             inputs,
             input_by_name: assignment.inputs.iter().map(|input| input.name.clone()).zip(1..).collect(),
             current: 0,
             current_name: String::new(),
             peer_host: None,
-            outlets,
+            batchers,
             routers,
             strays: 0,
-            names: Names::new(kit),
-            taps: Taps::new(kit),
+            names: Names::new(child),
+            taps: Taps::new(child),
         })
     }
 
     pub fn set_source(&mut self, source: Option<SourceId>) {
-        self.outlets.iter_mut().for_each(|outlet| outlet.set_source(source));
+        self.batchers.iter_mut().for_each(|batcher| batcher.set_source(source));
     }
 
     /// The messages pushed from now on have this envelope.
@@ -104,7 +104,7 @@ impl Stage {
             Some(name) => name.clone_into(self.peer_host.get_or_insert_default()),
             None => self.peer_host = None,
         }
-        self.outlets.iter_mut().for_each(Outlet::end_run);
+        self.batchers.iter_mut().for_each(Batcher::end_run);
     }
 
     #[inline(always)]
@@ -120,9 +120,9 @@ impl Stage {
         }
         let priority = record.priority();
         for summary in summaries.iter().filter(|summary| summary.selector.matches(priority)) {
-            let outlet = &mut self.outlets[summary.outlet];
+            let batcher = &mut self.batchers[summary.batcher];
             if let Some(output) = summary.sole_taker {
-                outlet.add(
+                batcher.add(
                     envelope,
                     position,
                     output,
@@ -131,12 +131,12 @@ impl Stage {
                 );
                 continue;
             }
-            self.routers[summary.outlet].route(
+            self.routers[summary.batcher].route(
                 summary.choice,
                 &record,
                 #[inline(always)]
                 |record, outputs| {
-                    outlet.add_one_of(
+                    batcher.add_one_of(
                         envelope,
                         position,
                         outputs,
@@ -145,7 +145,7 @@ impl Stage {
                     )
                 },
             );
-            outlet.end_message(position);
+            batcher.end_message(position);
         }
         if summaries.is_empty() {
             self.strays += u64::from(self.current == 0);
@@ -154,7 +154,7 @@ impl Stage {
     }
 
     pub fn flush(&mut self) {
-        self.outlets.iter_mut().for_each(Outlet::flush);
+        self.batchers.iter_mut().for_each(Batcher::flush);
         self.taps.flush();
         if let strays @ 1.. = std::mem::take(&mut self.strays) {
             tracing::warn!("no output takes {strays} messages that were queued for an input that is gone");
@@ -162,7 +162,7 @@ impl Stage {
     }
 
     pub fn has_given_up(&self) -> bool {
-        self.outlets.iter().any(|outlet| outlet.sink.has_given_up())
+        self.batchers.iter().any(|batcher| batcher.sink.has_given_up())
     }
 
     pub fn tick(&mut self) {
@@ -177,7 +177,7 @@ impl Stage {
     }
 
     pub fn sinks(&mut self) -> impl Iterator<Item = &mut Box<dyn Sink>> {
-        self.outlets.iter_mut().map(|outlet| &mut outlet.sink)
+        self.batchers.iter_mut().map(|batcher| &mut batcher.sink)
     }
 }
 
@@ -187,9 +187,9 @@ fn summaries(routes: &[Vec<Route>], routers: &[Router], input: &str) -> Vec<Summ
         taking.fold(Selector::NONE, |merged, route| merged.union(&route.select))
     };
     let taking = routes.iter().map(merge).enumerate().filter(|(_, summary)| !summary.is_empty());
-    let summary = |(outlet, selector): (usize, Selector)| {
-        let choice = routers[outlet].of_input(input);
-        Summary { outlet, selector, choice, sole_taker: routers[outlet].sole_taker(choice) }
+    let summary = |(batcher, selector): (usize, Selector)| {
+        let choice = routers[batcher].of_input(input);
+        Summary { batcher, selector, choice, sole_taker: routers[batcher].sole_taker(choice) }
     };
     taking.map(summary).collect()
 }

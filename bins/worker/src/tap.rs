@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use ringlog_sys::channel::Channel;
 use ringlog_syslog::{BatchWriter, Record, Selector};
 
-use ringlog_child::{Kit, Received};
+use ringlog_child::{ChildContext, Received};
 use ringlog_ipc::ToChild;
 
 /// A batch is sent once it is this large.
@@ -29,7 +29,7 @@ struct Tap {
 }
 
 impl Taps {
-    pub fn new(_kit: &Kit) -> Self {
+    pub fn new(_child: &ChildContext) -> Self {
         Taps(Vec::new())
     }
 

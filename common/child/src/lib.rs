@@ -3,11 +3,11 @@
 //! A child trusts the supervisor and nobody else. It may be killed at any instant, so it keeps nothing that
 //! matters outside shared memory, and an error simply ends it.
 
+mod batcher;
+mod context;
 mod delivery;
-mod intake;
-mod kit;
+mod in_queues;
 mod link;
-mod outlet;
 mod pace;
 mod sandbox;
 
@@ -22,12 +22,12 @@ use nix::sys::signal::Signal;
 use ringlog_sys::poll::PollSet;
 use ringlog_sys::privilege;
 
+pub use batcher::{Batcher, FRAME_BYTES, MessageSink, Sink};
+pub use context::ChildContext;
 pub use delivery::Delivery;
-pub use intake::Intake;
-pub use kit::Kit;
+pub use in_queues::InQueues;
 pub use link::{Link, Received};
-pub use outlet::{FRAME_BYTES, MessageSink, Outlet, Sink};
-pub use pace::Rest;
+pub use pace::IdleStrategy;
 pub use sandbox::confine;
 
 use pace::Pace;
@@ -51,8 +51,8 @@ pub trait RoleLoop {
 
     fn is_drained(&mut self) -> bool;
 
-    fn rest(&self) -> Rest {
-        Rest::Nap
+    fn idle_strategy(&self) -> IdleStrategy {
+        IdleStrategy::Linger
     }
 
     fn hand_over(&mut self) -> Carried {
@@ -64,7 +64,7 @@ pub trait RoleLoop {
 pub type Carried = Option<Box<dyn Any>>;
 
 /// Starts the role that an assignment asks for.
-pub type StartRole = fn(&mut Kit, Carried) -> Result<Box<dyn RoleLoop>>;
+pub type StartRole = fn(&mut ChildContext, Carried) -> Result<Box<dyn RoleLoop>>;
 
 /// Runs as a child if this process was started as one.
 pub fn run_if_child(start_role: StartRole) -> Option<ExitCode> {
@@ -92,22 +92,22 @@ fn serve(
 ) -> Result<()> {
     let supervisor = nix::unistd::getppid();
     prctl::set_name(&std::ffi::CString::new(name)?)?;
-    let mut kit = Kit::receive(channel)?;
-    if let Some(user) = &kit.assignment.process.user {
+    let mut child = ChildContext::receive(channel)?;
+    if let Some(user) = &child.assignment.process.user {
         privilege::become_user(user.uid, user.gid)?;
     }
     privilege::renounce_privileges()?;
     // Changing uid clears this, so it comes afterwards.
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     anyhow::ensure!(nix::unistd::getppid() == supervisor, "the supervisor has gone");
-    let sandbox = sandbox::enter(&kit).context("cannot enter the sandbox")?;
+    let sandbox = sandbox::enter(&child).context("cannot enter the sandbox")?;
     *confined = true;
-    let reads_zones = sandbox::reads_zones(&kit.assignment);
+    let reads_zones = sandbox::reads_zones(&child.assignment);
     let mut carried = None;
     loop {
-        let link = kit.link.clone();
-        let mut role = start_role(&mut kit, carried)?;
-        drop(kit);
+        let link = child.link.clone();
+        let mut role = start_role(&mut child, carried)?;
+        drop(child);
         link.report(&FromChild::Ready { sandbox: sandbox.clone() });
         if !turn(&mut *role, &link)?.keeps_process() {
             return Ok(());
@@ -120,7 +120,7 @@ fn serve(
             // The files of named zones may have changed.
             jiff::tz::db().reset();
         }
-        kit = Kit::receive(channel)?;
+        child = ChildContext::receive(channel)?;
     }
 }
 
@@ -147,7 +147,7 @@ fn turn(role: &mut dyn RoleLoop, link: &Rc<Link>) -> Result<Ending> {
         if let Some(ending) = ending.filter(|_| role.is_drained()) {
             return Ok(ending);
         }
-        if !pace.should_sleep(records, now, role.rest()) || link.take_news() {
+        if !pace.should_sleep(records, now, role.idle_strategy()) || link.take_news() {
             continue;
         }
         poll.clear();

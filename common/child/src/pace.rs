@@ -16,8 +16,8 @@ const TORRENT: f64 = 600_000.0;
 
 /// What a role does when steady traffic pauses.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Rest {
-    Nap,
+pub enum IdleStrategy {
+    Linger,
     /// For a consumer whose rings hold much more than a nap gathers. Each waking finds the caches cold.
     LongNap,
     /// For a Unix datagram socket, whose kernel queue may hold only ten.
@@ -39,7 +39,7 @@ impl Pace {
     }
 
     /// Takes note of a step that began at `now`, and may nap.
-    pub fn should_sleep(&mut self, records: usize, now: Instant, rest: Rest) -> bool {
+    pub fn should_sleep(&mut self, records: usize, now: Instant, rest: IdleStrategy) -> bool {
         self.window_records += records;
         let elapsed = now - self.window_start;
         if elapsed >= WINDOW {
@@ -53,13 +53,13 @@ impl Pace {
         let just_paused = self.idle_since.is_none();
         let idle = now - *self.idle_since.get_or_insert(now);
         match rest {
-            Rest::Nap | Rest::LongNap if just_paused && (STEADY..TORRENT).contains(&self.rate) => {
+            IdleStrategy::Linger | IdleStrategy::LongNap if just_paused && (STEADY..TORRENT).contains(&self.rate) => {
                 let nap = LONGEST_NAP.min(Duration::from_secs_f64(RECORDS_PER_NAP / self.rate));
-                std::thread::sleep(if rest == Rest::LongNap { nap * NAPS_IN_A_LONG_ONE } else { nap });
+                std::thread::sleep(if rest == IdleStrategy::LongNap { nap * NAPS_IN_A_LONG_ONE } else { nap });
                 false
             }
-            Rest::Spin => self.rate < 4.0 * STEADY || idle >= SPIN,
-            Rest::Nap | Rest::LongNap | Rest::Sleep => true,
+            IdleStrategy::Spin => self.rate < 4.0 * STEADY || idle >= SPIN,
+            IdleStrategy::Linger | IdleStrategy::LongNap | IdleStrategy::Sleep => true,
         }
     }
 }

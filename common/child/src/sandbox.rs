@@ -11,7 +11,7 @@ use ringlog_plan::SandboxMode;
 use ringlog_sys::sandbox::{self, Ability, Landlocked, PathAccess, Reach};
 use ringlog_syslog::Severity;
 
-use super::Kit;
+use super::ChildContext;
 use ringlog_ipc::{Assignment, Descriptor, FromChild};
 use ringlog_ipc::{SandboxPolicy, system_paths};
 
@@ -20,10 +20,10 @@ const MAX_MEMORY: u64 = 4 << 30;
 const LOCATE: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
 
 /// Returns the names of the layers in force.
-pub fn enter(kit: &Kit) -> Result<Vec<String>> {
+pub fn enter(child: &ChildContext) -> Result<Vec<String>> {
     // It stays open for the handler of SIGSYS, which can run at any time.
-    let channel: &'static OwnedFd = Box::leak(Box::new(kit.link.channel().as_fd().try_clone_to_owned()?));
-    confine(&kit.assignment, &kit.descriptors, channel.as_fd())
+    let channel: &'static OwnedFd = Box::leak(Box::new(child.link.channel().as_fd().try_clone_to_owned()?));
+    confine(&child.assignment, &child.descriptors, channel.as_fd())
 }
 
 pub fn reads_zones(assignment: &Assignment) -> bool {

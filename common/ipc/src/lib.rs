@@ -5,6 +5,7 @@ pub mod control;
 pub mod diagnostics;
 pub mod handlers;
 mod host;
+pub mod host_survey;
 pub mod instance;
 mod messages;
 pub mod metrics;

@@ -7,7 +7,7 @@ thread_local! {
     static PATH: PathTemplate = "/log/{host}/{app}-{year}.log".parse().expect("a valid template");
 }
 
-/// Whatever a record holds, it is one line in every format, and its path stays in its folder.
+/// Whatever a record holds, it is one line in every format, and its path stays in its directory.
 pub fn check_rendering(record: &Record) {
     for format in [Format::Traditional, Format::Rfc3339, Format::Rfc3164, Format::Rfc5424, Format::Raw, Format::Json] {
         let mut line = Vec::new();
@@ -23,9 +23,9 @@ pub fn check_rendering(record: &Record) {
     });
 }
 
-/// The path is two names below the template's folder, and neither leads elsewhere.
+/// The path is two names below the template's directory, and neither leads elsewhere.
 pub fn check_path(path: &[u8]) {
-    let names: Vec<&[u8]> = path.strip_prefix(b"/log/").expect("the template's folder").split(|&b| b == b'/').collect();
+    let names: Vec<&[u8]> = path.strip_prefix(b"/log/").expect("the template's directory").split(|&b| b == b'/').collect();
     assert!(names.len() == 2 && names.iter().all(|name| !matches!(name, [] | [b'.', ..]) && !name.contains(&0)));
 }
 

@@ -4,24 +4,24 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use ringlog_queue::spool::{Folder, SpoolReader, SpoolWriter, survey};
-use ringlog_queue::{Bell, Consumer, Producer, QueueFiles, Taken};
+use ringlog_queue::spool::{SpoolDir, SpoolReader, SpoolWriter, survey};
+use ringlog_queue::{Waker, Consumer, Producer, QueueFiles, Taken};
 use ringlog_sys::mapping::Mapping;
 
 const FRAMES: u64 = 12;
 
-fn folder(path: &Path) -> Folder {
-    Folder(File::open(path).expect("a folder").into())
+fn directory(path: &Path) -> SpoolDir {
+    SpoolDir(File::open(path).expect("a directory").into())
 }
 
 /// Both ends of a new ring over the spool, as after a power cut.
 fn start(path: &Path) -> (Producer, Consumer) {
     let [ring, cursor] = [(); 2].map(|()| tempfile::tempfile_in(path).expect("a file"));
     let files = QueueFiles { ring, cursor };
-    files.format(256, survey(&folder(path), "fuzz").expect("a survey")).expect("a ring");
-    let (map, bell) = (|file| Mapping::writable(file).expect("a mapping"), || Bell::new().expect("a bell"));
+    files.format(256, survey(&directory(path), "fuzz").expect("a survey")).expect("a ring");
+    let (map, bell) = (|file| Mapping::writable(file).expect("a mapping"), || Waker::new().expect("a bell"));
     let (writer, reader) =
-        (SpoolWriter::open(folder(path), 1024 * 8).expect("a spool"), SpoolReader::new(folder(path)));
+        (SpoolWriter::open(directory(path), 1024 * 8).expect("a spool"), SpoolReader::new(directory(path)));
     let producer = Producer::attach(map(&files.ring), map(&files.cursor), Some(writer), bell());
     let consumer = Consumer::attach(map(&files.ring), map(&files.cursor), Some(reader), bell(), false);
     (producer.expect("a producer"), consumer.expect("a consumer"))
@@ -32,10 +32,10 @@ fn payload_of(number: u64) -> Vec<u8> {
 }
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    let spool = tempfile::tempdir().expect("a folder");
+    let spool = tempfile::tempdir().expect("a directory");
     let (mut producer, _) = start(spool.path());
     (0..FRAMES).for_each(|number| producer.spill(&payload_of(number), 1, None).expect("room"));
-    let mut segments: Vec<_> = fs::read_dir(&spool).expect("a folder").flatten().map(|entry| entry.path()).collect();
+    let mut segments: Vec<_> = fs::read_dir(&spool).expect("a directory").flatten().map(|entry| entry.path()).collect();
     segments.sort();
     for &[action, high, low, value] in data.as_chunks().0.iter().take(64) {
         let path = &segments[usize::from(action / 4) % segments.len()];

@@ -8,9 +8,9 @@ use ringlog_plan::{self as plan, Output};
 
 use super::relay::{Encoding, Medium, Relay};
 use super::{Destination, State};
-use ringlog_child::Kit;
+use ringlog_child::ChildContext;
 
-pub fn open(kit: &mut Kit, output: &Output, state: Rc<State>) -> Result<Box<dyn Destination>> {
+pub fn open(child: &mut ChildContext, output: &Output, state: Rc<State>) -> Result<Box<dyn Destination>> {
     use plan::Destination as To;
     let (path, medium, encoding) = match &output.to {
         To::Unix { path } => (path, Medium::UnixDatagram, Encoding::Bare),
@@ -19,5 +19,5 @@ pub fn open(kit: &mut Kit, output: &Output, state: Rc<State>) -> Result<Box<dyn 
         To::Tty { path } => (path, Medium::Terminal, Encoding::Terminal),
         _ => anyhow::bail!("output {}: it is no device", output.name),
     };
-    Ok(Box::new(Relay::to_device(kit, state, path, medium, encoding)))
+    Ok(Box::new(Relay::to_device(child, state, path, medium, encoding)))
 }

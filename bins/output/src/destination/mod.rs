@@ -17,7 +17,7 @@ use ringlog_sys::poll::PollSet;
 use ringlog_syslog::Record;
 
 use monitor::Monitor;
-use ringlog_child::{Kit, Received};
+use ringlog_child::{ChildContext, Received};
 use state::State;
 
 /// Takes lines in order, and says how many of them no longer need to be kept.
@@ -68,9 +68,9 @@ pub trait Destination {
     fn handle(&mut self, _order: &Received) {}
 }
 
-pub fn open(kit: &mut Kit, output: &Output) -> Result<Box<dyn Destination>> {
+pub fn open(child: &mut ChildContext, output: &Output) -> Result<Box<dyn Destination>> {
     use plan::Destination as To;
-    let state = Rc::new(State::new(kit.link.clone(), &output.name));
+    let state = Rc::new(State::new(child.link.clone(), &output.name));
     let open = match &output.to {
         To::Udp(_) | To::Tcp(_) | To::Relp(_) => relay::open,
         To::Unix { .. } | To::UnixStream { .. } | To::Fifo { .. } | To::Tty { .. } => device::open,
@@ -82,7 +82,7 @@ pub fn open(kit: &mut Kit, output: &Output) -> Result<Box<dyn Destination>> {
         To::Kafka(_) => return Err(without_kafka(output)),
         To::File(_) => anyhow::bail!("output {}: a file has no queue of its own", output.name),
     };
-    Ok(Box::new(Monitor::new(open(kit, output, state.clone())?, state)))
+    Ok(Box::new(Monitor::new(open(child, output, state.clone())?, state)))
 }
 
 /// Refuses a plan with a destination that this build leaves out.

@@ -11,7 +11,7 @@ use ringlog_sys::poll::PollSet;
 use ringlog_syslog::{Record, terminal_safe};
 
 use super::{Destination, State};
-use ringlog_child::{Kit, Link};
+use ringlog_child::{ChildContext, Link};
 use ringlog_ipc::{OutputState, Request, Ticket};
 
 /// How long terminals stay open. So a flood costs one helper in this time, and a logout is soon heeded.
@@ -22,8 +22,8 @@ const MAX_LINE_BYTES: usize = 2048;
 const MAX_WAITING_LINES: usize = 256;
 const RETRY: Duration = Duration::from_millis(20);
 
-pub fn open(kit: &mut Kit, output: &Output, state: Rc<State>) -> Result<Box<dyn Destination>> {
-    let (link, name, audience) = (kit.link.clone(), output.name.clone(), Audience::Unknown);
+pub fn open(child: &mut ChildContext, output: &Output, state: Rc<State>) -> Result<Box<dyn Destination>> {
+    let (link, name, audience) = (child.link.clone(), output.name.clone(), Audience::Unknown);
     Ok(Box::new(Notify { link, name, state, waiting: Vec::new(), audience, settled: 0, abandoned: 0 }))
 }
 

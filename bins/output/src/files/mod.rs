@@ -17,7 +17,7 @@ use ringlog_sys::poll::PollSet;
 use super::render::Renderer;
 use super::sorting::Sorter;
 use journal::Progress;
-use ringlog_child::{Delivery, Kit, Received};
+use ringlog_child::{ChildContext, Delivery, Received};
 use ringlog_ipc::{Counter, CounterKind, Route};
 use writer::{Predecessor, Writer};
 
@@ -46,18 +46,18 @@ struct Inherited {
 }
 
 impl Files {
-    pub fn new(kit: &mut Kit, outputs: &[&Output]) -> Result<Self> {
-        let (writer, Predecessor { progress: resume, is_from_earlier_run }) = Writer::new(kit, outputs)?;
+    pub fn new(child: &mut ChildContext, outputs: &[&Output]) -> Result<Self> {
+        let (writer, Predecessor { progress: resume, is_from_earlier_run }) = Writer::new(child, outputs)?;
         let inherit = |output: &&Output| {
             let [unreleased, skipped, dropped] =
                 [CounterKind::Unreleased, CounterKind::Skipped, CounterKind::OutputDropped]
-                    .map(|kind| kit.link.page.counter(kind, &output.name));
+                    .map(|kind| child.link.page.counter(kind, &output.name));
             Inherited { counted: unreleased.get(), unreleased, skipped, dropped }
         };
         let inherited = outputs.iter().map(inherit).collect();
-        let renderers: Vec<_> = outputs.iter().map(|output| Renderer::new(output, kit)).collect();
+        let renderers: Vec<_> = outputs.iter().map(|output| Renderer::new(output, child)).collect();
         let compressing = (0..renderers.len()).filter(|&index| renderers[index].compresses_repeats()).collect();
-        let sorter = Sorter::new(kit, outputs, outputs.iter().map(|output| Route::to(*output)).collect());
+        let sorter = Sorter::new(child, outputs, outputs.iter().map(|output| Route::to(*output)).collect());
         Ok(Files { renderers, sorter, compressing, writer, resume, is_from_earlier_run, has_gap: false, inherited })
     }
 

@@ -16,7 +16,7 @@ use super::destination::{self, Destination};
 use super::render::Renderer;
 use super::sorting::Sorter;
 use overtakers::Overtakers;
-use ringlog_child::{Delivery, Kit, Received};
+use ringlog_child::{ChildContext, Delivery, Received};
 use ringlog_ipc::{Counter, CounterKind, Drain, Route};
 
 pub struct Lane {
@@ -63,23 +63,23 @@ impl Lines {
 }
 
 impl Lane {
-    pub fn new(kit: &mut Kit, output: &Output) -> Result<Self> {
+    pub fn new(child: &mut ChildContext, output: &Output) -> Result<Self> {
         // An old queue holds what the output's selector took at the time, so a narrower one discards no backlog.
         let route = Route { from: None, select: Selector::from_fn(|_| true), ..Route::to(output) };
         Ok(Lane {
-            sorter: Sorter::new(kit, &[output], vec![route]),
-            renderer: Renderer::new(output, kit),
-            lines: Lines { destination: destination::open(kit, output)?, line: Vec::new(), count: 0 },
+            sorter: Sorter::new(child, &[output], vec![route]),
+            renderer: Renderer::new(output, child),
+            lines: Lines { destination: destination::open(child, output)?, line: Vec::new(), count: 0 },
             releases: VecDeque::new(),
             overtakers: matches!(output.to, plan::Destination::Program(_))
-                .then(|| Overtakers::new(kit.link.clone(), output.name.clone())),
+                .then(|| Overtakers::new(child.link.clone(), output.name.clone())),
             settled: 0,
             delivered: 0,
             abandoned: 0,
-            early: kit.link.page.counter(CounterKind::Early, &output.name),
-            skipped: kit.link.page.counter(CounterKind::Skipped, &output.name),
-            written: kit.link.page.counter(CounterKind::Written, &output.name),
-            dropped: kit.link.page.counter(CounterKind::OutputDropped, &output.name),
+            early: child.link.page.counter(CounterKind::Early, &output.name),
+            skipped: child.link.page.counter(CounterKind::Skipped, &output.name),
+            written: child.link.page.counter(CounterKind::Written, &output.name),
+            dropped: child.link.page.counter(CounterKind::OutputDropped, &output.name),
             wind_down_at: None,
             winding_down: false,
         })

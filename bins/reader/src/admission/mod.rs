@@ -25,7 +25,7 @@ pub use proof::Class;
 use proof::Prover;
 use rates::{Limit, Rates};
 use refusals::Refusals;
-use ringlog_child::Kit;
+use ringlog_child::ChildContext;
 use ringlog_ipc::{Counter, CounterKind};
 use ringlog_net::tls::Trust;
 
@@ -48,14 +48,14 @@ pub struct Entrance {
 }
 
 impl Entrance {
-    pub fn all(kit: &Kit) -> Vec<Rc<Entrance>> {
+    pub fn all(child: &ChildContext) -> Vec<Rc<Entrance>> {
         let entrance = |(index, input): (usize, &Input)| {
             let [received, dropped, connections] =
                 [CounterKind::Received, CounterKind::InputDropped, CounterKind::Connections]
-                    .map(|kind| kit.link.page.counter(kind, &input.name));
+                    .map(|kind| child.link.page.counter(kind, &input.name));
             Rc::new(Entrance { input: input.clone(), index, received, dropped, connections, trust: Rc::default() })
         };
-        kit.assignment.read_inputs().enumerate().map(entrance).collect()
+        child.assignment.read_inputs().enumerate().map(entrance).collect()
     }
 
     pub fn allows(&self, peer: Option<IpAddr>) -> bool {
@@ -145,20 +145,20 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub fn new(kit: &Kit, occupancy: Rc<Occupancy>) -> Result<Self> {
-        let tenants: Vec<Rc<Tenant>> = kit.assignment.tenants.iter().cloned().map(Rc::new).collect();
+    pub fn new(child: &ChildContext, occupancy: Rc<Occupancy>) -> Result<Self> {
+        let tenants: Vec<Rc<Tenant>> = child.assignment.tenants.iter().cloned().map(Rc::new).collect();
         let by_name: HashMap<&str, usize> = tenants.iter().map(|tenant| tenant.name.as_str()).zip(0..).collect();
         let own_tenant = |input: &Input| by_name.get(input.admission.tenant.as_deref()?).copied();
         let uids = tenants.iter().enumerate().flat_map(|(index, t)| t.uids.iter().map(move |&uid| (uid, index)));
         let prover =
-            |input: &Input| Ok(Prover::of(input, &kit.assignment.hostname)?.zip(input.admission.proof.clone()));
+            |input: &Input| Ok(Prover::of(input, &child.assignment.hostname)?.zip(input.admission.proof.clone()));
         Ok(Gate {
-            input_names: kit.assignment.read_inputs().map(|input| input.name.clone()).collect(),
-            input_tenants: kit.assignment.read_inputs().map(own_tenant).collect(),
+            input_names: child.assignment.read_inputs().map(|input| input.name.clone()).collect(),
+            input_tenants: child.assignment.read_inputs().map(own_tenant).collect(),
             tenant_of_uid: uids.collect(),
             tenants,
-            owner: if kit.assignment.process.user.is_some() { 0 } else { nix::unistd::geteuid().as_raw() },
-            provers: kit.assignment.read_inputs().map(prover).collect::<Result<_>>()?,
+            owner: if child.assignment.process.user.is_some() { 0 } else { nix::unistd::geteuid().as_raw() },
+            provers: child.assignment.read_inputs().map(prover).collect::<Result<_>>()?,
             messages: Rates::default(),
             bytes: Rates::default(),
             occupancy,

@@ -15,7 +15,7 @@ use rustls::{ServerConfig, ServerConnection};
 use super::Origin;
 use super::relp::RelpServer;
 use crate::fault::FaultReporter;
-use ringlog_child::{Kit, Received};
+use ringlog_child::{ChildContext, Received};
 use ringlog_ipc::ToChild;
 use ringlog_ipc::tail::Fault;
 use ringlog_net::Wire;
@@ -41,12 +41,12 @@ pub(super) enum Cutter {
 }
 
 impl Protocol {
-    pub fn new(kit: &Kit, input: &Input) -> Result<Self> {
-        Protocol::with_trust(kit, input, Rc::default())
+    pub fn new(child: &ChildContext, input: &Input) -> Result<Self> {
+        Protocol::with_trust(child, input, Rc::default())
     }
 
     /// It keeps `trust` up to date with the input's TLS files.
-    pub fn with_trust(kit: &Kit, input: &Input, trust: Rc<Trust>) -> Result<Self> {
+    pub fn with_trust(child: &ChildContext, input: &Input, trust: Rc<Trust>) -> Result<Self> {
         let framing = match &input.source {
             Source::Relp(_) => None,
             Source::Tcp(listen) => Some(listen.limits.framing),
@@ -56,9 +56,9 @@ impl Protocol {
         };
         Ok(Protocol {
             framing,
-            max_message_size: kit.assignment.max_message_size,
-            tls: tls_of(input).map(|settings| tls::server(kit.link.clone(), &input.name, settings, trust.clone())),
-            fault: FaultReporter::new(&kit.link, &input.name, Fault::Reading),
+            max_message_size: child.assignment.max_message_size,
+            tls: tls_of(input).map(|settings| tls::server(child.link.clone(), &input.name, settings, trust.clone())),
+            fault: FaultReporter::new(&child.link, &input.name, Fault::Reading),
             trust,
             complaints: Rc::default(),
         })

@@ -20,7 +20,7 @@ use super::connection::{Connection, Origin, Protocol};
 use super::datagrams::Datagrams;
 use super::listener::Listener;
 use super::{Feed, ReadLoop};
-use ringlog_child::{Kit, Link, Received, Rest};
+use ringlog_child::{ChildContext, IdleStrategy, Link, Received};
 use ringlog_ipc::{Descriptor, Drain, FromChild, keeps_connections};
 use ringlog_sys::clock::Backoff;
 
@@ -62,23 +62,23 @@ pub struct EpollLoop {
     datagrams: Option<Datagrams>,
     gate: Gate,
     buffer: Vec<u8>,
-    rest: Rest,
+    rest: IdleStrategy,
 }
 
 impl EpollLoop {
-    pub fn new(kit: &mut Kit, feed: &mut Feed, kept: Connections) -> Result<Self> {
-        let (entrances, mut gate) = (Entrance::all(kit), Gate::new(kit, feed.occupancy())?);
-        let max_members = room_for_members(kit)?;
-        let datagrams = kit.assignment.recv_buffer_size().map(|_| Datagrams::new(kit, &entrances, &mut gate, feed));
+    pub fn new(child: &mut ChildContext, feed: &mut Feed, kept: Connections) -> Result<Self> {
+        let (entrances, mut gate) = (Entrance::all(child), Gate::new(child, feed.occupancy())?);
+        let max_members = room_for_members(child)?;
+        let datagrams = child.assignment.recv_buffer_size().map(|_| Datagrams::new(child, &entrances, &mut gate, feed));
         let has_local = entrances.iter().any(|entrance| matches!(entrance.input.source, Source::Unix(_)));
         let rest = match entrances.iter().all(|entrance| matches!(entrance.input.source, Source::Stdin { .. })) {
             // A web server writes a line at a time, and would pay for a wake-up with each.
-            true => Rest::Nap,
-            false if has_local => Rest::Spin,
-            false => Rest::Sleep,
+            true => IdleStrategy::Linger,
+            false if has_local => IdleStrategy::Spin,
+            false => IdleStrategy::Sleep,
         };
         let mut this = EpollLoop {
-            link: kit.link.clone(),
+            link: child.link.clone(),
             input_names: entrances.iter().map(|entrance| entrance.input.name.clone()).collect(),
             epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             members: HashMap::new(),
@@ -101,20 +101,20 @@ impl EpollLoop {
         }
         for entrance in entrances {
             let kept = kept_by_input.remove(&entrance.input.name).unwrap_or_default();
-            this.add_input(kit, entrance, kept)?;
+            this.add_input(child, entrance, kept)?;
         }
         this.close_disallowed(feed)?;
         Ok(this)
     }
 
-    fn add_input(&mut self, kit: &mut Kit, entrance: Rc<Entrance>, mut kept: Vec<Connection>) -> Result<()> {
+    fn add_input(&mut self, child: &mut ChildContext, entrance: Rc<Entrance>, mut kept: Vec<Connection>) -> Result<()> {
         let (source, descriptor) = (&entrance.input.source, Descriptor::Source(entrance.input.name.clone()));
         match source {
             Source::Tcp(TcpListen { limits, .. })
             | Source::Relp(TcpListen { limits, .. })
             | Source::UnixStream(_, limits) => {
                 kept.retain(|old| keeps_connections(&old.entrance.input.source, source));
-                let mut listener = Box::new(Listener::new(kit, entrance.clone(), *limits)?);
+                let mut listener = Box::new(Listener::new(child, entrance.clone(), *limits)?);
                 kept.iter().for_each(|connection| listener.note_opened(connection.origin));
                 let token = self.add(Member::Listener(listener))?;
                 self.listeners.push(token);
@@ -125,7 +125,7 @@ impl EpollLoop {
                 }
             }
             Source::Fifo { .. } | Source::Stdin { .. } => {
-                let (pipe, protocol) = (kit.take(descriptor)?, Protocol::new(kit, &entrance.input)?);
+                let (pipe, protocol) = (child.take(descriptor)?, Protocol::new(child, &entrance.input)?);
                 let mut connection = match kept.pop().filter(|old| old.entrance.input.source == *source) {
                     Some(kept) => kept,
                     None => Connection::new(pipe, &protocol, entrance.clone(), Origin::default(), &self.gate)?,
@@ -134,7 +134,7 @@ impl EpollLoop {
                 entrance.connections.set(1);
                 self.add(Member::Stream(Box::new(connection), None))?;
             }
-            _ => drop(self.add(Member::Datagram(kit.take(descriptor)?, entrance.clone()))?),
+            _ => drop(self.add(Member::Datagram(child.take(descriptor)?, entrance.clone()))?),
         }
         Ok(())
     }
@@ -299,7 +299,7 @@ impl ReadLoop for EpollLoop {
         [self.resume_at, self.idle_check_at, at_once].into_iter().flatten().for_each(|at| poll.until(at));
     }
 
-    fn rest(&self) -> Rest {
+    fn idle_strategy(&self) -> IdleStrategy {
         self.rest
     }
 
@@ -327,8 +327,8 @@ fn interest(connection: &Connection, token: u64) -> EpollEvent {
 }
 
 /// The descriptor limit, less what the rest of this process may need.
-fn room_for_members(kit: &Kit) -> Result<usize> {
-    let assignment = &kit.assignment;
+fn room_for_members(child: &ChildContext) -> Result<usize> {
+    let assignment = &child.assignment;
     let for_outputs = assignment.outputs.iter().map(|output| match &output.to {
         Destination::File(file) if file.path.fixed().is_none() => file.max_open as usize,
         _ => 1,

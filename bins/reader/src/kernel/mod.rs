@@ -22,7 +22,7 @@ use super::fault::FaultReporter;
 use super::tail::bookmark::{Bookmark, Words};
 use super::{Feed, ReadLoop, read_the_rest};
 use log::{Log, Now, Pause};
-use ringlog_child::{Kit, Link, Received, Rest};
+use ringlog_child::{ChildContext, IdleStrategy, Link, Received};
 use ringlog_ipc::tail::{Fault, TailRequest};
 use ringlog_ipc::{Descriptor, Drain, Request, ToChild};
 use ringlog_sys::clock::{self, Backoff};
@@ -50,8 +50,8 @@ struct KernelInput {
     is_pipe: bool,
 }
 
-pub fn start(kit: &mut Kit, feed: &mut Feed) -> Result<Box<dyn ReadLoop>> {
-    let inputs = Entrance::all(kit).into_iter().map(|entrance| KernelInput::new(kit, entrance));
+pub fn start(child: &mut ChildContext, feed: &mut Feed) -> Result<Box<dyn ReadLoop>> {
+    let inputs = Entrance::all(child).into_iter().map(|entrance| KernelInput::new(child, entrance));
     let mut this = KernelLoop(inputs.collect::<Result<_>>()?);
     // What comes once the daemon is ready is not part of the backlog.
     this.read(feed)?;
@@ -59,11 +59,11 @@ pub fn start(kit: &mut Kit, feed: &mut Feed) -> Result<Box<dyn ReadLoop>> {
 }
 
 impl KernelInput {
-    fn new(kit: &mut Kit, entrance: Rc<Entrance>) -> Result<Self> {
+    fn new(child: &mut ChildContext, entrance: Rc<Entrance>) -> Result<Self> {
         let name = &entrance.input.name;
-        let (bookmark, slots) = Bookmark::load(&kit.link, name, FORMAT, |slots| matches!(slots, [Some(_), ..]));
+        let (bookmark, slots) = Bookmark::load(&child.link, name, FORMAT, |slots| matches!(slots, [Some(_), ..]));
         let stored = slots.first().copied().flatten();
-        let boot_id = kit.link.call::<String>(Request::Tail(TailRequest::BootId { input: name.clone() }));
+        let boot_id = child.link.call::<String>(Request::Tail(TailRequest::BootId { input: name.clone() }));
         // Without one, boots are told apart by the clock.
         let boot_id = boot_id.ok().map(|(id, _)| id).filter(|id| !id.is_empty());
         let boot = match &boot_id {
@@ -79,13 +79,13 @@ impl KernelInput {
             Some(_) if boot_id.is_some() => Some(0),
             _ => None,
         };
-        let mut device = File::from(kit.take(Descriptor::Source(name.clone()))?);
+        let mut device = File::from(child.take(Descriptor::Source(name.clone()))?);
         let is_pipe = device.rewind().is_err();
-        let log = Log::new(cursor, kit.assignment.max_message_size);
+        let log = Log::new(cursor, child.assignment.max_message_size);
         let complaints = Backoff::new(Duration::from_secs(5), Duration::from_secs(600));
         Ok(KernelInput {
-            link: kit.link.clone(),
-            fault: FaultReporter::new(&kit.link, name, Fault::Reading),
+            link: child.link.clone(),
+            fault: FaultReporter::new(&child.link, name, Fault::Reading),
             entrance,
             device,
             log,
@@ -155,8 +155,8 @@ impl ReadLoop for KernelLoop {
         }
     }
 
-    fn rest(&self) -> Rest {
-        Rest::Sleep
+    fn idle_strategy(&self) -> IdleStrategy {
+        IdleStrategy::Sleep
     }
 
     fn handle(&mut self, order: &Received) {

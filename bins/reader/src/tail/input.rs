@@ -17,7 +17,7 @@ use super::place::Places;
 use super::records::{Records, Urge};
 use crate::Feed;
 use crate::admission::Entrance;
-use ringlog_child::{Kit, Link};
+use ringlog_child::{ChildContext, Link};
 use ringlog_ipc::tail::{ListedFile, Version};
 use ringlog_ipc::{Descriptor, FileIdentity};
 
@@ -65,14 +65,19 @@ struct Followed {
 }
 
 impl TailInput {
-    pub fn new(kit: &mut Kit, entrance: Rc<Entrance>, settings: TailSource, max_descriptors: usize) -> Result<Self> {
+    pub fn new(
+        child: &mut ChildContext,
+        entrance: Rc<Entrance>,
+        settings: TailSource,
+        max_descriptors: usize,
+    ) -> Result<Self> {
         let name = &entrance.input.name;
         let finder =
-            Finder::new(kit.link.clone(), name, kit.take(Descriptor::Source(name.clone()))?.into(), settings.poll);
-        let places = Places::load(&kit.link, name, settings.max_files as usize);
-        let records = Records::new(settings.record_start.as_deref(), kit.assignment.max_message_size)?;
+            Finder::new(child.link.clone(), name, child.take(Descriptor::Source(name.clone()))?.into(), settings.poll);
+        let places = Places::load(&child.link, name, settings.max_files as usize);
+        let records = Records::new(settings.record_start.as_deref(), child.assignment.max_message_size)?;
         let (files, next_number, by_watch, ready, timers, idle) = Default::default();
-        let (link, reading) = (kit.link.clone(), Reading { entrance, records, places });
+        let (link, reading) = (child.link.clone(), Reading { entrance, records, places });
         Ok(TailInput {
             link,
             settings,

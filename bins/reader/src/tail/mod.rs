@@ -24,7 +24,7 @@ use super::admission::Entrance;
 use super::{Feed, ReadLoop};
 use file::Shared;
 use input::TailInput;
-use ringlog_child::{Kit, Received, Rest};
+use ringlog_child::{ChildContext, IdleStrategy, Received};
 use ringlog_ipc::{Drain, ToChild};
 
 /// Descriptors that tailed files leave free, beyond those that the process starts with.
@@ -36,24 +36,24 @@ struct TailLoop {
     probe: probe::Probe,
 }
 
-pub fn start(kit: &mut Kit, _feed: &mut Feed) -> Result<Box<dyn ReadLoop>> {
-    let (entrances, mut shared) = (Entrance::all(kit), Shared::new(kit.assignment.max_message_size)?);
+pub fn start(child: &mut ChildContext, _feed: &mut Feed) -> Result<Box<dyn ReadLoop>> {
+    let (entrances, mut shared) = (Entrance::all(child), Shared::new(child.assignment.max_message_size)?);
     let others = SPARE_DESCRIPTORS
-        + kit.descriptors.len()
+        + child.descriptors.len()
         + entrances.len()
-        + 7 * kit.assignment.gives.len()
-        + kit.assignment.outputs.len();
+        + 7 * child.assignment.gives.len()
+        + child.assignment.outputs.len();
     let share = (getrlimit(Resource::RLIMIT_NOFILE)?.0 as usize).saturating_sub(others) / entrances.len().max(1);
     let mut inputs = Vec::new();
     for entrance in entrances {
         let Source::Tail(settings) = entrance.input.source.clone() else {
             bail!("input {} is not a tailed file", entrance.input.name)
         };
-        let mut input = TailInput::new(kit, entrance, settings, share.max(1))?;
+        let mut input = TailInput::new(child, entrance, settings, share.max(1))?;
         input.begin(&mut shared);
         inputs.push(input);
     }
-    Ok(Box::new(TailLoop { inputs, shared, probe: probe::Probe::new(kit.link.clone()) }))
+    Ok(Box::new(TailLoop { inputs, shared, probe: probe::Probe::new(child.link.clone()) }))
 }
 
 impl ReadLoop for TailLoop {
@@ -73,8 +73,8 @@ impl ReadLoop for TailLoop {
         }
     }
 
-    fn rest(&self) -> Rest {
-        Rest::Nap
+    fn idle_strategy(&self) -> IdleStrategy {
+        IdleStrategy::Linger
     }
 
     fn finish(&mut self, feed: &mut Feed, drain: &Drain) -> Result<()> {

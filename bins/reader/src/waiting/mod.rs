@@ -20,7 +20,7 @@ use ringlog_sys::poll::PollSet;
 
 pub use occupancy::Occupancy;
 
-use ringlog_child::{Kit, Link, Sink};
+use ringlog_child::{ChildContext, Link, Sink};
 use ringlog_ipc::{Counter, CounterKind, Descriptor};
 
 /// Long enough for a worker to be replaced, whether it died or a reload changed it.
@@ -50,22 +50,22 @@ struct LocalSocket {
 }
 
 impl WaitingQueue {
-    pub fn all(kit: &mut Kit) -> Result<(Vec<Self>, Rc<Occupancy>)> {
-        let assignment = kit.assignment.clone();
+    pub fn all(child: &mut ChildContext) -> Result<(Vec<Self>, Rc<Occupancy>)> {
+        let assignment = child.assignment.clone();
         let mut local_sockets = Vec::new();
         for input in assignment.read_inputs().filter(|input| matches!(input.source, Source::Unix(_))) {
             local_sockets.push(LocalSocket {
-                socket: kit.descriptors[&Descriptor::Source(input.name.clone())].try_clone()?,
-                received: kit.link.page.counter(CounterKind::Received, &input.name),
-                dropped: kit.link.page.counter(CounterKind::InputDropped, &input.name),
+                socket: child.descriptors[&Descriptor::Source(input.name.clone())].try_clone()?,
+                received: child.link.page.counter(CounterKind::Received, &input.name),
+                dropped: child.link.page.counter(CounterKind::InputDropped, &input.name),
             });
         }
         let local_sockets: Rc<[LocalSocket]> = local_sockets.into();
-        let ends = assignment.gives.iter().map(|queue| kit.producer(queue));
+        let ends = assignment.gives.iter().map(|queue| child.producer(queue));
         let (producers, wakers): (Vec<_>, Vec<_>) = ends.collect::<Result<_>>()?;
         let occupancy = Rc::new(Occupancy::new(producers, &assignment.tenants));
         let queue = |(place, room_waker)| {
-            let (link, occupancy, local_sockets) = (kit.link.clone(), occupancy.clone(), local_sockets.clone());
+            let (link, occupancy, local_sockets) = (child.link.clone(), occupancy.clone(), local_sockets.clone());
             WaitingQueue { link, occupancy, place, room_waker, local_sockets, drain_since: None, has_dropped: false }
         };
         Ok((wakers.into_iter().enumerate().map(queue).collect(), occupancy))

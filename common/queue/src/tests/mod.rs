@@ -85,12 +85,12 @@ impl Queue {
     }
 
     fn producer(&self) -> Producer<Heap> {
-        let spool = SpoolWriter::open(dir(self.spool.path()), self.max_spool).unwrap();
+        let spool = SpoolWriter::open(spool_dir(self.spool.path()), self.max_spool).unwrap();
         Producer::attach(self.ring.clone(), self.cursor.clone(), Some(spool), Waker::new().unwrap()).unwrap()
     }
 
     fn consumer(&self, after_crash: bool) -> Consumer<Heap> {
-        let spool = Some(SpoolReader::new(dir(self.spool.path())));
+        let spool = Some(SpoolReader::new(spool_dir(self.spool.path())));
         Consumer::attach(self.ring.clone(), self.cursor.clone(), spool, Waker::new().unwrap(), after_crash).unwrap()
     }
 
@@ -101,12 +101,12 @@ impl Queue {
     }
 }
 
-fn dir(path: &Path) -> SpoolDir {
+fn spool_dir(path: &Path) -> SpoolDir {
     SpoolDir(File::open(path).unwrap().into())
 }
 
-fn copy_of(waker: &Waker) -> Waker {
-    waker.as_fd().try_clone_to_owned().unwrap().into()
+fn copy_of(bell: &Waker) -> Waker {
+    bell.as_fd().try_clone_to_owned().unwrap().into()
 }
 
 /// Takes and releases everything. A stretch of lost frames shows as `lost N`.

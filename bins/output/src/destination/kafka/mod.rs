@@ -14,7 +14,7 @@ use ringlog_syslog::{Format, Formatter, Record, Template};
 
 use super::{Destination, State};
 use client::{Client, Event, Secrets};
-use ringlog_child::{Kit, Link, Received};
+use ringlog_child::{ChildContext, Link, Received};
 use ringlog_ipc::{OutputState, ToChild};
 use ringlog_sys::clock::Backoff;
 
@@ -73,12 +73,12 @@ struct Line {
     done: bool,
 }
 
-pub fn open(kit: &mut Kit, output: &Output, state: Rc<State>) -> Result<Box<dyn Destination>> {
+pub fn open(child: &mut ChildContext, output: &Output, state: Rc<State>) -> Result<Box<dyn Destination>> {
     let plan::Destination::Kafka(target) = &output.to else { anyhow::bail!("output {} is not Kafka", output.name) };
-    let formatter = |template: &Template| Formatter::new(&Format::Template(template.clone()), kit.zone.clone());
+    let formatter = |template: &Template| Formatter::new(&Format::Template(template.clone()), child.zone.clone());
     Ok(Box::new(Kafka {
         name: output.name.clone(),
-        link: kit.link.clone(),
+        link: child.link.clone(),
         state,
         target: target.clone(),
         topic: formatter(&target.topic),

@@ -25,7 +25,7 @@ use super::{Destination, State};
 use dead_letters::DeadLetters;
 use health::Health;
 use lines::{Demand, Lines};
-use ringlog_child::{Kit, Received};
+use ringlog_child::{ChildContext, Received};
 use ringlog_ipc::{Ending, ToChild};
 use ringlog_sys::clock::Backoff;
 use seat::{Seat, Table};
@@ -53,12 +53,12 @@ struct Pool {
     max_line_bytes: usize,
 }
 
-pub fn open(kit: &mut Kit, output: &Output, state: Rc<State>) -> Result<Box<dyn Destination>> {
+pub fn open(child: &mut ChildContext, output: &Output, state: Rc<State>) -> Result<Box<dyn Destination>> {
     let plan::Destination::Program(target) = &output.to else { anyhow::bail!("{} is no program", output.name) };
     Ok(Box::new(Pool {
         state,
         table: Table {
-            link: kit.link.clone(),
+            link: child.link.clone(),
             output: output.name.clone(),
             target: target.clone(),
             lines: Lines::default(),
@@ -75,7 +75,7 @@ pub fn open(kit: &mut Kit, output: &Output, state: Rc<State>) -> Result<Box<dyn 
         winding_down: false,
         has_news: false,
         cut_warnings: output.format.is_none().then(|| Backoff::new(Duration::from_secs(1), Duration::from_secs(600))),
-        max_line_bytes: kit.assignment.max_message_size,
+        max_line_bytes: child.assignment.max_message_size,
     }))
 }
 

@@ -34,7 +34,7 @@ pub use session::Medium;
 use super::{Destination, State};
 use dialer::{Dialer, Place, Transport};
 use failover::Failover;
-use ringlog_child::{Kit, Received};
+use ringlog_child::{ChildContext, Received};
 use ringlog_ipc::{OutputState, ToChild};
 use ringlog_net::tls;
 use target::Target;
@@ -56,7 +56,7 @@ pub struct Relay {
     winding_down: bool,
 }
 
-pub fn open(kit: &mut Kit, output: &Output, state: Rc<State>) -> Result<Box<dyn Destination>> {
+pub fn open(child: &mut ChildContext, output: &Output, state: Rc<State>) -> Result<Box<dyn Destination>> {
     let (relay, medium, encoding, window) = match &output.to {
         plan::Destination::Udp(relay) => (relay, Medium::Udp, Encoding::Bare, None),
         plan::Destination::Tcp(relay) => (relay, Medium::Tcp, relay.framing.into(), None),
@@ -65,9 +65,9 @@ pub fn open(kit: &mut Kit, output: &Output, state: Rc<State>) -> Result<Box<dyn 
     };
     let transport = Transport {
         window,
-        tls: relay.tls.as_ref().map(|settings| RefCell::new(tls::client(kit.link.clone(), &output.name, settings))),
+        tls: relay.tls.as_ref().map(|settings| RefCell::new(tls::client(child.link.clone(), &output.name, settings))),
         server_name: relay.tls.as_ref().and_then(|settings| settings.name.clone()),
-        ..Transport::plain(kit.link.clone(), &output.name, medium)
+        ..Transport::plain(child.link.clone(), &output.name, medium)
     };
     let places: Vec<_> = relay.addresses.iter().cloned().map(Place::Address).collect();
     let limit = if medium == Medium::Udp { Some(relay.max_datagram) } else { relay.max_length };
@@ -76,8 +76,8 @@ pub fn open(kit: &mut Kit, output: &Output, state: Rc<State>) -> Result<Box<dyn 
 }
 
 impl Relay {
-    pub fn to_device(kit: &Kit, state: Rc<State>, path: &Path, medium: Medium, encoding: Encoding) -> Self {
-        let transport = Transport::plain(kit.link.clone(), state.output(), medium);
+    pub fn to_device(child: &ChildContext, state: Rc<State>, path: &Path, medium: Medium, encoding: Encoding) -> Self {
+        let transport = Transport::plain(child.link.clone(), state.output(), medium);
         let max_line_bytes = if medium == Medium::UnixDatagram { MAX_UNIX_DATAGRAM_BYTES } else { usize::MAX };
         let places = [Place::Path(path.to_owned())];
         Relay { max_line_bytes, ..Relay::new(transport, state, encoding, &places, Strategy::Failover) }

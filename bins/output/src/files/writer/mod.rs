@@ -18,7 +18,7 @@ use super::handle::OpenFiles;
 use super::journal::{InJournal, Journal, Piece, Progress, Table, Unfinished, piece_overhead};
 use super::limits::Calendar;
 use super::log_file::LogFile;
-use ringlog_child::{Kit, Link, Received};
+use ringlog_child::{ChildContext, Link, Received};
 use ringlog_ipc::rotation::RotationCommand;
 use ringlog_ipc::{Counter, CounterKind, Descriptor, ToChild};
 use ringlog_queue::waiting::piece::{Place, count_lines, run_bytes, write_runs};
@@ -108,15 +108,18 @@ enum Fate {
 
 impl Writer {
     /// Completes what a predecessor left in the journal.
-    pub fn new(kit: &mut Kit, outputs: &[&Output]) -> Result<(Self, Predecessor)> {
-        let has_journal = kit.descriptors.contains_key(&Descriptor::Journal);
-        let journal =
-            if has_journal { Some(Journal::attach(&kit.take_locked(Descriptor::Journal)?, kit.run)?) } else { None };
-        let outputs: Vec<_> = outputs.iter().filter_map(|output| FileOutput::new(output, &kit.link)).collect();
+    pub fn new(child: &mut ChildContext, outputs: &[&Output]) -> Result<(Self, Predecessor)> {
+        let has_journal = child.descriptors.contains_key(&Descriptor::Journal);
+        let journal = if has_journal {
+            Some(Journal::attach(&child.take_locked(Descriptor::Journal)?, child.run)?)
+        } else {
+            None
+        };
+        let outputs: Vec<_> = outputs.iter().filter_map(|output| FileOutput::new(output, &child.link)).collect();
         let mut writer = Writer {
             calendar: Calendar::new(outputs.iter().filter_map(|output| output.target.rotate?.every).collect()),
-            link: kit.link.clone(),
-            zone: kit.zone.clone(),
+            link: child.link.clone(),
+            zone: child.zone.clone(),
             output_by_name: outputs.iter().map(|output| output.name.clone()).zip(0..).collect(),
             outputs,
             slots: Vec::new(),
@@ -124,7 +127,7 @@ impl Writer {
             by_path: HashMap::new(),
             pending: Vec::new(),
             pending_bytes: 0,
-            capacity: Journal::capacity(kit.assignment.max_message_size),
+            capacity: Journal::capacity(child.assignment.max_message_size),
             journal,
             progress: None,
             commits: 0,
@@ -132,9 +135,9 @@ impl Writer {
             spare_buffers: Vec::new(),
             path: Vec::new(),
             open_files: OpenFiles::default(),
-            most_open: slots::most_open(&kit.assignment)?,
+            most_open: slots::most_open(&child.assignment)?,
             idle_check_at: Instant::now() + IDLE_CHECK,
-            waiting: Waiting::new(&kit.assignment),
+            waiting: Waiting::new(&child.assignment),
             is_blocked: false,
             has_given_up: false,
         };
