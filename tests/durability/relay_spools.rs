@@ -120,8 +120,7 @@ fn full_spool_can_hold_the_sender_back_until_the_collector_returns() {
     let mut sender = sender(&daemon);
     let sending = std::thread::spawn(move || sender.send(2 * MORE_THAN_THE_RINGS));
     wait_until("the spool to fill", || spooled_bytes(&daemon) > 900_000);
-    // Long enough for a worker that drops to have done so.
-    std::thread::sleep(std::time::Duration::from_millis(300));
+    daemon.wait_for_stderr("holding back");
     let collector = Collector::tcp(daemon.port("far"));
     collector.expect_exactly(&[sending.join().unwrap()]);
 }

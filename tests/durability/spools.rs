@@ -196,8 +196,7 @@ fn full_spool_can_hold_back_a_stream_instead() {
     let mut sender = Sender::tcp(daemon.port("in"));
     let sending = std::thread::spawn(move || sender.send(2 * MORE_THAN_THE_RINGS));
     wait_until("the spool to fill", || state_bytes(&daemon) > 900_000);
-    // Long enough for a worker that drops to have done so.
-    std::thread::sleep(std::time::Duration::from_millis(300));
+    daemon.wait_for_stderr("holding back");
 
     daemon.signal("output", Signal::SIGCONT);
     daemon.expect_exactly("out", &[sending.join().unwrap()]);

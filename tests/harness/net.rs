@@ -76,6 +76,11 @@ pub fn wait_for_unix(path: &Path) {
     wait_until("a Unix socket", || path.exists());
 }
 
+/// What the connections to a port have received and their owner has not read.
+pub fn tcp_unread_bytes(port: u16) -> u64 {
+    sockets("tcp", port).iter().filter(|row| row.state != TCP_LISTEN).map(|row| row.unread_bytes).sum()
+}
+
 /// The memory that unread datagrams take up in the kernel.
 pub fn udp_unread_bytes(port: u16) -> u64 {
     sockets("udp", port).iter().map(|row| row.unread_bytes).sum()

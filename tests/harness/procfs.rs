@@ -23,6 +23,10 @@ pub fn is_stopped(pid: u32) -> bool {
     status_field(pid, "State").is_some_and(|state| state.starts_with('T'))
 }
 
+pub fn is_asleep(pid: u32) -> bool {
+    status_field(pid, "State").is_some_and(|state| state.starts_with('S'))
+}
+
 /// Whether it is blocked on a file lock that another process holds.
 pub fn awaits_lock(pid: u32) -> bool {
     let (locks, pid) = (fs::read_to_string("/proc/locks").unwrap(), pid.to_string());

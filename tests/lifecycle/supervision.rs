@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use serde_json::Value;
+
 use crate::harness::usual::{self, LENIENT, MORE_THAN_THE_RINGS};
 use crate::harness::{Daemon, Sender, Signal, net, procfs, wait_until};
 
@@ -35,12 +37,31 @@ fn watchdog_replaces_a_stopped_child_of_any_role_and_says_so() {
 
 #[test]
 fn watchdog_leaves_an_idle_child_alone() {
-    let daemon = usual::start(r#"watchdog: "1s","#);
+    let daemon = Daemon::start(
+        r#"(watchdog: "1s",
+            inputs: {
+                "udp": Udp(listen: "127.0.0.1:$PORT_in"),
+                "tcp": Tcp(listen: "127.0.0.1:$PORT_in"),
+                "unix": Unix(path: "$DIR/log.sock"),
+                "stalled": Udp(listen: "127.0.0.1:$PORT_stalled", pool: "stalled"),
+            },
+            outputs: {
+                "out": (from: ["udp", "tcp", "unix"], to: File(path: "$DIR/out")),
+                "stalled": (from: ["stalled"], to: File(path: "$DIR/stalled"), pool: "stalled"),
+            })"#,
+    );
     let mut sender = Sender::tcp(daemon.port("in"));
     daemon.expect_exactly("out", &[sender.send(10)]);
-    std::thread::sleep(Duration::from_millis(2500));
+    // Each kill of a stalled reader proves that the watchdog has watched the idle children for a whole timeout.
+    let mut stalled = Sender::udp(daemon.port("stalled"));
+    for _ in 0..3 {
+        daemon.signal("reader.stalled", Signal::SIGSTOP);
+        daemon.wait_for_all("stalled", &[stalled.send(1)]);
+    }
     daemon.expect_exactly("out", &[sender.send(10)]);
-    assert!(daemon.status().processes().iter().all(|process| process.restarts == 0));
+    let status = daemon.status();
+    let restarts: u64 = status.processes().iter().map(|process| process.restarts).sum();
+    assert_eq!((status.restarts("reader.stalled"), restarts), (3, 3), "{}", daemon.stderr());
 }
 
 #[test]
@@ -97,15 +118,20 @@ fn stopped_worker_never_hangs_a_local_sender() {
 
 #[test]
 fn stopped_worker_pauses_a_stream_and_loses_nothing() {
+    const TWO_FRAMES: u64 = 128 << 10;
     let daemon = usual::start(LENIENT);
     daemon.signal("worker", Signal::SIGSTOP);
     let mut sender = Sender::tcp(daemon.port("in"));
     let sending = std::thread::spawn(move || sender.send(5 * MORE_THAN_THE_RINGS));
-    let mut last_received = 0;
+    let reader = daemon.pids("reader.network")[0];
     daemon.wait_for_status("the reader to pause", |status| {
-        std::thread::sleep(Duration::from_millis(300));
-        let received = status.input("tcp", "received");
-        std::mem::replace(&mut last_received, received) == received && received > 0
+        let is_full =
+            |queue: &Value| queue["ring_bytes"].as_u64().unwrap() + TWO_FRAMES > queue["ring_size"].as_u64().unwrap();
+        // A reader that dropped what it cannot queue would not sleep while there is more to read.
+        status.input("tcp", "received") > 0
+            && status.json["queues"].as_array().unwrap().iter().any(is_full)
+            && net::tcp_unread_bytes(daemon.port("in")) > 0
+            && procfs::is_asleep(reader)
     });
     daemon.signal("worker", Signal::SIGCONT);
     daemon.expect_exactly("out", &[sending.join().unwrap()]);
