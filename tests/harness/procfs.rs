@@ -61,6 +61,16 @@ pub fn cpu_time(pid: u32) -> Duration {
     clock.and_then(|clock| clock.now()).map_or(Duration::ZERO, Duration::from)
 }
 
+/// The processor time that `pid` and its descendants use while this thread spins for one second of its own.
+/// One that spins too gets about as much, however busy the machine is; during a sleep it might get next to none.
+pub fn cpu_time_beside_a_busy_thread(pid: u32) -> Duration {
+    let theirs = || tree(pid).into_iter().map(cpu_time).sum::<Duration>();
+    let ours = || Duration::from(nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap());
+    let (before, end) = (theirs(), ours() + Duration::from_secs(1));
+    while ours() < end {}
+    theirs().saturating_sub(before)
+}
+
 /// A line of `/proc/PID/smaps_rollup`, such as `Pss_Anon`, in bytes.
 pub fn memory(pid: u32, kind: &str) -> u64 {
     field(pid, "smaps_rollup", kind).map_or(0, |size| size.trim_end_matches(" kB").parse::<u64>().unwrap() * 1024)

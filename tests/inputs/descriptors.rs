@@ -33,10 +33,8 @@ fn running_out_of_descriptors_neither_spins_nor_floods_and_passes() {
     let crowd: Vec<TcpStream> = (0..100).map(|_| TcpStream::connect(loopback(daemon.port("in"))).unwrap()).collect();
     daemon.wait_for_text("own", "Too many open files");
 
-    let cpu_time = || procfs::tree(daemon.pid()).into_iter().map(procfs::cpu_time).sum::<Duration>();
-    let before = cpu_time();
-    std::thread::sleep(Duration::from_secs(1));
-    assert!(cpu_time().saturating_sub(before) < Duration::from_millis(150), "it spins");
+    let used = procfs::cpu_time_beside_a_busy_thread(daemon.pid());
+    assert!(used < Duration::from_millis(150), "it spins: {used:?}");
     assert!(daemon.read("own").matches("Too many open files").count() < 5, "{}", daemon.read("own"));
 
     std::fs::rename(daemon.path("out"), daemon.path("out.1")).unwrap();

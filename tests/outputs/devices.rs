@@ -88,10 +88,8 @@ fn revoked_terminal_is_tried_with_back_off() {
     let sent = load.finish().sent();
     daemon.expect_exactly("out", &[sent]);
 
-    let cpu = || procfs::tree(daemon.pid()).into_iter().map(procfs::cpu_time).sum::<Duration>();
-    let before = cpu();
-    std::thread::sleep(Duration::from_secs(1));
-    assert!(cpu().saturating_sub(before) < Duration::from_millis(100));
+    let used = procfs::cpu_time_beside_a_busy_thread(daemon.pid());
+    assert!(used < Duration::from_millis(100), "it spins: {used:?}");
     assert!(daemon.stderr().matches("output relay").count() <= 2, "{}", daemon.stderr());
 }
 
