@@ -122,19 +122,37 @@ fn torn_tail_is_skipped_and_reported_and_never_appended_to() {
     daemon.wait_for_text("own", "torn");
 }
 
+/// The numbers of the messages in these bytes.
+fn numbers_in(bytes: &[u8]) -> Vec<u64> {
+    let number = regex::bytes::Regex::new("seq=[0-9]+:([0-9]+) ").unwrap();
+    number.captures_iter(bytes).map(|found| str::from_utf8(&found[1]).unwrap().parse().unwrap()).collect()
+}
+
 #[test]
-fn damaged_frame_is_skipped_and_reported() {
+fn frame_damaged_in_any_field_is_skipped_counted_and_reported() {
+    // The magic, sequence, length, records, length of shares, both checksums, and the payload.
+    let mut offsets = vec![0, 4, 12, 16, 20, 24, 28, 100];
     let (mut daemon, sender) = rebooted_with_backlog();
-    let segment = &segments(&daemon)[1];
-    let mut bytes = fs::read(segment).unwrap();
-    let middle = bytes.len() / 2;
-    let text = middle + memchr::memmem::find(&bytes[middle..], b"seq=").unwrap();
-    bytes[text + 20] ^= 1;
-    fs::write(segment, bytes).unwrap();
+    let mut damaged = Vec::new();
+    for segment in segments(&daemon) {
+        let mut bytes = fs::read(&segment).unwrap();
+        let starts: Vec<usize> = memchr::memmem::find_iter(&bytes, b"RLF2").collect();
+        // Every other frame, so that each damaged one lies between two that must survive.
+        for frame in starts.windows(2).skip(1).step_by(2) {
+            let Some(offset) = offsets.pop() else { break };
+            damaged.extend(numbers_in(&bytes[frame[0]..frame[1]]));
+            bytes[frame[0] + offset] ^= 1;
+        }
+        fs::write(segment, bytes).unwrap();
+    }
+    assert!(offsets.is_empty(), "the spool has too few frames");
 
     let sent = launch_and_send_more(&mut daemon, sender);
-    let counts = daemon.counts("out", &[sent]);
-    assert!((1..1000).contains(&counts.lost) && counts.is_exact_but_for_losses(), "{counts:?}");
+    let mut checker = SequenceChecker::default();
+    checker.follow(&daemon.path("out"));
+    assert_eq!(checker.missing(sent), damaged);
+    assert!(checker.counts(&[sent]).is_exact_but_for_losses(), "{:?}", checker.counts(&[sent]));
+    assert_eq!(daemon.expect_settled("out", sent.count), damaged.len() as u64);
     daemon.wait_for_text("own", "damaged");
 }
 
