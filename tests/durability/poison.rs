@@ -1,13 +1,13 @@
 //! A record that keeps crashing or stalling a child is set aside, and everything else goes through.
 //!
 //! No message really crashes the daemon, so some tests do it: a worker that is holding back for a full spool
-//! has the same records in hand each time that it is aborted.
+//! has the same records in hand each time that it is aborted, and so has one that is busy with a slow record.
 
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use crate::harness::usual::{self, LENIENT, MORE_THAN_THE_RINGS, slow_filters, slow_line};
-use crate::harness::{Daemon, Sender, Sent, SequenceChecker, Signal, procfs, wait_until};
+use crate::harness::{Daemon, Sender, Sent, SequenceChecker, Signal, procfs, signal, wait_until};
 
 const WORKER: &str = "worker.network";
 
@@ -96,4 +96,31 @@ fn record_that_outlasts_the_watchdog_is_set_aside_and_counted() {
     daemon.expect_exactly("out", &[sender.send(10)]);
     assert!(quarantined(&daemon).contains(" slow: "), "{}", daemon.stderr());
     assert_eq!(daemon.status().input("tcp", "dropped"), 1);
+}
+
+#[test]
+fn crashes_are_blamed_on_the_record_that_causes_them_and_not_on_its_neighbours() {
+    let (daemon, mut sender) = start_with_slow_filters("1h", 40);
+    daemon.expect_exactly("out", &[sender.send(1)]);
+    let cpu_to_start = procfs::cpu_time(daemon.pids(WORKER)[0]);
+    // The worker then finds them all at once, with innocent records first.
+    daemon.signal(WORKER, Signal::SIGSTOP);
+    sender.send(10);
+    sender.send_raw(slow_line(1_000_000));
+    let sent = sender.send(10);
+    daemon.wait_for_status("them to be queued", |status| status.input("tcp", "received") == 22);
+    daemon.signal(WORKER, Signal::SIGCONT);
+
+    // Only the slow record takes this long, so the worker dies whenever it meets that one.
+    wait_until("a record to be set aside", || {
+        let worker = daemon.pids(WORKER)[0];
+        if procfs::cpu_time(worker) > 2 * cpu_to_start + Duration::from_millis(200) {
+            signal(worker, Signal::SIGABRT);
+        }
+        !quarantined(&daemon).is_empty()
+    });
+    daemon.expect_exactly("out", &[sent]);
+    daemon.wait_for_status("it to be counted", |status| status.input("tcp", "dropped") == 1);
+    let set_aside = quarantined(&daemon);
+    assert!(set_aside.contains(" slow: ") && !set_aside.contains("seq="), "{}", daemon.stderr());
 }
