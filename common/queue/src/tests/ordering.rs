@@ -32,8 +32,13 @@ impl Memory for Checked {
         self.size
     }
 
+    /// As `Mapping::load` does it, since only a relaxed load is defined on a read-only page.
     fn load(&self, offset: usize, order: Ordering) -> u64 {
-        self.shared.get(&offset).map_or(0, |word| word.load(order))
+        let value = self.shared.get(&offset).map_or(0, |word| word.load(Ordering::Relaxed));
+        if order != Ordering::Relaxed {
+            fence(order);
+        }
+        value
     }
 
     fn store(&self, offset: usize, value: u64, order: Ordering) {
@@ -125,8 +130,14 @@ fn waiting_producer_is_always_woken() {
 #[test]
 fn consumer_that_is_awake_costs_no_system_call() {
     explore(|| {
-        let (mut producer, _consumer, data_bell, _) = ends();
-        assert!(producer.send(b"frame--1", 1, None));
+        let (mut producer, mut consumer, data_bell, _) = ends();
+        assert!(consumer.fall_asleep());
+        consumer.wake_up();
+        let producing = loom::thread::spawn(move || assert!(producer.send(b"frame--1", 1, None)));
+        let mut seen = drain(&mut consumer);
+        producing.join().unwrap();
+        seen.extend(drain(&mut consumer));
+        assert_eq!(seen, ["frame--1"]);
         assert!(!has_rung(&data_bell));
     });
 }
