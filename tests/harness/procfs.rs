@@ -23,6 +23,10 @@ pub fn is_stopped(pid: u32) -> bool {
     status_field(pid, "State").is_some_and(|state| state.starts_with('T'))
 }
 
+pub fn is_asleep(pid: u32) -> bool {
+    status_field(pid, "State").is_some_and(|state| state.starts_with('S'))
+}
+
 /// Whether it is blocked on a file lock that another process holds.
 pub fn awaits_lock(pid: u32) -> bool {
     let (locks, pid) = (fs::read_to_string("/proc/locks").unwrap(), pid.to_string());
@@ -55,6 +59,16 @@ pub fn descriptors(pid: u32) -> Vec<PathBuf> {
 pub fn cpu_time(pid: u32) -> Duration {
     let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(pid as i32));
     clock.and_then(|clock| clock.now()).map_or(Duration::ZERO, Duration::from)
+}
+
+/// The processor time that `pid` and its descendants use while this thread spins for one second of its own.
+/// One that spins too gets about as much, however busy the machine is; during a sleep it might get next to none.
+pub fn cpu_time_beside_a_busy_thread(pid: u32) -> Duration {
+    let theirs = || tree(pid).into_iter().map(cpu_time).sum::<Duration>();
+    let ours = || Duration::from(nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap());
+    let (before, end) = (theirs(), ours() + Duration::from_secs(1));
+    while ours() < end {}
+    theirs().saturating_sub(before)
 }
 
 /// A line of `/proc/PID/smaps_rollup`, such as `Pss_Anon`, in bytes.

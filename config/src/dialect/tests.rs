@@ -1,4 +1,4 @@
-//! The classic dialects, from text to a written config. tests/dialects compares them with the real daemon.
+//! The classic dialects, from text to a written config. tests/compat/dialects compares them with the real daemon.
 
 use std::fmt::Write;
 use std::path::Path;
@@ -250,10 +250,10 @@ fn posix_regexes_keep_their_meaning() {
 }
 
 const SAMPLES: [(&str, &str); 4] = [
-    ("rsyslog.conf", include_str!("../../../tests/dialects/configs/rsyslog-language.conf")),
-    ("rsyslog.conf", include_str!("../../../tests/dialects/configs/rsyslog-legacy.conf")),
-    ("rsyslog.conf", include_str!("../../../tests/dialects/configs/rsyslog-objects.conf")),
-    ("syslog.conf", include_str!("../../../tests/dialects/configs/syslog.conf")),
+    ("rsyslog.conf", include_str!("../../../tests/compat/dialects/configs/rsyslog-language.conf")),
+    ("rsyslog.conf", include_str!("../../../tests/compat/dialects/configs/rsyslog-legacy.conf")),
+    ("rsyslog.conf", include_str!("../../../tests/compat/dialects/configs/rsyslog-objects.conf")),
+    ("syslog.conf", include_str!("../../../tests/compat/dialects/configs/syslog.conf")),
 ];
 
 proptest! {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use loom::sync::atomic::{AtomicU64, fence};
-use ringlog_sys::poll::wait_readable;
+use ringlog_sys::watch::wait_readable;
 
 use super::*;
 use crate::layout;
@@ -32,8 +32,13 @@ impl Memory for Checked {
         self.size
     }
 
+    /// As `Mapping::load` does it, since only a relaxed load is defined on a read-only page.
     fn load(&self, offset: usize, order: Ordering) -> u64 {
-        self.shared.get(&offset).map_or(0, |word| word.load(order))
+        let value = self.shared.get(&offset).map_or(0, |word| word.load(Ordering::Relaxed));
+        if order != Ordering::Relaxed {
+            fence(order);
+        }
+        value
     }
 
     fn store(&self, offset: usize, value: u64, order: Ordering) {
@@ -55,13 +60,13 @@ impl Memory for Checked {
     }
 }
 
-/// Both ends, the data waker and the room waker.
+/// Both ends, the data bell and the room bell.
 fn ends() -> (Producer<Checked>, Consumer<Checked>, Waker, Waker) {
     let ring = Checked::new(PAGE + CAPACITY, &[layout::PUBLISHED, layout::HEAD, layout::WANTED_TAIL]);
     let cursor = Checked::new(PAGE, &[layout::RELEASED, layout::TAIL, layout::NAP]);
-    let (data_waker, room_waker) = (Waker::new().unwrap(), Waker::new().unwrap());
-    let producer = Producer::attach(ring.clone(), cursor.clone(), None, copy_of(&data_waker)).unwrap();
-    (producer, Consumer::attach(ring, cursor, None, copy_of(&room_waker), false).unwrap(), data_waker, room_waker)
+    let (data_bell, room_bell) = (Waker::new().unwrap(), Waker::new().unwrap());
+    let producer = Producer::attach(ring.clone(), cursor.clone(), None, copy_of(&data_bell)).unwrap();
+    (producer, Consumer::attach(ring, cursor, None, copy_of(&room_bell), false).unwrap(), data_bell, room_bell)
 }
 
 fn explore(scenario: impl Fn() + Send + Sync + 'static) {
@@ -70,8 +75,8 @@ fn explore(scenario: impl Fn() + Send + Sync + 'static) {
     model.check(scenario);
 }
 
-fn has_rung(waker: &Waker) -> bool {
-    wait_readable(waker, Duration::ZERO).unwrap()
+fn has_rung(bell: &Waker) -> bool {
+    wait_readable(bell, Duration::ZERO).unwrap()
 }
 
 #[test]
@@ -102,31 +107,37 @@ fn producer_never_overwrites_a_frame_that_is_being_read() {
 #[test]
 fn sleeping_consumer_is_always_woken() {
     explore(|| {
-        let (mut producer, mut consumer, data_waker, _) = ends();
+        let (mut producer, mut consumer, data_bell, _) = ends();
         let producing = loom::thread::spawn(move || assert!(producer.send(b"frame--1", 1, None)));
         let asleep = consumer.fall_asleep();
         producing.join().unwrap();
-        assert!(!asleep || has_rung(&data_waker));
+        assert!(!asleep || has_rung(&data_bell));
     });
 }
 
 #[test]
 fn waiting_producer_is_always_woken() {
     explore(|| {
-        let (mut producer, mut consumer, _, room_waker) = ends();
+        let (mut producer, mut consumer, _, room_bell) = ends();
         assert!(producer.send(b"frame--1", 1, None) && producer.send(b"frame--2", 1, None));
         let producing = loom::thread::spawn(move || producer.want_room(8));
         let Taken::Frame(frame) = consumer.take(&mut Vec::new()) else { panic!("no frame") };
         consumer.release(frame.end);
-        assert!(!producing.join().unwrap() || has_rung(&room_waker));
+        assert!(!producing.join().unwrap() || has_rung(&room_bell));
     });
 }
 
 #[test]
 fn consumer_that_is_awake_costs_no_system_call() {
     explore(|| {
-        let (mut producer, _consumer, data_waker, _) = ends();
-        assert!(producer.send(b"frame--1", 1, None));
-        assert!(!has_rung(&data_waker));
+        let (mut producer, mut consumer, data_bell, _) = ends();
+        assert!(consumer.fall_asleep());
+        consumer.wake_up();
+        let producing = loom::thread::spawn(move || assert!(producer.send(b"frame--1", 1, None)));
+        let mut seen = drain(&mut consumer);
+        producing.join().unwrap();
+        seen.extend(drain(&mut consumer));
+        assert_eq!(seen, ["frame--1"]);
+        assert!(!has_rung(&data_bell));
     });
 }
