@@ -8,18 +8,25 @@
 //!
 //! Between processes, messages and records travel in batches: see [`BatchWriter`] and [`runs`].
 
+// Some helpers on records serve only the filters.
+#![cfg_attr(not(feature = "filters"), allow(dead_code))]
+
 mod auth;
 mod batch;
 mod envelope;
 mod error;
 mod field;
+#[cfg(feature = "filters")]
 mod filter;
+mod filter_spec;
 mod format;
 mod framing;
 mod parse;
+mod pattern;
 mod priority;
 mod record;
 mod route;
+#[cfg(feature = "filters")]
 mod routing;
 mod scan;
 mod selector;
@@ -33,16 +40,19 @@ pub use batch::{BatchError, BatchWriter, Message, Outputs, Run, max_entry_bytes,
 pub use envelope::{Credentials, Envelope};
 pub use error::SettingError;
 pub use field::Field;
-pub use filter::{
-    Action, AddressRange, Condition, Filter, FilterChain, MAX_CONDITION_DEPTH, Matcher, Pattern, RepeatFilter, Verdict,
-};
+#[cfg(feature = "filters")]
+pub use filter::{FilterChain, Matcher, RepeatFilter, Verdict};
+pub use filter_spec::{Action, AddressRange, Condition, Filter, MAX_CONDITION_DEPTH};
 pub use format::{Format, Formatter, PathTemplate, Template, terminal_safe};
 pub use framing::{Framer, Framing};
 pub use parse::{ParseSettings, Parser, time_zone};
+pub use pattern::Pattern;
 pub use priority::{Facility, Priority, Severity};
 pub use record::Record;
 pub use route::{Route, Rule};
+#[cfg(feature = "filters")]
 pub use routing::{Choice, Router};
 pub use selector::Selector;
 pub use structured::StructuredData;
+pub use text_serde::without_checks;
 pub use time::Time;

@@ -15,6 +15,8 @@ use crate::time::Time;
 
 /// The longest host, app, pid or msgid.
 pub(crate) const MAX_NAME_BYTES: usize = u8::MAX as usize;
+/// How much longer than it arrived filters may make a message. Past that it is cut and flagged.
+pub(crate) const MAX_GROWTH_BYTES: usize = 2048;
 pub(crate) const BOM: &[u8] = "\u{feff}".as_bytes();
 
 /// The bits of [`Header::flags`].

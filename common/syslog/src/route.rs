@@ -2,8 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::filter::{Filter, FilterChain, Verdict};
-use crate::record::Record;
+use crate::filter_spec::Filter;
 use crate::selector::Selector;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,13 +15,6 @@ pub struct Rule {
 }
 
 impl Rule {
-    /// Whether it keeps the record from later outputs. `filters` are its own, compiled.
-    #[inline]
-    pub fn stops(&self, filters: &mut FilterChain, record: &Record) -> bool {
-        let taken = self.select.matches(record.priority()) && self.takes_input(record.envelope().input);
-        taken && filters.apply(*record).0 == Verdict::Stop
-    }
-
     pub fn takes_input(&self, input: &str) -> bool {
         takes_input(&self.from, input)
     }

@@ -1,8 +1,32 @@
-//! Serde for the types that a config writes as one string.
+//! Serde for the types that a config writes, which are checked as they are read.
+
+use std::cell::Cell;
+
+thread_local!(static CHECKING: Cell<bool> = const { Cell::new(true) });
+
+/// Calls `decode`, during which deserialising on this thread runs no checks: it compiles no regex and reads no zone
+/// file. This is for a privileged process that decodes what another has checked.
+pub fn without_checks<T>(decode: impl FnOnce() -> T) -> T {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            CHECKING.set(self.0);
+        }
+    }
+    let _restore = Restore(CHECKING.replace(false));
+    decode()
+}
+
+pub(crate) fn is_checking() -> bool {
+    CHECKING.get()
+}
 
 /// Serialises through `Display` and deserialises through `FromStr`, so that a bad value fails at its own line.
 macro_rules! serde_as_text {
     ($type:ty, $expecting:literal) => {
+        serde_as_text!($type, $expecting, str::parse);
+    };
+    ($type:ty, $expecting:literal, $parse:path) => {
         impl serde::Serialize for $type {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 serializer.collect_str(self)
@@ -18,7 +42,7 @@ macro_rules! serde_as_text {
                         f.write_str($expecting)
                     }
                     fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<$type, E> {
-                        text.parse().map_err(E::custom)
+                        $parse(text).map_err(E::custom)
                     }
                 }
                 deserializer.deserialize_str(Text)
@@ -27,9 +51,9 @@ macro_rules! serde_as_text {
     };
 }
 
-/// For a type derived with `#[serde(remote = "Self")]`: deserialises it and then calls its `check`.
+/// For a type derived with `#[serde(remote = "Self")]`: deserialises it, calls its `check`, and then `$finish`.
 macro_rules! serde_checked {
-    ($type:ty) => {
+    ($type:ty $(, $finish:ident)?) => {
         impl serde::Serialize for $type {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 <$type>::serialize(self, serializer)
@@ -39,8 +63,10 @@ macro_rules! serde_checked {
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
                 let value = <$type>::deserialize(deserializer)?;
-                value.check().map_err(serde::de::Error::custom)?;
-                Ok(value)
+                if $crate::text_serde::is_checking() {
+                    value.check().map_err(serde::de::Error::custom)?;
+                }
+                Ok(value$(.$finish())?)
             }
         }
     };

@@ -33,8 +33,7 @@ mod write;
 use zerocopy::little_endian::{I64, U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::filter::MAX_GROWTH_BYTES;
-use crate::record::{Header, MAX_NAME_BYTES};
+use crate::record::{Header, MAX_GROWTH_BYTES, MAX_NAME_BYTES};
 
 pub use read::{BatchError, Outputs, Run, runs};
 pub use write::BatchWriter;

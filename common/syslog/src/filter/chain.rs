@@ -3,9 +3,9 @@
 use super::matcher::{Scratch, Test};
 use super::redact::Redact;
 use super::rewrite::{Rewrite, mark_uid, set};
-use super::rule::{Action, Filter};
 use super::screen::{Candidates, Screen};
 use crate::field::Field;
+use crate::filter_spec::{Action, Filter};
 use crate::priority::{Facility, Priority, Severity};
 use crate::record::{Record, RecordBuffer};
 

@@ -2,11 +2,9 @@
 
 use std::ops::Range;
 
-use crate::record::{Header, MAX_NAME_BYTES, Name, Record, RecordBuffer, Span, flag};
+use crate::record::{Header, MAX_GROWTH_BYTES, MAX_NAME_BYTES, Name, Record, RecordBuffer, Span, flag};
 use crate::structured::Item;
 
-/// How much longer than it arrived filters may make a message. Past that it is cut and flagged.
-pub(crate) const MAX_GROWTH_BYTES: usize = 2048;
 /// How long the text between two header fields may become, so that every position fits its place in the header.
 const MAX_GAP_BYTES: usize = 1024;
 

@@ -10,7 +10,7 @@ use regex::bytes::{CaptureLocations, Regex};
 use regex_automata::nfa::thompson::{self, NFA, State};
 use regex_automata::util::primitives::StateID;
 
-use super::rule::Pattern;
+use crate::pattern::Pattern;
 
 /// The `regex` crate's searches may read the text this many times, and [`SPARE_BYTES`] more.
 const READINGS: usize = 16;

@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use memchr::memmem::Finder;
 use regex::bytes::Regex;
 
-use super::rule::{AddressRange, Condition};
 use crate::field::Field;
+use crate::filter_spec::{AddressRange, Condition};
 use crate::record::Record;
 use crate::scan::lower_case;
 use crate::selector::Selector;

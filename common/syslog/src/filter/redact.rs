@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::edit::{Part, Stretch, rebuild};
 use super::finder::Finder;
-use super::rule::Pattern;
+use crate::pattern::Pattern;
 use crate::record::{Record, RecordBuffer};
 use crate::structured::{Item, unescape};
 

@@ -1,12 +1,10 @@
 //! The actions that change one field: set, mark and rewrite.
 
-use regex::bytes::Regex;
-
 use super::edit::{Part, longest_allowed, rebuild};
 use super::finder::Finder;
-use super::rule::Pattern;
 use crate::field::Field;
 use crate::format::number;
+use crate::pattern::{Insert, Pattern};
 use crate::record::{Name, Record, RecordBuffer};
 use crate::structured::{escape, unescape};
 
@@ -50,12 +48,6 @@ pub(super) fn mark_uid(record: &Record<'_>, copy: &mut RecordBuffer) -> bool {
     true
 }
 
-#[derive(Clone, Debug)]
-enum Insert {
-    Text(String),
-    Group(usize),
-}
-
 /// Replaces the matches of a regex in one field.
 #[derive(Clone, Debug)]
 pub(super) struct Rewrite {
@@ -73,16 +65,10 @@ struct Replacer {
 
 impl Rewrite {
     pub fn new(field: &Field, pattern: &Pattern, with: &str) -> Self {
-        let regex = pattern.regex(false);
-        let inserts = inserts(&regex, with).unwrap_or_else(|_| vec![Insert::Text(with.to_owned())]);
+        let inserts = pattern.inserts(with).unwrap_or_else(|_| vec![Insert::Text(with.to_owned())]);
         let has_groups = inserts.iter().any(|insert| matches!(insert, Insert::Group(_)));
         let replacer = Replacer { finder: Finder::new(pattern, has_groups), inserts };
         Self { field: field.clone(), replacer, unescaped: Vec::new(), replaced: Vec::new() }
-    }
-
-    /// Returns the first group that `with` names and `pattern` lacks.
-    pub fn unknown_group(pattern: &Pattern, with: &str) -> Option<String> {
-        inserts(&pattern.regex(false), with).err()
     }
 
     /// Fills `copy` and returns true, unless nothing matches.
@@ -138,26 +124,4 @@ impl Replacer {
             out.extend_from_slice(&text[done..]);
         }
     }
-}
-
-/// Splits a replacement at `$1`, `${1}`, `${name}` and `$$`. The error is a group that the regex lacks.
-fn inserts(regex: &Regex, mut with: &str) -> Result<Vec<Insert>, String> {
-    let mut inserts = Vec::new();
-    while let Some((before, after)) = with.split_once('$') {
-        inserts.push(Insert::Text(before.to_owned()));
-        let braced = after.strip_prefix('{').and_then(|inside| inside.split_once('}'));
-        let (name, rest) =
-            braced.unwrap_or_else(|| after.split_at(after.bytes().take_while(u8::is_ascii_digit).count()));
-        with = rest;
-        if name.is_empty() {
-            inserts.push(Insert::Text("$".to_owned()));
-            with = after.strip_prefix('$').unwrap_or(after);
-            continue;
-        }
-        let numbered = name.parse().ok().filter(|group| *group < regex.captures_len());
-        let group = numbered.or_else(|| regex.capture_names().position(|known| known == Some(name)));
-        inserts.push(Insert::Group(group.ok_or(name)?));
-    }
-    inserts.push(Insert::Text(with.to_owned()));
-    Ok(inserts)
 }

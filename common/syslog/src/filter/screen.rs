@@ -7,8 +7,9 @@ use aho_corasick::{AhoCorasick, Input, MatchKind};
 use regex_syntax::hir::literal::Extractor;
 use regex_syntax::hir::{Hir, HirKind};
 
-use super::rule::{Action, Condition, Filter, Pattern};
 use crate::field::Field;
+use crate::filter_spec::{Action, Condition, Filter};
+use crate::pattern::Pattern;
 use crate::record::Record;
 use crate::scan::lower_case;
 

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use crate::field::Field;
-use crate::filter::{Action, Condition, Filter};
+use crate::filter_spec::{Action, Condition, Filter};
 use crate::record::Record;
 use crate::selector::Selector;
 

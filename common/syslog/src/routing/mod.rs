@@ -68,6 +68,15 @@ impl Router {
     }
 }
 
+impl Rule {
+    /// Whether it keeps the record from later outputs. `filters` are its own, compiled.
+    #[inline]
+    pub fn stops(&self, filters: &mut FilterChain, record: &Record) -> bool {
+        let taken = self.select.matches(record.priority()) && self.takes_input(record.envelope().input);
+        taken && filters.apply(*record).0 == Verdict::Stop
+    }
+}
+
 impl Test {
     fn apply(&mut self, place: u16, record: &Record, unchanged: &mut Vec<u16>, emit: &mut dyn FnMut(&Record, &[u16])) {
         if self.stopped_by.iter_mut().any(|(rule, filters)| rule.stops(filters, record)) {

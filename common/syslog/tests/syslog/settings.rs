@@ -109,3 +109,36 @@ fn bad_setting_is_refused_at_its_line_with_a_hint() {
     assert_refused::<PathTemplate>(r#""/log/{host}/../x""#, "after a field");
     assert_refused::<ParseSettings>(r#"(timezone: "Mars/Olympus")"#, "is not known");
 }
+
+#[test]
+fn without_checks_decodes_what_the_checks_refuse() {
+    let filters = r#"[(when: All([Regex(Msg, "(a"), Between(Uid, 9, 1)]), then: Rewrite(Msg, "(b", "$2"))]"#;
+    without_checks(|| {
+        assert_round_trips::<Vec<Filter>>(filters);
+        assert_round_trips::<ParseSettings>(r#"(timezone: "Mars/Olympus")"#);
+        assert!("(a".parse::<Pattern>().is_err());
+    });
+}
+
+#[test]
+fn checks_are_off_only_in_the_closure_and_on_its_thread() {
+    let is_checked = || serde_json::from_str::<Pattern>(r#""(a""#).is_err();
+    without_checks(|| {
+        without_checks(|| ());
+        assert!(!is_checked());
+        assert!(std::thread::spawn(is_checked).join().unwrap());
+    });
+    assert!(is_checked());
+    std::panic::catch_unwind(|| without_checks(|| panic!("while decoding"))).unwrap_err();
+    assert!(is_checked());
+}
+
+#[test]
+fn pattern_is_compiled_once_by_the_check_or_else_by_its_user() {
+    let decode = || serde_json::from_str::<Condition>(r#"{"Regex": ["Msg", "^a[0-9]{40}b"]}"#).unwrap();
+    let allocations = |work: &dyn Fn()| allocation_counter::measure(work).count_total;
+    let (checked, unchecked) = (decode(), without_checks(decode));
+    assert!(allocations(&|| drop(without_checks(decode))) < 5);
+    assert!(allocations(&|| drop(Matcher::new(&checked))) < 10);
+    assert!(allocations(&|| drop(Matcher::new(&unchecked))) > 50);
+}

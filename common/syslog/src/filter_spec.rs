@@ -5,21 +5,17 @@ use std::net::IpAddr;
 use std::str::FromStr;
 
 use ipnet::IpNet;
-use regex::bytes::{Regex, RegexBuilder};
-use regex_syntax::hir::Hir;
 use serde::{Deserialize, Serialize};
 
-use super::rewrite::Rewrite;
 use crate::error::{SettingError, refusal};
 use crate::field::Field;
+use crate::pattern::Pattern;
 use crate::priority::{Facility, Severity};
 use crate::selector::Selector;
 use crate::text_serde::{serde_as_text, serde_checked};
 
 /// How deep conditions may nest.
 pub const MAX_CONDITION_DEPTH: usize = 24;
-const MAX_PATTERN_BYTES: usize = 4096;
-const MAX_COMPILED_PATTERN_BYTES: usize = 1 << 20;
 
 /// An action, taken on the records that meet a condition, or on all.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -76,11 +72,11 @@ impl Condition {
     }
 
     /// A record has one name for its severity and one for its facility, so an alias is replaced with that.
-    fn resolve_aliases(&mut self) {
-        let (field, texts) = match self {
+    fn resolve_aliases(mut self) -> Self {
+        let (field, texts) = match &mut self {
             Self::Equals(field, text) => (field, std::slice::from_mut(text)),
             Self::OneOf(field, texts) => (field, texts.as_mut_slice()),
-            _ => return,
+            _ => return self,
         };
         let severity = |text: &str| text.parse().ok().map(Severity::name);
         let facility = |text: &str| text.parse().ok().map(Facility::name);
@@ -97,6 +93,7 @@ impl Condition {
                 *text = own;
             }
         }
+        self
     }
 
     fn check_within(&self, levels: usize) -> Result<(), SettingError> {
@@ -137,10 +134,8 @@ pub enum Action {
 impl Action {
     /// Checks what the types cannot. Code that builds an action without deserialising it calls this.
     pub fn check(&self) -> Result<(), SettingError> {
-        if let Self::Rewrite(_, pattern, with) = self
-            && let Some(group) = Rewrite::unknown_group(pattern, with)
-        {
-            return Err(refusal!("regex \"{pattern}\" has no group {group}; write $$ for a dollar sign"));
+        if let Self::Rewrite(_, pattern, with) = self {
+            pattern.check_replacement(with)?;
         }
         let (Self::Rewrite(field, ..) | Self::Set(field, _)) = self else { return Ok(()) };
         match field {
@@ -156,86 +151,8 @@ impl Action {
     }
 }
 
-impl Serialize for Condition {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Condition::serialize(self, serializer)
-    }
-}
-
-impl<'de> Deserialize<'de> for Condition {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut condition = Condition::deserialize(deserializer)?;
-        condition.check().map_err(serde::de::Error::custom)?;
-        condition.resolve_aliases();
-        Ok(condition)
-    }
-}
-
+serde_checked!(Condition, resolve_aliases);
 serde_checked!(Action);
-
-/// A regular expression over bytes, which runs in linear time.
-#[derive(Clone, Debug)]
-pub struct Pattern(Regex);
-
-impl Pattern {
-    pub fn as_str(&self) -> &str {
-        self.0.as_str()
-    }
-
-    pub(super) fn regex(&self, ignore_case: bool) -> Regex {
-        // Folding case cannot make a valid pattern invalid, and at most doubles the size that was checked.
-        let folded = ignore_case.then(|| builder(self.as_str()).case_insensitive(true).size_limit(usize::MAX).build());
-        folded.and_then(Result::ok).unwrap_or_else(|| self.0.clone())
-    }
-
-    /// The syntax tree, under the same settings as the regex.
-    pub(super) fn syntax(&self, ignore_case: bool) -> Option<Hir> {
-        let mut parser = regex_syntax::ParserBuilder::new();
-        parser.unicode(false).utf8(false).dot_matches_new_line(true).case_insensitive(ignore_case);
-        parser.build().parse(self.as_str()).ok()
-    }
-}
-
-fn builder(pattern: &str) -> RegexBuilder {
-    // `.` matches every byte, so that a sender cannot end a match early with a newline or invalid UTF-8.
-    let mut builder = RegexBuilder::new(pattern);
-    builder.unicode(false).dot_matches_new_line(true).size_limit(MAX_COMPILED_PATTERN_BYTES);
-    builder
-}
-
-impl FromStr for Pattern {
-    type Err = SettingError;
-
-    fn from_str(text: &str) -> Result<Self, SettingError> {
-        if text.len() > MAX_PATTERN_BYTES {
-            return Err(refusal!("a regex of {} bytes is past the limit of {MAX_PATTERN_BYTES}; split it", text.len()));
-        }
-        builder(text).build().map(Self).map_err(|error| match error {
-            regex::Error::CompiledTooBig(limit) => {
-                refusal!("regex {text:?} compiles to more than {limit} bytes; use smaller repeat counts")
-            }
-            _ => {
-                let report = error.to_string();
-                let cause = report.rsplit_once("error: ").map_or(report.as_str(), |(_, cause)| cause);
-                refusal!("regex {text:?} is not valid: {cause}")
-            }
-        })
-    }
-}
-
-impl PartialEq for Pattern {
-    fn eq(&self, other: &Self) -> bool {
-        self.as_str() == other.as_str()
-    }
-}
-
-impl fmt::Display for Pattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
-}
-
-serde_as_text!(Pattern, "a regex in quotes");
 
 /// A network such as `10.0.0.0/8`, or one address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

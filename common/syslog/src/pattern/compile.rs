@@ -1,0 +1,86 @@
+//! Checks and compiles a pattern, and the replacement that goes with it.
+
+use regex::bytes::{Regex, RegexBuilder};
+use regex_syntax::hir::Hir;
+
+use super::{Form, Pattern};
+use crate::error::{SettingError, refusal};
+
+const MAX_PATTERN_BYTES: usize = 4096;
+const MAX_COMPILED_PATTERN_BYTES: usize = 1 << 20;
+
+/// One part of a replacement.
+#[derive(Clone, Debug)]
+pub(crate) enum Insert {
+    Text(String),
+    Group(usize),
+}
+
+impl Pattern {
+    pub(super) fn compile(text: &str) -> Result<Self, SettingError> {
+        if text.len() > MAX_PATTERN_BYTES {
+            return Err(refusal!("a regex of {} bytes is past the limit of {MAX_PATTERN_BYTES}; split it", text.len()));
+        }
+        builder(text).build().map(Form::Compiled).map(Self).map_err(|error| match error {
+            regex::Error::CompiledTooBig(limit) => {
+                refusal!("regex {text:?} compiles to more than {limit} bytes; use smaller repeat counts")
+            }
+            _ => {
+                let report = error.to_string();
+                let cause = report.rsplit_once("error: ").map_or(report.as_str(), |(_, cause)| cause);
+                refusal!("regex {text:?} is not valid: {cause}")
+            }
+        })
+    }
+
+    pub(crate) fn regex(&self, ignore_case: bool) -> Regex {
+        // Folding case cannot make a valid pattern invalid, and at most doubles the size that was checked.
+        let folded = ignore_case.then(|| builder(self.as_str()).case_insensitive(true).size_limit(usize::MAX).build());
+        folded.and_then(Result::ok).unwrap_or_else(|| match &self.0 {
+            Form::Compiled(regex) => regex.clone(),
+            Form::Text(text) => builder(text).build().expect("a pattern decoded without checks is valid"),
+        })
+    }
+
+    /// The syntax tree, under the same settings as the regex.
+    pub(crate) fn syntax(&self, ignore_case: bool) -> Option<Hir> {
+        let mut parser = regex_syntax::ParserBuilder::new();
+        parser.unicode(false).utf8(false).dot_matches_new_line(true).case_insensitive(ignore_case);
+        parser.build().parse(self.as_str()).ok()
+    }
+
+    pub(crate) fn check_replacement(&self, with: &str) -> Result<(), SettingError> {
+        let unknown = |group| refusal!("regex \"{self}\" has no group {group}; write $$ for a dollar sign");
+        self.inserts(with).map(drop).map_err(unknown)
+    }
+
+    /// Splits a replacement at `$1`, `${1}`, `${name}` and `$$`. The error is a group that the regex lacks.
+    pub(crate) fn inserts(&self, mut with: &str) -> Result<Vec<Insert>, String> {
+        let regex = self.regex(false);
+        let mut inserts = Vec::new();
+        while let Some((before, after)) = with.split_once('$') {
+            inserts.push(Insert::Text(before.to_owned()));
+            let braced = after.strip_prefix('{').and_then(|inside| inside.split_once('}'));
+            let (name, rest) =
+                braced.unwrap_or_else(|| after.split_at(after.bytes().take_while(u8::is_ascii_digit).count()));
+            with = rest;
+            if name.is_empty() {
+                inserts.push(Insert::Text("$".to_owned()));
+                with = after.strip_prefix('$').unwrap_or(after);
+                continue;
+            }
+            let numbered = name.parse().ok().filter(|group| *group < regex.captures_len());
+            let group = numbered.or_else(|| regex.capture_names().position(|known| known == Some(name)));
+            inserts.push(Insert::Group(group.ok_or(name)?));
+        }
+        inserts.push(Insert::Text(with.to_owned()));
+        Ok(inserts)
+    }
+}
+
+fn builder(pattern: &str) -> RegexBuilder {
+    // `.` matches every byte, so that a sender cannot end a match early with a newline or invalid UTF-8.
+    let mut builder = RegexBuilder::new(pattern);
+    builder.unicode(false).dot_matches_new_line(true).size_limit(MAX_COMPILED_PATTERN_BYTES);
+    builder
+}

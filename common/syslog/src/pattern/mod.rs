@@ -1,0 +1,74 @@
+//! A regular expression as data. Only `compile` needs a regex engine.
+
+#[cfg(feature = "filters")]
+mod compile;
+
+use std::fmt;
+
+#[cfg(feature = "filters")]
+pub(crate) use compile::Insert;
+
+use crate::error::SettingError;
+use crate::text_serde::{is_checking, serde_as_text};
+
+/// A regular expression over bytes, which runs in linear time.
+///
+/// One that was decoded [`without_checks`](crate::without_checks) is compiled by the filter that uses it, which panics
+/// if it is invalid.
+#[derive(Clone, Debug)]
+pub struct Pattern(Form);
+
+#[derive(Clone, Debug)]
+enum Form {
+    Text(Box<str>),
+    /// The check compiled it, and filters share the result.
+    #[cfg(feature = "filters")]
+    Compiled(regex::bytes::Regex),
+}
+
+impl Pattern {
+    pub fn as_str(&self) -> &str {
+        match &self.0 {
+            Form::Text(text) => text,
+            #[cfg(feature = "filters")]
+            Form::Compiled(regex) => regex.as_str(),
+        }
+    }
+
+    fn decode(text: &str) -> Result<Self, SettingError> {
+        if is_checking() { text.parse() } else { Ok(Self(Form::Text(text.into()))) }
+    }
+
+    /// Without an engine nothing can be checked, so nothing passes.
+    #[cfg(not(feature = "filters"))]
+    fn compile(text: &str) -> Result<Self, SettingError> {
+        Err(SettingError(format!("regex {text:?} cannot be checked; build ringlog-syslog with the feature `filters`")))
+    }
+
+    #[cfg(not(feature = "filters"))]
+    pub(crate) fn check_replacement(&self, _: &str) -> Result<(), SettingError> {
+        Self::compile(self.as_str()).map(drop)
+    }
+}
+
+impl std::str::FromStr for Pattern {
+    type Err = SettingError;
+
+    fn from_str(text: &str) -> Result<Self, SettingError> {
+        Self::compile(text)
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.as_str() == other.as_str()
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+serde_as_text!(Pattern, "a regex in quotes", Pattern::decode);
