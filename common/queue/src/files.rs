@@ -142,7 +142,7 @@ impl QueueFiles {
     }
 
     /// How far it has come in each of its producer's sources. No producer may be running.
-    pub fn marks(&self) -> io::Result<Vec<SourceOffset>> {
+    pub fn offsets(&self) -> io::Result<Vec<SourceOffset>> {
         let at = checkpoint::at(read(&self.ring, layout::PUBLISHED)?);
         let count = (read(&self.ring, at + checkpoint::COUNT)? as usize).min(MAX_SOURCES);
         let mark = |at| {
@@ -152,7 +152,7 @@ impl QueueFiles {
     }
 
     /// Gives its first marks to a queue that has had no frame yet. No producer may be running.
-    pub fn take_over_marks(&self, marks: &[SourceOffset]) -> io::Result<()> {
+    pub fn start_at_offsets(&self, marks: &[SourceOffset]) -> io::Result<()> {
         if read(&self.ring, layout::PUBLISHED)? != 0 || marks.is_empty() {
             return Ok(());
         }

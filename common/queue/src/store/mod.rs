@@ -14,14 +14,16 @@ mod split;
 mod stored;
 pub mod waiting;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use crate::position::{between_messages, common_offsets};
 use crate::spool::SpoolDir;
+use crate::spool::frames::read_range;
 use anyhow::{Context, Result};
 use ringlog_sys::files::{create, make_dir, names_in};
 
@@ -30,8 +32,6 @@ pub use backlog::{NAME as BACKLOG, prune as prune_backlog, unpack as unpack_back
 pub use name::QueueName;
 pub use split::Part;
 pub use stored::{Count, StoredQueue};
-
-use crate::position::between_messages;
 
 /// For a spool that has lost its ring and its description: nothing will be written to it.
 pub const EMPTY_RING_BYTES: u64 = 4096;
@@ -122,27 +122,16 @@ impl QueueStore {
         let Some(new) = self.get(name) else { return Ok(()) };
         let earlier = self.queues.values().filter(|old| old.name.generation < new.name.generation);
         let earlier = earlier.filter(|old| old.name.producer == new.name.producer);
-        let mut olds = Vec::from_iter(
-            new.outputs().iter().filter_map(|output| earlier.clone().rfind(|old| old.outputs().contains(output))),
-        );
-        olds.dedup_by(|one, other| one.name == other.name);
+        // Each output was last served by the newest queue that has it.
+        let mut unmatched: HashSet<&String> = new.outputs().iter().collect();
+        let is_latest = |old: &&StoredQueue| old.outputs().iter().filter(|name| unmatched.remove(name)).count() > 0;
+        let mut olds: Vec<_> = earlier.clone().rev().filter(is_latest).collect();
         if olds.is_empty() {
             olds.extend(earlier.clone().rfind(|old| old.name.has_ends_of(&new.name)));
         }
-        let mut lists = olds.iter().map(|old| old.files.marks());
-        let mut marks = lists.next().unwrap_or(Ok(Vec::new()))?;
-        // Where they differ, the one that is furthest behind decides: a repeat is better than a loss.
-        for others in lists {
-            let others = others?;
-            marks.retain_mut(|mark| {
-                let other = others.iter().find(|other| other.source == mark.source);
-                other.map(|other| mark.position = mark.position.min(other.position)).is_some()
-            });
-        }
-        if olds.iter().any(|old| old.outputs() != new.outputs()) {
-            marks = between_messages(&marks);
-        }
-        new.files.take_over_marks(&marks)
+        let offsets = common_offsets(olds.iter().map(|old| old.files.offsets()).collect::<io::Result<_>>()?);
+        let has_same_outputs = olds.iter().all(|old| old.outputs() == new.outputs());
+        new.files.start_at_offsets(&if has_same_outputs { offsets } else { between_messages(&offsets) })
     }
 
     pub fn get(&self, name: &str) -> Option<&StoredQueue> {
@@ -278,4 +267,32 @@ fn copy_start(from: &File, to: &File, length: u64) -> io::Result<()> {
 /// Whether a supervisor that ran in these directories was killed, still runs, or stopped with records undelivered.
 pub fn has_backlog(run_dir: &Path, state_dir: &Path) -> bool {
     run_dir.join("queues").exists() || state_dir.join(BACKLOG).exists()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Position, SourceId, SourceOffset};
+
+    #[test]
+    fn new_queue_resumes_where_the_latest_queue_of_each_output_had_come() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut store = QueueStore::open(dir.path(), dir.path()).unwrap();
+        let at = |position| [SourceOffset { source: SourceId(1), position: Position(position) }];
+        let mut add = |producer: &str, outputs: &str, offsets: &[SourceOffset]| {
+            let names = outputs.chars().map(String::from).collect();
+            let about = About { capacity: 4096, inputs: Vec::new(), outputs: names, only: None };
+            let name = store.provide(producer.into(), outputs.into(), about, 1).unwrap();
+            store.get(&name).unwrap().files.start_at_offsets(offsets).unwrap();
+            name
+        };
+        add("worker", "a", &at(1));
+        add("worker", "b", &at(20));
+        add("worker", "ac", &at(30));
+        add("worker", "d", &at(2));
+        add("another", "ab", &at(3));
+        let new = add("worker", "abc", &[]);
+        store.take_over_marks(&new).unwrap();
+        assert_eq!(store.get(&new).unwrap().files.offsets().unwrap(), at(20));
+    }
 }
