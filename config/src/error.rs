@@ -8,6 +8,7 @@ use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use ringlog_syslog::SettingError;
 
 use crate::config_file::ConfigFile;
+use crate::written::spellings;
 
 /// How many errors a report shows.
 pub(crate) const MAX_ERRORS: usize = 20;
@@ -29,6 +30,11 @@ struct Details {
 impl Error {
     pub(crate) fn new(message: impl Into<String>) -> Self {
         Self(Box::new(Details { message: message.into(), ..Details::default() }))
+    }
+
+    pub(crate) fn given_twice(key: &str) -> Self {
+        let older = spellings::older(key).map(|older| format!(" (`{older}` is its older spelling)"));
+        Error::new(format!("the key `{key}` is given twice{}", older.unwrap_or_default())).hint("remove one of the two")
     }
 
     /// All of them as one, less those that repeat a fault at one place. Those of one file are in the order of its lines.

@@ -1,4 +1,5 @@
 //! ringlogd beside other syslog daemons, and in their place.
 
 mod dialects;
+mod older_spellings;
 mod relay_peers;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::harness::{Collector, Daemon, Sender, Sent, Signal, wait_until};
 
 const CONFIG: &str = r#"(
-    watchdog: "1h", drain_timeout: "100ms", defaults: (lines: 1024), spool: (max_size: "4MiB"),
+    watchdog: "1h", drain_timeout: "100ms", defaults: (ring_size: "256KiB"), spool: (max_size: "4MiB"),
     inputs: {"in": Tcp(listen: "127.0.0.1:$PORT_in"), "udp": Udp(listen: "127.0.0.1:$PORT_in")},
     outputs: {
         "all": (from: ["in"], to: File(path: "$DIR/all")),
@@ -269,7 +269,7 @@ fn read_error_in_a_spool_is_retried() {
         return;
     }
     let daemon = Daemon::start(
-        r#"(sandbox: Off, defaults: (lines: 1024), inputs: {"in": Tcp(listen: "127.0.0.1:$PORT_in")},
+        r#"(sandbox: Off, defaults: (ring_size: "256KiB"), inputs: {"in": Tcp(listen: "127.0.0.1:$PORT_in")},
             outputs: {"far": (from: ["in"], to: Tcp(address: "127.0.0.1:$PORT_far"))})"#,
     );
     let sent = Sender::tcp(daemon.port("in")).send(2 * COUNT);

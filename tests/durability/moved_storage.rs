@@ -7,7 +7,7 @@ use crate::harness::namespace::{self, Tmpfs};
 use crate::harness::{Collector, Daemon, Sender, procfs, skip, wait_until};
 
 const CONFIG: &str = r#"(
-    defaults: (lines: 1024),
+    defaults: (ring_size: "256KiB"),
     inputs: {"in": Tcp(listen: "127.0.0.1:$PORT_in")},
     outputs: {
         "out": (from: ["in"], to: File(path: "$DIR/data/log/{host}")),

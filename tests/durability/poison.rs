@@ -12,7 +12,7 @@ use crate::harness::{Daemon, Sender, Sent, SequenceChecker, Signal, procfs, wait
 const WORKER: &str = "worker.network";
 
 fn start_with_a_held_worker() -> (Daemon, JoinHandle<Sent>) {
-    let daemon = usual::start(&format!(r#"{LENIENT} spool: (max_size: "256KiB", when_full: Hold),"#));
+    let daemon = usual::start(&format!(r#"{LENIENT} spool: (max_size: "256KiB", when_full: Block),"#));
     daemon.signal("output", Signal::SIGSTOP);
     let mut sender = Sender::tcp(daemon.port("in"));
     let sending = thread::spawn(move || sender.send(MORE_THAN_THE_RINGS));

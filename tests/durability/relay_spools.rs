@@ -93,8 +93,8 @@ fn removed_outputs_spool_is_kept_and_reported_and_sent_when_it_returns() {
 #[test]
 fn backlog_keeps_its_order_across_reloads_that_replace_its_queue() {
     let (daemon, mut sender) = with_backlog(&config(TCP), MORE_THAN_THE_RINGS);
-    for lines in [30_000, 40_000] {
-        reload(&daemon, &config(&format!("{TCP}, lines: {lines}")));
+    for ring_size in [7500 << 10, 10_000 << 10] {
+        reload(&daemon, &config(&format!("{TCP}, ring_size: {ring_size}")));
         send_through(&daemon, &mut sender, 5000);
     }
     Collector::tcp(daemon.port("far")).expect_exactly(&[sender.sent()]);
@@ -116,7 +116,7 @@ fn full_spool_drops_and_counts_while_the_file_gets_everything() {
 
 #[test]
 fn full_spool_can_hold_the_sender_back_until_the_collector_returns() {
-    let daemon = Daemon::start(&with_spool(r#"max_size: "1MiB", when_full: Hold"#));
+    let daemon = Daemon::start(&with_spool(r#"max_size: "1MiB", when_full: Block"#));
     let mut sender = sender(&daemon);
     let sending = std::thread::spawn(move || sender.send(2 * MORE_THAN_THE_RINGS));
     wait_until("the spool to fill", || spooled_bytes(&daemon) > 900_000);

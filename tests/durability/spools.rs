@@ -191,7 +191,7 @@ fn full_spool_drops_counts_and_announces() {
 
 #[test]
 fn full_spool_can_hold_back_a_stream_instead() {
-    let daemon = Daemon::start(&with_spool(r#"max_size: "1MiB", when_full: Hold"#));
+    let daemon = Daemon::start(&with_spool(r#"max_size: "1MiB", when_full: Block"#));
     daemon.signal("output", Signal::SIGSTOP);
     let mut sender = Sender::tcp(daemon.port("in"));
     let sending = std::thread::spawn(move || sender.send(2 * MORE_THAN_THE_RINGS));

@@ -30,7 +30,7 @@ fn run_dir_and_state_dir_of_every_release_are_delivered_whole() {
     }
     for fixture in ["v1-killed", "v1-stopped", "v2-stopped"] {
         let mut daemon = Daemon::prepare(
-            r#"(max_message_size: 480, defaults: (lines: 1), inputs: {"in": Tcp(listen: "127.0.0.1:$PORT_in")},
+            r#"(max_message_size: 480, defaults: (ring_size: 256), inputs: {"in": Tcp(listen: "127.0.0.1:$PORT_in")},
                 outputs: {
                     "all": (from: ["in"], to: File(path: "$DIR/all"), format: Raw, pool: "files"),
                     "odd": (from: ["in"], when: Equals(App, "odd"), to: File(path: "$DIR/odd"), format: Raw, pool: "files"),

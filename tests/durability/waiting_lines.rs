@@ -78,7 +78,7 @@ fn lines_past_the_spools_size_are_dropped_and_counted_and_the_rest_can_be_discar
 
 #[test]
 fn hold_keeps_every_line_even_through_a_reload() {
-    let settings = r#"spool: (max_size: "256KiB", when_full: Hold), defaults: (lines: 1024),"#;
+    let settings = r#"spool: (max_size: "256KiB", when_full: Block), defaults: (ring_size: "256KiB"),"#;
     let (daemon, mut sender) = start_blocked(settings);
     let sending = std::thread::spawn(move || sender.send(20_000));
     daemon.wait_for_stderr("holding back");
@@ -230,7 +230,7 @@ fn lines_outlive_the_deletion_of_their_files_and_follow_a_late_mount() {
 fn outputs_change_their_pools_exactly_while_both_disks_are_full() {
     namespace::private(|| {
         let in_pools = |pools: [&str; 2]| {
-            let config = config("spool: (when_full: Hold),", "disk/out");
+            let config = config("spool: (when_full: Block),", "disk/out");
             pools.iter().fold(config, |config, pool| config.replacen(r#""files""#, &format!("{pool:?}"), 1))
         };
         let mut daemon = Daemon::prepare(&in_pools(["one", "one"]));
@@ -267,7 +267,7 @@ fn erase_frames_and_kill_the_output(daemon: &Daemon) {
 
 #[test]
 fn lines_that_the_journal_saves_are_not_counted_as_lost_with_their_frames() {
-    let (daemon, mut sender) = start_blocked(r#"spool: (max_size: "64KiB", when_full: Hold), watchdog: "1h","#);
+    let (daemon, mut sender) = start_blocked(r#"spool: (max_size: "64KiB", when_full: Block), watchdog: "1h","#);
 
     while !daemon.stderr().contains("no more lines can wait") {
         let count = sender.send(10).count;
@@ -285,7 +285,7 @@ fn lines_that_the_journal_saves_are_not_counted_as_lost_with_their_frames() {
 
 /// Lines then have nowhere to wait, so the output holds its batch.
 fn start_blocked_with_a_full_state_disk() -> (Daemon, Tmpfs) {
-    let mut daemon = Daemon::prepare(&config(r#"spool: (when_full: Hold), watchdog: "1h","#, "blocked/out"));
+    let mut daemon = Daemon::prepare(&config(r#"spool: (when_full: Block), watchdog: "1h","#, "blocked/out"));
     let disk = Tmpfs::mount(daemon.path("state"), 16 << 20);
     daemon.write("blocked", "");
     daemon.launch();

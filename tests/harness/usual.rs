@@ -6,7 +6,7 @@ use super::{Daemon, Sender, Signal, wait_until};
 /// `settings` are top-level keys, each with its comma.
 pub fn config(settings: &str, format: &str) -> String {
     format!(
-        r#"({settings} defaults: (lines: 4096),
+        r#"({settings} defaults: (ring_size: "1MiB"),
             inputs: {{
                 "udp": Udp(listen: "127.0.0.1:$PORT_in"),
                 "tcp": Tcp(listen: "127.0.0.1:$PORT_in"),

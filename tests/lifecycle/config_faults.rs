@@ -17,7 +17,7 @@ const NEEDS_ADA: &str = r#"(
     outputs: {
         "file": (from: ["in"], to: File(path: "$DIR/file", group: "ada", mode: 0o640)),
         "handler": (from: ["in"], format: Raw, to: Program(
-            user: "ada", protocol: Plain, shell: "id -u >$DIR/h/uid; cat >>$DIR/h/out")),
+            user: "ada", protocol: NoAck, shell: "id -u >$DIR/h/uid; cat >>$DIR/h/out")),
     },
     tenants: {"ada": (uids: ["ada"], socket: "$DIR/ada.sock", file: "$DIR/ada.log")},
 )"#;

@@ -14,9 +14,9 @@ const MORE_INPUTS: &str = r#""more": Tcp(listen: "127.0.0.1:$PORT_more"),"#;
 
 fn held(model: u8, inputs: &str) -> String {
     format!(
-        r#"(model: {model}, defaults: (lines: 1024), inputs: {{{inputs} "in": Tcp(listen: "127.0.0.1:$PORT_in")}},
+        r#"(model: {model}, defaults: (ring_size: "256KiB"), inputs: {{{inputs} "in": Tcp(listen: "127.0.0.1:$PORT_in")}},
             outputs: {{
-                "far": (to: Tcp(address: "127.0.0.1:$PORT_far"), spool: (max_size: "256KiB", when_full: Hold)),
+                "far": (to: Tcp(address: "127.0.0.1:$PORT_far"), spool: (max_size: "256KiB", when_full: Block)),
                 "out": (to: File(path: "$DIR/out")),
             }})"#
     )
@@ -223,7 +223,7 @@ fn files(outputs: &[(&str, &str)]) -> String {
         format!(r#""{name}": (from: ["in"], to: File(path: "$DIR/{name}"), pool: "{pool}"),"#)
     };
     format!(
-        r#"(watchdog: "1h", drain_timeout: "300ms", defaults: (lines: 1024), inputs: {{"in": Tcp(listen: "127.0.0.1:$PORT_in")}},
+        r#"(watchdog: "1h", drain_timeout: "300ms", defaults: (ring_size: "256KiB"), inputs: {{"in": Tcp(listen: "127.0.0.1:$PORT_in")}},
             outputs: {{{}}})"#,
         String::from_iter(outputs.iter().map(file))
     )

@@ -188,7 +188,7 @@ fn resolver_file_that_links_to_a_later_or_a_replaced_target_is_read() {
 fn inputs_that_cannot_be_opened_cost_only_themselves_and_are_tried_again() {
     namespace::private(|| {
         let inputs = r#""kernel": Kernel(path: "$DIR/kmsg"), "socket": Unix(path: "$DIR/disk/log"),
-            "stream": UnixStream(path: "$DIR/late/log", create_folder: false), "fifo": Fifo(path: "$DIR/disk/fifo"),
+            "stream": UnixStream(path: "$DIR/late/log", create_directory: false), "fifo": Fifo(path: "$DIR/disk/fifo"),
             "jail": Unix(path: "$DIR/jail/log")"#;
         let mut daemon = Daemon::prepare(&config("", inputs));
         let _disk = Tmpfs::mount(daemon.path("disk"), 1 << 20);

@@ -39,7 +39,8 @@ fn delivers_everything(settings: &str, keys: [&str; 2]) -> [usize; 3] {
 fn each_model_delivers_everything_with_the_processes_that_define_it() {
     let shapes = [[1, 0, 0], [3, 0, 0], [3, 3, 0], [3, 0, 2], [3, 3, 2], [3, 2, 2]];
     for (model, shape) in (1..).zip(shapes) {
-        let keys = [r#"pool: "a", queue: "q", readers: 1, workers: 1"#, r#"pool: "b", queue: "q", readers: 1"#];
+        let keys =
+            [r#"pool: "a", worker_pool: "q", readers: 1, workers: 1"#, r#"pool: "b", worker_pool: "q", readers: 1"#];
         assert_eq!(delivers_everything(&format!("model: {model},"), keys), shape, "model {model}");
     }
 }

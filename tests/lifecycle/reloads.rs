@@ -27,7 +27,7 @@ const VARIANTS: [Variant; 11] = [
     Variant { outputs: r#""extra": (to: File(path: "$DIR/extra"), pool: "a"),"#, ..PLAIN },
     Variant { pool: "b", ..PLAIN },
     Variant { inputs: r#""more": Tcp(listen: "127.0.0.1:$PORT_more"), "jail": Unix(path: "$DIR/jail"),"#, ..PLAIN },
-    Variant { settings: "defaults: (lines: 2048),", ..PLAIN },
+    Variant { settings: r#"defaults: (ring_size: "512KiB"),"#, ..PLAIN },
     Variant { settings: "defaults: (workers: 3),", ..PLAIN },
     Variant { settings: "defaults: (workers: 2, readers: 2),", ..PLAIN },
     Variant { settings: "model: 3,", ..PLAIN },
@@ -368,20 +368,20 @@ fn address_that_appears_later_is_served_without_a_reload() {
     });
 }
 
-fn relay(port: &str, lines: u32) -> String {
+fn relay(port: &str, ring_kib: u32) -> String {
     format!(
         r#"(inputs: {{"in": Tcp(listen: "127.0.0.1:$PORT_in")}},
-            outputs: {{"far": (from: ["in"], to: Tcp(address: "127.0.0.1:$PORT_{port}"), lines: {lines})}})"#
+            outputs: {{"far": (from: ["in"], to: Tcp(address: "127.0.0.1:$PORT_{port}"), ring_size: "{ring_kib}KiB")}})"#
     )
 }
 
 #[test]
 fn output_that_a_reload_fixes_is_ok_and_has_no_error() {
-    let daemon = Daemon::start(&relay("dead", 2000));
+    let daemon = Daemon::start(&relay("dead", 500));
     let sent = Sender::tcp(daemon.port("in")).send(10);
     daemon.wait_for_status("the outage", |status| status.json["outputs"]["far"]["state"] == "unreachable");
     let collector = Collector::tcp(daemon.port("live"));
-    daemon.set_config(&relay("live", 2000));
+    daemon.set_config(&relay("live", 500));
     daemon.ctl(&["reload"]).success();
     collector.expect_exactly(&[sent]);
     let output = &daemon.status().json["outputs"]["far"];
@@ -390,7 +390,7 @@ fn output_that_a_reload_fixes_is_ok_and_has_no_error() {
 
 #[test]
 fn old_rings_are_announced_labelled_limited_and_delivered() {
-    let daemon = Daemon::start(&relay("far", 1200));
+    let daemon = Daemon::start(&relay("far", 300));
     let mut sender = Sender::tcp(daemon.port("in"));
     for round in 1..=61 {
         let before = daemon.status().output("far", "queued_bytes");
@@ -398,7 +398,7 @@ fn old_rings_are_announced_labelled_limited_and_delivered() {
         daemon.wait_for_status("the line to wait", |status| {
             status.output("far", "queued_bytes") > before && status.json["outputs"]["far"]["state"] == "unreachable"
         });
-        daemon.set_config(&relay("far", 1200 + 16 * round));
+        daemon.set_config(&relay("far", 300 + 4 * round));
         let reload = daemon.ctl(&["reload"]);
         let (code, text) = if round <= 60 { (0, format!("it has {round}\n")) } else { (1, "more than 60".to_owned()) };
         assert!(reload.code == code && reload.stderr.contains(&text), "{reload:?}");

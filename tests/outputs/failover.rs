@@ -59,7 +59,7 @@ fn second_address_is_left_alone_until_the_first_goes() {
 
 #[test]
 fn spreading_keeps_each_host_to_one_collector_and_moves_it_when_that_goes() {
-    let mut daemon = prepare("Tcp", "Spread");
+    let mut daemon = prepare("Tcp", "Hash");
     let [first, second] = ["a", "b"].map(|port| Collector::tcp(daemon.port(port)));
     daemon.launch();
     let send_from_many_hosts = |daemon: &Daemon| -> Vec<Sent> {

@@ -74,7 +74,7 @@ fn flood_on_a_shared_socket_costs_only_its_own_uid() {
     }
     let mut daemon = Daemon::start(
         r#"(inputs: {"shared": Unix(path: "$DIR/log.sock", rate: (per_second: 500, burst: 1000))},
-            outputs: {"users": (from: ["shared"], to: File(path: "$DIR/users/{uid}", readable_by: UidInPath, folder_mode: 0o700))})"#,
+            outputs: {"users": (from: ["shared"], to: File(path: "$DIR/users/{uid}", readable_by: UidInPath, directory_mode: 0o700))})"#,
     );
     let (flood, steady) =
         flood_beside(connect(&daemon, NOISY, "log.sock"), 40_000, connect(&daemon, QUIET, "log.sock"));

@@ -11,8 +11,7 @@ use ringlog_syslog::Framing;
 const INPUT: &str = "stdin";
 const OUTPUT: &str = "handlers";
 const MAX_LINE: Size = Size(1 << 20);
-/// 4 MiB.
-const RING_LINES: u32 = 16_384;
+const RING_SIZE: Size = Size(4 << 20);
 
 /// Drains a log pipe into a queue, and deals its lines to a pool of handler programs.
 ///
@@ -106,9 +105,9 @@ impl Options {
             inherit_environment: true,
             handlers: Some(self.handlers),
             protocol: match self.protocol {
-                Protocol::Byte => HandlerProtocol::Byte,
+                Protocol::Byte => HandlerProtocol::Ack,
                 Protocol::Omprog => HandlerProtocol::Omprog,
-                Protocol::None => HandlerProtocol::Plain,
+                Protocol::None => HandlerProtocol::NoAck,
             },
             window: Some(self.window),
             transaction: self.transaction,
@@ -117,11 +116,11 @@ impl Options {
             dead_letters: Some(self.dead_letters.as_deref().unwrap_or(dead_letters).to_owned()),
             ..Default::default()
         };
-        let when_full = Some(if self.hold { WhenFull::Hold } else { WhenFull::Drop });
+        let when_full = Some(if self.hold { WhenFull::Block } else { WhenFull::Drop });
         let output = Output {
             from: Some(vec![INPUT.to_owned()]),
             verbatim: true,
-            lines: Some(RING_LINES),
+            ring_size: Some(RING_SIZE),
             spool: Spool { max_size: Some(self.spool_size), when_full, ..Default::default() },
             ..Output::new(Destination::Program(program))
         };

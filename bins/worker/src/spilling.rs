@@ -83,7 +83,7 @@ impl SpillingQueue {
         if !std::mem::replace(&mut self.refusing, true) {
             let outcome = match self.when_full {
                 WhenFull::Drop => "dropping its records",
-                WhenFull::Hold => "holding back the inputs",
+                WhenFull::Block => "holding back the inputs",
             };
             tracing::error!("the queue of output {} is full, and {refusal}; {outcome}", self.outputs);
         }
@@ -117,7 +117,7 @@ impl Sink for SpillingQueue {
             }
             self.behind = true;
             let is_draining = self.link.page.drain_order().is_some();
-            if is_draining && self.when_full == WhenFull::Hold {
+            if is_draining && self.when_full == WhenFull::Block {
                 // What is still to come was received already, and can be held back no longer.
                 self.producer.lift_spool_limit();
             }
@@ -128,10 +128,10 @@ impl Sink for SpillingQueue {
             if !is_awaited {
                 self.announce(&refusal);
             }
-            match if is_awaited { WhenFull::Hold } else { self.when_full } {
-                WhenFull::Hold if !is_draining => self.hold(frame.length()),
-                WhenFull::Hold if self.can_replay => self.has_given_up = true,
-                WhenFull::Hold | WhenFull::Drop => return self.producer.drop_frame(frame),
+            match if is_awaited { WhenFull::Block } else { self.when_full } {
+                WhenFull::Block if !is_draining => self.hold(frame.length()),
+                WhenFull::Block if self.can_replay => self.has_given_up = true,
+                WhenFull::Block | WhenFull::Drop => return self.producer.drop_frame(frame),
             }
         }
         if self.behind {

@@ -125,7 +125,14 @@ pub enum Strategy {
     #[default]
     Failover,
     /// Each sender keeps to one of the addresses that work.
-    Spread,
+    #[serde(alias = "Spread")]
+    Hash,
+}
+
+#[allow(non_upper_case_globals)]
+impl Strategy {
+    #[deprecated = "use `Hash`"]
+    pub const Spread: Self = Self::Hash;
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -159,10 +166,20 @@ pub struct ProgramTarget {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum HandlerProtocol {
     #[default]
-    Byte,
+    #[serde(alias = "Byte")]
+    Ack,
     Omprog,
     /// No answers: a line is done once it is in the handler's pipe.
-    Plain,
+    #[serde(alias = "Plain")]
+    NoAck,
+}
+
+#[allow(non_upper_case_globals)]
+impl HandlerProtocol {
+    #[deprecated = "use `Ack`"]
+    pub const Byte: Self = Self::Ack;
+    #[deprecated = "use `NoAck`"]
+    pub const Plain: Self = Self::NoAck;
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use std::fmt::{self, Display, Formatter};
 use indexmap::IndexSet;
 
 use crate::{
-    Address, DEFAULT_LINES, Destination, Feeds, LINE_BYTES, NETWORK_LINES, Plan, Process, ProcessId, Queue, ReaderLoop,
+    Address, DEFAULT_RING_BYTES, Destination, Feeds, NETWORK_RING_BYTES, Plan, Process, ProcessId, Queue, ReaderLoop,
     Relay, Source, TcpListen, WhenFull,
 };
 
@@ -77,9 +77,8 @@ impl Plan {
             writeln!(f, "  {:subject_width$}  {:value_width$}  from {}", note.subject, note.value, note.origin)?;
         }
         let subject = if notes.is_empty() { "All" } else { "All others" };
-        let [usual, network] = [DEFAULT_LINES, NETWORK_LINES]
-            .map(|lines| format!("{lines} lines ({})", size_text(u64::from(lines) * LINE_BYTES)));
-        writeln!(f, "  {subject} are the built-in defaults: 1 process, and {usual} a queue,")?;
+        let [usual, network] = [DEFAULT_RING_BYTES, NETWORK_RING_BYTES].map(|bytes| size_text(bytes.into()));
+        writeln!(f, "  {subject} are the built-in defaults: 1 process, and a ring of {usual} a queue,")?;
         writeln!(f, "  or {network} for a network input, on its way to a worker or to files.")
     }
 }
@@ -113,7 +112,7 @@ fn describe_queue(queue: &Queue) -> String {
     }
     text += &format!(": ring {}", size_text(queue.ring_bytes));
     if let Some(spool) = queue.spool {
-        let then = if spool.when_full == WhenFull::Hold { "hold" } else { "drop" };
+        let then = if spool.when_full == WhenFull::Block { "block" } else { "drop" };
         text += &format!(", spool {}, then {then}", size_text(spool.max_size));
     }
     text

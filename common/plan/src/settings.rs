@@ -98,5 +98,12 @@ pub enum WhenFull {
     #[default]
     Drop,
     /// Stop taking messages, which holds back stream inputs.
-    Hold,
+    #[serde(alias = "Hold")]
+    Block,
+}
+
+#[allow(non_upper_case_globals)]
+impl WhenFull {
+    #[deprecated = "use `Block`"]
+    pub const Hold: Self = Self::Block;
 }

@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Account, SpoolSettings};
 
-pub const LINE_BYTES: u64 = 256;
-pub const DEFAULT_LINES: u32 = 4096;
-/// From the network to files. The scheduler runs a stage for milliseconds at a time, in which a stream fills a smaller ring.
-pub const NETWORK_LINES: u32 = 16_384;
+pub const DEFAULT_RING_BYTES: u32 = 1 << 20;
+/// From the network to files. The scheduler runs a stage for milliseconds at a time, in which a stream fills a smaller
+/// ring.
+pub const NETWORK_RING_BYTES: u32 = 4 << 20;
 
 /// In the order in which messages flow, which is also the order of a drain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -116,7 +116,7 @@ impl<'a> Accounts<'a> {
         }
         if let (key, Some(group)) = group {
             let gid = number(group, |name| self.0.gid(name)).ok_or_else(|| no_such("group", group));
-            ownership.gid = self.unless_missing(group, gid, key, "no group has its rights")?;
+            ownership.gid = self.unless_missing(group, gid, key, "no group has more rights than other users")?;
             if ownership.gid.is_none() {
                 // Another group gets its bits, and its members count as others. Neither may gain by that.
                 let common = mode & mode >> 3 & 0o7;

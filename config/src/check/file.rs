@@ -12,8 +12,8 @@ pub(super) fn check(context: &Context, file: &File) -> Result<FileTarget, Error>
         path: path.parse::<ringlog_syslog::PathTemplate>().at(&["path"])?,
         ownership: context.accounts.ownership(&file.owner, &file.group, mode)?,
         folders: context.accounts.access(
-            ("folder_owner", &file.folder_owner),
-            ("folder_group", &file.folder_group),
+            ("directory_owner", &file.folder_owner),
+            ("directory_group", &file.folder_group),
             file.folder_mode.map_or(0o755, |Mode(bits)| bits),
         )?,
         readers: readers(context, file)?,

@@ -19,7 +19,7 @@ const MAX_TABLE_ENTRIES: usize = 4096;
 
 pub const MODEL: Limit<u32> = Limit(1, 6);
 pub const PROCESSES: Limit<u32> = Limit(1, 32);
-pub const LINES: Limit<u32> = Limit(1, 4 << 20);
+pub const RING_SIZE: Limit<Size> = Limit(Size(256), Size(GIB));
 pub const MESSAGE_SIZE: Limit<Size> = Limit(Size(480), Size(MIB));
 pub const DATAGRAM_SIZE: Limit<Size> = Limit(Size(480), Size(65_507));
 pub const RECEIVE_BUFFER: Limit<Size> = Limit(Size(4 * KIB), Size(GIB));

@@ -6,6 +6,7 @@ use super::{Context, limits};
 use crate::error::{At, Error};
 use crate::plan::SpoolSettings;
 use crate::planner::{OutputWish, Wish, Wishes};
+use crate::written::spellings::size_of_lines;
 use crate::written::{Config, Destination, InputOptions, Interval, Output, Pool, PoolName, ReaderPool, Size, Spool};
 
 /// The defaults and the pool table. The caller adds inputs and outputs.
@@ -13,16 +14,16 @@ pub(super) fn check<'a>(context: &Context<'a>) -> Result<Wishes, Error> {
     let Config { defaults, pools, single_pool, single_process, .. } = context.config;
     let user = |kind, name: &str, user| context.accounts.of_pool(user, &["pools", kind, name]);
     let reader_pool = |name: &str, pool: &'a ReaderPool| {
-        let (queue, user) = (pool_name("queue", &pool.queue)?, user("readers", name, &pool.user)?);
-        Ok(Wish { queue, user, ..sizes(pool.readers, None, pool.lines)? })
+        let (worker_pool, user) = (pool_name("worker_pool", &pool.queue)?, user("readers", name, &pool.user)?);
+        Ok(Wish { worker_pool, user, ..sizes(pool.readers, None, pool.ring_size, pool.lines)? })
     };
     let other_pool = |kind, name: &str, pool: &'a Pool| {
-        Ok(Wish { user: user(kind, name, &pool.user)?, ..sizes(None, pool.workers, pool.lines)? })
+        Ok(Wish { user: user(kind, name, &pool.user)?, ..sizes(None, pool.workers, pool.ring_size, pool.lines)? })
     };
     Ok(Wishes {
         single_pool: *single_pool,
         single_process: *single_process,
-        defaults: sizes(defaults.readers, defaults.workers, defaults.lines).at(&["defaults"])?,
+        defaults: sizes(defaults.readers, defaults.workers, defaults.ring_size, defaults.lines).at(&["defaults"])?,
         reader_pools: table(&pools.readers, reader_pool).at(&["pools", "readers"])?,
         worker_pools: table(&pools.workers, |name, pool| other_pool("workers", name, pool))
             .at(&["pools", "workers"])?,
@@ -42,8 +43,8 @@ fn table<'a, T>(
 }
 
 pub(super) fn of_input(options: &InputOptions) -> Result<Wish, Error> {
-    let (pool, queue) = (pool_name("pool", &options.pool)?, pool_name("queue", &options.queue)?);
-    Ok(Wish { pool, queue, ..sizes(options.readers, options.workers, options.lines)? })
+    let (pool, worker_pool) = (pool_name("pool", &options.pool)?, pool_name("worker_pool", &options.queue)?);
+    Ok(Wish { pool, worker_pool, ..sizes(options.readers, options.workers, options.ring_size, options.lines)? })
 }
 
 pub(super) fn of_output(config: &Config, output: &Output) -> Result<OutputWish, Error> {
@@ -55,7 +56,10 @@ pub(super) fn of_output(config: &Config, output: &Output) -> Result<OutputWish, 
     let is_for_watching = matches!(output.to, Destination::Fifo(_) | Destination::Tty(_) | Destination::Notify(_));
     let small = Spool { max_size: Some(Size(1 << 20)), when_full: None, ..config.spool };
     Ok(OutputWish {
-        wish: Wish { pool: pool_name("pool", &output.pool)?, ..sizes(None, output.workers, output.lines)? },
+        wish: Wish {
+            pool: pool_name("pool", &output.pool)?,
+            ..sizes(None, output.workers, output.ring_size, output.lines)?
+        },
         spool: spool(&output.spool, if is_for_watching { &small } else { &config.spool })?,
     })
 }
@@ -69,11 +73,14 @@ pub(super) fn spool(own: &Spool, general: &Spool) -> Result<SpoolSettings, Error
     })
 }
 
-fn sizes(readers: Option<u32>, workers: Option<u32>, lines: Option<u32>) -> Result<Wish, Error> {
+fn sizes(readers: Option<u32>, workers: Option<u32>, ring: Option<Size>, lines: Option<u32>) -> Result<Wish, Error> {
+    if ring.is_some() && lines.is_some() {
+        return Err(Error::given_twice("ring_size").at(&["lines"]));
+    }
     Ok(Wish {
         readers: limits::PROCESSES.if_set("readers", readers)?,
         workers: limits::PROCESSES.if_set("workers", workers)?,
-        lines: limits::LINES.if_set("lines", lines)?,
+        ring_bytes: limits::RING_SIZE.if_set("ring_size", ring.or(lines.map(size_of_lines)))?.map(|size| size.0 as u32),
         ..Wish::default()
     })
 }

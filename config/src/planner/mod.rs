@@ -23,10 +23,10 @@ const MAX_PROCESSES: usize = 512;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Wish {
     pub pool: Option<String>,
-    pub queue: Option<String>,
+    pub worker_pool: Option<String>,
     pub readers: Option<u32>,
     pub workers: Option<u32>,
-    pub lines: Option<u32>,
+    pub ring_bytes: Option<u32>,
     pub user: Option<Account>,
 }
 
@@ -55,8 +55,8 @@ struct Parser {
     process: usize,
     /// The places of the inputs whose messages it parses.
     inputs: Vec<usize>,
-    /// A reader pool's `lines`, which size the queues that the reader fills.
-    lines: Option<sizes::Choice>,
+    /// A reader pool's `ring_size`, for the queues that the reader fills.
+    ring: Option<sizes::Choice>,
 }
 
 struct Planner<'a> {

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use super::sizes::{Choice, Member, largest};
 use super::{MAIN_POOL, Parser, Planner};
 use crate::Error;
-use crate::plan::DEFAULT_LINES;
+use crate::plan::DEFAULT_RING_BYTES;
 use crate::plan::{Destination, Feeds, Output, Plan, Queue, Role, SpoolSettings, WhenFull};
 
 const FILES_POOL: &str = "files";
@@ -130,25 +130,26 @@ impl Planner<'_> {
             let (files, others): (Vec<usize>, Vec<usize>) =
                 outputs.into_iter().partition(|&output| matches!(self.plan.outputs[output].to, Destination::File(_)));
             if !files.is_empty() {
-                self.add_queues(routes, process, &files, Feeds::Files(self.output_names(&files)), &size.lines);
+                self.add_queues(routes, process, &files, Feeds::Files(self.output_names(&files)), &size.ring);
             }
             for output in others {
                 let feeds = Feeds::Output(self.plan.outputs[output].name.clone());
-                self.add_queues(routes, process, &[output], feeds, &size.lines);
+                self.add_queues(routes, process, &[output], feeds, &size.ring);
             }
         }
     }
 
-    fn add_queues(&mut self, routes: &Routes, process: usize, outputs: &[usize], feeds: Feeds, lines: &Option<Choice>) {
+    fn add_queues(&mut self, routes: &Routes, process: usize, outputs: &[usize], feeds: Feeds, ring: &Option<Choice>) {
         let consumer = self.plan.processes[process].id.clone();
         let spool = outputs.iter().map(|&output| self.wishes.outputs[output].spool).reduce(safest_spool);
         for (parser, inputs) in routes.towards(self.plan, outputs) {
             let producer = self.plan.processes[parser.process].id.clone();
             let [from, to] = [&producer, &consumer].map(|id| format!("{} pool {}", id.role.name(), id.pool));
-            let lines = largest(lines.iter().chain(&parser.lines).cloned());
+            let ring = largest(ring.iter().chain(&parser.ring).cloned());
             // Any other output has a queue to itself, and there may be hundreds.
-            let default = if matches!(feeds, Feeds::Files(_)) { self.default_lines(&inputs) } else { DEFAULT_LINES };
-            let ring_bytes = self.ring_bytes(format!("{from} to {to}"), lines, default);
+            let default =
+                if matches!(feeds, Feeds::Files(_)) { self.default_ring_bytes(&inputs) } else { DEFAULT_RING_BYTES };
+            let ring_bytes = self.ring_bytes(format!("{from} to {to}"), ring, default);
             let (consumer, feeds, inputs) = (consumer.clone(), feeds.clone(), self.input_names(&inputs));
             self.plan.queues.push(Queue { producer, consumer, feeds, ring_bytes, inputs, spool });
         }
@@ -185,7 +186,7 @@ fn usual_pool(output: &Output, mount_points: &HashSet<&Path>) -> String {
 fn safest_spool(one: SpoolSettings, other: SpoolSettings) -> SpoolSettings {
     SpoolSettings {
         max_size: one.max_size.max(other.max_size),
-        when_full: if other.when_full == WhenFull::Hold { WhenFull::Hold } else { one.when_full },
+        when_full: if other.when_full == WhenFull::Block { WhenFull::Block } else { one.when_full },
         sync_interval: one.sync_interval.min(other.sync_interval),
     }
 }

@@ -16,7 +16,7 @@ pub(super) struct ReaderPool {
     pub inputs: Vec<usize>,
     /// Each process's place in the plan, and its inputs.
     pub processes: Vec<(usize, Vec<usize>)>,
-    pub lines: Option<Choice>,
+    pub ring: Option<Choice>,
 }
 
 /// Inputs of one pool that can share a process. Connections come first, so that
@@ -63,11 +63,12 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn home_pool(&self, place: usize) -> String {
-        let (input, Wish { pool, queue, .. }) = (&self.plan.inputs[place], &self.wishes.inputs[place]);
+        let (input, Wish { pool, worker_pool, .. }) = (&self.plan.inputs[place], &self.wishes.inputs[place]);
         let usual = special_pool(input).unwrap_or_else(|| side(input).to_owned());
         // A reader feeds one worker pool, so an input that picks its own must leave the shared reader.
-        let own_queue = queue.as_ref().filter(|&queue| self.plan.settings.model == 6 && queue != side(input));
-        pool.as_ref().or(own_queue.filter(|_| !usual.starts_with("tls-"))).cloned().unwrap_or(usual)
+        let own_pool =
+            worker_pool.as_ref().filter(|&worker_pool| self.plan.settings.model == 6 && worker_pool != side(input));
+        pool.as_ref().or(own_pool.filter(|_| !usual.starts_with("tls-"))).cloned().unwrap_or(usual)
     }
 
     pub(super) fn input_member(&self, input: usize, home: String) -> Member<'a> {
@@ -91,7 +92,7 @@ impl<'a> Planner<'a> {
                 processes.push((place, share));
             }
         }
-        ReaderPool { name, inputs, processes, lines: size.lines }
+        ReaderPool { name, inputs, processes, ring: size.ring }
     }
 
     fn lane(&self, input: usize) -> Lane {

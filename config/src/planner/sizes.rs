@@ -2,7 +2,7 @@
 
 use super::{Planner, Wish};
 use crate::plan::{Account, Role, SizeNote};
-use crate::plan::{DEFAULT_LINES, LINE_BYTES, NETWORK_LINES};
+use crate::plan::{DEFAULT_RING_BYTES, NETWORK_RING_BYTES};
 use crate::written::Size;
 
 const BUILT_IN: &str = "the built-in default";
@@ -21,7 +21,7 @@ pub(super) struct Choice {
 pub(super) struct PoolSize {
     pub processes: usize,
     /// None where nobody gave a number.
-    pub lines: Option<Choice>,
+    pub ring: Option<Choice>,
     pub user: Option<Account>,
 }
 
@@ -74,30 +74,30 @@ impl Planner<'_> {
         let own_user = wishes.entry(role, pool).and_then(|entry| entry.user.clone());
         PoolSize {
             processes: count.value as usize,
-            lines: pick(|wish| wish.lines),
+            ring: pick(|wish| wish.ring_bytes),
             user: own_user.or_else(|| self.plan.settings.user.clone()),
         }
     }
 
     /// The bytes of each ring on one way, such as "reader pool local to worker pool local".
-    pub(super) fn ring_bytes(&mut self, way: String, lines: Option<Choice>, default: u32) -> u64 {
-        let Choice { value, mut origin } = lines.unwrap_or_else(|| built_in(default));
-        let asked = u64::from(value) * LINE_BYTES;
+    pub(super) fn ring_bytes(&mut self, way: String, ring: Option<Choice>, default: u32) -> u64 {
+        let Choice { value, mut origin } = ring.unwrap_or_else(|| built_in(default));
+        let asked = u64::from(value);
         let least = 2 * (BATCH_BYTES + self.plan.settings.max_message_size as u64 + HEADER_BYTES);
         if asked < least {
             origin += ", raised to fit max_message_size";
         }
         let bytes = asked.max(least).next_multiple_of(PAGE_BYTES);
-        self.note(way, format!("lines: {} ({})", bytes / LINE_BYTES, Size(bytes)), origin);
+        self.note(way, format!("ring_size: {}", Size(bytes)), origin);
         bytes
     }
 
     /// For a queue that takes these inputs towards files.
-    pub(super) fn default_lines(&self, inputs: &[usize]) -> u32 {
+    pub(super) fn default_ring_bytes(&self, inputs: &[usize]) -> u32 {
         if inputs.iter().any(|&input| self.plan.inputs[input].source.is_network()) {
-            NETWORK_LINES
+            NETWORK_RING_BYTES
         } else {
-            DEFAULT_LINES
+            DEFAULT_RING_BYTES
         }
     }
 

@@ -24,7 +24,7 @@ impl Planner<'_> {
             }
         } else {
             for pool in reader_pools {
-                let parser = |(process, inputs)| Parser { process, inputs, lines: pool.lines.clone() };
+                let parser = |(process, inputs)| Parser { process, inputs, ring: pool.ring.clone() };
                 parsers.extend(pool.processes.iter().cloned().map(parser));
             }
         }
@@ -37,8 +37,9 @@ impl Planner<'_> {
 
     fn warn_of_ignored_keys(&mut self) {
         let (model, wishes) = (self.plan.settings.model, self.wishes);
-        if model != 6 && wishes.inputs.iter().chain(wishes.reader_pools.values()).any(|wish| wish.queue.is_some()) {
-            self.plan.warnings.push(format!("`queue` has no effect in model {model}; it is for model 6"));
+        if model != 6 && wishes.inputs.iter().chain(wishes.reader_pools.values()).any(|wish| wish.worker_pool.is_some())
+        {
+            self.plan.warnings.push(format!("`worker_pool` has no effect in model {model}; it is for model 6"));
         }
         if !self.has_workers() && wishes.inputs.iter().any(|wish| wish.workers.is_some()) {
             self.plan.warnings.push(format!("`workers` on an input has no effect: model {model} has no workers"));
@@ -49,14 +50,14 @@ impl Planner<'_> {
         if self.plan.settings.model != 6 || self.wishes.single_pool {
             return Ok(readers.name.clone());
         }
-        let mut chosen = self.wishes.reader_pools.get(&readers.name).and_then(|entry| entry.queue.as_ref());
+        let mut chosen = self.wishes.reader_pools.get(&readers.name).and_then(|entry| entry.worker_pool.as_ref());
         for &input in &readers.inputs {
-            let Some(queue) = &self.wishes.inputs[input].queue else { continue };
-            let first = *chosen.get_or_insert(queue);
-            if first != queue {
+            let Some(worker_pool) = &self.wishes.inputs[input].worker_pool else { continue };
+            let first = *chosen.get_or_insert(worker_pool);
+            if first != worker_pool {
                 let error = Error::new(format!("its reader pool {:?} already feeds {first:?}", readers.name))
                     .hint("a reader pool feeds one worker pool; give this input another `pool`");
-                return Err(error.at(&["inputs", &self.plan.inputs[input].name, "queue"]));
+                return Err(error.at(&["inputs", &self.plan.inputs[input].name, "worker_pool"]));
             }
         }
         Ok(chosen.cloned().unwrap_or_else(|| self.usual_worker_pool(readers.inputs[0], &readers.name)))
@@ -70,9 +71,13 @@ impl Planner<'_> {
     /// The worker pool that an input would feed without `single_pool`.
     fn home_worker_pool(&self, input: usize) -> String {
         let readers = self.home_pool(input);
-        let of_pool = self.wishes.reader_pools.get(&readers).and_then(|entry| entry.queue.clone());
+        let of_pool = self.wishes.reader_pools.get(&readers).and_then(|entry| entry.worker_pool.clone());
         match self.plan.settings.model {
-            6 => self.wishes.inputs[input].queue.clone().or(of_pool).unwrap_or(self.usual_worker_pool(input, &readers)),
+            6 => self.wishes.inputs[input]
+                .worker_pool
+                .clone()
+                .or(of_pool)
+                .unwrap_or(self.usual_worker_pool(input, &readers)),
             _ => readers,
         }
     }
@@ -86,16 +91,16 @@ impl Planner<'_> {
         let workers: Vec<usize> =
             (0..size.processes).map(|index| self.add_process(Role::Worker, name, index, size.user.clone())).collect();
         for pool in feeders {
-            let lines = largest(pool.lines.iter().chain(&size.lines).cloned());
+            let ring = largest(pool.ring.iter().chain(&size.ring).cloned());
             let way = format!("reader pool {} to worker pool {name}", pool.name);
-            let ring_bytes = self.ring_bytes(way, lines, self.default_lines(&pool.inputs));
+            let ring_bytes = self.ring_bytes(way, ring, self.default_ring_bytes(&pool.inputs));
             for (reader, inputs) in &pool.processes {
                 for &worker in &workers {
                     self.add_parser_queue(self.plan.processes[*reader].id.clone(), worker, ring_bytes, inputs);
                 }
             }
         }
-        workers.into_iter().map(|process| Parser { process, inputs: inputs.clone(), lines: None }).collect()
+        workers.into_iter().map(|process| Parser { process, inputs: inputs.clone(), ring: None }).collect()
     }
 
     /// The supervisor parses nothing, so its own messages go to a process that does.
@@ -104,7 +109,7 @@ impl Planner<'_> {
             let pool = if self.wishes.single_pool { MAIN_POOL } else { LOCAL_POOL };
             let user = self.size_pool(Role::Worker, pool, &[]).user;
             let process = self.add_process(Role::Worker, pool, 0, user);
-            parsers.push(Parser { process, inputs: Vec::new(), lines: None });
+            parsers.push(Parser { process, inputs: Vec::new(), ring: None });
         }
         let unfitness = |parser: &&mut Parser| {
             let process = &self.plan.processes[parser.process];

@@ -6,7 +6,7 @@ use ron::error::Error as RonError;
 
 use super::{offset, options};
 use crate::error::{Error, nearest, suggest};
-use crate::written::{Config, Interval, Size};
+use crate::written::{Config, Interval, Size, spellings};
 
 /// One value in a config's text.
 pub(super) struct Value<'a> {
@@ -71,7 +71,7 @@ impl Value<'_> {
         let RonError::NoSuchStructField { expected, .. } = self.objection_to("_")? else { return None };
         let key = expected.iter().find(|key| format!("{key:?}") == self.written())?;
         let is_key = self.text[self.span.end..].starts_with(':');
-        is_key.then(|| Error::new("a key has no quotes").hint(format!("write {key}")))
+        is_key.then(|| Error::new("a key has no quotes").hint(format!("write {}", spellings::current(key, expected))))
     }
 
     /// For `mail.info`.
@@ -83,8 +83,9 @@ impl Value<'_> {
     /// For `every: "daily"` or `format: "{msg}"`.
     fn as_choice(&self) -> Option<Error> {
         let RonError::NoSuchEnumVariant { expected, .. } = self.objection_to("_")? else { return None };
-        let (written, choices) = (self.written(), expected.iter().copied());
-        let near = nearest(written.trim_matches('"'), choices.clone());
+        let (written, choices) = (self.written(), spellings::without_older(expected).into_iter());
+        let near = nearest(written.trim_matches('"'), expected.iter().copied());
+        let near = near.map(|near| spellings::current(near, expected));
         // Where several choices take a text, there is no telling which one was meant.
         let wrapping = choices.clone().map(|choice| format!("{choice}({written})")).filter(|it| self.takes(it));
         let hint = match near {
@@ -112,7 +113,7 @@ impl Value<'_> {
         let tries = if written.starts_with('"') { 1 } else { 2 };
         let hint = match sections.into_iter().flatten().take(tries).find(|section| self.takes(section)) {
             Some(section) => format!("write {section}"),
-            None => format!("write (key: value, ...), with the keys {}", expected.join(", ")),
+            None => format!("write (key: value, ...), with the keys {}", spellings::without_older(expected).join(", ")),
         };
         Some(Error::new("this takes keys in round brackets, not a single value").hint(hint))
     }

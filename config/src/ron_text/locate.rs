@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use ron::error::Error as RonError;
 
+use crate::written::spellings;
+
 /// A comment, a raw or plain string, a word or number, or any other character. One that is never closed takes the
 /// rest of the text, since searching that again for each of many would be quadratic.
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
@@ -143,7 +145,8 @@ pub(crate) fn find(text: &str, place: &[String]) -> Range<usize> {
         let Some(depth) = scope.first().map(|token| token.depth + 1) else { break };
         let is_step = |index: &usize| {
             let is_value = *index > 0 && scope[index - 1].text == ":";
-            scope[*index].depth == depth && !is_value && scope[*index].text.trim_matches('"') == step
+            let Token { text, depth: own_depth, .. } = scope[*index];
+            own_depth == depth && !is_value && (text.trim_matches('"') == step || spellings::older(step) == Some(text))
         };
         let Some(index) = (0..scope.len()).find(is_step) else { break };
         found = scope[index].span.clone();

@@ -15,7 +15,7 @@ use ron::ser::PrettyConfig;
 use crate::check::recovery::excuse_inputs;
 use crate::config_file::ConfigFile;
 use crate::error::{Error, MAX_ERRORS, nearest, suggest};
-use crate::written::Config;
+use crate::written::{Config, spellings};
 
 /// How deep brackets may nest: enough for the deepest condition, at two a level.
 const MAX_NESTING: usize = 64;
@@ -134,17 +134,15 @@ fn explain(code: &RonError, rest: &str) -> Error {
                 .hint(format!("put it after the destination's closing bracket: (to: File(...), {found}: ...)"))
         }
         RonError::NoSuchStructField { found, expected, .. } => {
-            Error::new(format!("unknown key `{found}`")).hint(suggest(found, expected.iter().copied()))
+            Error::new(format!("unknown key `{found}`")).hint(suggest_current(found, expected))
         }
         RonError::NoSuchEnumVariant { found, expected, .. } => {
-            Error::new(format!("`{found}` is not a choice here")).hint(suggest(found, expected.iter().copied()))
+            Error::new(format!("`{found}` is not a choice here")).hint(suggest_current(found, expected))
         }
         RonError::MissingStructField { field, .. } => {
             Error::new(format!("the key `{field}` is missing")).hint(format!("add `{field}: ...` before this bracket"))
         }
-        RonError::DuplicateStructField { field, .. } => {
-            Error::new(format!("the key `{field}` is given twice")).hint("remove one of the two")
-        }
+        RonError::DuplicateStructField { field, .. } => Error::given_twice(field),
         RonError::Message(sentence) => Error::from_sentence(sentence),
         RonError::InvalidValueForType { expected, found } => {
             Error::new(format!("{found} does not fit here")).hint(format!("write {expected}"))
@@ -160,6 +158,12 @@ fn explain(code: &RonError, rest: &str) -> Error {
         }
         _ => syntax_error(code, rest.is_empty()),
     }
+}
+
+/// A misspelt older name leads to the current one.
+fn suggest_current(found: &str, accepted: &[&str]) -> String {
+    let meant = nearest(found, accepted.iter().copied()).map_or(found, |near| spellings::current(near, accepted));
+    suggest(meant, spellings::without_older(accepted))
 }
 
 fn syntax_error(code: &RonError, at_end: bool) -> Error {

@@ -12,7 +12,7 @@ fn check_draws_processes_queues_and_the_origin_of_each_size() {
     inputs: {
         "local": Unix(path: "/dev/log"),
         "jail": Unix(path: "/srv/jail/dev/log", keep_hostname: true, mode: 0o660),
-        "firewall": Udp(listen: "127.0.0.1:514", lines: 16384),
+        "firewall": Udp(listen: "127.0.0.1:514", ring_size: "4MiB"),
         "relays": Tcp(listen: "[::1]:601"),
         "acked": Relp(listen: "127.0.0.1:2514"),
         "app": Tail(path: "/var/log/app/*.log"),
@@ -20,7 +20,7 @@ fn check_draws_processes_queues_and_the_origin_of_each_size() {
     outputs: {
         "messages": (select: "*.info;authpriv.none", to: File(path: "/var/log/messages"), format: Traditional),
         "devices": (from: ["firewall"], to: File(path: "/var/log/devices.json"), format: Json),
-        "central": (to: Tcp(address: "logs.example.org:514"), format: Rfc3164, lines: 100),
+        "central": (to: Tcp(address: "logs.example.org:514"), format: Rfc3164, ring_size: "25KiB"),
         "archive": (to: Relp(address: "archive.example.org:2514")),
     },
     pools: (readers: {"spare": (readers: 2)}),

@@ -76,7 +76,7 @@ fn a_bad_input_is_shown_at_its_line() {
             r#""a": Tcp(listen: "[::]:1", tls: (certificate: "/c", key: "/k", client_names: ["x"])),"#,
             r#""a": Tail(path: "/a/[.log"),"#,
             r#""a": Tail(path: "/a", record_start: "("),"#,
-            r#""a": Stdin(pool: 1, queue: "x"), "b": Kernel(pool: 1, queue: "y"),"#,
+            r#""a": Stdin(pool: 1, worker_pool: "x"), "b": Kernel(pool: 1, worker_pool: "y"),"#,
         ],
     );
     insta::assert_snapshot!("inputs", reports);

@@ -37,6 +37,7 @@ fn a_missing_groups_rights_go_to_nobody() {
     for (mode, left) in [(0o640, 0o600), (0o644, 0o644), (0o664, 0o644), (0o606, 0o600)] {
         let plan = partial(&format!(r#"(outputs: {{"o": (to: File(path: "/o", group: "ghost", mode: {mode:#o}))}})"#));
         assert_eq!(file(&plan).ownership, Ownership { uid: None, gid: None, mode: left });
+        assert!(plan.warnings[0].ends_with("for now no group has more rights than other users"), "{:?}", plan.warnings);
     }
     let plan = partial(r#"(inputs: {"i": Unix(path: "/s", owner: "ghost", group: "ghost", mode: 0o660)})"#);
     assert_eq!(socket(&plan), Ownership { uid: None, gid: None, mode: 0o600 });

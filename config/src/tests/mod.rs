@@ -11,6 +11,7 @@ mod missing;
 mod models;
 mod mutations;
 mod pools;
+mod spellings;
 mod tenants;
 mod text;
 

@@ -14,8 +14,8 @@ fn in_model(model: u8) -> Plan {
             model: {model},
             inputs: {{
                 "local": Unix(path: "/dev/log"),
-                "a": Udp(listen: "127.0.0.1:1", pool: "a", queue: "shared"),
-                "b": Tcp(listen: "127.0.0.1:2", pool: "b", queue: "shared"),
+                "a": Udp(listen: "127.0.0.1:1", pool: "a", worker_pool: "shared"),
+                "b": Tcp(listen: "127.0.0.1:2", pool: "b", worker_pool: "shared"),
             }},
             outputs: {{
                 "all": (to: File(path: "/all")),
@@ -69,7 +69,7 @@ fn model_5_shares_no_workers_and_says_that_queue_is_ignored() {
         process_names(&plan)[3..],
         ["worker.local.0", "worker.a.0", "worker.b.0", "output.files.0", "output.relay.0"]
     );
-    assert_eq!(plan.warnings, ["`queue` has no effect in model 5; it is for model 6"]);
+    assert_eq!(plan.warnings, ["`worker_pool` has no effect in model 5; it is for model 6"]);
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn any_config() -> impl Strategy<Value = String> {
     use prop::sample::select;
     let sources =
         vec!["Unix(path: \"/s#\"", "Udp(listen: \"[::]:1#\"", "Tcp(listen: \"[::]:1#\"", "Tail(path: \"/t#\""];
-    let input_keys = vec!["", "pool: 1", "pool: 2, readers: 2", "queue: \"q\"", "workers: 2", "readers: 3"];
+    let input_keys = vec!["", "pool: 1", "pool: 2, readers: 2", "worker_pool: \"q\"", "workers: 2", "readers: 3"];
     let targets =
         vec!["File(path: \"/f\")", "File(path: \"/var/log/#\")", "Udp(address: \"h\")", "Program(shell: \"x\")"];
     let output_keys = vec!["", "pool: 1", "pool: 1, workers: 2", "from: [\"i0\"]", "from: [\"ringlogd\"]"];

@@ -43,8 +43,9 @@ fn the_clamps_leave_one_process_for_each_kind_of_loop() {
 fn the_largest_value_wins_wherever_it_stands() {
     let origins = ["defaults", "the pool table's \"p\"", "input \"a\"", "input \"b\""];
     for (winner, origin) in origins.into_iter().enumerate() {
-        let [defaults, table, a, b] =
-            [0, 1, 2, 3].map(|each| if each == winner { "readers: 3, lines: 8192" } else { "readers: 2, lines: 2048" });
+        let [defaults, table, a, b] = [0, 1, 2, 3].map(|each| {
+            if each == winner { r#"readers: 3, ring_size: "2MiB""# } else { r#"readers: 2, ring_size: "512KiB""# }
+        });
         let plan = plan(&format!(
             r#"(defaults: ({defaults}), pools: (readers: {{"p": ({table})}}),
                 inputs: {{"a": Udp(listen: "[::]:1", pool: "p", {a}),
@@ -70,8 +71,8 @@ fn merged_pools_keep_the_largest_size_and_announce_a_lost_user() {
 fn a_ring_always_holds_two_of_the_largest_frames() {
     for (settings, bytes) in [
         ("", 1 << 20),
-        ("defaults: (lines: 1),", 288 << 10),
-        ("defaults: (lines: 4097),", (1 << 20) + 4096),
+        ("defaults: (ring_size: 256),", 288 << 10),
+        ("defaults: (ring_size: 1048832),", (1 << 20) + 4096),
         ("max_message_size: \"1MiB\",", 2208 << 10),
     ] {
         let plan = plan(&format!(r#"({settings} inputs: {{"in": Stdin()}})"#));
@@ -138,7 +139,7 @@ fn outputs_with_one_path_stay_in_one_process() {
 #[test]
 fn spools_follow_the_output_then_the_top_level_and_stay_small_for_terminals() {
     let plan = plan(
-        r#"(spool: (max_size: "2GiB", when_full: Hold), outputs: {
+        r#"(spool: (max_size: "2GiB", when_full: Block), outputs: {
             "a": (to: File(path: "/a"), spool: (max_size: "3GiB", when_full: Drop)), "b": (to: File(path: "/b")),
             "relay": (to: Udp(address: "192.0.2.1"), spool: (when_full: Drop)), "tty": (to: Tty(path: "/dev/tty9")),
         })"#,
@@ -146,7 +147,7 @@ fn spools_follow_the_output_then_the_top_level_and_stay_small_for_terminals() {
     let spools = plan.queues.iter().filter_map(|queue| queue.spool).map(|spool| (spool.max_size, spool.when_full));
     assert_eq!(
         spools.collect::<Vec<_>>(),
-        [(3 << 30, WhenFull::Hold), (2 << 30, WhenFull::Drop), (1 << 20, WhenFull::Drop)]
+        [(3 << 30, WhenFull::Block), (2 << 30, WhenFull::Drop), (1 << 20, WhenFull::Drop)]
     );
 }
 
@@ -179,8 +180,8 @@ fn adding_an_input_elsewhere_leaves_other_processes_and_queues_equal() {
 fn sixty_queues_lead_into_a_process_and_no_more() {
     let with_readers = |readers| {
         format!(
-            r#"(inputs: {{"u": Udp(listen: "[::]:1", pool: 1, queue: "q", readers: 32),
-                "t": Tcp(listen: "[::]:1", pool: 2, queue: "q", readers: {readers})}})"#
+            r#"(inputs: {{"u": Udp(listen: "[::]:1", pool: 1, worker_pool: "q", readers: 32),
+                "t": Tcp(listen: "[::]:1", pool: 2, worker_pool: "q", readers: {readers})}})"#
         )
     };
     assert_eq!(plan(&with_readers(27)).queues.len(), 60);

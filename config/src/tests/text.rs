@@ -25,7 +25,7 @@ fn read_bytes(bytes: &[u8]) -> Result<Config, Error> {
 
 #[test]
 fn a_printed_config_reads_back_the_same() {
-    let rare = r#"(hostname: "a\"b", watchdog: "1.5s", user: 5, pools: (outputs: {7: (lines: 9)}), outputs: {
+    let rare = r#"(hostname: "a\"b", watchdog: "1.5s", user: 5, pools: (outputs: {7: (ring_size: 2304)}), outputs: {
         "a": (when: Not(Any([])), to: File(path: "/a", readable_by: Users(["x", 1]), rotate: ()),
             format: Template("{msg}")),
         "b": (to: Program(shell: "cat", environment: {"A": "b"}), verbatim: true, pool: 7),

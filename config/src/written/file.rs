@@ -16,8 +16,11 @@ section! {
         owner: Option<Id>,
         group: Option<Id>,
         mode: Option<Mode>,
+        #[serde(rename = "directory_owner", alias = "folder_owner")]
         folder_owner: Option<Id>,
+        #[serde(rename = "directory_group", alias = "folder_group")]
         folder_group: Option<Id>,
+        #[serde(rename = "directory_mode", alias = "folder_mode")]
         folder_mode: Option<Mode>,
         readable_by: Option<ReadableBy>,
         sync: bool,

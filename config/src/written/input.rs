@@ -76,9 +76,12 @@ macro_rules! with_shared_keys {
             pid_from_sender: bool,
             filters: Vec<ringlog_syslog::Filter>,
             pool: Option<crate::written::PoolName>,
+            #[serde(rename = "worker_pool", alias = "queue")]
             queue: Option<crate::written::PoolName>,
             readers: Option<u32>,
             workers: Option<u32>,
+            ring_size: Option<crate::written::Size>,
+            #[serde(rename(serialize = "ring_size"), serialize_with = "crate::written::spellings::lines_as_size")]
             lines: Option<u32>,
         } }
     };
@@ -100,8 +103,8 @@ macro_rules! input_section {
     (
         $(#[$about:meta])*
         $name:ident($($required:ident: $required_type:ty),*)
-        { $($key:ident: $type:ty),* $(,)? }
-        { $($shared:ident: $shared_type:ty,)* }
+        { $($(#[$key_about:meta])* $key:ident: $type:ty),* $(,)? }
+        { $($(#[$shared_about:meta])* $shared:ident: $shared_type:ty,)* }
     ) => {
         $(#[$about])*
         #[derive(Clone, Debug, Default, PartialEq)]
@@ -113,7 +116,8 @@ macro_rules! input_section {
 
         const _: () = {
             crate::written::section::section! {
-                Flat($($required: $required_type),*) { $($key: $type,)* $($shared: $shared_type,)* }
+                Flat($($required: $required_type),*)
+                { $($(#[$key_about])* $key: $type,)* $($(#[$shared_about])* $shared: $shared_type,)* }
             }
 
             impl serde::Serialize for $name {

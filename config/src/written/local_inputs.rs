@@ -22,6 +22,7 @@ input_section! {
         owner: Option<Id>,
         group: Option<Id>,
         mode: Option<Mode>,
+        #[serde(rename = "create_directory", alias = "create_folder")]
         create_folder: Option<bool>,
         rate: Option<Rate>,
         byte_rate: Option<ByteRate>,
@@ -34,6 +35,7 @@ input_section! {
         owner: Option<Id>,
         group: Option<Id>,
         mode: Option<Mode>,
+        #[serde(rename = "create_directory", alias = "create_folder")]
         create_folder: Option<bool>,
         rate: Option<Rate>,
         byte_rate: Option<ByteRate>,

@@ -15,6 +15,7 @@ mod program;
 mod relay;
 mod section;
 mod settings;
+pub(crate) mod spellings;
 mod tenant;
 mod units;
 

@@ -4,7 +4,8 @@ use ringlog_syslog::{Condition, Filter, Format, Selector};
 use serde::{Deserialize, Serialize};
 
 use super::section::is_default;
-use super::{Fifo, File, Interval, Kafka, Notify, PoolName, Program, Relay, Spool, Tty, Unix, UnixStream};
+use super::spellings::lines_as_size;
+use super::{Fifo, File, Interval, Kafka, Notify, PoolName, Program, Relay, Size, Spool, Tty, Unix, UnixStream};
 
 /// The fields stand in the order in which they act, which is how they are printed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +34,9 @@ pub struct Output {
     #[serde(default, skip_serializing_if = "is_default")]
     pub workers: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub ring_size: Option<Size>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(rename(serialize = "ring_size"), serialize_with = "lines_as_size")]
     pub lines: Option<u32>,
 }
 
@@ -51,6 +55,7 @@ impl Output {
             spool: Spool::default(),
             pool: None,
             workers: None,
+            ring_size: None,
             lines: None,
         }
     }

@@ -1,13 +1,16 @@
 //! The `defaults` and `pools` tables.
 
 use super::section::section;
-use super::{Id, IndexMap, PoolName, names};
+use super::spellings::lines_as_size;
+use super::{Id, IndexMap, PoolName, Size, names};
 
 section! {
     /// The least that every pool gets.
     Defaults() {
         readers: Option<u32>,
         workers: Option<u32>,
+        ring_size: Option<Size>,
+        #[serde(rename(serialize = "ring_size"), serialize_with = "lines_as_size")]
         lines: Option<u32>,
     }
 }
@@ -27,8 +30,11 @@ section! {
 section! {
     ReaderPool() {
         readers: Option<u32>,
+        ring_size: Option<Size>,
+        #[serde(rename(serialize = "ring_size"), serialize_with = "lines_as_size")]
         lines: Option<u32>,
         /// The worker pool that it feeds.
+        #[serde(rename = "worker_pool", alias = "queue")]
         queue: Option<PoolName>,
         user: Option<Id>,
     }
@@ -38,6 +44,8 @@ section! {
     /// A worker pool or an output pool.
     Pool() {
         workers: Option<u32>,
+        ring_size: Option<Size>,
+        #[serde(rename(serialize = "ring_size"), serialize_with = "lines_as_size")]
         lines: Option<u32>,
         user: Option<Id>,
     }

@@ -19,14 +19,14 @@ const VARIANTS: usize = 6;
 
 /// Each variant replaces other queues and processes.
 fn config(variant: usize, relay_port: u16) -> String {
-    let lines = if variant == 1 { 2048 } else { 1024 };
+    let ring_size = if variant == 1 { 512 << 10 } else { 256 << 10 };
     let select = if variant == 2 { "local0.*" } else { "*.*" };
-    let spool = if variant == 3 { r#"spool: (max_size: "64KiB", when_full: Hold),"# } else { "" };
+    let spool = if variant == 3 { r#"spool: (max_size: "64KiB", when_full: Block),"# } else { "" };
     let spare = if variant == 4 { "//" } else { "" };
     let pool = if variant == 5 { "apart" } else { "files" };
     let (from, slow) = (format!("from: {INPUTS:?}"), slow_filters(4));
     format!(
-        r#"(watchdog: "1s", defaults: (lines: {lines}),
+        r#"(watchdog: "1s", defaults: (ring_size: {ring_size}),
             inputs: {{
                 "tcp": Tcp(listen: "127.0.0.1:$PORT_in", pool: "streams"),
                 "udp": Udp(listen: "127.0.0.1:$PORT_in"),

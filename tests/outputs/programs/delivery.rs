@@ -12,7 +12,7 @@ fn one_handler_keeps_the_order_in_every_protocol() {
         (COPY, "window: 50"),
         (omprog, "protocol: Omprog"),
         (omprog, "protocol: Omprog, window: 7, transaction: 20"),
-        ("exec cat >> out", "protocol: Plain"),
+        ("exec cat >> out", "protocol: NoAck"),
     ] {
         let (daemon, mut sender) = start(script, keys);
         daemon.expect_exactly("h/out", &[sender.send(400)]);

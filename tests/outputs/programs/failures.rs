@@ -72,7 +72,7 @@ fn first_time_out_with_no_delivery_is_an_outage_and_hints_at_flushing() {
 #[test]
 fn output_that_is_no_answer_does_not_put_off_the_time_out() {
     for (script, protocol) in
-        [("while sleep 0.1; do echo; done", "Byte"), ("echo OK; while sleep 0.1; do printf ' '; done", "Omprog")]
+        [("while sleep 0.1; do echo; done", "Ack"), ("echo OK; while sleep 0.1; do printf ' '; done", "Omprog")]
     {
         let (daemon, mut sender) = start(script, &format!(r#"protocol: {protocol}, timeout: "1s""#));
         sender.send(1);

@@ -36,7 +36,7 @@ fn reload_gives_each_slow_program_every_message_once_and_in_order() {
             let program = format!("Program(shell: {script:?}, protocol: {protocol}, timeout: {timeout})");
             format!(r#""{name}": (from: ["in"], to: {program}, format: Raw)"#)
         };
-        let outputs = [slow("one", "Byte", "printf 1;"), slow("two", "Plain", "")].join(",");
+        let outputs = [slow("one", "Ack", "printf 1;"), slow("two", "NoAck", "")].join(",");
         format!(r#"(drain_timeout: 20, inputs: {{"in": Tcp(listen: "127.0.0.1:$PORT_in")}}, outputs: {{{outputs}}})"#)
     };
     let mut daemon = Daemon::prepare(&config(30));
@@ -58,7 +58,7 @@ fn reload_gives_each_slow_program_every_message_once_and_in_order() {
 
 #[test]
 fn unresponsive_program_holds_up_no_other_output_and_is_killed_at_a_stop() {
-    let (mut daemon, mut sender) = start("trap '' TERM; exec sleep 600", r#"protocol: Plain, timeout: "10m""#);
+    let (mut daemon, mut sender) = start("trap '' TERM; exec sleep 600", r#"protocol: NoAck, timeout: "10m""#);
     let (sent, pid) = (sender.send(10_000), handler_pids(&daemon, 1)[0]);
     daemon.expect_exactly("file", &[sent]);
     daemon.stop();

@@ -130,7 +130,7 @@ impl Supervisor {
     /// Refuses to end the assignment of a reader that is being held back, while there is no room for what it has in hand.
     fn check_room_to_drain(&self, leaving: &HashSet<ProcessId>) -> Result<()> {
         let holds =
-            self.plan.queues.iter().flat_map(|queue| queue.spool).any(|spool| spool.when_full == WhenFull::Hold);
+            self.plan.queues.iter().flat_map(|queue| queue.spool).any(|spool| spool.when_full == WhenFull::Block);
         let readers = self.slots.iter().filter(|slot| slot.id().role == Role::Reader && leaving.contains(slot.id()));
         let held = readers.filter(|_| holds).find(|slot| slot.assignment.gives.iter().any(|q| self.is_full(&q.name)));
         held.map_or(Ok(()), |held| self.require_room(held.id(), "lose what it has in hand"))
@@ -138,7 +138,7 @@ impl Supervisor {
 
     /// A worker that is held back has given its batch to some queues only, and only queues with the same ends know that.
     fn check_room_to_regroup(&self, plan: &Plan) -> Result<()> {
-        let holds = |queue: &GivenQueue| queue.spool.is_some_and(|spool| spool.when_full == WhenFull::Hold);
+        let holds = |queue: &GivenQueue| queue.spool.is_some_and(|spool| spool.when_full == WhenFull::Block);
         for Slot { assignment, .. } in self.slots.iter().filter(|slot| slot.id().role == Role::Worker) {
             let (id, gives) = (&assignment.process.id, &assignment.gives);
             for queue in gives.iter().filter(|_| gives.iter().any(|queue| holds(queue) && self.is_full(&queue.name))) {

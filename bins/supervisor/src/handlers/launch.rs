@@ -34,7 +34,7 @@ pub struct Launched {
 pub fn launch(target: &ProgramTarget, share_stdout: bool) -> io::Result<Launched> {
     let ((stdin, input), (errors, stderr)) = (pipe(target)?, pipe(target)?);
     let (answers, stdout) = match target.protocol {
-        HandlerProtocol::Plain => {
+        HandlerProtocol::NoAck => {
             fcntl(&input, FcntlArg::F_SETPIPE_SZ(PLAIN_PIPE_BYTES as i32))?;
             let null = || File::options().write(true).open("/dev/null").map(OwnedFd::from);
             (None, if share_stdout { io::stdout().as_fd().try_clone_to_owned()? } else { null()? })

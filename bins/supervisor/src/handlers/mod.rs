@@ -183,7 +183,7 @@ impl Handlers {
         self.waiting.retain(|(seat, _)| !is_orphan(seat));
         for handler in self.running.iter_mut().filter(|handler| is_orphan(&handler.seat)) {
             // Without answers, lines that count as delivered may still be in its hands.
-            let patient = self.unhurried || handler.seat.target.protocol == HandlerProtocol::Plain;
+            let patient = self.unhurried || handler.seat.target.protocol == HandlerProtocol::NoAck;
             handler.dismiss(handler.seat.grace(patient));
         }
     }

@@ -17,8 +17,8 @@ pub(super) const FALLBACK: &str = "action.execOnlyWhenPreviousIsSuspended";
 pub(super) const DISTANT_KEYS: [([&str; 2], &str); 6] = [
     (["to", "owner"], "fileOwner"),
     (["to", "group"], "fileGroup"),
-    (["to", "folder_owner"], "dirOwner"),
-    (["to", "folder_group"], "dirGroup"),
+    (["to", "directory_owner"], "dirOwner"),
+    (["to", "directory_group"], "dirGroup"),
     (["to", "mode"], "fileCreateMode"),
     (["spool", "max_size"], "queue.maxDiskSpace"),
 ];
@@ -116,7 +116,7 @@ fn file(params: &Params, script: &Script, translation: &mut Translation) -> Resu
 fn relay(params: &Params) -> Result<Relay, Error> {
     let target = params.required("target")?;
     if target.values.len() > 1 {
-        return Err(target.bad_value("give one target; in RON, `strategy: Spread` shares senders among several"));
+        return Err(target.bad_value("give one target; in RON, `strategy: Hash` shares senders among several"));
     }
     Ok(Relay::to(addresses::join(target.text(), params.text("port").unwrap_or(addresses::SYSLOG_PORT))))
 }
@@ -177,7 +177,7 @@ fn program(params: &Params, translation: &mut Translation) -> Result<Program, Er
     translation.note(&params.origin, "the program runs as an unprivileged user, not as root");
     Ok(Program {
         command: words.map(str::to_owned).collect(),
-        protocol: if confirms { HandlerProtocol::Omprog } else { HandlerProtocol::Plain },
+        protocol: if confirms { HandlerProtocol::Omprog } else { HandlerProtocol::NoAck },
         handlers: params.number("queue.workerThreads")?.filter(|_| !is_single),
         timeout: milliseconds("confirmTimeout")?,
         close_timeout: milliseconds("closeTimeout")?,

@@ -77,7 +77,7 @@ impl Dialogue {
     pub fn room(&self) -> (usize, usize) {
         let if_idle = |lines| if self.is_idle() { lines } else { 0 };
         match (self.protocol, self.transaction, self.owed.front()) {
-            (HandlerProtocol::Plain, ..) => (if_idle(usize::MAX), PLAIN_PIPE_BYTES),
+            (HandlerProtocol::NoAck, ..) => (if_idle(usize::MAX), PLAIN_PIPE_BYTES),
             (_, Some(lines), _) => (if_idle(lines), usize::MAX),
             (.., Some((Answer::Greeting, _))) => (0, 0),
             _ => (self.window - self.held.len(), usize::MAX),
@@ -107,7 +107,7 @@ impl Dialogue {
         let end = start + text.len() as u64 + 1;
         self.unsent.extend(text);
         self.unsent.push_back(b'\n');
-        if self.protocol != HandlerProtocol::Plain {
+        if self.protocol != HandlerProtocol::NoAck {
             self.owed.push_back((answer, end));
         }
         start..end
@@ -135,7 +135,7 @@ impl Dialogue {
     /// With no answers, a line is delivered once it has left the pipe, which still holds `unread` bytes.
     pub fn note_read(&mut self, unread: usize, events: &mut Vec<Event>) {
         let read = self.sent.saturating_sub(unread as u64);
-        if self.protocol == HandlerProtocol::Plain {
+        if self.protocol == HandlerProtocol::NoAck {
             self.deliver(self.held.iter().take_while(|held| held.span.end <= read).count(), events);
         }
     }

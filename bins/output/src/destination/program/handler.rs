@@ -42,7 +42,7 @@ impl Handler {
         Ok(Handler {
             dialogue: Dialogue::new(target),
             input: next()?,
-            answers: (target.protocol != HandlerProtocol::Plain).then(next).transpose()?,
+            answers: (target.protocol != HandlerProtocol::NoAck).then(next).transpose()?,
             timeout: target.timeout,
             has_answered: false,
             started_at: Instant::now(),

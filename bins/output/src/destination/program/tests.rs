@@ -73,7 +73,7 @@ fn refusal_ends_a_transaction_without_a_commit() {
 
 #[test]
 fn answer_that_nobody_asked_for_or_that_never_ends_is_a_fault() {
-    let mut byte = dialogue(HandlerProtocol::Byte, 1, None, &["a"]);
+    let mut byte = dialogue(HandlerProtocol::Ack, 1, None, &["a"]);
     send(&mut byte);
     assert_eq!(hear(&mut byte, "1\r\n"), [Event::Delivered(0)]);
     assert!(byte.hear(b"1", &mut Vec::new()).unwrap_err().contains("no line was waiting"));
@@ -83,10 +83,10 @@ fn answer_that_nobody_asked_for_or_that_never_ends_is_a_fault() {
 
 #[test]
 fn only_whole_answers_and_keep_alives_are_progress() {
-    use HandlerProtocol::{Byte, Omprog};
+    use HandlerProtocol::{Ack, Omprog};
     for (protocol, said, is_progress) in [
-        (Byte, "\r\n\n", false),
-        (Byte, "\n1", true),
+        (Ack, "\r\n\n", false),
+        (Ack, "\n1", true),
         (Omprog, " O.", false),
         (Omprog, ".", true),
         (Omprog, "OK\n", true),
@@ -99,7 +99,7 @@ fn only_whole_answers_and_keep_alives_are_progress() {
 
 #[test]
 fn line_without_an_answer_is_delivered_once_it_has_left_the_pipe() {
-    let (mut dialogue, mut events) = (dialogue(HandlerProtocol::Plain, 1, None, &["aa", "bb", "cc"]), Vec::new());
+    let (mut dialogue, mut events) = (dialogue(HandlerProtocol::NoAck, 1, None, &["aa", "bb", "cc"]), Vec::new());
     assert_eq!(send(&mut dialogue), "aa\nbb\ncc\n");
     dialogue.note_read(4, &mut events);
     assert_eq!((events, dialogue.end(4)), (vec![Event::Delivered(0)], (vec![1], vec![2])));

@@ -87,7 +87,7 @@ impl Relay {
         let transport = Rc::new(transport);
         let target = |place: &Place| Target::new(Dialer::new(transport.clone(), place.clone()));
         let share = |first| Failover::new(places.iter().cycle().skip(first).take(places.len()).map(target).collect());
-        let count = if strategy == Strategy::Spread { places.len() } else { 1 };
+        let count = if strategy == Strategy::Hash { places.len() } else { 1 };
         let (shares, announced) = ((0..count).map(share).collect(), vec![0; count]);
         Relay {
             state,

@@ -229,7 +229,7 @@ impl Writer {
             return Some(Fate::Dropped);
         }
         let is_draining = self.link.page.drain_order().is_some();
-        let has_limits = self.waiting.when_full != Some(WhenFull::Hold) || !is_draining;
+        let has_limits = self.waiting.when_full != Some(WhenFull::Block) || !is_draining;
         let room = if has_limits { self.check_room(index, place) } else { Ok(()) };
         let Err(refusal) = room.and_then(|()| self.divert(index, place, piece, IN_STATE_DIR)) else {
             fault.iter().for_each(|fault| self.note_trouble(index, &fault.reason, true, 0));
@@ -240,7 +240,7 @@ impl Writer {
         let is_all_full =
             [fault.as_ref().map_or(Some(ENOSPC), |fault| fault.code), refusal.raw_os_error()] == [Some(ENOSPC); 2];
         let holds =
-            self.waiting.when_full.is_some_and(|when| when == WhenFull::Hold || is_all_full && devices.len() < 2);
+            self.waiting.when_full.is_some_and(|when| when == WhenFull::Block || is_all_full && devices.len() < 2);
         let cause = fault.map_or("earlier lines wait for it".to_owned(), |fault| fault.reason);
         let reason = format!("{cause}, and no more lines can wait in state_dir: {refusal}");
         if holds && !std::mem::replace(&mut self.waiting.has_announced_hold, true) {
@@ -273,7 +273,7 @@ impl Writer {
         }
         // Or one tenant could take the room of all.
         let own = || slot.backlogs.iter().map(|backlog| backlog.state.bytes()).sum::<u64>();
-        if waiting.when_full != Some(WhenFull::Hold)
+        if waiting.when_full != Some(WhenFull::Block)
             && slot.file.limits.max_size.is_some_and(|most| own() / FILLINGS > most)
         {
             return Err(io::Error::other(format!("they have reached {FILLINGS} times the file's `max_size`")));
