@@ -6,7 +6,8 @@ use std::io::Read;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use ringlog_plan::{Destination, Output, Role};
+use ringlog_plan::{Needs, Role};
+use ringlog_sys::sandbox::Ability;
 
 use crate::{Assignment, HostState, system_paths};
 
@@ -23,7 +24,7 @@ pub struct Host {
 }
 
 impl Host {
-    /// A named zone or a bundle whose file has gone counts as it was in `earlier`, so that children keep what they have.
+    /// A zone or a bundle whose file has gone counts as it was in `earlier`, so that children keep what they have.
     pub fn survey<'a>(zone_names: impl Iterator<Item = &'a String>, earlier: &Host) -> Host {
         let mut named_zones = HashMap::new();
         for name in zone_names {
@@ -51,12 +52,16 @@ impl Host {
         let process = &assignment.process;
         let names: Vec<_> = assignment.inputs.iter().filter_map(|input| input.parse.timezone.as_ref()).collect();
         let named_zones = checksum(names.iter().filter_map(|name| self.named_zones.get(*name)).map(|&sum| sum.into()));
-        let has_kafka = assignment.outputs.iter().any(|output| matches!(output.to, Destination::Kafka(_)));
-        let uses_rules = [!names.is_empty(), has_kafka, has_kafka || process.id.role == Role::Housekeeping];
+        let any = |wanted: fn(Needs) -> bool| assignment.outputs.iter().any(|output| wanted(output.to.needs()));
+        let uses_rules = [
+            !names.is_empty(),
+            any(|needs| needs.system_authorities && !needs.uses_rustls),
+            any(|needs| needs.abilities.contains(&Ability::Resolve)) || process.id.role == Role::Housekeeping,
+        ];
         HostState {
             zone: self.zone.clone().filter(|_| process.parses || process.id.role != Role::Reader),
             named_zones: (process.parses && !names.is_empty()).then_some(named_zones),
-            authorities: (has_kafka || assignment.outputs.iter().any(trusts_the_system)).then_some(self.authorities),
+            authorities: any(|needs| needs.system_authorities).then_some(self.authorities),
             rules: std::array::from_fn(|kind| uses_rules[kind].then_some(self.rules[kind])),
         }
     }
@@ -64,11 +69,6 @@ impl Host {
 
 pub fn machine_name() -> String {
     nix::unistd::gethostname().map_or(String::new(), |name| name.to_string_lossy().into_owned())
-}
-
-fn trusts_the_system(output: &Output) -> bool {
-    matches!(&output.to, Destination::Tcp(relay) | Destination::Relp(relay)
-        if relay.tls.as_ref().is_some_and(|tls| tls.ca.is_none()))
 }
 
 /// `name` is a zone's, or an absolute path. None for an offset or a POSIX rule, which have no file.

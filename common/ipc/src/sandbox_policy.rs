@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ringlog_plan::{Destination, ReaderLoop, Role, SandboxMode};
+use ringlog_plan::{NO_PORTS, Needs, ReaderLoop, Role, SandboxMode};
 use ringlog_sys::sandbox::{Ability, Ports};
 
 use crate::{Assignment, Content};
@@ -31,8 +31,8 @@ impl SandboxPolicy {
             && assignment.read_inputs().any(|input| !input.source.is_datagram());
         let mut policy = SandboxPolicy {
             abilities: BTreeSet::new(),
-            tcp: Ports::Only(BTreeSet::new()),
-            udp: Ports::Only(BTreeSet::new()),
+            tcp: NO_PORTS,
+            udp: NO_PORTS,
             // A reader that keeps its connections through a reload must be able to read any later assignment.
             zones: holds_connections || assignment.inputs.iter().any(|input| input.parse.timezone.is_some()),
             authorities: false,
@@ -48,11 +48,17 @@ impl SandboxPolicy {
             policy.add(&[Ability::CreateFiles]);
         }
         if process.id.role == Role::Housekeeping {
-            policy.add_resolver();
-        } else if holds_connections && !process.outputs.is_empty() {
-            policy.add_any_destination();
+            // To sort its answers, the resolver connects a UDP socket to each, at any port.
+            policy.add(&[Ability::Threads, Ability::Resolve]);
+            (policy.tcp, policy.udp) = (Ports::Only([DNS_PORT].into()), Ports::Any);
         } else {
-            assignment.outputs.iter().for_each(|output| policy.add_destination(&output.to));
+            assignment.outputs.iter().for_each(|output| policy.add_destination(output.to.needs()));
+        }
+        // In models 1 and 2 a reader writes the outputs too, and a reload may give it any without closing connections.
+        if holds_connections && !process.outputs.is_empty() {
+            use Ability::{ConnectTcp, ConnectUdp, Converse, Kafka, Resolve, Threads};
+            policy.add(&[Converse, ConnectTcp, ConnectUdp, Kafka, Threads, Resolve]);
+            (policy.tcp, policy.udp, policy.authorities) = (Ports::Any, Ports::Any, true);
         }
         if policy.zones || policy.authorities || !policy.taken_spools.is_empty() {
             policy.add(&[Ability::ReadFiles]);
@@ -64,46 +70,15 @@ impl SandboxPolicy {
         self.abilities.extend(abilities);
     }
 
-    fn add_destination(&mut self, destination: &Destination) {
-        match destination {
-            Destination::File(_) => {}
-            Destination::Udp(relay) => {
-                self.add(&[Ability::ConnectUdp]);
-                relay.addresses.iter().for_each(|address| self.udp.add(address.port));
+    fn add_destination(&mut self, needs: Needs) {
+        self.add(needs.abilities);
+        self.authorities |= needs.system_authorities;
+        for (allowed, needed) in [(&mut self.tcp, needs.tcp), (&mut self.udp, needs.udp)] {
+            match needed {
+                Ports::Only(ports) => ports.into_iter().for_each(|port| allowed.add(port)),
+                Ports::Any => *allowed = Ports::Any,
             }
-            Destination::Tcp(relay) | Destination::Relp(relay) => {
-                self.add(&[Ability::ConnectTcp]);
-                relay.addresses.iter().for_each(|address| self.tcp.add(address.port));
-                self.authorities |= relay.tls.as_ref().is_some_and(|tls| tls.ca.is_none());
-            }
-            Destination::Unix { .. }
-            | Destination::UnixStream { .. }
-            | Destination::Fifo { .. }
-            | Destination::Tty { .. }
-            | Destination::Notify { .. }
-            | Destination::Program(_) => self.add(&[Ability::Converse]),
-            Destination::Kafka(_) => self.add_kafka(),
         }
-    }
-
-    /// In models 1 and 2 a reader writes the outputs too, and a reload may give it any without closing connections.
-    fn add_any_destination(&mut self) {
-        self.add(&[Ability::Converse, Ability::ConnectTcp, Ability::ConnectUdp]);
-        self.add_kafka();
-    }
-
-    /// Brokers name one another, at any port.
-    fn add_kafka(&mut self) {
-        self.add_resolver();
-        self.add(&[Ability::Kafka]);
-        (self.tcp, self.authorities) = (Ports::Any, true);
-    }
-
-    /// To sort its answers, the resolver connects a UDP socket to each, at any port.
-    fn add_resolver(&mut self) {
-        self.add(&[Ability::Threads, Ability::Resolve]);
-        self.tcp.add(DNS_PORT);
-        self.udp = Ports::Any;
     }
 }
 

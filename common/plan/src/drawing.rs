@@ -6,8 +6,8 @@ use std::fmt::{self, Display, Formatter};
 use indexmap::IndexSet;
 
 use crate::{
-    Address, DEFAULT_RING_BYTES, Destination, Feeds, NETWORK_RING_BYTES, Plan, Process, ProcessId, Queue, ReaderLoop,
-    Relay, Source, TcpListen, WhenFull,
+    DEFAULT_RING_BYTES, Destination, Feeds, NETWORK_RING_BYTES, Plan, Process, ProcessId, Queue, ReaderLoop, Size,
+    Source, TcpListen, WhenFull,
 };
 
 /// Longer lists end in a count, so that a thousand tenants fit on a screen.
@@ -77,7 +77,7 @@ impl Plan {
             writeln!(f, "  {:subject_width$}  {:value_width$}  from {}", note.subject, note.value, note.origin)?;
         }
         let subject = if notes.is_empty() { "All" } else { "All others" };
-        let [usual, network] = [DEFAULT_RING_BYTES, NETWORK_RING_BYTES].map(|bytes| size_text(bytes.into()));
+        let [usual, network] = [DEFAULT_RING_BYTES, NETWORK_RING_BYTES].map(|bytes| Size(bytes.into()));
         writeln!(f, "  {subject} are the built-in defaults: 1 process, and a ring of {usual} a queue,")?;
         writeln!(f, "  or {network} for a network input, on its way to a worker or to files.")
     }
@@ -110,10 +110,10 @@ fn describe_queue(queue: &Queue) -> String {
     if let Feeds::Output(name) = &queue.feeds {
         text += &format!(" for {name}");
     }
-    text += &format!(": ring {}", size_text(queue.ring_bytes));
+    text += &format!(": ring {}", Size(queue.ring_bytes));
     if let Some(spool) = queue.spool {
         let then = if spool.when_full == WhenFull::Block { "block" } else { "drop" };
-        text += &format!(", spool {}, then {then}", size_text(spool.max_size));
+        text += &format!(", spool {}, then {then}", Size(spool.max_size));
     }
     text
 }
@@ -136,42 +136,4 @@ impl Display for Source {
             Source::Internal => f.write_str("the daemon's own messages"),
         }
     }
-}
-
-impl Display for Destination {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let list = |addresses: &[Address]| addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(", ");
-        let relay = |relay: &Relay| list(&relay.addresses) + if relay.tls.is_some() { " with TLS" } else { "" };
-        match self {
-            Destination::File(file) => write!(f, "File {}", file.path),
-            Destination::Udp(to) => write!(f, "Udp {}", relay(to)),
-            Destination::Tcp(to) => write!(f, "Tcp {}", relay(to)),
-            Destination::Relp(to) => write!(f, "Relp {}", relay(to)),
-            Destination::Unix { path } => write!(f, "Unix {}", path.display()),
-            Destination::UnixStream { path, .. } => write!(f, "UnixStream {}", path.display()),
-            Destination::Fifo { path, .. } => write!(f, "Fifo {}", path.display()),
-            Destination::Tty { path } => write!(f, "Tty {}", path.display()),
-            Destination::Notify { users: None } => f.write_str("Notify everyone"),
-            Destination::Notify { users: Some(users) } => write!(f, "Notify {}", users.join(", ")),
-            // Arguments may hold secrets.
-            Destination::Program(program) => {
-                write!(f, "Program {}", program.command.first().map_or("", String::as_str))
-            }
-            Destination::Kafka(kafka) => write!(f, "Kafka {}, topic {}", list(&kafka.brokers), kafka.topic),
-        }
-    }
-}
-
-impl Display for Address {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let Address { host, port } = self;
-        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
-    }
-}
-
-/// In the largest unit that gives a whole number.
-pub fn size_text(bytes: u64) -> String {
-    let mut units = [("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10), ("B", 0)].into_iter();
-    let unit = units.find(|&(_, shift)| bytes > 0 && bytes.trailing_zeros() >= shift);
-    unit.map_or_else(|| "0".to_owned(), |(unit, shift)| format!("{}{unit}", bytes >> shift))
 }

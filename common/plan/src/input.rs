@@ -85,7 +85,7 @@ pub struct UnixSocket {
     pub ownership: Ownership,
     /// Uids that may send to it, besides those whom the mode lets.
     pub writers: Vec<u32>,
-    /// When false, a missing folder is waited for instead of created.
+    /// When false, a missing directory is waited for instead of created.
     pub create_folder: bool,
 }
 

@@ -2,31 +2,36 @@
 //!
 //! The daemon sees nothing else of the config, whichever language it was written in.
 
+// So that `section!` can name this crate from inside it too.
+extern crate self as ringlog_plan;
+
 mod destination;
 mod dialect;
 mod drawing;
 mod input;
-mod needs;
 mod output;
 mod programs;
+mod section;
 mod settings;
 mod tenant;
 mod tls;
 mod topology;
+mod units;
 
 pub use destination::*;
 pub use dialect::Dialect;
-pub use drawing::size_text;
 pub use input::*;
-pub use needs::Needs;
 pub use output::*;
 pub use programs::SEARCH_PATH;
 pub use ringlog_sys::safe_path::Ownership;
 pub use ringlog_syslog::Rule;
+#[doc(hidden)]
+pub use section::{is_default, section};
 pub use settings::*;
 pub use tenant::*;
 pub use tls::*;
 pub use topology::*;
+pub use units::*;
 
 /// The input that carries the daemon's own messages.
 pub const INTERNAL_INPUT: &str = "ringlogd";

@@ -2,40 +2,30 @@
 
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use crate::section::section;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct TlsServer {
-    pub certificate: PathBuf,
-    pub key: PathBuf,
-    /// When set, clients need a certificate from this authority.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub client_ca: Option<PathBuf>,
-    /// When not empty, a client's certificate must carry one of these names.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub client_names: Vec<String>,
-    /// When not empty, a client's certificate must have one of these fingerprints.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub fingerprints: Vec<String>,
+section! {
+    TlsServer(certificate: PathBuf, key: PathBuf) {
+        /// When set, clients need a certificate from this authority.
+        client_ca: Option<PathBuf>,
+        /// When not empty, a client's certificate must carry one of these names.
+        client_names: Vec<String>,
+        /// When not empty, a client's certificate must have one of these fingerprints.
+        fingerprints: Vec<String>,
+    }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct TlsClient {
-    /// The system's authorities, when unset.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ca: Option<PathBuf>,
-    /// The name that the server's certificate must carry; the address's host, when unset.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub name: Option<String>,
-    /// When not empty, these stand in for the authority and the name.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub fingerprints: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub certificate: Option<PathBuf>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub key: Option<PathBuf>,
+section! {
+    TlsClient() {
+        /// The system's authorities, when unset.
+        ca: Option<PathBuf>,
+        /// The name that the server's certificate must carry; the address's host, when unset.
+        name: Option<String>,
+        /// When not empty, these stand in for the authority and the name.
+        fingerprints: Vec<String>,
+        certificate: Option<PathBuf>,
+        key: Option<PathBuf>,
+    }
 }
 
 /// The bytes of a SHA-256 or SHA-1 fingerprint: hexadecimal, with or without colons and a label such as `SHA256:`.

@@ -11,7 +11,9 @@ use glob::{MatchOptions, Pattern};
 use ringlog_syslog::{Action, Condition, Field, Filter, PathTemplate, Priority};
 
 use crate::Error;
-use crate::plan::{Address, Destination, HANDLER_STDERR, INTERNAL_INPUT, Input, Output, Plan, Relay, Source};
+use crate::plan::{
+    Address, Destination, Endpoint, HANDLER_STDERR, INTERNAL_INPUT, Input, Output, Plan, Source, Transport,
+};
 
 /// An output that writes into an input.
 #[derive(Clone, Copy)]
@@ -104,22 +106,27 @@ fn links(plan: &Plan) -> Vec<Link<'_>> {
             Source::Unix(socket) | Source::UnixStream(socket, _) => drop(by_path.insert(&socket.path, input)),
             Source::Fifo { path, .. } => drop(by_path.insert(path, input)),
             Source::Tail(tail) => tails.extend(Pattern::new(&tail.path).map(|glob| (glob, input))),
-            Source::Udp { .. } | Source::Tcp(_) | Source::Relp(_) => listeners.push(input),
+            Source::Udp { listen, .. } => listeners.push((Transport::Udp, *listen, input)),
+            Source::Tcp(tcp) => listeners.push((Transport::Tcp, tcp.listen, input)),
+            Source::Relp(tcp) => listeners.push((Transport::Relp, tcp.listen, input)),
             Source::Stdin { .. } | Source::Kernel(_) | Source::Internal => {}
         }
     }
-    let within_folders = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+    let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
     let fed_by = |to: &Destination| -> Vec<&Input> {
-        match to {
-            Destination::File(file) => {
-                let path = sample_path(&file.path);
-                let tailing = tails.iter().filter(|(glob, _)| glob.matches_with(&path, within_folders));
+        match to.profile().endpoint {
+            Endpoint::File(template) => {
+                let path = sample_path(template);
+                let tailing = tails.iter().filter(|(glob, _)| glob.matches_with(&path, options));
                 tailing.map(|(_, input)| *input).chain(by_path.get(Path::new(&path)).copied()).collect()
             }
-            Destination::Unix { path } | Destination::UnixStream { path, .. } | Destination::Fifo { path, .. } => {
-                by_path.get(path.as_path()).copied().into_iter().collect()
+            Endpoint::Socket(path) | Endpoint::Fifo(path) => Vec::from_iter(by_path.get(path).copied()),
+            Endpoint::Syslog(transport, addresses) => {
+                let is_reached = |listen| addresses.iter().any(|to| reaches(to, listen, &plan.settings.hostname));
+                let reached = listeners.iter().filter(|(own, listen, _)| *own == transport && is_reached(*listen));
+                reached.map(|(.., input)| *input).collect()
             }
-            _ => listeners.iter().copied().filter(|input| sends_to(to, input, &plan.settings.hostname)).collect(),
+            Endpoint::Terminal(_) | Endpoint::Other => Vec::new(),
         }
     };
     plan.outputs
@@ -136,17 +143,6 @@ fn sample_path(template: &PathTemplate) -> String {
     let source = template.to_string();
     let texts: Vec<&str> = source.split('{').map(|part| part.split_once('}').map_or(part, |(_, text)| text)).collect();
     texts.join("x")
-}
-
-fn sends_to(to: &Destination, input: &Input, hostname: &str) -> bool {
-    let (Relay { addresses, .. }, listen) = match (to, &input.source) {
-        (Destination::Udp(relay), Source::Udp { listen, .. }) => (relay, *listen),
-        (Destination::Tcp(relay), Source::Tcp(tcp)) | (Destination::Relp(relay), Source::Relp(tcp)) => {
-            (relay, tcp.listen)
-        }
-        _ => return false,
-    };
-    addresses.iter().any(|address| reaches(address, listen, hostname))
 }
 
 fn reaches(address: &Address, listen: SocketAddr, hostname: &str) -> bool {

@@ -74,7 +74,7 @@ pub(crate) fn check(
     }
     for (name, written) in &config.outputs {
         let output = output::check(&context, name, written).at(&["outputs", name])?;
-        wishes.outputs.push(pools::of_output(config, written).at(&["outputs", name])?);
+        wishes.outputs.push(pools::of_output(config, written, &output.to).at(&["outputs", name])?);
         plan.outputs.push(output);
         missing.extend(context.accounts.take_missing(&["outputs", name, "to"]));
     }

@@ -2,22 +2,24 @@
 
 use std::collections::HashSet;
 
-use ringlog_syslog::{Action, Condition, Filter, Format};
+use ringlog_syslog::{Action, Condition, Filter};
 
 use super::{Context, absolute, check_filters, file, limits, program, remote, socket_path};
 use crate::error::{At, Error, suggest};
-use crate::plan::{Destination, INTERNAL_INPUT, Output, Plan, Rule};
+use crate::plan::{Destination, INTERNAL_INPUT, Output, Plan, Rule, Target, Transport};
 use crate::written::{self, Interval, Mode};
 
 pub(super) fn check(context: &Context, name: &str, output: &written::Output) -> Result<Output, Error> {
-    Ok(Output {
-        name: name.to_owned(),
-        rule: rule(output)?,
-        stopped_by: Vec::new(),
-        format: format(output)?,
-        compress_repeats: limits::TIMER.if_set("compress_repeats", output.compress_repeats)?.map(|Interval(time)| time),
-        to: destination(context, name, &output.to).at(&["to"])?,
-    })
+    let rule = rule(output)?;
+    if output.verbatim && (output.format.is_some() || !matches!(output.to, written::Destination::Program(_))) {
+        let error = Error::new("`verbatim` is for a Program that has no `format`");
+        return Err(error.hint("elsewhere use `format: Raw`, which escapes control bytes").at(&["verbatim"]));
+    }
+    let compress_repeats =
+        limits::TIMER.if_set("compress_repeats", output.compress_repeats)?.map(|Interval(time)| time);
+    let to = destination(context, name, &output.to).at(&["to"])?;
+    let format = (!output.verbatim).then(|| output.format.clone().unwrap_or(to.profile().default_format));
+    Ok(Output { name: name.to_owned(), rule, stopped_by: Vec::new(), format, compress_repeats, to })
 }
 
 fn rule(output: &written::Output) -> Result<Rule, Error> {
@@ -32,46 +34,34 @@ fn rule(output: &written::Output) -> Result<Rule, Error> {
     Ok(Rule { from: output.from.clone(), select: output.select, filters })
 }
 
-fn format(output: &written::Output) -> Result<Option<Format>, Error> {
-    use written::Destination::*;
-    if output.verbatim {
-        if output.format.is_some() || !matches!(output.to, Program(_)) {
-            let error = Error::new("`verbatim` is for a Program that has no `format`");
-            return Err(error.hint("elsewhere use `format: Raw`, which escapes control bytes").at(&["verbatim"]));
+macro_rules! define_check {
+    ($($variant:ident($module:ident::$target:ident),)*) => {
+        fn destination(context: &Context, name: &str, to: &written::Destination) -> Result<Destination, Error> {
+            use written::Destination::*;
+            Ok(match to {
+                File(written) => Destination::File(file::check(context, written)?),
+                Udp(relay) => Destination::Udp(remote::relay(relay, Transport::Udp)?),
+                Tcp(relay) => Destination::Tcp(remote::relay(relay, Transport::Tcp)?),
+                Relp(relay) => Destination::Relp(remote::relay(relay, Transport::Relp)?),
+                Unix(unix) => Destination::Unix { path: socket_path("path", &unix.path)? },
+                UnixStream(to) => Destination::UnixStream { path: socket_path("path", &to.path)?, framing: to.framing },
+                Fifo(fifo) => Destination::Fifo {
+                    path: absolute("path", &fifo.path)?,
+                    ownership: context.accounts.ownership(&fifo.owner, &fifo.group, fifo.mode.unwrap_or(Mode(0o640)))?,
+                },
+                Tty(tty) => Destination::Tty { path: absolute("path", &tty.path)? },
+                Notify(written::Notify { users }) => {
+                    users.iter().try_for_each(|users| limits::USERS.check("users", users.len()))?;
+                    Destination::Notify { users: users.clone().filter(|users| !users.iter().any(|user| user == "*")) }
+                }
+                Program(written) => Destination::Program(program::check(context, name, written)?),
+                $($variant(written) => Destination::$variant(Target::check::<remote::Checks>(written)?),)*
+            })
         }
-        return Ok(None);
-    }
-    Ok(Some(output.format.clone().unwrap_or(match output.to {
-        File(_) | Fifo(_) | Program(_) => Format::Rfc3339,
-        Udp(_) | Tcp(_) | Relp(_) | Unix(_) | UnixStream(_) => Format::Rfc5424,
-        Tty(_) | Notify(_) => Format::Traditional,
-        Kafka(_) => Format::Json,
-    })))
+    };
 }
 
-fn destination(context: &Context, name: &str, to: &written::Destination) -> Result<Destination, Error> {
-    use remote::Transport;
-    use written::Destination::*;
-    Ok(match to {
-        File(written) => Destination::File(file::check(context, written)?),
-        Udp(relay) => Destination::Udp(remote::relay(relay, Transport::Udp)?),
-        Tcp(relay) => Destination::Tcp(remote::relay(relay, Transport::Tcp)?),
-        Relp(relay) => Destination::Relp(remote::relay(relay, Transport::Relp)?),
-        Unix(unix) => Destination::Unix { path: socket_path("path", &unix.path)? },
-        UnixStream(unix) => Destination::UnixStream { path: socket_path("path", &unix.path)?, framing: unix.framing },
-        Fifo(fifo) => Destination::Fifo {
-            path: absolute("path", &fifo.path)?,
-            ownership: context.accounts.ownership(&fifo.owner, &fifo.group, fifo.mode.unwrap_or(Mode(0o640)))?,
-        },
-        Tty(tty) => Destination::Tty { path: absolute("path", &tty.path)? },
-        Notify(notify) => {
-            notify.users.iter().try_for_each(|users| limits::USERS.check("users", users.len()))?;
-            Destination::Notify { users: notify.users.clone().filter(|users| !users.iter().any(|user| user == "*")) }
-        }
-        Program(written) => Destination::Program(program::check(context, name, written)?),
-        Kafka(kafka) => Destination::Kafka(remote::kafka(kafka)?),
-    })
-}
+ringlog_plan::with_destinations!(define_check);
 
 /// Gives each output the rules of the earlier ones that can stop a record.
 pub(super) fn apply_stops(outputs: &mut [Output]) -> Result<(), Error> {

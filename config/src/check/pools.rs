@@ -4,10 +4,10 @@ use indexmap::IndexMap;
 
 use super::{Context, limits};
 use crate::error::{At, Error};
-use crate::plan::SpoolSettings;
+use crate::plan::{Destination, Endpoint, Placement, Profile, SpoolSettings};
 use crate::planner::{OutputWish, Wish, Wishes};
 use crate::written::spellings::size_of_lines;
-use crate::written::{Config, Destination, InputOptions, Interval, Output, Pool, PoolName, ReaderPool, Size, Spool};
+use crate::written::{Config, InputOptions, Interval, Output, Pool, PoolName, ReaderPool, Size, Spool};
 
 /// The defaults and the pool table. The caller adds inputs and outputs.
 pub(super) fn check<'a>(context: &Context<'a>) -> Result<Wishes, Error> {
@@ -47,13 +47,15 @@ pub(super) fn of_input(options: &InputOptions) -> Result<Wish, Error> {
     Ok(Wish { pool, worker_pool, ..sizes(options.readers, options.workers, options.ring_size, options.lines)? })
 }
 
-pub(super) fn of_output(config: &Config, output: &Output) -> Result<OutputWish, Error> {
-    if matches!(output.to, Destination::Notify(_)) && (output.pool.is_some() || output.workers.is_some()) {
+pub(super) fn of_output(config: &Config, output: &Output, to: &Destination) -> Result<OutputWish, Error> {
+    let Profile { placement, endpoint, .. } = to.profile();
+    let is_notify = placement == Placement::NotifyProcess;
+    if is_notify && (output.pool.is_some() || output.workers.is_some()) {
         let key = if output.pool.is_some() { "pool" } else { "workers" };
         return Err(Error::new("all Notify outputs share one process").hint(format!("remove `{key}`")).at(&[key]));
     }
     // Whoever comes to a terminal or a FIFO wants recent lines, and their absence must hold nobody back.
-    let is_for_watching = matches!(output.to, Destination::Fifo(_) | Destination::Tty(_) | Destination::Notify(_));
+    let is_for_watching = is_notify || matches!(endpoint, Endpoint::Fifo(_) | Endpoint::Terminal(_));
     let small = Spool { max_size: Some(Size(1 << 20)), when_full: None, ..config.spool };
     Ok(OutputWish {
         wish: Wish {

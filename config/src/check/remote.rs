@@ -1,20 +1,14 @@
-//! Destinations on other machines: relays and Kafka.
+//! Destinations on other machines: relays, and the checks that the plan's list of destinations borrows.
 
 use std::net::Ipv6Addr;
+use std::path::{Path, PathBuf};
 
 use ringlog_syslog::Template;
 
 use super::{absolute, absolute_if_set, limits};
 use crate::error::{At, Error};
-use crate::plan::{Address, KafkaTarget, Relay, RelayFraming, Sasl, TlsClient, parse_fingerprint};
+use crate::plan::{Address, Checker, Relay, RelayFraming, TlsClient, Transport, parse_fingerprint};
 use crate::written::{self, Size};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Transport {
-    Udp,
-    Tcp,
-    Relp,
-}
 
 pub(super) fn relay(relay: &written::Relay, transport: Transport) -> Result<Relay, Error> {
     refuse_foreign_keys(relay, transport)?;
@@ -26,7 +20,7 @@ pub(super) fn relay(relay: &written::Relay, transport: Transport) -> Result<Rela
     Ok(Relay {
         addresses: match (&relay.address, relay.addresses.is_empty()) {
             (Some(one), true) => vec![address(one, default_port).at(&["address"])?],
-            (None, false) => addresses("addresses", &relay.addresses, default_port)?,
+            (None, false) => Checks::addresses("addresses", &relay.addresses, default_port)?,
             _ => {
                 let error = Error::new("a relay needs either `address` or `addresses`");
                 return Err(error.hint("write `address: \"logs.example.org:514\"`"));
@@ -34,7 +28,7 @@ pub(super) fn relay(relay: &written::Relay, transport: Transport) -> Result<Rela
         },
         strategy: relay.strategy,
         framing: relay.framing,
-        tls: relay.tls.as_ref().map(tls_client).transpose().at(&["tls"])?,
+        tls: Checks::tls(&relay.tls)?,
         window: limits::WINDOW.or("window", relay.window, 1024)?,
         max_datagram: limits::DATAGRAM_SIZE.or("max_datagram", relay.max_datagram, Size(65_507))?.0 as u32,
         max_length: limits::MESSAGE_SIZE.if_set("max_length", relay.max_length)?.map(|Size(bytes)| bytes as u32),
@@ -60,25 +54,32 @@ fn refuse_foreign_keys(relay: &written::Relay, transport: Transport) -> Result<(
     })
 }
 
-pub(super) fn kafka(kafka: &written::Kafka) -> Result<KafkaTarget, Error> {
-    let sasl = |sasl: &Sasl| -> Result<Sasl, Error> {
-        Ok(Sasl { password_file: absolute("password_file", &sasl.password_file)?, ..sasl.clone() })
-    };
-    if kafka.topic.is_empty() {
-        return Err(Error::new("the topic is empty").hint("name one, such as \"syslog\"").at(&["topic"]));
+pub(super) struct Checks;
+
+impl Checker for Checks {
+    type Error = Error;
+
+    fn refuse(key: &str, fault: &str, hint: &str) -> Error {
+        Error::new(fault).hint(hint).at(&[key])
     }
-    if kafka.tls.as_ref().is_some_and(|tls| tls.name.is_some() || !tls.fingerprints.is_empty()) {
-        let hint = "each broker's certificate must carry that broker's own name; use `ca`";
-        return Err(Error::new("Kafka takes neither `name` nor `fingerprints`").hint(hint).at(&["tls"]));
+
+    fn absolute_path(keys: &[&str], path: &Path) -> Result<PathBuf, Error> {
+        let (key, outer) = keys.split_last().unwrap_or((&"path", &[]));
+        absolute(key, path).at(outer)
     }
-    Ok(KafkaTarget {
-        brokers: addresses("brokers", &kafka.brokers, 9092)?,
-        topic: kafka.topic.parse::<Template>().at(&["topic"])?,
-        key: kafka.key.as_deref().map(str::parse::<Template>).transpose().at(&["key"])?,
-        compression: kafka.compression,
-        tls: kafka.tls.as_ref().map(tls_client).transpose().at(&["tls"])?,
-        sasl: kafka.sasl.as_ref().map(sasl).transpose().at(&["sasl"])?,
-    })
+
+    fn addresses(key: &str, texts: &[String], default_port: u16) -> Result<Vec<Address>, Error> {
+        limits::ADDRESSES.check(key, texts.len())?;
+        texts.iter().map(|text| address(text, default_port).at(&[key, text])).collect()
+    }
+
+    fn template(key: &str, text: &str) -> Result<Template, Error> {
+        text.parse::<Template>().at(&[key])
+    }
+
+    fn tls(tls: &Option<TlsClient>) -> Result<Option<TlsClient>, Error> {
+        tls.as_ref().map(tls_client).transpose().at(&["tls"])
+    }
 }
 
 fn tls_client(tls: &TlsClient) -> Result<TlsClient, Error> {
@@ -99,11 +100,6 @@ pub(super) fn fingerprints(texts: &[String]) -> Result<(), Error> {
         let error = Error::new(format!("{text:?} is not a SHA-256 or SHA-1 fingerprint"));
         Err(error.hint("`openssl x509 -noout -fingerprint -sha256 -in FILE` prints one").at(&["fingerprints", text]))
     })
-}
-
-fn addresses(key: &str, texts: &[String], default_port: u16) -> Result<Vec<Address>, Error> {
-    limits::ADDRESSES.check(key, texts.len())?;
-    texts.iter().map(|text| address(text, default_port).at(&[key, text])).collect()
 }
 
 fn address(text: &str, default_port: u16) -> Result<Address, Error> {

@@ -138,8 +138,9 @@ impl Parts<'_> {
             pool: self.written.pool.clone(),
             ..written::Output::new(Destination::File(self.file(&absolute("file", path)?)?))
         };
-        plan.outputs.push(output::check(self.context, &self.name, &file)?);
-        wishes.outputs.push(pools::of_output(self.context.config, &file)?);
+        let output = output::check(self.context, &self.name, &file)?;
+        wishes.outputs.push(pools::of_output(self.context.config, &file, &output.to)?);
+        plan.outputs.push(output);
         Ok(())
     }
 

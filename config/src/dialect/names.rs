@@ -23,27 +23,30 @@ pub(super) fn of_input(input: &Input) -> String {
     })
 }
 
-pub(super) fn of_destination(to: &Destination) -> String {
-    let relay =
-        |kind, relay: &Relay| endpoint(kind, relay.address.iter().chain(&relay.addresses).next().map_or("", |a| a));
-    spell(&match to {
-        Destination::File(file) => {
-            file.path.strip_prefix("/var/log/").map_or_else(|| format!("file{}", file.path), str::to_owned)
+macro_rules! define_names {
+    ($($variant:ident($module:ident::$target:ident),)*) => {
+        pub(super) fn of_destination(to: &Destination) -> String {
+            use Destination::*;
+            let relay =
+                |kind, to: &Relay| endpoint(kind, to.address.iter().chain(&to.addresses).next().map_or("", |a| a));
+            spell(&match to {
+                File(file) => file.path.strip_prefix("/var/log/").map_or(format!("file{}", file.path), str::to_owned),
+                Udp(udp) => relay("udp", udp),
+                Tcp(tcp) => relay("tcp", tcp),
+                Relp(relp) => relay("relp", relp),
+                Unix(unix) => format!("unix{}", unix.path.display()),
+                UnixStream(unix) => format!("stream{}", unix.path.display()),
+                Fifo(fifo) => format!("fifo{}", fifo.path.display()),
+                Tty(tty) => format!("tty{}", tty.path.display()),
+                Notify(to) => to.users.as_ref().map_or("everyone".into(), |users| format!("users/{}", users.join("/"))),
+                Program(program) => format!("program{}", program.command.join(" ")),
+                $($variant(written) => <ringlog_plan::$target as ringlog_plan::Target>::stable_name(written),)*
+            })
         }
-        Destination::Udp(udp) => relay("udp", udp),
-        Destination::Tcp(tcp) => relay("tcp", tcp),
-        Destination::Relp(relp) => relay("relp", relp),
-        Destination::Unix(unix) => format!("unix{}", unix.path.display()),
-        Destination::UnixStream(unix) => format!("stream{}", unix.path.display()),
-        Destination::Fifo(fifo) => format!("fifo{}", fifo.path.display()),
-        Destination::Tty(tty) => format!("tty{}", tty.path.display()),
-        Destination::Notify(notify) => {
-            notify.users.as_ref().map_or("everyone".to_owned(), |users| format!("users/{}", users.join("/")))
-        }
-        Destination::Program(program) => format!("program{}", program.command.join(" ")),
-        Destination::Kafka(kafka) => format!("kafka/{}", kafka.topic),
-    })
+    };
 }
+
+ringlog_plan::with_destinations!(define_names);
 
 /// The config's own name for an action, unchanged where it can be.
 pub(super) fn of_label(label: &str) -> String {

@@ -124,13 +124,8 @@ impl Wishes {
 }
 
 fn needs_housekeeping(output: &Output) -> bool {
-    match &output.to {
-        Destination::File(file) => file.rotate.is_some(),
-        Destination::Udp(relay) | Destination::Tcp(relay) | Destination::Relp(relay) => {
-            relay.addresses.iter().any(|address| address.host.parse::<IpAddr>().is_err())
-        }
-        _ => false,
-    }
+    let rotates = matches!(&output.to, Destination::File(file) if file.rotate.is_some());
+    rotates || output.to.needs().hosts.iter().any(|host| host.parse::<IpAddr>().is_err())
 }
 
 fn check_size(plan: &Plan) -> Result<(), Error> {

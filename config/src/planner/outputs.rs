@@ -9,7 +9,7 @@ use super::sizes::{Choice, Member, largest};
 use super::{MAIN_POOL, Parser, Planner};
 use crate::Error;
 use crate::plan::DEFAULT_RING_BYTES;
-use crate::plan::{Destination, Feeds, Output, Plan, Queue, Role, SpoolSettings, WhenFull};
+use crate::plan::{Destination, Endpoint, Feeds, Output, Placement, Plan, Queue, Role, SpoolSettings, WhenFull};
 
 const FILES_POOL: &str = "files";
 const MAX_POOL_NAME_BYTES: usize = 64;
@@ -58,11 +58,10 @@ impl Planner<'_> {
         let routes = Routes::new(self.plan, parsers);
         let (mut pooled, mut notifying) = (Vec::new(), Vec::new());
         for output in 0..self.plan.outputs.len() {
-            match self.plan.outputs[output].to {
-                Destination::Notify { .. } => notifying.push(output),
-                Destination::Program(_) | Destination::Kafka(_) => pooled.push(output),
-                _ if self.plan.settings.model > 3 => pooled.push(output),
-                _ => self.write_directly(&routes, output),
+            match self.plan.outputs[output].to.profile().placement {
+                Placement::NotifyProcess => notifying.push(output),
+                Placement::AnyProcess if self.plan.settings.model <= 3 => self.write_directly(&routes, output),
+                Placement::AnyProcess | Placement::OutputProcess => pooled.push(output),
             }
         }
         let mut pools: IndexMap<String, Vec<Unit>> = IndexMap::new();
@@ -161,10 +160,10 @@ impl Planner<'_> {
 }
 
 fn written_path(to: &Destination) -> Option<PathBuf> {
-    match to {
-        Destination::File(file) => Some(file.path.fixed().map_or_else(|| file.path.to_string().into(), Path::to_owned)),
-        Destination::Fifo { path, .. } | Destination::Tty { path } => Some(path.clone()),
-        _ => None,
+    match to.profile().endpoint {
+        Endpoint::File(path) => Some(path.fixed().map_or_else(|| path.to_string().into(), Path::to_owned)),
+        Endpoint::Fifo(path) | Endpoint::Terminal(path) => Some(path.to_owned()),
+        Endpoint::Socket(_) | Endpoint::Syslog(..) | Endpoint::Other => None,
     }
 }
 

@@ -15,12 +15,11 @@ use ron::ser::PrettyConfig;
 use crate::check::recovery::excuse_inputs;
 use crate::config_file::ConfigFile;
 use crate::error::{Error, MAX_ERRORS, nearest, suggest};
-use crate::written::{Config, spellings};
+use crate::written::{Config, DESTINATION_SECTIONS, spellings};
 
 /// How deep brackets may nest: enough for the deepest condition, at two a level.
 const MAX_NESTING: usize = 64;
 const OUTPUT_KEYS: [&str; 6] = ["from", "select", "when", "format", "compress_repeats", "spool"];
-const DESTINATIONS: [&str; 8] = ["File", "Udp", "Tcp", "Relp", "Relay", "Tty", "Program", "Kafka"];
 
 fn options() -> ron::Options {
     // ron counts up to four steps of recursion for one bracket.
@@ -29,9 +28,15 @@ fn options() -> ron::Options {
         .with_recursion_limit(4 * MAX_NESTING)
 }
 
-pub(crate) fn print(config: &Config) -> String {
-    let style = PrettyConfig::new().depth_limit(2);
-    options().to_string_pretty(config, style).expect("paths are UTF-8 and conditions are shallow") + "\n"
+impl Config {
+    /// The config as RON, with a line for each input and output and without the keys that are left out.
+    ///
+    /// # Panics
+    /// If a path is not UTF-8 or a condition nests past its limit, which no config that was read from text does.
+    pub fn to_ron(&self) -> String {
+        let style = PrettyConfig::new().depth_limit(2);
+        options().to_string_pretty(self, style).expect("paths are UTF-8 and conditions are shallow") + "\n"
+    }
 }
 
 pub(crate) fn parse(source: &ConfigFile) -> Result<Config, Error> {
@@ -128,7 +133,7 @@ fn explain(code: &RonError, rest: &str) -> Error {
         }
         RonError::NoSuchStructField { found, outer, .. }
             if OUTPUT_KEYS.contains(&found.as_str())
-                && outer.as_deref().is_some_and(|it| DESTINATIONS.contains(&it)) =>
+                && outer.as_deref().is_some_and(|it| DESTINATION_SECTIONS.contains(&it)) =>
         {
             Error::new(format!("`{found}` is a key of the output, not of its destination"))
                 .hint(format!("put it after the destination's closing bracket: (to: File(...), {found}: ...)"))

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::section::section;
 use super::{FifoInput, KernelInput, Size, StdinInput, TailInput, TcpInput, UdpInput, UnixInput, UnixStreamInput};
+use ringlog_plan::section;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Input {
@@ -53,12 +53,10 @@ section! {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct ByteRate {
-    pub per_second: Size,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub burst: Option<Size>,
+section! {
+    ByteRate(per_second: Size) {
+        burst: Option<Size>,
+    }
 }
 
 /// Calls a macro with the keys that every input has as its last argument.
@@ -115,7 +113,7 @@ macro_rules! input_section {
         }
 
         const _: () = {
-            crate::written::section::section! {
+            ringlog_plan::section! {
                 Flat($($required: $required_type),*)
                 { $($(#[$key_about])* $key: $type,)* $($(#[$shared_about])* $shared: $shared_type,)* }
             }

@@ -2,44 +2,30 @@
 //!
 //! Every dialect reads into these types. docs/configuration.md gives each key's meaning, default and limit.
 
-mod file;
+mod destinations;
 mod input;
-mod kafka;
-mod local_destinations;
-mod local_inputs;
-mod names;
-mod network_inputs;
 mod output;
 mod pools;
-mod program;
-mod relay;
-mod section;
 mod settings;
+mod sources;
 pub(crate) mod spellings;
 mod tenant;
-mod units;
+mod values;
 
 use std::path::PathBuf;
 
-pub use file::*;
+pub use destinations::*;
 pub use indexmap::IndexMap;
 pub use input::{ByteRate, Input, InputOptions, Rate};
-pub use kafka::*;
-pub use local_destinations::*;
-pub use local_inputs::*;
-pub use names::{Id, PoolName};
-pub use network_inputs::*;
 pub use output::*;
 pub use pools::*;
-pub use program::*;
-pub use relay::*;
+pub use ringlog_plan::{Interval, Kafka, Size};
+use ringlog_plan::{SandboxMode, section};
 use ringlog_syslog::Filter;
-use section::section;
 pub use settings::*;
+pub use sources::*;
 pub use tenant::*;
-pub use units::*;
-
-use crate::plan::SandboxMode;
+pub use values::{Id, Mode, PoolName};
 
 section! {
     Config() {
@@ -65,21 +51,11 @@ section! {
         pools: Pools,
         /// For every input, after its own.
         filters: Vec<Filter>,
-        #[serde(deserialize_with = "names::unique")]
+        #[serde(deserialize_with = "values::unique")]
         inputs: IndexMap<String, Input>,
-        #[serde(deserialize_with = "names::unique")]
+        #[serde(deserialize_with = "values::unique")]
         outputs: IndexMap<String, Output>,
-        #[serde(deserialize_with = "names::unique")]
+        #[serde(deserialize_with = "values::unique")]
         tenants: IndexMap<String, Tenant>,
-    }
-}
-
-impl Config {
-    /// The config as RON, with a line for each input and output and without the keys that are left out.
-    ///
-    /// # Panics
-    /// If a path is not UTF-8 or a condition nests past its limit, which no config that was read from text does.
-    pub fn to_ron(&self) -> String {
-        crate::ron_text::print(self)
     }
 }

@@ -3,9 +3,9 @@
 use ringlog_syslog::{Condition, Filter, Format, Selector};
 use serde::{Deserialize, Serialize};
 
-use super::section::is_default;
 use super::spellings::lines_as_size;
-use super::{Fifo, File, Interval, Kafka, Notify, PoolName, Program, Relay, Size, Spool, Tty, Unix, UnixStream};
+use super::{Fifo, File, Interval, Notify, PoolName, Program, Relay, Size, Spool, Tty, Unix, UnixStream};
+use ringlog_plan::is_default;
 
 /// The fields stand in the order in which they act, which is how they are printed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,17 +61,27 @@ impl Output {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Destination {
-    File(File),
-    Udp(Relay),
-    Tcp(Relay),
-    Relp(Relay),
-    Unix(Unix),
-    UnixStream(UnixStream),
-    Fifo(Fifo),
-    Tty(Tty),
-    Notify(Notify),
-    Program(Program),
-    Kafka(Kafka),
+macro_rules! define_destination {
+    ($($variant:ident($module:ident::$target:ident),)*) => {
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        pub enum Destination {
+            File(File),
+            Udp(Relay),
+            Tcp(Relay),
+            Relp(Relay),
+            Unix(Unix),
+            UnixStream(UnixStream),
+            Fifo(Fifo),
+            Tty(Tty),
+            Notify(Notify),
+            Program(Program),
+            $($variant(<ringlog_plan::$target as ringlog_plan::Target>::Written),)*
+        }
+
+        /// What ron calls the section of a destination's keys, for the hint on a key that belongs to the output.
+        pub(crate) const DESTINATION_SECTIONS: &[&str] =
+            &["File", "Udp", "Tcp", "Relp", "Relay", "Tty", "Program", $(stringify!($variant),)*];
+    };
 }
+
+ringlog_plan::with_destinations!(define_destination);

@@ -1,8 +1,8 @@
 //! The `defaults` and `pools` tables.
 
-use super::section::section;
 use super::spellings::lines_as_size;
-use super::{Id, IndexMap, PoolName, Size, names};
+use super::{Id, IndexMap, PoolName, Size, values};
+use ringlog_plan::section;
 
 section! {
     /// The least that every pool gets.
@@ -18,11 +18,11 @@ section! {
 section! {
     /// Each kind of pool has a name space of its own.
     Pools() {
-        #[serde(deserialize_with = "names::unique")]
+        #[serde(deserialize_with = "values::unique")]
         readers: IndexMap<String, ReaderPool>,
-        #[serde(deserialize_with = "names::unique")]
+        #[serde(deserialize_with = "values::unique")]
         workers: IndexMap<String, Pool>,
-        #[serde(deserialize_with = "names::unique")]
+        #[serde(deserialize_with = "values::unique")]
         outputs: IndexMap<String, Pool>,
     }
 }

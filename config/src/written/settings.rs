@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::section::section;
 use super::{Interval, Size};
 use crate::plan::{SignalAction, WhenFull};
+use ringlog_plan::section;
 
 section! {
     Names() {

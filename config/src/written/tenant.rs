@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use ringlog_syslog::Format;
 
-use super::section::section;
 use super::{ByteRate, Id, PoolName, Rate, Size};
+use ringlog_plan::section;
 
 section! {
     Tenant() {

@@ -1,25 +1,19 @@
-//! Sizes, durations and file modes, as people write them.
+//! Sizes and durations, as people write them.
 
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use ron::value::RawValue;
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-
-use super::names::text_or_number;
+use serde::de::{self, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Bytes: `4096` or `"10MiB"`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size(pub u64);
 
 /// A duration: `"500ms"`, `"7d"`, or a number of seconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Interval(pub Duration);
-
-/// Permission bits: `0o640` or `"0640"`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mode(pub u32);
 
 type Units = [(&'static str, u64)];
 
@@ -94,21 +88,6 @@ impl fmt::Display for Interval {
     }
 }
 
-impl FromStr for Mode {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let bits = u32::from_str_radix(text.trim_start_matches("0o"), 8).ok().filter(|&bits| bits <= 0o7777);
-        bits.map(Mode).ok_or_else(|| format!("{text:?} is not a file mode; write one in octal, such as 0o640"))
-    }
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:04o}", self.0)
-    }
-}
-
 impl<'de> Deserialize<'de> for Size {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         text_or_number(deserializer, "a size such as 4096 or \"10MiB\"")?.parse().map_err(de::Error::custom)
@@ -121,27 +100,43 @@ impl<'de> Deserialize<'de> for Interval {
     }
 }
 
-/// Reads the source text, since the value alone cannot tell a mistaken `440` from `0o670`.
-impl<'de> Deserialize<'de> for Mode {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let raw = Box::<RawValue>::deserialize(deserializer)?;
-        let text = raw.trim().get_ron();
-        let mode: Mode = text.trim_matches('"').parse().map_err(de::Error::custom)?;
-        if text.starts_with(['0', '"']) {
-            return Ok(mode);
-        }
-        Err(de::Error::custom(format!("the mode {text} is a decimal number; write 0o{text} or \"{mode}\"")))
+impl Serialize for Size {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 
-macro_rules! serialize_as_text {
-    ($($type:ty),*) => {$(
-        impl Serialize for $type {
-            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
-            }
-        }
-    )*};
+impl Serialize for Interval {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
 }
 
-serialize_as_text!(Size, Interval, Mode);
+/// A string, or the digits of a whole number that is not negative.
+#[doc(hidden)]
+pub fn text_or_number<'de, D: Deserializer<'de>>(from: D, expected: &'static str) -> Result<String, D::Error> {
+    struct Either(&'static str);
+
+    impl Visitor<'_> for Either {
+        type Value = String;
+
+        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str(self.0)
+        }
+
+        fn visit_str<E: de::Error>(self, text: &str) -> Result<String, E> {
+            Ok(text.to_owned())
+        }
+
+        fn visit_u64<E: de::Error>(self, number: u64) -> Result<String, E> {
+            Ok(number.to_string())
+        }
+
+        /// How RON presents a bare word.
+        fn visit_unit<E: de::Error>(self) -> Result<String, E> {
+            Err(E::invalid_type(de::Unexpected::Other("a word without quotes"), &self))
+        }
+    }
+
+    from.deserialize_any(Either(expected))
+}

@@ -1,11 +1,14 @@
-//! Names that may be written as numbers, and tables in which a name stands once.
+//! Values with a syntax of their own: users, pool names, file modes, and tables in which a name stands once.
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::str::FromStr;
 
 use indexmap::IndexMap;
+use ringlog_plan::text_or_number;
+use ron::value::RawValue;
 use serde::de::{self, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A user or a group.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -52,32 +55,42 @@ impl<'de> Deserialize<'de> for PoolName {
     }
 }
 
-/// A string, or the digits of a whole number that is not negative.
-pub(super) fn text_or_number<'de, D: Deserializer<'de>>(from: D, expected: &'static str) -> Result<String, D::Error> {
-    struct Either(&'static str);
+/// Permission bits: `0o640` or `"0640"`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mode(pub u32);
 
-    impl Visitor<'_> for Either {
-        type Value = String;
+impl FromStr for Mode {
+    type Err = String;
 
-        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-            f.write_str(self.0)
-        }
-
-        fn visit_str<E: de::Error>(self, text: &str) -> Result<String, E> {
-            Ok(text.to_owned())
-        }
-
-        fn visit_u64<E: de::Error>(self, number: u64) -> Result<String, E> {
-            Ok(number.to_string())
-        }
-
-        /// How RON presents a bare word.
-        fn visit_unit<E: de::Error>(self) -> Result<String, E> {
-            Err(E::invalid_type(de::Unexpected::Other("a word without quotes"), &self))
-        }
+    fn from_str(text: &str) -> Result<Self, String> {
+        let bits = u32::from_str_radix(text.trim_start_matches("0o"), 8).ok().filter(|&bits| bits <= 0o7777);
+        bits.map(Mode).ok_or_else(|| format!("{text:?} is not a file mode; write one in octal, such as 0o640"))
     }
+}
 
-    from.deserialize_any(Either(expected))
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:04o}", self.0)
+    }
+}
+
+/// Reads the source text, since the value alone cannot tell a mistaken `440` from `0o670`.
+impl<'de> Deserialize<'de> for Mode {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let raw = Box::<RawValue>::deserialize(deserializer)?;
+        let text = raw.trim().get_ron();
+        let mode: Mode = text.trim_matches('"').parse().map_err(de::Error::custom)?;
+        if text.starts_with(['0', '"']) {
+            return Ok(mode);
+        }
+        Err(de::Error::custom(format!("the mode {text} is a decimal number; write 0o{text} or \"{mode}\"")))
+    }
+}
+
+impl Serialize for Mode {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
 }
 
 /// Reads a table in order. A repeated name is refused, where a plain map would keep the last in silence.

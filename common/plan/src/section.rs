@@ -1,7 +1,9 @@
 //! Declares the structs of a config, which all treat their keys alike.
 
 /// `Name(required keys) { optional keys }`: refuses unknown keys, and prints none that is at its default.
-macro_rules! section {
+#[doc(hidden)]
+#[macro_export]
+macro_rules! config_section {
     (
         $(#[$about:meta])*
         $name:ident($($(#[$required_about:meta])* $required:ident: $required_type:ty),* $(,)?)
@@ -14,15 +16,16 @@ macro_rules! section {
             $($(#[$required_about])* pub $required: $required_type,)*
             $(
                 $(#[$key_about])*
-                #[serde(default, skip_serializing_if = "crate::written::section::is_default")]
+                #[serde(default, skip_serializing_if = "ringlog_plan::is_default")]
                 pub $key: $type,
             )*
         }
     };
 }
 
-pub(super) use section;
+pub use config_section as section;
 
-pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+#[doc(hidden)]
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

@@ -1,59 +1,25 @@
-//! Destinations: where an output's lines go.
+//! The checked settings of files, relays and programs.
 
 use std::collections::BTreeMap;
+use std::fmt::{self, Display, Formatter};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ringlog_syslog::{PathTemplate, Template};
+use ringlog_sys::safe_path::Ownership;
+use ringlog_syslog::PathTemplate;
 use serde::{Deserialize, Serialize};
 
-use super::{Account, Ownership, TlsClient};
+use crate::settings::Account;
+use crate::tls::TlsClient;
 
 /// The `file` of the daemon's own messages that repeat what a handler wrote to standard error.
 pub const HANDLER_STDERR: &str = "stderr";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Destination {
-    File(FileTarget),
-    Udp(Relay),
-    Tcp(Relay),
-    Relp(Relay),
-    Unix {
-        path: PathBuf,
-    },
-    UnixStream {
-        path: PathBuf,
-        framing: RelayFraming,
-    },
-    /// Created if it is missing.
-    Fifo {
-        path: PathBuf,
-        ownership: Ownership,
-    },
-    /// A console, terminal or serial port.
-    Tty {
-        path: PathBuf,
-    },
-    /// The terminals of these users; of everyone, when None.
-    Notify {
-        users: Option<Vec<String>>,
-    },
-    Program(ProgramTarget),
-    Kafka(KafkaTarget),
-}
-
-impl Destination {
-    /// Whether a newline in a message stays one, instead of becoming `#012`.
-    pub fn keeps_newlines(&self) -> bool {
-        matches!(self, Destination::Tcp(relay) | Destination::Relp(relay) if relay.keep_newlines)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FileTarget {
     pub path: PathTemplate,
     pub ownership: Ownership,
-    /// For the folders that are created.
+    /// For the directories that are created.
     pub folders: Ownership,
     /// The uids that may read the file without being able to change it.
     pub readers: FileReaders,
@@ -119,6 +85,17 @@ pub struct Address {
     pub port: u16,
 }
 
+impl Display for Address {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let Address { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
+pub(super) fn address_list(addresses: &[Address]) -> String {
+    addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(", ")
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Strategy {
     /// The first address that works, returning to an earlier one when it is back.
@@ -180,39 +157,4 @@ impl HandlerProtocol {
     pub const Byte: Self = Self::Ack;
     #[deprecated = "use `NoAck`"]
     pub const Plain: Self = Self::NoAck;
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct KafkaTarget {
-    pub brokers: Vec<Address>,
-    pub topic: Template,
-    pub key: Option<Template>,
-    pub compression: KafkaCompression,
-    pub tls: Option<TlsClient>,
-    pub sasl: Option<Sasl>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum KafkaCompression {
-    Off,
-    Gzip,
-    Snappy,
-    #[default]
-    Lz4,
-    Zstd,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Sasl {
-    pub mechanism: SaslMechanism,
-    pub username: String,
-    pub password_file: PathBuf,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum SaslMechanism {
-    Plain,
-    ScramSha256,
-    ScramSha512,
 }

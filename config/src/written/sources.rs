@@ -1,12 +1,12 @@
-//! Inputs from this machine: Unix sockets, FIFOs, standard input, tailed files and the kernel log.
+//! The keys of each kind of input.
 
 use std::path::PathBuf;
 
+use ringlog_plan::{TlsServer, section};
 use ringlog_syslog::Framing;
 
 use super::input::input_section;
-use super::section::section;
-use super::{ByteRate, Id, Interval, Mode, Rate};
+use super::{ByteRate, Id, Interval, Mode, Rate, Size};
 
 section! {
     ProveAuth() {
@@ -77,5 +77,28 @@ input_section! {
     KernelInput() {
         path: Option<PathBuf>,
         boot_id: Option<PathBuf>,
+    }
+}
+
+input_section! {
+    UdpInput(listen: String) {
+        receive_buffer: Option<Size>,
+        allow: Vec<String>,
+        rate: Option<Rate>,
+        byte_rate: Option<ByteRate>,
+    }
+}
+
+input_section! {
+    /// For both `Tcp` and `Relp`.
+    TcpInput(listen: String) {
+        tls: Option<TlsServer>,
+        framing: Framing,
+        max_connections: Option<u32>,
+        max_connections_per_peer: Option<u32>,
+        idle_timeout: Option<Interval>,
+        allow: Vec<String>,
+        rate: Option<Rate>,
+        byte_rate: Option<ByteRate>,
     }
 }

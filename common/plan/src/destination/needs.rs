@@ -1,0 +1,121 @@
+//! What a destination must declare. Nothing here has a default, so the compiler names whatever a new one leaves out.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use ringlog_sys::sandbox::{Ability, Ports};
+use ringlog_syslog::{Format, PathTemplate, Template};
+
+use super::targets::{Address, Relay};
+use crate::tls::TlsClient;
+
+pub const NO_PORTS: Ports = Ports::Only(BTreeSet::new());
+
+/// The checked settings of one kind of destination.
+pub trait Target: Sized {
+    /// Its keys, as a config has them.
+    type Written;
+
+    fn check<C: Checker>(written: &Self::Written) -> Result<Self, C::Error>;
+    /// What a dialect names its output after. A change orphans the spools of every host that upgrades.
+    fn stable_name(written: &Self::Written) -> String;
+    /// For `--check`, with no secrets.
+    fn describe(&self) -> String;
+    fn needs(&self) -> Needs<'_>;
+    fn profile(&self) -> Profile<'_>;
+}
+
+/// The checks that the config lends to a [`Target`]. Each error points at the line of its `key` or `keys`.
+pub trait Checker {
+    type Error;
+
+    fn refuse(key: &str, fault: &str, hint: &str) -> Self::Error;
+    fn absolute_path(keys: &[&str], path: &Path) -> Result<PathBuf, Self::Error>;
+    fn addresses(key: &str, texts: &[String], default_port: u16) -> Result<Vec<Address>, Self::Error>;
+    fn template(key: &str, text: &str) -> Result<Template, Self::Error>;
+    fn tls(tls: &Option<TlsClient>) -> Result<Option<TlsClient>, Self::Error>;
+}
+
+/// What a destination needs of the host. The sandbox and root's helpers allow it nothing else.
+pub struct Needs<'a> {
+    /// The names that the supervisor has looked up for it.
+    pub hosts: Vec<&'a str>,
+    pub tls: Option<&'a TlsClient>,
+    /// Otherwise a library of its own reads the files of `tls`, and the system's authorities.
+    pub uses_rustls: bool,
+    /// It reads the system's certificate authorities.
+    pub system_authorities: bool,
+    pub password_file: Option<&'a Path>,
+    pub abilities: &'static [Ability],
+    /// The remote ports that it connects to.
+    pub tcp: Ports,
+    pub udp: Ports,
+}
+
+impl<'a> Needs<'a> {
+    /// The keys, certificates and passwords that root opens for it.
+    pub fn secret_files(&self) -> impl Iterator<Item = &'a Path> + use<'a> {
+        let of_tls = self.tls.into_iter().flat_map(|tls| [&tls.ca, &tls.certificate, &tls.key]);
+        of_tls.filter_map(Option::as_deref).chain(self.password_file)
+    }
+
+    /// For one that only writes to descriptors that root opens for it.
+    pub(super) fn local(abilities: &'static [Ability]) -> Self {
+        Needs {
+            hosts: Vec::new(),
+            tls: None,
+            uses_rustls: false,
+            system_authorities: false,
+            password_file: None,
+            abilities,
+            tcp: NO_PORTS,
+            udp: NO_PORTS,
+        }
+    }
+
+    pub(super) fn of_relay(relay: &'a Relay, transport: Transport) -> Self {
+        let ports = Ports::Only(relay.addresses.iter().map(|address| address.port).collect());
+        let (abilities, tcp, udp): (&[_], _, _) = match transport {
+            Transport::Udp => (&[Ability::ConnectUdp], NO_PORTS, ports),
+            Transport::Tcp | Transport::Relp => (&[Ability::ConnectTcp], ports, NO_PORTS),
+        };
+        let (hosts, tls) = (relay.addresses.iter().map(|address| &*address.host).collect(), relay.tls.as_ref());
+        let system_authorities = tls.is_some_and(|tls| tls.ca.is_none());
+        Needs { hosts, tls, uses_rustls: true, system_authorities, password_file: None, abilities, tcp, udp }
+    }
+}
+
+/// What the checks and the layout of processes must know of a destination.
+pub struct Profile<'a> {
+    pub default_format: Format,
+    pub placement: Placement,
+    pub endpoint: Endpoint<'a>,
+}
+
+/// Which process writes it. An output that is not a file gets a pool of its own name, unless it names another.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Placement {
+    /// An output process; or, in models 1 to 3, whichever process parses.
+    AnyProcess,
+    /// An output process, in every model.
+    OutputProcess,
+    NotifyProcess,
+}
+
+/// Where its lines end up. That shows loops through the daemon's own inputs, and paths that need a single writer.
+pub enum Endpoint<'a> {
+    File(&'a PathTemplate),
+    Socket(&'a Path),
+    Fifo(&'a Path),
+    Terminal(&'a Path),
+    Syslog(Transport, &'a [Address]),
+    /// Nothing that an input could read.
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Transport {
+    Udp,
+    Tcp,
+    Relp,
+}

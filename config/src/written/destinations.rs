@@ -1,0 +1,126 @@
+//! The keys of each destination that is not in the plan's list: files, relays, local devices and programs.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use ringlog_plan::{HandlerProtocol, Period, RelayFraming, Strategy, TlsClient, section};
+use serde::{Deserialize, Serialize};
+
+use super::{Id, Interval, Mode, Size};
+
+section! {
+    File(
+        /// A path template, such as `/var/log/hosts/{host}.log`.
+        path: String,
+    ) {
+        owner: Option<Id>,
+        group: Option<Id>,
+        mode: Option<Mode>,
+        #[serde(rename = "directory_owner", alias = "folder_owner")]
+        folder_owner: Option<Id>,
+        #[serde(rename = "directory_group", alias = "folder_group")]
+        folder_group: Option<Id>,
+        #[serde(rename = "directory_mode", alias = "folder_mode")]
+        folder_mode: Option<Mode>,
+        readable_by: Option<ReadableBy>,
+        sync: bool,
+        rotate: Option<Rotate>,
+        max_size: Option<Size>,
+        max_open: Option<u32>,
+        max_created: Option<u32>,
+    }
+}
+
+impl File {
+    /// The file at exactly this path, whatever braces it holds.
+    pub fn literal(path: &Path) -> Self {
+        File { path: path.to_string_lossy().replace('{', "{{").replace('}', "}}"), ..File::default() }
+    }
+}
+
+/// Who may read a file without being able to change it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ReadableBy {
+    Users(Vec<Id>),
+    /// The uid that `{uid}` put into the path.
+    UidInPath,
+}
+
+section! {
+    Rotate() {
+        size: Option<Size>,
+        every: Option<Period>,
+        compress: bool,
+        keep: Option<u32>,
+        max_age: Option<Interval>,
+        max_total: Option<Size>,
+    }
+}
+
+section! {
+    /// It has either `address` or `addresses`.
+    Relay() {
+        address: Option<String>,
+        addresses: Vec<String>,
+        strategy: Strategy,
+        framing: RelayFraming,
+        tls: Option<TlsClient>,
+        window: Option<u32>,
+        max_datagram: Option<Size>,
+        max_length: Option<Size>,
+        keep_newlines: bool,
+    }
+}
+
+impl Relay {
+    pub fn to(address: impl Into<String>) -> Self {
+        Relay { address: Some(address.into()), ..Relay::default() }
+    }
+}
+
+section! {
+    Unix(path: PathBuf) {}
+}
+
+section! {
+    UnixStream(path: PathBuf) {
+        framing: RelayFraming,
+    }
+}
+
+section! {
+    Fifo(path: PathBuf) {
+        owner: Option<Id>,
+        group: Option<Id>,
+        mode: Option<Mode>,
+    }
+}
+
+section! {
+    Tty(path: PathBuf) {}
+}
+
+section! {
+    Notify() {
+        /// Everyone, when left out.
+        users: Option<Vec<String>>,
+    }
+}
+
+section! {
+    /// It has either `command` or `shell`.
+    Program() {
+        command: Vec<String>,
+        shell: Option<String>,
+        user: Option<Id>,
+        environment: BTreeMap<String, String>,
+        inherit_environment: bool,
+        handlers: Option<u32>,
+        protocol: HandlerProtocol,
+        window: Option<u32>,
+        transaction: Option<u32>,
+        timeout: Option<Interval>,
+        close_timeout: Option<Interval>,
+        dead_letters: Option<PathBuf>,
+    }
+}
