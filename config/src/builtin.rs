@@ -9,7 +9,7 @@ use crate::written::{Config, Destination, File, Id, Input, Output, TcpInput, Udp
 
 const STANDALONE_ADDRESS: &str = "127.0.0.1:5514";
 
-/// Everything under one folder: `log.sock` and loopback port 5514 into `messages`.
+/// Everything under one directory: `log.sock` and loopback port 5514 into `messages`.
 pub fn standalone(dir: &Path) -> Config {
     let inputs = [
         ("local", Input::Unix(UnixInput { path: dir.join("log.sock"), ..Default::default() })),

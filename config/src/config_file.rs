@@ -14,7 +14,7 @@ use nix::errno::Errno;
 use nix::libc::{O_NOCTTY, O_NONBLOCK};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use crate::Error;
+use crate::error::Error;
 use crate::written::Size;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;

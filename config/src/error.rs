@@ -21,7 +21,7 @@ pub struct Error(Box<Details>);
 struct Details {
     message: String,
     hint: Option<String>,
-    place: Vec<String>,
+    keys: Vec<String>,
     origin: Option<(ConfigFile, Range<usize>)>,
     /// Those after the first.
     others: Vec<Error>,
@@ -37,7 +37,7 @@ impl Error {
         Error::new(format!("the key `{key}` is given twice{}", older.unwrap_or_default())).hint("remove one of the two")
     }
 
-    /// All of them as one, less those that repeat a fault at one place. Those of one file are in the order of its lines.
+    /// All of them as one, less those that repeat a fault at one place. Each file's are in the order of its lines.
     pub(crate) fn join(errors: impl IntoIterator<Item = Error>) -> Option<Error> {
         let mut all: Vec<Error> = Vec::new();
         for mut error in errors {
@@ -62,7 +62,7 @@ impl Error {
     }
 
     fn repeats(&self, other: &Error) -> bool {
-        let is_same_place = self.position().is_some() || self.0.place == other.0.place;
+        let is_same_place = self.position().is_some() || self.0.keys == other.0.keys;
         self.0.message == other.0.message && self.position() == other.position() && is_same_place
     }
 
@@ -71,9 +71,9 @@ impl Error {
         self
     }
 
-    /// Puts keys before the place, as the error travels outwards.
+    /// Puts outer keys first, as the error travels outwards.
     pub(crate) fn at(mut self, keys: &[&str]) -> Self {
-        self.0.place.splice(..0, keys.iter().map(|&key| key.to_owned()));
+        self.0.keys.splice(..0, keys.iter().map(|&key| key.to_owned()));
         self
     }
 
@@ -83,8 +83,8 @@ impl Error {
     }
 
     /// The keys that lead to the fault, such as `outputs`, `messages`, `from`.
-    pub(crate) fn place(&self) -> &[String] {
-        &self.0.place
+    pub(crate) fn keys(&self) -> &[String] {
+        &self.0.keys
     }
 
     /// File, line, fault and hint on one line.
@@ -98,7 +98,7 @@ impl Error {
 
     pub(crate) fn title(&self) -> String {
         let message = &self.0.message;
-        match self.0.place.as_slice() {
+        match self.0.keys.as_slice() {
             [table, name, ..] if ["inputs", "outputs", "tenants"].contains(&table.as_str()) => {
                 format!("{} {name:?}: {message}", table.trim_end_matches('s'))
             }

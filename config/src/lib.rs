@@ -2,21 +2,22 @@
 //!
 //! A config passes through three forms: text, [`written::Config`], and [`plan::Plan`].
 //! `dialect` and `ron_text` read the text, `check` fills in defaults and refuses what cannot work,
-//! and `planner` lays out processes and queues.
+//! and `layout` lays out processes and queues.
 
 pub mod builtin;
 mod check;
 mod config_file;
 mod dialect;
 mod error;
+mod layout;
 mod machine;
-mod planner;
+mod overrides;
 mod ron_text;
 #[cfg(test)]
 mod tests;
 pub mod written;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 pub use check::Missing;
 use config_file::ConfigFile;
@@ -24,23 +25,9 @@ pub use config_file::Opener;
 pub use dialect::{Dialect, Translation, busybox, sysklogd};
 pub use error::Error;
 use machine::{Machine, ThisMachine};
+pub use overrides::*;
 use plan::Plan;
 pub use ringlog_plan as plan;
-
-pub const DEFAULT_RUN_DIR: &str = "/run/ringlogd";
-pub const DEFAULT_STATE_DIR: &str = "/var/lib/ringlogd";
-pub const DEFAULT_CONFIG: &str = "/etc/ringlogd/ringlogd.ron";
-
-/// What the command line says, which wins over the config.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Overrides {
-    pub run_dir: Option<PathBuf>,
-    pub state_dir: Option<PathBuf>,
-    /// Moves an input at `/dev/log`, and adds none.
-    pub socket: Option<PathBuf>,
-    /// By the file's name, when unset.
-    pub dialect: Option<Dialect>,
-}
 
 /// Reads, checks and plans a config file. An error shows the lines at fault. Whatever is [`Missing`] is an error.
 pub fn load(path: &Path, overrides: &Overrides) -> Result<Plan, Error> {
@@ -64,7 +51,7 @@ pub fn load_text(text: &str, dialect: Dialect, opener: &Opener) -> Result<Plan, 
     dialect::read(dialect, &ConfigFile::new(Path::new("config"), text), opener)?.plan(&Overrides::default())
 }
 
-/// Checks and plans a config. Relative paths start at the current folder.
+/// Checks and plans a config. Relative paths start at the current directory.
 pub fn compile(config: &written::Config, overrides: &Overrides) -> Result<Plan, Error> {
     compile_on(&ThisMachine, config, overrides)
 }

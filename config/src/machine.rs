@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use nix::unistd::{Group, Uid, User, geteuid, gethostname};
+use ringlog_plan::Account;
 
-use crate::plan::Account;
 use crate::written::Id;
 
 const LOCAL_FILESYSTEMS: [&str; 9] = ["ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "tmpfs", "overlay"];

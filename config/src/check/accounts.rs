@@ -1,15 +1,16 @@
 //! Users and groups: whom processes run as, and who owns what the daemon creates.
 //!
-//! A name that the machine does not know is noted as [`Missing`], and what it would have been granted goes to nobody.
+//! An unknown name is recorded as [`Missing`], and what it would have been granted goes to nobody.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::Range;
 
+use ringlog_plan::{Account, Ownership};
+
 use super::Missing;
 use crate::error::{At, Error};
 use crate::machine::Machine;
-use crate::plan::{Account, Ownership};
 use crate::written::{Id, Mode};
 
 const DAEMON_USER: &str = "ringlogd";
@@ -17,28 +18,26 @@ const DAEMON_USER: &str = "ringlogd";
 const STAND_IN_IDS: Range<u32> = 65_000..65_534;
 const SETGID: u32 = 0o2000;
 
-pub struct Accounts<'a>(pub &'a dyn Machine, RefCell<Notes>);
-
-#[derive(Default)]
-struct Notes {
-    missing: Vec<Missing>,
+pub struct Accounts<'a> {
+    pub machine: &'a dyn Machine,
+    missing: RefCell<Vec<Missing>>,
     /// The name that each stand-in is for.
-    stand_ins: HashMap<u32, String>,
+    stand_ins: RefCell<HashMap<u32, String>>,
 }
 
 impl<'a> Accounts<'a> {
     pub fn new(machine: &'a dyn Machine) -> Self {
-        Accounts(machine, RefCell::default())
+        Accounts { machine, missing: RefCell::default(), stand_ins: RefCell::default() }
     }
 
     /// What has been found missing since the last call, which was all under these keys.
     pub fn take_missing(&self, keys: &[&str]) -> Vec<Missing> {
-        self.1.borrow_mut().missing.drain(..).map(|missing| missing.at(keys)).collect()
+        self.missing.borrow_mut().drain(..).map(|missing| missing.at(keys)).collect()
     }
 
     /// Whom children run as.
     pub fn of_children(&self, user: &Option<Id>, warnings: &mut Vec<String>) -> Result<Option<Account>, Error> {
-        if user.is_some() || !self.0.is_root() {
+        if user.is_some() || !self.machine.is_root() {
             return self.run_as(user, &["user"], "children run as a uid that no account has");
         }
         Ok(self.unprivileged(DAEMON_USER).or_else(|| {
@@ -59,22 +58,22 @@ impl<'a> Accounts<'a> {
         Ok(Some(candidates.find(|account| account.uid != children.uid).unwrap_or_else(|| children.clone())))
     }
 
-    /// Whom the pool at `place` runs as, if not as the other children.
-    pub fn of_pool(&self, user: &Option<Id>, place: &[&str]) -> Result<Option<Account>, Error> {
-        self.run_as(user, &[place, &["user"]].concat(), "it runs as a uid that no account has")
+    /// Whom the pool at `keys` runs as, if not as the other children.
+    pub fn of_pool(&self, user: &Option<Id>, keys: &[&str]) -> Result<Option<Account>, Error> {
+        self.run_as(user, &[keys, &["user"]].concat(), "it runs as a uid that no account has")
     }
 
     /// The account that a `user` key names. Only root can become another user.
-    fn run_as(&self, user: &Option<Id>, place: &[&str], consequence: &'static str) -> Result<Option<Account>, Error> {
-        let Some(user) = user.as_ref().filter(|_| self.0.is_root()) else { return Ok(None) };
-        let account = match (self.0.account(user), user) {
+    fn run_as(&self, user: &Option<Id>, keys: &[&str], consequence: &'static str) -> Result<Option<Account>, Error> {
+        let Some(user) = user.as_ref().filter(|_| self.machine.is_root()) else { return Ok(None) };
+        let account = match (self.machine.account(user), user) {
             (Some(account), _) => account,
             (None, Id::Number(_)) => {
                 let uid = self.uid(user).at(&["user"])?;
                 Account { name: uid.to_string(), uid, gid: uid }
             }
             (None, Id::Name(name)) => {
-                self.note(no_such("user", user).at(place), consequence);
+                self.add_missing(no_such("user", user).at(keys), consequence);
                 self.stand_in(name).ok_or_else(|| no_such("user", user).at(&["user"]))?
             }
         };
@@ -86,7 +85,7 @@ impl<'a> Accounts<'a> {
     }
 
     pub fn uid(&self, user: &Id) -> Result<u32, Error> {
-        number(user, |_| self.0.account(user).map(|account| account.uid)).ok_or_else(|| no_such("user", user))
+        number(user, |_| self.machine.account(user).map(|account| account.uid)).ok_or_else(|| no_such("user", user))
     }
 
     /// Those of `users` that exist.
@@ -115,7 +114,7 @@ impl<'a> Accounts<'a> {
             ownership.uid = self.unless_missing(user, self.uid(user), key, "the daemon's own user is the owner")?;
         }
         if let (key, Some(group)) = group {
-            let gid = number(group, |name| self.0.gid(name)).ok_or_else(|| no_such("group", group));
+            let gid = number(group, |name| self.machine.gid(name)).ok_or_else(|| no_such("group", group));
             ownership.gid = self.unless_missing(group, gid, key, "no group has more rights than other users")?;
             if ownership.gid.is_none() {
                 // Another group gets its bits, and its members count as others. Neither may gain by that.
@@ -136,37 +135,34 @@ impl<'a> Accounts<'a> {
     ) -> Result<Option<u32>, Error> {
         match (found.at(&[key]), id) {
             (Err(error), Id::Name(_)) => {
-                self.note(error, consequence);
+                self.add_missing(error, consequence);
                 Ok(None)
             }
             (found, _) => found.map(Some),
         }
     }
 
-    fn note(&self, error: Error, consequence: &'static str) {
-        self.1.borrow_mut().missing.push(Missing { error, consequence });
+    fn add_missing(&self, error: Error, consequence: &'static str) {
+        self.missing.borrow_mut().push(Missing { error, consequence });
     }
 
     /// A uid that owns nothing and that no other pool shares. It depends on the name, so a reload keeps it.
     fn stand_in(&self, name: &str) -> Option<Account> {
-        let stand_ins = &mut self.1.borrow_mut().stand_ins;
+        let stand_ins = &mut self.stand_ins.borrow_mut();
         let first = crc32fast::hash(name.as_bytes()) as usize % STAND_IN_IDS.len();
         let mut ids = STAND_IN_IDS.cycle().skip(first).take(STAND_IN_IDS.len());
-        let uid = ids.find(|id| stand_ins.get(id).map_or_else(|| !self.0.has_id(*id), |taken| taken == name))?;
+        let uid = ids.find(|id| stand_ins.get(id).map_or_else(|| !self.machine.has_id(*id), |taken| taken == name))?;
         stand_ins.insert(uid, name.to_owned());
         Some(Account { name: format!("{}{name}", Account::STAND_IN_PREFIX), uid, gid: uid })
     }
 
     fn unprivileged(&self, name: &str) -> Option<Account> {
-        self.0.account(&name.into()).filter(|account| account.uid != 0 && account.gid != 0)
+        self.machine.account(&name.into()).filter(|account| account.uid != 0 && account.gid != 0)
     }
 
     fn nobody(&self) -> Account {
-        self.unprivileged("nobody").unwrap_or_else(|| Account {
-            name: "nobody".into(),
-            uid: Account::NOBODY,
-            gid: Account::NOBODY,
-        })
+        let unlisted = Account { name: "nobody".into(), uid: Account::NOBODY, gid: Account::NOBODY };
+        self.unprivileged("nobody").unwrap_or(unlisted)
     }
 }
 

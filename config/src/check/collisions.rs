@@ -4,8 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use crate::Error;
-use crate::plan::{Destination, FileTarget, Input, Plan, Source};
+use ringlog_plan::{Destination, FileTarget, Input, Plan, Source};
+
+use crate::error::Error;
 
 /// What an input needs for itself alone.
 #[derive(PartialEq, Eq, Hash)]
@@ -43,19 +44,20 @@ fn check_inputs(inputs: &[Input]) -> Result<(), Error> {
     let mut claims: HashMap<Claim, Vec<(&Input, Option<SocketAddr>)>> = HashMap::new();
     for input in inputs {
         let Some((claim, address)) = claim(&input.source) else { continue };
-        let rivals = claims.entry(claim).or_default();
+        let claimants = claims.entry(claim).or_default();
         let clashes = |other: Option<SocketAddr>| address.zip(other).is_none_or(|(one, other)| overlap(one, other));
         let is_elsewhere =
-            |rival: &Input| rival.source.interface().zip(input.source.interface()).is_some_and(|(a, b)| a != b);
-        if let Some((rival, _)) = rivals.iter().find(|(rival, other)| clashes(*other) && !is_elsewhere(rival)) {
-            let error = Error::new(format!("input {:?} already reads {}", rival.name, rival.source))
+            |earlier: &Input| earlier.source.interface().zip(input.source.interface()).is_some_and(|(a, b)| a != b);
+        if let Some((earlier, _)) = claimants.iter().find(|(earlier, other)| clashes(*other) && !is_elsewhere(earlier))
+        {
+            let error = Error::new(format!("input {:?} already reads {}", earlier.name, earlier.source))
                 .hint("give each input an address of its own; any number of outputs can take one input");
             return Err(match &input.admission.tenant {
                 Some(tenant) => error.at(&["tenants", tenant, "socket"]),
                 None => error.at(&["inputs", &input.name, if address.is_some() { "listen" } else { "path" }]),
             });
         }
-        rivals.push((input, address));
+        claimants.push((input, address));
     }
     Ok(())
 }

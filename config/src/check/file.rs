@@ -1,12 +1,13 @@
 //! A file destination.
 
+use ringlog_plan::{FileReaders, FileTarget, Rotation};
+
 use super::{Context, absolute_pattern, limits};
 use crate::error::{At, Error};
-use crate::plan::{FileReaders, FileTarget, Rotation};
 use crate::written::{File, Interval, Mode, ReadableBy, Rotate, Size};
 
 pub(super) fn check(context: &Context, file: &File) -> Result<FileTarget, Error> {
-    let path = absolute_pattern(&file.path, |folder| File::literal(folder.as_ref()).path)?;
+    let path = absolute_pattern(&file.path, |directory| File::literal(directory.as_ref()).path)?;
     let mode = file.mode.unwrap_or(Mode(if file.readable_by.is_some() { 0o600 } else { 0o640 }));
     let target = FileTarget {
         path: path.parse::<ringlog_syslog::PathTemplate>().at(&["path"])?,

@@ -1,17 +1,16 @@
 //! One input: its source, how its messages are parsed, and who may send.
 
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use ipnet::IpNet;
+use ringlog_plan::{
+    Admission, Input, KernelSource, Proof, Rate, Source, StreamLimits, TailSource, TcpListen, TlsServer, UnixSocket,
+};
 use ringlog_syslog::{Action, Condition, Field, Filter, Framing, ParseSettings};
 
 use super::{Context, absolute, absolute_if_set, absolute_pattern, check_filters, limits, listen, socket_path};
 use crate::error::{At, Error};
-use crate::plan::{
-    Admission, Input, KernelSource, Ownership, Proof, Rate, Source, StreamLimits, TailSource, TcpListen, TlsServer,
-    UnixSocket,
-};
 use crate::written::{self, Interval, Mode, Size};
 
 const UNIX_RATE: Rate = Rate { per_second: 2000, burst: 50_000 };
@@ -47,16 +46,21 @@ fn source(context: &Context, input: &written::Input) -> Result<Source, Error> {
     let ownership = |owner, group, mode: Option<Mode>, default| {
         context.accounts.ownership(owner, group, mode.unwrap_or(Mode(default)))
     };
+    let unix_socket = |path: &Path, ownership, create: Option<bool>| -> Result<UnixSocket, Error> {
+        let moved = context.overrides.socket.as_deref().filter(|_| path == Path::new("/dev/log"));
+        let path = socket_path("path", moved.unwrap_or(path))?;
+        Ok(UnixSocket { path, ownership, writers: Vec::new(), create_folder: create.unwrap_or(true) })
+    };
     Ok(match input {
         written::Input::Unix(unix) => {
             let ownership = ownership(&unix.owner, &unix.group, unix.mode, 0o666)?;
-            Source::Unix(unix_socket(context, &unix.path, ownership, unix.create_folder)?)
+            Source::Unix(unix_socket(&unix.path, ownership, unix.create_folder)?)
         }
         written::Input::UnixStream(unix) => {
             let ownership = ownership(&unix.owner, &unix.group, unix.mode, 0o666)?;
             let per_peer = unix.max_connections_per_peer.unwrap_or(MAX_CONNECTIONS_PER_UID);
             let limits = stream_limits(unix.framing, unix.max_connections, per_peer, unix.idle_timeout)?;
-            Source::UnixStream(unix_socket(context, &unix.path, ownership, unix.create_folder)?, limits)
+            Source::UnixStream(unix_socket(&unix.path, ownership, unix.create_folder)?, limits)
         }
         written::Input::Udp(udp) => {
             let (listen, interface) = listen::address(&udp.listen)?;
@@ -81,17 +85,6 @@ fn source(context: &Context, input: &written::Input) -> Result<Source, Error> {
                 .unwrap_or_else(|| "/proc/sys/kernel/random/boot_id".into()),
         }),
     })
-}
-
-fn unix_socket(
-    context: &Context,
-    path: &Path,
-    ownership: Ownership,
-    create: Option<bool>,
-) -> Result<UnixSocket, Error> {
-    let moved: Option<&PathBuf> = context.overrides.socket.as_ref().filter(|_| path == Path::new("/dev/log"));
-    let path = socket_path("path", moved.map_or(path, |moved| moved))?;
-    Ok(UnixSocket { path, ownership, writers: Vec::new(), create_folder: create.unwrap_or(true) })
 }
 
 fn stream_limits(

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::Error;
+use crate::error::Error;
 use crate::written::{Interval, Size};
 
 const KIB: u64 = 1 << 10;
@@ -15,7 +15,7 @@ pub const MAX_SOCKET_PATH_BYTES: usize = 107;
 pub const MAX_STOPPING_OUTPUTS: usize = 256;
 pub const MAX_PRELOAD_LINES: usize = 1_000_000;
 const MAX_NAME_BYTES: usize = 64;
-const MAX_TABLE_ENTRIES: usize = 4096;
+pub const MAX_TABLE_ENTRIES: usize = 4096;
 
 pub const MODEL: Limit<u32> = Limit(1, 6);
 pub const PROCESSES: Limit<u32> = Limit(1, 32);
@@ -37,11 +37,11 @@ pub const RATE: Limit<u32> = Limit(1, 100_000_000);
 pub const BYTE_RATE: Limit<Size> = Limit(Size(KIB), Size(GIB));
 pub const WINDOW: Limit<u32> = Limit(1, 65_536);
 pub const HANDLERS: Limit<u32> = Limit(1, 256);
-pub const FILTERS: Entries = Entries(0, 1024);
-pub const ADDRESSES: Entries = Entries(1, 64);
-pub const PROGRAMS: Entries = Entries(0, 256);
-pub const RANGES: Entries = Entries(0, 4096);
-pub const USERS: Entries = Entries(1, 256);
+pub const FILTERS: ListLimit = ListLimit(0, 1024);
+pub const ADDRESSES: ListLimit = ListLimit(1, 64);
+pub const PROGRAMS: ListLimit = ListLimit(0, 256);
+pub const RANGES: ListLimit = ListLimit(0, 4096);
+pub const USERS: ListLimit = ListLimit(1, 256);
 
 /// The least and the most, both allowed.
 pub struct Limit<T>(T, T);
@@ -65,11 +65,11 @@ impl<T: Copy + PartialOrd + Display> Limit<T> {
 }
 
 /// The least and the most entries of a list.
-pub struct Entries(usize, usize);
+pub struct ListLimit(usize, usize);
 
-impl Entries {
+impl ListLimit {
     pub fn check(&self, key: &str, length: usize) -> Result<(), Error> {
-        let Entries(least, most) = *self;
+        let ListLimit(least, most) = *self;
         if (least..=most).contains(&length) {
             return Ok(());
         }

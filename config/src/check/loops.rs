@@ -8,12 +8,12 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 
 use glob::{MatchOptions, Pattern};
-use ringlog_syslog::{Action, Condition, Field, Filter, PathTemplate, Priority};
-
-use crate::Error;
-use crate::plan::{
+use ringlog_plan::{
     Address, Destination, Endpoint, HANDLER_STDERR, INTERNAL_INPUT, Input, Output, Plan, Source, Transport,
 };
+use ringlog_syslog::{Action, Condition, Field, Filter, PathTemplate, Priority};
+
+use crate::error::Error;
 
 /// An output that writes into an input.
 #[derive(Clone, Copy)]

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::accounts::Accounts;
 use super::recovery::forget_inputs;
-use crate::Error;
+use crate::error::Error;
 use crate::written::{Config, Id};
 
 /// An account, file or time zone that a config names, and that cannot be had just now.
@@ -23,7 +23,7 @@ impl Missing {
 /// What is missing, who needs it, and what the plan does without it.
 impl fmt::Display for Missing {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        if let [table, _, pool, ..] = self.error.place()
+        if let [table, _, pool, ..] = self.error.keys()
             && table == "pools"
         {
             write!(f, "pool {pool:?}: ")?;

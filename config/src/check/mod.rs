@@ -2,7 +2,6 @@
 
 mod accounts;
 mod collisions;
-mod doubts;
 mod file;
 mod input;
 mod limits;
@@ -16,19 +15,23 @@ pub(crate) mod recovery;
 mod remote;
 mod settings;
 mod tenant;
+mod warnings;
 
 use std::path::{Path, PathBuf};
 
 use accounts::Accounts;
+pub(crate) use limits::MAX_TABLE_ENTRIES;
 pub use missing::Missing;
+use ringlog_plan::{Admission, INTERNAL_INPUT, Input, MARK_TEXT, Plan, Settings, Source};
 use ringlog_syslog::{Action, Condition, Facility, Field, Filter, ParseSettings};
+pub(crate) use warnings::tested_field;
 
+use crate::config_file::Opener;
 use crate::error::{At, Error};
+use crate::layout::PoolSpecs;
 use crate::machine::Machine;
-use crate::plan::{Admission, INTERNAL_INPUT, Input, MARK_TEXT, Plan, Settings, Source};
-use crate::planner::Wishes;
+use crate::overrides::Overrides;
 use crate::written::Config;
-use crate::{Opener, Overrides};
 
 /// What the checks of single inputs and outputs share.
 struct Context<'a> {
@@ -45,7 +48,7 @@ pub(crate) fn check(
     whole: &Config,
     overrides: &Overrides,
     missing: &mut Vec<Missing>,
-) -> Result<(Plan, Wishes), Error> {
+) -> Result<(Plan, PoolSpecs), Error> {
     let mut warnings = Vec::new();
     let accounts = Accounts::new(machine);
     let config = &missing::leave_out(&accounts, whole, missing);
@@ -65,27 +68,27 @@ pub(crate) fn check(
         sizes: Vec::new(),
         warnings,
     };
-    let mut wishes = pools::check(&context)?;
+    let mut specs = pools::check(&context)?;
     missing.extend(context.accounts.take_missing(&[]));
     for (name, written) in &config.inputs {
         plan.inputs.push(input::check(&context, name, written).at(&["inputs", name])?);
-        wishes.inputs.push(pools::of_input(written.options()).at(&["inputs", name])?);
+        specs.inputs.push(pools::of_input(written.options()).at(&["inputs", name])?);
         missing.extend(context.accounts.take_missing(&["inputs", name]));
     }
     for (name, written) in &config.outputs {
         let output = output::check(&context, name, written).at(&["outputs", name])?;
-        wishes.outputs.push(pools::of_output(config, written, &output.to).at(&["outputs", name])?);
+        specs.outputs.push(pools::of_output(config, written, &output.to).at(&["outputs", name])?);
         plan.outputs.push(output);
         missing.extend(context.accounts.take_missing(&["outputs", name, "to"]));
     }
     output::apply_stops(&mut plan.outputs)?;
-    tenant::add_all(&context, &mut plan, &mut wishes)?;
+    tenant::add_all(&context, &mut plan, &mut specs)?;
     plan.inputs.push(internal_input(config));
     output::check_routes(&mut plan)?;
     collisions::check(&plan)?;
     loops::check(&mut plan)?;
-    plan.warnings.extend(doubts::all(machine, whole, &plan));
-    Ok((plan, wishes))
+    plan.warnings.extend(warnings::all(machine, whole, &plan));
+    Ok((plan, specs))
 }
 
 fn check_tables(config: &Config) -> Result<(), Error> {
@@ -126,7 +129,8 @@ fn check_filters(filters: &[Filter]) -> Result<(), Error> {
 }
 
 fn absolute(key: &str, path: &Path) -> Result<PathBuf, Error> {
-    let refusal = |why: &str| Error::new(format!("`{key}` {why}")).hint("give the path of a file or folder").at(&[key]);
+    let refusal =
+        |why: &str| Error::new(format!("`{key}` {why}")).hint("give the path of a file or directory").at(&[key]);
     let path = std::path::absolute(path).map_err(|error| refusal(&format!("cannot be used: {error}")))?;
     match path.to_str() {
         None => Err(refusal("is not valid UTF-8")),
@@ -142,14 +146,14 @@ fn absolute_if_set(key: &str, path: &Option<PathBuf>) -> Result<Option<PathBuf>,
     path.as_deref().map(|path| absolute(key, path)).transpose()
 }
 
-/// For a glob or a template. `escape` keeps the current folder's name from being read as part of one.
+/// For a glob or a template. `escape` keeps the current directory's name from being read as part of one.
 fn absolute_pattern(pattern: &str, escape: impl Fn(&str) -> String) -> Result<String, Error> {
     let whole = absolute("path", Path::new(pattern))?.to_string_lossy().into_owned();
     if pattern.starts_with('/') {
         return Ok(whole);
     }
-    let folder = absolute("path", Path::new("."))?.to_string_lossy().into_owned();
-    Ok(whole.replacen(&folder, &escape(&folder), 1))
+    let directory = absolute("path", Path::new("."))?.to_string_lossy().into_owned();
+    Ok(whole.replacen(&directory, &escape(&directory), 1))
 }
 
 fn socket_path(key: &str, path: &Path) -> Result<PathBuf, Error> {

@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
+use ringlog_plan::{Destination, INTERNAL_INPUT, Output, Plan, Rule, Target, Transport};
 use ringlog_syslog::{Action, Condition, Filter};
 
 use super::{Context, absolute, check_filters, file, limits, program, remote, socket_path};
 use crate::error::{At, Error, suggest};
-use crate::plan::{Destination, INTERNAL_INPUT, Output, Plan, Rule, Target, Transport};
 use crate::written::{self, Interval, Mode};
 
 pub(super) fn check(context: &Context, name: &str, output: &written::Output) -> Result<Output, Error> {

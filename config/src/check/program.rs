@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use ringlog_plan::{HandlerProtocol, ProgramTarget, SEARCH_PATH};
+
 use super::{Context, absolute, absolute_if_set, limits};
-use crate::Error;
-use crate::plan::{HandlerProtocol, ProgramTarget, SEARCH_PATH};
+use crate::error::Error;
 use crate::written::{Interval, Program};
 
 pub(super) fn check(context: &Context, name: &str, program: &Program) -> Result<ProgramTarget, Error> {

@@ -1,14 +1,13 @@
 //! Finds further errors in a config, by checking it again without each part that was refused.
 
-use crate::Error;
-use crate::error::MAX_ERRORS;
+use crate::error::{Error, MAX_ERRORS};
 use crate::written::{Config, Input, UnixInput};
 
 /// `first` and the errors that `check` finds behind it, one for each input, output, tenant or setting.
 pub(crate) fn all_errors(first: Error, config: &Config, mut check: impl FnMut(&Config) -> Option<Error>) -> Vec<Error> {
     let (mut config, mut errors) = (config.clone(), vec![first]);
     while errors.len() <= MAX_ERRORS
-        && errors.last().is_some_and(|last| remove(&mut config, last.place()))
+        && errors.last().is_some_and(|last| remove(&mut config, last.keys()))
         && let Some(next) = check(&config)
     {
         errors.push(next);
@@ -17,7 +16,7 @@ pub(crate) fn all_errors(first: Error, config: &Config, mut check: impl FnMut(&C
 }
 
 /// False if there is nothing to remove at this place.
-fn remove(config: &mut Config, place: &[String]) -> bool {
+fn remove(config: &mut Config, keys: &[String]) -> bool {
     macro_rules! reset {
         ($name:expr, $($key:ident)*) => {
             match $name {
@@ -26,9 +25,9 @@ fn remove(config: &mut Config, place: &[String]) -> bool {
             }
         };
     }
-    match place.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+    match keys.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["inputs", name, ..] if config.inputs.shift_remove(name).is_some() => {
-            excuse_inputs(config, |input| input == name);
+            ignore_refused_inputs(config, |input| input == name);
             true
         }
         ["outputs", name, ..] => config.outputs.shift_remove(name).is_some(),
@@ -43,7 +42,7 @@ fn remove(config: &mut Config, place: &[String]) -> bool {
 }
 
 /// Keeps the absence of inputs that were refused from causing errors of its own. The config will never run.
-pub(crate) fn excuse_inputs(config: &mut Config, was_refused: impl Fn(&str) -> bool) {
+pub(crate) fn ignore_refused_inputs(config: &mut Config, was_refused: impl Fn(&str) -> bool) {
     forget_inputs(config, was_refused);
     // A tenant's file needs some socket.
     if !config.tenants.is_empty() {
@@ -53,7 +52,7 @@ pub(crate) fn excuse_inputs(config: &mut Config, was_refused: impl Fn(&str) -> b
 }
 
 /// Takes inputs that have gone out of each `from`, and removes the outputs that took nothing else.
-pub(super) fn forget_inputs(config: &mut Config, has_gone: impl Fn(&str) -> bool) {
+pub(crate) fn forget_inputs(config: &mut Config, has_gone: impl Fn(&str) -> bool) {
     let Config { inputs, outputs, .. } = config;
     outputs.retain(|_, output| {
         let Some(from) = output.from.as_mut().filter(|from| !from.is_empty()) else { return true };

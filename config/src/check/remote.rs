@@ -3,11 +3,11 @@
 use std::net::Ipv6Addr;
 use std::path::{Path, PathBuf};
 
+use ringlog_plan::{Address, Checker, Relay, RelayFraming, TlsClient, Transport, parse_fingerprint};
 use ringlog_syslog::Template;
 
 use super::{absolute, absolute_if_set, limits};
 use crate::error::{At, Error};
-use crate::plan::{Address, Checker, Relay, RelayFraming, TlsClient, Transport, parse_fingerprint};
 use crate::written::{self, Size};
 
 pub(super) fn relay(relay: &written::Relay, transport: Transport) -> Result<Relay, Error> {

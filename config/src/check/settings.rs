@@ -3,12 +3,14 @@
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
+use ringlog_plan::{MetricsFile, NameSettings, Settings};
+
 use super::accounts::Accounts;
 use super::{Missing, absolute, absolute_if_set, limits};
+use crate::config_file::Opener;
 use crate::error::{At, Error};
-use crate::plan::{MetricsFile, NameSettings, Settings};
+use crate::overrides::{DEFAULT_RUN_DIR, DEFAULT_STATE_DIR, Overrides};
 use crate::written::{Config, Interval, Metrics, Names, Size};
-use crate::{DEFAULT_RUN_DIR, DEFAULT_STATE_DIR, Opener, Overrides};
 
 const MAX_HOSTNAME_BYTES: usize = 255;
 const MAX_PRELOAD_BYTES: u64 = 64 << 20;
@@ -29,7 +31,7 @@ pub fn check(
         user: accounts.of_children(&config.user, warnings)?,
         hostname: match &config.hostname {
             Some(name) => hostname(name).at(&["hostname"])?,
-            None => accounts.0.hostname().split('.').next().unwrap_or_default().to_owned(),
+            None => accounts.machine.hostname().split('.').next().unwrap_or_default().to_owned(),
         },
         max_message_size: message_size.0 as usize,
         watchdog: limits::WATCHDOG.or("watchdog", config.watchdog, Interval::seconds(2))?.0,

@@ -3,17 +3,17 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use ringlog_plan::{FileReaders, Output, Plan, Source, Tenant};
 use ringlog_syslog::{Condition, Field};
 
 use super::{Context, absolute, input, limits, output, pools, socket_path};
 use crate::error::{At, Error};
-use crate::plan::{self, Output, Plan, Source, Tenant};
-use crate::planner::Wishes;
+use crate::layout::PoolSpecs;
 use crate::written::{self, Destination, File, Id, InputOptions, Mode, ReadableBy, Rotate, Size, UnixInput};
 
 const DEFAULT_DISK_BUDGET: Size = Size(1 << 30);
 
-pub(super) fn add_all(context: &Context, plan: &mut Plan, wishes: &mut Wishes) -> Result<(), Error> {
+pub(super) fn add_all(context: &Context, plan: &mut Plan, specs: &mut PoolSpecs) -> Result<(), Error> {
     let shared = plan.inputs.iter().filter(|input| input.source.has_credentials());
     let shared_sockets: Vec<String> = shared.map(|input| input.name.clone()).collect();
     let mut owners = HashMap::new();
@@ -27,8 +27,8 @@ pub(super) fn add_all(context: &Context, plan: &mut Plan, wishes: &mut Wishes) -
         }
         warn(&tenant, plan);
         let parts = Parts { context, written, tenant: &tenant, name: format!("tenant-{name}") };
-        parts.add_socket(plan, wishes).at(&["tenants", name])?;
-        parts.add_file(&shared_sockets, plan, wishes).at(&["tenants", name])?;
+        parts.add_socket(plan, specs).at(&["tenants", name])?;
+        parts.add_file(&shared_sockets, plan, specs).at(&["tenants", name])?;
         plan.tenants.push(tenant);
     }
     let own_files: Vec<&Output> = plan.outputs.iter().filter(|output| is_senders_own(context, output)).collect();
@@ -40,9 +40,9 @@ pub(super) fn add_all(context: &Context, plan: &mut Plan, wishes: &mut Wishes) -
 
 /// A tenant's file, a file with readers, or a file for each uid or tenant.
 fn is_senders_own(context: &Context, output: &Output) -> bool {
-    let plan::Destination::File(file) = &output.to else { return false };
+    let ringlog_plan::Destination::File(file) = &output.to else { return false };
     let (path, is_tenants) = (file.path.to_string(), !context.config.outputs.contains_key(&output.name));
-    is_tenants || file.readers != plan::FileReaders::None || path.contains("{uid}") || path.contains("{tenant}")
+    is_tenants || file.readers != FileReaders::None || path.contains("{uid}") || path.contains("{tenant}")
 }
 
 fn check(context: &Context, name: &str, tenant: &written::Tenant) -> Result<Tenant, Error> {
@@ -91,14 +91,14 @@ struct Parts<'a> {
 }
 
 impl Parts<'_> {
-    fn add_socket(&self, plan: &mut Plan, wishes: &mut Wishes) -> Result<(), Error> {
+    fn add_socket(&self, plan: &mut Plan, specs: &mut PoolSpecs) -> Result<(), Error> {
         let Some(path) = &self.written.socket else { return Ok(()) };
         self.refuse_taken_name("input", self.context.config.inputs.contains_key(&self.name))?;
         // Whoever can write to a socket can fill its queue, so it is closed to others wherever its users are known.
         let (owner, mode, writers) = match (self.tenant.uids.as_slice(), &self.written.group) {
             (_, Some(_)) => (None, 0o660, &[][..]),
             ([], None) => (None, 0o666, &[][..]),
-            (&[uid], None) if self.context.accounts.0.is_root() => (Some(Id::Number(uid)), 0o600, &[][..]),
+            (&[uid], None) if self.context.accounts.machine.is_root() => (Some(Id::Number(uid)), 0o600, &[][..]),
             (uids, None) => (None, 0o600, uids),
         };
         let socket = written::Input::Unix(UnixInput {
@@ -117,11 +117,11 @@ impl Parts<'_> {
             socket.writers = writers.to_vec();
         }
         plan.inputs.push(input);
-        wishes.inputs.push(pools::of_input(socket.options())?);
+        specs.inputs.push(pools::of_input(socket.options())?);
         Ok(())
     }
 
-    fn add_file(&self, shared_sockets: &[String], plan: &mut Plan, wishes: &mut Wishes) -> Result<(), Error> {
+    fn add_file(&self, shared_sockets: &[String], plan: &mut Plan, specs: &mut PoolSpecs) -> Result<(), Error> {
         let Some(path) = &self.written.file else { return Ok(()) };
         self.refuse_taken_name("output", self.context.config.outputs.contains_key(&self.name))?;
         let has_socket = self.written.socket.is_some();
@@ -139,7 +139,7 @@ impl Parts<'_> {
             ..written::Output::new(Destination::File(self.file(&absolute("file", path)?)?))
         };
         let output = output::check(self.context, &self.name, &file)?;
-        wishes.outputs.push(pools::of_output(self.context.config, &file, &output.to)?);
+        specs.outputs.push(pools::of_output(self.context.config, &file, &output.to)?);
         plan.outputs.push(output);
         Ok(())
     }

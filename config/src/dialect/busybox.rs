@@ -2,14 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
+use ringlog_plan::Dialect;
 use ringlog_syslog::{Format, Selector};
 
+use super::addresses;
 use super::guard::{Guard, select_where};
 use super::sysklogd::lines::Lines;
-use super::{Dialect, Translation, addresses};
-use crate::config_file::ConfigFile;
+use super::translation::Translation;
+use crate::config_file::{ConfigFile, Opener};
+use crate::error::Error;
 use crate::written::{Destination, File, Input, Interval, Mode, Output, Relay, Rotate, Size, UnixInput};
-use crate::{Error, Opener};
 
 const REPEAT_WINDOW: Interval = Interval::seconds(30);
 
@@ -53,12 +55,8 @@ fn translate(flags: &Flags, translation: &mut Translation) -> Result<(), Error> 
     for remote in &flags.remotes {
         let to = Destination::Udp(Relay::to(addresses::complete(remote)));
         let compress_repeats = flags.drop_repeats.then_some(REPEAT_WINDOW);
-        translation.add_output(
-            Output { format: Some(Format::Raw), compress_repeats, ..Output::new(to) },
-            None,
-            "",
-            None,
-        )?;
+        let output = Output { format: Some(Format::Raw), compress_repeats, ..Output::new(to) };
+        translation.add_output(output, None, "", None)?;
     }
     Ok(())
 }
@@ -76,7 +74,7 @@ fn add_rules(translation: &mut Translation, flags: &Flags) -> Result<Selector, E
         }
         taken = taken.union(&rule.guard.select);
         if let Some(output) = file_output(Path::new(file), rule.guard.clone(), flags)? {
-            translation.add_output(output, None, &rule.text(), Some(&rule.origin))?;
+            translation.add_output(output, None, &rule.origin.rule_text(), Some(&rule.origin))?;
         }
     }
     Ok(taken)

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use glob::{MatchOptions, Pattern};
 
 use super::origin::Origin;
-use crate::config_file::ConfigFile;
+use crate::config_file::{ConfigFile, Opener};
+use crate::error::Error;
 use crate::written::Size;
-use crate::{Error, Opener};
 
 const MAX_DEPTH: usize = 16;
 const MAX_FILES: usize = 4096;

@@ -18,8 +18,8 @@ mod translation;
 pub use ringlog_plan::Dialect;
 pub use translation::Translation;
 
-use crate::config_file::ConfigFile;
-use crate::{Error, Opener};
+use crate::config_file::{ConfigFile, Opener};
+use crate::error::Error;
 
 /// The translation holds the errors after which reading could go on.
 pub(crate) fn read(dialect: Dialect, source: &ConfigFile, opener: &Opener) -> Result<Translation, Error> {

@@ -4,8 +4,8 @@ use std::fmt;
 use std::ops::Range;
 use std::rc::Rc;
 
-use crate::Error;
 use crate::config_file::ConfigFile;
+use crate::error::Error;
 
 #[derive(Clone, Debug)]
 pub(super) struct Origin {
@@ -14,6 +14,11 @@ pub(super) struct Origin {
 }
 
 impl Origin {
+    /// Its text without white space, which tells a rule from others with the same action.
+    pub fn rule_text(&self) -> String {
+        self.file.text[self.span.clone()].split_whitespace().collect()
+    }
+
     pub fn refuse(&self, fault: impl Into<String>, hint: impl Into<String>) -> Error {
         self.blame(Error::new(fault).hint(hint))
     }

@@ -5,7 +5,7 @@ use std::str::Chars;
 
 use ringlog_syslog::Pattern;
 
-use crate::Error;
+use crate::error::Error;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Syntax {

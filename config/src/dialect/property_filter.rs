@@ -6,8 +6,7 @@ use super::guard::not;
 use super::origin::Origin;
 use super::posix_regex::{self, Syntax};
 use super::scanner::Scanner;
-use crate::Error;
-use crate::error::suggest;
+use crate::error::{Error, suggest};
 
 const OPERATORS: [&str; 7] = ["contains", "isequal", "startswith", "endswith", "isempty", "regex", "ereregex"];
 

@@ -3,11 +3,11 @@
 use std::rc::Rc;
 
 use super::origin::Origin;
-use crate::Error;
 use crate::config_file::ConfigFile;
+use crate::error::Error;
 
 /// Far more than nested blocks and conditions ask at one position.
-const MAX_IDLE_TURNS: u32 = 10_000;
+const MAX_IDLE_CALLS: u32 = 10_000;
 
 #[derive(Clone)]
 pub(super) struct Scanner {
@@ -89,9 +89,9 @@ impl Scanner {
     /// after which the text that it could not take is read or refused like any other.
     pub fn is_at_line_end(&mut self) -> bool {
         self.skip_spaces();
-        let turns = if self.idle.0 == self.at { self.idle.1 + 1 } else { 1 };
-        self.idle = (self.at, turns % MAX_IDLE_TURNS);
-        turns == MAX_IDLE_TURNS || matches!(self.peek(), None | Some('\n' | '#'))
+        let calls = if self.idle.0 == self.at { self.idle.1 + 1 } else { 1 };
+        self.idle = (self.at, calls % MAX_IDLE_CALLS);
+        calls == MAX_IDLE_CALLS || matches!(self.peek(), None | Some('\n' | '#'))
     }
 
     /// Refuses anything but a comment in the rest of the line.

@@ -201,9 +201,9 @@ fn names_survive_unrelated_edits() {
 
 #[test]
 fn include_loops_and_deep_includes_are_refused() {
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     for (name, include) in [("rsyslog.conf", "$IncludeConfig"), ("syslog.conf", "include")] {
-        let file = |level: usize| folder.path().join(format!("{level}.conf"));
+        let file = |level: usize| directory.path().join(format!("{level}.conf"));
         let write = |level, next, times| {
             std::fs::write(file(level), format!("{include} {}\n", file(next).display()).repeat(times)).unwrap();
         };

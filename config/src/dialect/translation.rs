@@ -6,21 +6,21 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use indexmap::IndexSet;
+use ringlog_plan::{Dialect, INTERNAL_INPUT, Plan};
 
+use super::names;
 use super::origin::Origin;
-use super::{Dialect, names};
-use crate::check::{self, Missing};
-use crate::config_file::ConfigFile;
-use crate::error::MAX_ERRORS;
+use crate::check::{self, MAX_TABLE_ENTRIES, Missing};
+use crate::config_file::{ConfigFile, Opener};
+use crate::error::{Error, MAX_ERRORS};
 use crate::machine::{Machine, ThisMachine};
-use crate::plan::{INTERNAL_INPUT, Plan};
+use crate::overrides::Overrides;
 use crate::written::{Config, Input, Output, TcpInput, UdpInput};
-use crate::{Error, Opener, Overrides, planner, ron_text};
+use crate::{layout, ron_text};
 
 const MAX_NOTES: usize = 100;
 /// More than are shown, since one fault can be met many times.
 const MAX_RECOVERIES: usize = 10 * MAX_ERRORS;
-const MAX_TABLE_ENTRIES: usize = 4096;
 
 #[derive(Debug, Default)]
 pub struct Translation {
@@ -100,8 +100,8 @@ impl Translation {
     ) -> Result<(Plan, Vec<Missing>), Error> {
         let mut missing = Vec::new();
         let mut attempt = |config: &Config| {
-            let (mut plan, wishes) = check::check(machine, &self.opener, config, overrides, &mut missing)?;
-            planner::lay_out(&mut plan, &wishes, &machine.mount_points()).map(|()| plan)
+            let (mut plan, specs) = check::check(machine, &self.opener, config, overrides, &mut missing)?;
+            layout::lay_out(&mut plan, &specs, &machine.mount_points()).map(|()| plan)
         };
         let errors = match attempt(&self.config) {
             Ok(mut plan) if self.errors.is_empty() => {
@@ -119,17 +119,17 @@ impl Translation {
         // Finding a line in RON takes a pass over the text.
         let mut seen = HashSet::new();
         let missing = missing.into_iter().map(|missing| missing.error);
-        let missing = missing.filter(|error| seen.insert((error.title(), error.place().to_vec()))).take(MAX_RECOVERIES);
+        let missing = missing.filter(|error| seen.insert((error.title(), error.keys().to_vec()))).take(MAX_RECOVERIES);
         let located = errors.into_iter().chain(missing).map(|error| self.locate(error));
         Error::join(self.errors.iter().cloned().chain(located))
     }
 
     fn locate(&self, error: Error) -> Error {
         if let Some(source) = &self.ron_source {
-            let span = ron_text::find(&source.text, error.place());
+            let span = ron_text::find(&source.text, error.keys());
             return error.in_file(source, span);
         }
-        match (1..=error.place().len()).rev().find_map(|length| self.origins.get(&error.place()[..length])) {
+        match (1..=error.keys().len()).rev().find_map(|length| self.origins.get(&error.keys()[..length])) {
             Some(origin) => origin.blame(error),
             None => error,
         }
@@ -137,18 +137,13 @@ impl Translation {
 
     /// Removes the network inputs whose address is not `wanted`.
     pub fn retain_listeners(&mut self, wanted: impl Fn(SocketAddr) -> bool) {
-        let Config { inputs, outputs, .. } = &mut self.config;
-        inputs.retain(|_, input| match input {
+        self.config.inputs.retain(|_, input| match input {
             Input::Udp(UdpInput { listen, .. })
             | Input::Tcp(TcpInput { listen, .. })
             | Input::Relp(TcpInput { listen, .. }) => listen.parse().ok().is_none_or(&wanted),
             _ => true,
         });
-        outputs.retain(|_, output| {
-            let Some(from) = &mut output.from else { return true };
-            from.retain(|name| name == INTERNAL_INPUT || inputs.contains_key(name));
-            !from.is_empty()
-        });
+        check::recovery::forget_inputs(&mut self.config, |name| name != INTERNAL_INPUT);
     }
 
     pub(super) fn note(&mut self, place: &dyn Display, text: impl Display) {
@@ -159,7 +154,7 @@ impl Translation {
     }
 
     /// Says where the setting under these keys was written.
-    pub(super) fn place(&mut self, keys: &[&str], origin: &Origin) {
+    pub(super) fn set_origin(&mut self, keys: &[&str], origin: &Origin) {
         self.origins.insert(keys.iter().map(|&key| key.to_owned()).collect(), origin.clone());
     }
 
@@ -167,7 +162,7 @@ impl Translation {
     pub(super) fn add_input(&mut self, input: Input, origin: Option<&Origin>) -> Result<String, Error> {
         has_room("inputs", self.config.inputs.len(), origin)?;
         let name = unused(names::of_input(&input), |name| self.config.inputs.contains_key(name));
-        origin.inspect(|origin| self.place(&["inputs", &name], origin));
+        origin.inspect(|origin| self.set_origin(&["inputs", &name], origin));
         self.config.inputs.insert(name.clone(), input);
         Ok(name)
     }
@@ -185,7 +180,7 @@ impl Translation {
         let is_taken = |name: &str| self.config.outputs.contains_key(name);
         let plain = label.map_or_else(|| names::of_destination(&output.to), names::of_label);
         let name = if is_taken(&plain) { unused(names::with_checksum(&plain, rule), is_taken) } else { plain };
-        origin.inspect(|origin| self.place(&["outputs", &name], origin));
+        origin.inspect(|origin| self.set_origin(&["outputs", &name], origin));
         self.config.outputs.insert(name.clone(), output);
         Ok(name)
     }

@@ -43,14 +43,14 @@ impl Value<'_> {
     }
 
     /// Why the parser would refuse `other` in this place.
-    fn objection_to(&self, other: &str) -> Option<RonError> {
+    fn error_with(&self, other: &str) -> Option<RonError> {
         let text = [&self.text[..self.span.start], other, &self.text[self.span.end..]].concat();
         let error = options().from_str::<Config>(&text).err()?;
         (offset(&text, error.span.end) <= self.span.start + other.len()).then_some(error.code)
     }
 
     fn takes(&self, other: &str) -> bool {
-        self.objection_to(other).is_none()
+        self.error_with(other).is_none()
     }
 
     fn written(&self) -> &str {
@@ -59,7 +59,7 @@ impl Value<'_> {
 
     /// For `10MB`.
     fn as_amount(&self) -> Error {
-        if let Some(RonError::Message(sentence)) = self.objection_to(&format!("{:?}", self.written())) {
+        if let Some(RonError::Message(sentence)) = self.error_with(&format!("{:?}", self.written())) {
             return Error::from_sentence(&sentence);
         }
         let advice = self.as_text("a number with a unit stands in quotes").or_else(|| self.as_section());
@@ -68,7 +68,7 @@ impl Value<'_> {
 
     /// For `"path": ...`, as in JSON.
     fn as_key(&self) -> Option<Error> {
-        let RonError::NoSuchStructField { expected, .. } = self.objection_to("_")? else { return None };
+        let RonError::NoSuchStructField { expected, .. } = self.error_with("_")? else { return None };
         let key = expected.iter().find(|key| format!("{key:?}") == self.written())?;
         let is_key = self.text[self.span.end..].starts_with(':');
         is_key.then(|| Error::new("a key has no quotes").hint(format!("write {}", spellings::current(key, expected))))
@@ -82,7 +82,7 @@ impl Value<'_> {
 
     /// For `every: "daily"` or `format: "{msg}"`.
     fn as_choice(&self) -> Option<Error> {
-        let RonError::NoSuchEnumVariant { expected, .. } = self.objection_to("_")? else { return None };
+        let RonError::NoSuchEnumVariant { expected, .. } = self.error_with("_")? else { return None };
         let (written, choices) = (self.written(), spellings::without_older(expected).into_iter());
         let near = nearest(written.trim_matches('"'), expected.iter().copied());
         let near = near.map(|near| spellings::current(near, expected));
@@ -103,8 +103,8 @@ impl Value<'_> {
 
     /// For `rate: 500` or `rotate: true`.
     fn as_section(&self) -> Option<Error> {
-        let RonError::NoSuchStructField { expected, .. } = self.objection_to("(_: 0)")? else { return None };
-        let required = match self.objection_to("()") {
+        let RonError::NoSuchStructField { expected, .. } = self.error_with("(_: 0)")? else { return None };
+        let required = match self.error_with("()") {
             Some(RonError::MissingStructField { field, .. }) => Some(field),
             _ => None,
         };

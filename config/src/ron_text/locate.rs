@@ -117,7 +117,7 @@ pub(super) fn closing(bracket: &str) -> Option<&'static str> {
     [("(", ")"), ("[", "]"), ("{", "}")].into_iter().find(|pair| pair.0 == bracket).map(|pair| pair.1)
 }
 
-/// The input, output, tenant or other setting that `at` is in, with its comma. None where its bounds are in doubt.
+/// The input, output, tenant or other setting that `at` is in, with its comma. None where its bounds are unclear.
 pub(super) fn entry_around(text: &str, at: usize) -> Option<Range<usize>> {
     let all: Vec<Token> = tokens(text).collect();
     let found = all.iter().position(|token| token.span.end > at)?;
@@ -137,11 +137,11 @@ pub(super) fn entry_around(text: &str, at: usize) -> Option<Range<usize>> {
 }
 
 /// Follows keys and list items inwards, as far as they are written.
-pub(crate) fn find(text: &str, place: &[String]) -> Range<usize> {
+pub(crate) fn find(text: &str, keys: &[String]) -> Range<usize> {
     let all: Vec<Token> = tokens(text).collect();
     let mut found = all.first().map_or(0..0, |token| token.span.clone());
     let mut scope = all.as_slice();
-    for step in place {
+    for step in keys {
         let Some(depth) = scope.first().map(|token| token.depth + 1) else { break };
         let is_step = |index: &usize| {
             let is_value = *index > 0 && scope[index - 1].text == ":";

@@ -12,7 +12,7 @@ use ron::error::{Error as RonError, Position};
 use ron::extensions::Extensions;
 use ron::ser::PrettyConfig;
 
-use crate::check::recovery::excuse_inputs;
+use crate::check::recovery::ignore_refused_inputs;
 use crate::config_file::ConfigFile;
 use crate::error::{Error, MAX_ERRORS, nearest, suggest};
 use crate::written::{Config, DESTINATION_SECTIONS, spellings};
@@ -57,7 +57,9 @@ pub(crate) fn parse_partly(source: &ConfigFile, errors: &mut Vec<Error>) -> Resu
         let refusal = match options().from_str::<Config>(&text) {
             Ok(config) if blanked.is_empty() => return Ok(config),
             Ok(mut config) => {
-                excuse_inputs(&mut config, |name| blanked.contains(name.strip_prefix("tenant-").unwrap_or(name)));
+                ignore_refused_inputs(&mut config, |name| {
+                    blanked.contains(name.strip_prefix("tenant-").unwrap_or(name))
+                });
                 return Ok(config);
             }
             Err(refusal) => refusal,

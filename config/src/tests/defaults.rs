@@ -65,7 +65,7 @@ fn the_system_config_opens_no_network_port() {
 }
 
 #[test]
-fn relative_paths_start_at_the_current_folder() {
+fn relative_paths_start_at_the_current_directory() {
     let plan = plan(
         r#"(state_dir: "./state", inputs: {"t": Tail(path: "in/*.log")},
             outputs: {"o": (to: File(path: "{app}/o"))})"#,

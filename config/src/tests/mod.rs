@@ -2,7 +2,6 @@
 
 mod advice;
 mod defaults;
-mod doubts;
 mod drawing;
 mod errors;
 mod examples;
@@ -14,6 +13,7 @@ mod pools;
 mod spellings;
 mod tenants;
 mod text;
+mod warnings;
 
 use std::path::{Path, PathBuf};
 
@@ -105,10 +105,10 @@ fn queues<'a>(plan: &'a Plan, producer: &str, consumer: &str) -> Vec<&'a Queue> 
     plan.queues.iter().filter(joins).collect()
 }
 
-/// The files in a folder of the repository that end in `extension`, each with its text.
-fn project_files(folder: &str, extension: &str) -> Vec<(PathBuf, String)> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(folder);
-    let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+/// The files in a directory of the repository that end in `extension`, each with its text.
+fn project_files(directory: &str, extension: &str) -> Vec<(PathBuf, String)> {
+    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(directory);
+    let paths = std::fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
     let paths = paths.filter(|path| path.extension().is_some_and(|found| found == extension));
     paths.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
 }

@@ -110,9 +110,9 @@ fn a_list_of_words_that_stops_short_is_read_or_refused() {
 
 #[test]
 fn a_config_that_multiplies_its_work_is_refused() {
-    let folder = tempfile::tempdir().unwrap();
-    (0..30).for_each(|name| std::fs::create_dir(folder.path().join(name.to_string())).unwrap());
-    let glob = format!("{}/{}none", folder.path().display(), "*/../".repeat(12));
+    let directory = tempfile::tempdir().unwrap();
+    (0..30).for_each(|name| std::fs::create_dir(directory.path().join(name.to_string())).unwrap());
+    let glob = format!("{}/{}none", directory.path().display(), "*/../".repeat(12));
     let long = "x".repeat(1 << 20);
     for (dialect, text, fault) in [
         (Dialect::Rsyslog, format!("$IncludeConfig {glob}"), "more than 100000 names"),

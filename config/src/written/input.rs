@@ -1,9 +1,9 @@
 //! The kinds of input, and the keys that they all share.
 
+use ringlog_plan::section;
 use serde::{Deserialize, Serialize};
 
 use super::{FifoInput, KernelInput, Size, StdinInput, TailInput, TcpInput, UdpInput, UnixInput, UnixStreamInput};
-use ringlog_plan::section;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Input {

@@ -1,11 +1,11 @@
 //! An output, and the kinds of destination.
 
+use ringlog_plan::is_default;
 use ringlog_syslog::{Condition, Filter, Format, Selector};
 use serde::{Deserialize, Serialize};
 
 use super::spellings::lines_as_size;
 use super::{Fifo, File, Interval, Notify, PoolName, Program, Relay, Size, Spool, Tty, Unix, UnixStream};
-use ringlog_plan::is_default;
 
 /// The fields stand in the order in which they act, which is how they are printed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,8 +1,9 @@
 //! The `defaults` and `pools` tables.
 
+use ringlog_plan::section;
+
 use super::spellings::lines_as_size;
 use super::{Id, IndexMap, PoolName, Size, values};
-use ringlog_plan::section;
 
 section! {
     /// The least that every pool gets.

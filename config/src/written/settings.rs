@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
+use ringlog_plan::{SignalAction, WhenFull, section};
+
 use super::{Interval, Size};
-use crate::plan::{SignalAction, WhenFull};
-use ringlog_plan::section;
 
 section! {
     Names() {

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
+use ringlog_plan::section;
 use ringlog_syslog::Format;
 
 use super::{ByteRate, Id, PoolName, Rate, Size};
-use ringlog_plan::section;
 
 section! {
     Tenant() {

@@ -2,14 +2,15 @@
 
 use std::path::Path;
 
+use ringlog_plan::{HandlerProtocol, RelayFraming};
 use ringlog_syslog::Format;
 
 use super::params::{Param, Params};
 use super::script::Script;
 use super::{templates, tls};
-use crate::Error;
-use crate::dialect::{Translation, addresses};
-use crate::plan::{HandlerProtocol, RelayFraming};
+use crate::dialect::addresses;
+use crate::dialect::translation::Translation;
+use crate::error::Error;
 use crate::written::{Destination, Fifo, File, Id, Interval, Mode, Notify, Output, Program, Relay, Size, Unix};
 
 pub(super) const FALLBACK: &str = "action.execOnlyWhenPreviousIsSuspended";
@@ -48,8 +49,8 @@ pub(super) fn build(
         "omprog" => (Some(Destination::Program(program(&params, translation)?)), "RSYSLOG_FileFormat"),
         "omfwd" => (Some(forward(&params, script, translation)?), "RSYSLOG_TraditionalForwardFormat"),
         "omrelp" => {
-            let (tls, window) =
-                (tls::relp_client(&params, translation)?, params.number("windowSize")?.filter(|&size| size > 0));
+            let tls = tls::of_relp(&params, translation)?.map(|tls| tls.client(translation)).transpose()?;
+            let window = params.number("windowSize")?.filter(|&size| size > 0);
             (Some(Destination::Relp(Relay { tls, window, ..stream_relay(&params, script)? })), "RSYSLOG_ForwardFormat")
         }
         "omuxsock" => {
@@ -90,7 +91,7 @@ fn with_module_defaults(action: &Params, module: Option<&Params>) -> Result<Para
 fn file(params: &Params, script: &Script, translation: &mut Translation) -> Result<File, Error> {
     params.forbid("zipLevel", &["0"], "remove it, and compress the file when it is rotated")?;
     if params.switch("createDirs")? == Some(false) {
-        params.note("createDirs", "a missing folder is always created", translation);
+        params.note("createDirs", "a missing directory is always created", translation);
     }
     let mode = |params: &Params, name| params.parsed::<Mode>(name, "write it in octal, such as 0640");
     let Mode(umask) = mode(&script.globals, "umask")?.unwrap_or(Mode(0o022));
@@ -137,7 +138,7 @@ fn forward(params: &Params, script: &Script, translation: &mut Translation) -> R
         }
         _ => RelayFraming::Lines,
     };
-    let tls = tls::tcp_client(params, script, translation)?;
+    let tls = tls::of_driver(params, script, translation)?.map(|tls| tls.client(translation)).transpose()?;
     match params.get("protocol") {
         Some(tcp) if tcp.text().eq_ignore_ascii_case("tcp") => {
             Ok(Destination::Tcp(Relay { framing, tls, ..stream_relay(params, script)? }))

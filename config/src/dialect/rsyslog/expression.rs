@@ -4,10 +4,10 @@ use ringlog_syslog::{Condition, Facility, Field, Severity};
 
 use super::properties::{self, Property};
 use super::tokens;
-use crate::Error;
 use crate::dialect::guard::{all, any, not, one_of};
 use crate::dialect::posix_regex::{self, Syntax};
 use crate::dialect::scanner::Scanner;
+use crate::error::Error;
 
 const MAX_NESTING: usize = 20;
 /// A longer one stands before any that it starts with.

@@ -10,10 +10,10 @@ use super::actions::{self, DISTANT_KEYS, FALLBACK};
 use super::inputs::Binding;
 use super::params::Params;
 use super::script::{Branch, Script, Statement};
-use crate::Error;
-use crate::dialect::Translation;
 use crate::dialect::guard::{Guard, MAX_WORK, all, any, not, one_of, size};
 use crate::dialect::origin::Origin;
+use crate::dialect::translation::Translation;
+use crate::error::Error;
 
 /// Of blocks and calls together.
 const MAX_DEPTH: usize = 48;
@@ -83,8 +83,7 @@ impl Flow<'_> {
             let condition = condition.as_ref().map_or(Ok(all([])), |test| self.with_input_names(test));
             let condition = condition.map_err(|error| origin.blame(error))?;
             self.spend(size(&condition) * (1 + remaining.term_count()) + size(&remaining.condition()), origin)?;
-            let rule: String = origin.file.text[origin.span.clone()].split_whitespace().collect();
-            self.descend(statements, &remaining.and(&condition), &rule, origin)?;
+            self.descend(statements, &remaining.and(&condition), &origin.rule_text(), origin)?;
             remaining = remaining.and(&not(condition));
         }
         Ok(())
@@ -127,11 +126,8 @@ impl Flow<'_> {
         }
         let (mut output, params) = actions::build(action, self.script, self.translation)?;
         for fallback in fallbacks {
-            actions::add_fallback(
-                output.as_mut(),
-                actions::build(fallback, self.script, self.translation)?.0,
-                fallback,
-            )?;
+            let (next, _) = actions::build(fallback, self.script, self.translation)?;
+            actions::add_fallback(output.as_mut(), next, fallback)?;
         }
         let Some(mut output) = output else { return Ok(()) };
         let reaching = guard.unless(&self.stops).output(output.to.clone());
@@ -139,17 +135,17 @@ impl Flow<'_> {
             self.translation.note(origin, "no message reaches this action");
             return Ok(());
         }
-        reaching
-            .when
-            .iter()
-            .try_for_each(|when| not(when.clone()).check().and(when.check()))
-            .map_err(|error| origin.blame(error))?;
+        if let Some(when) = &reaching.when {
+            not(when.clone()).check().and(when.check()).map_err(|error| origin.blame(error))?;
+        }
         (output.from, output.select, output.when) =
             (self.from.clone(), self.with_marks(reaching.select), reaching.when);
         let rule = format!("{} {rule}", self.calls.join(" "));
         let name = self.translation.add_output(output, params.text("name"), &rule, Some(origin))?;
         for ([section, key], param) in DISTANT_KEYS {
-            params.get(param).inspect(|param| self.translation.place(&["outputs", &name, section, key], &param.origin));
+            params
+                .get(param)
+                .inspect(|param| self.translation.set_origin(&["outputs", &name, section, key], &param.origin));
         }
         Ok(())
     }

@@ -5,8 +5,9 @@ use std::path::Path;
 use ringlog_syslog::{Condition, Field, Format};
 
 use super::script::Script;
-use crate::Error;
-use crate::dialect::Translation;
+use crate::check::tested_field;
+use crate::dialect::translation::Translation;
+use crate::error::Error;
 use crate::machine::{Machine, ThisMachine};
 use crate::written::{Destination, Output};
 
@@ -40,7 +41,7 @@ pub(super) fn apply(script: &Script, translation: &mut Translation) -> Result<()
     config.names.lookup = looks_up;
     config.names.preload = (looks_up && Path::new(HOSTS_FILE).exists()).then(|| HOSTS_FILE.into());
     for (key, name) in [("max_message_size", "maxMessageSize"), ("hostname", "localHostname")] {
-        globals.get(name).inspect(|param| translation.place(&[key], &param.origin));
+        globals.get(name).inspect(|param| translation.set_origin(&[key], &param.origin));
     }
     globals.note("privdrop.user.name", "children always drop root, and run as the user ringlogd", translation);
     if globals.switch("parser.escapeControlCharactersOnReceive")? == Some(false) {
@@ -63,22 +64,7 @@ pub(super) fn apply(script: &Script, translation: &mut Translation) -> Result<()
 /// Look-ups are turned on only for a config that uses `fromhost`.
 fn needs_names(output: &Output) -> bool {
     let in_template = |text: &str| text.contains("{from_host}") || text.contains("{from_host:");
-    output.when.as_ref().is_some_and(tests_from_host)
+    output.when.iter().flat_map(Condition::tests).any(|test| tested_field(test) == Some(&Field::FromHost))
         || matches!(&output.to, Destination::File(file) if in_template(&file.path))
         || matches!(&output.format, Some(Format::Template(template)) if in_template(&template.to_string()))
-}
-
-fn tests_from_host(condition: &Condition) -> bool {
-    use Condition::*;
-    match condition {
-        All(parts) | Any(parts) => parts.iter().any(tests_from_host),
-        Not(inner) | IgnoreCase(inner) => tests_from_host(inner),
-        Equals(field, _)
-        | Prefix(field, _)
-        | Suffix(field, _)
-        | Contains(field, _)
-        | Regex(field, _)
-        | OneOf(field, _) => *field == Field::FromHost,
-        InRange(..) | Between(..) | Select(_) => false,
-    }
 }

@@ -1,15 +1,16 @@
 //! Input modules and `input()`.
 
+use ringlog_plan::INTERNAL_INPUT;
 use ringlog_syslog::{Action, Condition, Filter, Framing};
 
 use super::params::{Param, Params};
 use super::script::{DEFAULT_RULESET, Script};
-use super::tls;
-use crate::Error;
+use super::tls::{self, Settings};
+use crate::dialect::addresses;
 use crate::dialect::origin::Origin;
 use crate::dialect::posix_regex::{self, Syntax};
-use crate::dialect::{Translation, addresses};
-use crate::plan::INTERNAL_INPUT;
+use crate::dialect::translation::Translation;
+use crate::error::Error;
 use crate::written::{Input, Interval, KernelInput, Rate, TailInput, TcpInput, UdpInput, UnixInput};
 
 const MODULES: [&str; 9] = ["imuxsock", "imklog", "imkmsg", "immark", "imudp", "imtcp", "imptcp", "imrelp", "imfile"];
@@ -55,7 +56,7 @@ pub(super) fn add_all(script: &Script, translation: &mut Translation) -> Result<
                 let interval =
                     module.get("interval").map_or(Ok(Some(Interval::seconds(1200))), |_| module.seconds("interval"));
                 translation.config.mark_interval = interval?;
-                translation.place(&["mark_interval"], &module.origin);
+                translation.set_origin(&["mark_interval"], &module.origin);
                 module.finish(TUNING, translation)?;
             }
             _ => {}
@@ -92,7 +93,7 @@ fn add(
         input.options_mut().timezone = params.text("defaultTZ").map(str::to_owned);
         let input = translation.add_input(input, Some(&params.origin))?;
         let allowed = script.globals.get("allowedSender");
-        allowed.inspect(|param| translation.place(&["inputs", &input, "allow"], &param.origin));
+        allowed.inspect(|param| translation.set_origin(&["inputs", &input, "allow"], &param.origin));
         bindings.push(Binding { input, rsyslog_name: rsyslog_name.to_owned(), ruleset: ruleset.clone() });
     }
     params.finish(TUNING, translation)
@@ -144,10 +145,10 @@ fn inputs_of(kind: &str, params: &Params, script: &Script, translation: &mut Tra
             }
             match kind {
                 "imtcp" => {
-                    (tcp.tls, tcp.allow) =
-                        (tls::tcp_server(params, script, translation)?, allowed_senders(script, "tcp"))
+                    tcp.tls = tls::of_driver(params, script, translation)?.map(Settings::server).transpose()?;
+                    tcp.allow = allowed_senders(script, "tcp");
                 }
-                "imrelp" => tcp.tls = tls::relp_server(params, translation)?,
+                "imrelp" => tcp.tls = tls::of_relp(params, translation)?.map(Settings::server).transpose()?,
                 _ => {}
             }
             let input = if kind == "imrelp" { Input::Relp } else { Input::Tcp };
@@ -187,8 +188,8 @@ fn unix(params: &Params) -> Result<UnixInput, Error> {
     params.forbid("annotate", &["off"], "remove it; the Json format has the sender's credentials")?;
     params.get("parseTrusted");
     let path = params.required("socket")?.text();
-    let waits_for_folder = !params.is_on("createPath")? && path != "/dev/log";
-    let create_folder = waits_for_folder.then_some(false);
+    let waits_for_directory = !params.is_on("createPath")? && path != "/dev/log";
+    let create_folder = waits_for_directory.then_some(false);
     let mut unix = UnixInput { path: path.into(), create_folder, rate: rate(params, 200)?, ..UnixInput::default() };
     let has_general_parser = params.switch("useSpecialParser")? == Some(false);
     unix.options.hostname = params.text("hostName").map(str::to_owned);
@@ -215,15 +216,12 @@ fn tail(params: &Params) -> Result<TailInput, Error> {
         |regex: &Param| posix_regex::compile(regex.text(), Syntax::Extended).map_err(|error| regex.origin.blame(error));
     let unindented = (params.text("readMode") == Some("2")).then(|| r"^[^ \t]".to_owned());
     let polling_interval = params.seconds("pollingInterval")?.unwrap_or(Interval::seconds(10));
+    let path = params.required("file")?.text().to_owned();
+    let record_start = params.get("startmsg.regex").map(compile).transpose()?;
     let mut tail = TailInput {
-        path: params.required("file")?.text().to_owned(),
+        path,
         poll: (params.text("mode") == Some("polling")).then_some(polling_interval),
-        record_start: params
-            .get("startmsg.regex")
-            .map(compile)
-            .transpose()?
-            .map(|regex| regex.to_string())
-            .or(unindented),
+        record_start: record_start.map(|regex| regex.to_string()).or(unindented),
         record_timeout: params.seconds("readTimeout")?,
         from_start: params.is_on("freshStartTail")?.then_some(false),
         ..TailInput::default()

@@ -1,4 +1,4 @@
-//! The `$` directives. Each stands for a parameter of some objects, and has a reach of its own.
+//! The `$` directives. Each stands for a parameter of some objects, and has a scope of its own.
 
 use std::collections::HashMap;
 
@@ -6,14 +6,13 @@ use super::inputs::JOURNAL_HINT;
 use super::legacy_action::CHANNEL_HINT;
 use super::params::{MAX_PARAMS, Param, Params};
 use super::script::Script;
-use crate::Error;
-use crate::dialect::Translation;
 use crate::dialect::origin::Origin;
-use crate::error::suggest;
-use Reach::*;
+use crate::dialect::translation::Translation;
+use crate::error::{Error, suggest};
+use Scope::*;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Reach {
+enum Scope {
     Global,
     /// The module, wherever the directive stands.
     Module(&'static str),
@@ -28,7 +27,7 @@ enum Reach {
 const ANY_ACTION: &str = "";
 
 #[rustfmt::skip]
-const DIRECTIVES: &[(&str, Reach, &str)] = &[
+const DIRECTIVES: &[(&str, Scope, &str)] = &[
     ("MaxMessageSize", Global, "maxMessageSize"),
     ("LocalHostName", Global, "localHostname"),
     ("PreserveFQDN", Global, "preserveFQDN"),
@@ -129,7 +128,7 @@ const TUNING: &str = "actionqueue* mainmsgqueue* actionresume* actionsendresendl
 
 /// The directives that are in force.
 #[derive(Default)]
-pub(super) struct Legacy(HashMap<Reach, Vec<Param>>);
+pub(super) struct Legacy(HashMap<Scope, Vec<Param>>);
 
 impl Legacy {
     pub fn directive(
@@ -148,8 +147,8 @@ impl Legacy {
                 input.list.extend((!key.is_empty()).then(|| param(key)));
                 script.inputs.push(input);
             }
-            Some(&(_, reach, key)) => {
-                let (in_force, param) = (self.0.entry(reach).or_default(), param(key));
+            Some(&(_, scope, key)) => {
+                let (in_force, param) = (self.0.entry(scope).or_default(), param(key));
                 in_force.retain(|old| old.name != param.name || old.name.contains("permittedpeer"));
                 if in_force.len() >= MAX_PARAMS {
                     return Err(origin.refuse(format!("more than {MAX_PARAMS} permitted peers"), "use a wildcard"));
@@ -157,7 +156,7 @@ impl Legacy {
                 in_force.push(param);
             }
             None if name.eq_ignore_ascii_case("ResetConfigVariables") => {
-                self.0.retain(|reach, _| matches!(reach, Module(_)))
+                self.0.retain(|scope, _| matches!(scope, Module(_)))
             }
             None if param(name).is_among(TUNING) => param(name).note_as_tuning(translation),
             None if param(name).is_among("imjournal*") => return Err(param(name).unsupported(JOURNAL_HINT)),
@@ -192,8 +191,8 @@ impl Legacy {
     }
 
     pub fn finish(self, script: &mut Script) {
-        for (reach, params) in self.0 {
-            if let Module(name) = reach
+        for (scope, params) in self.0 {
+            if let Module(name) = scope
                 && let Some(module) = script.modules.get_mut(name)
             {
                 module.list.splice(..0, params);

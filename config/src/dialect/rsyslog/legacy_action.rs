@@ -2,9 +2,9 @@
 
 use super::params::Params;
 use super::tokens;
-use crate::Error;
 use crate::dialect::addresses;
 use crate::dialect::scanner::Scanner;
+use crate::error::Error;
 
 pub(super) const CHANNEL_HINT: &str =
     "name the file in the action, and rotate it with logrotate, or with `rotate` in RON (docs/configuration.md)";

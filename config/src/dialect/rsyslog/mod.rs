@@ -18,9 +18,9 @@ mod templates;
 mod tls;
 mod tokens;
 
-use super::Translation;
-use crate::Error;
+use super::translation::Translation;
 use crate::config_file::ConfigFile;
+use crate::error::Error;
 
 pub(super) fn translate(source: &ConfigFile, translation: &mut Translation) -> Result<(), Error> {
     let script = syntax::read(source, translation)?;

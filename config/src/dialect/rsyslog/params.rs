@@ -4,10 +4,10 @@ use std::cell::Cell;
 use std::str::FromStr;
 
 use super::tokens;
-use crate::Error;
-use crate::dialect::Translation;
 use crate::dialect::origin::Origin;
 use crate::dialect::scanner::Scanner;
+use crate::dialect::translation::Translation;
+use crate::error::Error;
 use crate::written::{Interval, Size};
 
 pub(super) const MAX_PARAMS: usize = 1024;

@@ -2,9 +2,8 @@
 
 use ringlog_syslog::{Condition, Field};
 
-use crate::Error;
 use crate::dialect::property_filter::PropertyFilter;
-use crate::error::suggest;
+use crate::error::{Error, suggest};
 use crate::machine::{Machine, ThisMachine};
 
 pub(super) struct Property {

@@ -10,15 +10,14 @@ use super::params::{MAX_PARAMS, Params};
 use super::script::{Branch, DEFAULT_RULESET, Script, Statement};
 use super::templates::Definition;
 use super::{expression, inputs, legacy_action, properties, tokens};
-use crate::Error;
 use crate::config_file::ConfigFile;
-use crate::dialect::Translation;
 use crate::dialect::guard::MAX_WORK;
 use crate::dialect::includes::Includes;
 use crate::dialect::origin::Origin;
 use crate::dialect::property_filter::PropertyFilter;
 use crate::dialect::scanner::Scanner;
-use crate::error::suggest;
+use crate::dialect::translation::Translation;
+use crate::error::{Error, suggest};
 
 const MAX_NESTING: usize = 32;
 /// Of the globals, or of one module.
@@ -32,7 +31,8 @@ pub(super) fn read(source: &ConfigFile, translation: &mut Translation) -> Result
         (Params::new(&scanner.here()), IndexMap::new(), HashMap::new(), HashMap::new());
     let script = Script { globals, modules, inputs: Vec::new(), templates, rulesets };
     let (legacy, includes) = (Legacy::default(), Includes::below(source));
-    let mut reader = Reader { script, legacy, includes, depth: 0, work: 0, is_lost: false, lacking: None, translation };
+    let mut reader =
+        Reader { script, legacy, includes, depth: 0, work: 0, is_fatal: false, lacking: None, translation };
     let mut statements = Vec::new();
     reader.file(&mut scanner, &mut statements)?;
     let Reader { mut script, legacy, lacking, .. } = reader;
@@ -56,7 +56,7 @@ struct Reader<'a> {
     /// The weight of all the actions and inputs, each of which has a copy of the directives in force.
     work: usize,
     /// There has been an error after which the reading cannot go on.
-    is_lost: bool,
+    is_fatal: bool,
     /// An error that cost a definition. Whatever uses that would be refused too, so only the syntax is checked.
     lacking: Option<Error>,
     translation: &'a mut Translation,
@@ -80,8 +80,8 @@ impl Reader<'_> {
             self.check_progress(scanner, start)
         });
         let Err(error) = read else { return Ok(()) };
-        self.is_lost = self.is_lost || !tokens::skip_statement(scanner, start);
-        if self.is_lost {
+        self.is_fatal = self.is_fatal || !tokens::skip_statement(scanner, start);
+        if self.is_fatal {
             return Err(error);
         }
         self.depth = depth;
@@ -89,7 +89,7 @@ impl Reader<'_> {
         if ["template", "ruleset", "include"].iter().any(|kind| skipped.starts_with(kind)) {
             self.lacking = Some(error.clone());
         }
-        self.translation.recover(Err(error)).inspect_err(|_| self.is_lost = true)
+        self.translation.recover(Err(error)).inspect_err(|_| self.is_fatal = true)
     }
 
     fn check_progress(&mut self, scanner: &Scanner, start: usize) -> Result<(), Error> {
@@ -104,7 +104,7 @@ impl Reader<'_> {
             ..=MAX_WORK => return Ok(()),
             _ => format!("by this line, the actions and inputs have more than {MAX_WORK} parameters"),
         };
-        self.is_lost = true;
+        self.is_fatal = true;
         Err(scanner.since(start).refuse(fault, "remove some"))
     }
 
@@ -158,7 +158,7 @@ impl Reader<'_> {
     fn block(&mut self, scanner: &mut Scanner, opening: &Origin) -> Result<Vec<Statement>, Error> {
         self.depth += 1;
         if self.depth > MAX_NESTING {
-            self.is_lost = true;
+            self.is_fatal = true;
             return Err(
                 opening.refuse(format!("blocks nest more than {MAX_NESTING} deep"), "join conditions with `and`")
             );
@@ -321,7 +321,7 @@ impl Reader<'_> {
         for path in self.includes.expand(pattern, optional, origin)? {
             let source = self.includes.enter(&path, origin, &self.translation.opener)?;
             self.translation.files.insert(path);
-            self.file(&mut Scanner::new(source), out).inspect_err(|_| self.is_lost = true)?;
+            self.file(&mut Scanner::new(source), out).inspect_err(|_| self.is_fatal = true)?;
             self.includes.leave();
         }
         Ok(())

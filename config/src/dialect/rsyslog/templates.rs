@@ -5,11 +5,10 @@ use ringlog_syslog::{Field, Template};
 use super::params::{Param, Params};
 use super::script::Script;
 use super::{properties, tokens};
-use crate::Error;
-use crate::dialect::Translation;
 use crate::dialect::origin::Origin;
 use crate::dialect::scanner::Scanner;
-use crate::error::suggest;
+use crate::dialect::translation::Translation;
+use crate::error::{Error, suggest};
 
 const BUILT_IN: [&str; 6] = [
     "RSYSLOG_FileFormat",
@@ -163,14 +162,9 @@ fn placeholder(inside: &str, escapes_tab: bool, is_json: bool) -> Result<String,
     // rsyslog escapes last, in whatever order the options stand.
     edits.sort_by_key(|edit| edit == "json" || edit == "csv");
     edits.dedup();
-    let separator = if edits.is_empty() {
-        ""
-    } else if start.contains(':') {
-        ","
-    } else {
-        ":"
-    };
-    let placeholder = format!("{{{start}{separator}{}}}", edits.join(","));
+    let separator = if start.contains(':') { "," } else { ":" };
+    let edits = if edits.is_empty() { String::new() } else { separator.to_owned() + &edits.join(",") };
+    let placeholder = format!("{{{start}{edits}}}");
     let key = if out_name.is_empty() { name } else { out_name };
     Ok(if options.contains("jsonf") { format!("\"{key}\":\"{placeholder}\"") } else { placeholder })
 }

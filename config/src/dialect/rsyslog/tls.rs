@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
+use ringlog_plan::{TlsClient, TlsServer};
+
 use super::params::{Param, Params};
 use super::script::Script;
-use crate::Error;
-use crate::dialect::Translation;
-use crate::plan::{TlsClient, TlsServer};
+use crate::dialect::translation::Translation;
+use crate::error::Error;
 
 const LIBRARY_SETTINGS: &str = "gnutlsprioritystring tls.prioritystring tls.tlscfgcmd tls.tlslib tls.dhbits tls.compression \
     streamdriver.permitexpiredcerts streamdriverpermitexpiredcerts streamdriver.checkextendedkeypurpose \
@@ -21,7 +22,7 @@ enum Trust {
 }
 
 /// What both kinds of module say, each in its own words.
-struct Settings<'a> {
+pub(super) struct Settings<'a> {
     params: &'a Params,
     trust: Trust,
     peers: Vec<String>,
@@ -30,31 +31,11 @@ struct Settings<'a> {
     key: Option<PathBuf>,
 }
 
-pub(super) fn tcp_server(
-    params: &Params,
+pub(super) fn of_driver<'a>(
+    params: &'a Params,
     script: &Script,
     notes: &mut Translation,
-) -> Result<Option<TlsServer>, Error> {
-    of_driver(params, script, notes)?.map(Settings::server).transpose()
-}
-
-pub(super) fn relp_server(params: &Params, notes: &mut Translation) -> Result<Option<TlsServer>, Error> {
-    of_relp(params, notes)?.map(Settings::server).transpose()
-}
-
-pub(super) fn tcp_client(
-    params: &Params,
-    script: &Script,
-    notes: &mut Translation,
-) -> Result<Option<TlsClient>, Error> {
-    of_driver(params, script, notes)?.map(|settings| settings.client(notes)).transpose()
-}
-
-pub(super) fn relp_client(params: &Params, notes: &mut Translation) -> Result<Option<TlsClient>, Error> {
-    of_relp(params, notes)?.map(|settings| settings.client(notes)).transpose()
-}
-
-fn of_driver<'a>(params: &'a Params, script: &Script, notes: &mut Translation) -> Result<Option<Settings<'a>>, Error> {
+) -> Result<Option<Settings<'a>>, Error> {
     let either =
         |suffix| params.get(&format!("streamDriver{suffix}")).or(params.get(&format!("streamDriver.{suffix}")));
     let file = |kind: &str| {
@@ -74,7 +55,7 @@ fn of_driver<'a>(params: &'a Params, script: &Script, notes: &mut Translation) -
     }
 }
 
-fn of_relp<'a>(params: &'a Params, notes: &mut Translation) -> Result<Option<Settings<'a>>, Error> {
+pub(super) fn of_relp<'a>(params: &'a Params, notes: &mut Translation) -> Result<Option<Settings<'a>>, Error> {
     let file = |name| params.text(name).map(PathBuf::from);
     let (trust, peers) = (trust(params.get("tls.authMode"), Trust::Anyone)?, params.texts("tls.permittedPeer"));
     let (ca, certificate, key) = (file("tls.caCert"), file("tls.myCert"), file("tls.myPrivKey"));
@@ -100,7 +81,7 @@ fn trust(mode: Option<&Param>, default: Trust) -> Result<Trust, Error> {
 }
 
 impl Settings<'_> {
-    fn server(self) -> Result<TlsServer, Error> {
+    pub fn server(self) -> Result<TlsServer, Error> {
         let refuse = |fault: &str, hint: &str| Err(self.params.origin.refuse(fault, hint));
         let (Some(certificate), Some(key)) = (self.certificate.clone(), self.key.clone()) else {
             return refuse("TLS without a certificate is not supported", "give this input a certificate and its key");
@@ -119,7 +100,7 @@ impl Settings<'_> {
         Ok(TlsServer { certificate, key, client_ca: self.ca.filter(|_| needs_authority), client_names, fingerprints })
     }
 
-    fn client(self, notes: &mut Translation) -> Result<TlsClient, Error> {
+    pub fn client(self, notes: &mut Translation) -> Result<TlsClient, Error> {
         let (origin, target) = (&self.params.origin, self.params.required("target")?.text());
         let is_target = |peer: &String| glob::Pattern::new(peer).is_ok_and(|peer| peer.matches(target));
         let name = match self.peers_for(Trust::Name).as_slice() {

@@ -1,7 +1,7 @@
 //! The small parts of rsyslog's text: blanks, comments, names and strings.
 
-use crate::Error;
 use crate::dialect::scanner::Scanner;
+use crate::error::Error;
 
 pub(super) fn skip_blank(scanner: &mut Scanner) -> Result<(), Error> {
     loop {

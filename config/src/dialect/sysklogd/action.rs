@@ -6,9 +6,8 @@ use ringlog_syslog::Format;
 
 use super::lines::Rule;
 use super::{Flags, Rotation};
-use crate::Error;
 use crate::dialect::addresses;
-use crate::error::suggest;
+use crate::error::{Error, suggest};
 use crate::written::{Destination, Fifo, File, Mode, Notify, Output, Relay, Rotate, Size};
 
 const DEFAULT_ROTATED_FILES: u32 = 5;

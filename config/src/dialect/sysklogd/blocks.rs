@@ -2,12 +2,11 @@
 
 use ringlog_syslog::{Condition, Field, Selector};
 
-use crate::Error;
-use crate::dialect::Translation;
 use crate::dialect::guard::{Guard, any, not, one_of};
 use crate::dialect::property_filter::PropertyFilter;
 use crate::dialect::scanner::Scanner;
-use crate::error::suggest;
+use crate::dialect::translation::Translation;
+use crate::error::{Error, suggest};
 
 const PROPERTIES: [(&str, Field); 8] = [
     ("msg", Field::Msg),

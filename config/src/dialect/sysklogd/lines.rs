@@ -6,19 +6,18 @@ use ringlog_syslog::Selector;
 
 use super::Rotation;
 use super::blocks::Blocks;
-use crate::Error;
 use crate::config_file::ConfigFile;
-use crate::dialect::Translation;
 use crate::dialect::guard::{Guard, MAX_WORK, size};
 use crate::dialect::includes::Includes;
 use crate::dialect::origin::Origin;
 use crate::dialect::scanner::Scanner;
-use crate::error::suggest;
+use crate::dialect::translation::Translation;
+use crate::error::{Error, suggest};
 use crate::written::Size;
 
 const KEYWORDS: [&str; 7] = ["include", "listen", "notify", "rotate_count", "rotate_size", "secure_mode", "udp_size"];
 
-pub(in crate::dialect) struct Rule {
+pub struct Rule {
     pub guard: Guard,
     pub action: String,
     /// What follows the `;` after the action.
@@ -26,15 +25,8 @@ pub(in crate::dialect) struct Rule {
     pub origin: Origin,
 }
 
-impl Rule {
-    /// Tells it from other rules with the same action.
-    pub fn text(&self) -> String {
-        self.origin.file.text[self.origin.span.clone()].split_whitespace().collect()
-    }
-}
-
 #[derive(Default)]
-pub(in crate::dialect) struct Lines {
+pub struct Lines {
     pub rules: Vec<Rule>,
     pub listen: Vec<(String, Origin)>,
     pub secure_mode: Option<u8>,

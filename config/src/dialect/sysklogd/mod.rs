@@ -11,12 +11,14 @@ use std::str::FromStr;
 
 use lines::{Lines, Rule};
 
+use ringlog_plan::{Dialect, SignalAction};
+
+use super::addresses;
 use super::origin::Origin;
-use super::{Dialect, Translation, addresses};
-use crate::config_file::ConfigFile;
-use crate::plan::SignalAction;
+use super::translation::Translation;
+use crate::config_file::{ConfigFile, Opener};
+use crate::error::Error;
 use crate::written::{Destination, Input, Interval, KernelInput, Size, UdpInput, UnixInput};
-use crate::{Error, Opener};
 
 const DEFAULT_MARK_MINUTES: u32 = 20;
 
@@ -152,7 +154,7 @@ fn add_rule(translation: &mut Translation, rule: &Rule, flags: &Flags) -> Result
     } else if output.select.is_empty() {
         translation.note(&rule.origin, "this selector matches no message");
     } else {
-        translation.add_output(output, None, &rule.text(), Some(&rule.origin))?;
+        translation.add_output(output, None, &rule.origin.rule_text(), Some(&rule.origin))?;
     }
     Ok(())
 }

@@ -4,37 +4,38 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
+use ringlog_plan::{
+    DEFAULT_RING_BYTES, Destination, Endpoint, Feeds, Output, Placement, Plan, Queue, Role, SpoolSettings, WhenFull,
+};
 
-use super::sizes::{Choice, Member, largest};
-use super::{MAIN_POOL, Parser, Planner};
-use crate::Error;
-use crate::plan::DEFAULT_RING_BYTES;
-use crate::plan::{Destination, Endpoint, Feeds, Output, Placement, Plan, Queue, Role, SpoolSettings, WhenFull};
+use super::sizes::{Member, Setting, largest};
+use super::{Layout, MAIN_POOL, Parser};
+use crate::error::Error;
 
 const FILES_POOL: &str = "files";
 const MAX_POOL_NAME_BYTES: usize = 64;
 
 /// Outputs that must be in one process, because they write to one path.
-struct Unit {
+struct PathGroup {
     outputs: Vec<usize>,
-    home: String,
+    unmerged_pool: String,
 }
 
 /// Which parsers handle which inputs.
 struct Routes<'a> {
     parsers: &'a [Parser],
-    input_places: HashMap<String, usize>,
+    input_indexes: HashMap<String, usize>,
     parsers_of_input: Vec<Vec<usize>>,
 }
 
 impl<'a> Routes<'a> {
     fn new(plan: &Plan, parsers: &'a [Parser]) -> Self {
         let mut parsers_of_input = vec![Vec::new(); plan.inputs.len()];
-        for (place, parser) in parsers.iter().enumerate() {
-            parser.inputs.iter().for_each(|&input| parsers_of_input[input].push(place));
+        for (index, parser) in parsers.iter().enumerate() {
+            parser.inputs.iter().for_each(|&input| parsers_of_input[input].push(index));
         }
-        let input_places = plan.inputs.iter().map(|input| input.name.clone()).zip(0..).collect();
-        Routes { parsers, input_places, parsers_of_input }
+        let input_indexes = plan.inputs.iter().map(|input| input.name.clone()).zip(0..).collect();
+        Routes { parsers, input_indexes, parsers_of_input }
     }
 
     /// Each parser that can reach one of these outputs, with the inputs that do, in the config's order.
@@ -44,7 +45,7 @@ impl<'a> Routes<'a> {
         let Some(lists) = lists else {
             return self.parsers.iter().map(|parser| (parser, parser.inputs.clone())).collect();
         };
-        let inputs: BTreeSet<usize> = lists.into_iter().flatten().map(|name| self.input_places[name]).collect();
+        let inputs: BTreeSet<usize> = lists.into_iter().flatten().map(|name| self.input_indexes[name]).collect();
         let mut reaching: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
         for input in inputs {
             self.parsers_of_input[input].iter().for_each(|&parser| reaching.entry(parser).or_default().push(input));
@@ -53,7 +54,7 @@ impl<'a> Routes<'a> {
     }
 }
 
-impl Planner<'_> {
+impl Layout<'_> {
     pub(super) fn add_outputs(&mut self, parsers: &[Parser], mount_points: &[PathBuf]) -> Result<(), Error> {
         let routes = Routes::new(self.plan, parsers);
         let (mut pooled, mut notifying) = (Vec::new(), Vec::new());
@@ -64,16 +65,21 @@ impl Planner<'_> {
                 Placement::AnyProcess | Placement::OutputProcess => pooled.push(output),
             }
         }
-        let mut pools: IndexMap<String, Vec<Unit>> = IndexMap::new();
-        for unit in self.units(&pooled, &mount_points.iter().map(PathBuf::as_path).collect())? {
-            let name = if self.wishes.single_pool { MAIN_POOL } else { &unit.home };
-            pools.entry(name.to_owned()).or_default().push(unit);
+        let mut pools: IndexMap<String, Vec<PathGroup>> = IndexMap::new();
+        for group in self.groups(&pooled, &mount_points.iter().map(PathBuf::as_path).collect())? {
+            let name = if self.specs.single_pool { MAIN_POOL } else { &group.unmerged_pool };
+            pools.entry(name.to_owned()).or_default().push(group);
         }
-        for (name, units) in pools {
-            self.add_output_pool(&routes, Role::Output, &name, &units);
+        for (name, groups) in pools {
+            self.add_output_pool(&routes, Role::Output, &name, &groups);
         }
         if !notifying.is_empty() {
-            self.add_output_pool(&routes, Role::Notify, MAIN_POOL, &[Unit { outputs: notifying, home: String::new() }]);
+            self.add_output_pool(
+                &routes,
+                Role::Notify,
+                MAIN_POOL,
+                &[PathGroup { outputs: notifying, unmerged_pool: String::new() }],
+            );
         }
         Ok(())
     }
@@ -84,23 +90,23 @@ impl Planner<'_> {
         }
     }
 
-    fn units(&self, outputs: &[usize], mount_points: &HashSet<&Path>) -> Result<Vec<Unit>, Error> {
+    fn groups(&self, outputs: &[usize], mount_points: &HashSet<&Path>) -> Result<Vec<PathGroup>, Error> {
         let mut by_path: IndexMap<Result<PathBuf, usize>, Vec<usize>> = IndexMap::new();
         for &output in outputs {
             by_path.entry(written_path(&self.plan.outputs[output].to).ok_or(output)).or_default().push(output);
         }
-        let unit = |outputs: Vec<usize>| {
+        let group = |outputs: Vec<usize>| {
             let usual = || usual_pool(&self.plan.outputs[outputs[0]], mount_points);
-            Ok(Unit { home: self.named_pool(&outputs)?.cloned().unwrap_or_else(usual), outputs })
+            Ok(PathGroup { unmerged_pool: self.named_pool(&outputs)?.cloned().unwrap_or_else(usual), outputs })
         };
-        by_path.into_values().map(unit).collect()
+        by_path.into_values().map(group).collect()
     }
 
-    /// The pool that any of a unit's outputs names.
+    /// The pool that any of a group's outputs names.
     fn named_pool(&self, outputs: &[usize]) -> Result<Option<&String>, Error> {
         let mut named = outputs
             .iter()
-            .filter_map(|&each| Some((&self.plan.outputs[each].name, self.wishes.outputs[each].wish.pool.as_ref()?)));
+            .filter_map(|&each| Some((&self.plan.outputs[each].name, self.specs.outputs[each].pool.as_ref()?)));
         let Some((first, pool)) = named.next() else { return Ok(None) };
         match named.find(|&(_, other)| other != pool) {
             Some((name, _)) => Err(Error::new(format!("output {first:?} writes to the same path from pool {pool:?}"))
@@ -110,19 +116,19 @@ impl Planner<'_> {
         }
     }
 
-    fn add_output_pool(&mut self, routes: &Routes, role: Role, name: &str, units: &[Unit]) {
-        let wishes = self.wishes;
-        let member = |unit: &Unit, output: usize| {
+    fn add_output_pool(&mut self, routes: &Routes, role: Role, name: &str, groups: &[PathGroup]) {
+        let specs = self.specs;
+        let member = |group: &PathGroup, output: usize| {
             let name = self.plan.outputs[output].name.clone();
-            Member { kind: "output", name, home: unit.home.clone(), wish: &wishes.outputs[output].wish }
+            Member { kind: "output", name, unmerged_pool: group.unmerged_pool.clone(), spec: &specs.outputs[output] }
         };
         let members: Vec<Member> =
-            units.iter().flat_map(|unit| unit.outputs.iter().map(move |&output| member(unit, output))).collect();
+            groups.iter().flat_map(|group| group.outputs.iter().map(move |&output| member(group, output))).collect();
         let size = self.size_pool(role, name, &members);
-        let count = size.processes.min(units.len());
+        let count = size.processes.min(groups.len());
         for index in 0..count {
             let mut outputs: Vec<usize> =
-                units.iter().skip(index).step_by(count).flat_map(|unit| unit.outputs.iter().copied()).collect();
+                groups.iter().skip(index).step_by(count).flat_map(|group| group.outputs.iter().copied()).collect();
             outputs.sort_unstable();
             let process = self.add_process(role, name, index, size.user.clone());
             self.plan.processes[process].outputs = self.output_names(&outputs);
@@ -138,9 +144,9 @@ impl Planner<'_> {
         }
     }
 
-    fn add_queues(&mut self, routes: &Routes, process: usize, outputs: &[usize], feeds: Feeds, ring: &Option<Choice>) {
+    fn add_queues(&mut self, routes: &Routes, process: usize, outputs: &[usize], feeds: Feeds, ring: &Option<Setting>) {
         let consumer = self.plan.processes[process].id.clone();
-        let spool = outputs.iter().map(|&output| self.wishes.outputs[output].spool).reduce(safest_spool);
+        let spool = outputs.iter().filter_map(|&output| self.specs.outputs[output].spool).reduce(safest_spool);
         for (parser, inputs) in routes.towards(self.plan, outputs) {
             let producer = self.plan.processes[parser.process].id.clone();
             let [from, to] = [&producer, &consumer].map(|id| format!("{} pool {}", id.role.name(), id.pool));
@@ -173,7 +179,7 @@ fn usual_pool(output: &Output, mount_points: &HashSet<&Path>) -> String {
         let is_taken = output.name.split('-').next() == Some(FILES_POOL);
         return if is_taken { format!("to-{}", output.name) } else { output.name.clone() };
     };
-    let mount_point = file.path.base_dir().ancestors().find(|folder| mount_points.contains(folder));
+    let mount_point = file.path.base_dir().ancestors().find(|directory| mount_points.contains(directory));
     let mount_point = mount_point.unwrap_or(Path::new("/")).to_string_lossy();
     let words = mount_point.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty());
     let mut name = words.fold(FILES_POOL.to_owned(), |name, word| name + "-" + word);

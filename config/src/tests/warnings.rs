@@ -39,8 +39,8 @@ fn likely_mistakes_in_an_output_get_one_warning_each() {
         to: File(path: "/l/{date}", rotate: (max_age: "30d")) => add `every: Day`
         to: File(path: "/l/{date}", rotate: (every: Day, keep: 7)) => use `max_age`
         to: File(path: "/l/{date}", rotate: (every: Day, compress: true, max_age: "30d")) =>
-        to: File(path: "-/l/o") => starts at the current folder
-        to: File(path: "~/o") => starts at the current folder
+        to: File(path: "-/l/o") => starts at the current directory
+        to: File(path: "~/o") => starts at the current directory
         to: File(path: "/l/%HOSTNAME%.log") => %HOSTNAME% is written as it stands
         to: File(path: "/l/o"), format: Template("%msg:2:$%") => in braces
         to: File(path: "/l/o"), format: Template("5% of {msg} is 1%") =>
@@ -65,17 +65,17 @@ fn a_config_that_can_log_nothing_gets_a_warning() {
 #[test]
 fn a_folder_in_a_files_place_or_a_file_in_a_folders_gets_a_warning() {
     let scratch = tempfile::tempdir().unwrap();
-    let folder = scratch.path().canonicalize().unwrap().display().to_string();
-    std::fs::write(format!("{folder}/plain"), "").unwrap();
+    let directory = scratch.path().canonicalize().unwrap().display().to_string();
+    std::fs::write(format!("{directory}/plain"), "").unwrap();
     let warnings = |input: &str, path: &str| {
-        let text = config(input, &format!(r#"to: File(path: "{folder}{path}")"#));
+        let text = config(input, &format!(r#"to: File(path: "{directory}{path}")"#));
         let source = ConfigFile::new("a.ron".as_ref(), &text);
         load_on(&ThisMachine, &source, &Overrides::default()).unwrap().warnings.concat()
     };
-    assert!(warnings(INPUT, "").contains("is a folder"));
-    assert!(warnings(INPUT, "/plain/{host}").contains("plain is no folder"));
-    assert!(warnings(&format!("Tail(path: {folder:?})"), "/new/o").contains("for the files in it"));
-    assert!(["/plain", "/new/o", "/{host}"].iter().all(|path| !warnings(INPUT, path).contains("folder")));
+    assert!(warnings(INPUT, "").contains("is a directory"));
+    assert!(warnings(INPUT, "/plain/{host}").contains("plain is not a directory"));
+    assert!(warnings(&format!("Tail(path: {directory:?})"), "/new/o").contains("for the files in it"));
+    assert!(["/plain", "/new/o", "/{host}"].iter().all(|path| !warnings(INPUT, path).contains("directory")));
 }
 
 #[test]

@@ -1,16 +1,16 @@
 //! Decides who parses: worker pools behind queues, or the readers themselves.
 
 use indexmap::IndexMap;
+use ringlog_plan::{Feeds, ProcessId, Queue, ReaderLoop, Role};
 
-use super::readers::{LOCAL_POOL, ReaderPool, side, special_pool};
+use super::readers::{LOCAL_POOL, ReaderPool, reader_pool_by_kind, worker_pool_by_kind};
 use super::sizes::{Member, largest};
-use super::{MAIN_POOL, Parser, Planner};
-use crate::Error;
-use crate::plan::{Feeds, ProcessId, Queue, ReaderLoop, Role};
+use super::{Layout, MAIN_POOL, Parser};
+use crate::error::Error;
 
 const INTERNAL_RING_BYTES: u64 = 128 << 10;
 
-impl Planner<'_> {
+impl Layout<'_> {
     pub(super) fn add_parsers(&mut self, reader_pools: &[ReaderPool]) -> Result<Vec<Parser>, Error> {
         self.warn_of_ignored_keys();
         let mut parsers = Vec::new();
@@ -36,23 +36,22 @@ impl Planner<'_> {
     }
 
     fn warn_of_ignored_keys(&mut self) {
-        let (model, wishes) = (self.plan.settings.model, self.wishes);
-        if model != 6 && wishes.inputs.iter().chain(wishes.reader_pools.values()).any(|wish| wish.worker_pool.is_some())
-        {
+        let (model, specs) = (self.plan.settings.model, self.specs);
+        if model != 6 && specs.inputs.iter().chain(specs.pools.values()).any(|spec| spec.worker_pool.is_some()) {
             self.plan.warnings.push(format!("`worker_pool` has no effect in model {model}; it is for model 6"));
         }
-        if !self.has_workers() && wishes.inputs.iter().any(|wish| wish.workers.is_some()) {
+        if !self.has_workers() && specs.inputs.iter().any(|spec| spec.workers.is_some()) {
             self.plan.warnings.push(format!("`workers` on an input has no effect: model {model} has no workers"));
         }
     }
 
     fn worker_pool_of(&self, readers: &ReaderPool) -> Result<String, Error> {
-        if self.plan.settings.model != 6 || self.wishes.single_pool {
+        if self.plan.settings.model != 6 || self.specs.single_pool {
             return Ok(readers.name.clone());
         }
-        let mut chosen = self.wishes.reader_pools.get(&readers.name).and_then(|entry| entry.worker_pool.as_ref());
+        let mut chosen = self.specs.pool(Role::Reader, &readers.name).and_then(|entry| entry.worker_pool.as_ref());
         for &input in &readers.inputs {
-            let Some(worker_pool) = &self.wishes.inputs[input].worker_pool else { continue };
+            let Some(worker_pool) = &self.specs.inputs[input].worker_pool else { continue };
             let first = *chosen.get_or_insert(worker_pool);
             if first != worker_pool {
                 let error = Error::new(format!("its reader pool {:?} already feeds {first:?}", readers.name))
@@ -65,15 +64,20 @@ impl Planner<'_> {
 
     fn usual_worker_pool(&self, input: usize, reader_pool: &str) -> String {
         let input = &self.plan.inputs[input];
-        if special_pool(input).as_deref() == Some(reader_pool) { side(input) } else { reader_pool }.to_owned()
+        if reader_pool_by_kind(input).as_deref() == Some(reader_pool) {
+            worker_pool_by_kind(input)
+        } else {
+            reader_pool
+        }
+        .to_owned()
     }
 
     /// The worker pool that an input would feed without `single_pool`.
-    fn home_worker_pool(&self, input: usize) -> String {
-        let readers = self.home_pool(input);
-        let of_pool = self.wishes.reader_pools.get(&readers).and_then(|entry| entry.worker_pool.clone());
+    fn unmerged_worker_pool(&self, input: usize) -> String {
+        let readers = self.unmerged_pool(input);
+        let of_pool = self.specs.pool(Role::Reader, &readers).and_then(|entry| entry.worker_pool.clone());
         match self.plan.settings.model {
-            6 => self.wishes.inputs[input]
+            6 => self.specs.inputs[input]
                 .worker_pool
                 .clone()
                 .or(of_pool)
@@ -85,15 +89,16 @@ impl Planner<'_> {
     fn add_worker_pool(&mut self, name: &str, feeders: &[&ReaderPool]) -> Vec<Parser> {
         let mut inputs: Vec<usize> = feeders.iter().flat_map(|pool| pool.inputs.iter().copied()).collect();
         inputs.sort_unstable();
-        let home = |input| if self.wishes.single_pool { self.home_worker_pool(input) } else { name.to_owned() };
-        let members: Vec<Member> = inputs.iter().map(|&input| self.input_member(input, home(input))).collect();
+        let unmerged_pool =
+            |input| if self.specs.single_pool { self.unmerged_worker_pool(input) } else { name.to_owned() };
+        let members: Vec<Member> = inputs.iter().map(|&input| self.input_member(input, unmerged_pool(input))).collect();
         let size = self.size_pool(Role::Worker, name, &members);
         let workers: Vec<usize> =
             (0..size.processes).map(|index| self.add_process(Role::Worker, name, index, size.user.clone())).collect();
         for pool in feeders {
             let ring = largest(pool.ring.iter().chain(&size.ring).cloned());
-            let way = format!("reader pool {} to worker pool {name}", pool.name);
-            let ring_bytes = self.ring_bytes(way, ring, self.default_ring_bytes(&pool.inputs));
+            let subject = format!("reader pool {} to worker pool {name}", pool.name);
+            let ring_bytes = self.ring_bytes(subject, ring, self.default_ring_bytes(&pool.inputs));
             for (reader, inputs) in &pool.processes {
                 for &worker in &workers {
                     self.add_parser_queue(self.plan.processes[*reader].id.clone(), worker, ring_bytes, inputs);
@@ -106,16 +111,16 @@ impl Planner<'_> {
     /// The supervisor parses nothing, so its own messages go to a process that does.
     fn add_internal_queue(&mut self, parsers: &mut Vec<Parser>) {
         if parsers.is_empty() {
-            let pool = if self.wishes.single_pool { MAIN_POOL } else { LOCAL_POOL };
+            let pool = if self.specs.single_pool { MAIN_POOL } else { LOCAL_POOL };
             let user = self.size_pool(Role::Worker, pool, &[]).user;
             let process = self.add_process(Role::Worker, pool, 0, user);
             parsers.push(Parser { process, inputs: Vec::new(), ring: None });
         }
-        let unfitness = |parser: &&mut Parser| {
+        let rank = |parser: &&mut Parser| {
             let process = &self.plan.processes[parser.process];
             (process.id.pool != LOCAL_POOL, matches!(process.reader_loop, Some(ReaderLoop::Tail | ReaderLoop::Kernel)))
         };
-        let parser = parsers.iter_mut().min_by_key(unfitness).expect("one was just added");
+        let parser = parsers.iter_mut().min_by_key(rank).expect("one was just added");
         let internal = self.plan.inputs.len() - 1;
         parser.inputs.push(internal);
         self.add_parser_queue(ProcessId::supervisor(), parser.process, INTERNAL_RING_BYTES, &[internal]);

@@ -8,15 +8,15 @@ use std::time::Duration;
 
 use indexmap::IndexSet;
 use regex::Regex;
+use ringlog_plan::{Destination, FileTarget, Plan, SignalAction, Source};
 use ringlog_syslog::{Action, Condition, Facility, Field, Format, Severity, Template};
 
 use crate::error::suggest;
 use crate::machine::Machine;
-use crate::plan::{Destination, FileTarget, Plan, SignalAction, Source};
 use crate::written::{self, Config, Interval};
 
 const SHORTEST_LIKELY_AGE: Duration = Duration::from_secs(3600);
-const MAX_DOUBTS_OF_A_TEST: usize = 20;
+const MAX_WARNINGS_PER_TEST: usize = 20;
 
 static RSYSLOG_PROPERTY: LazyLock<Regex> = LazyLock::new(|| regex(r"%\$?[A-Za-z][A-Za-z-]{2,}(:[^% ]*)?%"));
 static TIME_FIELD: LazyLock<Regex> = LazyLock::new(|| regex(r"\{(date|year|month|day|hour|minute|time|received)[:}]"));
@@ -37,22 +37,22 @@ pub(super) fn all(machine: &dyn Machine, config: &Config, plan: &Plan) -> IndexS
         warnings.insert("the config has no outputs, so every message is discarded".to_owned());
     }
     for input in &plan.inputs {
-        warnings.extend(of_source(&input.source, &slow).map(|doubt| format!("input {:?}: {doubt}", input.name)));
+        warnings.extend(of_source(&input.source, &slow).map(|text| format!("input {:?}: {text}", input.name)));
     }
     let rotates_on_signal = [config.signals.usr1, config.signals.usr2].contains(&Some(SignalAction::Rotate));
     let mut first_writers = HashMap::new();
     for output in &plan.outputs {
-        let mut doubts = config.outputs.get(&output.name).map(of_spelling).unwrap_or_default();
+        let mut found = config.outputs.get(&output.name).map(of_spelling).unwrap_or_default();
         if let Destination::File(file) = &output.to {
-            doubts.extend(of_rotation(file, rotates_on_signal).into_iter().chain(of_place(file, &slow)));
+            found.extend(of_rotation(file, rotates_on_signal).into_iter().chain(of_path(file, &slow)));
             let (name, first) = *first_writers.entry(file.path.to_string()).or_insert((&output.name, file));
             if first.ownership != file.ownership {
-                doubts.push(format!(
+                found.push(format!(
                     "output {name:?} gives the same file another owner, group or mode; whichever creates it decides"
                 ));
             }
         }
-        warnings.extend(doubts.iter().map(|doubt| format!("output {:?}: {doubt}", output.name)));
+        warnings.extend(found.iter().map(|text| format!("output {:?}: {text}", output.name)));
     }
     warnings.extend(plan.tests().flat_map(|test| of_test(test, config, plan)));
     warnings.extend(plain_texts(config).filter_map(|(what, text)| of_braces(&what, &text)));
@@ -65,7 +65,7 @@ fn of_source(source: &Source, slow: &[PathBuf]) -> Option<String> {
         Source::Tcp(tcp) | Source::Relp(tcp) => tcp.listen.port(),
         Source::Tail(tail) if obstacle(Path::new(&tail.path), slow) == Some(Path::new(&tail.path)) => {
             let inside = Path::new(&tail.path).join("*");
-            return Some(format!("{} is a folder; for the files in it, write {inside:?}", tail.path));
+            return Some(format!("{} is a directory; for the files in it, write {inside:?}", tail.path));
         }
         _ => return None,
     };
@@ -77,49 +77,49 @@ fn of_spelling(output: &written::Output) -> Vec<String> {
     let path = if let written::Destination::File(file) = &output.to { file.path.as_str() } else { "" };
     let template = if let Some(Format::Template(template)) = &output.format { template.to_string() } else { "".into() };
     let properties = [path, &template].into_iter().filter_map(|text| RSYSLOG_PROPERTY.find(text));
-    let mut doubts: Vec<String> = properties
-        .map(|found| format!("{} is written as it stands; in RON a field is in braces, as in {{host}}", found.as_str()))
+    let mut found: Vec<String> = properties
+        .map(|name| format!("{} is written as it stands; in RON a field is in braces, as in {{host}}", name.as_str()))
         .collect();
     if path.starts_with("-/") || path.starts_with('~') {
-        doubts.push(format!("{path:?} starts at the current folder, as `-` and `~` mean nothing; start it with `/`"));
+        found.push(format!("{path:?} starts at the current directory, as `-` and `~` mean nothing; start it with `/`"));
     }
-    doubts
+    found
 }
 
 fn of_rotation(file: &FileTarget, rotates_on_signal: bool) -> Vec<String> {
     let Some(rotate) = file.rotate else { return Vec::new() };
-    let mut doubts = Vec::new();
+    let mut found = Vec::new();
     if let Some(age) = rotate.max_age.filter(|age| *age < SHORTEST_LIKELY_AGE) {
         let (age, number) = (Interval(age), age.as_secs());
-        doubts.push(format!("`max_age` removes rotated files after only {age}; for days, write \"{number}d\""));
+        found.push(format!("`max_age` removes rotated files after only {age}; for days, write \"{number}d\""));
     }
     let is_dated = TIME_FIELD.is_match(&file.path.to_string().replace("{{", ""));
     if !is_dated && rotate.size.is_none() && rotate.every.is_none() && !rotates_on_signal {
-        let doubt = "`rotate` has neither `size` nor `every`, so only `ringlogctl rotate` rotates the file";
-        doubts.push(format!("{doubt}; add `size: \"100MiB\"` or `every: Day`"));
+        let text = "`rotate` has neither `size` nor `every`, so only `ringlogctl rotate` rotates the file";
+        found.push(format!("{text}; add `size: \"100MiB\"` or `every: Day`"));
     }
     if is_dated {
         if rotate.every.is_none() && (rotate.compress || rotate.max_age.is_some()) {
-            let doubt = "only rotated files are compressed or removed, and the file of a past date is never rotated";
-            doubts.push(format!("{doubt}; add `every: Day`, or take the date out of the path"));
+            let text = "only rotated files are compressed or removed, and the file of a past date is never rotated";
+            found.push(format!("{text}; add `every: Day`, or take the date out of the path"));
         }
         if rotate.max_age.is_none() && (rotate.keep.is_some_and(|keep| keep > 0) || rotate.max_total.is_some()) {
-            let doubt = "`keep` and `max_total` count each date's files apart, so old dates are never removed";
-            doubts.push(format!("{doubt}; use `max_age`, or take the date out of the path"));
+            let text = "`keep` and `max_total` count each date's files apart, so old dates are never removed";
+            found.push(format!("{text}; use `max_age`, or take the date out of the path"));
         }
     }
-    doubts
+    found
 }
 
-fn of_place(file: &FileTarget, slow: &[PathBuf]) -> Option<String> {
+fn of_path(file: &FileTarget, slow: &[PathBuf]) -> Option<String> {
     let inside = file.path.base_dir().join("{}");
     let path = file.path.fixed().unwrap_or(&inside);
     let obstacle = obstacle(path, slow)?;
-    let kind = if obstacle == path { "a folder" } else { "no folder" };
+    let kind = if obstacle == path { "a directory" } else { "not a directory" };
     Some(format!("{} cannot be written, since {} is {kind}", file.path, obstacle.display()))
 }
 
-/// `path` itself if it is a folder, or else what is above it and is none. A reload must not hang, so this gives up at
+/// `path` itself if it is a directory, or else an ancestor that is not one. A reload must not hang, so this gives up at
 /// a slow mount, and at a symlink, which may lead to one.
 fn obstacle<'a>(path: &'a Path, slow: &[PathBuf]) -> Option<&'a Path> {
     for step in Vec::from_iter(path.ancestors()).into_iter().rev() {
@@ -160,10 +160,19 @@ fn of_test(test: &Condition, config: &Config, plan: &Plan) -> Vec<String> {
             )]
         }
         (_, Some(values)) if let Some((field, texts)) = test.wanted_values() => {
-            let impossible = texts.iter().filter(|text| !values.may_be(text)).take(MAX_DOUBTS_OF_A_TEST);
+            let impossible = texts.iter().filter(|text| !values.may_be(text)).take(MAX_WARNINGS_PER_TEST);
             impossible.map(|text| never(field, format!("{text:?}"), values.advice(field, text))).collect()
         }
         _ => Vec::new(),
+    }
+}
+
+pub(crate) fn tested_field(test: &Condition) -> Option<&Field> {
+    use Condition::*;
+    match test {
+        Equals(field, _) | Prefix(field, _) | Suffix(field, _) | Contains(field, _) | OneOf(field, _) => Some(field),
+        Regex(field, _) | InRange(field, _) | Between(field, ..) => Some(field),
+        All(_) | Any(_) | Not(_) | IgnoreCase(_) | Select(_) => None,
     }
 }
 
@@ -177,19 +186,8 @@ enum Values {
 
 impl Values {
     fn of_tested(test: &Condition, config: &Config, plan: &Plan) -> Option<Self> {
-        use Condition::{Between, Contains, Equals, InRange, OneOf, Prefix, Suffix};
-        let (Equals(field, _)
-        | OneOf(field, _)
-        | Prefix(field, _)
-        | Suffix(field, _)
-        | Contains(field, _)
-        | InRange(field, _)
-        | Between(field, ..)) = test
-        else {
-            return None;
-        };
         let priorities = |facility| Severity::all().map(move |severity| format!("{facility}.{severity}"));
-        Some(match field {
+        Some(match tested_field(test)? {
             Field::Input => Values::Names(plan.inputs.iter().map(|input| input.name.clone()).collect()),
             Field::Tenant => Values::Names(config.tenants.keys().cloned().collect()),
             Field::Severity => Values::Names(Severity::all().map(|it| it.to_string()).collect()),

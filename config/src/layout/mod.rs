@@ -10,9 +10,9 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use indexmap::IndexMap;
+use ringlog_plan::{Account, Destination, Output, Plan, Process, ProcessId, Role, SpoolSettings};
 
-use crate::Error;
-use crate::plan::{Account, Destination, Output, Plan, Process, ProcessId, Role, SpoolSettings};
+use crate::error::Error;
 
 /// The pool of a kind that has only one.
 const MAIN_POOL: &str = "main";
@@ -21,66 +21,62 @@ const MAX_PROCESSES: usize = 512;
 
 /// What one input, output, pool entry or the defaults ask for.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Wish {
+pub(crate) struct PoolSpec {
     pub pool: Option<String>,
     pub worker_pool: Option<String>,
     pub readers: Option<u32>,
     pub workers: Option<u32>,
     pub ring_bytes: Option<u32>,
     pub user: Option<Account>,
-}
-
-pub(crate) struct OutputWish {
-    pub wish: Wish,
-    pub spool: SpoolSettings,
+    /// For an output.
+    pub spool: Option<SpoolSettings>,
 }
 
 /// All that the config says of pools.
-pub(crate) struct Wishes {
+pub(crate) struct PoolSpecs {
     pub single_pool: bool,
     pub single_process: bool,
-    pub defaults: Wish,
-    pub reader_pools: IndexMap<String, Wish>,
-    pub worker_pools: IndexMap<String, Wish>,
-    pub output_pools: IndexMap<String, Wish>,
+    pub defaults: PoolSpec,
+    /// The `pools` table, in the config's order within each role.
+    pub pools: IndexMap<(Role, String), PoolSpec>,
     /// In step with the plan's inputs, less the internal one.
-    pub inputs: Vec<Wish>,
+    pub inputs: Vec<PoolSpec>,
     /// In step with the plan's outputs.
-    pub outputs: Vec<OutputWish>,
+    pub outputs: Vec<PoolSpec>,
 }
 
 /// A process that parses.
 struct Parser {
-    /// Its place among the plan's processes.
+    /// Its index among the plan's processes.
     process: usize,
-    /// The places of the inputs whose messages it parses.
+    /// The indexes of the inputs whose messages it parses.
     inputs: Vec<usize>,
     /// A reader pool's `ring_size`, for the queues that the reader fills.
-    ring: Option<sizes::Choice>,
+    ring: Option<sizes::Setting>,
 }
 
-struct Planner<'a> {
+struct Layout<'a> {
     plan: &'a mut Plan,
-    wishes: &'a Wishes,
+    specs: &'a PoolSpecs,
     /// The entries of the pool table that have been used.
-    used_entries: HashSet<(Role, String)>,
+    used_pools: HashSet<(Role, String)>,
 }
 
-pub(crate) fn lay_out(plan: &mut Plan, wishes: &Wishes, mount_points: &[PathBuf]) -> Result<(), Error> {
-    let mut planner = Planner { plan, wishes, used_entries: HashSet::new() };
-    let reader_pools = planner.add_readers();
-    let parsers = planner.add_parsers(&reader_pools)?;
-    planner.add_outputs(&parsers, mount_points)?;
-    if planner.plan.settings.names.lookup || planner.plan.outputs.iter().any(needs_housekeeping) {
-        let user = planner.plan.settings.user.clone();
-        planner.add_process(Role::Housekeeping, MAIN_POOL, 0, user);
+pub(crate) fn lay_out(plan: &mut Plan, specs: &PoolSpecs, mount_points: &[PathBuf]) -> Result<(), Error> {
+    let mut layout = Layout { plan, specs, used_pools: HashSet::new() };
+    let reader_pools = layout.add_readers();
+    let parsers = layout.add_parsers(&reader_pools)?;
+    layout.add_outputs(&parsers, mount_points)?;
+    if layout.plan.settings.names.lookup || layout.plan.outputs.iter().any(needs_housekeeping) {
+        let user = layout.plan.settings.user.clone();
+        layout.add_process(Role::Housekeeping, MAIN_POOL, 0, user);
     }
-    planner.warn_of_unused_entries();
+    layout.warn_of_unused_pools();
     check_size(plan)
 }
 
-impl Planner<'_> {
-    /// Adds a process with no stage yet, and returns its place.
+impl Layout<'_> {
+    /// Adds a process with no stage yet, and returns its index.
     fn add_process(&mut self, role: Role, pool: &str, index: usize, user: Option<Account>) -> usize {
         let id = ProcessId { role, pool: pool.to_owned(), index: index as u32 };
         let process = Process { id, user, reader_loop: None, inputs: Vec::new(), parses: false, outputs: Vec::new() };
@@ -96,30 +92,17 @@ impl Planner<'_> {
         matches!(self.plan.settings.model, 3 | 5 | 6)
     }
 
-    fn warn_of_unused_entries(&mut self) {
-        for role in [Role::Reader, Role::Worker, Role::Output] {
-            let names = self.wishes.table(role).into_iter().flat_map(IndexMap::keys);
-            let unused = names.filter(|&name| !self.used_entries.contains(&(role, name.clone())));
-            let warning =
-                |name| format!("nothing runs in the {} pool {name:?}, so its entry has no effect", role.name());
-            self.plan.warnings.extend(unused.map(warning));
+    fn warn_of_unused_pools(&mut self) {
+        for (role, name) in self.specs.pools.keys().filter(|pool| !self.used_pools.contains(pool)) {
+            let warning = format!("nothing runs in the {} pool {name:?}, so its entry has no effect", role.name());
+            self.plan.warnings.push(warning);
         }
     }
 }
 
-impl Wishes {
-    /// The pool table's entries for one kind of pool.
-    fn table(&self, role: Role) -> Option<&IndexMap<String, Wish>> {
-        match role {
-            Role::Reader => Some(&self.reader_pools),
-            Role::Worker => Some(&self.worker_pools),
-            Role::Output => Some(&self.output_pools),
-            Role::Supervisor | Role::Notify | Role::Housekeeping => None,
-        }
-    }
-
-    fn entry(&self, role: Role, pool: &str) -> Option<&Wish> {
-        self.table(role)?.get(pool)
+impl PoolSpecs {
+    fn pool(&self, role: Role, name: &str) -> Option<&PoolSpec> {
+        self.pools.get(&(role, name.to_owned()))
     }
 }
 
