@@ -1,63 +1,59 @@
-//! Gathers and checks what the config says of pools and spools, for the planner.
+//! Gathers and checks what the config says of pools and spools, for the layout.
 
 use indexmap::IndexMap;
+use ringlog_plan::{Destination, Endpoint, Placement, Profile, Role, SpoolSettings};
 
 use super::{Context, limits};
 use crate::error::{At, Error};
-use crate::plan::SpoolSettings;
-use crate::planner::{OutputWish, Wish, Wishes};
-use crate::written::{Config, Destination, InputOptions, Interval, Output, Pool, PoolName, ReaderPool, Size, Spool};
+use crate::layout::{PoolSpec, PoolSpecs};
+use crate::written::spellings::size_of_lines;
+use crate::written::{Config, InputOptions, Interval, Output, PoolName, Size, Spool};
 
 /// The defaults and the pool table. The caller adds inputs and outputs.
-pub(super) fn check<'a>(context: &Context<'a>) -> Result<Wishes, Error> {
-    let Config { defaults, pools, single_pool, single_process, .. } = context.config;
-    let user = |kind, name: &str, user| context.accounts.of_pool(user, &["pools", kind, name]);
-    let reader_pool = |name: &str, pool: &'a ReaderPool| {
-        let (queue, user) = (pool_name("queue", &pool.queue)?, user("readers", name, &pool.user)?);
-        Ok(Wish { queue, user, ..sizes(pool.readers, None, pool.lines)? })
-    };
-    let other_pool = |kind, name: &str, pool: &'a Pool| {
-        Ok(Wish { user: user(kind, name, &pool.user)?, ..sizes(None, pool.workers, pool.lines)? })
-    };
-    Ok(Wishes {
-        single_pool: *single_pool,
-        single_process: *single_process,
-        defaults: sizes(defaults.readers, defaults.workers, defaults.lines).at(&["defaults"])?,
-        reader_pools: table(&pools.readers, reader_pool).at(&["pools", "readers"])?,
-        worker_pools: table(&pools.workers, |name, pool| other_pool("workers", name, pool))
-            .at(&["pools", "workers"])?,
-        output_pools: table(&pools.outputs, |name, pool| other_pool("outputs", name, pool))
-            .at(&["pools", "outputs"])?,
-        inputs: Vec::new(),
-        outputs: Vec::new(),
-    })
+pub(super) fn check(context: &Context) -> Result<PoolSpecs, Error> {
+    let &Config { ref defaults, pools: ref written, single_pool, single_process, .. } = context.config;
+    let defaults = sizes(defaults.readers, defaults.workers, defaults.ring_size, defaults.lines).at(&["defaults"])?;
+    let mut pools = IndexMap::new();
+    limits::table(written.readers.keys()).at(&["pools", "readers"])?;
+    for (name, pool) in &written.readers {
+        let keys = &["pools", "readers", name];
+        let worker_pool = pool_name("worker_pool", &pool.queue).at(keys)?;
+        let user = context.accounts.of_pool(&pool.user, keys).at(keys)?;
+        let sizes = sizes(pool.readers, None, pool.ring_size, pool.lines).at(keys)?;
+        pools.insert((Role::Reader, name.clone()), PoolSpec { worker_pool, user, ..sizes });
+    }
+    let others = [(Role::Worker, "workers", &written.workers), (Role::Output, "outputs", &written.outputs)];
+    for (role, key, table) in others {
+        limits::table(table.keys()).at(&["pools", key])?;
+        for (name, pool) in table {
+            let keys = &["pools", key, name];
+            let user = context.accounts.of_pool(&pool.user, keys).at(keys)?;
+            let sizes = sizes(None, pool.workers, pool.ring_size, pool.lines).at(keys)?;
+            pools.insert((role, name.clone()), PoolSpec { user, ..sizes });
+        }
+    }
+    Ok(PoolSpecs { single_pool, single_process, defaults, pools, inputs: Vec::new(), outputs: Vec::new() })
 }
 
-fn table<'a, T>(
-    pools: &'a IndexMap<String, T>,
-    check: impl Fn(&str, &'a T) -> Result<Wish, Error>,
-) -> Result<IndexMap<String, Wish>, Error> {
-    limits::table(pools.keys())?;
-    pools.iter().map(|(name, pool)| Ok((name.clone(), check(name, pool).at(&[name])?))).collect()
+pub(super) fn of_input(options: &InputOptions) -> Result<PoolSpec, Error> {
+    let (pool, worker_pool) = (pool_name("pool", &options.pool)?, pool_name("worker_pool", &options.queue)?);
+    Ok(PoolSpec { pool, worker_pool, ..sizes(options.readers, options.workers, options.ring_size, options.lines)? })
 }
 
-pub(super) fn of_input(options: &InputOptions) -> Result<Wish, Error> {
-    let (pool, queue) = (pool_name("pool", &options.pool)?, pool_name("queue", &options.queue)?);
-    Ok(Wish { pool, queue, ..sizes(options.readers, options.workers, options.lines)? })
-}
-
-pub(super) fn of_output(config: &Config, output: &Output) -> Result<OutputWish, Error> {
-    if matches!(output.to, Destination::Notify(_)) && (output.pool.is_some() || output.workers.is_some()) {
+pub(super) fn of_output(config: &Config, output: &Output, to: &Destination) -> Result<PoolSpec, Error> {
+    let Profile { placement, endpoint, .. } = to.profile();
+    let is_notify = placement == Placement::NotifyProcess;
+    if is_notify && (output.pool.is_some() || output.workers.is_some()) {
         let key = if output.pool.is_some() { "pool" } else { "workers" };
         return Err(Error::new("all Notify outputs share one process").hint(format!("remove `{key}`")).at(&[key]));
     }
     // Whoever comes to a terminal or a FIFO wants recent lines, and their absence must hold nobody back.
-    let is_for_watching = matches!(output.to, Destination::Fifo(_) | Destination::Tty(_) | Destination::Notify(_));
+    let is_for_watching = is_notify || matches!(endpoint, Endpoint::Fifo(_) | Endpoint::Terminal(_));
     let small = Spool { max_size: Some(Size(1 << 20)), when_full: None, ..config.spool };
-    Ok(OutputWish {
-        wish: Wish { pool: pool_name("pool", &output.pool)?, ..sizes(None, output.workers, output.lines)? },
-        spool: spool(&output.spool, if is_for_watching { &small } else { &config.spool })?,
-    })
+    let pool = pool_name("pool", &output.pool)?;
+    let sizes = sizes(None, output.workers, output.ring_size, output.lines)?;
+    let spool = Some(spool(&output.spool, if is_for_watching { &small } else { &config.spool })?);
+    Ok(PoolSpec { pool, spool, ..sizes })
 }
 
 pub(super) fn spool(own: &Spool, general: &Spool) -> Result<SpoolSettings, Error> {
@@ -69,12 +65,20 @@ pub(super) fn spool(own: &Spool, general: &Spool) -> Result<SpoolSettings, Error
     })
 }
 
-fn sizes(readers: Option<u32>, workers: Option<u32>, lines: Option<u32>) -> Result<Wish, Error> {
-    Ok(Wish {
+fn sizes(
+    readers: Option<u32>,
+    workers: Option<u32>,
+    ring: Option<Size>,
+    lines: Option<u32>,
+) -> Result<PoolSpec, Error> {
+    if ring.is_some() && lines.is_some() {
+        return Err(Error::given_twice("ring_size").at(&["lines"]));
+    }
+    Ok(PoolSpec {
         readers: limits::PROCESSES.if_set("readers", readers)?,
         workers: limits::PROCESSES.if_set("workers", workers)?,
-        lines: limits::LINES.if_set("lines", lines)?,
-        ..Wish::default()
+        ring_bytes: limits::RING_SIZE.if_set("ring_size", ring.or(lines.map(size_of_lines)))?.map(|size| size.0 as u32),
+        ..PoolSpec::default()
     })
 }
 

@@ -6,7 +6,7 @@ use ron::error::Error as RonError;
 
 use super::{offset, options};
 use crate::error::{Error, nearest, suggest};
-use crate::written::{Config, Interval, Size};
+use crate::written::{Config, Interval, Size, spellings};
 
 /// One value in a config's text.
 pub(super) struct Value<'a> {
@@ -43,14 +43,14 @@ impl Value<'_> {
     }
 
     /// Why the parser would refuse `other` in this place.
-    fn objection_to(&self, other: &str) -> Option<RonError> {
+    fn error_with(&self, other: &str) -> Option<RonError> {
         let text = [&self.text[..self.span.start], other, &self.text[self.span.end..]].concat();
         let error = options().from_str::<Config>(&text).err()?;
         (offset(&text, error.span.end) <= self.span.start + other.len()).then_some(error.code)
     }
 
     fn takes(&self, other: &str) -> bool {
-        self.objection_to(other).is_none()
+        self.error_with(other).is_none()
     }
 
     fn written(&self) -> &str {
@@ -59,7 +59,7 @@ impl Value<'_> {
 
     /// For `10MB`.
     fn as_amount(&self) -> Error {
-        if let Some(RonError::Message(sentence)) = self.objection_to(&format!("{:?}", self.written())) {
+        if let Some(RonError::Message(sentence)) = self.error_with(&format!("{:?}", self.written())) {
             return Error::from_sentence(&sentence);
         }
         let advice = self.as_text("a number with a unit stands in quotes").or_else(|| self.as_section());
@@ -68,10 +68,10 @@ impl Value<'_> {
 
     /// For `"path": ...`, as in JSON.
     fn as_key(&self) -> Option<Error> {
-        let RonError::NoSuchStructField { expected, .. } = self.objection_to("_")? else { return None };
+        let RonError::NoSuchStructField { expected, .. } = self.error_with("_")? else { return None };
         let key = expected.iter().find(|key| format!("{key:?}") == self.written())?;
         let is_key = self.text[self.span.end..].starts_with(':');
-        is_key.then(|| Error::new("a key has no quotes").hint(format!("write {key}")))
+        is_key.then(|| Error::new("a key has no quotes").hint(format!("write {}", spellings::current(key, expected))))
     }
 
     /// For `mail.info`.
@@ -82,9 +82,10 @@ impl Value<'_> {
 
     /// For `every: "daily"` or `format: "{msg}"`.
     fn as_choice(&self) -> Option<Error> {
-        let RonError::NoSuchEnumVariant { expected, .. } = self.objection_to("_")? else { return None };
-        let (written, choices) = (self.written(), expected.iter().copied());
-        let near = nearest(written.trim_matches('"'), choices.clone());
+        let RonError::NoSuchEnumVariant { expected, .. } = self.error_with("_")? else { return None };
+        let (written, choices) = (self.written(), spellings::without_older(expected).into_iter());
+        let near = nearest(written.trim_matches('"'), expected.iter().copied());
+        let near = near.map(|near| spellings::current(near, expected));
         // Where several choices take a text, there is no telling which one was meant.
         let wrapping = choices.clone().map(|choice| format!("{choice}({written})")).filter(|it| self.takes(it));
         let hint = match near {
@@ -102,8 +103,8 @@ impl Value<'_> {
 
     /// For `rate: 500` or `rotate: true`.
     fn as_section(&self) -> Option<Error> {
-        let RonError::NoSuchStructField { expected, .. } = self.objection_to("(_: 0)")? else { return None };
-        let required = match self.objection_to("()") {
+        let RonError::NoSuchStructField { expected, .. } = self.error_with("(_: 0)")? else { return None };
+        let required = match self.error_with("()") {
             Some(RonError::MissingStructField { field, .. }) => Some(field),
             _ => None,
         };
@@ -112,7 +113,7 @@ impl Value<'_> {
         let tries = if written.starts_with('"') { 1 } else { 2 };
         let hint = match sections.into_iter().flatten().take(tries).find(|section| self.takes(section)) {
             Some(section) => format!("write {section}"),
-            None => format!("write (key: value, ...), with the keys {}", expected.join(", ")),
+            None => format!("write (key: value, ...), with the keys {}", spellings::without_older(expected).join(", ")),
         };
         Some(Error::new("this takes keys in round brackets, not a single value").hint(hint))
     }

@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use ron::error::Error as RonError;
 
+use crate::written::spellings;
+
 /// A comment, a raw or plain string, a word or number, or any other character. One that is never closed takes the
 /// rest of the text, since searching that again for each of many would be quadratic.
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
@@ -115,7 +117,7 @@ pub(super) fn closing(bracket: &str) -> Option<&'static str> {
     [("(", ")"), ("[", "]"), ("{", "}")].into_iter().find(|pair| pair.0 == bracket).map(|pair| pair.1)
 }
 
-/// The input, output, tenant or other setting that `at` is in, with its comma. None where its bounds are in doubt.
+/// The input, output, tenant or other setting that `at` is in, with its comma. None where its bounds are unclear.
 pub(super) fn entry_around(text: &str, at: usize) -> Option<Range<usize>> {
     let all: Vec<Token> = tokens(text).collect();
     let found = all.iter().position(|token| token.span.end > at)?;
@@ -135,15 +137,16 @@ pub(super) fn entry_around(text: &str, at: usize) -> Option<Range<usize>> {
 }
 
 /// Follows keys and list items inwards, as far as they are written.
-pub(crate) fn find(text: &str, place: &[String]) -> Range<usize> {
+pub(crate) fn find(text: &str, keys: &[String]) -> Range<usize> {
     let all: Vec<Token> = tokens(text).collect();
     let mut found = all.first().map_or(0..0, |token| token.span.clone());
     let mut scope = all.as_slice();
-    for step in place {
+    for step in keys {
         let Some(depth) = scope.first().map(|token| token.depth + 1) else { break };
         let is_step = |index: &usize| {
             let is_value = *index > 0 && scope[index - 1].text == ":";
-            scope[*index].depth == depth && !is_value && scope[*index].text.trim_matches('"') == step
+            let Token { text, depth: own_depth, .. } = scope[*index];
+            own_depth == depth && !is_value && (text.trim_matches('"') == step || spellings::older(step) == Some(text))
         };
         let Some(index) = (0..scope.len()).find(is_step) else { break };
         found = scope[index].span.clone();

@@ -12,15 +12,14 @@ use ron::error::{Error as RonError, Position};
 use ron::extensions::Extensions;
 use ron::ser::PrettyConfig;
 
-use crate::check::recovery::excuse_inputs;
+use crate::check::recovery::ignore_refused_inputs;
 use crate::config_file::ConfigFile;
 use crate::error::{Error, MAX_ERRORS, nearest, suggest};
-use crate::written::Config;
+use crate::written::{Config, DESTINATION_SECTIONS, spellings};
 
 /// How deep brackets may nest: enough for the deepest condition, at two a level.
 const MAX_NESTING: usize = 64;
 const OUTPUT_KEYS: [&str; 6] = ["from", "select", "when", "format", "compress_repeats", "spool"];
-const DESTINATIONS: [&str; 8] = ["File", "Udp", "Tcp", "Relp", "Relay", "Tty", "Program", "Kafka"];
 
 fn options() -> ron::Options {
     // ron counts up to four steps of recursion for one bracket.
@@ -29,9 +28,15 @@ fn options() -> ron::Options {
         .with_recursion_limit(4 * MAX_NESTING)
 }
 
-pub(crate) fn print(config: &Config) -> String {
-    let style = PrettyConfig::new().depth_limit(2);
-    options().to_string_pretty(config, style).expect("paths are UTF-8 and conditions are shallow") + "\n"
+impl Config {
+    /// The config as RON, with a line for each input and output and without the keys that are left out.
+    ///
+    /// # Panics
+    /// If a path is not UTF-8 or a condition nests past its limit, which no config that was read from text does.
+    pub fn to_ron(&self) -> String {
+        let style = PrettyConfig::new().depth_limit(2);
+        options().to_string_pretty(self, style).expect("paths are UTF-8 and conditions are shallow") + "\n"
+    }
 }
 
 pub(crate) fn parse(source: &ConfigFile) -> Result<Config, Error> {
@@ -52,7 +57,9 @@ pub(crate) fn parse_partly(source: &ConfigFile, errors: &mut Vec<Error>) -> Resu
         let refusal = match options().from_str::<Config>(&text) {
             Ok(config) if blanked.is_empty() => return Ok(config),
             Ok(mut config) => {
-                excuse_inputs(&mut config, |name| blanked.contains(name.strip_prefix("tenant-").unwrap_or(name)));
+                ignore_refused_inputs(&mut config, |name| {
+                    blanked.contains(name.strip_prefix("tenant-").unwrap_or(name))
+                });
                 return Ok(config);
             }
             Err(refusal) => refusal,
@@ -128,23 +135,21 @@ fn explain(code: &RonError, rest: &str) -> Error {
         }
         RonError::NoSuchStructField { found, outer, .. }
             if OUTPUT_KEYS.contains(&found.as_str())
-                && outer.as_deref().is_some_and(|it| DESTINATIONS.contains(&it)) =>
+                && outer.as_deref().is_some_and(|it| DESTINATION_SECTIONS.contains(&it)) =>
         {
             Error::new(format!("`{found}` is a key of the output, not of its destination"))
                 .hint(format!("put it after the destination's closing bracket: (to: File(...), {found}: ...)"))
         }
         RonError::NoSuchStructField { found, expected, .. } => {
-            Error::new(format!("unknown key `{found}`")).hint(suggest(found, expected.iter().copied()))
+            Error::new(format!("unknown key `{found}`")).hint(suggest_current(found, expected))
         }
         RonError::NoSuchEnumVariant { found, expected, .. } => {
-            Error::new(format!("`{found}` is not a choice here")).hint(suggest(found, expected.iter().copied()))
+            Error::new(format!("`{found}` is not a choice here")).hint(suggest_current(found, expected))
         }
         RonError::MissingStructField { field, .. } => {
             Error::new(format!("the key `{field}` is missing")).hint(format!("add `{field}: ...` before this bracket"))
         }
-        RonError::DuplicateStructField { field, .. } => {
-            Error::new(format!("the key `{field}` is given twice")).hint("remove one of the two")
-        }
+        RonError::DuplicateStructField { field, .. } => Error::given_twice(field),
         RonError::Message(sentence) => Error::from_sentence(sentence),
         RonError::InvalidValueForType { expected, found } => {
             Error::new(format!("{found} does not fit here")).hint(format!("write {expected}"))
@@ -160,6 +165,12 @@ fn explain(code: &RonError, rest: &str) -> Error {
         }
         _ => syntax_error(code, rest.is_empty()),
     }
+}
+
+/// A misspelt older name leads to the current one.
+fn suggest_current(found: &str, accepted: &[&str]) -> String {
+    let meant = nearest(found, accepted.iter().copied()).map_or(found, |near| spellings::current(near, accepted));
+    suggest(meant, spellings::without_older(accepted))
 }
 
 fn syntax_error(code: &RonError, at_end: bool) -> Error {

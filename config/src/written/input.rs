@@ -1,8 +1,8 @@
 //! The kinds of input, and the keys that they all share.
 
+use ringlog_plan::section;
 use serde::{Deserialize, Serialize};
 
-use super::section::section;
 use super::{FifoInput, KernelInput, Size, StdinInput, TailInput, TcpInput, UdpInput, UnixInput, UnixStreamInput};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,12 +53,10 @@ section! {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct ByteRate {
-    pub per_second: Size,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub burst: Option<Size>,
+section! {
+    ByteRate(per_second: Size) {
+        burst: Option<Size>,
+    }
 }
 
 /// Calls a macro with the keys that every input has as its last argument.
@@ -76,9 +74,12 @@ macro_rules! with_shared_keys {
             pid_from_sender: bool,
             filters: Vec<ringlog_syslog::Filter>,
             pool: Option<crate::written::PoolName>,
+            #[serde(rename = "worker_pool", alias = "queue")]
             queue: Option<crate::written::PoolName>,
             readers: Option<u32>,
             workers: Option<u32>,
+            ring_size: Option<crate::written::Size>,
+            #[serde(rename(serialize = "ring_size"), serialize_with = "crate::written::spellings::lines_as_size")]
             lines: Option<u32>,
         } }
     };
@@ -100,8 +101,8 @@ macro_rules! input_section {
     (
         $(#[$about:meta])*
         $name:ident($($required:ident: $required_type:ty),*)
-        { $($key:ident: $type:ty),* $(,)? }
-        { $($shared:ident: $shared_type:ty,)* }
+        { $($(#[$key_about:meta])* $key:ident: $type:ty),* $(,)? }
+        { $($(#[$shared_about:meta])* $shared:ident: $shared_type:ty,)* }
     ) => {
         $(#[$about])*
         #[derive(Clone, Debug, Default, PartialEq)]
@@ -112,8 +113,9 @@ macro_rules! input_section {
         }
 
         const _: () = {
-            crate::written::section::section! {
-                Flat($($required: $required_type),*) { $($key: $type,)* $($shared: $shared_type,)* }
+            ringlog_plan::section! {
+                Flat($($required: $required_type),*)
+                { $($(#[$key_about])* $key: $type,)* $($(#[$shared_about])* $shared: $shared_type,)* }
             }
 
             impl serde::Serialize for $name {

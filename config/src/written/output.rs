@@ -1,10 +1,11 @@
 //! An output, and the kinds of destination.
 
+use ringlog_plan::is_default;
 use ringlog_syslog::{Condition, Filter, Format, Selector};
 use serde::{Deserialize, Serialize};
 
-use super::section::is_default;
-use super::{Fifo, File, Interval, Kafka, Notify, PoolName, Program, Relay, Spool, Tty, Unix, UnixStream};
+use super::spellings::lines_as_size;
+use super::{Fifo, File, Interval, Notify, PoolName, Program, Relay, Size, Spool, Tty, Unix, UnixStream};
 
 /// The fields stand in the order in which they act, which is how they are printed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +34,9 @@ pub struct Output {
     #[serde(default, skip_serializing_if = "is_default")]
     pub workers: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub ring_size: Option<Size>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(rename(serialize = "ring_size"), serialize_with = "lines_as_size")]
     pub lines: Option<u32>,
 }
 
@@ -51,22 +55,33 @@ impl Output {
             spool: Spool::default(),
             pool: None,
             workers: None,
+            ring_size: None,
             lines: None,
         }
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Destination {
-    File(File),
-    Udp(Relay),
-    Tcp(Relay),
-    Relp(Relay),
-    Unix(Unix),
-    UnixStream(UnixStream),
-    Fifo(Fifo),
-    Tty(Tty),
-    Notify(Notify),
-    Program(Program),
-    Kafka(Kafka),
+macro_rules! define_destination {
+    ($($variant:ident($module:ident::$target:ident),)*) => {
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        pub enum Destination {
+            File(File),
+            Udp(Relay),
+            Tcp(Relay),
+            Relp(Relay),
+            Unix(Unix),
+            UnixStream(UnixStream),
+            Fifo(Fifo),
+            Tty(Tty),
+            Notify(Notify),
+            Program(Program),
+            $($variant(<ringlog_plan::$target as ringlog_plan::Target>::Written),)*
+        }
+
+        /// What ron calls the section of a destination's keys, for the hint on a key that belongs to the output.
+        pub(crate) const DESTINATION_SECTIONS: &[&str] =
+            &["File", "Udp", "Tcp", "Relp", "Relay", "Tty", "Program", $(stringify!($variant),)*];
+    };
 }
+
+ringlog_plan::with_destinations!(define_destination);

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::section::section;
+use ringlog_plan::{SignalAction, WhenFull, section};
+
 use super::{Interval, Size};
-use crate::plan::{SignalAction, WhenFull};
 
 section! {
     Names() {

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
+use ringlog_plan::section;
 use ringlog_syslog::Format;
 
-use super::section::section;
 use super::{ByteRate, Id, PoolName, Rate, Size};
 
 section! {
