@@ -10,6 +10,7 @@ mod in_queues;
 mod link;
 mod pace;
 mod sandbox;
+mod tls_files;
 
 use std::any::Any;
 use std::process::ExitCode;
@@ -29,6 +30,7 @@ pub use in_queues::InQueues;
 pub use link::{Link, Received};
 pub use pace::IdleStrategy;
 pub use sandbox::confine;
+pub use tls_files::{Loaded, read_tls_file};
 
 use pace::Pace;
 use ringlog_ipc::{CANNOT_RUN, Drain, Ending, FromChild, NAME_PREFIX};

@@ -132,9 +132,7 @@ impl Link {
     pub fn call<T: DeserializeOwned>(&self, request: Request) -> io::Result<(T, Vec<OwnedFd>)> {
         let ticket = self.ask(request);
         loop {
-            wait_readable(self.channel, BEAT)?;
-            self.beat();
-            self.receive();
+            self.wait_briefly()?;
             if let Some(answer) = self.answer(ticket) {
                 return answer;
             }
@@ -146,6 +144,14 @@ impl Link {
         let (value, mut descriptors) = self.call(request)?;
         // The kernel leaves out a descriptor for which this process has no room.
         Ok((value, descriptors.pop().ok_or(nix::Error::EMFILE)?.into()))
+    }
+
+    /// Waits for a message, but only until the next heartbeat is due.
+    pub(super) fn wait_briefly(&self) -> io::Result<()> {
+        let waited = wait_readable(self.channel, BEAT);
+        self.beat();
+        self.receive();
+        waited.map(drop)
     }
 
     /// Reads what is waiting on the channel.

@@ -15,11 +15,11 @@ use rustls::{ServerConfig, ServerConnection};
 use super::Origin;
 use super::relp::RelpServer;
 use crate::fault::FaultReporter;
-use ringlog_child::{ChildContext, Received};
+use ringlog_child::{ChildContext, Loaded, Received};
 use ringlog_ipc::ToChild;
 use ringlog_ipc::tail::Fault;
 use ringlog_net::Wire;
-use ringlog_net::tls::{self, Loaded, Trust};
+use ringlog_net::tls::{self, Trust};
 
 const COMPLAINTS_IN_A_PERIOD: usize = 10;
 const COMPLAINT_PERIOD: Duration = Duration::from_secs(60);
@@ -54,10 +54,14 @@ impl Protocol {
             Source::Fifo { framing, .. } | Source::Stdin { framing } => Some(*framing),
             _ => anyhow::bail!("input {}: it is no stream", input.name),
         };
+        let tls = tls_of(input).cloned().map(|settings| {
+            let (owner, paths, trust) = (format!("input {}", input.name), tls::server_files(&settings), trust.clone());
+            Loaded::new(&child.link, owner, paths, Box::new(move |read| tls::server_config(&settings, read, &trust)))
+        });
         Ok(Protocol {
             framing,
             max_message_size: child.assignment.max_message_size,
-            tls: tls_of(input).map(|settings| tls::server(child.link.clone(), &input.name, settings, trust.clone())),
+            tls,
             fault: FaultReporter::new(&child.link, &input.name, Fault::Reading),
             trust,
             complaints: Rc::default(),

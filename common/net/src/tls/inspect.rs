@@ -16,8 +16,7 @@ use ringlog_sys::poll::wait_readable;
 use ringlog_sys::process::spawn_helper;
 use rustls::sign::CertifiedKey;
 
-use super::files::{Contents, Source};
-use super::{provider, unless_mismatched};
+use super::{pem, provider, unless_mismatched};
 use ringlog_sys::safe_path::SafePath;
 
 /// For one input's or output's files, which may be on a dead mount. The supervisor waits meanwhile.
@@ -105,11 +104,11 @@ fn inspect_in_helper(all: &[Files]) -> io::Result<String> {
 impl Files<'_> {
     fn inspect(&self) -> Result<()> {
         if let Some(path) = self.authority {
-            let load = if self.for_rustls { Contents::usable_authorities } else { Contents::authorities };
-            load(&read(path), &Source::Path(path.clone()))?;
+            let load = if self.for_rustls { pem::usable_authorities } else { pem::authorities };
+            load(&read, Some(path))?;
         }
         if let Some((certificate, key)) = self.certificate_and_key {
-            let (chain, secret) = (read(certificate).chain(certificate)?, read(key).key(key)?);
+            let (chain, secret) = (pem::certificates(&read, Some(certificate))?, pem::key(&read, key)?);
             if self.for_rustls {
                 unless_mismatched(CertifiedKey::from_der(chain, secret, &provider()), certificate, key)?;
             }
@@ -118,9 +117,9 @@ impl Files<'_> {
     }
 }
 
-fn read(path: &Path) -> Contents {
-    let mut contents = Contents::default();
-    let opened = SafePath::find(path, None).and_then(|entry| entry.open(OFlag::O_RDONLY, 0));
-    contents.insert(Source::Path(path.to_owned()), opened);
-    contents
+fn read(path: Option<&Path>) -> io::Result<Vec<u8>> {
+    let file = SafePath::find(path.ok_or(io::ErrorKind::NotFound)?, None)?.open(OFlag::O_RDONLY, 0)?;
+    let mut text = Vec::new();
+    let fits = file.take((4 << 20) + 1).read_to_end(&mut text)? <= 4 << 20;
+    if fits { Ok(text) } else { Err(io::Error::other("it is larger than 4 MiB")) }
 }

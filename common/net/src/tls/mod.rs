@@ -1,16 +1,15 @@
-//! TLS, by rustls: its configurations, made from the files that a plan names, and its errors in plain words.
+//! TLS, by rustls: its configurations, made from the bytes of the files that a plan names, and its errors in plain words.
 //!
 //! Sessions are never resumed. Each connection thus meets the current certificates, and a client that only writes
 //! is sent no tickets, which unread would turn its `close` into a reset.
 
-mod files;
 mod identity;
 mod inspect;
+mod pem;
 mod verify;
 
 use std::cell::RefCell;
-use std::path::Path;
-use std::rc::Rc;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -20,13 +19,11 @@ use rustls::crypto::CryptoProvider;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::{AlertDescription as Alert, CertificateError as Fault, ClientConfig, Error, ServerConfig};
 
-pub use files::Loaded;
 pub use identity::verified_name;
 pub use inspect::{unless_faulty, with_warnings};
 pub use verify::ClientCheck;
 
-use files::{Contents, Source};
-use ringlog_child::Link;
+use pem::ReadFile;
 use verify::Pins;
 
 /// The cure for a peer that shares no version, cipher suite or kind of key with us.
@@ -37,33 +34,27 @@ const KEYS: &str = "use RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519";
 /// The check that an input's clients must pass, as its latest good files have it.
 pub type Trust = RefCell<Option<Arc<ClientCheck>>>;
 
-pub fn server(link: Rc<Link>, input: &str, tls: &TlsServer, trust: Rc<Trust>) -> Loaded<ServerConfig> {
-    let sources = [Some(&tls.certificate), Some(&tls.key), tls.client_ca.as_ref()];
-    let sources = sources.into_iter().flatten().cloned().map(Source::Path).collect();
-    let tls = tls.clone();
-    Loaded::new(link, format!("input {input}"), sources, Box::new(move |files| server_config(&tls, files, &trust)))
-}
-
-pub fn client(link: Rc<Link>, output: &str, tls: &TlsClient) -> Loaded<ClientConfig> {
-    let own = [&tls.certificate, &tls.key].into_iter().flatten().cloned().map(Source::Path);
-    let sources = own.chain(authorities_of(tls)).collect();
-    let tls = tls.clone();
-    Loaded::new(link, format!("output {output}"), sources, Box::new(move |files| client_config(&tls, files)))
-}
-
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, which docs/relays.md says")]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-fn authorities_of(tls: &TlsClient) -> Option<Source> {
-    tls.fingerprints.is_empty().then(|| tls.ca.clone().map_or(Source::SystemAuthorities, Source::Path))
+/// The files that [`server_config`] reads.
+pub fn server_files(tls: &TlsServer) -> Vec<Option<PathBuf>> {
+    [&tls.certificate, &tls.key].into_iter().chain(&tls.client_ca).cloned().map(Some).collect()
 }
 
-fn server_config(tls: &TlsServer, files: &Contents, trust: &Trust) -> Result<ServerConfig> {
+/// The files that [`client_config`] reads. None stands for the system's authorities.
+pub fn client_files(tls: &TlsClient) -> Vec<Option<PathBuf>> {
+    let own = [&tls.certificate, &tls.key].into_iter().flatten().cloned().map(Some);
+    own.chain(tls.fingerprints.is_empty().then(|| tls.ca.clone())).collect()
+}
+
+/// On success it also updates `trust`.
+pub fn server_config(tls: &TlsServer, read: ReadFile, trust: &Trust) -> Result<ServerConfig> {
     let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     let verifier = |path: &Path| -> Result<_> {
-        let authorities = files.usable_authorities(&Source::Path(path.to_owned()))?;
+        let authorities = pem::usable_authorities(read, Some(path))?;
         Ok(WebPkiClientVerifier::builder_with_provider(authorities, provider()).build()?)
     };
     let authority = tls.client_ca.as_deref().map(verifier).transpose()?;
@@ -73,7 +64,7 @@ fn server_config(tls: &TlsServer, files: &Contents, trust: &Trust) -> Result<Ser
         Some(check) => builder.with_client_cert_verifier(check.clone()),
         None => builder.with_no_client_auth(),
     };
-    let config = builder.with_single_cert(files.chain(&tls.certificate)?, files.key(&tls.key)?);
+    let config = builder.with_single_cert(pem::certificates(read, Some(&tls.certificate))?, pem::key(read, &tls.key)?);
     let mut config = unless_mismatched(config, &tls.certificate, &tls.key)?;
     config.session_storage = Arc::new(NoServerSessionStorage {});
     config.send_tls13_tickets = 0;
@@ -81,18 +72,18 @@ fn server_config(tls: &TlsServer, files: &Contents, trust: &Trust) -> Result<Ser
     Ok(config)
 }
 
-fn client_config(tls: &TlsClient, files: &Contents) -> Result<ClientConfig> {
+pub fn client_config(tls: &TlsClient, read: ReadFile) -> Result<ClientConfig> {
     let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    let builder = match authorities_of(tls) {
-        Some(source) => {
-            let verifier = WebPkiServerVerifier::builder_with_provider(files.usable_authorities(&source)?, provider());
-            builder.with_webpki_verifier(verifier.build()?)
-        }
-        None => builder.dangerous().with_custom_certificate_verifier(Arc::new(Pins::new(&tls.fingerprints))),
+    let builder = if tls.fingerprints.is_empty() {
+        let authorities = pem::usable_authorities(read, tls.ca.as_deref())?;
+        builder.with_webpki_verifier(WebPkiServerVerifier::builder_with_provider(authorities, provider()).build()?)
+    } else {
+        builder.dangerous().with_custom_certificate_verifier(Arc::new(Pins::new(&tls.fingerprints)))
     };
     let mut config = match tls.certificate.as_ref().zip(tls.key.as_ref()) {
         Some((chain, key)) => {
-            unless_mismatched(builder.with_client_auth_cert(files.chain(chain)?, files.key(key)?), chain, key)?
+            let config = builder.with_client_auth_cert(pem::certificates(read, Some(chain))?, pem::key(read, key)?);
+            unless_mismatched(config, chain, key)?
         }
         None => builder.with_no_client_auth(),
     };

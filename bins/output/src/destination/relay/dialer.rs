@@ -23,11 +23,10 @@ use super::relp::RelpClient;
 use super::review::{Endpoint, Review};
 use super::session::{Medium, Session};
 use super::stream::Stream;
-use ringlog_child::Link;
+use ringlog_child::{Link, Loaded};
 use ringlog_ipc::names::NameRequest;
 use ringlog_ipc::{Request, Ticket};
 use ringlog_net::Wire;
-use ringlog_net::tls::Loaded;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(60);

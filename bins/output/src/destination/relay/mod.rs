@@ -34,7 +34,7 @@ pub use session::Medium;
 use super::{Destination, State};
 use dialer::{Dialer, Place, Transport};
 use failover::Failover;
-use ringlog_child::{ChildContext, Received};
+use ringlog_child::{ChildContext, Loaded, Received};
 use ringlog_ipc::{OutputState, ToChild};
 use ringlog_net::tls;
 use target::Target;
@@ -65,7 +65,15 @@ pub fn open(child: &mut ChildContext, output: &Output, state: Rc<State>) -> Resu
     };
     let transport = Transport {
         window,
-        tls: relay.tls.as_ref().map(|settings| RefCell::new(tls::client(child.link.clone(), &output.name, settings))),
+        tls: relay.tls.clone().map(|settings| {
+            let (owner, paths) = (format!("output {}", output.name), tls::client_files(&settings));
+            RefCell::new(Loaded::new(
+                &child.link,
+                owner,
+                paths,
+                Box::new(move |read| tls::client_config(&settings, read)),
+            ))
+        }),
         server_name: relay.tls.as_ref().and_then(|settings| settings.name.clone()),
         ..Transport::plain(child.link.clone(), &output.name, medium)
     };
