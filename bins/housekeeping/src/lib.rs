@@ -1,36 +1,33 @@
 //! Housekeeping: the slow jobs, which are name look-ups and the care of rotated files.
 //!
-//! It holds no queue and no input. After a SIGKILL the supervisor fails the look-ups that were outstanding,
+//! It holds no queue and no input. A SIGKILL closes its clients' channels, which fails their look-ups,
 //! and a half-made compressed copy lies beside its source until the successor starts it again.
 
 mod archiver;
 mod resolver;
-
-use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use ringlog_sys::poll::PollSet;
 
 use archiver::Archiver;
 use resolver::Resolver;
-use ringlog_child::{ChildContext, IdleStrategy, Link, Received, RoleLoop};
+use ringlog_child::{ChildContext, IdleStrategy, Received, RoleLoop};
 use ringlog_ipc::names::NameCommand;
 use ringlog_ipc::rotation::RotationCommand;
 use ringlog_ipc::{Drain, ToChild};
 
 struct Housekeeping {
-    link: Rc<Link>,
     resolver: Resolver,
     archiver: Archiver,
 }
 
 pub fn start(child: &mut ChildContext) -> Result<Box<dyn RoleLoop>> {
-    Ok(Box::new(Housekeeping { link: child.link.clone(), resolver: Resolver::new()?, archiver: Archiver::new(child) }))
+    Ok(Box::new(Housekeeping { resolver: Resolver::new()?, archiver: Archiver::new(child) }))
 }
 
 impl RoleLoop for Housekeeping {
     fn step(&mut self) -> Result<usize> {
-        let lookups = self.resolver.step(&self.link).context("cannot start a thread for a look-up")?;
+        let lookups = self.resolver.step().context("cannot start a thread for a look-up")?;
         Ok(lookups + usize::from(self.archiver.step()))
     }
 
@@ -41,7 +38,12 @@ impl RoleLoop for Housekeeping {
 
     fn handle(&mut self, received: &Received) {
         match &received.order {
-            ToChild::Names(NameCommand::LookUp(request)) => self.resolver.add(&self.link, request),
+            ToChild::Names(NameCommand::Serve { client, hosts, reverse }) => {
+                // Without a descriptor for it, the client sees its channel close.
+                if let Some(Ok(channel)) = received.descriptors.first().map(|channel| channel.try_clone()) {
+                    self.resolver.serve(client.clone(), channel.into(), hosts.clone(), *reverse);
+                }
+            }
             ToChild::Rotation(RotationCommand::Rotated(log)) => self.archiver.add(log.clone()),
             _ => {}
         }

@@ -9,6 +9,7 @@ use ringlog_syslog::Severity;
 use super::Supervisor;
 use super::children::Duty;
 use ringlog_ipc::handlers::HandlerRequest;
+use ringlog_ipc::names::NameRequest;
 use ringlog_ipc::{FromChild, Request, Ticket, wire};
 
 const REPORTS_IN_A_ROW: usize = 256;
@@ -75,7 +76,7 @@ impl Supervisor {
                     self.plan.inputs.iter().all(|i| matches!(i.source, Source::Stdin { .. } | Source::Internal));
                 self.input_ended |= only_stdin && slot.assignment.process.inputs.contains(&name);
             }
-            FromChild::Names(report) => self.handle_name_report(index, report),
+            FromChild::Names(_) => {}
             FromChild::Ask(ticket, request) => self.handle_request(index, ticket, request),
         }
     }
@@ -106,7 +107,11 @@ impl Supervisor {
                 self.answer::<()>(index, ticket, Err(error))
             }
             Request::Handler(request) => self.handle_handler_request(index, ticket, request),
-            Request::Name(request) => self.handle_name_request(index, ticket, request),
+            Request::Name(NameRequest::Device { output }) => {
+                self.serve(index, ticket, |assignment| serve::device::find(assignment, &output))
+            }
+            Request::Name(_) => self.answer::<()>(index, ticket, Err(serve::not_assigned())),
+            Request::OpenResolver => self.answer(index, ticket, self.open_resolver(index).map(|end| ((), vec![end]))),
         }
     }
 

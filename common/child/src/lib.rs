@@ -9,6 +9,7 @@ mod delivery;
 mod in_queues;
 mod link;
 mod pace;
+mod resolver;
 mod sandbox;
 mod tls_files;
 
@@ -154,8 +155,9 @@ fn turn(role: &mut dyn RoleLoop, link: &Rc<Link>) -> Result<Ending> {
         }
         poll.clear();
         let orders = poll.readable(link.channel());
+        let awaits_names = link.resolver.borrow().register(&mut poll);
         role.register(&mut poll);
         poll.wait()?;
-        orders_due = Instant::now() + if poll.is_ready(orders) { Duration::ZERO } else { ORDER_DELAY };
+        orders_due = Instant::now() + if poll.is_ready(orders) || awaits_names { Duration::ZERO } else { ORDER_DELAY };
     }
 }

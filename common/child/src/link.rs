@@ -7,11 +7,14 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use ringlog_ipc::names::NameRequest;
+use ringlog_ipc::{Counter, CounterKind, FromChild, OutputState, Page, Request, Ticket, ToChild, wire};
 use ringlog_sys::channel::{Channel, MAX_DESCRIPTORS};
 use ringlog_sys::poll::{wait_readable, wait_writable};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-use ringlog_ipc::{Counter, CounterKind, Failure, FromChild, OutputState, Page, Request, Ticket, ToChild, wire};
+use super::resolver::ResolverClient;
 
 /// How often a waiting child shows the watchdog that it is alive.
 const BEAT: Duration = Duration::from_millis(20);
@@ -22,7 +25,7 @@ pub struct Received {
     pub descriptors: Vec<OwnedFd>,
 }
 
-type Answer = (Result<serde_json::Value, Failure>, Vec<OwnedFd>);
+type Answer = (io::Result<Value>, Vec<OwnedFd>);
 
 pub struct Link {
     channel: &'static Channel,
@@ -33,6 +36,7 @@ pub struct Link {
     orders: RefCell<VecDeque<Received>>,
     /// Every request that is outstanding, and its answer once that is here.
     answers: RefCell<HashMap<Ticket, Option<Answer>>>,
+    pub(super) resolver: RefCell<ResolverClient>,
     news: Cell<bool>,
     output_states: RefCell<HashMap<String, (OutputState, Option<String>)>>,
     /// The outputs that are unreachable, and have no more room for records to wait in.
@@ -42,9 +46,21 @@ pub struct Link {
 
 impl Link {
     pub fn new(channel: &'static Channel, page: Page) -> Self {
-        let (orders, answers, news, output_states, overflowing, last_errors) = Default::default();
-        let (heartbeat, locks) = (page.heartbeat(), RefCell::default());
-        Link { channel, heartbeat, locks, page, orders, answers, news, output_states, overflowing, last_errors }
+        let (locks, orders, answers, resolver, news, output_states, overflowing, last_errors) = Default::default();
+        let heartbeat = page.heartbeat();
+        Link {
+            channel,
+            heartbeat,
+            locks,
+            page,
+            orders,
+            answers,
+            resolver,
+            news,
+            output_states,
+            overflowing,
+            last_errors,
+        }
     }
 
     pub fn channel(&self) -> &Channel {
@@ -71,7 +87,7 @@ impl Link {
     }
 
     pub fn report(&self, report: &FromChild) {
-        while send(self.channel, report).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+        while wire::send(self.channel, report, &[]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
             self.beat();
             let _ = wait_writable(self.channel, BEAT);
         }
@@ -111,13 +127,19 @@ impl Link {
         }
     }
 
-    /// Sends a request. Its answer ends the skeleton's sleep, and is then found with [`Link::answer`].
+    /// Sends a name look-up to housekeeping, and any other request to the supervisor. The answer ends the main
+    /// loop's sleep, and is then found with [`Link::answer`].
     pub fn ask(&self, request: Request) -> Ticket {
         // Shared by all assignments, so that a late answer to an earlier one is not mistaken.
         static TICKETS: AtomicU64 = AtomicU64::new(0);
         let ticket = Ticket(TICKETS.fetch_add(1, Ordering::Relaxed));
         self.answers.borrow_mut().insert(ticket, None);
-        self.report(&FromChild::Ask(ticket, request));
+        match request {
+            Request::Name(lookup @ (NameRequest::Resolve { .. } | NameRequest::Reverse { .. })) => {
+                self.resolver.borrow_mut().add(self, ticket, lookup)
+            }
+            _ => self.report(&FromChild::Ask(ticket, request)),
+        }
         ticket
     }
 
@@ -125,7 +147,7 @@ impl Link {
         let mut answers = self.answers.borrow_mut();
         let (result, descriptors) = answers.get_mut(&ticket)?.take()?;
         answers.remove(&ticket);
-        Some(result.map_err(io::Error::from).and_then(|value| Ok((serde_json::from_value(value)?, descriptors))))
+        Some(result.and_then(|value| Ok((serde_json::from_value(value)?, descriptors))))
     }
 
     /// Asks, and waits for the answer however long it takes.
@@ -160,13 +182,19 @@ impl Link {
             self.news.set(true);
             match received.order {
                 ToChild::Answer(ticket, result) => {
-                    if let Some(slot) = self.answers.borrow_mut().get_mut(&ticket) {
-                        // A helper that is killed just after its answer is answered for once more.
-                        slot.get_or_insert((result, received.descriptors));
-                    }
+                    self.store_answer(ticket, result.map_err(io::Error::from), received.descriptors)
                 }
                 _ => self.orders.borrow_mut().push_back(received),
             }
+        }
+        self.resolver.borrow_mut().tick(self);
+    }
+
+    pub(super) fn store_answer(&self, ticket: Ticket, result: io::Result<Value>, descriptors: Vec<OwnedFd>) {
+        if let Some(slot) = self.answers.borrow_mut().get_mut(&ticket) {
+            // The first answer counts: the supervisor answers again for a helper that is killed just after its own.
+            slot.get_or_insert((result, descriptors));
+            self.news.set(true);
         }
     }
 
@@ -195,17 +223,13 @@ pub(super) fn receive(channel: &Channel) -> Option<Received> {
     }
 }
 
-fn send(channel: &Channel, report: &FromChild) -> io::Result<()> {
-    wire::send(channel, report, &[])
-}
-
 /// Sends this process's diagnostics and panics to the supervisor.
 pub(super) fn report_diagnostics_to(channel: Channel) -> &'static Channel {
     let channel: &'static Channel = Box::leak(Box::new(channel));
     ringlog_ipc::diagnostics::capture_diagnostics(move |severity, mut text| {
         text.truncate(text.floor_char_boundary(MAX_LOG_BYTES));
         // A child never waits to complain.
-        let _ = send(channel, &FromChild::Log(severity, text));
+        let _ = wire::send(channel, &FromChild::Log(severity, text), &[]);
     });
     std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
     channel

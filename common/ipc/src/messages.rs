@@ -8,7 +8,7 @@ use ringlog_syslog::{Selector, Severity};
 use serde::{Deserialize, Serialize};
 
 use super::handlers::HandlerRequest;
-use super::names::{NameCommand, NameReport, NameRequest};
+use super::names::{NameCommand, NameRequest};
 use super::rotation::{RotationCommand, RotationRequest};
 use super::tail::TailRequest;
 use super::waiting::WaitingRequest;
@@ -70,7 +70,9 @@ pub enum FromChild {
     Confirmed(u64),
     /// Standard input has reached its end.
     InputEnded(String),
-    Names(NameReport),
+    /// No longer sent.
+    #[allow(deprecated)]
+    Names(super::names::NameReport),
     Ask(Ticket, Request),
 }
 
@@ -119,6 +121,8 @@ pub enum Request {
     Rotation(RotationRequest),
     Handler(HandlerRequest),
     Name(NameRequest),
+    /// Answered with a channel to housekeeping, for name look-ups.
+    OpenResolver,
 }
 
 /// Pairs an answer with its request.

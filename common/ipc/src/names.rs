@@ -1,42 +1,65 @@
-//! Name look-ups. A child asks the supervisor, which hands the question to housekeeping and passes the answer back.
+//! Name look-ups. A child gets a channel to housekeeping from the supervisor, sends [`NameRequest`]s on it, and
+//! receives [`NameReply`]s. Neither end trusts the other.
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
+use ringlog_plan::ProcessId;
 use serde::{Deserialize, Serialize};
 
 /// The most look-ups that one child may have outstanding.
 pub const MAX_LOOKUPS: usize = 64;
 /// The most addresses that are reported for one host.
 pub const MAX_ADDRESSES: usize = 32;
+/// After this long, both ends give up on a look-up.
+pub const LOOKUP_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum NameRequest {
-    /// Answered with a `Vec<SocketAddr>` that is not empty, with ports of 0. The host must be in one of the asker's own outputs.
+    /// Answered with a `Vec<SocketAddr>` that is not empty, with ports of 0. The host must be in the asker's outputs.
     Resolve { host: String },
     /// Answered with an `Option<String>`: a well-formed host name, or None where the address has none.
     Reverse { address: IpAddr },
-    /// Answered by a helper, with the `FileIdentity` of what the path of a device output leads to now.
+    /// Answered by the supervisor, with the `FileIdentity` of what the path of a device output leads to now.
     Device { output: String },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum NameCommand {
-    /// To housekeeping.
+    #[deprecated = "children send their look-ups to housekeeping directly"]
     LookUp(NameRequest),
     /// To the processes that parse: forget the names that were looked up.
     Clear,
+    /// To housekeeping. Carries a channel on which `client` may resolve `hosts` and, with `reverse`, any address.
+    Serve { client: ProcessId, hosts: Vec<String>, reverse: bool },
 }
 
 /// From housekeeping, once for all the equal requests that it has had meanwhile.
 #[derive(Debug, Serialize, Deserialize)]
+pub struct NameReply(pub NameRequest, pub Result<Resolved, String>);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Resolved {
+    /// A socket address keeps the interface of a link-local one.
+    Addresses(Vec<SocketAddr>),
+    Name(Option<String>),
+}
+
+#[deprecated = "renamed to `NameCommand`"]
+pub type NameOrder = NameCommand;
+
+#[deprecated = "housekeeping sends a `NameReply` to the asker instead"]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct NameReport {
     pub request: NameRequest,
+    #[allow(deprecated)]
     pub result: Result<Found, String>,
 }
 
+#[deprecated = "use `Resolved`"]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Found {
-    Addresses(Vec<SocketAddr>),
+    Addresses(Vec<IpAddr>),
     Name(Option<String>),
 }
 

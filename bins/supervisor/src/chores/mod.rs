@@ -17,7 +17,6 @@ use ringlog_ipc::rotation::RotationCommand;
 
 #[derive(Default)]
 pub struct Chores {
-    lookups: Vec<lookups::Lookup>,
     periodic: periodic::Periodic,
     rotations: rotation::Rotations,
 }
@@ -25,7 +24,6 @@ pub struct Chores {
 impl Supervisor {
     /// Called on every tick.
     pub(super) fn do_chores(&mut self) {
-        self.tick_lookups();
         self.tick_rotations();
         self.tick_periodic();
     }
