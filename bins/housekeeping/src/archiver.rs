@@ -10,12 +10,11 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use ringlog_plan::{Destination, FileTarget};
-use ringlog_sys::poll::PollSet;
-
 use ringlog_child::{ChildContext, Link};
 use ringlog_ipc::rotation::{Draft, LogPath, RotationRequest, period_end};
 use ringlog_ipc::{Assignment, Request, Ticket};
+use ringlog_plan::{Destination, FileTarget};
+use ringlog_sys::poll::PollSet;
 
 const SLICE_BYTES: u64 = 64 << 10;
 /// Every output is swept at least this often, which also retries whatever failed.
@@ -31,8 +30,8 @@ pub struct Archiver {
     zone: TimeZone,
     /// When each of the assignment's outputs is next swept.
     sweeps: Vec<Timestamp>,
-    waiting: VecDeque<LogPath>,
-    is_waiting: HashSet<LogPath>,
+    queued: VecDeque<LogPath>,
+    is_queued: HashSet<LogPath>,
     job: Option<Job>,
 }
 
@@ -51,15 +50,15 @@ impl Archiver {
             assignment: child.assignment.clone(),
             zone: child.zone.clone(),
             sweeps: vec![Timestamp::MIN; child.assignment.outputs.len()],
-            waiting: VecDeque::new(),
-            is_waiting: HashSet::new(),
+            queued: VecDeque::new(),
+            is_queued: HashSet::new(),
             job: None,
         }
     }
 
     pub fn add(&mut self, log: LogPath) {
-        if self.is_waiting.insert(log.clone()) {
-            self.waiting.push_back(log);
+        if self.is_queued.insert(log.clone()) {
+            self.queued.push_back(log);
         }
     }
 
@@ -83,8 +82,8 @@ impl Archiver {
             self.sweeps[index] = self.next_sweep(&output, now).unwrap_or(Timestamp::MAX);
             return Some(Job::Sweeping(output.clone(), self.ask(RotationRequest::Sweep { output })));
         }
-        let log = self.waiting.pop_front()?;
-        self.is_waiting.remove(&log);
+        let log = self.queued.pop_front()?;
+        self.is_queued.remove(&log);
         let compress = self.target(&log.output).and_then(|target| target.rotate).is_some_and(|rotate| rotate.compress);
         Some(self.tidy(log, compress))
     }

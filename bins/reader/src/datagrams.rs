@@ -1,26 +1,25 @@
 //! Receiving datagrams through the receive buffer, and finishing the batch that a killed predecessor left there.
 //!
 //! ```text
-//! the receive buffer's notes:  0 FORMAT   8 ID   16 BATCH   24 RECEIVED   32 COUNTED   40 INPUT   48 JUDGED   56 PROVEN
-//!                       64 CRASHES
+//! its header:  0 FORMAT   8 ID   16 BATCH   24 RECEIVED   32 COUNTED   40 INPUT   48 JUDGED   56 PROVEN   64 CRASHES
 //! ```
 //! A datagram's position is its batch's number and its slot, so each queue can tell which ones it already has.
 
 use std::os::fd::AsFd;
-use std::rc::Rc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use anyhow::{Context, Result};
+use ringlog_child::ChildContext;
+use ringlog_ipc::Descriptor;
 use ringlog_queue::store::scratch::RECV_BUFFER_FORMAT;
 use ringlog_queue::{Position, SourceId};
 use ringlog_sys::recv_buffer::RecvBuffer;
+use ringlog_sys::{clock, process::random};
 use ringlog_syslog::{Credentials, Envelope, Message};
 
-use super::admission::{Class, Entrance, Gate};
-use super::feed::Feed;
-use ringlog_child::ChildContext;
-use ringlog_ipc::Descriptor;
-use ringlog_sys::clock;
+use crate::admission::{Admission, Class};
+use crate::downstream::Downstream;
+use crate::input::{InputState, Origin};
 
 const FORMAT: usize = 0;
 const ID: usize = 8;
@@ -38,122 +37,118 @@ const CRASHES: usize = 64;
 const MAX_CRASHES: u64 = 3;
 
 pub struct Datagrams {
-    recv_buffer: RecvBuffer,
+    buffer: RecvBuffer,
     id: SourceId,
     batch: u64,
     payload: Vec<u8>,
 }
 
 impl Datagrams {
-    pub fn new(child: &mut ChildContext, entrances: &[Rc<Entrance>], gate: &mut Gate, feed: &mut Feed) -> Result<Self> {
-        let recv_buffer =
+    pub fn new(child: &mut ChildContext, admission: &mut Admission, out: &mut Downstream) -> Result<Self> {
+        let buffer =
             RecvBuffer::attach(&child.take_locked(Descriptor::RecvBuffer)?, child.assignment.max_message_size)?;
-        let mut datagrams = Datagrams { recv_buffer, id: SourceId(0), batch: 0, payload: Vec::new() };
+        let mut this = Datagrams { buffer, id: SourceId(0), batch: 0, payload: Vec::new() };
         // The supervisor has set aside any other format.
-        if datagrams.note(FORMAT) != RECV_BUFFER_FORMAT {
-            datagrams.recv_buffer.clear();
-            for (field, value) in
-                [(ID, ringlog_sys::process::random()?), (BATCH, 0), (COUNTED, 0), (FORMAT, RECV_BUFFER_FORMAT)]
-            {
-                datagrams.set_note(field, value);
+        if this.load(FORMAT) != RECV_BUFFER_FORMAT {
+            this.buffer.clear();
+            for (field, value) in [(ID, random()?), (BATCH, 0), (COUNTED, 0), (FORMAT, RECV_BUFFER_FORMAT)] {
+                this.store(field, value);
             }
         }
-        (datagrams.id, datagrams.batch) = (SourceId(datagrams.note(ID)), datagrams.note(BATCH));
-        let count = datagrams.recv_buffer.count();
-        if count > 0 && datagrams.note(COUNTED) != datagrams.batch {
-            datagrams.set_note(CRASHES, datagrams.note(CRASHES) + u64::from(child.after_crash));
-            match entrances.iter().find(|entrance| input_checksum(entrance) == datagrams.note(INPUT)) {
-                Some(entrance) if datagrams.note(CRASHES) > MAX_CRASHES => {
+        (this.id, this.batch) = (SourceId(this.load(ID)), this.load(BATCH));
+        let count = this.buffer.count();
+        if count > 0 && this.load(COUNTED) != this.batch {
+            this.store(CRASHES, this.load(CRASHES) + u64::from(child.after_crash));
+            match admission.inputs.iter().find(|input| input_checksum(input) == this.load(INPUT)).cloned() {
+                Some(input) if this.load(CRASHES) > MAX_CRASHES => {
                     tracing::error!("dropped {count} datagrams, one of which kept crashing or stalling this process");
-                    [&entrance.received, &entrance.dropped].iter().for_each(|counter| counter.add(count as u64));
+                    input.count(count as u64, count as u64);
                 }
-                Some(entrance) => datagrams.forward(count, entrance, gate, feed),
+                Some(input) => this.forward(count, &input, admission, out),
                 None => tracing::warn!("dropped {count} datagrams that were received for an input that is gone"),
             }
         }
-        datagrams.begin_batch();
-        datagrams.set_note(CRASHES, 0);
-        Ok(datagrams)
+        this.begin_batch();
+        this.store(CRASHES, 0);
+        Ok(this)
     }
 
     /// Takes one batch, and returns how many datagrams it had.
     pub fn receive(
         &mut self,
         socket: impl AsFd,
-        entrance: &Entrance,
-        gate: &mut Gate,
-        feed: &mut Feed,
+        input: &InputState,
+        admission: &mut Admission,
+        out: &mut Downstream,
     ) -> Result<usize> {
-        self.set_note(INPUT, input_checksum(entrance));
-        self.set_note(RECEIVED, clock::now() as u64);
-        let count = self.recv_buffer.receive(socket).with_context(|| format!("input {}", entrance.input.name))?;
+        self.store(INPUT, input_checksum(input));
+        self.store(RECEIVED, clock::now() as u64);
+        let count = self.buffer.receive(socket).with_context(|| format!("input {}", input.plan.name))?;
         if count > 0 {
-            self.forward(count, entrance, gate, feed);
+            self.forward(count, input, admission, out);
             self.begin_batch();
         }
         Ok(count)
     }
 
     fn begin_batch(&mut self) {
-        self.recv_buffer.clear();
-        self.set_note(JUDGED, 0);
-        self.set_note(PROVEN, 0);
+        self.buffer.clear();
+        self.store(JUDGED, 0);
+        self.store(PROVEN, 0);
         self.batch += 1;
-        self.set_note(BATCH, self.batch);
+        self.store(BATCH, self.batch);
     }
 
-    fn forward(&mut self, count: usize, entrance: &Entrance, gate: &mut Gate, feed: &mut Feed) {
-        let (received, mut dropped) = (self.note(RECEIVED) as i64, 0);
+    fn forward(&mut self, count: usize, input: &InputState, admission: &mut Admission, out: &mut Downstream) {
+        let (received, mut dropped) = (self.load(RECEIVED) as i64, 0);
         let mut run = None;
-        feed.set_source(Some(self.id));
+        out.set_source(Some(self.id));
         for slot in 0..count {
-            let datagram = self.recv_buffer.read(slot, &mut self.payload);
+            let datagram = self.buffer.read(slot, &mut self.payload);
             let (peer, sender) =
                 (datagram.peer, datagram.credentials.map(|[pid, uid, gid]| Credentials { pid, uid, gid }));
-            let pass = gate.pass(entrance, peer, sender);
-            let (mut class, mut proven) = (gate.classify(&pass, &self.payload), pass.is_proven);
+            let limits = admission.limits(input, Origin { peer, sender });
+            let (mut class, mut proven) = (admission.classify(&limits, &self.payload), limits.is_proven);
             if class != Class::Ordinary && !proven {
-                proven = self.first_verdict(slot, gate.is_from_listed_program(&pass, class, &self.payload));
+                proven = self.first_verdict(slot, admission.is_from_listed_program(&limits, class, &self.payload));
                 class = if proven { Class::Privileged } else { class };
             }
-            if !gate.admit_datagram(&pass, class, self.payload.len()) {
+            if !admission.admit_datagram(&limits, class, self.payload.len()) {
                 dropped += 1;
                 continue;
             }
-            let input = &entrance.input.name;
-            let tenant = pass.tenant();
+            let (input, tenant) = (&input.plan.name, limits.tenant());
             let envelope = Envelope { input, received, peer, sender, proven, tenant, ..Envelope::default() };
             if run.replace((peer, sender, proven)) != Some((peer, sender, proven)) {
-                feed.begin_run(&envelope);
+                out.begin_run(&envelope);
             }
             let message = Message { bytes: &self.payload, truncated: datagram.cut };
-            feed.push(&envelope, message, Position::new(self.batch, slot as u32));
+            out.push(&envelope, message, Position::new(self.batch, slot as u32));
         }
-        feed.flush();
-        entrance.received.add(count as u64);
-        entrance.dropped.add(dropped);
-        self.set_note(COUNTED, self.batch);
+        out.flush();
+        input.count(count as u64, dropped);
+        self.store(COUNTED, self.batch);
     }
 
     /// Whether the slot is proven. A predecessor's verdict stands, since some queues may have the datagram already,
     /// and its sender may have exited since.
     fn first_verdict(&self, slot: usize, is_proven: bool) -> bool {
-        if self.note(JUDGED) >> slot & 1 == 0 {
-            self.set_note(PROVEN, self.note(PROVEN) | u64::from(is_proven) << slot);
-            self.set_note(JUDGED, self.note(JUDGED) | 1 << slot);
+        if self.load(JUDGED) >> slot & 1 == 0 {
+            self.store(PROVEN, self.load(PROVEN) | u64::from(is_proven) << slot);
+            self.store(JUDGED, self.load(JUDGED) | 1 << slot);
         }
-        self.note(PROVEN) >> slot & 1 == 1
+        self.load(PROVEN) >> slot & 1 == 1
     }
 
-    fn note(&self, field: usize) -> u64 {
-        self.recv_buffer.notes().load(field, Acquire)
+    fn load(&self, field: usize) -> u64 {
+        self.buffer.notes().load(field, Acquire)
     }
 
-    fn set_note(&self, field: usize, value: u64) {
-        self.recv_buffer.notes().store(field, value, Release);
+    fn store(&self, field: usize, value: u64) {
+        self.buffer.notes().store(field, value, Release);
     }
 }
 
-fn input_checksum(entrance: &Entrance) -> u64 {
-    crc32fast::hash(entrance.input.name.as_bytes()).into()
+fn input_checksum(input: &InputState) -> u64 {
+    crc32fast::hash(input.plan.name.as_bytes()).into()
 }

@@ -21,13 +21,13 @@ pub struct Names {
     /// Zero when look-ups are off.
     capacity: usize,
     ttl: Duration,
-    cache: HashMap<IpAddr, Entry>,
+    cache: HashMap<IpAddr, CachedName>,
     /// The cache's keys, in the order in which they are considered for eviction.
-    order: VecDeque<IpAddr>,
+    eviction_order: VecDeque<IpAddr>,
     in_flight: HashMap<IpAddr, Ticket>,
 }
 
-struct Entry {
+struct CachedName {
     /// Still used after it expires, until the next answer comes.
     name: Option<String>,
     learnt_at: Instant,
@@ -47,7 +47,7 @@ impl Names {
             capacity: settings.filter(|settings| settings.lookup).map_or(0, |settings| settings.cache_size),
             ttl: settings.map_or(Duration::ZERO, |settings| settings.ttl),
             cache: HashMap::new(),
-            order: VecDeque::new(),
+            eviction_order: VecDeque::new(),
             in_flight: HashMap::new(),
         }
     }
@@ -67,14 +67,14 @@ impl Names {
                 Ok((None, _)) => (None, NAMELESS_TTL),
                 Err(_) => (self.cache.get_mut(&address).and_then(|entry| entry.name.take()), FAILURE_TTL),
             };
-            self.remember(address, Entry { name, learnt_at: Instant::now(), ttl: ttl.min(self.ttl), used: false });
+            self.remember(address, CachedName { name, learnt_at: Instant::now(), ttl: ttl.min(self.ttl), used: false });
         }
     }
 
     pub fn handle(&mut self, received: &Received) {
         if let ToChild::Names(NameCommand::Clear) = received.order {
             self.cache.clear();
-            self.order.clear();
+            self.eviction_order.clear();
         }
     }
 
@@ -93,17 +93,17 @@ impl Names {
         entry.name.as_deref()
     }
 
-    fn remember(&mut self, address: IpAddr, entry: Entry) {
+    fn remember(&mut self, address: IpAddr, entry: CachedName) {
         if self.cache.insert(address, entry).is_some() {
             return;
         }
-        while let Some(oldest) = self.order.pop_front_if(|_| self.cache.len() > self.capacity) {
+        while let Some(oldest) = self.eviction_order.pop_front_if(|_| self.cache.len() > self.capacity) {
             if self.cache.get_mut(&oldest).is_some_and(|entry| std::mem::take(&mut entry.used)) {
-                self.order.push_back(oldest);
+                self.eviction_order.push_back(oldest);
             } else {
                 self.cache.remove(&oldest);
             }
         }
-        self.order.push_back(address);
+        self.eviction_order.push_back(address);
     }
 }

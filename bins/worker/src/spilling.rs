@@ -4,19 +4,18 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use ringlog_child::{ChildContext, Link, Sink};
+use ringlog_ipc::{Content, GivenQueue};
 use ringlog_plan::{Role, WhenFull};
 use ringlog_queue::{Outgoing, Position, Producer, Refusal, SourceId, Waker};
 use ringlog_sys::poll::{PollSet, wait_readable};
-
-use ringlog_child::{ChildContext, Link, Sink};
-use ringlog_ipc::{Content, GivenQueue};
 
 /// The longest wait for room. Spilling sooner sends healthy traffic through the disk.
 const TIMEOUT: Duration = Duration::from_millis(50);
 /// A destination with a queue of its own may make the worker wait for one part in this many of the time.
 const WAITING_SHARE: u32 = 5;
 /// How often a backlog is looked at while no frame comes.
-const TENDING: Duration = Duration::from_millis(200);
+const BACKLOG_CHECK: Duration = Duration::from_millis(200);
 /// How long a spool that has been deleted is waited for.
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -30,9 +29,10 @@ pub struct SpillingQueue {
     /// All its records come from queues, which keep them until they are released.
     can_replay: bool,
     has_given_up: bool,
-    feeds_files: bool,
-    patience: Duration,
-    patience_at: Instant,
+    is_for_files: bool,
+    /// What was left of the longest wait at `wait_budget_at`.
+    wait_budget: Duration,
+    wait_budget_at: Instant,
     /// There is a backlog, so waiting for the ring is no use.
     behind: bool,
     refusing: bool,
@@ -52,9 +52,9 @@ impl SpillingQueue {
             outputs: Vec::from_iter(queue.routes.iter().take(8).map(|route| route.output.as_str())).join(", "),
             can_replay: child.assignment.process.id.role == Role::Worker,
             has_given_up: false,
-            feeds_files: queue.content == Content::FileRecords,
-            patience: TIMEOUT,
-            patience_at: Instant::now(),
+            is_for_files: queue.content == Content::FileRecords,
+            wait_budget: TIMEOUT,
+            wait_budget_at: Instant::now(),
             refusing: false,
             gone_since: None,
             tick_at: Instant::now(),
@@ -65,17 +65,17 @@ impl SpillingQueue {
     fn wait_for_room(&mut self, length: usize) -> bool {
         let start = Instant::now();
         // Files that drain a ring in time are going as fast as this machine can, so they get the whole wait each time.
-        let regained = if self.feeds_files { TIMEOUT } else { (start - self.patience_at) / WAITING_SHARE };
-        let deadline = start + TIMEOUT.min(self.patience + regained);
+        let regained = if self.is_for_files { TIMEOUT } else { (start - self.wait_budget_at) / WAITING_SHARE };
+        let deadline = start + TIMEOUT.min(self.wait_budget + regained);
         loop {
             self.room_waker.clear();
             let full = self.producer.want_room(length);
-            self.patience_at = Instant::now();
-            self.patience = deadline.saturating_duration_since(self.patience_at);
-            if !full || self.patience.is_zero() {
+            self.wait_budget_at = Instant::now();
+            self.wait_budget = deadline.saturating_duration_since(self.wait_budget_at);
+            if !full || self.wait_budget.is_zero() {
                 return !full;
             }
-            let _ = wait_readable(&self.room_waker, self.patience);
+            let _ = wait_readable(&self.room_waker, self.wait_budget);
         }
     }
 
@@ -149,7 +149,7 @@ impl Sink for SpillingQueue {
 
     fn tick(&mut self) {
         if self.behind && self.tick_at <= Instant::now() {
-            self.tick_at = Instant::now() + TENDING;
+            self.tick_at = Instant::now() + BACKLOG_CHECK;
             self.review_backlog();
         }
     }

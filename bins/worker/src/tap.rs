@@ -4,17 +4,17 @@ use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
+use ringlog_child::Received;
+use ringlog_ipc::ToChild;
 use ringlog_sys::channel::Channel;
 use ringlog_syslog::{BatchWriter, Record, Selector};
-
-use ringlog_child::{ChildContext, Received};
-use ringlog_ipc::ToChild;
 
 /// A batch is sent once it is this large.
 const BATCH_BYTES: usize = 16 << 10;
 /// Once a viewer's socket is full, records are only counted for this long.
-const REST: Duration = Duration::from_millis(20);
+const PAUSE: Duration = Duration::from_millis(20);
 
+#[derive(Default)]
 pub struct Taps(Vec<Tap>);
 
 struct Tap {
@@ -24,15 +24,11 @@ struct Tap {
     losses: OwnedFd,
     batch: BatchWriter,
     lost: u64,
-    rest_until: Option<Instant>,
+    paused_until: Option<Instant>,
     is_closed: bool,
 }
 
 impl Taps {
-    pub fn new(_child: &ChildContext) -> Self {
-        Taps(Vec::new())
-    }
-
     #[inline]
     pub fn copy(&mut self, record: &Record) {
         for tap in &mut self.0 {
@@ -56,7 +52,7 @@ impl Taps {
         self.0.retain(|tap| matches!(tap.socket.receive(&mut [0], 0), Ok(None)));
         if let (Ok(socket), Ok(losses)) = (socket.try_clone(), losses.try_clone()) {
             let (selector, socket, batch) = (*selector, socket.into(), BatchWriter::default());
-            self.0.push(Tap { selector, socket, losses, batch, lost: 0, rest_until: None, is_closed: false });
+            self.0.push(Tap { selector, socket, losses, batch, lost: 0, paused_until: None, is_closed: false });
         }
     }
 }
@@ -67,8 +63,8 @@ impl Tap {
         if !self.selector.matches(record.priority()) {
             return;
         }
-        self.rest_until.take_if(|until| *until <= Instant::now());
-        if self.rest_until.is_some() {
+        self.paused_until.take_if(|until| *until <= Instant::now());
+        if self.paused_until.is_some() {
             return self.lost += 1;
         }
         self.batch.begin_run(record.envelope());
@@ -84,7 +80,7 @@ impl Tap {
         }
         if let Err(error) = self.socket.send(self.batch.bytes(), &[]) {
             self.lost += self.batch.count() as u64;
-            self.rest_until = Some(Instant::now() + REST);
+            self.paused_until = Some(Instant::now() + PAUSE);
             self.is_closed = matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset);
         }
         self.batch.clear();

@@ -2,12 +2,12 @@
 //!
 //! The sink is a queue or the next stage, called directly. That one choice gives all six models.
 
+use ringlog_ipc::Drain;
 use ringlog_queue::{ENTRY_BITS, Outgoing, Position, Share, SourceId, SourceOffset, within_messages};
 use ringlog_sys::poll::PollSet;
 use ringlog_syslog::{BatchWriter, Envelope, Message};
 
-use super::{Received, RoleLoop};
-use ringlog_ipc::Drain;
+use crate::{Received, RoleLoop};
 
 /// A frame is sent once it has this many bytes.
 pub const FRAME_BYTES: usize = 64 << 10;
@@ -16,6 +16,7 @@ pub const FRAME_BYTES: usize = 64 << 10;
 pub trait MessageSink: RoleLoop {
     fn set_source(&mut self, source: Option<SourceId>);
 
+    /// The messages pushed from now on have this envelope.
     fn begin_run(&mut self, envelope: &Envelope);
 
     fn push(&mut self, envelope: &Envelope, message: Message, position: Position);
@@ -43,7 +44,7 @@ pub trait Sink {
 
     fn register(&mut self, _poll: &mut PollSet) {}
 
-    fn handle(&mut self, _order: &Received) {}
+    fn handle(&mut self, _received: &Received) {}
 
     fn begin_drain(&mut self, _drain: &Drain) {}
 
@@ -99,7 +100,7 @@ impl Batcher {
             return;
         }
         self.push(envelope, &[account], push);
-        self.pass(position);
+        self.advance(position);
     }
 
     /// Likewise for one of several, which [`Batcher::end_message`] must follow.
@@ -127,7 +128,7 @@ impl Batcher {
     pub fn end_message(&mut self, position: Position) {
         if self.entries > 0 {
             (self.entries, self.entries_in_sink) = (0, 0);
-            self.pass(position);
+            self.advance(position);
         }
     }
 
@@ -150,7 +151,7 @@ impl Batcher {
     }
 
     #[inline(always)]
-    fn pass(&mut self, position: Position) {
+    fn advance(&mut self, position: Position) {
         self.done = position.next();
         if self.batch.len() >= FRAME_BYTES {
             self.flush();
@@ -165,18 +166,18 @@ impl Batcher {
     #[cold]
     fn flush_within(&mut self, position: Position) {
         let within = Position(position.0 << ENTRY_BITS | self.entries);
-        let marks = |source| {
+        let offsets = |source| {
             [SourceOffset { source, position }, SourceOffset { source: within_messages(source), position: within }]
         };
-        self.send(self.source.map(marks).as_slice().as_flattened());
+        self.send(self.source.map(offsets).as_slice().as_flattened());
     }
 
-    fn send(&mut self, marks: &[SourceOffset]) {
+    fn send(&mut self, offsets: &[SourceOffset]) {
         if !self.batch.is_empty() {
             self.shares.iter_mut().for_each(|share| share.records = std::mem::take(&mut self.counts[share.account]));
             let records = self.batch.count() as u32;
             self.shares.extend((self.counts.len() == 1).then_some(Share { account: 0, records: records.into() }));
-            self.sink.deliver(&Outgoing { payload: self.batch.bytes(), records, marks, shares: &self.shares });
+            self.sink.deliver(&Outgoing { payload: self.batch.bytes(), records, marks: offsets, shares: &self.shares });
             self.batch.clear();
             self.shares.clear();
         }
@@ -197,15 +198,20 @@ mod tests {
     impl Sink for Kept {
         fn deliver(&mut self, frame: &Outgoing) {
             let Some(left) = self.1.checked_sub(1) else { return };
-            let (entries, marks) = &mut *self.0.borrow_mut();
+            let (entries, offsets) = &mut *self.0.borrow_mut();
             let runs = ringlog_syslog::runs(frame.payload).flatten();
             entries.extend(runs.flat_map(|run| run.messages()).map(|message| message.unwrap().bytes[0]));
-            marks.extend(frame.marks);
+            offsets.extend(frame.marks);
             self.1 = left;
         }
 
         fn resume_point(&self, source: SourceId) -> Position {
-            self.0.borrow().1.iter().rfind(|mark| mark.source == source).map_or(Position(0), |mark| mark.position)
+            self.0
+                .borrow()
+                .1
+                .iter()
+                .rfind(|offset| offset.source == source)
+                .map_or(Position(0), |offset| offset.position)
         }
     }
 

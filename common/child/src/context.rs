@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use jiff::tz::TimeZone;
+use ringlog_ipc::{Assignment, Content, Descriptor, GivenQueue, Page, Request, ToChild};
 use ringlog_queue::spool::{SpoolDir, SpoolReader, SpoolWriter};
 use ringlog_queue::{Consumer, Producer, Waker};
 use ringlog_sys::channel::Channel;
 use ringlog_sys::mapping::Mapping;
 use ringlog_sys::poll::wait_readable;
 
-use super::link::{self, Link};
-use ringlog_ipc::{Assignment, Content, Descriptor, GivenQueue, Page, Request, ToChild};
+use crate::link::{self, Link};
 
 /// Without a file, `TZ` may hold a POSIX rule.
 fn local_zone(file: Option<&[u8]>) -> TimeZone {

@@ -4,17 +4,17 @@
 use std::cell::Cell;
 use std::collections::HashMap;
 
+use ringlog_ipc::{Content, Counter, CounterKind, TakenQueue};
 use ringlog_queue::{Frame, Position, Share, SourceId};
 use ringlog_syslog::{BatchError, Envelope, Run, runs};
 
-use super::Link;
-use ringlog_ipc::{Content, Counter, CounterKind, TakenQueue};
+use crate::Link;
 
 /// What is known of the records in a queue.
-pub struct Cargo {
-    pub queue: String,
+pub struct QueueInfo {
+    pub name: String,
     pub holds_messages: bool,
-    /// Each input that it may carry: its place, and whether it has credentials.
+    /// Each input that it may carry: its index, and whether it has credentials.
     carries: Option<HashMap<String, (usize, bool)>>,
     /// Where each account's losses are counted. None for one that another process takes care of.
     dropped: Vec<Option<Counter>>,
@@ -25,25 +25,21 @@ pub struct Delivery<'a> {
     pub frame: Frame,
     pub batch: &'a [u8],
     /// None for a batch that comes straight from the stage before.
-    cargo: Option<&'a Cargo>,
+    info: Option<&'a QueueInfo>,
     /// What the frame's shares add up to, if this is all of it.
     shared_out: Option<u64>,
     has_refused: Cell<bool>,
 }
 
-impl Cargo {
+impl QueueInfo {
     pub fn new(queue: &TakenQueue, link: &Link) -> Self {
         let holds_messages = queue.content == Content::Messages;
         let kind = if holds_messages { CounterKind::InputDropped } else { CounterKind::OutputDropped };
         let carries = queue.carries.as_ref().map(|inputs| {
-            inputs
-                .iter()
-                .enumerate()
-                .map(|(place, input)| (input.name.clone(), (place, input.has_credentials)))
-                .collect()
+            inputs.iter().zip(0..).map(|(input, index)| (input.name.clone(), (index, input.has_credentials))).collect()
         });
         let dropped = queue.accounts.iter().map(|name| Some(link.page.counter(kind, name.as_ref()?))).collect();
-        Cargo { queue: queue.name.clone(), holds_messages, carries, dropped }
+        QueueInfo { name: queue.name.clone(), holds_messages, carries, dropped }
     }
 
     /// Returns how many of the records were this process's to count.
@@ -53,21 +49,21 @@ impl Cargo {
         own.inspect(|(dropped, records)| dropped.add(*records)).fold(0, |sum, (_, records)| sum.saturating_add(records))
     }
 
-    fn place_of(&self, input: &str) -> Option<(usize, bool)> {
+    fn index_of(&self, input: &str) -> Option<(usize, bool)> {
         self.carries.as_ref()?.get(input).copied()
     }
 }
 
 impl<'a> Delivery<'a> {
-    pub(super) fn new(source: SourceId, frame: Frame, batch: &'a [u8], cargo: &'a Cargo, shared_out: u64) -> Self {
+    pub(super) fn new(source: SourceId, frame: Frame, batch: &'a [u8], info: &'a QueueInfo, shared_out: u64) -> Self {
         let shared_out = Some(shared_out).filter(|&sum| sum > 0 && frame.records.start == 0 && frame.end.record() == 0);
-        Delivery { source, frame, batch, cargo: Some(cargo), shared_out, has_refused: Cell::new(false) }
+        Delivery { source, frame, batch, info: Some(info), shared_out, has_refused: Cell::new(false) }
     }
 
     /// A batch that comes straight from the stage before, in the same process.
     pub fn direct(batch: &'a [u8], records: u32) -> Self {
         let frame = Frame { sequence: 0, records: 0..records, end: Position::new(1, 0) };
-        Delivery { source: SourceId(0), frame, batch, cargo: None, shared_out: None, has_refused: Cell::new(false) }
+        Delivery { source: SourceId(0), frame, batch, info: None, shared_out: None, has_refused: Cell::new(false) }
     }
 
     /// Each run, with the index of its first entry.
@@ -121,11 +117,11 @@ impl<'a> Delivery<'a> {
     /// How many entries each account has among those that are to be handled.
     pub(super) fn shares(&self) -> HashMap<usize, u64> {
         let mut shares = HashMap::new();
-        let Some(cargo) = self.cargo else { return shares };
+        let Some(info) = self.info else { return shares };
         let mut add = |account| *shares.entry(account).or_default() += 1;
         for (first, run) in self.runs() {
-            if cargo.holds_messages {
-                let account = cargo.place_of(run.envelope.input).map(|(place, _)| place);
+            if info.holds_messages {
+                let account = info.index_of(run.envelope.input).map(|(index, _)| index);
                 self.visit(first, run.messages(), |_, _| account.into_iter().for_each(&mut add));
             } else {
                 self.visit(first, run.routed_records(), |_, (_, outputs)| outputs.iter().for_each(&mut add));
@@ -135,11 +131,11 @@ impl<'a> Delivery<'a> {
     }
 
     fn admits(&self, envelope: &Envelope) -> bool {
-        let Some(cargo) = self.cargo.filter(|cargo| cargo.carries.is_some()) else { return true };
+        let Some(info) = self.info.filter(|info| info.carries.is_some()) else { return true };
         let claims_credentials = envelope.sender.is_some() || envelope.proven || !envelope.tenant.is_empty();
-        match cargo.place_of(envelope.input) {
-            Some((place, has_credentials)) if has_credentials || !claims_credentials => {
-                !(cargo.holds_messages && cargo.dropped.get(place).is_some_and(Option::is_none))
+        match info.index_of(envelope.input) {
+            Some((index, has_credentials)) if has_credentials || !claims_credentials => {
+                !(info.holds_messages && info.dropped.get(index).is_some_and(Option::is_none))
             }
             _ => {
                 self.refuse(&"it names an input or credentials that this queue cannot carry");
@@ -151,7 +147,7 @@ impl<'a> Delivery<'a> {
     #[cold]
     fn refuse(&self, reason: &dyn std::fmt::Display) {
         if !self.has_refused.replace(true) {
-            let queue = self.cargo.map_or("none", |cargo| &cargo.queue);
+            let queue = self.info.map_or("none", |info| &info.name);
             tracing::error!("queue {queue}: refused part of frame {}: {reason}", self.frame.sequence);
         }
     }

@@ -5,12 +5,12 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use ringlog_ipc::{Content, Descriptor, Drain, Request};
 use ringlog_queue::{Consumer, Position, Share, SourceOffset, Taken, Waker};
 use ringlog_sys::poll::PollSet;
 
-use super::delivery::{Cargo, Delivery};
-use super::{ChildContext, IdleStrategy, Link};
-use ringlog_ipc::{Content, Descriptor, Drain, Request};
+use crate::delivery::{Delivery, QueueInfo};
+use crate::{ChildContext, IdleStrategy, Link};
 
 /// So that a producer cannot make a turn endless with empty frames.
 const LEAST_FRAME_WEIGHT: usize = 64;
@@ -19,16 +19,16 @@ const LONGEST_TURN: Duration = Duration::from_millis(20);
 const SPOOL_RETRY: Duration = Duration::from_millis(100);
 /// The part of a drain's time after which the rest is left to a successor, so that no kill is needed.
 const DRAIN_SHARE: f64 = 0.75;
-/// A ring of this size holds several long naps' worth of records, unless they are large.
+/// A ring of this size holds several long lingers' worth of records, unless they are large.
 const LARGE_RING_BYTES: u64 = 4 << 20;
 const LARGE_RECORD_BYTES: usize = 1 << 10;
-/// For so long after a frame of large records, or one from an urgent queue, naps are short.
-const URGENCY: Duration = Duration::from_millis(250);
+/// For so long after a frame of large records, or one from an urgent queue, it lingers only briefly.
+const URGENT_FOR: Duration = Duration::from_millis(250);
 
 pub struct InQueues {
     link: Rc<Link>,
-    inlets: Vec<InQueue>,
-    turn: usize,
+    queues: Vec<InQueue>,
+    current: usize,
     asleep: bool,
     urgent_until: Option<Instant>,
     drain_until: Option<Instant>,
@@ -36,11 +36,11 @@ pub struct InQueues {
 }
 
 struct InQueue {
-    /// Its place among all the queues that the process takes.
-    place: usize,
+    /// Its index among all the queues that the process takes.
+    index: usize,
     consumer: Consumer,
     data_waker: Waker,
-    cargo: Cargo,
+    info: QueueInfo,
     is_inherited: bool,
     /// Its ring is small, or it carries local senders, who are not to wait on another's flood.
     is_urgent: bool,
@@ -52,57 +52,58 @@ impl InQueues {
     /// Attaches to the queues that hold `content`.
     pub fn new(child: &mut ChildContext, content: &Content) -> Result<Self> {
         let assignment = child.assignment.clone();
-        let mut inlets = Vec::new();
-        for (place, queue) in assignment.takes.iter().enumerate().filter(|(_, queue)| queue.content == *content) {
+        let mut queues = Vec::new();
+        for (index, queue) in assignment.takes.iter().enumerate().filter(|(_, queue)| queue.content == *content) {
             if queue.inherited && !child.descriptors.contains_key(&Descriptor::Ring(queue.name.clone())) {
                 continue; // Drained already.
             }
             let (consumer, data_waker) = child.consumer(&queue.name)?;
             let is_urgent = consumer.capacity() < LARGE_RING_BYTES
                 || queue.carries.as_ref().is_none_or(|inputs| inputs.iter().any(|input| input.has_credentials));
-            let (cargo, is_inherited) = (Cargo::new(queue, &child.link), queue.inherited);
-            inlets.push(InQueue { place, consumer, data_waker, cargo, is_inherited, is_urgent, retry_at: None });
-            inlets.last_mut().into_iter().for_each(|in_queue| in_queue.count_losses(&child.link));
+            let (info, is_inherited) = (QueueInfo::new(queue, &child.link), queue.inherited);
+            let mut in_queue = InQueue { index, consumer, data_waker, info, is_inherited, is_urgent, retry_at: None };
+            in_queue.count_losses(&child.link);
+            queues.push(in_queue);
         }
         let (link, payload) = (child.link.clone(), Vec::new());
-        Ok(InQueues { link, inlets, turn: 0, asleep: false, urgent_until: None, drain_until: None, payload })
+        Ok(InQueues { link, queues, current: 0, asleep: false, urgent_until: None, drain_until: None, payload })
     }
 
     /// The queue to take from next. Inherited queues are older than the rest, so they go first.
     pub fn next_queue(&mut self) -> Option<usize> {
         if std::mem::take(&mut self.asleep) {
-            self.inlets.iter_mut().for_each(|in_queue| in_queue.consumer.wake_up());
+            self.queues.iter_mut().for_each(|in_queue| in_queue.consumer.wake_up());
         }
         if self.drain_until.take_if(|until| *until <= Instant::now()).is_some() {
-            self.inlets.iter_mut().for_each(|in_queue| in_queue.consumer.stop_before(0));
+            self.queues.iter_mut().for_each(|in_queue| in_queue.consumer.stop_before(0));
         }
-        let count = self.inlets.len();
-        let is_due = |queue: &usize| self.inlets[*queue].retry_at.is_none_or(|at| at <= Instant::now());
-        let has_work = |queue: &usize| self.inlets[*queue].consumer.has_work();
-        self.turn = match (0..count).filter(|&queue| self.inlets[queue].is_inherited).find(has_work) {
+        let count = self.queues.len();
+        let is_due = |queue: &usize| self.queues[*queue].retry_at.is_none_or(|at| at <= Instant::now());
+        let has_work = |queue: &usize| self.queues[*queue].consumer.has_work();
+        self.current = match (0..count).filter(|&queue| self.queues[queue].is_inherited).find(has_work) {
             Some(oldest) => Some(oldest).filter(is_due)?,
-            None => (1..=count).map(|step| (self.turn + step) % count).filter(has_work).find(is_due)?,
+            None => (1..=count).map(|step| (self.current + step) % count).filter(has_work).find(is_due)?,
         };
-        Some(self.turn)
+        Some(self.current)
     }
 
-    /// A queue's place among all that the process takes.
+    /// A queue's index among all that the process takes.
     pub fn place(&self, queue: usize) -> usize {
-        self.inlets[queue].place
+        self.queues[queue].index
     }
 
     pub fn idle_strategy(&self) -> IdleStrategy {
         if self.urgent_until.is_some_and(|until| until > Instant::now()) {
             IdleStrategy::Linger
         } else {
-            IdleStrategy::LongNap
+            IdleStrategy::LongLinger
         }
     }
 
     /// Gives `handle` the queue's next frame, whose `end` is to be released even if it holds no records.
     #[inline(always)]
     pub fn take<T>(&mut self, queue: usize, handle: impl FnOnce(&Delivery) -> T) -> Option<T> {
-        let in_queue = &mut self.inlets[queue];
+        let in_queue = &mut self.queues[queue];
         let taken = in_queue.consumer.take(&mut self.payload);
         in_queue.retry_at = in_queue.consumer.spool_error().map(|_| Instant::now() + SPOOL_RETRY);
         let (frame, is_poison) = match taken {
@@ -110,10 +111,8 @@ impl InQueues {
             Taken::Poison(frame) => (frame, true),
             Taken::Lost(frames, stand_in) => {
                 if in_queue.consumer.accounts() == 0 {
-                    tracing::error!(
-                        "queue {}: skipped {frames} frames that are torn, damaged or gone",
-                        in_queue.cargo.queue
-                    );
+                    let name = &in_queue.info.name;
+                    tracing::error!("queue {name}: skipped {frames} frames that are torn, damaged or gone");
                     self.link.count_damage();
                 }
                 self.payload.clear();
@@ -122,22 +121,20 @@ impl InQueues {
             Taken::Nothing => return None,
         };
         if in_queue.is_urgent || self.payload.len() > frame.records.len() * LARGE_RECORD_BYTES {
-            self.urgent_until = Some(Instant::now() + URGENCY);
+            self.urgent_until = Some(Instant::now() + URGENT_FOR);
         }
         let shared_out = in_queue.consumer.shares().map(|share| share.records).sum();
-        let mut delivery = Delivery::new(in_queue.consumer.id(), frame, &self.payload, &in_queue.cargo, shared_out);
+        let mut delivery = Delivery::new(in_queue.consumer.id(), frame, &self.payload, &in_queue.info, shared_out);
         if is_poison {
-            quarantine(&self.link, &delivery, &in_queue.cargo);
+            quarantine(&self.link, &delivery, &in_queue.info);
             delivery.frame.records = 0..0;
         }
         let result = handle(&delivery);
         if delivery.ends_with_refusals() {
             let handled = delivery.whole().shares();
-            let rest = |Share { account, records }| Share {
-                account,
-                records: records.saturating_sub(handled.get(&account).copied().unwrap_or(0)),
-            };
-            in_queue.cargo.count_dropped(in_queue.consumer.shares().map(rest));
+            let handled = |account| handled.get(&account).copied().unwrap_or(0);
+            let rest = |share: Share| Share { records: share.records.saturating_sub(handled(share.account)), ..share };
+            in_queue.info.count_dropped(in_queue.consumer.shares().map(rest));
         }
         Some(result)
     }
@@ -168,21 +165,21 @@ impl InQueues {
         self.release_with(queue, position, || {});
     }
 
-    pub fn release_with(&mut self, queue: usize, position: Position, note: impl FnOnce()) {
-        self.inlets[queue].consumer.release_with(position, note);
-        self.inlets[queue].count_losses(&self.link);
+    pub fn release_with(&mut self, queue: usize, position: Position, on_release: impl FnOnce()) {
+        self.queues[queue].consumer.release_with(position, on_release);
+        self.queues[queue].count_losses(&self.link);
     }
 
-    /// The queue that has this identity, if it has records before `mark` that are yet to be taken.
-    pub fn queue_behind(&self, mark: SourceOffset) -> Option<usize> {
-        let is_behind = |consumer: &Consumer| consumer.id() == mark.source && consumer.next() < mark.position;
-        self.inlets.iter().position(|in_queue| is_behind(&in_queue.consumer) && in_queue.consumer.has_work())
+    /// The queue that has this identity, if it has records before `offset` that are yet to be taken.
+    pub fn queue_behind(&self, offset: SourceOffset) -> Option<usize> {
+        let is_behind = |consumer: &Consumer| consumer.id() == offset.source && consumer.next() < offset.position;
+        self.queues.iter().position(|in_queue| is_behind(&in_queue.consumer) && in_queue.consumer.has_work())
     }
 
     pub fn register(&mut self, poll: &mut PollSet) {
         self.asleep = true;
-        let retry_at = self.inlets.iter().filter_map(|in_queue| in_queue.retry_at).min();
-        for in_queue in &mut self.inlets {
+        let retry_at = self.queues.iter().filter_map(|in_queue| in_queue.retry_at).min();
+        for in_queue in &mut self.queues {
             in_queue.data_waker.clear();
             if in_queue.consumer.fall_asleep() {
                 poll.readable(&in_queue.data_waker);
@@ -193,17 +190,17 @@ impl InQueues {
         }
     }
 
-    /// Returns whether the order is to stop at once, because a successor takes over the queues.
+    /// Returns whether it is to stop at once, because a successor takes over the queues.
     pub fn begin_drain(&mut self, drain: &Drain) -> bool {
         self.drain_until = Some(Instant::now() + drain.budget.mul_f64(DRAIN_SHARE));
-        for in_queue in &mut self.inlets {
-            in_queue.consumer.stop_before(drain.limits[in_queue.place]);
+        for in_queue in &mut self.queues {
+            in_queue.consumer.stop_before(drain.limits[in_queue.index]);
         }
-        self.inlets.iter().all(|in_queue| drain.limits[in_queue.place] == 0)
+        self.queues.iter().all(|in_queue| drain.limits[in_queue.index] == 0)
     }
 
     pub fn is_drained(&self) -> bool {
-        self.inlets.iter().all(|in_queue| in_queue.consumer.is_drained())
+        self.queues.iter().all(|in_queue| in_queue.consumer.is_drained())
     }
 }
 
@@ -212,7 +209,7 @@ impl InQueue {
     fn count_losses(&mut self, link: &Link) {
         let lost = self.consumer.take_losses();
         if !lost.is_empty() {
-            self.announce(link, self.cargo.count_dropped(lost));
+            self.announce(link, self.info.count_dropped(lost));
         }
     }
 
@@ -221,22 +218,22 @@ impl InQueue {
         let kept = match self.consumer.take_damage().as_slice() {
             _ if records == 0 => return,
             [] => String::new(),
-            damage => match set_aside(link, &[format!("spool {}\n", self.cargo.queue).as_bytes(), damage].concat()) {
+            damage => match set_aside(link, &[format!("spool {}\n", self.info.name).as_bytes(), damage].concat()) {
                 Ok(path) => format!("; the damaged bytes are in {path}"),
                 Err(error) => format!("; the damaged bytes cannot be set aside: {error}"),
             },
         };
         link.count_damage();
-        tracing::error!("queue {}: skipped {records} records that are torn, damaged or gone{kept}", self.cargo.queue);
+        tracing::error!("queue {}: skipped {records} records that are torn, damaged or gone{kept}", self.info.name);
     }
 }
 
 /// Sets aside the one record of a delivery.
-fn quarantine(link: &Link, delivery: &Delivery, cargo: &Cargo) {
+fn quarantine(link: &Link, delivery: &Delivery, info: &QueueInfo) {
     let mut text = Vec::new();
     for (first, run) in delivery.runs() {
         let mut add = |bytes: &[u8]| text.extend([b"input ", run.envelope.input.as_bytes(), b"\n", bytes].concat());
-        if cargo.holds_messages {
+        if info.holds_messages {
             delivery.visit(first, run.messages(), |_, message| add(message.bytes));
         } else {
             delivery.visit(first, run.records(), |_, record| add(record.raw()));
@@ -247,7 +244,7 @@ fn quarantine(link: &Link, delivery: &Delivery, cargo: &Cargo) {
         Ok(path) => tracing::error!("{what}, and is now in quarantine: {path}"),
         Err(error) => tracing::error!("{what}, and is dropped: cannot quarantine it: {error}"),
     }
-    cargo.count_dropped(delivery.shares().into_iter().map(|(account, records)| Share { account, records }));
+    info.count_dropped(delivery.shares().into_iter().map(|(account, records)| Share { account, records }));
 }
 
 /// Returns the path of the new file.

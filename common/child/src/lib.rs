@@ -1,4 +1,4 @@
-//! The skeleton that every child runs: take an assignment, give up privileges, and turn a role's loop.
+//! The main loop that every child runs: take an assignment, give up privileges, and run a role's loop.
 //!
 //! A child trusts the supervisor and nobody else. It may be killed at any instant, so it keeps nothing that
 //! matters outside shared memory, and an error simply ends it.
@@ -6,14 +6,15 @@
 mod batcher;
 mod context;
 mod delivery;
+mod idle;
 mod in_queues;
 mod link;
-mod pace;
 mod resolver;
 mod sandbox;
 mod tls_files;
 
 use std::any::Any;
+use std::os::fd::{AsFd, OwnedFd};
 use std::process::ExitCode;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -21,23 +22,23 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
+use ringlog_ipc::{CANNOT_RUN, Drain, Ending, FromChild, NAME_PREFIX, SandboxPolicy};
+use ringlog_sys::channel::Channel;
 use ringlog_sys::poll::PollSet;
 use ringlog_sys::privilege;
 
 pub use batcher::{Batcher, FRAME_BYTES, MessageSink, Sink};
 pub use context::ChildContext;
 pub use delivery::Delivery;
+pub use idle::IdleStrategy;
+use idle::Idler;
 pub use in_queues::InQueues;
 pub use link::{Link, Received};
-pub use pace::IdleStrategy;
 pub use sandbox::confine;
 pub use tls_files::{Loaded, read_tls_file};
 
-use pace::Pace;
-use ringlog_ipc::{CANNOT_RUN, Drain, Ending, FromChild, NAME_PREFIX};
-
-/// How long a busy child may leave its orders unread.
-const ORDER_DELAY: Duration = Duration::from_millis(2);
+/// How long a busy child may leave the supervisor's messages unread.
+const RECEIVE_INTERVAL: Duration = Duration::from_millis(2);
 
 pub trait RoleLoop {
     /// Does a bounded amount of work without waiting for any, and returns how many records that was.
@@ -46,8 +47,8 @@ pub trait RoleLoop {
     /// Says what should end the sleep that is about to begin.
     fn register(&mut self, poll: &mut PollSet);
 
-    /// An order that is not for this role is ignored.
-    fn handle(&mut self, order: &Received);
+    /// A message that is not for this role is ignored.
+    fn handle(&mut self, received: &Received);
 
     /// Called once. [`RoleLoop::step`] then goes on being called until [`RoleLoop::is_drained`].
     fn begin_drain(&mut self, drain: &Drain);
@@ -87,12 +88,7 @@ pub fn run_if_child(start_role: StartRole) -> Option<ExitCode> {
     })
 }
 
-fn serve(
-    name: &str,
-    channel: &'static ringlog_sys::channel::Channel,
-    start_role: StartRole,
-    confined: &mut bool,
-) -> Result<()> {
+fn serve(name: &str, channel: &'static Channel, start_role: StartRole, confined: &mut bool) -> Result<()> {
     let supervisor = nix::unistd::getppid();
     prctl::set_name(&std::ffi::CString::new(name)?)?;
     let mut child = ChildContext::receive(channel)?;
@@ -103,16 +99,19 @@ fn serve(
     // Changing uid clears this, so it comes afterwards.
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     anyhow::ensure!(nix::unistd::getppid() == supervisor, "the supervisor has gone");
-    let sandbox = sandbox::enter(&child).context("cannot enter the sandbox")?;
+    // It stays open for the handler of SIGSYS, which can run at any time.
+    let for_violations: &'static OwnedFd = Box::leak(Box::new(channel.as_fd().try_clone_to_owned()?));
+    let sandbox = confine(&child.assignment, &child.descriptors, for_violations.as_fd());
+    let sandbox = sandbox.context("cannot enter the sandbox")?;
     *confined = true;
-    let reads_zones = sandbox::reads_zones(&child.assignment);
+    let reads_zones = SandboxPolicy::of(&child.assignment).zones;
     let mut carried = None;
     loop {
         let link = child.link.clone();
         let mut role = start_role(&mut child, carried)?;
         drop(child);
         link.report(&FromChild::Ready { sandbox: sandbox.clone() });
-        if !turn(&mut *role, &link)?.keeps_process() {
+        if !run(&mut *role, &link)?.keeps_process() {
             return Ok(());
         }
         carried = role.hand_over();
@@ -127,19 +126,19 @@ fn serve(
     }
 }
 
-fn turn(role: &mut dyn RoleLoop, link: &Rc<Link>) -> Result<Ending> {
-    let (mut poll, mut pace) = (PollSet::default(), Pace::new());
-    let (mut ending, mut orders_due) = (None, Instant::now());
+fn run(role: &mut dyn RoleLoop, link: &Rc<Link>) -> Result<Ending> {
+    let (mut poll, mut idler) = (PollSet::default(), Idler::new());
+    let (mut ending, mut receive_at) = (None, Instant::now());
     let progress = link.page.progress();
     loop {
         link.beat();
         let now = Instant::now();
-        if now >= orders_due {
+        if now >= receive_at {
             link.receive();
-            orders_due = now + ORDER_DELAY;
+            receive_at = now + RECEIVE_INTERVAL;
         }
-        while let Some(order) = link.next_order() {
-            role.handle(&order);
+        while let Some(received) = link.next_message() {
+            role.handle(&received);
         }
         if let (None, Some(drain)) = (ending, link.page.drain_order()) {
             role.begin_drain(&drain);
@@ -150,14 +149,15 @@ fn turn(role: &mut dyn RoleLoop, link: &Rc<Link>) -> Result<Ending> {
         if let Some(ending) = ending.filter(|_| role.is_drained()) {
             return Ok(ending);
         }
-        if !pace.should_sleep(records, now, role.idle_strategy()) || link.take_news() {
+        if !idler.should_sleep(records, now, role.idle_strategy()) || link.take_arrived() {
             continue;
         }
         poll.clear();
-        let orders = poll.readable(link.channel());
+        let channel = poll.readable(link.channel());
         let awaits_names = link.resolver.borrow().register(&mut poll);
         role.register(&mut poll);
         poll.wait()?;
-        orders_due = Instant::now() + if poll.is_ready(orders) || awaits_names { Duration::ZERO } else { ORDER_DELAY };
+        receive_at =
+            Instant::now() + if poll.is_ready(channel) || awaits_names { Duration::ZERO } else { RECEIVE_INTERVAL };
     }
 }

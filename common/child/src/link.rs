@@ -1,4 +1,4 @@
-//! A child's link to the supervisor: its channel and its control page.
+//! A child's link to the rest of the daemon: its channel to the supervisor, its control page, and name look-ups.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet, VecDeque};
@@ -14,7 +14,7 @@ use ringlog_sys::poll::{wait_readable, wait_writable};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::resolver::ResolverClient;
+use crate::resolver::ResolverClient;
 
 /// How often a waiting child shows the watchdog that it is alive.
 const BEAT: Duration = Duration::from_millis(20);
@@ -25,7 +25,7 @@ pub struct Received {
     pub descriptors: Vec<OwnedFd>,
 }
 
-type Answer = (io::Result<Value>, Vec<OwnedFd>);
+type Reply = (io::Result<Value>, Vec<OwnedFd>);
 
 pub struct Link {
     channel: &'static Channel,
@@ -33,11 +33,11 @@ pub struct Link {
     heartbeat: Counter,
     /// Those of its queues, which it holds until the assignment ends.
     pub(super) locks: RefCell<Vec<std::fs::File>>,
-    orders: RefCell<VecDeque<Received>>,
+    inbox: RefCell<VecDeque<Received>>,
     /// Every request that is outstanding, and its answer once that is here.
-    answers: RefCell<HashMap<Ticket, Option<Answer>>>,
+    answers: RefCell<HashMap<Ticket, Option<Reply>>>,
     pub(super) resolver: RefCell<ResolverClient>,
-    news: Cell<bool>,
+    arrived: Cell<bool>,
     output_states: RefCell<HashMap<String, (OutputState, Option<String>)>>,
     /// The outputs that are unreachable, and have no more room for records to wait in.
     overflowing: RefCell<HashSet<String>>,
@@ -46,17 +46,17 @@ pub struct Link {
 
 impl Link {
     pub fn new(channel: &'static Channel, page: Page) -> Self {
-        let (locks, orders, answers, resolver, news, output_states, overflowing, last_errors) = Default::default();
+        let (locks, inbox, answers, resolver, arrived, output_states, overflowing, last_errors) = Default::default();
         let heartbeat = page.heartbeat();
         Link {
             channel,
             heartbeat,
             locks,
             page,
-            orders,
+            inbox,
             answers,
             resolver,
-            news,
+            arrived,
             output_states,
             overflowing,
             last_errors,
@@ -179,12 +179,12 @@ impl Link {
     /// Reads what is waiting on the channel.
     pub fn receive(&self) {
         while let Some(received) = receive(self.channel) {
-            self.news.set(true);
+            self.arrived.set(true);
             match received.order {
                 ToChild::Answer(ticket, result) => {
                     self.store_answer(ticket, result.map_err(io::Error::from), received.descriptors)
                 }
-                _ => self.orders.borrow_mut().push_back(received),
+                _ => self.inbox.borrow_mut().push_back(received),
             }
         }
         self.resolver.borrow_mut().tick(self);
@@ -194,22 +194,22 @@ impl Link {
         if let Some(slot) = self.answers.borrow_mut().get_mut(&ticket) {
             // The first answer counts: the supervisor answers again for a helper that is killed just after its own.
             slot.get_or_insert((result, descriptors));
-            self.news.set(true);
+            self.arrived.set(true);
         }
     }
 
-    /// The order before must have been obeyed by now.
-    pub(super) fn next_order(&self) -> Option<Received> {
+    /// The message before must have been handled by now.
+    pub(super) fn next_message(&self) -> Option<Received> {
         loop {
-            let received = self.orders.borrow_mut().pop_front()?;
+            let received = self.inbox.borrow_mut().pop_front()?;
             let ToChild::Confirm(serial) = received.order else { return Some(received) };
             self.report(&FromChild::Confirmed(serial));
         }
     }
 
     /// Whether anything has come since the last call. It may have come in the middle of a step, unseen.
-    pub(super) fn take_news(&self) -> bool {
-        self.news.take()
+    pub(super) fn take_arrived(&self) -> bool {
+        self.arrived.take()
     }
 }
 
@@ -228,7 +228,7 @@ pub(super) fn report_diagnostics_to(channel: Channel) -> &'static Channel {
     let channel: &'static Channel = Box::leak(Box::new(channel));
     ringlog_ipc::diagnostics::capture_diagnostics(move |severity, mut text| {
         text.truncate(text.floor_char_boundary(MAX_LOG_BYTES));
-        // A child never waits to complain.
+        // A child never waits to log.
         let _ = wire::send(channel, &FromChild::Log(severity, text), &[]);
     });
     std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));

@@ -10,7 +10,7 @@ use ringlog_sys::channel::Channel;
 use ringlog_sys::poll::PollSet;
 use serde_json::{Value, json};
 
-use super::Link;
+use crate::Link;
 
 const MAX_ERROR_CHARS: usize = 200;
 

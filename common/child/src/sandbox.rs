@@ -1,36 +1,23 @@
 //! Confines a child to what its assignment needs: resource limits, then Landlock, then seccomp.
 
 use std::collections::HashMap;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use nix::fcntl::{OFlag, open, openat};
 use nix::sys::stat::Mode;
+use ringlog_ipc::{Assignment, Descriptor, FromChild, SandboxPolicy, system_paths};
 use ringlog_plan::SandboxMode;
 use ringlog_sys::sandbox::{self, Ability, Landlocked, PathAccess, Reach};
 use ringlog_syslog::Severity;
-
-use super::ChildContext;
-use ringlog_ipc::{Assignment, Descriptor, FromChild};
-use ringlog_ipc::{SandboxPolicy, system_paths};
 
 /// Private memory, for a process whose use of it does not grow with its connections.
 const MAX_MEMORY: u64 = 4 << 30;
 const LOCATE: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
 
-/// Returns the names of the layers in force.
-pub fn enter(child: &ChildContext) -> Result<Vec<String>> {
-    // It stays open for the handler of SIGSYS, which can run at any time.
-    let channel: &'static OwnedFd = Box::leak(Box::new(child.link.channel().as_fd().try_clone_to_owned()?));
-    confine(&child.assignment, &child.descriptors, channel.as_fd())
-}
-
-pub fn reads_zones(assignment: &Assignment) -> bool {
-    SandboxPolicy::of(assignment).zones
-}
-
 /// Confines the calling thread for good. A violation is reported on `channel`, and ends the process.
+/// Returns the names of the layers in force.
 pub fn confine(
     assignment: &Assignment,
     descriptors: &HashMap<Descriptor, OwnedFd>,
@@ -96,8 +83,8 @@ fn paths(
         add(system_paths::resolver_sockets(), PathAccess::Connect);
     }
     let named = named.iter().filter_map(|(path, access)| Some((open(path, LOCATE, Mode::empty()).ok()?, *access)));
-    let spool = |queue: &String, place: &str| {
-        openat(given.get(&Descriptor::Spool(queue.clone()))?, place, LOCATE, Mode::empty()).ok()
+    let spool = |queue: &String, path: &str| {
+        openat(given.get(&Descriptor::Spool(queue.clone()))?, path, LOCATE, Mode::empty()).ok()
     };
     let taken = policy.taken_spools.iter().filter_map(|queue| spool(queue, ".")).map(|spool| (spool, PathAccess::Read));
     // The directory above holds this producer's spools alone, those of later assignments too.

@@ -17,7 +17,7 @@ use ringlog_ipc::{Request, Ticket};
 use ringlog_sys::clock::Backoff;
 use ringlog_sys::poll::PollSet;
 
-use super::Link;
+use crate::Link;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 const WAIT_AT_START: Duration = Duration::from_secs(5);

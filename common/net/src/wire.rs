@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rustls::pki_types::CertificateDer;
 
-use super::tls::{self, ClientCheck, Trust};
+use crate::tls::{self, ClientCheck, Trust};
 
 /// Text is decrypted to the front of the buffer that it was read into. This gap keeps it from catching up with what
 /// is still encrypted, when a record was begun in an earlier read.

@@ -36,8 +36,8 @@ pub struct Losses {
 
 impl Losses {
     pub fn add(&mut self, cause: Cause, sender: Sender, input: usize) {
-        let has_place = self.counts.len() < MAX_SENDERS || self.counts.contains_key(&(cause, sender));
-        *self.counts.entry((cause, if has_place { sender } else { Sender::Others { input } })).or_default() += 1;
+        let has_room = self.counts.len() < MAX_SENDERS || self.counts.contains_key(&(cause, sender));
+        *self.counts.entry((cause, if has_room { sender } else { Sender::Others { input } })).or_default() += 1;
         self.schedule_summary();
     }
 

@@ -5,12 +5,13 @@ use std::rc::Rc;
 
 use ringlog_plan::Tenant;
 use ringlog_queue::Position;
+use ringlog_sys::clock;
 use ringlog_syslog::{Credentials, Envelope, Facility, Message, Priority, Severity};
 
 use super::losses::Cause;
-use super::{Class, MAX_SENDERS, Pass};
-use crate::feed::Feed;
-use ringlog_sys::clock;
+use super::{Class, MAX_SENDERS, SenderLimits};
+use crate::downstream::Downstream;
+use crate::input::InputState;
 
 #[derive(Default)]
 pub struct Notices(HashMap<Subject, Notice>);
@@ -30,16 +31,16 @@ struct Notice {
 }
 
 impl Notices {
-    pub fn add(&mut self, pass: &Pass, class: Class, cause: Cause) {
+    pub fn add(&mut self, limits: &SenderLimits, class: Class, cause: Cause) {
         let is_auth = class != Class::Ordinary;
-        let Some(Credentials { uid, gid, .. }) = pass.credentials.filter(|_| pass.has_own_file || is_auth) else {
+        let Some(Credentials { uid, gid, .. }) = limits.credentials.filter(|_| limits.has_own_file || is_auth) else {
             return;
         };
-        let subject = Subject { input: pass.input, uid, cause, is_auth };
+        let subject = Subject { input: limits.input, uid, cause, is_auth };
         // Past the limit, the daemon's own summary is all that tells of the loss.
         if self.0.len() < MAX_SENDERS || self.0.contains_key(&subject) {
-            self.0.entry(subject).or_insert_with(|| Notice { gid, tenant: pass.tenant.clone(), dropped: 0 }).dropped +=
-                1;
+            let first = || Notice { gid, tenant: limits.tenant.clone(), dropped: 0 };
+            self.0.entry(subject).or_insert_with(first).dropped += 1;
         }
     }
 
@@ -49,25 +50,25 @@ impl Notices {
 
     /// A notice of lost auth lines is one itself, so that the auth log shows its gaps. It is proven, and no sender
     /// can get that for its tag.
-    pub fn send(&mut self, input_names: &[String], feed: &mut Feed) {
+    pub fn send(&mut self, inputs: &[Rc<InputState>], out: &mut Downstream) {
         let (pid, received) = (std::process::id(), clock::now());
-        feed.set_source(None);
+        out.set_source(None);
         for (Subject { input, uid, cause, is_auth }, Notice { gid, tenant, dropped }) in self.0.drain() {
             let (facility, kind) = if is_auth { (Facility::AUTHPRIV, "auth ") } else { (Facility::SYSLOG, "") };
             let pri = Priority { facility, severity: Severity::WARNING }.code();
             let plural = if dropped == 1 { "" } else { "s" };
             let text = format!("<{pri}>ringlogd[{pid}]: {cause}: lost {dropped} {kind}message{plural} of uid {uid}");
             let envelope = Envelope {
-                input: &input_names[input],
+                input: &inputs[input].plan.name,
                 received,
                 sender: Some(Credentials { pid, uid, gid }),
                 proven: is_auth,
                 tenant: tenant.as_ref().map_or("", |tenant| &tenant.name),
                 ..Envelope::default()
             };
-            feed.begin_run(&envelope);
-            feed.push(&envelope, Message { bytes: text.as_bytes(), truncated: false }, Position::default());
+            out.begin_run(&envelope);
+            out.push(&envelope, Message { bytes: text.as_bytes(), truncated: false }, Position::default());
         }
-        feed.flush();
+        out.flush();
     }
 }

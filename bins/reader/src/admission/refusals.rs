@@ -1,10 +1,12 @@
 //! Refused connections, until they are logged: the first at once, and then ever more rarely while they go on.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use crate::connection::Origin;
 use ringlog_sys::clock::Backoff;
+
+use crate::input::{InputState, Origin};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -32,11 +34,11 @@ impl Refusals {
         (!self.counts.is_empty()).then(|| self.pause.until().unwrap_or(now))
     }
 
-    pub fn summarise(&mut self, input_names: &[String]) {
+    pub fn summarise(&mut self, inputs: &[Rc<InputState>]) {
         self.pause.fail();
         for ((input, reason), (count, origin)) in std::mem::take(&mut self.counts) {
             let connections = if count == 1 { "connection" } else { "connections, the last" };
-            tracing::warn!("input {}: refused {count} {connections} from {origin}: {reason}", input_names[input]);
+            tracing::warn!("input {}: refused {count} {connections} from {origin}: {reason}", inputs[input].plan.name);
         }
     }
 }

@@ -6,7 +6,7 @@ const USER: u32 = 1;
 const LAST_FACILITY: u32 = 23;
 
 #[derive(Debug, PartialEq)]
-pub struct Line<'a> {
+pub struct KernelLine<'a> {
     priority: u32,
     /// `klogctl` gives none.
     pub sequence: Option<u64>,
@@ -15,10 +15,10 @@ pub struct Line<'a> {
     text: &'a [u8],
 }
 
-impl<'a> Line<'a> {
+impl<'a> KernelLine<'a> {
     /// None for the indented `KEY=value` lines that continue a record with facts about its device.
     pub fn read(line: &'a [u8]) -> Option<Self> {
-        let unknown = Line { priority: USER << 3 | 5, sequence: None, uptime: None, text: line };
+        let unknown = KernelLine { priority: USER << 3 | 5, sequence: None, uptime: None, text: line };
         let is_record = !matches!(line.first(), None | Some(b' '));
         is_record.then(|| Self::from_kmsg(line).or_else(|| Self::from_klogctl(line)).unwrap_or(unknown))
     }
@@ -29,7 +29,7 @@ impl<'a> Line<'a> {
         let mut fields = header.split(',');
         let priority = fields.next()?.parse().ok()?;
         let mut number = || fields.next()?.parse::<i64>().ok().filter(|number| *number >= 0);
-        Some(Line { priority, sequence: Some(number()? as u64), uptime: Some(number()?), text })
+        Some(KernelLine { priority, sequence: Some(number()? as u64), uptime: Some(number()?), text })
     }
 
     /// `<6>[    5.140900] text`, where the time may be missing.
@@ -42,7 +42,7 @@ impl<'a> Line<'a> {
             Some((Some(uptime), text.strip_prefix(b" ").unwrap_or(text)))
         };
         let (uptime, text) = stamped().unwrap_or((None, text));
-        Some(Line { priority: priority.parse().ok()?, sequence: None, uptime, text })
+        Some(KernelLine { priority: priority.parse().ok()?, sequence: None, uptime, text })
     }
 
     /// The kernel gives facility 0 only to its own records. What a program wrote keeps its facility and its tag.
@@ -89,10 +89,10 @@ mod tests {
             ("<4>[drm] ready", None, None, "<4>kernel: [drm] ready"),
             ("no header", None, None, "<13>no header"),
         ] {
-            let (line, mut message) = (Line::read(line.as_bytes()).unwrap(), Vec::new());
+            let (line, mut message) = (KernelLine::read(line.as_bytes()).unwrap(), Vec::new());
             line.write_message(&mut message);
             assert_eq!((line.sequence, line.uptime, &*String::from_utf8_lossy(&message)), (sequence, uptime, expected));
         }
-        assert_eq!(Line::read(b" SUBSYSTEM=pci"), None);
+        assert_eq!(KernelLine::read(b" SUBSYSTEM=pci"), None);
     }
 }

@@ -1,10 +1,10 @@
 //! Taking records from the kernel log: which are new, how many were missed, and when each was logged.
 
-use std::io::{self, Read};
+use std::io::{self, ErrorKind, Read};
 
 use ringlog_syslog::{Framer, Framing, Message};
 
-use super::line::Line;
+use super::line::KernelLine;
 
 /// `/dev/kmsg` refuses a read that is too short for its next record.
 const READ_BYTES: usize = 16 << 10;
@@ -18,7 +18,7 @@ pub struct Now {
     pub uptime: i64,
 }
 
-pub struct Entry<'a> {
+pub struct KernelRecord<'a> {
     pub message: Message<'a>,
     pub sequence: Option<u64>,
     pub time: i64,
@@ -56,7 +56,7 @@ impl Log {
         &mut self,
         mut device: impl Read,
         clock: impl Fn() -> Now,
-        mut emit: impl FnMut(Entry),
+        mut emit: impl FnMut(KernelRecord),
     ) -> io::Result<Pause> {
         let mut buffer = [0; READ_BYTES];
         for _ in 0..READS_IN_A_ROW {
@@ -66,11 +66,9 @@ impl Log {
                     self.take(&buffer[..length], clock(), &mut emit);
                     continue;
                 }
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => Pause::Empty,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => Pause::Empty,
                 // Records were overwritten. The next one's number says how many.
-                Err(error) if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::Interrupted) => {
-                    continue;
-                }
+                Err(error) if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::Interrupted) => continue,
                 Err(error) => return Err(error),
             };
             self.is_live = true;
@@ -79,9 +77,9 @@ impl Log {
         Ok(Pause::Busy)
     }
 
-    fn take(&mut self, bytes: &[u8], now: Now, emit: &mut impl FnMut(Entry)) {
+    fn take(&mut self, bytes: &[u8], now: Now, emit: &mut impl FnMut(KernelRecord)) {
         self.framer.feed(bytes, |line, cut| {
-            let Some(line) = Line::read(line) else { return };
+            let Some(line) = KernelLine::read(line) else { return };
             if let Some(sequence) = line.sequence {
                 let Some(gap) = sequence.checked_sub(self.cursor.unwrap_or(sequence)) else { return };
                 self.missed += gap;
@@ -91,11 +89,8 @@ impl Log {
             line.write_message(&mut self.message);
             let truncated = cut || self.message.len() > self.limit;
             self.message.truncate(self.limit);
-            emit(Entry {
-                message: Message { bytes: &self.message, truncated },
-                sequence: line.sequence,
-                time: now.wall - age,
-            });
+            let message = Message { bytes: &self.message, truncated };
+            emit(KernelRecord { message, sequence: line.sequence, time: now.wall - age });
         });
     }
 }
@@ -106,7 +101,7 @@ mod tests {
 
     use super::*;
 
-    /// Gives one answer to each read, as `/dev/kmsg` does.
+    /// Gives one result to each read, as `/dev/kmsg` does.
     struct Device(Vec<Result<&'static str, Errno>>);
 
     impl Read for Device {
@@ -115,19 +110,19 @@ mod tests {
         }
     }
 
-    fn read(log: &mut Log, now: Now, answers: &[Result<&'static str, Errno>]) -> Vec<(u64, i64)> {
-        let mut entries = Vec::new();
+    fn read(log: &mut Log, now: Now, reads: &[Result<&'static str, Errno>]) -> Vec<(u64, i64)> {
+        let mut records = Vec::new();
         let pause =
-            log.read(Device(answers.to_vec()), || now, |entry| entries.push((entry.sequence.unwrap(), entry.time)));
+            log.read(Device(reads.to_vec()), || now, |record| records.push((record.sequence.unwrap(), record.time)));
         assert_eq!(pause.unwrap(), Pause::Empty);
-        entries
+        records
     }
 
     #[test]
     fn broken_pipe_is_a_counted_gap_and_reading_goes_on() {
         let mut log = Log::new(Some(5), 100);
-        let answers = [Ok("6,4,0,-;old\n"), Ok("6,5,0,-;a\n DEVICE=b8:0\n"), Err(Errno::EPIPE), Ok("6,46,0,-;b\n")];
-        assert_eq!(read(&mut log, Now { wall: 0, uptime: 0 }, &answers), [(5, 0), (46, 0)]);
+        let reads = [Ok("6,4,0,-;old\n"), Ok("6,5,0,-;a\n DEVICE=b8:0\n"), Err(Errno::EPIPE), Ok("6,46,0,-;b\n")];
+        assert_eq!(read(&mut log, Now { wall: 0, uptime: 0 }, &reads), [(5, 0), (46, 0)]);
         assert_eq!((log.missed, log.cursor), (40, Some(47)));
     }
 

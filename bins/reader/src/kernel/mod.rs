@@ -13,19 +13,20 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nix::time::{ClockId, clock_gettime};
-use ringlog_queue::{Position, SourceId};
-use ringlog_sys::poll::PollSet;
-use ringlog_syslog::Envelope;
-
-use super::admission::Entrance;
-use super::fault::FaultReporter;
-use super::tail::bookmark::{Bookmark, Words};
-use super::{Feed, ReadLoop, read_the_rest};
-use log::{Log, Now, Pause};
 use ringlog_child::{ChildContext, IdleStrategy, Link, Received};
 use ringlog_ipc::tail::{Fault, TailRequest};
 use ringlog_ipc::{Descriptor, Drain, Request, ToChild};
+use ringlog_queue::{Position, SourceId};
 use ringlog_sys::clock::{self, Backoff};
+use ringlog_sys::poll::PollSet;
+use ringlog_syslog::Envelope;
+
+use super::downstream::Downstream;
+use super::fault::FaultReporter;
+use super::input::InputState;
+use super::read_loop::{ReadLoop, read_the_rest};
+use super::tail::bookmark::{Bookmark, Words};
+use log::{Log, Now, Pause};
 
 /// Its one slot holds the boot, the cursor, and the wall time of the boot.
 const FORMAT: [u8; 8] = *b"RLKMSG01";
@@ -38,40 +39,38 @@ struct KernelLoop(Vec<KernelInput>);
 
 struct KernelInput {
     link: Rc<Link>,
-    entrance: Rc<Entrance>,
+    input: Rc<InputState>,
     device: File,
     log: Log,
     pause: Pause,
     bookmark: Bookmark,
     boot: u64,
-    complaints: Backoff,
+    warnings: Backoff,
     fault: FaultReporter,
     /// It is the pipe from `klogctl`, or a FIFO.
     is_pipe: bool,
 }
 
-pub fn start(child: &mut ChildContext, feed: &mut Feed) -> Result<Box<dyn ReadLoop>> {
-    let inputs = Entrance::all(child).into_iter().map(|entrance| KernelInput::new(child, entrance));
+pub fn start(child: &mut ChildContext, inputs: &[Rc<InputState>], out: &mut Downstream) -> Result<Box<dyn ReadLoop>> {
+    let inputs = inputs.iter().map(|input| KernelInput::new(child, input.clone()));
     let mut this = KernelLoop(inputs.collect::<Result<_>>()?);
     // What comes once the daemon is ready is not part of the backlog.
-    this.read(feed)?;
+    this.read(out)?;
     Ok(Box::new(this))
 }
 
 impl KernelInput {
-    fn new(child: &mut ChildContext, entrance: Rc<Entrance>) -> Result<Self> {
-        let name = &entrance.input.name;
+    fn new(child: &mut ChildContext, input: Rc<InputState>) -> Result<Self> {
+        let name = &input.plan.name;
         let (bookmark, slots) = Bookmark::load(&child.link, name, FORMAT, |slots| matches!(slots, [Some(_), ..]));
         let stored = slots.first().copied().flatten();
         let boot_id = child.link.call::<String>(Request::Tail(TailRequest::BootId { input: name.clone() }));
         // Without one, boots are told apart by the clock.
         let boot_id = boot_id.ok().map(|(id, _)| id).filter(|id| !id.is_empty());
-        let boot = match &boot_id {
-            Some(id) => crc32fast::hash(id.as_bytes()).into(),
-            None => match stored {
-                Some([boot, _, began, ..]) if began.abs_diff(boot_time()) < SAME_BOOT => boot,
-                _ => ringlog_sys::process::random()?,
-            },
+        let boot = match (&boot_id, stored) {
+            (Some(id), _) => crc32fast::hash(id.as_bytes()).into(),
+            (None, Some([boot, _, began, ..])) if began.abs_diff(boot_time()) < SAME_BOOT => boot,
+            (None, _) => ringlog_sys::process::random()?,
         };
         let cursor = match stored {
             Some([earlier, next, ..]) if earlier == boot => Some(next),
@@ -82,47 +81,36 @@ impl KernelInput {
         let mut device = File::from(child.take(Descriptor::Source(name.clone()))?);
         let is_pipe = device.rewind().is_err();
         let log = Log::new(cursor, child.assignment.max_message_size);
-        let complaints = Backoff::new(Duration::from_secs(5), Duration::from_secs(600));
-        Ok(KernelInput {
-            link: child.link.clone(),
-            fault: FaultReporter::new(&child.link, name, Fault::Reading),
-            entrance,
-            device,
-            log,
-            pause: Pause::Busy,
-            bookmark,
-            boot,
-            complaints,
-            is_pipe,
-        })
+        let warnings = Backoff::new(Duration::from_secs(5), Duration::from_secs(600));
+        let (link, fault) = (child.link.clone(), FaultReporter::new(&child.link, name, Fault::Reading));
+        Ok(KernelInput { link, input, device, log, pause: Pause::Busy, bookmark, boot, warnings, fault, is_pipe })
     }
 
-    fn read(&mut self, feed: &mut Feed) -> Result<usize> {
-        let (input, cursor, mut messages) = (&self.entrance.input.name, self.log.cursor, 0);
+    fn read(&mut self, out: &mut Downstream) -> Result<usize> {
+        let (input, cursor, mut messages) = (&self.input.plan.name, self.log.cursor, 0);
         let source = SourceId(self.boot ^ u64::from(crc32fast::hash(input.as_bytes())) << 32);
         // Called after each read, even while a long backlog is being skipped.
         let clock = || {
             self.link.beat();
-            now()
+            Now { wall: clock::now(), uptime: micros(ClockId::CLOCK_MONOTONIC) }
         };
-        let paused = self.log.read(&self.device, clock, |entry| {
-            let envelope = Envelope { input, received: entry.time, ..Envelope::default() };
-            feed.set_source(entry.sequence.map(|_| source));
-            feed.begin_run(&envelope);
-            feed.push(&envelope, entry.message, Position(entry.sequence.unwrap_or(0)));
+        let paused = self.log.read(&self.device, clock, |record| {
+            let envelope = Envelope { input, received: record.time, ..Envelope::default() };
+            out.set_source(record.sequence.map(|_| source));
+            out.begin_run(&envelope);
+            out.push(&envelope, record.message, Position(record.sequence.unwrap_or(0)));
             messages += 1;
         });
-        feed.flush();
+        out.flush();
         let missed = std::mem::take(&mut self.log.missed);
-        self.entrance.received.add(messages + missed);
-        self.entrance.dropped.add(missed);
+        self.input.count(messages + missed, missed);
         if let Some(next) = self.log.cursor.filter(|_| self.log.cursor != cursor) {
             let mut words = Words::default();
             words[..3].copy_from_slice(&[self.boot, next, boot_time()]);
             self.bookmark.store(0, &words);
         }
-        if missed > 0 && self.complaints.is_over() {
-            self.complaints.fail();
+        if missed > 0 && self.warnings.is_over() {
+            self.warnings.fail();
             tracing::warn!(
                 "input {input}: the kernel overwrote {missed} records before they were read; raise log_buf_len"
             );
@@ -141,8 +129,8 @@ impl KernelInput {
 }
 
 impl ReadLoop for KernelLoop {
-    fn read(&mut self, feed: &mut Feed) -> Result<usize> {
-        self.0.iter_mut().map(|input| input.read(feed)).sum()
+    fn read(&mut self, out: &mut Downstream) -> Result<usize> {
+        self.0.iter_mut().map(|input| input.read(out)).sum()
     }
 
     fn register(&mut self, poll: &mut PollSet) {
@@ -159,14 +147,14 @@ impl ReadLoop for KernelLoop {
         IdleStrategy::Sleep
     }
 
-    fn handle(&mut self, order: &Received) {
-        if matches!(order.order, ToChild::CheckBookmarks | ToChild::Reopen) {
+    fn handle(&mut self, received: &Received) {
+        if matches!(received.order, ToChild::CheckBookmarks | ToChild::Reopen) {
             self.0.iter_mut().for_each(|input| input.bookmark.check());
         }
     }
 
-    fn finish(&mut self, feed: &mut Feed, drain: &Drain) -> Result<()> {
-        read_the_rest(drain, || self.read(feed).map(|_| self.0.iter().any(|input| input.pause == Pause::Busy)))?;
+    fn finish(&mut self, out: &mut Downstream, drain: &Drain) -> Result<()> {
+        read_the_rest(drain, || self.read(out).map(|_| self.0.iter().any(|input| input.pause == Pause::Busy)))?;
         self.0.iter_mut().for_each(|input| input.bookmark.check());
         Ok(())
     }
@@ -174,10 +162,6 @@ impl ReadLoop for KernelLoop {
 
 fn micros(clock: ClockId) -> i64 {
     clock_gettime(clock).map_or(0, |time| Duration::from(time).as_micros() as i64)
-}
-
-fn now() -> Now {
-    Now { wall: clock::now(), uptime: micros(ClockId::CLOCK_MONOTONIC) }
 }
 
 fn boot_time() -> u64 {

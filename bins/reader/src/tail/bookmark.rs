@@ -1,5 +1,5 @@
-//! The file in which an input keeps its place. The reader has all of it in memory too, and writes that out again if
-//! the file is lost. Root's helper opens the file, and sets aside one that is damaged.
+//! The file in which an input keeps its checkpoints. The reader has all of it in memory too, and writes that out
+//! again if the file is lost. Root's helper opens the file, and sets aside one that is damaged.
 
 use std::fs::{File, TryLockError};
 use std::io::{self, Read};
@@ -7,13 +7,14 @@ use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::slots::Slots;
-pub use super::slots::Words;
-use crate::fault::FaultReporter;
 use ringlog_child::Link;
 use ringlog_ipc::tail::{Fault, OpenedBookmark, TailRequest};
 use ringlog_ipc::{FileIdentity, Request};
 use ringlog_sys::clock::Backoff;
+
+use super::slots::Slots;
+pub use super::slots::Words;
+use crate::fault::FaultReporter;
 
 const MAX_BYTES: u64 = 256 << 20;
 
@@ -58,7 +59,7 @@ impl Bookmark {
             this.has_existed = true;
             outcome = outcome.and_then(|()| this.rewrite(!is_empty));
         }
-        this.note(outcome);
+        this.report(outcome);
         (this, slots)
     }
 
@@ -69,7 +70,7 @@ impl Bookmark {
         match self.fault.is_set() {
             true if self.retry.is_over() => self.check(),
             true => {}
-            false => self.note(written),
+            false => self.report(written),
         }
     }
 
@@ -89,7 +90,7 @@ impl Bookmark {
             }
             self.rewrite(found.len() > self.slots.bytes.len() || !(is_only_behind || (is_readable && found.is_empty())))
         });
-        self.note(outcome);
+        self.report(outcome);
     }
 
     fn rewrite(&mut self, set_aside: bool) -> io::Result<()> {
@@ -129,7 +130,7 @@ impl Bookmark {
         }
     }
 
-    fn note(&mut self, outcome: io::Result<()>) {
+    fn report(&mut self, outcome: io::Result<()>) {
         let fault = outcome.err().map(|error| format!("cannot keep its place in state_dir: {error}"));
         if fault.is_some() {
             self.retry.fail()

@@ -1,22 +1,23 @@
 //! Reading one open file, a batch of whole records at a time.
 //!
-//! A batch is noted in the bookmark before it is pushed. A successor that finds the note pushes the same records
+//! A batch is recorded in the bookmark before it is pushed. A successor that finds it there pushes the same records
 //! with the same positions, and each queue skips those that it has.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
 use ringlog_queue::{Position, SourceId};
+use ringlog_sys::clock;
 use ringlog_syslog::Envelope;
 
+use super::checkpoint::{Batch, Checkpoint, Checkpoints};
 use super::encoding;
-use super::place::{Batch, Place, Places};
-use super::records::{Records, Skip, Urge};
-use crate::Feed;
-use crate::admission::Entrance;
-use ringlog_sys::clock;
+use super::records::{FlushReason, Records, Skip};
+use crate::downstream::Downstream;
+use crate::input::InputState;
 
 /// How much of a file each of its two checksums covers.
 const FINGERPRINT: usize = 1024;
@@ -40,9 +41,10 @@ impl Shared {
 
 /// What the files of one input share.
 pub struct Reading {
-    pub entrance: Rc<Entrance>,
+    pub input: Rc<InputState>,
     pub records: Records,
-    pub places: Places,
+    pub checkpoints: Checkpoints,
+    pub shared: Rc<RefCell<Shared>>,
 }
 
 pub struct TailedFile {
@@ -50,8 +52,8 @@ pub struct TailedFile {
     /// Where it was found.
     pub path: String,
     pub slot: usize,
-    pub place: Place,
-    /// What was seen past the place, and is not finished. It is read again, unless the file is truncated first.
+    pub checkpoint: Checkpoint,
+    /// What was seen past the checkpoint, and is not finished. It is read again, unless the file is truncated first.
     unfinished: Vec<u8>,
     content: Content,
 }
@@ -67,28 +69,23 @@ enum Content {
 
 /// What one read came to.
 #[derive(Default)]
-pub struct Turn {
+pub struct ReadOutcome {
     pub messages: usize,
     pub grew: bool,
     pub has_more: bool,
 }
 
 impl TailedFile {
-    pub fn new(
-        file: File,
-        path: &[u8],
-        reading: &mut Reading,
-        from_end: bool,
-        shared: &mut Shared,
-    ) -> io::Result<Self> {
+    pub fn new(file: File, path: &[u8], reading: &mut Reading, from_end: bool) -> io::Result<Self> {
         let metadata = file.metadata()?;
-        let start = Place::start_of(&metadata, path);
-        let (slot, known) = reading.places.claim(&start);
-        let (path, place) = (String::from_utf8_lossy(path).into_owned(), known.unwrap_or(start));
-        let mut this = TailedFile { file, path, slot, place, unfinished: Vec::new(), content: Content::Unknown };
+        let start = Checkpoint::start_of(&metadata, path);
+        let (slot, known) = reading.checkpoints.claim(&start);
+        let (path, checkpoint) = (String::from_utf8_lossy(path).into_owned(), known.unwrap_or(start));
+        let mut this = TailedFile { file, path, slot, checkpoint, unfinished: Vec::new(), content: Content::Unknown };
         if known.is_none() && from_end {
-            this.move_to_last_line(metadata.len(), &mut shared.buffer).inspect_err(|_| reading.places.forget(slot))?;
-            reading.places.store(slot, &this.place);
+            let moved = this.move_to_last_line(metadata.len(), &mut reading.shared.borrow_mut().buffer);
+            moved.inspect_err(|_| reading.checkpoints.forget(slot))?;
+            reading.checkpoints.store(slot, &this.checkpoint);
         }
         Ok(this)
     }
@@ -96,12 +93,12 @@ impl TailedFile {
     fn move_to_last_line(&mut self, size: u64, buffer: &mut [u8]) -> io::Result<()> {
         let from = size.saturating_sub(buffer.len() as u64);
         let end = read_up_to(&self.file, &mut buffer[..(size - from) as usize], from)?;
-        (self.place.offset, self.place.skip) = match memchr::memrchr(b'\n', end) {
+        (self.checkpoint.offset, self.checkpoint.skip) = match memchr::memrchr(b'\n', end) {
             Some(last) => (from + last as u64 + 1, Skip::Nothing),
             None if from == 0 => (0, Skip::Nothing),
             None => (size, Skip::Line),
         };
-        (self.place.head, self.place.tail) = (self.checksum_at(0)?, self.checksum_at(self.window_start())?);
+        (self.checkpoint.head, self.checkpoint.tail) = (self.checksum_at(0)?, self.checksum_at(self.window_start())?);
         Ok(())
     }
 
@@ -110,57 +107,53 @@ impl TailedFile {
         self.unfinished.contains(&b'\n')
     }
 
-    /// Reads once. The urge counts only if the file has not grown since the last time.
-    pub fn take_turn(
+    /// Reads once. `reason` counts only if the file has not grown since the last time.
+    pub fn read(
         &mut self,
-        urge: Urge,
+        reason: FlushReason,
         reading: &mut Reading,
-        shared: &mut Shared,
-        feed: &mut Feed,
-    ) -> io::Result<Turn> {
-        if let Some(batch) = self.place.batch {
-            return self.replay(batch, reading, feed);
+        out: &mut Downstream,
+    ) -> io::Result<ReadOutcome> {
+        if let Some(batch) = self.checkpoint.batch {
+            return self.replay(batch, reading, out);
         }
+        let shared = reading.shared.clone();
+        let shared = &mut *shared.borrow_mut();
         // One read takes the new bytes and the old ones before them, so no truncation can come between.
         let (start, capacity) = (self.window_start(), shared.buffer.len());
-        let (bytes, old) = (read_up_to(&self.file, &mut shared.buffer, start)?, (self.place.offset - start) as usize);
+        let (bytes, old) =
+            (read_up_to(&self.file, &mut shared.buffer, start)?, (self.checkpoint.offset - start) as usize);
         if !self.continues_with(bytes, old)? {
             let unfinished = std::mem::take(&mut self.unfinished);
-            let was_wanted = self.place.skip == Skip::Nothing;
-            (self.place, self.content) = (self.place.rewound(), Content::Unknown);
-            reading.places.store(self.slot, &self.place);
-            let messages = if was_wanted { self.push(&unfinished, None, reading, feed) } else { 0 };
-            return Ok(Turn { messages, grew: true, has_more: true });
+            let was_wanted = self.checkpoint.skip == Skip::Nothing;
+            (self.checkpoint, self.content) = (self.checkpoint.rewound(), Content::Unknown);
+            reading.checkpoints.store(self.slot, &self.checkpoint);
+            let messages = if was_wanted { self.push(&unfinished, None, reading, out) } else { 0 };
+            return Ok(ReadOutcome { messages, grew: true, has_more: true });
         }
-        if self.is_foreign(&reading.entrance.input.name)? {
-            return Ok(Turn::default());
+        if self.is_foreign(&reading.input.plan.name)? {
+            return Ok(ReadOutcome::default());
         }
         let (fresh, is_full) = (&bytes[old..], bytes.len() == capacity);
         let grew = fresh.len() > self.unfinished.len();
-        let urge = if is_full {
-            Urge::Full
-        } else if grew {
-            Urge::Wait
-        } else {
-            urge
-        };
-        let cut = reading.records.cut(fresh, self.place.skip, urge);
-        let has_more = is_full || cut.at_hole || (cut.discard && (cut.length > 0 || cut.then != self.place.skip));
-        let batch = Batch { from: self.place.offset, source: shared.source, position: shared.next };
+        let reason = if grew { FlushReason::None } else { reason };
+        let cut = reading.records.cut(fresh, self.checkpoint.skip, if is_full { FlushReason::Full } else { reason });
+        let has_more = is_full || cut.at_hole || (cut.discard && (cut.length > 0 || cut.then != self.checkpoint.skip));
+        let batch = Batch { from: self.checkpoint.offset, source: shared.source, position: shared.next };
         let mut messages = 0;
-        self.place.skip = cut.then;
+        self.checkpoint.skip = cut.then;
         if cut.length > 0 {
             self.advance(&bytes[..old + cut.length], start);
             if !cut.discard {
-                self.place.batch = Some(batch);
-                reading.places.store(self.slot, &self.place);
-                messages = self.push(&fresh[..cut.length], self.place.batch, reading, feed);
-                (self.place.batch, shared.next) = (None, Position(shared.next.0 + messages as u64));
+                self.checkpoint.batch = Some(batch);
+                reading.checkpoints.store(self.slot, &self.checkpoint);
+                messages = self.push(&fresh[..cut.length], self.checkpoint.batch, reading, out);
+                (self.checkpoint.batch, shared.next) = (None, Position(shared.next.0 + messages as u64));
             }
-            reading.places.store(self.slot, &self.place);
+            reading.checkpoints.store(self.slot, &self.checkpoint);
         }
         self.unfinished = if has_more { Vec::new() } else { fresh[cut.length..].to_vec() };
-        Ok(Turn { messages, grew, has_more })
+        Ok(ReadOutcome { messages, grew, has_more })
     }
 
     /// A file that is not text is tested at every turn, since it may be rewritten.
@@ -182,58 +175,60 @@ impl TailedFile {
         Ok(self.content == Content::Foreign)
     }
 
-    /// Finishes the batch that a killed predecessor noted, if the file still has it.
-    fn replay(&mut self, batch: Batch, reading: &mut Reading, feed: &mut Feed) -> io::Result<Turn> {
-        let mut buffer = vec![0; self.place.offset.saturating_sub(batch.from) as usize];
+    /// Finishes the batch that a killed predecessor recorded, if the file still has it.
+    fn replay(&mut self, batch: Batch, reading: &mut Reading, out: &mut Downstream) -> io::Result<ReadOutcome> {
+        let mut buffer = vec![0; self.checkpoint.offset.saturating_sub(batch.from) as usize];
         let bytes = read_up_to(&self.file, &mut buffer, batch.from)?;
         let mut messages = 0;
-        if (self.checksum_at(0)?, self.checksum_at(self.window_start())?) == (self.place.head, self.place.tail) {
-            messages = self.push(bytes, Some(batch), reading, feed);
+        if (self.checksum_at(0)?, self.checksum_at(self.window_start())?)
+            == (self.checkpoint.head, self.checkpoint.tail)
+        {
+            messages = self.push(bytes, Some(batch), reading, out);
         }
-        self.place.batch = None;
-        reading.places.store(self.slot, &self.place);
-        Ok(Turn { messages, grew: true, has_more: true })
+        self.checkpoint.batch = None;
+        reading.checkpoints.store(self.slot, &self.checkpoint);
+        Ok(ReadOutcome { messages, grew: true, has_more: true })
     }
 
-    fn push(&self, bytes: &[u8], batch: Option<Batch>, reading: &Reading, feed: &mut Feed) -> usize {
+    fn push(&self, bytes: &[u8], batch: Option<Batch>, reading: &Reading, out: &mut Downstream) -> usize {
         let bytes = bytes.strip_prefix(BOM).filter(|_| batch.is_some_and(|batch| batch.from == 0)).unwrap_or(bytes);
-        let input = &reading.entrance.input.name;
+        let input = &reading.input.plan.name;
         let envelope = Envelope { input, received: clock::now(), file: &self.path, ..Envelope::default() };
         let (first, mut messages) = (batch.map_or(0, |batch| batch.position.0), 0);
-        feed.set_source(batch.map(|batch| batch.source));
-        feed.begin_run(&envelope);
+        out.set_source(batch.map(|batch| batch.source));
+        out.begin_run(&envelope);
         reading.records.split(bytes, |message| {
-            feed.push(&envelope, message, Position(first + messages));
+            out.push(&envelope, message, Position(first + messages));
             messages += 1;
         });
-        feed.flush();
-        reading.entrance.received.add(messages);
+        out.flush();
+        reading.input.count(messages, 0);
         messages as usize
     }
 
-    /// Moves the place to the end of `done`, which was read from `start`.
+    /// Moves the checkpoint to the end of `done`, which was read from `start`.
     fn advance(&mut self, done: &[u8], start: u64) {
-        self.place.offset = start + done.len() as u64;
-        self.place.tail = crc32fast::hash(&done[done.len().saturating_sub(FINGERPRINT)..]);
+        self.checkpoint.offset = start + done.len() as u64;
+        self.checkpoint.tail = crc32fast::hash(&done[done.len().saturating_sub(FINGERPRINT)..]);
         if start == 0 {
-            self.place.head = crc32fast::hash(&done[..done.len().min(FINGERPRINT)]);
+            self.checkpoint.head = crc32fast::hash(&done[..done.len().min(FINGERPRINT)]);
         }
     }
 
     /// Whether the file still holds what was read before. `bytes` should begin with `old` bytes of that.
     fn continues_with(&self, bytes: &[u8], old: usize) -> io::Result<bool> {
         let Some((old, fresh)) = bytes.split_at_checked(old) else { return Ok(false) };
-        Ok(crc32fast::hash(old) == self.place.tail
+        Ok(crc32fast::hash(old) == self.checkpoint.tail
             && fresh.starts_with(&self.unfinished)
-            && (self.window_start() == 0 || self.checksum_at(0)? == self.place.head))
+            && (self.window_start() == 0 || self.checksum_at(0)? == self.checkpoint.head))
     }
 
     fn window_start(&self) -> u64 {
-        self.place.offset.saturating_sub(FINGERPRINT as u64)
+        self.checkpoint.offset.saturating_sub(FINGERPRINT as u64)
     }
 
     fn checksum_at(&self, from: u64) -> io::Result<u32> {
-        let length = self.place.offset.min(FINGERPRINT as u64) as usize;
+        let length = self.checkpoint.offset.min(FINGERPRINT as u64) as usize;
         Ok(crc32fast::hash(read_up_to(&self.file, &mut [0; FINGERPRINT][..length], from)?))
     }
 }

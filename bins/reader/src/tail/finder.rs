@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 
 use glob::Pattern;
 use nix::sys::inotify::AddWatchFlags;
-use ringlog_sys::inotify::{events, remove_watch};
-use ringlog_sys::poll::PollSet;
-
-use crate::fault::FaultReporter;
 use ringlog_child::Link;
 use ringlog_ipc::tail::{Fault, KeptFile, ListedFile, Listing, MAX_OPENS, Opening, TailRequest, name_matches};
 use ringlog_ipc::{FileIdentity, Request};
 use ringlog_sys::clock::Backoff;
+use ringlog_sys::inotify::{events, remove_watch};
+use ringlog_sys::poll::PollSet;
+
+use crate::fault::FaultReporter;
 
 /// How often it polls when inotify has no watches left to give.
 const BLIND_POLL: Duration = Duration::from_secs(1);
@@ -32,7 +32,7 @@ pub struct Finder {
     dirs: HashMap<i32, Vec<Pattern>>,
     look_at: Option<Instant>,
     /// However fast names change, looking takes at most half of the time.
-    rested_at: Instant,
+    not_before: Instant,
     blind: bool,
     digest: u32,
     fault: FaultReporter,
@@ -42,21 +42,22 @@ pub struct Finder {
 }
 
 impl Finder {
-    pub fn new(link: Rc<Link>, input: &str, inotify: File, poll: Option<Duration>) -> Self {
-        let (dirs, problems, announced) = Default::default();
-        let (input, rested_at) = (input.to_owned(), Instant::now());
+    pub fn new(link: &Rc<Link>, input: &str, inotify: File, poll: Option<Duration>) -> Self {
+        let (dirs, look_at, blind, digest, problems, announced) = Default::default();
+        let fault = FaultReporter::new(link, input, Fault::Reading);
+        let (link, input, not_before) = (link.clone(), input.to_owned(), Instant::now());
         let retries = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
-        Finder {
-            fault: FaultReporter::new(&link, &input, Fault::Reading),
-            digest: 0,
+        Self {
             link,
             input,
             inotify,
             poll,
             dirs,
-            look_at: None,
-            rested_at,
-            blind: false,
+            look_at,
+            not_before,
+            blind,
+            digest,
+            fault,
             retries,
             problems,
             announced,
@@ -95,7 +96,7 @@ impl Finder {
     }
 
     pub fn look_soon(&mut self) {
-        self.look_at = Some(self.look_at.map_or(self.rested_at, |at| at.min(self.rested_at)));
+        self.look_at = Some(self.look_at.map_or(self.not_before, |at| at.min(self.not_before)));
     }
 
     pub fn is_due(&self, now: Instant) -> bool {
@@ -125,10 +126,8 @@ impl Finder {
                 }
                 Ok(_) => return all,
                 Err(error) => {
-                    tracing::warn!(
-                        "input {}: cannot take over its open files: {error}; rotated ones stay unread",
-                        self.input
-                    );
+                    let input = &self.input;
+                    tracing::warn!("input {input}: cannot take over its open files: {error}; rotated ones stay unread");
                     return all;
                 }
             }
@@ -137,9 +136,8 @@ impl Finder {
 
     /// Says that no successor needs this file.
     pub fn release(&self, identity: FileIdentity) {
-        if let Err(error) =
-            self.link.call::<()>(Request::Tail(TailRequest::Close { input: self.input.clone(), identity }))
-        {
+        let request = Request::Tail(TailRequest::Close { input: self.input.clone(), identity });
+        if let Err(error) = self.link.call::<()>(request) {
             tracing::warn!("input {}: the supervisor cannot close its copy of a file: {error}", self.input);
         }
     }
@@ -147,7 +145,7 @@ impl Finder {
     /// Begins a look. None when the files could not be listed.
     pub fn list(&mut self) -> Option<Vec<ListedFile>> {
         let listed = self.link.call::<Listing>(Request::Tail(TailRequest::List { input: self.input.clone() }));
-        let (listing, _) = listed.map_err(|error| self.complain(format!("cannot list its files: {error}"))).ok()?;
+        let (listing, _) = listed.map_err(|error| self.add_problem(format!("cannot list its files: {error}"))).ok()?;
         let earlier = std::mem::take(&mut self.dirs);
         for (watch, pattern) in listing.watches {
             self.dirs.entry(watch).or_default().extend(Pattern::new(&pattern));
@@ -169,13 +167,13 @@ impl Finder {
         let listed: Vec<ListedFile> = listed.drain(..count).collect();
         let paths: Vec<Vec<u8>> = listed.iter().map(|file| file.path.clone()).collect();
         if paths[0].len() > REQUEST_BYTES {
-            self.complain(format!("cannot follow a path of more than {REQUEST_BYTES} bytes"));
+            self.add_problem(format!("cannot follow a path of more than {REQUEST_BYTES} bytes"));
             return Vec::new();
         }
         let request = Request::Tail(TailRequest::Open { input: self.input.clone(), paths });
         let answer = self.link.call::<Vec<Opening>>(request);
         let (openings, files) =
-            answer.map_err(|error| self.complain(format!("cannot open its files: {error}"))).unwrap_or_default();
+            answer.map_err(|error| self.add_problem(format!("cannot open its files: {error}"))).unwrap_or_default();
         let (mut files, mut opened) = (files.into_iter(), Vec::new());
         for (listed, opening) in listed.into_iter().zip(openings) {
             let path = String::from_utf8_lossy(&listed.path).into_owned();
@@ -183,7 +181,7 @@ impl Finder {
                 Opening::Opened { watch, not_kept } => match files.next() {
                     Some(file) => {
                         if let Some(why) = not_kept {
-                            self.complain(format!("a killed reader could not finish a rotated file: {why}"));
+                            self.add_problem(format!("a killed reader could not finish a rotated file: {why}"));
                         }
                         opened.push((listed, file.into(), watch));
                         continue;
@@ -196,13 +194,13 @@ impl Finder {
                 Opening::Gone => continue,
                 Opening::Failed(why) => why,
             };
-            self.complain(format!("cannot follow {path}: {why}"));
+            self.add_problem(format!("cannot follow {path}: {why}"));
         }
         opened
     }
 
     /// Announced at the end of the look, unless the look before had the same problem.
-    pub fn complain(&mut self, problem: String) {
+    pub fn add_problem(&mut self, problem: String) {
         self.problems.insert(problem);
     }
 
@@ -210,10 +208,8 @@ impl Finder {
     pub fn end_look(&mut self, start: Instant, all_watched: bool, for_closed: Option<Duration>) {
         let blind = self.poll.is_none() && (self.blind || !all_watched);
         if blind {
-            self.complain(
-                "inotify cannot watch everything, so it polls; raise fs.inotify.max_user_watches or max_user_instances"
-                    .to_owned(),
-            );
+            let advice = "raise fs.inotify.max_user_watches or max_user_instances";
+            self.add_problem(format!("inotify cannot watch everything, so it polls; {advice}"));
         }
         self.problems.difference(&self.announced).for_each(|problem| tracing::warn!("input {}: {problem}", self.input));
         self.announced = std::mem::take(&mut self.problems);
@@ -223,8 +219,8 @@ impl Finder {
         } else {
             self.retries.fail()
         }
-        self.rested_at = Instant::now() + start.elapsed();
+        self.not_before = Instant::now() + start.elapsed();
         let polled = self.poll.or(blind.then_some(BLIND_POLL)).or(for_closed).map(|interval| start + interval);
-        self.look_at = polled.or(self.retries.until()).map(|at| at.max(self.rested_at));
+        self.look_at = polled.or(self.retries.until()).map(|at| at.max(self.not_before));
     }
 }

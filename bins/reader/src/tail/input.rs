@@ -1,25 +1,26 @@
 //! One input's open files: taking up new ones, giving each a turn, and closing those that were rotated away,
 //! or that are idle while others wait.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use ringlog_plan::TailSource;
-use ringlog_sys::poll::PollSet;
-
-use super::file::{Reading, Shared, TailedFile, Turn};
-use super::finder::Finder;
-use super::place::Places;
-use super::records::{Records, Urge};
-use crate::Feed;
-use crate::admission::Entrance;
+use anyhow::{Result, bail};
 use ringlog_child::{ChildContext, Link};
 use ringlog_ipc::tail::{ListedFile, Version};
 use ringlog_ipc::{Descriptor, FileIdentity};
+use ringlog_plan::{Source, TailSource};
+use ringlog_sys::poll::PollSet;
+
+use super::checkpoint::Checkpoints;
+use super::file::{ReadOutcome, Reading, Shared, TailedFile};
+use super::finder::Finder;
+use super::records::{FlushReason, Records};
+use crate::downstream::Downstream;
+use crate::input::InputState;
 
 /// A rotated file is closed once it has not grown for this long, which gives its writer time to reopen.
 const LINGER: Duration = Duration::from_secs(5);
@@ -65,20 +66,21 @@ struct Followed {
 }
 
 impl TailInput {
-    pub fn new(
+    pub fn start(
         child: &mut ChildContext,
-        entrance: Rc<Entrance>,
-        settings: TailSource,
+        input: Rc<InputState>,
+        shared: Rc<RefCell<Shared>>,
         max_descriptors: usize,
     ) -> Result<Self> {
-        let name = &entrance.input.name;
+        let name = &input.plan.name;
+        let Source::Tail(settings) = input.plan.source.clone() else { bail!("input {name} is not a tailed file") };
         let finder =
-            Finder::new(child.link.clone(), name, child.take(Descriptor::Source(name.clone()))?.into(), settings.poll);
-        let places = Places::load(&child.link, name, settings.max_files as usize);
-        let records = Records::new(settings.record_start.as_deref(), child.assignment.max_message_size)?;
+            Finder::new(&child.link.clone(), name, child.take(Descriptor::Source(name.clone()))?.into(), settings.poll);
+        let checkpoints = Checkpoints::load(&child.link, name, settings.max_files as usize);
+        let records = Records::new(settings.record_start.as_deref(), input.max_message_size)?;
         let (files, next_number, by_watch, ready, timers, idle) = Default::default();
-        let (link, reading) = (child.link.clone(), Reading { entrance, records, places });
-        Ok(TailInput {
+        let (link, reading) = (child.link.clone(), Reading { input, records, checkpoints, shared });
+        let mut this = Self {
             link,
             settings,
             max_descriptors,
@@ -90,46 +92,48 @@ impl TailInput {
             ready,
             timers,
             idle,
-        })
+        };
+        this.resume();
+        Ok(this)
     }
 
     /// Takes up what a predecessor had open, and then what else matches.
-    pub fn begin(&mut self, shared: &mut Shared) {
+    fn resume(&mut self) {
         for (kept, file) in self.finder.inherit() {
             // Even with no bookmark, this is not the first start.
-            self.reading.places.is_first_start = false;
+            self.reading.checkpoints.is_first_start = false;
             // Otherwise a reload has changed `poll`, and the file is opened anew.
             if kept.watch.is_some() == self.settings.poll.is_none() {
-                self.follow(file, kept.identity, &kept.path, kept.watch, shared);
+                self.follow(file, kept.identity, &kept.path, kept.watch);
             } else {
                 self.finder.release(kept.identity);
             }
         }
-        self.look(shared);
+        self.look();
     }
 
     /// For when paths may lead elsewhere now.
     pub fn check_paths(&mut self) {
-        self.reading.places.bookmark.check();
+        self.reading.checkpoints.bookmark.check();
         self.finder.look_soon();
     }
 
     /// Gives one turn to each file that is ready, and returns how many messages that was.
-    pub fn read(&mut self, shared: &mut Shared, feed: &mut Feed) -> usize {
+    pub fn read(&mut self, out: &mut Downstream) -> usize {
         let now = Instant::now();
         self.finder.read_events(|watch| self.by_watch.get(&watch).map(|&number| self.ready.insert(number)).is_some());
         if self.finder.is_due(now) {
-            self.look(shared);
+            self.look();
         }
         self.ready.extend(self.timers.extract_if(|_, at| *at <= now).map(|(number, _)| number));
         // A file waits until its predecessors at the same path are read, which keeps the lines in order.
         let (mut messages, mut unfinished_lineages) = (0, HashSet::new());
         for number in self.ready.clone() {
-            let lineage = self.files[&number].file.place.lineage;
+            let lineage = self.files[&number].file.checkpoint.lineage;
             if self.link.page.drain_order().is_none() && !unfinished_lineages.contains(&lineage) {
-                let turn = self.take_turn(number, shared, feed);
-                messages += turn.messages;
-                unfinished_lineages.extend(turn.has_more.then_some(lineage));
+                let outcome = self.read_file(number, out);
+                messages += outcome.messages;
+                unfinished_lineages.extend(outcome.has_more.then_some(lineage));
             }
         }
         messages
@@ -142,40 +146,40 @@ impl TailInput {
     }
 
     /// Reads the files that no longer match, since the next start will not find them.
-    pub fn finish(&mut self, deadline: Instant, shared: &mut Shared, feed: &mut Feed) {
-        self.look(shared);
+    pub fn finish(&mut self, deadline: Instant, out: &mut Downstream) {
+        self.look();
         let rotated = self.files.iter_mut().filter_map(|(&number, followed)| {
             followed.linger = followed.linger.map(|_| Duration::ZERO);
             followed.linger.map(|_| number)
         });
         for number in rotated.collect::<Vec<_>>() {
             while self.files.contains_key(&number) && Instant::now() < deadline {
-                self.take_turn(number, shared, feed);
+                self.read_file(number, out);
             }
             if let Some(Followed { file, .. }) = self.files.get(&number) {
-                let input = &self.reading.entrance.input.name;
+                let input = &self.reading.input.plan.name;
                 tracing::warn!("input {input}: no time to read the rest of a file rotated away from {}", file.path);
             }
         }
-        self.reading.places.bookmark.check();
+        self.reading.checkpoints.bookmark.check();
     }
 
     /// Compares the open files with those that match now.
-    fn look(&mut self, shared: &mut Shared) {
+    fn look(&mut self) {
         let start = Instant::now();
         let (mut any_waits, opened_before, listed) = (false, self.next_number, self.finder.list());
         let idle_poll = CLOSED_POLL.max(20 * start.elapsed());
         if let Some(listed) = listed {
             let versions: HashMap<_, _> = listed.iter().map(|file| (file.identity, file.version)).collect();
             self.idle.retain(|identity, version| versions.get(identity) == Some(version));
-            self.note_changes(&versions);
-            any_waits = self.open_newcomers(listed, shared);
-            let places = &mut self.reading.places;
-            places.forget_the_oldest(&versions.keys().map(|identity| identity.inode).collect());
-            if places.is_first_start {
-                places.note_started();
-                // Root then notes that there is a bookmark.
-                places.bookmark.check();
+            self.apply_listing(&versions);
+            any_waits = self.open_new_files(listed);
+            let checkpoints = &mut self.reading.checkpoints;
+            checkpoints.forget_the_oldest(&versions.keys().map(|identity| identity.inode).collect());
+            if checkpoints.is_first_start {
+                checkpoints.store_started();
+                // Root then records that there is a bookmark.
+                checkpoints.bookmark.check();
             }
         }
         self.ready.extend(self.files.keys());
@@ -185,12 +189,12 @@ impl TailInput {
         self.finder.end_look(start, all_watched, (any_waits || !self.idle.is_empty()).then_some(interval));
     }
 
-    fn note_changes(&mut self, listed: &HashMap<FileIdentity, Version>) {
+    fn apply_listing(&mut self, listed: &HashMap<FileIdentity, Version>) {
         // A listing can miss a file that is being renamed, so there is time for another.
         let linger = LINGER.max(2 * self.finder.poll.unwrap_or_default());
         let mut later: HashMap<u32, usize> = HashMap::new();
         for (number, followed) in self.files.iter_mut().rev() {
-            let version = listed.get(&followed.file.place.identity).copied();
+            let version = listed.get(&followed.file.checkpoint.identity).copied();
             followed.is_read = std::mem::replace(&mut followed.version, version) == version
                 && !(self.ready.contains(number) || followed.failing || followed.file.holds_lines());
             if version.is_some() {
@@ -200,22 +204,22 @@ impl TailInput {
             if followed.linger.is_none() {
                 followed.grew_at = Instant::now();
             }
-            let later = later.entry(followed.file.place.lineage).or_default();
+            let later = later.entry(followed.file.checkpoint.lineage).or_default();
             followed.linger = Some(if *later < MAX_LINGERING { linger } else { Duration::ZERO });
             *later += 1;
         }
     }
 
     /// Opens the files that are new or have changed, as far as there is room. Returns whether any is left waiting.
-    fn open_newcomers(&mut self, mut waiting: Vec<ListedFile>, shared: &mut Shared) -> bool {
+    fn open_new_files(&mut self, mut waiting: Vec<ListedFile>) -> bool {
         let mut seen = self.open_identities();
         waiting.retain(|file| !self.idle.contains_key(&file.identity) && seen.insert(file.identity));
         let excess = waiting.len().saturating_sub(self.room());
         if self.starts_at_the_end() {
-            // They are opened only to note where they end.
+            // They are opened only to record where they end.
             let mut oldest: Vec<_> = waiting.drain(..excess).collect();
             while !oldest.is_empty() {
-                self.open_some(&mut oldest, shared).into_iter().for_each(|number| self.close_idle(number));
+                self.open_some(&mut oldest).into_iter().for_each(|number| self.close_idle(number));
             }
         } else {
             let is_idle = |followed: &Followed| followed.is_read && followed.grew_at.elapsed() >= IDLE;
@@ -228,12 +232,12 @@ impl TailInput {
         while !waiting.is_empty() && self.room() > 0 {
             let mut newest = waiting.split_off(waiting.len().saturating_sub(self.room()));
             while !newest.is_empty() {
-                self.open_some(&mut newest, shared);
+                self.open_some(&mut newest);
             }
         }
         if !waiting.is_empty() {
             let limit = if self.files.len() < self.max_descriptors { "`max_files`" } else { "`ulimit -n`" };
-            self.finder.complain(format!("more files match than {limit} allows; some wait until others are idle"));
+            self.finder.add_problem(format!("more files match than {limit} allows; some wait until others are idle"));
         }
         !waiting.is_empty()
     }
@@ -245,21 +249,21 @@ impl TailInput {
     }
 
     fn starts_at_the_end(&self) -> bool {
-        self.reading.places.is_first_start && !self.settings.from_start
+        self.reading.checkpoints.is_first_start && !self.settings.from_start
     }
 
     fn open_identities(&self) -> HashSet<FileIdentity> {
-        self.files.values().map(|followed| followed.file.place.identity).collect()
+        self.files.values().map(|followed| followed.file.checkpoint.identity).collect()
     }
 
     /// Opens the first few of `listed`, and takes them off it.
-    fn open_some(&mut self, listed: &mut Vec<ListedFile>, shared: &mut Shared) -> Vec<Number> {
+    fn open_some(&mut self, listed: &mut Vec<ListedFile>) -> Vec<Number> {
         let (mut open, mut numbers) = (self.open_identities(), Vec::new());
         for (listed, file, watch) in self.finder.open_some(listed) {
             // The name may have passed to another file, even one that is open already. `follow` reports an error.
             let identity = file.metadata().map_or(listed.identity, |metadata| FileIdentity::of(&metadata));
             if open.insert(identity)
-                && let Some(followed) = self.follow(file, identity, &listed.path, watch, shared)
+                && let Some(followed) = self.follow(file, identity, &listed.path, watch)
             {
                 followed.version = (identity == listed.identity).then_some(listed.version);
                 self.idle.remove(&identity);
@@ -269,16 +273,9 @@ impl TailInput {
         numbers
     }
 
-    fn follow(
-        &mut self,
-        file: File,
-        identity: FileIdentity,
-        path: &[u8],
-        watch: Option<i32>,
-        shared: &mut Shared,
-    ) -> Option<&mut Followed> {
+    fn follow(&mut self, file: File, identity: FileIdentity, path: &[u8], watch: Option<i32>) -> Option<&mut Followed> {
         let from_end = self.starts_at_the_end();
-        match TailedFile::new(file, path, &mut self.reading, from_end, shared) {
+        match TailedFile::new(file, path, &mut self.reading, from_end) {
             Ok(file) => {
                 self.next_number += 1;
                 self.by_watch.extend(watch.map(|watch| (watch, self.next_number)));
@@ -289,45 +286,45 @@ impl TailInput {
             }
             Err(error) => {
                 self.finder.release(identity);
-                self.finder.complain(format!("cannot read {}: {error}", String::from_utf8_lossy(path)));
+                self.finder.add_problem(format!("cannot read {}: {error}", String::from_utf8_lossy(path)));
                 None
             }
         }
     }
 
-    /// It is opened again, at its place, when a listing shows that it has changed.
+    /// It is opened again, at its checkpoint, when a listing shows that it has changed.
     fn close_idle(&mut self, number: Number) {
         let followed = &self.files[&number];
-        self.idle.extend(followed.version.map(|version| (followed.file.place.identity, version)));
+        self.idle.extend(followed.version.map(|version| (followed.file.checkpoint.identity, version)));
         self.close(number);
     }
 
-    fn take_turn(&mut self, number: Number, shared: &mut Shared, feed: &mut Feed) -> Turn {
+    fn read_file(&mut self, number: Number, out: &mut Downstream) -> ReadOutcome {
         self.link.beat();
-        let Some(followed) = self.files.get_mut(&number) else { return Turn::default() };
-        let urge = match followed.grew_at.elapsed() {
-            still if followed.linger.is_some_and(|linger| still >= linger) => Urge::Last,
-            still if still >= self.settings.record_timeout => Urge::Timeout,
-            _ => Urge::Wait,
+        let Some(followed) = self.files.get_mut(&number) else { return ReadOutcome::default() };
+        let reason = match followed.grew_at.elapsed() {
+            still if followed.linger.is_some_and(|linger| still >= linger) => FlushReason::Last,
+            still if still >= self.settings.record_timeout => FlushReason::Timeout,
+            _ => FlushReason::None,
         };
-        let result = followed.file.take_turn(urge, &mut self.reading, shared, feed);
+        let result = followed.file.read(reason, &mut self.reading, out);
         if let (false, Err(error)) = (std::mem::replace(&mut followed.failing, result.is_err()), &result) {
-            tracing::warn!("input {}: cannot read {}: {error}", self.reading.entrance.input.name, followed.file.path);
+            tracing::warn!("input {}: cannot read {}: {error}", self.reading.input.plan.name, followed.file.path);
         }
-        // After an error the place has not moved, and the timer tries again.
-        let turn = result.unwrap_or_default();
-        if turn.grew {
+        // After an error the checkpoint has not moved, and the timer tries again.
+        let outcome = result.unwrap_or_default();
+        if outcome.grew {
             followed.grew_at = Instant::now();
         }
-        if !turn.has_more {
+        if !outcome.has_more {
             self.ready.remove(&number);
         }
         let waits = [followed.linger, followed.file.holds_lines().then_some(self.settings.record_timeout)];
         let due = waits.into_iter().flatten().min().map(|wait| followed.grew_at + wait);
         match if followed.failing { Some(Instant::now() + READ_RETRY) } else { due } {
-            _ if urge == Urge::Last && !turn.grew && !turn.has_more => {
+            _ if reason == FlushReason::Last && !outcome.grew && !outcome.has_more => {
                 if followed.failing {
-                    let (input, path) = (&self.reading.entrance.input.name, &followed.file.path);
+                    let (input, path) = (&self.reading.input.plan.name, &followed.file.path);
                     tracing::warn!("input {input}: giving up on the rest of a file rotated away from {path}");
                 }
                 self.close(number)
@@ -335,23 +332,23 @@ impl TailInput {
             Some(at) => drop(self.timers.insert(number, at)),
             None => drop(self.timers.remove(&number)),
         }
-        turn
+        outcome
     }
 
     fn close(&mut self, number: Number) {
         let Some(Followed { file, watch, .. }) = self.files.remove(&number) else { return };
         self.timers.remove(&number);
         self.ready.remove(&number);
-        // Before its place is forgotten, or a successor would read it again.
-        self.finder.release(file.place.identity);
+        // Before its checkpoint is forgotten, or a successor would read it again.
+        self.finder.release(file.checkpoint.identity);
         if let Some(watch) = watch {
             self.by_watch.remove(&watch);
             self.finder.unwatch(watch);
         }
         if file.file.metadata().is_ok_and(|metadata| metadata.nlink() == 0) {
-            self.reading.places.forget(file.slot);
+            self.reading.checkpoints.forget(file.slot);
         } else {
-            self.reading.places.keep(file.slot, file.place);
+            self.reading.checkpoints.keep(file.slot, file.checkpoint);
         }
     }
 }

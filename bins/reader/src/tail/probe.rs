@@ -4,12 +4,12 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use ringlog_sys::poll::PollSet;
-
-use super::input::TailInput;
 use ringlog_child::Link;
 use ringlog_ipc::tail::TailRequest;
 use ringlog_ipc::{Request, Ticket};
+use ringlog_sys::poll::PollSet;
+
+use super::input::TailInput;
 
 /// For all inputs together.
 const ROUND: Duration = Duration::from_secs(3);
@@ -19,7 +19,7 @@ const PAUSE_FACTOR: u32 = 50;
 
 pub struct Probe {
     link: Rc<Link>,
-    turn: usize,
+    current: usize,
     /// When the request was sent, or else when the next is due.
     at: Instant,
     ticket: Option<Ticket>,
@@ -27,12 +27,12 @@ pub struct Probe {
 
 impl Probe {
     pub fn new(link: Rc<Link>) -> Self {
-        Probe { link, turn: 0, at: Instant::now() + ROUND, ticket: None }
+        Probe { link, current: 0, at: Instant::now() + ROUND, ticket: None }
     }
 
     pub fn step(&mut self, inputs: &mut [TailInput]) {
         let count = inputs.len();
-        let Some(finder) = inputs.get_mut(self.turn).map(|input| &mut input.finder) else { return };
+        let Some(finder) = inputs.get_mut(self.current).map(|input| &mut input.finder) else { return };
         match self.ticket {
             None if self.at > Instant::now() => return,
             None if finder.poll.is_none() => {
@@ -50,7 +50,7 @@ impl Probe {
         }
         let took = if self.ticket.take().is_some() { self.at.elapsed() } else { Duration::ZERO };
         self.at = Instant::now() + (took * PAUSE_FACTOR).clamp(ROUND / count as u32, LONGEST_ROUND / count as u32);
-        self.turn = (self.turn + 1) % count;
+        self.current = (self.current + 1) % count;
     }
 
     pub fn register(&self, poll: &mut PollSet) {

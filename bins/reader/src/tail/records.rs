@@ -18,8 +18,8 @@ pub enum Skip {
 
 /// Why what is unfinished need not be waited for.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Urge {
-    Wait,
+pub enum FlushReason {
+    None,
     /// The last record has waited long enough for more lines. A half-written line still waits.
     Timeout,
     /// The file is about to be closed.
@@ -53,15 +53,15 @@ impl Records {
         self.start.is_some()
     }
 
-    /// With [`Urge::Full`], `bytes` must be more than twice the limit.
-    pub fn cut(&self, bytes: &[u8], skip: Skip, urge: Urge) -> Cut {
+    /// With [`FlushReason::Full`], `bytes` must be more than twice the limit.
+    pub fn cut(&self, bytes: &[u8], skip: Skip, reason: FlushReason) -> Cut {
         let discard = |length, then| Cut { length, discard: true, then, at_hole: false };
         let keep = |length, then| Cut { length, discard: false, then, at_hole: false };
         let hole = memchr(0, bytes).and_then(|first| Some(first + memmem::find(&bytes[first..], &HOLE)?));
         match hole {
             Some(0) if skip != Skip::Nothing => return discard(0, Skip::Nothing),
             Some(hole @ 1..) => {
-                let cut = self.cut(&bytes[..hole], skip, Urge::Last);
+                let cut = self.cut(&bytes[..hole], skip, FlushReason::Last);
                 // An unfinished line of a record that is being discarded goes with it.
                 let is_stuck = cut.discard && cut.length == 0 && cut.then == skip;
                 return Cut { length: if is_stuck { hole } else { cut.length }, at_hole: true, ..cut };
@@ -71,7 +71,7 @@ impl Records {
         let lines = memrchr(b'\n', bytes).map_or(0, |last| last + 1);
         let rest_of_record = if self.joins_lines() { Skip::Record } else { Skip::Nothing };
         // A line that no buffer will hold is judged by its start.
-        let endless_line = urge == Urge::Full && bytes.len() - lines > self.limit;
+        let endless_line = reason == FlushReason::Full && bytes.len() - lines > self.limit;
         let judged = if endless_line { bytes } else { &bytes[..lines] };
         let rest = if endless_line { Skip::Line } else { rest_of_record };
         match skip {
@@ -86,10 +86,10 @@ impl Records {
             Skip::Nothing if bytes.first() == Some(&0) => {
                 discard(bytes.iter().take_while(|&&byte| byte == 0).count(), skip)
             }
-            Skip::Nothing => match (urge, if self.joins_lines() { self.last_start(judged) } else { lines }) {
-                (Urge::Last, _) => keep(bytes.len(), skip),
-                (Urge::Timeout, _) => keep(lines, skip),
-                (Urge::Full, 0) => keep(judged.len(), rest),
+            Skip::Nothing => match (reason, if self.joins_lines() { self.last_start(judged) } else { lines }) {
+                (FlushReason::Last, _) => keep(bytes.len(), skip),
+                (FlushReason::Timeout, _) => keep(lines, skip),
+                (FlushReason::Full, 0) => keep(judged.len(), rest),
                 (_, end) => keep(end, skip),
             },
         }
@@ -164,7 +164,8 @@ mod tests {
             let (mut offset, mut skip, mut found) = (0, Skip::Nothing, Vec::new());
             while offset < file.len() {
                 let bytes = &file[offset..file.len().min(offset + 100)];
-                let cut = records.cut(bytes, skip, if bytes.len() == 100 { Urge::Full } else { Urge::Last });
+                let cut =
+                    records.cut(bytes, skip, if bytes.len() == 100 { FlushReason::Full } else { FlushReason::Last });
                 collect(&records, if cut.discard { &[] } else { &bytes[..cut.length] }, &mut found);
                 (offset, skip) = (offset + cut.length, cut.then);
             }
@@ -190,8 +191,8 @@ mod tests {
             while offset < file.len() {
                 size = file.len().min(size + random.usize(..40));
                 let bytes = &file[offset..size.min(offset + BUFFER)];
-                let at_rest = if size == file.len() { Urge::Last } else { Urge::Wait };
-                let cut = records.cut(bytes, skip, if bytes.len() == BUFFER { Urge::Full } else { at_rest });
+                let at_rest = if size == file.len() { FlushReason::Last } else { FlushReason::None };
+                let cut = records.cut(bytes, skip, if bytes.len() == BUFFER { FlushReason::Full } else { at_rest });
                 collect(&records, if cut.discard { &[] } else { &bytes[..cut.length] }, &mut found);
                 (offset, skip) = (offset + cut.length, cut.then);
             }

@@ -1,4 +1,4 @@
-//! TLS, by rustls: its configurations, made from the bytes of the files that a plan names, and its errors in plain words.
+//! TLS, by rustls: its configurations, made from the bytes of PEM files, and its errors in plain words.
 //!
 //! Sessions are never resumed. Each connection thus meets the current certificates, and a client that only writes
 //! is sent no tickets, which unread would turn its `close` into a reset.
@@ -21,9 +21,8 @@ use rustls::{AlertDescription as Alert, CertificateError as Fault, ClientConfig,
 
 pub use identity::verified_name;
 pub use inspect::{unless_faulty, with_warnings};
-pub use verify::ClientCheck;
-
 use pem::ReadFile;
+pub use verify::ClientCheck;
 use verify::Pins;
 
 /// The cure for a peer that shares no version, cipher suite or kind of key with us.

@@ -1,4 +1,4 @@
-//! What waits in a reader's queues, and whose it is. The queues write this down, and admission reads it.
+//! How full a reader's queues are, and with whose messages. The queues record this, and admission reads it.
 //!
 //! A successor starts with empty accounts, so a tenant gets its budget once more when its reader is replaced.
 
@@ -10,17 +10,17 @@ use ringlog_queue::Producer;
 use ringlog_syslog::runs;
 
 /// So many senders can each take their part of a ring's reserve.
-const RATIONS: u64 = 8;
+const QUOTAS: u64 = 8;
 
 #[derive(Default)]
 pub struct Occupancy {
-    pub(super) queues: Vec<RefCell<Queue>>,
-    /// The tenants that have a queue budget, and their places among all tenants.
+    pub queues: Vec<RefCell<Queue>>,
+    /// The tenants that have a queue budget, and their indexes among all tenants.
     budgeted: HashMap<String, usize>,
-    waiting_bytes: RefCell<Vec<u64>>,
+    queued_bytes: RefCell<Vec<u64>>,
 }
 
-pub(super) struct Queue {
+pub struct Queue {
     pub producer: Producer,
     /// Its consumer has stood still for so long that the ring's reserve is in use.
     pub congested: bool,
@@ -34,17 +34,17 @@ struct Charge {
 }
 
 impl Occupancy {
-    pub(super) fn new(producers: Vec<Producer>, tenants: &[Tenant]) -> Self {
+    pub fn new(producers: Vec<Producer>, tenants: &[Tenant]) -> Self {
         let queue = |producer| RefCell::new(Queue { producer, congested: false, charges: VecDeque::new() });
         let budgeted = tenants.iter().zip(0..).filter(|(tenant, _)| tenant.queue_budget.is_some());
         Occupancy {
             queues: producers.into_iter().map(queue).collect(),
-            budgeted: budgeted.map(|(tenant, place)| (tenant.name.clone(), place)).collect(),
-            waiting_bytes: RefCell::new(vec![0; tenants.len()]),
+            budgeted: budgeted.map(|(tenant, index)| (tenant.name.clone(), index)).collect(),
+            queued_bytes: RefCell::new(vec![0; tenants.len()]),
         }
     }
 
-    /// Takes note of what the consumers have finished.
+    /// Accounts for what the consumers have finished.
     pub fn refresh(&self) {
         for mut queue in self.queues.iter().map(RefCell::borrow_mut) {
             queue.congested = queue.congested && queue.producer.room() < queue.producer.capacity() / 2;
@@ -53,20 +53,20 @@ impl Occupancy {
             }
             let released = queue.producer.released().sequence();
             while let Some(charge) = queue.charges.pop_front_if(|charge| charge.frame < released) {
-                self.waiting_bytes.borrow_mut()[charge.tenant] -= charge.bytes;
+                self.queued_bytes.borrow_mut()[charge.tenant] -= charge.bytes;
             }
         }
     }
 
     /// For a tenant that has a queue budget.
-    pub fn waiting_bytes(&self, tenant: usize) -> u64 {
-        self.waiting_bytes.borrow().get(tenant).copied().unwrap_or(0)
+    pub fn queued_bytes(&self, tenant: usize) -> u64 {
+        self.queued_bytes.borrow().get(tenant).copied().unwrap_or(0)
     }
 
     /// While a queue is congested, the bytes of its reserve that one local sender may take.
-    pub fn ration(&self) -> Option<u64> {
+    pub fn quota(&self) -> Option<u64> {
         let congested = self.queues.iter().map(RefCell::borrow).filter(|queue| queue.congested);
-        congested.map(|queue| queue.reserve() / RATIONS).min()
+        congested.map(|queue| queue.reserve() / QUOTAS).min()
     }
 
     /// While a queue is congested, its room but for a quarter of the reserve, which is kept for privileged auth lines.
@@ -76,14 +76,14 @@ impl Occupancy {
     }
 
     /// Charges the frame that `queue` has just published to its tenants.
-    pub(super) fn charge(&self, queue: &mut Queue, batch: &[u8]) {
+    pub fn charge(&self, queue: &mut Queue, batch: &[u8]) {
         if self.budgeted.is_empty() {
             return;
         }
         for run in runs(batch).map_while(Result::ok) {
             let Some(&tenant) = self.budgeted.get(run.envelope.tenant) else { continue };
             let bytes = run.messages().map_while(Result::ok).map(|message| message.bytes.len() as u64).sum();
-            self.waiting_bytes.borrow_mut()[tenant] += bytes;
+            self.queued_bytes.borrow_mut()[tenant] += bytes;
             queue.charges.push_back(Charge { frame: queue.producer.published() - 1, tenant, bytes });
         }
     }
