@@ -1,4 +1,4 @@
-//! A child's link to the supervisor: its channel and its control page.
+//! A child's link to the rest of the daemon: its channel to the supervisor, its control page, and name look-ups.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet, VecDeque};
@@ -7,11 +7,14 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use ringlog_ipc::names::NameRequest;
+use ringlog_ipc::{Counter, CounterKind, FromChild, OutputState, Page, Request, Ticket, ToChild, wire};
 use ringlog_sys::channel::{Channel, MAX_DESCRIPTORS};
 use ringlog_sys::poll::{wait_readable, wait_writable};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-use ringlog_ipc::{Counter, CounterKind, Failure, FromChild, OutputState, Page, Request, Ticket, ToChild, wire};
+use crate::resolver::ResolverClient;
 
 /// How often a waiting child shows the watchdog that it is alive.
 const BEAT: Duration = Duration::from_millis(20);
@@ -22,7 +25,7 @@ pub struct Received {
     pub descriptors: Vec<OwnedFd>,
 }
 
-type Answer = (Result<serde_json::Value, Failure>, Vec<OwnedFd>);
+type Reply = (io::Result<Value>, Vec<OwnedFd>);
 
 pub struct Link {
     channel: &'static Channel,
@@ -30,10 +33,11 @@ pub struct Link {
     heartbeat: Counter,
     /// Those of its queues, which it holds until the assignment ends.
     pub(super) locks: RefCell<Vec<std::fs::File>>,
-    orders: RefCell<VecDeque<Received>>,
+    inbox: RefCell<VecDeque<Received>>,
     /// Every request that is outstanding, and its answer once that is here.
-    answers: RefCell<HashMap<Ticket, Option<Answer>>>,
-    news: Cell<bool>,
+    answers: RefCell<HashMap<Ticket, Option<Reply>>>,
+    pub(super) resolver: RefCell<ResolverClient>,
+    arrived: Cell<bool>,
     output_states: RefCell<HashMap<String, (OutputState, Option<String>)>>,
     /// The outputs that are unreachable, and have no more room for records to wait in.
     overflowing: RefCell<HashSet<String>>,
@@ -42,9 +46,21 @@ pub struct Link {
 
 impl Link {
     pub fn new(channel: &'static Channel, page: Page) -> Self {
-        let (orders, answers, news, output_states, overflowing, last_errors) = Default::default();
-        let (heartbeat, locks) = (page.heartbeat(), RefCell::default());
-        Link { channel, heartbeat, locks, page, orders, answers, news, output_states, overflowing, last_errors }
+        let (locks, inbox, answers, resolver, arrived, output_states, overflowing, last_errors) = Default::default();
+        let heartbeat = page.heartbeat();
+        Link {
+            channel,
+            heartbeat,
+            locks,
+            page,
+            inbox,
+            answers,
+            resolver,
+            arrived,
+            output_states,
+            overflowing,
+            last_errors,
+        }
     }
 
     pub fn channel(&self) -> &Channel {
@@ -71,7 +87,7 @@ impl Link {
     }
 
     pub fn report(&self, report: &FromChild) {
-        while send(self.channel, report).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+        while wire::send(self.channel, report, &[]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
             self.beat();
             let _ = wait_writable(self.channel, BEAT);
         }
@@ -111,13 +127,19 @@ impl Link {
         }
     }
 
-    /// Sends a request. Its answer ends the skeleton's sleep, and is then found with [`Link::answer`].
+    /// Sends a name look-up to housekeeping, and any other request to the supervisor. The answer ends the main
+    /// loop's sleep, and is then found with [`Link::answer`].
     pub fn ask(&self, request: Request) -> Ticket {
         // Shared by all assignments, so that a late answer to an earlier one is not mistaken.
         static TICKETS: AtomicU64 = AtomicU64::new(0);
         let ticket = Ticket(TICKETS.fetch_add(1, Ordering::Relaxed));
         self.answers.borrow_mut().insert(ticket, None);
-        self.report(&FromChild::Ask(ticket, request));
+        match request {
+            Request::Name(lookup @ (NameRequest::Resolve { .. } | NameRequest::Reverse { .. })) => {
+                self.resolver.borrow_mut().add(self, ticket, lookup)
+            }
+            _ => self.report(&FromChild::Ask(ticket, request)),
+        }
         ticket
     }
 
@@ -125,16 +147,14 @@ impl Link {
         let mut answers = self.answers.borrow_mut();
         let (result, descriptors) = answers.get_mut(&ticket)?.take()?;
         answers.remove(&ticket);
-        Some(result.map_err(io::Error::from).and_then(|value| Ok((serde_json::from_value(value)?, descriptors))))
+        Some(result.and_then(|value| Ok((serde_json::from_value(value)?, descriptors))))
     }
 
     /// Asks, and waits for the answer however long it takes.
     pub fn call<T: DeserializeOwned>(&self, request: Request) -> io::Result<(T, Vec<OwnedFd>)> {
         let ticket = self.ask(request);
         loop {
-            wait_readable(self.channel, BEAT)?;
-            self.beat();
-            self.receive();
+            self.wait_briefly()?;
             if let Some(answer) = self.answer(ticket) {
                 return answer;
             }
@@ -148,34 +168,48 @@ impl Link {
         Ok((value, descriptors.pop().ok_or(nix::Error::EMFILE)?.into()))
     }
 
+    /// Waits for a message, but only until the next heartbeat is due.
+    pub(super) fn wait_briefly(&self) -> io::Result<()> {
+        let waited = wait_readable(self.channel, BEAT);
+        self.beat();
+        self.receive();
+        waited.map(drop)
+    }
+
     /// Reads what is waiting on the channel.
     pub fn receive(&self) {
         while let Some(received) = receive(self.channel) {
-            self.news.set(true);
+            self.arrived.set(true);
             match received.order {
                 ToChild::Answer(ticket, result) => {
-                    if let Some(slot) = self.answers.borrow_mut().get_mut(&ticket) {
-                        // A helper that is killed just after its answer is answered for once more.
-                        slot.get_or_insert((result, received.descriptors));
-                    }
+                    self.store_answer(ticket, result.map_err(io::Error::from), received.descriptors)
                 }
-                _ => self.orders.borrow_mut().push_back(received),
+                _ => self.inbox.borrow_mut().push_back(received),
             }
+        }
+        self.resolver.borrow_mut().tick(self);
+    }
+
+    pub(super) fn store_answer(&self, ticket: Ticket, result: io::Result<Value>, descriptors: Vec<OwnedFd>) {
+        if let Some(slot) = self.answers.borrow_mut().get_mut(&ticket) {
+            // The first answer counts: the supervisor answers again for a helper that is killed just after its own.
+            slot.get_or_insert((result, descriptors));
+            self.arrived.set(true);
         }
     }
 
-    /// The order before must have been obeyed by now.
-    pub(super) fn next_order(&self) -> Option<Received> {
+    /// The message before must have been handled by now.
+    pub(super) fn next_message(&self) -> Option<Received> {
         loop {
-            let received = self.orders.borrow_mut().pop_front()?;
+            let received = self.inbox.borrow_mut().pop_front()?;
             let ToChild::Confirm(serial) = received.order else { return Some(received) };
             self.report(&FromChild::Confirmed(serial));
         }
     }
 
     /// Whether anything has come since the last call. It may have come in the middle of a step, unseen.
-    pub(super) fn take_news(&self) -> bool {
-        self.news.take()
+    pub(super) fn take_arrived(&self) -> bool {
+        self.arrived.take()
     }
 }
 
@@ -189,17 +223,13 @@ pub(super) fn receive(channel: &Channel) -> Option<Received> {
     }
 }
 
-fn send(channel: &Channel, report: &FromChild) -> io::Result<()> {
-    wire::send(channel, report, &[])
-}
-
 /// Sends this process's diagnostics and panics to the supervisor.
 pub(super) fn report_diagnostics_to(channel: Channel) -> &'static Channel {
     let channel: &'static Channel = Box::leak(Box::new(channel));
     ringlog_ipc::diagnostics::capture_diagnostics(move |severity, mut text| {
         text.truncate(text.floor_char_boundary(MAX_LOG_BYTES));
-        // A child never waits to complain.
-        let _ = send(channel, &FromChild::Log(severity, text));
+        // A child never waits to log.
+        let _ = wire::send(channel, &FromChild::Log(severity, text), &[]);
     });
     std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
     channel
