@@ -32,7 +32,7 @@ pub fn system() -> Config {
     let mut config = ron_text::parse(&source).expect("a test loads system.ron");
     for output in config.outputs.values_mut() {
         if let Destination::File(file) = &mut output.to {
-            file.group.take_if(|group| matches!(group, Id::Name(name) if ThisMachine.gid(name).is_none()));
+            file.group.take_if(|group| matches!(group, Id::Name(name) if ThisMachine::default().gid(name).is_none()));
         }
     }
     config

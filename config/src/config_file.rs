@@ -1,7 +1,7 @@
 //! A config file's text, however an editor saved it.
 
 use std::fmt;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
@@ -11,27 +11,55 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
+use nix::fcntl::OFlag;
 use nix::libc::{O_NOCTTY, O_NONBLOCK};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::unistd::geteuid;
 
 use crate::error::Error;
 use crate::written::Size;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
-/// For a pipe or a device to reach its end. A reloading supervisor waits meanwhile.
+/// For a pipe or a device to reach its end.
 const STREAM_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How a config, its includes and its preloaded names are opened. By default that is whatever the path leads to.
 #[derive(Clone)]
-pub struct Opener(Rc<Open>);
+pub struct Opener {
+    open: Rc<Open>,
+    locate: Rc<Locate>,
+    /// The config is planned for a daemon that runs as root.
+    pub is_for_root: bool,
+}
 
 type Open = dyn Fn(&Path) -> io::Result<File>;
+type Locate = dyn Fn(&Path, OFlag) -> io::Result<File>;
 
 impl Opener {
     /// `open` must not wait for a FIFO's writer, and must set `O_NONBLOCK`. It refuses a file with
     /// [`io::Error::other`], whose text then says what to do.
     pub fn new(open: impl Fn(&Path) -> io::Result<File> + 'static) -> Self {
-        Opener(Rc::new(open))
+        Opener { open: Rc::new(open), locate: Rc::new(Opener::locate_any), is_for_root: geteuid().is_root() }
+    }
+
+    /// For a process that has given up the daemon's privileges, and so has another one look at paths too.
+    pub fn on_behalf(self, is_for_root: bool, locate: impl Fn(&Path, OFlag) -> io::Result<File> + 'static) -> Self {
+        Opener { locate: Rc::new(locate), is_for_root, ..self }
+    }
+
+    /// With `O_DIRECTORY`, opens a directory to be listed. Otherwise the descriptor is only good for `fstat`.
+    pub fn locate_any(path: &Path, flags: OFlag) -> io::Result<File> {
+        let access = if flags.contains(OFlag::O_DIRECTORY) { OFlag::O_DIRECTORY } else { OFlag::O_PATH };
+        File::options().read(true).custom_flags((access | flags & OFlag::O_NOFOLLOW).bits()).open(path)
+    }
+
+    /// `flags` may be `O_NOFOLLOW`.
+    pub fn metadata(&self, path: &Path, flags: OFlag) -> io::Result<Metadata> {
+        (self.locate)(path, flags)?.metadata()
+    }
+
+    pub(crate) fn list(&self, directory: &Path) -> io::Result<nix::dir::OwningIter> {
+        Ok(nix::dir::Dir::from_fd((self.locate)(directory, OFlag::O_DIRECTORY)?.into())?.into_iter())
     }
 
     /// What the default does.
@@ -40,7 +68,7 @@ impl Opener {
     }
 
     pub(crate) fn bytes(&self, path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-        let file = self.0(path)?;
+        let file = (self.open)(path)?;
         let (kind, deadline) = (file.metadata()?.file_type(), Instant::now() + STREAM_TIMEOUT);
         let (mut bytes, mut rest) = (Vec::new(), (&file).take(limit + 1));
         loop {

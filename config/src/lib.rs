@@ -31,7 +31,7 @@ pub use ringlog_plan as plan;
 
 /// Reads, checks and plans a config file. An error shows the lines at fault. Whatever is [`Missing`] is an error.
 pub fn load(path: &Path, overrides: &Overrides) -> Result<Plan, Error> {
-    load_on(&ThisMachine, &ConfigFile::read(path, &Opener::default())?, overrides)
+    load_on(&ThisMachine::default(), &ConfigFile::read(path, &Opener::default())?, overrides)
 }
 
 /// Reads a config file, without checking that its parts fit together.
@@ -44,6 +44,11 @@ impl Opener {
     pub fn read(&self, path: &Path, dialect: Option<Dialect>) -> Result<Translation, Error> {
         dialect::read(dialect.unwrap_or_else(|| Dialect::of_path(path)), &ConfigFile::read(path, self)?, self)
     }
+
+    /// Reads RON that [`written::Config::to_ron`] has printed.
+    pub fn read_printed(&self, text: &str) -> Result<Translation, Error> {
+        dialect::read(Dialect::Ron, &ConfigFile::new(Path::new("config"), text), self)
+    }
 }
 
 /// Reads and checks a config that is in memory. Only its includes and preloaded names are opened.
@@ -53,7 +58,7 @@ pub fn load_text(text: &str, dialect: Dialect, opener: &Opener) -> Result<Plan, 
 
 /// Checks and plans a config. Relative paths start at the current directory.
 pub fn compile(config: &written::Config, overrides: &Overrides) -> Result<Plan, Error> {
-    compile_on(&ThisMachine, config, overrides)
+    compile_on(&ThisMachine::default(), config, overrides)
 }
 
 fn load_on(machine: &dyn Machine, source: &ConfigFile, overrides: &Overrides) -> Result<Plan, Error> {

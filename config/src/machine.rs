@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use nix::unistd::{Group, Uid, User, geteuid, gethostname};
+use nix::unistd::{Group, Uid, User, gethostname};
 use ringlog_plan::Account;
 
+use crate::config_file::Opener;
 use crate::written::Id;
 
 const LOCAL_FILESYSTEMS: [&str; 9] = ["ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "tmpfs", "overlay"];
@@ -21,11 +22,12 @@ pub(crate) trait Machine {
     fn slow_mount_points(&self) -> Vec<PathBuf>;
 }
 
-pub(crate) struct ThisMachine;
+#[derive(Default)]
+pub(crate) struct ThisMachine(pub Opener);
 
 impl Machine for ThisMachine {
     fn is_root(&self) -> bool {
-        geteuid().is_root()
+        self.0.is_for_root
     }
 
     fn hostname(&self) -> String {

@@ -289,7 +289,7 @@ fn reloads_asked_for_during_a_reload_are_each_answered_for_the_latest_config() {
     let worker = daemon.signal("worker.network", Signal::SIGSTOP)[0];
     daemon.set_config(&config(Variant { pool: "b", ..PLAIN }));
     let mut first = Process::spawn(daemon.ctl_command().arg("reload"), &daemon.path("first.stderr"));
-    daemon.wait_for_status("the reload", |status| status.json["state"] == "reloading");
+    daemon.wait_for_status("the reload", |status| status.json["reloads"] == 1);
     daemon.set_config("(broken");
     let mut second = Process::spawn(daemon.ctl_command().arg("reload"), &daemon.path("second.stderr"));
     assert!(daemon.ctl(&["restart", "local"]).stderr.contains("under way") && first.exit_status().is_none());

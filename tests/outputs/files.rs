@@ -78,6 +78,6 @@ fn unwritable_file_is_reported_once_and_written_when_it_can_be() {
         daemon.counts("blocked", &sent).lost == status.output("out", "dropped")
     });
     assert!(daemon.counts("blocked", &sent).is_exact_but_for_losses());
-    let complaints = daemon.lines("own").iter().filter(|line| line.to_lowercase().contains("directory")).count();
+    let complaints = daemon.lines("own").iter().filter(|line| line.contains("cannot write")).count();
     assert_eq!(complaints, 1, "{}", daemon.read("own"));
 }

@@ -1,5 +1,7 @@
 //! Privileges, sandboxes, TLS, and what one user can do to another.
 
+mod confined_root;
+mod permissions;
 mod privileges;
 mod root_paths;
 mod sandbox;

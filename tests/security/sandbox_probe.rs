@@ -13,8 +13,9 @@ use std::process::Command;
 
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::unistd::Pid;
-use ringlog_config::plan::{Feeds, Plan, Queue, Role, SandboxMode};
-use ringlogd::protocol::{Assignment, Content, Descriptor, GivenQueue, TakenQueue};
+use ringlog_config::plan::SandboxMode;
+use ringlog_queue::store::QueueStore;
+use ringlogd::protocol::{Assignment, Content, Descriptor};
 
 use crate::harness::net::loopback;
 use crate::harness::{Finished, Process, Scratch, Signal, run, skip};
@@ -45,7 +46,7 @@ const CONFIG: &str = r#"(
 /// Everything that a probe is aimed at.
 struct Range {
     scratch: Scratch,
-    plan: Plan,
+    assignments: Vec<Assignment>,
     sibling: Process,
     _sockets: (Vec<TcpListener>, Vec<UdpSocket>, UnixDatagram),
 }
@@ -54,6 +55,9 @@ impl Range {
     fn new() -> Self {
         let scratch = Scratch::new();
         let plan = ringlog_config::load(&scratch.write("ringlogd.ron", CONFIG), &Default::default()).unwrap();
+        let mut store = QueueStore::open(&plan.settings.run_dir, &plan.settings.state_dir).unwrap();
+        let queues = ringlog_supervisor::provide_queues(&plan, &mut store).unwrap();
+        let assignments = ringlog_supervisor::assignments(&plan, &queues, &store);
         scratch.write("secret", "secret");
         scratch.write("spool/other/queue/segment", "secret");
         fs::create_dir_all(scratch.path("spool/own/queue")).unwrap();
@@ -62,43 +66,11 @@ impl Range {
         let udp = addresses.iter().map(|address| UdpSocket::bind(address).unwrap()).collect();
         let _sockets = (tcp, udp, UnixDatagram::bind(scratch.path("other.sock")).unwrap());
         let sibling = Process::spawn(Command::new("sleep").arg("600"), &scratch.path("sibling.stderr"));
-        Range { scratch, plan, sibling, _sockets }
+        Range { scratch, assignments, sibling, _sockets }
     }
 
     fn assignment(&self, who: &str) -> Assignment {
-        let (plan, settings) = (&self.plan, &self.plan.settings);
-        let process = plan.processes.iter().find(|process| process.id.to_string().starts_with(who)).unwrap();
-        let content =
-            |queue: &Queue| if queue.feeds == Feeds::Parser { Content::Messages } else { Content::FileRecords };
-        let takes = plan.queues.iter().filter(|queue| queue.consumer == process.id);
-        let gives = plan.queues.iter().filter(|queue| queue.producer == process.id);
-        let name = || "queue".to_owned();
-        Assignment {
-            process: process.clone(),
-            hostname: settings.hostname.clone(),
-            host: Default::default(),
-            max_message_size: settings.max_message_size,
-            sandbox: settings.sandbox,
-            names: None,
-            utmp: None,
-            inputs: process.inputs.iter().filter_map(|name| plan.input(name)).cloned().collect(),
-            outputs: process.outputs.iter().filter_map(|name| plan.output(name)).cloned().collect(),
-            tenants: Vec::new(),
-            takes: takes
-                .map(|queue| TakenQueue {
-                    name: name(),
-                    content: content(queue),
-                    inherited: false,
-                    carries: None,
-                    accounts: vec![],
-                    has_spool: queue.producer.role != Role::Supervisor,
-                    spool: None,
-                })
-                .collect(),
-            gives: gives
-                .map(|q| GivenQueue { name: name(), content: content(q), inputs: vec![], routes: vec![], spool: None })
-                .collect(),
-        }
+        self.assignments.iter().find(|assignment| assignment.process.id.to_string().starts_with(who)).unwrap().clone()
     }
 
     fn probe(&self, assignment: &Assignment, attempt: &str, port: &str) -> Finished {
@@ -112,11 +84,11 @@ impl Range {
 fn be_the_probe(orders: &str) -> ! {
     let (assignment, attempt, dir, port, sibling): (Assignment, &str, &Path, u16, i32) =
         serde_json::from_str(orders).unwrap();
-    let mut descriptors = HashMap::new();
-    let mut contents = assignment.takes.iter().map(|q| &q.content).chain(assignment.gives.iter().map(|q| &q.content));
-    if contents.any(|content| *content != Content::Messages) {
-        descriptors.insert(Descriptor::Spool("queue".into()), File::open(dir.join("spool/own/queue")).unwrap().into());
-    }
+    let taken = assignment.takes.iter().filter(|queue| queue.has_spool).map(|queue| &queue.name);
+    let given = assignment.gives.iter().filter(|queue| queue.content != Content::Messages).map(|queue| &queue.name);
+    let spool =
+        |name: &String| (Descriptor::Spool(name.clone()), File::open(dir.join("spool/own/queue")).unwrap().into());
+    let descriptors: HashMap<_, _> = taken.chain(given).map(spool).collect();
     // As with a log file, the descriptor comes from outside the sandbox.
     let given = File::options().append(true).open(dir.join("secret")).unwrap();
     let pipe = io::pipe().unwrap();
@@ -168,10 +140,10 @@ fn every_role_is_refused_what_it_does_not_need() {
     if without_landlock(&range) {
         return;
     }
-    let mut roles: Vec<_> = range.plan.processes.iter().map(|process| process.id.role.name()).collect();
+    let mut roles: Vec<_> = range.assignments.iter().map(|child| child.process.id.role.name()).collect();
     roles.dedup();
     assert_eq!(roles, ["reader", "worker", "output", "notify", "housekeeping"]);
-    for who in range.plan.processes.iter().map(|process| process.id.to_string()) {
+    for who in range.assignments.iter().map(|child| child.process.id.to_string()) {
         for attempt in ATTEMPTS {
             let probe = range.probe(&range.assignment(&who), attempt, "other");
             let is_needed = match (who.as_str(), attempt) {

@@ -9,7 +9,7 @@ use super::Setting;
 use super::adoption::Adoption;
 use super::directory::Berth;
 use super::input::Turn;
-use ringlog_supervisor::{Attendant, Scene, Wish};
+use ringlog_supervisor::{Decision, Snapshot, StopPolicy};
 
 const ROUNDS: Duration = Duration::from_millis(250);
 /// Between adoptions, since one that has failed would fail again.
@@ -71,15 +71,19 @@ impl<'a> Course<'a> {
         Course { setting, berth, own, deadline: None, interrupted: false, delivered: 0, failing_since: None }
     }
 
-    fn has_given_up(&mut self, scene: &Scene) -> bool {
-        let progressed = std::mem::replace(&mut self.delivered, scene.settled) != scene.settled;
-        let failing = scene.input_ended && scene.failing && !progressed;
+    fn has_given_up(&mut self, snapshot: &Snapshot) -> bool {
+        let progressed = std::mem::replace(&mut self.delivered, snapshot.settled) != snapshot.settled;
+        let failing = snapshot.input_ended && snapshot.failing && !progressed;
         self.failing_since = failing.then(|| self.failing_since.unwrap_or_else(Instant::now));
         self.failing_since.is_some_and(|since| since.elapsed() >= self.setting.options.linger.0)
     }
 }
 
-impl Attendant for Course<'_> {
+impl StopPolicy for Course<'_> {
+    fn program(&self) -> &'static str {
+        "ringlog-pipe"
+    }
+
     /// Servers send HUP and USR1 to their whole process group, so those mean nothing.
     fn signal(&mut self, signal: Signal) {
         if matches!(signal, Signal::SIGTERM | Signal::SIGINT) {
@@ -91,23 +95,23 @@ impl Attendant for Course<'_> {
         }
     }
 
-    fn review(&mut self, scene: &Scene) -> Wish {
-        let mut must_stop = self.has_given_up(scene) || self.deadline.is_some_and(|at| at <= Instant::now());
-        let mut is_done = scene.input_ended && !scene.queued;
+    fn decide(&mut self, snapshot: &Snapshot) -> Decision {
+        let mut must_stop = self.has_given_up(snapshot) || self.deadline.is_some_and(|at| at <= Instant::now());
+        let mut is_done = snapshot.input_ended && !snapshot.queued;
         if let Some(own) = &mut self.own {
-            own.turn.take_if(|_| scene.input_ended || !scene.reading);
+            own.turn.take_if(|_| snapshot.input_ended || !snapshot.reading);
             // A successor is there to read the same pipe.
             must_stop |= self.deadline.is_some() && own.turn.as_ref().is_some_and(Turn::is_awaited);
-            if self.deadline.is_none() && !must_stop && scene.reading {
-                own.make_round(self.setting, self.berth, scene.input_ended);
+            if self.deadline.is_none() && !must_stop && snapshot.reading {
+                own.make_round(self.setting, self.berth, snapshot.input_ended);
             }
             own.adoption.iter().filter(|_| must_stop).for_each(Adoption::stop);
             is_done &= own.adoption.as_ref().is_none_or(|adoption| adoption.is_over(Duration::ZERO));
         }
         match (must_stop, is_done) {
-            (false, false) if scene.input_ended || self.deadline.is_some() => Wish::LookAgainIn(LOOK),
-            (false, false) => Wish::LookAgainIn(ROUNDS),
-            _ => Wish::Stop { unhurried: is_done && self.deadline.is_none() },
+            (false, false) if snapshot.input_ended || self.deadline.is_some() => Decision::LookAgainIn(LOOK),
+            (false, false) => Decision::LookAgainIn(ROUNDS),
+            _ => Decision::Stop { unhurried: is_done && self.deadline.is_none() },
         }
     }
 }

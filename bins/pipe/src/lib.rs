@@ -29,6 +29,7 @@ use course::{Course, Own};
 use directory::{Berth, PipeDir};
 use input::{Turn, Waited};
 use options::Protocol;
+use ringlog_ipc::planner::{Planned, Planner};
 use ringlog_supervisor::{self as supervisor, Echo, Launch};
 use ringlog_sys::safe_path::SafePath;
 
@@ -121,9 +122,18 @@ impl Setting {
     fn supervise(&self, berth: &Berth, course: &mut Course) -> Result<()> {
         let plan = self.plan(&berth.run_dir, &berth.state_dir)?;
         let echo = self.log.as_ref().map(File::try_clone).transpose()?.map_or(Echo::Stderr, Echo::File);
-        let same = plan.clone();
-        let launch = Launch { plan, replan: Box::new(move || Ok(same.clone())), pid_file: None, echo, on_ready: None };
-        supervisor::run_attended(launch, NAME, course)
+        let planned = Planned { plan, config: String::new(), missing: Vec::new() };
+        let (same, forked_code) = (planned.clone(), ringlog_helper::FORKED_CODE);
+        let planner: Planner = Box::new(move |_| Ok(same.clone()));
+        supervisor::run(Launch {
+            planned,
+            planner,
+            forked_code,
+            pid_file: None,
+            echo,
+            on_ready: None,
+            stop_policy: Some(course),
+        })
     }
 
     fn say(&self, text: &str) {

@@ -2,12 +2,12 @@
 //! Everything that a child is given is listed here.
 
 use std::collections::{HashMap, HashSet};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 
 use anyhow::{Context, Result};
-use ringlog_plan::{Destination, Feeds, Output, Plan, Process, Queue, Role};
+use ringlog_plan::{Destination, Feeds, Output, Plan, Process, Queue, Role, Settings};
 
-use super::Supervisor;
+use crate::children::{Children, Descriptors};
 use crate::inheritance::{content, heir};
 use ringlog_ipc::{Assignment, CarriedInput, Content, Descriptor, GivenQueue, Route, TakenQueue};
 use ringlog_queue::store::{About, QueueStore};
@@ -99,65 +99,46 @@ pub fn scratch_files(assignment: &Assignment) -> impl Iterator<Item = (Descripto
     recv_buffer.into_iter().chain(journal.map(|size| (Descriptor::Journal, format!("{id}.journal"), size)))
 }
 
-impl Supervisor {
-    pub(super) fn descriptors_for(&self, assignment: &Assignment) -> Result<Vec<(Descriptor, OwnedFd)>> {
-        let mut all = Vec::new();
-        for input in assignment.read_inputs() {
-            let source = self.source_for(&assignment.process.id, &input.name).context("its input is closed")?;
-            all.push((Descriptor::Source(input.name.clone()), source.try_clone_to_owned()?));
-        }
-        // An inherited queue is removed once it is empty.
-        for queue in assignment.takes.iter().filter(|queue| self.queues.get(&queue.name).is_some()) {
-            self.add_queue_end(&mut all, &queue.name, &queue.content, false)?;
-        }
-        for queue in &assignment.gives {
-            self.add_queue_end(&mut all, &queue.name, &queue.content, true)?;
-        }
-        for (descriptor, name, size) in scratch_files(assignment) {
-            let file =
-                self.queues.open_scratch(&name, size).with_context(|| format!("cannot create {name} in run_dir"))?;
-            all.push((descriptor, file.into()));
-        }
-        Ok(all)
+/// What the child in a slot is given with its assignment.
+pub fn descriptors(children: &Children, index: usize, store: &QueueStore, settings: &Settings) -> Result<Descriptors> {
+    let (slot, mut all) = (&children[index], Vec::new());
+    for input in slot.assignment.read_inputs() {
+        let source = slot.sources.get(&input.name).context("its input is closed")?;
+        all.push((Descriptor::Source(input.name.clone()), source.descriptor.try_clone()?));
     }
-
-    fn add_queue_end(
-        &self,
-        all: &mut Vec<(Descriptor, OwnedFd)>,
-        name: &str,
-        content: &Content,
-        gives: bool,
-    ) -> Result<()> {
-        let (stored, key) = (self.queues.get(name).context("its queue is gone")?, || name.to_owned());
-        all.push((Descriptor::Ring(key()), self.queues.open_part(name, "ring", gives)?.into()));
-        all.push((Descriptor::Cursor(key()), self.queues.open_part(name, "cursor", !gives)?.into()));
-        all.push((
-            Descriptor::Lock(key()),
-            self.queues.open_lock(name, if gives { "producer" } else { "consumer" })?.into(),
-        ));
-        let wakers = if gives {
-            [&stored.data_waker.1, &stored.room_waker.0]
-        } else {
-            [&stored.data_waker.0, &stored.room_waker.1]
-        };
-        all.push((Descriptor::DataWaker(key()), wakers[0].as_fd().try_clone_to_owned()?));
-        all.push((Descriptor::RoomWaker(key()), wakers[1].as_fd().try_clone_to_owned()?));
+    // An inherited queue is removed once it is empty.
+    let takes = slot.assignment.takes.iter().filter(|queue| store.get(&queue.name).is_some());
+    let gives = slot.assignment.gives.iter().map(|queue| (&queue.name, &queue.content, true));
+    for (name, content, gives) in takes.map(|queue| (&queue.name, &queue.content, false)).chain(gives) {
+        let (stored, key) = (store.get(name).context("its queue is gone")?, || name.clone());
+        all.push((Descriptor::Ring(key()), store.open_part(name, "ring", gives)?.into()));
+        all.push((Descriptor::Cursor(key()), store.open_part(name, "cursor", !gives)?.into()));
+        all.push((Descriptor::Lock(key()), store.open_lock(name, if gives { "producer" } else { "consumer" })?.into()));
+        let (data, room) = (&stored.data_waker, &stored.room_waker);
+        let (data, room) = if gives { (&data.1, &room.0) } else { (&data.0, &room.1) };
+        all.push((Descriptor::DataWaker(key()), data.as_fd().try_clone_to_owned()?));
+        all.push((Descriptor::RoomWaker(key()), room.as_fd().try_clone_to_owned()?));
         // A reader asks for each segment instead.
         if !stored.name.has_spool() || gives && *content == Content::Messages {
-            return Ok(());
+            continue;
         }
-        // A producer may spill only where its consumer can follow.
-        let consumer_is_blind = gives && self.slots.iter().any(|slot| slot.lacks_spool(name));
-        match self.queues.open_spool(name) {
-            Ok(_) if consumer_is_blind => {}
+        match store.open_spool(name) {
+            // A producer may spill only where its consumer can follow.
+            Ok(_) if gives && children.iter().any(|slot| slot.lacks_spool(name)) => {}
             Ok(dir) => all.push((Descriptor::Spool(key()), dir.into())),
             Err(error) if gives => {
-                let state_dir = self.plan.settings.state_dir.display();
+                let state_dir = settings.state_dir.display();
                 tracing::warn!("cannot create a spool in {state_dir}: {error}; a full queue will drop records");
             }
             // Its producer is given none either.
             Err(_) => {}
         }
-        Ok(())
     }
+    for (descriptor, name, size) in scratch_files(&slot.assignment) {
+        let file = store.open_scratch(&name, size).with_context(|| format!("cannot create {name} in run_dir"))?;
+        all.push((descriptor, file.into()));
+    }
+    let has_spool = |name: &String| all.iter().any(|(key, _)| *key == Descriptor::Spool(name.clone()));
+    let missing_spools = slot.spools().filter(|name| store.get(name).is_some() && !has_spool(name)).cloned().collect();
+    Ok((all, missing_spools))
 }

@@ -1,294 +1,243 @@
 //! The supervisor: owns the sockets and queues, starts the children, and replaces those that die or stall.
 //!
-//! It is the only process that stays root. It never parses a message, never blocks, and trusts nothing that a
-//! child says. A SIGKILL ends the children with it, and leaves the queues in `run_dir` for the next start.
+//! It stays root, under a seccomp filter. It parses no message, config, pattern or certificate, and trusts nothing that
+//! a child says. What may hang runs in a forked process; only its own directories and the opening of inputs can hold
+//! it up. A SIGKILL ends the children with it, and leaves the queues in `run_dir` for the next start.
 
 mod assign;
-mod attendant;
-mod changeover;
+mod capabilities;
 mod children;
-mod chores;
-mod completion;
+mod config_monitor;
 mod control;
-mod diagnostics;
+mod daemon;
 mod handlers;
 mod health;
+mod host_monitor;
 mod inheritance;
-mod ledger;
-mod privileges;
-mod reports;
-mod services;
-mod socket_file;
+mod losses;
+mod messages;
+mod reload;
+mod requests;
 mod sources;
+mod spool_sync;
 mod status;
+mod stop_policy;
 mod storage;
-mod upkeep;
+mod timers;
 mod watchdog;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use ringlog_plan::Plan;
+use nix::sys::wait::{WaitPidFlag, waitpid};
+use ringlog_ipc::helper::ForkedCode;
+use ringlog_ipc::own_log::OwnLog;
+use ringlog_ipc::planner::{Planned, Planner};
+use ringlog_plan::SandboxMode;
 use ringlog_sys::poll::PollSet;
 
-pub use attendant::{Attendant, Scene, Wish};
-pub use completion::Complete;
-pub use diagnostics::Echo;
+pub use assign::{assignments, provide_queues};
+pub use ringlog_ipc::own_log::Echo;
+pub use stop_policy::{Decision, Snapshot, StopPolicy};
 
-use changeover::Changeover;
-use children::{Launcher, Slot};
-use ringlog_ipc::instance::Instance;
-use ringlog_queue::store::QueueStore;
-use sources::Sources;
+use daemon::Daemon;
+use reload::Reloader;
 
-const TICK: Duration = Duration::from_millis(250);
 /// A start does not wait longer than this for a child that is, say, opening a file on a dead mount.
 const START_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How the supervisor is to run.
-pub struct Launch {
-    pub plan: Plan,
-    /// Makes the plan again, for a reload.
-    pub replan: Box<dyn Fn() -> Result<Plan>>,
+pub struct Launch<'a> {
+    pub planned: Planned,
+    pub planner: Planner,
+    pub forked_code: ForkedCode,
     /// None writes no pid file.
     pub pid_file: Option<PathBuf>,
     pub echo: Echo,
     /// Called once everything listens.
     pub on_ready: Option<Box<dyn FnOnce()>>,
+    /// For a program other than the daemon. It has no seccomp filter, and does not follow changes on the host.
+    pub stop_policy: Option<&'a mut dyn StopPolicy>,
 }
 
+/// Each part keeps the state of one job, and is lent the [`Daemon`] to do it on.
 struct Supervisor {
-    plan: Plan,
-    replan: Box<dyn Fn() -> Result<Plan>>,
-    complete: Complete,
-    instance: Instance,
-    sources: Sources,
-    queues: QueueStore,
-    launcher: Launcher,
-    slots: Vec<Slot>,
-    changeover: Option<Changeover>,
-    reload_again: bool,
-    helpers: services::Helpers,
-    handlers: handlers::Handlers,
-    chores: chores::Chores,
+    daemon: Daemon,
+    reloader: Reloader,
+    requests: requests::Requests,
     control: control::Server,
-    diagnostics: diagnostics::Diagnostics,
-    ledger: ledger::Ledger,
-    lookout: upkeep::Lookout,
-    /// Set while the children start for the first time.
-    starting_until: Option<Instant>,
-    /// The microsecond of the start, which tells this run from earlier ones.
-    run: u64,
-    /// Standard input was the only input, and has ended.
-    input_ended: bool,
-    /// Set to end the loop.
-    outcome: Option<Result<()>>,
+    timers: timers::Timers,
+    monitor: Option<host_monitor::HostMonitor>,
 }
 
-/// Runs the daemon until it is told to stop.
-pub fn run(launch: Launch, complete: Complete) -> Result<()> {
-    supervise(launch, complete, None)
-}
-
-/// Runs until `attendant` says to stop. Only problems are echoed, under the program's `name`.
-pub fn run_attended(launch: Launch, name: &'static str, attendant: &mut dyn Attendant) -> Result<()> {
-    supervise(launch, Box::new(|_| None), Some((name, attendant)))
-}
-
-fn supervise(
-    launch: Launch,
-    complete: Complete,
-    mut attended: Option<(&'static str, &mut dyn Attendant)>,
-) -> Result<()> {
-    let Launch { plan, replan, pid_file, echo, mut on_ready } = launch;
-    let signals = take_signals()?;
-    prepare_process()?;
-    let diagnostics = diagnostics::Diagnostics::capture(echo, attended.as_ref().map(|(name, _)| *name));
-    let mut supervisor = Supervisor::start(plan, replan, pid_file, diagnostics)?;
-    supervisor.complete = complete;
-    supervisor.handlers.share_stdout = attended.is_some();
-    if attended.is_none() {
-        supervisor.lookout = upkeep::Lookout::new();
-        supervisor.post_lookout();
-    }
-    let (mut poll, mut tick_at) = (PollSet::default(), Instant::now());
+/// Runs until it is told to stop.
+pub fn run(launch: Launch) -> Result<()> {
+    let Launch { planned, planner, forked_code, pid_file, echo, mut on_ready, mut stop_policy } = launch;
+    let signals = prepare_process()?;
+    let own_log = OwnLog::capture(echo, stop_policy.as_ref().map(|policy| policy.program()));
+    let (daemon, sources) = Daemon::open(planned, planner, forked_code, pid_file, own_log)?;
+    let mut supervisor = Supervisor::start(daemon, sources, stop_policy.is_none())?;
+    let (mut poll, mut tick_at, start_by) = (PollSet::default(), Instant::now(), Instant::now() + START_TIMEOUT);
     let outcome = loop {
-        supervisor.advance_changeover();
-        supervisor.start_due_children();
-        if supervisor.has_just_started() {
-            supervisor.announce_start();
+        supervisor.advance();
+        if supervisor.has_just_started(start_by) {
             on_ready.take().into_iter().for_each(|on_ready| on_ready());
         }
         if tick_at <= Instant::now() {
             supervisor.tick();
-            tick_at = Instant::now() + supervisor.tick_length();
+            tick_at = Instant::now() + supervisor.daemon.tick_length();
         }
-        supervisor.diagnostics.flush();
-        if let Some(outcome) = supervisor.outcome.take() {
+        let Supervisor { daemon, reloader, requests, control, .. } = &mut supervisor;
+        daemon.own_log.flush();
+        if let Some(outcome) = daemon.outcome.take() {
             break outcome;
         }
         poll.clear();
         poll.readable(&signals);
         poll.until(tick_at);
-        match &mut attended {
-            Some((_, attendant)) => supervisor.consult(*attendant, &mut poll),
-            None if supervisor.input_ended => supervisor.stop_at_end_of_input(),
+        match &mut stop_policy {
+            Some(policy) => stop_policy::consult(&mut **policy, daemon, reloader, &mut requests.handlers, &mut poll),
+            None if daemon.input_ended => reloader.stop(daemon),
             None => {}
         }
-        supervisor.register(&mut poll);
-        supervisor.lookout.wait(&mut poll)?;
-        supervisor.read_reports();
-        supervisor.handlers.attend();
+        daemon.children.iter().for_each(|slot| slot.register(&mut poll));
+        requests.handlers.register(&mut poll);
+        reloader.register(daemon, &mut poll);
+        control.register(daemon, &mut poll);
+        poll.wait()?;
+        (0..daemon.children.len()).for_each(|index| messages::read(daemon, requests, control, index));
         while let Some(signal) = signals.read_signal()? {
-            match (Signal::try_from(signal.ssi_signo as i32)?, &mut attended) {
-                (signal, Some((_, attendant))) if signal != Signal::SIGCHLD => attendant.signal(signal),
-                (signal, _) => supervisor.handle_signal(signal),
+            match (Signal::try_from(signal.ssi_signo as i32)?, &mut stop_policy) {
+                (Signal::SIGCHLD, _) => supervisor.reap(),
+                (signal, Some(policy)) => policy.signal(signal),
+                (signal, None) => supervisor.handle_signal(signal),
             }
         }
-        if supervisor.starting_until.is_none() {
-            supervisor.serve_control();
-        }
+        supervisor.requests.handlers.attend(&supervisor.daemon);
+        supervisor.control.serve(&mut supervisor.daemon, &mut supervisor.reloader);
     };
-    let closed = supervisor.close();
-    outcome.and(closed)
-}
-
-fn prepare_process() -> Result<()> {
-    let (_, most_descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most_descriptors, most_descriptors)?;
-    // Modes are always given in full.
-    nix::sys::stat::umask(nix::sys::stat::Mode::empty());
-    Ok(())
+    outcome.and(supervisor.close())
 }
 
 impl Supervisor {
-    fn start(
-        plan: Plan,
-        replan: Box<dyn Fn() -> Result<Plan>>,
-        pid_file: Option<PathBuf>,
-        diagnostics: diagnostics::Diagnostics,
-    ) -> Result<Self> {
-        let mut instance = Instance::claim(&plan.settings)?;
-        let launcher = Launcher::new().context("cannot open this program's own file")?;
-        let sources = Sources::default().prepare(&plan)?;
-        let queues = QueueStore::open(&plan.settings.run_dir, &plan.settings.state_dir)?;
-        let control = control::Server::bind(&instance)?;
-        instance.write_pid_file(pid_file)?;
-        let mut supervisor = Supervisor {
-            plan: plan.clone(),
-            replan,
-            complete: Box::new(|_| None),
-            instance,
-            sources: Sources::default(),
-            queues,
-            launcher,
-            slots: Vec::new(),
-            changeover: None,
-            reload_again: false,
-            helpers: Default::default(),
-            handlers: Default::default(),
-            chores: Default::default(),
-            control,
-            diagnostics,
-            ledger: Default::default(),
-            lookout: Default::default(),
-            starting_until: Some(Instant::now() + START_TIMEOUT),
-            run: ringlog_sys::clock::now() as u64,
-            input_ended: false,
-            outcome: None,
-        };
-        supervisor.follow_waiting_lines();
-        supervisor.adopt(plan, sources)?;
-        privileges::keep_what_is_needed(&supervisor.plan)?;
-        Ok(supervisor)
-    }
-
-    fn has_just_started(&mut self) -> bool {
-        let all_ready = self.changeover.is_none() && self.slots.iter().all(Slot::is_ready);
-        let healthy = self.outcome.is_none() && !self.is_stopping();
-        healthy && self.starting_until.take_if(|until| all_ready || *until <= Instant::now()).is_some()
-    }
-
-    fn announce_start(&mut self) {
-        tracing::info!("ringlogd {} started", env!("CARGO_PKG_VERSION"));
-        self.ledger.post(self.status(), &self.instance);
-        self.diagnostics.flush();
-    }
-
-    fn register(&mut self, poll: &mut PollSet) {
-        self.slots.iter().for_each(|slot| slot.register(poll));
-        self.handlers.register(poll);
-        self.changeover.iter().for_each(|changeover| poll.until(changeover.deadline));
-        if self.starting_until.is_none() {
-            self.control.register(poll);
+    fn start(mut daemon: Daemon, sources: sources::Sources, is_daemon: bool) -> Result<Self> {
+        let (mut reloader, plan) = (Reloader::new(), daemon.plan.clone());
+        reloader.adopt(&mut daemon, plan, sources)?;
+        capabilities::keep_what_is_needed(&daemon.plan)?;
+        let mut requests = requests::Requests::default();
+        requests.handlers.shares_stdout = !is_daemon;
+        if is_daemon {
+            install_filter(&mut daemon, &mut requests.handlers)?;
         }
+        let monitor = is_daemon.then(host_monitor::HostMonitor::new);
+        Ok(Supervisor { daemon, reloader, requests, control: Default::default(), timers: Default::default(), monitor })
     }
 
-    fn tick_length(&self) -> Duration {
-        TICK.min(self.plan.settings.watchdog / 4)
+    fn advance(&mut self) {
+        for event in self.reloader.advance(&mut self.daemon) {
+            self.control.notify(&event);
+        }
+        // A reload may have turned the sandbox on.
+        if self.monitor.is_some()
+            && let Err(error) = install_filter(&mut self.daemon, &mut self.requests.handlers)
+        {
+            tracing::error!("{error:#}");
+        }
+        self.daemon.start_due_children();
+        self.control.tap_new_processes(&mut self.daemon);
+    }
+
+    fn has_just_started(&mut self, start_by: Instant) -> bool {
+        let Supervisor { daemon, reloader, .. } = self;
+        let all_ready = !reloader.is_changing() && daemon.children.iter().all(children::Slot::is_ready);
+        let is_healthy = daemon.outcome.is_none() && !reloader.is_stopping();
+        if !(daemon.is_starting && is_healthy && (all_ready || start_by <= Instant::now())) {
+            return false;
+        }
+        daemon.is_starting = false;
+        tracing::info!("ringlogd {} started", env!("CARGO_PKG_VERSION"));
+        daemon.announce_noted_drops();
+        daemon.instance.publish(&status::gather(daemon, reloader.state()));
+        daemon.own_log.flush();
+        true
     }
 
     fn tick(&mut self) {
-        self.check_for_stalls();
-        self.sources.join_groups();
-        self.repair_queues();
-        if self.changeover.is_none() {
-            self.remove_drained_queues();
-            self.tick_storage();
-        }
-        if self.changeover.is_none() {
-            self.repair_if_due();
-        }
-        if self.changeover.is_none() {
-            self.complete_plan();
-        }
-        self.sync_spools(false);
-        self.do_chores();
-        self.tick_handlers();
-        if self.starting_until.is_none() {
-            let status = self.status();
-            self.note_progress(&status);
-            self.ledger.announce_losses(&status);
-            self.tick_control(&status);
-            self.ledger.post(status, &self.instance);
+        let Supervisor { daemon, reloader, .. } = self;
+        watchdog::check_for_stalls(daemon);
+        daemon.sources.join_groups();
+        daemon.repair_queues();
+        storage::tick(daemon, reloader);
+        self.monitor.iter_mut().for_each(|monitor| monitor.tick(daemon, reloader));
+        self.requests.tick(daemon);
+        let status = status::gather(daemon, reloader.state());
+        self.timers.tick(daemon, &status);
+    }
+
+    fn reap(&mut self) {
+        let Supervisor { daemon, requests, control, .. } = self;
+        while let Ok(status) = waitpid(None, Some(WaitPidFlag::WNOHANG)) {
+            let Some(pid) = status.pid() else { break };
+            if let Some(index) = daemon.children.index_of(pid) {
+                messages::read(daemon, requests, control, index);
+                daemon.child_ended(index, status);
+            }
+            requests.process_ended(daemon, status);
         }
     }
 
     fn handle_signal(&mut self, signal: Signal) {
+        let Supervisor { daemon, reloader, .. } = self;
         match signal {
-            Signal::SIGCHLD => self.reap(),
-            Signal::SIGHUP => drop(self.reload()),
-            Signal::SIGUSR1 => self.plan.settings.on_usr1.into_iter().for_each(|action| self.act(action)),
-            Signal::SIGUSR2 => self.plan.settings.on_usr2.into_iter().for_each(|action| self.act(action)),
-            _ => self.stop(),
+            Signal::SIGHUP => drop(reloader.reload(daemon)),
+            Signal::SIGUSR1 => daemon.plan.settings.on_usr1.into_iter().for_each(|action| daemon.act(action)),
+            Signal::SIGUSR2 => daemon.plan.settings.on_usr2.into_iter().for_each(|action| daemon.act(action)),
+            _ => reloader.stop(daemon),
         }
     }
 
-    fn close(mut self) -> Result<()> {
-        self.slots.iter_mut().for_each(|slot| slot.kill("the daemon is ending"));
-        self.helpers.kill_all();
+    fn close(self) -> Result<()> {
+        let Supervisor { mut daemon, reloader, requests, mut timers, .. } = self;
+        let state = reloader.state();
+        drop(reloader);
+        daemon.children.iter_mut().for_each(|slot| slot.kill("the daemon is ending"));
         // It answers nothing while it waits for the handlers.
-        self.ledger.post(self.status(), &self.instance);
-        self.end_handlers();
-        self.repair_queues();
-        self.post_last_metrics();
-        self.ledger.announce_all_losses(&self.status());
-        self.diagnostics.flush();
-        self.diagnostics.detach();
-        self.sources.unlink_all();
-        let synced = self.sync_spools_now();
-        let closed = self.queues.close(&self.waiting_lines()).and(synced);
-        self.diagnostics.flush();
-        closed
+        daemon.instance.publish(&status::gather(&daemon, state));
+        requests.finish(&daemon);
+        daemon.repair_queues();
+        timers.finish(&daemon, &status::gather(&daemon, state));
+        daemon.close()
     }
 }
 
-fn take_signals() -> Result<SignalFd> {
+/// Installs the supervisor's seccomp filter, the first time that a plan asks for a sandbox.
+fn install_filter(daemon: &mut Daemon, handlers: &mut handlers::Handlers) -> Result<()> {
+    let mode = daemon.plan.settings.sandbox;
+    if mode == SandboxMode::Off || daemon.has_filter.is_some() {
+        return Ok(());
+    }
+    let installed = handlers.launchers.start(daemon).and_then(|()| ringlog_sys::sandbox::confine_supervisor());
+    daemon.has_filter = Some(installed.is_ok());
+    if let Err(error) = installed {
+        ensure!(
+            mode != SandboxMode::Required,
+            "`sandbox: Required` needs seccomp: {error}; or set `sandbox: BestEffort`"
+        );
+        tracing::warn!("the supervisor is running without seccomp: {error}");
+    }
+    Ok(())
+}
+
+fn prepare_process() -> Result<SignalFd> {
     use Signal::*;
+    let (_, most_descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_descriptors, most_descriptors)?;
+    // Modes are always given in full.
+    nix::sys::stat::umask(nix::sys::stat::Mode::empty());
     let taken = SigSet::from_iter([SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2]);
     (taken | SIGXFSZ).thread_block()?;
     // An ignored SIGCHLD is inherited, and would have the kernel reap the children unseen.

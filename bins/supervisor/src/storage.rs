@@ -1,53 +1,45 @@
-//! Noticing that a queue's files are damaged, or that `state_dir` or a spool in it has been deleted, mounted over or
-//! made writable, and putting that right.
+//! Notices that `state_dir` or a spool in it has been deleted, mounted over or made writable, and puts that right.
 
 use std::collections::HashSet;
 
-use super::Supervisor;
+use crate::daemon::Daemon;
+use crate::reload::Reloader;
 
-impl Supervisor {
-    /// Gives each damaged queue new files, and new processes to go with them.
-    pub(super) fn repair_queues(&mut self) {
-        for name in self.queues.damaged() {
-            self.slots.iter_mut().filter(|slot| slot.uses(&name)).for_each(|slot| slot.kill("its queue was damaged"));
-            let repaired = self.queues.repair(&name).map_err(anyhow::Error::from);
-            if let Err(error) = repaired.and_then(|()| self.diagnostics.reattach(&self.queues, &name)) {
-                tracing::error!("cannot repair queue {name}: {error:#}");
-            }
-        }
+pub fn tick(daemon: &mut Daemon, reloader: &mut Reloader) {
+    if reloader.is_changing() {
+        return;
     }
-
-    /// Called on a tick with no changeover under way.
-    pub(super) fn tick_storage(&mut self) {
-        self.queues.prune();
-        self.queues.forget_restored();
-        if self.instance.reclaim_state_dir(&self.plan.settings.state_dir) {
-            tracing::warn!("state_dir {} is new or writable again", self.plan.settings.state_dir.display());
-            self.announce_noted_drops();
-            let adopted = self.queues.discover().and_then(|found| match found {
-                true => self.sources.prepare(&self.plan).and_then(|sources| self.adopt(self.plan.clone(), sources)),
-                false => Ok(()),
-            });
-            adopted.unwrap_or_else(|error| tracing::error!("{error:#}"));
-        }
-        if self.changeover.is_some() {
-            return;
-        }
-        let lost = self.queues.with_lost_spools();
-        let lacking = self.slots.iter().flat_map(|slot| slot.spools().filter(|name| slot.lacks_spool(name)));
-        let stale: HashSet<&String> =
-            lacking.filter(|name| self.queues.open_spool(name).is_ok()).chain(&lost).collect();
-        if !lost.is_empty() {
-            let state_dir = self.plan.settings.state_dir.display();
-            tracing::warn!("{} spools in {state_dir} were deleted or mounted over, and are made again", lost.len());
-        }
-        let lines_move = self.queues.waiting.has_moved();
-        if !stale.is_empty() || lines_move {
-            let holders = self
-                .slots
-                .iter()
-                .filter(|slot| slot.spools().any(|name| stale.contains(name)) || lines_move && slot.writes_files());
-            self.renew_spools(holders.map(|slot| slot.id().clone()).collect(), lost);
-        }
+    daemon.remove_drained_queues();
+    daemon.queues.prune();
+    daemon.queues.forget_restored();
+    if daemon.instance.reclaim_state_dir(&daemon.plan.settings.state_dir) {
+        tracing::warn!("state_dir {} is new or writable again", daemon.plan.settings.state_dir.display());
+        daemon.announce_noted_drops();
+        let adopted = daemon.queues.discover().and_then(|found| match found {
+            true => daemon
+                .sources
+                .prepare(&daemon.plan)
+                .and_then(|sources| reloader.adopt(daemon, daemon.plan.clone(), sources).map(drop)),
+            false => Ok(()),
+        });
+        adopted.unwrap_or_else(|error| tracing::error!("{error:#}"));
+    }
+    if reloader.is_changing() {
+        return;
+    }
+    let lost = daemon.queues.with_lost_spools();
+    let lacking = daemon.children.iter().flat_map(|slot| slot.spools().filter(|name| slot.lacks_spool(name)));
+    let stale: HashSet<&String> = lacking.filter(|name| daemon.queues.open_spool(name).is_ok()).chain(&lost).collect();
+    if !lost.is_empty() {
+        let state_dir = daemon.plan.settings.state_dir.display();
+        tracing::warn!("{} spools in {state_dir} were deleted or mounted over, and are made again", lost.len());
+    }
+    let lines_move = daemon.queues.waiting.has_moved();
+    if !stale.is_empty() || lines_move {
+        let holders = daemon
+            .children
+            .iter()
+            .filter(|slot| slot.spools().any(|name| stale.contains(name)) || lines_move && slot.writes_files());
+        reloader.renew_spools(daemon, holders.map(|slot| slot.id().clone()).collect(), lost);
     }
 }

@@ -9,7 +9,9 @@ use std::path::Path;
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::sys::stat::{Mode, umask};
 use ringlog_plan::SignalAction;
+use ringlog_queue::store::damage::set_aside;
 use ringlog_sys::channel::Channel;
+use ringlog_sys::files::unless_missing;
 use ringlog_syslog::Selector;
 use serde::{Deserialize, Serialize};
 use socket2::{Domain, SockAddr, Socket, Type};
@@ -17,8 +19,8 @@ use socket2::{Domain, SockAddr, Socket, Type};
 pub const SOCKET: &str = "control";
 const BACKLOG: i32 = 128;
 /// In `state_dir`: the drops that were made while no daemon ran. A [`Discarded`] in JSON is on each line but the first.
-pub const DROPS: &str = "drops";
-pub const DROPS_FORMAT: &str = "ringlogd drops 1\n";
+const DROPS: &str = "drops";
+const DROPS_FORMAT: &str = "ringlogd drops 1\n";
 
 /// Every answer has this form.
 pub type Answer<T> = Result<T, String>;
@@ -64,9 +66,29 @@ impl Discarded {
         let start = if note.metadata()?.len() == 0 { DROPS_FORMAT } else { "" };
         note.write_all(format!("{start}{}\n", serde_json::to_string(self)?).as_bytes())
     }
+
+    /// Reads what [`Self::leave_note`] has left, and deletes it.
+    pub fn take_notes(state_dir: &Path) -> Vec<Self> {
+        let path = state_dir.join(DROPS);
+        let text = match std::fs::read(&path) {
+            Ok(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
+            Err(error) => {
+                let _ = unless_missing(error, ()).map_err(|error| set_aside(&path, format!("cannot be read: {error}")));
+                return Vec::new();
+            }
+        };
+        let lines =
+            text.strip_prefix(DROPS_FORMAT).map(|lines| Vec::from_iter(lines.lines().map(serde_json::from_str)));
+        if lines.as_ref().is_none_or(|lines| lines.iter().any(Result::is_err)) {
+            set_aside(&path, "is damaged or from a later release");
+        } else if let Err(error) = std::fs::remove_file(&path) {
+            tracing::warn!("cannot delete {}: {error}; its drops will be announced again", path.display());
+        }
+        lines.into_iter().flatten().flatten().collect()
+    }
 }
 
-pub fn listen(run_dir: &Path) -> io::Result<Socket> {
+pub(crate) fn listen(run_dir: &Path) -> io::Result<Socket> {
     let listener = Socket::new(Domain::UNIX, Type::SEQPACKET.nonblocking(), None)?;
     let _ = std::fs::remove_file(run_dir.join(SOCKET));
     let earlier = umask(Mode::from_bits_truncate(0o177));

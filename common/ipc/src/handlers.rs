@@ -1,4 +1,4 @@
-//! What an output asks about its handler programs. A pool has a numbered seat for each handler.
+//! What an output asks about its handler programs. A pool has a numbered slot for each handler.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,12 +9,16 @@ pub const PLAIN_PIPE_BYTES: usize = 4096;
 /// The error of an output that is only slow. `ringlog-pipe` does not take it for a failure of its handlers.
 pub const STALLED: &str = "it has taken no line for 12 s";
 
+/// How the messages start that repeat a handler's standard error, and that count those which were left out.
+pub const SAYS: &str = "says:";
+pub const LEFT_OUT: &str = "left out";
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum HandlerRequest {
-    /// Answered, once the seat's last handler is gone, with the pipe to a new one, and the pipe from it if it answers.
+    /// Answered, once the slot's last handler is gone, with the pipe to a new one, and the pipe from it if it answers.
     /// The answer's value says how the pool's last handler ended, if that is news.
     Start { output: String, seat: u32 },
-    /// The seat's handler has failed in this way, and its pipe is closed.
+    /// The slot's handler has failed in this way, and its pipe is closed.
     End { output: String, seat: u32, fault: String },
     /// Answered with the dead-letter file, open for appending, and with what was wrong if the old one was set aside.
     OpenDeadLetters { output: String },

@@ -25,9 +25,9 @@ pub struct Host {
 
 impl Host {
     /// A zone or a bundle whose file has gone counts as it was in `earlier`, so that children keep what they have.
-    pub fn survey<'a>(zone_names: impl Iterator<Item = &'a String>, earlier: &Host) -> Host {
+    pub fn survey_for(plan: &ringlog_plan::Plan, earlier: &Host) -> Host {
         let mut named_zones = HashMap::new();
-        for name in zone_names {
+        for name in plan.inputs.iter().filter_map(|input| input.parse.timezone.as_ref()) {
             named_zones.entry(name.clone()).or_insert_with(|| match read_zone(Path::new(name)) {
                 Some(bytes) => crc32fast::hash(&bytes),
                 None => earlier.named_zones.get(name).copied().unwrap_or(0),
@@ -45,6 +45,11 @@ impl Host {
             }),
             rules: [system_paths::zones(), system_paths::authorities(), resolver].map(|paths| identities(&paths)),
         }
+    }
+
+    /// Completes the assignments of a plan that is about to be adopted.
+    pub fn complete(&self, assignments: &mut [Assignment]) {
+        assignments.iter_mut().for_each(|assignment| assignment.host = self.state_for(assignment));
     }
 
     /// The part that a child depends on.

@@ -1,15 +1,18 @@
-//! One daemon to a `run_dir`: its lock, its pid file, and the note that names its status board.
+//! One daemon to a `run_dir`: its lock, its pid file, its control socket and its status snapshot.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use crate::control::{self, SOCKET};
+use crate::status::Status;
 use anyhow::{Context, Result, bail};
 use nix::fcntl::OFlag;
 use nix::sys::statvfs::statvfs;
 use ringlog_plan::Settings;
-use ringlog_sys::snapshot;
+use ringlog_sys::snapshot::{self, StatusSnapshot};
+use socket2::Socket;
 
 use crate::FileIdentity;
 use ringlog_sys::files::create;
@@ -17,7 +20,7 @@ use ringlog_sys::lock::Region;
 use ringlog_sys::safe_path::{SafePath, own_dir};
 
 pub const LOCK: &str = "lock";
-/// It exists from the start until a clean stop, so finding it without a daemon means a crash.
+/// Names the status snapshot. It exists from the start until a clean stop, so finding it without a daemon means a crash.
 pub const BOARD_NOTE: &str = "board";
 
 /// The directory of `ringlog-pipe` that has a numbered one for each instance, with its `run` and `state`.
@@ -30,6 +33,10 @@ pub struct Instance {
     pid_file: Option<PathBuf>,
     /// That of `run_dir` comes first.
     locks: Vec<File>,
+    /// The listener, and its file.
+    control: Option<(Socket, Option<FileIdentity>)>,
+    snapshot: Option<StatusSnapshot>,
+    snapshot_capacity: usize,
 }
 
 impl Instance {
@@ -56,29 +63,83 @@ impl Instance {
                 "the last run did not stop cleanly; delivering what it had queued, but whatever the kernel still held \
                  for its sockets is lost, and cannot be counted"
             );
-            // At worst a few kilobytes stay in /dev/shm. The note is replaced by the first posting.
+            // At worst a few kilobytes stay in /dev/shm. The file is replaced with the first snapshot.
             let _ = fs::read_to_string(run_dir.join(BOARD_NOTE)).map(|name| snapshot::remove(name.trim()));
             let _ = fs::remove_file(run_dir.join(BOARD_NOTE));
         }
-        Ok(Instance { run_dir: run_dir.clone(), pid_file: None, locks })
+        Ok(Instance {
+            run_dir: run_dir.clone(),
+            pid_file: None,
+            locks,
+            control: None,
+            snapshot: None,
+            snapshot_capacity: 0,
+        })
     }
 
-    /// Makes the directory, the lock and the pid file again if the lock's file is gone. Returns whether it was.
-    pub fn reclaim(&mut self) -> Result<bool> {
-        let own = FileIdentity::of(&self.locks[0].metadata()?);
-        if self.run_dir.join(LOCK).metadata().is_ok_and(|found| FileIdentity::of(&found) == own) {
-            return Ok(false);
+    /// Makes the control socket and the pid file.
+    pub fn open(&mut self, pid_file: Option<PathBuf>) -> Result<()> {
+        self.listen().context("cannot create the control socket in run_dir")?;
+        self.write_pid_file(pid_file)
+    }
+
+    pub fn listener(&self) -> Option<&Socket> {
+        self.control.as_ref().map(|(listener, _)| listener)
+    }
+
+    /// Makes again whatever has been deleted or replaced in `run_dir`, and returns whether anything was.
+    pub fn repair(&mut self) -> Result<bool> {
+        let found = |name| FileIdentity::found(self.run_dir.join(name).metadata());
+        let lost_lock = found(LOCK) != Some(FileIdentity::of(&self.locks[0].metadata()?));
+        let lost_socket = self.control.as_ref().is_some_and(|(_, own)| *own != found(SOCKET));
+        if lost_lock {
+            own_dir(&self.run_dir, 0o755)?;
+            self.locks[0] = lock(create(&self.run_dir.join(LOCK))?, "run_dir", &self.run_dir)?;
+            self.write_pid_file(self.pid_file.clone())?;
         }
-        own_dir(&self.run_dir, 0o755)?;
-        self.locks[0] = lock(create(&self.run_dir.join(LOCK))?, "run_dir", &self.run_dir)?;
-        self.write_pid_file(self.pid_file.clone()).map(|()| true)
+        if lost_socket {
+            self.listen()?;
+        }
+        if lost_lock || lost_socket {
+            self.snapshot_capacity = 0;
+        }
+        Ok(lost_lock || lost_socket)
+    }
+
+    fn listen(&mut self) -> io::Result<()> {
+        let listener = control::listen(&self.run_dir)?;
+        self.control = Some((listener, FileIdentity::found(self.run_dir.join(SOCKET).metadata())));
+        Ok(())
+    }
+
+    /// Puts the status where `ringlogctl` finds it even if the supervisor is stuck or dead.
+    pub fn publish(&mut self, status: &Status) {
+        let text = serde_json::to_vec(status).unwrap_or_default();
+        let is_new = text.len() > self.snapshot_capacity;
+        if is_new {
+            self.snapshot_capacity = 2 * text.len() + 4096;
+            self.snapshot = StatusSnapshot::create(self.snapshot_capacity)
+                .inspect_err(|error| tracing::warn!("no status will be shown after a crash: {error} in /dev/shm"))
+                .ok();
+        }
+        self.snapshot.iter_mut().for_each(|snapshot| _ = snapshot.publish(&text));
+        if is_new && let Err(error) = self.name_snapshot() {
+            tracing::warn!("cannot name the status snapshot in run_dir: {error}");
+        }
+    }
+
+    /// An empty name says that there is none.
+    fn name_snapshot(&self) -> io::Result<()> {
+        let draft = self.run_dir.join("board.new");
+        let mut file = File::options().write(true).create(true).truncate(true).mode(0o644).open(&draft)?;
+        writeln!(file, "{}", self.snapshot.as_ref().map_or("", StatusSnapshot::name))?;
+        fs::rename(draft, self.run_dir.join(BOARD_NOTE))
     }
 
     /// Locks `state_dir` if its lock is not this daemon's, and it can be had now. Returns whether that was so.
     pub fn reclaim_state_dir(&mut self, state_dir: &Path) -> bool {
-        let identity = |metadata: io::Result<fs::Metadata>| metadata.ok().as_ref().map(FileIdentity::of);
-        let own = self.locks.get(1).and_then(|lock| identity(lock.metadata()));
-        if own.is_some() && own == identity(state_dir.join(LOCK).metadata()) {
+        let own = self.locks.get(1).and_then(|lock| FileIdentity::found(lock.metadata()));
+        if own.is_some() && own == FileIdentity::found(state_dir.join(LOCK).metadata()) {
             return false;
         }
         // Each use of it says why it fails meanwhile.
@@ -89,7 +150,7 @@ impl Instance {
         true
     }
 
-    pub fn write_pid_file(&mut self, path: Option<PathBuf>) -> Result<()> {
+    fn write_pid_file(&mut self, path: Option<PathBuf>) -> Result<()> {
         let Some(path) = path else { return Ok(()) };
         let write = || {
             let flags = OFlag::O_WRONLY | OFlag::O_CREAT;
@@ -100,21 +161,11 @@ impl Instance {
         self.pid_file = Some(path);
         Ok(())
     }
-
-    /// An empty name says that there is no board.
-    pub fn note_board(&self, name: &str) -> io::Result<()> {
-        let draft = self.run_dir.join("board.new");
-        let mut file = File::options().write(true).create(true).truncate(true).mode(0o644).open(&draft)?;
-        writeln!(file, "{name}")?;
-        fs::rename(draft, self.run_dir.join(BOARD_NOTE))
-    }
 }
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        for path in
-            [self.run_dir.join(BOARD_NOTE), self.run_dir.join(crate::control::SOCKET)].iter().chain(&self.pid_file)
-        {
+        for path in [self.run_dir.join(BOARD_NOTE), self.run_dir.join(SOCKET)].iter().chain(&self.pid_file) {
             let _ = fs::remove_file(path);
         }
     }

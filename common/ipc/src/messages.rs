@@ -63,6 +63,11 @@ pub enum FromChild {
         output: String,
         error: String,
     },
+    #[deprecated = "use `OutputError`"]
+    Mishap {
+        output: String,
+        error: String,
+    },
     NotRotated {
         output: String,
         error: String,

@@ -172,6 +172,11 @@ impl Page {
         self.kinds.iter().map(|(key, &offset)| (key, self.memory.load(offset, Relaxed)))
     }
 
+    pub fn open_connections(&self) -> u64 {
+        let of_inputs = self.counts().filter(|((kind, _), _)| *kind == CounterKind::Connections);
+        of_inputs.fold(0, |sum, (_, count)| sum.saturating_add(count))
+    }
+
     pub fn order_drain(&self, drain: &Drain) {
         self.word(ENDING).set(drain.ending as u64);
         self.word(BUDGET_MS).set(drain.budget.as_millis() as u64);

@@ -29,6 +29,16 @@ pub enum RotationRequest {
     Publish { log: LogPath, draft: Draft },
 }
 
+impl RotationRequest {
+    /// Its output, and its file's path if it is about one file.
+    pub fn subject(&self) -> (&String, &[u8]) {
+        match self {
+            Self::Sweep { output } => (output, &[]),
+            Self::Rotate { log, .. } | Self::Tidy { log, .. } | Self::Publish { log, .. } => (&log.output, &log.path),
+        }
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum RotationCommand {
     /// To outputs: rotate every open file that has `rotate`.

@@ -19,6 +19,8 @@ pub struct Status {
     pub model: u8,
     pub reloads: u64,
     /// Why the latest reload was refused, if it was.
+    pub reload_error: Option<String>,
+    /// The same, under its older name.
     pub refusal: Option<String>,
     /// None if its name is not UTF-8.
     pub state_dir: Option<PathBuf>,

@@ -1,5 +1,7 @@
 //! What a reader asks of root for one of its inputs. Most of it concerns tailed files and the kernel log.
 
+use std::path::{Path, PathBuf};
+
 use serde::{Deserialize, Serialize};
 
 use super::FileIdentity;
@@ -111,4 +113,8 @@ pub enum Opening {
 pub fn name_matches(pattern: &glob::Pattern, name: &[u8]) -> bool {
     let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
     pattern.matches_with(&String::from_utf8_lossy(name), options)
+}
+
+pub fn bookmark_path(state_dir: &Path, input: &str) -> PathBuf {
+    state_dir.join("bookmarks").join(input)
 }

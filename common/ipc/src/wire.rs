@@ -41,3 +41,8 @@ pub fn receive<T: DeserializeOwned>(
     };
     Ok(Some((value.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?, received.descriptors)))
 }
+
+/// Text from a process that is not trusted, made fit for a status or a log line.
+pub fn printable(text: &str, max_bytes: usize) -> String {
+    text[..text.floor_char_boundary(max_bytes)].replace(char::is_control, "?")
+}

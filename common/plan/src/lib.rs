@@ -33,10 +33,13 @@ pub use tls::*;
 pub use topology::*;
 pub use units::*;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
 /// The input that carries the daemon's own messages.
 pub const INTERNAL_INPUT: &str = "ringlogd";
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct Plan {
     /// Only for `--check` to print.
     pub dialect: Dialect,
@@ -52,6 +55,19 @@ pub struct Plan {
     pub sizes: Vec<SizeNote>,
     /// What the administrator should know, though it stops nothing.
     pub warnings: Vec<String>,
+}
+
+impl Serialize for Plan {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Plan::serialize(self, serializer)
+    }
+}
+
+/// The process that made a plan has checked it. Root reads one, and must compile no pattern.
+impl<'de> Deserialize<'de> for Plan {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        ringlog_syslog::without_checks(|| Plan::deserialize(deserializer))
+    }
 }
 
 impl Plan {

@@ -124,7 +124,7 @@ impl Queue {
 }
 
 /// One line of what `--check` says about sizes.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SizeNote {
     /// A pool, or the way from one pool to another.
     pub subject: String,

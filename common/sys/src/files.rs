@@ -57,3 +57,13 @@ pub fn is_shortage(error: &io::Error) -> bool {
     use libc::{EDQUOT, EMFILE, ENFILE, ENOMEM, ENOSPC};
     matches!(error.raw_os_error(), Some(EMFILE | ENFILE | ENOMEM | ENOSPC | EDQUOT))
 }
+
+/// Flushes a directory and its files to the disk, but for those that were set aside or have been deleted meanwhile.
+pub fn sync_dir(directory: &Path) -> io::Result<()> {
+    let files =
+        names_in(directory)?.into_iter().filter(|name| !name.contains("unreadable")).map(|name| directory.join(name));
+    for path in files.chain([directory.to_owned()]) {
+        File::open(path).and_then(|file| file.sync_all()).or_else(|error| unless_missing(error, ()))?;
+    }
+    Ok(())
+}

@@ -7,11 +7,13 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
-use nix::unistd::{ForkResult, Pid, fexecve, fork};
+use nix::time::{clock_getcpuclockid, clock_gettime};
+use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout, fexecve, fork, setsid};
 
 /// Where a child finds its channel to the supervisor.
 const CHANNEL: RawFd = 3;
@@ -51,7 +53,7 @@ pub fn spawn_child(
     channel: BorrowedFd,
     null: BorrowedFd,
 ) -> io::Result<Pid> {
-    fork_running(|| {
+    run_if_child(fork_daemon()?, || {
         // SAFETY: this process executes or exits next, so no owner of the replaced descriptors runs again.
         let program = unsafe {
             let copy = |descriptor: BorrowedFd| libc::fcntl(descriptor.as_raw_fd(), libc::F_DUPFD_CLOEXEC, CHANNEL + 1);
@@ -74,13 +76,33 @@ pub fn spawn_child(
 /// Runs `job` in a copy of this process that holds only `kept` and the standard descriptors.
 /// The job finds every other descriptor of its parent's dead, and no number of theirs is given out again.
 pub fn spawn_helper(kept: &[BorrowedFd], job: impl FnOnce() -> i32) -> io::Result<Pid> {
-    fork_running(|| {
+    run_in_copy(fork_daemon()?, kept, job)
+}
+
+/// Likewise, but the copy is a child of this process's parent.
+pub fn spawn_sibling(kept: &[BorrowedFd], job: impl FnOnce() -> i32) -> io::Result<Pid> {
+    refuse_other_threads()?;
+    // SAFETY: with no new stack this is `fork`, and there is no other thread, so the copy finds no lock held.
+    let pid = Errno::result(unsafe { libc::syscall(libc::SYS_clone, libc::CLONE_PARENT | libc::SIGCHLD, 0, 0, 0, 0) })?;
+    run_in_copy((pid != 0).then(|| Pid::from_raw(pid as i32)), kept, job)
+}
+
+fn run_in_copy(forked: Option<Pid>, kept: &[BorrowedFd], job: impl FnOnce() -> i32) -> io::Result<Pid> {
+    run_if_child(forked, || {
         if disable_all_but(kept).is_err() {
             return JOB_FAILED;
         }
         set_group_signals(SigHandler::SigIgn);
         job()
     })
+}
+
+/// Names a helper that stays, and has it let go of its parent's session, input and output.
+pub fn detach(name: &CStr) -> io::Result<()> {
+    // The standard descriptors must be something, and there may be no /dev/null.
+    let (nothing, _) = io::pipe()?;
+    dup2_stdin(&nothing).and_then(|()| dup2_stdout(&nothing)).and_then(|()| dup2_stderr(&nothing))?;
+    Ok(setsid().and_then(|_| nix::sys::prctl::set_name(name))?)
 }
 
 /// Gives signals their default actions again, for a program that is about to be executed.
@@ -90,9 +112,7 @@ pub fn restore_signals() {
 
 /// Forks. The parent gets the child's pid, and the child gets None.
 pub fn fork_daemon() -> io::Result<Option<Pid>> {
-    if has_other_threads() {
-        return Err(io::Error::other("a process with several threads cannot fork"));
-    }
+    refuse_other_threads()?;
     // SAFETY: there is no other thread, so the child finds no lock held.
     Ok(match unsafe { fork() }? {
         ForkResult::Parent { child } => Some(child),
@@ -118,8 +138,8 @@ pub fn random() -> io::Result<u64> {
     Ok(value)
 }
 
-fn fork_running(job: impl FnOnce() -> i32) -> io::Result<Pid> {
-    match fork_daemon()? {
+fn run_if_child(forked: Option<Pid>, job: impl FnOnce() -> i32) -> io::Result<Pid> {
+    match forked {
         Some(child) => Ok(child),
         None => {
             let status = catch_unwind(AssertUnwindSafe(job)).unwrap_or(JOB_FAILED);
@@ -129,12 +149,13 @@ fn fork_running(job: impl FnOnce() -> i32) -> io::Result<Pid> {
     }
 }
 
-fn has_other_threads() -> bool {
+fn refuse_other_threads() -> io::Result<()> {
     // The directory has a link for each thread, and two more. Without it, a call that only a lone thread may make tells.
-    match nix::sys::stat::stat("/proc/self/task") {
+    let has_others = match nix::sys::stat::stat("/proc/self/task") {
         Ok(tasks) => tasks.st_nlink > 3,
         Err(_) => nix::sched::unshare(nix::sched::CloneFlags::CLONE_THREAD) == Err(Errno::EINVAL),
-    }
+    };
+    if has_others { Err(io::Error::other("a process with several threads cannot fork")) } else { Ok(()) }
 }
 
 /// Puts a descriptor that can do nothing in the place of each other one, so that their owners stay valid.
@@ -199,4 +220,15 @@ unsafe fn close_all_but(kept: &[RawFd]) {
 pub fn default_child_signal() {
     // SAFETY: the default action runs no code.
     let _ = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) };
+}
+
+/// Minor and major page faults together.
+pub fn page_faults(pid: Pid) -> Option<u64> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    stat.rsplit_once(") ")?.1.split(' ').skip(7).step_by(2).take(2).map(|count| count.parse::<u64>().ok()).sum()
+}
+
+/// Zero for a process that has just ended.
+pub fn cpu_time(pid: Pid) -> Duration {
+    clock_getcpuclockid(pid).and_then(clock_gettime).map_or(Duration::ZERO, Duration::from)
 }

@@ -87,7 +87,7 @@ pub(crate) fn check(
     output::check_routes(&mut plan)?;
     collisions::check(&plan)?;
     loops::check(&mut plan)?;
-    plan.warnings.extend(warnings::all(machine, whole, &plan));
+    plan.warnings.extend(warnings::all(machine, opener, whole, &plan));
     Ok((plan, specs))
 }
 

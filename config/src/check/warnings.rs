@@ -11,9 +11,11 @@ use regex::Regex;
 use ringlog_plan::{Destination, FileTarget, Plan, SignalAction, Source};
 use ringlog_syslog::{Action, Condition, Facility, Field, Format, Severity, Template};
 
+use crate::config_file::Opener;
 use crate::error::suggest;
 use crate::machine::Machine;
 use crate::written::{self, Config, Interval};
+use nix::fcntl::OFlag;
 
 const SHORTEST_LIKELY_AGE: Duration = Duration::from_secs(3600);
 const MAX_WARNINGS_PER_TEST: usize = 20;
@@ -23,12 +25,18 @@ static TIME_FIELD: LazyLock<Regex> = LazyLock::new(|| regex(r"\{(date|year|month
 static IN_BRACES: LazyLock<Regex> = LazyLock::new(|| regex(r"\$?\{[a-z][^{}]{0,80}\}"));
 static ESCAPED_CONTROL: LazyLock<Regex> = LazyLock::new(|| regex("#0[0-3][0-7]"));
 
+type Stat<'a> = &'a dyn Fn(&Path) -> Option<std::fs::Metadata>;
+
 fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is valid")
 }
 
-pub(super) fn all(machine: &dyn Machine, config: &Config, plan: &Plan) -> IndexSet<String> {
+pub(super) fn all(machine: &dyn Machine, opener: &Opener, config: &Config, plan: &Plan) -> IndexSet<String> {
     let slow = machine.slow_mount_points();
+    let stat = |path: &Path| {
+        let is_quick = !path.ends_with("..") && slow.iter().all(|point| point != path);
+        is_quick.then(|| opener.metadata(path, OFlag::O_NOFOLLOW).ok()).flatten()
+    };
     let mut warnings = IndexSet::new();
     if plan.inputs.iter().all(|input| input.source == Source::Internal) {
         warnings.insert("the config has no inputs, so only the daemon's own messages are logged".to_owned());
@@ -37,14 +45,14 @@ pub(super) fn all(machine: &dyn Machine, config: &Config, plan: &Plan) -> IndexS
         warnings.insert("the config has no outputs, so every message is discarded".to_owned());
     }
     for input in &plan.inputs {
-        warnings.extend(of_source(&input.source, &slow).map(|text| format!("input {:?}: {text}", input.name)));
+        warnings.extend(of_source(&input.source, &stat).map(|text| format!("input {:?}: {text}", input.name)));
     }
     let rotates_on_signal = [config.signals.usr1, config.signals.usr2].contains(&Some(SignalAction::Rotate));
     let mut first_writers = HashMap::new();
     for output in &plan.outputs {
         let mut found = config.outputs.get(&output.name).map(of_spelling).unwrap_or_default();
         if let Destination::File(file) = &output.to {
-            found.extend(of_rotation(file, rotates_on_signal).into_iter().chain(of_path(file, &slow)));
+            found.extend(of_rotation(file, rotates_on_signal).into_iter().chain(of_path(file, &stat)));
             let (name, first) = *first_writers.entry(file.path.to_string()).or_insert((&output.name, file));
             if first.ownership != file.ownership {
                 found.push(format!(
@@ -59,11 +67,11 @@ pub(super) fn all(machine: &dyn Machine, config: &Config, plan: &Plan) -> IndexS
     warnings
 }
 
-fn of_source(source: &Source, slow: &[PathBuf]) -> Option<String> {
+fn of_source(source: &Source, stat: Stat) -> Option<String> {
     let port = match source {
         Source::Udp { listen, .. } => listen.port(),
         Source::Tcp(tcp) | Source::Relp(tcp) => tcp.listen.port(),
-        Source::Tail(tail) if obstacle(Path::new(&tail.path), slow) == Some(Path::new(&tail.path)) => {
+        Source::Tail(tail) if obstacle(Path::new(&tail.path), stat) == Some(Path::new(&tail.path)) => {
             let inside = Path::new(&tail.path).join("*");
             return Some(format!("{} is a directory; for the files in it, write {inside:?}", tail.path));
         }
@@ -111,22 +119,19 @@ fn of_rotation(file: &FileTarget, rotates_on_signal: bool) -> Vec<String> {
     found
 }
 
-fn of_path(file: &FileTarget, slow: &[PathBuf]) -> Option<String> {
+fn of_path(file: &FileTarget, stat: Stat) -> Option<String> {
     let inside = file.path.base_dir().join("{}");
     let path = file.path.fixed().unwrap_or(&inside);
-    let obstacle = obstacle(path, slow)?;
+    let obstacle = obstacle(path, stat)?;
     let kind = if obstacle == path { "a directory" } else { "not a directory" };
     Some(format!("{} cannot be written, since {} is {kind}", file.path, obstacle.display()))
 }
 
 /// `path` itself if it is a directory, or else an ancestor that is not one. A reload must not hang, so this gives up at
 /// a slow mount, and at a symlink, which may lead to one.
-fn obstacle<'a>(path: &'a Path, slow: &[PathBuf]) -> Option<&'a Path> {
+fn obstacle<'a>(path: &'a Path, stat: Stat) -> Option<&'a Path> {
     for step in Vec::from_iter(path.ancestors()).into_iter().rev() {
-        if step.ends_with("..") || slow.iter().any(|point| point == step) {
-            return None;
-        }
-        let found = step.symlink_metadata().ok().filter(|found| !found.is_symlink())?;
+        let found = stat(step).filter(|found| !found.is_symlink())?;
         if found.is_dir() == (step == path) {
             return Some(step);
         }

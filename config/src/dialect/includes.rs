@@ -1,9 +1,13 @@
 //! Finds and reads included files, and refuses loops and endless growth.
 
+use std::ffi::OsStr;
+use std::fs::Metadata;
 use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
+use nix::fcntl::OFlag;
 
 use super::origin::Origin;
 use crate::config_file::{ConfigFile, Opener};
@@ -24,15 +28,16 @@ pub(super) struct Includes {
     files: usize,
     bytes: usize,
     names: usize,
+    opener: Opener,
 }
 
 impl Includes {
-    pub fn below(top: &ConfigFile) -> Self {
-        Includes { open: vec![identity(&top.path)], files: 0, bytes: 0, names: 0 }
+    pub fn below(top: &ConfigFile, opener: &Opener) -> Self {
+        Includes { open: vec![identity(&top.path)], files: 0, bytes: 0, names: 0, opener: opener.clone() }
     }
 
     /// Each call is followed by one to [`Self::leave`].
-    pub fn enter(&mut self, path: &Path, origin: &Origin, opener: &Opener) -> Result<ConfigFile, Error> {
+    pub fn enter(&mut self, path: &Path, origin: &Origin) -> Result<ConfigFile, Error> {
         let file = identity(path);
         if let Some(start) = self.open.iter().position(|open| *open == file) {
             let chain: Vec<_> = self.open[start..].iter().chain([&file]).map(|path| path.to_string_lossy()).collect();
@@ -42,7 +47,7 @@ impl Includes {
             let fault = format!("includes nest more than {MAX_DEPTH} deep");
             return Err(origin.refuse(fault, "include the files from the top-level config"));
         }
-        let source = ConfigFile::read(path, opener).map_err(|error| origin.blame(error))?;
+        let source = ConfigFile::read(path, &self.opener).map_err(|error| origin.blame(error))?;
         (self.files, self.bytes) = (self.files + 1, self.bytes + source.text.len());
         if self.files > MAX_FILES || self.bytes > MAX_TOTAL_BYTES {
             let fault = format!("the includes come to more than {MAX_FILES} files or {}", Size(MAX_TOTAL_BYTES as u64));
@@ -61,8 +66,9 @@ impl Includes {
         if pattern.len() > MAX_PATTERN_BYTES {
             return Err(origin.refuse(format!("this path is longer than {MAX_PATTERN_BYTES} bytes"), "shorten it"));
         }
-        let pattern = if Path::new(pattern).is_dir() { format!("{pattern}/*") } else { pattern.to_owned() };
-        let files = match std::fs::metadata(&pattern) {
+        let pattern =
+            if self.is(Path::new(pattern), Metadata::is_dir) { format!("{pattern}/*") } else { pattern.to_owned() };
+        let files = match self.opener.metadata(Path::new(&pattern), OFlag::empty()) {
             _ if pattern.contains(WILDCARDS) => self.glob(Path::new(&pattern)),
             Ok(found) if found.is_file() => Ok(vec![PathBuf::from(&pattern)]),
             Ok(_) => Err(io::Error::other("it is not a regular file")),
@@ -87,18 +93,29 @@ impl Includes {
                 // `**` stands for a directory and all those below it.
                 found.extend((part == "**").then(|| directory.clone()));
                 let listed = Path::new(".").join(&directory);
-                for entry in listed.is_dir().then(|| listed.read_dir()).transpose()?.into_iter().flatten() {
+                for entry in self
+                    .is(&listed, Metadata::is_dir)
+                    .then(|| self.opener.list(&listed))
+                    .transpose()?
+                    .into_iter()
+                    .flatten()
+                {
                     self.look_at(1)?;
-                    let name = entry?.file_name();
-                    if wanted.matches_with(&name.to_string_lossy(), options) {
+                    let entry = entry?;
+                    let name = OsStr::from_bytes(entry.file_name().to_bytes());
+                    if name != "." && name != ".." && wanted.matches_with(&name.to_string_lossy(), options) {
                         if part == "**" { &mut directories } else { &mut found }.push(directory.join(name));
                     }
                 }
             }
         }
-        found.retain(|path| path.is_file());
+        found.retain(|path| self.is(path, Metadata::is_file));
         found.sort();
         Ok(found)
+    }
+
+    fn is(&self, path: &Path, kind: fn(&Metadata) -> bool) -> bool {
+        self.opener.metadata(path, OFlag::empty()).is_ok_and(|found| kind(&found))
     }
 
     fn look_at(&mut self, names: usize) -> io::Result<()> {

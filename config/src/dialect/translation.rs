@@ -80,12 +80,12 @@ impl Translation {
 
     /// Checks and plans it. An error shows the lines at fault, in the dialect's own files.
     pub fn plan(&self, overrides: &Overrides) -> Result<Plan, Error> {
-        self.plan_on(&ThisMachine, overrides)
+        self.plan_on(&ThisMachine(self.opener.clone()), overrides)
     }
 
     /// Likewise, but does without what this machine lacks. The plan's warnings name all that is missing.
     pub fn plan_without_missing(&self, overrides: &Overrides) -> Result<(Plan, Vec<Missing>), Error> {
-        self.plan_partly_on(&ThisMachine, overrides)
+        self.plan_partly_on(&ThisMachine(self.opener.clone()), overrides)
     }
 
     pub(crate) fn plan_on(&self, machine: &dyn Machine, overrides: &Overrides) -> Result<Plan, Error> {

@@ -51,7 +51,8 @@ fn outcome(dialect: Dialect, text: String) -> String {
 }
 
 fn samples() -> Vec<(Dialect, String)> {
-    let files = [project_files("config/examples", "ron"), project_files("tests/compat/dialects/configs", "conf")].concat();
+    let files =
+        [project_files("config/examples", "ron"), project_files("tests/compat/dialects/configs", "conf")].concat();
     files.into_iter().map(|(path, text)| (Dialect::of_path(&path), text)).collect()
 }
 

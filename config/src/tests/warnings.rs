@@ -70,7 +70,7 @@ fn a_folder_in_a_files_place_or_a_file_in_a_folders_gets_a_warning() {
     let warnings = |input: &str, path: &str| {
         let text = config(input, &format!(r#"to: File(path: "{directory}{path}")"#));
         let source = ConfigFile::new("a.ron".as_ref(), &text);
-        load_on(&ThisMachine, &source, &Overrides::default()).unwrap().warnings.concat()
+        load_on(&ThisMachine::default(), &source, &Overrides::default()).unwrap().warnings.concat()
     };
     assert!(warnings(INPUT, "").contains("is a directory"));
     assert!(warnings(INPUT, "/plain/{host}").contains("plain is not a directory"));

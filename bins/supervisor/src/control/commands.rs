@@ -1,42 +1,55 @@
 //! What each command does, and what its client waits for before it is answered.
 
-use std::time::Duration;
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
-use ringlog_plan::SignalAction;
+use ringlog_ipc::control::{Answer, Command, TapRequest};
+use ringlog_ipc::{Content, Route, wire};
+use ringlog_plan::{Destination, SignalAction};
+use ringlog_sys::channel::Channel;
+use serde::Serialize;
 
-use super::rotate::Rotating;
+use super::rotate::Rotation;
 use super::taps::{self, MAX_VIEWERS};
-use super::{Answer, Client, Command, MAX_LASTING, TapRequest};
-use crate::Supervisor;
 use crate::children::Slot;
-use ringlog_ipc::{Route, wire};
+use crate::daemon::Daemon;
+use crate::reload::Reloader;
 
+/// The clients that may be waiting for a change or watching, so that there is always room for `status`.
+pub const MAX_LASTING: usize = 48;
 /// How long a client may take over giving its command.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long an answer waits for a child that does not get ready.
 const READY_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a client that holds a queue may stay silent.
 const HOLD_TIMEOUT: Duration = Duration::from_secs(10);
-/// Longer than a busy child leaves its orders unread, so that what is sent after an answer finds the order obeyed.
-pub const ORDER_GRACE: Duration = Duration::from_millis(5);
+/// Longer than a busy child leaves its messages unread, so that what is sent after an answer finds them handled.
+pub const MESSAGE_GRACE: Duration = Duration::from_millis(5);
+
+pub struct Client {
+    pub channel: Channel,
+    pub awaits: Awaited,
+    since: Instant,
+    came_at: Instant,
+}
 
 #[derive(PartialEq)]
 pub enum Awaited {
     Command,
-    /// The changeover under way must end before the config is read for this client.
-    NextReload,
-    /// The end of the changeover under way, and then this answer.
-    Changeover(Vec<String>),
+    /// The outcome of the planning with this number.
+    Planning(u64),
+    /// The end of the change under way, and then this answer.
+    Change(Vec<String>),
     /// Every child being ready, and then this answer.
     Readiness(Vec<String>),
-    /// The time in which children read their orders, and then this answer.
-    Obedience(Answer<Vec<String>>),
+    /// The time in which children read their messages, and then this answer.
+    Grace(Answer<Vec<String>>),
     /// The writers' word on a rotation.
-    Rotation(Rotating),
+    Rotation(Rotation),
     /// Processes to tap, for as long as the client stays.
     Taps {
-        wish: TapRequest,
+        request: TapRequest,
         confirmed: bool,
     },
     /// A consumer's end, and then this answer.
@@ -49,109 +62,130 @@ impl Awaited {
     /// Whether nothing but time will end the wait.
     pub fn is_timed(&self) -> bool {
         use Awaited::*;
-        matches!(self, Obedience(_) | Readiness(_) | Hold(_) | Taps { confirmed: false, .. })
+        matches!(self, Grace(_) | Readiness(_) | Hold(_) | Taps { confirmed: false, .. })
     }
 }
 
-impl Supervisor {
-    /// False when the client is done with. It is not among `self.control.clients` meanwhile.
-    pub(super) fn carry_out(&mut self, command: Command, client: &mut Client) -> bool {
-        let lasting = self.control.clients.iter().filter(|other| other.awaits != Awaited::Command).count();
-        let begun = match (command, &client.awaits) {
+impl Client {
+    pub fn new(channel: Channel) -> Self {
+        Client { channel, awaits: Awaited::Command, since: Instant::now(), came_at: Instant::now() }
+    }
+
+    pub fn wait_for(&mut self, awaited: Awaited) {
+        (self.awaits, self.since) = (awaited, Instant::now());
+    }
+
+    /// Sends the last answer. Returns false, for "done with".
+    pub fn finish<T: Serialize>(&self, answer: Answer<T>) -> bool {
+        let _ = wire::send(&self.channel, &answer, &[]);
+        false
+    }
+
+    /// False when the client is done with.
+    pub fn carry_out(
+        &mut self,
+        command: Command,
+        others: &VecDeque<Client>,
+        daemon: &mut Daemon,
+        reloader: &mut Reloader,
+    ) -> bool {
+        let lasting = others.iter().filter(|other| other.awaits != Awaited::Command).count();
+        let viewers = others.iter().filter(|other| matches!(other.awaits, Awaited::Taps { .. })).count();
+        let begun = match (command, &self.awaits) {
             (Command::StillHolding, Awaited::Release) => Ok(Awaited::Release),
             (Command::Discarded(discarded), Awaited::Release | Awaited::Command) => {
-                self.announce_discarded(discarded);
-                Ok(Awaited::Obedience(Ok(Vec::new())))
+                daemon.announce_discarded(discarded);
+                Ok(Awaited::Grace(Ok(Vec::new())))
             }
-            (Command::Status, Awaited::Command) => return client.finish(Ok(self.status())),
+            (Command::Status, Awaited::Command) => {
+                return self.finish(Ok(crate::status::gather(daemon, reloader.state())));
+            }
             (_, Awaited::Command) if lasting >= MAX_LASTING => {
-                return client.finish::<()>(Err(format!("{MAX_LASTING} other commands are under way; try again")));
+                return self.finish::<()>(Err(format!("{MAX_LASTING} other commands are under way; try again")));
             }
-            (command, Awaited::Command) => self.begin(command, client),
+            (Command::Tap(_), Awaited::Command) if viewers >= MAX_VIEWERS => {
+                Err(anyhow!("{MAX_VIEWERS} viewers are watching already; end a `ringlogctl tail` or `top`"))
+            }
+            (command, Awaited::Command) => self.begin(command, daemon, reloader),
             _ => return false,
         };
-        // Even a refused reload has ordered the files to be reopened.
-        client.wait_for(begun.unwrap_or_else(|error| Awaited::Obedience(Err(format!("{error:#}")))));
+        self.wait_for(begun.unwrap_or_else(|error| Awaited::Grace(Err(format!("{error:#}")))));
         true
     }
 
-    fn begin(&mut self, command: Command, client: &Client) -> Result<Awaited> {
+    fn begin(&self, command: Command, daemon: &mut Daemon, reloader: &mut Reloader) -> Result<Awaited> {
         match command {
-            Command::Reload if self.changeover.is_some() => self.reload().map(|()| Awaited::NextReload),
-            Command::Reload => self.reload().map(|()| Awaited::Changeover(self.changeover_remarks())),
-            Command::Restart(pool) => self.restart(&pool).map(|()| Awaited::Changeover(self.changeover_remarks())),
-            Command::Hold(queue) => self.hold_queue(&queue).map(Awaited::Hold),
-            Command::Act(SignalAction::Rotate) => self.begin_rotation().map(Awaited::Rotation),
+            Command::Reload => reloader.reload(daemon).map(Awaited::Planning),
+            Command::Restart(pool) => reloader.restart(daemon, &pool).map(Awaited::Change),
+            Command::Hold(queue) => hold_queue(daemon, reloader, &queue).map(Awaited::Hold),
+            Command::Act(SignalAction::Rotate) => Rotation::begin(daemon).map(Awaited::Rotation),
             Command::Act(action) => {
-                self.act(action);
-                Ok(Awaited::Obedience(Ok(Vec::new())))
+                daemon.act(action);
+                Ok(Awaited::Grace(Ok(Vec::new())))
             }
-            Command::Tap(wish) => {
-                let is_viewer = |other: &&Client| matches!(other.awaits, Awaited::Taps { .. });
-                if self.control.clients.iter().filter(is_viewer).count() >= MAX_VIEWERS {
-                    bail!("{MAX_VIEWERS} viewers are watching already; end a `ringlogctl tail` or `top`");
-                }
-                taps::open(&self.slots, wish, &client.channel)?;
-                Ok(Awaited::Taps { wish, confirmed: false })
+            Command::Tap(request) => {
+                taps::open(&daemon.children, request, &self.channel)?;
+                Ok(Awaited::Taps { request, confirmed: false })
             }
             Command::Status | Command::StillHolding | Command::Discarded(_) => Err(anyhow!("no queue is held")),
         }
     }
 
     /// Answers the client if its wait is over. False when it is done with.
-    pub(super) fn attend(&self, client: &mut Client) -> bool {
-        let waited = client.since.elapsed();
-        let outcome = match &mut client.awaits {
+    pub fn attend(&mut self, daemon: &Daemon, reloader: &Reloader) -> bool {
+        let waited = self.since.elapsed();
+        let outcome = match &mut self.awaits {
             Awaited::Command => return waited < COMMAND_TIMEOUT,
             Awaited::Release => return waited < HOLD_TIMEOUT,
-            Awaited::NextReload | Awaited::Changeover(_) | Awaited::Hold(_) if self.is_stopping() => {
+            Awaited::Planning(_) | Awaited::Change(_) | Awaited::Hold(_) if reloader.is_stopping() => {
                 Err("the daemon is stopping".to_owned())
             }
-            Awaited::Hold(routes) if self.is_held() => {
-                let told = wire::send(&client.channel, &Answer::Ok(routes), &[]).is_ok();
-                client.wait_for(Awaited::Release);
+            Awaited::Hold(routes) if reloader.is_held(daemon) => {
+                let told = wire::send(&self.channel, &Answer::Ok(routes), &[]).is_ok();
+                self.wait_for(Awaited::Release);
                 return told;
             }
-            Awaited::NextReload | Awaited::Changeover(_) | Awaited::Hold(_) => return true,
-            Awaited::Rotation(rotating) => match self.rotation_outcome(rotating, waited) {
+            Awaited::Planning(_) | Awaited::Change(_) | Awaited::Hold(_) => return true,
+            Awaited::Rotation(rotation) => match rotation.outcome(daemon, waited) {
                 Some(outcome) => outcome,
                 None => return true,
             },
-            _ if waited < ORDER_GRACE => return true,
+            _ if waited < MESSAGE_GRACE => return true,
             Awaited::Taps { confirmed, .. } => {
-                return std::mem::replace(confirmed, true) || wire::send(&client.channel, &Answer::Ok(()), &[]).is_ok();
+                return std::mem::replace(confirmed, true) || wire::send(&self.channel, &Answer::Ok(()), &[]).is_ok();
             }
-            Awaited::Obedience(outcome) => outcome.clone(),
+            Awaited::Grace(outcome) => outcome.clone(),
             // The children of a later change are not this client's concern.
-            Awaited::Readiness(remarks) => match self.slots.iter().find(|slot| !slot.is_ready()) {
-                Some(_) if self.changeover.is_none() && waited < READY_TIMEOUT => return true,
-                Some(slot) if self.changeover.is_none() => Err(not_ready(slot)),
-                _ => Ok([std::mem::take(remarks), self.failures_since(client.came_at)].concat()),
+            Awaited::Readiness(remarks) => match daemon.children.iter().find(|slot| !slot.is_ready()) {
+                Some(_) if !reloader.is_changing() && waited < READY_TIMEOUT => return true,
+                Some(slot) if !reloader.is_changing() => Err(not_ready(slot)),
+                _ => {
+                    remarks.extend(daemon.health.failures_since(&daemon.children, &daemon.plan, self.came_at));
+                    Ok(std::mem::take(remarks))
+                }
             },
         };
-        client.finish(outcome)
+        self.finish(outcome)
     }
+}
 
-    pub(crate) fn open_taps_in(&mut self, slot: usize) {
-        self.control.clients.retain(|client| match client.awaits {
-            Awaited::Taps { wish, .. } => taps::open(&self.slots[slot..=slot], wish, &client.channel).is_ok(),
-            _ => true,
-        });
-    }
-
-    /// `again` is what came of a reload that was asked for in the meantime, and that has now begun.
-    pub(crate) fn changeover_finished(&mut self, again: Option<Result<()>>) {
-        let next_remarks = self.changeover_remarks();
-        for client in &mut self.control.clients {
-            let awaited = match (&mut client.awaits, &again) {
-                (Awaited::Changeover(remarks), _) => Awaited::Readiness(std::mem::take(remarks)),
-                (Awaited::NextReload, Some(Ok(()))) => Awaited::Changeover(next_remarks.clone()),
-                (Awaited::NextReload, Some(Err(error))) => Awaited::Obedience(Err(format!("{error:#}"))),
-                _ => continue,
-            };
-            client.wait_for(awaited);
+/// Has the queue's consumer stop, until the hold is released. Returns what the files behind the queue take.
+fn hold_queue(daemon: &Daemon, reloader: &mut Reloader, name: &str) -> Result<Vec<Route>> {
+    let mut takers =
+        daemon.children.iter().flat_map(|slot| slot.assignment.takes.iter().map(move |queue| (slot, queue)));
+    let taker = takers.find(|(_, queue)| queue.name == name);
+    let routes = match taker {
+        Some((_, queue)) if queue.content == Content::Messages => {
+            bail!("it is before a worker, and drains by itself")
         }
-    }
+        Some((slot, queue)) if queue.content == Content::FileRecords => {
+            let is_file = |to: &_| matches!(to, &Destination::File(_));
+            slot.assignment.outputs.iter().filter(|output| is_file(&output.to)).map(Route::to).collect()
+        }
+        _ => Vec::new(),
+    };
+    let consumer = taker.map(|(slot, _)| slot.id().clone());
+    reloader.hold(daemon, consumer).map(|()| routes)
 }
 
 fn not_ready(slot: &Slot) -> String {

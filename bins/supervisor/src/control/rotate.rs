@@ -5,18 +5,16 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use nix::unistd::Pid;
+use ringlog_ipc::ToChild;
+use ringlog_ipc::control::Answer;
 use ringlog_plan::{Destination, Output, SignalAction};
 
-use super::Answer;
-use super::commands::Awaited;
-use crate::Supervisor;
-use crate::children::Slot;
-use ringlog_ipc::ToChild;
+use crate::daemon::Daemon;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(PartialEq)]
-pub struct Rotating {
+pub struct Rotation {
     serial: u64,
     /// The processes that have yet to confirm it, and their names.
     writers: BTreeMap<Pid, String>,
@@ -24,58 +22,43 @@ pub struct Rotating {
     failures: BTreeMap<String, String>,
 }
 
-impl Supervisor {
-    pub(super) fn begin_rotation(&mut self) -> Result<Rotating> {
+impl Rotation {
+    pub fn begin(daemon: &mut Daemon) -> Result<Self> {
         let rotates = |output: &Output| matches!(&output.to, Destination::File(file) if file.rotate.is_some());
-        if !self.plan.outputs.iter().any(rotates) {
+        if !daemon.plan.outputs.iter().any(rotates) {
             bail!("no output has `rotate`; after another program has rotated the files, use `reopen`");
         }
-        self.act(SignalAction::Rotate);
-        self.control.rotations += 1;
-        let mut rotating =
-            Rotating { serial: self.control.rotations, writers: BTreeMap::new(), failures: BTreeMap::new() };
-        for slot in &self.slots {
-            let Slot { assignment, process, .. } = slot;
-            let mut written = assignment.process.outputs.iter().filter_map(|name| assignment.output(name));
+        daemon.act(SignalAction::Rotate);
+        let serial = ringlog_sys::process::random()?;
+        let mut rotation = Rotation { serial, writers: BTreeMap::new(), failures: BTreeMap::new() };
+        for slot in daemon.children.iter() {
+            let mut written = slot.assignment.process.outputs.iter().filter_map(|name| slot.assignment.output(name));
             let Some(output) = written.find(|output| rotates(output)) else { continue };
-            slot.order(&ToChild::Confirm(rotating.serial), &[]);
-            match process {
-                Some(process) => rotating.writers.insert(process.pid, slot.id().to_string()),
-                None => rotating.failures.insert(output.name.clone(), format!("{} is not running", slot.id())),
+            slot.send(&ToChild::Confirm(serial), &[]);
+            match slot.pid() {
+                Some(pid) => rotation.writers.insert(pid, slot.id().to_string()),
+                None => rotation.failures.insert(output.name.clone(), format!("{} is not running", slot.id())),
             };
         }
-        Ok(rotating)
+        Ok(rotation)
     }
 
     /// None while it is under way.
-    pub(super) fn rotation_outcome(&self, rotating: &Rotating, waited: Duration) -> Option<Answer<Vec<String>>> {
-        let is_running = |pid| self.slots.iter().flat_map(|slot| &slot.process).any(|process| process.pid == pid);
-        if waited < TIMEOUT && rotating.writers.keys().any(|&pid| is_running(pid)) {
+    pub fn outcome(&self, daemon: &Daemon, waited: Duration) -> Option<Answer<Vec<String>>> {
+        if waited < TIMEOUT && self.writers.keys().any(|&pid| daemon.children.index_of(pid).is_some()) {
             return None;
         }
-        let failed = rotating.failures.iter().map(|(output, error)| format!("output {output}: {error}"));
-        let silent = rotating.writers.values().map(|name| format!("{name} has not confirmed the rotation"));
+        let failed = self.failures.iter().map(|(output, error)| format!("output {output}: {error}"));
+        let silent = self.writers.values().map(|name| format!("{name} has not confirmed the rotation"));
         let errors: Vec<String> = failed.chain(silent).collect();
         Some(if errors.is_empty() { Ok(Vec::new()) } else { Err(errors.join("\n")) })
     }
 
-    pub(crate) fn rotation_failed(&mut self, output: &str, error: &str) {
-        for rotating in self.rotations_awaited() {
-            rotating.failures.entry(output.to_owned()).or_insert_with(|| error.to_owned());
-        }
+    pub fn failed(&mut self, output: &str, error: &str) {
+        self.failures.entry(output.to_owned()).or_insert_with(|| error.to_owned());
     }
 
-    pub(crate) fn rotation_confirmed(&mut self, slot: usize, serial: u64) {
-        let Some(pid) = self.slots[slot].process.as_ref().map(|process| process.pid) else { return };
-        for rotating in self.rotations_awaited().filter(|rotating| rotating.serial == serial) {
-            rotating.writers.remove(&pid);
-        }
-    }
-
-    fn rotations_awaited(&mut self) -> impl Iterator<Item = &mut Rotating> {
-        self.control.clients.iter_mut().filter_map(|client| match &mut client.awaits {
-            Awaited::Rotation(rotating) => Some(rotating),
-            _ => None,
-        })
+    pub fn confirmed(&mut self, writer: Pid, serial: u64) {
+        self.writers.retain(|pid, _| (*pid, self.serial) != (writer, serial));
     }
 }

@@ -1,61 +1,56 @@
-//! Handler programs, which the supervisor starts for an output, outside that output's sandbox.
+//! Handler programs, which the supervisor has started for an output, outside that output's sandbox.
 //!
 //! Only the output holds a handler's input, so the handler sees its end as soon as the output closes it or dies.
 //! One that then stays gets TERM, and later KILL, with its whole process group.
 
-mod dead_letters;
-mod launch;
-mod note;
-mod remarks;
-mod warden;
+mod launchers;
+mod reapers;
 
 use std::collections::HashMap;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
-use ringlog_plan::{Destination, HandlerProtocol, ProcessId, ProgramTarget};
+use ringlog_ipc::helper::{ToLauncher, ToReaper};
+use ringlog_ipc::{Assignment, Failure, Ticket, wire};
+use ringlog_plan::{Destination, HandlerProtocol, ProgramTarget};
+use ringlog_sys::channel::Channel;
 use ringlog_sys::poll::PollSet;
 
-use super::Supervisor;
-use super::children::Slot;
-use super::services::{Granted, not_assigned};
-pub(super) use remarks::origin_of;
-use remarks::{Errors, Remarks};
-use ringlog_ipc::handlers::HandlerRequest;
-use ringlog_ipc::{Assignment, Ticket};
-use ringlog_sys::safe_path::SafePath;
-use warden::Warden;
+use crate::children::Slot;
+use crate::daemon::Daemon;
+use reapers::Reaper;
 
 /// The time from closing its input to TERM, for a handler that has failed.
 const FAILED_GRACE: Duration = Duration::from_millis(200);
 /// The time from TERM to KILL. A stop waits as long again for one that is stuck in the kernel.
 const TERM_GRACE: Duration = Duration::from_millis(500);
-const PIPE_BYTES: usize = 64 << 10;
+const LAUNCH_TIMEOUT: Duration = Duration::from_secs(5);
+const LAST_LINE_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Handlers {
-    running: Vec<Handler>,
     /// Starts that wait for a predecessor to go, since it may still be working on earlier lines.
-    waiting: Vec<(Seat, Ticket)>,
-    /// One for each account that has handlers.
-    wardens: Vec<Warden>,
-    remarks: Remarks,
-    /// How each output's last handler ended, until the output has been told.
-    endings: HashMap<String, String>,
-    buffer: Vec<u8>,
+    waiting: Vec<(HandlerSlot, Ticket)>,
+    /// Starts that a launcher has, with the channel for its reply, and when that is due.
+    launching: Vec<(HandlerSlot, Ticket, Channel, Instant)>,
+    running: Vec<Handler>,
+    /// By output: how its last handler ended, until the output has been told.
+    endings: HashMap<String, Ending>,
+    pub launchers: launchers::Launchers,
+    reapers: Vec<Reaper>,
     /// Handlers that give no answers write to the supervisor's standard output.
-    pub share_stdout: bool,
+    pub shares_stdout: bool,
     /// A stop gives each handler its whole time-out to finish.
     pub unhurried: bool,
 }
 
 /// A place in the pool of one assignment of one process.
-struct Seat {
+pub struct HandlerSlot {
     owner: Pid,
     assignment: Rc<Assignment>,
     output: String,
@@ -65,35 +60,50 @@ struct Seat {
 
 struct Handler {
     pid: Pid,
-    seat: Seat,
-    errors: Errors,
+    slot: HandlerSlot,
+    /// Only a reaper reads it.
+    stderr: OwnedFd,
     /// Kept open, so that an answer which nobody awaits any more does not kill it.
     _answers: Option<OwnedFd>,
     /// Once its input has closed: the next signal for it, and when.
-    doom: Option<(Option<Signal>, Instant)>,
+    kill_at: Option<(Option<Signal>, Instant)>,
 }
 
-impl Seat {
-    fn of(slot: &Slot, output: String, number: u32) -> Option<Self> {
-        let Destination::Program(target) = &slot.assignment.output(&output)?.to else { return None };
-        let (owner, assignment) = (slot.process.as_ref()?.pid, slot.assignment.clone());
-        (number < target.handlers).then(|| Seat { owner, assignment, output, number, target: target.clone() })
+struct Ending {
+    text: String,
+    /// The handler whose last line its reaper has yet to give, and until when that is awaited.
+    awaited: Option<(Pid, Instant)>,
+}
+
+impl HandlerSlot {
+    pub fn of(slot: &Slot, output: String, number: u32) -> Option<Self> {
+        let Destination::Program(target) = slot.assignment.destination(&output)? else { return None };
+        Some(HandlerSlot {
+            owner: slot.pid()?,
+            assignment: slot.assignment.clone(),
+            output,
+            number,
+            target: target.clone(),
+        })
     }
 
     /// The time from the end of its handler's input to TERM.
-    fn grace(&self, patient: bool) -> Duration {
-        self.target.close_timeout.max(if patient { self.target.timeout } else { Duration::ZERO })
+    fn grace(&self, unhurried: bool) -> Duration {
+        self.target.close_timeout.max(if unhurried { self.target.timeout } else { Duration::ZERO })
     }
 
-    fn belongs_to(&self, slot: &Slot) -> bool {
-        Rc::ptr_eq(&slot.assignment, &self.assignment) && slot.process.as_ref().is_some_and(|p| p.pid == self.owner)
+    fn owner<'a>(&self, daemon: &'a Daemon) -> Option<&'a Slot> {
+        daemon
+            .children
+            .iter()
+            .find(|slot| Rc::ptr_eq(&slot.assignment, &self.assignment) && slot.pid() == Some(self.owner))
     }
 
-    fn in_same_pool(&self, other: &Seat) -> bool {
+    fn in_same_pool(&self, other: &HandlerSlot) -> bool {
         self.owner == other.owner && Rc::ptr_eq(&self.assignment, &other.assignment) && self.output == other.output
     }
 
-    fn is(&self, other: &Seat) -> bool {
+    fn is(&self, other: &HandlerSlot) -> bool {
         self.in_same_pool(other) && self.number == other.number
     }
 }
@@ -102,186 +112,197 @@ impl Handler {
     /// Its input has closed. A later call can only shorten the grace.
     fn dismiss(&mut self, grace: Duration) {
         let at = Instant::now() + grace;
-        if self.doom.is_none_or(|(signal, due)| signal == Some(Signal::SIGTERM) && at < due) {
-            self.doom = Some((Some(Signal::SIGTERM), at));
+        if self.kill_at.is_none_or(|(signal, due)| signal == Some(Signal::SIGTERM) && at < due) {
+            self.kill_at = Some((Some(Signal::SIGTERM), at));
         }
     }
 
-    fn signal_if_due(&mut self, remarks: &mut Remarks) {
-        let Some((Some(signal), _)) = self.doom.filter(|(_, due)| *due <= Instant::now()) else { return };
-        remarks.make(&self.seat.output, &format!("did not exit at the end of its input, and gets {signal}"));
-        // It has no group yet if it hangs before its `exec`.
-        let _ = killpg(self.pid, signal).or_else(|_| kill(self.pid, signal));
-        self.doom = Some(((signal == Signal::SIGTERM).then_some(Signal::SIGKILL), Instant::now() + TERM_GRACE));
+    fn introduce_to(&self, reaper: &mut Reaper) {
+        let (output, close_timeout) = (self.slot.output.clone(), self.slot.target.close_timeout);
+        reaper.send(&ToReaper::Started { pid: self.pid.as_raw(), output, close_timeout }, &[self.stderr.as_fd()]);
     }
 }
 
 impl Handlers {
+    pub fn ask_for(&mut self, slot: HandlerSlot, ticket: Ticket) {
+        self.waiting.retain(|(other, _)| !other.is(&slot));
+        self.waiting.push((slot, ticket));
+    }
+
+    /// The slot's handler has failed in this way, and its pipe is closed.
+    pub fn replace(&mut self, slot: &HandlerSlot, fault: &str) {
+        log(&mut self.reapers, slot, format!("{fault}, and is replaced"));
+        self.running.iter_mut().filter(|handler| handler.slot.is(slot)).for_each(|h| h.dismiss(FAILED_GRACE));
+    }
+
     pub fn register(&self, poll: &mut PollSet) {
-        for handler in &self.running {
-            handler.errors.register(poll);
-            if let Some((Some(_), due)) = handler.doom {
-                poll.until(due);
-            }
-        }
+        self.reapers.iter().filter(|reaper| !reaper.is_gone).for_each(|reaper| _ = poll.readable(&reaper.channel));
+        self.launching.iter().for_each(|(_, _, reply, _)| _ = poll.readable(reply));
+        self.running.iter().flat_map(|h| h.kill_at).filter(|next| next.0.is_some()).for_each(|(_, at)| poll.until(at));
     }
 
     /// Called after every sleep.
-    pub fn attend(&mut self) {
-        for handler in &mut self.running {
-            handler.errors.read(false, &mut self.buffer, &handler.seat.output, &mut self.remarks);
-            handler.signal_if_due(&mut self.remarks);
+    pub fn attend(&mut self, daemon: &Daemon) {
+        self.take_launched(daemon);
+        self.read_reapers();
+        self.waiting.retain(|(slot, _)| slot.owner(daemon).is_some());
+        for handler in self.running.iter_mut().filter(|handler| handler.slot.owner(daemon).is_none()) {
+            // Without answers, lines that count as delivered may still be in its hands.
+            handler
+                .dismiss(handler.slot.grace(self.unhurried || handler.slot.target.protocol == HandlerProtocol::NoAck));
+        }
+        self.signal_those_due();
+        for (slot, ticket) in std::mem::take(&mut self.waiting) {
+            let mut others = self.running.iter().map(|h| &h.slot).chain(self.launching.iter().map(|start| &start.0));
+            let awaited = self.endings.get(&slot.output).and_then(|ending| ending.awaited);
+            if others.any(|old| old.is(&slot) || old.output == slot.output && !old.in_same_pool(&slot))
+                || awaited.is_some_and(|(_, until)| Instant::now() < until)
+            {
+                self.waiting.push((slot, ticket));
+                continue;
+            }
+            match self.launch(daemon, &slot.target) {
+                Ok(reply) => self.launching.push((slot, ticket, reply, Instant::now() + LAUNCH_TIMEOUT)),
+                Err(error) if let Some(owner) = slot.owner(daemon) => owner.refuse(ticket, error),
+                Err(_) => {}
+            }
         }
     }
 
-    fn start(&mut self, seat: Seat) -> Granted<Option<String>> {
-        self.buffer.resize(PIPE_BYTES, 0);
-        let warden = self.warden_for(&seat.target)?;
-        let launch::Launched { pid, input, answers, errors } = launch::launch(&seat.target, self.share_stdout)?;
-        self.wardens[warden].add(pid, seat.target.close_timeout);
-        // Without the copy, a late answer costs the handler a SIGPIPE, and its line is sent again as it would be anyway.
-        let kept = answers.as_ref().and_then(|answers| answers.try_clone().ok());
-        let ending = self.endings.remove(&seat.output);
-        self.running.push(Handler { pid, seat, errors: Errors::new(errors), _answers: kept, doom: None });
-        Ok((ending, [input].into_iter().chain(answers).collect()))
+    pub fn tick(&mut self, daemon: &Daemon) {
+        self.launchers.keep_a_spare(daemon);
+        let planned = daemon.plan.outputs.iter().filter_map(|output| match &output.to {
+            Destination::Program(target) => Some(&target.user),
+            _ => None,
+        });
+        let users = Vec::from_iter(self.running.iter().map(|handler| handler.slot.target.user.clone()));
+        self.reapers.retain(|r| !r.is_gone && (users.contains(&r.user) || planned.clone().any(|user| *user == r.user)));
+        // The next tick tries again.
+        users.iter().for_each(|user| _ = self.reaper_for(daemon, user));
     }
 
-    fn warden_for(&mut self, target: &ProgramTarget) -> io::Result<usize> {
-        if let Some(index) = self.wardens.iter().position(|warden| warden.user == target.user) {
-            return Ok(index);
-        }
-        let warden = Warden::start(&target.user)?;
-        self.running
-            .iter()
-            .filter(|other| other.seat.target.user == target.user)
-            .for_each(|h| warden.add(h.pid, h.seat.target.close_timeout));
-        self.wardens.push(warden);
-        Ok(self.wardens.len() - 1)
-    }
-
-    fn ended(&mut self, status: WaitStatus) {
-        self.wardens.retain(|warden| Some(warden.pid) != status.pid());
-        let Some(mut handler) = self.running.extract_if(.., |h| Some(h.pid) == status.pid()).next() else { return };
+    /// Any process of the supervisor's has been reaped.
+    pub fn process_ended(&mut self, daemon: &Daemon, status: WaitStatus) {
+        self.take_launched(daemon);
+        self.launchers.keep_a_spare(daemon);
+        let Some(handler) = self.running.extract_if(.., |h| Some(h.pid) == status.pid()).next() else { return };
         // Whatever it left behind would hold its pipes open.
         let _ = killpg(handler.pid, Signal::SIGKILL);
-        self.wardens.iter().for_each(|warden| warden.remove(handler.pid));
-        let output = &handler.seat.output;
-        handler.errors.read(true, &mut self.buffer, output, &mut self.remarks);
-        let ending = match status {
-            WaitStatus::Exited(_, code) => format!("exited with status {code}"),
+        let text = match status {
             WaitStatus::Signaled(_, signal, _) => format!("was killed by {signal}"),
+            WaitStatus::Exited(_, code) => format!("exited with status {code}"),
             _ => return,
         };
-        if !matches!(status, WaitStatus::Exited(_, 0)) {
-            self.remarks.make(output, &ending);
-        }
-        let words = handler.errors.last_line.map(|line| format!(" after saying: {line}")).unwrap_or_default();
-        self.endings.insert(handler.seat.output, ending + &words);
+        let (pid, is_failure) = (handler.pid.as_raw(), !matches!(status, WaitStatus::Exited(_, 0)));
+        tell(&mut self.reapers, &handler.slot, &ToReaper::Ended { pid, how: text.clone(), is_failure });
+        let awaited = Some((handler.pid, Instant::now() + LAST_LINE_TIMEOUT));
+        self.endings.insert(handler.slot.output, Ending { text, awaited });
     }
 
-    fn dismiss_orphans(&mut self, is_orphan: impl Fn(&Seat) -> bool) {
-        self.waiting.retain(|(seat, _)| !is_orphan(seat));
-        for handler in self.running.iter_mut().filter(|handler| is_orphan(&handler.seat)) {
-            // Without answers, lines that count as delivered may still be in its hands.
-            let patient = self.unhurried || handler.seat.target.protocol == HandlerProtocol::NoAck;
-            handler.dismiss(handler.seat.grace(patient));
-        }
-    }
-}
-
-impl Supervisor {
-    pub(super) fn handle_handler_request(&mut self, slot: usize, ticket: Ticket, request: HandlerRequest) {
-        match request {
-            HandlerRequest::Start { output, seat } => {
-                let Some(seat) = Seat::of(&self.slots[slot], output, seat) else {
-                    return self.answer::<()>(slot, ticket, Err(not_assigned()));
-                };
-                self.handlers.waiting.retain(|(other, _)| !other.is(&seat));
-                self.handlers.waiting.push((seat, ticket));
-                self.start_waiting_handlers();
-            }
-            HandlerRequest::End { output, seat, fault } => {
-                let Some(seat) = Seat::of(&self.slots[slot], output, seat) else { return };
-                self.handlers.remarks.make(&seat.output, &format!("{fault}, and is replaced"));
-                self.handlers.running.iter_mut().filter(|h| h.seat.is(&seat)).for_each(|h| h.dismiss(FAILED_GRACE));
-            }
-            HandlerRequest::OpenDeadLetters { output } => {
-                let seat = Seat::of(&self.slots[slot], output, 0);
-                self.serve(slot, ticket, |_| dead_letters::open(&seat.ok_or_else(not_assigned)?.target.dead_letters));
-            }
-            HandlerRequest::OpenNote { output, new } => {
-                let (seat, state_dir) = (Seat::of(&self.slots[slot], output, 0), self.plan.settings.state_dir.clone());
-                self.serve(slot, ticket, |_| note::open(&state_dir, &seat.ok_or_else(not_assigned)?.output, new));
-            }
-            HandlerRequest::RemoveNote { output, keep } => {
-                let (seat, state_dir) = (Seat::of(&self.slots[slot], output, 0), self.plan.settings.state_dir.clone());
-                self.serve(slot, ticket, |_| note::remove(&state_dir, &seat.ok_or_else(not_assigned)?.output, keep));
-            }
-        }
-    }
-
-    fn start_waiting_handlers(&mut self) {
-        let slots = &self.slots;
-        self.handlers.dismiss_orphans(|seat| !slots.iter().any(|slot| seat.belongs_to(slot)));
-        for (seat, ticket) in std::mem::take(&mut self.handlers.waiting) {
-            let precedes = |old: &Seat| old.is(&seat) || (old.output == seat.output && !old.in_same_pool(&seat));
-            if self.handlers.running.iter().any(|handler| precedes(&handler.seat)) {
-                self.handlers.waiting.push((seat, ticket));
-            } else if let Some(slot) = self.slots.iter().position(|slot| seat.belongs_to(slot)) {
-                let pipes = self.handlers.start(seat);
-                self.answer(slot, ticket, pipes);
-            }
-        }
-    }
-
-    /// A process that is neither a child nor a helper has been reaped.
-    pub(super) fn handler_ended(&mut self, status: WaitStatus) {
-        self.handlers.ended(status);
-        self.start_waiting_handlers();
-    }
-
-    /// A child has been reaped, whose handlers are of no more use.
-    pub(super) fn handlers_orphaned(&mut self, owner: &ProcessId) {
-        self.handlers.dismiss_orphans(|seat| seat.assignment.process.id == *owner);
-    }
-
-    /// Called on every tick.
-    pub(super) fn tick_handlers(&mut self) {
-        self.start_waiting_handlers();
-        let handlers = &mut self.handlers;
-        handlers.remarks.sum_up(false);
-        handlers.wardens.retain(|warden| handlers.running.iter().any(|h| h.seat.target.user == warden.user));
-        let is_warded = |h: &&Handler| handlers.wardens.iter().any(|warden| warden.user == h.seat.target.user);
-        if let Some(target) = handlers.running.iter().find(|h| !is_warded(h)).map(|h| h.seat.target.clone()) {
-            // The next tick tries again.
-            let _ = handlers.warden_for(&target);
-        }
-    }
-
-    /// Called once, when the supervisor is about to exit.
-    pub(super) fn end_handlers(&mut self) {
-        let handlers = &mut self.handlers;
-        for handler in &mut handlers.running {
-            handler.dismiss(handler.seat.grace(handlers.unhurried));
-        }
-        let is_stuck = |handler: &Handler| matches!(handler.doom, Some((None, due)) if due <= Instant::now());
-        while !handlers.running.iter().all(is_stuck) {
+    /// Waits for every handler to end.
+    pub fn finish(mut self, daemon: &Daemon) {
+        self.take_launched(daemon);
+        self.launching.clear();
+        self.running.iter_mut().for_each(|handler| handler.dismiss(handler.slot.grace(self.unhurried)));
+        let is_stuck = |handler: &Handler| matches!(handler.kill_at, Some((None, due)) if due <= Instant::now());
+        while !self.running.iter().all(is_stuck) {
             std::thread::sleep(Duration::from_millis(2));
-            handlers.attend();
-            let ended = |handler: &Handler| waitpid(handler.pid, Some(WaitPidFlag::WNOHANG)).ok();
-            handlers.running.iter().filter_map(ended).collect::<Vec<_>>().into_iter().for_each(|s| handlers.ended(s));
+            self.read_reapers();
+            self.signal_those_due();
+            let ended = self.running.iter().filter_map(|handler| waitpid(handler.pid, Some(WaitPidFlag::WNOHANG)).ok());
+            Vec::from_iter(ended).into_iter().for_each(|status| self.process_ended(daemon, status));
         }
-        for warden in handlers.wardens.drain(..) {
-            let _ = kill(warden.pid, Signal::SIGKILL).and_then(|()| waitpid(warden.pid, None));
+        self.reapers.into_iter().for_each(Reaper::finish);
+        self.launchers.finish();
+    }
+
+    fn launch(&mut self, daemon: &Daemon, target: &ProgramTarget) -> io::Result<Channel> {
+        if let Some(name) = target.user.as_ref().and_then(|user| user.stands_in_for()) {
+            return Err(io::Error::other(format!("there is no user {name:?} on this machine")));
         }
-        handlers.remarks.sum_up(true);
+        self.reaper_for(daemon, &target.user)?;
+        self.launchers.start(daemon)?;
+        self.launchers.ask(&ToLauncher::Launch(target.clone()), self.shares_stdout.then_some(io::stdout().as_fd()))
+    }
+
+    fn take_launched(&mut self, daemon: &Daemon) {
+        for (slot, ticket, reply, due) in std::mem::take(&mut self.launching) {
+            let launched = match wire::receive::<Result<i32, Failure>>(&reply, 3) {
+                Ok(None) if Instant::now() < due => {
+                    self.launching.push((slot, ticket, reply, due));
+                    continue;
+                }
+                Ok(Some((result, pipes))) => result.map(|pid| (Pid::from_raw(pid), pipes)).map_err(io::Error::from),
+                Ok(None) | Err(_) => {
+                    self.launchers.switch();
+                    Err(io::Error::other("its launcher did not answer"))
+                }
+            };
+            let owner = slot.owner(daemon);
+            let pipes = launched.and_then(|(pid, pipes)| self.add(slot, pid, pipes));
+            if let Some(owner) = owner {
+                owner.answer(ticket, pipes);
+            }
+        }
+    }
+
+    /// Returns what its output is told: how the pool's last handler ended, and the new one's pipes.
+    fn add(
+        &mut self,
+        slot: HandlerSlot,
+        pid: Pid,
+        mut pipes: Vec<OwnedFd>,
+    ) -> io::Result<(Option<String>, Vec<OwnedFd>)> {
+        if pipes.len() != 2 + usize::from(slot.target.protocol != HandlerProtocol::NoAck) {
+            // The kernel leaves out descriptors for which there is no room.
+            let _ = kill(pid, Signal::SIGKILL);
+            return Err(nix::Error::EMFILE.into());
+        }
+        let (stderr, ending) = (pipes.remove(1), self.endings.remove(&slot.output));
+        // Without the copy, a late answer costs the handler a SIGPIPE, and its line is sent again as it would be anyway.
+        let _answers = pipes.get(1).and_then(|answers| answers.try_clone().ok());
+        let handler = Handler { pid, slot, stderr, _answers, kill_at: None };
+        self.reapers.iter_mut().filter(|r| r.user == handler.slot.target.user).for_each(|r| handler.introduce_to(r));
+        self.running.push(handler);
+        Ok((ending.map(|ending| ending.text), pipes))
+    }
+
+    fn reaper_for(&mut self, daemon: &Daemon, user: &Option<ringlog_plan::Account>) -> io::Result<()> {
+        self.reapers.retain(|reaper| !reaper.is_gone);
+        if self.reapers.iter().all(|reaper| reaper.user != *user) {
+            let mut reaper = Reaper::start(daemon, user)?;
+            self.running.iter().filter(|h| h.slot.target.user == *user).for_each(|h| h.introduce_to(&mut reaper));
+            self.reapers.push(reaper);
+        }
+        Ok(())
+    }
+
+    fn read_reapers(&mut self) {
+        let mut ended = |pid, last_line: Option<String>| {
+            for ending in self.endings.values_mut().filter(|e| e.awaited.is_some_and(|(own, _)| own.as_raw() == pid)) {
+                ending.text.extend(last_line.iter().map(|line| format!(" after saying: {line}")));
+                ending.awaited = None;
+            }
+        };
+        self.reapers.iter_mut().for_each(|reaper| reaper.read(&mut ended));
+    }
+
+    fn signal_those_due(&mut self) {
+        for handler in &mut self.running {
+            let Some((Some(signal), _)) = handler.kill_at.filter(|(_, due)| *due <= Instant::now()) else { continue };
+            log(&mut self.reapers, &handler.slot, format!("did not exit at the end of its input, and gets {signal}"));
+            // It has no group yet if it hangs before its `exec`.
+            let _ = killpg(handler.pid, signal).or_else(|_| kill(handler.pid, signal));
+            handler.kill_at =
+                Some(((signal == Signal::SIGTERM).then_some(Signal::SIGKILL), Instant::now() + TERM_GRACE));
+        }
     }
 }
 
-/// Renames a stored file that cannot be used, and returns its new name.
-fn set_aside(entry: &SafePath) -> io::Result<String> {
-    let mut name = entry.name.clone();
-    name.push(format!(".unreadable.{}", ringlog_sys::clock::now()));
-    nix::fcntl::renameat(&entry.dir, &*entry.name, &entry.dir, &*name)?;
-    Ok(name.to_string_lossy().into_owned())
+fn log(reapers: &mut [Reaper], slot: &HandlerSlot, text: String) {
+    tell(reapers, slot, &ToReaper::Log { output: slot.output.clone(), text });
+}
+
+fn tell(reapers: &mut [Reaper], slot: &HandlerSlot, message: &ToReaper) {
+    reapers.iter_mut().filter(|reaper| reaper.user == slot.target.user).for_each(|reaper| reaper.send(message, &[]));
 }

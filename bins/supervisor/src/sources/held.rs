@@ -5,24 +5,25 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 
 use nix::fcntl::OFlag;
 use nix::libc::{S_IFMT, S_IFREG};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{setsockopt, sockopt};
-use nix::sys::stat::{Mode, umask};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 use ringlog_plan::{Input, Source, UnixSocket};
-use socket2::{Domain, SockAddr, SockRef, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 
-use super::location::Location;
-use super::network::{Memberships, explain, listen_on, scoped};
-use super::{LISTEN_BACKLOG, Sources};
-use crate::services::{self, tail::KeptFiles};
-use crate::socket_file::{remove_stale, set_ownership};
-use ringlog_sys::safe_path::SafePath;
-use ringlog_sys::safe_path::within;
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::inotify::{InitFlags, Inotify};
+use ringlog_sys::files::FileIdentity;
+use ringlog_sys::listen::{LISTEN_BACKLOG, Memberships, explain, listen_on, scoped};
+use ringlog_sys::location::Location;
+use ringlog_sys::safe_path::{SafePath, open_fifo};
+use ringlog_sys::socket_file::{bind, set_ownership};
+
+use super::Sources;
+use super::tailed_files::KeptFiles;
 
 pub struct Held {
     pub endpoint: Endpoint,
@@ -30,7 +31,7 @@ pub struct Held {
     /// Of a Unix socket or FIFO.
     pub location: Cell<Option<Location>>,
     pub memberships: RefCell<Memberships>,
-    pub tailed: Rc<RefCell<KeptFiles>>,
+    pub tailed: RefCell<KeptFiles>,
     /// Keeps a placeholder from reading as ended.
     other_end: Option<OwnedFd>,
 }
@@ -64,18 +65,20 @@ impl Held {
             (_, &Endpoint::Tcp(address)) => network(address, Type::STREAM)?.into(),
             (Source::Unix(_), _) => Socket::new(Domain::UNIX, Type::DGRAM.nonblocking(), None)?.into(),
             (Source::UnixStream(..), _) => Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?.into(),
-            (Source::Fifo { path, ownership, .. }, _) => {
-                ringlog_sys::safe_path::open_fifo(path, ownership, OFlag::O_RDWR)?.into()
-            }
-            (Source::Tail(_), _) => services::tail::open_source()?,
-            (Source::Kernel(kernel), _) => services::kernel::open_source(kernel)?,
+            (Source::Fifo { path, ownership, .. }, _) => open_fifo(path, ownership, OFlag::O_RDWR)?.into(),
+            // An input that polls gets one too, since a reload can change its mind and keeps the descriptor.
+            (Source::Tail(_), _) => match Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC) {
+                Ok(inotify) => inotify.into(),
+                // This never has anything to say and takes no watch, so the reader polls, and says so.
+                Err(_) => EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?.into(),
+            },
+            (Source::Kernel(kernel), _) => ringlog_sys::klog::open_source(&kernel.path)?,
             _ => io::stdin().as_fd().try_clone_to_owned()?,
         };
         let held = Held::new(endpoint, descriptor);
         if let Endpoint::Fifo(path) = &held.endpoint {
             // The path may have passed to another file already.
-            let identity =
-                ringlog_ipc::FileIdentity::of(&std::fs::File::from(held.descriptor.try_clone()?).metadata()?);
+            let identity = FileIdentity::of_stat(&nix::sys::stat::fstat(&held.descriptor)?);
             let mut location = Location::of(&SafePath::find(path, None)?)?;
             location.identity = identity;
             held.location.set(Some(location));
@@ -141,7 +144,7 @@ impl Held {
                     .or_else(|_| setsockopt(socket, sockopt::RcvBuf, &size))?;
             }
             Source::Unix(unix) | Source::UnixStream(unix, _) if self.location.get().is_some() => {
-                set_ownership(&SafePath::find_link(&unix.path, None)?, unix)?;
+                set_ownership(&SafePath::find_link(&unix.path, None)?, &unix.ownership, &unix.writers)?;
             }
             Source::Unix(unix) => {
                 setsockopt(socket, sockopt::PassCred, &true)?;
@@ -157,20 +160,16 @@ impl Held {
 
     fn bind(&self, unix: &UnixSocket) -> io::Result<()> {
         let entry = SafePath::find_link(&unix.path, unix.create_folder.then_some(0o755))?;
-        // In a directory that a tenant can change, only the directory that was just checked will do.
-        let short_enough = SockAddr::unix(&unix.path).is_ok();
-        let address = if entry.trusted_dirs && short_enough { &unix.path } else { Path::new(&entry.name) };
-        within(&entry.dir, || {
-            remove_stale(&entry, address)?;
-            let earlier = umask(Mode::from_bits_truncate(!unix.ownership.mode & 0o777));
-            let bound = SockRef::from(&self.descriptor).bind(&SockAddr::unix(address)?);
-            umask(earlier);
-            // A name that appeared just now may be a tenant's doing, which must not pass for a rival daemon.
-            bound
-                .map_err(|error| if error.kind() == io::ErrorKind::AddrInUse { io::Error::other(error) } else { error })
-        })?;
+        bind(&self.descriptor, &entry, &unix.path, unix.ownership.mode)?;
         self.location.set(Some(Location::of(&entry)?));
-        set_ownership(&entry, unix)
+        set_ownership(&entry, &unix.ownership, &unix.writers)
+    }
+}
+
+/// Each is equal only to itself.
+impl PartialEq for Held {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
     }
 }
 

@@ -20,7 +20,7 @@ use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::{AlertDescription as Alert, CertificateError as Fault, ClientConfig, Error, ServerConfig};
 
 pub use identity::verified_name;
-pub use inspect::{unless_faulty, with_warnings};
+pub use inspect::faults;
 use pem::ReadFile;
 pub use verify::ClientCheck;
 use verify::Pins;

@@ -38,7 +38,7 @@ pub trait Checker {
 
 /// What a destination needs of the host. The sandbox and root's helpers allow it nothing else.
 pub struct Needs<'a> {
-    /// The names that the supervisor has looked up for it.
+    /// The names that housekeeping looks up for it.
     pub hosts: Vec<&'a str>,
     pub tls: Option<&'a TlsClient>,
     /// Otherwise a library of its own reads the files of `tls`, and the system's authorities.

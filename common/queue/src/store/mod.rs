@@ -23,7 +23,6 @@ use std::path::{Path, PathBuf};
 
 use crate::position::{between_messages, common_offsets};
 use crate::spool::SpoolDir;
-use crate::spool::frames::read_range;
 use anyhow::{Context, Result};
 use ringlog_sys::files::{create, make_dir, names_in};
 
@@ -123,8 +122,8 @@ impl QueueStore {
         let earlier = self.queues.values().filter(|old| old.name.generation < new.name.generation);
         let earlier = earlier.filter(|old| old.name.producer == new.name.producer);
         // Each output was last served by the newest queue that has it.
-        let mut unmatched: HashSet<&String> = new.outputs().iter().collect();
-        let is_latest = |old: &&StoredQueue| old.outputs().iter().filter(|name| unmatched.remove(name)).count() > 0;
+        let mut unmatched: HashSet<String> = new.outputs().iter().cloned().collect();
+        let is_latest = |old: &&StoredQueue| old.outputs().iter().filter(|name| unmatched.remove(*name)).count() > 0;
         let mut olds: Vec<_> = earlier.clone().rev().filter(is_latest).collect();
         if olds.is_empty() {
             olds.extend(earlier.clone().rfind(|old| old.name.has_ends_of(&new.name)));

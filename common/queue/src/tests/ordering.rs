@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use loom::sync::atomic::{AtomicU64, fence};
-use ringlog_sys::watch::wait_readable;
+use ringlog_sys::poll::wait_readable;
 
 use super::*;
 use crate::layout;

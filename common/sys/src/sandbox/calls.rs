@@ -1,4 +1,4 @@
-//! The system calls that a child may make, as data, each with its reason.
+//! The system calls that each process may make, as data, each with its reason.
 //!
 //! Names are those of x86-64 and aarch64 together; one that this machine lacks is left out of its filter.
 
@@ -163,7 +163,36 @@ const RESOLVE: &[Calls] = &[
 const KAFKA: &[Calls] =
     &[("fcntl", &[Is(1, libc::F_SETPIPE_SZ)], "it shrinks the pipe that wakes each broker's thread")];
 
+/// The supervisor's filter passes to its helpers and children, so it has every other list besides this one.
+pub(super) const SUPERVISOR: &[Calls] = &[
+    ("clone", &[Bits(0, NEW_NAMESPACES, 0)], "children and helpers, but no namespaces"),
+    ("unshare", &[Is(0, libc::CLONE_THREAD)], "finding out that it has one thread, where there is no /proc"),
+    ("fork vfork execve execveat arch_prctl", &[], "starting a child"),
+    ("wait4 waitid kill tgkill tkill getppid getpgid getpgrp setpgid setsid", &[], "watching and ending processes"),
+    ("rt_sigaction rt_sigsuspend rt_sigtimedwait signalfd4 alarm setitimer", &[], "signals"),
+    ("setgroups setresgid setresuid getgroups getresgid getresuid capget capset", &[], "giving up root"),
+    ("prctl prlimit64 setrlimit seccomp", &[], "confining a child further"),
+    ("landlock_create_ruleset landlock_add_rule landlock_restrict_self", &[], "confining a child further"),
+    ("open openat fcntl dup2 dup3 close_range memfd_create", &[], "descriptors, its own and its children's"),
+    ("mkdir mkdirat rmdir link linkat rename renameat renameat2 unlink", &[], "queues, log files and archives"),
+    ("mknodat", &[Bits(2, libc::S_IFMT as c_int, libc::S_IFIFO as c_int)], "a FIFO, never a device"),
+    ("mknod", &[Bits(1, libc::S_IFMT as c_int, libc::S_IFIFO as c_int)], "the same, in its older spelling"),
+    ("chmod fchmod fchmodat fchown fchownat umask utimensat", &[], "the owner, mode and time of what it creates"),
+    ("getxattr fgetxattr setxattr fsetxattr removexattr fremovexattr", &[], "access control lists"),
+    ("ftruncate fallocate copy_file_range sendfile splice madvise", &[], "making and copying the files of queues"),
+    ("chdir fchdir", &[], "binding a socket in a directory that it holds"),
+    ("ioctl", &[IsNot(1, libc::TIOCSTI as c_int)], "terminals and interfaces, but no typing into a terminal"),
+    ("socketpair listen sendmsg sendto sendmmsg", &[], "channels and listeners"),
+    ("syslog", &[], "the kernel's log, where there is no /dev/kmsg"),
+    ("getrusage times getpriority sched_getparam sched_getscheduler", &[], "name service modules look around"),
+];
+
 impl Ability {
+    pub(super) const ALL: [Ability; 10] = {
+        use Ability::*;
+        [Receive, Follow, ReadFiles, CreateFiles, Converse, ConnectTcp, ConnectUdp, Threads, Resolve, Kafka]
+    };
+
     pub(super) fn lists(self) -> &'static [&'static [Calls]] {
         match self {
             Ability::Receive => &[SOCKETS, RECEIVE],
@@ -182,19 +211,16 @@ impl Ability {
 
 #[cfg(test)]
 mod tests {
-    use super::Ability::*;
     use super::*;
 
-    fn every_name() -> impl Iterator<Item = &'static str> {
-        let abilities =
-            [Receive, Follow, ReadFiles, CreateFiles, Converse, ConnectTcp, ConnectUdp, Threads, Resolve, Kafka];
-        let lists = abilities.into_iter().flat_map(Ability::lists).chain([&BASIC]);
-        lists.flat_map(|list| list.iter()).flat_map(|(names, _, _)| names.split(' '))
+    fn every_name(more: &'static [Calls]) -> impl Iterator<Item = &'static str> {
+        let lists = Ability::ALL.into_iter().flat_map(Ability::lists).copied().chain([BASIC, more]);
+        lists.flatten().flat_map(|(names, _, _)| names.split(' '))
     }
 
     #[test]
     fn every_name_is_a_call_of_a_supported_machine() {
-        for name in every_name() {
+        for name in every_name(SUPERVISOR) {
             let known =
                 name.parse::<syscalls::x86_64::Sysno>().is_ok() || name.parse::<syscalls::aarch64::Sysno>().is_ok();
             assert!(known, "{name}");
@@ -202,10 +228,17 @@ mod tests {
     }
 
     #[test]
+    fn supervisor_cannot_trace_mount_or_load_into_the_kernel() {
+        let never = "ptrace process_vm_readv process_vm_writev pidfd_getfd mount fsopen move_mount pivot_root chroot \
+                     setns bpf init_module finit_module kexec_load keyctl io_uring_setup perf_event_open userfaultfd";
+        assert_eq!(every_name(SUPERVISOR).find(|name| never.split(' ').any(|forbidden| forbidden == *name)), None);
+    }
+
+    #[test]
     fn no_list_lets_a_child_execute_fork_signal_trace_or_truncate() {
         let never = "execve execveat fork vfork kill tkill pidfd_send_signal rt_sigqueueinfo ptrace process_vm_readv \
                      process_vm_writev truncate ftruncate fallocate creat openat2 pwritev2 listen io_uring_setup";
-        for name in every_name() {
+        for name in every_name(&[]) {
             assert!(!never.split(' ').any(|forbidden| forbidden == name), "{name}");
         }
     }

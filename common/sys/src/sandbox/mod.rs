@@ -12,7 +12,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 pub use self::landlock::{Landlocked, PathAccess, Ports, Reach};
 pub use calls::Ability;
-pub use seccomp::allow_only;
+pub use seccomp::{allow_only, confine_supervisor};
 pub use violation::report_violations;
 
 /// Forbids core dumps, locked memory and message queues; and new processes or threads, unless `threads`.

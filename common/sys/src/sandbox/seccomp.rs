@@ -1,4 +1,4 @@
-//! Compiles lists of calls into a filter. Any other call raises SIGSYS.
+//! Compiles lists of calls into a filter.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -8,19 +8,27 @@ use seccompiler::SeccompCmpOp::{Eq, MaskedEq, Ne};
 use seccompiler::{BackendError, BpfProgram, SeccompAction, SeccompCondition, SeccompFilter, SeccompRule};
 use syscalls::Sysno;
 
-use super::calls::{Ability, BASIC, Test};
+use super::calls::{Ability, BASIC, Calls, SUPERVISOR, Test};
 
 /// For each call, the alternatives that allow it. None at all allows it always.
 type Rules = BTreeMap<i64, Vec<SeccompRule>>;
 
 /// From now on this thread can make only the calls that every child needs, and those of `abilities`.
+/// Any other raises SIGSYS.
 pub fn allow_only(abilities: &[Ability]) -> io::Result<()> {
-    let allowed = rules(abilities).map_err(io::Error::other)?;
+    let allowed = rules(abilities, &[]).map_err(io::Error::other)?;
     if abilities.contains(&Ability::Threads) {
         let clone3 = Rules::from([(Sysno::clone3.id().into(), Vec::new())]);
         apply(clone3, SeccompAction::Errno(libc::ENOSYS as u32), SeccompAction::Allow)?;
     }
     apply(allowed, SeccompAction::Allow, SeccompAction::Trap)
+}
+
+/// The supervisor's filter. A refused call fails with ENOSYS, since killing the supervisor would stop all logging.
+pub fn confine_supervisor() -> io::Result<()> {
+    let mut allowed = rules(&Ability::ALL, SUPERVISOR).map_err(io::Error::other)?;
+    allowed.remove(&Sysno::clone3.id().into());
+    apply(allowed, SeccompAction::Allow, SeccompAction::Errno(libc::ENOSYS as u32))
 }
 
 fn apply(rules: Rules, listed: SeccompAction, otherwise: SeccompAction) -> io::Result<()> {
@@ -29,9 +37,9 @@ fn apply(rules: Rules, listed: SeccompAction, otherwise: SeccompAction) -> io::R
     seccompiler::apply_filter(&compile().map_err(io::Error::other)?).map_err(io::Error::other)
 }
 
-fn rules(abilities: &[Ability]) -> Result<Rules, BackendError> {
+fn rules(abilities: &[Ability], more: &'static [Calls]) -> Result<Rules, BackendError> {
     let (mut rules, mut always) = (Rules::new(), Vec::new());
-    let lists = abilities.iter().flat_map(|ability| ability.lists()).chain([&BASIC]);
+    let lists = abilities.iter().flat_map(|ability| ability.lists()).chain([&BASIC, &more]);
     for (names, tests, _) in lists.flat_map(|list| list.iter()) {
         for number in names.split(' ').filter_map(|name| Some(i64::from(name.parse::<Sysno>().ok()?.id()))) {
             if tests.is_empty() {

@@ -32,7 +32,7 @@ const TUNING: &str = "workdirectory debug.* abortonuncleanconfig abortonfailedqu
 /// Comes last, since it looks at the outputs.
 pub(super) fn apply(script: &Script, translation: &mut Translation) -> Result<(), Error> {
     let globals = &script.globals;
-    let full_name = globals.is_on("preserveFQDN")?.then(|| ThisMachine.hostname());
+    let full_name = globals.is_on("preserveFQDN")?.then(|| ThisMachine::default().hostname());
     let looks_up =
         globals.switch("net.enableDNS")? != Some(false) && translation.config.outputs.values().any(needs_names);
     let config = &mut translation.config;

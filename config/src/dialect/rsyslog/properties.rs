@@ -78,7 +78,7 @@ impl Property {
 
 /// `$myhostname`.
 pub(super) fn own_hostname() -> String {
-    ThisMachine.hostname().split('.').next().unwrap_or_default().to_owned()
+    ThisMachine::default().hostname().split('.').next().unwrap_or_default().to_owned()
 }
 
 pub(super) fn filter_condition(filter: &PropertyFilter) -> Result<Condition, Error> {

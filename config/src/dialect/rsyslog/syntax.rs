@@ -30,7 +30,7 @@ pub(super) fn read(source: &ConfigFile, translation: &mut Translation) -> Result
     let (globals, modules, templates, rulesets) =
         (Params::new(&scanner.here()), IndexMap::new(), HashMap::new(), HashMap::new());
     let script = Script { globals, modules, inputs: Vec::new(), templates, rulesets };
-    let (legacy, includes) = (Legacy::default(), Includes::below(source));
+    let (legacy, includes) = (Legacy::default(), Includes::below(source, &translation.opener));
     let mut reader =
         Reader { script, legacy, includes, depth: 0, work: 0, is_fatal: false, lacking: None, translation };
     let mut statements = Vec::new();
@@ -319,7 +319,7 @@ impl Reader<'_> {
         out: &mut Vec<Statement>,
     ) -> Result<(), Error> {
         for path in self.includes.expand(pattern, optional, origin)? {
-            let source = self.includes.enter(&path, origin, &self.translation.opener)?;
+            let source = self.includes.enter(&path, origin)?;
             self.translation.files.insert(path);
             self.file(&mut Scanner::new(source), out).inspect_err(|_| self.is_fatal = true)?;
             self.includes.leave();

@@ -36,7 +36,12 @@ pub struct Lines {
 
 impl Lines {
     pub fn read(source: &ConfigFile, translation: &mut Translation) -> Result<Self, Error> {
-        let mut reader = Reader { lines: Lines::default(), includes: Includes::below(source), work: 0, translation };
+        let mut reader = Reader {
+            lines: Lines::default(),
+            includes: Includes::below(source, &translation.opener),
+            work: 0,
+            translation,
+        };
         reader.file(source.clone())?;
         Ok(reader.lines)
     }
@@ -110,7 +115,7 @@ impl Reader<'_> {
             }
             "include" => {
                 for path in self.includes.expand(value, false, &origin)? {
-                    let source = self.includes.enter(&path, &origin, &self.translation.opener)?;
+                    let source = self.includes.enter(&path, &origin)?;
                     self.file(source)?;
                     self.includes.leave();
                 }

@@ -10,7 +10,8 @@ use std::path::Path;
 use clap::{Args, Parser};
 use ringlog_config::{Error, Opener, Translation};
 
-use super::{Invocation, Options};
+use super::invocation::Invocation;
+use super::options::Options;
 
 /// None when the command line is ringlogd's own.
 pub fn translate(arguments: Vec<OsString>) -> Option<Invocation> {

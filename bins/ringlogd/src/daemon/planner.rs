@@ -1,0 +1,168 @@
+//! The planner: a short-lived process without privileges that turns a config into a plan.
+//!
+//! The process that forks it stays as it was, opens each file for it, and reads none of them.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use nix::fcntl::OFlag;
+use ringlog_config::{Dialect, Opener, Overrides, Translation};
+use ringlog_helper::unprivileged::{self, MAX_MEMORY};
+use ringlog_ipc::planner::{PlanRequest, Planned};
+use ringlog_ipc::{Failure, wire};
+use ringlog_plan::{Plan, Size};
+use ringlog_sys::channel::Channel;
+use ringlog_sys::safe_path::{SafePath, open_if_only_root_writes};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// For a start and for `--check`, at which a directory service may be slow. The supervisor gives a reload less.
+const TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Reads the config. It runs again at each reload.
+pub type Read = Rc<dyn Fn(&Opener) -> Result<Translation>>;
+
+#[derive(Clone)]
+pub struct Planner {
+    pub read: Read,
+    pub overrides: Overrides,
+}
+
+/// What the planner wants a path opened as.
+#[derive(Serialize, Deserialize)]
+enum Access {
+    Config,
+    Tls,
+    /// With the flags of [`Opener::locate_any`].
+    Locate(i32),
+}
+
+/// The planner's end of the channel on which it asks for files.
+#[derive(Clone)]
+struct Parent {
+    channel: Rc<Channel>,
+    is_root: bool,
+}
+
+impl Planner {
+    /// The plan warns of what it has to do without.
+    pub fn plan(&self, request: PlanRequest) -> Result<Planned> {
+        run(open_config, |parent| {
+            let translation = match request {
+                PlanRequest::Read | PlanRequest::Reload => (self.read)(&parent.opener())?,
+                PlanRequest::Again(saved) => {
+                    let (text, dialect, notes): (String, Dialect, Vec<String>) = serde_json::from_str(saved)?;
+                    let mut translation = parent.opener().read_printed(&text)?;
+                    (translation.dialect, translation.notes) = (dialect, notes.into_iter().collect());
+                    translation
+                }
+            };
+            let (plan, missing) = translation.plan_without_missing(&self.overrides)?;
+            ringlog_output::check_build(&plan)?;
+            let faults = if request == PlanRequest::Reload { parent.tls_faults(&plan) } else { Vec::new() };
+            ensure!(faults.is_empty(), faults.join("\n"));
+            let saved = (translation.config.to_ron(), translation.dialect, Vec::from_iter(&translation.notes));
+            let missing = missing.iter().map(ToString::to_string).collect();
+            Ok(Planned { plan, config: serde_json::to_string(&saved)?, missing })
+        })
+    }
+
+    /// For `--check`, which fails for whatever is missing. It starts nothing, so it only warns of who can write a file.
+    pub fn check(&self) -> Result<Plan> {
+        let refusals = RefCell::new(Vec::new());
+        let open = |path: &Path| {
+            open_config(path).or_else(|refusal| {
+                Opener::open_any(path).inspect(|_| refusals.borrow_mut().push(format!("{}: {refusal}", path.display())))
+            })
+        };
+        let (faults, mut plan): (Vec<String>, Plan) = run(open, |parent| {
+            let plan = (self.read)(&parent.opener())?.plan(&self.overrides)?;
+            ringlog_output::check_build(&plan)?;
+            Ok((parent.tls_faults(&plan), plan))
+        })?;
+        plan.warnings.extend(refusals.take().into_iter().chain(plan.missing_programs()).chain(faults));
+        Ok(plan)
+    }
+}
+
+/// Runs `job` in the planner, and opens what it asks for until it is done.
+fn run<T: Serialize + DeserializeOwned>(
+    open_config: impl Fn(&Path) -> io::Result<File>,
+    job: impl FnOnce(&Parent) -> Result<T>,
+) -> Result<T> {
+    let (ours, theirs) = Channel::pair()?;
+    let parent = Parent { channel: Rc::new(theirs), is_root: nix::unistd::geteuid().is_root() };
+    let plan = || {
+        // The name is only for `ps`.
+        let _ = nix::sys::prctl::set_name(c"rl-planner");
+        job(&parent).map_err(|error| format!("{error:#}"))
+    };
+    let planner = unprivileged::spawn(None, &[parent.channel.as_fd()], Some(TIMEOUT), plan)?;
+    let outcome = planner.wait(|poll| {
+        poll.readable(&ours);
+        let Ok(Some(((access, path), _))) = wire::receive::<(Access, Vec<u8>)>(&ours, 0) else { return };
+        let path = Path::new(std::ffi::OsStr::from_bytes(&path));
+        let file = match access {
+            Access::Config => open_config(path),
+            Access::Tls => SafePath::find(path, None).and_then(|entry| entry.open(OFlag::O_RDONLY, 0)),
+            Access::Locate(flags) => Opener::locate_any(path, OFlag::from_bits_truncate(flags)),
+        };
+        let sent = file.and_then(|file| wire::send(&ours, &None::<Failure>, &[file.as_fd()]));
+        // If this fails too, the planner runs out of time.
+        let _ = sent.or_else(|error| wire::send(&ours, &Some(Failure::from(error)), &[]));
+    });
+    match outcome {
+        Ok(result) => result.map_err(|refusal| anyhow!(refusal)),
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(anyhow!(
+            "the planner ended without a plan; it was killed, or the config needs more than {} of memory to check",
+            Size(MAX_MEMORY)
+        )),
+        Err(error) => Err(anyhow!("the planner did not finish: {error}")),
+    }
+}
+
+/// Whoever can change root's config can run a program as root.
+fn open_config(path: &Path) -> io::Result<File> {
+    if !nix::unistd::geteuid().is_root() {
+        return Opener::open_any(path);
+    }
+    open_if_only_root_writes(path).map_err(|error| match error.raw_os_error() {
+        Some(_) => error,
+        None => io::Error::other(format!("root will not run with it: {error}")),
+    })
+}
+
+impl Parent {
+    fn opener(&self) -> Opener {
+        let (one, other) = (self.clone(), self.clone());
+        let opener = Opener::new(move |path| one.open(Access::Config, path));
+        opener.on_behalf(self.is_root, move |path, flags| other.open(Access::Locate(flags.bits()), path))
+    }
+
+    fn tls_faults(&self, plan: &Plan) -> Vec<String> {
+        ringlog_net::tls::faults(plan, &|path| ringlog_child::read_tls_file(self.open(Access::Tls, path)?))
+    }
+
+    fn open(&self, access: Access, path: &Path) -> io::Result<File> {
+        // A longer one would not fit a message.
+        if path.as_os_str().len() >= nix::libc::PATH_MAX as usize {
+            return Err(nix::Error::ENAMETOOLONG.into());
+        }
+        wire::send(&self.channel, &(access, path.as_os_str().as_bytes()), &[])?;
+        loop {
+            ringlog_sys::poll::wait_readable(&*self.channel, TIMEOUT)?;
+            match wire::receive::<Option<Failure>>(&self.channel, 1)? {
+                Some((Some(failure), _)) => return Err(failure.into()),
+                Some((None, mut file)) => return Ok(file.pop().ok_or(nix::Error::EMFILE)?.into()),
+                None => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Has the config planned again when an account or a file that it names appears or changes, or the machine is renamed.
+
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, Instant};
+
+use ringlog_ipc::host_survey::machine_name;
+use ringlog_ipc::planner::{PlanRequest, Planned};
+
+use crate::daemon::Daemon;
+use crate::reload::{Planning, Reloader};
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(15);
+
+/// When the files of users and of groups last changed. A directory service is not asked, since it can be slow or down.
+type Accounts = [Option<(u64, i64, i64)>; 2];
+
+pub struct ConfigMonitor {
+    planning: Option<Planning>,
+    purpose: Purpose,
+    /// How many reloads there had been when the planning began. A later one makes it out of date.
+    reloads: u64,
+    retry_at: Instant,
+    /// As they were for the latest planning.
+    accounts: Accounts,
+    machine_name: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Missing,
+    Accounts,
+    Hostname,
+}
+
+impl ConfigMonitor {
+    pub fn new() -> Self {
+        let (retry_at, machine_name) = (Instant::now() + RETRY_INTERVAL, machine_name());
+        ConfigMonitor {
+            planning: None,
+            purpose: Purpose::Missing,
+            reloads: 0,
+            retry_at,
+            accounts: accounts(),
+            machine_name,
+        }
+    }
+
+    /// No change may be under way.
+    pub fn tick(&mut self, daemon: &mut Daemon, reloader: &mut Reloader) {
+        match (
+            Planning::take_result(&mut self.planning).filter(|_| self.reloads == daemon.config.reloads),
+            self.purpose,
+        ) {
+            (Some(Ok(planned)), Purpose::Hostname) => self.follow_name(daemon, reloader, planned),
+            (Some(Err(error)), Purpose::Hostname) => tracing::warn!(
+                "this machine is now called {}, which needs a reload, but the config is refused: {error}",
+                self.machine_name
+            ),
+            (Some(Ok(planned)), _) => self.follow_accounts(daemon, reloader, planned),
+            // The plan that works stays in force, and the next reload reports the error.
+            (Some(Err(_)), _) => {}
+            (None, _) if self.planning.is_none() => self.plan_if_due(daemon),
+            (None, _) => {}
+        }
+    }
+
+    fn plan_if_due(&mut self, daemon: &Daemon) {
+        let (name, mut request) = (machine_name(), PlanRequest::Again(&daemon.config.text));
+        if name != self.machine_name && name == daemon.config.host.name {
+            (self.machine_name, self.purpose, request) = (name, Purpose::Hostname, PlanRequest::Read);
+        } else if self.retry_at <= Instant::now() {
+            self.retry_at = Instant::now() + RETRY_INTERVAL;
+            let have_changed = std::mem::replace(&mut self.accounts, accounts()) != self.accounts;
+            self.purpose = if have_changed { Purpose::Accounts } else { Purpose::Missing };
+            if !have_changed && daemon.config.missing.is_empty() {
+                return;
+            }
+        } else {
+            return;
+        }
+        (self.planning, self.reloads) = (Some(Planning::start(daemon, request)), daemon.config.reloads);
+    }
+
+    fn follow_accounts(&self, daemon: &mut Daemon, reloader: &mut Reloader, planned: Planned) {
+        let has_appeared = daemon.config.missing.iter().any(|old| !planned.missing.contains(old));
+        if !(has_appeared || self.purpose == Purpose::Accounts && planned.plan != daemon.plan) {
+            return;
+        }
+        let over =
+            Vec::from_iter(daemon.plan.warnings.iter().filter(|old| !planned.plan.warnings.contains(old)).cloned());
+        let news = "an account or a file that the config names has appeared or changed";
+        match reloader.apply(daemon, planned) {
+            Ok(_) => {
+                tracing::info!("{news}; following the change");
+                over.iter().for_each(|warning| tracing::info!("no longer so: {warning}"));
+            }
+            Err(error) => tracing::error!("{news}, but cannot be used: {error:#}"),
+        }
+    }
+
+    /// Only the config says whether its `hostname` is the machine's. Nothing else is taken from it.
+    fn follow_name(&self, daemon: &mut Daemon, reloader: &mut Reloader, planned: Planned) {
+        let (name, machine, mut plan) = (planned.plan.settings.hostname, &self.machine_name, daemon.plan.clone());
+        let is_machines =
+            name == *machine || machine.split('.').next() == Some(&name) || machine.is_empty() && name == "localhost";
+        if is_machines && std::mem::replace(&mut plan.settings.hostname, name) != plan.settings.hostname {
+            tracing::info!("the host's name changed; following the change");
+            let sources = daemon.sources.repair(&plan, crate::sources::Paths::None);
+            if let Err(error) = sources.and_then(|sources| reloader.adopt(daemon, plan, sources)) {
+                tracing::error!("the host's new name cannot be used, and needs a reload: {error:#}");
+            }
+        }
+    }
+}
+
+fn accounts() -> Accounts {
+    let changed = |path| std::fs::metadata(path).ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec()));
+    ["/etc/passwd", "/etc/group"].map(changed)
+}

@@ -1,0 +1,86 @@
+//! The supervisor's end of the reapers, of which each user with handlers has one.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use ringlog_ipc::helper::{FromReaper, ToReaper};
+use ringlog_ipc::wire::{self, printable};
+use ringlog_plan::Account;
+use ringlog_sys::channel::Channel;
+use ringlog_sys::poll::wait_readable;
+use ringlog_sys::process::spawn_helper;
+
+use crate::daemon::Daemon;
+
+const MESSAGES_IN_A_ROW: usize = 256;
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub struct Reaper {
+    pub pid: Pid,
+    pub user: Option<Account>,
+    pub channel: Channel,
+    /// Those whose handlers it has been told of.
+    outputs: Vec<String>,
+    pub is_gone: bool,
+}
+
+impl Reaper {
+    pub fn start(daemon: &Daemon, user: &Option<Account>) -> io::Result<Self> {
+        let (channel, theirs) = Channel::pair()?;
+        let pid = spawn_helper(&[theirs.as_fd()], || (daemon.forked_code.reaper)(&theirs, user))?;
+        Ok(Reaper { pid, user: user.clone(), channel, outputs: Vec::new(), is_gone: false })
+    }
+
+    /// One that does not take the message is replaced, and its successor told of every handler.
+    pub fn send(&mut self, message: &ToReaper, descriptors: &[BorrowedFd]) {
+        if let ToReaper::Started { output, .. } | ToReaper::Log { output, .. } = message
+            && !self.outputs.contains(output)
+        {
+            self.outputs.push(output.clone());
+        }
+        self.is_gone |= wire::send(&self.channel, message, descriptors).is_err();
+    }
+
+    /// Logs what it says, and passes on each handler that it has finished with, and that handler's last line.
+    pub fn read(&mut self, mut ended: impl FnMut(i32, Option<String>)) {
+        for _ in 0..MESSAGES_IN_A_ROW {
+            match wire::receive(&self.channel, 0) {
+                Ok(Some((FromReaper::Log { output, text }, _))) if self.outputs.contains(&output) => {
+                    tracing::warn!("output {output}: {text}")
+                }
+                Ok(Some((FromReaper::Ended { pid, last_line }, _))) => {
+                    ended(pid, last_line.map(|l| printable(&l, 1000)))
+                }
+                Ok(None) => return,
+                _ => return self.is_gone = true,
+            }
+        }
+    }
+
+    /// Waits a moment for its last words.
+    pub fn finish(mut self) {
+        self.send(&ToReaper::Finish, &[]);
+        let start = Instant::now();
+        while !self.is_gone
+            && wait_readable(&self.channel, EXIT_TIMEOUT.saturating_sub(start.elapsed())).unwrap_or(false)
+        {
+            self.read(|_, _| {});
+            self.is_gone |= start.elapsed() >= EXIT_TIMEOUT;
+        }
+    }
+}
+
+/// A reaper that outlived its channel would end the handlers.
+impl Drop for Reaper {
+    fn drop(&mut self) {
+        // That of one which has been reaped may be another process's pid by now.
+        if nix::sys::wait::waitpid(self.pid, Some(nix::sys::wait::WaitPidFlag::WNOHANG))
+            .is_ok_and(|s| s.pid().is_none())
+        {
+            let _ = kill(self.pid, Signal::SIGKILL);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! What the supervisor reports at intervals: marks, statistics, losses, the metrics file and the status snapshot.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use ringlog_ipc::control::Answer;
+use ringlog_ipc::metrics::{statistics, statistics_totals};
+use ringlog_ipc::status::Status;
+use ringlog_ipc::task::Task;
+use ringlog_plan::MetricsFile;
+
+use crate::daemon::Daemon;
+use crate::losses::Losses;
+
+/// How long a stop waits for the last metrics to be written.
+const LAST_WRITE_TIMEOUT: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct Timers {
+    marks: Timer,
+    statistics: Timer,
+    /// The counters last logged for each input and output.
+    logged: HashMap<String, String>,
+    losses: Losses,
+    /// The file that was last written, and when.
+    metrics: Option<(MetricsFile, Instant)>,
+    metrics_writer: Option<Task<Answer<()>>>,
+    metrics_error: Option<String>,
+}
+
+/// When the current interval began.
+#[derive(Default)]
+struct Timer(Option<Instant>);
+
+impl Timer {
+    /// Keeps in step however late it is asked, but does not make up for whole intervals.
+    fn is_due(&mut self, interval: Option<Duration>) -> bool {
+        let (start, now) = (self.0.take(), Instant::now());
+        let Some(interval) = interval else { return false };
+        let start = start.unwrap_or(now);
+        let end = start + interval;
+        self.0 = Some([start, end].into_iter().find(|&start| now < start + interval).unwrap_or(now));
+        end <= now
+    }
+}
+
+impl Timers {
+    pub fn tick(&mut self, daemon: &mut Daemon, status: &Status) {
+        daemon.spool_sync.tick(&daemon.children, &daemon.queues, &daemon.plan.settings, false);
+        if self.marks.is_due(daemon.plan.settings.mark_interval) {
+            daemon.own_log.log_mark();
+        }
+        if self.statistics.is_due(daemon.plan.settings.stats_interval) {
+            daemon.own_log.log_statistic(&statistics_totals(status));
+            let earlier = std::mem::replace(&mut self.logged, statistics(status).collect());
+            let changed = statistics(status).filter(|(subject, counters)| earlier.get(subject) != Some(counters));
+            changed.for_each(|(subject, counters)| daemon.own_log.log_statistic(&format!("{subject} {counters}")));
+        }
+        if !daemon.is_starting {
+            daemon.health.note_progress(status);
+            self.losses.announce(status, false);
+            self.write_metrics(daemon, status);
+            daemon.instance.publish(status);
+        }
+    }
+
+    /// Leaves metrics that say that the daemon is down, unless a failed start has written none.
+    pub fn finish(&mut self, daemon: &Daemon, status: &Status) {
+        self.metrics_writer = None;
+        let write = || (daemon.forked_code.write_metrics)(&daemon.plan.settings, &Status::default());
+        // Those that stay grow stale, which a monitor sees too.
+        let _ = self.metrics.as_ref().map(|_| Task::spawn(&[], Some(LAST_WRITE_TIMEOUT), write)?.wait(|_| ()));
+        self.losses.announce(status, true);
+    }
+
+    /// A helper does it, since the file may be on a mount that hangs.
+    fn write_metrics(&mut self, daemon: &Daemon, status: &Status) {
+        if let Some(Ok(outcome)) = Task::take_result(&mut self.metrics_writer) {
+            self.note_metrics_error(outcome.err());
+        }
+        let Some(file) = daemon.plan.settings.metrics.as_ref().filter(|_| self.metrics_writer.is_none()) else {
+            return;
+        };
+        if self.metrics.as_ref().is_none_or(|(last, at)| last != file || at.elapsed() >= file.interval) {
+            self.metrics = Some((file.clone(), Instant::now()));
+            match Task::spawn(&[], None, || (daemon.forked_code.write_metrics)(&daemon.plan.settings, status)) {
+                Ok(writer) => self.metrics_writer = Some(writer),
+                Err(error) => self.note_metrics_error(Some(format!("cannot write the metrics: {error}"))),
+            }
+        }
+    }
+
+    /// Says each error once.
+    fn note_metrics_error(&mut self, error: Option<String>) {
+        error.iter().filter(|_| error != self.metrics_error).for_each(|error| tracing::warn!("{error}"));
+        self.metrics_error = error;
+    }
+}

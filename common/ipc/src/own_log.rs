@@ -1,0 +1,216 @@
+//! The daemon's own messages. They enter the pipeline as facility `syslog`, through a queue like any reader's.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::sync::atomic::Ordering;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use crate::diagnostics::capture_diagnostics;
+use crate::handlers::{LEFT_OUT, SAYS};
+use anyhow::{Context as _, Result};
+use ringlog_plan::{HANDLER_STDERR, INTERNAL_INPUT, MARK_TEXT};
+use ringlog_queue::{Memory, Outgoing, Producer, Share, Unmapped};
+use ringlog_sys::mapping::Mapping;
+use ringlog_sys::poll::wait_writable;
+use ringlog_syslog::{BatchWriter, Envelope, Facility, Priority, Severity, terminal_safe};
+
+use ringlog_queue::store::QueueStore;
+use ringlog_sys::clock;
+
+/// Past this many that wait for room in the queue, the oldest are dropped.
+const MAX_WAITING: usize = 1000;
+const MAX_TEXT_BYTES: usize = 4000;
+
+static CAPTURED: Mutex<Vec<(Severity, String)>> = Mutex::new(Vec::new());
+
+/// Where the daemon's own messages are shown besides the pipeline.
+pub enum Echo {
+    Stderr,
+    File(File),
+}
+
+pub struct OwnLog {
+    echo: Echo,
+    /// The program's name, if it is not the daemon. Then only problems are echoed, and nothing is queued.
+    program: Option<&'static str>,
+    waiting: VecDeque<(i64, String)>,
+    dropped: u64,
+    queued: u64,
+    queue: Option<OwnQueue>,
+    batch: BatchWriter,
+}
+
+struct OwnQueue {
+    name: String,
+    producer: Producer<Part>,
+    ring: File,
+    size: u64,
+}
+
+/// A worker can cut the cursor short, so root does not map that.
+enum Part {
+    Ring(Mapping),
+    Cursor(Unmapped),
+}
+
+impl Part {
+    fn memory(&self) -> &dyn Memory {
+        match self {
+            Part::Ring(ring) => ring,
+            Part::Cursor(cursor) => cursor,
+        }
+    }
+}
+
+impl Memory for Part {
+    fn size(&self) -> usize {
+        self.memory().size()
+    }
+
+    fn load(&self, offset: usize, order: Ordering) -> u64 {
+        self.memory().load(offset, order)
+    }
+
+    fn store(&self, offset: usize, value: u64, order: Ordering) {
+        self.memory().store(offset, value, order);
+    }
+
+    fn copy_out(&self, offset: usize, length: usize, out: &mut Vec<u8>) {
+        self.memory().copy_out(offset, length, out);
+    }
+
+    fn copy_in(&self, offset: usize, bytes: &[u8]) {
+        self.memory().copy_in(offset, bytes);
+    }
+}
+
+impl OwnLog {
+    pub fn capture(echo: Echo, program: Option<&'static str>) -> Self {
+        capture_diagnostics(|severity, text| {
+            CAPTURED.lock().unwrap_or_else(PoisonError::into_inner).push((severity, text))
+        });
+        OwnLog {
+            echo,
+            program,
+            waiting: VecDeque::new(),
+            dropped: 0,
+            queued: 0,
+            queue: None,
+            batch: BatchWriter::default(),
+        }
+    }
+
+    pub fn attach(&mut self, store: &QueueStore, name: &str) -> Result<()> {
+        if self.queue.as_ref().is_none_or(|queue| queue.name != name) {
+            let stored = store.get(name).context("the queue is gone")?;
+            let ring = store.open_part(name, "ring", true)?;
+            let cursor = Unmapped::new(store.open_part(name, "cursor", false)?, stored.shape.cursor_size() as usize);
+            let (mapped, waker) = (Mapping::writable(&ring)?, stored.data_waker.1.as_fd().try_clone_to_owned()?);
+            let producer = Producer::attach(Part::Ring(mapped), Part::Cursor(cursor), None, waker.into())?;
+            self.queue = Some(OwnQueue { name: name.to_owned(), producer, size: stored.shape.ring_size(), ring });
+        }
+        Ok(())
+    }
+
+    /// Goes over to the queue's new files.
+    pub fn reattach(&mut self, store: &QueueStore, name: &str) -> Result<()> {
+        if self.queue.take_if(|queue| queue.name == name).is_some() { self.attach(store, name) } else { Ok(()) }
+    }
+
+    /// From now on messages are only echoed.
+    pub fn detach(&mut self) {
+        self.queue = None;
+    }
+
+    /// How many were received, and how many of those were dropped.
+    pub fn counts(&self) -> (u64, u64) {
+        (self.queued + self.dropped, self.dropped)
+    }
+
+    pub fn add(&mut self, severity: Severity, text: String) {
+        self.take_captured();
+        self.show(severity, &text);
+    }
+
+    pub fn log_mark(&mut self) {
+        self.log(Priority { facility: Facility::MARK, severity: Severity::INFO }, MARK_TEXT);
+    }
+
+    pub fn log_statistic(&mut self, text: &str) {
+        self.log(Priority { facility: Facility::SYSLOG, severity: Severity::INFO }, &format!("stats: {text}"));
+        // There may be more lines than can wait for the queue.
+        self.flush();
+    }
+
+    /// Queues a message without echoing it.
+    fn log(&mut self, priority: Priority, text: &str) {
+        if self.waiting.len() == MAX_WAITING {
+            self.waiting.pop_front();
+            self.dropped += 1;
+        }
+        let text = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
+        self.waiting
+            .push_back((clock::now(), format!("<{}>ringlogd[{}]: {text}", priority.code(), std::process::id())));
+    }
+
+    pub fn flush(&mut self) {
+        self.take_captured();
+        while let (Some((received, message)), Some(queue)) = (self.waiting.front(), &mut self.queue) {
+            self.batch.clear();
+            let file = origin_of(message);
+            self.batch.begin_run(&Envelope { input: INTERNAL_INPUT, received: *received, file, ..Envelope::default() });
+            self.batch.push_message(message.as_bytes(), false);
+            let shares = &[Share { account: 0, records: 1 }];
+            // Writing to a ring that was cut would be a SIGBUS. It is repaired in a moment.
+            if !queue.ring.metadata().is_ok_and(|ring| ring.len() == queue.size)
+                || !queue.producer.send_frame(&Outgoing { payload: self.batch.bytes(), records: 1, marks: &[], shares })
+            {
+                break;
+            }
+            self.waiting.pop_front();
+            self.queued += 1;
+        }
+    }
+
+    fn take_captured(&mut self) {
+        let captured = std::mem::take(&mut *CAPTURED.lock().unwrap_or_else(PoisonError::into_inner));
+        captured.iter().for_each(|(severity, text)| self.show(*severity, text));
+    }
+
+    fn show(&mut self, severity: Severity, text: &str) {
+        let mut shown = format!("{}: ", self.program.unwrap_or("ringlogd")).into_bytes();
+        terminal_safe(text.as_bytes(), &mut shown);
+        shown.truncate(MAX_TEXT_BYTES);
+        shown.push(b'\n');
+        // An echo that fails costs nothing: the message goes into the pipeline too.
+        let _ = match &mut self.echo {
+            _ if self.program.is_some() && severity == Severity::INFO => Ok(()),
+            // Nobody may be reading it.
+            Echo::Stderr if wait_writable(io::stderr(), Duration::ZERO).unwrap_or(false) => {
+                io::stderr().write_all(&shown)
+            }
+            Echo::File(file) => file.write_all(&[jiff::Timestamp::now().to_string().as_bytes(), b" ", &shown].concat()),
+            Echo::Stderr => Ok(()),
+        };
+        if self.program.is_none() {
+            self.log(Priority { facility: Facility::SYSLOG, severity }, text);
+        }
+    }
+}
+
+impl Drop for OwnLog {
+    fn drop(&mut self) {
+        self.take_captured();
+    }
+}
+
+/// The envelope's `file` for one of the daemon's own messages, by which handlers are kept from their own words.
+fn origin_of(message: &str) -> &'static str {
+    let report = message.split_once("]: output ").and_then(|(_, rest)| rest.split_once(": ")).map_or("", |(_, r)| r);
+    let is_echo =
+        report.starts_with(LEFT_OUT) || report.strip_prefix("a handler ").is_some_and(|r| r.starts_with(SAYS));
+    if is_echo { HANDLER_STDERR } else { "" }
+}

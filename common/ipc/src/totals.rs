@@ -1,0 +1,71 @@
+//! Counters that outlive the pages of children, and how counters add up to the status.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::status::Status;
+use crate::{CounterKind, Page};
+
+/// By kind, and by input or output.
+#[derive(Clone, Default)]
+pub struct Totals(HashMap<(CounterKind, String), u64>);
+
+impl Totals {
+    pub fn add(&mut self, kind: CounterKind, name: &str, count: u64) {
+        if count > 0 {
+            let total = self.0.entry((kind, name.to_owned())).or_default();
+            *total = total.saturating_add(count);
+        }
+    }
+
+    pub fn get(&self, kind: CounterKind, name: &str) -> u64 {
+        self.0.get(&(kind, name.to_owned())).copied().unwrap_or(0)
+    }
+
+    /// Takes over the counters of a page that is no longer in use. `handed_over` says that its process ended in order.
+    pub fn absorb(&mut self, page: &Page, handed_over: bool) {
+        for (key, count) in page.counts() {
+            let kind = match key.0 {
+                CounterKind::Connections => continue,
+                CounterKind::InHand => CounterKind::OutputDropped,
+                // They will be delivered again.
+                CounterKind::Early if !handed_over => CounterKind::Routed,
+                other => other,
+            };
+            if kind == CounterKind::Unreleased {
+                self.0.remove(key);
+            }
+            self.add(kind, &key.1, count);
+        }
+    }
+
+    /// Fills in what a new page takes over from its predecessor.
+    pub fn prepare(&self, page: &Page) {
+        for ((kind, name), _) in page.counts().filter(|((kind, _), _)| *kind == CounterKind::Unreleased) {
+            page.counter(*kind, name).set(self.get(*kind, name));
+        }
+    }
+
+    /// The lines that wait for each output's files.
+    pub fn waiting_lines(&self) -> BTreeMap<String, u64> {
+        let diverted = self.0.iter().filter(|((kind, _), _)| *kind == CounterKind::Diverted);
+        let net = diverted.map(|((_, name), lines)| (name, lines.saturating_sub(self.get(CounterKind::Resumed, name))));
+        net.filter(|(_, lines)| *lines > 0).map(|(name, lines)| (name.clone(), lines)).collect()
+    }
+
+    pub fn fill_in(&self, status: &mut Status) {
+        use CounterKind::*;
+        status.damaged_files = self.get(DamagedFiles, "");
+        for (name, input) in &mut status.inputs {
+            [input.received, input.dropped, input.connections] =
+                [Received, InputDropped, Connections].map(|kind| self.get(kind, name));
+        }
+        for (name, output) in &mut status.outputs {
+            let sum = |kind| self.get(kind, name);
+            let net = |more, less| sum(more).saturating_sub(sum(less));
+            (output.routed, output.dropped) = (sum(Routed), sum(OutputDropped));
+            // What is skipped and was never early in this run was delivered by an earlier one.
+            output.written = sum(Written).saturating_add(net(Skipped, Early));
+            output.queued = sum(InHand).saturating_add(net(Diverted, Resumed)).saturating_sub(net(Early, Skipped));
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! An input's UDP or TCP socket: binding it, and joining its multicast group.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+
+use nix::net::if_::{if_nameindex, if_nametoindex};
+use nix::sys::socket::{setsockopt, sockopt};
+use socket2::{Domain, InterfaceIndexOrAddress, SockRef, Socket, Type};
+
+pub const LISTEN_BACKLOG: i32 = 65_535;
+
+/// With the interface's present number, so that one which is made again gets a new socket.
+pub fn scoped(mut address: SocketAddr, interface: Option<&str>) -> SocketAddr {
+    if let (SocketAddr::V6(address), Some(name)) = (&mut address, interface) {
+        // No interface has its top bit set, and two that are missing must still differ.
+        address.set_scope_id(if_nametoindex(name).unwrap_or_else(|_| crc32fast::hash(name.as_bytes()) | 1 << 31));
+    }
+    address
+}
+
+pub fn listen_on(input: &str, address: SocketAddr, kind: Type, shared: bool) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), kind.nonblocking(), None)?;
+    socket.set_reuse_port(shared)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(true)?;
+    }
+    if kind == Type::STREAM {
+        socket.set_reuse_address(true)?;
+        socket.set_keepalive(true)?;
+    }
+    // By default every socket of a port gets a copy of each datagram of a group that any of them has joined.
+    match address.ip() {
+        IpAddr::V4(group) if group.is_multicast() => socket.set_multicast_all_v4(false)?,
+        // Linux has had this only since 4.20.
+        IpAddr::V6(group) if group.is_multicast() && shared => socket.set_multicast_all_v6(false)?,
+        _ => {}
+    }
+    match socket.bind(&address.into()) {
+        Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {
+            tracing::warn!(
+                "input {input}: {} is not an address of this machine yet; listening for when it is",
+                address.ip()
+            );
+            setsockopt(&socket, sockopt::IpFreebind, &true)?;
+            socket.bind(&address.into())?;
+        }
+        other => other?,
+    }
+    if kind == Type::STREAM {
+        socket.listen(LISTEN_BACKLOG)?;
+    }
+    Ok(socket)
+}
+
+/// Adds a hint. `has_port` says that the daemon itself listens on the port.
+pub fn explain(error: io::Error, address: SocketAddr, has_port: bool) -> io::Error {
+    let hint = match error.kind() {
+        io::ErrorKind::AddrInUse if has_port => "moving a port to an overlapping address needs a restart",
+        io::ErrorKind::AddrInUse => "is another syslog daemon running?",
+        io::ErrorKind::PermissionDenied => "a port below 1024 needs root",
+        io::ErrorKind::InvalidInput if address.is_ipv6() => "a link-local address needs an interface, as in %eth0",
+        _ if error.raw_os_error() == Some(nix::libc::EAFNOSUPPORT) && address.is_ipv6() => "is IPv6 disabled?",
+        _ => return error,
+    };
+    io::Error::new(error.kind(), format!("{error}; {hint}"))
+}
+
+/// The interfaces on which a socket has joined the group that it is bound to.
+#[derive(Default)]
+pub struct Memberships(BTreeSet<u32>);
+
+impl Memberships {
+    /// Joins on the address's own interface, or else on every one.
+    pub fn update(&mut self, socket: SockRef, address: SocketAddr) -> io::Result<()> {
+        let present: BTreeSet<u32> = match address {
+            SocketAddr::V6(address) if address.scope_id() != 0 => [address.scope_id()].into(),
+            _ => if_nameindex()?.iter().map(|interface| interface.index()).collect(),
+        };
+        for index in self.0.extract_if(.., |index| !present.contains(index)) {
+            // This only frees its place among the socket's few memberships.
+            let _ = match address.ip() {
+                IpAddr::V4(group) => socket.leave_multicast_v4_n(&group, &InterfaceIndexOrAddress::Index(index)),
+                IpAddr::V6(group) => socket.leave_multicast_v6(&group, index),
+            };
+        }
+        let mut outcome = Ok(());
+        for index in &present - &self.0 {
+            let joined = match address.ip() {
+                IpAddr::V4(group) => socket.join_multicast_v4_n(&group, &InterfaceIndexOrAddress::Index(index)),
+                IpAddr::V6(group) => socket.join_multicast_v6(&group, index),
+            };
+            match joined {
+                Ok(()) => drop(self.0.insert(index)),
+                // The interface has just gone, or does not have this protocol.
+                Err(error) if matches!(error.raw_os_error(), Some(nix::libc::ENODEV | nix::libc::EINVAL)) => {}
+                Err(error) => {
+                    let hint = "see net.ipv4.igmp_max_memberships and net.core.optmem_max";
+                    outcome =
+                        Err(io::Error::other(format!("cannot join its group on every interface: {error}; {hint}")));
+                }
+            }
+        }
+        outcome
+    }
+}
