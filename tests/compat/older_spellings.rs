@@ -23,7 +23,7 @@ fn config_of_older_spellings_runs_without_a_warning() {
     daemon.wait_for_all("new/out", &[sender.sent()]);
     daemon.expect_settled("ack", 10);
     daemon.expect_settled("no-ack", 10);
-    assert_eq!(daemon.pids("worker.parsers.0").len(), 1);
+    assert_eq!(daemon.pids("worker.parsers").len(), 1);
     assert_eq!(daemon.path("new").metadata().unwrap().permissions().mode() & 0o777, 0o710);
     let status = daemon.status();
     assert!(status.processes().iter().all(|process| process.restarts == 0));
