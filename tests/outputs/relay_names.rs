@@ -196,3 +196,29 @@ fn link_local_address_waits_for_its_interface() {
         collector.expect_exactly(&[sent]);
     });
 }
+
+#[test]
+fn relay_asks_again_when_housekeeping_is_killed_during_a_look_up() {
+    namespace::private(|| {
+        let (daemon, zone) = start(None);
+        wait_until("a query", || zone.lock().unwrap().queries > 0);
+        let before = zone.lock().unwrap().queries;
+        zone.lock().unwrap().addresses = Some(Vec::new());
+        let begin = std::time::Instant::now();
+        daemon.signal("housekeeping", crate::harness::Signal::SIGKILL);
+        wait_until("another query", || zone.lock().unwrap().queries > before + 2);
+        assert!(begin.elapsed().as_secs() < 8);
+        assert!(daemon.stderr().contains("housekeeping was restarted"), "{}", daemon.stderr());
+    });
+}
+
+#[test]
+fn stop_during_a_hung_look_up_reports_no_restart() {
+    namespace::private(|| {
+        let (mut daemon, zone) = start(None);
+        wait_until("a query", || zone.lock().unwrap().queries > 0);
+        send_through(&daemon, &mut sender(&daemon), 5);
+        daemon.stop();
+        assert!(!daemon.stderr().contains("housekeeping"), "{}", daemon.stderr());
+    });
+}
