@@ -2,17 +2,17 @@
 //!
 //! With no queue to wait in, a slow destination holds the process up, and an unreachable one loses records.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
-use ringlog_plan::{Destination, Output};
+use ringlog_child::{ChildContext, Delivery, Received, Sink};
+use ringlog_ipc::{Counter, CounterKind, Drain, Route};
+use ringlog_plan::Destination;
 use ringlog_queue::Outgoing;
 use ringlog_sys::poll::PollSet;
 
-use super::{Files, Lane};
-use ringlog_child::{ChildContext, Delivery, Link, Received, Sink};
-use ringlog_ipc::{Counter, CounterKind, Drain, Route};
+use crate::files::Files;
+use crate::forwarder::Forwarder;
 
 const BEAT: Duration = Duration::from_millis(50);
 
@@ -23,116 +23,79 @@ pub fn direct_sinks(child: &mut ChildContext) -> Result<Vec<RoutedSink>> {
     let assignment = child.assignment.clone();
     let (files, others): (Vec<_>, Vec<_>) =
         assignment.outputs.iter().partition(|o| matches!(o.to, Destination::File(_)));
-    let route = |output: &&Output| Route::to(*output);
-    let counter = |child: &ChildContext, kind, output: &Output| child.link.page.counter(kind, &output.name);
     let mut sinks: Vec<RoutedSink> = Vec::new();
     if !files.is_empty() {
-        let routed = files.iter().map(|output| counter(child, CounterKind::Routed, output)).collect();
-        let sink = DirectFiles { files: Files::new(child, &files)?, routed };
-        sinks.push((Box::new(sink), files.iter().map(route).collect()));
+        sinks.push((Box::new(Files::new(child, &files)?), files.iter().map(|&output| Route::to(output)).collect()));
     }
     for output in others {
-        let [routed, in_hand] = [CounterKind::Routed, CounterKind::InHand].map(|kind| counter(child, kind, output));
-        let (lane, link, name) = (Lane::new(child, output)?, child.link.clone(), output.name.clone());
-        sinks.push((Box::new(DirectLane { lane, link, name, routed, in_hand, unsettled: 0 }), vec![route(&output)]));
+        let in_hand = child.link.page.counter(CounterKind::InHand, &output.name);
+        let sink = Direct { forwarder: Forwarder::new(child, output)?, in_hand, unsettled: 0 };
+        sinks.push((Box::new(sink), vec![Route::to(output)]));
     }
     Ok(sinks)
 }
 
-struct DirectFiles {
-    files: Files,
-    routed: Vec<Counter>,
-}
-
-impl Sink for DirectFiles {
-    fn deliver(&mut self, frame: &Outgoing) {
-        frame.shares.iter().for_each(|share| self.routed[share.account].add(share.records));
-        self.files.add(None, &Delivery::direct(frame.payload, frame.records));
-        self.files.flush();
-    }
-
-    fn tick(&mut self) {
-        self.files.tick();
-    }
-
-    fn register(&mut self, poll: &mut PollSet) {
-        self.files.register(poll);
-    }
-
-    fn handle(&mut self, order: &Received) {
-        self.files.handle(order);
-    }
-
-    fn is_drained(&mut self) -> bool {
-        self.files.finish();
-        true
-    }
-}
-
-struct DirectLane {
-    lane: Lane,
-    link: Rc<Link>,
-    name: String,
-    routed: Counter,
+struct Direct {
+    forwarder: Forwarder,
     /// Its lines are in no queue, so they count as dropped if the process ends with them.
     in_hand: Counter,
     unsettled: u64,
 }
 
-impl Sink for DirectLane {
+impl Sink for Direct {
     fn deliver(&mut self, frame: &Outgoing) {
-        let mut poll = PollSet::default();
-        self.routed.add(frame.records.into());
+        let status = self.forwarder.monitor.status.clone();
+        let (mut poll, link, name) = (PollSet::default(), &status.link, &status.output);
+        self.forwarder.demux.routed[0].add(frame.records.into());
         self.tick();
-        while !self.lane.has_room() {
-            if !self.lane.is_reachable() || self.link.page.drain_order().is_some() {
-                if self.link.note_overflow(&self.name) {
+        while !self.forwarder.has_room() {
+            if !self.forwarder.monitor.driver.is_reachable() || link.page.drain_order().is_some() {
+                if link.note_overflow(name) {
                     tracing::error!(
-                        "output {}: no more records can wait, since models 1 to 3 give it no queue; they are dropped \
-                         until it is reached",
-                        self.name
+                        "output {name}: no more records can wait, since models 1 to 3 give it no queue; they are dropped \
+                         until it is reached"
                     );
                 }
-                return self.lane.dropped.add(frame.records.into());
+                return self.forwarder.dropped.add(frame.records.into());
             }
             poll.clear();
-            poll.readable(self.link.channel());
+            poll.readable(link.channel());
             poll.at_most(BEAT);
-            self.lane.register(&mut poll);
+            self.forwarder.register(&mut poll);
             let _ = poll.wait();
-            self.link.beat();
-            self.link.receive();
+            link.beat();
+            link.receive();
             self.tick();
         }
-        self.lane.add(None, &Delivery::direct(frame.payload, frame.records));
+        self.forwarder.add(0, None, &Delivery::direct(frame.payload, frame.records));
         self.tick();
     }
 
     fn tick(&mut self) {
-        self.lane.advance(|_, _, _| {});
-        let earlier = std::mem::replace(&mut self.unsettled, self.lane.unsettled());
+        self.forwarder.advance(|_, _, _| {});
+        let earlier = std::mem::replace(&mut self.unsettled, self.forwarder.unsettled());
         self.in_hand.add(self.unsettled.wrapping_sub(earlier));
     }
 
     fn register(&mut self, poll: &mut PollSet) {
-        self.lane.register(poll);
+        self.forwarder.register(poll);
     }
 
-    fn handle(&mut self, order: &Received) {
-        self.lane.handle(order);
+    fn handle(&mut self, received: &Received) {
+        self.forwarder.monitor.driver.handle(received);
     }
 
     fn begin_drain(&mut self, drain: &Drain) {
-        self.lane.begin_drain(drain, false);
+        self.forwarder.begin_drain(drain, false);
     }
 
     fn is_drained(&mut self) -> bool {
-        self.lane.is_drained(true)
+        self.forwarder.is_drained(true)
     }
 }
 
-impl Drop for DirectLane {
+impl Drop for Direct {
     fn drop(&mut self) {
-        self.in_hand.add(self.lane.unsettled().wrapping_sub(self.unsettled));
+        self.in_hand.add(self.forwarder.unsettled().wrapping_sub(self.unsettled));
     }
 }

@@ -2,132 +2,94 @@
 //!
 //! It holds its queues and the files and sockets of its own outputs, and trusts no worker. It releases a record
 //! only once its line is written or acknowledged. After a SIGKILL, the journal makes that exactly once for a file.
+//! `files/mod.rs` has the path of a record to a file, and `forwarder.rs` the path to any other destination.
 
+mod acked_ranges;
+mod demux;
 mod destination;
 mod direct;
 mod files;
-mod lane;
+mod forwarder;
 mod render;
-mod sorting;
 
 use anyhow::Result;
+use ringlog_child::{ChildContext, IdleStrategy, InQueues, Received, RoleLoop, Sink};
+use ringlog_ipc::{Content, Drain};
 use ringlog_plan::Destination;
 use ringlog_sys::poll::PollSet;
 
 pub use destination::check_build;
 pub use direct::direct_sinks;
-
 use files::Files;
-use lane::Lane;
-use ringlog_child::{ChildContext, IdleStrategy, InQueues, Received, RoleLoop};
-use ringlog_ipc::{Content, Drain};
-
-/// The bytes of records that are gathered for one round of writes to files.
-const GATHER_BYTES: usize = 448 << 10;
+use forwarder::Forwarder;
 
 struct Outputs {
     files: Option<(InQueues, Files)>,
-    lanes: Vec<(InQueues, Lane)>,
-    has_handlers: bool,
+    others: Vec<(InQueues, Forwarder)>,
 }
 
 pub fn start(child: &mut ChildContext) -> Result<Box<dyn RoleLoop>> {
     let assignment = child.assignment.clone();
-    let has_handlers = assignment.outputs.iter().any(|output| matches!(output.to, Destination::Program(_)));
-    let mut outputs = Outputs { files: None, lanes: Vec::new(), has_handlers };
+    let mut outputs = Outputs { files: None, others: Vec::new() };
     let (files, others): (Vec<_>, Vec<_>) =
         assignment.outputs.iter().partition(|o| matches!(o.to, Destination::File(_)));
     if !files.is_empty() {
         outputs.files = Some((InQueues::new(child, &Content::FileRecords)?, Files::new(child, &files)?));
     }
     for output in others {
-        outputs.lanes.push((InQueues::new(child, &Content::Records(output.name.clone()))?, Lane::new(child, output)?));
+        let queues = InQueues::new(child, &Content::Records(output.name.clone()))?;
+        outputs.others.push((queues, Forwarder::new(child, output)?));
     }
     Ok(Box::new(outputs))
 }
 
-fn write_files(in_queues: &mut InQueues, files: &mut Files) -> usize {
-    files.tick();
-    let next = in_queues.next_queue().filter(|_| !files.is_blocked());
-    // The journal remembers one queue's mark, so what that covers is released before any other queue is written from.
-    let Some(queue) = next.map(|next| queue_behind(in_queues, files).unwrap_or(next)) else { return 0 };
-    let place = in_queues.place(queue);
-    let (records, end) = in_queues.take_turn(queue, GATHER_BYTES, |delivery| files.add(Some(place), delivery));
-    files.flush();
-    if let Some(end) = end.filter(|_| !files.has_given_up()) {
-        in_queues.release(queue, end);
-        files.note_release(queue_behind(in_queues, files).is_some());
-    }
-    records
-}
-
-fn queue_behind(in_queues: &InQueues, files: &Files) -> Option<usize> {
-    in_queues.queue_behind(files.predecessors_mark()?)
-}
-
-fn feed_lane(in_queues: &mut InQueues, lane: &mut Lane) -> usize {
-    let mut records = 0;
-    if let Some(queue) = in_queues.next_queue() {
-        let place = in_queues.place(queue);
-        for _ in 0..256 {
-            let taken =
-                lane.has_room().then(|| in_queues.take(queue, |delivery| lane.add(Some((queue, place)), delivery)));
-            let Some(count) = taken.flatten() else { break };
-            records += count;
-        }
-    }
-    records.max(lane.advance(|queue, position, note| in_queues.release_with(queue, position, note)))
-}
-
 impl RoleLoop for Outputs {
     fn step(&mut self) -> Result<usize> {
-        let in_files = self.files.as_mut().map_or(0, |(in_queues, files)| write_files(in_queues, files));
-        Ok(in_files + self.lanes.iter_mut().map(|(in_queues, lane)| feed_lane(in_queues, lane)).sum::<usize>())
+        let in_files = self.files.as_mut().map_or(0, |(queues, files)| files.step(queues));
+        Ok(in_files + self.others.iter_mut().map(|(queues, other)| other.step(queues)).sum::<usize>())
     }
 
     fn register(&mut self, poll: &mut PollSet) {
-        if let Some((in_queues, files)) = &mut self.files {
-            in_queues.register(poll);
+        if let Some((queues, files)) = &mut self.files {
+            queues.register(poll);
             files.register(poll);
         }
-        for (in_queues, lane) in &mut self.lanes {
-            if lane.has_room() {
-                in_queues.register(poll);
+        for (queues, other) in &mut self.others {
+            if other.has_room() {
+                queues.register(poll);
             }
-            lane.register(poll);
+            other.register(poll);
         }
     }
 
-    fn handle(&mut self, order: &Received) {
-        self.files.iter_mut().for_each(|(_, files)| files.handle(order));
-        self.lanes.iter_mut().for_each(|(_, lane)| lane.handle(order));
+    fn handle(&mut self, received: &Received) {
+        self.files.iter_mut().for_each(|(_, files)| files.handle(received));
+        self.others.iter_mut().for_each(|(_, other)| other.monitor.driver.handle(received));
     }
 
     fn begin_drain(&mut self, drain: &Drain) {
-        if let Some((in_queues, _)) = &mut self.files {
-            in_queues.begin_drain(drain);
+        if let Some((queues, _)) = &mut self.files {
+            queues.begin_drain(drain);
         }
-        for (in_queues, lane) in &mut self.lanes {
-            lane.begin_drain(drain, in_queues.begin_drain(drain));
+        for (queues, other) in &mut self.others {
+            other.begin_drain(drain, queues.begin_drain(drain));
         }
     }
 
     fn idle_strategy(&self) -> IdleStrategy {
+        let spins = self.others.iter().any(|(_, other)| other.monitor.driver.properties().is_latency_bound);
         match &self.files {
-            // A handler idles from its answer until the next line, so a nap would set its pace.
-            _ if self.has_handlers => IdleStrategy::Spin,
-            Some((in_queues, _)) if self.lanes.is_empty() => in_queues.idle_strategy(),
+            _ if spins => IdleStrategy::Spin,
+            Some((queues, _)) if self.others.is_empty() => queues.idle_strategy(),
             _ => IdleStrategy::Linger,
         }
     }
 
     fn is_drained(&mut self) -> bool {
-        let files_done =
-            self.files.as_ref().is_none_or(|(in_queues, files)| in_queues.is_drained() || files.is_blocked());
-        if let Some((_, files)) = self.files.as_mut().filter(|_| files_done) {
-            files.finish();
-        }
-        // Every lane must get to wind down, so none is skipped.
-        self.lanes.iter_mut().fold(files_done, |all, (in_queues, lane)| lane.is_drained(in_queues.is_drained()) & all)
+        let done =
+            |(queues, files): &mut (InQueues, Files)| (queues.is_drained() || files.is_blocked()) && files.is_drained();
+        let files_done = self.files.as_mut().is_none_or(done);
+        // Every driver must get to wind down, so none is skipped.
+        self.others.iter_mut().fold(files_done, |all, (queues, other)| other.is_drained(queues.is_drained()) & all)
     }
 }

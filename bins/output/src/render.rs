@@ -1,12 +1,11 @@
 //! The lines that an output makes of its records.
 
-use ringlog_plan::Output;
-use ringlog_sys::poll::PollSet;
-use ringlog_syslog::{Formatter, Record, RepeatFilter};
-
 use ringlog_child::ChildContext;
 use ringlog_ipc::{Counter, CounterKind};
+use ringlog_plan::Output;
 use ringlog_sys::clock;
+use ringlog_sys::poll::PollSet;
+use ringlog_syslog::{Formatter, Record, RepeatFilter};
 
 pub struct Renderer {
     formatter: Formatter,
@@ -37,10 +36,6 @@ impl Renderer {
             None => write(record, &mut self.formatter),
             Some(repeats) => repeats.offer(record, &mut |record| write(record, &mut self.formatter)),
         }
-    }
-
-    pub fn compresses_repeats(&self) -> bool {
-        self.repeats.is_some()
     }
 
     /// Calls `write` for a count of repeats that is due, or for any count if this is the end.

@@ -1,93 +1,50 @@
-//! Destinations other than files. Each can be slow or unreachable, so none may ever block.
+//! Destinations other than files. A new one implements the trait in `driver.rs`, and has an arm in [`open`].
 
-mod device;
+pub mod driver;
 #[cfg(feature = "kafka")]
 mod kafka;
-mod monitor;
+pub mod monitor;
 mod notify;
 mod program;
 mod relay;
-mod state;
+mod status;
 
 use std::rc::Rc;
 
 use anyhow::Result;
-use ringlog_plan::{self as plan, Output};
-use ringlog_sys::poll::PollSet;
-use ringlog_syslog::Record;
+use ringlog_child::ChildContext;
+use ringlog_plan::{Destination, Output, Plan};
 
 use monitor::Monitor;
-use ringlog_child::{ChildContext, Received};
-use state::State;
+use relay::{Encoding, Medium};
 
-/// Takes lines in order, and says how many of them no longer need to be kept.
-///
-/// It reports the faults that it knows of to its [`State`]. A [`Monitor`] finds the rest, and its lane keeps the counters.
-pub trait Destination {
-    /// Whether it wants another frame's worth of lines. The rest wait in the queue.
-    fn has_room(&self) -> bool;
-
-    /// Longer lines are cut before it gets them.
-    fn max_line_bytes(&self) -> usize {
-        usize::MAX
-    }
-
-    /// `line` has no final newline.
-    fn accept(&mut self, line: &[u8], record: &Record);
-
-    /// Does all the input and output that is possible now. It is called after every frame and every sleep.
-    fn advance(&mut self);
-
-    /// How many lines, counted from the first ever accepted, are all delivered or given up on.
-    fn settled(&self) -> u64;
-
-    /// How many lines after the settled ones are delivered or given up on.
-    fn done_out_of_turn(&self) -> u64 {
-        0
-    }
-
-    /// Whether this line, which is not settled, is one of those.
-    fn is_done(&self, _line: u64) -> bool {
-        false
-    }
-
-    /// How many lines in all it has given up on.
-    fn abandoned(&self) -> u64 {
-        0
-    }
-
-    /// Says what [`Destination::advance`] is waiting for.
-    fn register(&mut self, poll: &mut PollSet);
-
-    /// False once an attempt to reach it has failed, and until one succeeds.
-    fn is_reachable(&self) -> bool;
-
-    /// Sends no further line. Returns whether none is left half sent or unacknowledged; it is called until then.
-    fn wind_down(&mut self) -> bool;
-
-    fn handle(&mut self, _order: &Received) {}
-}
-
-pub fn open(child: &mut ChildContext, output: &Output) -> Result<Box<dyn Destination>> {
-    use plan::Destination as To;
-    let state = Rc::new(State::new(child.link.clone(), &output.name));
-    let open = match &output.to {
-        To::Udp(_) | To::Tcp(_) | To::Relp(_) => relay::open,
-        To::Unix { .. } | To::UnixStream { .. } | To::Fifo { .. } | To::Tty { .. } => device::open,
-        To::Notify { .. } => notify::open,
-        To::Program(_) => program::open,
+pub fn open(child: &ChildContext, output: &Output) -> Result<Monitor> {
+    let status = Rc::new(status::Status::new(child.link.clone(), &output.name));
+    let network =
+        |to, medium, encoding, window| relay::to_network(child, output, &status, to, medium, encoding, window);
+    let device = |path, medium, encoding| relay::to_device(&status, path, medium, encoding);
+    let driver = match &output.to {
+        Destination::Udp(to) => network(to, Medium::Udp, Encoding::Bare, None),
+        Destination::Tcp(to) => network(to, Medium::Tcp, to.framing.into(), None),
+        Destination::Relp(to) => network(to, Medium::Tcp, Encoding::Bare, Some(to.window as usize)),
+        Destination::Unix { path } => device(path, Medium::UnixDatagram, Encoding::Bare),
+        Destination::UnixStream { path, framing } => device(path, Medium::UnixStream, Encoding::from(*framing)),
+        Destination::Fifo { path, .. } => device(path, Medium::Fifo, Encoding::Lines),
+        Destination::Tty { path } => device(path, Medium::Terminal, Encoding::Terminal),
+        Destination::Notify { .. } => notify::open(status.clone()),
+        Destination::Program(target) => program::open(child, output, target, status.clone()),
         #[cfg(feature = "kafka")]
-        To::Kafka(_) => kafka::open,
+        Destination::Kafka(target) => kafka::open(child, target, status.clone()),
         #[cfg(not(feature = "kafka"))]
-        To::Kafka(_) => return Err(without_kafka(output)),
-        To::File(_) => anyhow::bail!("output {}: a file has no queue of its own", output.name),
+        Destination::Kafka(_) => return Err(without_kafka(output)),
+        Destination::File(_) => anyhow::bail!("output {}: a file has no queue of its own", output.name),
     };
-    Ok(Box::new(Monitor::new(open(child, output, state.clone())?, state)))
+    Ok(Monitor::new(driver, status))
 }
 
 /// Refuses a plan with a destination that this build leaves out.
-pub fn check_build(plan: &plan::Plan) -> Result<()> {
-    let is_left_out = |output: &&Output| matches!(output.to, plan::Destination::Kafka(_)) && !cfg!(feature = "kafka");
+pub fn check_build(plan: &Plan) -> Result<()> {
+    let is_left_out = |output: &&Output| matches!(output.to, Destination::Kafka(_)) && !cfg!(feature = "kafka");
     plan.outputs.iter().find(is_left_out).map_or(Ok(()), |output| Err(without_kafka(output)))
 }
 

@@ -1,16 +1,16 @@
-//! What holds for every destination: one that delivers nothing does not show as `ok`, and a cut line is announced.
+//! Wraps every driver: one that delivers nothing does not show as `ok`, and a line that is cut is logged.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use ringlog_sys::poll::PollSet;
-use ringlog_syslog::Record;
-
-use super::{Destination, State};
-use ringlog_child::Received;
 use ringlog_ipc::OutputState;
 use ringlog_ipc::handlers::STALLED;
 use ringlog_sys::clock::Backoff;
+use ringlog_sys::poll::PollSet;
+use ringlog_syslog::{Formatter, Record};
+
+use super::driver::{Counts, Driver};
+use super::status::Status;
 
 /// How long lines may wait with none delivered, as [`STALLED`] says. A failover, after 10 s, comes first.
 const STALL_TIMEOUT: Duration = Duration::from_secs(12);
@@ -19,9 +19,10 @@ const DROPS_IN_A_ROW: u64 = 5;
 const DROPPING: &str = "it is dropping every line";
 
 pub struct Monitor {
-    inner: Box<dyn Destination>,
-    state: Rc<State>,
-    accepted: u64,
+    pub driver: Box<dyn Driver>,
+    pub status: Rc<Status>,
+    line: Vec<u8>,
+    pub accepted: u64,
     /// Delivered or given up on.
     done: u64,
     abandoned: u64,
@@ -39,11 +40,12 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub fn new(inner: Box<dyn Destination>, state: Rc<State>) -> Self {
+    pub fn new(driver: Box<dyn Driver>, status: Rc<Status>) -> Self {
         Monitor {
-            max_line_bytes: inner.max_line_bytes(),
-            inner,
-            state,
+            max_line_bytes: driver.properties().max_line_bytes.unwrap_or(usize::MAX),
+            driver,
+            status,
+            line: Vec::new(),
             accepted: 0,
             done: 0,
             abandoned: 0,
@@ -58,7 +60,8 @@ impl Monitor {
     }
 
     fn count_progress(&mut self, now: Instant) {
-        let (done, abandoned) = (self.inner.settled() + self.inner.done_out_of_turn(), self.inner.abandoned());
+        let Counts { settled, done_out_of_order, abandoned } = self.driver.counts();
+        let done = settled + done_out_of_order;
         let progress = done.saturating_sub(std::mem::replace(&mut self.done, done));
         let dropped = abandoned - std::mem::replace(&mut self.abandoned, abandoned);
         if progress > dropped {
@@ -74,49 +77,45 @@ impl Monitor {
 
     fn report(&mut self, now: Instant) {
         let is_stalled = self.waiting_since.is_some_and(|since| since + STALL_TIMEOUT <= now);
-        self.state.observe(match self.dropping_until {
+        self.status.observe(match self.dropping_until {
             Some(_) => Some((OutputState::Failing, DROPPING)),
             None => is_stalled.then_some((OutputState::Unreachable, STALLED)),
         });
         if self.stall_log_due().is_some_and(|due| due <= now) {
             self.stall_logged = true;
-            tracing::warn!("output {}: {STALLED}; its records wait", self.state.output());
+            tracing::warn!("output {}: {STALLED}; its records wait", self.status.output);
         } else if !is_stalled && std::mem::take(&mut self.stall_logged) {
-            tracing::info!("output {}: it takes lines again", self.state.output());
+            tracing::info!("output {}: it takes lines again", self.status.output);
         }
     }
 
     fn stall_log_due(&self) -> Option<Instant> {
-        let since = self.waiting_since.filter(|_| !self.stall_logged && self.state.is_reported_ok())?;
+        let since = self.waiting_since.filter(|_| !self.stall_logged && self.status.is_reported_ok())?;
         Some(self.reported_at.map_or(since, |at| at.max(since)) + STALL_TIMEOUT)
     }
 
     fn announce_cuts(&mut self) {
         let count @ 1.. = std::mem::take(&mut self.unannounced_cuts) else { return };
-        let (output, limit, s) = (self.state.output(), self.max_line_bytes, if count == 1 { "" } else { "s" });
+        let (output, limit, s) = (&self.status.output, self.max_line_bytes, if count == 1 { "" } else { "s" });
         tracing::warn!("output {output}: cut {count} line{s} at the limit of {limit} bytes");
         self.cut_warnings.fail();
     }
-}
-
-impl Destination for Monitor {
-    fn has_room(&self) -> bool {
-        self.inner.has_room()
-    }
 
     #[inline]
-    fn accept(&mut self, mut line: &[u8], record: &Record) {
-        if line.len() > self.max_line_bytes {
-            line = cut(line, self.max_line_bytes);
+    pub fn write(&mut self, record: &Record, formatter: &mut Formatter) {
+        self.line.clear();
+        formatter.write(record, &mut self.line);
+        if self.line.len() > self.max_line_bytes {
+            cut(&mut self.line, self.max_line_bytes);
             self.unannounced_cuts += 1;
         }
         self.accepted += 1;
-        self.inner.accept(line, record);
+        self.driver.accept(&self.line, record);
     }
 
-    fn advance(&mut self) {
-        let was_faulty = !self.state.is_reported_ok();
-        self.inner.advance();
+    pub fn advance(&mut self) {
+        let was_faulty = !self.status.is_reported_ok();
+        self.driver.advance();
         let now = Instant::now();
         self.reported_at = was_faulty.then_some(now).or(self.reported_at);
         self.count_progress(now);
@@ -126,46 +125,22 @@ impl Destination for Monitor {
         }
     }
 
-    fn settled(&self) -> u64 {
-        self.inner.settled()
-    }
-
-    fn done_out_of_turn(&self) -> u64 {
-        self.inner.done_out_of_turn()
-    }
-
-    fn is_done(&self, line: u64) -> bool {
-        self.inner.is_done(line)
-    }
-
-    fn abandoned(&self) -> u64 {
-        self.inner.abandoned()
-    }
-
-    fn register(&mut self, poll: &mut PollSet) {
-        self.inner.register(poll);
-        let stall = self.waiting_since.map(|since| since + STALL_TIMEOUT).filter(|_| !self.state.is_observed());
+    pub fn register(&mut self, poll: &mut PollSet) {
+        self.driver.register(poll);
+        let stall = self.waiting_since.filter(|_| self.status.observed.get().is_none()).map(|at| at + STALL_TIMEOUT);
         let cuts = self.cut_warnings.until().filter(|_| self.unannounced_cuts > 0);
         [stall, self.stall_log_due(), self.dropping_until, cuts].into_iter().flatten().for_each(|at| poll.until(at));
     }
 
-    fn is_reachable(&self) -> bool {
-        self.inner.is_reachable()
-    }
-
-    fn wind_down(&mut self) -> bool {
+    pub fn wind_down(&mut self) -> bool {
         self.announce_cuts();
-        self.inner.wind_down()
-    }
-
-    fn handle(&mut self, order: &Received) {
-        self.inner.handle(order);
+        self.driver.wind_down()
     }
 }
 
 /// It splits no UTF-8 character, for which some receivers refuse the whole line.
 #[cold]
-fn cut(line: &[u8], limit: usize) -> &[u8] {
+fn cut(line: &mut Vec<u8>, limit: usize) {
     let start_of_character = (limit.saturating_sub(3)..=limit).rev().find(|&at| line[at] & 0xc0 != 0x80);
-    &line[..start_of_character.unwrap_or(limit)]
+    line.truncate(start_of_character.unwrap_or(limit));
 }

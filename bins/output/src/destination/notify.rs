@@ -5,16 +5,14 @@ use std::io::{self, Write};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use ringlog_plan::Output;
 use ringlog_sys::poll::PollSet;
 use ringlog_syslog::{Record, terminal_safe};
 
-use super::{Destination, State};
-use ringlog_child::{ChildContext, Link};
+use super::driver::{Counts, Driver, Properties};
+use super::status::Status;
 use ringlog_ipc::{OutputState, Request, Ticket};
 
-/// How long terminals stay open. So a flood costs one helper in this time, and a logout is soon heeded.
+/// How long terminals stay open. So a flood costs one helper in this time, and a logout is soon noticed.
 const LEASE: Duration = Duration::from_secs(1);
 /// How often a failure to list them is tried again while no line waits.
 const IDLE_RETRY: Duration = Duration::from_secs(10);
@@ -22,26 +20,22 @@ const MAX_LINE_BYTES: usize = 2048;
 const MAX_WAITING_LINES: usize = 256;
 const RETRY: Duration = Duration::from_millis(20);
 
-pub fn open(child: &mut ChildContext, output: &Output, state: Rc<State>) -> Result<Box<dyn Destination>> {
-    let (link, name, audience) = (child.link.clone(), output.name.clone(), Audience::Unknown);
-    Ok(Box::new(Notify { link, name, state, waiting: Vec::new(), audience, settled: 0, abandoned: 0 }))
+pub fn open(status: Rc<Status>) -> Box<dyn Driver> {
+    Box::new(Notify { status, waiting: Vec::new(), terminals: Terminals::Unknown, counts: Counts::default() })
 }
 
 struct Notify {
-    link: Rc<Link>,
-    name: String,
-    state: Rc<State>,
+    status: Rc<Status>,
     waiting: Vec<Vec<u8>>,
-    audience: Audience,
-    settled: u64,
-    /// The lines that some terminal missed.
-    abandoned: u64,
+    terminals: Terminals,
+    /// A line is abandoned if some terminal missed it.
+    counts: Counts,
 }
 
-enum Audience {
+enum Terminals {
     Unknown,
     Asked(Ticket),
-    /// No list says that it could not be had.
+    /// Until when they stay open. None if they could not be listed.
     Known(Option<Vec<Terminal>>, Instant),
 }
 
@@ -80,52 +74,53 @@ impl Terminal {
 }
 
 impl Notify {
-    fn learn_audience(&mut self) {
-        // A line that comes does not wait for an idle retry.
+    fn open_terminals(&mut self) {
+        let Status { link, output, .. } = &*self.status;
+        // A new line does not wait for an idle retry.
         let latest = Instant::now() + if self.waiting.is_empty() { IDLE_RETRY } else { LEASE };
-        if matches!(self.audience, Audience::Known(_, until) if until <= Instant::now() || until > latest) {
+        if matches!(self.terminals, Terminals::Known(_, until) if until <= Instant::now() || until > latest) {
             if self.is_behind() {
-                self.link.note_error(&self.name, "a stuck terminal got only the start of a line".to_owned());
+                link.note_error(output, "a stuck terminal got only the start of a line".to_owned());
             }
-            self.audience = Audience::Unknown;
+            self.terminals = Terminals::Unknown;
         }
-        match self.audience {
-            Audience::Unknown if !self.waiting.is_empty() || !self.state.is_reported_ok() => {
-                self.audience = Audience::Asked(self.link.ask(Request::OpenTerminals { output: self.name.clone() }));
+        match self.terminals {
+            Terminals::Unknown if !self.waiting.is_empty() || !self.status.is_reported_ok() => {
+                self.terminals = Terminals::Asked(link.ask(Request::OpenTerminals { output: output.clone() }));
             }
-            Audience::Asked(ticket) => {
-                let Some(answer) = self.link.answer::<()>(ticket) else { return };
+            Terminals::Asked(ticket) => {
+                let Some(answer) = link.answer::<()>(ticket) else { return };
                 self.report(answer.as_ref().err());
                 let terminal = |file| Terminal { file: File::from(file), rest: Vec::new() };
                 let terminals = answer.ok().map(|(_, files)| files.into_iter().map(terminal).collect());
-                let lease = if self.waiting.is_empty() && !self.state.is_reported_ok() { IDLE_RETRY } else { LEASE };
-                self.audience = Audience::Known(terminals, Instant::now() + lease);
+                let lease = if self.waiting.is_empty() && !self.status.is_reported_ok() { IDLE_RETRY } else { LEASE };
+                self.terminals = Terminals::Known(terminals, Instant::now() + lease);
             }
-            Audience::Unknown | Audience::Known(..) => {}
+            Terminals::Unknown | Terminals::Known(..) => {}
         }
     }
 
     fn is_behind(&self) -> bool {
-        let Audience::Known(Some(terminals), _) = &self.audience else { return false };
+        let Terminals::Known(Some(terminals), _) = &self.terminals else { return false };
         terminals.iter().any(|terminal| !terminal.rest.is_empty())
     }
 
     fn report(&self, failure: Option<&io::Error>) {
         let error = failure.map(|error| format!("cannot tell who is logged in: {error}"));
         let state = if error.is_some() { OutputState::Failing } else { OutputState::Ok };
-        if let (true, Some(error)) = (self.state.set(state, error.clone()), error) {
-            tracing::error!("output {}: {error}; its lines are dropped until that is fixed", self.name);
+        if let (true, Some(error)) = (self.status.set(state, error.clone()), error) {
+            tracing::error!("output {}: {error}; its lines are dropped until that is fixed", self.status.output);
         }
     }
 }
 
-impl Destination for Notify {
+impl Driver for Notify {
     fn has_room(&self) -> bool {
         self.waiting.len() < MAX_WAITING_LINES
     }
 
-    fn max_line_bytes(&self) -> usize {
-        MAX_LINE_BYTES
+    fn properties(&self) -> Properties {
+        Properties { max_line_bytes: Some(MAX_LINE_BYTES), ..Properties::default() }
     }
 
     /// The cursor may be anywhere and the terminal in raw mode, so the line brings its own returns.
@@ -137,28 +132,24 @@ impl Destination for Notify {
     }
 
     fn advance(&mut self) {
-        self.learn_audience();
-        let Audience::Known(terminals, _) = &mut self.audience else { return };
+        self.open_terminals();
+        let Terminals::Known(terminals, _) = &mut self.terminals else { return };
         terminals.iter_mut().flatten().for_each(Terminal::flush);
         for line in self.waiting.drain(..) {
             let show =
                 |terminals: &mut Vec<Terminal>| terminals.iter_mut().fold(true, |all, each| each.show(&line) & all);
-            self.abandoned += u64::from(!terminals.as_mut().is_some_and(show));
-            self.settled += 1;
-            self.link.beat();
+            self.counts.abandoned += u64::from(!terminals.as_mut().is_some_and(show));
+            self.counts.settled += 1;
+            self.status.link.beat();
         }
     }
 
-    fn settled(&self) -> u64 {
-        self.settled
-    }
-
-    fn abandoned(&self) -> u64 {
-        self.abandoned
+    fn counts(&self) -> Counts {
+        self.counts
     }
 
     fn register(&mut self, poll: &mut PollSet) {
-        if let Audience::Known(_, until) = &self.audience {
+        if let Terminals::Known(_, until) = &self.terminals {
             // A terminal can poll as writable and still refuse, while another program is writing to it.
             poll.until(if self.is_behind() { Instant::now() + RETRY } else { *until });
         }

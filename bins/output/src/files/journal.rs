@@ -1,27 +1,29 @@
 //! The journal: shared memory that holds the bytes about to be written, so that a successor can complete them.
 //!
 //! ```text
-//! 0 FORMAT   8 STATE   16 RUN   24 TABLE_RUN   64, 96 two progress notes: source, position, outputs   128.. pieces
-//! at the end, each `Table` of 4096 bytes: for each output, the CRC-32 of its name, shifted left by 32, plus its lines
-//! a piece:   start, device, inode, offset, lengths of runs (see `piece`), path and text, then those three, padded to 8 bytes
+//! 0 FORMAT | 8 STATE | 16 RUN | 24 TABLE_RUN | 64, 96 two checkpoints | 128 pieces ... | two tables, at the end
+//! checkpoint:  source, position, outputs
+//! piece:       START, DEVICE, INODE, OFFSET, three lengths; then the runs, path and text, padded to 8 bytes
+//! table entry: the CRC-32 of an output's name in the high 32 bits, a count of its lines in the low 32
 //! ```
-//! A text can span files, through rotation. `start` is the file's size when the text from `offset` on was begun in it;
-//! or, with `AT_REST` set, how much of the text is written while none is under way.
+//! A piece is the text for one log file. During a write, `DEVICE` and `INODE` name the file, `OFFSET` is where in the
+//! text the write began, and `START` is the file's size before it. Between writes, `START` is `AT_REST` plus the bytes
+//! of text that are written. Rotation can split a text into several writes.
 //!
-//! `STATE` is a count of commits, shifted left by 32, plus the number of pieces that are still to be written.
-//! Storing it is the one step that commits both the pieces and the progress note that they bring about.
+//! `STATE` has the number of commits in its high 32 bits, and the number of pieces in its low 32. Commits use the two
+//! checkpoints in turn, so one store to `STATE` commits the pieces and their checkpoint together.
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use ringlog_ipc::FileIdentity;
 use ringlog_queue::store::scratch::{JOURNAL_FORMAT, JOURNAL_HEADER_BYTES, journal_size};
+use ringlog_queue::waiting::file::Tag;
+use ringlog_queue::waiting::piece::{Begun, WriteProgress, read_runs};
 use ringlog_queue::{Position, SourceId, SourceOffset};
 use ringlog_sys::mapping::Mapping;
-
-use ringlog_ipc::FileIdentity;
-use ringlog_queue::waiting::piece::{Begun, Place, PlaceKeeper, read_runs};
 
 const FORMAT: usize = 0;
 const STATE: usize = 8;
@@ -30,7 +32,7 @@ const RUN: usize = 16;
 /// The run that filled in the table of lines that wait. A waiting file cannot itself tell of its deletion.
 const TABLE_RUN: usize = 24;
 const TABLE_BYTES: usize = 4096;
-const NOTES: usize = 64;
+const CHECKPOINTS: usize = 64;
 const PIECES: usize = JOURNAL_HEADER_BYTES;
 
 const START: usize = 0;
@@ -42,10 +44,10 @@ const BODY: usize = 56;
 const AT_REST: u64 = 1 << 63;
 const DONE: u64 = u64::MAX;
 
-/// Every record before the mark is written; of the one at the mark, the lines of the first so many outputs are.
+/// Every record before `offset` is written. The one at `offset` is written for the first `outputs` of its outputs.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Progress {
-    pub mark: SourceOffset,
+pub struct Checkpoint {
+    pub offset: SourceOffset,
     pub outputs: usize,
 }
 
@@ -67,7 +69,7 @@ pub struct Unfinished {
     pub runs: Vec<(String, u64)>,
     pub path: Vec<u8>,
     pub text: Vec<u8>,
-    pub place: Place,
+    pub progress: WriteProgress,
 }
 
 pub struct Journal {
@@ -95,11 +97,11 @@ impl Journal {
         journal_size(max_message_size) as usize - PIECES - 2 * TABLE_BYTES
     }
 
-    pub fn progress(&self) -> Option<Progress> {
+    pub fn checkpoint(&self) -> Option<Checkpoint> {
         let [source, position, outputs] =
-            [0, 8, 16].map(|field| self.memory.load(self.note(self.commits) + field, Acquire));
-        let mark = SourceOffset { source: SourceId(source), position: Position(position) };
-        (self.memory.load(STATE, Acquire) != 0).then_some(Progress { mark, outputs: outputs as usize })
+            [0, 8, 16].map(|field| self.memory.load(self.checkpoint_at() + field, Acquire));
+        let offset = SourceOffset { source: SourceId(source), position: Position(position) };
+        (self.memory.load(STATE, Acquire) != 0).then_some(Checkpoint { offset, outputs: outputs as usize })
     }
 
     pub fn is_from_earlier_run(&self) -> bool {
@@ -123,14 +125,14 @@ impl Journal {
     }
 
     /// Past 512 outputs, several share an entry, and the last to change has it.
-    pub fn note_lines(&self, table: Table, output: usize, name: &str, lines: u64) {
+    pub fn store_lines(&self, table: Table, output: usize, name: &str, lines: u64) {
         let entry = u64::from(crc32fast::hash(name.as_bytes())) << 32 | lines.min(u32::MAX.into());
         if let Some(at) = self.table(table).nth(output % (TABLE_BYTES / 8)) {
             self.memory.store(at, entry, Release);
         }
     }
 
-    /// None where the journal makes no sense.
+    /// None if the journal is damaged.
     pub fn unfinished(&mut self) -> Option<Vec<Unfinished>> {
         let mut next = PIECES;
         let pieces = (0..self.memory.load(STATE, Acquire) as u32).map(|_| self.read(&mut next));
@@ -152,38 +154,48 @@ impl Journal {
         Piece(piece)
     }
 
-    /// From now on the pieces are as good as written. Without `progress`, the last one still stands.
-    pub fn commit(&mut self, progress: Option<Progress>) {
-        let note =
-            progress.or(self.progress()).map_or([0; 3], |p| [p.mark.source.0, p.mark.position.0, p.outputs as u64]);
+    /// From now on the pieces are as good as written. Without `checkpoint`, the last one still stands.
+    pub fn commit(&mut self, checkpoint: Option<Checkpoint>) {
+        let fields = checkpoint
+            .or(self.checkpoint())
+            .map_or([0; 3], |p| [p.offset.source.0, p.offset.position.0, p.outputs as u64]);
         // The count skips zero when it wraps, and keeps alternating.
         self.commits = self.commits % (u64::from(u32::MAX) - 1) + 1;
-        for (index, value) in note.into_iter().enumerate() {
-            self.memory.store(self.note(self.commits) + 8 * index, value, Release);
+        for (index, value) in fields.into_iter().enumerate() {
+            self.memory.store(self.checkpoint_at() + 8 * index, value, Release);
         }
         self.memory.store(STATE, self.commits << 32 | self.pieces, Release);
         self.memory.store(RUN, self.run, Release);
+    }
+
+    pub fn save_progress(&self, Piece(piece): Piece, WriteProgress { done, begun }: WriteProgress) {
+        self.memory.store(piece + START, AT_REST | done as u64, Release);
+        if let Some(Begun { file, start, .. }) = begun {
+            for (field, value) in [(OFFSET, done as u64), (DEVICE, file.device), (INODE, file.inode), (START, start)] {
+                self.memory.store(piece + field, value, Release);
+            }
+        }
     }
 
     pub fn end(&self, piece: Piece) {
         self.memory.store(piece.0 + START, DONE, Release);
     }
 
-    /// Forgets the pieces, and keeps the progress.
+    /// Forgets the pieces, and keeps the checkpoint.
     pub fn clear(&mut self) {
         self.memory.store(STATE, self.commits << 32, Release);
         (self.end, self.pieces) = (PIECES, 0);
     }
 
-    /// Forgets the progress too, so that everything that is not released is written again.
+    /// Forgets the checkpoint too, so that everything that is not released is written again.
     pub fn reset(&mut self) {
         self.commits = 0;
         self.clear();
     }
 
     /// What tells a piece from those of other commits.
-    pub fn tag(&self, piece: Piece) -> [u64; 3] {
-        let [source, position] = [0, 8].map(|field| self.memory.load(self.note(self.commits) + field, Acquire));
+    pub fn tag(&self, piece: Piece) -> Tag {
+        let [source, position] = [0, 8].map(|field| self.memory.load(self.checkpoint_at() + field, Acquire));
         [source, position, self.commits << 32 | piece.0 as u64]
     }
 
@@ -193,8 +205,8 @@ impl Journal {
         (if self.end <= start { start..start + TABLE_BYTES } else { 0..0 }).step_by(8)
     }
 
-    fn note(&self, commits: u64) -> usize {
-        NOTES + 32 * (commits % 2) as usize
+    fn checkpoint_at(&self) -> usize {
+        CHECKPOINTS + 32 * (self.commits % 2) as usize
     }
 
     fn read(&self, next: &mut usize) -> Option<Unfinished> {
@@ -214,23 +226,7 @@ impl Journal {
         let begun = (load(START) < AT_REST).then(|| Begun { file, start: load(START), written: None });
         let done = (if begun.is_some() { load(OFFSET) } else { load(START) - AT_REST } as usize).min(text.len());
         let runs = read_runs(&runs, &text).filter(|runs| !runs.is_empty() && text.ends_with(b"\n"))?;
-        Some(Unfinished { piece: Piece(piece), runs, path, text, place: Place { done, begun } })
-    }
-}
-
-/// Keeps a place in the journal, where there is one.
-pub struct InJournal<'a>(pub Option<(&'a Journal, Piece)>);
-
-impl PlaceKeeper for InJournal<'_> {
-    fn keep(&mut self, Place { done, begun }: Place) {
-        let Some((Journal { memory, .. }, Piece(piece))) = self.0 else { return };
-        memory.store(piece + START, AT_REST | done as u64, Release);
-        if let Some(Begun { file, start, .. }) = begun {
-            memory.store(piece + OFFSET, done as u64, Release);
-            memory.store(piece + DEVICE, file.device, Release);
-            memory.store(piece + INODE, file.inode, Release);
-            memory.store(piece + START, start, Release);
-        }
+        Some(Unfinished { piece: Piece(piece), runs, path, text, progress: WriteProgress { done, begun } })
     }
 }
 
@@ -244,11 +240,11 @@ mod tests {
         let file = File::from(ringlog_sys::mapping::parcel(stored).unwrap());
         assert_eq!(ringlog_queue::store::scratch::bytes_in_use("a.journal", &file), Some(stored.len() as u64));
         let mut journal = Journal::attach(&file, 1).unwrap();
-        let mark = SourceOffset { source: SourceId(7), position: Position::new(5, 2) };
-        assert_eq!(journal.progress(), Some(Progress { mark, outputs: 1 }));
+        let offset = SourceOffset { source: SourceId(7), position: Position::new(5, 2) };
+        assert_eq!(journal.checkpoint(), Some(Checkpoint { offset, outputs: 1 }));
         let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
         let left = journal.unfinished().unwrap().into_iter();
-        left.map(|u| (u.runs, text(&u.path), text(&u.text[u.place.done..]), u.place.begun)).collect()
+        left.map(|u| (u.runs, text(&u.path), text(&u.text[u.progress.done..]), u.progress.begun)).collect()
     }
 
     const BEGUN: Begun = Begun { file: FileIdentity { device: 8, inode: 9 }, start: 100, written: None };

@@ -1,178 +1,343 @@
-//! File outputs.
+//! The path of a record to a file, up to the write itself, which is in `log_file.rs`.
 //!
-//! `writer` gathers the lines for each file and writes them, `log_file` is one file with its `limits` and its `handle`,
-//! `journal` is what makes a write happen exactly once, and a `waiting_file` holds lines that cannot be written yet.
+//! [`Files::step`] takes records from a queue, formats them, commits the lines to the journal, writes them with one
+//! call for each file, and releases the records. Rotation, recovery, failures and waiting lines have their own files.
 
+mod failures;
 mod handle;
 mod journal;
-mod limits;
+mod lifecycle;
 mod log_file;
-mod writer;
+mod recovery;
+mod rotation;
+mod slots;
+mod unreleased;
+mod waiting;
 
-use anyhow::Result;
-use ringlog_plan::Output;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Instant;
+
+use ringlog_child::{Delivery, InQueues, Link, Sink};
+use ringlog_ipc::Counter;
+use ringlog_plan::FileTarget;
 use ringlog_queue::SourceOffset;
-use ringlog_sys::poll::PollSet;
+use ringlog_queue::waiting::piece::{WriteProgress, count_lines, encode_runs, run_bytes};
+use ringlog_syslog::{Formatter, Record};
 
-use super::render::Renderer;
-use super::sorting::Sorter;
-use journal::Progress;
-use ringlog_child::{ChildContext, Delivery, Received};
-use ringlog_ipc::{Counter, CounterKind, Route};
-use writer::{Predecessor, Writer};
+use crate::demux::Demux;
+use crate::render::Renderer;
+use journal::{Checkpoint, Journal, Piece, piece_overhead};
 
+/// The bytes of records that are gathered for one round of writes.
+const GATHER_BYTES: usize = 448 << 10;
+const SPARE_BUFFERS: usize = 12;
+
+/// All the file outputs of a process.
 pub struct Files {
+    demux: Demux,
     renderers: Vec<Renderer>,
-    sorter: Sorter,
+    /// The outputs that compress repeats.
     compressing: Vec<usize>,
+    /// How far the predecessor got, until the queue has been read up to there.
+    resume: Option<Checkpoint>,
     writer: Writer,
-    /// How far the predecessor got.
-    resume: Option<Progress>,
-    is_from_earlier_run: bool,
-    /// Frames before its mark were missing.
-    has_gap: bool,
-    /// One for each output.
-    inherited: Vec<Inherited>,
 }
 
-/// The records of one output that the predecessor had not released.
-struct Inherited {
-    /// Their lines that this run has counted, less the records that have been read again.
-    counted: u64,
-    unreleased: Counter,
-    /// For those that an earlier run had finished.
-    skipped: Counter,
+/// Gathers the lines for each file, and writes them.
+struct Writer {
+    link: Rc<Link>,
+    context: Rc<handle::FileContext>,
+    outputs: Vec<FileOutput>,
+    output_by_name: HashMap<String, usize>,
+    /// Fixed paths come first, and keep their indexes.
+    slots: Vec<Slot>,
+    fixed_slots: usize,
+    by_path: HashMap<Vec<u8>, usize>,
+    /// The slots that have lines.
+    pending: Vec<usize>,
+    pending_bytes: usize,
+    capacity: usize,
+    journal: Option<Journal>,
+    /// What will be done once the lines so far are committed.
+    checkpoint: Option<Checkpoint>,
+    commits: u64,
+    spare_buffers: Vec<Vec<u8>>,
+    path: Vec<u8>,
+    rotation_timer: rotation::RotationTimer,
+    /// Some output has more slots than `max_open`.
+    is_overfull: bool,
+    /// What the descriptor limit leaves for log files.
+    most_open: usize,
+    idle_check_at: Instant,
+    waiting: waiting::Waiting,
+    unreleased: unreleased::Unreleased,
+    /// It was told to drain while `state_dir` could take no more lines, so it must be given no further batch.
+    is_blocked: bool,
+    /// Nor could `run_dir`. The lines stay in the journal, and their records must not be released.
+    has_given_up: bool,
+}
+
+struct FileOutput {
+    name: String,
+    target: FileTarget,
+    fixed_slot: Option<usize>,
+    /// The slots that it made for a path with fields.
+    dynamic_slots: u32,
+    written: Counter,
     dropped: Counter,
+    diverted: Counter,
+    resumed: Counter,
+    /// The lines that predecessors in this run left waiting.
+    left_waiting: u64,
+    failures: failures::Failures,
+}
+
+/// One log file, and the lines that are gathered for it.
+struct Slot {
+    file: log_file::LogFile,
+    /// The output that made the slot.
+    opener: usize,
+    text: Vec<u8>,
+    /// Runs of lines in `text`: the output, and how many.
+    lines: Vec<(usize, u64)>,
+    used_at: u64,
+    /// It is past `max_open`. Its lines are gathered like any others, but its file is open only to write them.
+    is_transient: bool,
+    /// The lines that wait for it, oldest first.
+    backlogs: Vec<waiting::Backlog>,
+}
+
+/// What became of the lines of a text that were not written.
+#[derive(Clone, Copy, PartialEq)]
+enum Unwritten {
+    Diverted,
+    Dropped,
 }
 
 impl Files {
-    pub fn new(child: &mut ChildContext, outputs: &[&Output]) -> Result<Self> {
-        let (writer, Predecessor { progress: resume, is_from_earlier_run }) = Writer::new(child, outputs)?;
-        let inherit = |output: &&Output| {
-            let [unreleased, skipped, dropped] =
-                [CounterKind::Unreleased, CounterKind::Skipped, CounterKind::OutputDropped]
-                    .map(|kind| child.link.page.counter(kind, &output.name));
-            Inherited { counted: unreleased.get(), unreleased, skipped, dropped }
-        };
-        let inherited = outputs.iter().map(inherit).collect();
-        let renderers: Vec<_> = outputs.iter().map(|output| Renderer::new(output, child)).collect();
-        let compressing = (0..renderers.len()).filter(|&index| renderers[index].compresses_repeats()).collect();
-        let sorter = Sorter::new(child, outputs, outputs.iter().map(|output| Route::to(*output)).collect());
-        Ok(Files { renderers, sorter, compressing, writer, resume, is_from_earlier_run, has_gap: false, inherited })
-    }
-
-    /// The predecessor has written lines of the records before this, though it may not have released them.
-    pub fn predecessors_mark(&self) -> Option<SourceOffset> {
-        let Progress { mark, outputs } = self.resume?;
-        Some(SourceOffset { position: if outputs > 0 { mark.position.next() } else { mark.position }, ..mark })
-    }
-
-    /// The lines are safe by the time that [`Files::flush`] returns. `queue` is a place among the assignment's.
-    pub fn add(&mut self, queue: Option<usize>, delivery: &Delivery) {
-        let source = delivery.source;
-        let resume = self.resume.filter(|resume| resume.mark.source == source);
-        self.has_gap |= delivery.frame.records.is_empty() && resume.is_some();
-        self.sorter.sort(
-            queue,
-            delivery,
-            #[inline(always)]
-            |position, rank, output, record| {
-                if resume.is_some_and(|resume| (position, rank) < (resume.mark.position, resume.outputs)) {
-                    let Inherited { counted, skipped, unreleased, .. } = &mut self.inherited[output];
-                    if *counted == 0 && self.is_from_earlier_run {
-                        skipped.add(1);
-                        unreleased.add(self.writer.take_unreleased_earlier(output, 1));
-                    }
-                    return *counted = counted.saturating_sub(1);
-                }
-                self.writer.progress = Some(Progress { mark: SourceOffset { source, position }, outputs: rank });
-                self.renderers[output].render(
-                    record,
-                    #[inline(always)]
-                    |record, formatter| self.writer.write(output, record, formatter),
-                );
-            },
-        );
-        self.writer.progress =
-            Some(Progress { mark: SourceOffset { source, position: delivery.frame.end }, outputs: 0 });
-        if resume.is_some_and(|resume| delivery.frame.end <= resume.mark.position) {
-            self.writer.progress = None;
-        } else if resume.is_some() {
-            self.resume = None;
+    /// Returns the number of records that it took.
+    pub fn step(&mut self, queues: &mut InQueues) -> usize {
+        self.tick();
+        let Some(next) = queues.next_queue().filter(|_| !self.is_blocked()) else { return 0 };
+        // The journal has one checkpoint, so what that covers is released before any other queue is written from.
+        let queue = self.queue_behind(queues).unwrap_or(next);
+        let assigned = queues.place(queue);
+        let (records, end) = queues.take_turn(queue, GATHER_BYTES, |delivery| self.format(Some(assigned), delivery));
+        self.writer.commit();
+        if let Some(end) = end.filter(|_| !self.writer.has_given_up) {
+            queues.release(queue, end);
+            let is_behind = self.queue_behind(queues).is_some();
+            self.writer.unreleased.release(is_behind, &self.writer.journal);
         }
-    }
-
-    /// A release counts as dropped what is missing from a queue, though its lines may have been counted already.
-    /// `is_behind` says that records before the predecessor's mark are yet to be read.
-    pub fn note_release(&mut self, is_behind: bool) {
-        for (place, output) in self.inherited.iter_mut().enumerate() {
-            let mut earlier = 0;
-            if !is_behind && self.has_gap {
-                let saved = output.dropped.get().min(output.counted);
-                earlier = self.writer.take_unreleased_earlier(place, output.dropped.get() - saved);
-                output.dropped.subtract(saved + earlier);
-                output.skipped.add(earlier);
-                output.counted -= saved;
-            } else if !is_behind {
-                output.counted = 0;
-                earlier = self.writer.take_unreleased_earlier(place, u64::MAX);
-            }
-            if earlier > 0 || output.unreleased.get() != output.counted {
-                output.note_release(&self.writer, place);
-            }
-        }
-        self.has_gap = self.has_gap
-            && (self.inherited.iter().any(|output| output.counted > 0) || self.writer.has_unreleased_earlier());
+        records
     }
 
     pub fn is_blocked(&self) -> bool {
         self.writer.is_blocked
     }
 
-    pub fn has_given_up(&self) -> bool {
-        self.writer.has_given_up
+    /// The queue that still has records whose lines the predecessor wrote.
+    fn queue_behind(&self, queues: &InQueues) -> Option<usize> {
+        let Checkpoint { offset, outputs } = self.resume?;
+        let position = if outputs > 0 { offset.position.next() } else { offset.position };
+        queues.queue_behind(SourceOffset { position, ..offset })
     }
 
-    pub fn flush(&mut self) {
-        self.writer.commit();
-    }
-
-    pub fn tick(&mut self) {
-        self.flush_repeats(false);
-        self.writer.tick();
-    }
-
-    pub fn register(&self, poll: &mut PollSet) {
-        self.compressing.iter().for_each(|&output| self.renderers[output].register(poll));
-        self.writer.register(poll);
-    }
-
-    pub fn handle(&mut self, order: &Received) {
-        self.writer.handle(order);
-    }
-
-    /// Writes what has been held back.
-    pub fn finish(&mut self) {
-        self.flush_repeats(true);
-        self.writer.restore_deleted();
-    }
-
-    fn flush_repeats(&mut self, at_end: bool) {
-        for &output in &self.compressing {
-            self.renderers[output]
-                .flush_repeats(at_end, |record, formatter| self.writer.write(output, record, formatter));
-        }
-        self.writer.commit();
-        if !self.writer.has_given_up {
-            // No release follows these lines.
-            self.compressing.iter().for_each(|&output| self.inherited[output].note_release(&self.writer, output));
+    /// Makes lines of a frame's records, except those that the predecessor wrote.
+    fn format(&mut self, queue: Option<usize>, delivery: &Delivery) {
+        let (source, end) = (delivery.source, delivery.frame.end);
+        let checkpoint = |position, outputs| Some(Checkpoint { offset: SourceOffset { source, position }, outputs });
+        let resume = self.resume.filter(|resume| resume.offset.source == source);
+        self.writer.unreleased.has_gap |= delivery.frame.records.is_empty() && resume.is_some();
+        self.demux.split(
+            queue,
+            delivery,
+            #[inline(always)]
+            |position, rank, output, record| {
+                if resume.is_some_and(|resume| (position, rank) < (resume.offset.position, resume.outputs)) {
+                    return self.writer.unreleased.skip(output);
+                }
+                self.writer.checkpoint = checkpoint(position, rank);
+                self.renderers[output].render(
+                    record,
+                    #[inline(always)]
+                    |record, formatter| self.writer.add_line(output, record, formatter),
+                );
+            },
+        );
+        self.writer.checkpoint = checkpoint(end, 0);
+        if resume.is_some_and(|resume| end <= resume.offset.position) {
+            self.writer.checkpoint = None;
+        } else if resume.is_some() {
+            self.resume = None;
         }
     }
 }
 
-impl Inherited {
-    fn note_release(&self, writer: &Writer, place: usize) {
-        self.unreleased.set(self.counted);
-        writer.note_unreleased(place);
+impl Writer {
+    /// Adds a line. If it does not fit the journal, what came before it is committed first.
+    #[inline(always)]
+    fn add_line(&mut self, output: usize, record: &Record, formatter: &mut Formatter) {
+        let index = match self.outputs[output].fixed_slot {
+            Some(index) => index,
+            None => self.dynamic_slot(output, record),
+        };
+        if self.slots[index].text.is_empty() {
+            self.begin_piece(index);
+        }
+        let Slot { text, file, lines, .. } = &mut self.slots[index];
+        let start = text.len();
+        formatter.write(record, text);
+        text.push(b'\n');
+        let length = text.len() - start;
+        if file.settings.max_size.is_some_and(|most| length as u64 > most) {
+            return self.drop_line(output, index, start);
+        }
+        self.pending_bytes += length;
+        match lines.last_mut() {
+            Some((last, count)) if *last == output => *count += 1,
+            _ => self.begin_run(index, output),
+        }
+        if self.pending_bytes > self.capacity {
+            self.carry_over(index, output, start);
+        }
+    }
+
+    /// Puts the pending lines into the journal, and then into their files.
+    fn commit(&mut self) {
+        let checkpoint = self.checkpoint.take();
+        let mut pending = std::mem::take(&mut self.pending);
+        pending.retain(|&index| !self.slots[index].text.is_empty());
+        if !pending.is_empty() && !self.has_given_up {
+            let add = |slot: &Slot| {
+                Some(self.journal.as_mut()?.add(&slot.runs(&self.outputs, 0), &slot.file.path, &slot.text))
+            };
+            let pieces: Vec<_> = pending.iter().map(|&index| &self.slots[index]).map(add).collect();
+            self.journal.iter_mut().for_each(|journal| journal.commit(checkpoint));
+            for (&index, piece) in pending.iter().zip(pieces) {
+                self.write_slot(index, WriteProgress::default(), piece);
+            }
+            self.clear_journal();
+            self.commits += 1;
+        }
+        pending.drain(..).for_each(|index| self.empty(index));
+        (self.pending, self.pending_bytes) = (pending, 0);
+    }
+
+    /// Writes a slot's text from `progress` on, or has it wait, and counts its lines.
+    fn write_slot(&mut self, index: usize, mut progress: WriteProgress, piece: Option<Piece>) {
+        while !self.has_given_up {
+            let mut fault = None;
+            if self.slots[index].backlogs.is_empty() {
+                self.make_room_to_open(index);
+                let (slot, journal) = (&mut self.slots[index], self.journal.as_ref().zip(piece));
+                let mut save = |now| journal.iter().for_each(|(journal, piece)| journal.save_progress(*piece, now));
+                fault = slot.file.append(&slot.text, &mut progress, &mut save).err();
+                if fault.is_none() {
+                    self.count(index, progress, Unwritten::Dropped, piece);
+                    return self.report_recovery(index);
+                }
+            }
+            if let Some(rest) = self.divert_or_drop(index, progress, fault, piece) {
+                return self.count(index, progress, rest, piece);
+            }
+        }
+    }
+
+    /// Counts a slot's lines, of which those before `progress` are written.
+    fn count(&mut self, index: usize, progress: WriteProgress, rest: Unwritten, piece: Option<Piece>) {
+        let slot = &mut self.slots[index];
+        let mut whole =
+            if progress.done == slot.text.len() { u64::MAX } else { count_lines(&slot.text[..progress.done]) };
+        for &(output, lines) in &slot.lines {
+            self.unreleased.add(output, piece.map_or(0, |_| lines));
+            let (output, written) = (&self.outputs[output], lines.min(whole));
+            if rest == Unwritten::Diverted { &output.diverted } else { &output.dropped }.add(lines - written);
+            output.written.add(written);
+            whole -= written;
+        }
+        // A kill just here would have the lines counted twice. The other way round, it would hide their loss.
+        self.journal.iter().zip(piece).for_each(|(journal, piece)| journal.end(piece));
+        if slot.is_transient {
+            slot.file.close();
+        }
+        for &(output, _) in &self.slots[index].lines {
+            self.unreleased.store(output, &self.journal);
+            if rest == Unwritten::Diverted {
+                self.store_waiting(output);
+            }
+        }
+        self.link.beat();
+    }
+
+    fn begin_piece(&mut self, index: usize) {
+        let slot = &mut self.slots[index];
+        (slot.text, slot.used_at) = (self.spare_buffers.pop().unwrap_or_default(), self.commits);
+        self.pending.push(index);
+        self.pending_bytes += piece_overhead(&slot.file.path);
+    }
+
+    /// With its first line.
+    fn begin_run(&mut self, index: usize, output: usize) {
+        self.slots[index].lines.push((output, 1));
+        self.pending_bytes += run_bytes(&self.outputs[output].name);
+    }
+
+    /// For a line that even an empty file has no room for.
+    #[cold]
+    fn drop_line(&mut self, output: usize, index: usize, start: usize) {
+        self.slots[index].text.truncate(start);
+        self.pending.pop_if(|_| start == 0);
+        let FileOutput { name, dropped, .. } = &self.outputs[output];
+        let most = self.slots[index].file.settings.max_size.unwrap_or_default();
+        dropped.add(1);
+        let error = format!("a line that is longer than the whole `max_size` ({most} bytes) is dropped");
+        self.link.note_error(name, error);
+    }
+
+    /// Commits all but the line that starts at `start`.
+    #[cold]
+    fn carry_over(&mut self, index: usize, output: usize, start: usize) {
+        let line = self.slots[index].text.split_off(start);
+        self.slots[index].lines.pop_if(|(_, count)| {
+            *count -= 1;
+            *count == 0
+        });
+        self.commit();
+        self.begin_piece(index);
+        self.begin_run(index, output);
+        self.slots[index].text.extend_from_slice(&line);
+        self.pending_bytes += line.len();
+        if self.pending_bytes > self.capacity {
+            // Only a template can make a line so long. It is written whole, at the price of a repeat after a kill.
+            self.write_slot(index, WriteProgress::default(), None);
+            self.empty(index);
+            (self.pending, self.pending_bytes) = (Vec::new(), 0);
+        }
+    }
+
+    fn empty(&mut self, index: usize) {
+        let mut buffer = std::mem::take(&mut self.slots[index].text);
+        self.slots[index].lines.clear();
+        if self.spare_buffers.len() < SPARE_BUFFERS {
+            buffer.clear();
+            self.spare_buffers.push(buffer);
+        }
+    }
+
+    fn clear_journal(&mut self) {
+        self.journal.iter_mut().filter(|_| !self.has_given_up).for_each(Journal::clear);
+    }
+}
+
+impl Slot {
+    /// Its runs as they are stored, without the first `written` lines.
+    fn runs(&self, outputs: &[FileOutput], mut written: u64) -> Vec<u8> {
+        encode_runs(self.lines.iter().map(|&(output, lines)| {
+            let skipped = lines.min(written);
+            written -= skipped;
+            (&*outputs[output].name, lines - skipped)
+        }))
     }
 }

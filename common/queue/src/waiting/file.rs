@@ -4,7 +4,7 @@
 //! 0            8                                8192
 //! | "RLWAIT01" | a frame with `State` in JSON | a frame for each piece | …
 //! ```
-//! Frames are those of a spool. A piece's has its runs, a NUL and its path in place of shares. Writing the state is the
+//! Frames are those of a spool. A piece's has its runs, a NUL and its path instead of shares. Writing the state is the
 //! one step that adds a piece or takes one away.
 
 use std::collections::BTreeMap;
@@ -12,16 +12,18 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use crate::MAX_FRAME_BYTES;
-use crate::spool::frames::{self, FIRST_FRAME, Located, Version, read_up_to};
 use serde::{Deserialize, Serialize};
 
-use super::piece::{Place, PlaceKeeper, read_runs};
+use super::piece::{Begun, WriteProgress, read_runs};
+use crate::MAX_FRAME_BYTES;
+use crate::spool::frames::{self, FIRST_FRAME, Located, Version, read_up_to};
 
 const FORMAT: &[u8; 8] = b"RLWAIT01";
 const FIRST_PIECE: u64 = 8192;
 
 pub type LinesByOutput = BTreeMap<String, u64>;
+/// Identifies a piece of the journal.
+pub type Tag = [u64; 3];
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct State {
@@ -31,11 +33,12 @@ pub struct State {
     next: u64,
     end: u64,
     /// In the first piece.
-    pub place: Place,
+    #[serde(rename = "place")]
+    pub progress: WriteProgress,
     pub lines: LinesByOutput,
     /// The journal's tag for the piece that was added last, and the lines of the one that was written last.
     /// They tell a successor what its predecessor had done and not yet counted.
-    pub last_added: Option<[u64; 3]>,
+    pub last_added: Option<Tag>,
     pub last_written: LinesByOutput,
 }
 
@@ -90,14 +93,14 @@ impl State {
 }
 
 impl WaitingFile<'_> {
-    /// `place` says how much of the text is in the log already, which only the first piece can have.
+    /// `begun` is for a text whose first line is torn in the log, which only the first piece can be.
     pub fn add(
         &mut self,
         runs: &[u8],
         path: &[u8],
         text: &[u8],
-        place: Place,
-        tag: Option<[u64; 3]>,
+        begun: Option<Begun>,
+        tag: Option<Tag>,
     ) -> io::Result<()> {
         let too_long = || io::Error::other("a line is too long to wait");
         let lines = read_runs(runs, text).filter(|_| text.len() <= MAX_FRAME_BYTES).ok_or_else(too_long)?;
@@ -108,7 +111,7 @@ impl WaitingFile<'_> {
             self.save(self.state.clone())?;
         }
         if state.next == state.end {
-            state.place = place;
+            state.progress = WriteProgress { done: 0, begun };
         }
         let label = [runs, b"\0", path].concat();
         let frame = [&frames::header(state.end, 0, 1, &label, text), &label[..], text].concat();
@@ -122,20 +125,20 @@ impl WaitingFile<'_> {
     pub fn first(&mut self) -> io::Result<Option<WaitingPiece>> {
         let piece = read_piece(self.file, self.state.next, self.state.end)?;
         if let Some(piece) = piece.as_ref().filter(|piece| piece.frame.offset != self.state.next) {
-            (self.state.next, self.state.place) = (piece.frame.offset, Place::default());
+            (self.state.next, self.state.progress) = (piece.frame.offset, WriteProgress::default());
         }
         Ok(piece)
     }
 
     /// Takes away the first piece, and returns its lines.
-    pub fn pass(&mut self, piece: WaitingPiece) -> LinesByOutput {
+    pub fn remove_first(&mut self, piece: WaitingPiece) -> LinesByOutput {
         let mut written = LinesByOutput::new();
         for (output, lines) in piece.runs {
             self.state.lines.entry(output.clone()).and_modify(|left| *left = left.saturating_sub(lines));
             *written.entry(output).or_default() += lines;
         }
         (self.state.next, self.state.last_written) = (piece.frame.end(), written.clone());
-        self.keep(Place::default());
+        self.save_progress(WriteProgress::default());
         written
     }
 
@@ -147,11 +150,9 @@ impl WaitingFile<'_> {
         }
         self.file.write_all_at(&frame, FIRST_FRAME).map(|()| *self.state = state)
     }
-}
 
-impl PlaceKeeper for WaitingFile<'_> {
-    fn keep(&mut self, place: Place) {
-        self.state.place = place;
+    pub fn save_progress(&mut self, progress: WriteProgress) {
+        self.state.progress = progress;
         // Delivery must go on even so, since it frees the room. Only a successor would notice, by repeating lines.
         let _ = self.save(self.state.clone());
     }
@@ -164,9 +165,9 @@ pub fn waiting_since(file: &File) -> Option<i64> {
 
 /// Calls `each` with the lines of every piece that waits in a file.
 pub fn each_waiting(file: &File, mut each: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
-    let Some((State { mut next, end, mut place, .. }, _)) = State::read(file)? else { return Ok(()) };
+    let Some((State { mut next, end, mut progress, .. }, _)) = State::read(file)? else { return Ok(()) };
     while let Some(piece) = read_piece(file, next, end)? {
-        each(piece.text.get(std::mem::take(&mut place).done..).unwrap_or_default())?;
+        each(piece.text.get(std::mem::take(&mut progress).done..).unwrap_or_default())?;
         next = piece.frame.end();
     }
     Ok(())

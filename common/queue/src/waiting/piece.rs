@@ -1,13 +1,12 @@
-//! Some lines for one file: whose they are, and how far their writing has got.
-
-use serde::{Deserialize, Serialize};
+//! A piece is some lines for one file. This says which outputs they belong to, and how far their writing has got.
 
 use ringlog_sys::files::FileIdentity;
+use serde::{Deserialize, Serialize};
 
 /// How much of a text is in its file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Place {
-    /// These are whole lines.
+pub struct WriteProgress {
+    /// In bytes, up to the end of a line.
     pub done: usize,
     pub begun: Option<Begun>,
 }
@@ -22,18 +21,13 @@ pub struct Begun {
     pub written: Option<usize>,
 }
 
-/// Keeps a place where a successor finds it.
-pub trait PlaceKeeper {
-    fn keep(&mut self, place: Place);
-}
-
 /// The runs of a text's lines, as they are stored: a line for each, with its output's name, a space, and its length.
-pub fn write_runs<'a>(runs: impl Iterator<Item = (&'a str, u64)>, out: &mut Vec<u8>) {
+pub fn encode_runs<'a>(runs: impl Iterator<Item = (&'a str, u64)>) -> Vec<u8> {
+    let mut stored = Vec::with_capacity(64);
     for (output, lines) in runs {
-        for part in [output, " ", itoa::Buffer::new().format(lines), "\n"] {
-            out.extend_from_slice(part.as_bytes());
-        }
+        stored.extend([output, " ", itoa::Buffer::new().format(lines), "\n"].into_iter().flat_map(str::bytes));
     }
+    stored
 }
 
 /// The most that one run adds.

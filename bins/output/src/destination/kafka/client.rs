@@ -1,4 +1,4 @@
-//! librdkafka's producer: its settings, its secrets, and what its threads have to say.
+//! librdkafka's producer: its settings, its secrets, and the events from its threads.
 
 use std::io::Read;
 use std::path::PathBuf;
@@ -19,67 +19,64 @@ use ringlog_ipc::Request;
 const MAX_SECRET_BYTES: u64 = 4 << 20;
 
 pub struct Client {
-    producer: ThreadedProducer<Inbox>,
+    producer: ThreadedProducer<Events>,
     pub secrets: Secrets,
 }
 
 /// librdkafka's settings whose values come from files.
-#[derive(PartialEq)]
-pub struct Secrets(Vec<(&'static str, String)>);
+pub type Secrets = Vec<(&'static str, String)>;
 
 pub enum Event {
     /// With the line's number.
     Delivered(usize),
     Refused(usize, Code),
     /// The client keeps trying.
-    Trouble(String),
+    Outage(String),
     /// Of one broker, which is no outage while there are others.
-    Setback(String),
+    BrokerError(String),
     AllDown,
     /// Comes every two seconds while some broker is connected.
     SomeUp,
     Fatal(String),
 }
 
-struct Inbox {
+struct Events {
     events: Mutex<Vec<Event>>,
     waker: Waker,
 }
 
-impl Secrets {
-    pub fn read(link: &Link, target: &KafkaTarget) -> Result<Self> {
-        let read = |request: Request, what: String| -> Result<String> {
-            let mut text = String::new();
-            let opened = link.call_for_file::<()>(request);
-            let length = opened.and_then(|((), file)| file.take(MAX_SECRET_BYTES).read_to_string(&mut text));
-            length.with_context(|| format!("cannot read {what}"))?;
-            Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
-        };
-        let file = |path: &PathBuf| read(Request::OpenSecret(path.clone()), path.display().to_string());
-        let mut secrets = Vec::new();
-        if let Some(tls) = &target.tls {
-            let system = || read(Request::OpenAuthorities, "the system's authorities".to_owned());
-            secrets.push(("ssl.ca.pem", tls.ca.as_ref().map_or_else(system, file)?));
-            for (setting, path) in [("ssl.certificate.pem", &tls.certificate), ("ssl.key.pem", &tls.key)] {
-                secrets.extend(path.as_ref().map(file).transpose()?.map(|text| (setting, text)));
-            }
+pub fn read_secrets(link: &Link, target: &KafkaTarget) -> Result<Secrets> {
+    let read = |request: Request, what: String| -> Result<String> {
+        let mut text = String::new();
+        let opened = link.call_for_file::<()>(request);
+        let length = opened.and_then(|((), file)| file.take(MAX_SECRET_BYTES).read_to_string(&mut text));
+        length.with_context(|| format!("cannot read {what}"))?;
+        Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+    };
+    let file = |path: &PathBuf| read(Request::OpenSecret(path.clone()), path.display().to_string());
+    let mut secrets = Vec::new();
+    if let Some(tls) = &target.tls {
+        let system = || read(Request::OpenAuthorities, "the system's authorities".to_owned());
+        secrets.push(("ssl.ca.pem", tls.ca.as_ref().map_or_else(system, file)?));
+        for (setting, path) in [("ssl.certificate.pem", &tls.certificate), ("ssl.key.pem", &tls.key)] {
+            secrets.extend(path.as_ref().map(file).transpose()?.map(|text| (setting, text)));
         }
-        if let Some(sasl) = &target.sasl {
-            secrets.push(("sasl.password", file(&sasl.password_file)?));
-        }
-        Ok(Secrets(secrets))
     }
+    if let Some(sasl) = &target.sasl {
+        secrets.push(("sasl.password", file(&sasl.password_file)?));
+    }
+    Ok(secrets)
 }
 
 impl Client {
     pub fn new(target: &KafkaTarget, secrets: Secrets, batch_bytes: usize) -> Result<Self> {
         let mut config = settings(target);
         config.set("batch.size", batch_bytes.to_string());
-        for (setting, value) in &secrets.0 {
+        for (setting, value) in &secrets {
             config.set(*setting, value);
         }
-        let inbox = Inbox { events: Mutex::default(), waker: Waker::new()? };
-        let producer = config.create_with_context(inbox).map_err(|error| match error {
+        let events = Events { events: Mutex::default(), waker: Waker::new()? };
+        let producer = config.create_with_context(events).map_err(|error| match error {
             // The error would otherwise quote the value, which may be a secret.
             KafkaError::ClientConfig(_, reason, setting, _) => anyhow::anyhow!("{setting}: {reason}"),
             other => other.into(),
@@ -98,7 +95,7 @@ impl Client {
         self.producer.purge(PurgeConfig::default().queue().non_blocking());
     }
 
-    /// It rings when there are events.
+    /// It is readable when there are events.
     pub fn waker(&self) -> &Waker {
         &self.producer.context().waker
     }
@@ -111,6 +108,19 @@ impl Client {
 
 fn settings(target: &KafkaTarget) -> ClientConfig {
     let brokers: Vec<String> = target.brokers.iter().map(ToString::to_string).collect();
+    let compression = match target.compression {
+        KafkaCompression::Off => "none",
+        KafkaCompression::Gzip => "gzip",
+        KafkaCompression::Snappy => "snappy",
+        KafkaCompression::Lz4 => "lz4",
+        KafkaCompression::Zstd => "zstd",
+    };
+    let protocol = match (&target.sasl, &target.tls) {
+        (None, None) => "plaintext",
+        (None, Some(_)) => "ssl",
+        (Some(_), None) => "sasl_plaintext",
+        (Some(_), Some(_)) => "sasl_ssl",
+    };
     let mut config = ClientConfig::new();
     config
         .set_log_level(RDKafkaLogLevel::Emerg)
@@ -124,34 +134,15 @@ fn settings(target: &KafkaTarget) -> ClientConfig {
         .set("statistics.interval.ms", "2000")
         // The Java client's, so that a key has the same partition whoever produces it.
         .set("partitioner", "murmur2_random")
-        .set(
-            "compression.type",
-            match target.compression {
-                KafkaCompression::Off => "none",
-                KafkaCompression::Gzip => "gzip",
-                KafkaCompression::Snappy => "snappy",
-                KafkaCompression::Lz4 => "lz4",
-                KafkaCompression::Zstd => "zstd",
-            },
-        )
-        .set(
-            "security.protocol",
-            match (&target.sasl, &target.tls) {
-                (None, None) => "plaintext",
-                (None, Some(_)) => "ssl",
-                (Some(_), None) => "sasl_plaintext",
-                (Some(_), Some(_)) => "sasl_ssl",
-            },
-        );
+        .set("compression.type", compression)
+        .set("security.protocol", protocol);
     if let Some(sasl) = &target.sasl {
-        config.set("sasl.username", &sasl.username).set(
-            "sasl.mechanism",
-            match sasl.mechanism {
-                SaslMechanism::Plain => "PLAIN",
-                SaslMechanism::ScramSha256 => "SCRAM-SHA-256",
-                SaslMechanism::ScramSha512 => "SCRAM-SHA-512",
-            },
-        );
+        let mechanism = match sasl.mechanism {
+            SaslMechanism::Plain => "PLAIN",
+            SaslMechanism::ScramSha256 => "SCRAM-SHA-256",
+            SaslMechanism::ScramSha512 => "SCRAM-SHA-512",
+        };
+        config.set("sasl.username", &sasl.username).set("sasl.mechanism", mechanism);
     }
     config
 }
@@ -160,8 +151,8 @@ fn code_of(error: &KafkaError) -> Code {
     error.rdkafka_error_code().unwrap_or(Code::Unknown)
 }
 
-impl Inbox {
-    fn post(&self, event: Event) {
+impl Events {
+    fn push(&self, event: Event) {
         let mut events = self.events.lock().unwrap_or_else(PoisonError::into_inner);
         if events.is_empty() {
             self.waker.wake();
@@ -170,29 +161,29 @@ impl Inbox {
     }
 }
 
-impl ClientContext for Inbox {
+impl ClientContext for Events {
     fn stats(&self, statistics: Statistics) {
         if statistics.brokers.values().any(|broker| broker.state == "UP") {
-            self.post(Event::SomeUp);
+            self.push(Event::SomeUp);
         }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        self.post(match code_of(&error) {
+        self.push(match code_of(&error) {
             Code::Fatal => Event::Fatal(reason.to_owned()),
-            Code::Authentication | Code::SSL => Event::Trouble(reason.to_owned()),
+            Code::Authentication | Code::SSL => Event::Outage(reason.to_owned()),
             // Its text is only a count, which another thread may have changed already.
             Code::AllBrokersDown => Event::AllDown,
-            _ => Event::Setback(reason.to_owned()),
+            _ => Event::BrokerError(reason.to_owned()),
         });
     }
 }
 
-impl ProducerContext for Inbox {
+impl ProducerContext for Events {
     type DeliveryOpaque = usize;
 
     fn delivery(&self, result: &DeliveryResult<'_>, number: usize) {
-        self.post(match result {
+        self.push(match result {
             Ok(_) => Event::Delivered(number),
             Err((error, _)) => Event::Refused(number, code_of(error)),
         });

@@ -6,15 +6,15 @@ use std::collections::{HashSet, VecDeque};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
 use rdkafka::types::RDKafkaErrorCode as Code;
-use ringlog_plan::{self as plan, KafkaTarget, Output};
+use ringlog_plan::KafkaTarget;
 use ringlog_sys::poll::PollSet;
 use ringlog_syslog::{Format, Formatter, Record, Template};
 
-use super::{Destination, State};
-use client::{Client, Event, Secrets};
-use ringlog_child::{ChildContext, Link, Received};
+use super::driver::{Counts, Driver, Properties};
+use super::status::Status;
+use client::{Client, Event, read_secrets};
+use ringlog_child::{ChildContext, Received};
 use ringlog_ipc::{OutputState, ToChild};
 use ringlog_sys::clock::Backoff;
 
@@ -29,18 +29,16 @@ const BATCH_BYTES: usize = 1_000_000;
 const MAX_CAUSES: usize = 8;
 
 struct Kafka {
-    name: String,
-    link: Rc<Link>,
-    state: Rc<State>,
+    status: Rc<Status>,
     target: KafkaTarget,
     topic: Formatter,
     key: Option<Formatter>,
     topics: HashSet<String>,
     client: Option<Client>,
     retry: Backoff,
-    complaints: Backoff,
+    log_backoff: Backoff,
     /// The lines from number `settled` on.
-    window: VecDeque<Line>,
+    window: VecDeque<Message>,
     window_bytes: usize,
     /// How many of the window's lines the client has been given.
     given: usize,
@@ -50,43 +48,40 @@ struct Kafka {
     batch_bytes: usize,
     /// Set once a batch is refused, until all reports are in: the lines that were in batches too large.
     recalled: Option<Vec<usize>>,
-    settled: u64,
+    settled: usize,
     abandoned: u64,
     reachable: bool,
     /// The latest since a delivery.
-    setback: Option<String>,
+    broker_error: Option<String>,
     /// All brokers are down, and librdkafka has not said why.
     unexplained: bool,
     /// The causes that this outage has logged.
     causes: Vec<String>,
-    /// A broker was up at the last look, with no trouble since.
+    /// A broker was up at the last look, with no error since.
     seen_up: bool,
-    /// When to stop waiting for reports, once there is an order to drain.
+    /// When to stop waiting for reports, once there is a command to drain.
     give_up_at: Option<Instant>,
     winding_down: bool,
 }
 
-struct Line {
+struct Message {
     topic: String,
     key: Option<Vec<u8>>,
     text: Vec<u8>,
     done: bool,
 }
 
-pub fn open(child: &mut ChildContext, output: &Output, state: Rc<State>) -> Result<Box<dyn Destination>> {
-    let plan::Destination::Kafka(target) = &output.to else { anyhow::bail!("output {} is not Kafka", output.name) };
+pub fn open(child: &ChildContext, target: &KafkaTarget, status: Rc<Status>) -> Box<dyn Driver> {
     let formatter = |template: &Template| Formatter::new(&Format::Template(template.clone()), child.zone.clone());
-    Ok(Box::new(Kafka {
-        name: output.name.clone(),
-        link: child.link.clone(),
-        state,
+    Box::new(Kafka {
+        status,
         target: target.clone(),
         topic: formatter(&target.topic),
         key: target.key.as_ref().map(formatter),
         topics: HashSet::new(),
         client: None,
         retry: Backoff::new(Duration::from_millis(100), Duration::from_secs(30)),
-        complaints: Backoff::new(Duration::from_secs(5), Duration::from_secs(600)),
+        log_backoff: Backoff::new(Duration::from_secs(5), Duration::from_secs(600)),
         window: VecDeque::new(),
         window_bytes: 0,
         given: 0,
@@ -96,18 +91,18 @@ pub fn open(child: &mut ChildContext, output: &Output, state: Rc<State>) -> Resu
         settled: 0,
         abandoned: 0,
         reachable: true,
-        setback: None,
+        broker_error: None,
         unexplained: false,
         causes: Vec::new(),
         seen_up: false,
         give_up_at: None,
         winding_down: false,
-    }))
+    })
 }
 
 impl Kafka {
     fn connect(&mut self) {
-        let secrets = Secrets::read(&self.link, &self.target);
+        let secrets = read_secrets(&self.status.link, &self.target);
         match secrets.and_then(|secrets| Client::new(&self.target, secrets, self.batch_bytes)) {
             Ok(client) => self.client = Some(client),
             Err(error) => self.start_over(&format!("{error:#}")),
@@ -116,20 +111,20 @@ impl Kafka {
 
     /// Gives every unsettled line to a new client, in order, after a delay.
     fn start_over(&mut self, reason: &str) {
-        self.note_trouble(reason);
+        self.note_outage(reason);
         self.disconnect();
         self.retry.fail();
     }
 
     fn disconnect(&mut self) {
-        self.link.slowly(|| self.client = None);
+        self.status.link.slowly(|| self.client = None);
         (self.given, self.awaited, self.recalled) = (0, 0, None);
     }
 
-    /// The first reason of an outage is the telling one; "all brokers are down" follows it.
-    fn note_trouble(&mut self, reason: &str) {
+    /// The first reason of an outage is the useful one; "all brokers are down" follows it.
+    fn note_outage(&mut self, reason: &str) {
         if std::mem::replace(&mut self.reachable, false) | std::mem::take(&mut self.unexplained) {
-            self.state.set(OutputState::Unreachable, Some(reason.to_owned()));
+            self.status.set(OutputState::Unreachable, Some(reason.to_owned()));
             self.causes.clear();
         }
         self.log_cause(reason);
@@ -142,19 +137,18 @@ impl Kafka {
         self.seen_up = false;
         if self.causes.len() < MAX_CAUSES && self.causes.iter().all(|known| known != cause) {
             self.causes.push(cause.to_owned());
-            tracing::warn!("output {}: {reason}; its records wait in its queue", self.name);
+            tracing::warn!("output {}: {reason}; its records wait in its queue", self.status.output);
         }
     }
 
     fn note_all_down(&mut self) {
         self.seen_up = false;
-        match self.setback.take() {
-            Some(reason) => self.note_trouble(&format!("all brokers are down: {reason}")),
+        match self.broker_error.take() {
+            Some(reason) => self.note_outage(&format!("all brokers are down: {reason}")),
             // librdkafka reports no error for a connection that the broker closes.
             None if self.reachable => {
-                self.note_trouble(
-                    "all brokers are down: they close their connections (if it lasts, check `tls` and `sasl`)",
-                );
+                let reason = "all brokers are down: they close their connections (if it lasts, check `tls` and `sasl`)";
+                self.note_outage(reason);
                 self.unexplained = true;
             }
             None => {}
@@ -162,20 +156,21 @@ impl Kafka {
     }
 
     fn note_recovery(&mut self) {
-        (self.setback, self.unexplained) = (None, false);
+        (self.broker_error, self.unexplained) = (None, false);
         self.retry.reset();
         if !std::mem::replace(&mut self.reachable, true) {
-            self.state.set(OutputState::Ok, None);
-            tracing::info!("output {}: delivering again", self.name);
+            self.status.set(OutputState::Ok, None);
+            tracing::info!("output {}: delivering again", self.status.output);
         }
     }
 
     fn abandon(&mut self, index: usize, reason: &str) {
         self.window[index].done = true;
         self.abandoned += 1;
-        if self.complaints.is_over() {
-            self.complaints.fail();
-            tracing::error!("output {}: dropping records for topic {}: {reason}", self.name, self.window[index].topic);
+        if self.log_backoff.is_over() {
+            self.log_backoff.fail();
+            let (output, topic) = (&self.status.output, &self.window[index].topic);
+            tracing::error!("output {output}: dropping records for topic {topic}: {reason}");
         }
     }
 
@@ -191,20 +186,21 @@ impl Kafka {
         if let (None, Some(client)) = (&self.recalled, &self.client) {
             client.recall();
         }
-        self.recalled.get_or_insert_default().extend(is_too_large.then_some(self.settled as usize + index));
+        self.recalled.get_or_insert_default().extend(is_too_large.then_some(self.settled + index));
     }
 
     /// Gives the recalled lines again, in smaller batches if size was the fault.
     fn resend(&mut self, too_large: &[usize]) {
         self.given = 0;
-        let indexes: Vec<usize> = too_large.iter().map(|number| number - self.settled as usize).collect();
+        let indexes: Vec<usize> = too_large.iter().map(|number| number - self.settled).collect();
         match indexes[..] {
             [] => {}
             [alone] => self.abandon(alone, &Code::MessageSizeTooLarge.to_string()),
             _ => {
                 let bytes: usize = indexes.iter().map(|&index| self.window[index].text.len()).sum();
                 self.batch_bytes = (self.batch_bytes.min(bytes) / 2).max(1);
-                tracing::info!("output {}: a batch was too large; the next have {} bytes", self.name, self.batch_bytes);
+                let output = &self.status.output;
+                tracing::info!("output {output}: a batch was too large; the next have {} bytes", self.batch_bytes);
                 self.disconnect();
             }
         }
@@ -230,17 +226,17 @@ impl Kafka {
             }
             match event {
                 Event::Delivered(number) => {
-                    self.window[number - self.settled as usize].done = true;
+                    self.window[number - self.settled].done = true;
                     self.note_recovery();
                 }
                 _ if self.client.is_none() => {}
-                Event::Refused(number, code) => self.note_report_of_refusal(number - self.settled as usize, code),
-                Event::Trouble(reason) => self.note_trouble(&reason),
-                Event::Setback(reason) => {
+                Event::Refused(number, code) => self.note_report_of_refusal(number - self.settled, code),
+                Event::Outage(reason) => self.note_outage(&reason),
+                Event::BrokerError(reason) => {
                     if !self.reachable && !self.unexplained {
                         self.log_cause(&reason);
                     }
-                    self.setback = Some(reason);
+                    self.broker_error = Some(reason);
                     if self.unexplained {
                         self.note_all_down();
                     }
@@ -264,7 +260,7 @@ impl Kafka {
             if line.done {
                 continue;
             }
-            match client.send(self.settled as usize + index, &line.topic, line.key.as_deref(), &line.text) {
+            match client.send(self.settled + index, &line.topic, line.key.as_deref(), &line.text) {
                 Ok(()) => self.awaited += 1,
                 Err(code) => self.note_refusal(index, code),
             }
@@ -272,7 +268,11 @@ impl Kafka {
     }
 }
 
-impl Destination for Kafka {
+impl Driver for Kafka {
+    fn properties(&self) -> Properties {
+        Properties::default()
+    }
+
     fn has_room(&self) -> bool {
         self.window.len() < WINDOW_LINES && self.window_bytes < WINDOW_BYTES
     }
@@ -287,14 +287,14 @@ impl Destination for Kafka {
         let is_allowed =
             self.topics.contains(&topic) || (self.topics.len() < MAX_TOPICS && self.topics.insert(topic.clone()));
         self.window_bytes += line.len();
-        self.window.push_back(Line { topic, key, text: line.to_vec(), done: false });
+        self.window.push_back(Message { topic, key, text: line.to_vec(), done: false });
         if !is_allowed {
             self.abandon(self.window.len() - 1, &format!("the output has used {MAX_TOPICS} topics already"));
         }
     }
 
     fn advance(&mut self) {
-        if let (None, Some(drain)) = (self.give_up_at, self.link.page.drain_order()) {
+        if let (None, Some(drain)) = (self.give_up_at, self.status.link.page.drain_order()) {
             // Ending the client takes the rest.
             self.give_up_at = Some(Instant::now() + drain.budget.mul_f64(0.7));
         }
@@ -312,12 +312,8 @@ impl Destination for Kafka {
         }
     }
 
-    fn settled(&self) -> u64 {
-        self.settled
-    }
-
-    fn abandoned(&self) -> u64 {
-        self.abandoned
+    fn counts(&self) -> Counts {
+        Counts { settled: self.settled as u64, done_out_of_order: 0, abandoned: self.abandoned }
     }
 
     fn register(&mut self, poll: &mut PollSet) {
@@ -340,7 +336,7 @@ impl Destination for Kafka {
     fn handle(&mut self, received: &Received) {
         // Secrets that cannot be read now leave the working ones in force.
         let has_new_secrets =
-            |client: &Client| Secrets::read(&self.link, &self.target).is_ok_and(|new| new != client.secrets);
+            |client: &Client| read_secrets(&self.status.link, &self.target).is_ok_and(|new| new != client.secrets);
         match received.order {
             ToChild::Reopen if self.client.as_ref().is_some_and(has_new_secrets) => self.disconnect(),
             ToChild::Reopen | ToChild::Retry => {}

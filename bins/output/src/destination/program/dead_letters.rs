@@ -1,4 +1,4 @@
-//! Moves condemned lines to the dead-letter file. Until that works they stay in the queue.
+//! Moves dead lines to the dead-letter file. Until that works they stay in the queue.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ringlog_sys::poll::PollSet;
 
-use super::seat::Table;
+use super::slot::Shared;
 use ringlog_ipc::handlers::HandlerRequest;
 use ringlog_ipc::{Request, Ticket};
 use ringlog_sys::clock::Backoff;
@@ -24,43 +24,37 @@ pub struct DeadLetters {
 
 impl DeadLetters {
     pub fn new() -> Self {
-        DeadLetters {
-            opening: None,
-            backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(60)),
-            reports: Backoff::new(Duration::from_secs(60), Duration::from_secs(3600)),
-            count: 0,
-            error: None,
-        }
+        let backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
+        let reports = Backoff::new(Duration::from_secs(60), Duration::from_secs(3600));
+        DeadLetters { opening: None, backoff, reports, count: 0, error: None }
     }
 
     pub fn is_busy(&self) -> bool {
         self.opening.is_some()
     }
 
-    pub fn register(&self, table: &Table, poll: &mut PollSet) {
-        if !table.lines.condemned().is_empty() && !self.is_busy() {
+    pub fn register(&self, shared: &Shared, poll: &mut PollSet) {
+        if !shared.lines.dead.is_empty() && !self.is_busy() {
             self.backoff.until().into_iter().for_each(|at| poll.until(at));
         }
     }
 
-    pub fn advance(&mut self, table: &mut Table) {
-        let count = table.lines.condemned().len();
+    pub fn advance(&mut self, shared: &mut Shared) {
+        let count = shared.lines.dead.len();
         if count == 0 || !self.backoff.is_over() {
             return;
         }
+        let (link, output, path) = (&shared.status.link, &shared.status.output, shared.target.dead_letters.display());
         // It is opened each time, so that it can be moved away at any moment.
-        let open = || Request::Handler(HandlerRequest::OpenDeadLetters { output: table.output.clone() });
-        let Some(answer) = table.link.answer(*self.opening.get_or_insert_with(|| table.link.ask(open()))) else {
-            return;
-        };
+        let open = || Request::Handler(HandlerRequest::OpenDeadLetters { output: output.clone() });
+        let Some(answer) = link.answer(*self.opening.get_or_insert_with(|| link.ask(open()))) else { return };
         self.opening = None;
-        let (output, path) = (&table.output, table.target.dead_letters.display());
         let appended = answer.and_then(|(damage, file): (Option<String>, _)| {
             if let Some(damage) = damage {
-                table.link.count_damage();
+                link.count_damage();
                 tracing::error!("output {output}: {damage}");
             }
-            append(table, file)
+            append(shared, file)
         });
         match appended {
             Ok(()) => {
@@ -69,7 +63,7 @@ impl DeadLetters {
                     tracing::error!("output {output}: lines that no handler can take are moved to {path}");
                 }
                 self.error = None;
-                table.lines.forget_condemned();
+                shared.lines.forget_dead();
                 self.count += count as u64;
                 self.backoff.reset();
             }
@@ -84,11 +78,11 @@ impl DeadLetters {
     }
 }
 
-fn append(table: &Table, mut file: Vec<OwnedFd>) -> io::Result<()> {
+fn append(shared: &Shared, mut file: Vec<OwnedFd>) -> io::Result<()> {
     let mut file = File::from(file.pop().ok_or(nix::Error::EMFILE)?);
-    let parts: Vec<&[u8]> = table.lines.condemned().iter().flat_map(|&line| [table.lines.text(line), b"\n"]).collect();
+    let parts: Vec<&[u8]> = shared.lines.dead.iter().flat_map(|&line| [shared.lines.text(line), b"\n"]).collect();
     // Some filesystems tell of a full disk only at the sync, which a device such as /dev/null refuses.
-    table.link.slowly(|| {
+    shared.status.link.slowly(|| {
         file.write_all(&parts.concat())?;
         file.sync_data().or_else(|error| if error.kind() == io::ErrorKind::InvalidInput { Ok(()) } else { Err(error) })
     })

@@ -9,29 +9,24 @@ use ringlog_plan::{HandlerProtocol, ProgramTarget};
 use ringlog_sys::poll::{PollSet, Watched};
 use ringlog_sys::socket::unread_bytes;
 
-use super::dialogue::{Dialogue, Event};
+use super::protocol::{Event, ProtocolState};
 
 pub const CLOSED: &str = "closed its pipe";
 
 pub struct Handler {
-    pub dialogue: Dialogue,
+    pub protocol: ProtocolState,
     input: File,
     /// None in the protocol without answers.
     answers: Option<File>,
     timeout: Duration,
     has_answered: bool,
-    started_at: Instant,
+    pub started_at: Instant,
     /// When it last made progress, or last was idle.
     active_at: Instant,
     /// What its pipe held at the last look, in the protocol without answers.
     unread: usize,
-}
-
-/// A handler's places in a [`PollSet`].
-#[derive(Clone, Copy)]
-pub struct Watches {
-    input: Option<Watched>,
-    answers: Option<Watched>,
+    /// Its two pipes in the last [`PollSet`] that it was registered with.
+    polled: (Option<Watched>, Option<Watched>),
 }
 
 impl Handler {
@@ -40,7 +35,7 @@ impl Handler {
         // The kernel leaves out a descriptor for which this process has no room.
         let mut next = || pipes.next().ok_or(nix::Error::EMFILE);
         Ok(Handler {
-            dialogue: Dialogue::new(target),
+            protocol: ProtocolState::new(target),
             input: next()?,
             answers: (target.protocol != HandlerProtocol::Plain).then(next).transpose()?,
             timeout: target.timeout,
@@ -48,11 +43,12 @@ impl Handler {
             started_at: Instant::now(),
             active_at: Instant::now(),
             unread: 0,
+            polled: (None, None),
         })
     }
 
-    pub fn register(&self, poll: &mut PollSet) -> Watches {
-        let busy = !self.dialogue.is_idle();
+    pub fn register(&mut self, poll: &mut PollSet) {
+        let busy = !self.protocol.is_idle();
         if busy {
             poll.until(self.active_at + self.timeout);
         }
@@ -60,45 +56,41 @@ impl Handler {
             // The writing end is never readable, but is reported once the other end has closed.
             (false, _) => Some(poll.readable(&self.input)),
             // One that has closed its input may still answer what it has read.
-            (true, Some(_)) if self.dialogue.sendable().is_empty() => None,
+            (true, Some(_)) if self.protocol.sendable().is_empty() => None,
             (true, _) => Some(poll.writable(&self.input)),
         };
-        Watches { input, answers: self.answers.as_ref().map(|answers| poll.readable(answers)) }
+        self.polled = (input, self.answers.as_ref().map(|answers| poll.readable(answers)));
     }
 
     /// Finds out what it has done. An error says why it must be replaced.
-    pub fn listen(&mut self, poll: &PollSet, at: Watches, now: Instant, events: &mut Vec<Event>) -> Result<(), String> {
-        if self.dialogue.is_idle() {
+    pub fn receive(&mut self, poll: &PollSet, now: Instant, events: &mut Vec<Event>) -> Result<(), String> {
+        if self.protocol.is_idle() {
             self.active_at = now;
         }
-        let stirred = at.input.is_some_and(|input| poll.is_ready(input));
+        let is_input_ready = self.polled.0.is_some_and(|input| poll.is_ready(input));
         let overdue = self.is_overdue(now);
-        match at.answers {
+        match self.polled.1 {
             Some(answers) if poll.is_ready(answers) => self.read_answers(now, events)?,
-            Some(_) if stirred && self.dialogue.is_idle() => return Err(CLOSED.to_owned()),
-            None if stirred || overdue => {
-                let (was_idle, unread) = (self.dialogue.is_idle(), self.unread_now());
-                self.dialogue.note_read(unread, events);
+            Some(_) if is_input_ready && self.protocol.is_idle() => return Err(CLOSED.to_owned()),
+            None if is_input_ready || overdue => {
+                let (was_idle, unread) = (self.protocol.is_idle(), self.unread_now());
+                self.protocol.note_read(unread, events);
                 if std::mem::replace(&mut self.unread, unread) != unread {
                     self.active_at = now;
                 }
                 // A pipe of one page is writable only when it is empty.
-                if stirred && (was_idle || unread > 0) {
+                if is_input_ready && (was_idle || unread > 0) {
                     return Err(CLOSED.to_owned());
                 }
             }
             _ => {}
         }
         if self.is_overdue(now) {
-            let is_mute = self.answers.is_some() && !self.has_answered && self.unread_now() == 0;
+            let never_answered = self.answers.is_some() && !self.has_answered && self.unread_now() == 0;
             let hint = " and never answered (does it flush its output, or need the protocol without answers?)";
-            return Err(format!("made no progress for {:?}{}", self.timeout, if is_mute { hint } else { "" }));
+            return Err(format!("made no progress for {:?}{}", self.timeout, if never_answered { hint } else { "" }));
         }
         Ok(())
-    }
-
-    pub fn ready_since(&self) -> Option<Instant> {
-        self.dialogue.is_idle().then_some(self.started_at)
     }
 
     pub fn is_overdue(&self, now: Instant) -> bool {
@@ -109,7 +101,7 @@ impl Handler {
         let mut buffer = [0; 4096];
         match self.answers.as_mut().map_or(Ok(0), |answers| answers.read(&mut buffer)) {
             Ok(length @ 1..) => {
-                if self.dialogue.hear(&buffer[..length], events)? {
+                if self.protocol.receive(&buffer[..length], events)? {
                     (self.active_at, self.has_answered) = (now, true);
                 }
                 Ok(())
@@ -120,11 +112,11 @@ impl Handler {
     }
 
     /// Writes what the window and the pipe let through.
-    pub fn speak(&mut self, events: &mut Vec<Event>) -> Result<(), String> {
-        while !self.dialogue.sendable().is_empty() {
-            match self.input.write(self.dialogue.sendable()) {
+    pub fn send(&mut self, events: &mut Vec<Event>) -> Result<(), String> {
+        while !self.protocol.sendable().is_empty() {
+            match self.input.write(self.protocol.sendable()) {
                 Ok(length) => {
-                    self.dialogue.note_sent(length);
+                    self.protocol.note_sent(length);
                     self.unread = self.unread.saturating_add(length);
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
@@ -140,7 +132,7 @@ impl Handler {
     /// Closes its pipes. Returns its undelivered lines: those that it had begun to read, and the rest.
     pub fn end(self) -> (Vec<u64>, Vec<u64>) {
         let unread = self.unread_now();
-        self.dialogue.end(unread)
+        self.protocol.end(unread)
     }
 
     fn unread_now(&self) -> usize {

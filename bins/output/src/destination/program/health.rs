@@ -1,11 +1,11 @@
-//! Whether a pool is delivering, and what the status and the log say when it is not.
+//! Whether a pool is delivering, and what the status and the log queue_lines when it is not.
 
 use std::time::{Duration, Instant};
 
 use ringlog_sys::poll::PollSet;
 
 use super::handler::CLOSED;
-use crate::destination::State;
+use crate::destination::status::Status;
 use ringlog_ipc::OutputState;
 
 /// So many failures with no delivery between them make an outage.
@@ -47,11 +47,11 @@ impl Health {
     }
 
     /// `waiting` counts the lines that are not done. `obstacle` keeps some queued whatever the handlers do.
-    pub fn report(&mut self, state: &State, waiting: u64, obstacle: Option<&str>) {
-        let output = state.output();
+    pub fn report(&mut self, status: &Status, waiting: u64, obstacle: Option<&str>) {
+        let output = &status.output;
         let Some(error) = self.error(waiting).or(obstacle.map(str::to_owned)) else {
             if self.down_since.take().is_some() {
-                state.set(OutputState::Ok, None);
+                status.set(OutputState::Ok, None);
             }
             if std::mem::take(&mut self.announced) {
                 tracing::warn!("output {output}: its handlers are working again");
@@ -60,11 +60,11 @@ impl Health {
         };
         if self.down_since.get_or_insert_with(Instant::now).elapsed() >= QUIET && !self.announced {
             self.announced = true;
-            // The supervisor has logged the handler's own words.
+            // The supervisor has logged the handler's own answer.
             let why = if self.is_reachable() { error.clone() } else { format!("a handler {}", self.fault) };
             tracing::warn!("output {output}: its lines wait in the queue: {why}");
         }
-        state.set(OutputState::Unreachable, Some(error));
+        status.set(OutputState::Unreachable, Some(error));
     }
 
     fn error(&self, waiting: u64) -> Option<String> {

@@ -1,12 +1,12 @@
-//! The lines that a pool holds: which one a handler gets next, and which one is to blame for failures. No I/O.
+//! The lines that a pool holds: which one a handler gets next, and which one causes failures. No I/O.
 //!
-//! An outage fails every line, so failures alone prove nothing. A line is condemned only when it fails in a
-//! *witness*: a handler that has delivered another line since this one last failed. It must also have failed
-//! as some handler's first line, since a handler may simply wear out.
+//! An outage fails every line, so failures alone prove nothing. A line is marked dead only when it fails in a handler
+//! that has delivered another line since this one last failed. It must also have failed as some handler's first line,
+//! since a handler may fail after any number of good lines.
 
 use std::collections::{BTreeSet, VecDeque};
 
-/// The failures that it takes to condemn a line.
+/// The failures after which a line can be marked dead.
 const TRIES: u32 = 5;
 const MAX_BYTES: usize = 8 << 20;
 /// How far the other handlers may get ahead of a line that is stuck.
@@ -15,68 +15,71 @@ const MAX_SPAN: usize = 1 << 17;
 #[derive(Default)]
 pub struct Lines {
     /// Numbered from `first`, which is the oldest that is not done.
-    lines: VecDeque<Line>,
-    first: u64,
+    lines: VecDeque<PoolLine>,
+    pub first: u64,
     /// The oldest that no handler has had.
     untried: u64,
-    returned: BTreeSet<u64>,
-    condemned: Vec<u64>,
-    done: u64,
+    /// Those that a handler had, and did not deliver.
+    pub returned: BTreeSet<u64>,
+    /// Those that are to go to the dead-letter file.
+    pub dead: Vec<u64>,
+    /// How many in all are delivered or in that file, in any order.
+    pub done: u64,
     bytes: usize,
-    /// Ticks whenever a line is dealt.
+    /// Ticks whenever a line is assigned.
     clock: u64,
 }
 
 #[derive(Default)]
-struct Line {
+struct PoolLine {
     /// None once it is done.
     text: Option<Box<[u8]>>,
-    dealt_at: u64,
-    blame: Option<Box<Blame>>,
+    assigned_at: u64,
+    failed: Option<Box<Failures>>,
 }
 
 #[derive(Default)]
-struct Blame {
-    /// It is dealt alone. One failed probe is not enough, or a long outage would leave no line to be batched.
+struct Failures {
+    /// It is assigned alone. One failed probe is not enough, or a long outage would leave no line to be batched.
     suspect: bool,
-    failures: u32,
-    failed_at: u64,
-    failed_first: bool,
+    count: u32,
+    last_at: u64,
+    as_first_line: bool,
 }
 
 /// What a handler has shown since it started, or last refused a line.
 #[derive(Default)]
-pub struct Standing {
-    /// When the latest line that it delivered was dealt.
+pub struct HandlerHistory {
+    /// When the latest line that it delivered was assigned.
     proven_at: Option<u64>,
-    /// It is to try some other line than the one that keeps failing, to become a witness.
+    /// It is to try another line than the one that keeps failing. If that works, the fault lies with the line.
     pub probing: bool,
 }
 
 /// What a handler can take, and what the rest of the pool is doing.
 #[derive(Clone, Copy)]
-pub struct Demand {
+pub struct Capacity {
     pub lines: usize,
     pub bytes: usize,
     /// It holds no line.
     pub idle: bool,
-    /// Some seat has, or is about to have, a handler that has delivered nothing.
-    pub newcomer: bool,
+    /// Some slot has, or is about to have, a handler that has delivered nothing.
+    pub has_new_handler: bool,
     /// False when only the gaps are to be filled.
     pub untried: bool,
 }
 
-impl Standing {
+impl HandlerHistory {
     pub fn is_new(&self) -> bool {
         self.proven_at.is_none()
     }
 
-    fn is_witness(&self, blame: &Blame) -> bool {
-        self.proven_at.is_some_and(|at| at > blame.failed_at)
+    fn works_since(&self, failed: &Failures) -> bool {
+        self.proven_at.is_some_and(|at| at > failed.last_at)
     }
 
-    fn may_try(&self, blame: &Blame, newcomer: bool) -> bool {
-        blame.failures < 2 || self.is_new() || (self.is_witness(blame) && (blame.failed_first || !newcomer))
+    fn may_try(&self, failed: &Failures, has_new_handler: bool) -> bool {
+        failed.count < 2 || self.is_new() || (self.works_since(failed) && (failed.as_first_line || !has_new_handler))
     }
 }
 
@@ -88,20 +91,11 @@ impl Lines {
             Some(_) => Vec::from_iter(text.split(|&byte| byte == b'\n')).join(&b"#012"[..]).into(),
         };
         self.bytes += text.len();
-        self.lines.push_back(Line { text: Some(text), ..Line::default() });
+        self.lines.push_back(PoolLine { text: Some(text), ..PoolLine::default() });
     }
 
     pub fn has_room(&self, wanted: usize) -> bool {
         self.untried_count() < wanted && self.bytes < MAX_BYTES && self.lines.len() < MAX_SPAN
-    }
-
-    pub fn settled(&self) -> u64 {
-        self.first
-    }
-
-    /// How many in all are delivered or set aside, in any order.
-    pub fn done(&self) -> u64 {
-        self.done
     }
 
     pub fn waiting(&self) -> u64 {
@@ -112,7 +106,7 @@ impl Lines {
         self.line(number).text.is_none()
     }
 
-    pub fn untried_count(&self) -> usize {
+    fn untried_count(&self) -> usize {
         self.lines.len() - (self.untried - self.first) as usize
     }
 
@@ -123,11 +117,11 @@ impl Lines {
 
     /// Whether a line is ready that has never failed on its own.
     pub fn has_fresh(&self) -> bool {
-        let is_fresh = |&number: &u64| self.line(number).blame.as_ref().is_none_or(|blame| blame.failures == 0);
+        let is_fresh = |&number: &u64| self.line(number).failed.as_ref().is_none_or(|failed| failed.count == 0);
         self.untried_count() > 0 || self.returned.iter().any(is_fresh)
     }
 
-    /// Whether a line waits that a later one may have overtaken.
+    /// Whether a line waits that a later one may have passed.
     pub fn has_gaps(&self) -> bool {
         !self.returned.is_empty()
     }
@@ -138,80 +132,68 @@ impl Lines {
 
     /// Whether the line must stay the only one that its handler holds.
     pub fn is_suspect(&self, number: u64) -> bool {
-        self.line(number).blame.as_ref().is_some_and(|blame| blame.suspect)
+        self.line(number).failed.as_ref().is_some_and(|failed| failed.suspect)
     }
 
-    /// Replaces the contents of `hand` with the lines for one handler.
-    pub fn deal(&mut self, standing: &Standing, demand: Demand, hand: &mut Vec<u64>) {
-        hand.clear();
+    /// Replaces the contents of `batch` with the lines for one handler.
+    pub fn assign(&mut self, history: &HandlerHistory, capacity: Capacity, batch: &mut Vec<u64>) {
+        batch.clear();
         let mut bytes = 0;
-        while let Some(number) = self.choose(standing, demand).filter(|_| hand.len() < demand.lines) {
-            let alone = standing.probing || self.is_suspect(number);
+        while let Some(number) = self.choose(history, capacity).filter(|_| batch.len() < capacity.lines) {
+            let alone = history.probing || self.is_suspect(number);
             bytes += self.text(number).len() + 1;
-            if (alone && !demand.idle) || (!hand.is_empty() && (alone || bytes > demand.bytes)) {
+            if (alone && !capacity.idle) || (!batch.is_empty() && (alone || bytes > capacity.bytes)) {
                 break;
             }
             if !self.returned.remove(&number) {
                 self.untried += 1;
             }
             self.clock += 1;
-            self.line_mut(number).dealt_at = self.clock;
-            hand.push(number);
+            self.line_mut(number).assigned_at = self.clock;
+            batch.push(number);
             if alone {
                 break;
             }
         }
     }
 
-    fn choose(&self, standing: &Standing, demand: Demand) -> Option<u64> {
-        let untried = (demand.untried && self.untried_count() > 0).then_some(self.untried);
-        let blame = |number: &u64| self.line(*number).blame.as_deref();
+    fn choose(&self, history: &HandlerHistory, capacity: Capacity) -> Option<u64> {
+        let untried = (capacity.untried && self.untried_count() > 0).then_some(self.untried);
+        let failed = |number: &u64| self.line(*number).failed.as_deref();
         let mut returned = self.returned.iter().copied();
-        if standing.probing {
-            return returned.chain(untried).min_by_key(|number| blame(number).map_or(0, |blame| blame.failures));
+        if history.probing {
+            return returned.chain(untried).min_by_key(|number| failed(number).map_or(0, |failed| failed.count));
         }
-        returned.find(|number| blame(number).is_none_or(|blame| standing.may_try(blame, demand.newcomer))).or(untried)
+        returned
+            .find(|number| failed(number).is_none_or(|failed| history.may_try(failed, capacity.has_new_handler)))
+            .or(untried)
     }
 
-    pub fn delivered(&mut self, number: u64, by: &mut Standing) {
-        *by = Standing { proven_at: by.proven_at.max(Some(self.line(number).dealt_at)), probing: false };
+    pub fn delivered(&mut self, number: u64, by: &mut HandlerHistory) {
+        *by = HandlerHistory { proven_at: by.proven_at.max(Some(self.line(number).assigned_at)), probing: false };
         self.finish(number);
     }
 
-    /// Takes back lines that their handler never read.
-    pub fn take_back(&mut self, numbers: &[u64]) {
-        self.returned.extend(numbers);
-    }
-
-    /// Takes back lines that a handler read and did not deliver. Returns the standing of whoever comes next.
-    pub fn failed(&mut self, numbers: &[u64], by: &Standing) -> Standing {
-        let (now, mut wants_witness) = (self.clock, false);
+    /// Takes back lines that a handler read and did not deliver. Returns the history of whoever comes next.
+    pub fn failed(&mut self, numbers: &[u64], by: &HandlerHistory) -> HandlerHistory {
+        let (now, mut wants_probe) = (self.clock, false);
         let others_wait = self.untried_count() > 0 || self.has_gaps();
         for &number in numbers {
-            let blame = self.line_mut(number).blame.get_or_insert_default();
-            blame.failures += u32::from(numbers.len() == 1);
-            blame.suspect = !by.probing || blame.failures > 1;
-            let guilty = blame.failures >= TRIES && blame.failed_first && by.is_witness(blame);
-            wants_witness = !guilty && blame.failures >= TRIES - 1 && by.is_new() && !by.probing;
-            blame.failed_first |= numbers.len() == 1 && by.is_new();
-            blame.failed_at = now;
-            if guilty { self.condemn(number) } else { self.take_back(&[number]) }
+            let failed = self.line_mut(number).failed.get_or_insert_default();
+            failed.count += u32::from(numbers.len() == 1);
+            failed.suspect = !by.probing || failed.count > 1;
+            let is_dead = failed.count >= TRIES && failed.as_first_line && by.works_since(failed);
+            wants_probe = !is_dead && failed.count >= TRIES - 1 && by.is_new() && !by.probing;
+            failed.as_first_line |= numbers.len() == 1 && by.is_new();
+            failed.last_at = now;
+            if is_dead { self.dead.push(number) } else { self.returned.extend([number]) }
         }
-        Standing { proven_at: None, probing: wants_witness && others_wait }
+        HandlerHistory { proven_at: None, probing: wants_probe && others_wait }
     }
 
-    /// For a line that has been dealt.
-    pub fn condemn(&mut self, number: u64) {
-        self.condemned.push(number);
-    }
-
-    pub fn condemned(&self) -> &[u64] {
-        &self.condemned
-    }
-
-    /// The condemned lines are safe elsewhere.
-    pub fn forget_condemned(&mut self) {
-        std::mem::take(&mut self.condemned).into_iter().for_each(|number| self.finish(number));
+    /// The dead lines are safe elsewhere.
+    pub fn forget_dead(&mut self) {
+        std::mem::take(&mut self.dead).into_iter().for_each(|number| self.finish(number));
     }
 
     fn finish(&mut self, number: u64) {
@@ -222,11 +204,11 @@ impl Lines {
         }
     }
 
-    fn line(&self, number: u64) -> &Line {
+    fn line(&self, number: u64) -> &PoolLine {
         &self.lines[(number - self.first) as usize]
     }
 
-    fn line_mut(&mut self, number: u64) -> &mut Line {
+    fn line_mut(&mut self, number: u64) -> &mut PoolLine {
         &mut self.lines[(number - self.first) as usize]
     }
 }

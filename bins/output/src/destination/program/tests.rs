@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use ringlog_plan::{HandlerProtocol, ProgramTarget};
 
-use super::dialogue::{Dialogue, Event};
-use super::lines::{Demand, Lines, Standing};
+use super::lines::{Capacity, HandlerHistory, Lines};
+use super::protocol::{Event, ProtocolState};
 
-fn dialogue(protocol: HandlerProtocol, window: u32, transaction: Option<u32>, lines: &[&str]) -> Dialogue {
+fn dialogue(protocol: HandlerProtocol, window: u32, transaction: Option<u32>, lines: &[&str]) -> ProtocolState {
     let (command, user, environment, dead_letters) = Default::default();
     let timeout = Duration::from_secs(1);
     let target = ProgramTarget {
@@ -22,25 +22,25 @@ fn dialogue(protocol: HandlerProtocol, window: u32, transaction: Option<u32>, li
         close_timeout: timeout,
         dead_letters,
     };
-    let mut dialogue = Dialogue::new(&target);
+    let mut dialogue = ProtocolState::new(&target);
     if protocol == HandlerProtocol::Omprog {
         assert_eq!(dialogue.room().0, 0, "it has not said that it is ready");
         hear(&mut dialogue, "OK\r\n");
     }
-    dialogue.say((0..).zip(lines.iter().map(|line| line.as_bytes())));
+    dialogue.queue_lines((0..).zip(lines.iter().map(|line| line.as_bytes())));
     dialogue
 }
 
-fn send(dialogue: &mut Dialogue) -> String {
+fn send(dialogue: &mut ProtocolState) -> String {
     let text = String::from_utf8(dialogue.sendable().to_vec()).unwrap();
     dialogue.note_sent(text.len());
     text
 }
 
 /// A byte at a time, as a pipe may give it.
-fn hear(dialogue: &mut Dialogue, text: &str) -> Vec<Event> {
+fn hear(dialogue: &mut ProtocolState, text: &str) -> Vec<Event> {
     let mut events = Vec::new();
-    text.as_bytes().chunks(1).for_each(|byte| _ = dialogue.hear(byte, &mut events).unwrap());
+    text.as_bytes().chunks(1).for_each(|byte| _ = dialogue.receive(byte, &mut events).unwrap());
     events
 }
 
@@ -76,9 +76,9 @@ fn answer_that_nobody_asked_for_or_that_never_ends_is_a_fault() {
     let mut byte = dialogue(HandlerProtocol::Byte, 1, None, &["a"]);
     send(&mut byte);
     assert_eq!(hear(&mut byte, "1\r\n"), [Event::Delivered(0)]);
-    assert!(byte.hear(b"1", &mut Vec::new()).unwrap_err().contains("no line was waiting"));
+    assert!(byte.receive(b"1", &mut Vec::new()).unwrap_err().contains("no line was waiting"));
     let mut omprog = dialogue(HandlerProtocol::Omprog, 1, None, &["a"]);
-    assert!(omprog.hear(&[b'x'; 5000], &mut Vec::new()).unwrap_err().contains("more than 4096 bytes"));
+    assert!(omprog.receive(&[b'x'; 5000], &mut Vec::new()).unwrap_err().contains("more than 4096 bytes"));
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn only_whole_answers_and_keep_alives_are_progress() {
     ] {
         let mut dialogue = dialogue(protocol, 1, None, &["a"]);
         send(&mut dialogue);
-        assert_eq!(dialogue.hear(said.as_bytes(), &mut Vec::new()), Ok(is_progress), "{said:?}");
+        assert_eq!(dialogue.receive(said.as_bytes(), &mut Vec::new()), Ok(is_progress), "{said:?}");
     }
 }
 
@@ -105,39 +105,39 @@ fn line_without_an_answer_is_delivered_once_it_has_left_the_pipe() {
     assert_eq!((events, dialogue.end(4)), (vec![Event::Delivered(0)], (vec![1], vec![2])));
 }
 
-/// Some lines are poison, an outage comes and goes, and one of several seats may never work.
+/// Some lines are poison, an outage comes and goes, and one of several slots may never work.
 #[test]
-fn only_poison_is_condemned() {
+fn only_poison_is_marked_dead() {
     for seed in 0..300 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (seats, window, outage) = (random.usize(1..5), random.usize(1..6), random.u32(..50)..random.u32(50..400));
-        let broken_seat = (seats > 1 && random.bool()).then_some(0);
+        let (slots, window, outage) = (random.usize(1..5), random.usize(1..6), random.u32(..50)..random.u32(50..400));
+        let broken_slot = (slots > 1 && random.bool()).then_some(0);
         let poison: Vec<u64> = (0..40).filter(|_| random.u8(..8) == 0).collect();
-        let (mut lines, mut hand, mut delivered) = (Lines::default(), Vec::new(), Vec::new());
-        let mut standings: Vec<Standing> = (0..seats).map(|_| Standing::default()).collect();
-        for turn in 0..20_000 {
+        let (mut lines, mut batch, mut delivered) = (Lines::default(), Vec::new(), Vec::new());
+        let mut histories: Vec<HandlerHistory> = (0..slots).map(|_| HandlerHistory::default()).collect();
+        for round in 0..20_000 {
             if lines.has_room(20) {
                 lines.push(b"line");
             }
-            let (seat, newcomer) = (random.usize(..seats), standings.iter().any(Standing::is_new));
-            let demand = Demand { lines: window, bytes: usize::MAX, idle: true, newcomer, untried: true };
-            lines.deal(&standings[seat], demand, &mut hand);
-            let works = !outage.contains(&turn) && broken_seat != Some(seat);
-            let rest = hand.split_off(hand.iter().take_while(|line| works && !poison.contains(line)).count());
-            hand.iter().for_each(|&line| lines.delivered(line, &mut standings[seat]));
-            delivered.extend(&hand);
+            let (slot, has_new_handler) = (random.usize(..slots), histories.iter().any(HandlerHistory::is_new));
+            let capacity = Capacity { lines: window, bytes: usize::MAX, idle: true, has_new_handler, untried: true };
+            lines.assign(&histories[slot], capacity, &mut batch);
+            let works = !outage.contains(&round) && broken_slot != Some(slot);
+            let rest = batch.split_off(batch.iter().take_while(|line| works && !poison.contains(line)).count());
+            batch.iter().for_each(|&line| lines.delivered(line, &mut histories[slot]));
+            delivered.extend(&batch);
             if !rest.is_empty() {
-                standings[seat] = lines.failed(&rest, &standings[seat]);
+                histories[slot] = lines.failed(&rest, &histories[slot]);
             }
-            assert!(lines.condemned().iter().all(|line| poison.contains(line)), "seed {seed}");
-            lines.forget_condemned();
-            if lines.settled() >= 40 {
+            assert!(lines.dead.iter().all(|line| poison.contains(line)), "seed {seed}");
+            lines.forget_dead();
+            if lines.first >= 40 {
                 break;
             }
         }
         delivered.sort_unstable();
         delivered.retain(|&line: &u64| line < 40);
-        assert!(lines.settled() >= 40, "seed {seed} is stuck");
+        assert!(lines.first >= 40, "seed {seed} is stuck");
         assert_eq!(delivered, Vec::from_iter((0..40).filter(|line| !poison.contains(line))), "seed {seed}");
     }
 }

@@ -1,6 +1,6 @@
 //! A line to a datagram, on a connected UDP or Unix socket.
 //!
-//! UDP's only word on delivery is an ICMP refusal, which shows as an error on a later call. So a new session sends
+//! UDP's only sign of a failure is an ICMP refusal, which shows as an error on a later call. So a new session sends
 //! one line and waits a moment, and lines are settled only after a look for that error.
 
 use std::io::{self, IoSlice, Read};
@@ -26,18 +26,18 @@ pub struct Datagrams {
     proven: bool,
     probe_ends: Option<Instant>,
     /// The last batch ended early. `sendmmsg` does not say why, and the reason may have been a refusal.
-    in_doubt: bool,
+    is_unconfirmed: bool,
 }
 
 impl Datagrams {
     pub fn new(socket: Socket, medium: Medium) -> Self {
         let (is_udp, headers) = (medium == Medium::Udp, MultiHeaders::preallocate(BATCH, None));
-        Datagrams { socket, is_udp, headers, proven: !is_udp, probe_ends: None, in_doubt: false }
+        Datagrams { socket, is_udp, headers, proven: !is_udp, probe_ends: None, is_unconfirmed: false }
     }
 
     /// Returns whether the socket took the whole batch.
     fn send_batch(&mut self, outbox: &mut Outbox) -> io::Result<bool> {
-        let most = if self.proven && !self.in_doubt { BATCH } else { 1 };
+        let most = if self.proven && !self.is_unconfirmed { BATCH } else { 1 };
         let lines: Vec<_> = outbox.unsent_lines().take(most).map(|line| [IoSlice::new(line)]).collect();
         let (socket, nowhere) = (self.socket.as_raw_fd(), [None; BATCH]);
         let result = sendmmsg(socket, &mut self.headers, &lines, &nowhere[..lines.len()], [], MsgFlags::empty());
@@ -46,7 +46,7 @@ impl Datagrams {
         };
         let is_whole = count == lines.len();
         outbox.note_sent(lines[..count].iter().map(|[line]| line.len()).sum());
-        self.in_doubt = self.is_udp && !is_whole;
+        self.is_unconfirmed = self.is_udp && !is_whole;
         if !self.proven {
             self.probe_ends = Some(Instant::now() + PROBE_WAIT);
         }
@@ -58,7 +58,7 @@ impl Datagrams {
             unless_blocked(self.socket.read(&mut [0]))?;
         }
         self.proven |= self.probe_ends.take_if(|at| *at <= Instant::now()).is_some();
-        if self.proven && !(self.in_doubt && outbox.has_unsent()) {
+        if self.proven && !(self.is_unconfirmed && outbox.has_unsent()) {
             outbox.settle_all_but(0);
         }
         Ok(())

@@ -19,8 +19,8 @@ use rustls::{ClientConfig, ClientConnection};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 use super::datagrams::Datagrams;
+use super::recheck::{Endpoint, Recheck};
 use super::relp::RelpClient;
-use super::review::{Endpoint, Review};
 use super::session::{Medium, Session};
 use super::stream::Stream;
 use ringlog_child::Link;
@@ -85,8 +85,7 @@ impl Place {
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Place::Address(Address { host, port }) if host.contains(':') => write!(f, "[{host}]:{port}"),
-            Place::Address(Address { host, port }) => write!(f, "{host}:{port}"),
+            Place::Address(address) => address.fmt(f),
             Place::Path(path) => path.display().fmt(f),
         }
     }
@@ -102,7 +101,7 @@ enum Step {
 pub struct Dialer {
     transport: Rc<Transport>,
     pub place: Place,
-    pub review: Review,
+    pub recheck: Recheck,
     step: Step,
     /// The host's addresses that this round has yet to try.
     untried: VecDeque<SocketAddr>,
@@ -110,7 +109,7 @@ pub struct Dialer {
 
 impl Dialer {
     pub fn new(transport: Rc<Transport>, place: Place) -> Self {
-        Dialer { transport, place, review: Review::new(), step: Step::Idle, untried: VecDeque::new() }
+        Dialer { transport, place, recheck: Recheck::new(), step: Step::Idle, untried: VecDeque::new() }
     }
 
     /// Starts an attempt, or takes it as far as it can go now.
@@ -119,7 +118,7 @@ impl Dialer {
         match (std::mem::replace(&mut self.step, Step::Idle), &self.place) {
             (Step::Opening(ticket), _) => match link.answer(ticket).transpose()? {
                 Some((identity, mut sent)) => {
-                    self.review.begin(Endpoint::File(identity));
+                    self.recheck.begin(Endpoint::File(identity));
                     return self.begin(sent.pop().ok_or(nix::Error::EMFILE)?).map(Some);
                 }
                 None => self.step = Step::Opening(ticket),
@@ -148,7 +147,8 @@ impl Dialer {
                 if local == socket.peer_addr()? {
                     return Err(nix::Error::ECONNREFUSED.into());
                 }
-                self.review.begin(Endpoint::Socket { peer, local: local.as_socket().ok_or(nix::Error::EAFNOSUPPORT)? });
+                self.recheck
+                    .begin(Endpoint::Socket { peer, local: local.as_socket().ok_or(nix::Error::EAFNOSUPPORT)? });
                 return self.begin(socket.into()).map(Some);
             }
             (Step::Connecting(.., deadline), _) if deadline <= Instant::now() => {
@@ -161,7 +161,7 @@ impl Dialer {
 
     /// Whether the last session leads elsewhere than a new one would.
     pub fn has_moved(&mut self, stall: Option<Duration>) -> bool {
-        self.review.has_moved(&self.transport, &self.place, stall)
+        self.recheck.has_moved(&self.transport, &self.place, stall)
     }
 
     pub fn has_untried(&self) -> bool {

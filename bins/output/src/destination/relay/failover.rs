@@ -15,6 +15,7 @@ const FAILOVER_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a session that is to end may go without progress. What it has not settled by then is sent again.
 const RETIRE_TIMEOUT: Duration = Duration::from_secs(2);
 
+#[derive(Default)]
 pub struct Failover {
     pub outbox: Outbox,
     targets: Vec<Target>,
@@ -24,22 +25,14 @@ pub struct Failover {
     retiring: bool,
     /// No other follows it.
     stopping: bool,
-    /// Sessions that await the answer to their goodbye, and until when.
+    /// Sessions that await the answer to their close, and until when.
     closing: Vec<(Box<dyn Session>, Instant)>,
-    goodbye_timeout: Duration,
+    close_timeout: Duration,
 }
 
 impl Failover {
     pub fn new(targets: Vec<Target>) -> Self {
-        Failover {
-            outbox: Outbox::default(),
-            targets,
-            active: None,
-            retiring: false,
-            stopping: false,
-            closing: Vec::new(),
-            goodbye_timeout: RETIRE_TIMEOUT,
-        }
+        Failover { targets, close_timeout: RETIRE_TIMEOUT, ..Failover::default() }
     }
 
     pub fn advance(&mut self) {
@@ -58,8 +51,8 @@ impl Failover {
     }
 
     /// Sends nothing numbered after `last`, and then ends the session.
-    pub fn stop_after(&mut self, last: Option<u64>, goodbye_timeout: Duration) {
-        self.goodbye_timeout = self.goodbye_timeout.min(goodbye_timeout);
+    pub fn stop_after(&mut self, last: Option<u64>, close_timeout: Duration) {
+        self.close_timeout = self.close_timeout.min(close_timeout);
         self.outbox.stop_after(last);
         (self.retiring, self.stopping) = (true, true);
     }
@@ -82,7 +75,7 @@ impl Failover {
     /// Where lines are known to be going.
     pub fn place(&self) -> Option<(usize, &Place)> {
         let index = self.active.filter(|&index| self.targets[index].is_proven())?;
-        Some((index, self.targets[index].place()))
+        Some((index, &self.targets[index].dialer.place))
     }
 
     pub fn failures(&self) -> String {
@@ -102,7 +95,7 @@ impl Failover {
         let Some(active) = self.active else { return };
         self.targets[active].register(&self.outbox, poll);
         if !self.retiring {
-            self.targets[active].dialer.review.register(poll);
+            self.targets[active].dialer.recheck.register(poll);
         }
         if self.has_retired() {
             poll.until(Instant::now());
@@ -114,8 +107,8 @@ impl Failover {
     /// How many targets, from the first, are worth dialling: up to the active one, or to one that may yet work.
     fn candidates(&self) -> usize {
         let earlier = &self.targets[..if self.stopping { 0 } else { self.active.unwrap_or(self.targets.len()) }];
-        let hopeful = earlier.iter().position(|target| target.failure.is_none() || target.is_ready());
-        hopeful.map_or(earlier.len(), |index| index + 1)
+        let usable = earlier.iter().position(|target| target.failure.is_none() || target.is_ready());
+        usable.map_or(earlier.len(), |index| index + 1)
     }
 
     fn prefer(&mut self, index: usize) {
@@ -135,7 +128,7 @@ impl Failover {
         }
         let too_long = self.outbox.stalled_for().filter(|stall| self.timeout().is_some_and(|most| *stall >= most));
         if self.has_retired() || (self.retiring && too_long.is_some()) {
-            let until = Instant::now() + self.goodbye_timeout;
+            let until = Instant::now() + self.close_timeout;
             self.closing.extend(self.targets[active].close(&mut self.outbox).map(|session| (session, until)));
         } else if let Some(stall) = too_long {
             self.targets[active].abandon_as_stalled(stall);

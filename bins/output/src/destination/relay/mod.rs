@@ -12,8 +12,8 @@ mod datagrams;
 mod dialer;
 mod failover;
 mod outbox;
+mod recheck;
 mod relp;
-mod review;
 mod session;
 mod stream;
 mod target;
@@ -23,7 +23,6 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::Result;
 use ringlog_plan::{self as plan, Output, Strategy};
 use ringlog_sys::poll::PollSet;
 use ringlog_syslog::Record;
@@ -31,7 +30,8 @@ use ringlog_syslog::Record;
 pub use outbox::Encoding;
 pub use session::Medium;
 
-use super::{Destination, State};
+use super::driver::{Counts, Driver, Properties};
+use super::status::Status;
 use dialer::{Dialer, Place, Transport};
 use failover::Failover;
 use ringlog_child::{ChildContext, Received};
@@ -42,9 +42,9 @@ use target::Target;
 /// A Unix datagram must fit its socket's send buffer, which is 208 KiB by default.
 const MAX_UNIX_DATAGRAM_BYTES: usize = 128 << 10;
 
-pub struct Relay {
-    state: Rc<State>,
-    max_line_bytes: usize,
+struct Relay {
+    status: Rc<Status>,
+    max_line_bytes: Option<usize>,
     transport: Rc<Transport>,
     encoding: Encoding,
     /// To spread, there is one for each address, which starts its list there.
@@ -56,13 +56,16 @@ pub struct Relay {
     winding_down: bool,
 }
 
-pub fn open(child: &mut ChildContext, output: &Output, state: Rc<State>) -> Result<Box<dyn Destination>> {
-    let (relay, medium, encoding, window) = match &output.to {
-        plan::Destination::Udp(relay) => (relay, Medium::Udp, Encoding::Bare, None),
-        plan::Destination::Tcp(relay) => (relay, Medium::Tcp, relay.framing.into(), None),
-        plan::Destination::Relp(relay) => (relay, Medium::Tcp, Encoding::Bare, Some(relay.window as usize)),
-        _ => anyhow::bail!("output {}: it is no relay", output.name),
-    };
+/// `window` is for RELP.
+pub fn to_network(
+    child: &ChildContext,
+    output: &Output,
+    status: &Rc<Status>,
+    relay: &plan::Relay,
+    medium: Medium,
+    encoding: Encoding,
+    window: Option<usize>,
+) -> Box<dyn Driver> {
     let transport = Transport {
         window,
         tls: relay.tls.as_ref().map(|settings| RefCell::new(tls::client(child.link.clone(), &output.name, settings))),
@@ -71,27 +74,28 @@ pub fn open(child: &mut ChildContext, output: &Output, state: Rc<State>) -> Resu
     };
     let places: Vec<_> = relay.addresses.iter().cloned().map(Place::Address).collect();
     let limit = if medium == Medium::Udp { Some(relay.max_datagram) } else { relay.max_length };
-    let max_line_bytes = limit.map_or(usize::MAX, |limit| limit as usize);
-    Ok(Box::new(Relay { max_line_bytes, ..Relay::new(transport, state, encoding, &places, relay.strategy) }))
+    let max_line_bytes = limit.map(|limit| limit as usize);
+    Box::new(Relay { max_line_bytes, ..Relay::new(transport, status.clone(), encoding, &places, relay.strategy) })
+}
+
+/// For a Unix socket, a FIFO or a terminal, whose descriptor comes from the supervisor.
+pub fn to_device(status: &Rc<Status>, path: &Path, medium: Medium, encoding: Encoding) -> Box<dyn Driver> {
+    let transport = Transport::plain(status.link.clone(), &status.output, medium);
+    let max_line_bytes = (medium == Medium::UnixDatagram).then_some(MAX_UNIX_DATAGRAM_BYTES);
+    let places = [Place::Path(path.to_owned())];
+    Box::new(Relay { max_line_bytes, ..Relay::new(transport, status.clone(), encoding, &places, Strategy::Failover) })
 }
 
 impl Relay {
-    pub fn to_device(child: &ChildContext, state: Rc<State>, path: &Path, medium: Medium, encoding: Encoding) -> Self {
-        let transport = Transport::plain(child.link.clone(), state.output(), medium);
-        let max_line_bytes = if medium == Medium::UnixDatagram { MAX_UNIX_DATAGRAM_BYTES } else { usize::MAX };
-        let places = [Place::Path(path.to_owned())];
-        Relay { max_line_bytes, ..Relay::new(transport, state, encoding, &places, Strategy::Failover) }
-    }
-
-    fn new(transport: Transport, state: Rc<State>, encoding: Encoding, places: &[Place], strategy: Strategy) -> Self {
+    fn new(transport: Transport, status: Rc<Status>, encoding: Encoding, places: &[Place], strategy: Strategy) -> Self {
         let transport = Rc::new(transport);
         let target = |place: &Place| Target::new(Dialer::new(transport.clone(), place.clone()));
         let share = |first| Failover::new(places.iter().cycle().skip(first).take(places.len()).map(target).collect());
         let count = if strategy == Strategy::Spread { places.len() } else { 1 };
         let (shares, announced) = ((0..count).map(share).collect(), vec![0; count]);
         Relay {
-            state,
-            max_line_bytes: usize::MAX,
+            status,
+            max_line_bytes: None,
             transport,
             encoding,
             shares,
@@ -103,11 +107,11 @@ impl Relay {
     }
 
     fn report_changes(&mut self) {
-        let output = self.state.output();
+        let output = &self.status.output;
         if let Some(share) = self.shares.iter().find(|share| !share.is_reachable()) {
             self.said_unreachable = true;
             let failures = share.failures();
-            if self.state.set(OutputState::Unreachable, Some(failures.clone())) {
+            if self.status.set(OutputState::Unreachable, Some(failures.clone())) {
                 tracing::warn!("output {output}: cannot reach {failures}; its records wait, and it is tried again");
             }
             return;
@@ -119,15 +123,15 @@ impl Relay {
                 continue;
             }
             // The status keeps an output's last error, so the return must replace that of the failover.
-            let remark = match index {
+            let message = match index {
                 0 => moved.then(|| format!("back at {place} after a failover")),
                 _ => Some(format!("failing over to {place}: cannot reach {}", share.failures())),
             };
-            match &remark {
-                Some(remark) if index > 0 => tracing::warn!("output {output}: {remark}"),
+            match &message {
+                Some(message) if index > 0 => tracing::warn!("output {output}: {message}"),
                 _ => tracing::info!("output {output}: {place} is reachable again"),
             }
-            self.state.set(OutputState::Ok, remark);
+            self.status.set(OutputState::Ok, message);
         }
     }
 
@@ -137,13 +141,13 @@ impl Relay {
     }
 }
 
-impl Destination for Relay {
+impl Driver for Relay {
     fn has_room(&self) -> bool {
         self.shares.iter().all(|share| share.outbox.has_room())
     }
 
-    fn max_line_bytes(&self) -> usize {
-        self.max_line_bytes
+    fn properties(&self) -> Properties {
+        Properties { max_line_bytes: self.max_line_bytes, ..Properties::default() }
     }
 
     #[inline]
@@ -166,15 +170,16 @@ impl Destination for Relay {
         }
         if let Some(fault) = self.tls_fault() {
             self.said_unreachable = true;
-            self.state.set(OutputState::Unreachable, Some(fault));
+            self.status.set(OutputState::Unreachable, Some(fault));
             return;
         }
         self.shares.iter_mut().for_each(Failover::advance);
         self.report_changes();
     }
 
-    fn settled(&self) -> u64 {
-        self.shares.iter().filter_map(|share| share.outbox.first_number()).min().unwrap_or(self.accepted)
+    fn counts(&self) -> Counts {
+        let oldest = self.shares.iter().filter_map(|share| share.outbox.first_number()).min();
+        Counts { settled: oldest.unwrap_or(self.accepted), ..Counts::default() }
     }
 
     fn register(&mut self, poll: &mut PollSet) {
@@ -192,18 +197,18 @@ impl Destination for Relay {
         if !std::mem::replace(&mut self.winding_down, true) {
             // The queue is released in order, so every share catches up with the one that is furthest on.
             let last = self.shares.iter().filter_map(|share| share.outbox.last_begun()).max();
-            // The lane may have used half of the drain's time, and the lines in flight come first.
-            let goodbye = self.transport.link.page.drain_order().map_or(Duration::MAX, |drain| drain.budget / 4);
-            self.shares.iter_mut().for_each(|share| share.stop_after(last, goodbye));
+            // The forwarder may have used half of the drain's time, and the lines in flight come first.
+            let close = self.transport.link.page.drain_order().map_or(Duration::MAX, |drain| drain.budget / 4);
+            self.shares.iter_mut().for_each(|share| share.stop_after(last, close));
         }
         !self.shares.iter().any(Failover::has_session)
     }
 
-    fn handle(&mut self, order: &Received) {
-        if let (ToChild::Reopen, Some(tls)) = (&order.order, &self.transport.tls) {
+    fn handle(&mut self, received: &Received) {
+        if let (ToChild::Reopen, Some(tls)) = (&received.order, &self.transport.tls) {
             tls.borrow_mut().read_again();
         }
-        if matches!(order.order, ToChild::Retry | ToChild::Reopen) {
+        if matches!(received.order, ToChild::Retry | ToChild::Reopen) {
             self.shares.iter_mut().for_each(Failover::retry_now);
         }
     }

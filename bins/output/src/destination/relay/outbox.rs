@@ -32,9 +32,9 @@ impl From<RelayFraming> for Encoding {
     }
 }
 
-struct Line {
+struct LineEnd {
     end: u64,
-    /// Its place among all the output's lines.
+    /// Its index among all the output's lines.
     number: u64,
 }
 
@@ -45,7 +45,7 @@ pub struct Outbox {
     base: u64,
     start: u64,
     sent: u64,
-    lines: VecDeque<Line>,
+    lines: VecDeque<LineEnd>,
     last_settled: Option<u64>,
     /// Nothing past this offset is offered.
     stop: Option<u64>,
@@ -67,7 +67,7 @@ impl Outbox {
                 bytes.push(b'\n');
             }
             Encoding::Counted => {
-                // A count cannot be zero, and a line must take up room to have a place.
+                // A count cannot be zero, and a line must take up room to have an offset.
                 let line = if line.is_empty() { b" " } else { line };
                 bytes.extend_from_slice(itoa::Buffer::new().format(line.len()).as_bytes());
                 bytes.push(b' ');
@@ -80,7 +80,7 @@ impl Outbox {
                 bytes.extend_from_slice(b"\r\n");
             }
         }
-        self.lines.push_back(Line { end: self.end(), number });
+        self.lines.push_back(LineEnd { end: self.end(), number });
     }
 
     /// The number of the oldest line.

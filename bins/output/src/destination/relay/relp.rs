@@ -80,14 +80,8 @@ impl RelpClient {
         write_frame(1, "open", OFFERS.as_bytes(), &mut frames);
         wire.queue(&frames)?;
         let window = Window { size, is_open: false, oldest: 2, acknowledged: VecDeque::new() };
-        Ok(RelpClient {
-            wire,
-            deframer: Deframer::new(MAX_RESPONSE_BYTES),
-            window,
-            frames,
-            buffer: vec![0; READ_BYTES],
-            closing: false,
-        })
+        let deframer = Deframer::new(MAX_RESPONSE_BYTES);
+        Ok(RelpClient { wire, deframer, window, frames, buffer: vec![0; READ_BYTES], closing: false })
     }
 
     fn send(&mut self, outbox: &mut Outbox) -> io::Result<()> {

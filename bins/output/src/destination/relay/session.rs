@@ -32,7 +32,7 @@ pub trait Session {
 
     fn register(&self, outbox: &Outbox, poll: &mut PollSet);
 
-    /// Says goodbye. Returns whether an answer is to come, for which [`Session::advance`] is called until it fails.
+    /// Begins to close. Returns whether an answer is to come, for which [`Session::advance`] is called until it fails.
     fn close(&mut self, _outbox: &mut Outbox) -> bool {
         false
     }

@@ -43,16 +43,13 @@ impl Stream {
         Stream { wire, medium, ready, ready_at: None, pieces: VecDeque::new(), buffer }
     }
 
-    fn is_socket(&self) -> bool {
-        matches!(self.medium, Medium::Tcp | Medium::UnixStream)
-    }
-
     fn notice_a_close(&mut self) -> io::Result<()> {
         // The writing end of a pipe is never readable, so only the loss of its reader can make it seem so.
         if self.medium == Medium::Fifo && wait_readable(&self.wire, Duration::ZERO)? {
             return Err(io::Error::other("nobody is reading it"));
         }
-        let end = self.is_socket().then(|| self.wire.read(&mut self.buffer).end).flatten();
+        let is_socket = matches!(self.medium, Medium::Tcp | Medium::UnixStream);
+        let end = is_socket.then(|| self.wire.read(&mut self.buffer).end).flatten();
         end.map_or(Ok(()), |end| end.and(Err(closed_by_peer(&self.wire))))
     }
 
@@ -84,7 +81,7 @@ impl Stream {
         let in_kernel = match self.medium {
             Medium::Tcp => unacknowledged_bytes(&self.wire)?,
             Medium::Fifo => unread_bytes(&self.wire)?,
-            _ => 0,
+            Medium::UnixStream | Medium::Terminal | Medium::Udp | Medium::UnixDatagram => 0,
         } as u64;
         if !self.wire.is_encrypted() {
             return Ok(in_kernel);

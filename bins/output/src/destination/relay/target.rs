@@ -5,13 +5,12 @@ use std::time::{Duration, Instant};
 
 use ringlog_sys::poll::PollSet;
 
-use super::dialer::{Dialer, Place};
+use super::dialer::Dialer;
 use super::outbox::Outbox;
 use super::session::Session;
 use ringlog_sys::clock::Backoff;
 
-const FIRST_RETRY: Duration = Duration::from_millis(50);
-const LONGEST_RETRY: Duration = Duration::from_secs(4);
+const RETRY: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(4));
 /// A hung server's kernel still accepts connections, so connecting says nothing about its return.
 const RETRY_AFTER_STALL: Duration = Duration::from_secs(60);
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -23,7 +22,7 @@ pub struct Target {
     /// With when it began.
     session: Option<(Box<dyn Session>, Instant)>,
     backoff: Backoff,
-    /// The last session worked only for a moment, so the next must last before it is believed.
+    /// The last session worked only for a moment, so the next must last before it counts as working.
     flapping: bool,
     /// The last failure came before there was a session, so a session is proof that it is over.
     failed_to_dial: bool,
@@ -33,12 +32,7 @@ pub struct Target {
 
 impl Target {
     pub fn new(dialer: Dialer) -> Self {
-        let backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
-        Target { dialer, session: None, backoff, flapping: false, failed_to_dial: false, failure: None }
-    }
-
-    pub fn place(&self) -> &Place {
-        &self.dialer.place
+        Target { dialer, session: None, backoff: RETRY, flapping: false, failed_to_dial: false, failure: None }
     }
 
     pub fn is_ready(&self) -> bool {
@@ -46,7 +40,7 @@ impl Target {
     }
 
     pub fn is_proven(&self) -> bool {
-        self.failure.is_none() && self.session.as_ref().is_some_and(|(session, _)| self.believes(&**session))
+        self.failure.is_none() && self.session.as_ref().is_some_and(|(session, _)| self.is_working(&**session))
     }
 
     /// Dials if it is time to, or lets the session work on the outbox.
@@ -58,12 +52,12 @@ impl Target {
 
     pub fn abandon_as_stalled(&mut self, stall: Duration) {
         self.session = None;
-        self.failure = Some(format!("{}: it has taken nothing for {} s", self.place(), stall.as_secs()));
+        self.failure = Some(format!("{}: it has taken nothing for {} s", self.dialer.place, stall.as_secs()));
         self.backoff = Backoff::new(RETRY_AFTER_STALL, RETRY_AFTER_STALL);
         self.backoff.fail();
     }
 
-    /// Returns the session if it awaits an answer to its goodbye.
+    /// Returns the session if it awaits an answer to its close.
     pub fn close(&mut self, outbox: &mut Outbox) -> Option<Box<dyn Session>> {
         self.dialer.forget_addresses();
         let (mut session, _) = self.session.take()?;
@@ -71,8 +65,8 @@ impl Target {
     }
 
     pub fn retry_now(&mut self) {
-        self.dialer.review.hurry();
-        self.backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
+        self.dialer.recheck.check_now();
+        self.backoff = RETRY;
     }
 
     pub fn register(&self, outbox: &Outbox, poll: &mut PollSet) {
@@ -90,7 +84,7 @@ impl Target {
         }
     }
 
-    fn believes(&self, session: &dyn Session) -> bool {
+    fn is_working(&self, session: &dyn Session) -> bool {
         session.is_proven() || (self.failed_to_dial && session.is_ready())
     }
 
@@ -101,7 +95,7 @@ impl Target {
         let Some((session, _)) = &mut self.session else { return Ok(()) };
         session.advance(outbox)?;
         let Some((session, began)) = &self.session else { return Ok(()) };
-        if self.believes(&**session) {
+        if self.is_working(&**session) {
             self.flapping &= began.elapsed() < LASTING;
             self.failure.take_if(|_| !self.flapping);
         } else if !session.is_ready() && began.elapsed() >= GREETING_TIMEOUT {
@@ -117,9 +111,9 @@ impl Target {
             self.dialer.forget_addresses();
         }
         if proven_since.is_some_and(|began| began.elapsed() >= LASTING) {
-            self.backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
+            self.backoff = RETRY;
         } else if !self.dialer.has_untried() {
-            self.failure = Some(format!("{}: {error}", self.place()));
+            self.failure = Some(format!("{}: {error}", self.dialer.place));
             self.flapping = proven_since.is_some();
             self.backoff.fail();
         }

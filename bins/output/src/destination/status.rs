@@ -1,28 +1,24 @@
-//! An output's state: what its destination says of itself or, when that says all is well, what its counts show.
+//! An output's state: what its driver reports or, when that says all is well, what its counts show.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use ringlog_child::Link;
 use ringlog_ipc::OutputState;
 
-pub struct State {
-    link: Rc<Link>,
-    output: String,
+pub struct Status {
+    pub link: Rc<Link>,
+    pub output: String,
     reported: RefCell<(OutputState, Option<String>)>,
-    observed: RefCell<Option<(OutputState, &'static str)>>,
+    pub observed: Cell<Option<(OutputState, &'static str)>>,
 }
 
-impl State {
+impl Status {
     pub fn new(link: Rc<Link>, output: &str) -> Self {
-        State { link, output: output.to_owned(), reported: RefCell::default(), observed: RefCell::default() }
+        Status { link, output: output.to_owned(), reported: RefCell::default(), observed: Cell::default() }
     }
 
-    pub fn output(&self) -> &str {
-        &self.output
-    }
-
-    /// The destination's own word. Returns whether that is a change, and so worth logging.
+    /// For the driver's own report. Returns whether that is a change, and so worth logging.
     pub fn set(&self, state: OutputState, error: Option<String>) -> bool {
         let changed = self.reported.replace((state, error)) != *self.reported.borrow();
         if changed {
@@ -35,10 +31,6 @@ impl State {
         self.reported.borrow().0 == OutputState::Ok
     }
 
-    pub fn is_observed(&self) -> bool {
-        self.observed.borrow().is_some()
-    }
-
     pub fn observe(&self, fault: Option<(OutputState, &'static str)>) {
         if self.observed.replace(fault) != fault {
             self.publish();
@@ -46,7 +38,7 @@ impl State {
     }
 
     fn publish(&self) {
-        let observed = self.observed.borrow().filter(|_| self.is_reported_ok());
+        let observed = self.observed.get().filter(|_| self.is_reported_ok());
         let (state, error) =
             observed.map_or_else(|| self.reported.borrow().clone(), |(state, error)| (state, Some(error.to_owned())));
         self.link.set_output_state(&self.output, state, error);

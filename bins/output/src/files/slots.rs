@@ -3,12 +3,13 @@
 use std::rc::Rc;
 
 use nix::sys::resource::{Resource, getrlimit};
+use ringlog_ipc::Assignment;
+use ringlog_ipc::rotation::split_archive_name;
 use ringlog_plan::FileTarget;
 use ringlog_syslog::Record;
 
-use super::{FileOutput, LogFile, Slot, Writer};
-use ringlog_ipc::Assignment;
-use ringlog_ipc::rotation::split_archive_name;
+use super::log_file::LogFile;
+use super::{FileOutput, Slot, Writer};
 
 /// Descriptors that log files leave free: for the channel, waiting files and so on, and for each queue or other output.
 const SPARE_DESCRIPTORS: usize = 16 + super::waiting::MAX_OPEN;
@@ -26,7 +27,7 @@ pub(super) fn most_open(assignment: &Assignment) -> std::io::Result<usize> {
 impl Writer {
     pub(super) fn dynamic_slot(&mut self, output: usize, record: &Record) -> usize {
         self.path.clear();
-        self.outputs[output].target.path.render(record, &self.zone, &mut self.path);
+        self.outputs[output].target.path.render(record, &self.context.zone, &mut self.path);
         if let Some(&index) = self.by_path.get(&self.path) {
             return index;
         }
@@ -40,13 +41,16 @@ impl Writer {
         }
         let FileOutput { dynamic_slots: known, target: FileTarget { max_open, .. }, .. } = self.outputs[output];
         if known == max_open {
-            // Makes room for the passing ones, which are open one at a time.
+            // Makes room for the transient ones, which are open one at a time.
             let own = self.slots[self.fixed_slots..].iter_mut().filter(|slot| slot.opener == output);
-            own.min_by_key(|slot| slot.used_at).into_iter().for_each(Slot::let_pass);
+            if let Some(slot) = own.min_by_key(|slot| slot.used_at) {
+                slot.is_transient = true;
+                slot.file.close();
+            }
         }
         self.outputs[output].dynamic_slots += 1;
         let index = self.slot_for_path(output);
-        self.slots[index].is_passing = known >= max_open;
+        self.slots[index].is_transient = known >= max_open;
         self.is_overfull |= known >= max_open;
         index
     }
@@ -55,24 +59,19 @@ impl Writer {
         let FileOutput { name, target, .. } = &self.outputs[output];
         let index = *self.by_path.entry(self.path.clone()).or_insert(self.slots.len());
         if index == self.slots.len() {
-            let file = LogFile::new(
-                self.path.clone(),
-                name,
-                self.zone.clone(),
-                self.journal.is_none(),
-                self.open_files.clone(),
-            );
+            let file = LogFile::new(self.path.clone(), self.context.clone());
+            let (text, lines, backlogs) = Default::default();
             self.slots.push(Slot {
                 file,
                 opener: output,
-                text: vec![],
-                lines: vec![],
+                text,
+                lines,
                 used_at: self.commits,
-                is_passing: false,
-                backlogs: Vec::new(),
+                is_transient: false,
+                backlogs,
             });
         }
-        self.slots[index].file.serve(name, target);
+        self.slots[index].file.settings.add(name, target);
         index
     }
 
@@ -92,9 +91,11 @@ impl Writer {
 
     /// Closes the least used files if this one would be too many for the descriptor limit.
     pub(super) fn make_room_to_open(&mut self, index: usize) {
-        // Each slot holds a count, and so does each open file, and the writer.
-        if Rc::strong_count(&self.open_files) - self.slots.len() > self.most_open && !self.slots[index].file.is_open() {
-            let mut open: Vec<&mut Slot> = self.slots.iter_mut().filter(|slot| slot.file.is_open()).collect();
+        // Each open file holds a reference, and so do each slot and the writer.
+        if Rc::strong_count(&self.context) - self.slots.len() > self.most_open
+            && self.slots[index].file.handle.is_none()
+        {
+            let mut open: Vec<&mut Slot> = self.slots.iter_mut().filter(|slot| slot.file.handle.is_some()).collect();
             open.sort_by_key(|slot| slot.used_at);
             open.into_iter().take(self.most_open.div_ceil(8)).for_each(|slot| slot.file.close());
         }
@@ -103,9 +104,8 @@ impl Writer {
     /// Lets go of files that are deleted or out of reach, and tries those again that could not be opened.
     pub(super) fn check_idle(&mut self) {
         for index in 0..self.slots.len() {
-            let slot = &mut self.slots[index];
-            slot.file.close_if_moved();
-            if self.outputs[slot.opener].troubles.has(&slot.file.path) {
+            self.slots[index].file.close_if_moved();
+            if self.is_failing(index) {
                 self.open_if_fixed(index);
             }
             self.link.beat();
@@ -115,22 +115,18 @@ impl Writer {
     /// Forgets the least used files of each output that has more than `max_open`. No slot may have lines.
     pub(super) fn trim(&mut self) {
         let mut dynamic = self.slots.split_off(self.fixed_slots);
-        dynamic.sort_by_key(|slot| (slot.used_at, !slot.is_passing));
+        dynamic.sort_by_key(|slot| (slot.used_at, !slot.is_transient));
         for slot in dynamic {
             let opener = &mut self.outputs[slot.opener];
             if opener.dynamic_slots > opener.target.max_open && slot.backlogs.is_empty() {
                 opener.dynamic_slots -= 1;
-                opener.troubles.end(&self.link, &opener.name, &slot.file.path);
+                opener.failures.end(&self.link, &opener.name, &slot.file.path);
                 self.by_path.remove(&slot.file.path);
             } else {
                 self.by_path.get_mut(&slot.file.path).into_iter().for_each(|index| *index = self.slots.len());
-                self.slots.push(Slot { is_passing: false, ..slot });
+                self.slots.push(Slot { is_transient: false, ..slot });
             }
         }
-    }
-
-    pub(super) fn open_fixed(&mut self) {
-        (0..self.fixed_slots).for_each(|index| self.open_if_fixed(index));
     }
 
     pub(super) fn open_if_fixed(&mut self, index: usize) {
@@ -138,19 +134,13 @@ impl Writer {
             return;
         }
         self.make_room_to_open(index);
-        let was_open = self.slots[index].file.is_open();
-        match self.slots[index].file.ensure_open(&self.link) {
-            Err(_) if self.outputs[self.slots[index].opener].troubles.has(&self.slots[index].file.path) => {}
-            Err(fault) => self.note_trouble(index, &fault.reason, self.may_wait(index, &fault), 0),
-            Ok(()) if !was_open && self.slots[index].backlogs.is_empty() => self.note_written(index),
+        let file = &mut self.slots[index].file;
+        let was_open = file.handle.is_some();
+        match file.take_handle().map(|handle| file.handle = Some(handle)) {
+            Err(_) if self.is_failing(index) => {}
+            Err(fault) => self.report_failure(index, &fault.reason, self.may_wait(index, &fault), 0),
+            Ok(()) if !was_open && self.slots[index].backlogs.is_empty() => self.report_recovery(index),
             Ok(()) => {}
         }
-    }
-}
-
-impl Slot {
-    fn let_pass(&mut self) {
-        self.is_passing = true;
-        self.file.close();
     }
 }

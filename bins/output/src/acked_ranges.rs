@@ -1,7 +1,7 @@
 //! Records that were delivered while an earlier one was stuck.
 //!
-//! A queue is released only in order, so it still holds them. At a stop or reload they are noted in
-//! `state_dir/OUTPUT.delivered`, and the successor passes over them. Losing the note only repeats them.
+//! A queue is released only in order, so it still holds them. At a stop or reload they are listed in
+//! `state_dir/OUTPUT.delivered`, and the successor skips them. Losing the file only repeats them.
 //!
 //! ```text
 //! ringlogd delivered 2
@@ -11,15 +11,15 @@
 //!
 //! Format 1 has no last line.
 
+use std::collections::HashMap;
 use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::rc::Rc;
 
-use ringlog_queue::{Position, SourceId};
-
 use ringlog_child::Link;
 use ringlog_ipc::Request;
 use ringlog_ipc::handlers::HandlerRequest;
+use ringlog_queue::{Position, SourceId};
 
 const HEADER: &[u8] = b"ringlogd delivered 2\n";
 const HEADER_1: &[u8] = b"ringlogd delivered 1\n";
@@ -28,28 +28,26 @@ const MAX_BYTES: u64 = 8 << 20;
 
 type Span = (u64, u64, u64);
 
-pub struct Overtakers {
+pub struct AckedRanges {
     link: Rc<Link>,
     output: String,
-    /// Sorted and apart. None until the predecessor's note has been read.
+    /// Sorted and apart. None until the predecessor's file has been read.
     spans: Option<Vec<Span>>,
     /// The queues that were taken from, and how far each is released.
-    queues: Vec<(usize, SourceId, Position)>,
+    queues: HashMap<usize, (SourceId, Position)>,
 }
 
-impl Overtakers {
+impl AckedRanges {
     pub fn new(link: Rc<Link>, output: String) -> Self {
-        Overtakers { link, output, spans: None, queues: Vec::new() }
+        AckedRanges { link, output, spans: None, queues: HashMap::new() }
     }
 
     /// Comes before any record of a frame from this queue.
-    pub fn meet(&mut self, queue: usize, source: SourceId) {
+    pub fn add_queue(&mut self, queue: usize, source: SourceId) {
         if self.spans.is_none() {
-            self.spans = Some(self.take_note());
+            self.spans = Some(self.load());
         }
-        if self.queues.iter().all(|&(known, ..)| known != queue) {
-            self.queues.push((queue, source, Position::default()));
-        }
+        self.queues.entry(queue).or_insert((source, Position::default()));
     }
 
     #[inline]
@@ -60,23 +58,18 @@ impl Overtakers {
     }
 
     pub fn note_release(&mut self, queue: usize, position: Position) {
-        self.queues.iter_mut().filter(|known| known.0 == queue).for_each(|known| known.2 = position);
+        self.queues.entry(queue).and_modify(|(_, released)| *released = position);
     }
 
-    /// Notes `delivered`, and what the queues still hold of the predecessor's note.
-    pub fn hand_over(mut self, delivered: Vec<(usize, Range<Position>)>) {
+    /// Stores `delivered`, and what the queues still hold of the predecessor's file.
+    pub fn save(mut self, delivered: Vec<(usize, Range<Position>)>) {
         let mut spans = self.spans.take().unwrap_or_default();
-        spans.retain(|&(id, _, end)| self.queues.iter().any(|(_, source, at)| source.0 == id && at.0 < end));
-        for &(queue, source, _) in &self.queues {
-            let own = delivered.iter().filter(|(from, _)| *from == queue);
-            spans.extend(own.map(|(_, range)| (source.0, range.start.0, range.end.0)));
-        }
+        spans.retain(|&(id, _, end)| self.queues.values().any(|(source, at)| source.0 == id && at.0 < end));
+        spans.extend(delivered.iter().map(|(queue, range)| (self.queues[queue].0.0, range.start.0, range.end.0)));
         let spans = merged(spans);
         if let Some(Err(error)) = (!spans.is_empty()).then(|| self.write(&spans)) {
-            tracing::warn!(
-                "output {}: lines behind a stuck one will be repeated: cannot note them: {error}",
-                self.output
-            );
+            let output = &self.output;
+            tracing::warn!("output {output}: lines behind a stuck one will be repeated: cannot note them: {error}");
         }
     }
 
@@ -85,8 +78,8 @@ impl Overtakers {
         self.link.call_for_file(request).map(|((), file)| file)
     }
 
-    /// A note is used only if it can be removed, so that it never outlives the queue that it describes.
-    fn take_note(&self) -> Vec<Span> {
+    /// The file is used only if it can be removed, so that it never outlives the queue that it describes.
+    fn load(&self) -> Vec<Span> {
         let read = match self.read() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Vec::new(),
             read => read,
@@ -143,20 +136,20 @@ fn merged(mut spans: Vec<Span>) -> Vec<Span> {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn note_of_format_1_is_read_unless_it_is_torn() {
-        let note = b"ringlogd delivered 1\n[[7,5,9],[7,1,5],[7,10,11],[8,2,3]]";
-        assert_eq!(super::parse(note), Some(vec![(7, 1, 9), (7, 10, 11), (8, 2, 3)]));
-        assert_eq!(super::parse(&note[..note.len() - 1]), None);
+    fn file_of_format_1_is_read_unless_it_is_torn() {
+        let file = b"ringlogd delivered 1\n[[7,5,9],[7,1,5],[7,10,11],[8,2,3]]";
+        assert_eq!(super::parse(file), Some(vec![(7, 1, 9), (7, 10, 11), (8, 2, 3)]));
+        assert_eq!(super::parse(&file[..file.len() - 1]), None);
     }
 
     #[test]
-    fn note_of_format_2_is_refused_after_any_cut_or_flipped_bit() {
-        let note = b"ringlogd delivered 2\n[[7,1,9],[8,2,3]]\n465279dd\n";
-        assert_eq!(super::parse(note), Some(vec![(7, 1, 9), (8, 2, 3)]));
-        for bit in 0..note.len() * 8 {
-            let mut flipped = note.to_vec();
+    fn file_of_format_2_is_refused_after_any_cut_or_flipped_bit() {
+        let file = b"ringlogd delivered 2\n[[7,1,9],[8,2,3]]\n465279dd\n";
+        assert_eq!(super::parse(file), Some(vec![(7, 1, 9), (8, 2, 3)]));
+        for bit in 0..file.len() * 8 {
+            let mut flipped = file.to_vec();
             flipped[bit / 8] ^= 1 << (bit % 8);
-            assert_eq!((super::parse(&flipped), super::parse(&note[..bit / 8])), (None, None), "bit {bit}");
+            assert_eq!((super::parse(&flipped), super::parse(&file[..bit / 8])), (None, None), "bit {bit}");
         }
     }
 }

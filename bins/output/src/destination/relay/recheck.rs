@@ -24,23 +24,23 @@ pub enum Endpoint {
     File(FileIdentity),
 }
 
-pub struct Review {
+pub struct Recheck {
     endpoint: Option<Endpoint>,
     due: Instant,
     asked: Option<Ticket>,
     retry: Backoff,
 }
 
-impl Review {
+impl Recheck {
     pub fn new() -> Self {
-        Review { endpoint: None, due: Instant::now(), asked: None, retry: Backoff::new(FIRST_RETRY, INTERVAL) }
+        Recheck { endpoint: None, due: Instant::now(), asked: None, retry: Backoff::new(FIRST_RETRY, INTERVAL) }
     }
 
     pub fn begin(&mut self, endpoint: Endpoint) {
         (self.endpoint, self.due) = (Some(endpoint), Instant::now() + INTERVAL);
     }
 
-    pub fn hurry(&mut self) {
+    pub fn check_now(&mut self) {
         self.due = Instant::now();
         self.retry.reset();
     }

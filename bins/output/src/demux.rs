@@ -3,30 +3,31 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use ringlog_plan::Output;
-use ringlog_queue::Position;
-use ringlog_syslog::{Record, Run};
-
 use ringlog_child::{ChildContext, Delivery, Link};
 use ringlog_ipc::{Counter, CounterKind, Route};
-use ringlog_syslog::Router;
+use ringlog_plan::Output;
+use ringlog_queue::Position;
+use ringlog_syslog::{Record, Router, Run};
 
-pub struct Sorter {
+/// Takes a record's position, a number that rises among the outputs of one record, the output, and the record.
+type Visitor<'a> = dyn FnMut(Position, usize, usize, &Record) + 'a;
+
+pub struct Demux {
     link: Rc<Link>,
     /// For each queue that the process takes, the output of each account. The last is for direct batches.
     outputs_of_accounts: Vec<Vec<Option<usize>>>,
     /// For records that do not say who takes them, as those of release 0.1 do not.
     routes: Vec<Route>,
     router: Option<Router>,
-    routed: Vec<Counter>,
+    pub routed: Vec<Counter>,
 }
 
-impl Sorter {
+impl Demux {
     pub fn new(child: &ChildContext, outputs: &[&Output], routes: Vec<Route>) -> Self {
-        let places: HashMap<&String, usize> = outputs.iter().map(|output| &output.name).zip(0..).collect();
-        let place = |name: &Option<String>| places.get(name.as_ref()?).copied();
-        let of_queues = child.assignment.takes.iter().map(|queue| queue.accounts.iter().map(place).collect());
-        Sorter {
+        let indexes: HashMap<&String, usize> = outputs.iter().map(|output| &output.name).zip(0..).collect();
+        let index = |name: &Option<String>| indexes.get(name.as_ref()?).copied();
+        let of_queues = child.assignment.takes.iter().map(|queue| queue.accounts.iter().map(index).collect());
+        Demux {
             link: child.link.clone(),
             outputs_of_accounts: of_queues.chain([(0..outputs.len()).map(Some).collect()]).collect(),
             routes,
@@ -35,10 +36,10 @@ impl Sorter {
         }
     }
 
-    /// Calls `each` with every record and output that go together, and a number that rises among those of one record.
-    /// `queue` is a place among the assignment's, or None for a direct batch.
+    /// Calls `each`, a [`Visitor`], with every record and output that go together.
+    /// `queue` is an index among the assignment's, or None for a direct batch.
     #[inline(always)]
-    pub fn sort(
+    pub fn split(
         &mut self,
         queue: Option<usize>,
         delivery: &Delivery,
@@ -67,13 +68,7 @@ impl Sorter {
     }
 
     #[cold]
-    fn route(
-        &mut self,
-        delivery: &Delivery,
-        first: u32,
-        run: &Run,
-        each: &mut dyn FnMut(Position, usize, usize, &Record),
-    ) {
+    fn route(&mut self, delivery: &Delivery, first: u32, run: &Run, each: &mut Visitor) {
         let router = self.router.get_or_insert_with(|| Router::new(&self.routes));
         let choice = router.of_input(run.envelope.input);
         delivery.visit(first, run.records(), |position, record| {

@@ -1,24 +1,24 @@
-//! Paces a seat's search for a line that works, past a run of lines that do not.
+//! Limits the probes of one handler slot. A probe is a line that is tried to find out whether the handler works at all.
 //!
-//! Probes come in rounds, one after each back-off. Rounds double as the back-off does, so that in an outage they
-//! take up the same small share of the time.
+//! After each back-off comes a round of probes, which gets past a run of bad lines. Rounds double in length as the
+//! back-off does, so that in an outage they take up the same small share of the time.
 
 use std::time::{Duration, Instant};
 
-/// The longest round, for all the seats of a pool together.
+/// The longest round, for all the slots of a pool together.
 const MAX_PROBES: u32 = 64;
 const MAX_ROUND: Duration = Duration::from_secs(1);
 
-pub struct Search {
+pub struct ProbeRounds {
     most: u32,
     next_round: u32,
     left: u32,
     ends_at: Instant,
 }
 
-impl Search {
-    pub fn new(seats: u32) -> Self {
-        Search { most: MAX_PROBES.div_ceil(seats), next_round: 1, left: 0, ends_at: Instant::now() }
+impl ProbeRounds {
+    pub fn new(slots: u32) -> Self {
+        ProbeRounds { most: MAX_PROBES.div_ceil(slots), next_round: 1, left: 0, ends_at: Instant::now() }
     }
 
     pub fn begin_round(&mut self) {

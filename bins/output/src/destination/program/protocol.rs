@@ -1,4 +1,4 @@
-//! What is said to one handler, and what its answers mean, in each protocol. No I/O.
+//! What is sent to one handler, and what its answers mean, in each protocol. No I/O.
 
 use std::collections::VecDeque;
 
@@ -11,7 +11,7 @@ const COMMIT: &[u8] = b"COMMIT TRANSACTION";
 const MAX_ANSWER_BYTES: usize = 4096;
 const MAX_QUOTED_BYTES: usize = 200;
 
-pub struct Dialogue {
+pub struct ProtocolState {
     protocol: HandlerProtocol,
     window: usize,
     transaction: Option<usize>,
@@ -19,7 +19,7 @@ pub struct Dialogue {
     /// Positions count the bytes of the handler's input.
     sent: u64,
     /// Each answer that is owed, and where the text that it answers ends.
-    owed: VecDeque<(Answer, u64)>,
+    owed: VecDeque<(Expected, u64)>,
     /// The lines that are not yet delivered, oldest first.
     held: VecDeque<Held>,
     /// How many of them were answered, and wait for a commit.
@@ -28,7 +28,7 @@ pub struct Dialogue {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Answer {
+enum Expected {
     Greeting,
     Begin,
     Line,
@@ -45,14 +45,14 @@ struct Held {
 #[derive(Debug, PartialEq)]
 pub enum Event {
     Delivered(u64),
-    /// "Try later", in these words.
+    /// "Try later", with the answer that said so.
     Refused(Vec<u64>, String),
 }
 
-impl Dialogue {
+impl ProtocolState {
     pub fn new(target: &ProgramTarget) -> Self {
-        let greeting = (target.protocol == HandlerProtocol::Omprog).then_some((Answer::Greeting, 0));
-        Dialogue {
+        let greeting = (target.protocol == HandlerProtocol::Omprog).then_some((Expected::Greeting, 0));
+        ProtocolState {
             protocol: target.protocol,
             window: target.window as usize,
             transaction: target.transaction.map(|lines| lines as usize),
@@ -79,7 +79,7 @@ impl Dialogue {
         match (self.protocol, self.transaction, self.owed.front()) {
             (HandlerProtocol::Plain, ..) => (if_idle(usize::MAX), PLAIN_PIPE_BYTES),
             (_, Some(lines), _) => (if_idle(lines), usize::MAX),
-            (.., Some((Answer::Greeting, _))) => (0, 0),
+            (.., Some((Expected::Greeting, _))) => (0, 0),
             _ => (self.window - self.held.len(), usize::MAX),
         }
     }
@@ -89,20 +89,20 @@ impl Dialogue {
         self.transaction.is_some() && [BEGIN, COMMIT].contains(&text.trim_ascii())
     }
 
-    pub fn say<'a>(&mut self, lines: impl Iterator<Item = (u64, &'a [u8])>) {
+    pub fn queue_lines<'a>(&mut self, lines: impl Iterator<Item = (u64, &'a [u8])>) {
         if self.transaction.is_some() {
-            self.queue(BEGIN, Answer::Begin);
+            self.queue(BEGIN, Expected::Begin);
         }
         for (number, text) in lines {
-            let span = self.queue(text, Answer::Line);
+            let span = self.queue(text, Expected::Line);
             self.held.push_back(Held { number, span });
         }
         if self.transaction.is_some() {
-            self.queue(COMMIT, Answer::Commit);
+            self.queue(COMMIT, Expected::Commit);
         }
     }
 
-    fn queue(&mut self, text: &[u8], answer: Answer) -> std::ops::Range<u64> {
+    fn queue(&mut self, text: &[u8], answer: Expected) -> std::ops::Range<u64> {
         let start = self.sent + self.unsent.len() as u64;
         let end = start + text.len() as u64 + 1;
         self.unsent.extend(text);
@@ -141,13 +141,13 @@ impl Dialogue {
     }
 
     /// Returns whether there was a whole answer or a keep-alive. An error says how the handler broke the protocol.
-    pub fn hear(&mut self, bytes: &[u8], events: &mut Vec<Event>) -> Result<bool, String> {
+    pub fn receive(&mut self, bytes: &[u8], events: &mut Vec<Event>) -> Result<bool, String> {
         let (owed, mut kept_alive) = (self.owed.len(), false);
         for (index, &byte) in bytes.iter().enumerate() {
             match (self.protocol, byte) {
                 (HandlerProtocol::Omprog, b'\n') => {
                     let mut answer = std::mem::take(&mut self.unfinished_answer);
-                    self.hear_line(answer.trim_ascii(), events)?;
+                    self.receive_line(answer.trim_ascii(), events)?;
                     answer.clear();
                     self.unfinished_answer = answer;
                 }
@@ -164,24 +164,24 @@ impl Dialogue {
         Ok(kept_alive || self.owed.len() < owed)
     }
 
-    fn hear_line(&mut self, text: &[u8], events: &mut Vec<Event>) -> Result<(), String> {
+    fn receive_line(&mut self, text: &[u8], events: &mut Vec<Event>) -> Result<(), String> {
         let let_through = self.sendable_count();
         match (self.take_owed(text)?, text, self.transaction) {
-            (Answer::Void, ..) | (Answer::Greeting | Answer::Begin, b"OK", _) => {}
-            (Answer::Greeting, ..) => return Err(format!("started with {} instead of \"OK\"", quote(text))),
-            (Answer::Line, b"OK" | b"DEFER_COMMIT" | b"PREVIOUS_COMMITTED", None) => self.deliver(1, events),
-            (Answer::Line, b"OK", _) => self.deliver(self.deferred + 1, events),
-            (Answer::Line, b"DEFER_COMMIT", _) => self.deferred += 1,
-            (Answer::Line, b"PREVIOUS_COMMITTED", _) => {
+            (Expected::Void, ..) | (Expected::Greeting | Expected::Begin, b"OK", _) => {}
+            (Expected::Greeting, ..) => return Err(format!("started with {} instead of \"OK\"", quote(text))),
+            (Expected::Line, b"OK" | b"DEFER_COMMIT" | b"PREVIOUS_COMMITTED", None) => self.deliver(1, events),
+            (Expected::Line, b"OK", _) => self.deliver(self.deferred + 1, events),
+            (Expected::Line, b"DEFER_COMMIT", _) => self.deferred += 1,
+            (Expected::Line, b"PREVIOUS_COMMITTED", _) => {
                 self.deliver(self.deferred, events);
                 self.deferred = 1;
             }
-            (Answer::Commit, b"OK", _) => self.deliver(self.deferred, events),
+            (Expected::Commit, b"OK", _) => self.deliver(self.deferred, events),
             (.., None) => events.push(Event::Refused(self.held.drain(..1).map(|h| h.number).collect(), quote(text))),
             (.., Some(_)) => {
                 self.unsent.truncate(let_through);
                 self.owed.retain(|(_, end)| *end <= self.sent + let_through as u64);
-                self.owed.iter_mut().for_each(|(answer, _)| *answer = Answer::Void);
+                self.owed.iter_mut().for_each(|(answer, _)| *answer = Expected::Void);
                 self.deferred = 0;
                 events.push(Event::Refused(self.held.drain(..).map(|held| held.number).collect(), quote(text)));
             }
@@ -189,7 +189,7 @@ impl Dialogue {
         Ok(())
     }
 
-    fn take_owed(&mut self, text: &[u8]) -> Result<Answer, String> {
+    fn take_owed(&mut self, text: &[u8]) -> Result<Expected, String> {
         let owed = self.owed.pop_front_if(|(_, end)| *end <= self.sent);
         owed.map(|(answer, _)| answer).ok_or_else(|| format!("answered {} when no line was waiting", quote(text)))
     }

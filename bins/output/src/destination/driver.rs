@@ -1,0 +1,60 @@
+//! What a destination other than a file implements. `notify.rs` is the shortest example.
+
+use ringlog_child::Received;
+use ringlog_sys::poll::PollSet;
+use ringlog_syslog::Record;
+
+/// Takes lines in order, and says how many of them no longer need to be kept. No method may block.
+///
+/// The process calls `accept` while the driver `has_room`, then `advance` and `counts`, and sleeps on what `register`
+/// names. A driver reports the faults that it knows of to its `Status`; its `Monitor` finds the rest.
+pub trait Driver {
+    fn properties(&self) -> Properties;
+
+    /// Whether it wants another frame's worth of lines. The rest wait in the queue.
+    fn has_room(&self) -> bool;
+
+    /// `line` has no final newline. Lines are numbered from zero.
+    fn accept(&mut self, line: &[u8], record: &Record);
+
+    /// Does all the input and output that is possible now. It is called after every frame and every sleep.
+    fn advance(&mut self);
+
+    fn counts(&self) -> Counts;
+
+    /// Whether this line, which is not settled, is one of [`Counts::done_out_of_order`].
+    fn is_done(&self, _line: u64) -> bool {
+        false
+    }
+
+    /// Says what [`Driver::advance`] is waiting for.
+    fn register(&mut self, poll: &mut PollSet);
+
+    /// False once an attempt to reach the destination has failed, and until one succeeds.
+    fn is_reachable(&self) -> bool;
+
+    /// Sends no further line. Returns whether none is left half sent or unacknowledged; it is called until then.
+    fn wind_down(&mut self) -> bool;
+
+    fn handle(&mut self, _received: &Received) {}
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Properties {
+    /// Longer lines are cut before the driver gets them.
+    pub max_line_bytes: Option<usize>,
+    /// It implements [`Driver::is_done`], so lines that are done out of order are remembered across a stop or reload.
+    pub is_out_of_order: bool,
+    /// The destination idles from its answer until the next line, so the process must not linger to gather lines.
+    pub is_latency_bound: bool,
+}
+
+/// Since the driver was opened. A line is done once it is delivered or abandoned.
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    /// So many lines, from the first on, are all done. Their records are released.
+    pub settled: u64,
+    /// The later lines that are done too.
+    pub done_out_of_order: u64,
+    pub abandoned: u64,
+}
