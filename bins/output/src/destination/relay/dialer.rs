@@ -69,24 +69,25 @@ impl Transport {
     }
 }
 
+/// What a relay sends to, as the plan names it.
 #[derive(Clone)]
-pub enum Place {
+pub enum Peer {
     Address(Address),
     Path(PathBuf),
 }
 
-impl Place {
+impl Peer {
     /// None for a plain IP address. One with an interface needs a look-up, as a name does.
     pub fn lookup(Address { host, .. }: &Address) -> Option<Request> {
         host.parse::<IpAddr>().is_err().then(|| Request::Name(NameRequest::Resolve { host: host.clone() }))
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Peer {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Place::Address(address) => address.fmt(f),
-            Place::Path(path) => path.display().fmt(f),
+            Peer::Address(address) => address.fmt(f),
+            Peer::Path(path) => path.display().fmt(f),
         }
     }
 }
@@ -100,7 +101,7 @@ enum Step {
 
 pub struct Dialer {
     transport: Rc<Transport>,
-    pub place: Place,
+    pub peer: Peer,
     pub recheck: Recheck,
     step: Step,
     /// The host's addresses that this round has yet to try.
@@ -108,14 +109,14 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    pub fn new(transport: Rc<Transport>, place: Place) -> Self {
-        Dialer { transport, place, recheck: Recheck::new(), step: Step::Idle, untried: VecDeque::new() }
+    pub fn new(transport: Rc<Transport>, peer: Peer) -> Self {
+        Dialer { transport, peer, recheck: Recheck::new(), step: Step::Idle, untried: VecDeque::new() }
     }
 
     /// Starts an attempt, or takes it as far as it can go now.
     pub fn dial(&mut self) -> io::Result<Option<Box<dyn Session>>> {
         let link = self.transport.link.clone();
-        match (std::mem::replace(&mut self.step, Step::Idle), &self.place) {
+        match (std::mem::replace(&mut self.step, Step::Idle), &self.peer) {
             (Step::Opening(ticket), _) => match link.answer(ticket).transpose()? {
                 Some((identity, mut sent)) => {
                     self.recheck.begin(Endpoint::File(identity));
@@ -123,24 +124,24 @@ impl Dialer {
                 }
                 None => self.step = Step::Opening(ticket),
             },
-            (_, Place::Path(_)) => {
+            (_, Peer::Path(_)) => {
                 self.step = Step::Opening(link.ask(Request::OpenDevice { output: self.transport.output.clone() }));
             }
             (Step::Idle, _) if self.has_untried() => self.connect()?,
-            (Step::Idle, Place::Address(address)) => match Place::lookup(address) {
+            (Step::Idle, Peer::Address(address)) => match Peer::lookup(address) {
                 Some(request) => self.step = Step::Resolving(link.ask(request), Instant::now() + RESOLVE_TIMEOUT),
                 None => {
                     let ip = address.host.parse().map_err(unresolved)?;
                     self.try_each(vec![SocketAddr::new(ip, 0)], address.port)?;
                 }
             },
-            (Step::Resolving(ticket, deadline), Place::Address(address)) => match link.answer(ticket) {
+            (Step::Resolving(ticket, deadline), Peer::Address(address)) => match link.answer(ticket) {
                 Some(Ok((addresses, _))) => self.try_each(addresses, address.port)?,
                 Some(Err(error)) => return Err(unresolved(error)),
                 None if deadline <= Instant::now() => return Err(unresolved("no answer came")),
                 None => self.step = Step::Resolving(ticket, deadline),
             },
-            (Step::Connecting(socket, peer, _), _) if wait_writable(&socket, Duration::ZERO)? => {
+            (Step::Connecting(socket, remote, _), _) if wait_writable(&socket, Duration::ZERO)? => {
                 socket.take_error()?.map_or(Ok(()), Err)?;
                 // With no listener on a local port, TCP can pick that very port and connect to itself.
                 let local = socket.local_addr()?;
@@ -148,7 +149,7 @@ impl Dialer {
                     return Err(nix::Error::ECONNREFUSED.into());
                 }
                 self.recheck
-                    .begin(Endpoint::Socket { peer, local: local.as_socket().ok_or(nix::Error::EAFNOSUPPORT)? });
+                    .begin(Endpoint::Socket { remote, local: local.as_socket().ok_or(nix::Error::EAFNOSUPPORT)? });
                 return self.begin(socket.into()).map(Some);
             }
             (Step::Connecting(.., deadline), _) if deadline <= Instant::now() => {
@@ -161,7 +162,7 @@ impl Dialer {
 
     /// Whether the last session leads elsewhere than a new one would.
     pub fn has_moved(&mut self, stall: Option<Duration>) -> bool {
-        self.recheck.has_moved(&self.transport, &self.place, stall)
+        self.recheck.has_moved(&self.transport, &self.peer, stall)
     }
 
     pub fn has_untried(&self) -> bool {
@@ -209,7 +210,7 @@ impl Dialer {
     }
 
     fn begin_tls(&self) -> io::Result<Option<rustls::Connection>> {
-        let (Some(tls), Place::Address(address)) = (&self.transport.tls, &self.place) else { return Ok(None) };
+        let (Some(tls), Peer::Address(address)) = (&self.transport.tls, &self.peer) else { return Ok(None) };
         let config = tls.borrow().config().map_err(io::Error::other)?;
         let host = address.host.split_once('%').map_or(&*address.host, |(ip, _interface)| ip);
         let name = self.transport.server_name.as_deref().unwrap_or(host);

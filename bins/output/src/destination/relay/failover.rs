@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use ringlog_sys::poll::PollSet;
 
-use super::dialer::Place;
+use super::dialer::Peer;
 use super::outbox::Outbox;
 use super::session::Session;
 use super::target::Target;
@@ -73,9 +73,9 @@ impl Failover {
     }
 
     /// Where lines are known to be going.
-    pub fn place(&self) -> Option<(usize, &Place)> {
+    pub fn peer(&self) -> Option<(usize, &Peer)> {
         let index = self.active.filter(|&index| self.targets[index].is_proven())?;
-        Some((index, &self.targets[index].dialer.place))
+        Some((index, &self.targets[index].dialer.peer))
     }
 
     pub fn failures(&self) -> String {

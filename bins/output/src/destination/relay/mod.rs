@@ -32,7 +32,7 @@ pub use session::Medium;
 
 use super::driver::{Counts, Driver, Properties};
 use super::status::Status;
-use dialer::{Dialer, Place, Transport};
+use dialer::{Dialer, Peer, Transport};
 use failover::Failover;
 use ringlog_child::{ChildContext, Received};
 use ringlog_ipc::{OutputState, ToChild};
@@ -72,24 +72,24 @@ pub fn to_network(
         server_name: relay.tls.as_ref().and_then(|settings| settings.name.clone()),
         ..Transport::plain(child.link.clone(), &output.name, medium)
     };
-    let places: Vec<_> = relay.addresses.iter().cloned().map(Place::Address).collect();
+    let peers: Vec<_> = relay.addresses.iter().cloned().map(Peer::Address).collect();
     let limit = if medium == Medium::Udp { Some(relay.max_datagram) } else { relay.max_length };
     let max_line_bytes = limit.map(|limit| limit as usize);
-    Box::new(Relay { max_line_bytes, ..Relay::new(transport, status.clone(), encoding, &places, relay.strategy) })
+    Box::new(Relay { max_line_bytes, ..Relay::new(transport, status.clone(), encoding, &peers, relay.strategy) })
 }
 
 /// For a Unix socket, a FIFO or a terminal, whose descriptor comes from the supervisor.
 pub fn to_device(status: &Rc<Status>, path: &Path, medium: Medium, encoding: Encoding) -> Box<dyn Driver> {
     let transport = Transport::plain(status.link.clone(), &status.output, medium);
     let max_line_bytes = (medium == Medium::UnixDatagram).then_some(MAX_UNIX_DATAGRAM_BYTES);
-    let places = [Place::Path(path.to_owned())];
-    Box::new(Relay { max_line_bytes, ..Relay::new(transport, status.clone(), encoding, &places, Strategy::Failover) })
+    let peers = [Peer::Path(path.to_owned())];
+    Box::new(Relay { max_line_bytes, ..Relay::new(transport, status.clone(), encoding, &peers, Strategy::Failover) })
 }
 
 impl Relay {
-    fn new(transport: Transport, status: Rc<Status>, encoding: Encoding, places: &[Place], strategy: Strategy) -> Self {
+    fn new(transport: Transport, status: Rc<Status>, encoding: Encoding, places: &[Peer], strategy: Strategy) -> Self {
         let transport = Rc::new(transport);
-        let target = |place: &Place| Target::new(Dialer::new(transport.clone(), place.clone()));
+        let target = |peer: &Peer| Target::new(Dialer::new(transport.clone(), peer.clone()));
         let share = |first| Failover::new(places.iter().cycle().skip(first).take(places.len()).map(target).collect());
         let count = if strategy == Strategy::Spread { places.len() } else { 1 };
         let (shares, announced) = ((0..count).map(share).collect(), vec![0; count]);
@@ -117,19 +117,19 @@ impl Relay {
             return;
         }
         for (share, announced) in self.shares.iter().zip(&mut self.announced) {
-            let Some((index, place)) = share.place() else { continue };
+            let Some((index, peer)) = share.peer() else { continue };
             let moved = std::mem::replace(announced, index) != index;
             if !(moved | std::mem::take(&mut self.said_unreachable)) {
                 continue;
             }
             // The status keeps an output's last error, so the return must replace that of the failover.
             let message = match index {
-                0 => moved.then(|| format!("back at {place} after a failover")),
-                _ => Some(format!("failing over to {place}: cannot reach {}", share.failures())),
+                0 => moved.then(|| format!("back at {peer} after a failover")),
+                _ => Some(format!("failing over to {peer}: cannot reach {}", share.failures())),
             };
             match &message {
                 Some(message) if index > 0 => tracing::warn!("output {output}: {message}"),
-                _ => tracing::info!("output {output}: {place} is reachable again"),
+                _ => tracing::info!("output {output}: {peer} is reachable again"),
             }
             self.status.set(OutputState::Ok, message);
         }

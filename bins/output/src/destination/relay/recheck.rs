@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use ringlog_sys::poll::PollSet;
 
-use super::dialer::{Place, Transport};
+use super::dialer::{Peer, Transport};
 use super::session::Medium;
 use ringlog_ipc::names::NameRequest;
 use ringlog_ipc::{FileIdentity, Request, Ticket};
@@ -20,7 +20,7 @@ const SUSPICIOUS_STALL: Duration = Duration::from_secs(5);
 /// What a session was opened to.
 #[derive(Clone, Copy)]
 pub enum Endpoint {
-    Socket { peer: SocketAddr, local: SocketAddr },
+    Socket { remote: SocketAddr, local: SocketAddr },
     File(FileIdentity),
 }
 
@@ -52,16 +52,16 @@ impl Recheck {
     }
 
     /// `stall` is how long the session's lines in flight have gone without progress.
-    pub fn has_moved(&mut self, transport: &Transport, place: &Place, stall: Option<Duration>) -> bool {
+    pub fn has_moved(&mut self, transport: &Transport, peer: &Peer, stall: Option<Duration>) -> bool {
         let Some(endpoint) = self.endpoint else { return false };
         if self.asked.is_none() && self.due <= Instant::now() {
             self.due = Instant::now() + INTERVAL;
             if has_new_source(transport, endpoint, stall) {
                 return true;
             }
-            let request = match place {
-                Place::Address(address) => Place::lookup(address),
-                Place::Path(_) => Some(Request::Name(NameRequest::Device { output: transport.output.clone() })),
+            let request = match peer {
+                Peer::Address(address) => Peer::lookup(address),
+                Peer::Path(_) => Some(Request::Name(NameRequest::Device { output: transport.output.clone() })),
             };
             self.asked = request.map(|request| transport.link.ask(request));
         }
@@ -80,9 +80,9 @@ impl Recheck {
 /// None until the answer is here.
 fn differs(transport: &Transport, endpoint: Endpoint, ticket: Ticket) -> Option<io::Result<bool>> {
     Some(match endpoint {
-        Endpoint::Socket { mut peer, .. } => {
-            peer.set_port(0);
-            transport.link.answer::<Vec<SocketAddr>>(ticket)?.map(|(addresses, _)| !addresses.contains(&peer))
+        Endpoint::Socket { mut remote, .. } => {
+            remote.set_port(0);
+            transport.link.answer::<Vec<SocketAddr>>(ticket)?.map(|(addresses, _)| !addresses.contains(&remote))
         }
         Endpoint::File(identity) => transport.link.answer::<FileIdentity>(ticket)?.map(|(found, _)| found != identity),
     })
@@ -90,11 +90,11 @@ fn differs(transport: &Transport, endpoint: Endpoint, ticket: Ticket) -> Option<
 
 /// `connect` picks the route and the source address at once. For UDP it sends nothing.
 fn has_new_source(transport: &Transport, endpoint: Endpoint, stall: Option<Duration>) -> bool {
-    let Endpoint::Socket { peer, local } = endpoint else { return false };
+    let Endpoint::Socket { remote, local } = endpoint else { return false };
     if transport.medium == Medium::Tcp && stall.is_none_or(|stall| stall < SUSPICIOUS_STALL) {
         return false;
     }
     // With no route at all, the session's own next send fails.
-    let source = transport.connect(peer).and_then(|socket| socket.local_addr());
+    let source = transport.connect(remote).and_then(|socket| socket.local_addr());
     source.is_ok_and(|source| source.as_socket().is_some_and(|source| source.ip() != local.ip()))
 }

@@ -52,7 +52,7 @@ impl Target {
 
     pub fn abandon_as_stalled(&mut self, stall: Duration) {
         self.session = None;
-        self.failure = Some(format!("{}: it has taken nothing for {} s", self.dialer.place, stall.as_secs()));
+        self.failure = Some(format!("{}: it has taken nothing for {} s", self.dialer.peer, stall.as_secs()));
         self.backoff = Backoff::new(RETRY_AFTER_STALL, RETRY_AFTER_STALL);
         self.backoff.fail();
     }
@@ -113,7 +113,7 @@ impl Target {
         if proven_since.is_some_and(|began| began.elapsed() >= LASTING) {
             self.backoff = RETRY;
         } else if !self.dialer.has_untried() {
-            self.failure = Some(format!("{}: {error}", self.dialer.place));
+            self.failure = Some(format!("{}: {error}", self.dialer.peer));
             self.flapping = proven_since.is_some();
             self.backoff.fail();
         }
