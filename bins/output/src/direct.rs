@@ -52,8 +52,8 @@ impl Sink for Direct {
             if !self.forwarder.monitor.driver.is_reachable() || link.page.drain_order().is_some() {
                 if link.note_overflow(name) {
                     tracing::error!(
-                        "output {name}: no more records can wait, since models 1 to 3 give it no queue; they are dropped \
-                         until it is reached"
+                        "output {name}: no more records can wait, since models 1 to 3 give it no queue; they are \
+                         dropped until it is reached"
                     );
                 }
                 return self.forwarder.dropped.add(frame.records.into());
