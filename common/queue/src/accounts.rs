@@ -14,8 +14,8 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::Memory;
 use crate::layout::PAGE;
+use crate::memory::Memory;
 
 pub const SHARE_BYTES: usize = size_of::<StoredShare>();
 const ENTRY_BYTES: usize = 64;

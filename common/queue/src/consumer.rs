@@ -11,15 +11,15 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use ringlog_sys::mapping::Mapping;
 
 use crate::accounts::{self, SHARE_BYTES, StoredShare};
-use crate::layout::{self, Data, Header};
-use crate::poison::{self, Care};
+use crate::layout::{self, Header, Shape};
+use crate::poison::{self, PoisonState};
 use crate::spool::{Found, SpoolReader};
 use crate::{Memory, Position, Share, SourceId, Waker};
 
 pub struct Consumer<M: Memory = Mapping> {
     ring: M,
     cursor: M,
-    data: Data,
+    shape: Shape,
     id: SourceId,
     spool: Option<SpoolReader>,
     room_waker: Waker,
@@ -35,9 +35,9 @@ pub struct Consumer<M: Memory = Mapping> {
     may_have_gap: bool,
     lost: Vec<Share>,
     end: u64,
-    nap: u64,
+    waiting: u64,
     woken_for_tail: u64,
-    care: Care,
+    poison: PoisonState,
 }
 
 /// A frame that is taken and not yet released.
@@ -63,7 +63,8 @@ pub enum Taken {
     Frame(Frame),
     /// One record that has crashed this consumer again and again. Set it aside and release it.
     Poison(Frame),
-    /// This many frames are dropped, damaged or gone, and were skipped. An empty frame stands for them, to be released in turn.
+    /// This many frames are dropped, damaged or gone, and were skipped.
+    /// An empty frame stands for them, to be released in turn.
     Lost(u64, Frame),
 }
 
@@ -82,7 +83,7 @@ impl<M: Memory> Consumer<M> {
         room_waker: Waker,
         after_crash: bool,
     ) -> io::Result<Self> {
-        let data = Data::of(&ring, &cursor)?;
+        let shape = Shape::of(&ring, &cursor)?;
         let released = Position(cursor.load(layout::RELEASED, Relaxed));
         let mut consumer = Consumer {
             id: SourceId(cursor.load(layout::ID, Relaxed)),
@@ -95,12 +96,12 @@ impl<M: Memory> Consumer<M> {
             may_have_gap: true,
             lost: Vec::new(),
             end: u64::MAX,
-            nap: cursor.load(layout::NAP, Relaxed),
+            waiting: cursor.load(layout::WAITING, Relaxed),
             woken_for_tail: 0,
-            care: poison::review(&cursor, after_crash),
+            poison: poison::recover(&cursor, after_crash),
             ring,
             cursor,
-            data,
+            shape,
             spool,
             room_waker,
         };
@@ -117,7 +118,7 @@ impl<M: Memory> Consumer<M> {
     }
 
     pub fn capacity(&self) -> u64 {
-        self.data.capacity
+        self.shape.capacity
     }
 
     pub fn into_cursor(self) -> M {
@@ -130,7 +131,7 @@ impl<M: Memory> Consumer<M> {
     }
 
     pub fn accounts(&self) -> usize {
-        self.data.accounts
+        self.shape.accounts
     }
 
     pub fn published(&self) -> u64 {
@@ -144,7 +145,7 @@ impl<M: Memory> Consumer<M> {
 
     /// Whether [`Consumer::take`] has anything to say.
     pub fn has_work(&self) -> bool {
-        let waits_for_release = self.care.applies(self.next) && self.released < self.next;
+        let waits_for_release = self.poison.takes_singly(self.next) && self.released < self.next;
         !waits_for_release && self.next.sequence() < self.end && self.next.sequence() != self.published()
     }
 
@@ -168,17 +169,14 @@ impl<M: Memory> Consumer<M> {
             InRing::Here(header) => {
                 let (body, share_bytes) =
                     (self.read_tail.wrapping_add(layout::FRAME_HEADER), SHARE_BYTES * header.shares);
-                self.data.copy_out(&self.ring, body, share_bytes, &mut self.shares);
-                self.data.copy_out(&self.ring, body.wrapping_add(share_bytes as u64), header.length, payload);
+                self.shape.copy_out(&self.ring, body, share_bytes, &mut self.shares);
+                self.shape.copy_out(&self.ring, body.wrapping_add(share_bytes as u64), header.length, payload);
                 return self.hand_out(header.records, header.footprint());
             }
             InRing::Later(sequence) => sequence,
         };
-        match self
-            .spool
-            .as_mut()
-            .map_or(Found::Later(u64::MAX), |spool| spool.read(sequence, &mut self.shares, payload))
-        {
+        let in_spool = self.spool.as_mut().map(|spool| spool.read(sequence, &mut self.shares, payload));
+        match in_spool.unwrap_or(Found::Later(u64::MAX)) {
             Found::Here { records } => self.hand_out(records, 0),
             Found::Later(in_spool) => self.skip_to(in_ring.min(in_spool).min(published).max(sequence + 1)),
             Found::Unreadable => Taken::Nothing,
@@ -190,8 +188,8 @@ impl<M: Memory> Consumer<M> {
         self.release_with(position, || {});
     }
 
-    /// Calls `note` just before the store that releases them, so that a kill can hardly come between the two.
-    pub fn release_with(&mut self, position: Position, note: impl FnOnce()) {
+    /// Calls `before_store` just before the store that releases them, so that a kill can hardly come between the two.
+    pub fn release_with(&mut self, position: Position, before_store: impl FnOnce()) {
         if position <= self.released {
             return;
         }
@@ -205,7 +203,7 @@ impl<M: Memory> Consumer<M> {
             }
             tail = Some(done.tail);
         }
-        note();
+        before_store();
         self.cursor.store(layout::RELEASED, position.0, Release);
         if let Some(tail) = tail {
             self.free_up_to(tail);
@@ -223,7 +221,7 @@ impl<M: Memory> Consumer<M> {
         let published = self.released.sequence();
         if self.may_have_gap && self.published() == published {
             let totals = |account| accounts::totals(&self.ring, account, published).queued;
-            let totals: Vec<u64> = (0..self.data.accounts).map(totals).collect();
+            let totals: Vec<u64> = (0..self.shape.accounts).map(totals).collect();
             if self.published() == published {
                 totals.into_iter().enumerate().for_each(|(account, total)| self.settle(account, total, total));
                 self.may_have_gap = false;
@@ -244,18 +242,18 @@ impl<M: Memory> Consumer<M> {
 
     /// Notes that an account's records up to `after` are done with, of which only those from `before` on came.
     fn settle(&mut self, account: usize, before: u64, after: u64) {
-        if account < self.data.accounts {
+        if account < self.shape.accounts {
             let records = before.saturating_sub(self.cursor.load(accounts::in_cursor(account), Relaxed));
             self.lost.extend((records > 0).then_some(Share { account, records }));
             self.cursor.store(accounts::in_cursor(account), after, Relaxed);
         }
     }
 
-    /// Asks the producer to ring the data waker for the next frame. False if there is one already.
+    /// Asks the producer to wake it for the next frame. False if there is one already.
     pub fn fall_asleep(&mut self) -> bool {
-        self.nap = self.nap.wrapping_add(1) | 1;
-        self.cursor.store(layout::NAP, self.nap, Relaxed);
-        self.cursor.full_fence(); // Pair "nap".
+        self.waiting = self.waiting.wrapping_add(1) | 1;
+        self.cursor.store(layout::WAITING, self.waiting, Relaxed);
+        self.cursor.full_fence(); // Pair "wait".
         let idle = !self.has_work();
         if let (true, Some(spool)) = (idle, &mut self.spool) {
             spool.close();
@@ -264,19 +262,19 @@ impl<M: Memory> Consumer<M> {
     }
 
     pub fn wake_up(&mut self) {
-        self.nap = self.nap.wrapping_add(1) & !1;
-        self.cursor.store(layout::NAP, self.nap, Relaxed);
+        self.waiting = self.waiting.wrapping_add(1) & !1;
+        self.cursor.store(layout::WAITING, self.waiting, Relaxed);
     }
 
     fn look_in_ring(&mut self, published: u64) -> InRing {
         let head = self.ring.load(layout::HEAD, Acquire) & !7;
         self.read_tail &= !7;
-        if head.wrapping_sub(self.read_tail) > self.data.capacity {
+        if head.wrapping_sub(self.read_tail) > self.shape.capacity {
             // What it holds makes no sense.
             self.read_tail = head;
         }
         while self.read_tail != head {
-            let header = self.data.header(&self.ring, self.read_tail, head.wrapping_sub(self.read_tail));
+            let header = self.shape.header(&self.ring, self.read_tail, head.wrapping_sub(self.read_tail));
             let step = match header.filter(|header| header.sequence <= published.max(self.published())) {
                 // Not published yet, and a successor of the producer may still take it back.
                 Some(Header { sequence, .. }) if sequence >= published => return InRing::Later(sequence),
@@ -293,7 +291,7 @@ impl<M: Memory> Consumer<M> {
 
     fn hand_out(&mut self, records: u32, ring_bytes: u64) -> Taken {
         let (start, sequence) = (self.next, self.next.sequence());
-        let last = if self.care.applies(start) { records.min(start.record() + 1) } else { records };
+        let last = if self.poison.takes_singly(start) { records.min(start.record() + 1) } else { records };
         if last == records {
             self.next = Position::new(sequence + 1, 0);
             self.read_tail = self.read_tail.wrapping_add(ring_bytes);
@@ -305,7 +303,7 @@ impl<M: Memory> Consumer<M> {
         }
         self.cursor.store(layout::TAKEN, self.next.0, Relaxed);
         let frame = Frame { sequence, records: start.record()..last, end: self.next };
-        if self.care.condemns(start) { Taken::Poison(frame) } else { Taken::Frame(frame) }
+        if self.poison.is_poison(start) { Taken::Poison(frame) } else { Taken::Frame(frame) }
     }
 
     fn skip_to(&mut self, sequence: u64) -> Taken {

@@ -11,9 +11,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use ringlog_sys::mapping::allocate;
 use ringlog_sys::process::random;
 
-use crate::layout::{self, Data, checkpoint};
-use crate::spool::frames::read_up_to;
-use crate::{MAX_SOURCES, Memory, Position, SourceId, SourceOffset, Unmapped, accounts};
+use crate::layout::{self, Shape, checkpoint};
+use crate::memory::{read, write};
+use crate::spool::frames::{read_range, read_up_to};
+use crate::{MAX_SOURCES, Memory, Position, SourceOffset, Unmapped, accounts};
 
 pub struct QueueFiles {
     pub ring: File,
@@ -30,13 +31,6 @@ pub struct Fill {
     pub spool_bytes: u64,
 }
 
-/// What a queue's files were made for. Their own sizes are not believed, since a child can change those.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Shape {
-    pub capacity: u64,
-    pub accounts: usize,
-}
-
 /// One account's records, since the queue was made.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Balance {
@@ -45,20 +39,6 @@ pub struct Balance {
     pub waiting: u64,
     /// By the producer, for want of room.
     pub dropped: u64,
-}
-
-impl Shape {
-    pub fn ring_size(self) -> u64 {
-        self.data().ring_size() as u64
-    }
-
-    pub fn cursor_size(self) -> u64 {
-        self.data().cursor_size() as u64
-    }
-
-    pub(crate) fn data(self) -> Data {
-        Data { capacity: self.capacity, accounts: self.accounts }
-    }
 }
 
 impl Fill {
@@ -96,8 +76,7 @@ impl QueueFiles {
 
     /// The shape that their sizes give.
     pub fn shape(&self) -> io::Result<Shape> {
-        let data = Data::of_sizes(self.ring.metadata()?.len() as usize, self.cursor.metadata()?.len() as usize)?;
-        Ok(Shape { capacity: data.capacity, accounts: data.accounts })
+        Shape::of_sizes(self.ring.metadata()?.len() as usize, self.cursor.metadata()?.len() as usize)
     }
 
     /// Makes the frames before `sequence` count as published. No producer may be running.
@@ -142,22 +121,18 @@ impl QueueFiles {
     }
 
     /// How far it has come in each of its producer's sources. No producer may be running.
-    pub fn marks(&self) -> io::Result<Vec<SourceOffset>> {
-        let at = checkpoint::at(read(&self.ring, layout::PUBLISHED)?);
-        let count = (read(&self.ring, at + checkpoint::COUNT)? as usize).min(MAX_SOURCES);
-        let mark = |at| {
-            Ok(SourceOffset { source: SourceId(read(&self.ring, at)?), position: Position(read(&self.ring, at + 8)?) })
-        };
-        (0..count).map(|index| mark(at + checkpoint::MARKS + 16 * index)).collect()
+    pub fn offsets(&self) -> io::Result<Vec<SourceOffset>> {
+        let ring = head_of(&self.ring, layout::PAGE)?;
+        Ok(layout::source_offsets(&ring, layout::published(&ring, Relaxed)))
     }
 
-    /// Gives its first marks to a queue that has had no frame yet. No producer may be running.
-    pub fn take_over_marks(&self, marks: &[SourceOffset]) -> io::Result<()> {
-        if read(&self.ring, layout::PUBLISHED)? != 0 || marks.is_empty() {
+    /// Gives its first offsets to a queue that has had no frame yet. No producer may be running.
+    pub fn start_at_offsets(&self, offsets: &[SourceOffset]) -> io::Result<()> {
+        if read(&self.ring, layout::PUBLISHED)? != 0 || offsets.is_empty() {
             return Ok(());
         }
-        let marks = marks.iter().take(MAX_SOURCES).flat_map(|mark| [mark.source.0, mark.position.0]);
-        let words = [(marks.clone().count() / 2) as u64].into_iter().chain(marks);
+        let offsets = offsets.iter().take(MAX_SOURCES).flat_map(|offset| [offset.source.0, offset.position.0]);
+        let words = [(offsets.clone().count() / 2) as u64].into_iter().chain(offsets);
         let bytes: Vec<u8> = words.flat_map(u64::to_ne_bytes).collect();
         self.ring.write_all_at(&bytes, (checkpoint::at(0) + checkpoint::COUNT) as u64)
     }
@@ -170,28 +145,28 @@ impl QueueFiles {
     /// The parts of the ring's file that hold frames which are not released, each frame apart.
     /// With [`QueueFiles::header_bytes`] and the cursor, they are all that a copy needs.
     pub fn frame_ranges(&self, shape: Shape) -> io::Result<Vec<Range<u64>>> {
-        let (data, mut ranges) = (shape.data(), Vec::new());
-        self.each_frame(data, |position, header| {
-            let (start, end) = (data.offset(position) as u64, data.offset(position) as u64 + header.footprint());
+        let mut ranges = Vec::new();
+        self.each_frame(shape, |position, header| {
+            let (start, end) = (shape.offset(position) as u64, shape.offset(position) as u64 + header.footprint());
             ranges.push(start..end.min(shape.ring_size()));
             let wrapped = end.saturating_sub(shape.ring_size());
-            ranges.extend((wrapped > 0).then(|| data.start() as u64..data.start() as u64 + wrapped));
+            ranges.extend((wrapped > 0).then(|| shape.start() as u64..shape.start() as u64 + wrapped));
         })?;
         Ok(ranges)
     }
 
     /// How much of the ring's file comes before the frames.
     pub fn header_bytes(shape: Shape) -> u64 {
-        shape.data().start() as u64
+        shape.start() as u64
     }
 
-    pub(crate) fn each_frame(&self, data: Data, mut each: impl FnMut(u64, layout::Header)) -> io::Result<()> {
-        let ring = Unmapped::new(self.ring.try_clone()?, data.ring_size());
+    pub(crate) fn each_frame(&self, shape: Shape, mut each: impl FnMut(u64, layout::Header)) -> io::Result<()> {
+        let ring = Unmapped::new(self.ring.try_clone()?, shape.ring_size() as usize);
         let (head, tail) = (read(&self.ring, layout::HEAD)? & !7, read(&self.cursor, layout::TAIL)? & !7);
-        let mut left = head.wrapping_sub(tail).min(data.capacity);
+        let mut left = head.wrapping_sub(tail).min(shape.capacity);
         while left > 0 {
             let position = head.wrapping_sub(left);
-            let header = data.header(&ring, position, left);
+            let header = shape.header(&ring, position, left);
             header.into_iter().for_each(|header| each(position, header));
             left -= header.map_or(8, layout::Header::footprint);
         }
@@ -208,15 +183,5 @@ pub(crate) fn version(file: &File, name: &[u8; 6]) -> io::Result<Option<u8>> {
 }
 
 fn head_of(file: &File, length: usize) -> io::Result<RefCell<Vec<u8>>> {
-    let mut bytes = vec![0; length];
-    file.read_exact_at(&mut bytes, 0).map(|()| bytes.into())
-}
-
-pub(crate) fn read(file: &File, offset: usize) -> io::Result<u64> {
-    let mut bytes = [0; 8];
-    file.read_exact_at(&mut bytes, offset as u64).map(|()| u64::from_ne_bytes(bytes))
-}
-
-pub(crate) fn write(file: &File, offset: usize, value: u64) -> io::Result<()> {
-    file.write_all_at(&value.to_ne_bytes(), offset as u64)
+    read_range(file, 0..length as u64).map(RefCell::new)
 }

@@ -9,7 +9,8 @@
 //!              sequence + (check << 48), length + (records << 32) + (shares << 48), shares, payload padded to 8 bytes
 //!
 //! The cursor, written by the consumer:
-//!   0 FORMAT   8 ID   64 RELEASED   72 TAIL   128 NAP   192 TAKEN   200 STRIKES   208 STRUCK_AT   216 CAREFUL_UNTIL
+//!   0 FORMAT   8 ID   64 RELEASED   72 TAIL   128 WAITING   192 TAKEN
+//!   200 CRASH_COUNT   208 CRASHED_AT   216 SINGLY_UNTIL
 //!   4096..     8 bytes for each account
 //! ```
 //! `HEAD` and `TAIL` only grow; an index is one of them modulo the ring's capacity. Words are in the machine's
@@ -22,7 +23,9 @@ use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::accounts::{self, SHARE_BYTES};
-use crate::{MAX_FRAME_BYTES, MAX_SOURCES, Memory, Position};
+use crate::limits::{MAX_FRAME_BYTES, MAX_SOURCES};
+use crate::memory::Memory;
+use crate::position::{Position, SourceId, SourceOffset};
 
 pub const PAGE: usize = 4096;
 pub const FORMAT: usize = 0;
@@ -45,12 +48,12 @@ pub const ID: usize = 8;
 pub const RELEASED: usize = 64;
 pub const TAIL: usize = 72;
 /// Odd while the consumer sleeps, and different for each sleep.
-pub const NAP: usize = 128;
+pub const WAITING: usize = 128;
 /// The position up to which the consumer has records in hand.
 pub const TAKEN: usize = 192;
-pub const STRIKES: usize = 200;
-pub const STRUCK_AT: usize = 208;
-pub const CAREFUL_UNTIL: usize = 216;
+pub const CRASH_COUNT: usize = 200;
+pub const CRASHED_AT: usize = 208;
+pub const SINGLY_UNTIL: usize = 216;
 
 pub const FRAME_HEADER: u64 = 16;
 
@@ -61,14 +64,14 @@ pub mod checkpoint {
     pub const SEGMENT: usize = 16;
     pub const OFFSET: usize = 24;
     pub const COUNT: usize = 32;
-    pub const MARKS: usize = 40;
+    pub const OFFSETS: usize = 40;
     pub const BYTES: usize = 1920;
 
     pub fn at(sequence: u64) -> usize {
         256 + BYTES * (sequence % 2) as usize
     }
 }
-const _: () = assert!(checkpoint::MARKS + 16 * MAX_SOURCES <= checkpoint::BYTES);
+const _: () = assert!(checkpoint::OFFSETS + 16 * MAX_SOURCES <= checkpoint::BYTES);
 
 /// The bytes of ring that a frame takes whose shares and payload are so long.
 pub fn footprint(length: usize) -> u64 {
@@ -77,6 +80,13 @@ pub fn footprint(length: usize) -> u64 {
 
 pub fn published(ring: &impl Memory, order: std::sync::atomic::Ordering) -> u64 {
     ring.load(PUBLISHED, order) & Position::MAX_SEQUENCE
+}
+
+/// Those in the checkpoint that goes with this count of frames.
+pub fn source_offsets(ring: &impl Memory, published: u64) -> Vec<SourceOffset> {
+    let load = |field| ring.load(checkpoint::at(published) + field, Relaxed);
+    let fields = (checkpoint::OFFSETS..).step_by(16).take((load(checkpoint::COUNT) as usize).min(MAX_SOURCES));
+    fields.map(|at| SourceOffset { source: SourceId(load(at)), position: Position(load(at + 8)) }).collect()
 }
 
 /// The two words before a frame's shares.
@@ -94,42 +104,46 @@ impl Header {
     }
 }
 
-/// The ring's frames, addressed by position.
-#[derive(Clone, Copy)]
-pub struct Data {
+/// What a queue's files were made for, and so where its frames lie. The supervisor does not believe the files' own
+/// sizes, since a child can change those.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Shape {
     pub capacity: u64,
     pub accounts: usize,
 }
 
-impl Data {
-    pub fn of(ring: &impl Memory, cursor: &impl Memory) -> io::Result<Self> {
-        Data::of_sizes(ring.size(), cursor.size())
+impl Shape {
+    pub(crate) fn of(ring: &impl Memory, cursor: &impl Memory) -> io::Result<Self> {
+        Shape::of_sizes(ring.size(), cursor.size())
     }
 
-    pub fn of_sizes(ring: usize, cursor: usize) -> io::Result<Self> {
+    pub(crate) fn of_sizes(ring: usize, cursor: usize) -> io::Result<Self> {
         let accounts = cursor.saturating_sub(PAGE) / 8;
-        let data = Data { capacity: ring.saturating_sub(accounts::in_ring(accounts)) as u64, accounts };
-        if data.capacity < 2 * FRAME_HEADER || !data.capacity.is_multiple_of(8) || cursor != data.cursor_size() {
+        let shape = Shape { capacity: ring.saturating_sub(accounts::in_ring(accounts)) as u64, accounts };
+        if shape.capacity < 2 * FRAME_HEADER
+            || !shape.capacity.is_multiple_of(8)
+            || cursor != accounts::in_cursor(accounts)
+        {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "a queue's file has an impossible size"));
         }
-        Ok(data)
+        Ok(shape)
     }
 
-    pub fn start(self) -> usize {
+    pub(crate) fn start(self) -> usize {
         accounts::in_ring(self.accounts)
     }
 
-    pub fn ring_size(self) -> usize {
-        self.start() + self.capacity as usize
+    pub fn ring_size(self) -> u64 {
+        self.start() as u64 + self.capacity
     }
 
-    pub fn cursor_size(self) -> usize {
-        accounts::in_cursor(self.accounts)
+    pub fn cursor_size(self) -> u64 {
+        accounts::in_cursor(self.accounts) as u64
     }
 
     /// None where no frame of at most `room` bytes starts.
     #[inline]
-    pub fn header(self, ring: &impl Memory, position: u64, room: u64) -> Option<Header> {
+    pub(crate) fn header(self, ring: &impl Memory, position: u64, room: u64) -> Option<Header> {
         let (first, sizes) = (self.load(ring, position), self.load(ring, position.wrapping_add(8)));
         let header = Header {
             sequence: first & Position::MAX_SEQUENCE,
@@ -141,7 +155,7 @@ impl Data {
         (is_plausible && first == self.checked(header.sequence, sizes) && header.footprint() <= room).then_some(header)
     }
 
-    pub fn store_header(self, ring: &impl Memory, position: u64, header: Header) {
+    pub(crate) fn store_header(self, ring: &impl Memory, position: u64, header: Header) {
         let sizes = header.length as u64 | u64::from(header.records) << 32 | (header.shares as u64) << 48;
         self.store(ring, position, self.checked(header.sequence, sizes));
         self.store(ring, position.wrapping_add(8), sizes);
@@ -153,27 +167,27 @@ impl Data {
         if self.accounts == 0 { sequence } else { sequence | check << 48 }
     }
 
-    pub fn load(self, ring: &impl Memory, position: u64) -> u64 {
+    pub(crate) fn load(self, ring: &impl Memory, position: u64) -> u64 {
         ring.load(self.offset(position), Relaxed)
     }
 
-    pub fn store(self, ring: &impl Memory, position: u64, value: u64) {
+    pub(crate) fn store(self, ring: &impl Memory, position: u64, value: u64) {
         ring.store(self.offset(position), value, Relaxed);
     }
 
-    pub fn copy_out(self, ring: &impl Memory, position: u64, length: usize, out: &mut Vec<u8>) {
+    pub(crate) fn copy_out(self, ring: &impl Memory, position: u64, length: usize, out: &mut Vec<u8>) {
         let first = length.min(ring.size() - self.offset(position));
         ring.copy_out(self.offset(position), first, out);
         ring.copy_out(self.start(), length - first, out);
     }
 
-    pub fn copy_in(self, ring: &impl Memory, position: u64, bytes: &[u8]) {
+    pub(crate) fn copy_in(self, ring: &impl Memory, position: u64, bytes: &[u8]) {
         let (first, rest) = bytes.split_at(bytes.len().min(ring.size() - self.offset(position)));
         ring.copy_in(self.offset(position), first);
         ring.copy_in(self.start(), rest);
     }
 
-    pub fn offset(self, position: u64) -> usize {
+    pub(crate) fn offset(self, position: u64) -> usize {
         self.start() + ((position & !7) % self.capacity) as usize
     }
 }

@@ -8,6 +8,7 @@ mod accounts;
 mod consumer;
 mod files;
 mod layout;
+mod limits;
 mod memory;
 mod poison;
 mod position;
@@ -22,16 +23,12 @@ mod waker;
 
 pub use accounts::Share;
 pub use consumer::{Consumer, Frame, Taken};
-pub use files::{Balance, Fill, QueueFiles, Shape};
+pub use files::{Balance, Fill, QueueFiles};
+pub use layout::Shape;
+pub use limits::{MAX_FRAME_BYTES, MAX_RECORDS, MAX_SOURCES};
 pub use memory::{Memory, Unmapped};
 pub use position::{ENTRY_BITS, Position, SourceId, SourceOffset, within_messages};
-pub use producer::{Outgoing, Producer, Refusal};
+pub use producer::{Outgoing, Producer};
 pub use repair::Condition;
+pub use spool::writer::Refusal;
 pub use waker::Waker;
-
-/// The most records in one frame.
-pub const MAX_RECORDS: u32 = u16::MAX as u32;
-/// The most bytes in one frame.
-pub const MAX_FRAME_BYTES: usize = 4 << 20;
-/// The most sources whose positions one queue remembers.
-pub const MAX_SOURCES: usize = 100;

@@ -1,6 +1,7 @@
 //! The memory that a ring lives in. Tests put a model checker's, or one that dies on cue, in its place.
 
 use std::fs::File;
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{Ordering, fence};
 
@@ -65,10 +66,7 @@ impl Memory for Unmapped {
     }
 
     fn load(&self, offset: usize, _: Ordering) -> u64 {
-        let read = || {
-            let mut bytes = [0; 8];
-            self.file.read_exact_at(&mut bytes, offset as u64).map_or(0, |()| u64::from_ne_bytes(bytes))
-        };
+        let read = || read(&self.file, offset).unwrap_or(0);
         // The kernel need not copy a word in one step. Of two reads, the lesser is never ahead of a growing count.
         read().min(read())
     }
@@ -109,4 +107,13 @@ impl Memory for std::cell::RefCell<Vec<u8>> {
     fn copy_in(&self, offset: usize, bytes: &[u8]) {
         self.borrow_mut()[offset..offset + bytes.len()].copy_from_slice(bytes);
     }
+}
+
+pub(crate) fn read(file: &File, offset: usize) -> io::Result<u64> {
+    let mut bytes = [0; 8];
+    file.read_exact_at(&mut bytes, offset as u64).map(|()| u64::from_ne_bytes(bytes))
+}
+
+pub(crate) fn write(file: &File, offset: usize, value: u64) -> io::Result<()> {
+    file.write_all_at(&value.to_ne_bytes(), offset as u64)
 }

@@ -7,27 +7,26 @@ use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use ringlog_sys::mapping::Mapping;
-
 use zerocopy::IntoBytes;
 
 use crate::accounts::{self, SHARE_BYTES, StoredShare, Totals};
-use crate::layout::{self, Data, Header, checkpoint, footprint};
-use crate::spool::{Place, SpoolWriter};
+use crate::layout::{self, Header, Shape, checkpoint, footprint};
+use crate::spool::writer::{Location, Refusal, SpoolWriter};
 use crate::{MAX_FRAME_BYTES, MAX_RECORDS, MAX_SOURCES, Memory, Position, Share, SourceId, SourceOffset, Waker};
 
 pub struct Producer<M: Memory = Mapping> {
     ring: M,
     cursor: M,
-    data: Data,
+    shape: Shape,
     spool: Option<SpoolWriter>,
     data_waker: Waker,
     published: u64,
     head: u64,
     /// The most recently used comes last.
-    marks: Vec<SourceOffset>,
+    offsets: Vec<SourceOffset>,
     /// Those of the frame that is being published.
     shares: Vec<StoredShare>,
-    woken_nap: u64,
+    woken_for_wait: u64,
 }
 
 /// A frame that is to be published.
@@ -48,30 +47,19 @@ impl Outgoing<'_> {
     }
 }
 
-/// Why a frame could not be spilled.
-#[derive(Debug, thiserror::Error)]
-pub enum Refusal {
-    #[error("it has no spool")]
-    NoSpool,
-    #[error("its spool has reached its size limit")]
-    Full,
-    #[error("its spool cannot be written: {0}")]
-    Failed(#[from] io::Error),
-}
-
 impl<M: Memory> Producer<M> {
     /// The caller holds the ring's lock.
     pub fn attach(ring: M, cursor: M, spool: Option<SpoolWriter>, data_waker: Waker) -> io::Result<Self> {
-        let data = Data::of(&ring, &cursor)?;
+        let shape = Shape::of(&ring, &cursor)?;
         let (published, head) = (layout::published(&ring, Acquire), ring.load(layout::HEAD, Relaxed));
-        let (marks, shares) = Default::default();
+        let (offsets, shares) = Default::default();
         let mut producer =
-            Producer { ring, cursor, data, spool, data_waker, published, head, marks, shares, woken_nap: 0 };
+            Producer { ring, cursor, shape, spool, data_waker, published, head, offsets, shares, woken_for_wait: 0 };
         if producer.next_frame_reached_spool() {
             producer.published += 1;
         }
         producer.restore_checkpoint();
-        (0..data.accounts).for_each(|account| producer.unstage(account));
+        (0..shape.accounts).for_each(|account| producer.unstage(account));
         if producer.released().sequence() >= producer.published && producer.room() == 0 {
             // An empty ring with no room: a predecessor left a senseless head.
             producer.head = producer.cursor.load(layout::TAIL, Acquire);
@@ -84,17 +72,17 @@ impl<M: Memory> Producer<M> {
 
     /// Everything from `source` before this position is already in the queue.
     pub fn resume_point(&self, source: SourceId) -> Position {
-        self.marks.iter().find(|mark| mark.source == source).map_or(Position::default(), |mark| mark.position)
+        self.offsets.iter().find(|offset| offset.source == source).map_or(Position::default(), |offset| offset.position)
     }
 
     /// [`Producer::send_frame`], for a frame that counts in no account.
-    pub fn send(&mut self, payload: &[u8], records: u32, mark: Option<SourceOffset>) -> bool {
-        self.send_frame(&Outgoing { payload, records, marks: mark.as_slice(), shares: &[] })
+    pub fn send(&mut self, payload: &[u8], records: u32, offset: Option<SourceOffset>) -> bool {
+        self.send_frame(&Outgoing { payload, records, marks: offset.as_slice(), shares: &[] })
     }
 
     /// [`Producer::spill_frame`], likewise.
-    pub fn spill(&mut self, payload: &[u8], records: u32, mark: Option<SourceOffset>) -> Result<(), Refusal> {
-        self.spill_frame(&Outgoing { payload, records, marks: mark.as_slice(), shares: &[] })
+    pub fn spill(&mut self, payload: &[u8], records: u32, offset: Option<SourceOffset>) -> Result<(), Refusal> {
+        self.spill_frame(&Outgoing { payload, records, marks: offset.as_slice(), shares: &[] })
     }
 
     /// Publishes a frame in the ring. False when there is no room.
@@ -110,9 +98,9 @@ impl<M: Memory> Producer<M> {
         self.stage(frame, false);
         let header = Header { sequence: self.published, length: payload.len(), records, shares: self.shares.len() };
         let (shares, body) = (self.shares.as_bytes(), self.head.wrapping_add(layout::FRAME_HEADER));
-        self.data.store_header(&self.ring, self.head, header);
-        self.data.copy_in(&self.ring, body, shares);
-        self.data.copy_in(&self.ring, body.wrapping_add(shares.len() as u64), payload);
+        self.shape.store_header(&self.ring, self.head, header);
+        self.shape.copy_in(&self.ring, body, shares);
+        self.shape.copy_in(&self.ring, body.wrapping_add(shares.len() as u64), payload);
         self.head = self.head.wrapping_add(header.footprint());
         self.publish_next(frame);
         true
@@ -121,17 +109,17 @@ impl<M: Memory> Producer<M> {
     /// Publishes a frame in the spool.
     pub fn spill_frame(&mut self, frame: &Outgoing) -> Result<(), Refusal> {
         self.prune_spool();
-        let place = self.spool.as_mut().ok_or(Refusal::NoSpool)?.reserve(self.published, frame.length())?;
-        let mut marks = self.marks.clone();
-        remember(&mut marks, frame.marks);
+        let location = self.spool.as_mut().ok_or(Refusal::NoSpool)?.reserve(self.published, frame.length())?;
+        let mut offsets = self.offsets.clone();
+        remember(&mut offsets, frame.marks);
         self.stage(frame, false);
-        self.write_checkpoint(&marks, place);
+        self.write_checkpoint(&offsets, location);
         let spool = self.spool.as_mut().ok_or(Refusal::NoSpool)?;
         if let Err(error) = spool.append(self.published, frame.records, self.shares.as_bytes(), frame.payload) {
             frame.shares.iter().for_each(|share| self.unstage(share.account));
             return Err(error.into());
         }
-        self.marks = marks;
+        self.offsets = offsets;
         self.published += 1;
         self.publish();
         Ok(())
@@ -159,20 +147,20 @@ impl<M: Memory> Producer<M> {
 
     /// Asks to be woken once half of the ring is free, and enough for `length`. False if that is so already.
     pub fn want_room(&mut self, length: usize) -> bool {
-        let wanted = footprint(length).max(self.data.capacity / 2);
-        let tail = self.head.wrapping_add(wanted).wrapping_sub(self.data.capacity);
+        let wanted = footprint(length).max(self.shape.capacity / 2);
+        let tail = self.head.wrapping_add(wanted).wrapping_sub(self.shape.capacity);
         self.ring.store(layout::WANTED_TAIL, tail, Relaxed);
-        self.ring.full_fence(); // Pair "room": either we see the new tail, or the consumer sees our wish.
+        self.ring.full_fence(); // Pair "room": either we see the new tail, or the consumer sees our request.
         self.room() < wanted
     }
 
     pub fn room(&self) -> u64 {
         // Pair "release": the consumer has finished reading what lies before its tail.
-        self.data.capacity.saturating_sub(self.head.wrapping_sub(self.cursor.load(layout::TAIL, Acquire)))
+        self.shape.capacity.saturating_sub(self.head.wrapping_sub(self.cursor.load(layout::TAIL, Acquire)))
     }
 
     pub fn capacity(&self) -> u64 {
-        self.data.capacity
+        self.shape.capacity
     }
 
     pub fn published(&self) -> u64 {
@@ -186,7 +174,7 @@ impl<M: Memory> Producer<M> {
     fn stage(&mut self, frame: &Outgoing, is_dropped: bool) {
         self.shares.clear();
         for &Share { account, records } in frame.shares {
-            assert!(account < self.data.accounts);
+            assert!(account < self.shape.accounts);
             let before = accounts::totals(&self.ring, account, self.published);
             let after = match is_dropped {
                 true => Totals { dropped: before.dropped.wrapping_add(records), ..before },
@@ -203,8 +191,8 @@ impl<M: Memory> Producer<M> {
     }
 
     fn publish_next(&mut self, frame: &Outgoing) {
-        remember(&mut self.marks, frame.marks);
-        self.write_checkpoint(&self.marks, Place::default());
+        remember(&mut self.offsets, frame.marks);
+        self.write_checkpoint(&self.offsets, Location::default());
         self.published += 1;
         self.publish();
     }
@@ -213,25 +201,25 @@ impl<M: Memory> Producer<M> {
         // Pair "publish": the frame and its checkpoint come before these.
         self.ring.store(layout::HEAD, self.head, Release);
         self.ring.store(layout::PUBLISHED, self.published, Release);
-        self.ring.full_fence(); // Pair "nap": either the consumer sees this frame, or we see its nap.
-        let nap = self.cursor.load(layout::NAP, Relaxed);
-        if nap % 2 == 1 && nap != self.woken_nap {
-            self.woken_nap = nap;
+        self.ring.full_fence(); // Pair "wait": either the consumer sees this frame, or we see that it waits.
+        let waiting = self.cursor.load(layout::WAITING, Relaxed);
+        if waiting % 2 == 1 && waiting != self.woken_for_wait {
+            self.woken_for_wait = waiting;
             self.data_waker.wake();
         }
     }
 
     /// Writes the checkpoint that counts once the next frame is published.
-    fn write_checkpoint(&self, marks: &[SourceOffset], place: Place) {
+    fn write_checkpoint(&self, offsets: &[SourceOffset], location: Location) {
         let store = |field, value| self.ring.store(checkpoint::at(self.published + 1) + field, value, Release);
         store(checkpoint::SEQUENCE, 0);
         store(checkpoint::HEAD, self.head);
-        store(checkpoint::SEGMENT, place.segment);
-        store(checkpoint::OFFSET, place.offset);
-        store(checkpoint::COUNT, marks.len() as u64);
-        for (index, mark) in marks.iter().enumerate() {
-            store(checkpoint::MARKS + 16 * index, mark.source.0);
-            store(checkpoint::MARKS + 16 * index + 8, mark.position.0);
+        store(checkpoint::SEGMENT, location.segment);
+        store(checkpoint::OFFSET, location.offset);
+        store(checkpoint::COUNT, offsets.len() as u64);
+        for (index, offset) in offsets.iter().enumerate() {
+            store(checkpoint::OFFSETS + 16 * index, offset.source.0);
+            store(checkpoint::OFFSETS + 16 * index + 8, offset.position.0);
         }
         store(checkpoint::SEQUENCE, self.published + 1);
     }
@@ -240,27 +228,25 @@ impl<M: Memory> Producer<M> {
         let load = |field| self.ring.load(checkpoint::at(self.published) + field, Relaxed);
         if load(checkpoint::SEQUENCE) == self.published {
             self.head = load(checkpoint::HEAD);
-            let marks = (0..(load(checkpoint::COUNT) as usize).min(MAX_SOURCES)).map(|i| checkpoint::MARKS + 16 * i);
-            self.marks =
-                marks.map(|at| SourceOffset { source: SourceId(load(at)), position: Position(load(at + 8)) }).collect();
+            self.offsets = layout::source_offsets(&self.ring, self.published);
         }
     }
 
     fn next_frame_reached_spool(&self) -> bool {
         let load = |field| self.ring.load(checkpoint::at(self.published + 1) + field, Relaxed);
-        let place = Place { segment: load(checkpoint::SEGMENT), offset: load(checkpoint::OFFSET) };
+        let location = Location { segment: load(checkpoint::SEGMENT), offset: load(checkpoint::OFFSET) };
         load(checkpoint::SEQUENCE) == self.published + 1
-            && place.offset != 0
-            && self.spool.as_ref().is_some_and(|spool| spool.holds(place, self.published))
+            && location.offset != 0
+            && self.spool.as_ref().is_some_and(|spool| spool.holds(location, self.published))
     }
 }
 
-fn remember(marks: &mut Vec<SourceOffset>, new: &[SourceOffset]) {
-    for &mark in new {
-        marks.retain(|known| known.source != mark.source);
-        if marks.len() == MAX_SOURCES {
-            marks.remove(0);
+fn remember(offsets: &mut Vec<SourceOffset>, new: &[SourceOffset]) {
+    for &offset in new {
+        offsets.retain(|known| known.source != offset.source);
+        if offsets.len() == MAX_SOURCES {
+            offsets.remove(0);
         }
-        marks.push(mark);
+        offsets.push(offset);
     }
 }

@@ -6,8 +6,9 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use crate::accounts::{self, SHARE_BYTES, StoredShare, Totals};
-use crate::files::{read, version, write};
+use crate::files::version;
 use crate::layout::{self, checkpoint};
+use crate::memory::{read, write};
 use crate::spool::frames::read_up_to;
 use crate::spool::{SpoolDir, each_share};
 use crate::{Position, QueueFiles, Shape, Unmapped};
@@ -75,7 +76,7 @@ impl QueueFiles {
         if let Some(old) = ring {
             self.erase_frames_past(shape, old.ring.metadata()?.len())?;
         } else {
-            // Frames get the numbers of lost ones, for which others may have marks.
+            // Frames get the numbers of lost ones, for which others may have offsets.
             self.renew_identity()?;
             write(&self.cursor, layout::TAIL, 0)?;
             let released = Position(read(&self.cursor, layout::RELEASED)?);
@@ -86,7 +87,7 @@ impl QueueFiles {
 
     /// Sets the ring's totals, the cursor's, or both, from the shares of the frames that are not released.
     pub fn recount(&self, shape: Shape, spool: Option<&SpoolDir>, of_ring: bool, of_cursor: bool) -> io::Result<()> {
-        let (data, released) = (shape.data(), Position(read(&self.cursor, layout::RELEASED)?).sequence());
+        let released = Position(read(&self.cursor, layout::RELEASED)?).sequence();
         let mut spans: Vec<Option<Range<u64>>> = vec![None; shape.accounts];
         let mut note = |sequence: u64, share: &StoredShare| {
             if let Some(span) = spans.get_mut(share.account.get() as usize).filter(|_| sequence >= released) {
@@ -94,10 +95,15 @@ impl QueueFiles {
                 *known = known.start.min(share.before.get())..known.end.max(share.after());
             }
         };
-        let ring = Unmapped::new(self.ring.try_clone()?, data.ring_size());
-        self.each_frame(data, |position, header| {
+        let ring = Unmapped::new(self.ring.try_clone()?, shape.ring_size() as usize);
+        self.each_frame(shape, |position, header| {
             let mut shares = Vec::new();
-            data.copy_out(&ring, position.wrapping_add(layout::FRAME_HEADER), SHARE_BYTES * header.shares, &mut shares);
+            shape.copy_out(
+                &ring,
+                position.wrapping_add(layout::FRAME_HEADER),
+                SHARE_BYTES * header.shares,
+                &mut shares,
+            );
             StoredShare::all(&shares).iter().for_each(|share| note(header.sequence, share));
         })?;
         if let Some(spool) = spool.filter(|_| shape.accounts > 0) {
@@ -120,9 +126,9 @@ impl QueueFiles {
 
     /// A frame of which only the start is left must not pass for whole.
     fn erase_frames_past(&self, shape: Shape, length: u64) -> io::Result<()> {
-        let (data, mut torn) = (shape.data(), Vec::new());
-        self.each_frame(data, |position, header| {
-            let start = data.offset(position);
+        let mut torn = Vec::new();
+        self.each_frame(shape, |position, header| {
+            let start = shape.offset(position);
             torn.extend(((start as u64 + header.footprint()).min(shape.ring_size()) > length).then_some(start));
         })?;
         torn.into_iter().try_for_each(|start| write(&self.ring, start, u64::MAX))

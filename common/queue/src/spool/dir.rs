@@ -9,7 +9,7 @@ use nix::fcntl::{AtFlags, OFlag, openat};
 use nix::sys::stat::{Mode, fstatat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
-use crate::Position;
+use crate::position::Position;
 
 /// Readable by all, since the consumer may have another uid. No path leads here for anyone but the owner.
 pub(super) const SEGMENT_MODE: Mode = Mode::from_bits_truncate(0o644);

@@ -9,12 +9,14 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{MAX_FRAME_BYTES, MAX_RECORDS, Position};
+use crate::limits::{MAX_FRAME_BYTES, MAX_RECORDS};
+use crate::position::Position;
 
 pub(super) const FORMAT: &[u8; 8] = b"RLSPOOL2";
 pub const FIRST_FRAME: u64 = FORMAT.len() as u64;
@@ -213,4 +215,9 @@ pub fn read_up_to(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usi
         }
     }
     Ok(done)
+}
+
+pub fn read_range(file: &File, range: Range<u64>) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; (range.end - range.start) as usize];
+    file.read_exact_at(&mut bytes, range.start).map(|()| bytes)
 }

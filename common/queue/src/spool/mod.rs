@@ -7,12 +7,11 @@ mod dir;
 pub mod frames;
 mod reader;
 mod survey;
-mod writer;
+pub(crate) mod writer;
 
 pub use dir::SpoolDir;
 pub(crate) use reader::Found;
 pub use reader::SpoolReader;
 pub(crate) use survey::each_share;
 pub use survey::{set_aside_unreadable, survey};
-pub(crate) use writer::Place;
 pub use writer::SpoolWriter;

@@ -5,6 +5,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
+use ringlog_sys::files::is_shortage;
 
 use super::dir::SpoolDir;
 use super::frames::{FIRST_FRAME, Version, read_up_to};
@@ -163,9 +164,4 @@ impl Reading {
         }
         Ok(None)
     }
-}
-
-/// Whether an error is the process's or the machine's, and says nothing of the file.
-pub(super) fn is_shortage(error: &io::Error) -> bool {
-    matches!(error.raw_os_error().map(Errno::from_raw), Some(Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM))
 }

@@ -36,7 +36,7 @@ pub fn set_aside_unreadable(dir: &SpoolDir, label: &str) -> io::Result<u64> {
                 continue;
             }
             Ok((None, _)) => "is damaged or from a later release".to_owned(),
-            Err(error) if super::reader::is_shortage(&error) => return Err(error),
+            Err(error) if ringlog_sys::files::is_shortage(&error) => return Err(error),
             Err(error) => format!("cannot be read ({error})"),
         };
         let aside = format!("{}.unreadable", name(first));

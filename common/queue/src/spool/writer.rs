@@ -7,20 +7,30 @@ use std::os::unix::fs::MetadataExt;
 
 use super::dir::SpoolDir;
 use super::frames::{self, FIRST_FRAME, FORMAT, HEADER_BYTES, Version};
-use crate::Refusal;
 
 /// A segment takes no more frames once it has this many bytes.
 const SEGMENT_BYTES: u64 = 8 << 20;
 
+/// Why a frame could not be spilled.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("it has no spool")]
+    NoSpool,
+    #[error("its spool has reached its size limit")]
+    Full,
+    #[error("its spool cannot be written: {0}")]
+    Failed(#[from] io::Error),
+}
+
 /// Who makes the segments.
-enum Maker {
+enum Creator {
     Own(SpoolDir),
     /// Another process, given the first frame's number. It also deletes them.
     Other(Box<dyn Fn(u64) -> io::Result<File>>),
 }
 
 pub struct SpoolWriter {
-    maker: Maker,
+    creator: Creator,
     max_bytes: u64,
     segments: VecDeque<Segment>,
     /// The last segment, while frames may be added to it.
@@ -36,7 +46,7 @@ struct Segment {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Place {
+pub struct Location {
     pub segment: u64,
     pub offset: u64,
 }
@@ -50,13 +60,13 @@ impl SpoolWriter {
             segments.push_back(Segment { first, end: firsts.get(index + 1).copied(), bytes });
         }
         let bytes = segments.iter().map(|segment| segment.bytes).sum();
-        Ok(SpoolWriter { maker: Maker::Own(dir), max_bytes, segments, open: None, bytes })
+        Ok(SpoolWriter { creator: Creator::Own(dir), max_bytes, segments, open: None, bytes })
     }
 
     /// For a producer that may open no file. Its spool has no size limit.
     pub fn through(create: impl Fn(u64) -> io::Result<File> + 'static) -> Self {
-        let maker = Maker::Other(Box::new(create));
-        SpoolWriter { maker, max_bytes: u64::MAX, segments: VecDeque::new(), open: None, bytes: 0 }
+        let creator = Creator::Other(Box::new(create));
+        SpoolWriter { creator, max_bytes: u64::MAX, segments: VecDeque::new(), open: None, bytes: 0 }
     }
 
     pub(crate) fn lift_limit(&mut self) {
@@ -68,7 +78,7 @@ impl SpoolWriter {
     }
 
     /// Says where the next frame will go.
-    pub(crate) fn reserve(&mut self, sequence: u64, length: usize) -> Result<Place, Refusal> {
+    pub(crate) fn reserve(&mut self, sequence: u64, length: usize) -> Result<Location, Refusal> {
         if self.bytes + FIRST_FRAME + (HEADER_BYTES + length) as u64 > self.max_bytes {
             return Err(Refusal::Full);
         }
@@ -76,19 +86,19 @@ impl SpoolWriter {
         let limit = SEGMENT_BYTES.min(self.max_bytes / 8);
         match self.segments.back() {
             Some(last) if last.bytes < limit && self.open.as_ref().is_some_and(|file| is_intact(file, last.bytes)) => {
-                Ok(Place { segment: last.first, offset: last.bytes })
+                Ok(Location { segment: last.first, offset: last.bytes })
             }
             _ => {
                 self.start_segment(sequence)?;
-                Ok(Place { segment: sequence, offset: FIRST_FRAME })
+                Ok(Location { segment: sequence, offset: FIRST_FRAME })
             }
         }
     }
 
-    /// Writes a frame at the place just reserved.
+    /// Writes a frame at the location just reserved.
     pub(crate) fn append(&mut self, sequence: u64, records: u32, shares: &[u8], payload: &[u8]) -> io::Result<()> {
         let (Some(mut file), Some(last)) = (self.open.take(), self.segments.back_mut()) else {
-            return Err(io::Error::other("no place was reserved"));
+            return Err(io::Error::other("no location was reserved"));
         };
         let header = frames::header(last.bytes, sequence, records, shares, payload);
         let written = file.write_vectored(&[&header, shares, payload].map(IoSlice::new))? as u64;
@@ -103,15 +113,15 @@ impl SpoolWriter {
         Ok(())
     }
 
-    /// Whether frame `sequence` lies whole at `place`.
-    pub(crate) fn holds(&self, place: Place, sequence: u64) -> bool {
+    /// Whether frame `sequence` lies whole at `location`.
+    pub(crate) fn holds(&self, location: Location, sequence: u64) -> bool {
         // The frame's records are queued again if it cannot be read, whatever the reason.
-        let Maker::Own(dir) = &self.maker else { return false };
-        let Ok(segment) = dir.open(place.segment) else { return false };
-        let whole = Version::Two.frame_at(&segment, place.offset).ok().flatten().is_some_and(|frame| {
+        let Creator::Own(dir) = &self.creator else { return false };
+        let Ok(segment) = dir.open(location.segment) else { return false };
+        let whole = Version::Two.frame_at(&segment, location.offset).ok().flatten().is_some_and(|frame| {
             frame.sequence == sequence && frame.read(&segment, &mut Vec::new(), &mut Vec::new()).unwrap_or(false)
         });
-        if !whole && segment.metadata().is_ok_and(|metadata| metadata.len() > place.offset) {
+        if !whole && segment.metadata().is_ok_and(|metadata| metadata.len() > location.offset) {
             tracing::warn!("skipping a torn frame at the end of a spool; its records are queued again");
         }
         whole
@@ -122,7 +132,7 @@ impl SpoolWriter {
             last.end.get_or_insert(published);
         }
         while let Some(segment) = self.segments.pop_front_if(|segment| segment.end <= Some(released)) {
-            self.maker.remove(segment.first);
+            self.creator.remove(segment.first);
             self.bytes -= segment.bytes;
         }
         if self.segments.is_empty() {
@@ -135,11 +145,11 @@ impl SpoolWriter {
         if let Some(unpublished) = self.segments.pop_back_if(|last| last.first == first) {
             self.bytes -= unpublished.bytes;
         }
-        let mut file = match &self.maker {
-            Maker::Own(dir) => dir.create(first),
-            Maker::Other(create) => create(first),
+        let mut file = match &self.creator {
+            Creator::Own(dir) => dir.create(first),
+            Creator::Other(create) => create(first),
         }?;
-        file.write_all(FORMAT).inspect_err(|_| self.maker.remove(first))?;
+        file.write_all(FORMAT).inspect_err(|_| self.creator.remove(first))?;
         self.segments.push_back(Segment { first, end: Some(first), bytes: FIRST_FRAME });
         self.bytes += FIRST_FRAME;
         self.open = Some(file);
@@ -147,9 +157,9 @@ impl SpoolWriter {
     }
 }
 
-impl Maker {
+impl Creator {
     fn remove(&self, first: u64) {
-        if let Maker::Own(dir) = self {
+        if let Creator::Own(dir) = self {
             dir.remove(first);
         }
     }

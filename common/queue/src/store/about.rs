@@ -1,14 +1,14 @@
 //! What a queue was made for. No child can write it, so it still binds the queue under a later config.
-//! It is a note of format `ringlogd queue 1`.
+//! It is a JSON file of format `ringlogd queue 1`.
 
 use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use crate::Shape;
 use serde::{Deserialize, Serialize};
 
-use super::note;
+use super::json_file;
+use crate::Shape;
 
 const FORMAT: &str = "ringlogd queue 1\n";
 
@@ -42,15 +42,15 @@ impl About {
     }
 
     pub fn text(&self) -> String {
-        note::text(FORMAT, self)
+        json_file::text(FORMAT, self)
     }
 
     pub fn read(file: File) -> io::Result<Self> {
-        note::read(FORMAT, file)
+        json_file::read(FORMAT, file)
     }
 
     pub fn write(&self, path: &Path) -> io::Result<()> {
-        note::write(path, &self.text())
+        json_file::write(path, &self.text())
     }
 }
 

@@ -16,11 +16,11 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use crate::MAX_FRAME_BYTES;
-use crate::spool::frames::{self, FIRST_FRAME, Version, read_up_to};
 use ringlog_sys::mapping::allocate;
 
 use super::create;
+use crate::MAX_FRAME_BYTES;
+use crate::spool::frames::{self, FIRST_FRAME, Version, read_range, read_up_to};
 
 pub const NAME: &str = "backlog";
 const COUNTS: &str = "backlog.counts";
@@ -68,15 +68,8 @@ pub fn save(files: &[Saved], state_dir: &Path) -> io::Result<()> {
             let heads = files.iter().map(|saved| (saved, 0..saved.head, saved.head));
             let frames = files.iter().flat_map(|saved| saved.frames.iter().map(move |range| (saved, range.clone(), 0)));
             for (saved, range, needed) in heads.chain(frames.filter(|_| name == NAME)) {
-                let mut bytes = vec![0; (range.end - range.start) as usize];
-                saved.file.read_exact_at(&mut bytes, range.start)?;
-                writer.add(Stretch {
-                    name: &saved.name,
-                    size: saved.size,
-                    offset: range.start,
-                    needed,
-                    bytes: &bytes,
-                })?;
+                let (offset, bytes) = (range.start, &read_range(&saved.file, range)?);
+                writer.add(Stretch { name: &saved.name, size: saved.size, offset, needed, bytes })?;
             }
             Ok(())
         })?;
@@ -171,15 +164,10 @@ fn read(file: &File, mut each: impl FnMut(Stretch) -> io::Result<()>) -> io::Res
     }
     let damaged = Version::Two.read_all(file, FIRST_FRAME, |label, bytes| {
         let parse = || {
-            let [name, size, offset, needed] =
-                Vec::from_iter(str::from_utf8(label).ok()?.split(' ')).try_into().ok()?;
-            Some(Stretch {
-                name,
-                size: size.parse().ok()?,
-                offset: offset.parse().ok()?,
-                needed: needed.parse().ok()?,
-                bytes,
-            })
+            let mut words = str::from_utf8(label).ok()?.split(' ');
+            let name = words.next()?;
+            let [size, offset, needed] = Vec::from_iter(words.map(|word| word.parse().ok())).try_into().ok()?;
+            Some(Stretch { name, size: size?, offset: offset?, needed: needed?, bytes })
         };
         each(parse().filter(|stretch| !stretch.name.contains('/')).ok_or(io::ErrorKind::InvalidData)?)
     })?;

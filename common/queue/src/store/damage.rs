@@ -28,18 +28,20 @@ pub fn set_aside(path: &Path, fault: impl Display) {
     report(path, fault, fs::rename(path, &aside).map(|()| aside));
 }
 
-/// Moves a file of `run_dir/queues` into `state_dir/quarantine`, or failing that, into `run_dir`.
-pub fn set_aside_from_queues(path: &Path, state_dir: &Path, fault: impl Display) {
-    let (name, quarantine) =
-        (with_suffix(Path::new(path.file_name().unwrap_or_default())), state_dir.join("quarantine"));
-    let copy = || {
-        let (mut file, aside) = (File::open(path)?.take(MAX_COPY_BYTES), quarantine.join(&name));
-        make_dir(&quarantine, 0o700)?;
-        io::copy(&mut file, &mut create(&aside)?).inspect_err(|_| drop(fs::remove_file(&aside)))?;
-        fs::remove_file(path).map(|()| aside)
-    };
-    let in_run_dir = path.ancestors().nth(2).unwrap_or(path).join(&name);
-    report(path, fault, copy().or_else(|_| fs::rename(path, &in_run_dir).map(|()| in_run_dir)));
+impl super::Dirs {
+    /// Moves a file of `run_dir/queues` into `state_dir/quarantine`, or failing that, into `run_dir`.
+    pub(super) fn set_aside(&self, path: &Path, fault: impl Display) {
+        let name = with_suffix(Path::new(path.file_name().unwrap_or_default()));
+        let quarantine = self.state_dir.join("quarantine");
+        let copy = || {
+            let (mut file, aside) = (File::open(path)?.take(MAX_COPY_BYTES), quarantine.join(&name));
+            make_dir(&quarantine, 0o700)?;
+            io::copy(&mut file, &mut create(&aside)?).inspect_err(|_| drop(fs::remove_file(&aside)))?;
+            fs::remove_file(path).map(|()| aside)
+        };
+        let in_run_dir = path.ancestors().nth(2).unwrap_or(path).join(&name);
+        report(path, fault, copy().or_else(|_| fs::rename(path, &in_run_dir).map(|()| in_run_dir)));
+    }
 }
 
 fn with_suffix(path: &Path) -> PathBuf {

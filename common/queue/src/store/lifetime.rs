@@ -5,13 +5,13 @@ use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
 
-use crate::QueueFiles;
 use anyhow::{Context, Result};
 
 use super::backlog::{self, Saved};
 use super::damage;
 use super::waiting::Counts;
 use super::{QueueName, QueueStore, StoredQueue, copy_start, create, make_dir, names_in, spools_in};
+use crate::QueueFiles;
 
 /// Says that the backlog in `state_dir` is in this directory already, and is only waiting to be deleted.
 const RESTORED: &str = "restored";
@@ -20,11 +20,11 @@ impl QueueStore {
     /// Opens every queue in either directory that is not open yet, and returns whether there was any.
     /// One that cannot be opened is reported, and left for a later start.
     pub fn discover(&mut self) -> Result<bool> {
-        let places = self.places.clone();
-        self.restore().with_context(|| format!("cannot restore the backlog into {}", places.queues.display()))?;
-        let files = names_in(&places.queues).with_context(|| format!("cannot list {}", places.queues.display()))?;
-        let spools = spools_in(&places.state_dir).unwrap_or_else(|error| {
-            tracing::error!("cannot look for spools in {}: {error}", places.state_dir.display());
+        let dirs = self.dirs.clone();
+        self.restore().with_context(|| format!("cannot restore the backlog into {}", dirs.queues.display()))?;
+        let files = names_in(&dirs.queues).with_context(|| format!("cannot list {}", dirs.queues.display()))?;
+        let spools = spools_in(&dirs.state_dir).unwrap_or_else(|error| {
+            tracing::error!("cannot look for spools in {}: {error}", dirs.state_dir.display());
             Vec::new()
         });
         let in_run_dir = files.iter().filter_map(|file| file.strip_suffix(".ring").or(file.strip_suffix(".cursor")));
@@ -32,7 +32,7 @@ impl QueueStore {
         found.extend(spools.iter().map(QueueName::to_string));
         found.retain(|name| !self.queues.contains_key(name));
         for name in found.iter().filter_map(|name| QueueName::parse(name)) {
-            match StoredQueue::load(&places, name.clone(), None) {
+            match StoredQueue::load(&dirs, name.clone(), None) {
                 Ok(stored) => _ = self.queues.insert(name.to_string(), stored),
                 Err(error) => {
                     tracing::error!("cannot open queue {name}: {error}; it is left for the next start");
@@ -47,14 +47,14 @@ impl QueueStore {
     pub fn forget_restored(&self) -> bool {
         // On a read-only disk, removing a file that is not there fails too.
         let remove = |path: PathBuf| if path.symlink_metadata().is_ok() { fs::remove_file(path) } else { Ok(()) };
-        let marker = self.places.queues.join(RESTORED);
-        let is_gone = |name: &&str| remove(self.places.state_dir.join(name)).is_ok();
+        let marker = self.dirs.queues.join(RESTORED);
+        let is_gone = |name: &&str| remove(self.dirs.state_dir.join(name)).is_ok();
         !marker.exists() || backlog::NAMES.iter().rev().all(is_gone) && remove(marker).is_ok()
     }
 
     /// Ends a run: whatever is undelivered goes to `state_dir`, since a reboot empties `run_dir`.
     pub fn close(&mut self, waiting_lines: &Counts) -> Result<()> {
-        let (queues, state_dir) = (self.places.queues.clone(), self.places.state_dir.clone());
+        let (queues, state_dir) = (self.dirs.queues.clone(), self.dirs.state_dir.clone());
         let scratch = self.scratch_files();
         let is_in_use = |(_, file, used): &(String, File, u64)| file.metadata().is_ok_and(|file| file.len() == *used);
         // The daemon's own last words always come too late for this run, and are no news.
@@ -86,7 +86,7 @@ impl QueueStore {
 
     /// Puts the backlog's files back, unless they are there already. Of a damaged one, the rest is used.
     fn restore(&self) -> io::Result<()> {
-        let (queues, state_dir) = (&self.places.queues, &self.places.state_dir);
+        let (queues, state_dir) = (&self.dirs.queues, &self.dirs.state_dir);
         if !self.forget_restored() || backlog::NAMES.iter().all(|name| state_dir.join(name).symlink_metadata().is_err())
         {
             return Ok(());
@@ -110,7 +110,7 @@ impl QueueStore {
         Ok(())
     }
 
-    /// Empty queues are saved too, since their marks say what a replay need not repeat.
+    /// Empty queues are saved too, since their offsets say what a replay need not repeat.
     fn save(&self, scratch: Vec<(String, File, u64)>) -> io::Result<()> {
         let mut all = Vec::new();
         for (name, stored) in &self.queues {
@@ -128,17 +128,17 @@ impl QueueStore {
             let size = file.metadata()?.len();
             all.push(Saved { name, file, size, head: head.min(size), frames: Vec::new() });
         }
-        backlog::save(&all, &self.places.state_dir)
+        backlog::save(&all, &self.dirs.state_dir)
     }
 
     /// Copies deleted queues back into the directory. No child may be using them.
     fn restore_unlinked(&self) -> io::Result<()> {
         self.restore_dir()?;
-        for stored in self.queues.values().filter(|stored| stored.is_unlinked(&self.places)) {
+        for stored in self.queues.values().filter(|stored| stored.is_unlinked(&self.dirs)) {
             let StoredQueue { name, files, shape, .. } = stored;
-            copy_start(&files.ring, &create(&name.part(&self.places.queues, "ring"))?, shape.ring_size())?;
-            copy_start(&files.cursor, &create(&name.part(&self.places.queues, "cursor"))?, shape.cursor_size())?;
-            stored.write_about(&self.places)?;
+            copy_start(&files.ring, &create(&name.part(&self.dirs.queues, "ring"))?, shape.ring_size())?;
+            copy_start(&files.cursor, &create(&name.part(&self.dirs.queues, "cursor"))?, shape.cursor_size())?;
+            stored.write_about(&self.dirs)?;
         }
         Ok(())
     }

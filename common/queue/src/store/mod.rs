@@ -6,24 +6,27 @@
 mod about;
 mod backlog;
 pub mod damage;
+mod json_file;
 mod lifetime;
 mod name;
-mod note;
 pub mod scratch;
 mod split;
 mod stored;
 pub mod waiting;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use crate::spool::SpoolDir;
 use anyhow::{Context, Result};
 use ringlog_sys::files::{create, make_dir, names_in};
+
+use crate::position::{between_messages, common_offsets};
+use crate::spool::SpoolDir;
+use crate::spool::frames::read_range;
 
 pub use about::{About, CarriedInput};
 pub use backlog::{NAME as BACKLOG, prune as prune_backlog, unpack as unpack_backlog};
@@ -31,15 +34,13 @@ pub use name::QueueName;
 pub use split::Part;
 pub use stored::{Count, StoredQueue};
 
-use crate::position::between_messages;
-
 /// For a spool that has lost its ring and its description: nothing will be written to it.
 pub const EMPTY_RING_BYTES: u64 = 4096;
 /// The files of a queue in `run_dir/queues`. Each end has a lock that the other is not given.
 pub const PARTS: [&str; 5] = ["ring", "cursor", "about", "producer", "consumer"];
 
 pub struct QueueStore {
-    places: Places,
+    dirs: Dirs,
     pub waiting: waiting::WaitingStore,
     /// Oldest first.
     queues: BTreeMap<String, StoredQueue>,
@@ -49,25 +50,19 @@ pub struct QueueStore {
 }
 
 #[derive(Clone)]
-struct Places {
+struct Dirs {
     queues: PathBuf,
     state_dir: PathBuf,
-}
-
-impl Places {
-    fn set_aside(&self, path: &Path, fault: impl std::fmt::Display) {
-        damage::set_aside_from_queues(path, &self.state_dir, fault);
-    }
 }
 
 impl QueueStore {
     /// Finds every queue that an earlier run left.
     pub fn open(run_dir: &Path, state_dir: &Path) -> Result<Self> {
-        let places = Places { queues: run_dir.join("queues"), state_dir: state_dir.to_owned() };
-        make_dir(&places.queues, 0o700).with_context(|| format!("cannot create {}", places.queues.display()))?;
+        let dirs = Dirs { queues: run_dir.join("queues"), state_dir: state_dir.to_owned() };
+        make_dir(&dirs.queues, 0o700).with_context(|| format!("cannot create {}", dirs.queues.display()))?;
         let waiting = waiting::WaitingStore::new(state_dir, run_dir);
         let mut store =
-            QueueStore { places, waiting, queues: BTreeMap::new(), unopened: Vec::new(), totals: HashMap::new() };
+            QueueStore { dirs, waiting, queues: BTreeMap::new(), unopened: Vec::new(), totals: HashMap::new() };
         store.discover().map(|_| store)
     }
 
@@ -91,17 +86,16 @@ impl QueueStore {
         let name = QueueName { generation, producer, target, shape };
         let latest = self.queues.values_mut().rfind(|stored| stored.name.has_ends_of(&name));
         if let Some(fits) =
-            latest.filter(|q| q.name.shape == name.shape && q.shape == about.shape() && !q.is_unlinked(&self.places))
+            latest.filter(|q| q.name.shape == name.shape && q.shape == about.shape() && !q.is_unlinked(&self.dirs))
         {
             if fits.about.is_none() {
                 fits.about = Some(about);
-                fits.write_about(&self.places).with_context(|| format!("cannot describe queue {}", fits.name))?;
+                fits.write_about(&self.dirs).with_context(|| format!("cannot describe queue {}", fits.name))?;
             }
             return Ok(fits.name.to_string());
         }
-        let stored =
-            StoredQueue::load(&self.places, name.clone(), Some(about)).inspect_err(|_| self.remove_files(&name));
-        let failure = || format!("cannot create a ring of {capacity} bytes in {}", self.places.queues.display());
+        let stored = StoredQueue::load(&self.dirs, name.clone(), Some(about)).inspect_err(|_| self.remove_files(&name));
+        let failure = || format!("cannot create a ring of {capacity} bytes in {}", self.dirs.queues.display());
         self.queues.insert(name.to_string(), stored.with_context(failure)?);
         Ok(name.to_string())
     }
@@ -113,7 +107,7 @@ impl QueueStore {
         let new: Vec<_> =
             inputs.iter().filter(|new| about.inputs.iter().all(|known| known.name != new.name)).cloned().collect();
         about.inputs.extend_from_slice(&new);
-        if new.is_empty() { Ok(()) } else { stored.write_about(&self.places) }
+        if new.is_empty() { Ok(()) } else { stored.write_about(&self.dirs) }
     }
 
     /// Has a new queue skip what its producer had already put into those that served its outputs before, or else into
@@ -122,27 +116,16 @@ impl QueueStore {
         let Some(new) = self.get(name) else { return Ok(()) };
         let earlier = self.queues.values().filter(|old| old.name.generation < new.name.generation);
         let earlier = earlier.filter(|old| old.name.producer == new.name.producer);
-        let mut olds = Vec::from_iter(
-            new.outputs().iter().filter_map(|output| earlier.clone().rfind(|old| old.outputs().contains(output))),
-        );
-        olds.dedup_by(|one, other| one.name == other.name);
+        // Each output was last served by the newest queue that has it.
+        let mut unmatched: HashSet<&str> = new.outputs().iter().map(String::as_str).collect();
+        let mut olds = Vec::from_iter(earlier.clone().rev());
+        olds.retain(|old| old.outputs().iter().filter(|output| unmatched.remove(output.as_str())).count() > 0);
         if olds.is_empty() {
             olds.extend(earlier.clone().rfind(|old| old.name.has_ends_of(&new.name)));
         }
-        let mut lists = olds.iter().map(|old| old.files.marks());
-        let mut marks = lists.next().unwrap_or(Ok(Vec::new()))?;
-        // Where they differ, the one that is furthest behind decides: a repeat is better than a loss.
-        for others in lists {
-            let others = others?;
-            marks.retain_mut(|mark| {
-                let other = others.iter().find(|other| other.source == mark.source);
-                other.map(|other| mark.position = mark.position.min(other.position)).is_some()
-            });
-        }
-        if olds.iter().any(|old| old.outputs() != new.outputs()) {
-            marks = between_messages(&marks);
-        }
-        new.files.take_over_marks(&marks)
+        let offsets = common_offsets(olds.iter().map(|old| old.files.offsets()).collect::<io::Result<_>>()?);
+        let has_same_outputs = olds.iter().all(|old| old.outputs() == new.outputs());
+        new.files.start_at_offsets(&if has_same_outputs { offsets } else { between_messages(&offsets) })
     }
 
     pub fn get(&self, name: &str) -> Option<&StoredQueue> {
@@ -164,36 +147,36 @@ impl QueueStore {
         let held = if part == "ring" { &stored.files.ring } else { &stored.files.cursor };
         // The path may lead elsewhere by now.
         open(format!("/proc/self/fd/{}", held.as_raw_fd()).into())
-            .or_else(|_| open(stored.name.part(&self.places.queues, part)))
+            .or_else(|_| open(stored.name.part(&self.dirs.queues, part)))
     }
 
     /// The lock of a queue's `producer` or `consumer`, which goes with the process that gets it.
     pub fn open_lock(&self, name: &str, end: &str) -> io::Result<File> {
-        self.restore_dir().and_then(|_| create(&self.places.queues.join(format!("{name}.{end}"))))
+        self.restore_dir().and_then(|_| create(&self.dirs.queues.join(format!("{name}.{end}"))))
     }
 
     /// Returns whether it was gone.
     pub fn restore_dir(&self) -> io::Result<bool> {
-        let is_gone = !self.places.queues.is_dir();
-        make_dir(&self.places.queues, 0o700).map(|()| is_gone)
+        let is_gone = !self.dirs.queues.is_dir();
+        make_dir(&self.dirs.queues, 0o700).map(|()| is_gone)
     }
 
     pub fn spool_path(&self, name: &str) -> Option<PathBuf> {
-        Some(self.queues.get(name)?.name.spool_path(&self.places.state_dir))
+        Some(self.queues.get(name)?.name.spool_path(&self.dirs.state_dir))
     }
 
     pub fn open_spool(&self, name: &str) -> io::Result<File> {
-        self.get(name).ok_or(io::ErrorKind::NotFound)?.open_spool(&self.places.state_dir)
+        self.get(name).ok_or(io::ErrorKind::NotFound)?.open_spool(&self.dirs.state_dir)
     }
 
     /// The queues whose spools have been deleted, or hidden by a mount.
     pub fn with_lost_spools(&self) -> Vec<String> {
-        let lost = self.iter().filter(|(_, stored)| stored.has_lost_spool(&self.places.state_dir));
+        let lost = self.iter().filter(|(_, stored)| stored.has_lost_spool(&self.dirs.state_dir));
         lost.map(|(name, _)| name.clone()).collect()
     }
 
     pub fn move_spool(&self, name: &str) -> io::Result<()> {
-        self.get(name).map_or(Ok(()), |stored| stored.move_spool(&self.places.state_dir))
+        self.get(name).map_or(Ok(()), |stored| stored.move_spool(&self.dirs.state_dir))
     }
 
     /// No reader may be draining. What they spooled is deleted once it has been taken, since they cannot.
@@ -209,7 +192,7 @@ impl QueueStore {
             let released = stored.fill().released.sequence();
             // Segments that stay are passed over by their numbers, and go with the queue.
             if stored.prune_at.take_if(|at| *at <= released).is_some()
-                && let Ok(dir) = File::open(stored.name.spool_path(&self.places.state_dir)).map(|d| SpoolDir(d.into()))
+                && let Ok(dir) = File::open(stored.name.spool_path(&self.dirs.state_dir)).map(|d| SpoolDir(d.into()))
             {
                 dir.segments().into_iter().flatten().for_each(|first| dir.remove(first));
             }
@@ -225,7 +208,7 @@ impl QueueStore {
     pub fn repair(&mut self, name: &str) -> io::Result<()> {
         self.restore_dir()?;
         let Some(stored) = self.queues.get_mut(name) else { return Ok(()) };
-        stored.repair(&self.places).map(|counts| self.absorb(counts))
+        stored.repair(&self.dirs).map(|counts| self.absorb(counts))
     }
 
     pub fn remove(&mut self, name: &str) {
@@ -243,7 +226,7 @@ impl QueueStore {
     }
 
     fn empty_spool(&self, name: &QueueName) {
-        let spool = name.spool_path(&self.places.state_dir);
+        let spool = name.spool_path(&self.dirs.state_dir);
         let segments = names_in(&spool).and_then(|names| {
             names.iter().filter(|name| name.ends_with(".spool")).try_for_each(|name| fs::remove_file(spool.join(name)))
         });
@@ -254,10 +237,10 @@ impl QueueStore {
 
     fn remove_files(&self, name: &QueueName) {
         self.empty_spool(name);
-        let spool = name.spool_path(&self.places.state_dir);
+        let spool = name.spool_path(&self.dirs.state_dir);
         // A segment that was set aside stays, and its directory with it. The other files hold nothing undelivered.
-        let _ = (fs::remove_dir(&spool), fs::remove_file(name.lasting_about(&self.places.state_dir)));
-        PARTS.iter().for_each(|part| drop(fs::remove_file(name.part(&self.places.queues, part))));
+        let _ = (fs::remove_dir(&spool), fs::remove_file(name.lasting_about(&self.dirs.state_dir)));
+        PARTS.iter().for_each(|part| drop(fs::remove_file(name.part(&self.dirs.queues, part))));
     }
 }
 
@@ -271,11 +254,38 @@ pub fn spools_in(state_dir: &Path) -> io::Result<Vec<QueueName>> {
 }
 
 fn copy_start(from: &File, to: &File, length: u64) -> io::Result<()> {
-    let mut bytes = vec![0; length as usize];
-    from.read_exact_at(&mut bytes, 0).and_then(|()| to.write_all_at(&bytes, 0))
+    to.write_all_at(&read_range(from, 0..length)?, 0)
 }
 
 /// Whether a supervisor that ran in these directories was killed, still runs, or stopped with records undelivered.
 pub fn has_backlog(run_dir: &Path, state_dir: &Path) -> bool {
     run_dir.join("queues").exists() || state_dir.join(BACKLOG).exists()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Position, SourceId, SourceOffset};
+
+    #[test]
+    fn new_queue_resumes_where_the_latest_queue_of_each_output_had_come() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut store = QueueStore::open(dir.path(), dir.path()).unwrap();
+        let at = |position| [SourceOffset { source: SourceId(1), position: Position(position) }];
+        let mut add = |producer: &str, outputs: &str, offsets: &[SourceOffset]| {
+            let names = outputs.chars().map(String::from).collect();
+            let about = About { capacity: 4096, inputs: Vec::new(), outputs: names, only: None };
+            let name = store.provide(producer.into(), outputs.into(), about, 1).unwrap();
+            store.get(&name).unwrap().files.start_at_offsets(offsets).unwrap();
+            name
+        };
+        add("worker", "a", &at(1));
+        add("worker", "b", &at(20));
+        add("worker", "ac", &at(30));
+        add("worker", "d", &at(2));
+        add("another", "ab", &at(3));
+        let new = add("worker", "abc", &[]);
+        store.take_over_marks(&new).unwrap();
+        assert_eq!(store.get(&new).unwrap().files.offsets().unwrap(), at(20));
+    }
 }

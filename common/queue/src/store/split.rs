@@ -4,10 +4,10 @@
 use std::fs;
 use std::io;
 
-use crate::QueueFiles;
 use ringlog_sys::mapping::allocate;
 
 use super::{About, QueueName, QueueStore, StoredQueue, create, make_dir, names_in};
+use crate::QueueFiles;
 
 pub struct Part {
     pub target: String,
@@ -42,7 +42,7 @@ impl QueueStore {
     }
 
     fn make_part(&self, whole: &StoredQueue, name: &QueueName, group: &Part) -> io::Result<StoredQueue> {
-        let (queues, state_dir) = (&self.places.queues, &self.places.state_dir);
+        let (queues, state_dir) = (&self.dirs.queues, &self.dirs.state_dir);
         // A kill may have left one half made.
         self.remove_files(name);
         let (old_spool, new_spool) = (whole.name.spool_path(state_dir), name.spool_path(state_dir));
@@ -59,8 +59,8 @@ impl QueueStore {
             files.renew_identity()?;
         }
         fs::hard_link(whole.name.part(queues, "ring"), name.part(queues, "ring"))?;
-        let part = StoredQueue::load(&self.places, name.clone(), about)?;
-        part.write_about(&self.places).map(|()| part)
+        let part = StoredQueue::load(&self.dirs, name.clone(), about)?;
+        part.write_about(&self.dirs).map(|()| part)
     }
 }
 

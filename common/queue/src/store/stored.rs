@@ -6,12 +6,12 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::spool::{SpoolDir, set_aside_unreadable, survey};
-use crate::{Balance, Condition, Fill, QueueFiles, Shape, Waker};
+use ringlog_sys::files::{FileIdentity, is_shortage};
 
 use super::damage;
-use super::{About, EMPTY_RING_BYTES, Places, QueueName, create, make_dir};
-use ringlog_sys::files::{FileIdentity, is_shortage};
+use super::{About, Dirs, EMPTY_RING_BYTES, QueueName, create, make_dir};
+use crate::spool::{SpoolDir, set_aside_unreadable, survey};
+use crate::{Balance, Condition, Fill, QueueFiles, Shape, Waker};
 
 /// What a queue counts for an input or an output.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -27,7 +27,7 @@ pub struct StoredQueue {
     pub about: Option<About>,
     pub shape: Shape,
     pub(super) files: QueueFiles,
-    /// The end that is heard, and the end that is rung.
+    /// The end to wait on, and the end to wake.
     pub data_waker: (Waker, Waker),
     pub room_waker: (Waker, Waker),
     /// The directory that both ends are given, once either has been.
@@ -43,10 +43,10 @@ pub struct StoredQueue {
 
 impl StoredQueue {
     /// Opens what there is of a queue, and makes the rest. `about` is given for a new one.
-    pub(super) fn load(places: &Places, name: QueueName, about: Option<About>) -> io::Result<Self> {
-        let about = about.or_else(|| find_about(places, &name));
-        about.iter().try_for_each(|about| about.write(&name.part(&places.queues, "about")))?;
-        let (files, shape) = open_files(places, &name, about.as_ref().map(About::shape))?;
+    pub(super) fn load(dirs: &Dirs, name: QueueName, about: Option<About>) -> io::Result<Self> {
+        let about = about.or_else(|| find_about(dirs, &name));
+        about.iter().try_for_each(|about| about.write(&name.part(&dirs.queues, "about")))?;
+        let (files, shape) = open_files(dirs, &name, about.as_ref().map(About::shape))?;
         let balances = files.balances(shape.accounts)?;
         Ok(StoredQueue {
             name,
@@ -108,8 +108,8 @@ impl StoredQueue {
     }
 
     /// Makes new files of damaged ones. Returns what the old ones had added to the counters, with what is lost.
-    pub(super) fn repair(&mut self, places: &Places) -> io::Result<Vec<((Count, String), u64)>> {
-        let (files, _) = open_files(places, &self.name, Some(self.shape))?;
+    pub(super) fn repair(&mut self, dirs: &Dirs) -> io::Result<Vec<((Count, String), u64)>> {
+        let (files, _) = open_files(dirs, &self.name, Some(self.shape))?;
         let now = files.balances(self.shape.accounts)?;
         let mut before = self.last_balances.clone();
         for (before, now) in before.iter_mut().zip(&now) {
@@ -125,9 +125,9 @@ impl StoredQueue {
     }
 
     /// Its files have been deleted, moved or mounted over, and can be reached only while they are open.
-    pub(super) fn is_unlinked(&self, places: &Places) -> bool {
+    pub(super) fn is_unlinked(&self, dirs: &Dirs) -> bool {
         let is_at = |part, file: &File| {
-            FileIdentity::found(self.name.part(&places.queues, part).metadata()) == FileIdentity::found(file.metadata())
+            FileIdentity::found(self.name.part(&dirs.queues, part).metadata()) == FileIdentity::found(file.metadata())
         };
         !(is_at("ring", &self.files.ring) && is_at("cursor", &self.files.cursor))
     }
@@ -162,10 +162,10 @@ impl StoredQueue {
         Ok(())
     }
 
-    pub(super) fn write_about(&self, places: &Places) -> io::Result<()> {
+    pub(super) fn write_about(&self, dirs: &Dirs) -> io::Result<()> {
         let Some(about) = &self.about else { return Ok(()) };
-        self.write_lasting_about(&places.state_dir);
-        about.write(&self.name.part(&places.queues, "about"))
+        self.write_lasting_about(&dirs.state_dir);
+        about.write(&self.name.part(&dirs.queues, "about"))
     }
 
     fn make_spool(&self, state_dir: &Path) -> io::Result<File> {
@@ -197,21 +197,21 @@ impl StoredQueue {
     }
 }
 
-fn find_about(places: &Places, name: &QueueName) -> Option<About> {
+fn find_about(dirs: &Dirs, name: &QueueName) -> Option<About> {
     let read = |path: PathBuf, set_aside: &dyn Fn(&Path, String)| match File::open(&path).and_then(About::read) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
         read => read.inspect_err(|error| set_aside(&path, format!("cannot be used: {error}"))).ok(),
     };
-    let in_run_dir = read(name.part(&places.queues, "about"), &|path, fault| places.set_aside(path, fault));
-    in_run_dir.or(read(name.lasting_about(&places.state_dir), &|path, fault| damage::set_aside(path, fault)))
+    let in_run_dir = read(name.part(&dirs.queues, "about"), &|path, fault| dirs.set_aside(path, fault));
+    in_run_dir.or(read(name.lasting_about(&dirs.state_dir), &|path, fault| damage::set_aside(path, fault)))
 }
 
 /// The files and their shape. Those that are not sound are set aside, and new ones made of what they still hold.
-fn open_files(places: &Places, name: &QueueName, shape: Option<Shape>) -> io::Result<(QueueFiles, Shape)> {
-    let paths = ["ring", "cursor"].map(|part| name.part(&places.queues, part));
+fn open_files(dirs: &Dirs, name: &QueueName, shape: Option<Shape>) -> io::Result<(QueueFiles, Shape)> {
+    let paths = ["ring", "cursor"].map(|part| name.part(&dirs.queues, part));
     let open = |path: &PathBuf| match create(path) {
         Err(error) if !is_shortage(&error) => {
-            places.set_aside(path, format!("cannot be opened: {error}"));
+            dirs.set_aside(path, format!("cannot be opened: {error}"));
             create(path)
         }
         other => other,
@@ -220,7 +220,7 @@ fn open_files(places: &Places, name: &QueueName, shape: Option<Shape>) -> io::Re
     // Without a description, a ring that was cut is taken to end there.
     let left = old.ring.metadata()?.len().saturating_sub(EMPTY_RING_BYTES).next_multiple_of(8).max(EMPTY_RING_BYTES);
     let shape = shape.or(old.shape().ok()).unwrap_or(Shape { capacity: left, accounts: 0 });
-    let (spool, spooled) = look_over_spool(&name.spool_path(&places.state_dir), &name.to_string())?;
+    let (spool, spooled) = survey_spool(&name.spool_path(&dirs.state_dir), &name.to_string())?;
     let condition = old.condition(shape).unwrap_or(Condition::Damaged);
     if condition == Condition::Sound {
         if spooled.end > old.fill()?.published + 1 {
@@ -240,12 +240,9 @@ fn open_files(places: &Places, name: &QueueName, shape: Option<Shape>) -> io::Re
     let rebuilt = new.rebuild(shape, Some(&old).filter(|_| condition != Condition::Blank), spool.as_ref(), spooled);
     let has_counts = rebuilt.inspect_err(|_| drafts.iter().for_each(|draft| drop(fs::remove_file(draft))))?;
     if condition != Condition::Blank {
-        let fault = if condition == Condition::Damaged {
-            "is part of a damaged queue"
-        } else {
-            "is damaged or from a later release"
-        };
-        paths.iter().for_each(|path| places.set_aside(path, fault));
+        let is_damaged = condition == Condition::Damaged;
+        let fault = if is_damaged { "is part of a damaged queue" } else { "is damaged or from a later release" };
+        paths.iter().for_each(|path| dirs.set_aside(path, fault));
         let outcome = if has_counts { "a few records may be repeated" } else { "what only its ring held is lost" };
         tracing::error!("queue {name} was made again from what is left of it; {outcome}");
     }
@@ -253,7 +250,7 @@ fn open_files(places: &Places, name: &QueueName, shape: Option<Shape>) -> io::Re
     Ok((new, shape))
 }
 
-fn look_over_spool(path: &Path, label: &str) -> io::Result<(Option<SpoolDir>, std::ops::Range<u64>)> {
+fn survey_spool(path: &Path, label: &str) -> io::Result<(Option<SpoolDir>, std::ops::Range<u64>)> {
     let look = || {
         let dir = SpoolDir(File::open(path)?.into());
         damage::add(set_aside_unreadable(&dir, label)?);

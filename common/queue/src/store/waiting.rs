@@ -1,7 +1,7 @@
 //! Where lines wait for their log files: `state_dir/waiting/OUTPUT/NUMBER`, and the same below `run_dir/queues` for the
 //! batch that an output has in hand when it must end while `state_dir` is full.
 //!
-//! From a stop to the next start, `state_dir/waiting.counts` is a note of format `ringlogd waiting 1`, with the number
+//! From a stop to the next start, `state_dir/waiting.counts` is a JSON file of format `ringlogd waiting 1`, with the number
 //! of lines for each output. So the loss of a whole file is counted too.
 
 use std::cell::{Cell, RefCell};
@@ -13,9 +13,10 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::damage;
-use super::{create, make_dir, names_in, note};
 use ringlog_sys::files::FileIdentity;
+
+use super::damage;
+use super::{create, json_file, make_dir, names_in};
 
 /// The numbers of an output's waiting files, which say where they lie.
 pub const IN_STATE_DIR: Range<u32> = 0..10_000;
@@ -101,14 +102,14 @@ impl WaitingStore {
         hidden.into_iter().chain([in_run_dir.in_use()]).try_for_each(|from| in_state_dir.take_files_from(&from))?;
         if !counts.is_empty() {
             // The files have their own counts, so this is missed only if one of them is lost too.
-            let _ = note::write(&in_state_dir.path.with_file_name(COUNTS), &note::text(FORMAT, counts));
+            let _ = json_file::write(&in_state_dir.path.with_file_name(COUNTS), &json_file::text(FORMAT, counts));
         }
         Ok(())
     }
 
     fn take_counts(&self) -> Counts {
         let path = self.directories[0].path.with_file_name(COUNTS);
-        match File::open(&path).and_then(|file| note::read(FORMAT, file)) {
+        match File::open(&path).and_then(|file| json_file::read(FORMAT, file)) {
             // Counts that stay would be untrue at the next start.
             Ok(counts) => return fs::remove_file(path).map_or(Counts::new(), |()| counts),
             Err(_) if path.symlink_metadata().is_err() => {}
@@ -166,6 +167,6 @@ mod tests {
     #[test]
     fn counts_of_format_1_are_read() {
         let stored = ringlog_sys::mapping::parcel(b"ringlogd waiting 1\n19fbc761\n{\"out\":7}\n").unwrap();
-        assert_eq!(note::read::<Counts>(FORMAT, stored.into()).unwrap(), [("out".to_owned(), 7)].into());
+        assert_eq!(json_file::read::<Counts>(FORMAT, stored.into()).unwrap(), [("out".to_owned(), 7)].into());
     }
 }

@@ -59,7 +59,7 @@ fn damaged_header_in_a_ring_costs_one_frame() {
     let queue = Queue::with_accounts(512, 2);
     let mut producer = queue.producer();
     (0..FRAMES).for_each(|number| give(&mut producer, number, send));
-    let third = SHAPE.data().offset(2 * 40);
+    let third = SHAPE.offset(2 * 40);
     queue.ring.store(third + 8, queue.ring.load(third + 8, Ordering::Relaxed) ^ 8, Ordering::Relaxed);
     assert_eq!(delivered(&mut queue.consumer(false)), [0, 1, 3, 4, 5, 6, 7]);
 }

@@ -58,7 +58,7 @@ impl Memory for Checked {
 /// Both ends, the data waker and the room waker.
 fn ends() -> (Producer<Checked>, Consumer<Checked>, Waker, Waker) {
     let ring = Checked::new(PAGE + CAPACITY, &[layout::PUBLISHED, layout::HEAD, layout::WANTED_TAIL]);
-    let cursor = Checked::new(PAGE, &[layout::RELEASED, layout::TAIL, layout::NAP]);
+    let cursor = Checked::new(PAGE, &[layout::RELEASED, layout::TAIL, layout::WAITING]);
     let (data_waker, room_waker) = (Waker::new().unwrap(), Waker::new().unwrap());
     let producer = Producer::attach(ring.clone(), cursor.clone(), None, copy_of(&data_waker)).unwrap();
     (producer, Consumer::attach(ring, cursor, None, copy_of(&room_waker), false).unwrap(), data_waker, room_waker)

@@ -32,7 +32,7 @@ fn three_frames(spilled: bool) -> Queue {
 }
 
 #[test]
-fn only_the_culprit_is_set_aside() {
+fn only_the_poison_is_set_aside() {
     for spilled in [false, true] {
         let innocent = (0..3).flat_map(|frame| (0..4).map(move |record| (frame, record))).filter(|&at| at != (1, 2));
         assert_eq!(consume(&three_frames(spilled), true, 20), (innocent.collect(), vec![(1, 2)], 4));
