@@ -1,6 +1,5 @@
 //! Filters as a config writes them. Deserialising one checks it.
 
-use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
@@ -12,7 +11,7 @@ use crate::field::Field;
 use crate::pattern::Pattern;
 use crate::priority::{Facility, Severity};
 use crate::selector::Selector;
-use crate::text_serde::{serde_as_text, serde_checked};
+use crate::text_serde::{format_as, serde_as_text, serde_checked};
 
 /// How deep conditions may nest.
 pub const MAX_CONDITION_DEPTH: usize = 24;
@@ -176,10 +175,5 @@ impl FromStr for AddressRange {
     }
 }
 
-impl fmt::Display for AddressRange {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
+format_as!(AddressRange: Display => |range| range.0);
 serde_as_text!(AddressRange, "an address range in quotes, such as \"10.0.0.0/8\"");

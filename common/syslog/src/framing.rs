@@ -3,7 +3,7 @@
 use memchr::memchr2;
 use serde::{Deserialize, Serialize};
 
-use crate::scan::{Places, is};
+use crate::scan::{Matches, is};
 
 /// The most digits in an octet count. A longer number is text.
 const MAX_COUNT_DIGITS: usize = 9;
@@ -88,7 +88,7 @@ impl Framer {
     fn emit_whole_messages<'a>(&self, mut bytes: &'a [u8], emit: &mut impl FnMut(&[u8], bool)) -> &'a [u8] {
         let all = bytes;
         let [end, other_end] = self.delimiters();
-        let mut ends = Places::new(all, |block| is(block, end) | is(block, other_end));
+        let mut ends = Matches::new(all, |block| is(block, end) | is(block, other_end));
         loop {
             let start = all.len() - bytes.len();
             let found = match self.opening(bytes) {

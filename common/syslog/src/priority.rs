@@ -1,10 +1,9 @@
 //! Facilities, severities and their names.
 
-use std::fmt;
 use std::str::FromStr;
 
 use crate::error::{SettingError, refusal};
-use crate::text_serde::serde_as_text;
+use crate::text_serde::{format_as, serde_as_text};
 
 #[rustfmt::skip]
 const FACILITY_NAMES: [&str; Facility::COUNT] = [
@@ -166,35 +165,8 @@ impl FromStr for Severity {
     }
 }
 
-impl fmt::Display for Facility {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-impl fmt::Debug for Facility {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-impl fmt::Display for Severity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-impl fmt::Debug for Severity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-impl fmt::Display for Priority {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.facility, self.severity)
-    }
-}
-
+format_as!(Facility: Display, Debug => |facility| facility.name());
+format_as!(Severity: Display, Debug => |severity| severity.name());
+format_as!(Priority: Display => |priority| format_args!("{}.{}", priority.facility, priority.severity));
 serde_as_text!(Facility, "a facility in quotes, such as \"local0\"");
 serde_as_text!(Severity, "a severity in quotes, such as \"warning\"");

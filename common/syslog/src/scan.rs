@@ -61,7 +61,7 @@ pub(crate) fn marks<const BYTES: usize>(bytes: &[u8; BYTES], class: impl Fn(u8x1
 /// The places of a class of bytes in a long text, found a stretch at a time.
 ///
 /// A search for each would end on a branch that depends on the line's length, which no processor predicts.
-pub(crate) struct Places<'a, F> {
+pub(crate) struct Matches<'a, F> {
     text: &'a [u8],
     class: F,
     searched: usize,
@@ -69,7 +69,7 @@ pub(crate) struct Places<'a, F> {
     unused: Range<usize>,
 }
 
-impl<'a, F: Fn(u8x16) -> u8x16> Places<'a, F> {
+impl<'a, F: Fn(u8x16) -> u8x16> Matches<'a, F> {
     #[inline]
     pub fn new(text: &'a [u8], class: F) -> Self {
         Self { text, class, searched: 0, found: [0; _], unused: 0..0 }

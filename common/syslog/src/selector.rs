@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use crate::error::{SettingError, refusal};
 use crate::priority::{Facility, Priority, Severity};
-use crate::text_serde::serde_as_text;
+use crate::text_serde::{format_as, serde_as_text};
 
 const EVERY_SEVERITY: u8 = 0xff;
 
@@ -65,13 +65,13 @@ impl Selector {
             refusal!("{part:?} has no severity; write facility.severity, such as \"mail.info\" or \"mail.*\"")
         })?;
         let (severity, rest) = rest.split_once([';', ',']).unwrap_or((rest, ""));
-        let change = Change::parse(severity.trim())?;
+        let (added, removed) = parse_severities(severity.trim())?;
         let mut names = facilities.split(',').map(str::trim).filter(|name| !name.is_empty()).peekable();
         names.peek().ok_or_else(|| refusal!("no facility stands before \".{severity}\"; use \"*\" for all"))?;
         for name in names {
             let only = if name == "*" { None } else { Some(parse_facility(name)?) };
             for facility in Facility::all().filter(|&each| only.map_or(each != Facility::MARK, |one| one == each)) {
-                self.masks[usize::from(facility.index())] = change.applied_to(self.mask(facility));
+                self.masks[usize::from(facility.index())] = (self.mask(facility) | added) & !removed;
             }
         }
         Ok(rest)
@@ -93,34 +93,17 @@ fn parse_facility(name: &str) -> Result<Facility, SettingError> {
     }
 }
 
-/// What the part after the dot does to a facility's mask.
-#[derive(Clone, Copy)]
-enum Change {
-    Add(u8),
-    Remove(u8),
-}
-
-impl Change {
-    fn parse(text: &str) -> Result<Self, SettingError> {
-        let (negated, text) = text.strip_prefix('!').map_or((false, text), |rest| (true, rest));
-        let (single, name) = text.strip_prefix('=').map_or((false, text), |rest| (true, rest));
-        if name.eq_ignore_ascii_case("none") {
-            return Ok(if negated { Self::Add(EVERY_SEVERITY) } else { Self::Remove(EVERY_SEVERITY) });
-        }
-        let mask = match name {
-            "*" => EVERY_SEVERITY,
-            _ if single => 1 << name.parse::<Severity>()?.code(),
-            _ => up_to(name.parse()?),
-        };
-        Ok(if negated { Self::Remove(mask) } else { Self::Add(mask) })
-    }
-
-    fn applied_to(self, mask: u8) -> u8 {
-        match self {
-            Self::Add(bits) => mask | bits,
-            Self::Remove(bits) => mask & !bits,
-        }
-    }
+/// The bits that the part after the dot adds to a facility's mask, and those that it removes.
+fn parse_severities(text: &str) -> Result<(u8, u8), SettingError> {
+    let (negated, text) = text.strip_prefix('!').map_or((false, text), |rest| (true, rest));
+    let (single, name) = text.strip_prefix('=').map_or((false, text), |rest| (true, rest));
+    let (added, removed) = match name {
+        "*" => (EVERY_SEVERITY, 0),
+        _ if name.eq_ignore_ascii_case("none") => (0, EVERY_SEVERITY),
+        _ if single => (1 << name.parse::<Severity>()?.code(), 0),
+        _ => (up_to(name.parse()?), 0),
+    };
+    Ok(if negated { (removed, added) } else { (added, removed) })
 }
 
 /// The mask of `severity` and all that are more urgent.
@@ -191,10 +174,5 @@ impl fmt::Display for Selector {
     }
 }
 
-impl fmt::Debug for Selector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Selector({self})")
-    }
-}
-
+format_as!(Selector: Debug => |selector| format_args!("Selector({selector})"));
 serde_as_text!(Selector, "a selector in quotes, such as \"*.info;mail.none\"");

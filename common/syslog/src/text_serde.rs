@@ -1,4 +1,4 @@
-//! Serde for the types that a config writes, which are checked as they are read.
+//! The text forms of the types that a config writes, which are checked as they are read.
 
 use std::cell::Cell;
 
@@ -72,4 +72,28 @@ macro_rules! serde_checked {
     };
 }
 
-pub(crate) use {serde_as_text, serde_checked};
+/// Implements `Display`, or `Debug` too, as the `Display` of one part of the value.
+macro_rules! format_as {
+    ($type:ty: $($trait:ident),+ => |$value:ident| $part:expr) => {$(
+        impl std::fmt::$trait for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                let $value = self;
+                std::fmt::Display::fmt(&$part, f)
+            }
+        }
+    )+};
+}
+
+/// Defines an enum, and a table of the names that some of its variants have in a template.
+macro_rules! named_variants {
+    ($table:ident, $(#[$meta:meta])* $vis:vis enum $type:ident {
+        $($(#[$doc:meta])* $variant:ident $(($($tuple:tt)*))? $({$($fields:tt)*})? $(= $name:literal)?,)*
+    }) => {
+        $(#[$meta])*
+        $vis enum $type { $($(#[$doc])* $variant $(($($tuple)*))? $({$($fields)*})?,)* }
+
+        pub(crate) const $table: &[(&str, $type)] = &[$($(($name, $type::$variant),)?)*];
+    };
+}
+
+pub(crate) use {format_as, named_variants, serde_as_text, serde_checked};

@@ -8,6 +8,8 @@ pub(crate) const MICROS_PER_SECOND: i64 = 1_000_000;
 const MICROS_PER_MINUTE: i64 = 60 * MICROS_PER_SECOND;
 pub(crate) const MONTH_NAMES: [&[u8; 3]; 12] =
     [b"Jan", b"Feb", b"Mar", b"Apr", b"May", b"Jun", b"Jul", b"Aug", b"Sep", b"Oct", b"Nov", b"Dec"];
+/// The length of `Mmm dd hh:mm:ss` and the space after it.
+pub(crate) const PLAIN_STAMP_BYTES: usize = 16;
 /// 0001-01-03 and 9999-12-28: with any offset, the year has four digits.
 const EARLIEST: i64 = -62_135_424_000 * MICROS_PER_SECOND;
 const LATEST: i64 = 253_401_955_200 * MICROS_PER_SECOND;

@@ -91,7 +91,7 @@ impl<'a> Record<'a> {
     #[inline]
     fn first_word_as_tag(&self) -> Option<(&'a [u8], &'a [u8])> {
         let app = self.header.names[Name::App as usize];
-        // A local message may have a word in doubt before its tag.
+        // A local message may have a word before its tag, which may or may not be a host.
         if app.range().start > self.header.body_start.get().into() && self.header.has(flag::PLAIN_BODY) {
             let body = self.raw_from(self.header.body_start.get().into());
             return Some(body.split_at(memchr::memchr(b' ', body).unwrap_or(0)));

@@ -20,7 +20,7 @@
 //!                    input, tenant, peer name, file     34  5 spans: host, app, pid, msgid, from-host
 //!                    entries                            49       message, then supplied names
 //!                                                           u16  number of outputs that take it
-//! message    0  u32  bytes × 2, + 1 if truncated            u16  each one's place among its queue's outputs
+//! message    0  u32  bytes × 2, + 1 if truncated            u16  each one's index among its queue's outputs
 //!            4       message
 //!                                              span      0  u16  start; + 32768 in the supplied names
 //!                                                        2  u8   bytes

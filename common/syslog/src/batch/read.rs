@@ -24,14 +24,14 @@ pub enum BatchError {
     Version,
 }
 
-/// The outputs that take a record, as places among those of its queue.
+/// The outputs that take a record, as indexes among those of its queue.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Outputs<'a>(&'a [U16]);
 
 impl Outputs<'_> {
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = usize> {
-        self.0.iter().map(|place| usize::from(place.get()))
+        self.0.iter().map(|index| usize::from(index.get()))
     }
 }
 

@@ -1,10 +1,9 @@
 //! The standard text lines: traditional, RFC 3339, RFC 3164 and RFC 5424.
 
-use super::text::{Newlines, escaped, number, one_line};
-use crate::parse::PLAIN_STAMP_BYTES;
+use super::text::{Newlines, escaped, number};
 use crate::record::{BOM, Name, Record, flag};
 use crate::scan::{self, zero_unless_printable_from};
-use crate::time::TimeWriter;
+use crate::time::{PLAIN_STAMP_BYTES, TimeWriter};
 
 /// The longest host, app, pid and msgid that RFC 5424 allows.
 const RFC5424_NAME_LIMITS: [usize; 4] = [255, 48, 128, 32];
@@ -49,16 +48,16 @@ fn host_and_body(record: &Record<'_>, newlines: Newlines, out: &mut Vec<u8>) {
 
 #[inline(never)]
 fn host_and_body_from_parts(record: &Record<'_>, newlines: Newlines, out: &mut Vec<u8>) {
-    one_line(record.host(), out);
+    escaped(record.host(), Newlines::Escaped, out);
     out.push(b' ');
     if record.header.has(flag::PLAIN_BODY) {
         return escaped(record.raw_from(record.header.body_start.get().into()), newlines, out);
     }
     if !record.app().is_empty() {
-        one_line(record.app(), out);
+        escaped(record.app(), Newlines::Escaped, out);
         if !record.pid().is_empty() {
             out.push(b'[');
-            one_line(record.pid(), out);
+            escaped(record.pid(), Newlines::Escaped, out);
             out.push(b']');
         }
         out.extend_from_slice(b": ");

@@ -1,7 +1,6 @@
 //! File paths built from a record, where a sender's text can never leave the directory.
 
 use std::cell::RefCell;
-use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -12,7 +11,7 @@ use super::placeholder::Filler;
 use super::template::{Piece, parse_pieces};
 use crate::error::{SettingError, refusal};
 use crate::record::Record;
-use crate::text_serde::serde_as_text;
+use crate::text_serde::{format_as, serde_as_text};
 
 /// The longest name of a file or directory with a field in it. Of the kernel's 255 bytes, the rest is left for
 /// rotation's suffixes.
@@ -147,10 +146,5 @@ impl FromStr for PathTemplate {
     }
 }
 
-impl fmt::Display for PathTemplate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.source)
-    }
-}
-
+format_as!(PathTemplate: Display => |template| template.source);
 serde_as_text!(PathTemplate, "a path in quotes");

@@ -1,11 +1,10 @@
 //! The `{field:option,option}` syntax that line templates and path templates share.
 
-use std::fmt;
 use std::str::FromStr;
 
 use crate::error::{SettingError, refusal};
 use crate::field::{FIELD_NAMES, Field};
-use crate::text_serde::serde_as_text;
+use crate::text_serde::{format_as, named_variants, serde_as_text};
 
 const MAX_TEMPLATE_BYTES: usize = 4096;
 const MAX_TEMPLATE_FIELDS: usize = 64;
@@ -84,48 +83,29 @@ pub(crate) enum ShownZone {
     Utc,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Edit {
-    /// Bytes `first..=last`, counted from 1.
-    Bytes {
-        first: usize,
-        last: usize,
-    },
-    /// The nth part between separators, counted from 1.
-    Part {
-        number: usize,
-        separator: u8,
-    },
-    Upper,
-    Lower,
-    Json,
-    Csv,
-    Nil,
-    SpaceIfMissing,
-    DropLastLf,
-    EscapeTab,
-    SpaceControls,
-    DropControls,
-    CompressSpace,
-    SecpathReplace,
-    SecpathDrop,
+named_variants! {
+    EDITS,
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub(crate) enum Edit {
+        /// Bytes `first..=last`, counted from 1.
+        Bytes { first: usize, last: usize },
+        /// The nth part between separators, counted from 1.
+        Part { number: usize, separator: u8 },
+        Upper = "upper",
+        Lower = "lower",
+        Json = "json",
+        Csv = "csv",
+        Nil = "nil",
+        SpaceIfMissing = "sp_if_no_1st_sp",
+        DropLastLf = "drop_last_lf",
+        EscapeTab = "escape_tab",
+        SpaceControls = "space_cc",
+        DropControls = "drop_cc",
+        CompressSpace = "compress_space",
+        SecpathReplace = "secpath_replace",
+        SecpathDrop = "secpath_drop",
+    }
 }
-
-const EDITS: [(&str, Edit); 13] = [
-    ("upper", Edit::Upper),
-    ("lower", Edit::Lower),
-    ("json", Edit::Json),
-    ("csv", Edit::Csv),
-    ("nil", Edit::Nil),
-    ("sp_if_no_1st_sp", Edit::SpaceIfMissing),
-    ("drop_last_lf", Edit::DropLastLf),
-    ("escape_tab", Edit::EscapeTab),
-    ("space_cc", Edit::SpaceControls),
-    ("drop_cc", Edit::DropControls),
-    ("compress_space", Edit::CompressSpace),
-    ("secpath_replace", Edit::SecpathReplace),
-    ("secpath_drop", Edit::SecpathDrop),
-];
 
 fn named<T: Clone>(table: &[(&str, T)], name: &str) -> Option<T> {
     table.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value.clone())
@@ -159,8 +139,8 @@ impl Placeholder {
             let (id, param) = inside.split_once(' ').ok_or_else(|| refusal!("write {{sd[id param]}}, with a space"))?;
             (Field::Sd(id.to_owned(), param.to_owned()), TimeForm::Rfc3339)
         } else {
-            let field = named(&FIELD_NAMES, name).ok_or_else(|| {
-                let (fields, dates) = (names(&FIELD_NAMES), names(standalone));
+            let field = named(FIELD_NAMES, name).ok_or_else(|| {
+                let (fields, dates) = (names(FIELD_NAMES), names(standalone));
                 refusal!(
                     "unknown field {name:?}; write {{{{ for a brace, or use one of {fields}, sd[id param], {dates}"
                 )
@@ -200,8 +180,8 @@ fn parse_edit(option: &str) -> Result<Edit, SettingError> {
         let separator = code.parse().map_err(|_| refusal!("in option {option:?}, {code:?} is not a byte's code"))?;
         return Ok(Edit::Part { number: position(number, 1)?, separator });
     }
-    named(&EDITS, option).ok_or_else(|| {
-        let (edits, forms) = (names(&EDITS), names(&TIME_FORMS));
+    named(EDITS, option).ok_or_else(|| {
+        let (edits, forms) = (names(EDITS), names(&TIME_FORMS));
         refusal!("unknown option {option:?}; use FIRST..LAST, part=N/CODE, {edits}; or for a time local, utc, {forms}")
     })
 }
@@ -267,10 +247,5 @@ impl FromStr for Template {
     }
 }
 
-impl fmt::Display for Template {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.source)
-    }
-}
-
+format_as!(Template: Display => |template| template.source);
 serde_as_text!(Template, "a template in quotes, such as \"{time} {host} {msg}\"");

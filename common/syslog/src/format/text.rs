@@ -52,19 +52,13 @@ pub(super) fn octal(byte: u8, out: &mut Vec<u8>) {
     out.extend_from_slice(&[b'#', b'0' + (byte >> 6), b'0' + (byte >> 3 & 7), b'0' + (byte & 7)]);
 }
 
-/// Appends `text` with each control byte but tab in octal, so that it stays on one line.
-#[inline]
-pub(super) fn one_line(text: &[u8], out: &mut Vec<u8>) {
-    escaped(text, Newlines::Escaped, out);
-}
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Newlines {
     Escaped,
     Kept,
 }
 
-/// Likewise, for a message's text, whose newlines some destinations can take.
+/// Appends `text` with each control byte but tab in octal. Some destinations can take a message's newlines.
 #[inline]
 pub(super) fn escaped(text: &[u8], newlines: Newlines, out: &mut Vec<u8>) {
     let has_control = scan::any_zero(text, |bytes| zero_below(bytes, b' ').min(zero_at(bytes, DEL)));
@@ -78,10 +72,9 @@ fn escape_controls(mut text: &[u8], newlines: Newlines, out: &mut Vec<u8>) {
         let (clean, rest) = text.split_at(scan::first(text, |bytes| controls(bytes) & !is(bytes, b'\t')));
         out.extend_from_slice(clean);
         let Some((control, rest)) = rest.split_first() else { return };
-        if (*control, newlines) == (b'\n', Newlines::Kept) {
-            out.push(b'\n')
-        } else {
-            octal(*control, out)
+        match (*control, newlines) {
+            (b'\n', Newlines::Kept) => out.push(b'\n'),
+            (control, _) => octal(control, out),
         }
         text = rest;
     }

@@ -3,8 +3,8 @@
 use jiff::civil::DateTime;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 
-use super::stamp::{self, Minute, PLAIN_STAMP_BYTES, Stamp};
-use crate::time::{MICROS_PER_SECOND, Time};
+use super::stamp::{self, Minute, Stamp};
+use crate::time::{MICROS_PER_SECOND, PLAIN_STAMP_BYTES, Time};
 
 /// Senders' clocks differ, so several minutes are in use at once.
 const CACHED_MINUTES: usize = 32;

@@ -25,7 +25,6 @@ use crate::record::{BOM, Header, MAX_NAME_BYTES, Name, Record, Span, flag};
 use crate::time::LocalZone;
 
 pub use settings::{ParseSettings, time_zone};
-pub(crate) use stamp::PLAIN_STAMP_BYTES;
 
 /// The parser of one input.
 #[derive(Debug)]

@@ -1,9 +1,10 @@
 //! Reads a BSD header and its many variants. Whatever is in doubt stays in the text.
 
 use super::host::{self, LocalWord};
-use super::stamp::{self, PLAIN_STAMP_BYTES, Stamp};
+use super::stamp::{self, Stamp};
 use super::tag;
 use crate::record::{BOM, Header, MAX_NAME_BYTES, Name, Span, flag};
+use crate::time::PLAIN_STAMP_BYTES;
 
 /// Cisco sends up to two counters, a name, and a card's place or an uptime.
 const MAX_PREFIXES: usize = 4;

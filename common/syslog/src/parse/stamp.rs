@@ -1,9 +1,7 @@
 //! Reads the timestamps that senders write: RFC 3164's, ISO 8601's, and the variants of each.
 
-use crate::time::MONTH_NAMES;
+use crate::time::{MONTH_NAMES, PLAIN_STAMP_BYTES};
 
-/// The length of `Mmm dd hh:mm:ss` and the space after it.
-pub(crate) const PLAIN_STAMP_BYTES: usize = 16;
 const WEEKDAYS: [&[u8]; 7] = [b"Mon ", b"Tue ", b"Wed ", b"Thu ", b"Fri ", b"Sat ", b"Sun "];
 
 /// Zone abbreviations and their minutes east. One that has several meanings leaves the input's zone in force.

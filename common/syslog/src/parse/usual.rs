@@ -5,9 +5,9 @@
 use wide::u8x16;
 
 use super::calendar::Calendar;
-use super::stamp::PLAIN_STAMP_BYTES;
 use crate::record::{BOM, Header, Span, flag};
 use crate::scan::{self, is, within};
+use crate::time::PLAIN_STAMP_BYTES;
 
 /// The host and tag must end within so many bytes.
 const NAMES_BYTES: usize = 48;

@@ -3,13 +3,11 @@
 #[cfg(feature = "filters")]
 mod compile;
 
-use std::fmt;
-
 #[cfg(feature = "filters")]
 pub(crate) use compile::Insert;
 
 use crate::error::SettingError;
-use crate::text_serde::{is_checking, serde_as_text};
+use crate::text_serde::{format_as, is_checking, serde_as_text};
 
 /// A regular expression over bytes, which runs in linear time.
 ///
@@ -65,10 +63,5 @@ impl PartialEq for Pattern {
     }
 }
 
-impl fmt::Display for Pattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
-}
-
+format_as!(Pattern: Display => |pattern| pattern.as_str());
 serde_as_text!(Pattern, "a regex in quotes", Pattern::decode);

@@ -8,15 +8,14 @@ use std::collections::HashMap;
 use crate::field::Field;
 use crate::filter_spec::{Action, Condition, Filter};
 use crate::record::Record;
-use crate::selector::Selector;
-
 use crate::route::Route;
+use crate::selector::Selector;
 
 /// With fewer outputs on a field, their filters are quicker than a look-up.
 const MIN_INDEXED: usize = 4;
 
-/// An output's place, and its selector.
-pub type Taker = (u16, Selector);
+/// An output's number, and its selector.
+pub type Target = (u16, Selector);
 
 pub struct RouteIndex {
     /// The first is for any input, and the rest for those that some output names.
@@ -24,23 +23,23 @@ pub struct RouteIndex {
     by_input: HashMap<String, Choice>,
 }
 
-/// Stands for the takers of one input.
+/// Stands for the targets of one input.
 #[derive(Clone, Copy)]
 pub struct Choice(usize);
 
 #[derive(Default)]
 struct Candidates {
     /// In order, and with those for any input among them.
-    unindexed: Vec<Taker>,
+    unindexed: Vec<Target>,
     indexes: Vec<Index>,
 }
 
-type Index = (Field, HashMap<Vec<u8>, Vec<Taker>>);
+type Index = (Field, HashMap<Vec<u8>, Vec<Target>>);
 
 #[derive(Default)]
 pub struct Scratch {
     value: Vec<u8>,
-    found: Vec<Taker>,
+    found: Vec<Target>,
 }
 
 impl RouteIndex {
@@ -49,12 +48,12 @@ impl RouteIndex {
         let mut uses: HashMap<&Field, usize> = HashMap::new();
         keys.iter().flatten().for_each(|(field, _)| *uses.entry(field).or_default() += 1);
         let (mut candidates, mut by_input) = (vec![Candidates::default()], HashMap::new());
-        for (place, route) in routes.iter().enumerate() {
-            let key = keys[place].as_ref().filter(|(field, _)| uses[field] >= MIN_INDEXED);
-            let taker = (place as u16, route.select);
+        for (output, route) in routes.iter().enumerate() {
+            let key = keys[output].as_ref().filter(|(field, _)| uses[field] >= MIN_INDEXED);
+            let target = (output as u16, route.select);
             let Some(inputs) = &route.from else {
-                candidates[0].add(taker, key);
-                candidates[1..].iter_mut().filter(|_| key.is_none()).for_each(|own| own.add(taker, None));
+                candidates[0].add(target, key);
+                candidates[1..].iter_mut().filter(|_| key.is_none()).for_each(|own| own.add(target, None));
                 continue;
             };
             for input in inputs {
@@ -62,7 +61,7 @@ impl RouteIndex {
                     candidates.push(Candidates { unindexed: candidates[0].unindexed.clone(), indexes: Vec::new() });
                     Choice(candidates.len() - 1)
                 });
-                candidates[own].add(taker, key);
+                candidates[own].add(target, key);
             }
         }
         RouteIndex { candidates, by_input }
@@ -72,20 +71,20 @@ impl RouteIndex {
         self.by_input.get(input).copied().unwrap_or(Choice(0))
     }
 
-    /// The takers of an input, unless they depend on a record's fields.
+    /// The targets of an input, unless they depend on a record's fields.
     #[inline(always)]
-    pub fn fixed(&self, Choice(own): Choice) -> Option<&[Taker]> {
+    pub fn fixed(&self, Choice(own): Choice) -> Option<&[Target]> {
         let is_fixed = self.candidates[own].indexes.is_empty() && self.candidates[0].indexes.is_empty();
         is_fixed.then_some(&self.candidates[own].unindexed)
     }
 
     /// In the outputs' order, on which the journal relies.
     #[inline(always)]
-    pub fn of_record<'s>(&'s self, choice: Choice, record: &Record, scratch: &'s mut Scratch) -> &'s [Taker] {
+    pub fn of_record<'s>(&'s self, choice: Choice, record: &Record, scratch: &'s mut Scratch) -> &'s [Target] {
         self.fixed(choice).unwrap_or_else(|| self.look_up(choice.0, record, scratch))
     }
 
-    fn look_up<'s>(&'s self, own: usize, record: &Record, Scratch { value, found }: &'s mut Scratch) -> &'s [Taker] {
+    fn look_up<'s>(&'s self, own: usize, record: &Record, Scratch { value, found }: &'s mut Scratch) -> &'s [Target] {
         let Candidates { unindexed, indexes } = &self.candidates[own];
         found.clear();
         for (field, index) in indexes.iter().chain(self.candidates[0].indexes.iter().filter(|_| own > 0)) {
@@ -95,23 +94,23 @@ impl RouteIndex {
             return unindexed;
         }
         found.extend(unindexed);
-        found.sort_by_key(|(place, _)| *place);
+        found.sort_by_key(|(output, _)| *output);
         found
     }
 }
 
 impl Candidates {
-    fn add(&mut self, taker: Taker, key: Option<&Key>) {
-        let add_once = |takers: &mut Vec<Taker>| {
-            takers.pop_if(|last| last.0 == taker.0);
-            takers.push(taker);
+    fn add(&mut self, target: Target, key: Option<&Key>) {
+        let add_once = |targets: &mut Vec<Target>| {
+            targets.pop_if(|last| last.0 == target.0);
+            targets.push(target);
         };
         let Some((field, values)) = key else { return add_once(&mut self.unindexed) };
-        let place = self.indexes.iter().position(|(known, _)| known == *field).unwrap_or_else(|| {
+        let at = self.indexes.iter().position(|(known, _)| known == *field).unwrap_or_else(|| {
             self.indexes.push(((*field).clone(), HashMap::new()));
             self.indexes.len() - 1
         });
-        values.iter().for_each(|value| add_once(self.indexes[place].1.entry(value.clone().into_bytes()).or_default()));
+        values.iter().for_each(|value| add_once(self.indexes[at].1.entry(value.clone().into_bytes()).or_default()));
     }
 }
 
@@ -165,15 +164,15 @@ mod tests {
         let by_tenant = |name: u32| output(None, Some(Condition::Equals(Field::Tenant, format!("t{name}"))));
         let outputs: Vec<_> =
             (0..1000).map(by_uid).chain([output(None, None)]).chain((0..1000).map(by_tenant)).collect();
-        let takers = RouteIndex::new(&outputs);
+        let index = RouteIndex::new(&outputs);
         let mut parser = Parser::new(&ParseSettings::default(), "here", jiff::tz::TimeZone::UTC).unwrap();
         for (input, expected) in [("local", &[700, 1000, 1006][..]), ("other", &[1000, 1006])] {
             let sender = Some(Credentials { uid: 700, ..Credentials::default() });
             let envelope = Envelope { input, sender, tenant: "t5", ..Envelope::default() };
             let record = parser.parse(&envelope, Message { bytes: b"text", truncated: false }, None);
-            let (choice, mut scratch) = (takers.of_input(input), Scratch::default());
+            let (choice, mut scratch) = (index.of_input(input), Scratch::default());
             assert_eq!(
-                Vec::from_iter(takers.of_record(choice, &record, &mut scratch).iter().map(|taker| taker.0)),
+                Vec::from_iter(index.of_record(choice, &record, &mut scratch).iter().map(|target| target.0)),
                 expected
             );
         }
