@@ -6,49 +6,29 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use ringlog_ipc::control::{self, Answer, Command};
+use ringlog_ipc::status::{DaemonState, Status};
+use ringlog_ipc::{instance, wire};
 use ringlog_sys::channel::{Channel, MAX_DESCRIPTORS};
 use ringlog_sys::poll::wait_readable;
 use serde::de::DeserializeOwned;
-
-use ringlog_ipc::control::{self, Answer, Command};
-use ringlog_ipc::instance;
-use ringlog_ipc::status::{DaemonState, Status};
-use ringlog_ipc::wire;
 
 const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a supervisor may fail to answer `status` before a command is given up.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The error for a command that needs a daemon.
-#[derive(Debug)]
-pub struct NotRunning(String);
-
-impl std::fmt::Display for NotRunning {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "no daemon is running with run_dir {}; start it, or name its directory with --run-dir", self.0)
-    }
-}
-
-impl std::error::Error for NotRunning {}
+#[derive(Debug, thiserror::Error)]
+#[error("no daemon is running with run_dir {0}; start it, or name its directory with --run-dir")]
+pub struct NotRunning(pub PathBuf);
 
 /// The error for an answer that will never come.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the daemon has ended, or has hung up")]
 pub struct Ended;
 
-impl std::fmt::Display for Ended {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("the daemon has ended, or has hung up")
-    }
-}
-
-impl std::error::Error for Ended {}
-
-pub fn not_running(run_dir: &Path) -> anyhow::Error {
-    NotRunning(run_dir.display().to_string()).into()
-}
-
-/// The directory of `ringlogd --standalone` stands for the `run` in it.
+/// For the directory of `ringlogd --standalone`, it is the `run` in that.
 pub fn find_run_dir(given: PathBuf) -> PathBuf {
     let has_lock = |dir: &Path| dir.join(instance::LOCK).is_file();
     Some(given.join("run")).filter(|inner| !has_lock(&given) && has_lock(inner)).unwrap_or(given)
@@ -66,9 +46,7 @@ pub fn is_running(run_dir: &Path) -> Result<bool> {
 
 /// Gives a command, whose answers then come on the channel.
 pub fn begin(run_dir: &Path, command: &Command) -> Result<Channel> {
-    if !is_running(run_dir)? {
-        return Err(not_running(run_dir));
-    }
+    ensure!(is_running(run_dir)?, NotRunning(run_dir.into()));
     let channel = control::connect(run_dir)
         .with_context(|| format!("cannot connect to {}", run_dir.join(control::SOCKET).display()))?;
     match wire::send(&channel, command, &[]) {
@@ -78,9 +56,9 @@ pub fn begin(run_dir: &Path, command: &Command) -> Result<Channel> {
     }
 }
 
-/// None when no answer comes within `patience`.
-pub fn next_answer<T: DeserializeOwned>(channel: &Channel, patience: Duration) -> Result<Option<(T, Vec<OwnedFd>)>> {
-    let deadline = Instant::now() + patience;
+/// None when no answer comes within `timeout`.
+pub fn next_answer<T: DeserializeOwned>(channel: &Channel, timeout: Duration) -> Result<Option<(T, Vec<OwnedFd>)>> {
+    let deadline = Instant::now() + timeout;
     loop {
         match wire::receive::<Answer<T>>(channel, MAX_DESCRIPTORS) {
             Ok(Some((answer, descriptors))) => return Ok(Some((answer.map_err(|text| anyhow!(text))?, descriptors))),
@@ -94,23 +72,18 @@ pub fn next_answer<T: DeserializeOwned>(channel: &Channel, patience: Duration) -
     }
 }
 
-pub fn call<T: DeserializeOwned>(run_dir: &Path, command: &Command) -> Result<T> {
-    await_answer(run_dir, &begin(run_dir, command)?)
-}
-
 /// Waits for as long as the supervisor shows that it is alive.
 pub fn await_answer<T: DeserializeOwned>(run_dir: &Path, channel: &Channel) -> Result<T> {
     loop {
         if let Some((answer, _)) = next_answer(channel, COMMAND_TIMEOUT)? {
             return Ok(answer);
         }
-        if status(run_dir)?.state == DaemonState::Unresponsive {
-            bail!("the supervisor does not answer; it may still carry out the command");
-        }
+        let is_alive = status(run_dir)?.state != DaemonState::Unresponsive;
+        ensure!(is_alive, "the supervisor does not answer; it may still carry out the command");
     }
 }
 
-/// The supervisor's own answer, or else its last posting.
+/// The supervisor's own answer, or else its last snapshot.
 pub fn status(run_dir: &Path) -> Result<Status> {
     let deadline = Instant::now() + STATUS_TIMEOUT;
     while is_running(run_dir)? && Instant::now() < deadline {
@@ -120,15 +93,15 @@ pub fn status(run_dir: &Path) -> Result<Status> {
             _ => std::thread::sleep(Duration::from_millis(10)),
         }
     }
-    // The note goes before the lock does, so this order never takes a clean stop for a crash.
+    // The file that names the snapshot goes before the lock does, so a clean stop never looks like a crash.
     let alive = is_running(run_dir)?;
-    let note = std::fs::read_to_string(run_dir.join(instance::BOARD_NOTE)).ok();
-    let state = match (alive, &note) {
+    let name = std::fs::read_to_string(run_dir.join(instance::BOARD_NOTE)).ok();
+    let state = match (alive, &name) {
         (true, _) => DaemonState::Unresponsive,
         (false, Some(_)) => DaemonState::Dead,
         (false, None) => DaemonState::Stopped,
     };
-    let posted = note.and_then(|name| ringlog_sys::snapshot::read(name.trim(), run_dir.metadata().ok()?.uid()).ok());
-    let last: Status = posted.and_then(|text| serde_json::from_slice(&text).ok()).unwrap_or_default();
+    let snapshot = name.and_then(|name| ringlog_sys::snapshot::read(name.trim(), run_dir.metadata().ok()?.uid()).ok());
+    let last: Status = snapshot.and_then(|text| serde_json::from_slice(&text).ok()).unwrap_or_default();
     Ok(if alive && last.state == DaemonState::Stopping { last } else { Status { state, ..last } })
 }

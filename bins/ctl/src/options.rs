@@ -34,7 +34,7 @@ pub(super) enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// PollSet the pipeline live: rates, queue fill and the loudest senders
+    /// Watch the pipeline live: rates, queue fill and the loudest senders
     ///
     /// q quits, and the arrow keys scroll. The senders' rates are estimated from a sample.
     Top {

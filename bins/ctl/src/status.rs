@@ -1,14 +1,14 @@
 //! `status`: the daemon's state as tables.
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use ringlog_ipc::status::{DaemonState, OutputStatus, Status};
 
 use super::client;
-use super::text::{Table, counted, moment, or_dash, safe, size, span};
-use ringlog_ipc::status::{DaemonState, Status};
+use super::text::{Table, counted, local_time, or_dash, safe, size, span};
 
 pub fn run(run_dir: &Path, json: bool, out: &mut impl Write) -> Result<ExitCode> {
     let status = client::status(run_dir)?;
@@ -22,7 +22,8 @@ pub fn run(run_dir: &Path, json: bool, out: &mut impl Write) -> Result<ExitCode>
         }
     };
     // The exit status is the answer, even when nobody reads the text.
-    super::unless_unread(out.write_all(text.as_bytes()).and_then(|()| out.flush()))?;
+    let written = out.write_all(text.as_bytes()).and_then(|()| out.flush());
+    written.or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?;
     Ok(ExitCode::from(match status.state {
         DaemonState::Dead => 1,
         DaemonState::Stopped => 3,
@@ -33,7 +34,7 @@ pub fn run(run_dir: &Path, json: bool, out: &mut impl Write) -> Result<ExitCode>
 pub fn headline(status: &Status) -> String {
     let last_known = match status.updated {
         0 => "nothing more is known".to_owned(),
-        updated => format!("this is its last known state, from {}", moment(updated)),
+        updated => format!("this is its last known state, from {}", local_time(updated)),
     };
     match status.state {
         DaemonState::Stopped => "ringlogd is stopped".to_owned(),
@@ -66,14 +67,9 @@ fn damage(status: &Status) -> String {
 fn processes(status: &Status) -> Table {
     let mut table = Table::new(&["PROCESS", ">PID", "USER", "SANDBOX", ">RESTARTS", "LAST EXIT"]);
     for process in &status.processes {
-        table.row(&[
-            &process.name(),
-            &or_dash(process.pid),
-            &or_dash(process.user.as_ref()),
-            &or_dash(Some(layers(&process.sandbox))),
-            &process.restarts,
-            &or_dash(process.last_exit.as_ref()),
-        ]);
+        let (pid, user) = (or_dash(process.pid), or_dash(process.user.as_ref()));
+        let (sandbox, last_exit) = (or_dash(Some(layers(&process.sandbox))), or_dash(process.last_exit.as_ref()));
+        table.row(&[&process.name(), &pid, &user, &sandbox, &process.restarts, &last_exit]);
     }
     table
 }
@@ -100,14 +96,10 @@ fn inputs(status: &Status) -> Table {
 fn queues(status: &Status) -> Table {
     let mut table = Table::new(&["QUEUE FROM", "TO", ">RING", ">FILL", ">SPOOL", "FOR"]);
     for queue in &status.queues {
-        table.row(&[
-            &queue.producer,
-            &queue.consumer_label(),
-            &size(queue.ring_size),
-            &format!("{:.0}%", 100.0 * queue.fill()),
-            &size(queue.spool_bytes),
-            &or_dash(Some(if queue.consumer.is_some() { queue.outputs.join(", ") } else { queue.target.clone() })),
-        ]);
+        let (ring, fill) = (size(queue.ring_size), format!("{:.0}%", 100.0 * queue.fill()));
+        let target =
+            or_dash(Some(if queue.consumer.is_some() { queue.outputs.join(", ") } else { queue.target.clone() }));
+        table.row(&[&queue.producer, &queue.consumer_label(), &ring, &fill, &size(queue.spool_bytes), &target]);
     }
     table
 }
@@ -116,17 +108,9 @@ fn outputs(status: &Status) -> Table {
     let mut table =
         Table::new(&["OUTPUT", "STATE", ">ROUTED", ">WRITTEN", ">DROPPED", ">WAITING", ">QUEUED", "LAST ERROR"]);
     for (name, output) in &status.outputs {
-        let (queued, error) = (size(output.queued_bytes), or_dash(output.last_error.as_ref()));
-        table.row(&[
-            name,
-            &output.state_name(),
-            &output.routed,
-            &output.written,
-            &output.dropped,
-            &output.queued,
-            &queued,
-            &error,
-        ]);
+        let OutputStatus { routed, written, dropped, queued, .. } = output;
+        let (bytes, error) = (size(output.queued_bytes), or_dash(output.last_error.as_ref()));
+        table.row(&[name, &output.state_name(), routed, written, dropped, queued, &bytes, &error]);
     }
     table
 }

@@ -1,6 +1,7 @@
 //! Tables, sizes and spans of time, for people.
 
 use std::fmt;
+use std::io::{self, Write};
 
 use ringlog_syslog::terminal_safe;
 
@@ -38,6 +39,11 @@ impl fmt::Display for Table {
     }
 }
 
+/// Writes to standard error, which may be a broken pipe.
+pub fn say(text: impl fmt::Display) {
+    let _ = writeln!(io::stderr(), "ringlogctl: {text}");
+}
+
 /// Text that cannot steer a terminal.
 pub fn safe(text: impl AsRef<[u8]>) -> String {
     let mut shown = Vec::new();
@@ -69,7 +75,7 @@ pub fn span(seconds: i64) -> String {
 }
 
 /// Seconds since the epoch, in local time.
-pub fn moment(seconds: i64) -> String {
+pub fn local_time(seconds: i64) -> String {
     let zoned =
         jiff::Timestamp::from_second(seconds).unwrap_or_default().to_zoned_datetime(jiff::tz::TimeZone::system());
     zoned.strftime("%F %T").to_string()

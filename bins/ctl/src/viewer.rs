@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use ringlog_ipc::control::{Command, TapRequest};
 use ringlog_sys::channel::Channel;
 use ringlog_sys::poll::PollSet;
 use ringlog_syslog::{Record, runs};
 
 use super::client;
-use ringlog_ipc::control::{Command, TapRequest};
 
 /// More than a tap's batch with the longest message that a config allows.
 const BUFFER_BYTES: usize = 2 << 20;
@@ -30,16 +30,16 @@ struct Tap {
 
 pub enum Seen<'a> {
     Record(&'a Record<'a>),
-    /// Ends one process's turn, with the number of its records that did not fit since its last.
+    /// Ends the reading from one process, with the number of its records that did not fit since its last.
     Lost(u64),
 }
 
 impl Viewer {
     /// Returns once the taps are in place.
-    pub fn open(run_dir: &Path, wish: TapRequest) -> Result<Self> {
+    pub fn open(run_dir: &Path, request: TapRequest) -> Result<Self> {
         let (_, most_descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most_descriptors, most_descriptors)?;
-        let control = client::begin(run_dir, &Command::Tap(wish))?;
+        let control = client::begin(run_dir, &Command::Tap(request))?;
         let mut viewer = Viewer { control, taps: Vec::new(), buffer: vec![0; BUFFER_BYTES] };
         while viewer.take_taps(TIMEOUT)?.context("the supervisor does not answer")? > 0 {}
         Ok(viewer)
@@ -55,15 +55,14 @@ impl Viewer {
         Ok(poll.wait().map(drop)?)
     }
 
-    /// Gives each process a turn of about `turn_bytes`, without waiting. Returns false once the daemon has ended.
-    pub fn read(&mut self, turn_bytes: usize, mut see: impl FnMut(Seen) -> Result<()>) -> Result<bool> {
+    /// Reads about `max_bytes` from each process, without waiting. Returns false once the daemon has ended.
+    pub fn read(&mut self, max_bytes: usize, mut see: impl FnMut(Seen) -> Result<()>) -> Result<bool> {
         let mut index = 0;
         while let Some(tap) = self.taps.get(index) {
-            if !tap.read(&mut self.buffer, turn_bytes, &mut see)? {
-                self.taps.remove(index);
-                continue;
+            match tap.read(&mut self.buffer, max_bytes, &mut see)? {
+                true => index += 1,
+                false => _ = self.taps.remove(index),
             }
-            index += 1;
         }
         match self.take_taps(Duration::ZERO) {
             Err(error) if error.is::<client::Ended>() => Ok(!self.taps.is_empty()),
@@ -71,8 +70,8 @@ impl Viewer {
         }
     }
 
-    fn take_taps(&mut self, patience: Duration) -> Result<Option<usize>> {
-        let Some(((), descriptors)) = client::next_answer(&self.control, patience)? else { return Ok(None) };
+    fn take_taps(&mut self, timeout: Duration) -> Result<Option<usize>> {
+        let Some(((), descriptors)) = client::next_answer(&self.control, timeout)? else { return Ok(None) };
         let (count, mut descriptors) = (descriptors.len() / 2, descriptors.into_iter());
         while let (Some(socket), Some(losses)) = (descriptors.next(), descriptors.next()) {
             self.taps.push(Tap { socket: socket.into(), losses });
@@ -83,9 +82,9 @@ impl Viewer {
 
 impl Tap {
     /// False once its process has ended.
-    fn read(&self, buffer: &mut [u8], turn_bytes: usize, see: &mut impl FnMut(Seen) -> Result<()>) -> Result<bool> {
+    fn read(&self, buffer: &mut [u8], max_bytes: usize, see: &mut impl FnMut(Seen) -> Result<()>) -> Result<bool> {
         let (mut bytes, mut is_open) = (0, true);
-        while is_open && bytes < turn_bytes {
+        while is_open && bytes < max_bytes {
             let length = match self.socket.receive(buffer, 0) {
                 Ok(None) => break,
                 Ok(Some(received)) => received.length,

@@ -9,18 +9,17 @@ use jiff::tz::TimeZone;
 use ringlog_config::Dialect;
 use ringlog_config::plan::{Destination, Output, Plan};
 use ringlog_syslog::{Action, Condition, Envelope, Field, Filter, FilterChain, Message, Parser, Record, Verdict};
+use ringlog_syslog::{Route, Router};
 
 pub use arrival::Arrival;
 
 use super::text::{Table, safe};
-use ringlog_ipc::Route;
-use ringlog_syslog::Router;
 
 const RSYSLOG_FIELDS: [(&str, Field); 3] =
     [("$syslogtag", Field::Tag), ("$programname", Field::Program), ("$msg", Field::SpacedMsg)];
 
 pub fn run(arrival: &Arrival, out: &mut impl Write) -> Result<()> {
-    let (plan, zone) = (super::load_plan(arrival.config.as_deref(), arrival.dialect)?, TimeZone::system());
+    let (plan, zone) = (crate::plan::load_plan(arrival.config.as_deref(), arrival.dialect)?, TimeZone::system());
     let input = arrival.input(&plan)?;
     let envelope = arrival.envelope(&plan, input)?;
     writeln!(out, "Input {}: {}{}", input.name, input.source, origin(&envelope))?;
@@ -47,15 +46,16 @@ pub fn run(arrival: &Arrival, out: &mut impl Write) -> Result<()> {
     let (Verdict::Keep, record) = filters.apply(parsed) else {
         return Ok(writeln!(out, "\nNo output gets the message.")?);
     };
-    let fates = plan.outputs.iter().map(|output| fate(&plan, output, &record, &zone));
-    let (taking, others): (Vec<Fate>, _) = fates.collect::<Result<Vec<_>>>()?.into_iter().partition(|fate| fate.taken);
-    let first = if taking.is_empty() { "No output gets the message." } else { "Outputs that get it:" };
-    writeln!(out, "\n{first}")?;
-    taking.iter().try_for_each(|fate| writeln!(out, "{}", fate.text))?;
-    if !others.is_empty() {
-        writeln!(out, "\nOutputs that do not:")?;
+    let (mut taking, mut others) = (String::new(), String::new());
+    for output in &plan.outputs {
+        match outcome(&plan, output, &record, &zone)? {
+            Ok(details) => taking += &format!("  {} -> {details}\n", output.name),
+            Err(reason) => others += &format!("  {}: {reason}\n", output.name),
+        }
     }
-    Ok(others.iter().try_for_each(|fate| writeln!(out, "{}", fate.text))?)
+    let first = if taking.is_empty() { "No output gets the message." } else { "Outputs that get it:" };
+    let second = if others.is_empty() { "" } else { "\nOutputs that do not:\n" };
+    Ok(write!(out, "\n{first}\n{taking}{second}{others}")?)
 }
 
 fn origin(envelope: &Envelope) -> String {
@@ -135,38 +135,33 @@ fn same_text(one: &Record, other: &Record) -> bool {
     [Record::raw, Record::host, Record::app, Record::pid, Record::msgid].iter().all(|part| part(one) == part(other))
 }
 
-struct Fate {
-    taken: bool,
-    text: String,
-}
-
-fn fate(plan: &Plan, output: &Output, record: &Record, zone: &TimeZone) -> Result<Fate> {
-    let refused = |why: String| Ok(Fate { taken: false, text: format!("  {}: {why}", output.name) });
+/// Where and how the output writes the record, or else why it does not.
+fn outcome(plan: &Plan, output: &Output, record: &Record, zone: &TimeZone) -> Result<Result<String, String>> {
     if !output.rule.takes_input(record.envelope().input) {
-        return refused(format!("its `from` lacks {}", record.envelope().input));
+        return Ok(Err(format!("its `from` lacks {}", record.envelope().input)));
     }
     if !output.rule.select.matches(record.priority()) {
-        return refused(format!("its `select` lacks {}", record.priority()));
+        return Ok(Err(format!("its `select` lacks {}", record.priority())));
     }
     let mut written = None;
     let mut router = Router::new(&[Route::to(output)]);
     router.route(router.of_input(record.envelope().input), record, |record, _| {
-        let (mut place, mut line) = (Vec::new(), Vec::new());
+        let (mut target, mut line) = (Vec::new(), Vec::new());
         match &output.to {
-            Destination::File(file) => file.path.render(record, zone, &mut place),
-            other => place = other.to_string().into_bytes(),
+            Destination::File(file) => file.path.render(record, zone, &mut target),
+            other => target = other.to_string().into_bytes(),
         }
         output.formatter(zone).write(record, &mut line);
-        written = Some((safe(place), safe(line)));
+        written = Some((safe(target), safe(line)));
     });
     let fired = firing(&output.rule.filters, *record)?;
     let stopper = output.stopped_by.iter().find(|rule| rule.stops(&mut FilterChain::new(&rule.filters), record));
     match (written, stopper.and_then(|rule| plan.outputs.iter().find(|earlier| earlier.rule == *rule))) {
-        (Some((place, line)), _) => {
+        (Some((target, line)), _) => {
             let details: String = fired.iter().chain([&line]).map(|detail| format!("\n    {detail}")).collect();
-            Ok(Fate { taken: true, text: format!("  {} -> {place}{details}", output.name) })
+            Ok(Ok(target + &details))
         }
-        (None, Some(earlier)) => refused(format!("a `Stop` in output {} comes first", earlier.name)),
-        (None, None) => refused(format!("dropped by its {}", fired.last().map_or("filters", |line| line))),
+        (None, Some(earlier)) => Ok(Err(format!("a `Stop` in output {} comes first", earlier.name))),
+        (None, None) => Ok(Err(format!("dropped by its {}", fired.last().map_or("filters", |line| line)))),
     }
 }

@@ -3,44 +3,43 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::atomic::Ordering::Release;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use ringlog_ipc::control::{Command, Discarded};
+use ringlog_ipc::{Route, instance, wire};
+use ringlog_queue::store as queues;
 use ringlog_sys::channel::Channel;
+use ringlog_sys::files::unless_missing;
 use ringlog_sys::mapping::Mapping;
 
+use super::lines::WaitingLines;
 use super::progress::Progress;
 use super::store::{Store, Waiting};
-use super::walk::Entry;
+use super::walk::{Queued, Walk};
 use crate::client;
-use ringlog_ipc::control::{Command, Discarded};
-use ringlog_ipc::instance;
-use ringlog_ipc::{Route, wire};
-use ringlog_queue::store as queues;
 
-const SIGN_OF_LIFE: Duration = Duration::from_secs(1);
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Returns the number of records.
+/// Returns the number of records. The supervisor keeps the consumer away, and this process stands in for one step.
 pub fn discard(store: &Store, queue: &Waiting) -> Result<u64> {
-    if store.status.is_some() { while_running(store, queue) } else { while_stopped(store, queue) }
-}
-
-/// The supervisor keeps the consumer away, and this process takes its place for one step.
-fn while_running(store: &Store, queue: &Waiting) -> Result<u64> {
+    if store.status.is_none() {
+        return while_stopped(store, queue);
+    }
     let hold = client::begin(&store.run_dir, &Command::Hold(queue.name.to_string()))?;
     let routes: Vec<Route> = client::await_answer(&store.run_dir, &hold)?;
-    let mut said_at = Instant::now();
-    let say = || wire::send(&hold, &Command::StillHolding, &[]).context("the daemon has taken the queue back");
+    let mut sent_at = Instant::now();
+    let keep_alive = || wire::send(&hold, &Command::StillHolding, &[]).context("the daemon has taken the queue back");
     let (discarded, walked) = count(queue, &routes, || {
-        if said_at.elapsed() >= SIGN_OF_LIFE {
-            say()?;
-            said_at = Instant::now();
+        if sent_at.elapsed() >= KEEPALIVE_INTERVAL {
+            keep_alive()?;
+            sent_at = Instant::now();
         }
         Ok(())
     })?;
-    say()?;
+    keep_alive()?;
     let cursor = File::options().read(true).write(true).open(store.part(&queue.name, "cursor"))?;
     let lock = File::options().append(true).create(true).open(store.part(&queue.name, "consumer"))?;
     lock.try_lock().context("its consumer has not let go of it; try again")?;
@@ -54,19 +53,17 @@ fn while_running(store: &Store, queue: &Waiting) -> Result<u64> {
 }
 
 /// Discards the files in which lines wait for an output.
-pub fn discard_lines(store: &Store, output: &str, files: &[PathBuf], count: impl Fn() -> Result<u64>) -> Result<u64> {
+pub fn discard_lines(lines @ WaitingLines { store, output, files, .. }: &WaitingLines) -> Result<u64> {
     let remove = || -> Result<Discarded> {
-        let records = count()?;
-        files.iter().try_for_each(|file| {
-            fs::remove_file(file).or_else(|error| ringlog_sys::files::unless_missing(error, ()))
-        })?;
+        let records = lines.count()?;
+        files.iter().try_for_each(|file| removed(file, fs::remove_file(file)))?;
         Ok(Discarded { queue: format!("waiting/{output}"), records, outputs: [(output.to_owned(), records)].into() })
     };
     let Some(status) = &store.status else {
         let _no_start_meanwhile = lock_as_owner(store)?;
         // It would have the next start count the lines as lost too.
-        fs::remove_file(store.state_dir.join(queues::waiting::COUNTS))
-            .or_else(|error| ringlog_sys::files::unless_missing(error, ()))?;
+        let counts = store.state_dir.join(queues::waiting::COUNTS);
+        removed(&counts, fs::remove_file(&counts))?;
         return leave_note(store, remove()?);
     };
     let feeding = status.queues.iter().find(|queue| queue.outputs.iter().any(|name| name == output));
@@ -88,21 +85,19 @@ fn report(store: &Store, hold: &Channel, discarded: Discarded) -> Result<u64> {
 fn while_stopped(store: &Store, queue: &Waiting) -> Result<u64> {
     let _no_start_meanwhile = lock_as_owner(store)?;
     let (discarded, _) = count(queue, &[], || Ok(()))?;
-    let unless_gone = |error| ringlog_sys::files::unless_missing(error, ());
     // First, since it is what frees a full disk for the rest.
-    fs::remove_dir_all(&queue.spool)
-        .or_else(unless_gone)
-        .with_context(|| format!("cannot remove {}", queue.spool.display()))?;
-    for path in queues::PARTS
-        .map(|part| store.part(&queue.name, part))
-        .into_iter()
-        .chain([queue.name.lasting_about(&store.state_dir)])
-    {
-        fs::remove_file(&path).or_else(unless_gone).with_context(|| format!("cannot remove {}", path.display()))?;
+    removed(&queue.spool, fs::remove_dir_all(&queue.spool))?;
+    let parts = queues::PARTS.map(|part| store.part(&queue.name, part));
+    for path in parts.iter().chain([&queue.name.lasting_about(&store.state_dir)]) {
+        removed(path, fs::remove_file(path))?;
     }
     let prefix = format!("{}.", queue.name);
     queues::prune_backlog(&store.state_dir, |file| file.starts_with(&prefix)).context("cannot rewrite the backlog")?;
     leave_note(store, discarded)
+}
+
+fn removed(path: &Path, outcome: std::io::Result<()>) -> Result<()> {
+    outcome.or_else(|error| unless_missing(error, ())).with_context(|| format!("cannot remove {}", path.display()))
 }
 
 fn lock_as_owner(store: &Store) -> Result<File> {
@@ -125,34 +120,34 @@ fn count(
     mut each_frame: impl FnMut() -> Result<()>,
 ) -> Result<(Discarded, Vec<u8>)> {
     let mut progress = Progress::new(format!("counting the queue of {}", queue.target()), queue.bytes());
-    let (mut walk, mut records, mut outputs) = (queue.walk()?, 0, BTreeMap::<String, u64>::new());
+    let (mut walk, mut records, mut outputs) = (Walk::new(queue)?, 0, BTreeMap::<String, u64>::new());
     let mut marked = vec![0; walk.accounts.len()];
     while let Some(step) = walk.next()? {
-        step.entries(queue.holds_messages(), |entry| {
+        step.entries(queue.name.holds_messages(), |entry| {
             records += 1;
             match entry {
-                Entry::Record(_, Some(places)) => {
-                    places.iter().for_each(|place| marked.get_mut(place).into_iter().for_each(|n| *n += 1))
+                Queued::Record(_, Some(indexes)) => {
+                    indexes.iter().for_each(|index| marked.get_mut(index).into_iter().for_each(|n| *n += 1))
                 }
-                Entry::Record(record, None) => {
+                Queued::Record(record, None) => {
                     let takes = |route: &&Route| {
                         route.select.matches(record.priority()) && route.takes_input(record.envelope().input)
                     };
-                    let takers = routes.iter().filter(takes).map(|route| route.output.as_str()).chain(queue.output());
-                    takers.for_each(|output| *outputs.entry(output.to_owned()).or_default() += 1);
+                    let names = routes.iter().filter(takes).map(|route| route.output.as_str()).chain(queue.output());
+                    names.for_each(|output| *outputs.entry(output.to_owned()).or_default() += 1);
                 }
-                Entry::Message(..) => {}
+                Queued::Message(..) => {}
             }
             Ok(())
         })?;
         progress.add(step.batch.len());
         each_frame()?;
     }
-    for lost in walk.losses().into_iter().filter(|_| !queue.holds_messages()) {
+    for lost in walk.consumer.take_losses().into_iter().filter(|_| !queue.name.holds_messages()) {
         marked.get_mut(lost.account).into_iter().for_each(|count| *count += lost.records);
     }
     for (name, count) in walk.accounts.iter().zip(marked).filter(|(_, count)| *count > 0) {
         name.iter().for_each(|name| *outputs.entry(name.clone()).or_default() += count);
     }
-    Ok((Discarded { queue: queue.name.to_string(), records, outputs }, walk.into_cursor()))
+    Ok((Discarded { queue: queue.name.to_string(), records, outputs }, walk.consumer.into_cursor().into_inner()))
 }

@@ -6,11 +6,11 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use ringlog_queue::store::waiting;
+use ringlog_queue::waiting::file::{each_waiting, waiting_since};
 
 use super::store::Store;
 use crate::text::safe;
-use ringlog_queue::store::waiting;
-use ringlog_queue::waiting::file::{each_waiting, waiting_since};
 
 /// Those of one output.
 pub struct WaitingLines<'a> {

@@ -12,16 +12,15 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use clap::Subcommand;
 use jiff::tz::TimeZone;
+use ringlog_ipc::status::Status;
 use ringlog_syslog::{ParseSettings, Parser, runs};
 
 use super::printer::{Printer, Style};
-use super::remark;
-use super::text::{Table, counted, moment, or_dash, size};
+use super::text::{Table, counted, local_time, or_dash, say, size};
 use lines::WaitingLines;
 use progress::Progress;
-use ringlog_ipc::status::Status;
 use store::{Store, Waiting};
-use walk::Entry;
+use walk::{Queued, Walk};
 
 #[derive(Subcommand)]
 pub enum SpoolCommand {
@@ -61,10 +60,7 @@ pub fn run(run_dir: &Path, state_dir: Option<&Path>, command: SpoolCommand, out:
             named(&name)?.iter().try_for_each(|(_, queue)| cat(queue, &mut printer, out))
         }
         SpoolCommand::Drop { name } => {
-            let mut records = 0;
-            for lines in &lines {
-                records += discard::discard_lines(lines.store, &lines.output, &lines.files, || lines.count())?;
-            }
+            let mut records = lines.iter().map(discard::discard_lines).sum::<Result<u64>>()?;
             for (store, queue) in named(&name)? {
                 records += discard::discard(store, &queue).with_context(|| format!("cannot drop {}", queue.name))?;
             }
@@ -88,14 +84,21 @@ fn list(stores: &[Store], lines: &[WaitingLines], out: &mut impl Write) -> Resul
     }
     let mut table = Table::new(&["FOR", "STATE", ">RING", ">SPOOL", "OLDEST", "QUEUE"]);
     for (store, queue) in &waiting {
-        let mut walk = queue.walk()?;
+        let mut walk = Walk::new(queue)?;
         let oldest = walk.next()?.and_then(|step| Some(runs(step.batch).next()?.ok()?.envelope.received / 1_000_000));
         let (ring, spool) = (size(queue.fill.ring_bytes), size(queue.fill.spool_bytes));
-        table.row(&[&queue.target(), &state(store, queue), &ring, &spool, &or_dash(oldest.map(moment)), &queue.name]);
+        table.row(&[
+            &queue.target(),
+            &state(store, queue),
+            &ring,
+            &spool,
+            &or_dash(oldest.map(local_time)),
+            &queue.name,
+        ]);
     }
     for WaitingLines { store, output, bytes, since, .. } in lines {
         let known = |status: &Status| status.outputs.get(output).map_or("removed", |output| output.state_name());
-        let (state, since) = (store.status.as_ref().map_or("kept", known), or_dash(since.map(moment)));
+        let (state, since) = (store.status.as_ref().map_or("kept", known), or_dash(since.map(local_time)));
         table.row(&[output, &state, &size(0), &size(*bytes), &since, &format!("waiting/{output}")]);
     }
     Ok(write!(out, "{table}")?)
@@ -131,21 +134,21 @@ fn cat(queue: &Waiting, printer: &mut Printer, out: &mut impl Write) -> Result<(
     let label = format!("reading the queue of {}", queue.target());
     let mut progress = (!io::stdout().is_terminal()).then(|| Progress::new(label, queue.bytes()));
     let mut parser = Parser::new(&ParseSettings::default(), "-", TimeZone::system())?;
-    let mut walk = queue.walk()?;
+    let mut walk = Walk::new(queue)?;
     while let Some(step) = walk.next().with_context(|| format!("cannot read queue {}", queue.name))? {
-        step.entries(queue.holds_messages(), |entry| {
+        step.entries(queue.name.holds_messages(), |entry| {
             Ok(match entry {
-                Entry::Record(record, _) => printer.print(record, out),
-                Entry::Message(envelope, message) => printer.print(&parser.parse(envelope, message, None), out),
+                Queued::Record(record, _) => printer.print(record, out),
+                Queued::Message(envelope, message) => printer.print(&parser.parse(envelope, message, None), out),
             }?)
         })?;
         progress.iter_mut().for_each(|progress| progress.add(step.batch.len()));
     }
     drop(progress);
-    let lost: u64 = walk.losses().iter().map(|share| share.records).sum();
+    let lost: u64 = walk.consumer.take_losses().iter().map(|share| share.records).sum();
     if lost > 0 || walk.missed > 0 && walk.accounts.is_empty() {
         let what = if lost > 0 { counted(lost, "record") } else { counted(walk.missed, "frame") };
-        remark(format_args!("queue {}: skipped {what}, damaged or delivered meanwhile", queue.name));
+        say(format_args!("queue {}: skipped {what}, damaged or delivered meanwhile", queue.name));
     }
     Ok(())
 }

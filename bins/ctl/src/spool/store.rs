@@ -3,20 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use ringlog_config::DEFAULT_RUN_DIR;
-use ringlog_queue::spool::{SpoolDir, survey};
-use ringlog_queue::{Condition, Fill, QueueFiles, Shape};
-
-use super::walk::Walk;
-use crate::{client, load_plan, remark};
 use ringlog_ipc::instance::pipe_instances;
 use ringlog_ipc::status::Status;
+use ringlog_queue::spool::{SpoolDir, survey};
 use ringlog_queue::store::{self as queues, About, EMPTY_RING_BYTES, QueueName};
+use ringlog_queue::{Condition, Fill, QueueFiles, Shape};
+
+use crate::client;
+use crate::plan::load_plan;
+use crate::text::say;
 
 pub struct Store {
     pub run_dir: PathBuf,
@@ -31,7 +31,7 @@ pub struct Waiting {
     pub fill: Fill,
     pub spool: PathBuf,
     pub about: Option<About>,
-    files: QueueFiles,
+    pub files: QueueFiles,
 }
 
 impl Store {
@@ -39,13 +39,13 @@ impl Store {
     pub fn all(run_dir: &Path, state_dir: Option<&Path>) -> Result<Vec<Self>> {
         let beside = run_dir.parent().filter(|_| run_dir.ends_with("run") && run_dir.is_symlink());
         let Some(dir) = state_dir.or(beside) else { return Ok(vec![Store::locate(run_dir, None)?]) };
-        let berths = pipe_instances(dir).with_context(|| format!("cannot look into {}", dir.display()))?;
-        if berths.is_empty() {
+        let instances = pipe_instances(dir).with_context(|| format!("cannot look into {}", dir.display()))?;
+        if instances.is_empty() {
             return Ok(vec![Store::locate(run_dir, state_dir)?]);
         }
-        let is_own = run_dir == Path::new(DEFAULT_RUN_DIR) || berths.iter().any(|(own, _)| same(own, run_dir));
+        let is_own = run_dir == Path::new(DEFAULT_RUN_DIR) || instances.iter().any(|(own, _)| same(own, run_dir));
         ensure!(is_own, "{} belongs to a ringlog-pipe that has another run_dir; leave out --run-dir", dir.display());
-        berths.iter().map(|(run_dir, state_dir)| Store::locate(run_dir, Some(state_dir))).collect()
+        instances.iter().map(|(run_dir, state_dir)| Store::locate(run_dir, Some(state_dir))).collect()
     }
 
     fn locate(run_dir: &Path, state_dir: Option<&Path>) -> Result<Self> {
@@ -97,7 +97,7 @@ impl Store {
         let unpacked =
             queues::unpack_backlog(&self.state_dir, |_| nameless_file()).context("cannot unpack the backlog")?;
         for (name, fault) in unpacked.faults {
-            remark(format_args!("{} {fault}; this shows the rest", self.state_dir.join(name).display()));
+            say(format_args!("{} {fault}; this shows the rest", self.state_dir.join(name).display()));
         }
         Ok(unpacked.files)
     }
@@ -145,20 +145,8 @@ impl Waiting {
         self.name.target.strip_prefix("to.")
     }
 
-    pub fn holds_messages(&self) -> bool {
-        self.name.holds_messages()
-    }
-
     pub fn bytes(&self) -> u64 {
         self.fill.ring_bytes + self.fill.spool_bytes
-    }
-
-    pub fn walk(&self) -> Result<Walk> {
-        let copy = |file: &File| -> io::Result<Vec<u8>> {
-            let mut bytes = vec![0; file.metadata()?.len() as usize];
-            file.read_exact_at(&mut bytes, 0).map(|()| bytes)
-        };
-        Walk::new(copy(&self.files.ring)?, copy(&self.files.cursor)?, &self.spool, self.about.clone())
     }
 }
 

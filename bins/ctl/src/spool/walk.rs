@@ -2,17 +2,18 @@
 
 use std::cell::RefCell;
 use std::fs::File;
-use std::path::Path;
 
 use anyhow::{Result, bail};
+use ringlog_queue::spool::frames::read_range;
 use ringlog_queue::spool::{SpoolDir, SpoolReader};
-use ringlog_queue::{Consumer, Frame, Share, Taken, Waker};
+use ringlog_queue::store::About;
+use ringlog_queue::{Consumer, Frame, Taken, Waker};
 use ringlog_syslog::{Envelope, Outputs, Record, runs};
 
-use ringlog_queue::store::About;
+use super::store::Waiting;
 
 pub struct Walk {
-    consumer: Consumer<RefCell<Vec<u8>>>,
+    pub consumer: Consumer<RefCell<Vec<u8>>>,
     /// Empty for a queue that has no description.
     pub accounts: Vec<Option<String>>,
     payload: Vec<u8>,
@@ -26,29 +27,21 @@ pub struct Step<'a> {
     accounts: &'a [Option<String>],
 }
 
-pub enum Entry<'a> {
+pub enum Queued<'a> {
     /// With the outputs that take it, unless it does not say.
     Record(&'a Record<'a>, Option<Outputs<'a>>),
     Message(&'a Envelope<'a>, ringlog_syslog::Message<'a>),
 }
 
 impl Walk {
-    /// The cursor must be the later copy. Nothing after its tail can have been overwritten while the ring was read.
-    pub fn new(ring: Vec<u8>, cursor: Vec<u8>, spool: &Path, about: Option<About>) -> Result<Self> {
-        let spool = File::open(spool).ok().map(|dir| SpoolReader::new(SpoolDir(dir.into())));
+    pub fn new(queue: &Waiting) -> Result<Self> {
+        let copy = |file: &File| read_range(file, 0..file.metadata()?.len());
+        // The cursor is the later copy. Nothing after its tail can have been overwritten while the ring was read.
+        let (ring, cursor) = (copy(&queue.files.ring)?, copy(&queue.files.cursor)?);
+        let spool = File::open(&queue.spool).ok().map(|dir| SpoolReader::new(SpoolDir(dir.into())));
         let consumer = Consumer::attach(RefCell::new(ring), RefCell::new(cursor), spool, Waker::new()?, false)?;
-        let accounts = about.iter().flat_map(About::accounts).map(|name| name.cloned()).collect();
+        let accounts = queue.about.iter().flat_map(About::accounts).map(|name| name.cloned()).collect();
         Ok(Walk { consumer, accounts, payload: Vec::new(), missed: 0 })
-    }
-
-    /// The records that it has found missing.
-    pub fn losses(&mut self) -> Vec<Share> {
-        self.consumer.take_losses()
-    }
-
-    /// The cursor as it stands after the walk.
-    pub fn into_cursor(self) -> Vec<u8> {
-        self.consumer.into_cursor().into_inner()
     }
 
     pub fn next(&mut self) -> Result<Option<Step<'_>>> {
@@ -71,20 +64,19 @@ impl Walk {
 
 impl Step<'_> {
     /// Calls `each` for the entries that are still to be delivered.
-    pub fn entries(&self, holds_messages: bool, mut each: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+    pub fn entries(&self, holds_messages: bool, mut each: impl FnMut(Queued) -> Result<()>) -> Result<()> {
         let mut numbers = 0..;
         let mut is_waiting = || numbers.next().is_some_and(|number| self.frame.records.contains(&number));
         for run in runs(self.batch).flatten() {
             if holds_messages {
                 let mut waiting = run.messages().flatten().filter(|_| is_waiting());
-                waiting.try_for_each(|message| each(Entry::Message(&run.envelope, message)))?;
+                waiting.try_for_each(|message| each(Queued::Message(&run.envelope, message)))?;
             } else {
                 for (record, outputs) in run.routed_records().flatten().filter(|_| is_waiting()) {
                     let outputs = Some(outputs).filter(|_| run.is_routed() && !self.accounts.is_empty());
-                    if outputs.is_none_or(|outputs| {
-                        outputs.iter().any(|place| matches!(self.accounts.get(place), Some(Some(_))))
-                    }) {
-                        each(Entry::Record(&record, outputs))?;
+                    let is_own = |index| matches!(self.accounts.get(index), Some(&Some(_)));
+                    if outputs.is_none_or(|outputs| outputs.iter().any(is_own)) {
+                        each(Queued::Record(&record, outputs))?;
                     }
                 }
             }

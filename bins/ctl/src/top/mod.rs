@@ -11,12 +11,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use ringlog_ipc::status::{DaemonState, Status};
 
 use super::client;
-use ringlog_ipc::status::{DaemonState, Status};
-use senders::{Loud, Sampler};
+use senders::{Sampler, Sender};
 
-const LOOK: Duration = Duration::from_millis(100);
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
 const HISTORY: usize = 500;
 
 /// All that is on the screen.
@@ -28,8 +28,8 @@ struct View {
     seconds: f64,
     /// Messages received in a second, newest first.
     history: VecDeque<u64>,
-    senders: Vec<Loud>,
-    sampling_trouble: Option<String>,
+    senders: Vec<(Sender, f64)>,
+    sampling_error: Option<String>,
     /// The rows to skip in each table that is too long.
     scroll: usize,
 }
@@ -55,9 +55,7 @@ impl View {
 pub fn run(run_dir: &Path, interval: Duration) -> Result<()> {
     ensure!(io::stdout().is_terminal(), "top needs a terminal; try `status` or `metrics`");
     let status = client::status(run_dir)?;
-    if status.state == DaemonState::Stopped {
-        return Err(client::not_running(run_dir));
-    }
+    ensure!(status.state != DaemonState::Stopped, client::NotRunning(run_dir.into()));
     let outcome = show(&mut ratatui::try_init()?, run_dir, interval, View { status, ..View::default() });
     ratatui::restore();
     outcome
@@ -71,17 +69,17 @@ fn show(terminal: &mut DefaultTerminal, run_dir: &Path, interval: Duration, mut 
         }
         terminal.draw(|frame| screen::draw(frame, &view))?;
         while let Some(left) = interval.checked_sub(measured_at.elapsed()) {
-            if event::poll(left.min(LOOK))? {
+            if event::poll(left.min(SAMPLE_INTERVAL))? {
                 if !react(&event::read()?, &mut view) {
                     return Ok(());
                 }
                 terminal.draw(|frame| screen::draw(frame, &view))?;
             }
-            sampler.look();
+            sampler.sample();
         }
         view.seconds = std::mem::replace(&mut measured_at, Instant::now()).elapsed().as_secs_f64();
         view.earlier = std::mem::replace(&mut view.status, client::status(run_dir)?);
-        (view.senders, view.sampling_trouble) = (sampler.take(view.seconds), sampler.trouble.clone());
+        (view.senders, view.sampling_error) = (sampler.take(view.seconds), sampler.error.clone());
         view.history.push_front(view.received() as u64);
         view.history.truncate(HISTORY);
         // A supervisor that does not answer can use up a whole interval.

@@ -6,12 +6,12 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::style::{Color, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Padding, RenderDirection, Row, Sparkline, Table};
+use ringlog_ipc::OutputState;
+use ringlog_ipc::status::{DaemonState, QueueStatus};
 
 use super::View;
 use crate::status::headline;
 use crate::text::{safe, size};
-use ringlog_ipc::OutputState;
-use ringlog_ipc::status::{DaemonState, QueueStatus};
 
 const BAR_CELLS: usize = 12;
 /// Two borders and the headings.
@@ -70,40 +70,24 @@ fn draw_head(frame: &mut Frame, area: Rect, view: &View) {
 }
 
 fn senders(view: &View) -> Panel {
-    let total: f64 = view.received().max(view.senders.iter().map(|sender| sender.rate).sum());
-    let row = |sender: &super::Loud| {
-        let share = format!("{:.0}%", 100.0 * sender.rate / total);
-        vec![
-            rate(sender.rate),
-            share.into(),
-            sender.who.clone().into(),
-            sender.app.clone().into(),
-            sender.input.clone().into(),
-        ]
-    };
-    match &view.sampling_trouble {
-        Some(trouble) => {
-            Panel { title: "Loudest senders", headings: &["NO SAMPLE"], rows: vec![vec![trouble.clone().into()]] }
-        }
-        None => Panel {
-            title: "Loudest senders",
-            headings: &[">PER SEC", ">SHARE", "FROM", "APP", "INPUT"],
-            rows: view.senders.iter().map(row).collect(),
-        },
+    let title = "Loudest senders";
+    if let Some(error) = &view.sampling_error {
+        return Panel { title, headings: &["NO SAMPLE"], rows: vec![vec![error.clone().into()]] };
     }
+    let total: f64 = view.received().max(view.senders.iter().map(|(_, per_second)| per_second).sum());
+    let rows = view.senders.iter().map(|(sender, per_second)| {
+        let [who, app, input] = sender.cells().map(Line::from);
+        vec![rate(*per_second), format!("{:.0}%", 100.0 * per_second / total).into(), who, app, input]
+    });
+    Panel { title, headings: &[">PER SEC", ">SHARE", "FROM", "APP", "INPUT"], rows: rows.collect() }
 }
 
 fn inputs(view: &View) -> Panel {
     let rows = view.status.inputs.iter().map(|(name, input)| {
         let received = rate(view.rate(|status| Some(status.inputs.get(name)?.received)));
         let (total, connections) = (short(input.received as f64).into(), input.connections.to_string().into());
-        vec![
-            name.clone().into(),
-            received,
-            alarming(input.dropped.saturating_add(input.kernel_dropped)),
-            total,
-            connections,
-        ]
+        let dropped = alarming(input.dropped.saturating_add(input.kernel_dropped));
+        vec![name.clone().into(), received, dropped, total, connections]
     });
     Panel { title: "Inputs", headings: &["NAME", ">PER SEC", ">DROPPED", ">TOTAL", ">CONNS"], rows: rows.collect() }
 }
