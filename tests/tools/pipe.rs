@@ -84,6 +84,23 @@ fn line_past_the_limit_is_cut_and_reported_in_the_log_file() {
 }
 
 #[test]
+fn new_flag_spellings_deliver_what_the_old_ones_kept() {
+    let scratch = scratch(DOWN);
+    let mut old = command(&scratch, "--handlers 1 --linger 100ms --protocol byte --hold");
+    assert_eq!(feed(&scratch, &mut old, b"kept\n"), 75);
+    fs::write(scratch.path("h/go"), "").unwrap();
+    assert_eq!(feed(&scratch, &mut command(&scratch, "--handlers 1 --protocol ack --block"), b"new\n"), 0);
+    assert_eq!(scratch.lines("h/out"), ["kept", "new"]);
+}
+
+#[test]
+fn no_ack_takes_a_line_as_delivered_once_it_is_read() {
+    let scratch = scratch("exec cat > out");
+    assert_eq!(feed(&scratch, &mut command(&scratch, "--handlers 1 --protocol no-ack"), b"line\n"), 0);
+    assert_eq!(scratch.lines("h/out"), ["line"]);
+}
+
+#[test]
 fn plain_php_handler_works_unchanged() {
     if skip::without_program("php") {
         return;

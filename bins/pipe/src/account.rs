@@ -10,11 +10,11 @@ use nix::fcntl::OFlag;
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{Uid, User, geteuid};
 use ringlog_config::plan;
+use ringlog_ipc::instance::PIPE_INSTANCES;
+use ringlog_sys::safe_path::SafePath;
 
 use super::Options;
 use super::directory::{self, PipeDir};
-use ringlog_ipc::instance::PIPE_INSTANCES;
-use ringlog_sys::safe_path::SafePath;
 
 #[derive(Clone, Copy)]
 pub struct Account {

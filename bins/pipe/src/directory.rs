@@ -1,8 +1,8 @@
-//! A pipe's state directory. Each instance that runs at one time has a berth of its own in it.
+//! A pipe's state directory. Each instance that runs at one time has a directory of its own in it.
 //!
 //! ```text
 //! run -> pipe/current -> pipe/N/run       the newest instance, for `ringlogctl --run-dir`
-//! pipe/N/{claim,run,state}                a berth: its lock, and a supervisor's two directories
+//! pipe/N/{claim,run,state}                one instance: its lock, and a supervisor's two directories
 //! pipe/{dead-letters,turns}
 //! ```
 
@@ -15,16 +15,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::geteuid;
-
-use super::Options;
 use ringlog_ipc::instance::{MAX_PIPE_INSTANCES, PIPE_INSTANCES, holder};
 use ringlog_queue::store::has_backlog;
+
+use super::Options;
 
 pub const RUN_LINK: &str = "run";
 const CURRENT: &str = "current";
 
 /// The starts of the names of variables that differ from one login or service start to the next.
-const PASSING_VARIABLES: &str = "INVOCATION_ID JOURNAL_STREAM SYSTEMD_ NOTIFY_SOCKET LISTEN_FD LISTEN_PID WATCHDOG_ \
+const TRANSIENT_VARIABLES: &str = "INVOCATION_ID JOURNAL_STREAM SYSTEMD_ NOTIFY_SOCKET LISTEN_FD LISTEN_PID WATCHDOG_ \
     MEMORY_PRESSURE_ RC_ SSH_ SUDO_ XDG_SESSION_ DBUS_SESSION_ TMUX STY WINDOWID DISPLAY TERM COLORTERM COLUMNS LINES \
     LS_COLORS SHLVL OLDPWD";
 
@@ -33,7 +33,7 @@ pub struct PipeDir {
     pub path: PathBuf,
 }
 
-pub struct Berth {
+pub struct InstanceDir {
     number: u32,
     pub run_dir: PathBuf,
     pub state_dir: PathBuf,
@@ -60,42 +60,39 @@ impl PipeDir {
         self.path.join(PIPE_INSTANCES).join(name)
     }
 
-    /// A free berth: one with a backlog if there is any, so that its lines go first.
-    pub fn take_berth(&self) -> Result<Berth> {
-        let berth = match self.take_abandoned_berth(None) {
-            Some(berth) => Some(berth),
-            None => (0..MAX_PIPE_INSTANCES).find_map(|number| self.claim(number).transpose()).transpose()?,
-        };
-        berth.with_context(|| format!("{MAX_PIPE_INSTANCES} instances are running in {} already", self.path.display()))
+    /// A free instance directory: one with a backlog if there is any, so that its lines go first.
+    pub fn take_instance(&self) -> Result<InstanceDir> {
+        let first_free = || (0..MAX_PIPE_INSTANCES).find_map(|number| self.claim(number).transpose());
+        let instance = self.take_abandoned(None).map(Ok).or_else(first_free).transpose()?;
+        instance
+            .with_context(|| format!("{MAX_PIPE_INSTANCES} instances are running in {} already", self.path.display()))
     }
 
-    /// A berth whose instance has gone and left lines behind.
-    pub fn take_abandoned_berth(&self, own: Option<&Berth>) -> Option<Berth> {
-        let others = self.berths_with_backlog().filter(|&number| own.is_none_or(|own| own.number != number));
-        others.into_iter().find_map(|number| self.claim(number).ok()?)
-    }
-
-    fn berths_with_backlog(&self) -> impl Iterator<Item = u32> {
+    /// A directory whose instance has gone and left lines behind.
+    pub fn take_abandoned(&self, own: Option<&InstanceDir>) -> Option<InstanceDir> {
         let dir = |number: &u32| self.file(&number.to_string());
-        let existing = (0..MAX_PIPE_INSTANCES).take_while(move |number| dir(number).exists());
-        existing.filter(move |number| has_backlog(&dir(number).join("run"), &dir(number).join("state")))
+        let existing = (0..MAX_PIPE_INSTANCES).take_while(|number| dir(number).exists());
+        let others = existing.filter(|&number| own.is_none_or(|own| own.number != number));
+        let mut with_backlog =
+            others.filter(|number| has_backlog(&dir(number).join("run"), &dir(number).join("state")));
+        with_backlog.find_map(|number| self.claim(number).ok()?)
     }
 
-    fn claim(&self, number: u32) -> Result<Option<Berth>> {
+    fn claim(&self, number: u32) -> Result<Option<InstanceDir>> {
         let path = self.file(&number.to_string());
         make_private(&path)?;
         let claim = File::create(path.join("claim")).with_context(|| format!("cannot write in {}", path.display()))?;
         let (run_dir, state_dir) = (path.join("run"), path.join("state"));
-        Ok(claim.try_lock().is_ok().then_some(Berth { number, run_dir, state_dir, claim }))
+        Ok(claim.try_lock().is_ok().then_some(InstanceDir { number, run_dir, state_dir, claim }))
     }
 
-    /// Points the link at `berth`. Unless `always`, a link to another instance that runs is left alone.
-    pub fn point_at(&self, berth: &Berth, always: bool) -> io::Result<()> {
-        let (link, target) = (self.file(CURRENT), PathBuf::from(format!("{}/run", berth.number)));
+    /// Points the link at `instance`. Unless `always`, a link to another instance that runs is left alone.
+    pub fn point_at(&self, instance: &InstanceDir, always: bool) -> io::Result<()> {
+        let (link, target) = (self.file(CURRENT), PathBuf::from(format!("{}/run", instance.number)));
         if fs::read_link(&link).is_ok_and(|now| now == target) || (!always && holder(&link)?.is_some()) {
             return Ok(());
         }
-        let draft = berth.run_dir.with_file_name("link");
+        let draft = instance.run_dir.with_file_name("link");
         let _ = fs::remove_file(&draft);
         symlink(target, &draft).and_then(|()| fs::rename(draft, link))
     }
@@ -106,7 +103,7 @@ impl PipeDir {
         let entries = self.path.parent().and_then(|parent| fs::read_dir(parent).ok()).into_iter().flatten().flatten();
         let siblings =
             entries.map(|entry| entry.path()).filter(|path| *path != self.path && stem(path) == stem(&self.path));
-        siblings.filter(|path| PipeDir { path: path.clone() }.take_abandoned_berth(None).is_some()).collect()
+        siblings.filter(|path| PipeDir { path: path.clone() }.take_abandoned(None).is_some()).collect()
     }
 }
 
@@ -116,11 +113,12 @@ fn default_path(options: &Options) -> Result<PathBuf> {
     let base =
         std::path::absolute(lasting.unwrap_or_else(std::env::temp_dir))?.join(format!("ringlog-pipe-{}", geteuid()));
     make_private(&base)?;
-    let places = [std::env::current_dir().unwrap_or_default(), options.fifo.clone().unwrap_or_default()];
-    let command = options.command.iter().map(OsString::from).chain(places.map(OsString::from));
+    let paths = [std::env::current_dir().unwrap_or_default(), options.fifo.clone().unwrap_or_default()];
+    let command = options.command.iter().map(OsString::from).chain(paths.map(OsString::from));
     let mut variables: Vec<_> = std::env::vars_os().collect();
     variables.retain(|(name, _)| {
-        name != "_" && !PASSING_VARIABLES.split_whitespace().any(|start| name.as_bytes().starts_with(start.as_bytes()))
+        name != "_"
+            && !TRANSIENT_VARIABLES.split_whitespace().any(|start| name.as_bytes().starts_with(start.as_bytes()))
     });
     variables.sort();
     let environment = variables.into_iter().flat_map(|(name, value)| [name, value]);

@@ -1,10 +1,10 @@
 //! `ringlog-pipe`: the daemon's supervisor and roles, with a built-in plan from standard input to one pool of handlers.
 
 mod account;
-mod adoption;
-mod course;
 mod directory;
+mod drainer;
 mod input;
+mod lifecycle;
 mod options;
 mod preflight;
 
@@ -25,9 +25,9 @@ use ringlog_config::plan::Plan;
 pub use options::Options;
 
 use account::Account;
-use course::{Course, Own};
-use directory::{Berth, PipeDir};
-use input::{Turn, Waited};
+use directory::{InstanceDir, PipeDir};
+use input::{InputLock, Waited};
+use lifecycle::{Lifecycle, OwnInput};
 use options::Protocol;
 use ringlog_supervisor::{self as supervisor, Echo, Launch};
 use ringlog_sys::safe_path::SafePath;
@@ -36,10 +36,10 @@ const NAME: &str = "ringlog-pipe";
 /// `EX_TEMPFAIL`: lines stay queued for the next run.
 const LINES_KEPT: u8 = 75;
 /// Longer than a supervisor takes to stop, apart from waiting for its handlers.
-const ADOPTION_STOP: Duration = Duration::from_secs(10);
+const DRAINER_STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What every instance of one command line runs with.
-struct Setting {
+struct Pipe {
     options: Options,
     dir: PipeDir,
     log: Option<File>,
@@ -74,43 +74,38 @@ fn run(options: Options, log: Option<File>) -> Result<ExitCode> {
         }
         ringlog_sys::privilege::become_user(account.uid, account.gid)?;
     }
-    let setting = Setting { dir: PipeDir::open(&options)?, options, log };
-    // Any berth's plan would do.
-    preflight::check(&setting.options, &setting.plan(&setting.dir.file("0/run"), &setting.dir.file("0/state"))?)?;
-    let waited = Turn::wait(&setting.dir.file("turns"), setting.options.deadline.0);
-    match waited.with_context(|| format!("cannot lock the input in {}", setting.dir.path.display()))? {
-        Waited::Ours(turn) => setting.serve(Own::new(turn, fifo_writer)),
-        Waited::Never => Ok(ExitCode::SUCCESS),
+    let pipe = Pipe { dir: PipeDir::open(&options)?, options, log };
+    // Any instance's plan would do.
+    preflight::check(&pipe.options, &pipe.plan(&pipe.dir.file("0/run"), &pipe.dir.file("0/state"))?)?;
+    let waited = InputLock::wait(&pipe.dir.file("turns"), pipe.options.deadline.0);
+    match waited.with_context(|| format!("cannot lock the input in {}", pipe.dir.path.display()))? {
+        Waited::Locked(lock) => pipe.serve(OwnInput::new(lock, fifo_writer)),
+        Waited::GaveUp => Ok(ExitCode::SUCCESS),
     }
 }
 
-impl Setting {
-    fn serve(&self, own: Own) -> Result<ExitCode> {
-        let berth = self.dir.take_berth()?;
-        let _ = self.dir.point_at(&berth, true);
+impl Pipe {
+    fn serve(&self, input: OwnInput) -> Result<ExitCode> {
+        let instance = self.dir.take_instance()?;
+        let _ = self.dir.point_at(&instance, true);
         let stranded = if self.options.state_dir.is_none() { self.dir.stranded_siblings() } else { Vec::new() };
         for path in stranded {
             let path = path.display();
             self.say(&format!("this command left lines under another environment; `--state-dir {path}` delivers them"));
         }
-        let mut course = Course::new(self, &berth, Some(own));
-        let outcome = self.supervise(&berth, &mut course);
-        if let Some(adoption) = course.own.take().and_then(|own| own.adoption) {
-            adoption.stop();
-            adoption.is_over(ADOPTION_STOP + self.options.close_timeout.0);
+        let mut lifecycle = Lifecycle::new(self, &instance, Some(input));
+        let outcome = self.supervise(&instance, &mut lifecycle);
+        if let Some(drainer) = lifecycle.input.take().and_then(|input| input.drainer) {
+            drainer.stop();
+            drainer.is_over(DRAINER_STOP_TIMEOUT + self.options.close_timeout.0);
         }
         outcome?;
-        let has_backlog = ringlog_queue::store::has_backlog(&berth.run_dir, &berth.state_dir);
-        if !has_backlog && self.dir.take_abandoned_berth(Some(&berth)).is_none() {
+        let has_backlog = ringlog_queue::store::has_backlog(&instance.run_dir, &instance.state_dir);
+        if !has_backlog && self.dir.take_abandoned(Some(&instance)).is_none() {
             return Ok(ExitCode::SUCCESS);
         }
         self.say(&format!("undelivered lines are kept in {} for the next instance", self.dir.path.display()));
-        Ok(if course.deadline.is_some() { ExitCode::SUCCESS } else { ExitCode::from(LINES_KEPT) })
-    }
-
-    /// Delivers what another instance left. Standard input must be empty.
-    fn drain(&self, berth: &Berth) -> Result<()> {
-        self.supervise(berth, &mut Course::new(self, berth, None))
+        Ok(if lifecycle.deadline.is_some() { ExitCode::SUCCESS } else { ExitCode::from(LINES_KEPT) })
     }
 
     fn plan(&self, run_dir: &Path, state_dir: &Path) -> Result<Plan> {
@@ -118,12 +113,12 @@ impl Setting {
         Ok(ringlog_config::compile(&config, &Overrides::default())?)
     }
 
-    fn supervise(&self, berth: &Berth, course: &mut Course) -> Result<()> {
-        let plan = self.plan(&berth.run_dir, &berth.state_dir)?;
+    fn supervise(&self, instance: &InstanceDir, lifecycle: &mut Lifecycle) -> Result<()> {
+        let plan = self.plan(&instance.run_dir, &instance.state_dir)?;
         let echo = self.log.as_ref().map(File::try_clone).transpose()?.map_or(Echo::Stderr, Echo::File);
         let same = plan.clone();
         let launch = Launch { plan, replan: Box::new(move || Ok(same.clone())), pid_file: None, echo, on_ready: None };
-        supervisor::run_attended(launch, NAME, course)
+        supervisor::run_attended(launch, NAME, lifecycle)
     }
 
     fn say(&self, text: &str) {

@@ -27,7 +27,7 @@ pub struct Options {
     pub handlers: u32,
 
     /// How a handler says that it is done with a line
-    #[arg(long, value_enum, default_value_t = Protocol::Byte)]
+    #[arg(long, value_enum, default_value_t = Protocol::Ack)]
     pub protocol: Protocol,
 
     /// The lines that a handler may hold unacknowledged
@@ -55,7 +55,7 @@ pub struct Options {
     pub spool_size: Size,
 
     /// With a full spool, stop reading instead of dropping lines
-    #[arg(long)]
+    #[arg(long = "block", alias = "hold")]
     pub hold: bool,
 
     /// Where lines go that keep killing handlers [default: pipe/dead-letters in the state directory]
@@ -90,11 +90,13 @@ pub struct Options {
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Protocol {
     /// It writes the byte 1
-    Byte,
+    #[value(alias = "byte")]
+    Ack,
     /// It writes the line OK, as for rsyslog's omprog
     Omprog,
     /// It does not: a line is done once it has been read
-    None,
+    #[value(alias = "none")]
+    NoAck,
 }
 
 impl Options {
@@ -106,9 +108,9 @@ impl Options {
             inherit_environment: true,
             handlers: Some(self.handlers),
             protocol: match self.protocol {
-                Protocol::Byte => HandlerProtocol::Byte,
+                Protocol::Ack => HandlerProtocol::Byte,
                 Protocol::Omprog => HandlerProtocol::Omprog,
-                Protocol::None => HandlerProtocol::Plain,
+                Protocol::NoAck => HandlerProtocol::Plain,
             },
             window: Some(self.window),
             transaction: self.transaction,

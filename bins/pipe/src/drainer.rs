@@ -1,7 +1,7 @@
 //! Delivering the lines that another instance left behind.
 //!
-//! A copy of this process, with an empty input, runs in the abandoned berth until that is drained. So no file is
-//! moved, and a SIGKILL at any instant leaves the berth as it would leave any other.
+//! A copy of this process, with an empty input, runs in the abandoned directory until that is drained. So no file
+//! is moved, and a SIGKILL at any instant leaves the directory as it would leave any other.
 
 use std::fs::File;
 use std::io::{self, PipeReader};
@@ -14,28 +14,30 @@ use nix::unistd::{Pid, dup2_stdin, getpid, getppid};
 use ringlog_sys::poll::wait_readable;
 use ringlog_sys::process::spawn_helper;
 
-use super::directory::Berth;
-use super::{Setting, block_signals};
+use super::directory::InstanceDir;
+use super::lifecycle::Lifecycle;
+use super::{Pipe, block_signals};
 
-pub struct Adoption {
+pub struct Drainer {
     pid: Pid,
     /// Its other end closes when the copy exits.
     alive: PipeReader,
 }
 
-impl Adoption {
-    pub fn start(setting: &Setting, berth: Berth) -> io::Result<Self> {
+impl Drainer {
+    pub fn start(pipe: &Pipe, instance: InstanceDir) -> io::Result<Self> {
         let ((alive, held), (nothing, _), parent) = (io::pipe()?, io::pipe()?, getpid());
-        let (claim, log) = (berth.claim.try_clone()?, setting.log.as_ref().map(File::as_fd));
+        let (claim, log) = (instance.claim.try_clone()?, pipe.log.as_ref().map(File::as_fd));
         let kept: Vec<_> = [claim.as_fd(), held.as_fd(), nothing.as_fd()].into_iter().chain(log).collect();
         let pid = spawn_helper(&kept, || {
             let prepared = block_signals().and_then(|()| dup2_stdin(&nothing));
             if prepared.and_then(|()| prctl::set_pdeathsig(Signal::SIGTERM)).is_err() || getppid() != parent {
                 return 1;
             }
-            i32::from(setting.drain(&berth).inspect_err(|error| setting.say(&format!("{error:#}"))).is_err())
+            let drained = pipe.supervise(&instance, &mut Lifecycle::new(pipe, &instance, None));
+            i32::from(drained.inspect_err(|error| pipe.say(&format!("{error:#}"))).is_err())
         })?;
-        Ok(Adoption { pid, alive })
+        Ok(Drainer { pid, alive })
     }
 
     pub fn is_over(&self, within: Duration) -> bool {
