@@ -2,3 +2,4 @@
 
 mod dialects;
 mod relay_peers;
+mod released_api;

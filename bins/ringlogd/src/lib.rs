@@ -2,11 +2,12 @@
 //! This crate joins those to the supervisor and the config.
 
 pub mod daemon;
+mod deprecated;
+pub mod protocol;
 mod roles;
 
 pub use ringlog_child::confine;
 pub use ringlog_ctl as ctl;
-pub use ringlog_ipc as protocol;
 
 pub mod pipe {
     pub use ringlog_pipe::Options;

@@ -2,6 +2,7 @@
 
 mod assignment;
 pub mod control;
+mod deprecated;
 pub mod diagnostics;
 pub mod handlers;
 mod host;

@@ -6,6 +6,7 @@
 
 mod accounts;
 mod consumer;
+mod deprecated;
 mod files;
 mod layout;
 mod limits;
@@ -23,6 +24,7 @@ mod waker;
 
 pub use accounts::Share;
 pub use consumer::{Consumer, Frame, Taken};
+pub use deprecated::*;
 pub use files::{Balance, Fill, QueueFiles};
 pub use layout::Shape;
 pub use limits::{MAX_FRAME_BYTES, MAX_RECORDS, MAX_SOURCES};

@@ -5,6 +5,7 @@
 pub mod acl;
 pub mod channel;
 pub mod clock;
+mod deprecated;
 pub mod files;
 pub mod inotify;
 pub mod klog;
@@ -19,3 +20,5 @@ pub mod safe_path;
 pub mod sandbox;
 pub mod snapshot;
 pub mod socket;
+
+pub use deprecated::*;

@@ -13,6 +13,7 @@
 
 mod auth;
 mod batch;
+mod deprecated;
 mod envelope;
 mod error;
 mod field;

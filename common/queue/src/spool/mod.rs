@@ -10,6 +10,8 @@ mod survey;
 pub(crate) mod writer;
 
 pub use dir::SpoolDir;
+/// Deprecated: use [`SpoolDir`]. A type alias could not be called as the constructor.
+pub use dir::SpoolDir as Folder;
 pub(crate) use reader::Found;
 pub use reader::SpoolReader;
 pub(crate) use survey::each_share;
