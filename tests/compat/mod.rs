@@ -3,3 +3,4 @@
 mod dialects;
 mod older_spellings;
 mod relay_peers;
+mod released_api;

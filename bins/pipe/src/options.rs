@@ -26,7 +26,7 @@ pub struct Options {
     pub handlers: u32,
 
     /// How a handler says that it is done with a line
-    #[arg(long, value_enum, default_value_t = Protocol::Byte)]
+    #[arg(long, value_enum, default_value_t = Protocol::Ack)]
     pub protocol: Protocol,
 
     /// The lines that a handler may hold unacknowledged
@@ -54,7 +54,7 @@ pub struct Options {
     pub spool_size: Size,
 
     /// With a full spool, stop reading instead of dropping lines
-    #[arg(long)]
+    #[arg(long = "block", alias = "hold")]
     pub hold: bool,
 
     /// Where lines go that keep killing handlers [default: pipe/dead-letters in the state directory]
@@ -89,11 +89,13 @@ pub struct Options {
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Protocol {
     /// It writes the byte 1
-    Byte,
+    #[value(alias = "byte")]
+    Ack,
     /// It writes the line OK, as for rsyslog's omprog
     Omprog,
     /// It does not: a line is done once it has been read
-    None,
+    #[value(alias = "none")]
+    NoAck,
 }
 
 impl Options {
@@ -105,9 +107,9 @@ impl Options {
             inherit_environment: true,
             handlers: Some(self.handlers),
             protocol: match self.protocol {
-                Protocol::Byte => HandlerProtocol::Ack,
+                Protocol::Ack => HandlerProtocol::Ack,
                 Protocol::Omprog => HandlerProtocol::Omprog,
-                Protocol::None => HandlerProtocol::NoAck,
+                Protocol::NoAck => HandlerProtocol::NoAck,
             },
             window: Some(self.window),
             transaction: self.transaction,

@@ -5,6 +5,7 @@
 pub mod acl;
 pub mod channel;
 pub mod clock;
+mod deprecated;
 pub mod files;
 pub mod inotify;
 pub mod klog;
@@ -23,3 +24,5 @@ pub mod sandbox;
 pub mod snapshot;
 pub mod socket;
 pub mod socket_file;
+
+pub use deprecated::*;

@@ -7,12 +7,13 @@ mod dir;
 pub mod frames;
 mod reader;
 mod survey;
-mod writer;
+pub(crate) mod writer;
 
 pub use dir::SpoolDir;
+/// Deprecated: use [`SpoolDir`]. A type alias could not be called as the constructor.
+pub use dir::SpoolDir as Folder;
 pub(crate) use reader::Found;
 pub use reader::SpoolReader;
 pub(crate) use survey::each_share;
 pub use survey::{set_aside_unreadable, survey};
-pub(crate) use writer::Place;
 pub use writer::SpoolWriter;
