@@ -5,8 +5,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::harness::usual;
-use crate::harness::{Daemon, Sender, namespace, run, skip};
+use crate::harness::{Daemon, Sender, namespace, run, skip, usual};
 
 /// Runs a command line whose words may use `$DIR` and `$PORT_name`.
 fn run_words(daemon: &Daemon, words: &[&str]) {

@@ -8,8 +8,7 @@ use std::time::Duration;
 use ringlog_sys::channel::Channel;
 
 use crate::harness::net::loopback;
-use crate::harness::usual;
-use crate::harness::{Daemon, Sender, procfs, skip, wait_until};
+use crate::harness::{Daemon, Sender, procfs, skip, usual, wait_until};
 
 #[test]
 fn running_out_of_descriptors_neither_spins_nor_floods_and_passes() {

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use crate::harness::usual;
-use crate::harness::{Daemon, Sender};
+use crate::harness::{Daemon, Sender, usual};
 
 const LIMIT: usize = 64 << 10;
 

@@ -9,8 +9,7 @@ use serde_json::{Value, json};
 
 use super::tail_places::{DAMAGES, set_aside};
 use super::tailing::append;
-use crate::harness::usual;
-use crate::harness::{Daemon, Numbered, Signal, run, wait_until};
+use crate::harness::{Daemon, Numbered, Signal, run, usual, wait_until};
 
 fn prepare(format: &str) -> Daemon {
     let daemon = Daemon::prepare(&format!(

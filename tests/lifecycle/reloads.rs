@@ -3,10 +3,9 @@
 use std::fs;
 use std::process::Command;
 
-use crate::harness::usual;
 use crate::harness::{
     Collector, Daemon, Load, Process, Sender, Sent, SequenceChecker, Signal, find_program, namespace, procfs, run,
-    signal, skip, wait_until,
+    signal, skip, usual, wait_until,
 };
 
 /// What differs between the configs of a run. Outputs `one` and `other` select by severity, and share a file.

@@ -4,8 +4,7 @@ use std::net::TcpListener;
 use std::process::Command;
 
 use crate::harness::net::loopback;
-use crate::harness::usual;
-use crate::harness::{Daemon, RINGLOGD, Sender, Signal, kill_tree, namespace, procfs, run, signal, wait_until};
+use crate::harness::{Daemon, RINGLOGD, Sender, Signal, kill_tree, namespace, procfs, run, signal, usual, wait_until};
 
 /// A daemon that went to the background, and so is no child of the test.
 struct Detached(u32);

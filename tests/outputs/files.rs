@@ -3,8 +3,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
-use crate::harness::usual;
-use crate::harness::{Daemon, Sender, Signal, skip, wait_until};
+use crate::harness::{Daemon, Sender, Signal, skip, usual, wait_until};
 
 /// The usual daemon, with `out` going to `File(FILE)`.
 fn prepare(file: &str) -> Daemon {

@@ -2,8 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::usual;
-use crate::harness::{Daemon, Sender};
+use crate::harness::{Daemon, Sender, usual};
 
 const FORMATS: [&str; 6] = ["Traditional", "Rfc3339", "Rfc3164", "Rfc5424", "Raw", "Json"];
 const MESSAGE: &str = r#"<38>1 2026-03-04T09:15:02.123456+01:00 host sshd 812 LOGIN [who@32473 ip="a" ip="b"] text"#;

@@ -1,7 +1,6 @@
 //! Children of a root supervisor keep nothing of root's.
 
-use crate::harness::usual;
-use crate::harness::{Daemon, Sender, Signal, procfs, skip};
+use crate::harness::{Daemon, Sender, Signal, procfs, skip, usual};
 
 fn assert_children_are_unprivileged(daemon: &Daemon) {
     let nobody = nix::unistd::User::from_name("nobody").unwrap().unwrap();

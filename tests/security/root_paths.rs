@@ -6,8 +6,7 @@ use std::path::Path;
 
 use ringlog_sys::acl::Acl;
 
-use crate::harness::usual;
-use crate::harness::{Daemon, Sender, run, skip};
+use crate::harness::{Daemon, Sender, run, skip, usual};
 
 const TENANT: u32 = 5001;
 

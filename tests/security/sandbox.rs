@@ -8,8 +8,7 @@ use std::process::Command;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 use crate::harness::net::loopback;
-use crate::harness::usual;
-use crate::harness::{Daemon, Process, Sender, namespace, procfs, run, skip};
+use crate::harness::{Daemon, Process, Sender, namespace, procfs, run, skip, usual};
 
 const EVERY_ROLE: &str = r#"(
     user: "nobody",

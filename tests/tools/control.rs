@@ -7,8 +7,7 @@ use std::process::{Command, Stdio};
 
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use crate::harness::usual;
-use crate::harness::{Daemon, Load, Process, Sender, Signal, procfs, run, signal, skip, wait_for, wait_until};
+use crate::harness::{Daemon, Load, Process, Sender, Signal, procfs, run, signal, skip, usual, wait_for, wait_until};
 
 /// Its lines and its remarks go to the file `tail`.
 fn tail(daemon: &Daemon, args: &[&str]) -> Process {

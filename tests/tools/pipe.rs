@@ -12,8 +12,10 @@ use nix::unistd::Pid;
 
 use crate::harness::handlers::{COPY, DIES_OF_POISON, GATED, handler_pids, install};
 use crate::harness::namespace::{self, Tmpfs};
-use crate::harness::{Load, Numbered, Process, RINGLOG_PIPE, RINGLOGCTL, Scratch, Sender, Signal, Status};
-use crate::harness::{procfs, run, skip, wait_for, wait_until};
+use crate::harness::{
+    Load, Numbered, Process, RINGLOG_PIPE, RINGLOGCTL, Scratch, Sender, Signal, Status, procfs, run, skip, wait_for,
+    wait_until,
+};
 
 /// Fails until there is a file `go`.
 const DOWN: &str = r#"while IFS= read -r l; do [ -e go ] || exit 1; printf '%s\n' "$l" >> out; printf 1; done"#;

@@ -20,12 +20,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use options::Command;
+pub use options::Options;
 use ringlog_config::plan::SignalAction;
 use ringlog_ipc::control;
-
-pub use options::Options;
-
-use options::Command;
 use text::say;
 
 /// The exit statuses that LSB gives `status`.

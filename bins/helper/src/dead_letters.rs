@@ -6,7 +6,6 @@ use std::path::Path;
 
 use nix::fcntl::OFlag;
 use nix::libc::{S_IFMT, S_IFREG};
-
 use ringlog_ipc::helper::Granted;
 use ringlog_sys::safe_path::SafePath;
 

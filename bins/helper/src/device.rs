@@ -7,13 +7,11 @@ use std::path::Path;
 
 use nix::fcntl::OFlag;
 use nix::libc::ENXIO;
-use ringlog_plan::Destination;
-use socket2::{Domain, SockAddr, Socket, Type};
-
 use ringlog_ipc::FileIdentity;
 use ringlog_ipc::helper::{Granted, not_assigned};
-use ringlog_sys::safe_path::SafePath;
-use ringlog_sys::safe_path::open_fifo;
+use ringlog_plan::Destination;
+use ringlog_sys::safe_path::{SafePath, open_fifo};
+use socket2::{Domain, SockAddr, Socket, Type};
 
 pub fn open(destination: &Destination) -> Granted<FileIdentity> {
     // If the path changes in between, the earlier identity only makes the output open it again.

@@ -9,11 +9,13 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::fchown;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Uid, User, dup2_stderr, dup2_stdin, dup2_stdout, geteuid, setsid};
+use ringlog_ipc::handlers::PLAIN_PIPE_BYTES;
 use ringlog_ipc::helper::ToLauncher;
 use ringlog_ipc::{Failure, wire};
 use ringlog_plan::{HandlerProtocol, ProgramTarget};
@@ -21,9 +23,6 @@ use ringlog_sys::channel::Channel;
 use ringlog_sys::poll::wait_readable;
 use ringlog_sys::privilege::become_user;
 use ringlog_sys::process::{detach, restore_signals, spawn_sibling};
-use std::time::Duration;
-
-use ringlog_ipc::handlers::PLAIN_PIPE_BYTES;
 
 /// The usual soft limit, above which `select` breaks.
 const DESCRIPTORS: u64 = 1024;

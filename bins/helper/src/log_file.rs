@@ -11,11 +11,10 @@ use std::path::Path;
 use nix::fcntl::OFlag;
 use nix::libc::{EPERM, S_IFMT, S_IFREG};
 use nix::unistd::geteuid;
-use ringlog_plan::{FileReaders, FileTarget, Ownership};
-use ringlog_sys::acl::{self, Acl};
-
 use ringlog_ipc::helper::{CREATED, FIXED_ACCESS, Granted, NO_ACL, SET_ASIDE, not_assigned};
 use ringlog_ipc::{FileIdentity, OpenedLog};
+use ringlog_plan::{FileReaders, FileTarget, Ownership};
+use ringlog_sys::acl::{self, Acl};
 use ringlog_sys::safe_path::SafePath;
 
 pub fn open(

@@ -12,10 +12,9 @@ use std::path::Path;
 use nix::fcntl::OFlag;
 use nix::libc::{S_IFCHR, S_IFMT, USER_PROCESS, utmpx};
 use nix::unistd::User;
-use ringlog_plan::Destination;
-
 use ringlog_ipc::Assignment;
 use ringlog_ipc::helper::{Granted, not_assigned};
+use ringlog_plan::Destination;
 use ringlog_sys::safe_path::SafePath;
 
 use crate::unprivileged;

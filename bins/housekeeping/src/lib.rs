@@ -7,14 +7,13 @@ mod archiver;
 mod resolver;
 
 use anyhow::{Context, Result};
+use archiver::Archiver;
+use resolver::Resolver;
 use ringlog_child::{ChildContext, IdleStrategy, Received, RoleLoop};
 use ringlog_ipc::names::NameCommand;
 use ringlog_ipc::rotation::RotationCommand;
 use ringlog_ipc::{Drain, ToChild};
 use ringlog_sys::poll::PollSet;
-
-use archiver::Archiver;
-use resolver::Resolver;
 
 struct Housekeeping {
     resolver: Resolver,

@@ -13,15 +13,14 @@ mod forwarder;
 mod render;
 
 use anyhow::Result;
-use ringlog_child::{ChildContext, IdleStrategy, InQueues, Received, RoleLoop, Sink};
-use ringlog_ipc::{Content, Drain};
-use ringlog_plan::Destination;
-use ringlog_sys::poll::PollSet;
-
 pub use destination::check_build;
 pub use direct::direct_sinks;
 use files::Files;
 use forwarder::Forwarder;
+use ringlog_child::{ChildContext, IdleStrategy, InQueues, Received, RoleLoop, Sink};
+use ringlog_ipc::{Content, Drain};
+use ringlog_plan::Destination;
+use ringlog_sys::poll::PollSet;
 
 struct Outputs {
     files: Option<(InQueues, Files)>,

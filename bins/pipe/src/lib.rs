@@ -14,21 +14,19 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use account::Account;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use nix::fcntl::OFlag;
-use nix::sys::signal::{SigSet, Signal};
-use nix::sys::stat::{Mode, umask};
-use ringlog_config::Overrides;
-use ringlog_config::plan::Plan;
-
-pub use options::Options;
-
-use account::Account;
 use directory::{InstanceDir, PipeDir};
 use input::{InputLock, Waited};
 use lifecycle::{Lifecycle, OwnInput};
+use nix::fcntl::OFlag;
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::stat::{Mode, umask};
+pub use options::Options;
 use options::Protocol;
+use ringlog_config::Overrides;
+use ringlog_config::plan::Plan;
 use ringlog_ipc::planner::{Planned, Planner};
 use ringlog_supervisor::{self as supervisor, Echo, Launch};
 use ringlog_sys::safe_path::SafePath;

@@ -4,12 +4,12 @@ use std::fs::File;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
+use ringlog_supervisor::{Decision, Snapshot, StopPolicy};
 
 use super::Pipe;
 use super::directory::InstanceDir;
 use super::drainer::Drainer;
 use super::input::InputLock;
-use ringlog_supervisor::{Decision, Snapshot, StopPolicy};
 
 const ROUNDS: Duration = Duration::from_millis(250);
 /// Between drainers, since one that has failed would fail again.

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use clap::{Parser, ValueEnum, value_parser};
 use ringlog_config::plan::{HandlerProtocol, WhenFull};
-use ringlog_config::written::{Config, Destination, Input, InputOptions, Interval, Output, Program, Size};
-use ringlog_config::written::{Spool, StdinInput};
+use ringlog_config::written::{
+    Config, Destination, Input, InputOptions, Interval, Output, Program, Size, Spool, StdinInput,
+};
 use ringlog_syslog::Framing;
 
 const INPUT: &str = "stdin";

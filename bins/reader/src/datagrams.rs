@@ -13,8 +13,9 @@ use ringlog_child::ChildContext;
 use ringlog_ipc::Descriptor;
 use ringlog_queue::store::scratch::RECV_BUFFER_FORMAT;
 use ringlog_queue::{Position, SourceId};
+use ringlog_sys::clock;
+use ringlog_sys::process::random;
 use ringlog_sys::recv_buffer::RecvBuffer;
-use ringlog_sys::{clock, process::random};
 use ringlog_syslog::{Credentials, Envelope, Message};
 
 use crate::admission::{Admission, Class};

@@ -20,13 +20,12 @@ mod relp;
 mod tail;
 
 use anyhow::{Context, Result};
+use downstream::Downstream;
+use read_loop::ReadLoop;
 use ringlog_child::{Carried, ChildContext, IdleStrategy, MessageSink, Received, RoleLoop};
 use ringlog_ipc::Drain;
 use ringlog_plan::ReaderLoop;
 use ringlog_sys::poll::PollSet;
-
-use downstream::Downstream;
-use read_loop::ReadLoop;
 
 struct Reader {
     read_loop: Box<dyn ReadLoop>,

@@ -5,12 +5,12 @@ use std::collections::{HashMap, HashSet};
 use std::os::fd::AsFd;
 
 use anyhow::{Context, Result};
+use ringlog_ipc::{Assignment, CarriedInput, Content, Descriptor, GivenQueue, Route, TakenQueue};
 use ringlog_plan::{Destination, Feeds, Output, Plan, Process, Queue, Role, Settings};
+use ringlog_queue::store::{About, QueueStore};
 
 use crate::children::{Children, Descriptors};
 use crate::inheritance::{content, heir};
-use ringlog_ipc::{Assignment, CarriedInput, Content, Descriptor, GivenQueue, Route, TakenQueue};
-use ringlog_queue::store::{About, QueueStore};
 
 /// `names` has the stored name of each of the plan's queues.
 pub fn assignments(plan: &Plan, names: &[String], store: &QueueStore) -> Vec<Assignment> {

@@ -30,22 +30,20 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+pub use assign::{assignments, provide_queues};
+use daemon::Daemon;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{WaitPidFlag, waitpid};
+use reload::Reloader;
 use ringlog_ipc::helper::ForkedCode;
+pub use ringlog_ipc::own_log::Echo;
 use ringlog_ipc::own_log::OwnLog;
 use ringlog_ipc::planner::{Planned, Planner};
 use ringlog_plan::SandboxMode;
 use ringlog_sys::poll::PollSet;
-
-pub use assign::{assignments, provide_queues};
-pub use ringlog_ipc::own_log::Echo;
 pub use stop_policy::{Decision, Snapshot, StopPolicy};
-
-use daemon::Daemon;
-use reload::Reloader;
 
 /// A start does not wait longer than this for a child that is, say, opening a file on a dead mount.
 const START_TIMEOUT: Duration = Duration::from_secs(5);

@@ -1,5 +1,5 @@
 //! The worker: takes messages from readers' queues, parses and filters each, and routes the record to the queues of
-//! the outputs that take it. Next: `bins/output/src/lib.rs`.
+//! the outputs that take it. Next: `bins/output/src/files/mod.rs`.
 //!
 //! It holds its queues, and in model 3 the outputs too, and trusts no reader. It releases messages only once their
 //! records are queued, so after a SIGKILL its successor goes through some again, and each batcher skips what it has.
@@ -13,6 +13,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
+use names::Names;
 use ringlog_child::{
     Batcher, ChildContext, FRAME_BYTES, IdleStrategy, InQueues, Link, MessageSink, Received, RoleLoop, Sink,
 };
@@ -20,8 +21,6 @@ use ringlog_ipc::{Content, Drain, Route};
 use ringlog_queue::{Position, SourceId};
 use ringlog_sys::poll::PollSet;
 use ringlog_syslog::{Choice, Envelope, FilterChain, Message, ParseSettings, Parser, Router, Selector, Verdict};
-
-use names::Names;
 use spilling::SpillingQueue;
 use tap::Taps;
 

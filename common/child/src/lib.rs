@@ -20,13 +20,6 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use nix::sys::prctl;
-use nix::sys::signal::Signal;
-use ringlog_ipc::{CANNOT_RUN, Drain, Ending, FromChild, NAME_PREFIX, SandboxPolicy};
-use ringlog_sys::channel::Channel;
-use ringlog_sys::poll::PollSet;
-use ringlog_sys::privilege;
-
 pub use batcher::{Batcher, FRAME_BYTES, MessageSink, Sink};
 pub use context::ChildContext;
 pub use delivery::Delivery;
@@ -34,6 +27,12 @@ pub use idle::IdleStrategy;
 use idle::Idler;
 pub use in_queues::InQueues;
 pub use link::{Link, Received};
+use nix::sys::prctl;
+use nix::sys::signal::Signal;
+use ringlog_ipc::{CANNOT_RUN, Drain, Ending, FromChild, NAME_PREFIX, SandboxPolicy};
+use ringlog_sys::channel::Channel;
+use ringlog_sys::poll::PollSet;
+use ringlog_sys::privilege;
 pub use sandbox::confine;
 pub use tls_files::{Loaded, read_tls_file};
 

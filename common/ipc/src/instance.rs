@@ -5,19 +5,19 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::control::{self, SOCKET};
-use crate::status::Status;
 use anyhow::{Context, Result, bail};
 use nix::fcntl::OFlag;
 use nix::sys::statvfs::statvfs;
 use ringlog_plan::Settings;
+use ringlog_sys::files::create;
+use ringlog_sys::lock::Region;
+use ringlog_sys::safe_path::{SafePath, own_dir};
 use ringlog_sys::snapshot::{self, StatusSnapshot};
 use socket2::Socket;
 
 use crate::FileIdentity;
-use ringlog_sys::files::create;
-use ringlog_sys::lock::Region;
-use ringlog_sys::safe_path::{SafePath, own_dir};
+use crate::control::{self, SOCKET};
+use crate::status::Status;
 
 pub const LOCK: &str = "lock";
 /// Names the status snapshot. It exists from the start until a clean stop, so finding it without a daemon means a crash.

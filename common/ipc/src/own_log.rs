@@ -8,17 +8,17 @@ use std::sync::atomic::Ordering;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::diagnostics::capture_diagnostics;
-use crate::handlers::{LEFT_OUT, SAYS};
 use anyhow::{Context as _, Result};
 use ringlog_plan::{HANDLER_STDERR, INTERNAL_INPUT, MARK_TEXT};
+use ringlog_queue::store::QueueStore;
 use ringlog_queue::{Memory, Outgoing, Producer, Share, Unmapped};
+use ringlog_sys::clock;
 use ringlog_sys::mapping::Mapping;
 use ringlog_sys::poll::wait_writable;
 use ringlog_syslog::{BatchWriter, Envelope, Facility, Priority, Severity, terminal_safe};
 
-use ringlog_queue::store::QueueStore;
-use ringlog_sys::clock;
+use crate::diagnostics::capture_diagnostics;
+use crate::handlers::{LEFT_OUT, SAYS};
 
 /// Past this many that wait for room in the queue, the oldest are dropped.
 const MAX_WAITING: usize = 1000;

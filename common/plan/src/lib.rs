@@ -27,13 +27,12 @@ pub use ringlog_sys::safe_path::Ownership;
 pub use ringlog_syslog::Rule;
 #[doc(hidden)]
 pub use section::{is_default, section};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub use settings::*;
 pub use tenant::*;
 pub use tls::*;
 pub use topology::*;
 pub use units::*;
-
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// The input that carries the daemon's own messages.
 pub const INTERNAL_INPUT: &str = "ringlogd";

@@ -6,14 +6,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use libc::{S_IFDIR, S_IFIFO, S_IFMT};
+use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use crate::poll::wait_readable;
 use crate::privilege;
 use crate::process::spawn_helper;
 use crate::safe_path::SafePath;
-
-use nix::errno::Errno;
 
 const READ: libc::c_int = 2;
 const SIZE_UNREAD: libc::c_int = 9;

@@ -4,7 +4,6 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 
-use crate::acl::{self, Acl};
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag};
 use nix::libc::{S_IFDIR, S_IFMT, S_IFREG, S_IFSOCK};
@@ -12,6 +11,7 @@ use nix::sys::stat::{Mode, fstat, umask};
 use nix::unistd::{Gid, Uid, UnlinkatFlags, fchownat, unlinkat};
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
+use crate::acl::{self, Acl};
 use crate::safe_path::{Ownership, SafePath, within};
 
 /// Removes a socket that nobody listens on any more, or a symlink to one.

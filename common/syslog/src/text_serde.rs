@@ -96,4 +96,7 @@ macro_rules! named_variants {
     };
 }
 
-pub(crate) use {format_as, named_variants, serde_as_text, serde_checked};
+pub(crate) use format_as;
+pub(crate) use named_variants;
+pub(crate) use serde_as_text;
+pub(crate) use serde_checked;

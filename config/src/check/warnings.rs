@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use indexmap::IndexSet;
+use nix::fcntl::OFlag;
 use regex::Regex;
 use ringlog_plan::{Destination, FileTarget, Plan, SignalAction, Source};
 use ringlog_syslog::{Action, Condition, Facility, Field, Format, Severity, Template};
@@ -15,7 +16,6 @@ use crate::config_file::Opener;
 use crate::error::suggest;
 use crate::machine::Machine;
 use crate::written::{self, Config, Interval};
-use nix::fcntl::OFlag;
 
 const SHORTEST_LIKELY_AGE: Duration = Duration::from_secs(3600);
 const MAX_WARNINGS_PER_TEST: usize = 20;

@@ -63,7 +63,7 @@ fn a_config_that_can_log_nothing_gets_a_warning() {
 }
 
 #[test]
-fn a_folder_in_a_files_place_or_a_file_in_a_folders_gets_a_warning() {
+fn a_directory_in_a_files_place_or_a_file_in_a_directorys_gets_a_warning() {
     let scratch = tempfile::tempdir().unwrap();
     let directory = scratch.path().canonicalize().unwrap().display().to_string();
     std::fs::write(format!("{directory}/plain"), "").unwrap();

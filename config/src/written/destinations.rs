@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::{Id, Interval, Mode, Size};
 use ringlog_plan::{HandlerProtocol, Period, RelayFraming, Strategy, TlsClient, section};
 use serde::{Deserialize, Serialize};
+
+use super::{Id, Interval, Mode, Size};
 
 section! {
     File(

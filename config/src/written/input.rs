@@ -135,4 +135,5 @@ macro_rules! input_section {
     };
 }
 
-pub(super) use {input_section, with_shared_keys};
+pub(super) use input_section;
+pub(super) use with_shared_keys;

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::input::input_section;
-use super::{ByteRate, Id, Interval, Mode, Rate, Size};
 use ringlog_plan::{TlsServer, section};
 use ringlog_syslog::Framing;
+
+use super::input::input_section;
+use super::{ByteRate, Id, Interval, Mode, Rate, Size};
 
 section! {
     ProveAuth() {

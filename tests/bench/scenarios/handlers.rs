@@ -7,8 +7,9 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use crate::bench::Bench;
-use crate::harness::{Numbered, Peer, Process, RINGLOG_PIPE, RINGLOGCTL, Scratch, Signal, Status};
-use crate::harness::{net, procfs, run, signal, wait_until};
+use crate::harness::{
+    Numbered, Peer, Process, RINGLOG_PIPE, RINGLOGCTL, Scratch, Signal, Status, net, procfs, run, signal, wait_until,
+};
 use crate::meter;
 use crate::table::{Outcome, Table};
 

@@ -1,6 +1,7 @@
 //! Tenants with a socket each: what one's flood does to another, and what many of them cost. Both need root.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 

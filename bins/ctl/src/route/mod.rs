@@ -5,13 +5,13 @@ mod arrival;
 use std::io::Write;
 
 use anyhow::Result;
+pub use arrival::Arrival;
 use jiff::tz::TimeZone;
 use ringlog_config::Dialect;
 use ringlog_config::plan::{Destination, Output, Plan};
-use ringlog_syslog::{Action, Condition, Envelope, Field, Filter, FilterChain, Message, Parser, Record, Verdict};
-use ringlog_syslog::{Route, Router};
-
-pub use arrival::Arrival;
+use ringlog_syslog::{
+    Action, Condition, Envelope, Field, Filter, FilterChain, Message, Parser, Record, Route, Router, Verdict,
+};
 
 use super::text::{Table, safe};
 

@@ -12,15 +12,15 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use clap::Subcommand;
 use jiff::tz::TimeZone;
+use lines::WaitingLines;
+use progress::Progress;
 use ringlog_ipc::status::Status;
 use ringlog_syslog::{ParseSettings, Parser, runs};
+use store::{Store, Waiting};
+use walk::{Queued, Walk};
 
 use super::printer::{Printer, Style};
 use super::text::{Table, counted, local_time, or_dash, say, size};
-use lines::WaitingLines;
-use progress::Progress;
-use store::{Store, Waiting};
-use walk::{Queued, Walk};
 
 #[derive(Subcommand)]
 pub enum SpoolCommand {

@@ -12,9 +12,9 @@ use anyhow::{Result, ensure};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use ringlog_ipc::status::{DaemonState, Status};
+use senders::{Sampler, Sender};
 
 use super::client;
-use senders::{Sampler, Sender};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
 const HISTORY: usize = 500;

@@ -18,10 +18,9 @@ use nix::fcntl::{OFlag, openat, renameat};
 use nix::libc::{S_IFMT, S_IFREG};
 use nix::sys::stat::{FileStat, Mode};
 use nix::unistd::{UnlinkatFlags, fsync, unlinkat};
-use ringlog_plan::Rotation;
-
 use ringlog_ipc::FileIdentity;
 use ringlog_ipc::rotation::{Draft, Form, Stamp, split_archive_name};
+use ringlog_plan::Rotation;
 use ringlog_sys::safe_path::{SafePath, copy_access};
 
 /// Each archive of a file, and whether it has yet to be compressed.

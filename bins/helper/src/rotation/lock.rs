@@ -11,7 +11,6 @@ use std::path::Path;
 use nix::errno::Errno;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
-
 use ringlog_sys::lock::Region;
 
 /// An empty file in `run_dir`. Each log file has a record lock on one of its bytes.

@@ -9,14 +9,13 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use archives::Archives;
+use lock::{RotationLock, Subject};
 use ringlog_ipc::FileIdentity;
 use ringlog_ipc::helper::{Granted, Job, not_assigned};
 use ringlog_ipc::rotation::{Draft, LogPath, RotationRequest};
 use ringlog_plan::{Destination, FileTarget, Rotation};
 use serde_json::{Value, json};
-
-use archives::Archives;
-use lock::{RotationLock, Subject};
 
 pub fn serve(job: &Job, request: &RotationRequest) -> Granted<Value> {
     let (output, path) = request.subject();

@@ -7,13 +7,13 @@ use std::path::Path;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use nix::libc::{S_IFDIR, S_IFMT};
+use ringlog_ipc::FileIdentity;
+use ringlog_ipc::rotation::period_end;
 use ringlog_plan::{FileTarget, Rotation};
+use ringlog_sys::safe_path::SafePath;
 
 use super::archives::{Archives, Stamps, group};
 use super::lock::{RotationLock, Subject};
-use ringlog_ipc::FileIdentity;
-use ringlog_ipc::rotation::period_end;
-use ringlog_sys::safe_path::SafePath;
 
 /// Returns the files that have archives to compress. A failure with one file does not stop the rest.
 pub fn sweep(target: &FileTarget, rotation: &Rotation, lock: &RotationLock) -> (Vec<Vec<u8>>, Option<String>) {

@@ -10,12 +10,12 @@ use glob::Pattern;
 use nix::libc::{S_IFDIR, S_IFMT, S_IFREG, S_ISVTX};
 use nix::sys::inotify::AddWatchFlags;
 use nix::sys::stat::{FileStat, fstat};
-
-use super::parts::{MAX_DEPTH, Part, Parts};
 use ringlog_ipc::FileIdentity;
 use ringlog_ipc::tail::{ListedFile, Listing, Version, name_matches};
 use ringlog_sys::inotify::add_watch;
 use ringlog_sys::safe_path::SafePath;
+
+use super::parts::{MAX_DEPTH, Part, Parts};
 
 /// The most files and directories that one listing looks at.
 const MAX_VISITS: usize = 200_000;

@@ -10,18 +10,17 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use listing::watch_in;
 use nix::fcntl::OFlag;
 use nix::libc::{S_IFMT, S_IFREG};
 use nix::sys::inotify::AddWatchFlags;
+use parts::Parts;
 use ringlog_ipc::helper::{Granted, not_assigned};
 use ringlog_ipc::tail::{KeptFile, Listing, MAX_OPENS, Opening};
 use ringlog_ipc::{FileIdentity, wire};
 use ringlog_plan::{KernelSource, TailSource};
 use ringlog_sys::channel::Channel;
 use ringlog_sys::safe_path::SafePath;
-
-use listing::watch_in;
-use parts::Parts;
 
 const MAX_BOOT_ID_BYTES: u64 = 256;
 

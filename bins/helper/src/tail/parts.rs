@@ -5,7 +5,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 
 use glob::Pattern;
-
 use ringlog_ipc::tail::name_matches;
 
 pub enum Part {

@@ -12,11 +12,10 @@ mod status;
 use std::rc::Rc;
 
 use anyhow::Result;
-use ringlog_child::ChildContext;
-use ringlog_plan::{Destination, Output, Plan};
-
 use monitor::Monitor;
 use relay::{Encoding, Medium};
+use ringlog_child::ChildContext;
+use ringlog_plan::{Destination, Output, Plan};
 
 pub fn open(child: &ChildContext, output: &Output) -> Result<Monitor> {
     let status = Rc::new(status::Status::new(child.link.clone(), &output.name));

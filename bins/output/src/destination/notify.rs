@@ -5,12 +5,12 @@ use std::io::{self, Write};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use ringlog_ipc::{OutputState, Request, Ticket};
 use ringlog_sys::poll::PollSet;
 use ringlog_syslog::{Record, terminal_safe};
 
 use super::driver::{Counts, Driver, Properties};
 use super::status::Status;
-use ringlog_ipc::{OutputState, Request, Ticket};
 
 /// How long terminals stay open. So a flood costs one helper in this time, and a logout is soon noticed.
 const LEASE: Duration = Duration::from_secs(1);

@@ -18,6 +18,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Instant;
 
+use journal::{Checkpoint, Journal, Piece, piece_overhead};
 use ringlog_child::{Delivery, InQueues, Link, Sink};
 use ringlog_ipc::Counter;
 use ringlog_plan::FileTarget;
@@ -27,7 +28,6 @@ use ringlog_syslog::{Formatter, Record};
 
 use crate::demux::Demux;
 use crate::render::Renderer;
-use journal::{Checkpoint, Journal, Piece, piece_overhead};
 
 /// The bytes of records that are gathered for one round of writes.
 const GATHER_BYTES: usize = 448 << 10;

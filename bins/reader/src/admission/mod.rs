@@ -12,6 +12,12 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use anyhow::Result;
+use losses::{Cause, Losses};
+use notices::Notices;
+pub use proof::Class;
+use proof::Prover;
+use rates::{Limit, Rates};
+use refusals::Refusals;
 use ringlog_child::ChildContext;
 use ringlog_plan::{Rate, Tenant};
 use ringlog_sys::poll::PollSet;
@@ -20,12 +26,6 @@ use ringlog_syslog::Credentials;
 use crate::downstream::Downstream;
 use crate::input::{InputState, Origin};
 use crate::occupancy::Occupancy;
-use losses::{Cause, Losses};
-use notices::Notices;
-pub use proof::Class;
-use proof::Prover;
-use rates::{Limit, Rates};
-use refusals::Refusals;
 
 /// Past this many busy senders, the rest share one budget.
 const MAX_SENDERS: usize = 16_384;

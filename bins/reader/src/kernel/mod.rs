@@ -12,6 +12,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use log::{Log, Now, Pause};
 use nix::time::{ClockId, clock_gettime};
 use ringlog_child::{ChildContext, IdleStrategy, Link, Received};
 use ringlog_ipc::tail::{Fault, TailRequest};
@@ -26,7 +27,6 @@ use super::fault::FaultReporter;
 use super::input::InputState;
 use super::read_loop::{ReadLoop, read_the_rest};
 use super::tail::bookmark::{Bookmark, Words};
-use log::{Log, Now, Pause};
 
 /// Its one slot holds the boot, the cursor, and the wall time of the boot.
 const FORMAT: [u8; 8] = *b"RLKMSG01";

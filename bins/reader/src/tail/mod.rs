@@ -18,6 +18,8 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use anyhow::Result;
+use file::Shared;
+use input::TailInput;
 use nix::sys::resource::{Resource, getrlimit};
 use ringlog_child::{ChildContext, IdleStrategy, Received};
 use ringlog_ipc::{Drain, ToChild};
@@ -26,8 +28,6 @@ use ringlog_sys::poll::PollSet;
 use crate::downstream::Downstream;
 use crate::input::InputState;
 use crate::read_loop::ReadLoop;
-use file::Shared;
-use input::TailInput;
 
 /// Descriptors that tailed files leave free, beyond those that the process starts with.
 const SPARE_DESCRIPTORS: usize = 32;

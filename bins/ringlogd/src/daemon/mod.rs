@@ -11,11 +11,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use ringlog_ipc::planner::{PlanRequest, Planned};
-use ringlog_supervisor::{Echo, Launch};
-
 pub use invocation::Invocation;
 pub use options::Options;
+use ringlog_ipc::planner::{PlanRequest, Planned};
+use ringlog_supervisor::{Echo, Launch};
 
 pub fn main() -> ExitCode {
     if let Some(status) = ringlog_child::run_if_child(crate::roles::start) {

@@ -17,7 +17,6 @@ use ringlog_ipc::{Assignment, Descriptor, NAME_PREFIX, Page, ToChild, wire};
 use ringlog_plan::{ProcessId, Role};
 use ringlog_sys::channel::{Channel, MAX_DESCRIPTORS};
 use ringlog_sys::process::{own_binary, spawn_child};
-
 pub use slot::{Duty, Process, Slot, Stall};
 
 /// All that a child sees of the daemon's environment.

@@ -11,6 +11,7 @@ use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
+use commands::{Awaited, Client, MAX_LASTING, MESSAGE_GRACE};
 use ringlog_ipc::control::is_allowed;
 use ringlog_ipc::wire;
 use ringlog_sys::poll::PollSet;
@@ -18,7 +19,6 @@ use ringlog_sys::poll::PollSet;
 use crate::children::Slot;
 use crate::daemon::Daemon;
 use crate::reload::{Event, Reloader};
-use commands::{Awaited, Client, MAX_LASTING, MESSAGE_GRACE};
 
 const MAX_CLIENTS: usize = 64;
 /// A failing `accept` leaves the listener readable.

@@ -4,12 +4,12 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use nix::sys::socket::{setsockopt, sockopt};
+use ringlog_ipc::control::{Answer, TapRequest};
+use ringlog_ipc::{ToChild, wire};
 use ringlog_queue::Waker;
 use ringlog_sys::channel::{Channel, MAX_DESCRIPTORS};
 
 use crate::children::Slot;
-use ringlog_ipc::control::{Answer, TapRequest};
-use ringlog_ipc::{ToChild, wire};
 
 pub const MAX_VIEWERS: usize = 8;
 

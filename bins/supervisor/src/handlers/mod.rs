@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
+use reapers::Reaper;
 use ringlog_ipc::helper::{ToLauncher, ToReaper};
 use ringlog_ipc::{Assignment, Failure, Ticket, wire};
 use ringlog_plan::{Destination, HandlerProtocol, ProgramTarget};
@@ -23,7 +24,6 @@ use ringlog_sys::poll::PollSet;
 
 use crate::children::Slot;
 use crate::daemon::Daemon;
-use reapers::Reaper;
 
 /// The time from closing its input to TERM, for a handler that has failed.
 const FAILED_GRACE: Duration = Duration::from_millis(200);

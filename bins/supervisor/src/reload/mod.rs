@@ -10,6 +10,8 @@ use std::collections::{BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use change::Change;
+use machine::{Cause, Machine, Step};
 use ringlog_ipc::control::Answer;
 use ringlog_ipc::host_survey::Host;
 use ringlog_ipc::planner::{PlanRequest, Planned};
@@ -23,8 +25,6 @@ use crate::children::Slot;
 use crate::daemon::Daemon;
 use crate::sources::Sources;
 use crate::{assign, capabilities};
-use change::Change;
-use machine::{Cause, Machine, Step};
 
 /// `drain_timeout` may be zero, to make a stop quick. That is no reason to kill a healthy child in a reload.
 const MIN_BUDGET: Duration = Duration::from_secs(5);

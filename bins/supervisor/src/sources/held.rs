@@ -9,18 +9,17 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::OFlag;
 use nix::libc::{S_IFMT, S_IFREG};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::inotify::{InitFlags, Inotify};
 use nix::sys::socket::{setsockopt, sockopt};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 use ringlog_plan::{Input, Source, UnixSocket};
-use socket2::{Domain, SockRef, Socket, Type};
-
-use nix::sys::eventfd::{EfdFlags, EventFd};
-use nix::sys::inotify::{InitFlags, Inotify};
 use ringlog_sys::files::FileIdentity;
 use ringlog_sys::listen::{LISTEN_BACKLOG, Memberships, explain, listen_on, scoped};
 use ringlog_sys::location::Location;
 use ringlog_sys::safe_path::{SafePath, open_fifo};
 use ringlog_sys::socket_file::{bind, set_ownership};
+use socket2::{Domain, SockRef, Socket, Type};
 
 use super::Sources;
 use super::tailed_files::KeptFiles;

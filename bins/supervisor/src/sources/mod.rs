@@ -9,12 +9,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::{Shutdown, SocketAddr};
 use std::rc::Rc;
 
-use ringlog_plan::{Plan, Process, ProcessId};
-use socket2::SockRef;
-
 use held::Endpoint;
 pub use held::Held;
 pub use prepare::Paths;
+use ringlog_plan::{Plan, Process, ProcessId};
+use socket2::SockRef;
 
 #[derive(Default)]
 pub struct Sources {

@@ -6,10 +6,9 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use nix::sys::resource::{Resource, getrlimit};
-use ringlog_sys::channel::Channel;
-
 use ringlog_ipc::tail::{KeptFile, MAX_OPENS};
 use ringlog_ipc::{FileIdentity, wire};
+use ringlog_sys::channel::Channel;
 
 #[derive(Default)]
 pub struct KeptFiles {

@@ -13,15 +13,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+pub use identity::verified_name;
+pub use inspect::faults;
+use pem::ReadFile;
 use ringlog_plan::{TlsClient, TlsServer};
 use rustls::client::{Resumption, WebPkiServerVerifier};
 use rustls::crypto::CryptoProvider;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::{AlertDescription as Alert, CertificateError as Fault, ClientConfig, Error, ServerConfig};
-
-pub use identity::verified_name;
-pub use inspect::faults;
-use pem::ReadFile;
 pub use verify::ClientCheck;
 use verify::Pins;
 

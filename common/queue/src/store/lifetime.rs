@@ -8,9 +8,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::backlog::{self, Saved};
-use super::damage;
 use super::waiting::Counts;
-use super::{QueueName, QueueStore, StoredQueue, copy_start, create, make_dir, names_in, spools_in};
+use super::{QueueName, QueueStore, StoredQueue, copy_start, create, damage, make_dir, names_in, spools_in};
 use crate::QueueFiles;
 
 /// Says that the backlog in `state_dir` is in this directory already, and is only waiting to be deleted.

@@ -21,18 +21,17 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+pub use about::{About, CarriedInput};
 use anyhow::{Context, Result};
+pub use backlog::{NAME as BACKLOG, prune as prune_backlog, unpack as unpack_backlog};
+pub use name::QueueName;
 use ringlog_sys::files::{create, make_dir, names_in};
+pub use split::Part;
+pub use stored::{Count, StoredQueue};
 
 use crate::position::{between_messages, common_offsets};
 use crate::spool::SpoolDir;
 use crate::spool::frames::read_range;
-
-pub use about::{About, CarriedInput};
-pub use backlog::{NAME as BACKLOG, prune as prune_backlog, unpack as unpack_backlog};
-pub use name::QueueName;
-pub use split::Part;
-pub use stored::{Count, StoredQueue};
 
 /// For a spool that has lost its ring and its description: nothing will be written to it.
 pub const EMPTY_RING_BYTES: u64 = 4096;

@@ -1,8 +1,7 @@
 //! Splitting a queue whose inputs or outputs have gone separate ways. Each part has a cursor of its own, and links to
 //! the same ring and segments.
 
-use std::fs;
-use std::io;
+use std::{fs, io};
 
 use ringlog_sys::mapping::allocate;
 

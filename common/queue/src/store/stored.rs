@@ -8,8 +8,7 @@ use std::path::{Path, PathBuf};
 
 use ringlog_sys::files::{FileIdentity, is_shortage};
 
-use super::damage;
-use super::{About, Dirs, EMPTY_RING_BYTES, QueueName, create, make_dir};
+use super::{About, Dirs, EMPTY_RING_BYTES, QueueName, create, damage, make_dir};
 use crate::spool::{SpoolDir, set_aside_unreadable, survey};
 use crate::{Balance, Condition, Fill, QueueFiles, Shape, Waker};
 

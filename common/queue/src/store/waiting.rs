@@ -15,8 +15,7 @@ use std::path::{Path, PathBuf};
 
 use ringlog_sys::files::FileIdentity;
 
-use super::damage;
-use super::{create, json_file, make_dir, names_in};
+use super::{create, damage, json_file, make_dir, names_in};
 
 /// The numbers of an output's waiting files, which say where they lie.
 pub const IN_STATE_DIR: Range<u32> = 0..10_000;

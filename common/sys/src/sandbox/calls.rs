@@ -2,9 +2,8 @@
 //!
 //! Names are those of x86-64 and aarch64 together; one that this machine lacks is left out of its filter.
 
-use libc::c_int;
-
 use Test::{Bits, Is, IsNot, IsOwnPid};
+use libc::c_int;
 
 /// Something that a child does, and so a list of calls. Every child also gets [`BASIC`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

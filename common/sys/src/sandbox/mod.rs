@@ -8,12 +8,12 @@ mod violation;
 
 use std::io;
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-
-pub use self::landlock::{Landlocked, PathAccess, Ports, Reach};
 pub use calls::Ability;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 pub use seccomp::{allow_only, confine_supervisor};
 pub use violation::report_violations;
+
+pub use self::landlock::{Landlocked, PathAccess, Ports, Reach};
 
 /// Forbids core dumps, locked memory and message queues; and new processes or threads, unless `threads`.
 /// `memory` bounds private memory, which rings are not.

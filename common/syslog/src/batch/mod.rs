@@ -30,13 +30,12 @@
 mod read;
 mod write;
 
+pub use read::{BatchError, Outputs, Run, runs};
+pub use write::BatchWriter;
 use zerocopy::little_endian::{I64, U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::record::{Header, MAX_GROWTH_BYTES, MAX_NAME_BYTES};
-
-pub use read::{BatchError, Outputs, Run, runs};
-pub use write::BatchWriter;
 
 const VERSION: u32 = 2;
 const VERSION_SHIFT: u32 = 24;

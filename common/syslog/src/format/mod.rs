@@ -10,7 +10,11 @@ mod template;
 mod text;
 
 use jiff::tz::TimeZone;
+pub use path::PathTemplate;
 use serde::{Deserialize, Serialize};
+pub use template::Template;
+pub use text::terminal_safe;
+pub(crate) use text::{AddressText, address, number};
 
 use self::json::JsonWriter;
 use self::placeholder::Filler;
@@ -18,11 +22,6 @@ use self::template::Piece;
 use self::text::Newlines;
 use crate::record::Record;
 use crate::time::{LocalZone, TimeWriter};
-
-pub use path::PathTemplate;
-pub use template::Template;
-pub use text::terminal_safe;
-pub(crate) use text::{AddressText, address, number};
 
 /// The form of an output's lines.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -12,6 +12,7 @@ mod usual;
 use std::net::IpAddr;
 
 use jiff::tz::TimeZone;
+pub use settings::{ParseSettings, time_zone};
 
 use self::calendar::Calendar;
 use self::rfc3164::Senders;
@@ -23,8 +24,6 @@ use crate::format::AddressText;
 use crate::priority::{Facility, Priority};
 use crate::record::{BOM, Header, MAX_NAME_BYTES, Name, Record, Span, flag};
 use crate::time::LocalZone;
-
-pub use settings::{ParseSettings, time_zone};
 
 /// The parser of one input.
 #[derive(Debug)]

@@ -147,9 +147,8 @@ fn key(wanted: &Condition) -> Option<Key<'_>> {
 
 #[cfg(test)]
 mod tests {
-    use crate::{Credentials, Envelope, Message, ParseSettings, Parser};
-
     use super::*;
+    use crate::{Credentials, Envelope, Message, ParseSettings, Parser};
 
     fn output(from: Option<&str>, when: Option<Condition>) -> Route {
         let gate = when.map(|wanted| Filter { when: Some(Condition::Not(Box::new(wanted))), then: Action::Drop });

@@ -2,13 +2,12 @@
 
 mod index;
 
+pub use index::Choice;
+use index::RouteIndex;
+
 use crate::filter::{FilterChain, Verdict};
 use crate::record::Record;
-
-pub use index::Choice;
-
 use crate::route::{Route, Rule};
-use index::RouteIndex;
 
 pub struct Router {
     index: RouteIndex,

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use Scope::*;
+
 use super::inputs::JOURNAL_HINT;
 use super::legacy_action::CHANNEL_HINT;
 use super::params::{MAX_PARAMS, Param, Params};
@@ -9,7 +11,6 @@ use super::script::Script;
 use crate::dialect::origin::Origin;
 use crate::dialect::translation::Translation;
 use crate::error::{Error, suggest};
-use Scope::*;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Scope {

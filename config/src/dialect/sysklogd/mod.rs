@@ -10,7 +10,6 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use lines::{Lines, Rule};
-
 use ringlog_plan::{Dialect, SignalAction};
 
 use super::addresses;

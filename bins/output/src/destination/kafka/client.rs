@@ -10,11 +10,10 @@ use rdkafka::error::KafkaError;
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, PurgeConfig, ThreadedProducer};
 use rdkafka::types::RDKafkaErrorCode as Code;
 use rdkafka::{ClientConfig, ClientContext, Statistics};
-use ringlog_plan::{KafkaCompression, KafkaTarget, SaslMechanism};
-use ringlog_queue::Waker;
-
 use ringlog_child::Link;
 use ringlog_ipc::Request;
+use ringlog_plan::{KafkaCompression, KafkaTarget, SaslMechanism};
+use ringlog_queue::Waker;
 
 const MAX_SECRET_BYTES: u64 = 4 << 20;
 

@@ -6,17 +6,17 @@ use std::collections::{HashSet, VecDeque};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use client::{Client, Event, read_secrets};
 use rdkafka::types::RDKafkaErrorCode as Code;
+use ringlog_child::{ChildContext, Received};
+use ringlog_ipc::{OutputState, ToChild};
 use ringlog_plan::KafkaTarget;
+use ringlog_sys::clock::Backoff;
 use ringlog_sys::poll::PollSet;
 use ringlog_syslog::{Format, Formatter, Record, Template};
 
 use super::driver::{Counts, Driver, Properties};
 use super::status::Status;
-use client::{Client, Event, read_secrets};
-use ringlog_child::{ChildContext, Received};
-use ringlog_ipc::{OutputState, ToChild};
-use ringlog_sys::clock::Backoff;
 
 /// The most that waits for delivery reports. The rest stays in the queue.
 const WINDOW_LINES: usize = 16_384;

@@ -5,12 +5,12 @@ use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use ringlog_sys::poll::PollSet;
-
-use super::slot::Shared;
 use ringlog_ipc::handlers::HandlerRequest;
 use ringlog_ipc::{Request, Ticket};
 use ringlog_sys::clock::Backoff;
+use ringlog_sys::poll::PollSet;
+
+use super::slot::Shared;
 
 pub struct DeadLetters {
     opening: Option<Ticket>,

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use ringlog_ipc::OutputState;
 use ringlog_sys::poll::PollSet;
 
 use super::handler::CLOSED;
 use crate::destination::status::Status;
-use ringlog_ipc::OutputState;
 
 /// So many failures with no delivery between them make an outage.
 const OUTAGE: u32 = 2;

@@ -16,19 +16,19 @@ mod tests;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use ringlog_plan::{Output, ProgramTarget};
-use ringlog_sys::poll::PollSet;
-use ringlog_syslog::Record;
-
-use super::driver::{Counts, Driver, Properties};
-use super::status::Status;
 use dead_letters::DeadLetters;
 use health::Health;
 use lines::{Capacity, Lines};
 use ringlog_child::{ChildContext, Received};
 use ringlog_ipc::{Ending, ToChild};
+use ringlog_plan::{Output, ProgramTarget};
 use ringlog_sys::clock::Backoff;
+use ringlog_sys::poll::PollSet;
+use ringlog_syslog::Record;
 use slot::{HandlerSlot, Shared};
+
+use super::driver::{Counts, Driver, Properties};
+use super::status::Status;
 
 /// Lines to have ready for each handler, at the least.
 const READY_LINES: u32 = 64;

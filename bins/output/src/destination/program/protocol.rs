@@ -2,9 +2,8 @@
 
 use std::collections::VecDeque;
 
-use ringlog_plan::{HandlerProtocol, ProgramTarget};
-
 use ringlog_ipc::handlers::PLAIN_PIPE_BYTES;
+use ringlog_plan::{HandlerProtocol, ProgramTarget};
 
 const BEGIN: &[u8] = b"BEGIN TRANSACTION";
 const COMMIT: &[u8] = b"COMMIT TRANSACTION";

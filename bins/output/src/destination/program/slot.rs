@@ -2,7 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use ringlog_ipc::handlers::HandlerRequest;
+use ringlog_ipc::{FromChild, Request, Ticket};
 use ringlog_plan::ProgramTarget;
+use ringlog_sys::clock::Backoff;
 use ringlog_sys::poll::PollSet;
 
 use super::handler::Handler;
@@ -11,9 +14,6 @@ use super::lines::{Capacity, HandlerHistory, Lines};
 use super::probes::ProbeRounds;
 use super::protocol::Event;
 use crate::destination::status::Status;
-use ringlog_ipc::handlers::HandlerRequest;
-use ringlog_ipc::{FromChild, Request, Ticket};
-use ringlog_sys::clock::Backoff;
 
 /// What all the slots of a pool share.
 pub struct Shared {

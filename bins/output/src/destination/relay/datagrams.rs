@@ -8,12 +8,12 @@ use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 use nix::sys::socket::{MsgFlags, MultiHeaders, sendmmsg};
+use ringlog_net::unless_blocked;
 use ringlog_sys::poll::PollSet;
 use socket2::Socket;
 
 use super::outbox::Outbox;
 use super::session::{Medium, Session};
-use ringlog_net::unless_blocked;
 
 const BATCH: usize = 128;
 const BATCHES_IN_A_ROW: usize = 16;

@@ -3,15 +3,18 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::fmt;
-use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
+use std::{fmt, io};
 
 use nix::libc::EINPROGRESS;
+use ringlog_child::{Link, Loaded};
+use ringlog_ipc::names::NameRequest;
+use ringlog_ipc::{Request, Ticket};
+use ringlog_net::Wire;
 use ringlog_plan::Address;
 use ringlog_sys::poll::{PollSet, wait_writable};
 use rustls::pki_types::ServerName;
@@ -23,10 +26,6 @@ use super::recheck::{Endpoint, Recheck};
 use super::relp::RelpClient;
 use super::session::{Medium, Session};
 use super::stream::Stream;
-use ringlog_child::{Link, Loaded};
-use ringlog_ipc::names::NameRequest;
-use ringlog_ipc::{Request, Ticket};
-use ringlog_net::Wire;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(60);

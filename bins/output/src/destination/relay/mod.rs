@@ -23,21 +23,20 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use ringlog_plan::{self as plan, Output, Strategy};
-use ringlog_sys::poll::PollSet;
-use ringlog_syslog::Record;
-
-pub use outbox::Encoding;
-pub use session::Medium;
-
-use super::driver::{Counts, Driver, Properties};
-use super::status::Status;
 use dialer::{Dialer, Peer, Transport};
 use failover::Failover;
+pub use outbox::Encoding;
 use ringlog_child::{ChildContext, Loaded, Received};
 use ringlog_ipc::{OutputState, ToChild};
 use ringlog_net::tls;
+use ringlog_plan::{self as plan, Output, Strategy};
+use ringlog_sys::poll::PollSet;
+use ringlog_syslog::Record;
+pub use session::Medium;
 use target::Target;
+
+use super::driver::{Counts, Driver, Properties};
+use super::status::Status;
 
 /// A Unix datagram must fit its socket's send buffer, which is 208 KiB by default.
 const MAX_UNIX_DATAGRAM_BYTES: usize = 128 << 10;

@@ -4,13 +4,13 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
+use ringlog_ipc::names::NameRequest;
+use ringlog_ipc::{FileIdentity, Request, Ticket};
+use ringlog_sys::clock::Backoff;
 use ringlog_sys::poll::PollSet;
 
 use super::dialer::{Peer, Transport};
 use super::session::Medium;
-use ringlog_ipc::names::NameRequest;
-use ringlog_ipc::{FileIdentity, Request, Ticket};
-use ringlog_sys::clock::Backoff;
 
 const INTERVAL: Duration = Duration::from_secs(20);
 const FIRST_RETRY: Duration = Duration::from_secs(1);

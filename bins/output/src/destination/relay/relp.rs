@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::io;
 use std::time::Duration;
 
+use ringlog_net::Wire;
+use ringlog_net::relp::{Command, Deframer, Frame, MAX_NUMBER, OFFERS, violation, write_frame};
 use ringlog_sys::poll::PollSet;
 
 use super::outbox::Outbox;
 use super::session::{Session, closed_by_peer};
-use ringlog_net::Wire;
-use ringlog_net::relp::{Command, Deframer, Frame, MAX_NUMBER, OFFERS, violation, write_frame};
 
 const READ_BYTES: usize = 64 << 10;
 const MAX_RESPONSE_BYTES: usize = 1024;

@@ -2,11 +2,11 @@
 
 use std::io;
 
+use ringlog_net::Wire;
+use ringlog_net::tls::NEEDS;
 use ringlog_sys::poll::PollSet;
 
 use super::outbox::Outbox;
-use ringlog_net::Wire;
-use ringlog_net::tls::NEEDS;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Medium {

@@ -8,12 +8,12 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use nix::libc::PIPE_BUF;
+use ringlog_net::Wire;
 use ringlog_sys::poll::{PollSet, wait_readable};
 use ringlog_sys::socket::{unacknowledged_bytes, unread_bytes};
 
 use super::outbox::Outbox;
 use super::session::{Medium, Session, closed_by_peer};
-use ringlog_net::Wire;
 
 const WRITE_BYTES: usize = 256 << 10;
 /// Encrypted text is settled in pieces of this size.

@@ -3,12 +3,12 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use ringlog_sys::clock::Backoff;
 use ringlog_sys::poll::PollSet;
 
 use super::dialer::Dialer;
 use super::outbox::Outbox;
 use super::session::Session;
-use ringlog_sys::clock::Backoff;
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(4));
 /// A hung server's kernel still accepts connections, so connecting says nothing about its return.
