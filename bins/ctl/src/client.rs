@@ -28,7 +28,7 @@ pub struct NotRunning(pub PathBuf);
 #[error("the daemon has ended, or has hung up")]
 pub struct Ended;
 
-/// For the directory of `ringlogd --standalone`, it is the `run` in that.
+/// Given the DIR of `ringlogd --standalone DIR`, it returns `DIR/run`.
 pub fn find_run_dir(given: PathBuf) -> PathBuf {
     let has_lock = |dir: &Path| dir.join(instance::LOCK).is_file();
     Some(given.join("run")).filter(|inner| !has_lock(&given) && has_lock(inner)).unwrap_or(given)

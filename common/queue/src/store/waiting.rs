@@ -1,8 +1,8 @@
 //! Where lines wait for their log files: `state_dir/waiting/OUTPUT/NUMBER`, and the same below `run_dir/queues` for the
 //! batch that an output has in hand when it must end while `state_dir` is full.
 //!
-//! From a stop to the next start, `state_dir/waiting.counts` is a JSON file of format `ringlogd waiting 1`, with the number
-//! of lines for each output. So the loss of a whole file is counted too.
+//! From a stop to the next start, `state_dir/waiting.counts` is a JSON file of format `ringlogd waiting 1`, with the
+//! number of lines for each output. So the loss of a whole file is counted too.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
