@@ -62,7 +62,7 @@ struct Target {
     selector: Selector,
     choice: Choice,
     /// Where there is one, the selector has decided all.
-    sole_taker: Option<u16>,
+    sole_output: Option<u16>,
 }
 
 impl Worker {
@@ -81,7 +81,7 @@ impl Worker {
             let parser = Parser::new(settings, &assignment.hostname, child.zone.clone());
             let parser = parser.with_context(|| format!("input {name}"))?;
             let (filters, targets) = (FilterChain::new(filters), targets(&routes, &routers, name));
-            let tests = |target: &Target| target.sole_taker.is_none() && routers[target.batcher].has_filters();
+            let tests = |target: &Target| target.sole_output.is_none() && routers[target.batcher].has_filters();
             let may_be_slow = !filters.is_empty() || targets.iter().any(tests);
             Ok(InputRules { parser, filters, targets, may_be_slow })
         };
@@ -193,7 +193,7 @@ impl MessageSink for Worker {
         let priority = record.priority();
         for target in targets.iter().filter(|target| target.selector.matches(priority)) {
             let batcher = &mut self.batchers[target.batcher];
-            if let Some(output) = target.sole_taker {
+            if let Some(output) = target.sole_output {
                 batcher.add(
                     envelope,
                     position,
@@ -242,7 +242,7 @@ fn targets(routes: &[Vec<Route>], routers: &[Router], input: &str) -> Vec<Target
     let taking = routes.iter().map(merge).enumerate().filter(|(_, selector)| !selector.is_empty());
     let target = |(batcher, selector): (usize, Selector)| {
         let choice = routers[batcher].of_input(input);
-        Target { batcher, selector, choice, sole_taker: routers[batcher].sole_taker(choice) }
+        Target { batcher, selector, choice, sole_output: routers[batcher].sole_output(choice) }
     };
     taking.map(target).collect()
 }

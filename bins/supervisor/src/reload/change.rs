@@ -215,7 +215,7 @@ fn split_unused_queues(Daemon { queues, children, plan, .. }: &mut Daemon, plann
 /// Puts an assignment into its slot. A reader that has paused gets it at once.
 fn install(daemon: &mut Daemon, assignment: Assignment) {
     for queue in &assignment.gives {
-        if let Err(error) = daemon.queues.take_over_marks(&queue.name) {
+        if let Err(error) = daemon.queues.take_over_offsets(&queue.name) {
             tracing::warn!("queue {} may repeat a few records of the one before it: {error}", queue.name);
         }
     }

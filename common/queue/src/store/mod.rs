@@ -111,7 +111,7 @@ impl QueueStore {
 
     /// Has a new queue skip what its producer had already put into those that served its outputs before, or else into
     /// the one with the same ends. No producer may be running.
-    pub fn take_over_marks(&self, name: &str) -> io::Result<()> {
+    pub fn take_over_offsets(&self, name: &str) -> io::Result<()> {
         let Some(new) = self.get(name) else { return Ok(()) };
         let earlier = self.queues.values().filter(|old| old.name.generation < new.name.generation);
         let earlier = earlier.filter(|old| old.name.producer == new.name.producer);
@@ -284,7 +284,7 @@ mod tests {
         add("worker", "d", &at(2));
         add("another", "ab", &at(3));
         let new = add("worker", "abc", &[]);
-        store.take_over_marks(&new).unwrap();
+        store.take_over_offsets(&new).unwrap();
         assert_eq!(store.get(&new).unwrap().files.offsets().unwrap(), at(20));
     }
 }

@@ -10,7 +10,7 @@ use libc::c_int;
 pub enum Ability {
     /// Take messages from sockets that it was given.
     Receive,
-    /// PollSet and list files and directories that it was given.
+    /// Watch and list files and directories that it was given.
     Follow,
     /// Open files for reading, where Landlock lets it.
     ReadFiles,

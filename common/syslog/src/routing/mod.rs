@@ -42,7 +42,7 @@ impl Router {
     }
 
     /// The number of an output that is alone in taking an input, and tests nothing but its selector.
-    pub fn sole_taker(&self, choice: Choice) -> Option<u16> {
+    pub fn sole_output(&self, choice: Choice) -> Option<u16> {
         match self.index.fixed(choice)? {
             &[(output, _)] if self.filters[usize::from(output)].is_none() => Some(output),
             _ => None,
