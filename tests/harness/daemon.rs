@@ -25,8 +25,8 @@ pub struct Daemon {
     pub run_dir: PathBuf,
     pub state_dir: PathBuf,
     supervisor: Option<Process>,
-    /// A killed supervisor leaves its status board in `/dev/shm`.
-    boards: Vec<PathBuf>,
+    /// A killed supervisor leaves its status snapshot in `/dev/shm`.
+    snapshots: Vec<PathBuf>,
     scratch: Scratch,
 }
 
@@ -61,7 +61,7 @@ impl Daemon {
             run_dir: scratch.path("run"),
             state_dir: scratch.path("state"),
             supervisor: None,
-            boards: Vec::new(),
+            snapshots: Vec::new(),
             scratch,
         }
     }
@@ -95,12 +95,12 @@ impl Daemon {
         let mut supervisor = Process::spawn(command, &self.path(STDERR));
         wait_until("ringlogd to listen", || {
             assert_eq!(supervisor.exit_status(), None, "ringlogd exited at its start");
-            // An unresponsive supervisor's status comes from a board, which may be a killed predecessor's.
+            // An unresponsive supervisor's status comes from a snapshot, which may be a killed predecessor's.
             let status = self.ctl(&["status", "--json"]);
             status.code == 0 && !status.stdout.to_lowercase().contains(r#""unresponsive""#)
         });
-        let is_board = |file: &PathBuf| file.parent() == Some(Path::new("/dev/shm"));
-        self.boards.extend(procfs::mapped_files(supervisor.pid()).into_iter().filter(is_board));
+        let is_snapshot = |file: &PathBuf| file.parent() == Some(Path::new("/dev/shm"));
+        self.snapshots.extend(procfs::mapped_files(supervisor.pid()).into_iter().filter(is_snapshot));
         self.supervisor = Some(supervisor);
     }
 
@@ -236,8 +236,8 @@ impl Drop for Daemon {
             poll(|| status.exit_status());
         }
         self.kill_everything();
-        for board in &self.boards {
-            fs::remove_file(board).ok();
+        for snapshot in &self.snapshots {
+            fs::remove_file(snapshot).ok();
         }
     }
 }

@@ -9,11 +9,11 @@ use crate::harness::{
     Collector, DeliveryCounts, Numbered, Peer, Scratch, Sender, SequenceChecker, net, retry_interrupted, skip,
 };
 
-/// The counts of four messages, after `mishap` has had its way with their lines.
-fn counts_after(mishap: impl FnOnce(&mut Vec<Vec<u8>>)) -> DeliveryCounts {
+/// The counts of four messages, after `damage` has changed their lines.
+fn counts_after(damage: impl FnOnce(&mut Vec<Vec<u8>>)) -> DeliveryCounts {
     let mut messages = Numbered::default();
     let mut lines = (0..4).map(|_| messages.lines(1)).collect();
-    mishap(&mut lines);
+    damage(&mut lines);
     let mut checker = SequenceChecker::default();
     checker.add_lines(&lines.concat());
     checker.counts(&[messages.sent()])

@@ -33,7 +33,7 @@ pub fn start_json() -> Daemon {
 /// Lets a test keep a child stopped, and end the daemon without waiting for that child.
 pub const LENIENT: &str = r#"watchdog: "1h", drain_timeout: "300ms","#;
 
-/// More messages than two rings of 4096 lines hold, which is what [`config`] and every relay have.
+/// More messages than two rings of 1 MiB hold, which is what [`config`] and every relay have.
 pub const MORE_THAN_THE_RINGS: u64 = 20_000;
 
 /// Stops the output process and sends by TCP, until the daemon has received it all. The output stays stopped.

@@ -35,7 +35,7 @@ fn each_request_is_permitted_to_the_one_child_that_needs_it() {
         |output: &str| Request::OpenLog { output: output.into(), path: vec![], identity: None },
         FileIdentity { device: 0, inode: 0 },
     );
-    let start = |seat| Request::Handler(HandlerRequest::Start { output: "prog".into(), seat });
+    let start = |number| Request::Handler(HandlerRequest::Start { output: "prog".into(), seat: number });
     for (request, child) in [
         (open_log("out"), "output.files.0"),
         (open_log("relay"), ""),

@@ -57,8 +57,8 @@ impl ConfigMonitor {
                 self.machine_name
             ),
             (Some(Ok(planned)), _) => self.follow_accounts(daemon, reloader, planned),
-            // The plan that works stays in force, and the next reload reports the error.
-            (Some(Err(_)), _) => {}
+            // The plan that works stays in force, and the next reload reports the error. Until then it is tried again.
+            (Some(Err(_)), _) => self.accounts = Accounts::default(),
             (None, _) if self.planning.is_none() => self.plan_if_due(daemon),
             (None, _) => {}
         }

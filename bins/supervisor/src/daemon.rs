@@ -1,5 +1,6 @@
 //! What every part of the supervisor works on: the plan in force, and the sockets, queues and children that carry it out.
 
+use std::collections::HashSet;
 use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -168,8 +169,8 @@ impl Daemon {
 
     /// Removes the queues of earlier configs once they are empty.
     pub fn remove_drained_queues(&mut self) {
-        let takes = self.children.iter().flat_map(|slot| &slot.assignment.takes);
-        let planned: std::collections::HashSet<_> = takes.filter(|queue| !queue.inherited).map(|q| &q.name).collect();
+        let planned = self.children.taken_queues().filter(|(queue, _)| !queue.inherited);
+        let planned: HashSet<&String> = planned.map(|(queue, _)| &queue.name).collect();
         let drained = self.queues.iter().filter(|(name, stored)| !planned.contains(name) && stored.is_empty());
         for name in drained.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
             self.queues.remove(&name);

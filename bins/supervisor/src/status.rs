@@ -84,14 +84,10 @@ fn process_statuses(daemon: &Daemon) -> Vec<ProcessStatus> {
 }
 
 fn queue_statuses(daemon: &Daemon) -> Vec<QueueStatus> {
-    let takers = daemon
-        .children
-        .iter()
-        .flat_map(|slot| slot.assignment.takes.iter().map(move |queue| (&queue.name, (slot, queue))));
-    let takers: HashMap<_, _> = takers.collect();
+    let consumers: HashMap<_, _> = daemon.children.taken_queues().map(|taken| (&taken.0.name, taken)).collect();
     let describe = |(name, stored): (&String, &StoredQueue)| {
-        let (fill, taker) = (stored.fill(), takers.get(name));
-        let outputs = match taker.map(|(slot, queue)| (&slot.assignment, &queue.content)) {
+        let (fill, taken) = (stored.fill(), consumers.get(name));
+        let outputs = match taken.map(|(queue, slot)| (&slot.assignment, &queue.content)) {
             Some((_, Content::Records(output))) => vec![output.clone()],
             Some((_, Content::FileRecords)) if stored.about.is_some() => {
                 stored.about.iter().flat_map(|about| about.accounts().flatten().cloned()).collect()
@@ -105,10 +101,10 @@ fn queue_statuses(daemon: &Daemon) -> Vec<QueueStatus> {
         QueueStatus {
             name: name.clone(),
             producer: stored.name.producer.clone(),
-            consumer: taker.map(|(slot, _)| slot.id().to_string()),
+            consumer: taken.map(|(_, slot)| slot.id().to_string()),
             outputs,
             target: stored.name.target.strip_prefix("to.").unwrap_or(&stored.name.target).to_owned(),
-            inherited: taker.is_some_and(|(_, queue)| queue.inherited),
+            inherited: taken.is_some_and(|(queue, _)| queue.inherited),
             ring_size: fill.capacity,
             ring_bytes: fill.ring_bytes,
             spool_bytes: fill.spool_bytes,

@@ -52,8 +52,8 @@ fn the_system_config_marks_an_unproven_line_and_leaves_it_in_the_auth_log() {
         let envelope = Envelope { sender: Some(Credentials { pid: 1, uid, gid: uid }), proven, ..Envelope::default() };
         let message = Message { bytes: b"<86>su[1]: Failed", truncated: false };
         let (_, record) = filters.apply(parser.parse(&envelope, message, None));
-        let takers = plan.outputs.iter().filter(|output| output.rule.select.matches(record.priority()));
-        assert_eq!(takers.map(|output| output.name.as_str()).collect::<Vec<_>>(), ["auth"], "uid {uid}");
+        let outputs = plan.outputs.iter().filter(|output| output.rule.select.matches(record.priority()));
+        assert_eq!(outputs.map(|output| output.name.as_str()).collect::<Vec<_>>(), ["auth"], "uid {uid}");
         assert_eq!(record.msg(), text.as_bytes());
     }
 }

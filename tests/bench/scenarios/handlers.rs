@@ -68,14 +68,14 @@ pub fn intake(bench: &Bench) -> Table {
     bench.vary(&[CAT, "ringlog-pipe"], |&who| {
         let (scratch, lines) = (scratch(), blocks * 500);
         meter::warm_page_cache(&scratch);
-        let mut taker = match who {
+        let mut program = match who {
             CAT => Process::spawn(Command::new("cat").stdin(Stdio::piped()), &scratch.path("copy")),
             _ => start_pipe(&scratch, 5, 0.0),
         };
         let is_handler = |pid: &u32| procfs::status_field(*pid, "Name").is_some_and(|name| name == "perl");
-        let (handlers, own): (Vec<u32>, Vec<u32>) = procfs::tree(taker.pid()).into_iter().partition(is_handler);
+        let (handlers, own): (Vec<u32>, Vec<u32>) = procfs::tree(program.pid()).into_iter().partition(is_handler);
         handlers.iter().for_each(|&pid| _ = signal(pid, Signal::SIGSTOP));
-        let (mut input, start) = (taker.take_stdin(), Instant::now());
+        let (mut input, start) = (program.take_stdin(), Instant::now());
         (0..blocks).for_each(|_| input.write_all(&block).unwrap());
         let rate = lines as f64
             / time_until(start, || match who {
@@ -88,9 +88,9 @@ pub fn intake(bench: &Bench) -> Table {
         if who != CAT {
             let dropped = status(&scratch).output("handlers", "dropped");
             outcome.faults.extend((dropped > 0).then(|| format!("{dropped} dropped")));
-            // A SIGKILL would leave its status board behind.
+            // A SIGKILL would leave its status snapshot behind.
             handlers.iter().for_each(|&pid| _ = signal(pid, Signal::SIGCONT));
-            time_until(Instant::now(), || signal(taker.pid(), Signal::SIGINT) && taker.exit_status().is_some());
+            time_until(Instant::now(), || signal(program.pid(), Signal::SIGINT) && program.exit_status().is_some());
         }
         outcome.cost("MB", megabytes)
     })

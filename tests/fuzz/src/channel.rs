@@ -48,7 +48,9 @@ fn check_grant(child: &Assignment, request: &Request) {
         }
         Request::OpenSecret(path) => assert!(reads == &["in"] && ["/c", "/k"].map(Path::new).contains(&&**path)),
         Request::Tail(request) => assert!(reads.iter().any(|input| input == request.input())),
-        Request::Handler(HandlerRequest::Start { output, seat }) => assert!(writes == &["p"] && output == "p" && *seat == 0),
+        Request::Handler(HandlerRequest::Start { output, seat }) => {
+            assert!(writes == &["p"] && output == "p" && *seat == 0)
+        }
         Request::Rotation(request) => assert!(request.subject().0 == "f" && reads.is_empty()),
         Request::OpenResolver => panic!("no child of this config looks up names"),
         _ => {}

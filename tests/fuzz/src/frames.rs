@@ -1,7 +1,7 @@
 //! A ring that a hostile producer has filled: its consumer comes to an end, and what it decodes renders safely.
 #![no_main]
 
-use ringlog_queue::{Waker, Consumer, Taken};
+use ringlog_queue::{Consumer, Taken, Waker};
 use ringlog_sys::mapping::{Mapping, sealed_memory};
 use ringlog_syslog::runs;
 
@@ -28,7 +28,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     ring.copy_in(PUBLISHED, counts);
     ring.copy_in(PAGE, &frames[..frames.len().min(CAPACITY)]);
     let mut consumer =
-        Consumer::attach(ring, memory(PAGE), None, Waker::new().expect("a bell"), false).expect("a queue");
+        Consumer::attach(ring, memory(PAGE), None, Waker::new().expect("a waker"), false).expect("a queue");
     let mut payload = Vec::new();
     for _ in 0..CAPACITY {
         match consumer.take(&mut payload) {

@@ -25,7 +25,8 @@ pub fn check_rendering(record: &Record) {
 
 /// The path is two names below the template's directory, and neither leads elsewhere.
 pub fn check_path(path: &[u8]) {
-    let names: Vec<&[u8]> = path.strip_prefix(b"/log/").expect("the template's directory").split(|&b| b == b'/').collect();
+    let names: Vec<&[u8]> =
+        path.strip_prefix(b"/log/").expect("the template's directory").split(|&b| b == b'/').collect();
     assert!(names.len() == 2 && names.iter().all(|name| !matches!(name, [] | [b'.', ..]) && !name.contains(&0)));
 }
 

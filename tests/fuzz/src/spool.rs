@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use ringlog_queue::spool::{SpoolDir, SpoolReader, SpoolWriter, survey};
-use ringlog_queue::{Waker, Consumer, Producer, QueueFiles, Taken};
+use ringlog_queue::{Consumer, Producer, QueueFiles, Taken, Waker};
 use ringlog_sys::mapping::Mapping;
 
 const FRAMES: u64 = 12;
@@ -19,11 +19,11 @@ fn start(path: &Path) -> (Producer, Consumer) {
     let [ring, cursor] = [(); 2].map(|()| tempfile::tempfile_in(path).expect("a file"));
     let files = QueueFiles { ring, cursor };
     files.format(256, survey(&directory(path), "fuzz").expect("a survey")).expect("a ring");
-    let (map, bell) = (|file| Mapping::writable(file).expect("a mapping"), || Waker::new().expect("a bell"));
+    let (map, waker) = (|file| Mapping::writable(file).expect("a mapping"), || Waker::new().expect("a waker"));
     let (writer, reader) =
         (SpoolWriter::open(directory(path), 1024 * 8).expect("a spool"), SpoolReader::new(directory(path)));
-    let producer = Producer::attach(map(&files.ring), map(&files.cursor), Some(writer), bell());
-    let consumer = Consumer::attach(map(&files.ring), map(&files.cursor), Some(reader), bell(), false);
+    let producer = Producer::attach(map(&files.ring), map(&files.cursor), Some(writer), waker());
+    let consumer = Consumer::attach(map(&files.ring), map(&files.cursor), Some(reader), waker(), false);
     (producer.expect("a producer"), consumer.expect("a consumer"))
 }
 

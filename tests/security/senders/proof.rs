@@ -108,12 +108,12 @@ fn successor_of_a_killed_reader_keeps_its_verdict() {
     }
     let daemon = Daemon::start(&config("model: 1,", PROVING).replace("$DIR/out", "$DIR/{app}"));
     let (mut setuid, reader) = (Program::start(&daemon, "log.sock", USER, 0), daemon.pids("reader")[0]);
-    let landing = daemon.files_in("run").into_iter().find(|file| file.extension().is_some_and(|end| end == "landing"));
+    let buffer = daemon.files_in("run").into_iter().find(|file| file.extension().is_some_and(|end| end == "landing"));
     // The reader then waits, in the middle of its batch, for the file to be opened.
     signal(daemon.pid(), Signal::SIGSTOP);
     wait_until("the supervisor to stop", || procfs::is_stopped(daemon.pid()));
     setuid.send("<85>sudo: once");
-    wait_until("the verdict in the landing", || fs::read(landing.as_ref().unwrap()).unwrap()[48..56] != [0; 8]);
+    wait_until("the verdict in the receive buffer", || fs::read(buffer.as_ref().unwrap()).unwrap()[48..56] != [0; 8]);
     signal(reader, Signal::SIGKILL);
     setuid.process.terminate();
     signal(daemon.pid(), Signal::SIGCONT);

@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use ringlog_ipc::totals::Totals;
-use ringlog_ipc::{Assignment, Descriptor, NAME_PREFIX, Page, ToChild, wire};
+use ringlog_ipc::{Assignment, Descriptor, NAME_PREFIX, Page, TakenQueue, ToChild, wire};
 use ringlog_plan::{ProcessId, Role};
 use ringlog_sys::channel::{Channel, MAX_DESCRIPTORS};
 use ringlog_sys::process::{own_binary, spawn_child};
@@ -50,6 +50,11 @@ impl Children {
 
     pub fn index_of(&self, pid: Pid) -> Option<usize> {
         self.slots.iter().position(|slot| slot.pid() == Some(pid))
+    }
+
+    /// Each queue that a child takes, and that child.
+    pub fn taken_queues(&self) -> impl Iterator<Item = (&TakenQueue, &Slot)> {
+        self.slots.iter().flat_map(|slot| slot.assignment.takes.iter().map(move |queue| (queue, slot)))
     }
 
     pub fn housekeeping(&self) -> Option<&Slot> {

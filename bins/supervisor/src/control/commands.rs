@@ -171,20 +171,18 @@ impl Client {
 
 /// Has the queue's consumer stop, until the hold is released. Returns what the files behind the queue take.
 fn hold_queue(daemon: &Daemon, reloader: &mut Reloader, name: &str) -> Result<Vec<Route>> {
-    let mut takers =
-        daemon.children.iter().flat_map(|slot| slot.assignment.takes.iter().map(move |queue| (slot, queue)));
-    let taker = takers.find(|(_, queue)| queue.name == name);
-    let routes = match taker {
-        Some((_, queue)) if queue.content == Content::Messages => {
+    let taken = daemon.children.taken_queues().find(|(queue, _)| queue.name == name);
+    let routes = match taken {
+        Some((queue, _)) if queue.content == Content::Messages => {
             bail!("it is before a worker, and drains by itself")
         }
-        Some((slot, queue)) if queue.content == Content::FileRecords => {
+        Some((queue, slot)) if queue.content == Content::FileRecords => {
             let is_file = |to: &_| matches!(to, &Destination::File(_));
             slot.assignment.outputs.iter().filter(|output| is_file(&output.to)).map(Route::to).collect()
         }
         _ => Vec::new(),
     };
-    let consumer = taker.map(|(slot, _)| slot.id().clone());
+    let consumer = taken.map(|(_, slot)| slot.id().clone());
     reloader.hold(daemon, consumer).map(|()| routes)
 }
 

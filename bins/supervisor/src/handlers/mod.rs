@@ -1,4 +1,4 @@
-//! Handler programs, which the supervisor has started for an output, outside that output's sandbox.
+//! Handler programs, which run for an output, outside that output's sandbox.
 //!
 //! Only the output holds a handler's input, so the handler sees its end as soon as the output closes it or dies.
 //! One that then stays gets TERM, and later KILL, with its whole process group.
@@ -16,9 +16,9 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use reapers::Reaper;
-use ringlog_ipc::helper::{ToLauncher, ToReaper};
+use ringlog_ipc::helper::{Granted, ToLauncher, ToReaper};
 use ringlog_ipc::{Assignment, Failure, Ticket, wire};
-use ringlog_plan::{Destination, HandlerProtocol, ProgramTarget};
+use ringlog_plan::{Account, Destination, HandlerProtocol, ProgramTarget};
 use ringlog_sys::channel::Channel;
 use ringlog_sys::poll::PollSet;
 
@@ -148,8 +148,8 @@ impl Handlers {
         self.waiting.retain(|(slot, _)| slot.owner(daemon).is_some());
         for handler in self.running.iter_mut().filter(|handler| handler.slot.owner(daemon).is_none()) {
             // Without answers, lines that count as delivered may still be in its hands.
-            handler
-                .dismiss(handler.slot.grace(self.unhurried || handler.slot.target.protocol == HandlerProtocol::NoAck));
+            let unhurried = self.unhurried || handler.slot.target.protocol == HandlerProtocol::NoAck;
+            handler.dismiss(handler.slot.grace(unhurried));
         }
         self.signal_those_due();
         for (slot, ticket) in std::mem::take(&mut self.waiting) {
@@ -185,6 +185,7 @@ impl Handlers {
     pub fn process_ended(&mut self, daemon: &Daemon, status: WaitStatus) {
         self.take_launched(daemon);
         self.launchers.keep_a_spare(daemon);
+        self.reapers.iter_mut().for_each(|reaper| _ = reaper.pid.take_if(|pid| Some(*pid) == status.pid()));
         let Some(handler) = self.running.extract_if(.., |h| Some(h.pid) == status.pid()).next() else { return };
         // Whatever it left behind would hold its pipes open.
         let _ = killpg(handler.pid, Signal::SIGKILL);
@@ -247,12 +248,7 @@ impl Handlers {
     }
 
     /// Returns what its output is told: how the pool's last handler ended, and the new one's pipes.
-    fn add(
-        &mut self,
-        slot: HandlerSlot,
-        pid: Pid,
-        mut pipes: Vec<OwnedFd>,
-    ) -> io::Result<(Option<String>, Vec<OwnedFd>)> {
+    fn add(&mut self, slot: HandlerSlot, pid: Pid, mut pipes: Vec<OwnedFd>) -> Granted<Option<String>> {
         if pipes.len() != 2 + usize::from(slot.target.protocol != HandlerProtocol::NoAck) {
             // The kernel leaves out descriptors for which there is no room.
             let _ = kill(pid, Signal::SIGKILL);
@@ -267,7 +263,7 @@ impl Handlers {
         Ok((ending.map(|ending| ending.text), pipes))
     }
 
-    fn reaper_for(&mut self, daemon: &Daemon, user: &Option<ringlog_plan::Account>) -> io::Result<()> {
+    fn reaper_for(&mut self, daemon: &Daemon, user: &Option<Account>) -> io::Result<()> {
         self.reapers.retain(|reaper| !reaper.is_gone);
         if self.reapers.iter().all(|reaper| reaper.user != *user) {
             let mut reaper = Reaper::start(daemon, user)?;

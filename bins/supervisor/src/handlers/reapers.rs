@@ -19,7 +19,8 @@ const MESSAGES_IN_A_ROW: usize = 256;
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Reaper {
-    pub pid: Pid,
+    /// None once it has been reaped.
+    pub pid: Option<Pid>,
     pub user: Option<Account>,
     pub channel: Channel,
     /// Those whose handlers it has been told of.
@@ -31,7 +32,7 @@ impl Reaper {
     pub fn start(daemon: &Daemon, user: &Option<Account>) -> io::Result<Self> {
         let (channel, theirs) = Channel::pair()?;
         let pid = spawn_helper(&[theirs.as_fd()], || (daemon.forked_code.reaper)(&theirs, user))?;
-        Ok(Reaper { pid, user: user.clone(), channel, outputs: Vec::new(), is_gone: false })
+        Ok(Reaper { pid: Some(pid), user: user.clone(), channel, outputs: Vec::new(), is_gone: false })
     }
 
     /// One that does not take the message is replaced, and its successor told of every handler.
@@ -76,11 +77,6 @@ impl Reaper {
 /// A reaper that outlived its channel would end the handlers.
 impl Drop for Reaper {
     fn drop(&mut self) {
-        // That of one which has been reaped may be another process's pid by now.
-        if nix::sys::wait::waitpid(self.pid, Some(nix::sys::wait::WaitPidFlag::WNOHANG))
-            .is_ok_and(|s| s.pid().is_none())
-        {
-            let _ = kill(self.pid, Signal::SIGKILL);
-        }
+        self.pid.iter().for_each(|&pid| _ = kill(pid, Signal::SIGKILL));
     }
 }

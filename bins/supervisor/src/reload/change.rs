@@ -233,7 +233,7 @@ fn install(daemon: &mut Daemon, assignment: Assignment) {
 }
 
 fn announce_what_is_kept(daemon: &Daemon) {
-    let taken: HashSet<_> = daemon.children.iter().flat_map(|slot| &slot.assignment.takes).map(|q| &q.name).collect();
+    let taken: HashSet<_> = daemon.children.taken_queues().map(|(queue, _)| &queue.name).collect();
     for (name, stored) in daemon.queues.iter().filter(|(name, _)| !taken.contains(name)) {
         let bytes = stored.fill().ring_bytes + stored.fill().spool_bytes;
         tracing::warn!(

@@ -88,11 +88,11 @@ impl Requests {
             Request::NewSegment { queue, first } => slot.answer(ticket, create_segment(daemon, slot, &queue, first)),
             Request::OpenResolver => slot.answer(ticket, connect_to_resolver(daemon, slot)),
             Request::Waiting(request) => waiting::handle(daemon, slot, ticket, request)?,
-            Request::Handler(HandlerRequest::Start { output, seat }) => {
-                self.handlers.ask_for(handler_slot(output, seat)?, ticket)
+            Request::Handler(HandlerRequest::Start { output, seat: number }) => {
+                self.handlers.ask_for(handler_slot(output, number)?, ticket)
             }
-            Request::Handler(HandlerRequest::End { output, seat, fault }) => {
-                self.handlers.replace(&handler_slot(output, seat)?, &printable(&fault, MAX_FAULT_BYTES))
+            Request::Handler(HandlerRequest::End { output, seat: number, fault }) => {
+                self.handlers.replace(&handler_slot(output, number)?, &printable(&fault, MAX_FAULT_BYTES))
             }
             Request::Tail(request) => {
                 let tailed = &slot.sources.get(request.input()).ok_or_else(not_assigned)?.tailed;
