@@ -2,12 +2,14 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use nix::sys::stat::Mode;
 
 use crate::harness::handlers::{COPY, handler_pids, install};
 use crate::harness::procfs::{self, status_field};
-use crate::harness::{Daemon, Sender, Signal, run, signal, skip, usual, wait_for, wait_until};
+use crate::harness::{Daemon, RINGLOGD, Scratch, Sender, Signal, run, signal, skip, usual, wait_for, wait_until};
 
 const PROGRAM: &str = r#""prog": (from: ["tcp"], to: Program(command: ["sh", "$DIR/handler"])),"#;
 
@@ -97,9 +99,12 @@ fn reaper_reads_standard_error_as_the_handlers_user_and_is_replaced() {
         daemon.wait_for_stderr(&format!("output prog: a handler says: saw {word}"));
         let reaper = wait_for_named(&daemon, "rl-reaper", 1);
         assert_eq!(status_field(reaper[0], "Uid"), status_field(handler, "Uid"));
+        assert!(!fs::read_to_string(format!("/proc/{}/maps", reaper[0])).unwrap_or_default().contains(" rw-s "));
         kill(&reaper);
     }
     assert_eq!(handler_pids(&daemon, 1), [handler]);
+    kill(&[wait_for_named(&daemon, "rl-reaper", 1)[0], handler]);
+    daemon.wait_for_stderr("a handler was killed by SIGKILL");
 }
 
 #[test]
@@ -159,4 +164,48 @@ fn planner_gets_includes_and_warnings_from_directories_that_only_root_can_enter(
     daemon.ctl(&["reload"]).success();
     Sender::tcp(daemon.port("in")).send_raw("<13>a: included\n");
     daemon.wait_for_text("out", "included");
+}
+
+#[test]
+fn spare_takes_over_from_a_stopped_launcher() {
+    let mut daemon = Daemon::prepare(&with_program().replace(r#"handler"])"#, r#"handler"], handlers: 2)"#));
+    install(&daemon, COPY);
+    daemon.launch();
+    let handlers = handler_pids(&daemon, 2);
+    signal(wait_for_named(&daemon, "rl-launcher", 2)[0], Signal::SIGSTOP);
+    kill(&handlers);
+    Sender::tcp(daemon.port("in")).send(10);
+    daemon.expect_counters("prog", [10, 0, 0]);
+}
+
+#[test]
+fn no_kind_of_config_leaves_a_child_running_as_root() {
+    if skip::without_root() {
+        return;
+    }
+    let scratch = Scratch::new();
+    let file = scratch.write("syslog.conf", "*.* $DIR/out\n").display().to_string();
+    let lines: [(&str, &[&str]); 5] = [
+        ("ringlogd", &[]),
+        ("ringlogd", &["--standalone", "logs"]),
+        ("ringlogd", &["--config", &file]),
+        ("ringlogd", &["--busybox", "-O", "out"]),
+        ("syslogd", &["-f", &file]),
+    ];
+    for (name, arguments) in lines {
+        let plan =
+            run(Command::new(RINGLOGD).arg0(name).args(arguments).arg("--check").current_dir(scratch.dir())).success();
+        let children =
+            Vec::from_iter(plan.lines().filter(|line| line.starts_with("reader.") || line.starts_with("output.")));
+        assert!(children.len() >= 2 && children.iter().all(|line| line.contains("as ")), "{arguments:?}: {plan}");
+    }
+}
+
+#[test]
+fn config_behind_an_inherited_descriptor_can_be_reloaded() {
+    let mut daemon = Daemon::prepare(&usual::config("", "Rfc3339"));
+    let script = format!(r#"exec "$@" 9<{}"#, daemon.config_path.display());
+    (daemon.wrapper, daemon.config_path) = (["sh", "-c", &script, "sh"].map(String::from).into(), "/dev/fd/9".into());
+    daemon.launch();
+    daemon.ctl(&["reload"]).success();
 }

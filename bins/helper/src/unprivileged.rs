@@ -19,6 +19,17 @@ pub const MAX_MEMORY: u64 = 1 << 30;
 pub struct Unprivileged<T>(Task<Result<T, String>>);
 
 /// Root becomes `user`, or else the overflow uid, which is `nobody`.
+pub fn give_up_root(user: Option<&Account>) -> anyhow::Result<()> {
+    ringlog_sys::process::leave_shared_memory()?;
+    if geteuid().is_root() {
+        let (uid, gid) = user.map_or((Account::NOBODY, Account::NOBODY), |user| (user.uid, user.gid));
+        // Where a container forbids this, no child or handler can run as that user either, and this process must
+        // live to say so. It still gives up every capability.
+        let _ = become_user(uid, gid);
+    }
+    Ok(renounce_privileges()?)
+}
+
 pub fn spawn<T: Serialize + DeserializeOwned>(
     user: Option<&Account>,
     kept: &[BorrowedFd],
@@ -26,13 +37,7 @@ pub fn spawn<T: Serialize + DeserializeOwned>(
     job: impl FnOnce() -> T,
 ) -> io::Result<Unprivileged<T>> {
     let confine = || -> anyhow::Result<()> {
-        match user {
-            Some(user) => become_user(user.uid, user.gid)?,
-            // Where a container forbids this, the process still gives up every capability.
-            None if geteuid().is_root() => drop(become_user(Account::NOBODY, Account::NOBODY)),
-            None => {}
-        }
-        renounce_privileges()?;
+        give_up_root(user)?;
         ringlog_sys::sandbox::limit_resources(true, Some(MAX_MEMORY))?;
         // Changing uid clears this.
         Ok(set_pdeathsig(Signal::SIGKILL)?)

@@ -22,7 +22,8 @@ pub struct ConfigMonitor {
     retry_at: Instant,
     /// As they were for the latest planning.
     accounts: Accounts,
-    machine_name: String,
+    /// None while the next retry is to try the name again.
+    machine_name: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,7 +35,7 @@ enum Purpose {
 
 impl ConfigMonitor {
     pub fn new() -> Self {
-        let (retry_at, machine_name) = (Instant::now() + RETRY_INTERVAL, machine_name());
+        let (retry_at, machine_name) = (Instant::now() + RETRY_INTERVAL, Some(machine_name()));
         ConfigMonitor {
             planning: None,
             purpose: Purpose::Missing,
@@ -54,7 +55,7 @@ impl ConfigMonitor {
             (Some(Ok(planned)), Purpose::Hostname) => self.follow_name(daemon, reloader, planned),
             (Some(Err(error)), Purpose::Hostname) => tracing::warn!(
                 "this machine is now called {}, which needs a reload, but the config is refused: {error}",
-                self.machine_name
+                daemon.config.host.name
             ),
             (Some(Ok(planned)), _) => self.follow_accounts(daemon, reloader, planned),
             // The plan that works stays in force, and the next reload reports the error. Until then it is tried again.
@@ -66,8 +67,9 @@ impl ConfigMonitor {
 
     fn plan_if_due(&mut self, daemon: &Daemon) {
         let (name, mut request) = (machine_name(), PlanRequest::Again(&daemon.config.text));
-        if name != self.machine_name && name == daemon.config.host.name {
-            (self.machine_name, self.purpose, request) = (name, Purpose::Hostname, PlanRequest::Read);
+        let is_renamed = self.machine_name.as_ref().map_or(self.retry_at <= Instant::now(), |known| *known != name);
+        if is_renamed && name == daemon.config.host.name {
+            (self.machine_name, self.purpose, request) = (Some(name), Purpose::Hostname, PlanRequest::Read);
         } else if self.retry_at <= Instant::now() {
             self.retry_at = Instant::now() + RETRY_INTERVAL;
             let have_changed = std::mem::replace(&mut self.accounts, accounts()) != self.accounts;
@@ -81,7 +83,7 @@ impl ConfigMonitor {
         (self.planning, self.reloads) = (Some(Planning::start(daemon, request)), daemon.config.reloads);
     }
 
-    fn follow_accounts(&self, daemon: &mut Daemon, reloader: &mut Reloader, planned: Planned) {
+    fn follow_accounts(&mut self, daemon: &mut Daemon, reloader: &mut Reloader, planned: Planned) {
         let has_appeared = daemon.config.missing.iter().any(|old| !planned.missing.contains(old));
         if !(has_appeared || self.purpose == Purpose::Accounts && planned.plan != daemon.plan) {
             return;
@@ -94,20 +96,24 @@ impl ConfigMonitor {
                 tracing::info!("{news}; following the change");
                 over.iter().for_each(|warning| tracing::info!("no longer so: {warning}"));
             }
-            Err(error) => tracing::error!("{news}, but cannot be used: {error:#}"),
+            Err(error) => {
+                tracing::error!("{news}, but cannot be used: {error:#}");
+                self.accounts = Accounts::default();
+            }
         }
     }
 
     /// Only the config says whether its `hostname` is the machine's. Nothing else is taken from it.
-    fn follow_name(&self, daemon: &mut Daemon, reloader: &mut Reloader, planned: Planned) {
-        let (name, machine, mut plan) = (planned.plan.settings.hostname, &self.machine_name, daemon.plan.clone());
+    fn follow_name(&mut self, daemon: &mut Daemon, reloader: &mut Reloader, planned: Planned) {
+        let (name, machine, mut plan) = (planned.plan.settings.hostname, machine_name(), daemon.plan.clone());
         let is_machines =
-            name == *machine || machine.split('.').next() == Some(&name) || machine.is_empty() && name == "localhost";
+            name == machine || machine.split('.').next() == Some(&name) || machine.is_empty() && name == "localhost";
         if is_machines && std::mem::replace(&mut plan.settings.hostname, name) != plan.settings.hostname {
             tracing::info!("the host's name changed; following the change");
             let sources = daemon.sources.repair(&plan, crate::sources::Paths::None);
             if let Err(error) = sources.and_then(|sources| reloader.adopt(daemon, plan, sources)) {
-                tracing::error!("the host's new name cannot be used, and needs a reload: {error:#}");
+                tracing::error!("the host's new name cannot be used: {error:#}; it is tried again later");
+                self.machine_name = None;
             }
         }
     }

@@ -1,5 +1,9 @@
 //! What an output asks about its handler programs. A pool has a numbered slot for each handler.
 
+use std::collections::HashMap;
+use std::time::Duration;
+
+use ringlog_sys::rate_limit::LogRateLimit;
 use serde::{Deserialize, Serialize};
 
 /// The size of the pipe to a handler that gives no answers. One page is writable only when it is empty,
@@ -12,6 +16,9 @@ pub const STALLED: &str = "it has taken no line for 12 s";
 /// How the messages start that repeat a handler's standard error, and that count those which were left out.
 pub const SAYS: &str = "says:";
 pub const LEFT_OUT: &str = "left out";
+pub const MAX_REPORT_BYTES: usize = 1000;
+const MAX_REPORTS: usize = 100;
+const REPORT_PERIOD: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum HandlerRequest {
@@ -26,4 +33,27 @@ pub enum HandlerRequest {
     OpenNote { output: String, new: bool },
     /// Removes the note that was read. With `keep`, it is renamed instead, and the answer is its new name.
     RemoveNote { output: String, keep: bool },
+}
+
+/// Keeps what is logged about each output's handlers from flooding the log.
+#[derive(Default)]
+pub struct HandlerLog(HashMap<String, LogRateLimit>);
+
+impl HandlerLog {
+    /// `emit` gets the output and the message. A report that was already made in the period is only counted.
+    pub fn add(&mut self, output: &str, report: &str, emit: impl Fn(&str, String)) {
+        self.sum_up(false, &emit);
+        let report = &report[..report.floor_char_boundary(MAX_REPORT_BYTES)];
+        let limit = self.0.entry(output.to_owned()).or_insert_with(|| LogRateLimit::new(MAX_REPORTS, REPORT_PERIOD));
+        if limit.allows(Some(report)) {
+            emit(output, format!("a handler {report}"));
+        }
+    }
+
+    /// Sums up the periods that are over, or all of them.
+    pub fn sum_up(&mut self, all: bool, emit: impl Fn(&str, String)) {
+        for (output, limit) in self.0.extract_if(|_, limit| all || limit.is_over()).filter(|(_, it)| it.left_out > 0) {
+            emit(&output, format!("{LEFT_OUT} {} repeated or excess reports of handlers", limit.left_out));
+        }
+    }
 }

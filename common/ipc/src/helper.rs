@@ -63,9 +63,7 @@ pub enum ToReaper {
     /// Comes with the handler's standard error.
     Started { pid: i32, output: String, close_timeout: std::time::Duration },
     /// Answered with [`FromReaper::Ended`].
-    Ended { pid: i32, how: String, is_failure: bool },
-    /// Log this about a handler, within the output's limit.
-    Log { output: String, text: String },
+    Ended { pid: i32 },
     /// Say what was left out, and exit.
     Finish,
 }

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 use ringlog_sys::channel::Channel;
 use ringlog_sys::poll::{PollSet, wait_readable};
@@ -61,8 +62,9 @@ impl<T: Serialize + DeserializeOwned> Task<T> {
             if let Some(result) = self.result() {
                 let pid = self.pid;
                 drop(self);
-                // It fails only if the kernel has reaped the process.
-                let _ = nix::sys::wait::waitpid(pid, None);
+                // One that is late may be stuck in the kernel. The wait fails only if the kernel has reaped the process.
+                let is_late = result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::TimedOut);
+                let _ = waitpid(pid, is_late.then_some(WaitPidFlag::WNOHANG));
                 return result;
             }
             self.register(&mut poll);

@@ -131,6 +131,28 @@ pub fn inherited_channel() -> io::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(CHANNEL) })
 }
 
+/// Those that this program was started with, besides the standard three.
+pub fn inherited_descriptors() -> io::Result<Vec<BorrowedFd<'static>>> {
+    // SAFETY: all that this program opens is closed on `exec`, so these have no owner that could close them.
+    let keep = |number| unsafe { (libc::fcntl(number, libc::F_GETFD) == 0).then(|| BorrowedFd::borrow_raw(number)) };
+    Ok(open_descriptors()?.into_iter().filter(|&number| number > 2).filter_map(keep).collect())
+}
+
+/// Puts private zeros in the place of the memory that a helper shares with its parent. It needs /proc to find that.
+pub fn leave_shared_memory() -> io::Result<()> {
+    for line in String::from_utf8_lossy(&std::fs::read("/proc/self/maps").unwrap_or_default()).lines() {
+        let Some((start, end)) = line.split_once(" rw-s ").and_then(|(range, _)| range.split_once('-')) else {
+            continue;
+        };
+        let [Ok(start), Ok(end)] = [start, end].map(|address| usize::from_str_radix(address, 16)) else { continue };
+        let (access, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: the range stays mapped, and whoever uses shared memory already expects its contents to change.
+        Errno::result(unsafe { libc::mmap(start as *mut _, end - start, access, flags, -1, 0) })?;
+    }
+    Ok(())
+}
+
 pub fn random() -> io::Result<u64> {
     let mut value = 0u64;
     // SAFETY: the kernel writes the eight bytes of `value`.

@@ -78,6 +78,11 @@ impl Translation {
         Error::join(std::mem::take(&mut self.errors)).map_or(Ok(self), Err)
     }
 
+    /// It will be planned for the daemon that `opener` serves, even if it was made with no file.
+    pub fn with_opener(self, opener: Opener) -> Self {
+        Translation { opener, ..self }
+    }
+
     /// Checks and plans it. An error shows the lines at fault, in the dialect's own files.
     pub fn plan(&self, overrides: &Overrides) -> Result<Plan, Error> {
         self.plan_on(&ThisMachine(self.opener.clone()), overrides)

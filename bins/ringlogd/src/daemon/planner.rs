@@ -56,7 +56,7 @@ impl Planner {
     pub fn plan(&self, request: PlanRequest) -> Result<Planned> {
         run(open_config, |parent| {
             let translation = match request {
-                PlanRequest::Read | PlanRequest::Reload => (self.read)(&parent.opener())?,
+                PlanRequest::Read | PlanRequest::Reload => self.read(parent)?,
                 PlanRequest::Again(saved) => {
                     let (text, dialect, notes): (String, Dialect, Vec<String>) = serde_json::from_str(saved)?;
                     let mut translation = parent.opener().read_printed(&text)?;
@@ -74,6 +74,10 @@ impl Planner {
         })
     }
 
+    fn read(&self, parent: &Parent) -> Result<Translation> {
+        Ok((self.read)(&parent.opener())?.with_opener(parent.opener()))
+    }
+
     /// For `--check`, which fails for whatever is missing. It starts nothing, so it only warns of who can write a file.
     pub fn check(&self) -> Result<Plan> {
         let refusals = RefCell::new(Vec::new());
@@ -83,7 +87,7 @@ impl Planner {
             })
         };
         let (faults, mut plan): (Vec<String>, Plan) = run(open, |parent| {
-            let plan = (self.read)(&parent.opener())?.plan(&self.overrides)?;
+            let plan = self.read(parent)?.plan(&self.overrides)?;
             ringlog_output::check_build(&plan)?;
             Ok((parent.tls_faults(&plan), plan))
         })?;

@@ -3,32 +3,44 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use nix::sys::socket::{Shutdown, shutdown};
-use ringlog_ipc::helper::ToLauncher;
-use ringlog_ipc::wire;
-use ringlog_plan::Destination;
+use nix::unistd::Pid;
+use ringlog_ipc::helper::{Granted, ToLauncher};
+use ringlog_ipc::{Failure, wire};
+use ringlog_plan::{Destination, ProgramTarget};
 use ringlog_sys::channel::Channel;
 use ringlog_sys::poll::wait_readable;
 use ringlog_sys::process::spawn_helper;
 
 use crate::daemon::Daemon;
 
+const LAUNCH_TIMEOUT: Duration = Duration::from_secs(5);
 const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A launcher never writes to its channel, so one that is readable has closed.
 #[derive(Default)]
-pub struct Launchers(Vec<Channel>);
+pub struct Launchers {
+    /// The first gets the requests.
+    channels: Vec<Channel>,
+    /// How often the two have changed places.
+    switches: u64,
+}
+
+pub struct Pending {
+    pub reply: Channel,
+    due: Instant,
+    switches: u64,
+}
 
 impl Launchers {
     /// Forks one from the supervisor, unless there is one.
     pub fn start(&mut self, daemon: &Daemon) -> io::Result<()> {
         self.forget_the_dead();
-        if self.0.is_empty() {
+        if self.channels.is_empty() {
             let (ours, theirs) = Channel::pair()?;
             spawn_helper(&[theirs.as_fd()], || (daemon.forked_code.launcher)(&theirs))?;
-            self.0.push(ours);
+            self.channels.push(ours);
             if daemon.has_filter == Some(true) {
                 tracing::warn!(
                     "every launcher was killed, so new handlers inherit the supervisor's seccomp filter and cannot \
@@ -39,35 +51,51 @@ impl Launchers {
         Ok(())
     }
 
-    /// Returns the channel that goes with the request.
-    pub fn ask(&self, request: &ToLauncher, stdout: Option<BorrowedFd>) -> io::Result<Channel> {
-        let (launcher, (ours, theirs)) = (self.0.first().ok_or(io::ErrorKind::NotConnected)?, Channel::pair()?);
-        wire::send(launcher, request, &Vec::from_iter([theirs.as_fd()].into_iter().chain(stdout))).map(|()| ours)
+    pub fn launch(&self, target: &ProgramTarget, stdout: Option<BorrowedFd>) -> io::Result<Pending> {
+        let reply = self.ask(&ToLauncher::Launch(target.clone()), stdout)?;
+        Ok(Pending { reply, due: Instant::now() + LAUNCH_TIMEOUT, switches: self.switches })
     }
 
-    /// Has the next request go to the other one, since this one does not answer.
-    pub fn switch(&mut self) {
-        self.0.reverse();
+    /// The handler and its pipes. None while the launcher is at work. One that does not answer makes way for the other.
+    pub fn outcome(&mut self, request: &Pending) -> Option<Granted<Pid>> {
+        match wire::receive::<Result<i32, Failure>>(&request.reply, 3) {
+            Ok(None) if Instant::now() < request.due => return None,
+            Ok(Some((result, pipes))) => {
+                return Some(result.map(|pid| (Pid::from_raw(pid), pipes)).map_err(Into::into));
+            }
+            _ if request.switches == self.switches => {
+                self.channels.reverse();
+                self.switches += 1;
+            }
+            _ => {}
+        }
+        Some(Err(io::Error::other("its launcher did not answer")))
+    }
+
+    /// Returns the channel that goes with the request.
+    fn ask(&self, request: &ToLauncher, stdout: Option<BorrowedFd>) -> io::Result<Channel> {
+        let (launcher, (ours, theirs)) = (self.channels.first().ok_or(io::ErrorKind::NotConnected)?, Channel::pair()?);
+        wire::send(launcher, request, &Vec::from_iter([theirs.as_fd()].into_iter().chain(stdout))).map(|()| ours)
     }
 
     pub fn keep_a_spare(&mut self, daemon: &Daemon) {
         self.forget_the_dead();
         let has_handlers = || daemon.plan.outputs.iter().any(|output| matches!(output.to, Destination::Program(_)));
-        if self.0.len() == 1 && daemon.has_filter == Some(true) && has_handlers() {
+        if self.channels.len() == 1 && daemon.has_filter == Some(true) && has_handlers() {
             // The next tick tries again.
-            self.0.extend(self.ask(&ToLauncher::Copy, None));
+            self.channels.extend(self.ask(&ToLauncher::Copy, None));
         }
     }
 
     pub fn finish(self) {
-        for launcher in &self.0 {
+        for launcher in &self.channels {
             // One that does not exit now does so when the supervisor has.
-            let _ = shutdown(std::os::fd::AsRawFd::as_raw_fd(&launcher.as_fd()), Shutdown::Write);
+            let _ = socket2::SockRef::from(launcher).shutdown(std::net::Shutdown::Write);
             let _ = wait_readable(launcher, EXIT_TIMEOUT);
         }
     }
 
     fn forget_the_dead(&mut self) {
-        self.0.retain(|launcher| !wait_readable(launcher, Duration::ZERO).unwrap_or(false));
+        self.channels.retain(|launcher| !wait_readable(launcher, Duration::ZERO).unwrap_or(false));
     }
 }

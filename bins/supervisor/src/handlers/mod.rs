@@ -15,11 +15,11 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
-use reapers::Reaper;
-use ringlog_ipc::helper::{Granted, ToLauncher, ToReaper};
-use ringlog_ipc::{Assignment, Failure, Ticket, wire};
+use reapers::{Reaper, warn};
+use ringlog_ipc::handlers::HandlerLog;
+use ringlog_ipc::helper::{Granted, ToReaper};
+use ringlog_ipc::{Assignment, Ticket};
 use ringlog_plan::{Account, Destination, HandlerProtocol, ProgramTarget};
-use ringlog_sys::channel::Channel;
 use ringlog_sys::poll::PollSet;
 
 use crate::children::Slot;
@@ -29,18 +29,20 @@ use crate::daemon::Daemon;
 const FAILED_GRACE: Duration = Duration::from_millis(200);
 /// The time from TERM to KILL. A stop waits as long again for one that is stuck in the kernel.
 const TERM_GRACE: Duration = Duration::from_millis(500);
-const LAUNCH_TIMEOUT: Duration = Duration::from_secs(5);
+/// So many requests fit a launcher's channel.
+const MAX_LAUNCHING: usize = 16;
 const LAST_LINE_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Handlers {
     /// Starts that wait for a predecessor to go, since it may still be working on earlier lines.
     waiting: Vec<(HandlerSlot, Ticket)>,
-    /// Starts that a launcher has, with the channel for its reply, and when that is due.
-    launching: Vec<(HandlerSlot, Ticket, Channel, Instant)>,
+    launching: Vec<Launching>,
     running: Vec<Handler>,
+    ended: Vec<Ended>,
     /// By output: how its last handler ended, until the output has been told.
-    endings: HashMap<String, Ending>,
+    endings: HashMap<String, String>,
+    log: HandlerLog,
     pub launchers: launchers::Launchers,
     reapers: Vec<Reaper>,
     /// Handlers that give no answers write to the supervisor's standard output.
@@ -69,10 +71,20 @@ struct Handler {
     kill_at: Option<(Option<Signal>, Instant)>,
 }
 
-struct Ending {
+/// A start that a launcher has been asked for.
+struct Launching {
+    slot: HandlerSlot,
+    ticket: Ticket,
+    request: launchers::Pending,
+}
+
+/// A handler whose last line its reaper has yet to give.
+struct Ended {
+    pid: Pid,
+    output: String,
     text: String,
-    /// The handler whose last line its reaper has yet to give, and until when that is awaited.
-    awaited: Option<(Pid, Instant)>,
+    is_failure: bool,
+    due: Instant,
 }
 
 impl HandlerSlot {
@@ -131,13 +143,13 @@ impl Handlers {
 
     /// The slot's handler has failed in this way, and its pipe is closed.
     pub fn replace(&mut self, slot: &HandlerSlot, fault: &str) {
-        log(&mut self.reapers, slot, format!("{fault}, and is replaced"));
+        self.log.add(&slot.output, &format!("{fault}, and is replaced"), warn);
         self.running.iter_mut().filter(|handler| handler.slot.is(slot)).for_each(|h| h.dismiss(FAILED_GRACE));
     }
 
     pub fn register(&self, poll: &mut PollSet) {
         self.reapers.iter().filter(|reaper| !reaper.is_gone).for_each(|reaper| _ = poll.readable(&reaper.channel));
-        self.launching.iter().for_each(|(_, _, reply, _)| _ = poll.readable(reply));
+        self.launching.iter().for_each(|start| _ = poll.readable(&start.request.reply));
         self.running.iter().flat_map(|h| h.kill_at).filter(|next| next.0.is_some()).for_each(|(_, at)| poll.until(at));
     }
 
@@ -153,16 +165,16 @@ impl Handlers {
         }
         self.signal_those_due();
         for (slot, ticket) in std::mem::take(&mut self.waiting) {
-            let mut others = self.running.iter().map(|h| &h.slot).chain(self.launching.iter().map(|start| &start.0));
-            let awaited = self.endings.get(&slot.output).and_then(|ending| ending.awaited);
+            let mut others = self.running.iter().map(|h| &h.slot).chain(self.launching.iter().map(|start| &start.slot));
             if others.any(|old| old.is(&slot) || old.output == slot.output && !old.in_same_pool(&slot))
-                || awaited.is_some_and(|(_, until)| Instant::now() < until)
+                || self.ended.iter().any(|ended| ended.output == slot.output)
+                || self.launching.len() >= MAX_LAUNCHING
             {
                 self.waiting.push((slot, ticket));
                 continue;
             }
             match self.launch(daemon, &slot.target) {
-                Ok(reply) => self.launching.push((slot, ticket, reply, Instant::now() + LAUNCH_TIMEOUT)),
+                Ok(request) => self.launching.push(Launching { slot, ticket, request }),
                 Err(error) if let Some(owner) = slot.owner(daemon) => owner.refuse(ticket, error),
                 Err(_) => {}
             }
@@ -170,6 +182,7 @@ impl Handlers {
     }
 
     pub fn tick(&mut self, daemon: &Daemon) {
+        self.log.sum_up(false, warn);
         self.launchers.keep_a_spare(daemon);
         let planned = daemon.plan.outputs.iter().filter_map(|output| match &output.to {
             Destination::Program(target) => Some(&target.user),
@@ -194,10 +207,10 @@ impl Handlers {
             WaitStatus::Exited(_, code) => format!("exited with status {code}"),
             _ => return,
         };
-        let (pid, is_failure) = (handler.pid.as_raw(), !matches!(status, WaitStatus::Exited(_, 0)));
-        tell(&mut self.reapers, &handler.slot, &ToReaper::Ended { pid, how: text.clone(), is_failure });
-        let awaited = Some((handler.pid, Instant::now() + LAST_LINE_TIMEOUT));
-        self.endings.insert(handler.slot.output, Ending { text, awaited });
+        let reapers = self.reapers.iter_mut().filter(|reaper| reaper.user == handler.slot.target.user);
+        reapers.for_each(|reaper| reaper.send(&ToReaper::Ended { pid: handler.pid.as_raw() }, &[]));
+        let (is_failure, due) = (!matches!(status, WaitStatus::Exited(_, 0)), Instant::now() + LAST_LINE_TIMEOUT);
+        self.ended.push(Ended { pid: handler.pid, output: handler.slot.output, text, is_failure, due });
     }
 
     /// Waits for every handler to end.
@@ -206,7 +219,7 @@ impl Handlers {
         self.launching.clear();
         self.running.iter_mut().for_each(|handler| handler.dismiss(handler.slot.grace(self.unhurried)));
         let is_stuck = |handler: &Handler| matches!(handler.kill_at, Some((None, due)) if due <= Instant::now());
-        while !self.running.iter().all(is_stuck) {
+        while !(self.running.iter().all(is_stuck) && self.ended.is_empty()) {
             std::thread::sleep(Duration::from_millis(2));
             self.read_reapers();
             self.signal_those_due();
@@ -214,31 +227,26 @@ impl Handlers {
             Vec::from_iter(ended).into_iter().for_each(|status| self.process_ended(daemon, status));
         }
         self.reapers.into_iter().for_each(Reaper::finish);
+        self.log.sum_up(true, warn);
         self.launchers.finish();
     }
 
-    fn launch(&mut self, daemon: &Daemon, target: &ProgramTarget) -> io::Result<Channel> {
+    fn launch(&mut self, daemon: &Daemon, target: &ProgramTarget) -> io::Result<launchers::Pending> {
         if let Some(name) = target.user.as_ref().and_then(|user| user.stands_in_for()) {
             return Err(io::Error::other(format!("there is no user {name:?} on this machine")));
         }
         self.reaper_for(daemon, &target.user)?;
         self.launchers.start(daemon)?;
-        self.launchers.ask(&ToLauncher::Launch(target.clone()), self.shares_stdout.then_some(io::stdout().as_fd()))
+        self.launchers.launch(target, self.shares_stdout.then_some(io::stdout().as_fd()))
     }
 
     fn take_launched(&mut self, daemon: &Daemon) {
-        for (slot, ticket, reply, due) in std::mem::take(&mut self.launching) {
-            let launched = match wire::receive::<Result<i32, Failure>>(&reply, 3) {
-                Ok(None) if Instant::now() < due => {
-                    self.launching.push((slot, ticket, reply, due));
-                    continue;
-                }
-                Ok(Some((result, pipes))) => result.map(|pid| (Pid::from_raw(pid), pipes)).map_err(io::Error::from),
-                Ok(None) | Err(_) => {
-                    self.launchers.switch();
-                    Err(io::Error::other("its launcher did not answer"))
-                }
+        for start in std::mem::take(&mut self.launching) {
+            let Some(launched) = self.launchers.outcome(&start.request) else {
+                self.launching.push(start);
+                continue;
             };
+            let Launching { slot, ticket, .. } = start;
             let owner = slot.owner(daemon);
             let pipes = launched.and_then(|(pid, pipes)| self.add(slot, pid, pipes));
             if let Some(owner) = owner {
@@ -260,7 +268,7 @@ impl Handlers {
         let handler = Handler { pid, slot, stderr, _answers, kill_at: None };
         self.reapers.iter_mut().filter(|r| r.user == handler.slot.target.user).for_each(|r| handler.introduce_to(r));
         self.running.push(handler);
-        Ok((ending.map(|ending| ending.text), pipes))
+        Ok((ending, pipes))
     }
 
     fn reaper_for(&mut self, daemon: &Daemon, user: &Option<Account>) -> io::Result<()> {
@@ -273,32 +281,33 @@ impl Handlers {
         Ok(())
     }
 
+    /// A handler's end is logged after its last line, or when its reaper has had time enough.
     fn read_reapers(&mut self) {
-        let mut ended = |pid, last_line: Option<String>| {
-            for ending in self.endings.values_mut().filter(|e| e.awaited.is_some_and(|(own, _)| own.as_raw() == pid)) {
-                ending.text.extend(last_line.iter().map(|line| format!(" after saying: {line}")));
-                ending.awaited = None;
+        let mut last_lines: HashMap<_, _> = self.reapers.iter_mut().flat_map(Reaper::read).collect();
+        let over = Vec::from_iter(
+            self.ended.extract_if(.., |it| last_lines.contains_key(&it.pid) || it.due <= Instant::now()),
+        );
+        for Ended { pid, output, text, is_failure, .. } in over {
+            if is_failure {
+                self.log.add(&output, &text, warn);
             }
-        };
-        self.reapers.iter_mut().for_each(|reaper| reaper.read(&mut ended));
+            let words = last_lines.remove(&pid).flatten().map(|line| format!(" after saying: {line}"));
+            self.endings.insert(output, text + &words.unwrap_or_default());
+        }
     }
 
     fn signal_those_due(&mut self) {
         for handler in &mut self.running {
             let Some((Some(signal), _)) = handler.kill_at.filter(|(_, due)| *due <= Instant::now()) else { continue };
-            log(&mut self.reapers, &handler.slot, format!("did not exit at the end of its input, and gets {signal}"));
+            self.log.add(
+                &handler.slot.output,
+                &format!("did not exit at the end of its input, and gets {signal}"),
+                warn,
+            );
             // It has no group yet if it hangs before its `exec`.
             let _ = killpg(handler.pid, signal).or_else(|_| kill(handler.pid, signal));
             handler.kill_at =
                 Some(((signal == Signal::SIGTERM).then_some(Signal::SIGKILL), Instant::now() + TERM_GRACE));
         }
     }
-}
-
-fn log(reapers: &mut [Reaper], slot: &HandlerSlot, text: String) {
-    tell(reapers, slot, &ToReaper::Log { output: slot.output.clone(), text });
-}
-
-fn tell(reapers: &mut [Reaper], slot: &HandlerSlot, message: &ToReaper) {
-    reapers.iter_mut().filter(|reaper| reaper.user == slot.target.user).for_each(|reaper| reaper.send(message, &[]));
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use ringlog_ipc::handlers::MAX_REPORT_BYTES;
 use ringlog_ipc::helper::{FromReaper, ToReaper};
 use ringlog_ipc::wire::{self, printable};
 use ringlog_plan::Account;
@@ -37,7 +38,7 @@ impl Reaper {
 
     /// One that does not take the message is replaced, and its successor told of every handler.
     pub fn send(&mut self, message: &ToReaper, descriptors: &[BorrowedFd]) {
-        if let ToReaper::Started { output, .. } | ToReaper::Log { output, .. } = message
+        if let ToReaper::Started { output, .. } = message
             && !self.outputs.contains(output)
         {
             self.outputs.push(output.clone());
@@ -45,20 +46,24 @@ impl Reaper {
         self.is_gone |= wire::send(&self.channel, message, descriptors).is_err();
     }
 
-    /// Logs what it says, and passes on each handler that it has finished with, and that handler's last line.
-    pub fn read(&mut self, mut ended: impl FnMut(i32, Option<String>)) {
+    /// Logs what it says. Returns each handler that it has finished with, and that handler's last line.
+    pub fn read(&mut self) -> Vec<(Pid, Option<String>)> {
+        let mut ended = Vec::new();
         for _ in 0..MESSAGES_IN_A_ROW {
             match wire::receive(&self.channel, 0) {
                 Ok(Some((FromReaper::Log { output, text }, _))) if self.outputs.contains(&output) => {
-                    tracing::warn!("output {output}: {text}")
+                    warn(&output, text)
                 }
                 Ok(Some((FromReaper::Ended { pid, last_line }, _))) => {
-                    ended(pid, last_line.map(|l| printable(&l, 1000)))
+                    ended.push((Pid::from_raw(pid), last_line.map(|line| printable(&line, MAX_REPORT_BYTES))))
                 }
-                Ok(None) => return,
-                _ => return self.is_gone = true,
+                other => {
+                    self.is_gone |= !matches!(other, Ok(None));
+                    break;
+                }
             }
         }
+        ended
     }
 
     /// Waits a moment for its last words.
@@ -68,7 +73,7 @@ impl Reaper {
         while !self.is_gone
             && wait_readable(&self.channel, EXIT_TIMEOUT.saturating_sub(start.elapsed())).unwrap_or(false)
         {
-            self.read(|_, _| {});
+            self.read();
             self.is_gone |= start.elapsed() >= EXIT_TIMEOUT;
         }
     }
@@ -79,4 +84,8 @@ impl Drop for Reaper {
     fn drop(&mut self) {
         self.pid.iter().for_each(|&pid| _ = kill(pid, Signal::SIGKILL));
     }
+}
+
+pub fn warn(output: &str, text: String) {
+    tracing::warn!("output {output}: {text}");
 }

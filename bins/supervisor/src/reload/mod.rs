@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use change::Change;
 use machine::{Cause, Machine, Step};
+use nix::unistd::geteuid;
 use ringlog_ipc::control::Answer;
 use ringlog_ipc::host_survey::Host;
 use ringlog_ipc::planner::{PlanRequest, Planned};
@@ -20,6 +21,7 @@ use ringlog_ipc::task::Task;
 use ringlog_ipc::{Assignment, ToChild};
 use ringlog_plan::{Plan, ProcessId, Role};
 use ringlog_sys::poll::PollSet;
+use ringlog_sys::process::inherited_descriptors;
 
 use crate::children::Slot;
 use crate::daemon::Daemon;
@@ -52,7 +54,8 @@ impl Planning {
     pub fn start(daemon: &Daemon, request: PlanRequest) -> Self {
         // An input's path on a dead mount is to hang this process, and not the supervisor that opens it next.
         let plan = || (daemon.config.planner)(request).inspect(|planned| daemon.sources.try_paths(&planned.plan));
-        let task = Task::spawn(&[], Some(PLANNER_TIMEOUT), plan);
+        // The config may be at a path such as /dev/fd/3.
+        let task = inherited_descriptors().and_then(|kept| Task::spawn(&kept, Some(PLANNER_TIMEOUT), plan));
         Planning(task.map_err(|error| format!("cannot start the planner: {error}")))
     }
 
@@ -128,6 +131,10 @@ impl Reloader {
 
     /// Begins the change to `plan`, and returns remarks for the operator. An error leaves the old one in force.
     pub fn adopt(&mut self, daemon: &mut Daemon, plan: Plan, mut sources: Sources) -> Result<Vec<String>> {
+        ensure!(
+            plan.settings.user.is_some() || !geteuid().is_root(),
+            "the plan would leave every child running as root"
+        );
         let queues = assign::provide_queues(&plan, &mut daemon.queues)?;
         let mut arriving = assign::assignments(&plan, &queues, &daemon.queues);
         Host::survey_for(&plan, &daemon.config.host).complete(&mut arriving);
