@@ -1,13 +1,17 @@
 //! What a destination other than a file implements. `notify.rs` is the shortest example.
+//!
+//! A driver cannot open a path or resolve a name. It asks with `Link::ask`, for what its target's `Needs` lists.
+//! `relay/dialer.rs` shows a look-up, and `read_secrets` in `kafka/client.rs` a secret file.
 
 use ringlog_child::Received;
 use ringlog_sys::poll::PollSet;
 use ringlog_syslog::Record;
 
-/// Takes lines in order, and says how many of them no longer need to be kept. No method may block.
+/// Takes lines in order, and says how many of them no longer need to be kept. No method may wait for the destination.
 ///
 /// The process calls `accept` while the driver `has_room`, then `advance` and `counts`, and sleeps on what `register`
-/// names. A driver reports the faults that it knows of to its `Status`; its `Monitor` finds the rest.
+/// names. A driver reports the faults that it knows of with `Status::set`, and must log them too, since that does not.
+/// Its `Monitor` finds the rest.
 pub trait Driver {
     fn properties(&self) -> Properties;
 
@@ -36,6 +40,8 @@ pub trait Driver {
     /// Sends no further line. Returns whether none is left half sent or unacknowledged; it is called until then.
     fn wind_down(&mut self) -> bool;
 
+    /// A driver that has secrets reads them again at `ToChild::Reopen`. One that delays its retries ends the delay at
+    /// `ToChild::Retry`. Otherwise `ringlogctl reopen` and `flush` succeed, and do nothing for it.
     fn handle(&mut self, _received: &Received) {}
 }
 

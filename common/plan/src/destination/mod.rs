@@ -1,7 +1,8 @@
 //! Destinations: where an output's lines go.
 //!
-//! A new one is a module here that implements [`Target`], a line in [`with_destinations`], and a driver in the output
-//! crate. The variants that are spelt out below need accounts, or share their settings with another.
+//! A new one is a module here that implements [`Target`], as `kafka.rs` does, a line in [`with_destinations`], and a
+//! driver in `bins/output/src/destination`. It needs no arm below: those are for destinations whose checks look up
+//! users and groups, or that share their settings with another.
 
 mod needs;
 mod targets;

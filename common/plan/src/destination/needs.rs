@@ -13,11 +13,11 @@ pub const NO_PORTS: Ports = Ports::Only(BTreeSet::new());
 
 /// The checked settings of one kind of destination.
 pub trait Target: Sized {
-    /// Its keys, as a config has them.
+    /// Its keys, as a config has them. Declare it with `section!`, under the name of its variant.
     type Written;
 
     fn check<C: Checker>(written: &Self::Written) -> Result<Self, C::Error>;
-    /// What a dialect names its output after. A change orphans the spools of every host that upgrades.
+    /// Names the output in an rsyslog or sysklogd config. A change orphans the spools of every host that upgrades.
     fn stable_name(written: &Self::Written) -> String;
     /// For `--check`, with no secrets.
     fn describe(&self) -> String;
@@ -30,6 +30,7 @@ pub trait Checker {
     type Error;
 
     fn refuse(key: &str, fault: &str, hint: &str) -> Self::Error;
+    /// Makes a relative path absolute. `keys` lead to it, outermost first.
     fn absolute_path(keys: &[&str], path: &Path) -> Result<PathBuf, Self::Error>;
     fn addresses(key: &str, texts: &[String], default_port: u16) -> Result<Vec<Address>, Self::Error>;
     fn template(key: &str, text: &str) -> Result<Template, Self::Error>;
@@ -38,14 +39,17 @@ pub trait Checker {
 
 /// What a destination needs of the host. The sandbox and root's helpers allow it nothing else.
 pub struct Needs<'a> {
-    /// The names that housekeeping looks up for it.
+    /// The hosts that its driver may look up with `NameRequest::Resolve`, which takes no ability. The driver must parse
+    /// an IP address itself, since housekeeping is not started for one.
     pub hosts: Vec<&'a str>,
     pub tls: Option<&'a TlsClient>,
     /// Otherwise a library of its own reads the files of `tls`, and the system's authorities.
     pub uses_rustls: bool,
     /// It reads the system's certificate authorities.
     pub system_authorities: bool,
+    /// Any secret besides those of `tls`. The driver gets it with `Request::OpenSecret`; `--check` does not open it.
     pub password_file: Option<&'a Path>,
+    /// The system calls of its driver. Any other call ends the process.
     pub abilities: &'static [Ability],
     /// The remote ports that it connects to.
     pub tcp: Ports,
@@ -108,6 +112,7 @@ pub enum Endpoint<'a> {
     Socket(&'a Path),
     Fifo(&'a Path),
     Terminal(&'a Path),
+    /// Whatever a network input would take for messages, even if it is not strictly syslog.
     Syslog(Transport, &'a [Address]),
     /// Nothing that an input could read.
     Other,
