@@ -3,13 +3,16 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 
 use nix::sys::stat::Mode;
 
 use crate::harness::handlers::{COPY, handler_pids, install};
 use crate::harness::procfs::{self, status_field};
-use crate::harness::{Daemon, RINGLOGD, Scratch, Sender, Signal, run, signal, skip, usual, wait_for, wait_until};
+use crate::harness::{
+    Daemon, RINGLOGD, Scratch, Sender, Signal, find_program, namespace, run, signal, skip, usual, wait_for, wait_until,
+};
 
 const PROGRAM: &str = r#""prog": (from: ["tcp"], to: Program(command: ["sh", "$DIR/handler"])),"#;
 
@@ -208,4 +211,33 @@ fn config_behind_an_inherited_descriptor_can_be_reloaded() {
     (daemon.wrapper, daemon.config_path) = (["sh", "-c", &script, "sh"].map(String::from).into(), "/dev/fd/9".into());
     daemon.launch();
     daemon.ctl(&["reload"]).success();
+}
+
+#[test]
+fn stop_does_not_wait_for_metrics_on_a_frozen_filesystem() {
+    struct Frozen(PathBuf);
+    impl Drop for Frozen {
+        fn drop(&mut self) {
+            run(Command::new(find_program("fsfreeze").unwrap()).arg("--unfreeze").arg(&self.0));
+        }
+    }
+    if skip::without_program("mkfs.btrfs") || skip::without_program("fsfreeze") {
+        return;
+    }
+    namespace::private(|| {
+        let mut daemon = Daemon::prepare(&usual::config(r#"metrics: (path: "$DIR/mnt/ringlogd.prom"),"#, "Rfc3339"));
+        let (image, mount) = (daemon.path("image"), daemon.path("mnt"));
+        fs::File::create(&image).unwrap().set_len(192 << 20).unwrap();
+        run(Command::new(find_program("mkfs.btrfs").unwrap()).arg(&image)).success();
+        fs::create_dir(&mount).unwrap();
+        // Without the mount, this would freeze the machine's own filesystem.
+        if skip::unless(run(Command::new("mount").arg(&image).arg(&mount)).code == 0, "btrfs on a loop device") {
+            return;
+        }
+        daemon.launch();
+        daemon.wait_for_text("mnt/ringlogd.prom", "ringlogd_up 1");
+        let frozen = Frozen(mount);
+        run(Command::new(find_program("fsfreeze").unwrap()).arg("--freeze").arg(&frozen.0)).success();
+        daemon.stop();
+    });
 }

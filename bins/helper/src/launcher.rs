@@ -9,7 +9,6 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::fchown;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -20,7 +19,6 @@ use ringlog_ipc::helper::ToLauncher;
 use ringlog_ipc::{Failure, wire};
 use ringlog_plan::{HandlerProtocol, ProgramTarget};
 use ringlog_sys::channel::Channel;
-use ringlog_sys::poll::wait_readable;
 use ringlog_sys::privilege::become_user;
 use ringlog_sys::process::{detach, restore_signals, spawn_sibling};
 
@@ -33,8 +31,7 @@ pub fn run(supervisor: &Channel) -> i32 {
     let serve = || -> io::Result<()> {
         detach(c"rl-launcher")?;
         loop {
-            wait_readable(supervisor, Duration::from_secs(86_400))?;
-            let Some((request, descriptors)) = wire::receive(supervisor, 3)? else { continue };
+            let (request, descriptors) = wire::wait_for(supervisor, 3)?;
             let mut descriptors = descriptors.into_iter();
             let Some(channel) = descriptors.next().map(Channel::from) else { continue };
             // The supervisor learns of a failure, at the latest, when the channel closes.
@@ -65,7 +62,9 @@ fn launch(target: &ProgramTarget, stdout: Option<OwnedFd>, reply: &Channel) -> i
     let handler = || {
         // The handler sends this itself, so that the supervisor has its pid before it can end.
         let announced = wire::send(reply, &Ok::<_, Failure>(std::process::id()), &other_ends);
-        let Err(error) = announced.and_then(|()| become_handler(target, standard));
+        // It runs only once a reaper knows of it, so that it cannot outlive the supervisor.
+        let Err(error) =
+            announced.and_then(|()| wire::wait_for::<()>(reply, 0)).and_then(|_| become_handler(target, standard));
         let who = target.user.as_ref().map(|user| format!(" as {}", user.name)).unwrap_or_default();
         let _ = io::stderr().write_all(format!("cannot run {}{who}: {error}\n", target.command[0]).as_bytes());
         CANNOT_RUN

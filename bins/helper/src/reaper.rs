@@ -39,9 +39,15 @@ pub fn run(supervisor: &Channel, user: &Option<Account>) -> i32 {
         return 1;
     }
     let mut handlers = HashMap::new();
-    if serve(supervisor, &mut handlers).is_err() {
-        end(handlers);
+    loop {
+        match serve(supervisor, &mut handlers) {
+            Ok(()) => return 0,
+            // A supervisor that died with messages unread shows as a reset, ahead of its last words.
+            Err(error) if error.kind() == io::ErrorKind::ConnectionReset => {}
+            Err(_) => break,
+        }
     }
+    end(handlers);
     0
 }
 

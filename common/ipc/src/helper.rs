@@ -52,6 +52,7 @@ pub type Granted<T> = io::Result<(T, Vec<OwnedFd>)>;
 pub enum ToLauncher {
     /// Start a handler, with a second descriptor as its standard output. The channel gets its pid or a `Failure`,
     /// with the pipes to its input, from its standard error, and from its output if it answers.
+    /// The handler waits for a message on the channel before it runs.
     Launch(ProgramTarget),
     /// Start another launcher, which serves the channel.
     Copy,

@@ -46,3 +46,13 @@ pub fn receive<T: DeserializeOwned>(
 pub fn printable(text: &str, max_bytes: usize) -> String {
     text[..text.floor_char_boundary(max_bytes)].replace(char::is_control, "?")
 }
+
+/// [`receive`], which waits for as long as that takes.
+pub fn wait_for<T: DeserializeOwned>(channel: &Channel, max_descriptors: usize) -> io::Result<(T, Vec<OwnedFd>)> {
+    loop {
+        match receive(channel, max_descriptors)? {
+            Some(received) => return Ok(received),
+            None => ringlog_sys::poll::wait_readable(channel, std::time::Duration::from_secs(3600))?,
+        };
+    }
+}

@@ -42,7 +42,7 @@ pub trait Driver {
 
     /// A driver that has secrets reads them again at `ToChild::Reopen`. One that delays its retries ends the delay at
     /// `ToChild::Retry`. Otherwise `ringlogctl reopen` and `flush` succeed, and do nothing for it.
-    fn handle(&mut self, _received: &Received) {}
+    fn handle(&mut self, received: &Received);
 }
 
 #[derive(Clone, Copy, Default)]

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use ringlog_child::Received;
 use ringlog_ipc::{OutputState, Request, Ticket};
 use ringlog_sys::poll::PollSet;
 use ringlog_syslog::{Record, terminal_safe};
@@ -162,4 +163,6 @@ impl Driver for Notify {
     fn wind_down(&mut self) -> bool {
         true
     }
+
+    fn handle(&mut self, _received: &Received) {}
 }

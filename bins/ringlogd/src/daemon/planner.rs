@@ -160,13 +160,9 @@ impl Parent {
             return Err(nix::Error::ENAMETOOLONG.into());
         }
         wire::send(&self.channel, &(access, path.as_os_str().as_bytes()), &[])?;
-        loop {
-            ringlog_sys::poll::wait_readable(&*self.channel, TIMEOUT)?;
-            match wire::receive::<Option<Failure>>(&self.channel, 1)? {
-                Some((Some(failure), _)) => return Err(failure.into()),
-                Some((None, mut file)) => return Ok(file.pop().ok_or(nix::Error::EMFILE)?.into()),
-                None => {}
-            }
+        match wire::wait_for::<Option<Failure>>(&self.channel, 1)? {
+            (Some(failure), _) => Err(failure.into()),
+            (None, mut file) => Ok(file.pop().ok_or(nix::Error::EMFILE)?.into()),
         }
     }
 }

@@ -33,6 +33,14 @@ pub struct Pending {
     switches: u64,
 }
 
+impl Pending {
+    /// Without this, the handler exits when the request is dropped.
+    pub fn let_run(&self) {
+        // If this fails, the handler's exit is logged as any other.
+        let _ = wire::send(&self.reply, &(), &[]);
+    }
+}
+
 impl Launchers {
     /// Forks one from the supervisor, unless there is one.
     pub fn start(&mut self, daemon: &Daemon) -> io::Result<()> {

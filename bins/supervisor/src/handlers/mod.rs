@@ -215,7 +215,6 @@ impl Handlers {
 
     /// Waits for every handler to end.
     pub fn finish(mut self, daemon: &Daemon) {
-        self.take_launched(daemon);
         self.launching.clear();
         self.running.iter_mut().for_each(|handler| handler.dismiss(handler.slot.grace(self.unhurried)));
         let is_stuck = |handler: &Handler| matches!(handler.kill_at, Some((None, due)) if due <= Instant::now());
@@ -246,9 +245,10 @@ impl Handlers {
                 self.launching.push(start);
                 continue;
             };
-            let Launching { slot, ticket, .. } = start;
+            let Launching { slot, ticket, request } = start;
             let owner = slot.owner(daemon);
             let pipes = launched.and_then(|(pid, pipes)| self.add(slot, pid, pipes));
+            pipes.iter().for_each(|_| request.let_run());
             if let Some(owner) = owner {
                 owner.answer(ticket, pipes);
             }
@@ -259,7 +259,6 @@ impl Handlers {
     fn add(&mut self, slot: HandlerSlot, pid: Pid, mut pipes: Vec<OwnedFd>) -> Granted<Option<String>> {
         if pipes.len() != 2 + usize::from(slot.target.protocol != HandlerProtocol::NoAck) {
             // The kernel leaves out descriptors for which there is no room.
-            let _ = kill(pid, Signal::SIGKILL);
             return Err(nix::Error::EMFILE.into());
         }
         let (stderr, ending) = (pipes.remove(1), self.endings.remove(&slot.output));
