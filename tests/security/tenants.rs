@@ -3,6 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -310,4 +311,23 @@ fn system_config_marks_forged_auth_lines_and_keeps_forged_kernel_lines_out() {
     assert_eq!(daemon.read("auth.log").matches("sshd[1]: [uid 5003] forged").count(), 2);
     assert!(!daemon.read("kern.log").contains("forged"));
     assert_eq!(daemon.read("syslog").matches("forged").count(), 1);
+}
+
+#[test]
+fn tenant_that_listens_in_its_sockets_place_stops_no_start_and_keeps_no_input_closed() {
+    if skip::without_root() {
+        return;
+    }
+    let config = format!(r#"(tenants: {{"shop": (uids: [{NOISY}], socket: "$DIR/dev/log", file: "$DIR/shop")}})"#);
+    let mut daemon = Daemon::prepare(&config);
+    let socket = daemon.path("dev/log");
+    fs::create_dir(daemon.path("dev")).unwrap();
+    std::os::unix::fs::chown(daemon.path("dev"), Some(NOISY), None).unwrap();
+    let listen = || as_uid(NOISY, || UnixDatagram::bind(socket.with_extension("new")).unwrap());
+    let take_over = || (listen(), fs::rename(socket.with_extension("new"), &socket).unwrap());
+    let _before_the_start = take_over();
+    daemon.launch();
+    let _while_it_runs = take_over();
+    wait_until("the socket to be made again", || daemon.stderr().contains("has been made again"));
+    daemon.expect_exactly("shop", &[connect(&daemon, NOISY, "dev/log").send(10)]);
 }

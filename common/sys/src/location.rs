@@ -30,7 +30,7 @@ impl Location {
         let stat = entry.stat()?;
         Ok(Location {
             identity: FileIdentity::of_stat(&stat),
-            is_trusted: entry.trusted_dirs,
+            is_trusted: entry.trusted,
             is_local: LOCAL_FILESYSTEMS.contains(&fstatfs(&entry.dir)?.filesystem_type()),
         })
     }

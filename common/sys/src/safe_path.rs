@@ -210,7 +210,7 @@ fn is_protected(dir: &OwnedFd, entry: Option<&FileStat>) -> io::Result<bool> {
     Ok(is_ours(&stat) && (pinned || !others_can_write(dir)?))
 }
 
-fn is_ours(stat: &FileStat) -> bool {
+pub(crate) fn is_ours(stat: &FileStat) -> bool {
     stat.st_uid == 0 || stat.st_uid == geteuid().as_raw()
 }
 

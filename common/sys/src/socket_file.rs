@@ -12,13 +12,14 @@ use nix::unistd::{Gid, Uid, UnlinkatFlags, fchownat, unlinkat};
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
 use crate::acl::{self, Acl};
-use crate::safe_path::{Ownership, SafePath, within};
+use crate::safe_path::{Ownership, SafePath, is_ours, within};
 
 /// Removes a socket that nobody listens on any more, or a symlink to one.
 fn remove_stale(entry: &SafePath, address: &Path) -> io::Result<()> {
     // Binding meets any error but a missing name too.
     let Ok(stat) = entry.stat() else { return Ok(()) };
-    if entry.trusted_dirs {
+    // What another user has put into a directory that it can write must not pass for a rival daemon.
+    if entry.trusted || entry.trusted_dirs && is_ours(&stat) {
         if matches!(stat.st_mode & S_IFMT, S_IFREG | S_IFDIR) {
             return Err(io::Error::other("it exists and is not a socket"));
         }

@@ -104,6 +104,7 @@ impl Launchers {
     }
 
     fn forget_the_dead(&mut self) {
-        self.channels.retain(|launcher| !wait_readable(launcher, Duration::ZERO).unwrap_or(false));
+        let dead = self.channels.extract_if(.., |launcher| wait_readable(&*launcher, Duration::ZERO).unwrap_or(false));
+        dead.for_each(|_| tracing::warn!("a launcher of handlers has died"));
     }
 }
