@@ -221,3 +221,15 @@ fn renamed_variants_are_the_new_ones() {
     let _ = (Order::Names(NameOrder::Clear), Order::Rotation(RotationOrder::RotateAll), Tally::Received);
     assert_eq!(UNFIT, 78);
 }
+
+#[test]
+fn unused_variant_can_still_be_built_and_matched() {
+    assert!(matches!(Descriptor::Bookmark("input".to_owned()), Descriptor::Bookmark(_)));
+}
+
+#[test]
+fn writing_end_of_a_queue_can_go_to_another_thread() {
+    fn is_send_and_sync<T: Send + Sync>() {}
+    is_send_and_sync::<ringlog_queue::Producer>();
+    is_send_and_sync::<ringlog_queue::spool::SpoolWriter>();
+}

@@ -1,9 +1,11 @@
 //! What a child starts an assignment with, and the making of queue ends out of its descriptors.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs::{File, TryLockError};
+use std::io;
 use std::os::fd::OwnedFd;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -16,6 +18,9 @@ use ringlog_sys::mapping::Mapping;
 use ringlog_sys::poll::wait_readable;
 
 use crate::link::{self, Link};
+
+// The current assignment's link. A `SpoolWriter` is `Send`, so it cannot hold that itself.
+thread_local!(static LINK: RefCell<Weak<Link>> = RefCell::default());
 
 /// Without a file, `TZ` may hold a POSIX rule.
 fn local_zone(file: Option<&[u8]>) -> TimeZone {
@@ -57,6 +62,7 @@ impl ChildContext {
         };
         let page = File::from(descriptors.remove(&Descriptor::Page).context("no control page came")?);
         let link = Rc::new(Link::new(channel, Page::attach(&page, &assignment)?));
+        LINK.set(Rc::downgrade(&link));
         let zone = local_zone(assignment.host.zone.as_deref());
         Ok(ChildContext { assignment, link, zone, descriptors, after_crash, run })
     }
@@ -91,7 +97,8 @@ impl ChildContext {
         let dir = self.descriptors.remove(&Descriptor::Spool(name())).map(SpoolDir);
         let spool = dir.zip(queue.spool).map(|(dir, spool)| SpoolWriter::open(dir, spool.max_size));
         let spool = spool.transpose().with_context(|| format!("cannot open the spool of {}", queue.name))?;
-        let spool = spool.or_else(|| (queue.content == Content::Messages).then(|| self.spool_for_drains(name())));
+        let for_drains = || (queue.content == Content::Messages).then(|| SpoolWriter::through(name(), request_segment));
+        let spool = spool.or_else(for_drains);
         let producer = Producer::attach(ring, cursor, spool, self.take(Descriptor::DataWaker(name()))?.into())?;
         Ok((producer, self.take(Descriptor::RoomWaker(name()))?.into()))
     }
@@ -113,11 +120,9 @@ impl ChildContext {
         self.link.locks.borrow_mut().push(lock);
         Ok(())
     }
+}
 
-    fn spool_for_drains(&self, queue: String) -> SpoolWriter {
-        let link = self.link.clone();
-        SpoolWriter::through(move |first| {
-            link.call_for_file(Request::NewSegment { queue: queue.clone(), first }).map(|((), segment)| segment)
-        })
-    }
+fn request_segment(queue: &str, first: u64) -> io::Result<File> {
+    let link = LINK.with_borrow(Weak::upgrade).ok_or(io::ErrorKind::NotConnected)?;
+    link.call_for_file(Request::NewSegment { queue: queue.to_owned(), first }).map(|((), segment)| segment)
 }

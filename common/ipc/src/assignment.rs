@@ -70,6 +70,8 @@ pub enum Descriptor {
     Page,
     /// An input's socket, pipe or device.
     Source(String),
+    #[deprecated = "a reader asks for it with `TailRequest::Bookmark`"]
+    Bookmark(String),
     Ring(String),
     Cursor(String),
     /// A file that only this end of a queue is given, so that the other cannot lock it out.

@@ -45,9 +45,6 @@ pub enum Resolved {
     Name(Option<String>),
 }
 
-#[deprecated = "renamed to `NameCommand`"]
-pub type NameOrder = NameCommand;
-
 #[deprecated = "housekeeping sends a `NameReply` to the asker instead"]
 #[derive(Debug, Serialize, Deserialize)]
 pub struct NameReport {

@@ -25,8 +25,8 @@ pub enum Refusal {
 /// Who makes the segments.
 enum Creator {
     Own(SpoolDir),
-    /// Another process, given the first frame's number. It also deletes them.
-    Other(Box<dyn Fn(u64) -> io::Result<File>>),
+    /// Another process, given this queue's name and the first frame's number. It also deletes them.
+    Other(String, fn(&str, u64) -> io::Result<File>),
 }
 
 pub struct SpoolWriter {
@@ -64,8 +64,8 @@ impl SpoolWriter {
     }
 
     /// For a producer that may open no file. Its spool has no size limit.
-    pub fn through(create: impl Fn(u64) -> io::Result<File> + 'static) -> Self {
-        let creator = Creator::Other(Box::new(create));
+    pub fn through(queue: String, create: fn(&str, u64) -> io::Result<File>) -> Self {
+        let creator = Creator::Other(queue, create);
         SpoolWriter { creator, max_bytes: u64::MAX, segments: VecDeque::new(), open: None, bytes: 0 }
     }
 
@@ -147,7 +147,7 @@ impl SpoolWriter {
         }
         let mut file = match &self.creator {
             Creator::Own(dir) => dir.create(first),
-            Creator::Other(create) => create(first),
+            Creator::Other(queue, create) => create(queue, first),
         }?;
         file.write_all(FORMAT).inspect_err(|_| self.creator.remove(first))?;
         self.segments.push_back(Segment { first, end: Some(first), bytes: FIRST_FRAME });
