@@ -2,19 +2,13 @@
 
 use jiff::tz::TimeZone;
 
-use crate::batch::Message;
-use crate::envelope::Envelope;
-use crate::error::SettingError;
-use crate::field::Field;
-use crate::parse::{ParseSettings, Parser, read_priority};
-use crate::priority::Facility;
+use crate::parse::read_priority;
+use crate::{Envelope, Facility, Field, Message, ParseSettings, Parser, SettingError};
 
 /// Reads one input's messages as its parser will.
 #[derive(Debug)]
 pub struct AuthLines {
     parser: Parser,
-    default_facility: Option<Facility>,
-    unparsed: bool,
     programs: Vec<String>,
 }
 
@@ -23,14 +17,15 @@ impl AuthLines {
     pub fn new(settings: &ParseSettings, machine_name: &str, programs: &[String]) -> Result<Self, SettingError> {
         // The time plays no part.
         let parser = Parser::new(&ParseSettings { timezone: None, ..settings.clone() }, machine_name, TimeZone::UTC)?;
-        Ok(Self { parser, default_facility: settings.facility, unparsed: settings.unparsed, programs: programs.into() })
+        Ok(Self { parser, programs: programs.into() })
     }
 
     /// Whether the facility is `auth` or `authpriv`. It reads only the PRI.
     #[inline]
     pub fn is_auth(&self, bytes: &[u8]) -> bool {
-        let written = read_priority(bytes).filter(|_| !self.unparsed).map(|(priority, _)| priority.facility);
-        matches!(written.or(self.default_facility), Some(Facility::AUTH | Facility::AUTHPRIV))
+        let written =
+            read_priority(bytes).filter(|_| !self.parser.settings.unparsed).map(|(priority, _)| priority.facility);
+        matches!(written.or(self.parser.settings.facility), Some(Facility::AUTH | Facility::AUTHPRIV))
     }
 
     /// Whether the tag is one of the programs, with no word before it that a file would show.

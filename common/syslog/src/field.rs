@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::text_serde::named_variants;
+use crate::setting::named_variants;
 
 named_variants! {
     FIELD_NAMES,

@@ -6,12 +6,11 @@ use std::str::FromStr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{SettingError, refusal};
 use crate::field::Field;
 use crate::pattern::Pattern;
 use crate::priority::{Facility, Severity};
 use crate::selector::Selector;
-use crate::text_serde::{format_as, serde_as_text, serde_checked};
+use crate::setting::{SettingError, format_as, refusal, serde_as_text, serde_checked};
 
 /// How deep conditions may nest.
 pub const MAX_CONDITION_DEPTH: usize = 24;

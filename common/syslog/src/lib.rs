@@ -15,7 +15,6 @@ mod auth;
 mod batch;
 mod deprecated;
 mod envelope;
-mod error;
 mod field;
 #[cfg(feature = "filters")]
 mod filter;
@@ -31,15 +30,14 @@ mod route;
 mod routing;
 mod scan;
 mod selector;
+mod setting;
 mod structured;
-mod text_serde;
 mod time;
 mod value;
 
 pub use auth::AuthLines;
 pub use batch::{BatchError, BatchWriter, Message, Outputs, Run, max_entry_bytes, runs};
 pub use envelope::{Credentials, Envelope};
-pub use error::SettingError;
 pub use field::Field;
 #[cfg(feature = "filters")]
 pub use filter::{FilterChain, Matcher, RepeatFilter, Verdict};
@@ -54,6 +52,6 @@ pub use route::{Route, Rule};
 #[cfg(feature = "filters")]
 pub use routing::{Choice, Router};
 pub use selector::Selector;
+pub use setting::{SettingError, without_checks};
 pub use structured::StructuredData;
-pub use text_serde::without_checks;
 pub use time::Time;

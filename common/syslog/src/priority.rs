@@ -2,8 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::error::{SettingError, refusal};
-use crate::text_serde::{format_as, serde_as_text};
+use crate::setting::{SettingError, format_as, refusal, serde_as_text};
 
 #[rustfmt::skip]
 const FACILITY_NAMES: [&str; Facility::COUNT] = [

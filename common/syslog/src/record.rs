@@ -201,7 +201,7 @@ impl<'a> Record<'a> {
 
     #[inline]
     pub fn structured_data(&self) -> StructuredData<'a> {
-        StructuredData::new(self.raw.get(self.sd_range()).unwrap_or_default())
+        StructuredData(self.raw.get(self.sd_range()).unwrap_or_default())
     }
 
     #[inline]

@@ -3,9 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::error::{SettingError, refusal};
 use crate::priority::{Facility, Priority, Severity};
-use crate::text_serde::{format_as, serde_as_text};
+use crate::setting::{SettingError, format_as, refusal, serde_as_text};
 
 const EVERY_SEVERITY: u8 = 0xff;
 
@@ -75,12 +74,6 @@ impl Selector {
             }
         }
         Ok(rest)
-    }
-
-    /// The mask that most facilities have, which `*` then stands for.
-    fn commonest_mask(&self) -> u8 {
-        let count = |mask: &u8| self.masks.iter().filter(|other| *other == mask).count();
-        self.masks.into_iter().max_by_key(count).unwrap_or(0)
     }
 }
 
@@ -153,7 +146,9 @@ impl FromStr for Selector {
 
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let common = self.commonest_mask();
+        // `*` stands for the mask that most facilities have.
+        let count = |mask: &u8| self.masks.iter().filter(|other| *other == mask).count();
+        let common = self.masks.into_iter().max_by_key(count).unwrap_or(0);
         let mut groups = vec![(vec!["*"], steps(0, common))];
         for facility in Facility::all() {
             let from = if facility == Facility::MARK { 0 } else { common };

@@ -9,7 +9,7 @@ const MAX_ITEMS: usize = 256;
 
 /// A record's structured data: `[id name="value"]...`, or nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct StructuredData<'a>(&'a [u8]);
+pub struct StructuredData<'a>(pub(crate) &'a [u8]);
 
 /// Where an element's id or one of its parameters stands in the data.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,11 +23,6 @@ pub(crate) enum Item {
 }
 
 impl<'a> StructuredData<'a> {
-    #[inline]
-    pub(crate) fn new(text: &'a [u8]) -> Self {
-        Self(text)
-    }
-
     /// The well-formed elements at the start of `text`, unless a broken one follows them.
     pub(crate) fn at_start_of(text: &'a [u8]) -> Option<Self> {
         let mut items = Self(text).items();

@@ -79,16 +79,12 @@ impl Time {
     pub(crate) fn with_numeric_offset(self) -> Self {
         Self { zulu: false, ..self }
     }
-
-    pub(crate) fn with_fraction_digits(self, fraction_digits: u8) -> Self {
-        Self { fraction_digits, ..self }
-    }
 }
 
 /// A time zone that remembers its last answer.
 #[derive(Clone, Debug)]
 pub(crate) struct LocalZone {
-    zone: TimeZone,
+    pub zone: TimeZone,
     /// A second since the epoch, and the offset in force during it.
     last: (i64, i16),
 }
@@ -96,10 +92,6 @@ pub(crate) struct LocalZone {
 impl LocalZone {
     pub fn new(zone: TimeZone) -> Self {
         Self { zone, last: (i64::MIN, 0) }
-    }
-
-    pub fn zone(&self) -> &TimeZone {
-        &self.zone
     }
 
     #[inline]

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::record::{Header, MAX_GROWTH_BYTES, MAX_NAME_BYTES, Name, Record, RecordBuffer, Span, flag};
+use crate::record::{MAX_GROWTH_BYTES, MAX_NAME_BYTES, Name, Record, RecordBuffer, Span, flag};
 use crate::structured::Item;
 
 /// How long the text between two header fields may become, so that every position fits its place in the header.
@@ -140,24 +140,20 @@ impl<E: FnMut(Stretch<'_>, &mut Vec<u8>)> Builder<'_, E> {
 
     fn finish(self) {
         let (record, copy) = (self.record, self.copy);
+        let header = &mut copy.header;
         if copy.raw.len() > self.longest {
             copy.raw.truncate(self.longest);
-            note_cut(&mut copy.header, self.longest as u32);
+            header.set(flag::TRUNCATED, true);
+            if header.sd_end.get() > self.longest as u32 {
+                // What is left of the structured data is no longer well-formed, so it becomes the text.
+                (header.sd_end, header.msg_lead) = (0.into(), 0);
+                header.msg_start.set(header.body_start.get().into());
+            }
         }
-        let header = &mut copy.header;
         header.from_host = Span::supply(record.text(record.header.from_host), &mut copy.supplied);
         header.grown.set((MAX_GROWTH_BYTES.saturating_sub(self.longest - copy.raw.len())) as u16);
         header.raw_length.set(copy.raw.len() as u32);
         header.supplied_length.set(copy.supplied.len() as u16);
         header.set(flag::PLAIN, false);
-    }
-}
-
-fn note_cut(header: &mut Header, length: u32) {
-    header.set(flag::TRUNCATED, true);
-    if header.sd_end.get() > length {
-        // What is left of the structured data is no longer well-formed, so it becomes the text.
-        (header.sd_end, header.msg_lead) = (0.into(), 0);
-        header.msg_start.set(header.body_start.get().into());
     }
 }

@@ -3,6 +3,8 @@
 //! Most filters can act only if the message holds one of a few literals. The screen looks for all of them
 //! together, in lower case, and names the filters that are still worth trying. It may name too many, never too few.
 
+use std::collections::BTreeSet;
+
 use aho_corasick::{AhoCorasick, Input, MatchKind};
 use regex_syntax::hir::literal::Extractor;
 use regex_syntax::hir::{Hir, HirKind};
@@ -58,7 +60,7 @@ impl Screen {
         if screened < MIN_SCREENED_FILTERS {
             return None;
         }
-        let literals = distinct(wanted.iter().map(|(literal, _)| literal.clone()).collect());
+        let literals = BTreeSet::from_iter(wanted.iter().map(|(literal, _)| literal.clone()));
         let searcher = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&literals).ok()?;
         let needing = |found: &Vec<u8>| {
             wanted.iter().filter(|(literal, _)| found.starts_with(literal)).fold(0, |all, (_, bit)| all | bit)
@@ -135,19 +137,13 @@ fn pattern_literals(pattern: &Pattern, ignore_case: bool) -> Option<Vec<Vec<u8>>
 
 fn usable<'a>(literals: impl IntoIterator<Item = &'a [u8]>) -> Option<Vec<Vec<u8>>> {
     let shorten = |literal: &[u8]| literal[..literal.len().min(MAX_LITERAL_BYTES)].to_ascii_lowercase();
-    let literals = distinct(literals.into_iter().map(shorten).collect());
+    let literals = BTreeSet::from_iter(literals.into_iter().map(shorten));
     let long_enough = literals.iter().all(|literal| literal.len() >= MIN_LITERAL_BYTES);
-    (long_enough && literals.len() <= MAX_LITERALS_FOR_A_FILTER).then_some(literals)
+    (long_enough && literals.len() <= MAX_LITERALS_FOR_A_FILTER).then(|| Vec::from_iter(literals))
 }
 
 /// Longer literals rule out more, up to a point; after that, fewer are quicker to look for.
 fn worth(literals: &[Vec<u8>]) -> (usize, isize, usize) {
     let shortest = literals.iter().map(Vec::len).min().unwrap_or(0);
     (shortest.min(6), -(literals.len() as isize), shortest)
-}
-
-fn distinct(mut literals: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
-    literals.sort();
-    literals.dedup();
-    literals
 }

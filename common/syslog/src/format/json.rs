@@ -30,15 +30,8 @@ impl JsonWriter {
                 text.into_bytes().into()
             })
         });
-        Self {
-            zone,
-            times: TimeWriter::default(),
-            receipt_times: TimeWriter::default(),
-            priorities: priorities.collect(),
-            envelope: OwnedEnvelope::default(),
-            envelope_text: Vec::new(),
-            data: DataWriter::default(),
-        }
+        let (times, receipt_times, envelope, envelope_text, data) = Default::default();
+        Self { zone, times, receipt_times, priorities: priorities.collect(), envelope, envelope_text, data }
     }
 
     #[inline(never)]

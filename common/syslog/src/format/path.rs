@@ -9,9 +9,8 @@ use jiff::tz::TimeZone;
 use super::path_shape::{ABSENT, Shape, ways_to_render};
 use super::placeholder::Filler;
 use super::template::{Piece, parse_pieces};
-use crate::error::{SettingError, refusal};
 use crate::record::Record;
-use crate::text_serde::{format_as, serde_as_text};
+use crate::setting::{SettingError, format_as, refusal, serde_as_text};
 
 /// The longest name of a file or directory with a field in it. Of the kernel's 255 bytes, the rest is left for
 /// rotation's suffixes.
@@ -56,7 +55,9 @@ impl PathTemplate {
     /// Appends the path for `record`.
     pub fn render(&self, record: &Record<'_>, zone: &TimeZone, out: &mut Vec<u8>) {
         FILLER.with_borrow_mut(|filler| {
-            filler.use_zone(zone);
+            if filler.zone.zone != *zone {
+                *filler = Filler::new(zone.clone());
+            }
             for (piece, shape) in self.pieces.iter().zip(&self.shapes) {
                 match piece {
                     Piece::Text(text) => out.extend_from_slice(text.as_bytes()),

@@ -11,7 +11,7 @@ use crate::time::{LocalZone, MICROS_PER_SECOND, Time, TimeWriter};
 /// The clock and the buffers that placeholders need.
 #[derive(Debug)]
 pub(super) struct Filler {
-    zone: LocalZone,
+    pub zone: LocalZone,
     /// For `time` and for `received`, which may be in different minutes.
     times: [TimeWriter; 2],
     value: Vec<u8>,
@@ -23,12 +23,6 @@ impl Filler {
     pub fn new(zone: TimeZone) -> Self {
         let (value, edited, spare) = Default::default();
         Self { zone: LocalZone::new(zone), times: Default::default(), value, edited, spare }
-    }
-
-    pub fn use_zone(&mut self, zone: &TimeZone) {
-        if self.zone.zone() != zone {
-            self.zone = LocalZone::new(zone.clone());
-        }
     }
 
     #[inline(never)]
@@ -68,10 +62,11 @@ impl Filler {
     fn write_time(&mut self, placeholder: &Placeholder, record: &Record<'_>) {
         let is_receipt = placeholder.field == Field::Received;
         let own = if is_receipt { self.zone.time(record.envelope.received) } else { record.time() };
+        let at_offset = |minutes| Time::new(own.micros(), minutes, own.fraction_digits(), false);
         let time = match placeholder.time_zone {
             ShownZone::Own => own,
-            ShownZone::Local => self.zone.time(own.micros()).with_fraction_digits(own.fraction_digits()),
-            ShownZone::Utc => Time::new(own.micros(), 0, own.fraction_digits(), false),
+            ShownZone::Local => at_offset(self.zone.time(own.micros()).offset_minutes()),
+            ShownZone::Utc => at_offset(0),
         };
         let (times, out) = (&mut self.times[usize::from(is_receipt)], &mut self.value);
         out.clear();

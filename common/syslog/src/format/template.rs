@@ -2,9 +2,8 @@
 
 use std::str::FromStr;
 
-use crate::error::{SettingError, refusal};
 use crate::field::{FIELD_NAMES, Field};
-use crate::text_serde::{format_as, named_variants, serde_as_text};
+use crate::setting::{SettingError, format_as, named_variants, refusal, serde_as_text};
 
 const MAX_TEMPLATE_BYTES: usize = 4096;
 const MAX_TEMPLATE_FIELDS: usize = 64;

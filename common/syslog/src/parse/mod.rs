@@ -19,16 +19,16 @@ use self::rfc3164::Senders;
 use self::stamp::Stamp;
 use crate::batch::Message;
 use crate::envelope::{Credentials, Envelope};
-use crate::error::SettingError;
 use crate::format::AddressText;
 use crate::priority::{Facility, Priority};
 use crate::record::{BOM, Header, MAX_NAME_BYTES, Name, Record, Span, flag};
+use crate::setting::SettingError;
 use crate::time::LocalZone;
 
 /// The parser of one input.
 #[derive(Debug)]
 pub struct Parser {
-    settings: ParseSettings,
+    pub(crate) settings: ParseSettings,
     default_priority: Priority,
     /// No setting changes what the usual header means.
     expects_usual: bool,

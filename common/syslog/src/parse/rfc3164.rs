@@ -135,12 +135,8 @@ fn read_cisco(raw: &[u8], mut at: usize, header: &mut Header) -> Option<Option<S
         (counted || is_mnemonic(rest)).then_some(())?;
         let rest_start = raw.len() - rest.len();
         if host.is_empty() && !raw[..rest_start].ends_with(b": ") {
-            read_host_and_body(
-                raw,
-                rest_start,
-                Senders { local: false, name_their_host: true, machine_name: b"" },
-                header,
-            );
+            let senders = Senders { local: false, name_their_host: true, machine_name: b"" };
+            read_host_and_body(raw, rest_start, senders, header);
         } else {
             header.names[Name::Host as usize] = host;
             read_body(raw, rest_start, header);

@@ -3,10 +3,9 @@
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{SettingError, refusal};
 use crate::priority::{Facility, Severity};
 use crate::record::MAX_NAME_BYTES;
-use crate::text_serde::serde_checked;
+use crate::setting::{SettingError, refusal, serde_checked};
 
 /// How one input's messages are read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use regex::bytes::{Regex, RegexBuilder};
 use regex_syntax::hir::Hir;
 
 use super::{Form, Pattern};
-use crate::error::{SettingError, refusal};
+use crate::setting::{SettingError, refusal};
 
 const MAX_PATTERN_BYTES: usize = 4096;
 const MAX_COMPILED_PATTERN_BYTES: usize = 1 << 20;

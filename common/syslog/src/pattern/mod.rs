@@ -6,8 +6,7 @@ mod compile;
 #[cfg(feature = "filters")]
 pub(crate) use compile::Insert;
 
-use crate::error::SettingError;
-use crate::text_serde::{format_as, is_checking, serde_as_text};
+use crate::setting::{SettingError, format_as, is_checking, serde_as_text};
 
 /// A regular expression over bytes, which runs in linear time.
 ///

@@ -1,8 +1,18 @@
-//! The text forms of the types that a config writes, which are checked as they are read.
+//! The values that a config writes: their text forms, the checks made as they are read, and the error.
 
 use std::cell::Cell;
 
 thread_local!(static CHECKING: Cell<bool> = const { Cell::new(true) });
+
+/// A facility, selector, pattern, template or other setting that was refused. The text says why and what to try.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct SettingError(pub(crate) String);
+
+/// Builds a [`SettingError`] like `format!`.
+macro_rules! refusal {
+    ($($text:tt)*) => { $crate::setting::SettingError(format!($($text)*)) };
+}
 
 /// Calls `decode`, during which deserialising on this thread runs no checks: it compiles no regex and reads no zone
 /// file. This is for a privileged process that decodes what another has checked.
@@ -63,7 +73,7 @@ macro_rules! serde_checked {
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
                 let value = <$type>::deserialize(deserializer)?;
-                if $crate::text_serde::is_checking() {
+                if $crate::setting::is_checking() {
                     value.check().map_err(serde::de::Error::custom)?;
                 }
                 Ok(value$(.$finish())?)
@@ -98,5 +108,6 @@ macro_rules! named_variants {
 
 pub(crate) use format_as;
 pub(crate) use named_variants;
+pub(crate) use refusal;
 pub(crate) use serde_as_text;
 pub(crate) use serde_checked;
