@@ -109,9 +109,12 @@ impl<'a> Delivery<'a> {
         }
     }
 
-    /// Whether a part of the frame was refused, and this is the last that is delivered of it.
-    pub(super) fn ends_with_refusals(&self) -> bool {
-        self.has_refused.get() && self.frame.end.record() == 0
+    /// The whole frame once more, if a part of it was refused and this is the last that is delivered of it.
+    #[inline]
+    pub(super) fn whole_if_refused(&self) -> Option<Self> {
+        let whole = || Frame { records: 0..self.frame.records.end, ..self.frame.clone() };
+        let is_refused = self.has_refused.get() && self.frame.end.record() == 0;
+        is_refused.then(|| Delivery { frame: whole(), has_refused: Cell::new(true), ..*self })
     }
 
     /// How many entries each account has among those that are to be handled.
@@ -150,11 +153,5 @@ impl<'a> Delivery<'a> {
             let queue = self.info.map_or("none", |info| &info.name);
             tracing::error!("queue {queue}: refused part of frame {}: {reason}", self.frame.sequence);
         }
-    }
-
-    /// The whole frame once more, with its refusals known.
-    pub(super) fn whole(&self) -> Self {
-        let frame = Frame { records: 0..self.frame.records.end, ..self.frame.clone() };
-        Delivery { frame, has_refused: Cell::new(true), ..*self }
     }
 }

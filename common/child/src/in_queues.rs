@@ -105,7 +105,7 @@ impl InQueues {
     pub fn take<T>(&mut self, queue: usize, handle: impl FnOnce(&Delivery) -> T) -> Option<T> {
         let in_queue = &mut self.queues[queue];
         let taken = in_queue.consumer.take(&mut self.payload);
-        in_queue.retry_at = in_queue.consumer.spool_error().map(|_| Instant::now() + SPOOL_RETRY);
+        in_queue.retry_at = in_queue.consumer.is_spool_failing().then(|| Instant::now() + SPOOL_RETRY);
         let (frame, is_poison) = match taken {
             Taken::Frame(frame) => (frame, false),
             Taken::Poison(frame) => (frame, true),
@@ -130,8 +130,8 @@ impl InQueues {
             delivery.frame.records = 0..0;
         }
         let result = handle(&delivery);
-        if delivery.ends_with_refusals() {
-            let handled = delivery.whole().shares();
+        if let Some(whole) = delivery.whole_if_refused() {
+            let handled = whole.shares();
             let handled = |account| handled.get(&account).copied().unwrap_or(0);
             let rest = |share: Share| Share { records: share.records.saturating_sub(handled(share.account)), ..share };
             in_queue.info.count_dropped(in_queue.consumer.shares().map(rest));

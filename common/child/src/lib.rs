@@ -148,7 +148,7 @@ fn run(role: &mut dyn RoleLoop, link: &Rc<Link>) -> Result<Ending> {
         if let Some(ending) = ending.filter(|_| role.is_drained()) {
             return Ok(ending);
         }
-        if !idler.should_sleep(records, now, role.idle_strategy()) || link.take_arrived() {
+        if !idler.should_sleep(records, now, role.idle_strategy()) || link.arrived.take() {
             continue;
         }
         poll.clear();

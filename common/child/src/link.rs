@@ -37,8 +37,10 @@ pub struct Link {
     /// Every request that is outstanding, and its answer once that is here.
     answers: RefCell<HashMap<Ticket, Option<Reply>>>,
     pub(super) resolver: RefCell<ResolverClient>,
-    arrived: Cell<bool>,
-    output_states: RefCell<HashMap<String, (OutputState, Option<String>)>>,
+    /// Something has come since the main loop last looked. It may have come in the middle of a step, unseen.
+    pub(super) arrived: Cell<bool>,
+    /// Each output's state and error, as last reported.
+    states: RefCell<HashMap<String, (OutputState, Option<String>)>>,
     /// The outputs that are unreachable, and have no more room for records to wait in.
     overflowing: RefCell<HashSet<String>>,
     last_errors: RefCell<HashMap<String, String>>,
@@ -46,21 +48,9 @@ pub struct Link {
 
 impl Link {
     pub fn new(channel: &'static Channel, page: Page) -> Self {
-        let (locks, inbox, answers, resolver, arrived, output_states, overflowing, last_errors) = Default::default();
+        let (locks, inbox, answers, resolver, arrived, states, overflowing, last_errors) = Default::default();
         let heartbeat = page.heartbeat();
-        Link {
-            channel,
-            heartbeat,
-            locks,
-            page,
-            inbox,
-            answers,
-            resolver,
-            arrived,
-            output_states,
-            overflowing,
-            last_errors,
-        }
+        Link { channel, heartbeat, locks, page, inbox, answers, resolver, arrived, states, overflowing, last_errors }
     }
 
     pub fn channel(&self) -> &Channel {
@@ -95,7 +85,7 @@ impl Link {
 
     /// Tells the supervisor how an output is doing. Returns whether that is a change, and so worth logging.
     pub fn set_output_state(&self, name: &str, state: OutputState, error: Option<String>) -> bool {
-        let mut states = self.output_states.borrow_mut();
+        let mut states = self.states.borrow_mut();
         let known = states.get(name).map_or((OutputState::Ok, &None), |(state, error)| (*state, error));
         let changed = known != (state, &error);
         if changed {
@@ -111,7 +101,7 @@ impl Link {
 
     /// Shows an unreachable output as failing for the rest of its outage. Returns whether that is a change.
     pub fn note_overflow(&self, name: &str) -> bool {
-        let is_unreachable = matches!(self.output_states.borrow().get(name), Some((OutputState::Unreachable, _)));
+        let is_unreachable = matches!(self.states.borrow().get(name), Some((OutputState::Unreachable, _)));
         let changed = is_unreachable && self.overflowing.borrow_mut().insert(name.to_owned());
         if changed {
             self.report(&FromChild::Output { name: name.to_owned(), state: OutputState::Failing, error: None });
@@ -205,11 +195,6 @@ impl Link {
             let ToChild::Confirm(serial) = received.order else { return Some(received) };
             self.report(&FromChild::Confirmed(serial));
         }
-    }
-
-    /// Whether anything has come since the last call. It may have come in the middle of a step, unseen.
-    pub(super) fn take_arrived(&self) -> bool {
-        self.arrived.take()
     }
 }
 

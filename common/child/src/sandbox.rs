@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use nix::fcntl::{OFlag, open, openat};
@@ -70,19 +69,15 @@ fn paths(
     assignment: &Assignment,
     given: &HashMap<Descriptor, OwnedFd>,
 ) -> Vec<(OwnedFd, PathAccess)> {
-    let mut named: Vec<(PathBuf, PathAccess)> = Vec::new();
-    let mut add = |paths: Vec<PathBuf>, access| named.extend(paths.into_iter().map(|path| (path, access)));
-    if policy.zones {
-        add(system_paths::zones(), PathAccess::Read);
-    }
-    if policy.authorities {
-        add(system_paths::authorities(), PathAccess::Read);
-    }
-    if policy.abilities.contains(&Ability::Resolve) {
-        add(system_paths::resolver(), PathAccess::Read);
-        add(system_paths::resolver_sockets(), PathAccess::Connect);
-    }
-    let named = named.iter().filter_map(|(path, access)| Some((open(path, LOCATE, Mode::empty()).ok()?, *access)));
+    let resolves = policy.abilities.contains(&Ability::Resolve);
+    let system = [
+        (policy.zones.then(system_paths::zones), PathAccess::Read),
+        (policy.authorities.then(system_paths::authorities), PathAccess::Read),
+        (resolves.then(system_paths::resolver), PathAccess::Read),
+        (resolves.then(system_paths::resolver_sockets), PathAccess::Connect),
+    ];
+    let named = system.iter().flat_map(|(paths, access)| paths.iter().flatten().map(|path| (path, *access)));
+    let named = named.filter_map(|(path, access)| Some((open(path, LOCATE, Mode::empty()).ok()?, access)));
     let spool = |queue: &String, path: &str| {
         openat(given.get(&Descriptor::Spool(queue.clone()))?, path, LOCATE, Mode::empty()).ok()
     };

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 pub struct Assignment {
     pub process: Process,
     pub hostname: String,
-    pub host: super::HostState,
+    pub host: HostState,
     pub max_message_size: usize,
     pub sandbox: SandboxMode,
     /// For a process that parses, and for housekeeping.
@@ -27,6 +27,20 @@ pub struct Assignment {
     pub tenants: Vec<Tenant>,
     pub takes: Vec<TakenQueue>,
     pub gives: Vec<GivenQueue>,
+}
+
+/// What an assignment depends on beside the config. When it changes, the child gets a new assignment, as at a reload.
+/// Each is None for a child that does not use it. The numbers are checksums, which are only compared.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HostState {
+    /// The TZif file of this machine's zone, if it has one.
+    pub zone: Option<Vec<u8>>,
+    /// Of the files of the zones that its inputs name.
+    pub named_zones: Option<u32>,
+    /// Of the system's bundle of certificate authorities.
+    pub authorities: Option<u32>,
+    /// Of what its Landlock rules lead to, for zones, authorities and the resolver.
+    pub rules: [Option<u32>; 3],
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

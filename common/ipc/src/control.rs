@@ -77,8 +77,7 @@ impl Discarded {
                 return Vec::new();
             }
         };
-        let lines =
-            text.strip_prefix(DROPS_FORMAT).map(|lines| Vec::from_iter(lines.lines().map(serde_json::from_str)));
+        let lines = text.strip_prefix(DROPS_FORMAT).map(|rest| Vec::from_iter(rest.lines().map(serde_json::from_str)));
         if lines.as_ref().is_none_or(|lines| lines.iter().any(Result::is_err)) {
             set_aside(&path, "is damaged or from a later release");
         } else if let Err(error) = std::fs::remove_file(&path) {

@@ -1,9 +1,9 @@
 //! Turns `tracing` events into the daemon's own messages.
 
-use std::fmt::{self, Write as _};
+use std::fmt::Debug;
 
 pub use ringlog_syslog::Severity;
-use tracing::field::{Field, Visit};
+use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
@@ -22,16 +22,8 @@ impl<S: Subscriber, F: Fn(Severity, String) + 'static> Layer<S> for Capture<F> {
             Level::INFO => Severity::INFO,
             _ => return,
         };
-        let mut text = Text(String::new());
-        event.record(&mut text);
-        (self.0)(severity, text.0);
-    }
-}
-
-struct Text(String);
-
-impl Visit for Text {
-    fn record_debug(&mut self, _: &Field, value: &dyn fmt::Debug) {
-        let _ = write!(self.0, "{value:?}");
+        let mut text = String::new();
+        event.record(&mut |_: &Field, value: &dyn Debug| text += &format!("{value:?}"));
+        (self.0)(severity, text);
     }
 }

@@ -6,7 +6,6 @@ mod deprecated;
 pub mod diagnostics;
 pub mod handlers;
 pub mod helper;
-mod host;
 pub mod host_survey;
 pub mod instance;
 mod messages;
@@ -27,7 +26,6 @@ pub mod waiting;
 pub mod wire;
 
 pub use assignment::*;
-pub use host::HostState;
 pub use messages::*;
 pub use page::*;
 pub use sandbox_policy::{SandboxPolicy, same_confinement};

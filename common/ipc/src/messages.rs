@@ -36,7 +36,7 @@ pub enum ToChild {
     Retry,
     /// Carries a socket to which a parsing process copies the records that match, as far as they fit.
     Tap(Selector),
-    /// Asks for [`FromChild::Confirmed`], once every earlier order has been.
+    /// Asks for [`FromChild::Confirmed`], once every earlier message has been handled.
     Confirm(u64),
     Rotation(RotationCommand),
     Names(NameCommand),

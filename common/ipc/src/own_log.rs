@@ -4,14 +4,13 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::sync::atomic::Ordering;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use ringlog_plan::{HANDLER_STDERR, INTERNAL_INPUT, MARK_TEXT};
 use ringlog_queue::store::QueueStore;
-use ringlog_queue::{Memory, Outgoing, Producer, Share, Unmapped};
+use ringlog_queue::{Outgoing, Producer, Share, Unmapped};
 use ringlog_sys::clock;
 use ringlog_sys::mapping::Mapping;
 use ringlog_sys::poll::wait_writable;
@@ -45,46 +44,10 @@ pub struct OwnLog {
 
 struct OwnQueue {
     name: String,
-    producer: Producer<Part>,
+    /// A worker can cut the cursor short, so root does not map that.
+    producer: Producer<Mapping, Unmapped>,
     ring: File,
     size: u64,
-}
-
-/// A worker can cut the cursor short, so root does not map that.
-enum Part {
-    Ring(Mapping),
-    Cursor(Unmapped),
-}
-
-impl Part {
-    fn memory(&self) -> &dyn Memory {
-        match self {
-            Part::Ring(ring) => ring,
-            Part::Cursor(cursor) => cursor,
-        }
-    }
-}
-
-impl Memory for Part {
-    fn size(&self) -> usize {
-        self.memory().size()
-    }
-
-    fn load(&self, offset: usize, order: Ordering) -> u64 {
-        self.memory().load(offset, order)
-    }
-
-    fn store(&self, offset: usize, value: u64, order: Ordering) {
-        self.memory().store(offset, value, order);
-    }
-
-    fn copy_out(&self, offset: usize, length: usize, out: &mut Vec<u8>) {
-        self.memory().copy_out(offset, length, out);
-    }
-
-    fn copy_in(&self, offset: usize, bytes: &[u8]) {
-        self.memory().copy_in(offset, bytes);
-    }
 }
 
 impl OwnLog {
@@ -92,24 +55,17 @@ impl OwnLog {
         capture_diagnostics(|severity, text| {
             CAPTURED.lock().unwrap_or_else(PoisonError::into_inner).push((severity, text))
         });
-        OwnLog {
-            echo,
-            program,
-            waiting: VecDeque::new(),
-            dropped: 0,
-            queued: 0,
-            queue: None,
-            batch: BatchWriter::default(),
-        }
+        let (waiting, batch) = Default::default();
+        OwnLog { echo, program, waiting, dropped: 0, queued: 0, queue: None, batch }
     }
 
     pub fn attach(&mut self, store: &QueueStore, name: &str) -> Result<()> {
         if self.queue.as_ref().is_none_or(|queue| queue.name != name) {
             let stored = store.get(name).context("the queue is gone")?;
             let ring = store.open_part(name, "ring", true)?;
-            let cursor = Unmapped::new(store.open_part(name, "cursor", false)?, stored.shape.cursor_size() as usize);
+            let cursor = Unmapped { file: store.open_part(name, "cursor", false)?, size: stored.shape.cursor_size() };
             let (mapped, waker) = (Mapping::writable(&ring)?, stored.data_waker.1.as_fd().try_clone_to_owned()?);
-            let producer = Producer::attach(Part::Ring(mapped), Part::Cursor(cursor), None, waker.into())?;
+            let producer = Producer::attach(mapped, cursor, None, waker.into())?;
             self.queue = Some(OwnQueue { name: name.to_owned(), producer, size: stored.shape.ring_size(), ring });
         }
         Ok(())

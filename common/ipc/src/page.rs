@@ -191,15 +191,13 @@ impl Page {
     }
 
     pub fn drain_order(&self) -> Option<Drain> {
-        let closing = |offset| Closing {
-            source: self.word(offset).get() & 1 != 0,
-            connections: self.word(offset).get() & 2 != 0,
-        };
+        let load = |index| self.word(LIMITS + 8 * index).get();
+        let closing = |bits: u64| Closing { source: bits & 1 != 0, connections: bits & 2 != 0 };
         self.latch.is_set().then(|| Drain {
             ending: Ending::ALL[self.word(ENDING).get() as usize],
             budget: Duration::from_millis(self.word(BUDGET_MS).get()),
-            limits: (0..self.queues).map(|index| self.word(LIMITS + 8 * index).get()).collect(),
-            closing: (self.queues..self.queues + self.inputs).map(|index| closing(LIMITS + 8 * index)).collect(),
+            limits: (0..self.queues).map(load).collect(),
+            closing: (self.queues..self.queues + self.inputs).map(load).map(closing).collect(),
         })
     }
 

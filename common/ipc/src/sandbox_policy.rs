@@ -40,16 +40,16 @@ impl SandboxPolicy {
             holds_connections,
         };
         match process.reader_loop {
-            Some(ReaderLoop::Dedicated | ReaderLoop::Epoll) => policy.add(&[Ability::Receive]),
-            Some(ReaderLoop::Tail) => policy.add(&[Ability::Follow]),
+            Some(ReaderLoop::Dedicated | ReaderLoop::Epoll) => policy.abilities.extend([Ability::Receive]),
+            Some(ReaderLoop::Tail) => policy.abilities.extend([Ability::Follow]),
             Some(ReaderLoop::Kernel) | None => {}
         }
         if assignment.gives.iter().any(|queue| queue.content != Content::Messages) {
-            policy.add(&[Ability::CreateFiles]);
+            policy.abilities.extend([Ability::CreateFiles]);
         }
         if process.id.role == Role::Housekeeping {
             // To sort its answers, the resolver connects a UDP socket to each, at any port.
-            policy.add(&[Ability::Threads, Ability::Resolve]);
+            policy.abilities.extend([Ability::Threads, Ability::Resolve]);
             (policy.tcp, policy.udp) = (Ports::Only([DNS_PORT].into()), Ports::Any);
         } else {
             assignment.outputs.iter().for_each(|output| policy.add_destination(output.to.needs()));
@@ -57,21 +57,17 @@ impl SandboxPolicy {
         // In models 1 and 2 a reader writes the outputs too, and a reload may give it any without closing connections.
         if holds_connections && !process.outputs.is_empty() {
             use Ability::{ConnectTcp, ConnectUdp, Converse, Kafka, Resolve, Threads};
-            policy.add(&[Converse, ConnectTcp, ConnectUdp, Kafka, Threads, Resolve]);
+            policy.abilities.extend([Converse, ConnectTcp, ConnectUdp, Kafka, Threads, Resolve]);
             (policy.tcp, policy.udp, policy.authorities) = (Ports::Any, Ports::Any, true);
         }
         if policy.zones || policy.authorities || !policy.taken_spools.is_empty() {
-            policy.add(&[Ability::ReadFiles]);
+            policy.abilities.extend([Ability::ReadFiles]);
         }
         policy
     }
 
-    fn add(&mut self, abilities: &[Ability]) {
-        self.abilities.extend(abilities);
-    }
-
     fn add_destination(&mut self, needs: Needs) {
-        self.add(needs.abilities);
+        self.abilities.extend(needs.abilities);
         self.authorities |= needs.system_authorities;
         for (allowed, needed) in [(&mut self.tcp, needs.tcp), (&mut self.udp, needs.udp)] {
             match needed {
@@ -84,8 +80,9 @@ impl SandboxPolicy {
 
 /// Whether a process that was confined for `old` can carry out `new`, and would be allowed no more than it needs.
 pub fn same_confinement(old: &Assignment, new: &Assignment) -> bool {
-    old.process.user == new.process.user
-        && old.sandbox == new.sandbox
-        && (old.sandbox == SandboxMode::Off
-            || (SandboxPolicy::of(old) == SandboxPolicy::of(new) && old.host.has_same_rules(&new.host)))
+    // A Landlock rule holds an inode and not a path, and only a new process can have new rules.
+    let mut rules = old.host.rules.into_iter().zip(new.host.rules).filter_map(|(old, new)| old.zip(new));
+    let same_policy = SandboxPolicy::of(old) == SandboxPolicy::of(new) && rules.all(|(old, new)| old == new);
+    let same_sandbox = old.sandbox == new.sandbox && (old.sandbox == SandboxMode::Off || same_policy);
+    old.process.user == new.process.user && same_sandbox
 }

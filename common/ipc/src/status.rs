@@ -38,9 +38,9 @@ pub enum DaemonState {
     Running,
     Reloading,
     Stopping,
-    /// The supervisor is alive and does not answer; the rest is its last posting.
+    /// The supervisor is alive and does not answer; the rest is the last status that it published.
     Unresponsive,
-    /// The supervisor ended without a clean stop; the rest is its last posting.
+    /// The supervisor ended without a clean stop; the rest is the last status that it published.
     Dead,
     #[default]
     Stopped,

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use ringlog_sys::mapping::Mapping;
 
-use crate::accounts::{self, SHARE_BYTES, StoredShare};
+use crate::accounts::{self, StoredShare};
 use crate::layout::{self, Header, Shape};
 use crate::poison::{self, PoisonState};
 use crate::spool::{Found, SpoolReader};
@@ -83,7 +83,7 @@ impl<M: Memory> Consumer<M> {
         room_waker: Waker,
         after_crash: bool,
     ) -> io::Result<Self> {
-        let shape = Shape::of(&ring, &cursor)?;
+        let shape = Shape::of(ring.size(), cursor.size())?;
         let released = Position(cursor.load(layout::RELEASED, Relaxed));
         let mut consumer = Consumer {
             id: SourceId(cursor.load(layout::ID, Relaxed)),
@@ -145,7 +145,7 @@ impl<M: Memory> Consumer<M> {
 
     /// Whether [`Consumer::take`] has anything to say.
     pub fn has_work(&self) -> bool {
-        let waits_for_release = self.poison.takes_singly(self.next) && self.released < self.next;
+        let waits_for_release = self.next < self.poison.singly_until && self.released < self.next;
         !waits_for_release && self.next.sequence() < self.end && self.next.sequence() != self.published()
     }
 
@@ -167,10 +167,8 @@ impl<M: Memory> Consumer<M> {
         self.shares.clear();
         let in_ring = match self.look_in_ring(published) {
             InRing::Here(header) => {
-                let (body, share_bytes) =
-                    (self.read_tail.wrapping_add(layout::FRAME_HEADER), SHARE_BYTES * header.shares);
-                self.shape.copy_out(&self.ring, body, share_bytes, &mut self.shares);
-                self.shape.copy_out(&self.ring, body.wrapping_add(share_bytes as u64), header.length, payload);
+                let payload_at = self.shape.copy_shares(&self.ring, self.read_tail, header, &mut self.shares);
+                self.shape.copy_out(&self.ring, payload_at, header.length, payload);
                 return self.hand_out(header.records, header.footprint());
             }
             InRing::Later(sequence) => sequence,
@@ -232,12 +230,12 @@ impl<M: Memory> Consumer<M> {
 
     /// The bytes of the spool that were passed over as damaged, since the last call.
     pub fn take_damage(&mut self) -> Vec<u8> {
-        self.spool.as_mut().map(SpoolReader::take_damage).unwrap_or_default()
+        self.spool.as_mut().map(|spool| std::mem::take(&mut spool.damage)).unwrap_or_default()
     }
 
-    /// Why the spool cannot be read just now.
-    pub fn spool_error(&self) -> Option<&str> {
-        self.spool.as_ref()?.error()
+    /// Whether the spool cannot be read just now.
+    pub fn is_spool_failing(&self) -> bool {
+        self.spool.as_ref().is_some_and(|spool| spool.failing_since.is_some())
     }
 
     /// Notes that an account's records up to `after` are done with, of which only those from `before` on came.
@@ -291,7 +289,7 @@ impl<M: Memory> Consumer<M> {
 
     fn hand_out(&mut self, records: u32, ring_bytes: u64) -> Taken {
         let (start, sequence) = (self.next, self.next.sequence());
-        let last = if self.poison.takes_singly(start) { records.min(start.record() + 1) } else { records };
+        let last = if start < self.poison.singly_until { records.min(start.record() + 1) } else { records };
         if last == records {
             self.next = Position::new(sequence + 1, 0);
             self.read_tail = self.read_tail.wrapping_add(ring_bytes);
@@ -303,7 +301,7 @@ impl<M: Memory> Consumer<M> {
         }
         self.cursor.store(layout::TAKEN, self.next.0, Relaxed);
         let frame = Frame { sequence, records: start.record()..last, end: self.next };
-        if self.poison.is_poison(start) { Taken::Poison(frame) } else { Taken::Frame(frame) }
+        if self.poison.record == Some(start) { Taken::Poison(frame) } else { Taken::Frame(frame) }
     }
 
     fn skip_to(&mut self, sequence: u64) -> Taken {

@@ -76,7 +76,7 @@ impl QueueFiles {
 
     /// The shape that their sizes give.
     pub fn shape(&self) -> io::Result<Shape> {
-        Shape::of_sizes(self.ring.metadata()?.len() as usize, self.cursor.metadata()?.len() as usize)
+        Shape::of(self.ring.metadata()?.len() as usize, self.cursor.metadata()?.len() as usize)
     }
 
     /// Makes the frames before `sequence` count as published. No producer may be running.
@@ -143,7 +143,7 @@ impl QueueFiles {
     }
 
     /// The parts of the ring's file that hold frames which are not released, each frame apart.
-    /// With [`QueueFiles::header_bytes`] and the cursor, they are all that a copy needs.
+    /// With what lies before the frames, and the cursor, they are all that a copy needs.
     pub fn frame_ranges(&self, shape: Shape) -> io::Result<Vec<Range<u64>>> {
         let mut ranges = Vec::new();
         self.each_frame(shape, |position, header| {
@@ -155,13 +155,8 @@ impl QueueFiles {
         Ok(ranges)
     }
 
-    /// How much of the ring's file comes before the frames.
-    pub fn header_bytes(shape: Shape) -> u64 {
-        shape.start() as u64
-    }
-
     pub(crate) fn each_frame(&self, shape: Shape, mut each: impl FnMut(u64, layout::Header)) -> io::Result<()> {
-        let ring = Unmapped::new(self.ring.try_clone()?, shape.ring_size() as usize);
+        let ring = Unmapped { file: self.ring.try_clone()?, size: shape.ring_size() };
         let (head, tail) = (read(&self.ring, layout::HEAD)? & !7, read(&self.cursor, layout::TAIL)? & !7);
         let mut left = head.wrapping_sub(tail).min(shape.capacity);
         while left > 0 {

@@ -23,9 +23,8 @@ use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::accounts::{self, SHARE_BYTES};
-use crate::limits::{MAX_FRAME_BYTES, MAX_SOURCES};
 use crate::memory::Memory;
-use crate::position::{Position, SourceId, SourceOffset};
+use crate::position::{MAX_FRAME_BYTES, MAX_SOURCES, Position, SourceId, SourceOffset};
 
 pub const PAGE: usize = 4096;
 pub const FORMAT: usize = 0;
@@ -113,22 +112,18 @@ pub struct Shape {
 }
 
 impl Shape {
-    pub(crate) fn of(ring: &impl Memory, cursor: &impl Memory) -> io::Result<Self> {
-        Shape::of_sizes(ring.size(), cursor.size())
-    }
-
-    pub(crate) fn of_sizes(ring: usize, cursor: usize) -> io::Result<Self> {
+    /// The shape that files of these sizes have.
+    pub(crate) fn of(ring: usize, cursor: usize) -> io::Result<Self> {
         let accounts = cursor.saturating_sub(PAGE) / 8;
         let shape = Shape { capacity: ring.saturating_sub(accounts::in_ring(accounts)) as u64, accounts };
-        if shape.capacity < 2 * FRAME_HEADER
-            || !shape.capacity.is_multiple_of(8)
-            || cursor != accounts::in_cursor(accounts)
-        {
+        let has_room = shape.capacity >= 2 * FRAME_HEADER;
+        if !has_room || !shape.capacity.is_multiple_of(8) || cursor != accounts::in_cursor(accounts) {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "a queue's file has an impossible size"));
         }
         Ok(shape)
     }
 
+    /// How much of the ring's file comes before the frames.
     pub(crate) fn start(self) -> usize {
         accounts::in_ring(self.accounts)
     }
@@ -144,7 +139,8 @@ impl Shape {
     /// None where no frame of at most `room` bytes starts.
     #[inline]
     pub(crate) fn header(self, ring: &impl Memory, position: u64, room: u64) -> Option<Header> {
-        let (first, sizes) = (self.load(ring, position), self.load(ring, position.wrapping_add(8)));
+        let load = |position| ring.load(self.offset(position), Relaxed);
+        let (first, sizes) = (load(position), load(position.wrapping_add(8)));
         let header = Header {
             sequence: first & Position::MAX_SEQUENCE,
             length: sizes as u32 as usize,
@@ -157,8 +153,8 @@ impl Shape {
 
     pub(crate) fn store_header(self, ring: &impl Memory, position: u64, header: Header) {
         let sizes = header.length as u64 | u64::from(header.records) << 32 | (header.shares as u64) << 48;
-        self.store(ring, position, self.checked(header.sequence, sizes));
-        self.store(ring, position.wrapping_add(8), sizes);
+        ring.store(self.offset(position), self.checked(header.sequence, sizes), Relaxed);
+        ring.store(self.offset(position.wrapping_add(8)), sizes, Relaxed);
     }
 
     /// The check lets a reader tell the next header from other bytes, after damage.
@@ -167,12 +163,11 @@ impl Shape {
         if self.accounts == 0 { sequence } else { sequence | check << 48 }
     }
 
-    pub(crate) fn load(self, ring: &impl Memory, position: u64) -> u64 {
-        ring.load(self.offset(position), Relaxed)
-    }
-
-    pub(crate) fn store(self, ring: &impl Memory, position: u64, value: u64) {
-        ring.store(self.offset(position), value, Relaxed);
+    /// Appends the shares of the frame at `position` to `out`, and returns the position of its payload.
+    pub(crate) fn copy_shares(self, ring: &impl Memory, position: u64, header: Header, out: &mut Vec<u8>) -> u64 {
+        let (body, length) = (position.wrapping_add(FRAME_HEADER), SHARE_BYTES * header.shares);
+        self.copy_out(ring, body, length, out);
+        body.wrapping_add(length as u64)
     }
 
     pub(crate) fn copy_out(self, ring: &impl Memory, position: u64, length: usize, out: &mut Vec<u8>) {

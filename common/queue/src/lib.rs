@@ -9,7 +9,6 @@ mod consumer;
 mod deprecated;
 mod files;
 mod layout;
-mod limits;
 mod memory;
 mod poison;
 mod position;
@@ -27,9 +26,10 @@ pub use consumer::{Consumer, Frame, Taken};
 pub use deprecated::*;
 pub use files::{Balance, Fill, QueueFiles};
 pub use layout::Shape;
-pub use limits::{MAX_FRAME_BYTES, MAX_RECORDS, MAX_SOURCES};
 pub use memory::{Memory, Unmapped};
-pub use position::{ENTRY_BITS, Position, SourceId, SourceOffset, within_messages};
+pub use position::{
+    ENTRY_BITS, MAX_FRAME_BYTES, MAX_RECORDS, MAX_SOURCES, Position, SourceId, SourceOffset, within_messages,
+};
 pub use producer::{Outgoing, Producer};
 pub use repair::Condition;
 pub use spool::writer::Refusal;

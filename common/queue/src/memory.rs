@@ -50,19 +50,13 @@ impl Memory for Mapping {
 /// A file that is read and written with system calls, so that cutting it short cannot fault this process.
 /// What is missing reads as zeroes, which both ends treat as damage; [`crate::QueueFiles`] tells when that is so.
 pub struct Unmapped {
-    file: File,
-    size: usize,
-}
-
-impl Unmapped {
-    pub fn new(file: File, size: usize) -> Self {
-        Unmapped { file, size }
-    }
+    pub file: File,
+    pub size: u64,
 }
 
 impl Memory for Unmapped {
     fn size(&self) -> usize {
-        self.size
+        self.size as usize
     }
 
     fn load(&self, offset: usize, _: Ordering) -> u64 {

@@ -9,30 +9,20 @@ use crate::{Memory, Position, layout};
 
 const MAX_CRASHES: u64 = 3;
 
-#[derive(Clone, Copy)]
 pub struct PoisonState {
-    until: Position,
-    poison: Option<Position>,
-}
-
-impl PoisonState {
-    pub fn takes_singly(self, position: Position) -> bool {
-        position < self.until
-    }
-
-    pub fn is_poison(self, position: Position) -> bool {
-        self.poison == Some(position)
-    }
+    /// Records before this position are taken one at a time.
+    pub singly_until: Position,
+    pub record: Option<Position>,
 }
 
 /// Counts the predecessor's crash, if it had records in hand, and says how to go on.
 pub fn recover(cursor: &impl Memory, after_crash: bool) -> PoisonState {
     let load = |field| cursor.load(field, Relaxed);
     let (released, taken) = (load(layout::RELEASED), load(layout::TAKEN));
-    let mut poison = None;
+    let mut record = None;
     if after_crash && taken > released {
         if released < load(layout::SINGLY_UNTIL) {
-            poison = Some(Position(released));
+            record = Some(Position(released));
         } else {
             let earlier = if load(layout::CRASHED_AT) == released { load(layout::CRASH_COUNT) } else { 0 };
             cursor.store(layout::CRASHED_AT, released, Relaxed);
@@ -43,5 +33,5 @@ pub fn recover(cursor: &impl Memory, after_crash: bool) -> PoisonState {
         }
     }
     cursor.store(layout::TAKEN, released, Relaxed);
-    PoisonState { until: Position(load(layout::SINGLY_UNTIL)), poison }
+    PoisonState { singly_until: Position(load(layout::SINGLY_UNTIL)), record }
 }

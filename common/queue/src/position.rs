@@ -1,6 +1,13 @@
-//! Positions in a stream of records.
+//! Positions in a stream of records, and what one frame and one queue can hold.
 
 use std::collections::{HashMap, HashSet};
+
+/// The most records in one frame.
+pub const MAX_RECORDS: u32 = u16::MAX as u32;
+/// The most bytes in one frame.
+pub const MAX_FRAME_BYTES: usize = 4 << 20;
+/// The most sources whose positions one queue remembers.
+pub const MAX_SOURCES: usize = 100;
 
 /// The random identity of a queue, or of any other source that can be replayed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -14,9 +14,9 @@ use crate::layout::{self, Header, Shape, checkpoint, footprint};
 use crate::spool::writer::{Location, Refusal, SpoolWriter};
 use crate::{MAX_FRAME_BYTES, MAX_RECORDS, MAX_SOURCES, Memory, Position, Share, SourceId, SourceOffset, Waker};
 
-pub struct Producer<M: Memory = Mapping> {
+pub struct Producer<M: Memory = Mapping, C: Memory = M> {
     ring: M,
-    cursor: M,
+    cursor: C,
     shape: Shape,
     spool: Option<SpoolWriter>,
     data_waker: Waker,
@@ -47,10 +47,10 @@ impl Outgoing<'_> {
     }
 }
 
-impl<M: Memory> Producer<M> {
+impl<M: Memory, C: Memory> Producer<M, C> {
     /// The caller holds the ring's lock.
-    pub fn attach(ring: M, cursor: M, spool: Option<SpoolWriter>, data_waker: Waker) -> io::Result<Self> {
-        let shape = Shape::of(&ring, &cursor)?;
+    pub fn attach(ring: M, cursor: C, spool: Option<SpoolWriter>, data_waker: Waker) -> io::Result<Self> {
+        let shape = Shape::of(ring.size(), cursor.size())?;
         let (published, head) = (layout::published(&ring, Acquire), ring.load(layout::HEAD, Relaxed));
         let (offsets, shares) = Default::default();
         let mut producer =
@@ -133,7 +133,7 @@ impl<M: Memory> Producer<M> {
 
     /// Lets the spool grow past its size limit from now on.
     pub fn lift_spool_limit(&mut self) {
-        self.spool.iter_mut().for_each(SpoolWriter::lift_limit);
+        self.spool.iter_mut().for_each(|spool| spool.max_bytes = u64::MAX);
     }
 
     /// Deletes the segments that the consumer is done with. Returns whether any are left.
@@ -141,8 +141,8 @@ impl<M: Memory> Producer<M> {
         let released = self.released().sequence();
         let Some(spool) = &mut self.spool else { return false };
         spool.prune(released, self.published);
-        self.ring.store(layout::SPOOL_BYTES, spool.bytes(), Relaxed);
-        spool.bytes() > 0
+        self.ring.store(layout::SPOOL_BYTES, spool.bytes, Relaxed);
+        spool.bytes > 0
     }
 
     /// Asks to be woken once half of the ring is free, and enough for `length`. False if that is so already.

@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use crate::accounts::{self, SHARE_BYTES, StoredShare, Totals};
+use crate::accounts::{self, StoredShare, Totals};
 use crate::files::version;
 use crate::layout::{self, checkpoint};
 use crate::memory::{read, write};
@@ -29,14 +29,11 @@ impl QueueFiles {
     pub fn condition(&self, shape: Shape) -> io::Result<Condition> {
         let versions = [version(&self.ring, b"RLRING")?, version(&self.cursor, b"RLCURS")?];
         let has_sizes = self.shape().is_ok_and(|found| found == shape);
+        let positions_agree = || io::Result::Ok(self.has_sound_ring()? && self.cursor_fits(&self.cursor, shape)?);
         Ok(match versions {
             [Some(3..), _] | [_, Some(3..)] => Condition::OfLaterRelease,
             [Some(0), Some(0)] => Condition::Blank,
-            [Some(1..), Some(1..)]
-                if has_sizes && self.has_sound_ring()? && self.cursor_fits(&self.cursor, shape)? =>
-            {
-                Condition::Sound
-            }
+            [Some(1..), Some(1..)] if has_sizes && positions_agree()? => Condition::Sound,
             _ => Condition::Damaged,
         })
     }
@@ -51,10 +48,9 @@ impl QueueFiles {
         spooled: Range<u64>,
     ) -> io::Result<bool> {
         self.format_as(shape, spooled.clone())?;
-        let header_bytes = QueueFiles::header_bytes(shape);
         // A part that cannot be read, or is of a later release, is as good as gone.
         let has_ring = |old: &&QueueFiles| {
-            old.ring.metadata().is_ok_and(|ring| ring.len() >= header_bytes)
+            old.ring.metadata().is_ok_and(|ring| ring.len() >= shape.start() as u64)
                 && version(&old.ring, b"RLRING").is_ok_and(|version| version < Some(3))
                 && old.has_sound_ring().unwrap_or(false)
         };
@@ -95,15 +91,10 @@ impl QueueFiles {
                 *known = known.start.min(share.before.get())..known.end.max(share.after());
             }
         };
-        let ring = Unmapped::new(self.ring.try_clone()?, shape.ring_size() as usize);
+        let ring = Unmapped { file: self.ring.try_clone()?, size: shape.ring_size() };
         self.each_frame(shape, |position, header| {
             let mut shares = Vec::new();
-            shape.copy_out(
-                &ring,
-                position.wrapping_add(layout::FRAME_HEADER),
-                SHARE_BYTES * header.shares,
-                &mut shares,
-            );
+            shape.copy_shares(&ring, position, header, &mut shares);
             StoredShare::all(&shares).iter().for_each(|share| note(header.sequence, share));
         })?;
         if let Some(spool) = spool.filter(|_| shape.accounts > 0) {

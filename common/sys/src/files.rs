@@ -52,6 +52,12 @@ pub fn create(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
+/// Has `fill` write `draft` from empty, and renames that to `path`. A failure leaves no draft.
+pub fn replace(path: &Path, draft: &Path, fill: impl FnOnce(File) -> io::Result<()>) -> io::Result<()> {
+    let filled = create(draft).and_then(|file| file.set_len(0).and_then(|()| fill(file)));
+    filled.and_then(|()| fs::rename(draft, path)).inspect_err(|_| drop(fs::remove_file(draft)))
+}
+
 /// Whether an error is the process's or the machine's, and says nothing of the file.
 pub fn is_shortage(error: &io::Error) -> bool {
     use libc::{EDQUOT, EMFILE, ENFILE, ENOMEM, ENOSPC};

@@ -139,14 +139,11 @@ pub fn random() -> io::Result<u64> {
 }
 
 fn run_if_child(forked: Option<Pid>, job: impl FnOnce() -> i32) -> io::Result<Pid> {
-    match forked {
-        Some(child) => Ok(child),
-        None => {
-            let status = catch_unwind(AssertUnwindSafe(job)).unwrap_or(JOB_FAILED);
-            // SAFETY: ending here runs none of the parent's destructors, which would undo the parent's state.
-            unsafe { libc::_exit(status) }
-        }
-    }
+    Ok(forked.unwrap_or_else(|| {
+        let status = catch_unwind(AssertUnwindSafe(job)).unwrap_or(JOB_FAILED);
+        // SAFETY: ending here runs none of the parent's destructors, which would undo the parent's state.
+        unsafe { libc::_exit(status) }
+    }))
 }
 
 fn refuse_other_threads() -> io::Result<()> {

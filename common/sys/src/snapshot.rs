@@ -1,10 +1,10 @@
-//! The status board: a named segment that the supervisor writes, and that outlives its crash.
+//! The status snapshot: a named segment that the supervisor writes, and that outlives its crash.
 //!
 //! ```text
 //! 0        8           16                     16 + half
-//! | format | postings  | even: length, text   | odd: length, text |
+//! | format | version   | even: length, text   | odd: length, text |
 //! ```
-//! A posting fills the half that is not current and then counts itself, so a SIGKILL leaves the last one whole.
+//! Publishing fills the half that is not current and then counts the version, so a SIGKILL leaves the last one whole.
 
 use std::fs::{File, OpenOptions};
 use std::io;
@@ -18,7 +18,7 @@ use shared_memory::{Shmem, ShmemConf};
 use crate::mapping::allocate;
 
 const FORMAT: u64 = u64::from_le_bytes(*b"RLBOARD1");
-const POSTINGS: usize = 8;
+const VERSION: usize = 8;
 const HALVES: usize = 16;
 const NAME_PREFIX: &str = "/ringlogd-";
 
@@ -33,9 +33,9 @@ impl StatusSnapshot {
         let name = format!("{NAME_PREFIX}{:016x}", crate::process::random()?);
         let segment = ShmemConf::new().os_id(&name).size(size).create().map_err(io::Error::other)?;
         allocate(&open(&name, true)?, size as u64)?;
-        let board = StatusSnapshot { segment };
-        board.word(0).store(FORMAT, Ordering::Relaxed);
-        Ok(board)
+        let snapshot = StatusSnapshot { segment };
+        snapshot.word(0).store(FORMAT, Ordering::Relaxed);
+        Ok(snapshot)
     }
 
     pub fn name(&self) -> &str {
@@ -48,13 +48,13 @@ impl StatusSnapshot {
         if 8 + text.len() > half {
             return false;
         }
-        let posting = self.word(POSTINGS).load(Ordering::Relaxed) + 1;
-        let start = HALVES + half * (posting % 2) as usize;
+        let version = self.word(VERSION).load(Ordering::Relaxed) + 1;
+        let start = HALVES + half * (version % 2) as usize;
         fence(Ordering::Release);
         self.word(start).store(text.len() as u64, Ordering::Relaxed);
         // SAFETY: the text was just checked to fit in this half, and no other process writes the segment.
         unsafe { self.segment.as_ptr().add(start + 8).copy_from_nonoverlapping(text.as_ptr(), text.len()) };
-        self.word(POSTINGS).store(posting, Ordering::Release);
+        self.word(VERSION).store(version, Ordering::Release);
         true
     }
 
@@ -65,7 +65,7 @@ impl StatusSnapshot {
     }
 }
 
-/// The latest posting. Anyone can create a name in the segments' directory, so it must belong to `owner`.
+/// The latest text. Anyone can create a name in the segments' directory, so it must belong to `owner`.
 pub fn read(name: &str, owner: u32) -> io::Result<Vec<u8>> {
     let file = open(name, false)?;
     let metadata = file.metadata()?;
@@ -78,17 +78,17 @@ pub fn read(name: &str, owner: u32) -> io::Result<Vec<u8>> {
     }
     let half = metadata.len().saturating_sub(HALVES as u64) / 2;
     loop {
-        let posting = word(POSTINGS as u64)?;
-        let start = HALVES as u64 + half * (posting % 2);
+        let version = word(VERSION as u64)?;
+        let start = HALVES as u64 + half * (version % 2);
         let mut text = vec![0; word(start)?.min(half.saturating_sub(8)) as usize];
         file.read_exact_at(&mut text, start + 8)?;
-        if word(POSTINGS as u64)? == posting {
+        if word(VERSION as u64)? == version {
             return Ok(text);
         }
     }
 }
 
-/// Removes the board that a crashed supervisor left.
+/// Removes the snapshot that a crashed supervisor left.
 pub fn remove(name: &str) -> io::Result<()> {
     if open(name, false)?.metadata()?.uid() == geteuid().as_raw() {
         std::fs::remove_file(path(name)?)?;

@@ -3,6 +3,8 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
+use nix::errno::Errno;
+
 /// The datagrams that the kernel has dropped for want of room. Unlike `SO_RXQ_OVFL`, it needs no later datagram.
 pub fn kernel_drops(socket: impl AsFd) -> io::Result<u32> {
     const SK_MEMINFO_DROPS: usize = 8;
@@ -10,30 +12,24 @@ pub fn kernel_drops(socket: impl AsFd) -> io::Result<u32> {
     let mut length = size_of_val(&values) as libc::socklen_t;
     let (socket, place) = (socket.as_fd().as_raw_fd(), values.as_mut_ptr().cast());
     // SAFETY: the kernel writes at most `length` bytes, which is the array's size.
-    match unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_MEMINFO, place, &raw mut length) } {
-        0 => Ok(values[SK_MEMINFO_DROPS]),
-        _ => Err(io::Error::last_os_error()),
-    }
+    Errno::result(unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_MEMINFO, place, &raw mut length) })?;
+    Ok(values[SK_MEMINFO_DROPS])
 }
 
 /// The bytes that wait to be read from a stream socket or a pipe.
 pub fn unread_bytes(stream: impl AsFd) -> io::Result<usize> {
     let mut count: libc::c_int = 0;
     // SAFETY: `FIONREAD` writes one `int`.
-    match unsafe { libc::ioctl(stream.as_fd().as_raw_fd(), libc::FIONREAD, &raw mut count) } {
-        0 => Ok(count as usize),
-        _ => Err(io::Error::last_os_error()),
-    }
+    Errno::result(unsafe { libc::ioctl(stream.as_fd().as_raw_fd(), libc::FIONREAD, &raw mut count) })?;
+    Ok(count as usize)
 }
 
 /// The bytes written to a TCP socket that its peer has not acknowledged. It still answers after a reset.
 pub fn unacknowledged_bytes(socket: impl AsFd) -> io::Result<usize> {
     let mut count: libc::c_int = 0;
     // SAFETY: `SIOCOUTQ`, which is `TIOCOUTQ` by another name, writes one `int`.
-    match unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut count) } {
-        0 => Ok(count as usize),
-        _ => Err(io::Error::last_os_error()),
-    }
+    Errno::result(unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut count) })?;
+    Ok(count as usize)
 }
 
 /// Has a TCP socket ignore whatever comes from now on, so that nothing more is acknowledged. What it holds can be read.

@@ -38,13 +38,8 @@ pub fn set_ownership(entry: &SafePath, ownership: &Ownership, writers: &[u32]) -
         return Err(io::Error::other("it has just been replaced"));
     }
     if ownership.uid.is_some() || ownership.gid.is_some() {
-        fchownat(
-            &socket,
-            "",
-            ownership.uid.map(Uid::from_raw),
-            ownership.gid.map(Gid::from_raw),
-            AtFlags::AT_EMPTY_PATH,
-        )?;
+        let (uid, gid) = (ownership.uid.map(Uid::from_raw), ownership.gid.map(Gid::from_raw));
+        fchownat(&socket, "", uid, gid, AtFlags::AT_EMPTY_PATH)?;
     }
     // With no writers this removes those of an earlier config, and where it fails there can have been none.
     let listed = Acl::new(ownership.mode, writers, acl::WRITE).apply_to_located(&socket);

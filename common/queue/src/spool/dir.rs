@@ -25,8 +25,7 @@ impl SpoolDir {
         for entry in Dir::openat(&self.0, ".", flags, Mode::empty())?.iter() {
             let entry = entry?;
             let stem = entry.file_name().to_str().ok().and_then(|name| name.strip_suffix(".spool"));
-            found
-                .extend(stem.and_then(|stem| stem.parse::<u64>().ok()).filter(|&first| first < Position::MAX_SEQUENCE));
+            found.extend(stem.and_then(|stem| stem.parse().ok()).filter(|&first: &u64| first < Position::MAX_SEQUENCE));
         }
         found.sort_unstable();
         Ok(found)

@@ -15,8 +15,7 @@ use std::os::unix::fs::FileExt;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::limits::{MAX_FRAME_BYTES, MAX_RECORDS};
-use crate::position::Position;
+use crate::position::{MAX_FRAME_BYTES, MAX_RECORDS, Position};
 
 pub(super) const FORMAT: &[u8; 8] = b"RLSPOOL2";
 pub const FIRST_FRAME: u64 = FORMAT.len() as u64;
@@ -65,6 +64,9 @@ pub struct Located {
     /// The checksum's value before the body, and after it.
     checksums: (u32, u32),
 }
+
+/// A frame's shares and payload.
+pub type Body = (Vec<u8>, Vec<u8>);
 
 /// The header of a frame that is to be written at `offset`.
 pub fn header(offset: u64, sequence: u64, records: u32, shares: &[u8], payload: &[u8]) -> [u8; HEADER_BYTES] {
@@ -115,53 +117,34 @@ impl Version {
 
     /// The first whole frame that starts at `offset` or after it, and before `end`. Blocks that cannot be read are
     /// passed over if `past_errors`.
-    pub fn search(self, file: &File, offset: u64, end: u64, past_errors: bool) -> io::Result<Option<Located>> {
+    pub fn search(self, file: &File, offset: u64, end: u64, past_errors: bool) -> io::Result<Option<(Located, Body)>> {
         let (mut block, mut shares, mut payload) = ([0; BLOCK_BYTES + HEADER_BYTES], Vec::new(), Vec::new());
         let excuse = |error| if past_errors { Ok(false) } else { Err(error) };
         for start in (offset..end).step_by(BLOCK_BYTES) {
             let length = read_up_to(file, &mut block, start).or_else(|error| excuse(error).map(|_| 0))?;
-            for frame in (0..length.min(BLOCK_BYTES)).filter_map(|at| self.parse(&block[at..length], start + at as u64))
-            {
+            let parse_at = |at: usize| self.parse(&block[at..length], start + at as u64);
+            for frame in (0..length.min(BLOCK_BYTES)).filter_map(parse_at) {
                 if frame.end() <= end && frame.read(file, &mut shares, &mut payload).or_else(excuse)? {
-                    return Ok(Some(frame));
+                    return Ok(Some((frame, (shares, payload))));
                 }
             }
         }
         Ok(None)
     }
 
-    /// Calls `each` with the shares and payload of every whole frame from `offset` on. Returns how many bytes were
-    /// part of none.
-    pub fn read_all(
-        self,
-        file: &File,
-        mut offset: u64,
-        mut each: impl FnMut(&[u8], &[u8]) -> io::Result<()>,
-    ) -> io::Result<u64> {
-        let (size, mut damaged, mut shares, mut payload) = (file.metadata()?.len(), 0, Vec::new(), Vec::new());
-        while let Some(frame) = self.search(file, offset, size, true)? {
-            match frame.read(file, &mut shares, &mut payload)? {
-                true => each(&shares, &payload)?,
-                false => return Err(io::Error::other("it changed while it was read")),
-            }
-            (damaged, offset) = (damaged + frame.offset - offset, frame.end());
-        }
-        Ok(damaged + size.saturating_sub(offset))
-    }
-
     fn parse(self, bytes: &[u8], offset: u64) -> Option<Located> {
         let frame = match self {
             Version::One => {
-                let (StoredV1 { sequence, length, records, checksum: sum }, _) =
-                    StoredV1::read_from_prefix(bytes).ok()?;
+                let (stored, _) = StoredV1::read_from_prefix(bytes).ok()?;
+                let before_body = crc32fast::hash(&bytes[..std::mem::offset_of!(StoredV1, checksum)]);
                 Located {
                     offset,
-                    sequence: sequence.get(),
-                    records: records.get(),
+                    sequence: stored.sequence.get(),
+                    records: stored.records.get(),
                     body: offset + size_of::<StoredV1>() as u64,
                     share_bytes: 0,
-                    length: length.get() as usize,
-                    checksums: (crc32fast::hash(&bytes[..std::mem::offset_of!(StoredV1, checksum)]), sum.get()),
+                    length: stored.length.get() as usize,
+                    checksums: (before_body, stored.checksum.get()),
                 }
             }
             Version::Two => {

@@ -18,11 +18,10 @@ const RETRY_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct SpoolReader {
     dir: SpoolDir,
     current: Option<Reading>,
-    /// Since when reads have failed, and why.
-    failing: Option<(Instant, String)>,
+    pub(crate) failing_since: Option<Instant>,
     /// Retries have been in vain, and no frame has been read since.
     has_given_up: bool,
-    damage: Vec<u8>,
+    pub(crate) damage: Vec<u8>,
 }
 
 struct Reading {
@@ -54,37 +53,28 @@ struct Wanted<'a> {
 
 impl SpoolReader {
     pub fn new(dir: SpoolDir) -> Self {
-        SpoolReader { dir, current: None, failing: None, has_given_up: false, damage: Vec::new() }
+        SpoolReader { dir, current: None, failing_since: None, has_given_up: false, damage: Vec::new() }
     }
 
     pub(crate) fn read(&mut self, sequence: u64, shares: &mut Vec<u8>, payload: &mut Vec<u8>) -> Found {
-        let past_errors =
-            self.has_given_up || self.failing.as_ref().is_some_and(|(since, _)| since.elapsed() >= RETRY_TIMEOUT);
+        let past_errors = self.has_given_up || self.failing_since.is_some_and(|since| since.elapsed() >= RETRY_TIMEOUT);
         let mut wanted = Wanted { sequence, shares, payload, past_errors, damage: Vec::new() };
         match self.find(&mut wanted) {
             Ok(found) => {
                 if matches!(found, Found::Later(_)) && (self.damage.len() as u64) < MAX_SEGMENT_BYTES {
                     self.damage.append(&mut wanted.damage);
                 }
-                (self.failing, self.has_given_up) = (None, past_errors && matches!(found, Found::Later(_)));
+                (self.failing_since, self.has_given_up) = (None, past_errors && matches!(found, Found::Later(_)));
                 found
             }
             Err(error) => {
-                if self.failing.is_none() {
+                if self.failing_since.is_none() {
                     tracing::error!("cannot read a spool, and will keep trying: {error}");
-                    self.failing = Some((Instant::now(), error.to_string()));
+                    self.failing_since = Some(Instant::now());
                 }
                 Found::Unreadable
             }
         }
-    }
-
-    pub(crate) fn error(&self) -> Option<&str> {
-        self.failing.as_ref().map(|(_, error)| error.as_str())
-    }
-
-    pub(crate) fn take_damage(&mut self) -> Vec<u8> {
-        std::mem::take(&mut self.damage)
     }
 
     /// Lets go of the open segment, so that deleting it frees its space.
@@ -137,7 +127,7 @@ impl Reading {
             }
             // At the end, a frame may still be on its way, so the offset stays.
             let size = self.file.metadata()?.len().min(MAX_SEGMENT_BYTES);
-            let next = self.version.search(&self.file, self.offset, size, wanted.past_errors)?;
+            let next = self.version.search(&self.file, self.offset, size, wanted.past_errors)?.map(|(frame, _)| frame);
             let mut passed = vec![0; next.map_or(size, |frame| frame.offset).saturating_sub(self.offset) as usize];
             // It is only for people to look at, and may be what could not be read.
             let length = read_up_to(&self.file, &mut passed, self.offset).unwrap_or(0);

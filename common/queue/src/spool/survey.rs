@@ -72,7 +72,7 @@ fn each_frame(segment: &File, mut each: impl FnMut(&Located)) -> io::Result<u64>
         // After a failed read, too, the search goes on behind it.
         let next = match version.frame_at(segment, offset).ok().flatten().filter(|frame| frame.end() <= size) {
             Some(frame) => Some(frame),
-            None => version.search(segment, offset, size, true)?,
+            None => version.search(segment, offset, size, true)?.map(|(frame, _)| frame),
         };
         let Some(frame) = next else { return Ok(size.saturating_sub(offset)) };
         each(&frame);

@@ -31,11 +31,11 @@ enum Creator {
 
 pub struct SpoolWriter {
     creator: Creator,
-    max_bytes: u64,
+    pub(crate) max_bytes: u64,
     segments: VecDeque<Segment>,
     /// The last segment, while frames may be added to it.
     open: Option<File>,
-    bytes: u64,
+    pub(crate) bytes: u64,
 }
 
 struct Segment {
@@ -54,11 +54,9 @@ pub struct Location {
 impl SpoolWriter {
     pub fn open(dir: SpoolDir, max_bytes: u64) -> io::Result<Self> {
         let firsts = dir.segments()?;
-        let mut segments = VecDeque::new();
-        for (index, &first) in firsts.iter().enumerate() {
-            let bytes = dir.size_of(first);
-            segments.push_back(Segment { first, end: firsts.get(index + 1).copied(), bytes });
-        }
+        let ends = firsts.iter().skip(1).copied().map(Some).chain([None]);
+        let segment = |(&first, end)| Segment { first, end, bytes: dir.size_of(first) };
+        let segments: VecDeque<_> = firsts.iter().zip(ends).map(segment).collect();
         let bytes = segments.iter().map(|segment| segment.bytes).sum();
         Ok(SpoolWriter { creator: Creator::Own(dir), max_bytes, segments, open: None, bytes })
     }
@@ -67,14 +65,6 @@ impl SpoolWriter {
     pub fn through(queue: String, create: fn(&str, u64) -> io::Result<File>) -> Self {
         let creator = Creator::Other(queue, create);
         SpoolWriter { creator, max_bytes: u64::MAX, segments: VecDeque::new(), open: None, bytes: 0 }
-    }
-
-    pub(crate) fn lift_limit(&mut self) {
-        self.max_bytes = u64::MAX;
-    }
-
-    pub(crate) fn bytes(&self) -> u64 {
-        self.bytes
     }
 
     /// Says where the next frame will go.

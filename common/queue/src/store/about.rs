@@ -50,7 +50,7 @@ impl About {
     }
 
     pub fn write(&self, path: &Path) -> io::Result<()> {
-        json_file::write(path, &self.text())
+        json_file::write(FORMAT, self, path)
     }
 }
 

@@ -10,15 +10,15 @@
 //! Version 1 has whole files: `| name's length u32 | contents' length u64 | name | contents | crc32 of both u32 |`.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use ringlog_sys::files;
 use ringlog_sys::mapping::allocate;
 
-use super::create;
 use crate::MAX_FRAME_BYTES;
 use crate::spool::frames::{self, FIRST_FRAME, Version, read_range, read_up_to};
 
@@ -127,17 +127,13 @@ pub fn unpack(state_dir: &Path, mut make: impl FnMut(&str) -> io::Result<File>) 
 }
 
 fn replace(state_dir: &Path, name: &str, fill: impl FnOnce(&mut Writer) -> io::Result<()>) -> io::Result<()> {
-    let draft = state_dir.join("backlog.new");
-    let write = || {
-        let mut writer = Writer { out: BufWriter::new(create(&draft)?), offset: FIRST_FRAME };
-        writer.out.get_ref().set_len(0)?;
+    files::replace(&state_dir.join(name), &state_dir.join("backlog.new"), |file| {
+        let mut writer = Writer { out: BufWriter::new(file), offset: FIRST_FRAME };
         writer.out.write_all(FORMAT)?;
         fill(&mut writer)?;
-        writer.out.into_inner()?.sync_all()?;
-        fs::rename(&draft, state_dir.join(name))?;
-        File::open(state_dir)?.sync_all()
-    };
-    write().inspect_err(|_| drop(fs::remove_file(&draft)))
+        writer.out.into_inner()?.sync_all()
+    })?;
+    File::open(state_dir)?.sync_all()
 }
 
 impl Writer {
@@ -162,16 +158,18 @@ fn read(file: &File, mut each: impl FnMut(Stretch) -> io::Result<()>) -> io::Res
         (_, Some([b'3'..=b'9'])) => return Ok(false),
         _ => {}
     }
-    let damaged = Version::Two.read_all(file, FIRST_FRAME, |label, bytes| {
+    let (size, mut next, mut is_whole) = (file.metadata()?.len(), FIRST_FRAME, format == *FORMAT);
+    while let Some((frame, (label, bytes))) = Version::Two.search(file, next, size, true)? {
         let parse = || {
-            let mut words = str::from_utf8(label).ok()?.split(' ');
+            let mut words = str::from_utf8(&label).ok()?.split(' ');
             let name = words.next()?;
             let [size, offset, needed] = Vec::from_iter(words.map(|word| word.parse().ok())).try_into().ok()?;
-            Some(Stretch { name, size: size?, offset: offset?, needed: needed?, bytes })
+            Some(Stretch { name, size: size?, offset: offset?, needed: needed?, bytes: &bytes })
         };
-        each(parse().filter(|stretch| !stretch.name.contains('/')).ok_or(io::ErrorKind::InvalidData)?)
-    })?;
-    Ok(format == *FORMAT && damaged == 0)
+        each(parse().filter(|stretch| !stretch.name.contains('/')).ok_or(io::ErrorKind::InvalidData)?)?;
+        (is_whole, next) = (is_whole && frame.offset == next, frame.end());
+    }
+    Ok(is_whole && next >= size)
 }
 
 fn read_version_1(file: &File, mut each: impl FnMut(Stretch) -> io::Result<()>) -> io::Result<bool> {

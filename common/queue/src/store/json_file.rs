@@ -1,13 +1,11 @@
 //! A small stored file: a line with its format, a line with the crc32 of the rest in hexadecimal, and a line of JSON.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-
-use super::create;
 
 const MAX_BYTES: u64 = 4 << 20;
 
@@ -25,11 +23,7 @@ pub fn read<T: DeserializeOwned>(format: &str, file: File) -> io::Result<T> {
     value.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "it is damaged or from a later release"))
 }
 
-pub fn write(path: &Path, text: &str) -> io::Result<()> {
-    let draft = path.with_extension("new");
-    let file = create(&draft)?;
-    file.set_len(0)
-        .and_then(|()| (&file).write_all(text.as_bytes()))
-        .and_then(|()| fs::rename(&draft, path))
-        .inspect_err(|_| drop(fs::remove_file(&draft)))
+pub fn write(format: &str, value: &impl Serialize, path: &Path) -> io::Result<()> {
+    let text = text(format, value);
+    ringlog_sys::files::replace(path, &path.with_extension("new"), |mut file| file.write_all(text.as_bytes()))
 }

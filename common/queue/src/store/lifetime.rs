@@ -10,7 +10,6 @@ use anyhow::{Context, Result};
 use super::backlog::{self, Saved};
 use super::waiting::Counts;
 use super::{QueueName, QueueStore, StoredQueue, copy_start, create, damage, make_dir, names_in, spools_in};
-use crate::QueueFiles;
 
 /// Says that the backlog in `state_dir` is in this directory already, and is only waiting to be deleted.
 const RESTORED: &str = "restored";
@@ -86,8 +85,8 @@ impl QueueStore {
     /// Puts the backlog's files back, unless they are there already. Of a damaged one, the rest is used.
     fn restore(&self) -> io::Result<()> {
         let (queues, state_dir) = (&self.dirs.queues, &self.dirs.state_dir);
-        if !self.forget_restored() || backlog::NAMES.iter().all(|name| state_dir.join(name).symlink_metadata().is_err())
-        {
+        let is_missing = |name| state_dir.join(name).symlink_metadata().is_err();
+        if !self.forget_restored() || backlog::NAMES.into_iter().all(is_missing) {
             return Ok(());
         }
         let drafts = queues.join("restoring");
@@ -116,7 +115,7 @@ impl QueueStore {
             let (files, shape) = (&stored.files, stored.shape);
             let whole =
                 |part, file, size| Saved { name: format!("{name}.{part}"), file, size, head: size, frames: vec![] };
-            let (head, frames) = (QueueFiles::header_bytes(shape), files.frame_ranges(shape)?);
+            let (head, frames) = (shape.start() as u64, files.frame_ranges(shape)?);
             all.push(Saved { head, frames, ..whole("ring", files.ring.try_clone()?, shape.ring_size()) });
             all.push(whole("cursor", files.cursor.try_clone()?, shape.cursor_size()));
             for text in stored.about.iter().map(|about| about.text()) {

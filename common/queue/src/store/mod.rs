@@ -25,7 +25,7 @@ pub use about::{About, CarriedInput};
 use anyhow::{Context, Result};
 pub use backlog::{NAME as BACKLOG, prune as prune_backlog, unpack as unpack_backlog};
 pub use name::QueueName;
-use ringlog_sys::files::{create, make_dir, names_in};
+use ringlog_sys::files::{FileIdentity, create, make_dir, names_in};
 pub use split::Part;
 pub use stored::{Count, StoredQueue};
 
@@ -165,17 +165,34 @@ impl QueueStore {
     }
 
     pub fn open_spool(&self, name: &str) -> io::Result<File> {
-        self.get(name).ok_or(io::ErrorKind::NotFound)?.open_spool(&self.dirs.state_dir)
+        let stored = self.get(name).ok_or(io::ErrorKind::NotFound)?;
+        match &mut *stored.spool.borrow_mut() {
+            Some(directory) => directory.try_clone(),
+            unopened => unopened.insert(stored.make_spool(&self.dirs.state_dir)?).try_clone(),
+        }
     }
 
-    /// The queues whose spools have been deleted, or hidden by a mount.
+    /// The queues whose spools have been deleted, or hidden by a mount, and can be made again.
     pub fn with_lost_spools(&self) -> Vec<String> {
-        let lost = self.iter().filter(|(_, stored)| stored.has_lost_spool(&self.dirs.state_dir));
-        lost.map(|(name, _)| name.clone()).collect()
+        let is_lost = |stored: &StoredQueue| {
+            let at_path = || FileIdentity::found(stored.name.spool_path(&self.dirs.state_dir).metadata());
+            stored.spool.borrow().as_ref().is_some_and(|held| FileIdentity::found(held.metadata()) != at_path())
+                && stored.make_spool(&self.dirs.state_dir).is_ok()
+        };
+        self.iter().filter(|(_, stored)| is_lost(stored)).map(|(name, _)| name.clone()).collect()
     }
 
+    /// Goes over to the directory that is at the spool's path now. Neither end may be running.
     pub fn move_spool(&self, name: &str) -> io::Result<()> {
-        self.get(name).map_or(Ok(()), |stored| stored.move_spool(&self.dirs.state_dir))
+        let Some(stored) = self.get(name) else { return Ok(()) };
+        let Some(old) = stored.spool.replace(Some(stored.make_spool(&self.dirs.state_dir)?)) else { return Ok(()) };
+        let (old, new) = (SpoolDir(old.into()), SpoolDir(self.open_spool(name)?.into()));
+        let there = new.segments()?;
+        for first in old.segments()?.into_iter().filter(|first| !there.contains(first)) {
+            io::copy(&mut old.open(first)?, &mut new.create(first)?)?;
+            old.remove(first);
+        }
+        Ok(())
     }
 
     /// No reader may be draining. What they spooled is deleted once it has been taken, since they cannot.

@@ -26,17 +26,16 @@ impl QueueStore {
         let counts = stored.counts(&balances, false);
         let parts: Vec<_> = groups.into_iter().map(|group| (part_name(&stored.name, &group), group)).collect();
         let made: io::Result<Vec<_>> = parts.iter().map(|(part, group)| self.make_part(stored, part, group)).collect();
-        let Ok(made) = made.inspect_err(|error| {
+        if let Err(why) = &made {
             tracing::error!(
-                "queue {name} waits, since it cannot be shared out among the outputs of this config: {error}"
+                "queue {name} waits, since it cannot be shared out among the outputs of this config: {why}"
             );
             parts.iter().for_each(|(part, _)| self.remove_files(part));
-        }) else {
             return false;
-        };
+        }
         self.absorb(counts);
         self.queues.remove(name).into_iter().for_each(|old| self.remove_files(&old.name));
-        self.queues.extend(made.into_iter().map(|part| (part.name.to_string(), part)));
+        self.queues.extend(made.into_iter().flatten().map(|part| (part.name.to_string(), part)));
         true
     }
 

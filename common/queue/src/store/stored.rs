@@ -30,7 +30,7 @@ pub struct StoredQueue {
     pub data_waker: (Waker, Waker),
     pub room_waker: (Waker, Waker),
     /// The directory that both ends are given, once either has been.
-    spool: RefCell<Option<File>>,
+    pub(super) spool: RefCell<Option<File>>,
     /// What the files last said while they were intact.
     last_fill: Cell<Fill>,
     last_balances: Vec<Balance>,
@@ -131,43 +131,14 @@ impl StoredQueue {
         !(is_at("ring", &self.files.ring) && is_at("cursor", &self.files.cursor))
     }
 
-    /// Only descriptors lead to a spool's directory, so its mode need not tell one child from another.
-    pub(super) fn open_spool(&self, state_dir: &Path) -> io::Result<File> {
-        let mut held = self.spool.borrow_mut();
-        match &*held {
-            Some(directory) => directory.try_clone(),
-            None => held.insert(self.make_spool(state_dir)?).try_clone(),
-        }
-    }
-
-    /// Whether the spool's path has stopped leading to the directory in use, and one could be made there.
-    pub(super) fn has_lost_spool(&self, state_dir: &Path) -> bool {
-        let held = self.spool.borrow().as_ref().map(|directory| FileIdentity::found(directory.metadata()));
-        held.is_some_and(|held| {
-            held != FileIdentity::found(self.name.spool_path(state_dir).metadata())
-                && self.make_spool(state_dir).is_ok()
-        })
-    }
-
-    /// Goes over to the directory that is at the spool's path now. Neither end may be running.
-    pub(super) fn move_spool(&self, state_dir: &Path) -> io::Result<()> {
-        let Some(old) = self.spool.replace(Some(self.make_spool(state_dir)?)) else { return Ok(()) };
-        let (old, new) = (SpoolDir(old.into()), SpoolDir(self.open_spool(state_dir)?.into()));
-        let there = new.segments()?;
-        for first in old.segments()?.into_iter().filter(|first| !there.contains(first)) {
-            io::copy(&mut old.open(first)?, &mut new.create(first)?)?;
-            old.remove(first);
-        }
-        Ok(())
-    }
-
     pub(super) fn write_about(&self, dirs: &Dirs) -> io::Result<()> {
         let Some(about) = &self.about else { return Ok(()) };
         self.write_lasting_about(&dirs.state_dir);
         about.write(&self.name.part(&dirs.queues, "about"))
     }
 
-    fn make_spool(&self, state_dir: &Path) -> io::Result<File> {
+    /// Only descriptors lead to a spool's directory, so its mode need not tell one child from another.
+    pub(super) fn make_spool(&self, state_dir: &Path) -> io::Result<File> {
         let path = self.name.spool_path(state_dir);
         make_dir(path.parent().unwrap_or(&path), 0o700)?;
         make_dir(&path, 0o777)?;
@@ -256,12 +227,11 @@ fn survey_spool(path: &Path, label: &str) -> io::Result<(Option<SpoolDir>, std::
         survey(&dir, label).map(|spooled| (Some(dir), spooled))
     };
     match look() {
-        Err(error) if is_shortage(&error) => Err(error),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok((None, 0..0)),
-        Err(error) => {
+        Err(error) if !is_shortage(&error) => {
             tracing::error!("cannot read the spool {}: {error}", path.display());
             Ok((None, 0..0))
         }
-        found => found,
+        other => other,
     }
 }

@@ -13,9 +13,9 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use ringlog_sys::files::FileIdentity;
+use ringlog_sys::files::{FileIdentity, replace};
 
-use super::{create, damage, json_file, make_dir, names_in};
+use super::{damage, json_file, make_dir, names_in};
 
 /// The numbers of an output's waiting files, which say where they lie.
 pub const IN_STATE_DIR: Range<u32> = 0..10_000;
@@ -101,7 +101,7 @@ impl WaitingStore {
         hidden.into_iter().chain([in_run_dir.in_use()]).try_for_each(|from| in_state_dir.take_files_from(&from))?;
         if !counts.is_empty() {
             // The files have their own counts, so this is missed only if one of them is lost too.
-            let _ = json_file::write(&in_state_dir.path.with_file_name(COUNTS), &json_file::text(FORMAT, counts));
+            let _ = json_file::write(FORMAT, counts, &in_state_dir.path.with_file_name(COUNTS));
         }
         Ok(())
     }
@@ -144,15 +144,10 @@ impl Directory {
         for (output, number) in files_in(directory)? {
             let (from, draft) = (file(directory, &output, number), self.path.join(&output).join("new"));
             let free = self.numbers.clone().map(|number| file(&self.path, &output, number)).find(|to| !to.exists());
-            let copy = || {
-                make_dir(&self.path.join(&output), 0o700)?;
-                let mut copy = create(&draft)?;
-                copy.set_len(0)?;
-                io::copy(&mut File::open(&from)?, &mut copy)?;
-                copy.sync_data()?;
-                fs::rename(&draft, free.ok_or(io::ErrorKind::QuotaExceeded)?)
-            };
-            copy().inspect_err(|_| drop(fs::remove_file(&draft)))?;
+            make_dir(&self.path.join(&output), 0o700)?;
+            replace(&free.ok_or(io::ErrorKind::QuotaExceeded)?, &draft, |mut copy| {
+                io::copy(&mut File::open(&from)?, &mut copy).and_then(|_| copy.sync_data())
+            })?;
             fs::remove_file(from)?;
         }
         Ok(())

@@ -127,7 +127,7 @@ fn lost_cursor_costs_nothing() {
 
 #[test]
 fn ring_that_is_cut_or_emptied_costs_only_its_own_frames() {
-    for (length, left) in [(QueueFiles::header_bytes(SHAPE) + 80, &[0, 1, 4, 5, 6, 7][..]), (0, &[4, 5, 6, 7])] {
+    for (length, left) in [(SHAPE.start() as u64 + 80, &[0, 1, 4, 5, 6, 7][..]), (0, &[4, 5, 6, 7])] {
         let stored = Stored::filled();
         stored.files.ring.set_len(length).unwrap();
         assert_eq!(delivered(&mut stored.rebuilt().consumer()), left);

@@ -174,10 +174,9 @@ pub fn each_waiting(file: &File, mut each: impl FnMut(&[u8]) -> io::Result<()>) 
 }
 
 fn read_piece(file: &File, offset: u64, end: u64) -> io::Result<Option<WaitingPiece>> {
-    let Some(frame) = Version::Two.search(file, offset, end, false)? else { return Ok(None) };
-    let (mut label, mut text) = (Vec::new(), Vec::new());
-    let parts = frame.read(file, &mut label, &mut text)?.then(|| memchr::memchr(0, &label)).flatten();
-    let piece = parts.and_then(|nul| Some((read_runs(&label[..nul], &text)?, label[nul + 1..].to_vec())));
+    let Some((frame, (label, text))) = Version::Two.search(file, offset, end, false)? else { return Ok(None) };
+    let split = |nul| Some((read_runs(&label[..nul], &text)?, label[nul + 1..].to_vec()));
+    let piece = memchr::memchr(0, &label).and_then(split);
     let (runs, path) = piece.ok_or_else(|| io::Error::other("it changed while it was read"))?;
     Ok(Some(WaitingPiece { runs, path, text, frame }))
 }

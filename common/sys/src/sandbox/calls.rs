@@ -69,7 +69,7 @@ pub(super) const BASIC: &[Calls] = &[
     ("madvise", &[IsNot(2, libc::MADV_REMOVE)], "the allocator, but no holes in a file"),
     ("futex sched_yield", &[], "locks in std and the unwinder"),
     ("clock_gettime clock_getres gettimeofday time", &[], "the time, where the vDSO does not give it"),
-    ("nanosleep clock_nanosleep restart_syscall", &[], "naps, and going on with one after SIGSTOP"),
+    ("nanosleep clock_nanosleep restart_syscall", &[], "short sleeps, and going on with one after SIGSTOP"),
     ("getrandom", &[], "hash seeds, queue ids and TLS"),
     ("getpid gettid getuid geteuid getgid getegid", &[], "knowing itself"),
     ("prlimit64", &[Is(0, 0), Test::IsNull(2)], "reading its own limits"),
@@ -98,9 +98,9 @@ const SET_FLAGS: &[Calls] = &[
 const RECEIVE: &[Calls] = &[("recvmmsg", &[], "batches of datagrams"), ("accept4", &[], "new connections")];
 
 const FOLLOW: &[Calls] = &[
-    ("inotify_init1 inotify_add_watch inotify_rm_watch", &[], "hearing that a tailed file grew"),
+    ("inotify_init1 inotify_add_watch inotify_rm_watch", &[], "learning that a tailed file grew"),
     ("ioctl", &[Is(1, libc::FIONREAD as c_int)], "the size of waiting events"),
-    ("fstatfs", &[], "telling a filesystem on which inotify is deaf"),
+    ("fstatfs", &[], "telling a filesystem on which inotify misses changes"),
 ];
 
 const READ_FILES: &[Calls] = &[

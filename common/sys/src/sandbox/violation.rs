@@ -1,4 +1,4 @@
-//! A process's last words when seccomp refuses a call: the call's name.
+//! Reports the name of a call that seccomp refuses, before the process dies.
 
 use std::io::{self, IoSlice};
 use std::os::fd::{AsRawFd, BorrowedFd};
