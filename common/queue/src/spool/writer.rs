@@ -25,17 +25,17 @@ pub enum Refusal {
 /// Who makes the segments.
 enum Creator {
     Own(SpoolDir),
-    /// Another process, given the first frame's number. It also deletes them.
-    Other(Box<dyn Fn(u64) -> io::Result<File>>),
+    /// Another process, given this queue's name and the first frame's number. It also deletes them.
+    Other(String, fn(&str, u64) -> io::Result<File>),
 }
 
 pub struct SpoolWriter {
     creator: Creator,
-    max_bytes: u64,
+    pub(crate) max_bytes: u64,
     segments: VecDeque<Segment>,
     /// The last segment, while frames may be added to it.
     open: Option<File>,
-    bytes: u64,
+    pub(crate) bytes: u64,
 }
 
 struct Segment {
@@ -54,27 +54,17 @@ pub struct Location {
 impl SpoolWriter {
     pub fn open(dir: SpoolDir, max_bytes: u64) -> io::Result<Self> {
         let firsts = dir.segments()?;
-        let mut segments = VecDeque::new();
-        for (index, &first) in firsts.iter().enumerate() {
-            let bytes = dir.size_of(first);
-            segments.push_back(Segment { first, end: firsts.get(index + 1).copied(), bytes });
-        }
+        let ends = firsts.iter().skip(1).copied().map(Some).chain([None]);
+        let segment = |(&first, end)| Segment { first, end, bytes: dir.size_of(first) };
+        let segments: VecDeque<_> = firsts.iter().zip(ends).map(segment).collect();
         let bytes = segments.iter().map(|segment| segment.bytes).sum();
         Ok(SpoolWriter { creator: Creator::Own(dir), max_bytes, segments, open: None, bytes })
     }
 
     /// For a producer that may open no file. Its spool has no size limit.
-    pub fn through(create: impl Fn(u64) -> io::Result<File> + 'static) -> Self {
-        let creator = Creator::Other(Box::new(create));
+    pub fn through(queue: String, create: fn(&str, u64) -> io::Result<File>) -> Self {
+        let creator = Creator::Other(queue, create);
         SpoolWriter { creator, max_bytes: u64::MAX, segments: VecDeque::new(), open: None, bytes: 0 }
-    }
-
-    pub(crate) fn lift_limit(&mut self) {
-        self.max_bytes = u64::MAX;
-    }
-
-    pub(crate) fn bytes(&self) -> u64 {
-        self.bytes
     }
 
     /// Says where the next frame will go.
@@ -147,7 +137,7 @@ impl SpoolWriter {
         }
         let mut file = match &self.creator {
             Creator::Own(dir) => dir.create(first),
-            Creator::Other(create) => create(first),
+            Creator::Other(queue, create) => create(queue, first),
         }?;
         file.write_all(FORMAT).inspect_err(|_| self.creator.remove(first))?;
         self.segments.push_back(Segment { first, end: Some(first), bytes: FIRST_FRAME });
