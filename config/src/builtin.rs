@@ -2,10 +2,9 @@
 
 use std::path::Path;
 
-use crate::config_file::ConfigFile;
 use crate::machine::{Machine, ThisMachine};
-use crate::ron_text;
 use crate::written::{Config, Destination, File, Id, Input, Output, TcpInput, UdpInput, UnixInput};
+use crate::{Opener, Translation};
 
 const STANDALONE_ADDRESS: &str = "127.0.0.1:5514";
 
@@ -28,8 +27,8 @@ pub fn standalone(dir: &Path) -> Config {
 
 /// What root gets with no config file: `system.ron`, less any group that this machine lacks.
 pub fn system() -> Config {
-    let source = ConfigFile::new(Path::new("system.ron"), include_str!("../system.ron"));
-    let mut config = ron_text::parse(&source).expect("a test loads system.ron");
+    let read = Opener::default().read_printed(include_str!("../system.ron")).and_then(Translation::whole);
+    let mut config = read.expect("a test loads system.ron").config;
     for output in config.outputs.values_mut() {
         if let Destination::File(file) = &mut output.to {
             file.group.take_if(|group| matches!(group, Id::Name(name) if ThisMachine::default().gid(name).is_none()));

@@ -16,7 +16,7 @@ use nix::libc::{O_NOCTTY, O_NONBLOCK};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::geteuid;
 
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::written::Size;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -120,7 +120,7 @@ impl ConfigFile {
         Self { path: path.to_owned(), text: text.trim_start_matches('\u{feff}').replace(line_end, "\n").into() }
     }
 
-    pub fn read(path: &Path, opener: &Opener) -> Result<Self, Error> {
+    pub fn read(path: &Path, opener: &Opener) -> Result<Self> {
         let refusal = |why: String| Error::new(format!("cannot read the config {}: {why}", path.display()));
         let bytes = opener.bytes(path, MAX_FILE_BYTES).map_err(|error| match error.kind() {
             io::ErrorKind::Other => refusal(error.to_string()),

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use ringlog_syslog::SettingError;
@@ -13,6 +14,8 @@ use crate::written::spellings;
 /// How many errors a report shows.
 pub(crate) const MAX_ERRORS: usize = 20;
 
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
 /// One error or several. `Display` gives a report of them all, and [`Error::summary`] one line on the first.
 #[derive(Clone)]
 pub struct Error(Box<Details>);
@@ -22,7 +25,7 @@ struct Details {
     message: String,
     hint: Option<String>,
     keys: Vec<String>,
-    origin: Option<(ConfigFile, Range<usize>)>,
+    origin: Option<Origin>,
     /// Those after the first.
     others: Vec<Error>,
 }
@@ -30,6 +33,14 @@ struct Details {
 impl Error {
     pub(crate) fn new(message: impl Into<String>) -> Self {
         Self(Box::new(Details { message: message.into(), ..Details::default() }))
+    }
+
+    /// Values refuse themselves in one sentence: the fault, a semicolon, and what to try.
+    pub(crate) fn from_sentence(sentence: &str) -> Self {
+        match sentence.rsplit_once("; ").filter(|(fault, _)| fault.matches('"').count() % 2 == 0) {
+            Some((fault, hint)) => Error::new(fault).hint(hint),
+            None => Error::new(sentence),
+        }
     }
 
     pub(crate) fn given_twice(key: &str) -> Self {
@@ -58,7 +69,7 @@ impl Error {
     }
 
     fn position(&self) -> Option<(&Path, usize)> {
-        self.0.origin.as_ref().map(|(source, span)| (source.path.as_path(), span.start))
+        self.0.origin.as_ref().map(|Origin { file, span }| (file.path.as_path(), span.start))
     }
 
     fn repeats(&self, other: &Error) -> bool {
@@ -78,7 +89,7 @@ impl Error {
     }
 
     pub(crate) fn in_file(mut self, source: &ConfigFile, span: Range<usize>) -> Self {
-        self.0.origin = Some((source.clone(), span));
+        self.0.origin = Some(Origin { file: Arc::new(source.clone()), span });
         self
     }
 
@@ -89,9 +100,7 @@ impl Error {
 
     /// File, line, fault and hint on one line.
     pub fn summary(&self) -> String {
-        let origin = self.0.origin.as_ref().map(|(source, span)| {
-            format!("{}:{}: ", source.path.display(), source.text[..span.start].split('\n').count())
-        });
+        let origin = self.0.origin.as_ref().map(|origin| format!("{origin}: "));
         let hint = self.0.hint.as_ref().map(|hint| format!("; {hint}"));
         format!("{}{}{}", origin.unwrap_or_default(), self.title(), hint.unwrap_or_default())
     }
@@ -105,6 +114,19 @@ impl Error {
             _ => message.clone(),
         }
     }
+
+    fn report(&self) -> String {
+        let snippet = self.0.origin.as_ref().map(|Origin { file, span }| {
+            let annotation = AnnotationKind::Primary.span(span.clone());
+            Snippet::source(&*file.text).path(file.path.to_string_lossy()).annotation(annotation)
+        });
+        let report = Group::with_title(Level::ERROR.primary_title(self.title()))
+            .elements(snippet)
+            .elements(self.0.hint.as_ref().map(|hint| Level::HELP.message(hint)));
+        let text = Renderer::plain().render(&[report]);
+        // With no lines to show, the margin beside them is left out too.
+        if self.0.origin.is_none() { text.replacen("\n |\n", "\n", 1) } else { text }
+    }
 }
 
 impl fmt::Display for Error {
@@ -115,21 +137,6 @@ impl fmt::Display for Error {
             write!(f, "\n\nThere are more errors; only {MAX_ERRORS} are shown at a time.")?;
         }
         Ok(())
-    }
-}
-
-impl Error {
-    fn report(&self) -> String {
-        let snippet = self.0.origin.as_ref().map(|(source, span)| {
-            let annotation = AnnotationKind::Primary.span(span.clone());
-            Snippet::source(&*source.text).path(source.path.to_string_lossy()).annotation(annotation)
-        });
-        let report = Group::with_title(Level::ERROR.primary_title(self.title()))
-            .elements(snippet)
-            .elements(self.0.hint.as_ref().map(|hint| Level::HELP.message(hint)));
-        let text = Renderer::plain().render(&[report]);
-        // With no lines to show, the margin beside them is left out too.
-        if self.0.origin.is_none() { text.replacen("\n |\n", "\n", 1) } else { text }
     }
 }
 
@@ -147,23 +154,44 @@ impl From<SettingError> for Error {
     }
 }
 
-impl Error {
-    /// Values refuse themselves in one sentence: the fault, a semicolon, and what to try.
-    pub(crate) fn from_sentence(sentence: &str) -> Self {
-        match sentence.rsplit_once("; ").filter(|(fault, _)| fault.matches('"').count() % 2 == 0) {
-            Some((fault, hint)) => Error::new(fault).hint(hint),
-            None => Error::new(sentence),
-        }
+/// A place in a config's text, for errors and notes.
+#[derive(Clone, Debug)]
+pub(crate) struct Origin {
+    pub file: Arc<ConfigFile>,
+    pub span: Range<usize>,
+}
+
+impl Origin {
+    /// Its text without white space, which tells a rule from others with the same action.
+    pub fn rule_text(&self) -> String {
+        self.file.text[self.span.clone()].split_whitespace().collect()
+    }
+
+    pub fn refuse(&self, fault: impl Into<String>, hint: impl Into<String>) -> Error {
+        self.blame(Error::new(fault).hint(hint))
+    }
+
+    pub fn blame(&self, error: impl Into<Error>) -> Error {
+        let mut error = error.into();
+        error.0.origin = Some(self.clone());
+        error
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let line = self.file.text[..self.span.start].split('\n').count();
+        write!(f, "{}:{line}", self.file.path.display())
     }
 }
 
 /// Says under which keys a result's error arose.
 pub(crate) trait At<T> {
-    fn at(self, keys: &[&str]) -> Result<T, Error>;
+    fn at(self, keys: &[&str]) -> Result<T>;
 }
 
 impl<T, E: Into<Error>> At<T> for Result<T, E> {
-    fn at(self, keys: &[&str]) -> Result<T, Error> {
+    fn at(self, keys: &[&str]) -> Result<T> {
         self.map_err(|error| error.into().at(keys))
     }
 }

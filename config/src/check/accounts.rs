@@ -9,7 +9,7 @@ use std::ops::Range;
 use ringlog_plan::{Account, Ownership};
 
 use super::Missing;
-use crate::error::{At, Error};
+use crate::error::{At, Error, Result};
 use crate::machine::Machine;
 use crate::written::{Id, Mode};
 
@@ -36,7 +36,7 @@ impl<'a> Accounts<'a> {
     }
 
     /// Whom children run as.
-    pub fn of_children(&self, user: &Option<Id>, warnings: &mut Vec<String>) -> Result<Option<Account>, Error> {
+    pub fn of_children(&self, user: &Option<Id>, warnings: &mut Vec<String>) -> Result<Option<Account>> {
         if user.is_some() || !self.machine.is_root() {
             return self.run_as(user, &["user"], "children run as a uid that no account has");
         }
@@ -50,7 +50,7 @@ impl<'a> Accounts<'a> {
     }
 
     /// Whom handlers run as: by default someone who cannot signal the children.
-    pub fn of_handlers(&self, user: &Option<Id>, children: Option<&Account>) -> Result<Option<Account>, Error> {
+    pub fn of_handlers(&self, user: &Option<Id>, children: Option<&Account>) -> Result<Option<Account>> {
         let (None, Some(children)) = (user, children) else {
             return self.run_as(user, &["user"], "its handlers are not started, and its lines wait");
         };
@@ -59,12 +59,12 @@ impl<'a> Accounts<'a> {
     }
 
     /// Whom the pool at `keys` runs as, if not as the other children.
-    pub fn of_pool(&self, user: &Option<Id>, keys: &[&str]) -> Result<Option<Account>, Error> {
+    pub fn of_pool(&self, user: &Option<Id>, keys: &[&str]) -> Result<Option<Account>> {
         self.run_as(user, &[keys, &["user"]].concat(), "it runs as a uid that no account has")
     }
 
     /// The account that a `user` key names. Only root can become another user.
-    fn run_as(&self, user: &Option<Id>, keys: &[&str], consequence: &'static str) -> Result<Option<Account>, Error> {
+    fn run_as(&self, user: &Option<Id>, keys: &[&str], consequence: &'static str) -> Result<Option<Account>> {
         let Some(user) = user.as_ref().filter(|_| self.machine.is_root()) else { return Ok(None) };
         let account = match (self.machine.account(user), user) {
             (Some(account), _) => account,
@@ -84,17 +84,17 @@ impl<'a> Accounts<'a> {
         Ok(Some(account))
     }
 
-    pub fn uid(&self, user: &Id) -> Result<u32, Error> {
+    pub fn uid(&self, user: &Id) -> Result<u32> {
         number(user, |_| self.machine.account(user).map(|account| account.uid)).ok_or_else(|| no_such("user", user))
     }
 
     /// Those of `users` that exist.
-    pub fn readers(&self, users: &[Id]) -> Result<Vec<u32>, Error> {
+    pub fn readers(&self, users: &[Id]) -> Result<Vec<u32>> {
         let find = |user| self.unless_missing(user, self.uid(user), "readable_by", "that user cannot read the file");
         users.iter().filter_map(|user| find(user).transpose()).collect()
     }
 
-    pub fn ownership(&self, owner: &Option<Id>, group: &Option<Id>, mode: Mode) -> Result<Ownership, Error> {
+    pub fn ownership(&self, owner: &Option<Id>, group: &Option<Id>, mode: Mode) -> Result<Ownership> {
         if mode.0 > 0o777 {
             let error = Error::new(format!("the mode {mode} has setuid, setgid or sticky bits"));
             return Err(error.hint("use 0o000 to 0o777").at(&["mode"]));
@@ -103,12 +103,7 @@ impl<'a> Accounts<'a> {
     }
 
     /// The owner and the group each come with their key.
-    pub fn access(
-        &self,
-        owner: (&str, &Option<Id>),
-        group: (&str, &Option<Id>),
-        mode: u32,
-    ) -> Result<Ownership, Error> {
+    pub fn access(&self, owner: (&str, &Option<Id>), group: (&str, &Option<Id>), mode: u32) -> Result<Ownership> {
         let mut ownership = Ownership { uid: None, gid: None, mode };
         if let (key, Some(user)) = owner {
             ownership.uid = self.unless_missing(user, self.uid(user), key, "the daemon's own user is the owner")?;
@@ -126,13 +121,7 @@ impl<'a> Accounts<'a> {
     }
 
     /// A number that cannot be used is wrong on every machine, so only a name can be missing.
-    fn unless_missing(
-        &self,
-        id: &Id,
-        found: Result<u32, Error>,
-        key: &str,
-        consequence: &'static str,
-    ) -> Result<Option<u32>, Error> {
+    fn unless_missing(&self, id: &Id, found: Result<u32>, key: &str, consequence: &'static str) -> Result<Option<u32>> {
         match (found.at(&[key]), id) {
             (Err(error), Id::Name(_)) => {
                 self.add_missing(error, consequence);

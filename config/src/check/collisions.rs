@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use ringlog_plan::{Destination, FileTarget, Input, Plan, Source};
 
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 /// What an input needs for itself alone.
 #[derive(PartialEq, Eq, Hash)]
@@ -17,7 +17,7 @@ enum Claim<'a> {
     Stdin,
 }
 
-pub(super) fn check(plan: &Plan) -> Result<(), Error> {
+pub(super) fn check(plan: &Plan) -> Result<()> {
     check_inputs(&plan.inputs)?;
     check_files(plan)
 }
@@ -40,7 +40,7 @@ fn overlap(one: SocketAddr, other: SocketAddr) -> bool {
     one.port() != 0 && (one == other || has_wildcard && one.is_ipv4() == other.is_ipv4())
 }
 
-fn check_inputs(inputs: &[Input]) -> Result<(), Error> {
+fn check_inputs(inputs: &[Input]) -> Result<()> {
     let mut claims: HashMap<Claim, Vec<(&Input, Option<SocketAddr>)>> = HashMap::new();
     for input in inputs {
         let Some((claim, address)) = claim(&input.source) else { continue };
@@ -62,7 +62,7 @@ fn check_inputs(inputs: &[Input]) -> Result<(), Error> {
     Ok(())
 }
 
-fn check_files(plan: &Plan) -> Result<(), Error> {
+fn check_files(plan: &Plan) -> Result<()> {
     let tenants: HashSet<&str> = plan.tenants.iter().map(|tenant| tenant.name.as_str()).collect();
     let mut first_writers: HashMap<PathBuf, (&str, &FileTarget)> = HashMap::new();
     for output in &plan.outputs {

@@ -3,10 +3,10 @@
 use ringlog_plan::{FileReaders, FileTarget, Rotation};
 
 use super::{Context, absolute_pattern, limits};
-use crate::error::{At, Error};
+use crate::error::{At, Error, Result};
 use crate::written::{File, Interval, Mode, ReadableBy, Rotate, Size};
 
-pub(super) fn check(context: &Context, file: &File) -> Result<FileTarget, Error> {
+pub(super) fn check(context: &Context, file: &File) -> Result<FileTarget> {
     let path = absolute_pattern(&file.path, |directory| File::literal(directory.as_ref()).path)?;
     let mode = file.mode.unwrap_or(Mode(if file.readable_by.is_some() { 0o600 } else { 0o640 }));
     let target = FileTarget {
@@ -31,7 +31,7 @@ pub(super) fn check(context: &Context, file: &File) -> Result<FileTarget, Error>
     Ok(target)
 }
 
-fn readers(context: &Context, file: &File) -> Result<FileReaders, Error> {
+fn readers(context: &Context, file: &File) -> Result<FileReaders> {
     match &file.readable_by {
         None => Ok(FileReaders::None),
         Some(ReadableBy::Users(users)) => {
@@ -45,7 +45,7 @@ fn readers(context: &Context, file: &File) -> Result<FileReaders, Error> {
     }
 }
 
-fn rotation(rotate: &Rotate) -> Result<Rotation, Error> {
+fn rotation(rotate: &Rotate) -> Result<Rotation> {
     Ok(Rotation {
         size: limits::FILE_SIZE.if_set("size", rotate.size)?.map(|Size(bytes)| bytes),
         every: rotate.every,

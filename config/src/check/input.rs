@@ -10,7 +10,7 @@ use ringlog_plan::{
 use ringlog_syslog::{Action, Condition, Field, Filter, Framing, ParseSettings};
 
 use super::{Context, absolute, absolute_if_set, absolute_pattern, check_filters, limits, listen, socket_path};
-use crate::error::{At, Error};
+use crate::error::{At, Error, Result};
 use crate::written::{self, Interval, Mode, Size};
 
 const UNIX_RATE: Rate = Rate { per_second: 2000, burst: 50_000 };
@@ -20,7 +20,7 @@ const SETUID_PROGRAMS: &str =
 const MAX_CONNECTIONS: u32 = 16_384;
 const MAX_CONNECTIONS_PER_UID: u32 = 1024;
 
-pub(super) fn check(context: &Context, name: &str, input: &written::Input) -> Result<Input, Error> {
+pub(super) fn check(context: &Context, name: &str, input: &written::Input) -> Result<Input> {
     let options = input.options();
     check_filters(&options.filters)?;
     let (source, parse, admission) = (source(context, input)?, parse_settings(name, input)?, admission(input)?);
@@ -42,11 +42,11 @@ fn mark_unproven() -> Filter {
     Filter { when: Some(Condition::All(vec![is_auth, is(Field::Proven, "false"), is_not_root])), then: Action::MarkUid }
 }
 
-fn source(context: &Context, input: &written::Input) -> Result<Source, Error> {
+fn source(context: &Context, input: &written::Input) -> Result<Source> {
     let ownership = |owner, group, mode: Option<Mode>, default| {
         context.accounts.ownership(owner, group, mode.unwrap_or(Mode(default)))
     };
-    let unix_socket = |path: &Path, ownership, create: Option<bool>| -> Result<UnixSocket, Error> {
+    let unix_socket = |path: &Path, ownership, create: Option<bool>| -> Result<UnixSocket> {
         let moved = context.overrides.socket.as_deref().filter(|_| path == Path::new("/dev/log"));
         let path = socket_path("path", moved.unwrap_or(path))?;
         Ok(UnixSocket { path, ownership, writers: Vec::new(), create_folder: create.unwrap_or(true) })
@@ -87,12 +87,7 @@ fn source(context: &Context, input: &written::Input) -> Result<Source, Error> {
     })
 }
 
-fn stream_limits(
-    framing: Framing,
-    most: Option<u32>,
-    per_peer: u32,
-    idle: Option<Interval>,
-) -> Result<StreamLimits, Error> {
+fn stream_limits(framing: Framing, most: Option<u32>, per_peer: u32, idle: Option<Interval>) -> Result<StreamLimits> {
     Ok(StreamLimits {
         framing,
         max_connections: limits::COUNT.or("max_connections", most, MAX_CONNECTIONS)?,
@@ -101,7 +96,7 @@ fn stream_limits(
     })
 }
 
-fn tcp_listen(tcp: &written::TcpInput) -> Result<TcpListen, Error> {
+fn tcp_listen(tcp: &written::TcpInput) -> Result<TcpListen> {
     let per_peer = tcp.max_connections_per_peer.unwrap_or(MAX_CONNECTIONS);
     let (listen, interface) = listen::address(&tcp.listen)?;
     Ok(TcpListen {
@@ -112,7 +107,7 @@ fn tcp_listen(tcp: &written::TcpInput) -> Result<TcpListen, Error> {
     })
 }
 
-fn tls_server(tls: &TlsServer) -> Result<TlsServer, Error> {
+fn tls_server(tls: &TlsServer) -> Result<TlsServer> {
     if !tls.client_names.is_empty() && tls.client_ca.is_none() && tls.fingerprints.is_empty() {
         let error = Error::new("nothing vouches for `client_names`: anyone can put a name into a certificate");
         return Err(error.hint("add `client_ca`").at(&["client_names"]));
@@ -126,7 +121,7 @@ fn tls_server(tls: &TlsServer) -> Result<TlsServer, Error> {
     })
 }
 
-fn tail_source(tail: &written::TailInput) -> Result<TailSource, Error> {
+fn tail_source(tail: &written::TailInput) -> Result<TailSource> {
     let path = absolute_pattern(&tail.path, glob::Pattern::escape)?;
     glob::Pattern::new(&path).map_err(|error| {
         let error = Error::new(format!("{:?} is not a valid glob: {}", tail.path, error.msg));
@@ -145,7 +140,7 @@ fn tail_source(tail: &written::TailInput) -> Result<TailSource, Error> {
     })
 }
 
-fn parse_settings(name: &str, input: &written::Input) -> Result<ParseSettings, Error> {
+fn parse_settings(name: &str, input: &written::Input) -> Result<ParseSettings> {
     use written::Input::{Fifo, Relp, Stdin, Tail, Tcp, Udp};
     let options = input.options();
     let is_tail = matches!(input, Tail(_));
@@ -177,7 +172,7 @@ fn parse_settings(name: &str, input: &written::Input) -> Result<ParseSettings, E
     Ok(settings)
 }
 
-fn admission(input: &written::Input) -> Result<Admission, Error> {
+fn admission(input: &written::Input) -> Result<Admission> {
     use written::Input::{Relp, Tcp, Udp, Unix, UnixStream};
     let (allow, written_rate, default_rate, bytes): (&[String], _, _, _) = match input {
         Unix(unix) => (&[], &unix.rate, Some(UNIX_RATE), &unix.byte_rate),
@@ -204,7 +199,7 @@ pub(super) fn prove_auth(input: &written::Input) -> Option<&written::ProveAuth> 
     }
 }
 
-fn proof(written: &written::ProveAuth) -> Result<Proof, Error> {
+fn proof(written: &written::ProveAuth) -> Result<Proof> {
     let programs = written.programs.clone().unwrap_or_else(|| SETUID_PROGRAMS.split(' ').map(Into::into).collect());
     limits::PROGRAMS.check("programs", programs.len())?;
     let is_in_a_tag = |byte: u8| byte.is_ascii_graphic() && !b"/[:".contains(&byte);
@@ -219,14 +214,14 @@ fn proof(written: &written::ProveAuth) -> Result<Proof, Error> {
     })
 }
 
-pub(super) fn byte_rate(key: &str, rate: &Option<written::ByteRate>) -> Result<Option<Rate>, Error> {
+pub(super) fn byte_rate(key: &str, rate: &Option<written::ByteRate>) -> Result<Option<Rate>> {
     let Some(rate) = rate else { return Ok(None) };
     let per_second = limits::BYTE_RATE.check("per_second", rate.per_second).at(&[key])?;
     let burst = limits::BYTE_RATE.or("burst", rate.burst, per_second).at(&[key])?;
     Ok(Some(Rate { per_second: per_second.0 as u32, burst: burst.0 as u32 }))
 }
 
-fn address_range(text: &str) -> Result<IpNet, Error> {
+fn address_range(text: &str) -> Result<IpNet> {
     text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| {
         Error::new(format!("{text:?} is not an address range"))
             .hint("write \"192.0.2.7\", \"10.0.0.0/8\" or \"2001:db8::/32\"")
@@ -234,7 +229,7 @@ fn address_range(text: &str) -> Result<IpNet, Error> {
 }
 
 /// None where the limit is lifted.
-pub(super) fn rate(rate: &written::Rate) -> Result<Option<Rate>, Error> {
+pub(super) fn rate(rate: &written::Rate) -> Result<Option<Rate>> {
     if rate.per_second == 0 {
         return Ok(None);
     }

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::written::{Interval, Size};
 
 const KIB: u64 = 1 << 10;
@@ -47,7 +47,7 @@ pub const USERS: ListLimit = ListLimit(1, 256);
 pub struct Limit<T>(T, T);
 
 impl<T: Copy + PartialOrd + Display> Limit<T> {
-    pub fn check(&self, key: &str, value: T) -> Result<T, Error> {
+    pub fn check(&self, key: &str, value: T) -> Result<T> {
         let Limit(least, most) = *self;
         if (least..=most).contains(&value) {
             return Ok(value);
@@ -55,11 +55,11 @@ impl<T: Copy + PartialOrd + Display> Limit<T> {
         Err(Error::new(format!("`{key}` cannot be {value}")).hint(format!("use {least} to {most}")).at(&[key]))
     }
 
-    pub fn if_set(&self, key: &str, value: Option<T>) -> Result<Option<T>, Error> {
+    pub fn if_set(&self, key: &str, value: Option<T>) -> Result<Option<T>> {
         value.map(|value| self.check(key, value)).transpose()
     }
 
-    pub fn or(&self, key: &str, value: Option<T>, default: T) -> Result<T, Error> {
+    pub fn or(&self, key: &str, value: Option<T>, default: T) -> Result<T> {
         self.check(key, value.unwrap_or(default))
     }
 }
@@ -68,7 +68,7 @@ impl<T: Copy + PartialOrd + Display> Limit<T> {
 pub struct ListLimit(usize, usize);
 
 impl ListLimit {
-    pub fn check(&self, key: &str, length: usize) -> Result<(), Error> {
+    pub fn check(&self, key: &str, length: usize) -> Result<()> {
         let ListLimit(least, most) = *self;
         if (least..=most).contains(&length) {
             return Ok(());
@@ -78,7 +78,7 @@ impl ListLimit {
 }
 
 /// Names become parts of file names, so they are kept plain and short.
-pub fn name(name: &str) -> Result<(), Error> {
+pub fn name(name: &str) -> Result<()> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-');
     if is_plain && (1..=MAX_NAME_BYTES).contains(&name.len()) {
         return Ok(());
@@ -87,7 +87,7 @@ pub fn name(name: &str) -> Result<(), Error> {
         .hint(format!("use 1 to {MAX_NAME_BYTES} ASCII letters, digits, `_` and `-`")))
 }
 
-pub fn table<'a>(mut names: impl ExactSizeIterator<Item = &'a String>) -> Result<(), Error> {
+pub fn table<'a>(mut names: impl ExactSizeIterator<Item = &'a String>) -> Result<()> {
     if names.len() > MAX_TABLE_ENTRIES {
         let fault = format!("this table has {} entries", names.len());
         return Err(Error::new(fault).hint(format!("the limit is {MAX_TABLE_ENTRIES}")));

@@ -2,13 +2,13 @@
 
 use std::net::SocketAddr;
 
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 /// The kernel's `IFNAMSIZ`, less its NUL.
 const MAX_INTERFACE_BYTES: usize = 15;
 
 /// An interface that is given by name is returned apart, since its number is known only while it exists.
-pub(super) fn address(text: &str) -> Result<(SocketAddr, Option<String>), Error> {
+pub(super) fn address(text: &str) -> Result<(SocketAddr, Option<String>)> {
     let with_interface = || {
         let (address, rest) = text.trim().split_once('%')?;
         let (name, port) = rest.rsplit_once(']')?;

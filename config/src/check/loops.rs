@@ -13,7 +13,7 @@ use ringlog_plan::{
 };
 use ringlog_syslog::{Action, Condition, Field, Filter, PathTemplate, Priority};
 
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 /// An output that writes into an input.
 #[derive(Clone, Copy)]
@@ -23,7 +23,7 @@ struct Link<'a> {
 }
 
 /// A loop is an error, or a warning where a filter on the way may break it.
-pub(super) fn check(plan: &mut Plan) -> Result<(), Error> {
+pub(super) fn check(plan: &mut Plan) -> Result<()> {
     let links = links(plan);
     let describe = |link: Link| format!("what it writes comes back to it through input {:?}", link.input.name);
     let is_unfiltered = |link: &Link| {

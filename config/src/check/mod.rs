@@ -27,7 +27,7 @@ use ringlog_syslog::{Action, Condition, Facility, Field, Filter, ParseSettings};
 pub(crate) use warnings::tested_field;
 
 use crate::config_file::Opener;
-use crate::error::{At, Error};
+use crate::error::{At, Error, Result};
 use crate::layout::PoolSpecs;
 use crate::machine::Machine;
 use crate::overrides::Overrides;
@@ -48,7 +48,7 @@ pub(crate) fn check(
     whole: &Config,
     overrides: &Overrides,
     missing: &mut Vec<Missing>,
-) -> Result<(Plan, PoolSpecs), Error> {
+) -> Result<(Plan, PoolSpecs)> {
     let mut warnings = Vec::new();
     let accounts = Accounts::new(machine);
     let config = &missing::leave_out(&accounts, whole, missing);
@@ -91,7 +91,7 @@ pub(crate) fn check(
     Ok((plan, specs))
 }
 
-fn check_tables(config: &Config) -> Result<(), Error> {
+fn check_tables(config: &Config) -> Result<()> {
     limits::table(config.inputs.keys()).at(&["inputs"])?;
     limits::table(config.outputs.keys()).at(&["outputs"])?;
     limits::table(config.tenants.keys()).at(&["tenants"])?;
@@ -119,7 +119,7 @@ fn internal_input(config: &Config) -> Input {
 }
 
 /// Filters that were read from RON are checked already; those that another dialect built are not.
-fn check_filters(filters: &[Filter]) -> Result<(), Error> {
+fn check_filters(filters: &[Filter]) -> Result<()> {
     limits::FILTERS.check("filters", filters.len())?;
     for filter in filters {
         filter.when.iter().try_for_each(|condition| condition.check()).at(&["filters"])?;
@@ -128,7 +128,7 @@ fn check_filters(filters: &[Filter]) -> Result<(), Error> {
     Ok(())
 }
 
-fn absolute(key: &str, path: &Path) -> Result<PathBuf, Error> {
+fn absolute(key: &str, path: &Path) -> Result<PathBuf> {
     let refusal =
         |why: &str| Error::new(format!("`{key}` {why}")).hint("give the path of a file or directory").at(&[key]);
     let path = std::path::absolute(path).map_err(|error| refusal(&format!("cannot be used: {error}")))?;
@@ -142,12 +142,12 @@ fn absolute(key: &str, path: &Path) -> Result<PathBuf, Error> {
     }
 }
 
-fn absolute_if_set(key: &str, path: &Option<PathBuf>) -> Result<Option<PathBuf>, Error> {
+fn absolute_if_set(key: &str, path: &Option<PathBuf>) -> Result<Option<PathBuf>> {
     path.as_deref().map(|path| absolute(key, path)).transpose()
 }
 
 /// For a glob or a template. `escape` keeps the current directory's name from being read as part of one.
-fn absolute_pattern(pattern: &str, escape: impl Fn(&str) -> String) -> Result<String, Error> {
+fn absolute_pattern(pattern: &str, escape: impl Fn(&str) -> String) -> Result<String> {
     let whole = absolute("path", Path::new(pattern))?.to_string_lossy().into_owned();
     if pattern.starts_with('/') {
         return Ok(whole);
@@ -156,7 +156,7 @@ fn absolute_pattern(pattern: &str, escape: impl Fn(&str) -> String) -> Result<St
     Ok(whole.replacen(&directory, &escape(&directory), 1))
 }
 
-fn socket_path(key: &str, path: &Path) -> Result<PathBuf, Error> {
+fn socket_path(key: &str, path: &Path) -> Result<PathBuf> {
     let path = absolute(key, path)?;
     if path.as_os_str().len() > limits::MAX_SOCKET_PATH_BYTES {
         let fault = format!("{} is longer than a socket's {} bytes", path.display(), limits::MAX_SOCKET_PATH_BYTES);

@@ -6,10 +6,10 @@ use ringlog_plan::{Destination, INTERNAL_INPUT, Output, Plan, Rule, Target, Tran
 use ringlog_syslog::{Action, Condition, Filter};
 
 use super::{Context, absolute, check_filters, file, limits, program, remote, socket_path};
-use crate::error::{At, Error, suggest};
+use crate::error::{At, Error, Result, suggest};
 use crate::written::{self, Interval, Mode};
 
-pub(super) fn check(context: &Context, name: &str, output: &written::Output) -> Result<Output, Error> {
+pub(super) fn check(context: &Context, name: &str, output: &written::Output) -> Result<Output> {
     let rule = rule(output)?;
     if output.verbatim && (output.format.is_some() || !matches!(output.to, written::Destination::Program(_))) {
         let error = Error::new("`verbatim` is for a Program that has no `format`");
@@ -22,7 +22,7 @@ pub(super) fn check(context: &Context, name: &str, output: &written::Output) -> 
     Ok(Output { name: name.to_owned(), rule, stopped_by: Vec::new(), format, compress_repeats, to })
 }
 
-fn rule(output: &written::Output) -> Result<Rule, Error> {
+fn rule(output: &written::Output) -> Result<Rule> {
     check_filters(&output.filters)?;
     let unwanted = output.when.clone().map(|wanted| match wanted {
         Condition::Not(unwanted) => *unwanted,
@@ -36,7 +36,7 @@ fn rule(output: &written::Output) -> Result<Rule, Error> {
 
 macro_rules! define_check {
     ($($variant:ident($module:ident::$target:ident),)*) => {
-        fn destination(context: &Context, name: &str, to: &written::Destination) -> Result<Destination, Error> {
+        fn destination(context: &Context, name: &str, to: &written::Destination) -> Result<Destination> {
             use written::Destination::*;
             Ok(match to {
                 File(written) => Destination::File(file::check(context, written)?),
@@ -64,7 +64,7 @@ macro_rules! define_check {
 ringlog_plan::with_destinations!(define_check);
 
 /// Gives each output the rules of the earlier ones that can stop a record.
-pub(super) fn apply_stops(outputs: &mut [Output]) -> Result<(), Error> {
+pub(super) fn apply_stops(outputs: &mut [Output]) -> Result<()> {
     let mut stopping: Vec<Rule> = Vec::new();
     for output in outputs {
         output.stopped_by = stopping.iter().filter(|earlier| share_an_input(earlier, &output.rule)).cloned().collect();
@@ -84,7 +84,7 @@ fn share_an_input(one: &Rule, other: &Rule) -> bool {
 }
 
 /// Refuses a `from` that names no input, and warns of what leads nowhere.
-pub(super) fn check_routes(plan: &mut Plan) -> Result<(), Error> {
+pub(super) fn check_routes(plan: &mut Plan) -> Result<()> {
     let names = || plan.inputs.iter().map(|input| input.name.as_str());
     let known: HashSet<&str> = names().collect();
     let mut taken = HashSet::from([INTERNAL_INPUT]);

@@ -4,13 +4,13 @@ use indexmap::IndexMap;
 use ringlog_plan::{Destination, Endpoint, Placement, Profile, Role, SpoolSettings};
 
 use super::{Context, limits};
-use crate::error::{At, Error};
+use crate::error::{At, Error, Result};
 use crate::layout::{PoolSpec, PoolSpecs};
 use crate::written::spellings::size_of_lines;
 use crate::written::{Config, InputOptions, Interval, Output, PoolName, Size, Spool};
 
 /// The defaults and the pool table. The caller adds inputs and outputs.
-pub(super) fn check(context: &Context) -> Result<PoolSpecs, Error> {
+pub(super) fn check(context: &Context) -> Result<PoolSpecs> {
     let &Config { ref defaults, pools: ref written, single_pool, single_process, .. } = context.config;
     let defaults = sizes(defaults.readers, defaults.workers, defaults.ring_size, defaults.lines).at(&["defaults"])?;
     let mut pools = IndexMap::new();
@@ -35,12 +35,12 @@ pub(super) fn check(context: &Context) -> Result<PoolSpecs, Error> {
     Ok(PoolSpecs { single_pool, single_process, defaults, pools, inputs: Vec::new(), outputs: Vec::new() })
 }
 
-pub(super) fn of_input(options: &InputOptions) -> Result<PoolSpec, Error> {
+pub(super) fn of_input(options: &InputOptions) -> Result<PoolSpec> {
     let (pool, worker_pool) = (pool_name("pool", &options.pool)?, pool_name("worker_pool", &options.queue)?);
     Ok(PoolSpec { pool, worker_pool, ..sizes(options.readers, options.workers, options.ring_size, options.lines)? })
 }
 
-pub(super) fn of_output(config: &Config, output: &Output, to: &Destination) -> Result<PoolSpec, Error> {
+pub(super) fn of_output(config: &Config, output: &Output, to: &Destination) -> Result<PoolSpec> {
     let Profile { placement, endpoint, .. } = to.profile();
     let is_notify = placement == Placement::NotifyProcess;
     if is_notify && (output.pool.is_some() || output.workers.is_some()) {
@@ -56,7 +56,7 @@ pub(super) fn of_output(config: &Config, output: &Output, to: &Destination) -> R
     Ok(PoolSpec { pool, spool, ..sizes })
 }
 
-pub(super) fn spool(own: &Spool, general: &Spool) -> Result<SpoolSettings, Error> {
+pub(super) fn spool(own: &Spool, general: &Spool) -> Result<SpoolSettings> {
     let (max_size, sync_interval) = (own.max_size.or(general.max_size), own.sync_interval.or(general.sync_interval));
     Ok(SpoolSettings {
         max_size: limits::DISK_SPACE.or("max_size", max_size, Size(1 << 30)).at(&["spool"])?.0,
@@ -65,12 +65,7 @@ pub(super) fn spool(own: &Spool, general: &Spool) -> Result<SpoolSettings, Error
     })
 }
 
-fn sizes(
-    readers: Option<u32>,
-    workers: Option<u32>,
-    ring: Option<Size>,
-    lines: Option<u32>,
-) -> Result<PoolSpec, Error> {
+fn sizes(readers: Option<u32>, workers: Option<u32>, ring: Option<Size>, lines: Option<u32>) -> Result<PoolSpec> {
     if ring.is_some() && lines.is_some() {
         return Err(Error::given_twice("ring_size").at(&["lines"]));
     }
@@ -82,6 +77,6 @@ fn sizes(
     })
 }
 
-fn pool_name(key: &str, name: &Option<PoolName>) -> Result<Option<String>, Error> {
+fn pool_name(key: &str, name: &Option<PoolName>) -> Result<Option<String>> {
     name.as_ref().map(|PoolName(name)| limits::name(name).map(|()| name.clone())).transpose().at(&[key])
 }

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use ringlog_plan::{HandlerProtocol, ProgramTarget, SEARCH_PATH};
 
 use super::{Context, absolute, absolute_if_set, limits};
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::written::{Interval, Program};
 
-pub(super) fn check(context: &Context, name: &str, program: &Program) -> Result<ProgramTarget, Error> {
+pub(super) fn check(context: &Context, name: &str, program: &Program) -> Result<ProgramTarget> {
     if program.transaction.is_some() && program.protocol != HandlerProtocol::Omprog {
         let error = Error::new("only the Omprog protocol has transactions").hint("add `protocol: Omprog`");
         return Err(error.at(&["transaction"]));
@@ -28,7 +28,7 @@ pub(super) fn check(context: &Context, name: &str, program: &Program) -> Result<
     })
 }
 
-fn command(program: &Program) -> Result<Vec<String>, Error> {
+fn command(program: &Program) -> Result<Vec<String>> {
     let mut command = match (&program.shell, program.command.first()) {
         (Some(script), None) => vec!["/bin/sh".to_owned(), "-c".to_owned(), script.clone()],
         (None, Some(first)) if !first.is_empty() => program.command.clone(),
@@ -47,7 +47,7 @@ fn command(program: &Program) -> Result<Vec<String>, Error> {
     Ok(command)
 }
 
-fn environment(program: &Program) -> Result<Option<BTreeMap<String, String>>, Error> {
+fn environment(program: &Program) -> Result<Option<BTreeMap<String, String>>> {
     let mut variables = program.environment.clone();
     if program.inherit_environment {
         let error = Error::new("`environment` and `inherit_environment` exclude each other").hint("remove one");

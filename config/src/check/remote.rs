@@ -7,10 +7,10 @@ use ringlog_plan::{Address, Checker, Relay, RelayFraming, TlsClient, Transport, 
 use ringlog_syslog::Template;
 
 use super::{absolute, absolute_if_set, limits};
-use crate::error::{At, Error};
+use crate::error::{At, Error, Result};
 use crate::written::{self, Size};
 
-pub(super) fn relay(relay: &written::Relay, transport: Transport) -> Result<Relay, Error> {
+pub(super) fn relay(relay: &written::Relay, transport: Transport) -> Result<Relay> {
     refuse_foreign_keys(relay, transport)?;
     let default_port = match transport {
         Transport::Relp => 2514,
@@ -36,7 +36,7 @@ pub(super) fn relay(relay: &written::Relay, transport: Transport) -> Result<Rela
     })
 }
 
-fn refuse_foreign_keys(relay: &written::Relay, transport: Transport) -> Result<(), Error> {
+fn refuse_foreign_keys(relay: &written::Relay, transport: Transport) -> Result<()> {
     let keys = [
         ("tls", relay.tls.is_some() && transport == Transport::Udp, "Tcp and Relp"),
         ("framing", relay.framing != RelayFraming::Lines && transport != Transport::Tcp, "Tcp"),
@@ -63,26 +63,26 @@ impl Checker for Checks {
         Error::new(fault).hint(hint).at(&[key])
     }
 
-    fn absolute_path(keys: &[&str], path: &Path) -> Result<PathBuf, Error> {
+    fn absolute_path(keys: &[&str], path: &Path) -> Result<PathBuf> {
         let (key, outer) = keys.split_last().unwrap_or((&"path", &[]));
         absolute(key, path).at(outer)
     }
 
-    fn addresses(key: &str, texts: &[String], default_port: u16) -> Result<Vec<Address>, Error> {
+    fn addresses(key: &str, texts: &[String], default_port: u16) -> Result<Vec<Address>> {
         limits::ADDRESSES.check(key, texts.len())?;
         texts.iter().map(|text| address(text, default_port).at(&[key, text])).collect()
     }
 
-    fn template(key: &str, text: &str) -> Result<Template, Error> {
+    fn template(key: &str, text: &str) -> Result<Template> {
         text.parse::<Template>().at(&[key])
     }
 
-    fn tls(tls: &Option<TlsClient>) -> Result<Option<TlsClient>, Error> {
+    fn tls(tls: &Option<TlsClient>) -> Result<Option<TlsClient>> {
         tls.as_ref().map(tls_client).transpose().at(&["tls"])
     }
 }
 
-fn tls_client(tls: &TlsClient) -> Result<TlsClient, Error> {
+fn tls_client(tls: &TlsClient) -> Result<TlsClient> {
     if tls.certificate.is_some() != tls.key.is_some() {
         return Err(Error::new("`certificate` and `key` go together").hint("give both, or neither"));
     }
@@ -95,14 +95,14 @@ fn tls_client(tls: &TlsClient) -> Result<TlsClient, Error> {
     })
 }
 
-pub(super) fn fingerprints(texts: &[String]) -> Result<(), Error> {
+pub(super) fn fingerprints(texts: &[String]) -> Result<()> {
     texts.iter().find(|text| parse_fingerprint(text).is_none()).map_or(Ok(()), |text| {
         let error = Error::new(format!("{text:?} is not a SHA-256 or SHA-1 fingerprint"));
         Err(error.hint("`openssl x509 -noout -fingerprint -sha256 -in FILE` prints one").at(&["fingerprints", text]))
     })
 }
 
-fn address(text: &str, default_port: u16) -> Result<Address, Error> {
+fn address(text: &str, default_port: u16) -> Result<Address> {
     parse_address(text.trim(), default_port).ok_or_else(|| {
         Error::new(format!("{text:?} is not a host and a port"))
             .hint("write \"logs.example.org:514\", \"192.0.2.7:514\" or \"[2001:db8::7]:514\"")

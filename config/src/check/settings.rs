@@ -8,7 +8,7 @@ use ringlog_plan::{MetricsFile, NameSettings, Settings};
 use super::accounts::Accounts;
 use super::{Missing, absolute, absolute_if_set, limits};
 use crate::config_file::Opener;
-use crate::error::{At, Error};
+use crate::error::{At, Error, Result};
 use crate::overrides::{DEFAULT_RUN_DIR, DEFAULT_STATE_DIR, Overrides};
 use crate::written::{Config, Interval, Metrics, Names, Size};
 
@@ -20,7 +20,7 @@ pub fn check(
     config: &Config,
     overrides: &Overrides,
     warnings: &mut Vec<String>,
-) -> Result<Settings, Error> {
+) -> Result<Settings> {
     let path = |key, given: Option<&PathBuf>, default| absolute(key, given.map_or(Path::new(default), |path| path));
     let timer = |key, value| limits::TIMER.if_set(key, value).map(|value| value.map(|Interval(time)| time));
     let message_size = limits::MESSAGE_SIZE.or("max_message_size", config.max_message_size, Size(64 << 10))?;
@@ -47,7 +47,7 @@ pub fn check(
     })
 }
 
-fn hostname(name: &str) -> Result<String, Error> {
+fn hostname(name: &str) -> Result<String> {
     if (1..=MAX_HOSTNAME_BYTES).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Ok(name.to_owned());
     }
@@ -55,14 +55,14 @@ fn hostname(name: &str) -> Result<String, Error> {
         .hint(format!("use 1 to {MAX_HOSTNAME_BYTES} ASCII characters, with no space")))
 }
 
-fn metrics(metrics: &Metrics) -> Result<MetricsFile, Error> {
+fn metrics(metrics: &Metrics) -> Result<MetricsFile> {
     Ok(MetricsFile {
         path: absolute("path", &metrics.path)?,
         interval: limits::TIMER.or("interval", metrics.interval, Interval::seconds(15))?.0,
     })
 }
 
-fn names(names: &Names) -> Result<NameSettings, Error> {
+fn names(names: &Names) -> Result<NameSettings> {
     Ok(NameSettings {
         lookup: names.lookup,
         cache_size: limits::COUNT.or("cache_size", names.cache_size, 10_000)? as usize,
@@ -72,7 +72,7 @@ fn names(names: &Names) -> Result<NameSettings, Error> {
 }
 
 /// The names in the `preload` file. It is not part of the config, so a fault in it stops nothing else.
-pub fn preloaded(opener: &Opener, config: &Config, missing: &mut Vec<Missing>) -> Result<Vec<(IpAddr, String)>, Error> {
+pub fn preloaded(opener: &Opener, config: &Config, missing: &mut Vec<Missing>) -> Result<Vec<(IpAddr, String)>> {
     let Some(path) = absolute_if_set("preload", &config.names.preload).at(&["names"])? else { return Ok(Vec::new()) };
     Ok(preload(opener, &path).at(&["names", "preload"]).unwrap_or_else(|error| {
         missing.push(Missing { error, consequence: "no names are preloaded" });
@@ -81,7 +81,7 @@ pub fn preloaded(opener: &Opener, config: &Config, missing: &mut Vec<Missing>) -
 }
 
 /// Reads a file in the form of `/etc/hosts`, taking the first name on each line.
-fn preload(opener: &Opener, path: &Path) -> Result<Vec<(IpAddr, String)>, Error> {
+fn preload(opener: &Opener, path: &Path) -> Result<Vec<(IpAddr, String)>> {
     let refusal = |why: String| {
         Error::new(format!("cannot preload names from {}: {why}", path.display()))
             .hint("give a file with an address and a name on each line, like /etc/hosts")

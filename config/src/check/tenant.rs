@@ -7,13 +7,13 @@ use ringlog_plan::{FileReaders, Output, Plan, Source, Tenant};
 use ringlog_syslog::{Condition, Field};
 
 use super::{Context, absolute, input, limits, output, pools, socket_path};
-use crate::error::{At, Error};
+use crate::error::{At, Error, Result};
 use crate::layout::PoolSpecs;
 use crate::written::{self, Destination, File, Id, InputOptions, Mode, ReadableBy, Rotate, Size, UnixInput};
 
 const DEFAULT_DISK_BUDGET: Size = Size(1 << 30);
 
-pub(super) fn add_all(context: &Context, plan: &mut Plan, specs: &mut PoolSpecs) -> Result<(), Error> {
+pub(super) fn add_all(context: &Context, plan: &mut Plan, specs: &mut PoolSpecs) -> Result<()> {
     let shared = plan.inputs.iter().filter(|input| input.source.has_credentials());
     let shared_sockets: Vec<String> = shared.map(|input| input.name.clone()).collect();
     let mut owners = HashMap::new();
@@ -45,7 +45,7 @@ fn is_senders_own(context: &Context, output: &Output) -> bool {
     is_tenants || file.readers != FileReaders::None || path.contains("{uid}") || path.contains("{tenant}")
 }
 
-fn check(context: &Context, name: &str, tenant: &written::Tenant) -> Result<Tenant, Error> {
+fn check(context: &Context, name: &str, tenant: &written::Tenant) -> Result<Tenant> {
     if !tenant.uids.is_empty() {
         limits::USERS.check("uids", tenant.uids.len())?;
     } else if tenant.socket.is_none() {
@@ -91,7 +91,7 @@ struct Parts<'a> {
 }
 
 impl Parts<'_> {
-    fn add_socket(&self, plan: &mut Plan, specs: &mut PoolSpecs) -> Result<(), Error> {
+    fn add_socket(&self, plan: &mut Plan, specs: &mut PoolSpecs) -> Result<()> {
         let Some(path) = &self.written.socket else { return Ok(()) };
         self.refuse_taken_name("input", self.context.config.inputs.contains_key(&self.name))?;
         // Whoever can write to a socket can fill its queue, so it is closed to others wherever its users are known.
@@ -121,7 +121,7 @@ impl Parts<'_> {
         Ok(())
     }
 
-    fn add_file(&self, shared_sockets: &[String], plan: &mut Plan, specs: &mut PoolSpecs) -> Result<(), Error> {
+    fn add_file(&self, shared_sockets: &[String], plan: &mut Plan, specs: &mut PoolSpecs) -> Result<()> {
         let Some(path) = &self.written.file else { return Ok(()) };
         self.refuse_taken_name("output", self.context.config.outputs.contains_key(&self.name))?;
         let has_socket = self.written.socket.is_some();
@@ -145,7 +145,7 @@ impl Parts<'_> {
     }
 
     /// A quarter of the budget is for the live file, a quarter for one just rotated, and half for older ones.
-    fn file(&self, path: &Path) -> Result<File, Error> {
+    fn file(&self, path: &Path) -> Result<File> {
         let Size(budget) = limits::DISK_SPACE.or("disk_budget", self.written.disk_budget, DEFAULT_DISK_BUDGET)?;
         let readers: Vec<Id> = self.tenant.uids.iter().copied().map(Id::Number).collect();
         Ok(File {
@@ -161,7 +161,7 @@ impl Parts<'_> {
         })
     }
 
-    fn refuse_taken_name(&self, kind: &str, is_taken: bool) -> Result<(), Error> {
+    fn refuse_taken_name(&self, kind: &str, is_taken: bool) -> Result<()> {
         match is_taken {
             true => Err(Error::new(format!("it needs the name {:?}, which an {kind} has", self.name))
                 .hint(format!("rename the {kind}"))),

@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 use ringlog_plan::Dialect;
 use ringlog_syslog::{Format, Selector};
 
-use super::addresses;
 use super::guard::{Guard, select_where};
 use super::sysklogd::lines::Lines;
-use super::translation::Translation;
+use super::{Translation, addresses};
 use crate::config_file::{ConfigFile, Opener};
-use crate::error::Error;
+use crate::error::Result;
 use crate::written::{Destination, File, Input, Interval, Mode, Output, Relay, Rotate, Size, UnixInput};
 
 const REPEAT_WINDOW: Interval = Interval::seconds(30);
@@ -32,16 +31,16 @@ pub struct Flags {
     pub remotes: Vec<String>,
 }
 
-pub fn read(flags: &Flags) -> Result<Translation, Error> {
+pub fn read(flags: &Flags) -> Result<Translation> {
     read_with(&Opener::default(), flags)?.whole()
 }
 
 /// Likewise, in the manner of [`Opener::read`].
-pub fn read_with(opener: &Opener, flags: &Flags) -> Result<Translation, Error> {
+pub fn read_with(opener: &Opener, flags: &Flags) -> Result<Translation> {
     Translation::build(Dialect::Sysklogd, opener, |into| translate(flags, into))
 }
 
-fn translate(flags: &Flags, translation: &mut Translation) -> Result<(), Error> {
+fn translate(flags: &Flags, translation: &mut Translation) -> Result<()> {
     let mut local = UnixInput { path: "/dev/log".into(), ..UnixInput::default() };
     local.options.keep_timestamp = (!flags.ignore_timestamps).then_some(true);
     translation.add_input(Input::Unix(local), None)?;
@@ -62,7 +61,7 @@ fn translate(flags: &Flags, translation: &mut Translation) -> Result<(), Error> 
 }
 
 /// Returns what they take.
-fn add_rules(translation: &mut Translation, flags: &Flags) -> Result<Selector, Error> {
+fn add_rules(translation: &mut Translation, flags: &Flags) -> Result<Selector> {
     let Some(path) = &flags.config else { return Ok(Selector::NONE) };
     let mut taken = Selector::NONE;
     for rule in Lines::read(&ConfigFile::read(path, &translation.opener)?, translation)?.rules {
@@ -80,7 +79,7 @@ fn add_rules(translation: &mut Translation, flags: &Flags) -> Result<Selector, E
     Ok(taken)
 }
 
-fn file_output(path: &Path, guard: Guard, flags: &Flags) -> Result<Option<Output>, Error> {
+fn file_output(path: &Path, guard: Guard, flags: &Flags) -> Result<Option<Output>> {
     let rotates = flags.rotate_size != Size(0) && !path.starts_with("/dev");
     let rotate = Rotate { size: Some(flags.rotate_size), keep: Some(flags.rotate_count), ..Rotate::default() };
     let file = File { mode: Some(Mode(0o644)), rotate: rotates.then_some(rotate), ..File::literal(path) };

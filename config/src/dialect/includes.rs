@@ -9,9 +9,8 @@ use std::path::{Path, PathBuf};
 use glob::{MatchOptions, Pattern};
 use nix::fcntl::OFlag;
 
-use super::origin::Origin;
 use crate::config_file::{ConfigFile, Opener};
-use crate::error::Error;
+use crate::error::{Origin, Result};
 use crate::written::Size;
 
 const MAX_DEPTH: usize = 16;
@@ -37,7 +36,7 @@ impl Includes {
     }
 
     /// Each call is followed by one to [`Self::leave`].
-    pub fn enter(&mut self, path: &Path, origin: &Origin) -> Result<ConfigFile, Error> {
+    pub fn enter(&mut self, path: &Path, origin: &Origin) -> Result<ConfigFile> {
         let file = identity(path);
         if let Some(start) = self.open.iter().position(|open| *open == file) {
             let chain: Vec<_> = self.open[start..].iter().chain([&file]).map(|path| path.to_string_lossy()).collect();
@@ -62,7 +61,7 @@ impl Includes {
     }
 
     /// The files that a glob or a directory stands for, sorted, without hidden ones. Only a glob may match nothing.
-    pub fn expand(&mut self, pattern: &str, optional: bool, origin: &Origin) -> Result<Vec<PathBuf>, Error> {
+    pub fn expand(&mut self, pattern: &str, optional: bool, origin: &Origin) -> Result<Vec<PathBuf>> {
         if pattern.len() > MAX_PATTERN_BYTES {
             return Err(origin.refuse(format!("this path is longer than {MAX_PATTERN_BYTES} bytes"), "shorten it"));
         }

@@ -5,7 +5,7 @@ use std::str::Chars;
 
 use ringlog_syslog::Pattern;
 
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Syntax {
@@ -13,7 +13,7 @@ pub(super) enum Syntax {
     Extended,
 }
 
-pub(super) fn compile(posix: &str, syntax: Syntax) -> Result<Pattern, Error> {
+pub(super) fn compile(posix: &str, syntax: Syntax) -> Result<Pattern> {
     let is_basic = syntax == Syntax::Basic;
     let (mut letters, mut out) = (posix.chars().peekable(), String::new());
     // Nothing stands before it in its branch, so in the basic syntax `*` is plain and `^` is not.

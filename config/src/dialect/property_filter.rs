@@ -2,11 +2,10 @@
 
 use ringlog_syslog::{Condition, Field};
 
+use super::Scanner;
 use super::guard::not;
-use super::origin::Origin;
 use super::posix_regex::{self, Syntax};
-use super::scanner::Scanner;
-use crate::error::{Error, suggest};
+use crate::error::{Origin, Result, suggest};
 
 const OPERATORS: [&str; 7] = ["contains", "isequal", "startswith", "endswith", "isempty", "regex", "ereregex"];
 
@@ -20,7 +19,7 @@ pub(super) struct PropertyFilter {
 
 impl PropertyFilter {
     /// Starts after the colon.
-    pub fn read(scanner: &mut Scanner) -> Result<Self, Error> {
+    pub fn read(scanner: &mut Scanner) -> Result<Self> {
         let start = scanner.at;
         let mut part = || {
             scanner.skip_spaces();
@@ -37,7 +36,7 @@ impl PropertyFilter {
         Ok(PropertyFilter { property, operator, value, origin: scanner.since(start) })
     }
 
-    pub fn condition(&self, field: Field, value: String) -> Result<Condition, Error> {
+    pub fn condition(&self, field: Field, value: String) -> Result<Condition> {
         let (is_negated, operator) =
             self.operator.strip_prefix('!').map_or((false, &*self.operator), |rest| (true, rest));
         let caseless = operator.strip_prefix("icase_").or(operator.strip_suffix("_i"));

@@ -1,17 +1,16 @@
 //! A position in a config's text. A backslash that ends a line joins it to the next, in every dialect.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
-use super::origin::Origin;
 use crate::config_file::ConfigFile;
-use crate::error::Error;
+use crate::error::{Origin, Result};
 
 /// Far more than nested blocks and conditions ask at one position.
 const MAX_IDLE_CALLS: u32 = 10_000;
 
 #[derive(Clone)]
 pub(super) struct Scanner {
-    file: Rc<ConfigFile>,
+    file: Arc<ConfigFile>,
     pub at: usize,
     /// Where [`Self::is_at_line_end`] was last asked, and how many times.
     idle: (usize, u32),
@@ -19,7 +18,7 @@ pub(super) struct Scanner {
 
 impl Scanner {
     pub fn new(file: ConfigFile) -> Self {
-        Scanner { file: Rc::new(file), at: 0, idle: (0, 0) }
+        Scanner { file: Arc::new(file), at: 0, idle: (0, 0) }
     }
 
     pub fn rest(&self) -> &str {
@@ -95,7 +94,7 @@ impl Scanner {
     }
 
     /// Refuses anything but a comment in the rest of the line.
-    pub fn end_line(&mut self) -> Result<(), Error> {
+    pub fn end_line(&mut self) -> Result<()> {
         if !self.is_at_line_end() {
             return Err(self
                 .here()
@@ -106,7 +105,7 @@ impl Scanner {
     }
 
     /// The text between two `quote`s, with its escapes still in it.
-    pub fn quoted(&mut self, quote: char) -> Result<String, Error> {
+    pub fn quoted(&mut self, quote: char) -> Result<String> {
         let opening = self.here();
         if self.take_letter() != Some(quote) {
             return Err(opening.refuse("expected text in quotes", format!("write {quote}text{quote}")));

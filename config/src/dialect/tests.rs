@@ -6,13 +6,11 @@ use std::path::Path;
 use proptest::prelude::*;
 
 use super::posix_regex::{self, Syntax};
-use super::{Dialect, Translation};
 use crate::config_file::ConfigFile;
-use crate::{Error, Overrides};
+use crate::{Dialect, Error, Opener, Overrides, Translation};
 
 fn read(name: &str, text: &str) -> Result<Translation, Error> {
-    super::read(Dialect::of_path(Path::new(name)), &ConfigFile::new(Path::new(name), text), &Default::default())?
-        .whole()
+    Opener::default().translate(&ConfigFile::new(Path::new(name), text), None)?.whole()
 }
 
 #[track_caller]

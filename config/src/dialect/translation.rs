@@ -9,10 +9,9 @@ use indexmap::IndexSet;
 use ringlog_plan::{Dialect, INTERNAL_INPUT, Plan};
 
 use super::names;
-use super::origin::Origin;
 use crate::check::{self, MAX_TABLE_ENTRIES, Missing};
 use crate::config_file::{ConfigFile, Opener};
-use crate::error::{Error, MAX_ERRORS};
+use crate::error::{Error, MAX_ERRORS, Origin, Result};
 use crate::machine::{Machine, ThisMachine};
 use crate::overrides::Overrides;
 use crate::written::{Config, Input, Output, TcpInput, UdpInput};
@@ -46,18 +45,14 @@ impl From<Config> for Translation {
 
 impl Translation {
     /// An error of `read` ends the reading, and is reported with those that were recovered from.
-    pub(super) fn build(
-        dialect: Dialect,
-        opener: &Opener,
-        read: impl FnOnce(&mut Self) -> Result<(), Error>,
-    ) -> Result<Self, Error> {
+    pub(crate) fn build(dialect: Dialect, opener: &Opener, read: impl FnOnce(&mut Self) -> Result<()>) -> Result<Self> {
         let mut translation = Translation { dialect, opener: opener.clone(), ..Self::default() };
         let Err(last) = read(&mut translation) else { return Ok(translation) };
         translation.errors.push(last);
         translation.whole()
     }
 
-    pub(super) fn of_ron(source: &ConfigFile, opener: &Opener) -> Result<Self, Error> {
+    pub(crate) fn of_ron(source: &ConfigFile, opener: &Opener) -> Result<Self> {
         Self::build(Dialect::Ron, opener, |into| {
             (into.files, into.ron_source) = ([source.path.clone()].into(), Some(source.clone()));
             ron_text::parse_partly(source, &mut into.errors).map(|config| into.config = config)
@@ -65,7 +60,7 @@ impl Translation {
     }
 
     /// Holds an error back so that reading can go on, unless there have been too many.
-    pub(super) fn recover(&mut self, result: Result<(), Error>) -> Result<(), Error> {
+    pub(super) fn recover(&mut self, result: Result<()>) -> Result<()> {
         if self.errors.len() >= MAX_RECOVERIES {
             return result;
         }
@@ -74,30 +69,26 @@ impl Translation {
     }
 
     /// Fails with the errors that were held back.
-    pub(crate) fn whole(mut self) -> Result<Self, Error> {
+    pub(crate) fn whole(mut self) -> Result<Self> {
         Error::join(std::mem::take(&mut self.errors)).map_or(Ok(self), Err)
     }
 
     /// Checks and plans it. An error shows the lines at fault, in the dialect's own files.
-    pub fn plan(&self, overrides: &Overrides) -> Result<Plan, Error> {
+    pub fn plan(&self, overrides: &Overrides) -> Result<Plan> {
         self.plan_on(&ThisMachine(self.opener.clone()), overrides)
     }
 
     /// Likewise, but does without what this machine lacks. The plan's warnings name all that is missing.
-    pub fn plan_without_missing(&self, overrides: &Overrides) -> Result<(Plan, Vec<Missing>), Error> {
+    pub fn plan_without_missing(&self, overrides: &Overrides) -> Result<(Plan, Vec<Missing>)> {
         self.plan_partly_on(&ThisMachine(self.opener.clone()), overrides)
     }
 
-    pub(crate) fn plan_on(&self, machine: &dyn Machine, overrides: &Overrides) -> Result<Plan, Error> {
+    pub(crate) fn plan_on(&self, machine: &dyn Machine, overrides: &Overrides) -> Result<Plan> {
         let (plan, missing) = self.plan_partly_on(machine, overrides)?;
         self.report(Vec::new(), missing).map_or(Ok(plan), Err)
     }
 
-    pub(crate) fn plan_partly_on(
-        &self,
-        machine: &dyn Machine,
-        overrides: &Overrides,
-    ) -> Result<(Plan, Vec<Missing>), Error> {
+    pub(crate) fn plan_partly_on(&self, machine: &dyn Machine, overrides: &Overrides) -> Result<(Plan, Vec<Missing>)> {
         let mut missing = Vec::new();
         let mut attempt = |config: &Config| {
             let (mut plan, specs) = check::check(machine, &self.opener, config, overrides, &mut missing)?;
@@ -159,7 +150,7 @@ impl Translation {
     }
 
     /// Returns its name, which depends only on what it reads.
-    pub(super) fn add_input(&mut self, input: Input, origin: Option<&Origin>) -> Result<String, Error> {
+    pub(super) fn add_input(&mut self, input: Input, origin: Option<&Origin>) -> Result<String> {
         has_room("inputs", self.config.inputs.len(), origin)?;
         let name = unused(names::of_input(&input), |name| self.config.inputs.contains_key(name));
         origin.inspect(|origin| self.set_origin(&["inputs", &name], origin));
@@ -175,7 +166,7 @@ impl Translation {
         label: Option<&str>,
         rule: &str,
         origin: Option<&Origin>,
-    ) -> Result<String, Error> {
+    ) -> Result<String> {
         has_room("outputs", self.config.outputs.len(), origin)?;
         let is_taken = |name: &str| self.config.outputs.contains_key(name);
         let plain = label.map_or_else(|| names::of_destination(&output.to), names::of_label);
@@ -186,7 +177,7 @@ impl Translation {
     }
 }
 
-fn has_room(table: &str, entries: usize, origin: Option<&Origin>) -> Result<(), Error> {
+fn has_room(table: &str, entries: usize, origin: Option<&Origin>) -> Result<()> {
     let error = Error::new(format!("the config has more than {MAX_TABLE_ENTRIES} {table}")).hint("remove some");
     match origin {
         _ if entries < MAX_TABLE_ENTRIES => Ok(()),

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 use ringlog_plan::{Account, Destination, Output, Plan, Process, ProcessId, Role, SpoolSettings};
 
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 /// The pool of a kind that has only one.
 const MAIN_POOL: &str = "main";
@@ -62,7 +62,7 @@ struct Layout<'a> {
     used_pools: HashSet<(Role, String)>,
 }
 
-pub(crate) fn lay_out(plan: &mut Plan, specs: &PoolSpecs, mount_points: &[PathBuf]) -> Result<(), Error> {
+pub(crate) fn lay_out(plan: &mut Plan, specs: &PoolSpecs, mount_points: &[PathBuf]) -> Result<()> {
     let mut layout = Layout { plan, specs, used_pools: HashSet::new() };
     let reader_pools = layout.add_readers();
     let parsers = layout.add_parsers(&reader_pools)?;
@@ -111,7 +111,7 @@ fn needs_housekeeping(output: &Output) -> bool {
     rotates || output.to.needs().hosts.iter().any(|host| host.parse::<IpAddr>().is_err())
 }
 
-fn check_size(plan: &Plan) -> Result<(), Error> {
+fn check_size(plan: &Plan) -> Result<()> {
     if plan.processes.len() > MAX_PROCESSES {
         let fault = format!("this config needs {} processes, past the limit of {MAX_PROCESSES}", plan.processes.len());
         return Err(Error::new(fault).hint("let inputs or outputs share a `pool`"));

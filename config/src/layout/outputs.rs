@@ -10,7 +10,7 @@ use ringlog_plan::{
 
 use super::sizes::{Member, Setting, largest};
 use super::{Layout, MAIN_POOL, Parser};
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 const FILES_POOL: &str = "files";
 const MAX_POOL_NAME_BYTES: usize = 64;
@@ -55,7 +55,7 @@ impl<'a> Routes<'a> {
 }
 
 impl Layout<'_> {
-    pub(super) fn add_outputs(&mut self, parsers: &[Parser], mount_points: &[PathBuf]) -> Result<(), Error> {
+    pub(super) fn add_outputs(&mut self, parsers: &[Parser], mount_points: &[PathBuf]) -> Result<()> {
         let routes = Routes::new(self.plan, parsers);
         let (mut pooled, mut notifying) = (Vec::new(), Vec::new());
         for output in 0..self.plan.outputs.len() {
@@ -90,7 +90,7 @@ impl Layout<'_> {
         }
     }
 
-    fn groups(&self, outputs: &[usize], mount_points: &HashSet<&Path>) -> Result<Vec<PathGroup>, Error> {
+    fn groups(&self, outputs: &[usize], mount_points: &HashSet<&Path>) -> Result<Vec<PathGroup>> {
         let mut by_path: IndexMap<Result<PathBuf, usize>, Vec<usize>> = IndexMap::new();
         for &output in outputs {
             by_path.entry(written_path(&self.plan.outputs[output].to).ok_or(output)).or_default().push(output);
@@ -103,7 +103,7 @@ impl Layout<'_> {
     }
 
     /// The pool that any of a group's outputs names.
-    fn named_pool(&self, outputs: &[usize]) -> Result<Option<&String>, Error> {
+    fn named_pool(&self, outputs: &[usize]) -> Result<Option<&String>> {
         let mut named = outputs
             .iter()
             .filter_map(|&each| Some((&self.plan.outputs[each].name, self.specs.outputs[each].pool.as_ref()?)));

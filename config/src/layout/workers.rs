@@ -6,12 +6,12 @@ use ringlog_plan::{Feeds, ProcessId, Queue, ReaderLoop, Role};
 use super::readers::{LOCAL_POOL, ReaderPool, reader_pool_by_kind, worker_pool_by_kind};
 use super::sizes::{Member, largest};
 use super::{Layout, MAIN_POOL, Parser};
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 const INTERNAL_RING_BYTES: u64 = 128 << 10;
 
 impl Layout<'_> {
-    pub(super) fn add_parsers(&mut self, reader_pools: &[ReaderPool]) -> Result<Vec<Parser>, Error> {
+    pub(super) fn add_parsers(&mut self, reader_pools: &[ReaderPool]) -> Result<Vec<Parser>> {
         self.warn_of_ignored_keys();
         let mut parsers = Vec::new();
         if self.has_workers() {
@@ -45,7 +45,7 @@ impl Layout<'_> {
         }
     }
 
-    fn worker_pool_of(&self, readers: &ReaderPool) -> Result<String, Error> {
+    fn worker_pool_of(&self, readers: &ReaderPool) -> Result<String> {
         if self.plan.settings.model != 6 || self.specs.single_pool {
             return Ok(readers.name.clone());
         }

@@ -14,7 +14,7 @@ use ron::ser::PrettyConfig;
 
 use crate::check::recovery::ignore_refused_inputs;
 use crate::config_file::ConfigFile;
-use crate::error::{Error, MAX_ERRORS, nearest, suggest};
+use crate::error::{Error, MAX_ERRORS, Result, nearest, suggest};
 use crate::written::{Config, DESTINATION_SECTIONS, spellings};
 
 /// How deep brackets may nest: enough for the deepest condition, at two a level.
@@ -39,15 +39,9 @@ impl Config {
     }
 }
 
-pub(crate) fn parse(source: &ConfigFile) -> Result<Config, Error> {
-    let mut errors = Vec::new();
-    let config = parse_partly(source, &mut errors);
-    Error::join(errors).map_or(config, Err)
-}
-
 /// Reads on after an error by blanking out its entry, for as long as the brackets show where that ends.
 /// The config is then only good for finding more errors.
-pub(crate) fn parse_partly(source: &ConfigFile, errors: &mut Vec<Error>) -> Result<Config, Error> {
+pub(crate) fn parse_partly(source: &ConfigFile, errors: &mut Vec<Error>) -> Result<Config> {
     let (mut text, mut blanked) = (source.text.to_string(), String::new());
     if let Some(span) = locate::bracket_past(&text, MAX_NESTING) {
         let error = Error::new(format!("brackets nest more than {MAX_NESTING} deep"));

@@ -1,8 +1,8 @@
 //! One run shows every error, each names its cause, and the advice that it gives is accepted.
 
-use super::{ROOT, plan, refusal};
+use super::{ROOT, load_on, plan, refusal};
+use crate::Overrides;
 use crate::config_file::ConfigFile;
-use crate::{Overrides, load_on};
 
 /// The line of each error.
 fn lines_at_fault(name: &str, text: &str) -> Vec<usize> {

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use ringlog_syslog::Format;
 
-use super::{FakeMachine, ROOT, plan, process};
+use super::{FakeMachine, ROOT, compile_on, plan, process};
 use crate::plan::{Destination, INTERNAL_INPUT, Plan, Rate, Source};
-use crate::{Overrides, builtin, compile_on};
+use crate::{Overrides, builtin};
 
 const WITH_HANDLER: &str = r#"(outputs: {"db": (to: Program(command: ["cat"]))})"#;
 

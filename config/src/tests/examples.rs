@@ -5,9 +5,9 @@ use std::path::Path;
 use jiff::tz::TimeZone;
 use ringlog_syslog::{Credentials, Envelope, FilterChain, Message, Parser};
 
-use super::{ROOT, project_files};
+use super::{ROOT, compile_on, load_on, parse_ron, project_files};
 use crate::config_file::ConfigFile;
-use crate::{Overrides, builtin, compile_on, load_on, ron_text};
+use crate::{Overrides, builtin};
 
 /// Where a part of a config may belong. `@` stands for the part.
 const SURROUNDINGS: [&str; 8] = [
@@ -77,6 +77,6 @@ fn check_block(page: &Path, block: &str) {
         load_on(&ROOT, &ConfigFile::new(page, block), &Overrides::default()).unwrap_or_else(|error| panic!("{error}"));
         return;
     }
-    let attempts = SURROUNDINGS.map(|around| ron_text::parse(&ConfigFile::new(page, &around.replace('@', block))));
+    let attempts = SURROUNDINGS.map(|around| parse_ron(&ConfigFile::new(page, &around.replace('@', block))));
     assert!(attempts.iter().any(Result::is_ok), "this fits nowhere in a config:\n{block}\n{attempts:#?}");
 }

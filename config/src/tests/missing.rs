@@ -8,7 +8,7 @@ use crate::{Dialect, Overrides};
 /// Also checks that a strict check refuses it, and that both name the thing.
 #[track_caller]
 fn partial_on(machine: &FakeMachine, dialect: Dialect, text: &str) -> Plan {
-    let config = crate::dialect::read(dialect, &ConfigFile::new("config".as_ref(), text), &Default::default()).unwrap();
+    let config = crate::Opener::default().translate(&ConfigFile::new("config".as_ref(), text), Some(dialect)).unwrap();
     let refusal = config.plan_on(machine, &Overrides::default()).unwrap_err().summary();
     assert!(refusal.starts_with("config:") && refusal.contains("ghost"), "{refusal}");
     let (plan, missing) = config.plan_partly_on(machine, &Overrides::default()).unwrap();

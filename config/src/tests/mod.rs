@@ -20,8 +20,8 @@ use std::path::{Path, PathBuf};
 use crate::config_file::ConfigFile;
 use crate::machine::Machine;
 use crate::plan::{Account, Plan, Process, Queue};
-use crate::written::Id;
-use crate::{Error, Overrides, load_on};
+use crate::written::{Config, Id};
+use crate::{Dialect, Error, Opener, Overrides, Translation};
 
 /// Every account and group exists on it, except those in `missing`.
 struct FakeMachine {
@@ -78,6 +78,18 @@ impl Machine for FakeMachine {
     fn slow_mount_points(&self) -> Vec<PathBuf> {
         self.mount_points()
     }
+}
+
+fn parse_ron(source: &ConfigFile) -> Result<Config, Error> {
+    Ok(Opener::default().translate(source, Some(Dialect::Ron))?.whole()?.config)
+}
+
+fn load_on(machine: &dyn Machine, source: &ConfigFile, overrides: &Overrides) -> Result<Plan, Error> {
+    Opener::default().translate(source, overrides.dialect)?.plan_on(machine, overrides)
+}
+
+fn compile_on(machine: &dyn Machine, config: &Config, overrides: &Overrides) -> Result<Plan, Error> {
+    Translation::from(config.clone()).plan_on(machine, overrides)
 }
 
 #[track_caller]

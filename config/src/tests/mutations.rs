@@ -41,7 +41,7 @@ fn outcome(dialect: Dialect, text: String) -> String {
             let plan = read.and_then(|config| config.plan_on(&ROOT, &Overrides::default()));
             plan.map_or_else(|error| format!("{}\n{error}", error.summary()), |plan| plan.to_string())
         };
-        let mut shown = show(crate::dialect::read(dialect, &ConfigFile::new("config".as_ref(), &text), &opener));
+        let mut shown = show(opener.translate(&ConfigFile::new("config".as_ref(), &text), Some(dialect)));
         if dialect == Dialect::Sysklogd {
             shown += &show(busybox::read_with(&opener, &flags));
         }

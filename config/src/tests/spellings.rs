@@ -2,10 +2,9 @@
 
 use std::path::Path;
 
-use super::{plan, refusal};
+use super::{parse_ron, plan, refusal};
 use crate::config_file::ConfigFile;
 use crate::plan::{HandlerProtocol, Strategy, WhenFull};
-use crate::ron_text;
 
 const OLDER: &str = r#"(
     defaults: (lines: 2048), spool: (when_full: Hold),
@@ -40,7 +39,7 @@ fn older_spellings_give_the_same_plan_and_no_warning() {
 
 #[test]
 fn only_current_spellings_are_printed() {
-    let print = |text: &str| ron_text::parse(&ConfigFile::new(Path::new("a.ron"), text)).unwrap().to_ron();
+    let print = |text: &str| parse_ron(&ConfigFile::new(Path::new("a.ron"), text)).unwrap().to_ron();
     assert_eq!(print(OLDER), print(&current()));
     for older in ["lines", "queue", "folder", "Hold", "Spread", "Byte", "Plain"] {
         assert!(!print(OLDER).contains(older), "{older}");

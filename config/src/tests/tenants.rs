@@ -2,7 +2,7 @@
 
 use ringlog_syslog::{Action, Condition, Field, Filter};
 
-use super::{ROOT, plan, process_names};
+use super::{ROOT, load_on, plan, process_names};
 use crate::config_file::ConfigFile;
 use crate::plan::{Destination, FileReaders, FileTarget, Ownership, Plan, Rate, Source};
 
@@ -90,7 +90,7 @@ fn bad_byte_rates_and_proofs_are_refused_with_the_cause() {
         ("prove_auth: (), keep_hostname: true", "could choose the host"),
     ] {
         let text = format!(r#"(inputs: {{"log": Unix(path: "/dev/log", {keys})}})"#);
-        let error = crate::load_on(&ROOT, &ConfigFile::new("ringlogd.ron".as_ref(), &text), &Default::default());
+        let error = load_on(&ROOT, &ConfigFile::new("ringlogd.ron".as_ref(), &text), &Default::default());
         assert!(error.unwrap_err().to_string().contains(cause), "{keys}");
     }
 }

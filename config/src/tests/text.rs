@@ -6,15 +6,15 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use ringlog_syslog::MAX_CONDITION_DEPTH;
 
-use super::{ROOT, plan, project_files, refusal};
+use super::{ROOT, parse_ron, plan, project_files, refusal};
+use crate::Error;
 use crate::config_file::ConfigFile;
 use crate::written::{Config, Interval, Mode, Size};
-use crate::{Error, ron_text};
 
 const SERVER: &str = include_str!("../../examples/server.ron");
 
 fn parse(text: &str) -> Config {
-    ron_text::parse(&ConfigFile::new(Path::new("ringlogd.ron"), text)).unwrap_or_else(|error| panic!("{error}"))
+    parse_ron(&ConfigFile::new(Path::new("ringlogd.ron"), text)).unwrap_or_else(|error| panic!("{error}"))
 }
 
 fn read_bytes(bytes: &[u8]) -> Result<Config, Error> {

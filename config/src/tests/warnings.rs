@@ -2,10 +2,10 @@
 
 use ringlog_syslog::{Condition, Field};
 
-use super::{plan, refusal};
+use super::{load_on, plan, refusal};
+use crate::Overrides;
 use crate::config_file::ConfigFile;
 use crate::machine::ThisMachine;
-use crate::{Overrides, load_on};
 
 const INPUT: &str = r#"Udp(listen: "127.0.0.1:514")"#;
 

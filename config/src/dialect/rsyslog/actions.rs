@@ -8,9 +8,8 @@ use ringlog_syslog::Format;
 use super::params::{Param, Params};
 use super::script::Script;
 use super::{templates, tls};
-use crate::dialect::addresses;
-use crate::dialect::translation::Translation;
-use crate::error::Error;
+use crate::dialect::{Translation, addresses};
+use crate::error::{Error, Result};
 use crate::written::{Destination, Fifo, File, Id, Interval, Mode, Notify, Output, Program, Relay, Size, Unix};
 
 pub(super) const FALLBACK: &str = "action.execOnlyWhenPreviousIsSuspended";
@@ -36,7 +35,7 @@ pub(super) fn build(
     action: &Params,
     script: &Script,
     translation: &mut Translation,
-) -> Result<(Option<Output>, Params), Error> {
+) -> Result<(Option<Output>, Params)> {
     let kind = action.required("type")?.text().to_ascii_lowercase();
     let kind = kind.trim_start_matches("builtin:");
     let params = with_module_defaults(action, script.modules.get(kind))?;
@@ -81,14 +80,14 @@ pub(super) fn build(
 }
 
 /// Of a module's parameters, only its template reaches a legacy action.
-fn with_module_defaults(action: &Params, module: Option<&Params>) -> Result<Params, Error> {
+fn with_module_defaults(action: &Params, module: Option<&Params>) -> Result<Params> {
     let is_legacy = action.is_on("legacy")?;
     let mut defaults = module.cloned();
     defaults.iter_mut().for_each(|module| module.list.retain(|param| !is_legacy || param.name == "template"));
     Ok(action.or(defaults.as_ref()))
 }
 
-fn file(params: &Params, script: &Script, translation: &mut Translation) -> Result<File, Error> {
+fn file(params: &Params, script: &Script, translation: &mut Translation) -> Result<File> {
     params.forbid("zipLevel", &["0"], "remove it, and compress the file when it is rotated")?;
     if params.switch("createDirs")? == Some(false) {
         params.note("createDirs", "a missing directory is always created", translation);
@@ -114,7 +113,7 @@ fn file(params: &Params, script: &Script, translation: &mut Translation) -> Resu
     })
 }
 
-fn relay(params: &Params) -> Result<Relay, Error> {
+fn relay(params: &Params) -> Result<Relay> {
     let target = params.required("target")?;
     if target.values.len() > 1 {
         return Err(target.bad_value("give one target; in RON, `strategy: Hash` shares senders among several"));
@@ -123,12 +122,12 @@ fn relay(params: &Params) -> Result<Relay, Error> {
 }
 
 /// rsyslog cuts what it sends at its own limit, and its collector reads the rest of a longer line as a new message.
-fn stream_relay(params: &Params, script: &Script) -> Result<Relay, Error> {
+fn stream_relay(params: &Params, script: &Script) -> Result<Relay> {
     let max_length = script.globals.size("maxMessageSize")?.or(Some(DEFAULT_MAX_MESSAGE_SIZE));
     Ok(Relay { max_length, ..relay(params)? })
 }
 
-fn forward(params: &Params, script: &Script, translation: &mut Translation) -> Result<Destination, Error> {
+fn forward(params: &Params, script: &Script, translation: &mut Translation) -> Result<Destination> {
     params.forbid("compression.mode", &["none"], "turn compression off at both ends")?;
     params.note("zipLevel", "messages are sent uncompressed, which rsyslog takes too", translation);
     let framing = match params.get("TCP_Framing") {
@@ -154,13 +153,13 @@ fn forward(params: &Params, script: &Script, translation: &mut Translation) -> R
     }
 }
 
-fn notify(params: &Params) -> Result<Notify, Error> {
+fn notify(params: &Params) -> Result<Notify> {
     let list = params.required("users")?.values.join(",");
     let users: Vec<String> = list.split([',', ' ']).filter(|user| !user.is_empty()).map(str::to_owned).collect();
     Ok(Notify { users: (list != "*").then_some(users) })
 }
 
-fn program(params: &Params, translation: &mut Translation) -> Result<Program, Error> {
+fn program(params: &Params, translation: &mut Translation) -> Result<Program> {
     // Between double quotes, a space is part of the word.
     let parts = params.required("binary")?.text().split('"').enumerate();
     let words =
@@ -188,11 +187,7 @@ fn program(params: &Params, translation: &mut Translation) -> Result<Program, Er
 }
 
 /// Makes the relay `fallback` a later address of `output`.
-pub(super) fn add_fallback(
-    output: Option<&mut Output>,
-    fallback: Option<Output>,
-    origin: &Params,
-) -> Result<(), Error> {
+pub(super) fn add_fallback(output: Option<&mut Output>, fallback: Option<Output>, origin: &Params) -> Result<()> {
     use Destination::{Relp, Tcp};
     if let (Some(output), Some(fallback)) = (output, fallback)
         && output.format == fallback.format

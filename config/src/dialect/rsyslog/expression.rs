@@ -4,10 +4,10 @@ use ringlog_syslog::{Condition, Facility, Field, Severity};
 
 use super::properties::{self, Property};
 use super::tokens;
+use crate::dialect::Scanner;
 use crate::dialect::guard::{all, any, not, one_of};
 use crate::dialect::posix_regex::{self, Syntax};
-use crate::dialect::scanner::Scanner;
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 const MAX_NESTING: usize = 20;
 /// A longer one stands before any that it starts with.
@@ -20,12 +20,12 @@ enum Operand {
     Test(Condition),
 }
 
-pub(super) fn read(scanner: &mut Scanner) -> Result<Condition, Error> {
+pub(super) fn read(scanner: &mut Scanner) -> Result<Condition> {
     chain(scanner, 0)
 }
 
 /// In rsyslog `and` binds no tighter than `or`: they apply from left to right.
-fn chain(scanner: &mut Scanner, mut depth: usize) -> Result<Condition, Error> {
+fn chain(scanner: &mut Scanner, mut depth: usize) -> Result<Condition> {
     let (mut parts, mut is_and) = (vec![test(scanner, depth)?], None);
     let join = |parts, is_and| if is_and == Some(true) { all(parts) } else { any(parts) };
     loop {
@@ -41,7 +41,7 @@ fn chain(scanner: &mut Scanner, mut depth: usize) -> Result<Condition, Error> {
     }
 }
 
-fn test(scanner: &mut Scanner, depth: usize) -> Result<Condition, Error> {
+fn test(scanner: &mut Scanner, depth: usize) -> Result<Condition> {
     tokens::skip_blank(scanner)?;
     let start = scanner.at;
     let left = operand(scanner, depth)?;
@@ -54,7 +54,7 @@ fn test(scanner: &mut Scanner, depth: usize) -> Result<Condition, Error> {
     result.map_err(|error| scanner.since(start).blame(error))
 }
 
-fn operand(scanner: &mut Scanner, depth: usize) -> Result<Operand, Error> {
+fn operand(scanner: &mut Scanner, depth: usize) -> Result<Operand> {
     tokens::skip_blank(scanner)?;
     let start = scanner.at;
     if depth > MAX_NESTING {
@@ -87,7 +87,7 @@ fn operand(scanner: &mut Scanner, depth: usize) -> Result<Operand, Error> {
     tokens::values(scanner).map(Operand::Values)
 }
 
-fn function(scanner: &mut Scanner, depth: usize) -> Result<Operand, Error> {
+fn function(scanner: &mut Scanner, depth: usize) -> Result<Operand> {
     let start = scanner.at;
     let name = tokens::name(scanner).to_ascii_lowercase();
     let origin = scanner.since(start);
@@ -118,7 +118,7 @@ fn function(scanner: &mut Scanner, depth: usize) -> Result<Operand, Error> {
     })
 }
 
-fn compare(left: Operand, operator: &str, right: Operand) -> Result<Condition, Error> {
+fn compare(left: Operand, operator: &str, right: Operand) -> Result<Condition> {
     let (property, is_lowered, mut values) = match (left, right) {
         (Operand::Property { property, is_lowered }, Operand::Values(values)) => (property, is_lowered, values),
         (Operand::Values(values), Operand::Property { property, is_lowered })
@@ -158,7 +158,7 @@ fn equality(property: &Property, values: Vec<String>) -> Condition {
     one_of(property.field.clone(), values.into_iter().map(|value| property.own_value(value)).collect())
 }
 
-fn ordering(field: &Field, operator: &str, values: &[String]) -> Result<Condition, Error> {
+fn ordering(field: &Field, operator: &str, values: &[String]) -> Result<Condition> {
     let Some(number) = values.first().and_then(|value| value.parse::<i32>().ok()).filter(|_| values.len() == 1) else {
         return Err(Error::new(format!("`{operator}` compares only with a number")).hint("write $syslogseverity <= 4"));
     };

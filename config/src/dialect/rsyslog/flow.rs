@@ -10,15 +10,14 @@ use super::actions::{self, DISTANT_KEYS, FALLBACK};
 use super::inputs::Binding;
 use super::params::Params;
 use super::script::{Branch, Script, Statement};
+use crate::dialect::Translation;
 use crate::dialect::guard::{Guard, MAX_WORK, all, any, not, one_of, size};
-use crate::dialect::origin::Origin;
-use crate::dialect::translation::Translation;
-use crate::error::Error;
+use crate::error::{Error, Origin, Result};
 
 /// Of blocks and calls together.
 const MAX_DEPTH: usize = 48;
 
-pub(super) fn add_outputs(script: &Script, bindings: &[Binding], translation: &mut Translation) -> Result<(), Error> {
+pub(super) fn add_outputs(script: &Script, bindings: &[Binding], translation: &mut Translation) -> Result<()> {
     let mut by_ruleset: IndexMap<&str, Vec<String>> = IndexMap::new();
     for binding in bindings {
         by_ruleset.entry(&binding.ruleset).or_default().push(binding.input.clone());
@@ -48,7 +47,7 @@ struct Flow<'a> {
 
 impl Flow<'_> {
     /// `rule` is the text of the nearest filter.
-    fn follow(&mut self, mut statements: &[Statement], guard: &Guard, rule: &str) -> Result<(), Error> {
+    fn follow(&mut self, mut statements: &[Statement], guard: &Guard, rule: &str) -> Result<()> {
         while let [statement, rest @ ..] = statements {
             statements = rest;
             match statement {
@@ -78,7 +77,7 @@ impl Flow<'_> {
         Ok(())
     }
 
-    fn choose(&mut self, branches: &[Branch], mut remaining: Guard) -> Result<(), Error> {
+    fn choose(&mut self, branches: &[Branch], mut remaining: Guard) -> Result<()> {
         for Branch { condition, statements, origin } in branches {
             let condition = condition.as_ref().map_or(Ok(all([])), |test| self.with_input_names(test));
             let condition = condition.map_err(|error| origin.blame(error))?;
@@ -89,7 +88,7 @@ impl Flow<'_> {
         Ok(())
     }
 
-    fn call(&mut self, name: &str, origin: &Origin, guard: &Guard, rule: &str) -> Result<(), Error> {
+    fn call(&mut self, name: &str, origin: &Origin, guard: &Guard, rule: &str) -> Result<()> {
         let missing = || origin.refuse(format!("there is no ruleset {name:?}"), "define it, or remove the call");
         let Some(ruleset) = self.script.ruleset(name) else { return self.translation.recover(Err(missing())) };
         let name = name.to_ascii_lowercase();
@@ -109,7 +108,7 @@ impl Flow<'_> {
         Ok(())
     }
 
-    fn descend(&mut self, statements: &[Statement], guard: &Guard, rule: &str, origin: &Origin) -> Result<(), Error> {
+    fn descend(&mut self, statements: &[Statement], guard: &Guard, rule: &str, origin: &Origin) -> Result<()> {
         self.depth += 1;
         if self.depth > MAX_DEPTH {
             return Err(origin.refuse(format!("blocks and calls nest more than {MAX_DEPTH} deep"), "flatten them"));
@@ -119,7 +118,7 @@ impl Flow<'_> {
         Ok(())
     }
 
-    fn add_output(&mut self, action: &Params, fallbacks: &[&Params], guard: &Guard, rule: &str) -> Result<(), Error> {
+    fn add_output(&mut self, action: &Params, fallbacks: &[&Params], guard: &Guard, rule: &str) -> Result<()> {
         let origin = &action.origin;
         if action.is_on(FALLBACK)? {
             actions::add_fallback(None, None, action)?;
@@ -158,7 +157,7 @@ impl Flow<'_> {
     }
 
     /// Puts the inputs' own names in the place of those that `$inputname` is compared with.
-    fn with_input_names(&self, condition: &Condition) -> Result<Condition, Error> {
+    fn with_input_names(&self, condition: &Condition) -> Result<Condition> {
         use Condition::*;
         let each =
             |parts: &[Condition]| parts.iter().map(|part| self.with_input_names(part)).collect::<Result<Vec<_>, _>>();
@@ -185,7 +184,7 @@ impl Flow<'_> {
         })
     }
 
-    fn spend(&mut self, work: usize, origin: &Origin) -> Result<(), Error> {
+    fn spend(&mut self, work: usize, origin: &Origin) -> Result<()> {
         self.work += work;
         if self.work > MAX_WORK {
             let fault = format!("by this line, the rules unfold into more than {MAX_WORK} tests");

@@ -6,8 +6,8 @@ use ringlog_syslog::{Condition, Field, Format};
 
 use super::script::Script;
 use crate::check::tested_field;
-use crate::dialect::translation::Translation;
-use crate::error::Error;
+use crate::dialect::Translation;
+use crate::error::Result;
 use crate::machine::{Machine, ThisMachine};
 use crate::written::{Destination, Output};
 
@@ -30,7 +30,7 @@ const TUNING: &str = "workdirectory debug.* abortonuncleanconfig abortonfailedqu
     errormessagestostderr.* parser.droptrailinglfonreception variables.casesensitive";
 
 /// Comes last, since it looks at the outputs.
-pub(super) fn apply(script: &Script, translation: &mut Translation) -> Result<(), Error> {
+pub(super) fn apply(script: &Script, translation: &mut Translation) -> Result<()> {
     let globals = &script.globals;
     let full_name = globals.is_on("preserveFQDN")?.then(|| ThisMachine::default().hostname());
     let looks_up =

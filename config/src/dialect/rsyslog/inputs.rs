@@ -6,11 +6,9 @@ use ringlog_syslog::{Action, Condition, Filter, Framing};
 use super::params::{Param, Params};
 use super::script::{DEFAULT_RULESET, Script};
 use super::tls::{self, Settings};
-use crate::dialect::addresses;
-use crate::dialect::origin::Origin;
 use crate::dialect::posix_regex::{self, Syntax};
-use crate::dialect::translation::Translation;
-use crate::error::Error;
+use crate::dialect::{Translation, addresses};
+use crate::error::{Origin, Result};
 use crate::written::{Input, Interval, KernelInput, Rate, TailInput, TcpInput, UdpInput, UnixInput};
 
 const MODULES: [&str; 9] = ["imuxsock", "imklog", "imkmsg", "immark", "imudp", "imtcp", "imptcp", "imrelp", "imfile"];
@@ -33,7 +31,7 @@ pub(super) struct Binding {
 }
 
 /// Any other kind of module does nothing until an action names it, and that is refused then.
-pub(super) fn check_module(name: &str, origin: &Origin) -> Result<(), Error> {
+pub(super) fn check_module(name: &str, origin: &Origin) -> Result<()> {
     let hint = match name {
         _ if MODULES.contains(&name) || ["om", "mm", "pm", "fm", "lm"].iter().any(|kind| name.starts_with(kind)) => {
             return Ok(());
@@ -45,7 +43,7 @@ pub(super) fn check_module(name: &str, origin: &Origin) -> Result<(), Error> {
     Err(origin.refuse(format!("the module `{name}` is not supported"), hint))
 }
 
-pub(super) fn add_all(script: &Script, translation: &mut Translation) -> Result<Vec<Binding>, Error> {
+pub(super) fn add_all(script: &Script, translation: &mut Translation) -> Result<Vec<Binding>> {
     let default_ruleset = ruleset_name(script, script.globals.get("defaultRuleset"), DEFAULT_RULESET)?;
     let mut all = Vec::new();
     for (name, module) in &script.modules {
@@ -85,7 +83,7 @@ fn add(
     script: &Script,
     bindings: &mut Vec<Binding>,
     translation: &mut Translation,
-) -> Result<(), Error> {
+) -> Result<()> {
     let kind = params.required("type")?.text().to_ascii_lowercase();
     let ruleset = ruleset_name(script, params.get("ruleset"), default_ruleset)?;
     let rsyslog_name = params.text("name").or(params.text("inputName")).unwrap_or(&kind);
@@ -99,7 +97,7 @@ fn add(
     params.finish(TUNING, translation)
 }
 
-fn ruleset_name(script: &Script, given: Option<&Param>, default: &str) -> Result<String, Error> {
+fn ruleset_name(script: &Script, given: Option<&Param>, default: &str) -> Result<String> {
     match given {
         Some(name) if script.ruleset(name.text()).is_none() => Err(name.bad_value("define a ruleset of that name")),
         _ => Ok(given.map_or(default, Param::text).to_ascii_lowercase()),
@@ -107,7 +105,7 @@ fn ruleset_name(script: &Script, given: Option<&Param>, default: &str) -> Result
 }
 
 /// The module's `SysSock.` parameters are those of an input.
-fn system_socket(module: &Params, translation: &mut Translation) -> Result<Option<Params>, Error> {
+fn system_socket(module: &Params, translation: &mut Translation) -> Result<Option<Params>> {
     let mut socket = module.clone();
     for param in &mut socket.list {
         param.name =
@@ -126,7 +124,7 @@ fn system_socket(module: &Params, translation: &mut Translation) -> Result<Optio
     Ok(Some(socket.or(Some(&Params::new(&module.origin).with("type", "imuxsock").with("socket", "/dev/log")))))
 }
 
-fn inputs_of(kind: &str, params: &Params, script: &Script, translation: &mut Translation) -> Result<Vec<Input>, Error> {
+fn inputs_of(kind: &str, params: &Params, script: &Script, translation: &mut Translation) -> Result<Vec<Input>> {
     match kind {
         "imuxsock" => Ok(vec![Input::Unix(unix(params)?)]),
         "imklog" | "imkmsg" => Ok(vec![Input::Kernel(kernel(params, kind == "imkmsg")?)]),
@@ -161,7 +159,7 @@ fn inputs_of(kind: &str, params: &Params, script: &Script, translation: &mut Tra
     }
 }
 
-fn listen(params: &Params) -> Result<Vec<String>, Error> {
+fn listen(params: &Params) -> Result<Vec<String>> {
     let address = params.text("address").unwrap_or_default();
     Ok(params.required("port")?.values.iter().flat_map(|port| addresses::to_listen_on(address, port)).collect())
 }
@@ -176,7 +174,7 @@ fn allowed_senders(script: &Script, protocol: &str) -> Vec<String> {
 }
 
 /// rsyslog allows a burst in each interval. An interval of 0 lifts the limit.
-fn rate(params: &Params, default_burst: u32) -> Result<Option<Rate>, Error> {
+fn rate(params: &Params, default_burst: u32) -> Result<Option<Rate>> {
     let burst = params.number("rateLimit.burst")?.unwrap_or(default_burst);
     Ok(params.number("rateLimit.interval")?.map(|seconds| match seconds {
         0 => Rate { per_second: 0, burst: None },
@@ -184,7 +182,7 @@ fn rate(params: &Params, default_burst: u32) -> Result<Option<Rate>, Error> {
     }))
 }
 
-fn unix(params: &Params) -> Result<UnixInput, Error> {
+fn unix(params: &Params) -> Result<UnixInput> {
     params.forbid("annotate", &["off"], "remove it; the Json format has the sender's credentials")?;
     params.get("parseTrusted");
     let path = params.required("socket")?.text();
@@ -199,7 +197,7 @@ fn unix(params: &Params) -> Result<UnixInput, Error> {
     Ok(unix)
 }
 
-fn kernel(params: &Params, takes_all: bool) -> Result<KernelInput, Error> {
+fn kernel(params: &Params, takes_all: bool) -> Result<KernelInput> {
     params.forbid("logPath", &["/proc/kmsg", "/dev/kmsg"], "remove it; the kernel log is read from /dev/kmsg")?;
     let mut kernel = KernelInput::default();
     if !params.is_on("permitNonKernelFacility")? && !takes_all {
@@ -209,7 +207,7 @@ fn kernel(params: &Params, takes_all: bool) -> Result<KernelInput, Error> {
     Ok(kernel)
 }
 
-fn tail(params: &Params) -> Result<TailInput, Error> {
+fn tail(params: &Params) -> Result<TailInput> {
     params.forbid("readMode", &["0", "2"], "say with startmsg.regex how a record starts")?;
     params.forbid("escapeLF", &["on"], "remove it; a record is always one line")?;
     let compile =

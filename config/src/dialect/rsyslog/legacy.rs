@@ -8,9 +8,8 @@ use super::inputs::JOURNAL_HINT;
 use super::legacy_action::CHANNEL_HINT;
 use super::params::{MAX_PARAMS, Param, Params};
 use super::script::Script;
-use crate::dialect::origin::Origin;
-use crate::dialect::translation::Translation;
-use crate::error::{Error, suggest};
+use crate::dialect::Translation;
+use crate::error::{Origin, Result, suggest};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Scope {
@@ -139,7 +138,7 @@ impl Legacy {
         origin: &Origin,
         script: &mut Script,
         translation: &mut Translation,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let param = |param: &str| Param::new(param, &format!("${name}"), vec![value.to_owned()], origin);
         match DIRECTIVES.iter().find(|(known, ..)| known.eq_ignore_ascii_case(name)) {
             Some(&(_, Global, key)) => script.globals.list.push(param(key)),

@@ -2,9 +2,8 @@
 
 use super::params::Params;
 use super::tokens;
-use crate::dialect::addresses;
-use crate::dialect::scanner::Scanner;
-use crate::error::Error;
+use crate::dialect::{Scanner, addresses};
+use crate::error::Result;
 
 pub(super) const CHANNEL_HINT: &str =
     "name the file in the action, and rotate it with logrotate, or with `rotate` in RON (docs/configuration.md)";
@@ -19,7 +18,7 @@ pub(super) fn is_user_list(scanner: &Scanner) -> bool {
         && ahead.is_at_line_end()
 }
 
-pub(super) fn read(scanner: &mut Scanner, may_name_users: bool) -> Result<Params, Error> {
+pub(super) fn read(scanner: &mut Scanner, may_name_users: bool) -> Result<Params> {
     let (start, names_users) = (scanner.at, may_name_users && is_user_list(scanner));
     let mut target = scanner.take_while(|letter| !letter.is_whitespace() && letter != ';');
     while target.ends_with([',', '|', ':']) && !scanner.is_at_line_end() {
@@ -42,7 +41,7 @@ pub(super) fn read(scanner: &mut Scanner, may_name_users: bool) -> Result<Params
     Ok(params)
 }
 
-fn parse(target: &str, params: Params) -> Result<Params, Error> {
+fn parse(target: &str, params: Params) -> Result<Params> {
     let refuse = |fault: &str, hint: &str| Err(params.origin.refuse(fault, hint));
     let unsynced = target.strip_prefix('-');
     let target = unsynced.unwrap_or(target);

@@ -18,11 +18,11 @@ mod templates;
 mod tls;
 mod tokens;
 
-use super::translation::Translation;
+use super::Translation;
 use crate::config_file::ConfigFile;
-use crate::error::Error;
+use crate::error::Result;
 
-pub(super) fn translate(source: &ConfigFile, translation: &mut Translation) -> Result<(), Error> {
+pub(crate) fn translate(source: &ConfigFile, translation: &mut Translation) -> Result<()> {
     let script = syntax::read(source, translation)?;
     let bindings = inputs::add_all(&script, translation)?;
     flow::add_outputs(&script, &bindings, translation)?;

@@ -4,10 +4,8 @@ use std::cell::Cell;
 use std::str::FromStr;
 
 use super::tokens;
-use crate::dialect::origin::Origin;
-use crate::dialect::scanner::Scanner;
-use crate::dialect::translation::Translation;
-use crate::error::Error;
+use crate::dialect::{Scanner, Translation};
+use crate::error::{Error, Origin, Result};
 use crate::written::{Interval, Size};
 
 pub(super) const MAX_PARAMS: usize = 1024;
@@ -66,7 +64,7 @@ impl Params {
     }
 
     /// Reads up to the closing parenthesis. The object's name began at `start`.
-    pub fn read(scanner: &mut Scanner, start: usize) -> Result<Self, Error> {
+    pub fn read(scanner: &mut Scanner, start: usize) -> Result<Self> {
         let mut list = Vec::new();
         while !tokens::take(scanner, ")")? {
             let name_start = scanner.at;
@@ -122,29 +120,29 @@ impl Params {
         self.all(name).into_iter().flat_map(|param| param.values.clone()).collect()
     }
 
-    pub fn required(&self, name: &str) -> Result<&Param, Error> {
+    pub fn required(&self, name: &str) -> Result<&Param> {
         let found = self.get(name).filter(|param| !param.text().is_empty());
         found.ok_or_else(|| self.origin.refuse(format!("`{name}` is missing"), format!("add {name}=\"...\"")))
     }
 
-    pub fn parsed<T: FromStr>(&self, name: &str, hint: &str) -> Result<Option<T>, Error> {
+    pub fn parsed<T: FromStr>(&self, name: &str, hint: &str) -> Result<Option<T>> {
         self.get(name).map(|param| param.text().parse().map_err(|_| param.bad_value(hint))).transpose()
     }
 
-    pub fn number(&self, name: &str) -> Result<Option<u32>, Error> {
+    pub fn number(&self, name: &str) -> Result<Option<u32>> {
         self.parsed(name, "write a whole number")
     }
 
     /// None for 0, which turns a timer off.
-    pub fn seconds(&self, name: &str) -> Result<Option<Interval>, Error> {
+    pub fn seconds(&self, name: &str) -> Result<Option<Interval>> {
         Ok(self.number(name)?.filter(|&seconds| seconds > 0).map(|seconds| Interval::seconds(seconds.into())))
     }
 
-    pub fn size(&self, name: &str) -> Result<Option<Size>, Error> {
+    pub fn size(&self, name: &str) -> Result<Option<Size>> {
         Ok(self.parsed(name, "write a size such as 64k or 1g")?.filter(|&size| size != Size(0)))
     }
 
-    pub fn switch(&self, name: &str) -> Result<Option<bool>, Error> {
+    pub fn switch(&self, name: &str) -> Result<Option<bool>> {
         let read = |param: &Param| match param.text().to_ascii_lowercase().as_str() {
             "on" | "yes" | "true" | "1" => Ok(true),
             "off" | "no" | "false" | "0" => Ok(false),
@@ -153,12 +151,12 @@ impl Params {
         self.get(name).map(read).transpose()
     }
 
-    pub fn is_on(&self, name: &str) -> Result<bool, Error> {
+    pub fn is_on(&self, name: &str) -> Result<bool> {
         Ok(self.switch(name)? == Some(true))
     }
 
     /// Refuses it, unless its value is one of `harmless`.
-    pub fn forbid(&self, name: &str, harmless: &[&str], hint: &str) -> Result<(), Error> {
+    pub fn forbid(&self, name: &str, harmless: &[&str], hint: &str) -> Result<()> {
         let harmful = self.get(name).filter(|param| !harmless.iter().any(|ok| param.text().eq_ignore_ascii_case(ok)));
         harmful.map_or(Ok(()), |param| Err(param.unsupported(hint)))
     }
@@ -171,7 +169,7 @@ impl Params {
     }
 
     /// Of those that nothing asked for, notes the ones among `tuning` and refuses the rest.
-    pub fn finish(&self, tuning: &str, translation: &mut Translation) -> Result<(), Error> {
+    pub fn finish(&self, tuning: &str, translation: &mut Translation) -> Result<()> {
         for param in self.list.iter().filter(|param| !param.is_used.get() && param.name != "config.enabled") {
             if !param.is_among(tuning) {
                 return Err(

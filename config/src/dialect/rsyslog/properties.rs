@@ -2,8 +2,8 @@
 
 use ringlog_syslog::{Condition, Field};
 
-use crate::dialect::property_filter::PropertyFilter;
-use crate::error::{Error, suggest};
+use crate::dialect::PropertyFilter;
+use crate::error::{Error, Result, suggest};
 use crate::machine::{Machine, ThisMachine};
 
 pub(super) struct Property {
@@ -47,7 +47,7 @@ static PROPERTIES: [Property; 26] = [
 ];
 
 /// A hint offers only the properties that are usable where this one stands.
-pub(super) fn find(name: &str, is_usable: fn(&Field) -> bool) -> Result<&'static Property, Error> {
+pub(super) fn find(name: &str, is_usable: fn(&Field) -> bool) -> Result<&'static Property> {
     let name = name.to_ascii_lowercase();
     let name = name.strip_prefix('$').filter(|rest| rest.starts_with('!')).unwrap_or(&name);
     PROPERTIES.iter().find(|property| property.name == name).ok_or_else(|| {
@@ -60,7 +60,7 @@ pub(super) fn find(name: &str, is_usable: fn(&Field) -> bool) -> Result<&'static
 }
 
 /// The property for a filter.
-pub(super) fn find_testable(name: &str) -> Result<&'static Property, Error> {
+pub(super) fn find_testable(name: &str) -> Result<&'static Property> {
     let is_testable = |field: &Field| !matches!(field, Field::Time | Field::Received);
     let property = find(name, is_testable)?;
     if !is_testable(&property.field) {
@@ -81,7 +81,7 @@ pub(super) fn own_hostname() -> String {
     ThisMachine::default().hostname().split('.').next().unwrap_or_default().to_owned()
 }
 
-pub(super) fn filter_condition(filter: &PropertyFilter) -> Result<Condition, Error> {
+pub(super) fn filter_condition(filter: &PropertyFilter) -> Result<Condition> {
     let property = find_testable(&filter.property).map_err(|error| filter.origin.blame(error))?;
     // A backslash makes whatever follows it plain, and is itself dropped.
     let value = filter.value.split("\\\\").map(|part| part.replace('\\', "")).collect::<Vec<_>>().join("\\");

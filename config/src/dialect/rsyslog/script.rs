@@ -7,7 +7,7 @@ use ringlog_syslog::Condition;
 
 use super::params::Params;
 use super::templates::Definition;
-use crate::dialect::origin::Origin;
+use crate::error::Origin;
 
 pub(super) const DEFAULT_RULESET: &str = "RSYSLOG_DefaultRuleset";
 

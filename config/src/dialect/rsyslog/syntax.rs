@@ -12,19 +12,15 @@ use super::templates::Definition;
 use super::{expression, inputs, legacy_action, properties, tokens};
 use crate::config_file::ConfigFile;
 use crate::dialect::guard::MAX_WORK;
-use crate::dialect::includes::Includes;
-use crate::dialect::origin::Origin;
-use crate::dialect::property_filter::PropertyFilter;
-use crate::dialect::scanner::Scanner;
-use crate::dialect::translation::Translation;
-use crate::error::{Error, suggest};
+use crate::dialect::{Includes, PropertyFilter, Scanner, Translation};
+use crate::error::{Error, Origin, Result, suggest};
 
 const MAX_NESTING: usize = 32;
 /// Of the globals, or of one module.
 const MAX_SETTINGS: usize = 8192;
 const OBJECTS: [&str; 8] = ["action", "global", "include", "input", "main_queue", "module", "ruleset", "template"];
 
-pub(super) fn read(source: &ConfigFile, translation: &mut Translation) -> Result<Script, Error> {
+pub(super) fn read(source: &ConfigFile, translation: &mut Translation) -> Result<Script> {
     translation.files.insert(source.path.clone());
     let mut scanner = Scanner::new(source.clone());
     let (globals, modules, templates, rulesets) =
@@ -63,7 +59,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn file(&mut self, scanner: &mut Scanner, out: &mut Vec<Statement>) -> Result<(), Error> {
+    fn file(&mut self, scanner: &mut Scanner, out: &mut Vec<Statement>) -> Result<()> {
         tokens::skip_blank(scanner)?;
         while scanner.peek().is_some() {
             self.statement(scanner, out)?;
@@ -73,7 +69,7 @@ impl Reader<'_> {
     }
 
     /// Always advances or fails. After an error it goes on behind the statement, if the brackets show where that is.
-    fn statement(&mut self, scanner: &mut Scanner, out: &mut Vec<Statement>) -> Result<(), Error> {
+    fn statement(&mut self, scanner: &mut Scanner, out: &mut Vec<Statement>) -> Result<()> {
         let (start, depth, inputs) = (scanner.at, self.depth, self.script.inputs.len());
         let read = self.read_statement(scanner, out).and_then(|()| {
             self.work += self.script.inputs[inputs..].iter().map(Params::weight).sum::<usize>();
@@ -92,7 +88,7 @@ impl Reader<'_> {
         self.translation.recover(Err(error)).inspect_err(|_| self.is_fatal = true)
     }
 
-    fn check_progress(&mut self, scanner: &Scanner, start: usize) -> Result<(), Error> {
+    fn check_progress(&mut self, scanner: &Scanner, start: usize) -> Result<()> {
         if scanner.at == start {
             return Err(scanner.here().refuse("no statement starts like this", "remove it"));
         }
@@ -108,7 +104,7 @@ impl Reader<'_> {
         Err(scanner.since(start).refuse(fault, "remove some"))
     }
 
-    fn read_statement(&mut self, scanner: &mut Scanner, out: &mut Vec<Statement>) -> Result<(), Error> {
+    fn read_statement(&mut self, scanner: &mut Scanner, out: &mut Vec<Statement>) -> Result<()> {
         let start = scanner.at;
         if scanner.take("$") {
             return self.directive(scanner, start, out);
@@ -132,7 +128,7 @@ impl Reader<'_> {
     }
 
     /// Starts after `if`.
-    fn branches(&mut self, scanner: &mut Scanner, mut start: usize) -> Result<Vec<Branch>, Error> {
+    fn branches(&mut self, scanner: &mut Scanner, mut start: usize) -> Result<Vec<Branch>> {
         let mut branches = Vec::new();
         loop {
             let condition = expression::read(scanner)?;
@@ -155,7 +151,7 @@ impl Reader<'_> {
     }
 
     /// What a filter guards: statements in braces, or a single one.
-    fn block(&mut self, scanner: &mut Scanner, opening: &Origin) -> Result<Vec<Statement>, Error> {
+    fn block(&mut self, scanner: &mut Scanner, opening: &Origin) -> Result<Vec<Statement>> {
         self.depth += 1;
         if self.depth > MAX_NESTING {
             self.is_fatal = true;
@@ -183,12 +179,7 @@ impl Reader<'_> {
     }
 
     /// One action, and those joined to it by `&`.
-    fn actions(
-        &mut self,
-        scanner: &mut Scanner,
-        mut may_name_users: bool,
-        out: &mut Vec<Statement>,
-    ) -> Result<(), Error> {
+    fn actions(&mut self, scanner: &mut Scanner, mut may_name_users: bool, out: &mut Vec<Statement>) -> Result<()> {
         loop {
             let (start, action) = (scanner.at, self.action(scanner, may_name_users)?);
             self.work += if let Some(Statement::Action(params)) = &action { params.weight() } else { 0 };
@@ -202,7 +193,7 @@ impl Reader<'_> {
         }
     }
 
-    fn action(&mut self, scanner: &mut Scanner, may_name_users: bool) -> Result<Option<Statement>, Error> {
+    fn action(&mut self, scanner: &mut Scanner, may_name_users: bool) -> Result<Option<Statement>> {
         let start = scanner.at;
         if scanner.take_keyword("stop") || scanner.take("~") {
             return Ok(Some(Statement::Stop(scanner.since(start))));
@@ -224,7 +215,7 @@ impl Reader<'_> {
     }
 
     /// Directives may stand between a filter and its action, or before `&`. False at the end of the file.
-    fn skip_directives(&mut self, scanner: &mut Scanner) -> Result<bool, Error> {
+    fn skip_directives(&mut self, scanner: &mut Scanner) -> Result<bool> {
         loop {
             tokens::skip_blank(scanner)?;
             let (start, mut ahead) = (scanner.at, scanner.clone());
@@ -237,7 +228,7 @@ impl Reader<'_> {
     }
 
     /// Starts after `$`.
-    fn directive(&mut self, scanner: &mut Scanner, start: usize, out: &mut Vec<Statement>) -> Result<(), Error> {
+    fn directive(&mut self, scanner: &mut Scanner, start: usize, out: &mut Vec<Statement>) -> Result<()> {
         let name = tokens::name(scanner);
         scanner.skip_spaces();
         if name.eq_ignore_ascii_case("template") {
@@ -260,13 +251,7 @@ impl Reader<'_> {
     }
 
     /// Starts after the opening parenthesis.
-    fn object(
-        &mut self,
-        name: &str,
-        scanner: &mut Scanner,
-        start: usize,
-        out: &mut Vec<Statement>,
-    ) -> Result<(), Error> {
+    fn object(&mut self, name: &str, scanner: &mut Scanner, start: usize, out: &mut Vec<Statement>) -> Result<()> {
         let params = Params::read(scanner, start)?;
         match name {
             "template" => {
@@ -290,7 +275,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn ruleset(&mut self, scanner: &mut Scanner, params: &Params) -> Result<(), Error> {
+    fn ruleset(&mut self, scanner: &mut Scanner, params: &Params) -> Result<()> {
         tokens::expect(scanner, "{")?;
         scanner.at -= 1;
         let statements = self.block(scanner, &params.origin)?;
@@ -301,7 +286,7 @@ impl Reader<'_> {
         params.finish("queue.*", self.translation)
     }
 
-    fn load_module(&mut self, mut params: Params) -> Result<(), Error> {
+    fn load_module(&mut self, mut params: Params) -> Result<()> {
         let load = params.required("load")?.text().to_ascii_lowercase();
         let name = load.rsplit(['/', ':']).next().unwrap_or_default().trim_end_matches(".so");
         inputs::check_module(name, &params.origin)?;
@@ -311,13 +296,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn include(
-        &mut self,
-        pattern: &str,
-        optional: bool,
-        origin: &Origin,
-        out: &mut Vec<Statement>,
-    ) -> Result<(), Error> {
+    fn include(&mut self, pattern: &str, optional: bool, origin: &Origin, out: &mut Vec<Statement>) -> Result<()> {
         for path in self.includes.expand(pattern, optional, origin)? {
             let source = self.includes.enter(&path, origin)?;
             self.translation.files.insert(path);
@@ -328,18 +307,18 @@ impl Reader<'_> {
     }
 }
 
-fn is_enabled(params: &Params) -> Result<bool, Error> {
+fn is_enabled(params: &Params) -> Result<bool> {
     Ok(params.switch("config.enabled")? != Some(false))
 }
 
 /// Takes `name(`, if that is next. Otherwise the scanner is left anywhere.
-fn object_name(scanner: &mut Scanner) -> Result<Option<String>, Error> {
+fn object_name(scanner: &mut Scanner) -> Result<Option<String>> {
     let name = tokens::name(scanner).to_ascii_lowercase();
     Ok((name.starts_with(|first: char| first.is_ascii_alphabetic()) && tokens::take(scanner, "(")?).then_some(name))
 }
 
 /// Takes a selector or a property filter, if one is next.
-fn filter(scanner: &mut Scanner) -> Result<Option<Condition>, Error> {
+fn filter(scanner: &mut Scanner) -> Result<Option<Condition>> {
     let (start, mut ahead) = (scanner.at, scanner.clone());
     if ahead.take(":") {
         // `:omusrmsg:root` is an action.

@@ -5,10 +5,8 @@ use ringlog_syslog::{Field, Template};
 use super::params::{Param, Params};
 use super::script::Script;
 use super::{properties, tokens};
-use crate::dialect::origin::Origin;
-use crate::dialect::scanner::Scanner;
-use crate::dialect::translation::Translation;
-use crate::error::{Error, suggest};
+use crate::dialect::{Scanner, Translation};
+use crate::error::{Error, Origin, Result, suggest};
 
 const BUILT_IN: [&str; 6] = [
     "RSYSLOG_FileFormat",
@@ -45,7 +43,7 @@ pub(super) struct Definition {
 
 impl Definition {
     /// Starts after `$template`.
-    pub fn read_directive(scanner: &mut Scanner, start: usize) -> Result<(String, Self), Error> {
+    pub fn read_directive(scanner: &mut Scanner, start: usize) -> Result<(String, Self)> {
         let name = scanner.take_while(|letter| letter != ',' && !letter.is_whitespace());
         tokens::expect(scanner, ",")?;
         scanner.skip_spaces();
@@ -62,7 +60,7 @@ impl Definition {
         scanner: &mut Scanner,
         params: &Params,
         translation: &mut Translation,
-    ) -> Result<(String, Self), Error> {
+    ) -> Result<(String, Self)> {
         let kind = params.required("type")?;
         let text = match kind.text() {
             "string" => params.required("string")?.text().to_owned(),
@@ -79,7 +77,7 @@ impl Definition {
     }
 
     /// In ringlogd's syntax.
-    fn translate(&self, escapes_tab: bool) -> Result<String, Error> {
+    fn translate(&self, escapes_tab: bool) -> Result<String> {
         if let Some(option) = self.escaping.as_ref().filter(|option| *option != "json") {
             let error = Error::new(format!("the template option `{option}` is not supported"));
             return Err(error.hint("use a string template, with `json` on each property that needs escaping"));
@@ -113,7 +111,7 @@ fn unescape_directive(text: &str) -> String {
 }
 
 /// Gives the string template that means the same.
-fn read_list(scanner: &mut Scanner, translation: &mut Translation) -> Result<String, Error> {
+fn read_list(scanner: &mut Scanner, translation: &mut Translation) -> Result<String> {
     tokens::expect(scanner, "{")?;
     let mut text = String::new();
     while !tokens::take(scanner, "}")? {
@@ -129,7 +127,7 @@ fn read_list(scanner: &mut Scanner, translation: &mut Translation) -> Result<Str
     Ok(text)
 }
 
-fn list_property(params: &Params) -> Result<String, Error> {
+fn list_property(params: &Params) -> Result<String> {
     let valued = LIST_OPTIONS.iter().filter_map(|(name, prefix)| Some(format!("{prefix}{}", params.text(name)?)));
     let mut options: Vec<String> = valued.collect();
     for (name, option) in LIST_SWITCHES {
@@ -143,7 +141,7 @@ fn list_property(params: &Params) -> Result<String, Error> {
     Ok(format!("%{}:{range}:{}:{}%", params.required("name")?.text(), options.join(","), text("outname")))
 }
 
-fn placeholder(inside: &str, escapes_tab: bool, is_json: bool) -> Result<String, Error> {
+fn placeholder(inside: &str, escapes_tab: bool, is_json: bool) -> Result<String> {
     let mut parts = inside.split(':');
     let [name, from, to, options, out_name] = std::array::from_fn(|_| parts.next().unwrap_or_default());
     let options = options.to_ascii_lowercase();
@@ -187,7 +185,7 @@ fn system_property(name: &str) -> Option<System> {
     Some(System::Clock(if is_utc { format!("received:{part},utc") } else { part.to_owned() }))
 }
 
-fn message_property(name: &str, options: &str, escapes_tab: bool) -> Result<(String, Vec<String>), Error> {
+fn message_property(name: &str, options: &str, escapes_tab: bool) -> Result<(String, Vec<String>)> {
     let property = properties::find(name, |field| *field != Field::Input)?;
     let has_time_form = options.split(',').any(|option| option.starts_with("date-") && option != "date-utc");
     let first_edit = match property.field {
@@ -202,7 +200,7 @@ fn message_property(name: &str, options: &str, escapes_tab: bool) -> Result<(Str
     Ok((property.placeholder.to_owned(), Vec::from_iter(first_edit.map(str::to_owned))))
 }
 
-fn range(from: &str, to: &str) -> Result<Option<String>, Error> {
+fn range(from: &str, to: &str) -> Result<Option<String>> {
     let is_number = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
     let to = if to == "$" { "" } else { to };
     Ok(Some(match from.strip_prefix('F').map(|code| code.strip_prefix(',').unwrap_or("9")) {
@@ -216,7 +214,7 @@ fn range(from: &str, to: &str) -> Result<Option<String>, Error> {
     }))
 }
 
-fn edit(option: &str) -> Result<Option<String>, Error> {
+fn edit(option: &str) -> Result<Option<String>> {
     Ok(Some(match option {
         "uppercase" | "upper" => "upper".to_owned(),
         "lowercase" | "lower" => "lower".to_owned(),
@@ -240,7 +238,7 @@ fn edit(option: &str) -> Result<Option<String>, Error> {
     }))
 }
 
-fn definition<'a>(script: &'a Script, name: &Param) -> Result<&'a Definition, Error> {
+fn definition<'a>(script: &'a Script, name: &Param) -> Result<&'a Definition> {
     script.templates.get(name.text()).ok_or_else(|| {
         if name.text().eq_ignore_ascii_case("RSYSLOG_DebugFormat") {
             let hint = "use %rawmsg% in a template; `ringlogctl route` shows how a message is read";
@@ -253,7 +251,7 @@ fn definition<'a>(script: &'a Script, name: &Param) -> Result<&'a Definition, Er
 }
 
 /// The template of this name, for lines.
-pub(super) fn for_lines(script: &Script, name: &Param) -> Result<Template, Error> {
+pub(super) fn for_lines(script: &Script, name: &Param) -> Result<Template> {
     let globals = &script.globals;
     let escapes_tab = globals.switch("parser.escapeControlCharacterTab")? != Some(false)
         && globals.switch("parser.escapeControlCharactersOnReceive")? != Some(false);
@@ -269,7 +267,7 @@ pub(super) fn for_lines(script: &Script, name: &Param) -> Result<Template, Error
 }
 
 /// The template of this name, for a dynamic file's path.
-pub(super) fn for_path(script: &Script, name: &Param) -> Result<String, Error> {
+pub(super) fn for_path(script: &Script, name: &Param) -> Result<String> {
     let definition = definition(script, name)?;
     definition.translate(false).map_err(|error| definition.origin.blame(error))
 }

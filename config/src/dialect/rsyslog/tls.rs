@@ -6,8 +6,8 @@ use ringlog_plan::{TlsClient, TlsServer};
 
 use super::params::{Param, Params};
 use super::script::Script;
-use crate::dialect::translation::Translation;
-use crate::error::Error;
+use crate::dialect::Translation;
+use crate::error::Result;
 
 const LIBRARY_SETTINGS: &str = "gnutlsprioritystring tls.prioritystring tls.tlscfgcmd tls.tlslib tls.dhbits tls.compression \
     streamdriver.permitexpiredcerts streamdriverpermitexpiredcerts streamdriver.checkextendedkeypurpose \
@@ -35,7 +35,7 @@ pub(super) fn of_driver<'a>(
     params: &'a Params,
     script: &Script,
     notes: &mut Translation,
-) -> Result<Option<Settings<'a>>, Error> {
+) -> Result<Option<Settings<'a>>> {
     let either =
         |suffix| params.get(&format!("streamDriver{suffix}")).or(params.get(&format!("streamDriver.{suffix}")));
     let file = |kind: &str| {
@@ -55,7 +55,7 @@ pub(super) fn of_driver<'a>(
     }
 }
 
-pub(super) fn of_relp<'a>(params: &'a Params, notes: &mut Translation) -> Result<Option<Settings<'a>>, Error> {
+pub(super) fn of_relp<'a>(params: &'a Params, notes: &mut Translation) -> Result<Option<Settings<'a>>> {
     let file = |name| params.text(name).map(PathBuf::from);
     let (trust, peers) = (trust(params.get("tls.authMode"), Trust::Anyone)?, params.texts("tls.permittedPeer"));
     let (ca, certificate, key) = (file("tls.caCert"), file("tls.myCert"), file("tls.myPrivKey"));
@@ -69,7 +69,7 @@ fn note_library_settings(params: &Params, notes: &mut Translation) {
     }
 }
 
-fn trust(mode: Option<&Param>, default: Trust) -> Result<Trust, Error> {
+fn trust(mode: Option<&Param>, default: Trust) -> Result<Trust> {
     let Some(mode) = mode else { return Ok(default) };
     match mode.text().to_ascii_lowercase().trim_start_matches("x509/") {
         "anon" => Ok(Trust::Anyone),
@@ -81,7 +81,7 @@ fn trust(mode: Option<&Param>, default: Trust) -> Result<Trust, Error> {
 }
 
 impl Settings<'_> {
-    pub fn server(self) -> Result<TlsServer, Error> {
+    pub fn server(self) -> Result<TlsServer> {
         let refuse = |fault: &str, hint: &str| Err(self.params.origin.refuse(fault, hint));
         let (Some(certificate), Some(key)) = (self.certificate.clone(), self.key.clone()) else {
             return refuse("TLS without a certificate is not supported", "give this input a certificate and its key");
@@ -100,7 +100,7 @@ impl Settings<'_> {
         Ok(TlsServer { certificate, key, client_ca: self.ca.filter(|_| needs_authority), client_names, fingerprints })
     }
 
-    pub fn client(self, notes: &mut Translation) -> Result<TlsClient, Error> {
+    pub fn client(self, notes: &mut Translation) -> Result<TlsClient> {
         let (origin, target) = (&self.params.origin, self.params.required("target")?.text());
         let is_target = |peer: &String| glob::Pattern::new(peer).is_ok_and(|peer| peer.matches(target));
         let name = match self.peers_for(Trust::Name).as_slice() {

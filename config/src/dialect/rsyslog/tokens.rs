@@ -1,9 +1,9 @@
 //! The small parts of rsyslog's text: blanks, comments, names and strings.
 
-use crate::dialect::scanner::Scanner;
-use crate::error::Error;
+use crate::dialect::Scanner;
+use crate::error::Result;
 
-pub(super) fn skip_blank(scanner: &mut Scanner) -> Result<(), Error> {
+pub(super) fn skip_blank(scanner: &mut Scanner) -> Result<()> {
     loop {
         if scanner.is_at_line_end() && scanner.peek().is_some() {
             scanner.skip_line();
@@ -44,17 +44,17 @@ pub(super) fn skip_statement(scanner: &mut Scanner, start: usize) -> bool {
 }
 
 /// Takes `text` if it is next, on this line or a later one.
-pub(super) fn take(scanner: &mut Scanner, text: &str) -> Result<bool, Error> {
+pub(super) fn take(scanner: &mut Scanner, text: &str) -> Result<bool> {
     skip_blank(scanner)?;
     Ok(scanner.take(text))
 }
 
-pub(super) fn take_keyword(scanner: &mut Scanner, keyword: &str) -> Result<bool, Error> {
+pub(super) fn take_keyword(scanner: &mut Scanner, keyword: &str) -> Result<bool> {
     skip_blank(scanner)?;
     Ok(scanner.take_keyword(keyword))
 }
 
-pub(super) fn expect(scanner: &mut Scanner, text: &str) -> Result<(), Error> {
+pub(super) fn expect(scanner: &mut Scanner, text: &str) -> Result<()> {
     if take(scanner, text)? {
         return Ok(());
     }
@@ -66,7 +66,7 @@ pub(super) fn name(scanner: &mut Scanner) -> String {
 }
 
 /// A string, a number, or an array of them.
-pub(super) fn values(scanner: &mut Scanner) -> Result<Vec<String>, Error> {
+pub(super) fn values(scanner: &mut Scanner) -> Result<Vec<String>> {
     if !take(scanner, "[")? {
         return Ok(vec![value(scanner)?]);
     }
@@ -78,7 +78,7 @@ pub(super) fn values(scanner: &mut Scanner) -> Result<Vec<String>, Error> {
     Ok(values)
 }
 
-pub(super) fn value(scanner: &mut Scanner) -> Result<String, Error> {
+pub(super) fn value(scanner: &mut Scanner) -> Result<String> {
     skip_blank(scanner)?;
     match scanner.peek() {
         Some(quote @ ('"' | '\'')) => Ok(unescape(&scanner.quoted(quote)?)),

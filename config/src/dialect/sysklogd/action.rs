@@ -7,7 +7,7 @@ use ringlog_syslog::Format;
 use super::lines::Rule;
 use super::{Flags, Rotation};
 use crate::dialect::addresses;
-use crate::error::{Error, suggest};
+use crate::error::{Error, Result, suggest};
 use crate::written::{Destination, Fifo, File, Mode, Notify, Output, Relay, Rotate, Size};
 
 const DEFAULT_ROTATED_FILES: u32 = 5;
@@ -31,14 +31,14 @@ struct Options {
 }
 
 /// None for `/dev/null`.
-pub(super) fn output(rule: &Rule, flags: &Flags) -> Result<Option<Output>, Error> {
+pub(super) fn output(rule: &Rule, flags: &Flags) -> Result<Option<Output>> {
     let options = options(&rule.options)?;
     let Some(to) = destination(&rule.action, options.rotation.or(flags.rotation), flags)? else { return Ok(None) };
     let format = format(&options, &to)?;
     Ok(Some(Output { format, ..rule.guard.clone().output(to) }))
 }
 
-fn options(text: &str) -> Result<Options, Error> {
+fn options(text: &str) -> Result<Options> {
     let mut options = Options::default();
     for option in text.split([',', ';']).map(str::trim).filter(|option| !option.is_empty()) {
         let (name, value) = option.split_once('=').unwrap_or((option, ""));
@@ -60,7 +60,7 @@ fn options(text: &str) -> Result<Options, Error> {
     Ok(options)
 }
 
-fn destination(action: &str, rotation: Rotation, flags: &Flags) -> Result<Option<Destination>, Error> {
+fn destination(action: &str, rotation: Rotation, flags: &Flags) -> Result<Option<Destination>> {
     let unsynced = action.strip_prefix('-');
     let action = unsynced.unwrap_or(action);
     let is_user = |name: &str| name.chars().all(|letter| letter.is_alphanumeric() || "_-.$".contains(letter));
@@ -100,7 +100,7 @@ fn destination(action: &str, rotation: Rotation, flags: &Flags) -> Result<Option
     }))
 }
 
-fn format(options: &Options, to: &Destination) -> Result<Option<Format>, Error> {
+fn format(options: &Options, to: &Destination) -> Result<Option<Format>> {
     let is_relay = matches!(to, Destination::Udp(_) | Destination::Tcp(_));
     Ok(Some(match (options.standard, is_relay || options.writes_pri) {
         _ if matches!(to, Destination::Notify(_)) => return Ok(None),

@@ -3,10 +3,8 @@
 use ringlog_syslog::{Condition, Field, Selector};
 
 use crate::dialect::guard::{Guard, any, not, one_of};
-use crate::dialect::property_filter::PropertyFilter;
-use crate::dialect::scanner::Scanner;
-use crate::dialect::translation::Translation;
-use crate::error::{Error, suggest};
+use crate::dialect::{PropertyFilter, Scanner, Translation};
+use crate::error::{Result, suggest};
 
 const PROPERTIES: [(&str, Field); 8] = [
     ("msg", Field::Msg),
@@ -33,7 +31,7 @@ impl Blocks {
     }
 
     /// False, with nothing taken, if the line is no header. A header may have a `#` before it.
-    pub fn read_header(&mut self, scanner: &mut Scanner, translation: &mut Translation) -> Result<bool, Error> {
+    pub fn read_header(&mut self, scanner: &mut Scanner, translation: &mut Translation) -> Result<bool> {
         let mut ahead = scanner.clone();
         let looks_like_comment = ahead.take("#");
         let Some(kind @ ('!' | '+' | '-' | ':')) = ahead.take_letter() else { return Ok(false) };
@@ -83,7 +81,7 @@ fn hosts(names: Vec<String>) -> Condition {
     any(local.into_iter().chain(named))
 }
 
-fn property(scanner: &mut Scanner, looks_like_comment: bool) -> Result<Option<Condition>, Error> {
+fn property(scanner: &mut Scanner, looks_like_comment: bool) -> Result<Option<Condition>> {
     if scanner.take("*") || scanner.is_at_line_end() {
         return Ok(None);
     }

@@ -8,11 +8,8 @@ use super::Rotation;
 use super::blocks::Blocks;
 use crate::config_file::ConfigFile;
 use crate::dialect::guard::{Guard, MAX_WORK, size};
-use crate::dialect::includes::Includes;
-use crate::dialect::origin::Origin;
-use crate::dialect::scanner::Scanner;
-use crate::dialect::translation::Translation;
-use crate::error::{Error, suggest};
+use crate::dialect::{Includes, Scanner, Translation};
+use crate::error::{Error, Origin, Result, suggest};
 use crate::written::Size;
 
 const KEYWORDS: [&str; 7] = ["include", "listen", "notify", "rotate_count", "rotate_size", "secure_mode", "udp_size"];
@@ -35,7 +32,7 @@ pub struct Lines {
 }
 
 impl Lines {
-    pub fn read(source: &ConfigFile, translation: &mut Translation) -> Result<Self, Error> {
+    pub fn read(source: &ConfigFile, translation: &mut Translation) -> Result<Self> {
         let mut reader = Reader {
             lines: Lines::default(),
             includes: Includes::below(source, &translation.opener),
@@ -57,7 +54,7 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     /// Each file starts outside any block.
-    fn file(&mut self, source: ConfigFile) -> Result<(), Error> {
+    fn file(&mut self, source: ConfigFile) -> Result<()> {
         self.translation.files.insert(source.path.clone());
         let (mut scanner, mut blocks) = (Scanner::new(source), Blocks::default());
         while scanner.peek().is_some() {
@@ -78,7 +75,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn line(&mut self, scanner: &mut Scanner, blocks: &Blocks) -> Result<(), Error> {
+    fn line(&mut self, scanner: &mut Scanner, blocks: &Blocks) -> Result<()> {
         let start = scanner.at;
         let mut first = scanner.take_while(|letter| !letter.is_whitespace() && letter != '(');
         // A space may follow the separators within a selector.
@@ -97,7 +94,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn setting(&mut self, keyword: &str, value: &str, origin: Origin) -> Result<(), Error> {
+    fn setting(&mut self, keyword: &str, value: &str, origin: Origin) -> Result<()> {
         let size = || Size::from_str(value).map_err(|why| origin.blame(Error::from_sentence(&why)));
         let number = |most: u32| {
             let found = value.parse().ok().filter(|&number| number <= most);
@@ -137,7 +134,7 @@ fn starts_selector(letter: char) -> bool {
 }
 
 /// In sysklogd `*` takes marks too, and two facilities have other names.
-fn selector(text: &str) -> Result<Selector, Error> {
+fn selector(text: &str) -> Result<Selector> {
     if text.contains(['<', '>']) {
         let hint = "write *.notice for *.>=notice, *.warning for *.>notice, and *.*;*.!notice for *.<notice";
         return Err(Error::new("FreeBSD's comparison flags are not supported").hint(hint));

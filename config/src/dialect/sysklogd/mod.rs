@@ -12,11 +12,9 @@ use std::str::FromStr;
 use lines::{Lines, Rule};
 use ringlog_plan::{Dialect, SignalAction};
 
-use super::addresses;
-use super::origin::Origin;
-use super::translation::Translation;
+use super::{Translation, addresses};
 use crate::config_file::{ConfigFile, Opener};
-use crate::error::Error;
+use crate::error::{Origin, Result};
 use crate::written::{Destination, Input, Interval, KernelInput, Size, UdpInput, UnixInput};
 
 const DEFAULT_MARK_MINUTES: u32 = 20;
@@ -65,21 +63,17 @@ impl FromStr for Rotation {
 }
 
 /// Reads a config for a daemon that was started with sysklogd's flags.
-pub fn read(path: &Path, flags: &Flags) -> Result<Translation, Error> {
+pub fn read(path: &Path, flags: &Flags) -> Result<Translation> {
     read_with(&Opener::default(), path, flags)?.whole()
 }
 
 /// Likewise, in the manner of [`Opener::read`].
-pub fn read_with(opener: &Opener, path: &Path, flags: &Flags) -> Result<Translation, Error> {
+pub fn read_with(opener: &Opener, path: &Path, flags: &Flags) -> Result<Translation> {
     let source = ConfigFile::read(path, opener)?;
     Translation::build(Dialect::Sysklogd, opener, |into| translate(&source, Some(flags), into))
 }
 
-pub(super) fn translate(
-    source: &ConfigFile,
-    given: Option<&Flags>,
-    translation: &mut Translation,
-) -> Result<(), Error> {
+pub(crate) fn translate(source: &ConfigFile, given: Option<&Flags>, translation: &mut Translation) -> Result<()> {
     let lines = Lines::read(source, translation)?;
     let flags = given.cloned().unwrap_or_default();
     let flags = Flags {
@@ -105,7 +99,7 @@ pub(super) fn translate(
     })
 }
 
-fn add_local_inputs(translation: &mut Translation, flags: &Flags) -> Result<(), Error> {
+fn add_local_inputs(translation: &mut Translation, flags: &Flags) -> Result<()> {
     let default = flags.sockets.is_empty().then(|| PathBuf::from("/dev/log"));
     for path in flags.sockets.iter().cloned().chain(default) {
         translation.add_input(Input::Unix(UnixInput { path, ..UnixInput::default() }), None)?;
@@ -146,7 +140,7 @@ fn listen_addresses<'a>(
     Vec::from_iter(listens.then_some(("*", None)))
 }
 
-fn add_rule(translation: &mut Translation, rule: &Rule, flags: &Flags) -> Result<(), Error> {
+fn add_rule(translation: &mut Translation, rule: &Rule, flags: &Flags) -> Result<()> {
     let Some(output) = action::output(rule, flags).map_err(|error| rule.origin.blame(error))? else { return Ok(()) };
     if flags.secure_mode >= Some(2) && matches!(output.to, Destination::Udp(_) | Destination::Tcp(_)) {
         translation.note(&rule.origin, "secure mode 2 is on, so nothing is forwarded");
