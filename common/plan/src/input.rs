@@ -1,4 +1,4 @@
-//! Inputs: where messages come from, and how they are read.
+//! Inputs: where messages come from, how they are read, and who may send them.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -162,4 +162,17 @@ pub struct Proof {
 pub struct Rate {
     pub per_second: u32,
     pub burst: u32,
+}
+
+/// A tenant, as readers know it. Its socket and its file are an input and an output of the plan.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tenant {
+    pub name: String,
+    pub uids: Vec<u32>,
+    /// For all its uids together, in place of the input's rate.
+    pub rate: Option<Rate>,
+    /// Likewise, in bytes.
+    pub byte_rate: Option<Rate>,
+    /// The bytes of its messages that may wait in a reader's queue.
+    pub queue_budget: Option<u64>,
 }

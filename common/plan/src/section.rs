@@ -1,14 +1,14 @@
 //! Declares the structs of a config, which all treat their keys alike.
 
-/// `Name(required keys) { optional keys }`: refuses unknown keys, and prints none that is at its default.
+/// Each `Name(required keys) { optional keys }` refuses unknown keys, and prints none that is at its default.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! config_section {
-    (
+    ($(
         $(#[$about:meta])*
         $name:ident($($(#[$required_about:meta])* $required:ident: $required_type:ty),* $(,)?)
         { $($(#[$key_about:meta])* $key:ident: $type:ty),* $(,)? }
-    ) => {
+    )*) => {$(
         $(#[$about])*
         #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
         #[serde(deny_unknown_fields)]
@@ -20,7 +20,7 @@ macro_rules! config_section {
                 pub $key: $type,
             )*
         }
-    };
+    )*};
 }
 
 pub use config_section as section;

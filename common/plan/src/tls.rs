@@ -13,9 +13,7 @@ section! {
         /// When not empty, a client's certificate must have one of these fingerprints.
         fingerprints: Vec<String>,
     }
-}
 
-section! {
     TlsClient() {
         /// The system's authorities, when unset.
         ca: Option<PathBuf>,

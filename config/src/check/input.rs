@@ -1,6 +1,6 @@
 //! One input: its source, how its messages are parsed, and who may send.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
 use ipnet::IpNet;
@@ -9,7 +9,7 @@ use ringlog_plan::{
 };
 use ringlog_syslog::{Action, Condition, Field, Filter, Framing, ParseSettings};
 
-use super::{Context, absolute, absolute_if_set, absolute_pattern, check_filters, limits, listen, socket_path};
+use super::{Context, absolute, absolute_if_set, absolute_pattern, check_filters, limits, remote, socket_path};
 use crate::error::{At, Error, Result};
 use crate::written::{self, Interval, Mode, Size};
 
@@ -63,7 +63,7 @@ fn source(context: &Context, input: &written::Input) -> Result<Source> {
             Source::UnixStream(unix_socket(&unix.path, ownership, unix.create_folder)?, limits)
         }
         written::Input::Udp(udp) => {
-            let (listen, interface) = listen::address(&udp.listen)?;
+            let (listen, interface) = listen_address(&udp.listen)?;
             let receive_buffer = limits::RECEIVE_BUFFER.or("receive_buffer", udp.receive_buffer, Size(16 << 20))?.0;
             Source::Udp { listen, interface, receive_buffer }
         }
@@ -98,7 +98,7 @@ fn stream_limits(framing: Framing, most: Option<u32>, per_peer: u32, idle: Optio
 
 fn tcp_listen(tcp: &written::TcpInput) -> Result<TcpListen> {
     let per_peer = tcp.max_connections_per_peer.unwrap_or(MAX_CONNECTIONS);
-    let (listen, interface) = listen::address(&tcp.listen)?;
+    let (listen, interface) = listen_address(&tcp.listen)?;
     Ok(TcpListen {
         listen,
         interface,
@@ -107,12 +107,27 @@ fn tcp_listen(tcp: &written::TcpInput) -> Result<TcpListen> {
     })
 }
 
+/// An interface that is given by name is returned apart, since its number is known only while it exists.
+fn listen_address(text: &str) -> Result<(SocketAddr, Option<String>)> {
+    let with_interface = || {
+        let (address, rest) = text.trim().split_once('%')?;
+        let (name, port) = rest.rsplit_once(']')?;
+        let is_name = limits::is_word(name, limits::MAX_INTERFACE_BYTES, "/:");
+        Some((format!("{address}]{port}").parse().ok().filter(|_| is_name)?, Some(name.to_owned())))
+    };
+    text.trim().parse().ok().map(|address| (address, None)).or_else(with_interface).ok_or_else(|| {
+        Error::new(format!("{text:?} is not an IP address and a port"))
+            .hint("write \"127.0.0.1:514\", \"0.0.0.0:514\" or \"[::]:514\"; names are not looked up here")
+            .at(&["listen"])
+    })
+}
+
 fn tls_server(tls: &TlsServer) -> Result<TlsServer> {
     if !tls.client_names.is_empty() && tls.client_ca.is_none() && tls.fingerprints.is_empty() {
         let error = Error::new("nothing vouches for `client_names`: anyone can put a name into a certificate");
         return Err(error.hint("add `client_ca`").at(&["client_names"]));
     }
-    super::remote::fingerprints(&tls.fingerprints)?;
+    remote::fingerprints(&tls.fingerprints)?;
     Ok(TlsServer {
         certificate: absolute("certificate", &tls.certificate)?,
         key: absolute("key", &tls.key)?,
@@ -202,8 +217,7 @@ pub(super) fn prove_auth(input: &written::Input) -> Option<&written::ProveAuth> 
 fn proof(written: &written::ProveAuth) -> Result<Proof> {
     let programs = written.programs.clone().unwrap_or_else(|| SETUID_PROGRAMS.split(' ').map(Into::into).collect());
     limits::PROGRAMS.check("programs", programs.len())?;
-    let is_in_a_tag = |byte: u8| byte.is_ascii_graphic() && !b"/[:".contains(&byte);
-    if let Some(name) = programs.iter().find(|name| name.is_empty() || !name.bytes().all(is_in_a_tag)) {
+    if let Some(name) = programs.iter().find(|name| !limits::is_word(name, usize::MAX, "/[:")) {
         let error = Error::new(format!("{name:?} is not a program's tag"));
         return Err(error.hint("write the name that it logs under, such as \"sudo\"").at(&["programs", name]));
     }

@@ -12,6 +12,8 @@ const DAY: u64 = 86_400;
 
 pub const MAX_PATH_BYTES: usize = 4095;
 pub const MAX_SOCKET_PATH_BYTES: usize = 107;
+/// The kernel's `IFNAMSIZ`, less its NUL.
+pub const MAX_INTERFACE_BYTES: usize = 15;
 pub const MAX_STOPPING_OUTPUTS: usize = 256;
 pub const MAX_PRELOAD_LINES: usize = 1_000_000;
 const MAX_NAME_BYTES: usize = 64;
@@ -75,6 +77,11 @@ impl ListLimit {
         }
         Err(Error::new(format!("`{key}` has {length} entries")).hint(format!("list {least} to {most}")).at(&[key]))
     }
+}
+
+/// Whether it is 1 to `most` visible ASCII characters, with none of `forbidden`.
+pub fn is_word(text: &str, most: usize, forbidden: &str) -> bool {
+    (1..=most).contains(&text.len()) && text.chars().all(|it| it.is_ascii_graphic() && !forbidden.contains(it))
 }
 
 /// Names become parts of file names, so they are kept plain and short.

@@ -5,7 +5,6 @@ mod collisions;
 mod file;
 mod input;
 mod limits;
-mod listen;
 mod loops;
 mod missing;
 mod output;

@@ -118,9 +118,9 @@ fn parse_address(text: &str, default_port: u16) -> Option<Address> {
     (port != 0).then(|| Address { host: host.to_owned(), port })
 }
 
-/// With or without an interface, whose name Linux limits to 15 bytes.
+/// With or without an interface.
 fn is_ipv6(host: &str) -> bool {
-    let is_interface = |name: &str| (1..=15).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_graphic());
+    let is_interface = |name: &str| limits::is_word(name, limits::MAX_INTERFACE_BYTES, "");
     let (address, interface) = host.split_once('%').map_or((host, None), |(address, name)| (address, Some(name)));
     address.parse::<Ipv6Addr>().is_ok() && interface.is_none_or(is_interface)
 }

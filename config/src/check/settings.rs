@@ -48,7 +48,7 @@ pub fn check(
 }
 
 fn hostname(name: &str) -> Result<String> {
-    if (1..=MAX_HOSTNAME_BYTES).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_graphic()) {
+    if limits::is_word(name, MAX_HOSTNAME_BYTES, "") {
         return Ok(name.to_owned());
     }
     Err(Error::new(format!("{name:?} is not a host name"))

@@ -29,24 +29,7 @@ section! {
         max_open: Option<u32>,
         max_created: Option<u32>,
     }
-}
 
-impl File {
-    /// The file at exactly this path, whatever braces it holds.
-    pub fn literal(path: &Path) -> Self {
-        File { path: path.to_string_lossy().replace('{', "{{").replace('}', "}}"), ..File::default() }
-    }
-}
-
-/// Who may read a file without being able to change it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum ReadableBy {
-    Users(Vec<Id>),
-    /// The uid that `{uid}` put into the path.
-    UidInPath,
-}
-
-section! {
     Rotate() {
         size: Option<Size>,
         every: Option<Period>,
@@ -55,9 +38,7 @@ section! {
         max_age: Option<Interval>,
         max_total: Option<Size>,
     }
-}
 
-section! {
     /// It has either `address` or `addresses`.
     Relay() {
         address: Option<String>,
@@ -70,44 +51,26 @@ section! {
         max_length: Option<Size>,
         keep_newlines: bool,
     }
-}
 
-impl Relay {
-    pub fn to(address: impl Into<String>) -> Self {
-        Relay { address: Some(address.into()), ..Relay::default() }
-    }
-}
-
-section! {
     Unix(path: PathBuf) {}
-}
 
-section! {
     UnixStream(path: PathBuf) {
         framing: RelayFraming,
     }
-}
 
-section! {
     Fifo(path: PathBuf) {
         owner: Option<Id>,
         group: Option<Id>,
         mode: Option<Mode>,
     }
-}
 
-section! {
     Tty(path: PathBuf) {}
-}
 
-section! {
     Notify() {
         /// Everyone, when left out.
         users: Option<Vec<String>>,
     }
-}
 
-section! {
     /// It has either `command` or `shell`.
     Program() {
         command: Vec<String>,
@@ -122,5 +85,26 @@ section! {
         timeout: Option<Interval>,
         close_timeout: Option<Interval>,
         dead_letters: Option<PathBuf>,
+    }
+}
+
+/// Who may read a file without being able to change it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ReadableBy {
+    Users(Vec<Id>),
+    /// The uid that `{uid}` put into the path.
+    UidInPath,
+}
+
+impl File {
+    /// The file at exactly this path, whatever braces it holds.
+    pub fn literal(path: &Path) -> Self {
+        File { path: path.to_string_lossy().replace('{', "{{").replace('}', "}}"), ..File::default() }
+    }
+}
+
+impl Relay {
+    pub fn to(address: impl Into<String>) -> Self {
+        Relay { address: Some(address.into()), ..Relay::default() }
     }
 }

@@ -1,9 +1,13 @@
-//! The kinds of input, and the keys that they all share.
+//! The kinds of input, their own keys, and the keys that they all share.
 
-use ringlog_plan::section;
-use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
 
-use super::{FifoInput, KernelInput, Size, StdinInput, TailInput, TcpInput, UdpInput, UnixInput, UnixStreamInput};
+use ringlog_plan::{TlsServer, section};
+use ringlog_syslog::{Facility, Filter, Framing, Severity};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::spellings::lines_as_size;
+use super::{Id, Interval, Mode, PoolName, Size};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Input {
@@ -51,20 +55,25 @@ section! {
     ) {
         burst: Option<u32>,
     }
-}
 
-section! {
     ByteRate(per_second: Size) {
         burst: Option<Size>,
+    }
+
+    ProveAuth() {
+        /// The tags of the setuid programs.
+        programs: Option<Vec<String>>,
+        proven_byte_rate: Option<ByteRate>,
+        unproven_byte_rate: Option<ByteRate>,
     }
 }
 
 /// Calls a macro with the keys that every input has as its last argument.
 macro_rules! with_shared_keys {
-    ($($then:ident)::+! { $($arguments:tt)* }) => {
-        $($then)::+! { $($arguments)* {
-            facility: Option<ringlog_syslog::Facility>,
-            severity: Option<ringlog_syslog::Severity>,
+    ($then:ident! { $($arguments:tt)* }) => {
+        $then! { $($arguments)* {
+            facility: Option<Facility>,
+            severity: Option<Severity>,
             tag: Option<String>,
             hostname: Option<String>,
             unparsed: Option<bool>,
@@ -72,14 +81,14 @@ macro_rules! with_shared_keys {
             keep_timestamp: Option<bool>,
             timezone: Option<String>,
             pid_from_sender: bool,
-            filters: Vec<ringlog_syslog::Filter>,
-            pool: Option<crate::written::PoolName>,
+            filters: Vec<Filter>,
+            pool: Option<PoolName>,
             #[serde(rename = "worker_pool", alias = "queue")]
-            queue: Option<crate::written::PoolName>,
+            queue: Option<PoolName>,
             readers: Option<u32>,
             workers: Option<u32>,
-            ring_size: Option<crate::written::Size>,
-            #[serde(rename(serialize = "ring_size"), serialize_with = "crate::written::spellings::lines_as_size")]
+            ring_size: Option<Size>,
+            #[serde(rename(serialize = "ring_size"), serialize_with = "lines_as_size")]
             lines: Option<u32>,
         } }
     };
@@ -93,11 +102,12 @@ with_shared_keys!(section! {
 /// Like `section!`, with the shared keys in `options`. In text they stand beside the input's own.
 /// `serde(flatten)` would do that too, but it lets unknown keys through and loses each error's line.
 macro_rules! input_section {
-    ($(#[$about:meta])* $name:ident $required:tt $optional:tt) => {
-        crate::written::input::with_shared_keys!(
-            crate::written::input::input_section! { $(#[$about])* $name $required $optional }
-        );
+    ($($(#[$about:meta])* $name:ident $required:tt $optional:tt)*) => {
+        $(with_shared_keys!(flat_section! { $(#[$about])* $name $required $optional });)*
     };
+}
+
+macro_rules! flat_section {
     (
         $(#[$about:meta])*
         $name:ident($($required:ident: $required_type:ty),*)
@@ -109,31 +119,100 @@ macro_rules! input_section {
         pub struct $name {
             $(pub $required: $required_type,)*
             $(pub $key: $type,)*
-            pub options: crate::written::InputOptions,
+            pub options: InputOptions,
         }
 
         const _: () = {
-            ringlog_plan::section! {
+            section! {
                 Flat($($required: $required_type),*)
                 { $($(#[$key_about])* $key: $type,)* $($(#[$shared_about])* $shared: $shared_type,)* }
             }
 
-            impl serde::Serialize for $name {
-                fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            impl Serialize for $name {
+                fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                     let Self { $($required,)* $($key,)* options } = self.clone();
                     Flat { $($required,)* $($key,)* $($shared: options.$shared,)* }.serialize(serializer)
                 }
             }
 
-            impl<'de> serde::Deserialize<'de> for $name {
-                fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+            impl<'de> Deserialize<'de> for $name {
+                fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
                     let Flat { $($required,)* $($key,)* $($shared,)* } = Flat::deserialize(deserializer)?;
-                    Ok(Self { $($required,)* $($key,)* options: crate::written::InputOptions { $($shared,)* } })
+                    Ok(Self { $($required,)* $($key,)* options: InputOptions { $($shared,)* } })
                 }
             }
         };
     };
 }
 
-pub(super) use input_section;
-pub(super) use with_shared_keys;
+input_section! {
+    UnixInput(path: PathBuf) {
+        owner: Option<Id>,
+        group: Option<Id>,
+        mode: Option<Mode>,
+        #[serde(rename = "create_directory", alias = "create_folder")]
+        create_folder: Option<bool>,
+        rate: Option<Rate>,
+        byte_rate: Option<ByteRate>,
+        prove_auth: Option<ProveAuth>,
+    }
+
+    UnixStreamInput(path: PathBuf) {
+        owner: Option<Id>,
+        group: Option<Id>,
+        mode: Option<Mode>,
+        #[serde(rename = "create_directory", alias = "create_folder")]
+        create_folder: Option<bool>,
+        rate: Option<Rate>,
+        byte_rate: Option<ByteRate>,
+        prove_auth: Option<ProveAuth>,
+        framing: Framing,
+        max_connections: Option<u32>,
+        max_connections_per_peer: Option<u32>,
+        idle_timeout: Option<Interval>,
+    }
+
+    FifoInput(path: PathBuf) {
+        owner: Option<Id>,
+        group: Option<Id>,
+        mode: Option<Mode>,
+        framing: Framing,
+    }
+
+    StdinInput() {
+        framing: Framing,
+    }
+
+    /// The `path` is a glob.
+    TailInput(path: String) {
+        poll: Option<Interval>,
+        record_start: Option<String>,
+        record_timeout: Option<Interval>,
+        from_start: Option<bool>,
+        max_files: Option<u32>,
+    }
+
+    KernelInput() {
+        path: Option<PathBuf>,
+        boot_id: Option<PathBuf>,
+    }
+
+    UdpInput(listen: String) {
+        receive_buffer: Option<Size>,
+        allow: Vec<String>,
+        rate: Option<Rate>,
+        byte_rate: Option<ByteRate>,
+    }
+
+    /// For both `Tcp` and `Relp`.
+    TcpInput(listen: String) {
+        tls: Option<TlsServer>,
+        framing: Framing,
+        max_connections: Option<u32>,
+        max_connections_per_peer: Option<u32>,
+        idle_timeout: Option<Interval>,
+        allow: Vec<String>,
+        rate: Option<Rate>,
+        byte_rate: Option<ByteRate>,
+    }
+}

@@ -7,24 +7,20 @@ mod input;
 mod output;
 mod pools;
 mod settings;
-mod sources;
 pub(crate) mod spellings;
-mod tenant;
 mod values;
 
 use std::path::PathBuf;
 
 pub use destinations::*;
 pub use indexmap::IndexMap;
-pub use input::{ByteRate, Input, InputOptions, Rate};
+pub use input::*;
 pub use output::*;
 pub use pools::*;
 pub use ringlog_plan::{Interval, Kafka, Size};
 use ringlog_plan::{SandboxMode, section};
 use ringlog_syslog::Filter;
 pub use settings::*;
-pub use sources::*;
-pub use tenant::*;
 pub use values::{Id, Mode, PoolName};
 
 section! {

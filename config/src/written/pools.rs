@@ -14,9 +14,7 @@ section! {
         #[serde(rename(serialize = "ring_size"), serialize_with = "lines_as_size")]
         lines: Option<u32>,
     }
-}
 
-section! {
     /// Each kind of pool has a name space of its own.
     Pools() {
         #[serde(deserialize_with = "values::unique")]
@@ -26,9 +24,7 @@ section! {
         #[serde(deserialize_with = "values::unique")]
         outputs: IndexMap<String, Pool>,
     }
-}
 
-section! {
     ReaderPool() {
         readers: Option<u32>,
         ring_size: Option<Size>,
@@ -39,9 +35,7 @@ section! {
         queue: Option<PoolName>,
         user: Option<Id>,
     }
-}
 
-section! {
     /// A worker pool or an output pool.
     Pool() {
         workers: Option<u32>,
