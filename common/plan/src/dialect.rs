@@ -29,21 +29,14 @@ impl FromStr for Dialect {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        match name.to_ascii_lowercase().as_str() {
-            "ron" => Ok(Dialect::Ron),
-            "rsyslog" => Ok(Dialect::Rsyslog),
-            "sysklogd" => Ok(Dialect::Sysklogd),
-            _ => Err(format!("unknown dialect {name:?}; use ron, rsyslog or sysklogd")),
-        }
+        let all = [Dialect::Ron, Dialect::Rsyslog, Dialect::Sysklogd];
+        let found = all.into_iter().find(|dialect| dialect.to_string().eq_ignore_ascii_case(name));
+        found.ok_or_else(|| format!("unknown dialect {name:?}; use ron, rsyslog or sysklogd"))
     }
 }
 
 impl fmt::Display for Dialect {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Dialect::Ron => "ron",
-            Dialect::Rsyslog => "rsyslog",
-            Dialect::Sysklogd => "sysklogd",
-        })
+        f.write_str(&format!("{self:?}").to_ascii_lowercase())
     }
 }

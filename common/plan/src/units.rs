@@ -48,9 +48,9 @@ impl FromStr for Size {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        parse_amount(text, [SIZE_UNITS, OTHER_SIZE_UNITS]).map(Size).ok_or_else(|| {
-            format!("{text:?} is not a size; write a number of bytes, or \"64KiB\", \"10MiB\" or \"2GiB\"")
-        })
+        let hint = r#"write a number of bytes, or "64KiB", "10MiB" or "2GiB""#;
+        let bytes = parse_amount(text, [SIZE_UNITS, OTHER_SIZE_UNITS]);
+        bytes.map(Size).ok_or_else(|| format!("{text:?} is not a size; {hint}"))
     }
 }
 
@@ -74,11 +74,9 @@ impl FromStr for Interval {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        parse_amount(text, [TIME_UNITS, OTHER_TIME_UNITS]).map(Interval::milliseconds).ok_or_else(|| {
-            format!(
-                "{text:?} is not a duration; write a number of seconds, or \"500ms\", \"5s\", \"10m\", \"2h\" or \"7d\""
-            )
-        })
+        let hint = r#"write a number of seconds, or "500ms", "5s", "10m", "2h" or "7d""#;
+        let milliseconds = parse_amount(text, [TIME_UNITS, OTHER_TIME_UNITS]);
+        milliseconds.map(Interval::milliseconds).ok_or_else(|| format!("{text:?} is not a duration; {hint}"))
     }
 }
 

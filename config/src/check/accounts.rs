@@ -32,7 +32,7 @@ impl<'a> Accounts<'a> {
 
     /// What has been found missing since the last call, which was all under these keys.
     pub fn take_missing(&self, keys: &[&str]) -> Vec<Missing> {
-        self.missing.borrow_mut().drain(..).map(|missing| missing.at(keys)).collect()
+        self.missing.take().into_iter().map(|missing| Missing { error: missing.error.at(keys), ..missing }).collect()
     }
 
     /// Whom children run as.

@@ -35,7 +35,7 @@ fn readers(context: &Context, file: &File) -> Result<FileReaders> {
     match &file.readable_by {
         None => Ok(FileReaders::None),
         Some(ReadableBy::Users(users)) => {
-            limits::USERS.check("readable_by", users.len())?;
+            limits::USERS.check_length("readable_by", users.len())?;
             context.accounts.readers(users).map(FileReaders::Uids)
         }
         Some(ReadableBy::UidInPath) if file.path.replace("{{", "").contains("{uid}") => Ok(FileReaders::UidInPath),

@@ -196,7 +196,7 @@ fn admission(input: &written::Input) -> Result<Admission> {
         Tcp(tcp) | Relp(tcp) => (&tcp.allow, &tcp.rate, None, &tcp.byte_rate),
         _ => return Ok(Admission::default()),
     };
-    limits::RANGES.check("allow", allow.len())?;
+    limits::RANGES.check_length("allow", allow.len())?;
     Ok(Admission {
         allow: allow.iter().map(|text| address_range(text).at(&["allow", text])).collect::<Result<_, _>>()?,
         rate: written_rate.as_ref().map_or(Ok(default_rate), rate)?,
@@ -216,7 +216,7 @@ pub(super) fn prove_auth(input: &written::Input) -> Option<&written::ProveAuth> 
 
 fn proof(written: &written::ProveAuth) -> Result<Proof> {
     let programs = written.programs.clone().unwrap_or_else(|| SETUID_PROGRAMS.split(' ').map(Into::into).collect());
-    limits::PROGRAMS.check("programs", programs.len())?;
+    limits::PROGRAMS.check_length("programs", programs.len())?;
     if let Some(name) = programs.iter().find(|name| !limits::is_word(name, usize::MAX, "/[:")) {
         let error = Error::new(format!("{name:?} is not a program's tag"));
         return Err(error.hint("write the name that it logs under, such as \"sudo\"").at(&["programs", name]));

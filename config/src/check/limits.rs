@@ -39,11 +39,11 @@ pub const RATE: Limit<u32> = Limit(1, 100_000_000);
 pub const BYTE_RATE: Limit<Size> = Limit(Size(KIB), Size(GIB));
 pub const WINDOW: Limit<u32> = Limit(1, 65_536);
 pub const HANDLERS: Limit<u32> = Limit(1, 256);
-pub const FILTERS: ListLimit = ListLimit(0, 1024);
-pub const ADDRESSES: ListLimit = ListLimit(1, 64);
-pub const PROGRAMS: ListLimit = ListLimit(0, 256);
-pub const RANGES: ListLimit = ListLimit(0, 4096);
-pub const USERS: ListLimit = ListLimit(1, 256);
+pub const FILTERS: Limit<usize> = Limit(0, 1024);
+pub const ADDRESSES: Limit<usize> = Limit(1, 64);
+pub const PROGRAMS: Limit<usize> = Limit(0, 256);
+pub const RANGES: Limit<usize> = Limit(0, 4096);
+pub const USERS: Limit<usize> = Limit(1, 256);
 
 /// The least and the most, both allowed.
 pub struct Limit<T>(T, T);
@@ -66,12 +66,9 @@ impl<T: Copy + PartialOrd + Display> Limit<T> {
     }
 }
 
-/// The least and the most entries of a list.
-pub struct ListLimit(usize, usize);
-
-impl ListLimit {
-    pub fn check(&self, key: &str, length: usize) -> Result<()> {
-        let ListLimit(least, most) = *self;
+impl Limit<usize> {
+    pub fn check_length(&self, key: &str, length: usize) -> Result<()> {
+        let Limit(least, most) = *self;
         if (least..=most).contains(&length) {
             return Ok(());
         }

@@ -14,12 +14,6 @@ pub struct Missing {
     pub(super) consequence: &'static str,
 }
 
-impl Missing {
-    pub(super) fn at(self, keys: &[&str]) -> Self {
-        Missing { error: self.error.at(keys), ..self }
-    }
-}
-
 /// What is missing, who needs it, and what the plan does without it.
 impl fmt::Display for Missing {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {

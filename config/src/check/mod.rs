@@ -119,7 +119,7 @@ fn internal_input(config: &Config) -> Input {
 
 /// Filters that were read from RON are checked already; those that another dialect built are not.
 fn check_filters(filters: &[Filter]) -> Result<()> {
-    limits::FILTERS.check("filters", filters.len())?;
+    limits::FILTERS.check_length("filters", filters.len())?;
     for filter in filters {
         filter.when.iter().try_for_each(|condition| condition.check()).at(&["filters"])?;
         filter.then.check().at(&["filters"])?;

@@ -51,7 +51,7 @@ macro_rules! define_check {
                 },
                 Tty(tty) => Destination::Tty { path: absolute("path", &tty.path)? },
                 Notify(written::Notify { users }) => {
-                    users.iter().try_for_each(|users| limits::USERS.check("users", users.len()))?;
+                    users.iter().try_for_each(|users| limits::USERS.check_length("users", users.len()))?;
                     Destination::Notify { users: users.clone().filter(|users| !users.iter().any(|user| user == "*")) }
                 }
                 Program(written) => Destination::Program(program::check(context, name, written)?),

@@ -69,7 +69,7 @@ impl Checker for Checks {
     }
 
     fn addresses(key: &str, texts: &[String], default_port: u16) -> Result<Vec<Address>> {
-        limits::ADDRESSES.check(key, texts.len())?;
+        limits::ADDRESSES.check_length(key, texts.len())?;
         texts.iter().map(|text| address(text, default_port).at(&[key, text])).collect()
     }
 

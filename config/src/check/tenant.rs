@@ -47,7 +47,7 @@ fn is_senders_own(context: &Context, output: &Output) -> bool {
 
 fn check(context: &Context, name: &str, tenant: &written::Tenant) -> Result<Tenant> {
     if !tenant.uids.is_empty() {
-        limits::USERS.check("uids", tenant.uids.len())?;
+        limits::USERS.check_length("uids", tenant.uids.len())?;
     } else if tenant.socket.is_none() {
         return Err(Error::new("nothing tells its messages from others'").hint("give it `uids`, a `socket`, or both"));
     }
@@ -148,24 +148,18 @@ impl Parts<'_> {
     fn file(&self, path: &Path) -> Result<File> {
         let Size(budget) = limits::DISK_SPACE.or("disk_budget", self.written.disk_budget, DEFAULT_DISK_BUDGET)?;
         let readers: Vec<Id> = self.tenant.uids.iter().copied().map(Id::Number).collect();
+        let rotate = Rotate { size: Some(Size(budget / 8)), max_total: Some(Size(budget / 2)), ..Rotate::default() };
         Ok(File {
             mode: Some(Mode(0o600)),
             readable_by: (!readers.is_empty()).then_some(ReadableBy::Users(readers)),
             max_size: Some(Size(budget / 4)),
-            rotate: Some(Rotate {
-                size: Some(Size(budget / 8)),
-                max_total: Some(Size(budget / 2)),
-                ..Rotate::default()
-            }),
+            rotate: Some(rotate),
             ..File::literal(path)
         })
     }
 
     fn refuse_taken_name(&self, kind: &str, is_taken: bool) -> Result<()> {
-        match is_taken {
-            true => Err(Error::new(format!("it needs the name {:?}, which an {kind} has", self.name))
-                .hint(format!("rename the {kind}"))),
-            false => Ok(()),
-        }
+        let error = Error::new(format!("it needs the name {:?}, which an {kind} has", self.name));
+        if is_taken { Err(error.hint(format!("rename the {kind}"))) } else { Ok(()) }
     }
 }

@@ -55,9 +55,8 @@ pub(super) fn all(machine: &dyn Machine, opener: &Opener, config: &Config, plan:
             found.extend(of_rotation(file, rotates_on_signal).into_iter().chain(of_path(file, &stat)));
             let (name, first) = *first_writers.entry(file.path.to_string()).or_insert((&output.name, file));
             if first.ownership != file.ownership {
-                found.push(format!(
-                    "output {name:?} gives the same file another owner, group or mode; whichever creates it decides"
-                ));
+                let text = "gives the same file another owner, group or mode; whichever creates it decides";
+                found.push(format!("output {name:?} {text}"));
             }
         }
         warnings.extend(found.iter().map(|text| format!("output {:?}: {text}", output.name)));
@@ -159,10 +158,8 @@ fn of_test(test: &Condition, config: &Config, plan: &Plan) -> Vec<String> {
             vec![never(field, "an address".to_owned(), values.advice(field, ""))]
         }
         (Prefix(field, part) | Suffix(field, part) | Contains(field, part), Some(values)) if !values.may_hold(part) => {
-            vec![format!(
-                "a filter looks for {part:?} in {field:?}, which never holds it; {}",
-                values.advice(field, part)
-            )]
+            let advice = values.advice(field, part);
+            vec![format!("a filter looks for {part:?} in {field:?}, which never holds it; {advice}")]
         }
         (_, Some(values)) if let Some((field, texts)) = test.wanted_values() => {
             let impossible = texts.iter().filter(|text| !values.may_be(text)).take(MAX_WARNINGS_PER_TEST);

@@ -92,13 +92,8 @@ impl Includes {
                 // `**` stands for a directory and all those below it.
                 found.extend((part == "**").then(|| directory.clone()));
                 let listed = Path::new(".").join(&directory);
-                for entry in self
-                    .is(&listed, Metadata::is_dir)
-                    .then(|| self.opener.list(&listed))
-                    .transpose()?
-                    .into_iter()
-                    .flatten()
-                {
+                let entries = self.is(&listed, Metadata::is_dir).then(|| self.opener.list(&listed)).transpose()?;
+                for entry in entries.into_iter().flatten() {
                     self.look_at(1)?;
                     let entry = entry?;
                     let name = OsStr::from_bytes(entry.file_name().to_bytes());

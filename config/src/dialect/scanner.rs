@@ -53,12 +53,10 @@ impl Scanner {
     pub fn take_while(&mut self, wanted: impl Fn(char) -> bool) -> String {
         let mut text = String::new();
         loop {
-            if self.skip_continuation() {
-                continue;
-            }
-            match self.peek().filter(|&letter| letter != '\n' && wanted(letter)) {
-                Some(letter) => text.extend(self.take_letter().and(Some(letter))),
-                None => return text,
+            while self.skip_continuation() {}
+            match self.peek() {
+                Some(letter) if letter != '\n' && wanted(letter) => text.extend(self.take_letter()),
+                _ => return text,
             }
         }
     }
@@ -96,9 +94,8 @@ impl Scanner {
     /// Refuses anything but a comment in the rest of the line.
     pub fn end_line(&mut self) -> Result<()> {
         if !self.is_at_line_end() {
-            return Err(self
-                .here()
-                .refuse("unexpected text at the end of the line", "remove it, or put a `#` before it"));
+            let hint = "remove it, or put a `#` before it";
+            return Err(self.here().refuse("unexpected text at the end of the line", hint));
         }
         self.skip_line();
         Ok(())

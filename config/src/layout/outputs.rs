@@ -74,12 +74,8 @@ impl Layout<'_> {
             self.add_output_pool(&routes, Role::Output, &name, &groups);
         }
         if !notifying.is_empty() {
-            self.add_output_pool(
-                &routes,
-                Role::Notify,
-                MAIN_POOL,
-                &[PathGroup { outputs: notifying, unmerged_pool: String::new() }],
-            );
+            let group = PathGroup { outputs: notifying, unmerged_pool: String::new() };
+            self.add_output_pool(&routes, Role::Notify, MAIN_POOL, &[group]);
         }
         Ok(())
     }
@@ -104,9 +100,8 @@ impl Layout<'_> {
 
     /// The pool that any of a group's outputs names.
     fn named_pool(&self, outputs: &[usize]) -> Result<Option<&String>> {
-        let mut named = outputs
-            .iter()
-            .filter_map(|&each| Some((&self.plan.outputs[each].name, self.specs.outputs[each].pool.as_ref()?)));
+        let pool_of = |&each: &usize| Some((&self.plan.outputs[each].name, self.specs.outputs[each].pool.as_ref()?));
+        let mut named = outputs.iter().filter_map(pool_of);
         let Some((first, pool)) = named.next() else { return Ok(None) };
         match named.find(|&(_, other)| other != pool) {
             Some((name, _)) => Err(Error::new(format!("output {first:?} writes to the same path from pool {pool:?}"))
@@ -119,8 +114,8 @@ impl Layout<'_> {
     fn add_output_pool(&mut self, routes: &Routes, role: Role, name: &str, groups: &[PathGroup]) {
         let specs = self.specs;
         let member = |group: &PathGroup, output: usize| {
-            let name = self.plan.outputs[output].name.clone();
-            Member { kind: "output", name, unmerged_pool: group.unmerged_pool.clone(), spec: &specs.outputs[output] }
+            let label = format!("output {:?}", self.plan.outputs[output].name);
+            Member { label, unmerged_pool: group.unmerged_pool.clone(), spec: &specs.outputs[output] }
         };
         let members: Vec<Member> =
             groups.iter().flat_map(|group| group.outputs.iter().map(move |&output| member(group, output))).collect();

@@ -70,12 +70,8 @@ impl<'a> Layout<'a> {
     }
 
     pub(super) fn input_member(&self, input: usize, unmerged_pool: String) -> Member<'a> {
-        Member {
-            kind: "input",
-            name: self.plan.inputs[input].name.clone(),
-            unmerged_pool,
-            spec: &self.specs.inputs[input],
-        }
+        let label = format!("input {:?}", self.plan.inputs[input].name);
+        Member { label, unmerged_pool, spec: &self.specs.inputs[input] }
     }
 
     fn add_reader_pool(&mut self, name: String, inputs: Vec<usize>) -> ReaderPool {

@@ -26,9 +26,8 @@ pub(super) struct PoolSize {
 
 /// An input or output in a pool.
 pub(super) struct Member<'a> {
-    /// `input` or `output`.
-    pub kind: &'static str,
-    pub name: String,
+    /// Such as `input "local"`.
+    pub label: String,
     /// The pool that it would be in, were pools not merged into one.
     pub unmerged_pool: String,
     pub spec: &'a PoolSpec,
@@ -54,7 +53,7 @@ impl Layout<'_> {
                 }
             }
         }
-        sources.extend(members.iter().map(|member| (format!("{} {:?}", member.kind, member.name), member.spec)));
+        sources.extend(members.iter().map(|member| (member.label.clone(), member.spec)));
         let pick = |number: fn(&PoolSpec) -> Option<u32>| {
             let given = sources.iter().filter_map(|(origin, spec)| Some((number(spec)?, origin.clone())));
             largest(given.map(|(value, origin)| Setting { value, origin }))

@@ -64,25 +64,17 @@ impl Layout<'_> {
 
     fn usual_worker_pool(&self, input: usize, reader_pool: &str) -> String {
         let input = &self.plan.inputs[input];
-        if reader_pool_by_kind(input).as_deref() == Some(reader_pool) {
-            worker_pool_by_kind(input)
-        } else {
-            reader_pool
-        }
-        .to_owned()
+        let is_by_kind = reader_pool_by_kind(input).as_deref() == Some(reader_pool);
+        String::from(if is_by_kind { worker_pool_by_kind(input) } else { reader_pool })
     }
 
     /// The worker pool that an input would feed without `single_pool`.
     fn unmerged_worker_pool(&self, input: usize) -> String {
         let readers = self.unmerged_pool(input);
         let of_pool = self.specs.pool(Role::Reader, &readers).and_then(|entry| entry.worker_pool.clone());
-        match self.plan.settings.model {
-            6 => self.specs.inputs[input]
-                .worker_pool
-                .clone()
-                .or(of_pool)
-                .unwrap_or(self.usual_worker_pool(input, &readers)),
-            _ => readers,
+        match self.specs.inputs[input].worker_pool.clone().or(of_pool) {
+            _ if self.plan.settings.model != 6 => readers,
+            chosen => chosen.unwrap_or_else(|| self.usual_worker_pool(input, &readers)),
         }
     }
 

@@ -51,9 +51,8 @@ pub(crate) fn parse_partly(source: &ConfigFile, errors: &mut Vec<Error>) -> Resu
         let refusal = match options().from_str::<Config>(&text) {
             Ok(config) if blanked.is_empty() => return Ok(config),
             Ok(mut config) => {
-                ignore_refused_inputs(&mut config, |name| {
-                    blanked.contains(name.strip_prefix("tenant-").unwrap_or(name))
-                });
+                let was_refused = |name: &str| blanked.contains(name.strip_prefix("tenant-").unwrap_or(name));
+                ignore_refused_inputs(&mut config, was_refused);
                 return Ok(config);
             }
             Err(refusal) => refusal,
@@ -93,10 +92,8 @@ fn diagnose(text: &str, code: &RonError, token: Range<usize>) -> (Error, Range<u
             let (opening, next) = (&text[span.clone()], &text[token]);
             let closing = locate::closing(opening).unwrap_or_default();
             let place = if next.is_empty() { "at the end".to_owned() } else { format!("before `{next}`") };
-            return (
-                Error::new(format!("this `{opening}` is never closed")).hint(format!("add `{closing}` {place}")),
-                span,
-            );
+            let error = Error::new(format!("this `{opening}` is never closed"));
+            return (error.hint(format!("add `{closing}` {place}")), span);
         }
         _ => {}
     }

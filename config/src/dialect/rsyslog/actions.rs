@@ -31,24 +31,20 @@ const TUNING: &str = "queue.* action.resume* action.report* action.copymsg actio
     reportfailures hup.signal";
 
 /// An output that takes everything, or None for `/dev/null`. Returns the parameters with their defaults too.
-pub(super) fn build(
-    action: &Params,
-    script: &Script,
-    translation: &mut Translation,
-) -> Result<(Option<Output>, Params)> {
+pub(super) fn build(action: &Params, script: &Script, notes: &mut Translation) -> Result<(Option<Output>, Params)> {
     let kind = action.required("type")?.text().to_ascii_lowercase();
     let kind = kind.trim_start_matches("builtin:");
     let params = with_module_defaults(action, script.modules.get(kind))?;
     let (to, default_template) = match kind {
-        "omfile" => (addresses::file_or_terminal(file(&params, script, translation)?), "RSYSLOG_FileFormat"),
+        "omfile" => (addresses::file_or_terminal(file(&params, script, notes)?), "RSYSLOG_FileFormat"),
         "ompipe" => {
             let fifo = Fifo { path: params.required("pipe")?.text().into(), ..Fifo::default() };
             (Some(Destination::Fifo(fifo)), "RSYSLOG_FileFormat")
         }
-        "omprog" => (Some(Destination::Program(program(&params, translation)?)), "RSYSLOG_FileFormat"),
-        "omfwd" => (Some(forward(&params, script, translation)?), "RSYSLOG_TraditionalForwardFormat"),
+        "omprog" => (Some(Destination::Program(program(&params, notes)?)), "RSYSLOG_FileFormat"),
+        "omfwd" => (Some(forward(&params, script, notes)?), "RSYSLOG_TraditionalForwardFormat"),
         "omrelp" => {
-            let tls = tls::of_relp(&params, translation)?.map(|tls| tls.client(translation)).transpose()?;
+            let tls = tls::of_relp(&params, notes)?.map(|tls| tls.client(notes)).transpose()?;
             let window = params.number("windowSize")?.filter(|&size| size > 0);
             (Some(Destination::Relp(Relay { tls, window, ..stream_relay(&params, script)? })), "RSYSLOG_ForwardFormat")
         }
@@ -75,7 +71,7 @@ pub(super) fn build(
     for name in ["name", FALLBACK] {
         params.get(name);
     }
-    params.finish(TUNING, translation)?;
+    params.finish(TUNING, notes)?;
     Ok((output, params))
 }
 
@@ -87,10 +83,10 @@ fn with_module_defaults(action: &Params, module: Option<&Params>) -> Result<Para
     Ok(action.or(defaults.as_ref()))
 }
 
-fn file(params: &Params, script: &Script, translation: &mut Translation) -> Result<File> {
+fn file(params: &Params, script: &Script, notes: &mut Translation) -> Result<File> {
     params.forbid("zipLevel", &["0"], "remove it, and compress the file when it is rotated")?;
     if params.switch("createDirs")? == Some(false) {
-        params.note("createDirs", "a missing directory is always created", translation);
+        params.note("createDirs", "a missing directory is always created", notes);
     }
     let mode = |params: &Params, name| params.parsed::<Mode>(name, "write it in octal, such as 0640");
     let Mode(umask) = mode(&script.globals, "umask")?.unwrap_or(Mode(0o022));
@@ -127,9 +123,9 @@ fn stream_relay(params: &Params, script: &Script) -> Result<Relay> {
     Ok(Relay { max_length, ..relay(params)? })
 }
 
-fn forward(params: &Params, script: &Script, translation: &mut Translation) -> Result<Destination> {
+fn forward(params: &Params, script: &Script, notes: &mut Translation) -> Result<Destination> {
     params.forbid("compression.mode", &["none"], "turn compression off at both ends")?;
-    params.note("zipLevel", "messages are sent uncompressed, which rsyslog takes too", translation);
+    params.note("zipLevel", "messages are sent uncompressed, which rsyslog takes too", notes);
     let framing = match params.get("TCP_Framing") {
         Some(framing) if framing.text().eq_ignore_ascii_case("octet-counted") => RelayFraming::OctetCounted,
         Some(framing) if !framing.text().eq_ignore_ascii_case("traditional") => {
@@ -137,20 +133,16 @@ fn forward(params: &Params, script: &Script, translation: &mut Translation) -> R
         }
         _ => RelayFraming::Lines,
     };
-    let tls = tls::of_driver(params, script, translation)?.map(|tls| tls.client(translation)).transpose()?;
+    let tls = tls::of_driver(params, script, notes)?.map(|tls| tls.client(notes)).transpose()?;
     match params.get("protocol") {
         Some(tcp) if tcp.text().eq_ignore_ascii_case("tcp") => {
-            Ok(Destination::Tcp(Relay { framing, tls, ..stream_relay(params, script)? }))
+            return Ok(Destination::Tcp(Relay { framing, tls, ..stream_relay(params, script)? }));
         }
-        Some(other) if !other.text().eq_ignore_ascii_case("udp") => Err(other.bad_value("use udp or tcp")),
-        _ => {
-            if tls.is_some() {
-                translation
-                    .note(&params.origin, "this action is not encrypted: as in rsyslog, TLS applies only to TCP");
-            }
-            Ok(Destination::Udp(relay(params)?))
-        }
+        Some(other) if !other.text().eq_ignore_ascii_case("udp") => return Err(other.bad_value("use udp or tcp")),
+        _ if tls.is_none() => {}
+        _ => notes.note(&params.origin, "this action is not encrypted: as in rsyslog, TLS applies only to TCP"),
     }
+    Ok(Destination::Udp(relay(params)?))
 }
 
 fn notify(params: &Params) -> Result<Notify> {
@@ -159,7 +151,7 @@ fn notify(params: &Params) -> Result<Notify> {
     Ok(Notify { users: (list != "*").then_some(users) })
 }
 
-fn program(params: &Params, translation: &mut Translation) -> Result<Program> {
+fn program(params: &Params, notes: &mut Translation) -> Result<Program> {
     // Between double quotes, a space is part of the word.
     let parts = params.required("binary")?.text().split('"').enumerate();
     let words =
@@ -172,9 +164,9 @@ fn program(params: &Params, translation: &mut Translation) -> Result<Program> {
     }
     let transaction = if in_transactions { params.number("queue.dequeueBatchSize")?.or(Some(128)) } else { None };
     let is_single = params.is_on("forceSingleInstance")?;
-    params.note("output", "the program's output is not written to this file", translation);
+    params.note("output", "the program's output is not written to this file", notes);
     params.get("fileCreateMode");
-    translation.note(&params.origin, "the program runs as an unprivileged user, not as root");
+    notes.note(&params.origin, "the program runs as an unprivileged user, not as root");
     Ok(Program {
         command: words.map(str::to_owned).collect(),
         protocol: if confirms { HandlerProtocol::Omprog } else { HandlerProtocol::NoAck },

@@ -93,9 +93,8 @@ impl Flow<'_> {
         let Some(ruleset) = self.script.ruleset(name) else { return self.translation.recover(Err(missing())) };
         let name = name.to_ascii_lowercase();
         if self.calls.contains(&name) {
-            return Err(
-                origin.refuse(format!("the calls form a loop: {} → {name}", self.calls.join(" → ")), "remove one")
-            );
+            let fault = format!("the calls form a loop: {} → {name}", self.calls.join(" → "));
+            return Err(origin.refuse(fault, "remove one"));
         }
         self.spend(1 + ruleset.statements.len(), origin)?;
         let stops_before = self.stops.len();
@@ -142,9 +141,8 @@ impl Flow<'_> {
         let rule = format!("{} {rule}", self.calls.join(" "));
         let name = self.translation.add_output(output, params.text("name"), &rule, Some(origin))?;
         for ([section, key], param) in DISTANT_KEYS {
-            params
-                .get(param)
-                .inspect(|param| self.translation.set_origin(&["outputs", &name, section, key], &param.origin));
+            let keys = ["outputs", &name, section, key];
+            params.get(param).inspect(|param| self.translation.set_origin(&keys, &param.origin));
         }
         Ok(())
     }
@@ -176,9 +174,8 @@ impl Flow<'_> {
             Prefix(Field::Input, start) => inputs(&|name| name.starts_with(start)),
             Contains(Field::Input, part) => inputs(&|name| name.contains(part)),
             Suffix(Field::Input, _) | Regex(Field::Input, _) | Between(Field::Input, ..) => {
-                return Err(
-                    Error::new("this test of `inputname` is not supported").hint("use ==, startswith or contains")
-                );
+                let hint = "use ==, startswith or contains";
+                return Err(Error::new("this test of `inputname` is not supported").hint(hint));
             }
             other => other.clone(),
         })

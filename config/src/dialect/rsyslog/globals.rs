@@ -48,11 +48,8 @@ pub(super) fn apply(script: &Script, translation: &mut Translation) -> Result<()
         let difference = "control characters other than tab are still escaped, so that a message is one line";
         globals.note("parser.escapeControlCharactersOnReceive", difference, translation);
     }
-    globals.forbid(
-        "parser.escape8BitCharactersOnReceive",
-        &["off"],
-        "remove it; bytes past ASCII are kept as they are",
-    )?;
+    let hint = "remove it; bytes past ASCII are kept as they are";
+    globals.forbid("parser.escape8BitCharactersOnReceive", &["off"], hint)?;
     globals.forbid("oversizemsg.input.mode", &["truncate"], "raise maxMessageSize; a longer message is cut")?;
     globals.forbid("parser.permitSlashInProgramName", &["off"], "test $syslogtag, which keeps the slash")?;
     for name in ASKED_ELSEWHERE {

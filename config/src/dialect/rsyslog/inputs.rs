@@ -5,7 +5,7 @@ use ringlog_syslog::{Action, Condition, Filter, Framing};
 
 use super::params::{Param, Params};
 use super::script::{DEFAULT_RULESET, Script};
-use super::tls::{self, Settings};
+use super::tls::{self, Tls};
 use crate::dialect::posix_regex::{self, Syntax};
 use crate::dialect::{Translation, addresses};
 use crate::error::{Origin, Result};
@@ -33,9 +33,8 @@ pub(super) struct Binding {
 /// Any other kind of module does nothing until an action names it, and that is refused then.
 pub(super) fn check_module(name: &str, origin: &Origin) -> Result<()> {
     let hint = match name {
-        _ if MODULES.contains(&name) || ["om", "mm", "pm", "fm", "lm"].iter().any(|kind| name.starts_with(kind)) => {
-            return Ok(());
-        }
+        _ if MODULES.contains(&name) => return Ok(()),
+        _ if ["om", "mm", "pm", "fm", "lm"].iter().any(|kind| name.starts_with(kind)) => return Ok(()),
         "imjournal" => JOURNAL_HINT.to_owned(),
         "impstats" => "remove it; `ringlogctl status` shows the counters".to_owned(),
         _ => format!("the input modules are {}", MODULES.join(", ")),
@@ -44,7 +43,7 @@ pub(super) fn check_module(name: &str, origin: &Origin) -> Result<()> {
 }
 
 pub(super) fn add_all(script: &Script, translation: &mut Translation) -> Result<Vec<Binding>> {
-    let default_ruleset = ruleset_name(script, script.globals.get("defaultRuleset"), DEFAULT_RULESET)?;
+    let ruleset = ruleset_name(script, None)?;
     let mut all = Vec::new();
     for (name, module) in &script.modules {
         match name.as_str() {
@@ -66,26 +65,16 @@ pub(super) fn add_all(script: &Script, translation: &mut Translation) -> Result<
     });
     let mut bindings = Vec::new();
     for params in all.into_iter().chain(written) {
-        let added = add(&params, &default_ruleset, script, &mut bindings, translation);
+        let added = add(&params, script, &mut bindings, translation);
         translation.recover(added)?;
     }
-    bindings.push(Binding {
-        input: INTERNAL_INPUT.to_owned(),
-        rsyslog_name: "rsyslogd".to_owned(),
-        ruleset: default_ruleset,
-    });
+    bindings.push(Binding { input: INTERNAL_INPUT.to_owned(), rsyslog_name: "rsyslogd".to_owned(), ruleset });
     Ok(bindings)
 }
 
-fn add(
-    params: &Params,
-    default_ruleset: &str,
-    script: &Script,
-    bindings: &mut Vec<Binding>,
-    translation: &mut Translation,
-) -> Result<()> {
+fn add(params: &Params, script: &Script, bindings: &mut Vec<Binding>, translation: &mut Translation) -> Result<()> {
     let kind = params.required("type")?.text().to_ascii_lowercase();
-    let ruleset = ruleset_name(script, params.get("ruleset"), default_ruleset)?;
+    let ruleset = ruleset_name(script, params.get("ruleset"))?;
     let rsyslog_name = params.text("name").or(params.text("inputName")).unwrap_or(&kind);
     for mut input in inputs_of(&kind, params, script, translation)? {
         input.options_mut().timezone = params.text("defaultTZ").map(str::to_owned);
@@ -97,10 +86,11 @@ fn add(
     params.finish(TUNING, translation)
 }
 
-fn ruleset_name(script: &Script, given: Option<&Param>, default: &str) -> Result<String> {
-    match given {
+/// The one that is `given`, or else the config's default.
+fn ruleset_name(script: &Script, given: Option<&Param>) -> Result<String> {
+    match given.or(script.globals.get("defaultRuleset")) {
         Some(name) if script.ruleset(name.text()).is_none() => Err(name.bad_value("define a ruleset of that name")),
-        _ => Ok(given.map_or(default, Param::text).to_ascii_lowercase()),
+        name => Ok(name.map_or(DEFAULT_RULESET, Param::text).to_ascii_lowercase()),
     }
 }
 
@@ -113,11 +103,8 @@ fn system_socket(module: &Params, translation: &mut Translation) -> Result<Optio
     }
     for (name, turns_off) in [("use", false), ("omitLocalLogging", true)] {
         if socket.switch(name)? == Some(turns_off) {
-            socket.note(
-                name,
-                "it turns /dev/log off, so what programs send there is not logged; remove it",
-                translation,
-            );
+            let difference = "it turns /dev/log off, so what programs send there is not logged; remove it";
+            socket.note(name, difference, translation);
             return Ok(None);
         }
     }
@@ -143,10 +130,10 @@ fn inputs_of(kind: &str, params: &Params, script: &Script, translation: &mut Tra
             }
             match kind {
                 "imtcp" => {
-                    tcp.tls = tls::of_driver(params, script, translation)?.map(Settings::server).transpose()?;
+                    tcp.tls = tls::of_driver(params, script, translation)?.map(Tls::server).transpose()?;
                     tcp.allow = allowed_senders(script, "tcp");
                 }
-                "imrelp" => tcp.tls = tls::of_relp(params, translation)?.map(Settings::server).transpose()?,
+                "imrelp" => tcp.tls = tls::of_relp(params, translation)?.map(Tls::server).transpose()?,
                 _ => {}
             }
             let input = if kind == "imrelp" { Input::Relp } else { Input::Tcp };
@@ -167,9 +154,8 @@ fn listen(params: &Params) -> Result<Vec<String>> {
 /// From each `$AllowedSender UDP, 10.0.0.0/8, [::1]/128`.
 fn allowed_senders(script: &Script, protocol: &str) -> Vec<String> {
     let lists = script.globals.texts("allowedSender");
-    let lists = lists
-        .iter()
-        .filter_map(|list| list.split_once(',').filter(|(own, _)| own.trim().eq_ignore_ascii_case(protocol)));
+    let is_own = |(own, _): &(&str, &str)| own.trim().eq_ignore_ascii_case(protocol);
+    let lists = lists.iter().filter_map(|list| list.split_once(',').filter(is_own));
     lists.flat_map(|(_, ranges)| ranges.split(',')).map(|range| range.trim().replace(['[', ']'], "")).collect()
 }
 

@@ -131,15 +131,10 @@ const TUNING: &str = "actionqueue* mainmsgqueue* actionresume* actionsendresendl
 pub(super) struct Legacy(HashMap<Scope, Vec<Param>>);
 
 impl Legacy {
-    pub fn directive(
-        &mut self,
-        name: &str,
-        value: &str,
-        origin: &Origin,
-        script: &mut Script,
-        translation: &mut Translation,
-    ) -> Result<()> {
-        let param = |param: &str| Param::new(param, &format!("${name}"), vec![value.to_owned()], origin);
+    /// `written` has the directive's name, which is spelt with its `$`.
+    pub fn directive(&mut self, written: Param, script: &mut Script, translation: &mut Translation) -> Result<()> {
+        let Param { name, spelling, values, origin, .. } = &written;
+        let param = |key| Param::new(key, spelling, values.clone(), origin);
         match DIRECTIVES.iter().find(|(known, ..)| known.eq_ignore_ascii_case(name)) {
             Some(&(_, Global, key)) => script.globals.list.push(param(key)),
             Some(&(_, Opens(module), key)) => {
@@ -155,16 +150,14 @@ impl Legacy {
                 }
                 in_force.push(param);
             }
-            None if name.eq_ignore_ascii_case("ResetConfigVariables") => {
-                self.0.retain(|scope, _| matches!(scope, Module(_)))
-            }
-            None if param(name).is_among(TUNING) => param(name).note_as_tuning(translation),
-            None if param(name).is_among("imjournal*") => return Err(param(name).unsupported(JOURNAL_HINT)),
-            None if param(name).is_among("outchannel") => return Err(param(name).unsupported(CHANNEL_HINT)),
+            None if name == "resetconfigvariables" => self.0.retain(|scope, _| matches!(scope, Module(_))),
+            None if written.is_among(TUNING) => written.note_as_tuning(translation),
+            None if written.is_among("imjournal*") => return Err(written.unsupported(JOURNAL_HINT)),
+            None if written.is_among("outchannel") => return Err(written.unsupported(CHANNEL_HINT)),
             None => {
                 let nearest = suggest(name, DIRECTIVES.iter().map(|(known, ..)| *known));
                 let advice = "remove it and what depends on it; docs/migrating.md lists what is supported";
-                return Err(param(name).unsupported(if nearest.ends_with('?') { &nearest } else { advice }));
+                return Err(written.unsupported(if nearest.ends_with('?') { &nearest } else { advice }));
             }
         }
         Ok(())

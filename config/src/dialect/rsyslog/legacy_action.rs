@@ -69,16 +69,12 @@ fn parse(target: &str, params: Params) -> Result<Params> {
         ("}", _) => return refuse("this `}` closes no block", "remove it"),
         ("&", _) => return refuse("this `&` follows no action", "move the action into the braces above, or remove it"),
         _ if unsynced.is_some() || target.starts_with(['!', '+']) => {
-            return refuse(
-                "rsyslog has no program or host blocks",
-                "if this is a sysklogd config, use `--dialect sysklogd`",
-            );
+            let hint = "if this is a sysklogd config, use `--dialect sysklogd`";
+            return refuse("rsyslog has no program or host blocks", hint);
         }
         _ if ["set", "unset", "reset", "foreach", "call_indirect"].contains(&target) => {
-            return refuse(
-                &format!("`{target}` is not supported, and nor are variables"),
-                "test the message's own properties",
-            );
+            let hint = "test the message's own properties";
+            return refuse(&format!("`{target}` is not supported, and nor are variables"), hint);
         }
         _ => {
             let hint =

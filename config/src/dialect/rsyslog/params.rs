@@ -71,9 +71,8 @@ impl Params {
             let name = tokens::name(scanner);
             if name.is_empty() {
                 let origin = if scanner.peek().is_some() { scanner.here() } else { scanner.since(start) };
-                return Err(
-                    origin.refuse("expected a parameter or `)`", "write name=\"value\", with no commas between")
-                );
+                let hint = "write name=\"value\", with no commas between";
+                return Err(origin.refuse("expected a parameter or `)`", hint));
             }
             tokens::expect(scanner, "=")?;
             let values = tokens::values(scanner)?;
@@ -172,9 +171,8 @@ impl Params {
     pub fn finish(&self, tuning: &str, translation: &mut Translation) -> Result<()> {
         for param in self.list.iter().filter(|param| !param.is_used.get() && param.name != "config.enabled") {
             if !param.is_among(tuning) {
-                return Err(
-                    param.unsupported("check its spelling, or remove it; docs/migrating.md lists what is supported")
-                );
+                let hint = "check its spelling, or remove it; docs/migrating.md lists what is supported";
+                return Err(param.unsupported(hint));
             }
             param.note_as_tuning(translation);
         }

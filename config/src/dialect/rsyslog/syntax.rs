@@ -1,12 +1,9 @@
 //! Reads statements and objects, in the order of the text, since legacy directives bind what follows them.
 
-use std::collections::HashMap;
-
-use indexmap::IndexMap;
 use ringlog_syslog::Condition;
 
 use super::legacy::Legacy;
-use super::params::{MAX_PARAMS, Params};
+use super::params::{MAX_PARAMS, Param, Params};
 use super::script::{Branch, DEFAULT_RULESET, Script, Statement};
 use super::templates::Definition;
 use super::{expression, inputs, legacy_action, properties, tokens};
@@ -23,9 +20,8 @@ const OBJECTS: [&str; 8] = ["action", "global", "include", "input", "main_queue"
 pub(super) fn read(source: &ConfigFile, translation: &mut Translation) -> Result<Script> {
     translation.files.insert(source.path.clone());
     let mut scanner = Scanner::new(source.clone());
-    let (globals, modules, templates, rulesets) =
-        (Params::new(&scanner.here()), IndexMap::new(), HashMap::new(), HashMap::new());
-    let script = Script { globals, modules, inputs: Vec::new(), templates, rulesets };
+    let (modules, inputs, templates, rulesets) = Default::default();
+    let script = Script { globals: Params::new(&scanner.here()), modules, inputs, templates, rulesets };
     let (legacy, includes) = (Legacy::default(), Includes::below(source, &translation.opener));
     let mut reader =
         Reader { script, legacy, includes, depth: 0, work: 0, is_fatal: false, lacking: None, translation };
@@ -155,9 +151,8 @@ impl Reader<'_> {
         self.depth += 1;
         if self.depth > MAX_NESTING {
             self.is_fatal = true;
-            return Err(
-                opening.refuse(format!("blocks nest more than {MAX_NESTING} deep"), "join conditions with `and`")
-            );
+            let fault = format!("blocks nest more than {MAX_NESTING} deep");
+            return Err(opening.refuse(fault, "join conditions with `and`"));
         }
         let mut statements = Vec::new();
         if !scanner.is_at_line_end() && legacy_action::is_user_list(scanner) {
@@ -168,11 +163,10 @@ impl Reader<'_> {
                 self.statement(scanner, &mut statements)?;
             }
             scanner.take(";");
-        } else {
-            scanner
-                .peek()
-                .ok_or_else(|| opening.refuse("this filter has no action", "add one, or remove the filter"))?;
+        } else if scanner.peek().is_some() {
             self.statement(scanner, &mut statements)?;
+        } else {
+            return Err(opening.refuse("this filter has no action", "add one, or remove the filter"));
         }
         self.depth -= 1;
         Ok(statements)
@@ -245,7 +239,10 @@ impl Reader<'_> {
                 return Err(origin.refuse("$RuleSet stands in a block", "close the block first"));
             }
             "ruleset" => out.push(Statement::SwitchRuleset(value.to_owned())),
-            _ => self.legacy.directive(&name, value, &origin, &mut self.script, self.translation)?,
+            _ => {
+                let written = Param::new(&name, &format!("${name}"), vec![value.to_owned()], &origin);
+                self.legacy.directive(written, &mut self.script, self.translation)?;
+            }
         }
         Ok(())
     }

@@ -49,22 +49,16 @@ impl Definition {
         scanner.skip_spaces();
         let text = unescape_directive(&scanner.quoted('"')?);
         let option = scanner.take_while(|letter| letter != '#').trim_matches([',', ' ', '\t']).to_ascii_lowercase();
-        Ok((
-            name,
-            Definition { text, escaping: Some(option).filter(|text| !text.is_empty()), origin: scanner.since(start) },
-        ))
+        let escaping = Some(option).filter(|option| !option.is_empty());
+        Ok((name, Definition { text, escaping, origin: scanner.since(start) }))
     }
 
     /// Starts after `template(...)`.
-    pub fn read_object(
-        scanner: &mut Scanner,
-        params: &Params,
-        translation: &mut Translation,
-    ) -> Result<(String, Self)> {
+    pub fn read_object(scanner: &mut Scanner, params: &Params, notes: &mut Translation) -> Result<(String, Self)> {
         let kind = params.required("type")?;
         let text = match kind.text() {
             "string" => params.required("string")?.text().to_owned(),
-            "list" => read_list(scanner, translation)?,
+            "list" => read_list(scanner, notes)?,
             _ => return Err(kind.bad_value("use a string or a list")),
         };
         let mut escaping = None;
@@ -72,7 +66,7 @@ impl Definition {
             escaping = params.is_on(&format!("option.{option}"))?.then(|| option.to_owned()).or(escaping);
         }
         let name = params.required("name")?.text().to_owned();
-        params.finish("option.casesensitive", translation)?;
+        params.finish("option.casesensitive", notes)?;
         Ok((name, Definition { text, escaping, origin: params.origin.clone() }))
     }
 
@@ -111,7 +105,7 @@ fn unescape_directive(text: &str) -> String {
 }
 
 /// Gives the string template that means the same.
-fn read_list(scanner: &mut Scanner, translation: &mut Translation) -> Result<String> {
+fn read_list(scanner: &mut Scanner, notes: &mut Translation) -> Result<String> {
     tokens::expect(scanner, "{")?;
     let mut text = String::new();
     while !tokens::take(scanner, "}")? {
@@ -122,7 +116,7 @@ fn read_list(scanner: &mut Scanner, translation: &mut Translation) -> Result<Str
         text +=
             &if is_constant { params.required("value")?.text().replace('%', "%%") } else { list_property(&params)? };
         params.get("outname");
-        params.finish("", translation)?;
+        params.finish("", notes)?;
     }
     Ok(text)
 }
@@ -145,10 +139,15 @@ fn placeholder(inside: &str, escapes_tab: bool, is_json: bool) -> Result<String>
     let mut parts = inside.split(':');
     let [name, from, to, options, out_name] = std::array::from_fn(|_| parts.next().unwrap_or_default());
     let options = options.to_ascii_lowercase();
-    let (start, mut edits) = match system_property(&name.to_ascii_lowercase()) {
-        Some(System::Text(text)) => return Ok(text),
-        Some(System::Clock(placeholder)) => (placeholder, Vec::new()),
-        None => message_property(name, &options, escapes_tab)?,
+    let lowered = name.to_ascii_lowercase();
+    let (system, is_utc) = lowered.strip_suffix("-utc").map_or((&*lowered, false), |system| (system, true));
+    let clock = |part: &str| if is_utc { format!("received:{part},utc") } else { part.to_owned() };
+    let (start, mut edits) = match system {
+        "$myhostname" => return Ok(properties::own_hostname()),
+        "$bom" => return Ok("\u{feff}".to_owned()),
+        "$now" => (clock("date"), Vec::new()),
+        "$year" | "$month" | "$day" | "$hour" | "$minute" => (clock(&system[1..]), Vec::new()),
+        _ => message_property(name, &options, escapes_tab)?,
     };
     edits.extend(range(from, to)?);
     // In UTC, rsyslog always writes six digits of fraction.
@@ -165,24 +164,6 @@ fn placeholder(inside: &str, escapes_tab: bool, is_json: bool) -> Result<String>
     let placeholder = format!("{{{start}{edits}}}");
     let key = if out_name.is_empty() { name } else { out_name };
     Ok(if options.contains("jsonf") { format!("\"{key}\":\"{placeholder}\"") } else { placeholder })
-}
-
-enum System {
-    Text(String),
-    Clock(String),
-}
-
-fn system_property(name: &str) -> Option<System> {
-    let name = name.strip_prefix('$')?;
-    let (part, is_utc) = name.strip_suffix("-utc").map_or((name, false), |part| (part, true));
-    let part = match part {
-        "myhostname" => return Some(System::Text(properties::own_hostname())),
-        "bom" => return Some(System::Text("\u{feff}".to_owned())),
-        "now" => "date",
-        "year" | "month" | "day" | "hour" | "minute" => part,
-        _ => return None,
-    };
-    Some(System::Clock(if is_utc { format!("received:{part},utc") } else { part.to_owned() }))
 }
 
 fn message_property(name: &str, options: &str, escapes_tab: bool) -> Result<(String, Vec<String>)> {
@@ -215,27 +196,22 @@ fn range(from: &str, to: &str) -> Result<Option<String>> {
 }
 
 fn edit(option: &str) -> Result<Option<String>> {
-    Ok(Some(match option {
-        "uppercase" | "upper" => "upper".to_owned(),
-        "lowercase" | "lower" => "lower".to_owned(),
-        "compressspace" => "compress_space".to_owned(),
-        "jsonf" => "json".to_owned(),
-        "date-unixtimestamp" => "unix".to_owned(),
-        "json" | "csv" | "drop-last-lf" | "sp-if-no-1st-sp" | "secpath-drop" | "secpath-replace" => {
-            option.replace('-', "_")
-        }
+    let own = match option {
+        "uppercase" | "upper" => "upper",
+        "lowercase" | "lower" => "lower",
+        "compressspace" => "compress_space",
+        "jsonf" => "json",
+        "date-unixtimestamp" => "unix",
+        "json" | "csv" | "drop-last-lf" | "sp-if-no-1st-sp" | "secpath-drop" | "secpath-replace" => option,
         // rsyslog has escaped control characters on receipt, so these find none.
         "escape-cc" | "space-cc" | "drop-cc" | "cc-escape" | "cc-space" | "cc-drop" => return Ok(None),
-        _ if let Some(form) =
-            option.strip_prefix("date-").filter(|form| TIME_FORMS.split(' ').any(|known| known == *form)) =>
-        {
-            form.to_owned()
-        }
+        _ if let Some(form) = TIME_FORMS.split(' ').find(|&form| option.strip_prefix("date-") == Some(form)) => form,
         _ => {
             let error = Error::new(format!("the template option `{option}` is not supported"));
             return Err(error.hint("remove it; docs/migrating.md lists the options"));
         }
-    }))
+    };
+    Ok(Some(own.replace('-', "_")))
 }
 
 fn definition<'a>(script: &'a Script, name: &Param) -> Result<&'a Definition> {

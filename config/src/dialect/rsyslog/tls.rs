@@ -22,7 +22,7 @@ enum Trust {
 }
 
 /// What both kinds of module say, each in its own words.
-pub(super) struct Settings<'a> {
+pub(super) struct Tls<'a> {
     params: &'a Params,
     trust: Trust,
     peers: Vec<String>,
@@ -31,11 +31,7 @@ pub(super) struct Settings<'a> {
     key: Option<PathBuf>,
 }
 
-pub(super) fn of_driver<'a>(
-    params: &'a Params,
-    script: &Script,
-    notes: &mut Translation,
-) -> Result<Option<Settings<'a>>> {
+pub(super) fn of_driver<'a>(params: &'a Params, script: &Script, notes: &mut Translation) -> Result<Option<Tls<'a>>> {
     let either =
         |suffix| params.get(&format!("streamDriver{suffix}")).or(params.get(&format!("streamDriver.{suffix}")));
     let file = |kind: &str| {
@@ -46,7 +42,7 @@ pub(super) fn of_driver<'a>(
     let lists = [params.texts("streamDriverPermittedPeers"), params.texts("permittedPeer")].concat();
     let peers = lists.iter().flat_map(|list| list.split(',')).map(|peer| peer.trim().to_owned()).collect();
     let trust = trust(either("AuthMode"), Trust::Name)?;
-    let settings = Settings { params, trust, peers, ca: file("CA"), certificate: file("Cert"), key: file("Key") };
+    let settings = Tls { params, trust, peers, ca: file("CA"), certificate: file("Cert"), key: file("Key") };
     note_library_settings(params, notes);
     match either("Mode") {
         Some(mode) if mode.text() == "1" => Ok(Some(settings)),
@@ -55,12 +51,12 @@ pub(super) fn of_driver<'a>(
     }
 }
 
-pub(super) fn of_relp<'a>(params: &'a Params, notes: &mut Translation) -> Result<Option<Settings<'a>>> {
+pub(super) fn of_relp<'a>(params: &'a Params, notes: &mut Translation) -> Result<Option<Tls<'a>>> {
     let file = |name| params.text(name).map(PathBuf::from);
     let (trust, peers) = (trust(params.get("tls.authMode"), Trust::Anyone)?, params.texts("tls.permittedPeer"));
     let (ca, certificate, key) = (file("tls.caCert"), file("tls.myCert"), file("tls.myPrivKey"));
     note_library_settings(params, notes);
-    Ok(params.is_on("tls")?.then_some(Settings { params, trust, peers, ca, certificate, key }))
+    Ok(params.is_on("tls")?.then_some(Tls { params, trust, peers, ca, certificate, key }))
 }
 
 fn note_library_settings(params: &Params, notes: &mut Translation) {
@@ -80,7 +76,7 @@ fn trust(mode: Option<&Param>, default: Trust) -> Result<Trust> {
     }
 }
 
-impl Settings<'_> {
+impl Tls<'_> {
     pub fn server(self) -> Result<TlsServer> {
         let refuse = |fault: &str, hint: &str| Err(self.params.origin.refuse(fault, hint));
         let (Some(certificate), Some(key)) = (self.certificate.clone(), self.key.clone()) else {
@@ -91,10 +87,8 @@ impl Settings<'_> {
             return refuse("no authority vouches for this input's clients", "give a CA file, or the auth mode anon");
         }
         if matches!(self.trust, Trust::Name | Trust::Fingerprint) && self.peers.is_empty() {
-            return refuse(
-                "this input permits no peer",
-                "list the permitted peers, or use the auth mode x509/certvalid",
-            );
+            let hint = "list the permitted peers, or use the auth mode x509/certvalid";
+            return refuse("this input permits no peer", hint);
         }
         let (client_names, fingerprints) = (self.peers_for(Trust::Name), self.peers_for(Trust::Fingerprint));
         Ok(TlsServer { certificate, key, client_ca: self.ca.filter(|_| needs_authority), client_names, fingerprints })
@@ -115,10 +109,8 @@ impl Settings<'_> {
             return Err(origin.refuse("this action permits no peer", "list the server's fingerprint"));
         }
         if matches!(self.trust, Trust::Anyone | Trust::Authority) {
-            notes.note(
-                origin,
-                format_args!("the server is always verified, so its certificate must be valid for {target:?}"),
-            );
+            let note = format!("the server is always verified, so its certificate must be valid for {target:?}");
+            notes.note(origin, note);
         }
         let fingerprints = self.peers_for(Trust::Fingerprint);
         let ca = self.ca.filter(|_| fingerprints.is_empty());

@@ -11,6 +11,7 @@ use crate::error::{Error, Result, suggest};
 use crate::written::{Destination, Fifo, File, Mode, Notify, Output, Relay, Rotate, Size};
 
 const DEFAULT_ROTATED_FILES: u32 = 5;
+const ACTION_HINT: &str = "write /path/to/file, |/path/to/fifo, @host, user names or *";
 const BODY: &str = "{tag}{spaced_msg:sp_if_no_1st_sp}{spaced_msg}";
 const RFC5424_WITHOUT_PRI: &str = "{time:micros} {host} {app:nil} {pid:nil} {msgid:nil} {sd:nil} {msg}";
 
@@ -89,14 +90,8 @@ fn destination(action: &str, rotation: Rotation, flags: &Flags) -> Result<Option
         _ if users().next().is_some() && users().all(is_user) => {
             Destination::Notify(Notify { users: Some(users().map(str::to_owned).collect()) })
         }
-        _ => {
-            let fault = if action.is_empty() {
-                "this rule has no action".to_owned()
-            } else {
-                format!("{action:?} is not an action")
-            };
-            return Err(Error::new(fault).hint("write /path/to/file, |/path/to/fifo, @host, user names or *"));
-        }
+        _ if action.is_empty() => return Err(Error::new("this rule has no action").hint(ACTION_HINT)),
+        _ => return Err(Error::new(format!("{action:?} is not an action")).hint(ACTION_HINT)),
     }))
 }
 

@@ -33,12 +33,8 @@ pub struct Lines {
 
 impl Lines {
     pub fn read(source: &ConfigFile, translation: &mut Translation) -> Result<Self> {
-        let mut reader = Reader {
-            lines: Lines::default(),
-            includes: Includes::below(source, &translation.opener),
-            work: 0,
-            translation,
-        };
+        let includes = Includes::below(source, &translation.opener);
+        let mut reader = Reader { lines: Lines::default(), includes, work: 0, translation };
         reader.file(source.clone())?;
         Ok(reader.lines)
     }

@@ -14,10 +14,12 @@ use ringlog_plan::{Dialect, SignalAction};
 
 use super::{Translation, addresses};
 use crate::config_file::{ConfigFile, Opener};
-use crate::error::{Origin, Result};
+use crate::error::Result;
 use crate::written::{Destination, Input, Interval, KernelInput, Size, UdpInput, UnixInput};
 
 const DEFAULT_MARK_MINUTES: u32 = 20;
+const PORT_NOT_OPENED: &str = "UDP port 514 is not opened, though sysklogd without -s would; add `listen :514` \
+    to open it, or `secure_mode 1` to silence this note";
 
 /// The flags that bear on the config.
 #[derive(Clone, Debug, Default)]
@@ -86,13 +88,7 @@ pub(crate) fn translate(source: &ConfigFile, given: Option<&Flags>, translation:
     translation.config.mark_interval = (minutes > 0).then(|| Interval::seconds(minutes * 60));
     translation.config.signals.usr2 = Some(SignalAction::Rotate);
     add_local_inputs(translation, &flags)?;
-    for (address, origin) in listen_addresses(translation, &lines, &flags, given.is_some(), &source.path) {
-        let (host, port) = addresses::split(address);
-        for listen in addresses::to_listen_on(host, port) {
-            let udp = UdpInput { listen, allow: flags.allow.clone(), ..UdpInput::default() };
-            translation.add_input(Input::Udp(udp), origin)?;
-        }
-    }
+    add_udp_inputs(translation, &lines, &flags, given.is_some(), &source.path)?;
     lines.rules.iter().try_for_each(|rule| {
         let added = add_rule(translation, rule, &flags);
         translation.recover(added)
@@ -114,30 +110,30 @@ fn add_local_inputs(translation: &mut Translation, flags: &Flags) -> Result<()> 
 
 /// sysklogd opens port 514 unless it is told not to, and that is mostly done with a flag. So where the flags are
 /// not known, only the config can ask for it.
-fn listen_addresses<'a>(
-    translation: &mut Translation,
-    lines: &'a Lines,
-    flags: &'a Flags,
-    knows_flags: bool,
-    config: &Path,
-) -> Vec<(&'a str, Option<&'a Origin>)> {
-    let from_flags = flags.listen.iter().map(|address| (address.as_str(), None));
+fn add_udp_inputs(into: &mut Translation, lines: &Lines, flags: &Flags, knows_flags: bool, path: &Path) -> Result<()> {
+    let mut listed = Vec::from_iter(flags.listen.iter().map(|address| (address.as_str(), None)));
     let from_lines = lines.listen.iter().filter(|(address, _)| !flags.listen.contains(address));
-    let listed: Vec<_> =
-        from_flags.chain(from_lines.map(|(address, origin)| (address.as_str(), Some(origin)))).collect();
-    let (note, listens) = match flags.secure_mode {
-        Some(1..) if listed.is_empty() => return Vec::new(),
-        Some(1..) => ("secure mode is on, so the addresses to listen on are not opened", false),
-        _ if !listed.is_empty() => return listed,
-        None if !knows_flags => (
-            "UDP port 514 is not opened, though sysklogd without -s would; add `listen :514` \
-                                  to open it, or `secure_mode 1` to silence this note",
-            false,
-        ),
-        _ => ("listening on UDP port 514 of every address, as sysklogd does; -s or `secure_mode 1` closes it", true),
-    };
-    translation.note(&config.display(), note);
-    Vec::from_iter(listens.then_some(("*", None)))
+    listed.extend(from_lines.map(|(address, origin)| (address.as_str(), Some(origin))));
+    let mut note = |text| into.note(&path.display(), text);
+    match (flags.secure_mode, listed.is_empty()) {
+        (Some(1..), true) | (None | Some(0), false) => {}
+        (Some(1..), false) => {
+            note("secure mode is on, so the addresses to listen on are not opened");
+            listed.clear();
+        }
+        (None, true) if !knows_flags => note(PORT_NOT_OPENED),
+        (None | Some(0), true) => {
+            note("listening on UDP port 514 of every address, as sysklogd does; -s or `secure_mode 1` closes it");
+            listed.push(("*", None));
+        }
+    }
+    for (address, origin) in listed {
+        let (host, port) = addresses::split(address);
+        for listen in addresses::to_listen_on(host, port) {
+            into.add_input(Input::Udp(UdpInput { listen, allow: flags.allow.clone(), ..UdpInput::default() }), origin)?;
+        }
+    }
+    Ok(())
 }
 
 fn add_rule(translation: &mut Translation, rule: &Rule, flags: &Flags) -> Result<()> {
