@@ -1,4 +1,4 @@
-//! The keys of each destination that is not in the plan's list: files, relays, local devices and programs.
+//! The keys of each destination that is not in `with_destinations!`: files, relays, local devices and programs.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

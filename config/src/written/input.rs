@@ -107,6 +107,7 @@ macro_rules! input_section {
     };
 }
 
+/// One struct of `input_section!`. It is read and printed through a twin that has all the keys side by side.
 macro_rules! flat_section {
     (
         $(#[$about:meta])*

@@ -60,8 +60,8 @@ impl Target for KafkaTarget {
 
     fn check<C: Checker>(kafka: &Kafka) -> Result<Self, C::Error> {
         let sasl = |sasl: &Sasl| {
-let password_file = C::absolute_path(&["sasl", "password_file"], &sasl.password_file)?;
-Ok(Sasl { password_file, ..sasl.clone() })
+            let password_file = C::absolute_path(&["sasl", "password_file"], &sasl.password_file)?;
+            Ok(Sasl { password_file, ..sasl.clone() })
         };
         if kafka.topic.is_empty() {
             return Err(C::refuse("topic", "the topic is empty", "name one, such as \"syslog\""));

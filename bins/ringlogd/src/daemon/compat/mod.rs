@@ -1,4 +1,4 @@
-//! Other daemons' flags, so that their init scripts start ringlogd unchanged. ringlogd's own long flags work beside them.
+//! Other daemons' flags, so that their init scripts start ringlogd unchanged. Its own long flags work beside them.
 
 mod busybox;
 mod rsyslog;
