@@ -1,6 +1,6 @@
 //! One input: its source, how its messages are parsed, and who may send.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
 use ipnet::IpNet;
@@ -9,8 +9,8 @@ use ringlog_plan::{
 };
 use ringlog_syslog::{Action, Condition, Field, Filter, Framing, ParseSettings};
 
-use super::{Context, absolute, absolute_if_set, absolute_pattern, check_filters, limits, listen, socket_path};
-use crate::error::{At, Error};
+use super::{Context, absolute, absolute_if_set, absolute_pattern, check_filters, limits, remote, socket_path};
+use crate::error::{At, Error, Result};
 use crate::written::{self, Interval, Mode, Size};
 
 const UNIX_RATE: Rate = Rate { per_second: 2000, burst: 50_000 };
@@ -20,7 +20,7 @@ const SETUID_PROGRAMS: &str =
 const MAX_CONNECTIONS: u32 = 16_384;
 const MAX_CONNECTIONS_PER_UID: u32 = 1024;
 
-pub(super) fn check(context: &Context, name: &str, input: &written::Input) -> Result<Input, Error> {
+pub(super) fn check(context: &Context, name: &str, input: &written::Input) -> Result<Input> {
     let options = input.options();
     check_filters(&options.filters)?;
     let (source, parse, admission) = (source(context, input)?, parse_settings(name, input)?, admission(input)?);
@@ -42,11 +42,11 @@ fn mark_unproven() -> Filter {
     Filter { when: Some(Condition::All(vec![is_auth, is(Field::Proven, "false"), is_not_root])), then: Action::MarkUid }
 }
 
-fn source(context: &Context, input: &written::Input) -> Result<Source, Error> {
+fn source(context: &Context, input: &written::Input) -> Result<Source> {
     let ownership = |owner, group, mode: Option<Mode>, default| {
         context.accounts.ownership(owner, group, mode.unwrap_or(Mode(default)))
     };
-    let unix_socket = |path: &Path, ownership, create: Option<bool>| -> Result<UnixSocket, Error> {
+    let unix_socket = |path: &Path, ownership, create: Option<bool>| -> Result<UnixSocket> {
         let moved = context.overrides.socket.as_deref().filter(|_| path == Path::new("/dev/log"));
         let path = socket_path("path", moved.unwrap_or(path))?;
         Ok(UnixSocket { path, ownership, writers: Vec::new(), create_folder: create.unwrap_or(true) })
@@ -63,7 +63,7 @@ fn source(context: &Context, input: &written::Input) -> Result<Source, Error> {
             Source::UnixStream(unix_socket(&unix.path, ownership, unix.create_folder)?, limits)
         }
         written::Input::Udp(udp) => {
-            let (listen, interface) = listen::address(&udp.listen)?;
+            let (listen, interface) = listen_address(&udp.listen)?;
             let receive_buffer = limits::RECEIVE_BUFFER.or("receive_buffer", udp.receive_buffer, Size(16 << 20))?.0;
             Source::Udp { listen, interface, receive_buffer }
         }
@@ -87,12 +87,7 @@ fn source(context: &Context, input: &written::Input) -> Result<Source, Error> {
     })
 }
 
-fn stream_limits(
-    framing: Framing,
-    most: Option<u32>,
-    per_peer: u32,
-    idle: Option<Interval>,
-) -> Result<StreamLimits, Error> {
+fn stream_limits(framing: Framing, most: Option<u32>, per_peer: u32, idle: Option<Interval>) -> Result<StreamLimits> {
     Ok(StreamLimits {
         framing,
         max_connections: limits::COUNT.or("max_connections", most, MAX_CONNECTIONS)?,
@@ -101,9 +96,9 @@ fn stream_limits(
     })
 }
 
-fn tcp_listen(tcp: &written::TcpInput) -> Result<TcpListen, Error> {
+fn tcp_listen(tcp: &written::TcpInput) -> Result<TcpListen> {
     let per_peer = tcp.max_connections_per_peer.unwrap_or(MAX_CONNECTIONS);
-    let (listen, interface) = listen::address(&tcp.listen)?;
+    let (listen, interface) = listen_address(&tcp.listen)?;
     Ok(TcpListen {
         listen,
         interface,
@@ -112,12 +107,27 @@ fn tcp_listen(tcp: &written::TcpInput) -> Result<TcpListen, Error> {
     })
 }
 
-fn tls_server(tls: &TlsServer) -> Result<TlsServer, Error> {
+/// An interface that is given by name is returned apart, since its number is known only while it exists.
+fn listen_address(text: &str) -> Result<(SocketAddr, Option<String>)> {
+    let with_interface = || {
+        let (address, rest) = text.trim().split_once('%')?;
+        let (name, port) = rest.rsplit_once(']')?;
+        let is_name = limits::is_word(name, limits::MAX_INTERFACE_BYTES, "/:");
+        Some((format!("{address}]{port}").parse().ok().filter(|_| is_name)?, Some(name.to_owned())))
+    };
+    text.trim().parse().ok().map(|address| (address, None)).or_else(with_interface).ok_or_else(|| {
+        Error::new(format!("{text:?} is not an IP address and a port"))
+            .hint("write \"127.0.0.1:514\", \"0.0.0.0:514\" or \"[::]:514\"; names are not looked up here")
+            .at(&["listen"])
+    })
+}
+
+fn tls_server(tls: &TlsServer) -> Result<TlsServer> {
     if !tls.client_names.is_empty() && tls.client_ca.is_none() && tls.fingerprints.is_empty() {
         let error = Error::new("nothing vouches for `client_names`: anyone can put a name into a certificate");
         return Err(error.hint("add `client_ca`").at(&["client_names"]));
     }
-    super::remote::fingerprints(&tls.fingerprints)?;
+    remote::fingerprints(&tls.fingerprints)?;
     Ok(TlsServer {
         certificate: absolute("certificate", &tls.certificate)?,
         key: absolute("key", &tls.key)?,
@@ -126,7 +136,7 @@ fn tls_server(tls: &TlsServer) -> Result<TlsServer, Error> {
     })
 }
 
-fn tail_source(tail: &written::TailInput) -> Result<TailSource, Error> {
+fn tail_source(tail: &written::TailInput) -> Result<TailSource> {
     let path = absolute_pattern(&tail.path, glob::Pattern::escape)?;
     glob::Pattern::new(&path).map_err(|error| {
         let error = Error::new(format!("{:?} is not a valid glob: {}", tail.path, error.msg));
@@ -145,7 +155,7 @@ fn tail_source(tail: &written::TailInput) -> Result<TailSource, Error> {
     })
 }
 
-fn parse_settings(name: &str, input: &written::Input) -> Result<ParseSettings, Error> {
+fn parse_settings(name: &str, input: &written::Input) -> Result<ParseSettings> {
     use written::Input::{Fifo, Relp, Stdin, Tail, Tcp, Udp};
     let options = input.options();
     let is_tail = matches!(input, Tail(_));
@@ -177,7 +187,7 @@ fn parse_settings(name: &str, input: &written::Input) -> Result<ParseSettings, E
     Ok(settings)
 }
 
-fn admission(input: &written::Input) -> Result<Admission, Error> {
+fn admission(input: &written::Input) -> Result<Admission> {
     use written::Input::{Relp, Tcp, Udp, Unix, UnixStream};
     let (allow, written_rate, default_rate, bytes): (&[String], _, _, _) = match input {
         Unix(unix) => (&[], &unix.rate, Some(UNIX_RATE), &unix.byte_rate),
@@ -186,7 +196,7 @@ fn admission(input: &written::Input) -> Result<Admission, Error> {
         Tcp(tcp) | Relp(tcp) => (&tcp.allow, &tcp.rate, None, &tcp.byte_rate),
         _ => return Ok(Admission::default()),
     };
-    limits::RANGES.check("allow", allow.len())?;
+    limits::RANGES.check_length("allow", allow.len())?;
     Ok(Admission {
         allow: allow.iter().map(|text| address_range(text).at(&["allow", text])).collect::<Result<_, _>>()?,
         rate: written_rate.as_ref().map_or(Ok(default_rate), rate)?,
@@ -204,11 +214,10 @@ pub(super) fn prove_auth(input: &written::Input) -> Option<&written::ProveAuth> 
     }
 }
 
-fn proof(written: &written::ProveAuth) -> Result<Proof, Error> {
+fn proof(written: &written::ProveAuth) -> Result<Proof> {
     let programs = written.programs.clone().unwrap_or_else(|| SETUID_PROGRAMS.split(' ').map(Into::into).collect());
-    limits::PROGRAMS.check("programs", programs.len())?;
-    let is_in_a_tag = |byte: u8| byte.is_ascii_graphic() && !b"/[:".contains(&byte);
-    if let Some(name) = programs.iter().find(|name| name.is_empty() || !name.bytes().all(is_in_a_tag)) {
+    limits::PROGRAMS.check_length("programs", programs.len())?;
+    if let Some(name) = programs.iter().find(|name| !limits::is_word(name, usize::MAX, "/[:")) {
         let error = Error::new(format!("{name:?} is not a program's tag"));
         return Err(error.hint("write the name that it logs under, such as \"sudo\"").at(&["programs", name]));
     }
@@ -219,14 +228,14 @@ fn proof(written: &written::ProveAuth) -> Result<Proof, Error> {
     })
 }
 
-pub(super) fn byte_rate(key: &str, rate: &Option<written::ByteRate>) -> Result<Option<Rate>, Error> {
+pub(super) fn byte_rate(key: &str, rate: &Option<written::ByteRate>) -> Result<Option<Rate>> {
     let Some(rate) = rate else { return Ok(None) };
     let per_second = limits::BYTE_RATE.check("per_second", rate.per_second).at(&[key])?;
     let burst = limits::BYTE_RATE.or("burst", rate.burst, per_second).at(&[key])?;
     Ok(Some(Rate { per_second: per_second.0 as u32, burst: burst.0 as u32 }))
 }
 
-fn address_range(text: &str) -> Result<IpNet, Error> {
+fn address_range(text: &str) -> Result<IpNet> {
     text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| {
         Error::new(format!("{text:?} is not an address range"))
             .hint("write \"192.0.2.7\", \"10.0.0.0/8\" or \"2001:db8::/32\"")
@@ -234,7 +243,7 @@ fn address_range(text: &str) -> Result<IpNet, Error> {
 }
 
 /// None where the limit is lifted.
-pub(super) fn rate(rate: &written::Rate) -> Result<Option<Rate>, Error> {
+pub(super) fn rate(rate: &written::Rate) -> Result<Option<Rate>> {
     if rate.per_second == 0 {
         return Ok(None);
     }

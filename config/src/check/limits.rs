@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::written::{Interval, Size};
 
 const KIB: u64 = 1 << 10;
@@ -12,6 +12,8 @@ const DAY: u64 = 86_400;
 
 pub const MAX_PATH_BYTES: usize = 4095;
 pub const MAX_SOCKET_PATH_BYTES: usize = 107;
+/// The kernel's `IFNAMSIZ`, less its NUL.
+pub const MAX_INTERFACE_BYTES: usize = 15;
 pub const MAX_STOPPING_OUTPUTS: usize = 256;
 pub const MAX_PRELOAD_LINES: usize = 1_000_000;
 const MAX_NAME_BYTES: usize = 64;
@@ -37,17 +39,17 @@ pub const RATE: Limit<u32> = Limit(1, 100_000_000);
 pub const BYTE_RATE: Limit<Size> = Limit(Size(KIB), Size(GIB));
 pub const WINDOW: Limit<u32> = Limit(1, 65_536);
 pub const HANDLERS: Limit<u32> = Limit(1, 256);
-pub const FILTERS: ListLimit = ListLimit(0, 1024);
-pub const ADDRESSES: ListLimit = ListLimit(1, 64);
-pub const PROGRAMS: ListLimit = ListLimit(0, 256);
-pub const RANGES: ListLimit = ListLimit(0, 4096);
-pub const USERS: ListLimit = ListLimit(1, 256);
+pub const FILTERS: Limit<usize> = Limit(0, 1024);
+pub const ADDRESSES: Limit<usize> = Limit(1, 64);
+pub const PROGRAMS: Limit<usize> = Limit(0, 256);
+pub const RANGES: Limit<usize> = Limit(0, 4096);
+pub const USERS: Limit<usize> = Limit(1, 256);
 
 /// The least and the most, both allowed.
 pub struct Limit<T>(T, T);
 
 impl<T: Copy + PartialOrd + Display> Limit<T> {
-    pub fn check(&self, key: &str, value: T) -> Result<T, Error> {
+    pub fn check(&self, key: &str, value: T) -> Result<T> {
         let Limit(least, most) = *self;
         if (least..=most).contains(&value) {
             return Ok(value);
@@ -55,21 +57,18 @@ impl<T: Copy + PartialOrd + Display> Limit<T> {
         Err(Error::new(format!("`{key}` cannot be {value}")).hint(format!("use {least} to {most}")).at(&[key]))
     }
 
-    pub fn if_set(&self, key: &str, value: Option<T>) -> Result<Option<T>, Error> {
+    pub fn if_set(&self, key: &str, value: Option<T>) -> Result<Option<T>> {
         value.map(|value| self.check(key, value)).transpose()
     }
 
-    pub fn or(&self, key: &str, value: Option<T>, default: T) -> Result<T, Error> {
+    pub fn or(&self, key: &str, value: Option<T>, default: T) -> Result<T> {
         self.check(key, value.unwrap_or(default))
     }
 }
 
-/// The least and the most entries of a list.
-pub struct ListLimit(usize, usize);
-
-impl ListLimit {
-    pub fn check(&self, key: &str, length: usize) -> Result<(), Error> {
-        let ListLimit(least, most) = *self;
+impl Limit<usize> {
+    pub fn check_length(&self, key: &str, length: usize) -> Result<()> {
+        let Limit(least, most) = *self;
         if (least..=most).contains(&length) {
             return Ok(());
         }
@@ -77,8 +76,13 @@ impl ListLimit {
     }
 }
 
+/// Whether it is 1 to `most` visible ASCII characters, with none of `forbidden`.
+pub fn is_word(text: &str, most: usize, forbidden: &str) -> bool {
+    (1..=most).contains(&text.len()) && text.chars().all(|it| it.is_ascii_graphic() && !forbidden.contains(it))
+}
+
 /// Names become parts of file names, so they are kept plain and short.
-pub fn name(name: &str) -> Result<(), Error> {
+pub fn name(name: &str) -> Result<()> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-');
     if is_plain && (1..=MAX_NAME_BYTES).contains(&name.len()) {
         return Ok(());
@@ -87,7 +91,7 @@ pub fn name(name: &str) -> Result<(), Error> {
         .hint(format!("use 1 to {MAX_NAME_BYTES} ASCII letters, digits, `_` and `-`")))
 }
 
-pub fn table<'a>(mut names: impl ExactSizeIterator<Item = &'a String>) -> Result<(), Error> {
+pub fn table<'a>(mut names: impl ExactSizeIterator<Item = &'a String>) -> Result<()> {
     if names.len() > MAX_TABLE_ENTRIES {
         let fault = format!("this table has {} entries", names.len());
         return Err(Error::new(fault).hint(format!("the limit is {MAX_TABLE_ENTRIES}")));

@@ -10,7 +10,7 @@ use ringlog_plan::{
 
 use super::sizes::{Member, Setting, largest};
 use super::{Layout, MAIN_POOL, Parser};
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 const FILES_POOL: &str = "files";
 const MAX_POOL_NAME_BYTES: usize = 64;
@@ -55,7 +55,7 @@ impl<'a> Routes<'a> {
 }
 
 impl Layout<'_> {
-    pub(super) fn add_outputs(&mut self, parsers: &[Parser], mount_points: &[PathBuf]) -> Result<(), Error> {
+    pub(super) fn add_outputs(&mut self, parsers: &[Parser], mount_points: &[PathBuf]) -> Result<()> {
         let routes = Routes::new(self.plan, parsers);
         let (mut pooled, mut notifying) = (Vec::new(), Vec::new());
         for output in 0..self.plan.outputs.len() {
@@ -74,12 +74,8 @@ impl Layout<'_> {
             self.add_output_pool(&routes, Role::Output, &name, &groups);
         }
         if !notifying.is_empty() {
-            self.add_output_pool(
-                &routes,
-                Role::Notify,
-                MAIN_POOL,
-                &[PathGroup { outputs: notifying, unmerged_pool: String::new() }],
-            );
+            let group = PathGroup { outputs: notifying, unmerged_pool: String::new() };
+            self.add_output_pool(&routes, Role::Notify, MAIN_POOL, &[group]);
         }
         Ok(())
     }
@@ -90,7 +86,7 @@ impl Layout<'_> {
         }
     }
 
-    fn groups(&self, outputs: &[usize], mount_points: &HashSet<&Path>) -> Result<Vec<PathGroup>, Error> {
+    fn groups(&self, outputs: &[usize], mount_points: &HashSet<&Path>) -> Result<Vec<PathGroup>> {
         let mut by_path: IndexMap<Result<PathBuf, usize>, Vec<usize>> = IndexMap::new();
         for &output in outputs {
             by_path.entry(written_path(&self.plan.outputs[output].to).ok_or(output)).or_default().push(output);
@@ -103,10 +99,9 @@ impl Layout<'_> {
     }
 
     /// The pool that any of a group's outputs names.
-    fn named_pool(&self, outputs: &[usize]) -> Result<Option<&String>, Error> {
-        let mut named = outputs
-            .iter()
-            .filter_map(|&each| Some((&self.plan.outputs[each].name, self.specs.outputs[each].pool.as_ref()?)));
+    fn named_pool(&self, outputs: &[usize]) -> Result<Option<&String>> {
+        let pool_of = |&each: &usize| Some((&self.plan.outputs[each].name, self.specs.outputs[each].pool.as_ref()?));
+        let mut named = outputs.iter().filter_map(pool_of);
         let Some((first, pool)) = named.next() else { return Ok(None) };
         match named.find(|&(_, other)| other != pool) {
             Some((name, _)) => Err(Error::new(format!("output {first:?} writes to the same path from pool {pool:?}"))
@@ -119,8 +114,8 @@ impl Layout<'_> {
     fn add_output_pool(&mut self, routes: &Routes, role: Role, name: &str, groups: &[PathGroup]) {
         let specs = self.specs;
         let member = |group: &PathGroup, output: usize| {
-            let name = self.plan.outputs[output].name.clone();
-            Member { kind: "output", name, unmerged_pool: group.unmerged_pool.clone(), spec: &specs.outputs[output] }
+            let label = format!("output {:?}", self.plan.outputs[output].name);
+            Member { label, unmerged_pool: group.unmerged_pool.clone(), spec: &specs.outputs[output] }
         };
         let members: Vec<Member> =
             groups.iter().flat_map(|group| group.outputs.iter().map(move |&output| member(group, output))).collect();

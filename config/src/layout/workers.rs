@@ -6,12 +6,12 @@ use ringlog_plan::{Feeds, ProcessId, Queue, ReaderLoop, Role};
 use super::readers::{LOCAL_POOL, ReaderPool, reader_pool_by_kind, worker_pool_by_kind};
 use super::sizes::{Member, largest};
 use super::{Layout, MAIN_POOL, Parser};
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 const INTERNAL_RING_BYTES: u64 = 128 << 10;
 
 impl Layout<'_> {
-    pub(super) fn add_parsers(&mut self, reader_pools: &[ReaderPool]) -> Result<Vec<Parser>, Error> {
+    pub(super) fn add_parsers(&mut self, reader_pools: &[ReaderPool]) -> Result<Vec<Parser>> {
         self.warn_of_ignored_keys();
         let mut parsers = Vec::new();
         if self.has_workers() {
@@ -45,7 +45,7 @@ impl Layout<'_> {
         }
     }
 
-    fn worker_pool_of(&self, readers: &ReaderPool) -> Result<String, Error> {
+    fn worker_pool_of(&self, readers: &ReaderPool) -> Result<String> {
         if self.plan.settings.model != 6 || self.specs.single_pool {
             return Ok(readers.name.clone());
         }
@@ -64,25 +64,17 @@ impl Layout<'_> {
 
     fn usual_worker_pool(&self, input: usize, reader_pool: &str) -> String {
         let input = &self.plan.inputs[input];
-        if reader_pool_by_kind(input).as_deref() == Some(reader_pool) {
-            worker_pool_by_kind(input)
-        } else {
-            reader_pool
-        }
-        .to_owned()
+        let is_by_kind = reader_pool_by_kind(input).as_deref() == Some(reader_pool);
+        String::from(if is_by_kind { worker_pool_by_kind(input) } else { reader_pool })
     }
 
     /// The worker pool that an input would feed without `single_pool`.
     fn unmerged_worker_pool(&self, input: usize) -> String {
         let readers = self.unmerged_pool(input);
         let of_pool = self.specs.pool(Role::Reader, &readers).and_then(|entry| entry.worker_pool.clone());
-        match self.plan.settings.model {
-            6 => self.specs.inputs[input]
-                .worker_pool
-                .clone()
-                .or(of_pool)
-                .unwrap_or(self.usual_worker_pool(input, &readers)),
-            _ => readers,
+        match self.specs.inputs[input].worker_pool.clone().or(of_pool) {
+            _ if self.plan.settings.model != 6 => readers,
+            chosen => chosen.unwrap_or_else(|| self.usual_worker_pool(input, &readers)),
         }
     }
 

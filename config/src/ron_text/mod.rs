@@ -14,7 +14,7 @@ use ron::ser::PrettyConfig;
 
 use crate::check::recovery::ignore_refused_inputs;
 use crate::config_file::ConfigFile;
-use crate::error::{Error, MAX_ERRORS, nearest, suggest};
+use crate::error::{Error, MAX_ERRORS, Result, nearest, suggest};
 use crate::written::{Config, DESTINATION_SECTIONS, spellings};
 
 /// How deep brackets may nest: enough for the deepest condition, at two a level.
@@ -39,15 +39,9 @@ impl Config {
     }
 }
 
-pub(crate) fn parse(source: &ConfigFile) -> Result<Config, Error> {
-    let mut errors = Vec::new();
-    let config = parse_partly(source, &mut errors);
-    Error::join(errors).map_or(config, Err)
-}
-
 /// Reads on after an error by blanking out its entry, for as long as the brackets show where that ends.
 /// The config is then only good for finding more errors.
-pub(crate) fn parse_partly(source: &ConfigFile, errors: &mut Vec<Error>) -> Result<Config, Error> {
+pub(crate) fn parse_partly(source: &ConfigFile, errors: &mut Vec<Error>) -> Result<Config> {
     let (mut text, mut blanked) = (source.text.to_string(), String::new());
     if let Some(span) = locate::bracket_past(&text, MAX_NESTING) {
         let error = Error::new(format!("brackets nest more than {MAX_NESTING} deep"));
@@ -57,9 +51,8 @@ pub(crate) fn parse_partly(source: &ConfigFile, errors: &mut Vec<Error>) -> Resu
         let refusal = match options().from_str::<Config>(&text) {
             Ok(config) if blanked.is_empty() => return Ok(config),
             Ok(mut config) => {
-                ignore_refused_inputs(&mut config, |name| {
-                    blanked.contains(name.strip_prefix("tenant-").unwrap_or(name))
-                });
+                let was_refused = |name: &str| blanked.contains(name.strip_prefix("tenant-").unwrap_or(name));
+                ignore_refused_inputs(&mut config, was_refused);
                 return Ok(config);
             }
             Err(refusal) => refusal,
@@ -99,10 +92,8 @@ fn diagnose(text: &str, code: &RonError, token: Range<usize>) -> (Error, Range<u
             let (opening, next) = (&text[span.clone()], &text[token]);
             let closing = locate::closing(opening).unwrap_or_default();
             let place = if next.is_empty() { "at the end".to_owned() } else { format!("before `{next}`") };
-            return (
-                Error::new(format!("this `{opening}` is never closed")).hint(format!("add `{closing}` {place}")),
-                span,
-            );
+            let error = Error::new(format!("this `{opening}` is never closed"));
+            return (error.hint(format!("add `{closing}` {place}")), span);
         }
         _ => {}
     }

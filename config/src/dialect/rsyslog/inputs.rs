@@ -5,12 +5,10 @@ use ringlog_syslog::{Action, Condition, Filter, Framing};
 
 use super::params::{Param, Params};
 use super::script::{DEFAULT_RULESET, Script};
-use super::tls::{self, Settings};
-use crate::dialect::addresses;
-use crate::dialect::origin::Origin;
+use super::tls::{self, Tls};
 use crate::dialect::posix_regex::{self, Syntax};
-use crate::dialect::translation::Translation;
-use crate::error::Error;
+use crate::dialect::{Translation, addresses};
+use crate::error::{Origin, Result};
 use crate::written::{Input, Interval, KernelInput, Rate, TailInput, TcpInput, UdpInput, UnixInput};
 
 const MODULES: [&str; 9] = ["imuxsock", "imklog", "imkmsg", "immark", "imudp", "imtcp", "imptcp", "imrelp", "imfile"];
@@ -33,11 +31,10 @@ pub(super) struct Binding {
 }
 
 /// Any other kind of module does nothing until an action names it, and that is refused then.
-pub(super) fn check_module(name: &str, origin: &Origin) -> Result<(), Error> {
+pub(super) fn check_module(name: &str, origin: &Origin) -> Result<()> {
     let hint = match name {
-        _ if MODULES.contains(&name) || ["om", "mm", "pm", "fm", "lm"].iter().any(|kind| name.starts_with(kind)) => {
-            return Ok(());
-        }
+        _ if MODULES.contains(&name) => return Ok(()),
+        _ if ["om", "mm", "pm", "fm", "lm"].iter().any(|kind| name.starts_with(kind)) => return Ok(()),
         "imjournal" => JOURNAL_HINT.to_owned(),
         "impstats" => "remove it; `ringlogctl status` shows the counters".to_owned(),
         _ => format!("the input modules are {}", MODULES.join(", ")),
@@ -45,8 +42,8 @@ pub(super) fn check_module(name: &str, origin: &Origin) -> Result<(), Error> {
     Err(origin.refuse(format!("the module `{name}` is not supported"), hint))
 }
 
-pub(super) fn add_all(script: &Script, translation: &mut Translation) -> Result<Vec<Binding>, Error> {
-    let default_ruleset = ruleset_name(script, script.globals.get("defaultRuleset"), DEFAULT_RULESET)?;
+pub(super) fn add_all(script: &Script, translation: &mut Translation) -> Result<Vec<Binding>> {
+    let ruleset = ruleset_name(script, None)?;
     let mut all = Vec::new();
     for (name, module) in &script.modules {
         match name.as_str() {
@@ -68,26 +65,16 @@ pub(super) fn add_all(script: &Script, translation: &mut Translation) -> Result<
     });
     let mut bindings = Vec::new();
     for params in all.into_iter().chain(written) {
-        let added = add(&params, &default_ruleset, script, &mut bindings, translation);
+        let added = add(&params, script, &mut bindings, translation);
         translation.recover(added)?;
     }
-    bindings.push(Binding {
-        input: INTERNAL_INPUT.to_owned(),
-        rsyslog_name: "rsyslogd".to_owned(),
-        ruleset: default_ruleset,
-    });
+    bindings.push(Binding { input: INTERNAL_INPUT.to_owned(), rsyslog_name: "rsyslogd".to_owned(), ruleset });
     Ok(bindings)
 }
 
-fn add(
-    params: &Params,
-    default_ruleset: &str,
-    script: &Script,
-    bindings: &mut Vec<Binding>,
-    translation: &mut Translation,
-) -> Result<(), Error> {
+fn add(params: &Params, script: &Script, bindings: &mut Vec<Binding>, translation: &mut Translation) -> Result<()> {
     let kind = params.required("type")?.text().to_ascii_lowercase();
-    let ruleset = ruleset_name(script, params.get("ruleset"), default_ruleset)?;
+    let ruleset = ruleset_name(script, params.get("ruleset"))?;
     let rsyslog_name = params.text("name").or(params.text("inputName")).unwrap_or(&kind);
     for mut input in inputs_of(&kind, params, script, translation)? {
         input.options_mut().timezone = params.text("defaultTZ").map(str::to_owned);
@@ -99,15 +86,16 @@ fn add(
     params.finish(TUNING, translation)
 }
 
-fn ruleset_name(script: &Script, given: Option<&Param>, default: &str) -> Result<String, Error> {
-    match given {
+/// The one that is `given`, or else the config's default.
+fn ruleset_name(script: &Script, given: Option<&Param>) -> Result<String> {
+    match given.or(script.globals.get("defaultRuleset")) {
         Some(name) if script.ruleset(name.text()).is_none() => Err(name.bad_value("define a ruleset of that name")),
-        _ => Ok(given.map_or(default, Param::text).to_ascii_lowercase()),
+        name => Ok(name.map_or(DEFAULT_RULESET, Param::text).to_ascii_lowercase()),
     }
 }
 
 /// The module's `SysSock.` parameters are those of an input.
-fn system_socket(module: &Params, translation: &mut Translation) -> Result<Option<Params>, Error> {
+fn system_socket(module: &Params, translation: &mut Translation) -> Result<Option<Params>> {
     let mut socket = module.clone();
     for param in &mut socket.list {
         param.name =
@@ -115,18 +103,15 @@ fn system_socket(module: &Params, translation: &mut Translation) -> Result<Optio
     }
     for (name, turns_off) in [("use", false), ("omitLocalLogging", true)] {
         if socket.switch(name)? == Some(turns_off) {
-            socket.note(
-                name,
-                "it turns /dev/log off, so what programs send there is not logged; remove it",
-                translation,
-            );
+            let difference = "it turns /dev/log off, so what programs send there is not logged; remove it";
+            socket.note(name, difference, translation);
             return Ok(None);
         }
     }
     Ok(Some(socket.or(Some(&Params::new(&module.origin).with("type", "imuxsock").with("socket", "/dev/log")))))
 }
 
-fn inputs_of(kind: &str, params: &Params, script: &Script, translation: &mut Translation) -> Result<Vec<Input>, Error> {
+fn inputs_of(kind: &str, params: &Params, script: &Script, translation: &mut Translation) -> Result<Vec<Input>> {
     match kind {
         "imuxsock" => Ok(vec![Input::Unix(unix(params)?)]),
         "imklog" | "imkmsg" => Ok(vec![Input::Kernel(kernel(params, kind == "imkmsg")?)]),
@@ -145,10 +130,10 @@ fn inputs_of(kind: &str, params: &Params, script: &Script, translation: &mut Tra
             }
             match kind {
                 "imtcp" => {
-                    tcp.tls = tls::of_driver(params, script, translation)?.map(Settings::server).transpose()?;
+                    tcp.tls = tls::of_driver(params, script, translation)?.map(Tls::server).transpose()?;
                     tcp.allow = allowed_senders(script, "tcp");
                 }
-                "imrelp" => tcp.tls = tls::of_relp(params, translation)?.map(Settings::server).transpose()?,
+                "imrelp" => tcp.tls = tls::of_relp(params, translation)?.map(Tls::server).transpose()?,
                 _ => {}
             }
             let input = if kind == "imrelp" { Input::Relp } else { Input::Tcp };
@@ -161,7 +146,7 @@ fn inputs_of(kind: &str, params: &Params, script: &Script, translation: &mut Tra
     }
 }
 
-fn listen(params: &Params) -> Result<Vec<String>, Error> {
+fn listen(params: &Params) -> Result<Vec<String>> {
     let address = params.text("address").unwrap_or_default();
     Ok(params.required("port")?.values.iter().flat_map(|port| addresses::to_listen_on(address, port)).collect())
 }
@@ -169,14 +154,13 @@ fn listen(params: &Params) -> Result<Vec<String>, Error> {
 /// From each `$AllowedSender UDP, 10.0.0.0/8, [::1]/128`.
 fn allowed_senders(script: &Script, protocol: &str) -> Vec<String> {
     let lists = script.globals.texts("allowedSender");
-    let lists = lists
-        .iter()
-        .filter_map(|list| list.split_once(',').filter(|(own, _)| own.trim().eq_ignore_ascii_case(protocol)));
+    let is_own = |(own, _): &(&str, &str)| own.trim().eq_ignore_ascii_case(protocol);
+    let lists = lists.iter().filter_map(|list| list.split_once(',').filter(is_own));
     lists.flat_map(|(_, ranges)| ranges.split(',')).map(|range| range.trim().replace(['[', ']'], "")).collect()
 }
 
 /// rsyslog allows a burst in each interval. An interval of 0 lifts the limit.
-fn rate(params: &Params, default_burst: u32) -> Result<Option<Rate>, Error> {
+fn rate(params: &Params, default_burst: u32) -> Result<Option<Rate>> {
     let burst = params.number("rateLimit.burst")?.unwrap_or(default_burst);
     Ok(params.number("rateLimit.interval")?.map(|seconds| match seconds {
         0 => Rate { per_second: 0, burst: None },
@@ -184,7 +168,7 @@ fn rate(params: &Params, default_burst: u32) -> Result<Option<Rate>, Error> {
     }))
 }
 
-fn unix(params: &Params) -> Result<UnixInput, Error> {
+fn unix(params: &Params) -> Result<UnixInput> {
     params.forbid("annotate", &["off"], "remove it; the Json format has the sender's credentials")?;
     params.get("parseTrusted");
     let path = params.required("socket")?.text();
@@ -199,7 +183,7 @@ fn unix(params: &Params) -> Result<UnixInput, Error> {
     Ok(unix)
 }
 
-fn kernel(params: &Params, takes_all: bool) -> Result<KernelInput, Error> {
+fn kernel(params: &Params, takes_all: bool) -> Result<KernelInput> {
     params.forbid("logPath", &["/proc/kmsg", "/dev/kmsg"], "remove it; the kernel log is read from /dev/kmsg")?;
     let mut kernel = KernelInput::default();
     if !params.is_on("permitNonKernelFacility")? && !takes_all {
@@ -209,7 +193,7 @@ fn kernel(params: &Params, takes_all: bool) -> Result<KernelInput, Error> {
     Ok(kernel)
 }
 
-fn tail(params: &Params) -> Result<TailInput, Error> {
+fn tail(params: &Params) -> Result<TailInput> {
     params.forbid("readMode", &["0", "2"], "say with startmsg.regex how a record starts")?;
     params.forbid("escapeLF", &["on"], "remove it; a record is always one line")?;
     let compile =

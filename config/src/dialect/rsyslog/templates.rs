@@ -5,10 +5,8 @@ use ringlog_syslog::{Field, Template};
 use super::params::{Param, Params};
 use super::script::Script;
 use super::{properties, tokens};
-use crate::dialect::origin::Origin;
-use crate::dialect::scanner::Scanner;
-use crate::dialect::translation::Translation;
-use crate::error::{Error, suggest};
+use crate::dialect::{Scanner, Translation};
+use crate::error::{Error, Origin, Result, suggest};
 
 const BUILT_IN: [&str; 6] = [
     "RSYSLOG_FileFormat",
@@ -45,28 +43,22 @@ pub(super) struct Definition {
 
 impl Definition {
     /// Starts after `$template`.
-    pub fn read_directive(scanner: &mut Scanner, start: usize) -> Result<(String, Self), Error> {
+    pub fn read_directive(scanner: &mut Scanner, start: usize) -> Result<(String, Self)> {
         let name = scanner.take_while(|letter| letter != ',' && !letter.is_whitespace());
         tokens::expect(scanner, ",")?;
         scanner.skip_spaces();
         let text = unescape_directive(&scanner.quoted('"')?);
         let option = scanner.take_while(|letter| letter != '#').trim_matches([',', ' ', '\t']).to_ascii_lowercase();
-        Ok((
-            name,
-            Definition { text, escaping: Some(option).filter(|text| !text.is_empty()), origin: scanner.since(start) },
-        ))
+        let escaping = Some(option).filter(|option| !option.is_empty());
+        Ok((name, Definition { text, escaping, origin: scanner.since(start) }))
     }
 
     /// Starts after `template(...)`.
-    pub fn read_object(
-        scanner: &mut Scanner,
-        params: &Params,
-        translation: &mut Translation,
-    ) -> Result<(String, Self), Error> {
+    pub fn read_object(scanner: &mut Scanner, params: &Params, notes: &mut Translation) -> Result<(String, Self)> {
         let kind = params.required("type")?;
         let text = match kind.text() {
             "string" => params.required("string")?.text().to_owned(),
-            "list" => read_list(scanner, translation)?,
+            "list" => read_list(scanner, notes)?,
             _ => return Err(kind.bad_value("use a string or a list")),
         };
         let mut escaping = None;
@@ -74,12 +66,12 @@ impl Definition {
             escaping = params.is_on(&format!("option.{option}"))?.then(|| option.to_owned()).or(escaping);
         }
         let name = params.required("name")?.text().to_owned();
-        params.finish("option.casesensitive", translation)?;
+        params.finish("option.casesensitive", notes)?;
         Ok((name, Definition { text, escaping, origin: params.origin.clone() }))
     }
 
     /// In ringlogd's syntax.
-    fn translate(&self, escapes_tab: bool) -> Result<String, Error> {
+    fn translate(&self, escapes_tab: bool) -> Result<String> {
         if let Some(option) = self.escaping.as_ref().filter(|option| *option != "json") {
             let error = Error::new(format!("the template option `{option}` is not supported"));
             return Err(error.hint("use a string template, with `json` on each property that needs escaping"));
@@ -113,7 +105,7 @@ fn unescape_directive(text: &str) -> String {
 }
 
 /// Gives the string template that means the same.
-fn read_list(scanner: &mut Scanner, translation: &mut Translation) -> Result<String, Error> {
+fn read_list(scanner: &mut Scanner, notes: &mut Translation) -> Result<String> {
     tokens::expect(scanner, "{")?;
     let mut text = String::new();
     while !tokens::take(scanner, "}")? {
@@ -124,12 +116,12 @@ fn read_list(scanner: &mut Scanner, translation: &mut Translation) -> Result<Str
         text +=
             &if is_constant { params.required("value")?.text().replace('%', "%%") } else { list_property(&params)? };
         params.get("outname");
-        params.finish("", translation)?;
+        params.finish("", notes)?;
     }
     Ok(text)
 }
 
-fn list_property(params: &Params) -> Result<String, Error> {
+fn list_property(params: &Params) -> Result<String> {
     let valued = LIST_OPTIONS.iter().filter_map(|(name, prefix)| Some(format!("{prefix}{}", params.text(name)?)));
     let mut options: Vec<String> = valued.collect();
     for (name, option) in LIST_SWITCHES {
@@ -143,14 +135,19 @@ fn list_property(params: &Params) -> Result<String, Error> {
     Ok(format!("%{}:{range}:{}:{}%", params.required("name")?.text(), options.join(","), text("outname")))
 }
 
-fn placeholder(inside: &str, escapes_tab: bool, is_json: bool) -> Result<String, Error> {
+fn placeholder(inside: &str, escapes_tab: bool, is_json: bool) -> Result<String> {
     let mut parts = inside.split(':');
     let [name, from, to, options, out_name] = std::array::from_fn(|_| parts.next().unwrap_or_default());
     let options = options.to_ascii_lowercase();
-    let (start, mut edits) = match system_property(&name.to_ascii_lowercase()) {
-        Some(System::Text(text)) => return Ok(text),
-        Some(System::Clock(placeholder)) => (placeholder, Vec::new()),
-        None => message_property(name, &options, escapes_tab)?,
+    let lowered = name.to_ascii_lowercase();
+    let (system, is_utc) = lowered.strip_suffix("-utc").map_or((&*lowered, false), |system| (system, true));
+    let clock = |part: &str| if is_utc { format!("received:{part},utc") } else { part.to_owned() };
+    let (start, mut edits) = match system {
+        "$myhostname" => return Ok(properties::own_hostname()),
+        "$bom" => return Ok("\u{feff}".to_owned()),
+        "$now" => (clock("date"), Vec::new()),
+        "$year" | "$month" | "$day" | "$hour" | "$minute" => (clock(&system[1..]), Vec::new()),
+        _ => message_property(name, &options, escapes_tab)?,
     };
     edits.extend(range(from, to)?);
     // In UTC, rsyslog always writes six digits of fraction.
@@ -169,25 +166,7 @@ fn placeholder(inside: &str, escapes_tab: bool, is_json: bool) -> Result<String,
     Ok(if options.contains("jsonf") { format!("\"{key}\":\"{placeholder}\"") } else { placeholder })
 }
 
-enum System {
-    Text(String),
-    Clock(String),
-}
-
-fn system_property(name: &str) -> Option<System> {
-    let name = name.strip_prefix('$')?;
-    let (part, is_utc) = name.strip_suffix("-utc").map_or((name, false), |part| (part, true));
-    let part = match part {
-        "myhostname" => return Some(System::Text(properties::own_hostname())),
-        "bom" => return Some(System::Text("\u{feff}".to_owned())),
-        "now" => "date",
-        "year" | "month" | "day" | "hour" | "minute" => part,
-        _ => return None,
-    };
-    Some(System::Clock(if is_utc { format!("received:{part},utc") } else { part.to_owned() }))
-}
-
-fn message_property(name: &str, options: &str, escapes_tab: bool) -> Result<(String, Vec<String>), Error> {
+fn message_property(name: &str, options: &str, escapes_tab: bool) -> Result<(String, Vec<String>)> {
     let property = properties::find(name, |field| *field != Field::Input)?;
     let has_time_form = options.split(',').any(|option| option.starts_with("date-") && option != "date-utc");
     let first_edit = match property.field {
@@ -202,7 +181,7 @@ fn message_property(name: &str, options: &str, escapes_tab: bool) -> Result<(Str
     Ok((property.placeholder.to_owned(), Vec::from_iter(first_edit.map(str::to_owned))))
 }
 
-fn range(from: &str, to: &str) -> Result<Option<String>, Error> {
+fn range(from: &str, to: &str) -> Result<Option<String>> {
     let is_number = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
     let to = if to == "$" { "" } else { to };
     Ok(Some(match from.strip_prefix('F').map(|code| code.strip_prefix(',').unwrap_or("9")) {
@@ -216,31 +195,26 @@ fn range(from: &str, to: &str) -> Result<Option<String>, Error> {
     }))
 }
 
-fn edit(option: &str) -> Result<Option<String>, Error> {
-    Ok(Some(match option {
-        "uppercase" | "upper" => "upper".to_owned(),
-        "lowercase" | "lower" => "lower".to_owned(),
-        "compressspace" => "compress_space".to_owned(),
-        "jsonf" => "json".to_owned(),
-        "date-unixtimestamp" => "unix".to_owned(),
-        "json" | "csv" | "drop-last-lf" | "sp-if-no-1st-sp" | "secpath-drop" | "secpath-replace" => {
-            option.replace('-', "_")
-        }
+fn edit(option: &str) -> Result<Option<String>> {
+    let own = match option {
+        "uppercase" | "upper" => "upper",
+        "lowercase" | "lower" => "lower",
+        "compressspace" => "compress_space",
+        "jsonf" => "json",
+        "date-unixtimestamp" => "unix",
+        "json" | "csv" | "drop-last-lf" | "sp-if-no-1st-sp" | "secpath-drop" | "secpath-replace" => option,
         // rsyslog has escaped control characters on receipt, so these find none.
         "escape-cc" | "space-cc" | "drop-cc" | "cc-escape" | "cc-space" | "cc-drop" => return Ok(None),
-        _ if let Some(form) =
-            option.strip_prefix("date-").filter(|form| TIME_FORMS.split(' ').any(|known| known == *form)) =>
-        {
-            form.to_owned()
-        }
+        _ if let Some(form) = TIME_FORMS.split(' ').find(|&form| option.strip_prefix("date-") == Some(form)) => form,
         _ => {
             let error = Error::new(format!("the template option `{option}` is not supported"));
             return Err(error.hint("remove it; docs/migrating.md lists the options"));
         }
-    }))
+    };
+    Ok(Some(own.replace('-', "_")))
 }
 
-fn definition<'a>(script: &'a Script, name: &Param) -> Result<&'a Definition, Error> {
+fn definition<'a>(script: &'a Script, name: &Param) -> Result<&'a Definition> {
     script.templates.get(name.text()).ok_or_else(|| {
         if name.text().eq_ignore_ascii_case("RSYSLOG_DebugFormat") {
             let hint = "use %rawmsg% in a template; `ringlogctl route` shows how a message is read";
@@ -253,7 +227,7 @@ fn definition<'a>(script: &'a Script, name: &Param) -> Result<&'a Definition, Er
 }
 
 /// The template of this name, for lines.
-pub(super) fn for_lines(script: &Script, name: &Param) -> Result<Template, Error> {
+pub(super) fn for_lines(script: &Script, name: &Param) -> Result<Template> {
     let globals = &script.globals;
     let escapes_tab = globals.switch("parser.escapeControlCharacterTab")? != Some(false)
         && globals.switch("parser.escapeControlCharactersOnReceive")? != Some(false);
@@ -269,7 +243,7 @@ pub(super) fn for_lines(script: &Script, name: &Param) -> Result<Template, Error
 }
 
 /// The template of this name, for a dynamic file's path.
-pub(super) fn for_path(script: &Script, name: &Param) -> Result<String, Error> {
+pub(super) fn for_path(script: &Script, name: &Param) -> Result<String> {
     let definition = definition(script, name)?;
     definition.translate(false).map_err(|error| definition.origin.blame(error))
 }

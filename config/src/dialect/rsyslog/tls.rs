@@ -6,8 +6,8 @@ use ringlog_plan::{TlsClient, TlsServer};
 
 use super::params::{Param, Params};
 use super::script::Script;
-use crate::dialect::translation::Translation;
-use crate::error::Error;
+use crate::dialect::Translation;
+use crate::error::Result;
 
 const LIBRARY_SETTINGS: &str = "gnutlsprioritystring tls.prioritystring tls.tlscfgcmd tls.tlslib tls.dhbits tls.compression \
     streamdriver.permitexpiredcerts streamdriverpermitexpiredcerts streamdriver.checkextendedkeypurpose \
@@ -22,7 +22,7 @@ enum Trust {
 }
 
 /// What both kinds of module say, each in its own words.
-pub(super) struct Settings<'a> {
+pub(super) struct Tls<'a> {
     params: &'a Params,
     trust: Trust,
     peers: Vec<String>,
@@ -31,11 +31,7 @@ pub(super) struct Settings<'a> {
     key: Option<PathBuf>,
 }
 
-pub(super) fn of_driver<'a>(
-    params: &'a Params,
-    script: &Script,
-    notes: &mut Translation,
-) -> Result<Option<Settings<'a>>, Error> {
+pub(super) fn of_driver<'a>(params: &'a Params, script: &Script, notes: &mut Translation) -> Result<Option<Tls<'a>>> {
     let either =
         |suffix| params.get(&format!("streamDriver{suffix}")).or(params.get(&format!("streamDriver.{suffix}")));
     let file = |kind: &str| {
@@ -46,7 +42,7 @@ pub(super) fn of_driver<'a>(
     let lists = [params.texts("streamDriverPermittedPeers"), params.texts("permittedPeer")].concat();
     let peers = lists.iter().flat_map(|list| list.split(',')).map(|peer| peer.trim().to_owned()).collect();
     let trust = trust(either("AuthMode"), Trust::Name)?;
-    let settings = Settings { params, trust, peers, ca: file("CA"), certificate: file("Cert"), key: file("Key") };
+    let settings = Tls { params, trust, peers, ca: file("CA"), certificate: file("Cert"), key: file("Key") };
     note_library_settings(params, notes);
     match either("Mode") {
         Some(mode) if mode.text() == "1" => Ok(Some(settings)),
@@ -55,12 +51,12 @@ pub(super) fn of_driver<'a>(
     }
 }
 
-pub(super) fn of_relp<'a>(params: &'a Params, notes: &mut Translation) -> Result<Option<Settings<'a>>, Error> {
+pub(super) fn of_relp<'a>(params: &'a Params, notes: &mut Translation) -> Result<Option<Tls<'a>>> {
     let file = |name| params.text(name).map(PathBuf::from);
     let (trust, peers) = (trust(params.get("tls.authMode"), Trust::Anyone)?, params.texts("tls.permittedPeer"));
     let (ca, certificate, key) = (file("tls.caCert"), file("tls.myCert"), file("tls.myPrivKey"));
     note_library_settings(params, notes);
-    Ok(params.is_on("tls")?.then_some(Settings { params, trust, peers, ca, certificate, key }))
+    Ok(params.is_on("tls")?.then_some(Tls { params, trust, peers, ca, certificate, key }))
 }
 
 fn note_library_settings(params: &Params, notes: &mut Translation) {
@@ -69,7 +65,7 @@ fn note_library_settings(params: &Params, notes: &mut Translation) {
     }
 }
 
-fn trust(mode: Option<&Param>, default: Trust) -> Result<Trust, Error> {
+fn trust(mode: Option<&Param>, default: Trust) -> Result<Trust> {
     let Some(mode) = mode else { return Ok(default) };
     match mode.text().to_ascii_lowercase().trim_start_matches("x509/") {
         "anon" => Ok(Trust::Anyone),
@@ -80,8 +76,8 @@ fn trust(mode: Option<&Param>, default: Trust) -> Result<Trust, Error> {
     }
 }
 
-impl Settings<'_> {
-    pub fn server(self) -> Result<TlsServer, Error> {
+impl Tls<'_> {
+    pub fn server(self) -> Result<TlsServer> {
         let refuse = |fault: &str, hint: &str| Err(self.params.origin.refuse(fault, hint));
         let (Some(certificate), Some(key)) = (self.certificate.clone(), self.key.clone()) else {
             return refuse("TLS without a certificate is not supported", "give this input a certificate and its key");
@@ -91,16 +87,14 @@ impl Settings<'_> {
             return refuse("no authority vouches for this input's clients", "give a CA file, or the auth mode anon");
         }
         if matches!(self.trust, Trust::Name | Trust::Fingerprint) && self.peers.is_empty() {
-            return refuse(
-                "this input permits no peer",
-                "list the permitted peers, or use the auth mode x509/certvalid",
-            );
+            let hint = "list the permitted peers, or use the auth mode x509/certvalid";
+            return refuse("this input permits no peer", hint);
         }
         let (client_names, fingerprints) = (self.peers_for(Trust::Name), self.peers_for(Trust::Fingerprint));
         Ok(TlsServer { certificate, key, client_ca: self.ca.filter(|_| needs_authority), client_names, fingerprints })
     }
 
-    pub fn client(self, notes: &mut Translation) -> Result<TlsClient, Error> {
+    pub fn client(self, notes: &mut Translation) -> Result<TlsClient> {
         let (origin, target) = (&self.params.origin, self.params.required("target")?.text());
         let is_target = |peer: &String| glob::Pattern::new(peer).is_ok_and(|peer| peer.matches(target));
         let name = match self.peers_for(Trust::Name).as_slice() {
@@ -115,10 +109,8 @@ impl Settings<'_> {
             return Err(origin.refuse("this action permits no peer", "list the server's fingerprint"));
         }
         if matches!(self.trust, Trust::Anyone | Trust::Authority) {
-            notes.note(
-                origin,
-                format_args!("the server is always verified, so its certificate must be valid for {target:?}"),
-            );
+            let note = format!("the server is always verified, so its certificate must be valid for {target:?}");
+            notes.note(origin, note);
         }
         let fingerprints = self.peers_for(Trust::Fingerprint);
         let ca = self.ca.filter(|_| fingerprints.is_empty());

@@ -7,10 +7,11 @@ use ringlog_syslog::Format;
 use super::lines::Rule;
 use super::{Flags, Rotation};
 use crate::dialect::addresses;
-use crate::error::{Error, suggest};
+use crate::error::{Error, Result, suggest};
 use crate::written::{Destination, Fifo, File, Mode, Notify, Output, Relay, Rotate, Size};
 
 const DEFAULT_ROTATED_FILES: u32 = 5;
+const ACTION_HINT: &str = "write /path/to/file, |/path/to/fifo, @host, user names or *";
 const BODY: &str = "{tag}{spaced_msg:sp_if_no_1st_sp}{spaced_msg}";
 const RFC5424_WITHOUT_PRI: &str = "{time:micros} {host} {app:nil} {pid:nil} {msgid:nil} {sd:nil} {msg}";
 
@@ -31,14 +32,14 @@ struct Options {
 }
 
 /// None for `/dev/null`.
-pub(super) fn output(rule: &Rule, flags: &Flags) -> Result<Option<Output>, Error> {
+pub(super) fn output(rule: &Rule, flags: &Flags) -> Result<Option<Output>> {
     let options = options(&rule.options)?;
     let Some(to) = destination(&rule.action, options.rotation.or(flags.rotation), flags)? else { return Ok(None) };
     let format = format(&options, &to)?;
     Ok(Some(Output { format, ..rule.guard.clone().output(to) }))
 }
 
-fn options(text: &str) -> Result<Options, Error> {
+fn options(text: &str) -> Result<Options> {
     let mut options = Options::default();
     for option in text.split([',', ';']).map(str::trim).filter(|option| !option.is_empty()) {
         let (name, value) = option.split_once('=').unwrap_or((option, ""));
@@ -60,7 +61,7 @@ fn options(text: &str) -> Result<Options, Error> {
     Ok(options)
 }
 
-fn destination(action: &str, rotation: Rotation, flags: &Flags) -> Result<Option<Destination>, Error> {
+fn destination(action: &str, rotation: Rotation, flags: &Flags) -> Result<Option<Destination>> {
     let unsynced = action.strip_prefix('-');
     let action = unsynced.unwrap_or(action);
     let is_user = |name: &str| name.chars().all(|letter| letter.is_alphanumeric() || "_-.$".contains(letter));
@@ -89,18 +90,12 @@ fn destination(action: &str, rotation: Rotation, flags: &Flags) -> Result<Option
         _ if users().next().is_some() && users().all(is_user) => {
             Destination::Notify(Notify { users: Some(users().map(str::to_owned).collect()) })
         }
-        _ => {
-            let fault = if action.is_empty() {
-                "this rule has no action".to_owned()
-            } else {
-                format!("{action:?} is not an action")
-            };
-            return Err(Error::new(fault).hint("write /path/to/file, |/path/to/fifo, @host, user names or *"));
-        }
+        _ if action.is_empty() => return Err(Error::new("this rule has no action").hint(ACTION_HINT)),
+        _ => return Err(Error::new(format!("{action:?} is not an action")).hint(ACTION_HINT)),
     }))
 }
 
-fn format(options: &Options, to: &Destination) -> Result<Option<Format>, Error> {
+fn format(options: &Options, to: &Destination) -> Result<Option<Format>> {
     let is_relay = matches!(to, Destination::Udp(_) | Destination::Tcp(_));
     Ok(Some(match (options.standard, is_relay || options.writes_pri) {
         _ if matches!(to, Destination::Notify(_)) => return Ok(None),
