@@ -95,7 +95,7 @@ pub fn status(run_dir: &Path) -> Result<Status> {
     }
     // The file that names the snapshot goes before the lock does, so a clean stop never looks like a crash.
     let alive = is_running(run_dir)?;
-    let name = std::fs::read_to_string(run_dir.join(instance::BOARD_NOTE)).ok();
+    let name = std::fs::read_to_string(run_dir.join(instance::SNAPSHOT_NAME)).ok();
     let state = match (alive, &name) {
         (true, _) => DaemonState::Unresponsive,
         (false, Some(_)) => DaemonState::Dead,

@@ -21,7 +21,7 @@ use crate::status::Status;
 
 pub const LOCK: &str = "lock";
 /// Names the status snapshot. It exists from the start until a clean stop, so finding it without a daemon means a crash.
-pub const BOARD_NOTE: &str = "board";
+pub const SNAPSHOT_NAME: &str = "board";
 
 /// The directory of `ringlog-pipe` that has a numbered one for each instance, with its `run` and `state`.
 pub const PIPE_INSTANCES: &str = "pipe";
@@ -58,14 +58,14 @@ impl Instance {
         if statvfs(state_dir).is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_available() == 0) {
             tracing::warn!("state_dir {} is full; nothing can be spooled until there is room", state_dir.display());
         }
-        if run_dir.join(BOARD_NOTE).exists() {
+        if run_dir.join(SNAPSHOT_NAME).exists() {
             tracing::warn!(
                 "the last run did not stop cleanly; delivering what it had queued, but whatever the kernel still held \
                  for its sockets is lost, and cannot be counted"
             );
             // At worst a few kilobytes stay in /dev/shm. The file is replaced with the first snapshot.
-            let _ = fs::read_to_string(run_dir.join(BOARD_NOTE)).map(|name| snapshot::remove(name.trim()));
-            let _ = fs::remove_file(run_dir.join(BOARD_NOTE));
+            let _ = fs::read_to_string(run_dir.join(SNAPSHOT_NAME)).map(|name| snapshot::remove(name.trim()));
+            let _ = fs::remove_file(run_dir.join(SNAPSHOT_NAME));
         }
         Ok(Instance {
             run_dir: run_dir.clone(),
@@ -133,7 +133,7 @@ impl Instance {
         let draft = self.run_dir.join("board.new");
         let mut file = File::options().write(true).create(true).truncate(true).mode(0o644).open(&draft)?;
         writeln!(file, "{}", self.snapshot.as_ref().map_or("", StatusSnapshot::name))?;
-        fs::rename(draft, self.run_dir.join(BOARD_NOTE))
+        fs::rename(draft, self.run_dir.join(SNAPSHOT_NAME))
     }
 
     /// Locks `state_dir` if its lock is not this daemon's, and it can be had now. Returns whether that was so.
@@ -165,7 +165,7 @@ impl Instance {
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        for path in [self.run_dir.join(BOARD_NOTE), self.run_dir.join(SOCKET)].iter().chain(&self.pid_file) {
+        for path in [self.run_dir.join(SNAPSHOT_NAME), self.run_dir.join(SOCKET)].iter().chain(&self.pid_file) {
             let _ = fs::remove_file(path);
         }
     }

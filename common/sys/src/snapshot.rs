@@ -74,7 +74,7 @@ pub fn read(name: &str, owner: u32) -> io::Result<Vec<u8>> {
         file.read_exact_at(&mut bytes, offset).map(|()| u64::from_ne_bytes(bytes))
     };
     if metadata.uid() != owner || word(0)? != FORMAT {
-        return Err(io::Error::other("the status board is not this daemon's"));
+        return Err(io::Error::other("the status snapshot is not this daemon's"));
     }
     let half = metadata.len().saturating_sub(HALVES as u64) / 2;
     loop {
@@ -103,6 +103,6 @@ fn open(name: &str, write: bool) -> io::Result<File> {
 fn path(name: &str) -> io::Result<PathBuf> {
     match name.strip_prefix(NAME_PREFIX) {
         Some(rest) if rest.bytes().all(|byte| byte.is_ascii_hexdigit()) => Ok(format!("/dev/shm{name}").into()),
-        _ => Err(io::Error::other("not the name of a status board")),
+        _ => Err(io::Error::other("not the name of a status snapshot")),
     }
 }

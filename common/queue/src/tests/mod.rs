@@ -105,8 +105,8 @@ fn spool_dir(path: &Path) -> SpoolDir {
     SpoolDir(File::open(path).unwrap().into())
 }
 
-fn copy_of(bell: &Waker) -> Waker {
-    bell.as_fd().try_clone_to_owned().unwrap().into()
+fn copy_of(waker: &Waker) -> Waker {
+    waker.as_fd().try_clone_to_owned().unwrap().into()
 }
 
 /// Takes and releases everything. A stretch of lost frames shows as `lost N`.
