@@ -2,7 +2,6 @@
 
 use std::io;
 use std::net::Shutdown;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -20,7 +19,7 @@ use crate::input::{InputState, Origin};
 use crate::relp::RelpServer;
 
 pub struct Connection {
-    wire: Wire,
+    pub wire: Wire,
     decoder: Decoder,
     /// None until the handshake is over, and empty for a client that has no certificate.
     peer_name: Option<String>,
@@ -168,11 +167,5 @@ impl Connection {
         }
         self.input.count(messages as u64 + fragments, dropped + fragments);
         (messages, understood)
-    }
-}
-
-impl AsFd for Connection {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.wire.as_fd()
     }
 }

@@ -5,15 +5,17 @@
 //! ```
 //! A datagram's position is its batch's number and its slot, so each queue can tell which ones it already has.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::rc::Rc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use anyhow::{Context, Result};
 use ringlog_child::ChildContext;
-use ringlog_ipc::Descriptor;
+use ringlog_ipc::{Descriptor, Drain};
 use ringlog_queue::store::scratch::RECV_BUFFER_FORMAT;
 use ringlog_queue::{Position, SourceId};
 use ringlog_sys::clock;
+use ringlog_sys::poll::PollSet;
 use ringlog_sys::process::random;
 use ringlog_sys::recv_buffer::RecvBuffer;
 use ringlog_syslog::{Credentials, Envelope, Message};
@@ -21,6 +23,7 @@ use ringlog_syslog::{Credentials, Envelope, Message};
 use crate::admission::{Admission, Class};
 use crate::downstream::Downstream;
 use crate::input::{InputState, Origin};
+use crate::read_loop::{ReadLoop, read_the_rest};
 
 const FORMAT: usize = 0;
 const ID: usize = 8;
@@ -152,4 +155,38 @@ impl Datagrams {
 
 fn input_checksum(input: &InputState) -> u64 {
     crc32fast::hash(input.plan.name.as_bytes()).into()
+}
+
+/// The loop for one datagram socket: `recvmmsg`, again and again, with no poll in between.
+struct Dedicated {
+    socket: OwnedFd,
+    input: Rc<InputState>,
+    datagrams: Datagrams,
+    admission: Admission,
+}
+
+pub fn start(child: &mut ChildContext, inputs: &[Rc<InputState>], out: &mut Downstream) -> Result<Box<dyn ReadLoop>> {
+    let mut admission = Admission::new(child, inputs, out.occupancy.clone())?;
+    let datagrams = Datagrams::new(child, &mut admission, out)?;
+    let input = inputs.last().context("a reader needs an input")?.clone();
+    let socket = child.take(Descriptor::Source(input.plan.name.clone()))?;
+    Ok(Box::new(Dedicated { socket, input, datagrams, admission }))
+}
+
+impl ReadLoop for Dedicated {
+    fn read(&mut self, out: &mut Downstream) -> Result<usize> {
+        self.admission.tick(out);
+        self.datagrams.receive(&self.socket, &self.input, &mut self.admission, out)
+    }
+
+    fn register(&mut self, poll: &mut PollSet) {
+        poll.readable(&self.socket);
+        self.admission.register(poll);
+    }
+
+    fn finish(&mut self, out: &mut Downstream, drain: &Drain) -> Result<()> {
+        read_the_rest(drain, || Ok(self.read(out)? > 0))?;
+        self.admission.summarise(out);
+        Ok(())
+    }
 }

@@ -1,16 +1,21 @@
-//! An input as a reader sees it, and who sends to it.
+//! An input as a reader sees it, what is wrong with it, and who sends to it.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::net::IpAddr;
 use std::rc::Rc;
 
-use ringlog_child::ChildContext;
-use ringlog_ipc::{Counter, CounterKind};
+use ringlog_child::{ChildContext, Link};
+use ringlog_ipc::tail::{Fault, TailRequest};
+use ringlog_ipc::{Counter, CounterKind, FromChild, Request, Ticket};
 use ringlog_net::tls::Trust;
 use ringlog_plan::{Input, Source, TlsServer};
 use ringlog_syslog::Credentials;
 
+const MAX_FAULT_CHARS: usize = 500;
+
 pub struct InputState {
+    pub link: Rc<Link>,
     pub plan: Input,
     /// Among the inputs that this process reads.
     pub index: usize,
@@ -19,6 +24,8 @@ pub struct InputState {
     dropped: Counter,
     pub connections: Counter,
     pub trust: Rc<Trust>,
+    /// One for each kind of [`Fault`].
+    faults: [RefCell<Option<String>>; 2],
 }
 
 impl InputState {
@@ -26,8 +33,9 @@ impl InputState {
         let state = |(index, plan): (usize, &Input)| {
             let kinds = [CounterKind::Received, CounterKind::InputDropped, CounterKind::Connections];
             let [received, dropped, connections] = kinds.map(|kind| child.link.page.counter(kind, &plan.name));
-            let (plan, max_message_size, trust) = (plan.clone(), child.assignment.max_message_size, Rc::default());
-            Rc::new(InputState { plan, index, max_message_size, received, dropped, connections, trust })
+            let (link, plan, max_message_size) = (child.link.clone(), plan.clone(), child.assignment.max_message_size);
+            let (trust, faults) = Default::default();
+            Rc::new(Self { link, plan, index, max_message_size, received, dropped, connections, trust, faults })
         };
         child.assignment.read_inputs().enumerate().map(state).collect()
     }
@@ -36,6 +44,21 @@ impl InputState {
     pub fn count(&self, received: u64, dropped: u64) {
         self.received.add(received);
         self.dropped.add(dropped);
+    }
+
+    pub fn has_fault(&self, kind: Fault) -> bool {
+        self.faults[kind as usize].borrow().is_some()
+    }
+
+    /// Tells the supervisor, for the status. Returns whether that is a change.
+    pub fn set_fault(&self, kind: Fault, fault: Option<&str>) -> bool {
+        let changed = self.faults[kind as usize].replace(fault.map(str::to_owned)).as_deref() != fault;
+        if changed {
+            let text = fault.map(|text| text.chars().take(MAX_FAULT_CHARS).collect());
+            let request = TailRequest::Fault { input: self.plan.name.clone(), kind, text };
+            self.link.report(&FromChild::Ask(Ticket(u64::MAX), Request::Tail(request)));
+        }
+        changed
     }
 
     pub fn allows(&self, peer: Option<IpAddr>) -> bool {

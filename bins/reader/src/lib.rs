@@ -7,10 +7,8 @@
 mod admission;
 mod connection;
 mod datagrams;
-mod dedicated;
 mod downstream;
 mod epoll;
-mod fault;
 mod input;
 mod kernel;
 mod listener;
@@ -24,7 +22,7 @@ use downstream::Downstream;
 use read_loop::ReadLoop;
 use ringlog_child::{Carried, ChildContext, IdleStrategy, MessageSink, Received, RoleLoop};
 use ringlog_ipc::Drain;
-use ringlog_plan::ReaderLoop;
+use ringlog_plan::{ReaderLoop, Source};
 use ringlog_sys::poll::PollSet;
 
 struct Reader {
@@ -33,6 +31,7 @@ struct Reader {
     /// Until the next step carries it out.
     drain: Option<Drain>,
     is_draining: bool,
+    idle_strategy: IdleStrategy,
 }
 
 pub fn start(
@@ -42,13 +41,22 @@ pub fn start(
 ) -> Result<Box<dyn RoleLoop>> {
     let inputs = input::InputState::all(child);
     let mut out = worker.map(Downstream::to_worker).map_or_else(|| Downstream::to_queues(child, &inputs), Ok)?;
-    let read_loop = match child.assignment.process.reader_loop.context("a reader needs a loop")? {
-        ReaderLoop::Dedicated => dedicated::start(child, &inputs, &mut out)?,
+    let kind = child.assignment.process.reader_loop.context("a reader needs a loop")?;
+    let read_loop = match kind {
+        ReaderLoop::Dedicated => datagrams::start(child, &inputs, &mut out)?,
         ReaderLoop::Epoll => epoll::start(child, &inputs, &mut out, carried)?,
         ReaderLoop::Tail => tail::start(child, &inputs)?,
         ReaderLoop::Kernel => kernel::start(child, &inputs, &mut out)?,
     };
-    Ok(Box::new(Reader { read_loop, out, drain: None, is_draining: false }))
+    let mut sources = inputs.iter().map(|input| &input.plan.source);
+    let idle_strategy = match kind {
+        _ if sources.clone().any(|source| matches!(source, Source::Unix(_))) => IdleStrategy::Spin,
+        // A web server writes a line at a time, and would pay for a wake-up with each.
+        ReaderLoop::Epoll if sources.all(|source| matches!(source, Source::Stdin { .. })) => IdleStrategy::Linger,
+        ReaderLoop::Epoll | ReaderLoop::Kernel => IdleStrategy::Sleep,
+        ReaderLoop::Dedicated | ReaderLoop::Tail => IdleStrategy::Linger,
+    };
+    Ok(Box::new(Reader { read_loop, out, drain: None, is_draining: false, idle_strategy }))
 }
 
 impl RoleLoop for Reader {
@@ -88,7 +96,7 @@ impl RoleLoop for Reader {
     }
 
     fn idle_strategy(&self) -> IdleStrategy {
-        self.read_loop.idle_strategy()
+        self.idle_strategy
     }
 
     fn hand_over(&mut self) -> Carried {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::net::IpAddr;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use nix::sys::socket::{getsockopt, sockopt};
@@ -13,13 +13,13 @@ use ringlog_ipc::Descriptor;
 use ringlog_ipc::tail::Fault;
 use ringlog_net::{Wire, tls};
 use ringlog_plan::StreamLimits;
+use ringlog_sys::rate_limit::LogRateLimit;
 use ringlog_syslog::Credentials;
 use rustls::{ServerConfig, ServerConnection};
 use socket2::Socket;
 
 use crate::admission::Admission;
 use crate::connection::Connection;
-use crate::fault::FaultReporter;
 use crate::input::{InputState, Origin};
 
 const WARNINGS_IN_A_PERIOD: usize = 10;
@@ -30,12 +30,9 @@ pub struct Listener {
     pub input: Rc<InputState>,
     pub limits: StreamLimits,
     pub tls: Option<Loaded<ServerConfig>>,
-    fault: FaultReporter,
     open: u32,
     open_by_peer: HashMap<Peer, u32>,
-    /// The protocol errors that were logged in the current period, and when that began.
-    warnings: Vec<String>,
-    warnings_since: Instant,
+    warnings: LogRateLimit,
 }
 
 type Peer = (Option<IpAddr>, Option<u32>);
@@ -48,15 +45,14 @@ impl Listener {
             let (owner, paths, trust) = (format!("input {name}"), tls::server_files(&settings), input.trust.clone());
             Loaded::new(&child.link, owner, paths, Box::new(move |read| tls::server_config(&settings, read, &trust)))
         });
-        let fault = FaultReporter::new(&child.link, name, Fault::Reading);
-        let (open_by_peer, warnings, warnings_since) = (HashMap::new(), Vec::new(), Instant::now());
-        Ok(Listener { socket, input, limits, tls, fault, open: 0, open_by_peer, warnings, warnings_since })
+        let warnings = LogRateLimit::new(WARNINGS_IN_A_PERIOD, WARNING_PERIOD);
+        Ok(Listener { socket, input, limits, tls, open: 0, open_by_peer: HashMap::new(), warnings })
     }
 
     pub fn tick(&mut self) {
         if let Some(tls) = &mut self.tls {
             tls.tick();
-            self.fault.set(tls.config().err());
+            self.input.set_fault(Fault::Reading, tls.config().err());
         }
     }
 
@@ -95,13 +91,9 @@ impl Listener {
 
     /// Anyone who can connect can cause one, so only the first few different ones in a period are logged.
     pub fn log_protocol_error(&mut self, origin: Origin, error: &io::Error) {
-        if self.warnings.is_empty() || self.warnings_since.elapsed() >= WARNING_PERIOD {
-            (self.warnings, self.warnings_since) = (Vec::new(), Instant::now());
-        }
         let warning = format!("input {}: closed a connection from {origin}: {error}", self.input.plan.name);
-        if self.warnings.len() < WARNINGS_IN_A_PERIOD && !self.warnings.contains(&warning) {
+        if self.warnings.allows(Some(&warning)) {
             tracing::warn!("{warning}");
-            self.warnings.push(warning);
         }
     }
 

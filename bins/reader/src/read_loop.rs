@@ -1,7 +1,7 @@
 //! The interface of the loops in which a reader takes messages from its inputs.
 
 use anyhow::Result;
-use ringlog_child::{Carried, IdleStrategy, Received};
+use ringlog_child::{Carried, Received};
 use ringlog_ipc::Drain;
 use ringlog_sys::poll::PollSet;
 
@@ -12,8 +12,6 @@ pub trait ReadLoop {
     fn read(&mut self, out: &mut Downstream) -> Result<usize>;
 
     fn register(&mut self, poll: &mut PollSet);
-
-    fn idle_strategy(&self) -> IdleStrategy;
 
     fn handle(&mut self, _received: &Received) {}
 

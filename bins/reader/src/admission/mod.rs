@@ -1,7 +1,6 @@
 //! Who may send, and how much: allow-lists, tenants, proof, rate limits and shares of the queue.
 
 mod losses;
-mod notices;
 mod proof;
 mod rates;
 mod refusals;
@@ -13,7 +12,6 @@ use std::time::Instant;
 
 use anyhow::Result;
 use losses::{Cause, Losses};
-use notices::Notices;
 pub use proof::Class;
 use proof::Prover;
 use rates::{Limit, Rates};
@@ -98,7 +96,6 @@ pub struct Admission {
     /// What has been let into the reserve since [`Admission::tick`], and may not be in the ring yet.
     pending_bytes: u64,
     losses: Losses,
-    notices: Notices,
     pub refusals: Refusals,
     start: Instant,
     /// In nanoseconds since `start`.
@@ -125,7 +122,6 @@ impl Admission {
             quotas: HashMap::new(),
             pending_bytes: 0,
             losses: Losses::default(),
-            notices: Notices::default(),
             refusals: Refusals::new(),
             start: Instant::now(),
             now: 0,
@@ -238,8 +234,7 @@ impl Admission {
 
     /// Counts the loss, and returns false.
     fn refuse(&mut self, limits: &SenderLimits, class: Class, cause: Cause, account: Sender) -> bool {
-        self.losses.add(cause, account, limits.input);
-        self.notices.add(limits, class, cause);
+        self.losses.add(limits, class, cause, account);
         false
     }
 
@@ -277,11 +272,6 @@ impl Admission {
             Sender::Tenant(index) => format!("tenant {}", self.tenants[index].name),
             Sender::Others { input } => format!("unlisted senders on input {}", self.inputs[input].plan.name),
         });
-        match self.occupancy.quota() {
-            _ if self.notices.is_empty() => {}
-            None => self.notices.send(&self.inputs, out),
-            // They must not use up the reserve.
-            Some(_) => self.losses.schedule_summary(),
-        }
+        self.losses.send_notices(&self.inputs, out);
     }
 }

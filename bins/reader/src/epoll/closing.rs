@@ -73,7 +73,7 @@ impl EpollLoop {
             if !self.listeners.contains_key(&connection.input.index) {
                 continue;
             }
-            if let (true, Ok(bytes @ 1..)) = (unfinished.contains(&token), unread_bytes(&**connection)) {
+            if let (true, Ok(bytes @ 1..)) = (unfinished.contains(&token), unread_bytes(&connection.wire)) {
                 let (input, origin) = (&connection.input.plan.name, connection.origin);
                 tracing::error!("input {input}: {bytes} unread bytes from {origin} are lost; raise `drain_timeout`");
             }
@@ -89,8 +89,8 @@ impl EpollLoop {
         let mut busy = Vec::new();
         for _ in 0..reads {
             let mut poll = PollSet::default();
-            let find =
-                |token| self.sockets.get(token).map(AsFd::as_fd).or(self.connections.get(token).map(AsFd::as_fd));
+            let stream = |token| self.connections.get(token).map(|connection| connection.wire.as_fd());
+            let find = |token| self.sockets.get(token).map(AsFd::as_fd).or(stream(token));
             let watched = Vec::from_iter(of.iter().filter_map(|token| Some((*token, poll.readable(find(token)?)))));
             poll.at_most(Duration::ZERO);
             poll.wait()?;

@@ -12,7 +12,7 @@ use anyhow::Result;
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::resource::{Resource, getrlimit};
-use ringlog_child::{Carried, ChildContext, IdleStrategy, Link, Loaded, Received};
+use ringlog_child::{Carried, ChildContext, Link, Loaded, Received};
 use ringlog_ipc::{Descriptor, Drain, FromChild, ToChild, keeps_connections};
 use ringlog_net::Wire;
 use ringlog_plan::{Destination, Source, TcpListen};
@@ -56,7 +56,6 @@ struct EpollLoop {
     datagrams: Option<Datagrams>,
     admission: Admission,
     buffer: Vec<u8>,
-    idle_strategy: IdleStrategy,
 }
 
 /// `carried` has the connections of this process's previous assignment.
@@ -68,13 +67,6 @@ pub fn start(
 ) -> Result<Box<dyn ReadLoop>> {
     let mut admission = Admission::new(child, inputs, out.occupancy.clone())?;
     let datagrams = child.assignment.recv_buffer_size().map(|_| Datagrams::new(child, &mut admission, out));
-    let has_local = inputs.iter().any(|input| matches!(input.plan.source, Source::Unix(_)));
-    let idle_strategy = match inputs.iter().all(|input| matches!(input.plan.source, Source::Stdin { .. })) {
-        // A web server writes a line at a time, and would pay for a wake-up with each.
-        true => IdleStrategy::Linger,
-        false if has_local => IdleStrategy::Spin,
-        false => IdleStrategy::Sleep,
-    };
     let mut this = EpollLoop {
         link: child.link.clone(),
         epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
@@ -90,7 +82,6 @@ pub fn start(
         datagrams: datagrams.transpose()?,
         admission,
         buffer: vec![0; READ_BYTES],
-        idle_strategy,
     };
     let mut kept: HashMap<String, Vec<Connection>> = HashMap::new();
     for connection in carried.and_then(|all| all.downcast::<Vec<Connection>>().ok()).into_iter().flat_map(|all| *all) {
@@ -139,7 +130,7 @@ impl EpollLoop {
 
     fn add_connection(&mut self, connection: Connection) -> Result<()> {
         self.last_token += 1;
-        self.watch(&connection, interest(&connection, self.last_token))?;
+        self.watch(&connection.wire, interest(&connection, self.last_token))?;
         self.connections.insert(self.last_token, Box::new(connection));
         Ok(())
     }
@@ -169,7 +160,7 @@ impl EpollLoop {
             out.flush();
             self.close(token);
         } else if connection.waits_to_write() != waited_to_write {
-            self.epoll.modify(&**connection, &mut interest(connection, token))?;
+            self.epoll.modify(&connection.wire, &mut interest(connection, token))?;
         }
         Ok(messages)
     }
@@ -207,7 +198,7 @@ impl EpollLoop {
     fn close(&mut self, token: Token) {
         let Some(connection) = self.connections.remove(&token) else { return };
         // The supervisor shares a pipe's description, so closing alone would leave it registered.
-        let _ = self.epoll.delete(&*connection);
+        let _ = self.epoll.delete(&connection.wire);
         self.always_ready.retain(|&other| other != token);
         match self.listeners.get_mut(&connection.input.index) {
             Some(listener) => listener.count_closed(connection.origin),
@@ -238,7 +229,7 @@ impl EpollLoop {
             let Some(timeout) = listener.and_then(|listener| listener.limits.idle_timeout) else { continue };
             self.idle_check_at = Some(now + IDLE_CHECK);
             // It is not idle if it was the reader that stood still.
-            if now - connection.active_at >= timeout && !matches!(unread_bytes(&**connection), Ok(1..)) {
+            if now - connection.active_at >= timeout && !matches!(unread_bytes(&connection.wire), Ok(1..)) {
                 connection.finish(&mut self.admission, out);
                 idle.push(token);
             }
@@ -268,10 +259,6 @@ impl ReadLoop for EpollLoop {
         self.listeners.values().flat_map(|listener| &listener.tls).for_each(|tls| tls.register(poll));
         let at_once = (!self.always_ready.is_empty()).then(Instant::now);
         [self.resume_at, self.idle_check_at, at_once].into_iter().flatten().for_each(|at| poll.until(at));
-    }
-
-    fn idle_strategy(&self) -> IdleStrategy {
-        self.idle_strategy
     }
 
     fn handle(&mut self, received: &Received) {

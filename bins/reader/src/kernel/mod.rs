@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use log::{Log, Now, Pause};
 use nix::time::{ClockId, clock_gettime};
-use ringlog_child::{ChildContext, IdleStrategy, Link, Received};
+use ringlog_child::{ChildContext, Received};
 use ringlog_ipc::tail::{Fault, TailRequest};
 use ringlog_ipc::{Descriptor, Drain, Request, ToChild};
 use ringlog_queue::{Position, SourceId};
@@ -23,7 +23,6 @@ use ringlog_sys::poll::PollSet;
 use ringlog_syslog::Envelope;
 
 use super::downstream::Downstream;
-use super::fault::FaultReporter;
 use super::input::InputState;
 use super::read_loop::{ReadLoop, read_the_rest};
 use super::tail::bookmark::{Bookmark, Words};
@@ -38,7 +37,6 @@ const RETRY: Duration = Duration::from_millis(250);
 struct KernelLoop(Vec<KernelInput>);
 
 struct KernelInput {
-    link: Rc<Link>,
     input: Rc<InputState>,
     device: File,
     log: Log,
@@ -46,7 +44,6 @@ struct KernelInput {
     bookmark: Bookmark,
     boot: u64,
     warnings: Backoff,
-    fault: FaultReporter,
     /// It is the pipe from `klogctl`, or a FIFO.
     is_pipe: bool,
 }
@@ -62,7 +59,7 @@ pub fn start(child: &mut ChildContext, inputs: &[Rc<InputState>], out: &mut Down
 impl KernelInput {
     fn new(child: &mut ChildContext, input: Rc<InputState>) -> Result<Self> {
         let name = &input.plan.name;
-        let (bookmark, slots) = Bookmark::load(&child.link, name, FORMAT, |slots| matches!(slots, [Some(_), ..]));
+        let (bookmark, slots) = Bookmark::load(&input, FORMAT, |slots| matches!(slots, [Some(_), ..]));
         let stored = slots.first().copied().flatten();
         let boot_id = child.link.call::<String>(Request::Tail(TailRequest::BootId { input: name.clone() }));
         // Without one, boots are told apart by the clock.
@@ -82,8 +79,7 @@ impl KernelInput {
         let is_pipe = device.rewind().is_err();
         let log = Log::new(cursor, child.assignment.max_message_size);
         let warnings = Backoff::new(Duration::from_secs(5), Duration::from_secs(600));
-        let (link, fault) = (child.link.clone(), FaultReporter::new(&child.link, name, Fault::Reading));
-        Ok(KernelInput { link, input, device, log, pause: Pause::Busy, bookmark, boot, warnings, fault, is_pipe })
+        Ok(KernelInput { input, device, log, pause: Pause::Busy, bookmark, boot, warnings, is_pipe })
     }
 
     fn read(&mut self, out: &mut Downstream) -> Result<usize> {
@@ -91,7 +87,7 @@ impl KernelInput {
         let source = SourceId(self.boot ^ u64::from(crc32fast::hash(input.as_bytes())) << 32);
         // Called after each read, even while a long backlog is being skipped.
         let clock = || {
-            self.link.beat();
+            self.input.link.beat();
             Now { wall: clock::now(), uptime: micros(ClockId::CLOCK_MONOTONIC) }
         };
         let paused = self.log.read(&self.device, clock, |record| {
@@ -120,7 +116,7 @@ impl KernelInput {
             Ok(Pause::End) if self.is_pipe => Some("the process that calls klogctl has ended".to_owned()),
             Ok(_) => None,
         };
-        if let (true, Some(fault)) = (self.fault.set(fault.as_deref()), fault) {
+        if let (true, Some(fault)) = (self.input.set_fault(Fault::Reading, fault.as_deref()), fault) {
             tracing::error!("input {input}: {fault}");
         }
         self.pause = paused.unwrap_or(Pause::End);
@@ -141,10 +137,6 @@ impl ReadLoop for KernelLoop {
                 Pause::End => poll.at_most(RETRY),
             }
         }
-    }
-
-    fn idle_strategy(&self) -> IdleStrategy {
-        IdleStrategy::Sleep
     }
 
     fn handle(&mut self, received: &Received) {

@@ -7,46 +7,36 @@ use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 use std::time::Duration;
 
-use ringlog_child::Link;
 use ringlog_ipc::tail::{Fault, OpenedBookmark, TailRequest};
 use ringlog_ipc::{FileIdentity, Request};
 use ringlog_sys::clock::Backoff;
 
 use super::slots::Slots;
 pub use super::slots::Words;
-use crate::fault::FaultReporter;
+use crate::input::InputState;
 
 const MAX_BYTES: u64 = 256 << 20;
+const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
 
 pub struct Bookmark {
-    link: Rc<Link>,
-    input: String,
+    /// It has a [`Fault::Bookmark`] while the file is behind the slots.
+    input: Rc<InputState>,
     file: Option<File>,
     slots: Slots,
     /// The input has run before, whatever the slots say.
     pub has_existed: bool,
-    /// Set while the file is behind the slots.
-    fault: FaultReporter,
     retry: Backoff,
 }
 
 impl Bookmark {
     /// Also returns what each slot holds. `is_complete` says whether none that must be there is missing.
     pub fn load(
-        link: &Rc<Link>,
-        input: &str,
+        input: &Rc<InputState>,
         format: [u8; 8],
         is_complete: fn(&[Option<Words>]) -> bool,
     ) -> (Self, Vec<Option<Words>>) {
-        let mut this = Bookmark {
-            link: link.clone(),
-            input: input.to_owned(),
-            file: None,
-            slots: Slots::parse(format, Vec::new()).0,
-            has_existed: false,
-            fault: FaultReporter::new(link, input, Fault::Bookmark),
-            retry: Backoff::new(Duration::from_secs(1), Duration::from_secs(30)),
-        };
+        let (slots, _) = Slots::parse(format, Vec::new());
+        let mut this = Bookmark { input: input.clone(), file: None, slots, has_existed: false, retry: RETRY };
         let mut outcome = this.open(false);
         let (bytes, is_readable) = this.read();
         let is_empty = bytes.is_empty() && is_readable;
@@ -55,7 +45,7 @@ impl Bookmark {
         let slots = this.slots.all();
         if !(is_readable && is_whole) || (this.has_existed && !is_complete(&slots)) {
             let what = if is_empty { "missing or empty" } else { "damaged or of another version" };
-            tracing::warn!("input {input}: its bookmark is {what}, so messages may be repeated");
+            tracing::warn!("input {}: its bookmark is {what}, so messages may be repeated", input.plan.name);
             this.has_existed = true;
             outcome = outcome.and_then(|()| this.rewrite(!is_empty));
         }
@@ -67,7 +57,7 @@ impl Bookmark {
     pub fn store(&mut self, slot: usize, words: &Words) {
         let (bytes, at) = self.slots.set(slot, words);
         let written = self.file.as_ref().map_or(Ok(()), |file| file.write_all_at(bytes, at));
-        match self.fault.is_set() {
+        match self.input.has_fault(Fault::Bookmark) {
             true if self.retry.is_over() => self.check(),
             true => {}
             false => self.report(written),
@@ -76,17 +66,18 @@ impl Bookmark {
 
     /// Makes sure that the bookmark's path leads to a file with all that was stored.
     pub fn check(&mut self) {
-        let identity =
-            |this: &Self| this.file.as_ref().and_then(|file| file.metadata().ok()).map(|m| FileIdentity::of(&m));
+        let identity = |this: &Self| FileIdentity::found(this.file.as_ref()?.metadata());
         let earlier = identity(self);
         let outcome = self.open(false).and_then(|()| {
             let (found, is_readable) = self.read();
             if is_readable && found == self.slots.bytes {
                 return Ok(());
             }
-            let is_only_behind = self.fault.is_set() && (found.is_empty() || identity(self) == earlier);
+            let is_only_behind =
+                self.input.has_fault(Fault::Bookmark) && (found.is_empty() || identity(self) == earlier);
             if !is_only_behind {
-                tracing::warn!("input {}: its bookmark was deleted or changed, and is written again", self.input);
+                let input = &self.input.plan.name;
+                tracing::warn!("input {input}: its bookmark was deleted or changed, and is written again");
             }
             self.rewrite(found.len() > self.slots.bytes.len() || !(is_only_behind || (is_readable && found.is_empty())))
         });
@@ -109,18 +100,19 @@ impl Bookmark {
 
     /// After an error there may still be a file to read.
     fn open(&mut self, is_damaged: bool) -> io::Result<()> {
-        let request = Request::Tail(TailRequest::Bookmark { input: self.input.clone(), is_damaged });
+        let (link, input) = (&self.input.link, &self.input.plan.name);
+        let request = Request::Tail(TailRequest::Bookmark { input: input.clone(), is_damaged });
         // With no answer, skipping is the greater risk.
-        let (opened, mut files) = self.link.call::<OpenedBookmark>(request).inspect_err(|_| self.has_existed = true)?;
+        let (opened, mut files) = link.call::<OpenedBookmark>(request).inspect_err(|_| self.has_existed = true)?;
         self.has_existed |= opened.has_existed;
         if let Some(path) = opened.set_aside {
-            self.link.count_damage();
-            tracing::warn!("input {}: a bookmark that cannot be used has been set aside as {path}", self.input);
+            link.count_damage();
+            tracing::warn!("input {input}: a bookmark that cannot be used has been set aside as {path}");
         }
         self.file = files.pop().map(File::from);
         // A predecessor that is stuck in the kernel may still write. Where there are no locks, that is not seen.
         while let Some(Err(TryLockError::WouldBlock)) = self.file.as_ref().map(File::try_lock) {
-            self.link.beat();
+            link.beat();
             std::thread::sleep(Duration::from_millis(2));
         }
         match (opened.error, &self.file) {
@@ -132,14 +124,14 @@ impl Bookmark {
 
     fn report(&mut self, outcome: io::Result<()>) {
         let fault = outcome.err().map(|error| format!("cannot keep its place in state_dir: {error}"));
-        if fault.is_some() {
-            self.retry.fail()
-        } else {
-            self.retry.reset()
+        match fault {
+            Some(_) => self.retry.fail(),
+            None => self.retry.reset(),
         }
-        match (self.fault.set(fault.as_deref()), fault) {
-            (true, Some(fault)) => tracing::warn!("input {} {fault}; a restart may repeat messages", self.input),
-            (true, None) => tracing::info!("input {} keeps its place in state_dir again", self.input),
+        let input = &self.input.plan.name;
+        match (self.input.set_fault(Fault::Bookmark, fault.as_deref()), fault) {
+            (true, Some(fault)) => tracing::warn!("input {input} {fault}; a restart may repeat messages"),
+            (true, None) => tracing::info!("input {input} keeps its place in state_dir again"),
             (false, _) => {}
         }
     }

@@ -6,12 +6,12 @@ use std::fs::Metadata;
 use std::rc::Rc;
 use std::time::SystemTime;
 
-use ringlog_child::Link;
 use ringlog_ipc::FileIdentity;
 use ringlog_queue::{Position, SourceId};
 
 use super::bookmark::{Bookmark, Words};
 use super::records::Skip;
+use crate::input::InputState;
 
 const FORMAT: [u8; 8] = *b"RLTAIL01";
 /// The first word of a slot that holds a checkpoint.
@@ -97,11 +97,11 @@ pub struct Checkpoints {
 }
 
 impl Checkpoints {
-    pub fn load(link: &Rc<Link>, input: &str, max_files: usize) -> Self {
+    pub fn load(input: &Rc<InputState>, max_files: usize) -> Self {
         let is_complete = |slots: &[Option<Words>]| {
             slots.get(STARTED_SLOT).copied().flatten().is_some_and(|[_, count, ..]| count <= slots.len() as u64)
         };
-        let (bookmark, slots) = Bookmark::load(link, input, FORMAT, is_complete);
+        let (bookmark, slots) = Bookmark::load(input, FORMAT, is_complete);
         let started = slots.get(STARTED_SLOT).copied().flatten();
         let (mut closed, mut free) = (BTreeMap::new(), Vec::new());
         for (slot, words) in slots.iter().enumerate().skip(STARTED_SLOT + 1) {
@@ -112,16 +112,8 @@ impl Checkpoints {
         }
         let (is_first_start, slots) = (!bookmark.has_existed && started.is_none(), slots.len().max(STARTED_SLOT + 1));
         let max_absent = max_files.max(started.map_or(0, |[_, _, most, ..]| most as usize));
-        let mut this = Checkpoints {
-            bookmark,
-            closed,
-            closings: slots,
-            max_absent,
-            free,
-            slots,
-            stored_slots: slots,
-            is_first_start,
-        };
+        let mut this =
+            Self { bookmark, closed, closings: slots, max_absent, free, slots, stored_slots: slots, is_first_start };
         if !is_first_start {
             this.store_started();
         }

@@ -6,9 +6,9 @@
 use std::cell::RefCell;
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
+use ringlog_queue::spool::frames;
 use ringlog_queue::{Position, SourceId};
 use ringlog_sys::clock;
 use ringlog_syslog::Envelope;
@@ -235,12 +235,5 @@ impl TailedFile {
 
 /// Falls short only at the file's end.
 fn read_up_to<'a>(file: &File, buffer: &'a mut [u8], from: u64) -> io::Result<&'a [u8]> {
-    let mut length = 0;
-    while length < buffer.len() {
-        match file.read_at(&mut buffer[length..], from + length as u64)? {
-            0 => break,
-            more => length += more,
-        }
-    }
-    Ok(&buffer[..length])
+    frames::read_up_to(file, buffer, from).map(|length| &buffer[..length])
 }

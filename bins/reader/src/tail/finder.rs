@@ -9,14 +9,13 @@ use std::time::{Duration, Instant};
 
 use glob::Pattern;
 use nix::sys::inotify::AddWatchFlags;
-use ringlog_child::Link;
 use ringlog_ipc::tail::{Fault, KeptFile, ListedFile, Listing, MAX_OPENS, Opening, TailRequest, name_matches};
 use ringlog_ipc::{FileIdentity, Request};
 use ringlog_sys::clock::Backoff;
 use ringlog_sys::inotify::{events, remove_watch};
 use ringlog_sys::poll::PollSet;
 
-use crate::fault::FaultReporter;
+use crate::input::InputState;
 
 /// How often it polls when inotify has no watches left to give.
 const BLIND_POLL: Duration = Duration::from_secs(1);
@@ -24,8 +23,7 @@ const BLIND_POLL: Duration = Duration::from_secs(1);
 const REQUEST_BYTES: usize = 7000;
 
 pub struct Finder {
-    link: Rc<Link>,
-    pub input: String,
+    pub input: Rc<InputState>,
     inotify: File,
     pub poll: Option<Duration>,
     /// Each directory's watch, and the names in it that matter.
@@ -34,34 +32,18 @@ pub struct Finder {
     /// However fast names change, looking takes at most half of the time.
     not_before: Instant,
     blind: bool,
-    digest: u32,
-    fault: FaultReporter,
+    /// Of what the glob led to at the last look.
+    pub digest: u32,
     retries: Backoff,
     problems: HashSet<String>,
     announced: HashSet<String>,
 }
 
 impl Finder {
-    pub fn new(link: &Rc<Link>, input: &str, inotify: File, poll: Option<Duration>) -> Self {
+    pub fn new(input: Rc<InputState>, inotify: File, poll: Option<Duration>) -> Self {
         let (dirs, look_at, blind, digest, problems, announced) = Default::default();
-        let fault = FaultReporter::new(link, input, Fault::Reading);
-        let (link, input, not_before) = (link.clone(), input.to_owned(), Instant::now());
-        let retries = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
-        Self {
-            link,
-            input,
-            inotify,
-            poll,
-            dirs,
-            look_at,
-            not_before,
-            blind,
-            digest,
-            fault,
-            retries,
-            problems,
-            announced,
-        }
+        let (not_before, retries) = (Instant::now(), Backoff::new(Duration::from_secs(1), Duration::from_secs(60)));
+        Finder { input, inotify, poll, dirs, look_at, not_before, blind, digest, retries, problems, announced }
     }
 
     /// `changed` gets the watch of each file that was written to, and says whether it knows that watch.
@@ -88,13 +70,6 @@ impl Finder {
         }
     }
 
-    /// Takes the answer to a probe.
-    pub fn compare(&mut self, digest: u32) {
-        if digest != self.digest {
-            self.look_soon();
-        }
-    }
-
     pub fn look_soon(&mut self) {
         self.look_at = Some(self.look_at.map_or(self.not_before, |at| at.min(self.not_before)));
     }
@@ -116,35 +91,32 @@ impl Finder {
 
     /// The files that a predecessor had open, in the order of their opening.
     pub fn inherit(&self) -> Vec<(KeptFile, File)> {
+        let (link, input) = (&self.input.link, &self.input.plan.name);
         let mut all: Vec<(KeptFile, File)> = Vec::new();
         loop {
             let after = all.last().map_or(0, |(kept, _)| kept.number);
-            let request = Request::Tail(TailRequest::Inherit { input: self.input.clone(), after });
-            match self.link.call::<Vec<KeptFile>>(request) {
-                Ok((kept, files)) if !files.is_empty() => {
-                    all.extend(kept.into_iter().zip(files.into_iter().map(File::from)))
-                }
-                Ok(_) => return all,
-                Err(error) => {
-                    let input = &self.input;
-                    tracing::warn!("input {input}: cannot take over its open files: {error}; rotated ones stay unread");
-                    return all;
-                }
+            let request = TailRequest::Inherit { input: input.clone(), after };
+            let answer = link.call::<Vec<KeptFile>>(Request::Tail(request));
+            if let Err(error) = &answer {
+                tracing::warn!("input {input}: cannot take over its open files: {error}; rotated ones stay unread");
             }
+            let Some((kept, files)) = answer.ok().filter(|(_, files)| !files.is_empty()) else { return all };
+            all.extend(kept.into_iter().zip(files.into_iter().map(File::from)));
         }
     }
 
     /// Says that no successor needs this file.
     pub fn release(&self, identity: FileIdentity) {
-        let request = Request::Tail(TailRequest::Close { input: self.input.clone(), identity });
-        if let Err(error) = self.link.call::<()>(request) {
-            tracing::warn!("input {}: the supervisor cannot close its copy of a file: {error}", self.input);
+        let (link, input) = (&self.input.link, &self.input.plan.name);
+        if let Err(error) = link.call::<()>(Request::Tail(TailRequest::Close { input: input.clone(), identity })) {
+            tracing::warn!("input {input}: the supervisor cannot close its copy of a file: {error}");
         }
     }
 
     /// Begins a look. None when the files could not be listed.
     pub fn list(&mut self) -> Option<Vec<ListedFile>> {
-        let listed = self.link.call::<Listing>(Request::Tail(TailRequest::List { input: self.input.clone() }));
+        let listed =
+            self.input.link.call::<Listing>(Request::Tail(TailRequest::List { input: self.input.plan.name.clone() }));
         let (listing, _) = listed.map_err(|error| self.add_problem(format!("cannot list its files: {error}"))).ok()?;
         let earlier = std::mem::take(&mut self.dirs);
         for (watch, pattern) in listing.watches {
@@ -170,8 +142,8 @@ impl Finder {
             self.add_problem(format!("cannot follow a path of more than {REQUEST_BYTES} bytes"));
             return Vec::new();
         }
-        let request = Request::Tail(TailRequest::Open { input: self.input.clone(), paths });
-        let answer = self.link.call::<Vec<Opening>>(request);
+        let request = Request::Tail(TailRequest::Open { input: self.input.plan.name.clone(), paths });
+        let answer = self.input.link.call::<Vec<Opening>>(request);
         let (openings, files) =
             answer.map_err(|error| self.add_problem(format!("cannot open its files: {error}"))).unwrap_or_default();
         let (mut files, mut opened) = (files.into_iter(), Vec::new());
@@ -211,9 +183,10 @@ impl Finder {
             let advice = "raise fs.inotify.max_user_watches or max_user_instances";
             self.add_problem(format!("inotify cannot watch everything, so it polls; {advice}"));
         }
-        self.problems.difference(&self.announced).for_each(|problem| tracing::warn!("input {}: {problem}", self.input));
+        let input = &self.input.plan.name;
+        self.problems.difference(&self.announced).for_each(|problem| tracing::warn!("input {input}: {problem}"));
         self.announced = std::mem::take(&mut self.problems);
-        self.fault.set(self.announced.iter().min().map(String::as_str));
+        self.input.set_fault(Fault::Reading, self.announced.iter().min().map(String::as_str));
         if self.announced.is_empty() {
             self.retries.reset()
         } else {

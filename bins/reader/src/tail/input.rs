@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use ringlog_child::{ChildContext, Link};
+use ringlog_child::ChildContext;
 use ringlog_ipc::tail::{ListedFile, Version};
 use ringlog_ipc::{Descriptor, FileIdentity};
 use ringlog_plan::{Source, TailSource};
@@ -36,7 +36,6 @@ const READ_RETRY: Duration = Duration::from_secs(1);
 type Number = u64;
 
 pub struct TailInput {
-    link: Rc<Link>,
     settings: TailSource,
     max_descriptors: usize,
     pub finder: Finder,
@@ -74,25 +73,13 @@ impl TailInput {
     ) -> Result<Self> {
         let name = &input.plan.name;
         let Source::Tail(settings) = input.plan.source.clone() else { bail!("input {name} is not a tailed file") };
-        let finder =
-            Finder::new(&child.link.clone(), name, child.take(Descriptor::Source(name.clone()))?.into(), settings.poll);
-        let checkpoints = Checkpoints::load(&child.link, name, settings.max_files as usize);
+        let finder = Finder::new(input.clone(), child.take(Descriptor::Source(name.clone()))?.into(), settings.poll);
+        let checkpoints = Checkpoints::load(&input, settings.max_files as usize);
         let records = Records::new(settings.record_start.as_deref(), input.max_message_size)?;
         let (files, next_number, by_watch, ready, timers, idle) = Default::default();
-        let (link, reading) = (child.link.clone(), Reading { input, records, checkpoints, shared });
-        let mut this = Self {
-            link,
-            settings,
-            max_descriptors,
-            finder,
-            reading,
-            files,
-            next_number,
-            by_watch,
-            ready,
-            timers,
-            idle,
-        };
+        let reading = Reading { input, records, checkpoints, shared };
+        let mut this =
+            Self { settings, max_descriptors, finder, reading, files, next_number, by_watch, ready, timers, idle };
         this.resume();
         Ok(this)
     }
@@ -130,7 +117,7 @@ impl TailInput {
         let (mut messages, mut unfinished_lineages) = (0, HashSet::new());
         for number in self.ready.clone() {
             let lineage = self.files[&number].file.checkpoint.lineage;
-            if self.link.page.drain_order().is_none() && !unfinished_lineages.contains(&lineage) {
+            if self.reading.input.link.page.drain_order().is_none() && !unfinished_lineages.contains(&lineage) {
                 let outcome = self.read_file(number, out);
                 messages += outcome.messages;
                 unfinished_lineages.extend(outcome.has_more.then_some(lineage));
@@ -300,7 +287,7 @@ impl TailInput {
     }
 
     fn read_file(&mut self, number: Number, out: &mut Downstream) -> ReadOutcome {
-        self.link.beat();
+        self.reading.input.link.beat();
         let Some(followed) = self.files.get_mut(&number) else { return ReadOutcome::default() };
         let reason = match followed.grew_at.elapsed() {
             still if followed.linger.is_some_and(|linger| still >= linger) => FlushReason::Last,
