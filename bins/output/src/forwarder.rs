@@ -14,9 +14,9 @@ use ringlog_syslog::Selector;
 
 use crate::acked_ranges::AckedRanges;
 use crate::demux::Demux;
+use crate::destination;
 use crate::destination::driver::Counts;
 use crate::destination::monitor::Monitor;
-use crate::destination::{self};
 use crate::render::Renderer;
 
 pub struct Forwarder {

@@ -107,5 +107,5 @@ impl Handle {
 }
 
 fn identity_at(path: &[u8]) -> Option<FileIdentity> {
-    fs::metadata(OsStr::from_bytes(path)).ok().as_ref().map(FileIdentity::of)
+    FileIdentity::found(fs::metadata(OsStr::from_bytes(path)))
 }

@@ -5,8 +5,9 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use jiff::Timestamp;
 use ringlog_child::{ChildContext, Delivery, Link, Received, Sink};
-use ringlog_ipc::rotation::RotationCommand;
+use ringlog_ipc::rotation::{RotationCommand, period_end};
 use ringlog_ipc::{CounterKind, Descriptor, Route, ToChild};
 use ringlog_plan::{Destination, Output};
 use ringlog_queue::Outgoing;
@@ -15,7 +16,6 @@ use ringlog_sys::poll::PollSet;
 use super::failures::Failures;
 use super::handle::FileContext;
 use super::journal::Journal;
-use super::rotation::RotationTimer;
 use super::unreleased::Unreleased;
 use super::waiting::Waiting;
 use super::{FileOutput, Files, Writer, recovery, slots};
@@ -65,7 +65,9 @@ impl Sink for Files {
         if std::mem::take(&mut writer.is_overfull) {
             writer.trim();
         }
-        if writer.rotation_timer.take_due(&writer.context.zone) {
+        if writer.rotate_at.is_some_and(|at| at <= Timestamp::now()) {
+            let periods = writer.outputs.iter().filter_map(|output| output.target.rotate?.every);
+            writer.rotate_at = periods.map(|period| period_end(period, Timestamp::now(), &writer.context.zone)).min();
             writer.rotate_idle(false);
         }
         writer.resume_if_due();
@@ -77,7 +79,11 @@ impl Sink for Files {
 
     fn register(&mut self, poll: &mut PollSet) {
         self.compressing.iter().for_each(|&output| self.renderers[output].register(poll));
-        self.writer.rotation_timer.register(poll);
+        if let Some(at) = self.writer.rotate_at {
+            // The wall clock can jump during a sleep, which the next idle check then ends.
+            let left = Duration::try_from(at.duration_since(Timestamp::now())).unwrap_or_default();
+            poll.at_most(left.min(IDLE_CHECK));
+        }
         self.writer.waiting.resume_at.into_iter().for_each(|at| poll.until(at));
         poll.until(self.writer.idle_check_at);
     }
@@ -119,7 +125,8 @@ impl Writer {
         let outputs = outputs.iter().map(|output| FileOutput::new(output, &link)).collect::<Result<Vec<_>>>()?;
         let context = FileContext { link: link.clone(), zone: child.zone.clone(), has_other_writers: !has_journal };
         let mut writer = Writer {
-            rotation_timer: RotationTimer::new(outputs.iter().filter_map(|file| file.target.rotate?.every).collect()),
+            // It is due at once, for the periods that ended while nothing ran.
+            rotate_at: outputs.iter().find_map(|output| output.target.rotate?.every).map(|_| Timestamp::MIN),
             unreleased: Unreleased::new(&link, &names, &journal),
             link,
             context: Rc::new(context),

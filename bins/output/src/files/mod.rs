@@ -64,7 +64,8 @@ struct Writer {
     commits: u64,
     spare_buffers: Vec<Vec<u8>>,
     path: Vec<u8>,
-    rotation_timer: rotation::RotationTimer,
+    /// When the next rotation period ends, so that quiet files are rotated too.
+    rotate_at: Option<jiff::Timestamp>,
     /// Some output has more slots than `max_open`.
     is_overfull: bool,
     /// What the descriptor limit leaves for log files.

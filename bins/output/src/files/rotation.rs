@@ -2,21 +2,14 @@
 
 use std::fs::Metadata;
 use std::io;
-use std::time::Duration;
 
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use ringlog_ipc::rotation::{LogPath, RotationRequest, modified, period_end};
 use ringlog_ipc::{FileIdentity, FromChild, Request};
-use ringlog_plan::Period;
-use ringlog_sys::poll::PollSet;
 
 use super::failures::Fault;
 use super::handle::Handle;
 use super::log_file::LogFile;
-
-/// The wall clock can jump during a sleep.
-const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 impl LogFile {
     /// Rotates it if it is open and has lines, and either its period is over or it was `asked` for.
@@ -113,33 +106,4 @@ impl LogFile {
 pub fn line_end(text: &[u8], at: usize) -> usize {
     let Some(last) = at.checked_sub(1) else { return 0 };
     memchr::memchr(b'\n', &text[last..]).map_or(text.len(), |newline| at + newline)
-}
-
-/// Says when any of several periods has ended, so that quiet files are rotated too.
-pub struct RotationTimer {
-    periods: Vec<Period>,
-    next: Option<Timestamp>,
-}
-
-impl RotationTimer {
-    /// It is due at once, for the periods that ended while nothing ran.
-    pub fn new(periods: Vec<Period>) -> Self {
-        RotationTimer { next: (!periods.is_empty()).then_some(Timestamp::MIN), periods }
-    }
-
-    #[inline]
-    pub fn take_due(&mut self, zone: &TimeZone) -> bool {
-        let Some(now) = self.next.and_then(|next| Some(Timestamp::now()).filter(|&now| next <= now)) else {
-            return false;
-        };
-        self.next = self.periods.iter().map(|&period| period_end(period, now, zone)).min();
-        true
-    }
-
-    pub fn register(&self, poll: &mut PollSet) {
-        if let Some(next) = self.next {
-            let left = Duration::try_from(next.duration_since(Timestamp::now())).unwrap_or_default();
-            poll.at_most(left.min(LONGEST_SLEEP));
-        }
-    }
 }

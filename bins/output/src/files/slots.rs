@@ -61,15 +61,8 @@ impl Writer {
         if index == self.slots.len() {
             let file = LogFile::new(self.path.clone(), self.context.clone());
             let (text, lines, backlogs) = Default::default();
-            self.slots.push(Slot {
-                file,
-                opener: output,
-                text,
-                lines,
-                used_at: self.commits,
-                is_transient: false,
-                backlogs,
-            });
+            let used_at = self.commits;
+            self.slots.push(Slot { file, opener: output, text, lines, used_at, is_transient: false, backlogs });
         }
         self.slots[index].file.settings.add(name, target);
         index

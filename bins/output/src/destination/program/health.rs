@@ -1,4 +1,4 @@
-//! Whether a pool is delivering, and what the status and the log queue_lines when it is not.
+//! Whether a pool is delivering, and what the status and the log say when it is not.
 
 use std::time::{Duration, Instant};
 

@@ -7,7 +7,6 @@ mod dead_letters;
 mod handler;
 mod health;
 mod lines;
-mod probes;
 mod protocol;
 mod slot;
 #[cfg(test)]
@@ -17,7 +16,6 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use dead_letters::DeadLetters;
-use health::Health;
 use lines::{Capacity, Lines};
 use ringlog_child::{ChildContext, Received};
 use ringlog_ipc::{Ending, ToChild};
@@ -53,16 +51,9 @@ struct Pool {
 }
 
 pub fn open(child: &ChildContext, output: &Output, target: &ProgramTarget, status: Rc<Status>) -> Box<dyn Driver> {
+    let (lines, health, events, batch) = Default::default();
     Box::new(Pool {
-        shared: Shared {
-            status,
-            target: target.clone(),
-            lines: Lines::default(),
-            health: Health::default(),
-            progress_at: Instant::now(),
-            events: Vec::new(),
-            batch: Vec::new(),
-        },
+        shared: Shared { status, target: target.clone(), lines, health, progress_at: Instant::now(), events, batch },
         slots: (0..target.handlers).map(|number| HandlerSlot::new(number, target.handlers)).collect(),
         dead_letters: DeadLetters::new(),
         poll: PollSet::default(),

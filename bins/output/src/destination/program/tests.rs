@@ -7,7 +7,7 @@ use ringlog_plan::{HandlerProtocol, ProgramTarget};
 use super::lines::{Capacity, HandlerHistory, Lines};
 use super::protocol::{Event, ProtocolState};
 
-fn dialogue(protocol: HandlerProtocol, window: u32, transaction: Option<u32>, lines: &[&str]) -> ProtocolState {
+fn started(protocol: HandlerProtocol, window: u32, transaction: Option<u32>, lines: &[&str]) -> ProtocolState {
     let (command, user, environment, dead_letters) = Default::default();
     let timeout = Duration::from_secs(1);
     let target = ProgramTarget {
@@ -22,31 +22,31 @@ fn dialogue(protocol: HandlerProtocol, window: u32, transaction: Option<u32>, li
         close_timeout: timeout,
         dead_letters,
     };
-    let mut dialogue = ProtocolState::new(&target);
+    let mut state = ProtocolState::new(&target);
     if protocol == HandlerProtocol::Omprog {
-        assert_eq!(dialogue.room().0, 0, "it has not said that it is ready");
-        hear(&mut dialogue, "OK\r\n");
+        assert_eq!(state.room().0, 0, "it has not said that it is ready");
+        receive(&mut state, "OK\r\n");
     }
-    dialogue.queue_lines((0..).zip(lines.iter().map(|line| line.as_bytes())));
-    dialogue
+    state.queue_lines((0..).zip(lines.iter().map(|line| line.as_bytes())));
+    state
 }
 
-fn send(dialogue: &mut ProtocolState) -> String {
-    let text = String::from_utf8(dialogue.sendable().to_vec()).unwrap();
-    dialogue.note_sent(text.len());
+fn send(state: &mut ProtocolState) -> String {
+    let text = String::from_utf8(state.sendable().to_vec()).unwrap();
+    state.note_sent(text.len());
     text
 }
 
 /// A byte at a time, as a pipe may give it.
-fn hear(dialogue: &mut ProtocolState, text: &str) -> Vec<Event> {
+fn receive(state: &mut ProtocolState, text: &str) -> Vec<Event> {
     let mut events = Vec::new();
-    text.as_bytes().chunks(1).for_each(|byte| _ = dialogue.receive(byte, &mut events).unwrap());
+    text.as_bytes().chunks(1).for_each(|byte| _ = state.receive(byte, &mut events).unwrap());
     events
 }
 
 #[test]
 fn each_answer_in_a_transaction_commits_what_it_says() {
-    let mut dialogue = dialogue(HandlerProtocol::Omprog, 1, Some(10), &["a", "b", "c", "d"]);
+    let mut state = started(HandlerProtocol::Omprog, 1, Some(10), &["a", "b", "c", "d"]);
     for (said, answer, delivered) in [
         ("BEGIN TRANSACTION\n", "OK\n", &[][..]),
         ("a\n", "...DEFER_COMMIT\n", &[]),
@@ -55,29 +55,29 @@ fn each_answer_in_a_transaction_commits_what_it_says() {
         ("d\n", "DEFER_COMMIT\n", &[]),
         ("COMMIT TRANSACTION\n", "OK\n", &[3]),
     ] {
-        assert_eq!(send(&mut dialogue), said);
-        assert_eq!(hear(&mut dialogue, answer), Vec::from_iter(delivered.iter().copied().map(Event::Delivered)));
+        assert_eq!(send(&mut state), said);
+        assert_eq!(receive(&mut state, answer), Vec::from_iter(delivered.iter().copied().map(Event::Delivered)));
     }
-    assert!(dialogue.is_idle());
+    assert!(state.is_idle());
 }
 
 #[test]
 fn refusal_ends_a_transaction_without_a_commit() {
-    let mut dialogue = dialogue(HandlerProtocol::Omprog, 3, Some(10), &["a", "b", "c", "d"]);
-    assert_eq!(send(&mut dialogue), "BEGIN TRANSACTION\na\nb\n");
-    assert_eq!(hear(&mut dialogue, "OK\nno\n"), [Event::Refused(vec![0, 1, 2, 3], "\"no\"".to_owned())]);
-    assert_eq!(send(&mut dialogue), "c\n");
-    assert_eq!(hear(&mut dialogue, "OK\nOK\n"), []);
-    assert!(dialogue.is_idle());
+    let mut state = started(HandlerProtocol::Omprog, 3, Some(10), &["a", "b", "c", "d"]);
+    assert_eq!(send(&mut state), "BEGIN TRANSACTION\na\nb\n");
+    assert_eq!(receive(&mut state, "OK\nno\n"), [Event::Refused(vec![0, 1, 2, 3], "\"no\"".to_owned())]);
+    assert_eq!(send(&mut state), "c\n");
+    assert_eq!(receive(&mut state, "OK\nOK\n"), []);
+    assert!(state.is_idle());
 }
 
 #[test]
 fn answer_that_nobody_asked_for_or_that_never_ends_is_a_fault() {
-    let mut byte = dialogue(HandlerProtocol::Ack, 1, None, &["a"]);
+    let mut byte = started(HandlerProtocol::Ack, 1, None, &["a"]);
     send(&mut byte);
-    assert_eq!(hear(&mut byte, "1\r\n"), [Event::Delivered(0)]);
+    assert_eq!(receive(&mut byte, "1\r\n"), [Event::Delivered(0)]);
     assert!(byte.receive(b"1", &mut Vec::new()).unwrap_err().contains("no line was waiting"));
-    let mut omprog = dialogue(HandlerProtocol::Omprog, 1, None, &["a"]);
+    let mut omprog = started(HandlerProtocol::Omprog, 1, None, &["a"]);
     assert!(omprog.receive(&[b'x'; 5000], &mut Vec::new()).unwrap_err().contains("more than 4096 bytes"));
 }
 
@@ -91,18 +91,18 @@ fn only_whole_answers_and_keep_alives_are_progress() {
         (Omprog, ".", true),
         (Omprog, "OK\n", true),
     ] {
-        let mut dialogue = dialogue(protocol, 1, None, &["a"]);
-        send(&mut dialogue);
-        assert_eq!(dialogue.receive(said.as_bytes(), &mut Vec::new()), Ok(is_progress), "{said:?}");
+        let mut state = started(protocol, 1, None, &["a"]);
+        send(&mut state);
+        assert_eq!(state.receive(said.as_bytes(), &mut Vec::new()), Ok(is_progress), "{said:?}");
     }
 }
 
 #[test]
 fn line_without_an_answer_is_delivered_once_it_has_left_the_pipe() {
-    let (mut dialogue, mut events) = (dialogue(HandlerProtocol::NoAck, 1, None, &["aa", "bb", "cc"]), Vec::new());
-    assert_eq!(send(&mut dialogue), "aa\nbb\ncc\n");
-    dialogue.note_read(4, &mut events);
-    assert_eq!((events, dialogue.end(4)), (vec![Event::Delivered(0)], (vec![1], vec![2])));
+    let (mut state, mut events) = (started(HandlerProtocol::NoAck, 1, None, &["aa", "bb", "cc"]), Vec::new());
+    assert_eq!(send(&mut state), "aa\nbb\ncc\n");
+    state.note_read(4, &mut events);
+    assert_eq!((events, state.end(4)), (vec![Event::Delivered(0)], (vec![1], vec![2])));
 }
 
 /// Some lines are poison, an outage comes and goes, and one of several slots may never work.

@@ -3,7 +3,7 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use nix::libc::EINPROGRESS;
-use ringlog_child::{Link, Loaded};
+use ringlog_child::Loaded;
 use ringlog_ipc::names::NameRequest;
 use ringlog_ipc::{Request, Ticket};
 use ringlog_net::Wire;
@@ -26,17 +26,16 @@ use super::recheck::{Endpoint, Recheck};
 use super::relp::RelpClient;
 use super::session::{Medium, Session};
 use super::stream::Stream;
+use crate::destination::status::Status;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const RESOLVE_TIMEOUT: Duration = Duration::from_secs(60);
 const KEEPALIVE: Duration = Duration::from_secs(60);
 /// What the kernel holds unsent cannot be called back at a stop, so it gets little.
 const MAX_UNSENT_IN_KERNEL: u32 = 128 << 10;
 
 /// What all of an output's sessions have in common.
 pub struct Transport {
-    pub link: Rc<Link>,
-    pub output: String,
+    pub status: Rc<Status>,
     pub medium: Medium,
     /// For RELP.
     pub window: Option<usize>,
@@ -46,10 +45,6 @@ pub struct Transport {
 }
 
 impl Transport {
-    pub fn plain(link: Rc<Link>, output: &str, medium: Medium) -> Self {
-        Transport { link, output: output.to_owned(), medium, window: None, tls: None, server_name: None }
-    }
-
     /// Begins to connect.
     pub fn connect(&self, address: SocketAddr) -> io::Result<Socket> {
         let is_tcp = self.medium == Medium::Tcp;
@@ -74,13 +69,6 @@ pub enum Peer {
     Path(PathBuf),
 }
 
-impl Peer {
-    /// None for a plain IP address. One with an interface needs a look-up, as a name does.
-    pub fn lookup(Address { host, .. }: &Address) -> Option<Request> {
-        host.parse::<IpAddr>().is_err().then(|| Request::Name(NameRequest::Resolve { host: host.clone() }))
-    }
-}
-
 impl fmt::Display for Peer {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
@@ -93,7 +81,7 @@ impl fmt::Display for Peer {
 enum Step {
     Idle,
     Opening(Ticket),
-    Resolving(Ticket, Instant),
+    Resolving(Ticket),
     Connecting(Socket, SocketAddr, Instant),
 }
 
@@ -113,7 +101,7 @@ impl Dialer {
 
     /// Starts an attempt, or takes it as far as it can go now.
     pub fn dial(&mut self) -> io::Result<Option<Box<dyn Session>>> {
-        let link = self.transport.link.clone();
+        let Status { link, output, .. } = &*self.transport.status;
         match (std::mem::replace(&mut self.step, Step::Idle), &self.peer) {
             (Step::Opening(ticket), _) => match link.answer(ticket).transpose()? {
                 Some((identity, mut sent)) => {
@@ -122,22 +110,16 @@ impl Dialer {
                 }
                 None => self.step = Step::Opening(ticket),
             },
-            (_, Peer::Path(_)) => {
-                self.step = Step::Opening(link.ask(Request::OpenDevice { output: self.transport.output.clone() }));
-            }
+            (_, Peer::Path(_)) => self.step = Step::Opening(link.ask(Request::OpenDevice { output: output.clone() })),
             (Step::Idle, _) if self.has_untried() => self.connect()?,
-            (Step::Idle, Peer::Address(address)) => match Peer::lookup(address) {
-                Some(request) => self.step = Step::Resolving(link.ask(request), Instant::now() + RESOLVE_TIMEOUT),
-                None => {
-                    let ip = address.host.parse().map_err(unresolved)?;
-                    self.try_each(vec![SocketAddr::new(ip, 0)], address.port)?;
-                }
+            (Step::Idle, Peer::Address(Address { host, port })) => match host.parse() {
+                Ok(ip) => self.try_each(vec![SocketAddr::new(ip, 0)], *port)?,
+                // An IP address with an interface needs a look-up, as a name does.
+                Err(_) => self.step = Step::Resolving(link.ask(resolve(host))),
             },
-            (Step::Resolving(ticket, deadline), Peer::Address(address)) => match link.answer(ticket) {
-                Some(Ok((addresses, _))) => self.try_each(addresses, address.port)?,
-                Some(Err(error)) => return Err(unresolved(error)),
-                None if deadline <= Instant::now() => return Err(unresolved("no answer came")),
-                None => self.step = Step::Resolving(ticket, deadline),
+            (Step::Resolving(ticket), Peer::Address(address)) => match link.answer(ticket) {
+                Some(answer) => self.try_each(answer.map_err(unresolved)?.0, address.port)?,
+                None => self.step = Step::Resolving(ticket),
             },
             (Step::Connecting(socket, remote, _), _) if wait_writable(&socket, Duration::ZERO)? => {
                 socket.take_error()?.map_or(Ok(()), Err)?;
@@ -146,8 +128,8 @@ impl Dialer {
                 if local == socket.peer_addr()? {
                     return Err(nix::Error::ECONNREFUSED.into());
                 }
-                self.recheck
-                    .begin(Endpoint::Socket { remote, local: local.as_socket().ok_or(nix::Error::EAFNOSUPPORT)? });
+                let local = local.as_socket().ok_or(nix::Error::EAFNOSUPPORT)?;
+                self.recheck.begin(Endpoint::Socket { remote, local });
                 return self.begin(socket.into()).map(Some);
             }
             (Step::Connecting(.., deadline), _) if deadline <= Instant::now() => {
@@ -178,8 +160,7 @@ impl Dialer {
     pub fn register(&self, poll: &mut PollSet) {
         match &self.step {
             Step::Idle => poll.until(Instant::now()),
-            Step::Opening(_) => {}
-            Step::Resolving(_, deadline) => poll.until(*deadline),
+            Step::Opening(_) | Step::Resolving(_) => {}
             Step::Connecting(socket, _, deadline) => {
                 poll.writable(socket);
                 poll.until(*deadline);
@@ -216,6 +197,10 @@ impl Dialer {
             .map_err(|_| io::Error::other(format!("no certificate can carry the name {name:?}; see `name`")))?;
         Ok(Some(ClientConnection::new(config, name).map_err(io::Error::other)?.into()))
     }
+}
+
+pub fn resolve(host: &str) -> Request {
+    Request::Name(NameRequest::Resolve { host: host.to_owned() })
 }
 
 fn unresolved(why: impl fmt::Display) -> io::Error {

@@ -21,6 +21,8 @@ pub struct Failover {
     targets: Vec<Target>,
     /// The target that has the outbox.
     active: Option<usize>,
+    /// The target that it was last said to use.
+    pub announced: usize,
     /// The active session ends once it has settled what it has begun.
     retiring: bool,
     /// No other follows it.

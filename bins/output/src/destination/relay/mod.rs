@@ -42,14 +42,11 @@ use super::status::Status;
 const MAX_UNIX_DATAGRAM_BYTES: usize = 128 << 10;
 
 struct Relay {
-    status: Rc<Status>,
     max_line_bytes: Option<usize>,
     transport: Rc<Transport>,
     encoding: Encoding,
     /// To spread, there is one for each address, which starts its list there.
     shares: Vec<Failover>,
-    /// For each share, the target that it was last said to use.
-    announced: Vec<usize>,
     accepted: u64,
     said_unreachable: bool,
     winding_down: bool,
@@ -65,67 +62,47 @@ pub fn to_network(
     encoding: Encoding,
     window: Option<usize>,
 ) -> Box<dyn Driver> {
-    let transport = Transport {
-        window,
-        tls: relay.tls.clone().map(|settings| {
-            let (owner, paths) = (format!("output {}", output.name), tls::client_files(&settings));
-            RefCell::new(Loaded::new(
-                &child.link,
-                owner,
-                paths,
-                Box::new(move |read| tls::client_config(&settings, read)),
-            ))
-        }),
-        server_name: relay.tls.as_ref().and_then(|settings| settings.name.clone()),
-        ..Transport::plain(child.link.clone(), &output.name, medium)
-    };
+    let tls = relay.tls.clone().map(|settings| {
+        let (owner, paths) = (format!("output {}", output.name), tls::client_files(&settings));
+        Loaded::new(&child.link, owner, paths, Box::new(move |read| tls::client_config(&settings, read)))
+    });
+    let server_name = relay.tls.as_ref().and_then(|settings| settings.name.clone());
+    let transport = Transport { status: status.clone(), medium, window, tls: tls.map(RefCell::new), server_name };
     let peers: Vec<_> = relay.addresses.iter().cloned().map(Peer::Address).collect();
     let limit = if medium == Medium::Udp { Some(relay.max_datagram) } else { relay.max_length };
-    let max_line_bytes = limit.map(|limit| limit as usize);
-    Box::new(Relay { max_line_bytes, ..Relay::new(transport, status.clone(), encoding, &peers, relay.strategy) })
+    Box::new(Relay::new(transport, encoding, limit.map(|limit| limit as usize), &peers, relay.strategy))
 }
 
 /// For a Unix socket, a FIFO or a terminal, whose descriptor comes from the supervisor.
 pub fn to_device(status: &Rc<Status>, path: &Path, medium: Medium, encoding: Encoding) -> Box<dyn Driver> {
-    let transport = Transport::plain(status.link.clone(), &status.output, medium);
-    let max_line_bytes = (medium == Medium::UnixDatagram).then_some(MAX_UNIX_DATAGRAM_BYTES);
-    let peers = [Peer::Path(path.to_owned())];
-    Box::new(Relay { max_line_bytes, ..Relay::new(transport, status.clone(), encoding, &peers, Strategy::Failover) })
+    let transport = Transport { status: status.clone(), medium, window: None, tls: None, server_name: None };
+    let limit = (medium == Medium::UnixDatagram).then_some(MAX_UNIX_DATAGRAM_BYTES);
+    Box::new(Relay::new(transport, encoding, limit, &[Peer::Path(path.to_owned())], Strategy::Failover))
 }
 
 impl Relay {
-    fn new(transport: Transport, status: Rc<Status>, encoding: Encoding, places: &[Peer], strategy: Strategy) -> Self {
-        let transport = Rc::new(transport);
+    fn new(transport: Transport, encoding: Encoding, limit: Option<usize>, peers: &[Peer], strategy: Strategy) -> Self {
+        let (transport, max_line_bytes) = (Rc::new(transport), limit);
         let target = |peer: &Peer| Target::new(Dialer::new(transport.clone(), peer.clone()));
-        let share = |first| Failover::new(places.iter().cycle().skip(first).take(places.len()).map(target).collect());
-        let count = if strategy == Strategy::Hash { places.len() } else { 1 };
-        let (shares, announced) = ((0..count).map(share).collect(), vec![0; count]);
-        Relay {
-            status,
-            max_line_bytes: None,
-            transport,
-            encoding,
-            shares,
-            announced,
-            accepted: 0,
-            said_unreachable: false,
-            winding_down: false,
-        }
+        let share = |first| Failover::new(peers.iter().cycle().skip(first).take(peers.len()).map(target).collect());
+        let count = if strategy == Strategy::Hash { peers.len() } else { 1 };
+        let shares = (0..count).map(share).collect();
+        Relay { max_line_bytes, transport, encoding, shares, accepted: 0, said_unreachable: false, winding_down: false }
     }
 
     fn report_changes(&mut self) {
-        let output = &self.status.output;
+        let status @ Status { output, .. } = &*self.transport.status;
         if let Some(share) = self.shares.iter().find(|share| !share.is_reachable()) {
             self.said_unreachable = true;
             let failures = share.failures();
-            if self.status.set(OutputState::Unreachable, Some(failures.clone())) {
+            if status.set(OutputState::Unreachable, Some(failures.clone())) {
                 tracing::warn!("output {output}: cannot reach {failures}; its records wait, and it is tried again");
             }
             return;
         }
-        for (share, announced) in self.shares.iter().zip(&mut self.announced) {
+        for share in &mut self.shares {
             let Some((index, peer)) = share.peer() else { continue };
-            let moved = std::mem::replace(announced, index) != index;
+            let moved = share.announced != index;
             if !(moved | std::mem::take(&mut self.said_unreachable)) {
                 continue;
             }
@@ -138,7 +115,8 @@ impl Relay {
                 Some(message) if index > 0 => tracing::warn!("output {output}: {message}"),
                 _ => tracing::info!("output {output}: {peer} is reachable again"),
             }
-            self.status.set(OutputState::Ok, message);
+            status.set(OutputState::Ok, message);
+            share.announced = index;
         }
     }
 
@@ -177,7 +155,7 @@ impl Driver for Relay {
         }
         if let Some(fault) = self.tls_fault() {
             self.said_unreachable = true;
-            self.status.set(OutputState::Unreachable, Some(fault));
+            self.transport.status.set(OutputState::Unreachable, Some(fault));
             return;
         }
         self.shares.iter_mut().for_each(Failover::advance);
@@ -205,7 +183,7 @@ impl Driver for Relay {
             // The queue is released in order, so every share catches up with the one that is furthest on.
             let last = self.shares.iter().filter_map(|share| share.outbox.last_begun()).max();
             // The forwarder may have used half of the drain's time, and the lines in flight come first.
-            let close = self.transport.link.page.drain_order().map_or(Duration::MAX, |drain| drain.budget / 4);
+            let close = self.transport.status.link.page.drain_order().map_or(Duration::MAX, |drain| drain.budget / 4);
             self.shares.iter_mut().for_each(|share| share.stop_after(last, close));
         }
         !self.shares.iter().any(Failover::has_session)

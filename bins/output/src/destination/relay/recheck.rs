@@ -1,16 +1,18 @@
 //! Finds out whether a session still leads where a new one would: names, routes and paths change under it.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
+use ringlog_child::Link;
 use ringlog_ipc::names::NameRequest;
 use ringlog_ipc::{FileIdentity, Request, Ticket};
 use ringlog_sys::clock::Backoff;
 use ringlog_sys::poll::PollSet;
 
-use super::dialer::{Peer, Transport};
+use super::dialer::{Peer, Transport, resolve};
 use super::session::Medium;
+use crate::destination::status::Status;
 
 const INTERVAL: Duration = Duration::from_secs(20);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -54,18 +56,19 @@ impl Recheck {
     /// `stall` is how long the session's lines in flight have gone without progress.
     pub fn has_moved(&mut self, transport: &Transport, peer: &Peer, stall: Option<Duration>) -> bool {
         let Some(endpoint) = self.endpoint else { return false };
+        let Status { link, output, .. } = &*transport.status;
         if self.asked.is_none() && self.due <= Instant::now() {
             self.due = Instant::now() + INTERVAL;
             if has_new_source(transport, endpoint, stall) {
                 return true;
             }
             let request = match peer {
-                Peer::Address(address) => Peer::lookup(address),
-                Peer::Path(_) => Some(Request::Name(NameRequest::Device { output: transport.output.clone() })),
+                Peer::Address(address) => address.host.parse::<IpAddr>().is_err().then(|| resolve(&address.host)),
+                Peer::Path(_) => Some(Request::Name(NameRequest::Device { output: output.clone() })),
             };
-            self.asked = request.map(|request| transport.link.ask(request));
+            self.asked = request.map(|request| link.ask(request));
         }
-        let Some(answer) = self.asked.and_then(|ticket| differs(transport, endpoint, ticket)) else { return false };
+        let Some(answer) = self.asked.and_then(|ticket| differs(link, endpoint, ticket)) else { return false };
         self.asked = None;
         // A failed look-up is no reason to leave a destination that works.
         match answer {
@@ -78,13 +81,13 @@ impl Recheck {
 }
 
 /// None until the answer is here.
-fn differs(transport: &Transport, endpoint: Endpoint, ticket: Ticket) -> Option<io::Result<bool>> {
+fn differs(link: &Link, endpoint: Endpoint, ticket: Ticket) -> Option<io::Result<bool>> {
     Some(match endpoint {
         Endpoint::Socket { mut remote, .. } => {
             remote.set_port(0);
-            transport.link.answer::<Vec<SocketAddr>>(ticket)?.map(|(addresses, _)| !addresses.contains(&remote))
+            link.answer::<Vec<SocketAddr>>(ticket)?.map(|(addresses, _)| !addresses.contains(&remote))
         }
-        Endpoint::File(identity) => transport.link.answer::<FileIdentity>(ticket)?.map(|(found, _)| found != identity),
+        Endpoint::File(identity) => link.answer::<FileIdentity>(ticket)?.map(|(found, _)| found != identity),
     })
 }
 
