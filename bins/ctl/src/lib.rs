@@ -1,9 +1,8 @@
 //! `ringlogctl`: from the command line to one command.
 
 mod client;
-mod convert;
+mod config;
 mod options;
-mod plan;
 mod printer;
 mod route;
 mod spool;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 use ringlog_syslog::Selector;
 
-use super::convert::Convert;
+use super::config::Convert;
 use super::printer::Style;
 use super::route::Arrival;
 use super::spool::SpoolCommand;

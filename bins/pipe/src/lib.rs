@@ -2,11 +2,9 @@
 
 mod account;
 mod directory;
-mod drainer;
 mod input;
 mod lifecycle;
 mod options;
-mod preflight;
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -28,7 +26,7 @@ use options::Protocol;
 use ringlog_config::Overrides;
 use ringlog_config::plan::Plan;
 use ringlog_ipc::planner::{Planned, Planner};
-use ringlog_supervisor::{self as supervisor, Echo, Launch};
+use ringlog_supervisor::{self as supervisor, Echo, Launch, StopPolicy};
 use ringlog_sys::safe_path::SafePath;
 
 const NAME: &str = "ringlog-pipe";
@@ -75,7 +73,7 @@ fn run(options: Options, log: Option<File>) -> Result<ExitCode> {
     }
     let pipe = Pipe { dir: PipeDir::open(&options)?, options, log };
     // Any instance's plan would do.
-    preflight::check(&pipe.options, &pipe.plan(&pipe.dir.file("0/run"), &pipe.dir.file("0/state"))?)?;
+    pipe.options.check(&pipe.plan(&pipe.dir.file("0/run"), &pipe.dir.file("0/state"))?)?;
     let waited = InputLock::wait(&pipe.dir.file("turns"), pipe.options.deadline.0);
     match waited.with_context(|| format!("cannot lock the input in {}", pipe.dir.path.display()))? {
         Waited::Locked(lock) => pipe.serve(OwnInput::new(lock, fifo_writer)),
@@ -118,15 +116,8 @@ impl Pipe {
         let planned = Planned { plan, config: String::new(), missing: Vec::new() };
         let (same, forked_code) = (planned.clone(), ringlog_helper::FORKED_CODE);
         let planner: Planner = Box::new(move |_| Ok(same.clone()));
-        supervisor::run(Launch {
-            planned,
-            planner,
-            forked_code,
-            pid_file: None,
-            echo,
-            on_ready: None,
-            stop_policy: Some(lifecycle),
-        })
+        let stop_policy = Some(lifecycle as &mut dyn StopPolicy);
+        supervisor::run(Launch { planned, planner, forked_code, pid_file: None, echo, on_ready: None, stop_policy })
     }
 
     fn say(&self, text: &str) {

@@ -1,21 +1,26 @@
 //! When an instance stops, and what it does for other instances until then.
 
 use std::fs::File;
+use std::io::{self, PipeReader};
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::Signal;
+use nix::sys::prctl;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, dup2_stdin, getpid, getppid};
 use ringlog_supervisor::{Decision, Snapshot, StopPolicy};
+use ringlog_sys::poll::wait_readable;
+use ringlog_sys::process::spawn_helper;
 
-use super::Pipe;
 use super::directory::InstanceDir;
-use super::drainer::Drainer;
 use super::input::InputLock;
+use super::{Pipe, block_signals};
 
-const ROUNDS: Duration = Duration::from_millis(250);
+const SCAN_INTERVAL: Duration = Duration::from_millis(250);
 /// Between drainers, since one that has failed would fail again.
 const DRAINER_PAUSE: Duration = Duration::from_secs(2);
-/// How often it looks while it waits to stop.
-const LOOK: Duration = Duration::from_millis(10);
+/// How often it checks while it waits to stop.
+const STOP_POLL: Duration = Duration::from_millis(10);
 
 pub struct Lifecycle<'a> {
     pipe: &'a Pipe,
@@ -52,7 +57,7 @@ impl OwnInput {
         if self.drainer.is_some() || (self.scan_at > Instant::now() && !input_ended) {
             return;
         }
-        self.scan_at = Instant::now() + ROUNDS;
+        self.scan_at = Instant::now() + SCAN_INTERVAL;
         if !input_ended {
             let _ = pipe.dir.point_at(instance, false);
         }
@@ -109,9 +114,44 @@ impl StopPolicy for Lifecycle<'_> {
             is_done &= input.drainer.as_ref().is_none_or(|drainer| drainer.is_over(Duration::ZERO));
         }
         match (must_stop, is_done) {
-            (false, false) if snapshot.input_ended || self.deadline.is_some() => Decision::LookAgainIn(LOOK),
-            (false, false) => Decision::LookAgainIn(ROUNDS),
+            (false, false) if snapshot.input_ended || self.deadline.is_some() => Decision::LookAgainIn(STOP_POLL),
+            (false, false) => Decision::LookAgainIn(SCAN_INTERVAL),
             _ => Decision::Stop { unhurried: is_done && self.deadline.is_none() },
+        }
+    }
+}
+
+/// Delivers the lines that another instance left behind. A copy of this process, with an empty input, runs in the
+/// abandoned directory until that is drained. So no file is moved, and a SIGKILL leaves it like any other.
+pub struct Drainer {
+    pid: Pid,
+    /// Its other end closes when the copy exits.
+    alive: PipeReader,
+}
+
+impl Drainer {
+    fn start(pipe: &Pipe, instance: InstanceDir) -> io::Result<Self> {
+        let ((alive, held), (nothing, _), parent) = (io::pipe()?, io::pipe()?, getpid());
+        let (claim, log) = (instance.claim.try_clone()?, pipe.log.as_ref().map(File::as_fd));
+        let kept: Vec<_> = [claim.as_fd(), held.as_fd(), nothing.as_fd()].into_iter().chain(log).collect();
+        let pid = spawn_helper(&kept, || {
+            let prepared = block_signals().and_then(|()| dup2_stdin(&nothing));
+            if prepared.and_then(|()| prctl::set_pdeathsig(Signal::SIGTERM)).is_err() || getppid() != parent {
+                return 1;
+            }
+            let drained = pipe.supervise(&instance, &mut Lifecycle::new(pipe, &instance, None));
+            i32::from(drained.inspect_err(|error| pipe.say(&format!("{error:#}"))).is_err())
+        })?;
+        Ok(Drainer { pid, alive })
+    }
+
+    pub fn is_over(&self, within: Duration) -> bool {
+        wait_readable(&self.alive, within).unwrap_or(true)
+    }
+
+    pub fn stop(&self) {
+        if !self.is_over(Duration::ZERO) {
+            let _ = kill(self.pid, Signal::SIGTERM);
         }
     }
 }

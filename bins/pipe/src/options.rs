@@ -1,9 +1,12 @@
-//! `ringlog-pipe`'s flags, and the config that they stand for.
+//! `ringlog-pipe`'s flags, the config that they stand for, and what is refused at the start.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Result, bail};
 use clap::{Parser, ValueEnum, value_parser};
-use ringlog_config::plan::{HandlerProtocol, WhenFull};
+use nix::unistd::{AccessFlags, access, geteuid};
+use ringlog_config::plan::{HandlerProtocol, Plan, WhenFull};
 use ringlog_config::written::{
     Config, Destination, Input, InputOptions, Interval, Output, Program, Size, Spool, StdinInput,
 };
@@ -136,5 +139,26 @@ impl Options {
             outputs: [(OUTPUT.to_owned(), output)].into(),
             ..Config::default()
         }
+    }
+
+    /// It comes before any line is read.
+    pub(super) fn check(&self, plan: &Plan) -> Result<()> {
+        if let Some(fault) = plan.missing_programs().pop() {
+            bail!(fault);
+        }
+        let Some(path) = &self.dead_letters else { return Ok(()) };
+        can_write(&std::path::absolute(path)?)
+            .with_context(|| format!("uid {} cannot write --dead-letters {}", geteuid(), path.display()))
+    }
+}
+
+/// It creates nothing, so that the file's presence still means that there are dead letters.
+fn can_write(path: &Path) -> io::Result<()> {
+    let nearest = path.ancestors().find(|part| part.exists()).unwrap_or(path);
+    match (nearest == path, nearest.is_dir()) {
+        (true, true) => Err(io::ErrorKind::IsADirectory.into()),
+        (true, false) => Ok(access(nearest, AccessFlags::R_OK | AccessFlags::W_OK)?),
+        (false, true) => Ok(access(nearest, AccessFlags::W_OK | AccessFlags::X_OK)?),
+        (false, false) => Err(io::ErrorKind::NotADirectory.into()),
     }
 }

@@ -19,7 +19,7 @@ const RSYSLOG_FIELDS: [(&str, Field); 3] =
     [("$syslogtag", Field::Tag), ("$programname", Field::Program), ("$msg", Field::SpacedMsg)];
 
 pub fn run(arrival: &Arrival, out: &mut impl Write) -> Result<()> {
-    let (plan, zone) = (crate::plan::load_plan(arrival.config.as_deref(), arrival.dialect)?, TimeZone::system());
+    let (plan, zone) = (crate::config::load_plan(arrival.config.as_deref(), arrival.dialect)?, TimeZone::system());
     let input = arrival.input(&plan)?;
     let envelope = arrival.envelope(&plan, input)?;
     writeln!(out, "Input {}: {}{}", input.name, input.source, origin(&envelope))?;

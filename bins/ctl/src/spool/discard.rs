@@ -122,8 +122,8 @@ fn count(
     let mut progress = Progress::new(format!("counting the queue of {}", queue.target()), queue.bytes());
     let (mut walk, mut records, mut outputs) = (Walk::new(queue)?, 0, BTreeMap::<String, u64>::new());
     let mut marked = vec![0; walk.accounts.len()];
-    while let Some(step) = walk.next()? {
-        step.entries(queue.name.holds_messages(), |entry| {
+    while let Some(frame) = walk.next()? {
+        walk.entries(&frame, |entry| {
             records += 1;
             match entry {
                 Queued::Record(_, Some(indexes)) => {
@@ -140,7 +140,7 @@ fn count(
             }
             Ok(())
         })?;
-        progress.add(step.batch.len());
+        progress.add(walk.payload.len());
         each_frame()?;
     }
     for lost in walk.consumer.take_losses().into_iter().filter(|_| !queue.name.holds_messages()) {

@@ -85,16 +85,10 @@ fn list(stores: &[Store], lines: &[WaitingLines], out: &mut impl Write) -> Resul
     let mut table = Table::new(&["FOR", "STATE", ">RING", ">SPOOL", "OLDEST", "QUEUE"]);
     for (store, queue) in &waiting {
         let mut walk = Walk::new(queue)?;
-        let oldest = walk.next()?.and_then(|step| Some(runs(step.batch).next()?.ok()?.envelope.received / 1_000_000));
+        let oldest = walk.next()?.and_then(|_| Some(runs(&walk.payload).next()?.ok()?.envelope.received / 1_000_000));
+        let oldest = or_dash(oldest.map(local_time));
         let (ring, spool) = (size(queue.fill.ring_bytes), size(queue.fill.spool_bytes));
-        table.row(&[
-            &queue.target(),
-            &state(store, queue),
-            &ring,
-            &spool,
-            &or_dash(oldest.map(local_time)),
-            &queue.name,
-        ]);
+        table.row(&[&queue.target(), &state(store, queue), &ring, &spool, &oldest, &queue.name]);
     }
     for WaitingLines { store, output, bytes, since, .. } in lines {
         let known = |status: &Status| status.outputs.get(output).map_or("removed", |output| output.state_name());
@@ -135,14 +129,14 @@ fn cat(queue: &Waiting, printer: &mut Printer, out: &mut impl Write) -> Result<(
     let mut progress = (!io::stdout().is_terminal()).then(|| Progress::new(label, queue.bytes()));
     let mut parser = Parser::new(&ParseSettings::default(), "-", TimeZone::system())?;
     let mut walk = Walk::new(queue)?;
-    while let Some(step) = walk.next().with_context(|| format!("cannot read queue {}", queue.name))? {
-        step.entries(queue.name.holds_messages(), |entry| {
+    while let Some(frame) = walk.next().with_context(|| format!("cannot read queue {}", queue.name))? {
+        walk.entries(&frame, |entry| {
             Ok(match entry {
                 Queued::Record(record, _) => printer.print(record, out),
                 Queued::Message(envelope, message) => printer.print(&parser.parse(envelope, message, None), out),
             }?)
         })?;
-        progress.iter_mut().for_each(|progress| progress.add(step.batch.len()));
+        progress.iter_mut().for_each(|progress| progress.add(walk.payload.len()));
     }
     drop(progress);
     let lost: u64 = walk.consumer.take_losses().iter().map(|share| share.records).sum();

@@ -6,7 +6,6 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use ringlog_config::DEFAULT_RUN_DIR;
 use ringlog_ipc::instance::pipe_instances;
 use ringlog_ipc::status::Status;
@@ -15,7 +14,7 @@ use ringlog_queue::store::{self as queues, About, EMPTY_RING_BYTES, QueueName};
 use ringlog_queue::{Condition, Fill, QueueFiles, Shape};
 
 use crate::client;
-use crate::plan::load_plan;
+use crate::config::load_plan;
 use crate::text::say;
 
 pub struct Store {
@@ -155,5 +154,5 @@ fn same(one: &Path, other: &Path) -> bool {
 }
 
 fn nameless_file() -> io::Result<File> {
-    Ok(memfd_create(c"ringlogctl", MFdFlags::MFD_CLOEXEC)?.into())
+    ringlog_sys::mapping::parcel(&[]).map(File::from)
 }

@@ -16,15 +16,11 @@ pub struct Walk {
     pub consumer: Consumer<RefCell<Vec<u8>>>,
     /// Empty for a queue that has no description.
     pub accounts: Vec<Option<String>>,
-    payload: Vec<u8>,
+    holds_messages: bool,
+    /// Of the latest frame.
+    pub payload: Vec<u8>,
     /// Frames that were dropped or damaged, or were delivered and deleted meanwhile.
     pub missed: u64,
-}
-
-pub struct Step<'a> {
-    pub frame: Frame,
-    pub batch: &'a [u8],
-    accounts: &'a [Option<String>],
 }
 
 pub enum Queued<'a> {
@@ -41,15 +37,15 @@ impl Walk {
         let spool = File::open(&queue.spool).ok().map(|dir| SpoolReader::new(SpoolDir(dir.into())));
         let consumer = Consumer::attach(RefCell::new(ring), RefCell::new(cursor), spool, Waker::new()?, false)?;
         let accounts = queue.about.iter().flat_map(About::accounts).map(|name| name.cloned()).collect();
-        Ok(Walk { consumer, accounts, payload: Vec::new(), missed: 0 })
+        Ok(Walk { consumer, accounts, holds_messages: queue.name.holds_messages(), payload: Vec::new(), missed: 0 })
     }
 
-    pub fn next(&mut self) -> Result<Option<Step<'_>>> {
+    pub fn next(&mut self) -> Result<Option<Frame>> {
         while self.consumer.has_work() {
             match self.consumer.take(&mut self.payload) {
                 Taken::Frame(frame) | Taken::Poison(frame) => {
                     self.consumer.release(frame.end);
-                    return Ok(Some(Step { frame, batch: &self.payload, accounts: &self.accounts }));
+                    return Ok(Some(frame));
                 }
                 Taken::Lost(frames, stand_in) => {
                     self.consumer.release(stand_in.end);
@@ -60,15 +56,13 @@ impl Walk {
         }
         Ok(None)
     }
-}
 
-impl Step<'_> {
-    /// Calls `each` for the entries that are still to be delivered.
-    pub fn entries(&self, holds_messages: bool, mut each: impl FnMut(Queued) -> Result<()>) -> Result<()> {
+    /// Calls `each` for the entries of the latest frame that are still to be delivered.
+    pub fn entries(&self, frame: &Frame, mut each: impl FnMut(Queued) -> Result<()>) -> Result<()> {
         let mut numbers = 0..;
-        let mut is_waiting = || numbers.next().is_some_and(|number| self.frame.records.contains(&number));
-        for run in runs(self.batch).flatten() {
-            if holds_messages {
+        let mut is_waiting = || numbers.next().is_some_and(|number| frame.records.contains(&number));
+        for run in runs(&self.payload).flatten() {
+            if self.holds_messages {
                 let mut waiting = run.messages().flatten().filter(|_| is_waiting());
                 waiting.try_for_each(|message| each(Queued::Message(&run.envelope, message)))?;
             } else {

@@ -1,11 +1,25 @@
-//! `ringlogctl convert`: prints a config of any dialect as RON.
+//! Reading a config: for the plan that the daemon would make of it, and for `convert`, which prints it as RON.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use anyhow::Result;
 use clap::Args;
-use ringlog_config::Dialect;
+use ringlog_config::plan::Plan;
+use ringlog_config::{DEFAULT_CONFIG, Dialect, Overrides, builtin};
+
+use crate::text::say;
+
+pub fn load_plan(config: Option<&Path>, dialect: Option<Dialect>) -> Result<Plan> {
+    let config = match config.or(Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.symlink_metadata().is_ok())) {
+        Some(path) => ringlog_config::Opener::default().read(path, dialect)?,
+        None => builtin::system().into(),
+    };
+    let (plan, missing) = config.plan_without_missing(&Overrides::default())?;
+    missing.iter().for_each(say);
+    Ok(plan)
+}
 
 #[derive(Args)]
 pub struct Convert {
@@ -19,7 +33,7 @@ pub struct Convert {
 
 impl Convert {
     /// The config is not checked against this machine, since it may be meant for another.
-    pub fn run(&self, out: &mut impl Write) -> anyhow::Result<ExitCode> {
+    pub fn run(&self, out: &mut impl Write) -> Result<ExitCode> {
         let translation = match ringlog_config::read(&self.file, self.dialect) {
             Ok(translation) => translation,
             Err(error) => {
