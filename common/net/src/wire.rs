@@ -71,7 +71,7 @@ impl Wire {
         Arrival { length, end: closed.map(|closed| closed.then_some(())).transpose() }
     }
 
-    /// Likewise, but a client whose certificate `trust` has come to refuse is heard no more.
+    /// Likewise, but a client whose certificate `trust` has come to refuse is read no further.
     pub fn read_if_trusted(&mut self, buffer: &mut [u8], trust: &Trust) -> Arrival {
         let (arrival, trust) = (self.read(buffer), trust.borrow());
         let (Some(tls), Some(passed), Some(current)) = (&self.tls, &mut self.check, &*trust) else { return arrival };
@@ -131,7 +131,7 @@ impl Wire {
         self.written + self.unsent.len() as u64
     }
 
-    /// Sends what it can of its last words, such as a TLS alert. A failure no longer matters.
+    /// Sends what it can of what is left, such as a TLS alert. A failure no longer matters.
     pub fn say_goodbye(&mut self) {
         self.tls.iter_mut().for_each(|tls| tls.send_close_notify());
         self.collect_records();

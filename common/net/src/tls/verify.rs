@@ -40,14 +40,9 @@ impl ClientCheck {
         self.refused.lock().ok()?.take()
     }
 
-    fn check(
-        &self,
-        certificate: &CertificateDer,
-        intermediates: &[CertificateDer],
-        now: UnixTime,
-    ) -> Result<(), Error> {
+    fn check(&self, certificate: &CertificateDer, issuers: &[CertificateDer], now: UnixTime) -> Result<(), Error> {
         if let Some(authority) = &self.authority {
-            authority.verify_client_cert(certificate, intermediates, now)?;
+            authority.verify_client_cert(certificate, issuers, now)?;
         }
         if self.authority.is_none() || !self.pins.0.is_empty() {
             self.pins.check(certificate, now)?;
