@@ -5,7 +5,7 @@ use std::process::Command;
 
 use crate::harness::{Collector, Daemon, run, skip, workspace_root};
 
-/// The fixture has ten records in an output's ring, four datagrams in a receive buffer, and the rest in a reader's ring.
+/// The fixture has ten records in an output's ring, four in a receive buffer, and the rest in a reader's ring.
 #[test]
 fn backlog_of_format_1_is_delivered_whole() {
     let mut daemon = Daemon::prepare(

@@ -1,7 +1,7 @@
 //! The launcher: starts handler programs, each in a process as plain as a shell would give it.
 //!
 //! A seccomp filter is inherited, so the supervisor forks the launcher before it installs its own. The launcher hears
-//! only the supervisor, and ends with it. What it starts is the supervisor's child, so its SIGKILL leaves nothing behind.
+//! only the supervisor, and ends with it. Handlers are the supervisor's children, so they outlive a launcher.
 
 use std::fs::File;
 use std::io::{self, Write};

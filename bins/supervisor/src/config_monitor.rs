@@ -16,9 +16,8 @@ type Accounts = [Option<(u64, i64, i64)>; 2];
 
 pub struct ConfigMonitor {
     planning: Option<Planning>,
-    purpose: Purpose,
-    /// How many reloads there had been when the planning began. A later one makes it out of date.
-    reloads: u64,
+    /// Its purpose, and how many reloads there had been when it began. A later one makes it out of date.
+    begun: (Purpose, u64),
     retry_at: Instant,
     /// As they were for the latest planning.
     accounts: Accounts,
@@ -36,60 +35,54 @@ enum Purpose {
 impl ConfigMonitor {
     pub fn new() -> Self {
         let (retry_at, machine_name) = (Instant::now() + RETRY_INTERVAL, Some(machine_name()));
-        ConfigMonitor {
-            planning: None,
-            purpose: Purpose::Missing,
-            reloads: 0,
-            retry_at,
-            accounts: accounts(),
-            machine_name,
-        }
+        ConfigMonitor { planning: None, begun: (Purpose::Missing, 0), retry_at, accounts: accounts(), machine_name }
     }
 
     /// No change may be under way.
     pub fn tick(&mut self, daemon: &mut Daemon, reloader: &mut Reloader) {
-        match (
-            Planning::take_result(&mut self.planning).filter(|_| self.reloads == daemon.config.reloads),
-            self.purpose,
-        ) {
+        let (result, (purpose, reloads)) = (Planning::take_result(&mut self.planning), self.begun);
+        match (result.filter(|_| reloads == daemon.config.reloads), purpose) {
             (Some(Ok(planned)), Purpose::Hostname) => self.follow_name(daemon, reloader, planned),
-            (Some(Err(error)), Purpose::Hostname) => tracing::warn!(
-                "this machine is now called {}, which needs a reload, but the config is refused: {error}",
-                daemon.config.host.name
-            ),
+            (Some(Err(error)), Purpose::Hostname) => {
+                let name = &daemon.config.host.name;
+                tracing::warn!(
+                    "this machine is now called {name}, which needs a reload, but the config is refused: {error}"
+                )
+            }
             (Some(Ok(planned)), _) => self.follow_accounts(daemon, reloader, planned),
             // The plan that works stays in force, and the next reload reports the error. Until then it is tried again.
             (Some(Err(_)), _) => self.accounts = Accounts::default(),
-            (None, _) if self.planning.is_none() => self.plan_if_due(daemon),
-            (None, _) => {}
+            (None, _) => self.plan_if_due(daemon),
         }
     }
 
     fn plan_if_due(&mut self, daemon: &Daemon) {
-        let (name, mut request) = (machine_name(), PlanRequest::Again(&daemon.config.text));
-        let is_renamed = self.machine_name.as_ref().map_or(self.retry_at <= Instant::now(), |known| *known != name);
-        if is_renamed && name == daemon.config.host.name {
-            (self.machine_name, self.purpose, request) = (Some(name), Purpose::Hostname, PlanRequest::Read);
-        } else if self.retry_at <= Instant::now() {
+        let (name, is_due) = (machine_name(), self.retry_at <= Instant::now());
+        let is_renamed = self.machine_name.as_ref().map_or(is_due, |known| *known != name);
+        let (purpose, request) = if self.planning.is_some() {
+            return;
+        } else if is_renamed && name == daemon.config.host.name {
+            self.machine_name = Some(name);
+            (Purpose::Hostname, PlanRequest::Read)
+        } else if is_due {
             self.retry_at = Instant::now() + RETRY_INTERVAL;
             let have_changed = std::mem::replace(&mut self.accounts, accounts()) != self.accounts;
-            self.purpose = if have_changed { Purpose::Accounts } else { Purpose::Missing };
-            if !have_changed && daemon.config.missing.is_empty() {
-                return;
-            }
+            (if have_changed { Purpose::Accounts } else { Purpose::Missing }, PlanRequest::Again(&daemon.config.text))
         } else {
             return;
+        };
+        if purpose != Purpose::Missing || !daemon.config.missing.is_empty() {
+            (self.planning, self.begun) = (Some(Planning::start(daemon, request)), (purpose, daemon.config.reloads));
         }
-        (self.planning, self.reloads) = (Some(Planning::start(daemon, request)), daemon.config.reloads);
     }
 
     fn follow_accounts(&mut self, daemon: &mut Daemon, reloader: &mut Reloader, planned: Planned) {
         let has_appeared = daemon.config.missing.iter().any(|old| !planned.missing.contains(old));
-        if !(has_appeared || self.purpose == Purpose::Accounts && planned.plan != daemon.plan) {
+        if !(has_appeared || self.begun.0 == Purpose::Accounts && planned.plan != daemon.plan) {
             return;
         }
-        let over =
-            Vec::from_iter(daemon.plan.warnings.iter().filter(|old| !planned.plan.warnings.contains(old)).cloned());
+        let mut over = daemon.plan.warnings.clone();
+        over.retain(|old| !planned.plan.warnings.contains(old));
         let news = "an account or a file that the config names has appeared or changed";
         match reloader.apply(daemon, planned) {
             Ok(_) => {

@@ -1,4 +1,4 @@
-//! What every part of the supervisor works on: the plan in force, and the sockets, queues and children that carry it out.
+//! What every part of the supervisor works on: the plan in force, and its sockets, queues and children.
 
 use std::collections::HashSet;
 use std::io;

@@ -20,7 +20,7 @@ use crate::control::{self, SOCKET};
 use crate::status::Status;
 
 pub const LOCK: &str = "lock";
-/// Names the status snapshot. It exists from the start until a clean stop, so finding it without a daemon means a crash.
+/// Names the status snapshot. It exists until a clean stop, so finding it without a daemon means a crash.
 pub const SNAPSHOT_NAME: &str = "board";
 
 /// The directory of `ringlog-pipe` that has a numbered one for each instance, with its `run` and `state`.

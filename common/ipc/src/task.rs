@@ -62,7 +62,7 @@ impl<T: Serialize + DeserializeOwned> Task<T> {
             if let Some(result) = self.result() {
                 let pid = self.pid;
                 drop(self);
-                // One that is late may be stuck in the kernel. The wait fails only if the kernel has reaped the process.
+                // One that is late may be stuck in the kernel. The wait fails only if the process has been reaped.
                 let is_late = result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::TimedOut);
                 let _ = waitpid(pid, is_late.then_some(WaitPidFlag::WNOHANG));
                 return result;

@@ -138,7 +138,7 @@ pub fn inherited_descriptors() -> io::Result<Vec<BorrowedFd<'static>>> {
     Ok(open_descriptors()?.into_iter().filter(|&number| number > 2).filter_map(keep).collect())
 }
 
-/// Puts private zeros in the place of the memory that a helper shares with its parent. It needs /proc to find that.
+/// Replaces the memory that a helper shares with its parent by private zeros. It needs /proc to find that.
 pub fn leave_shared_memory() -> io::Result<()> {
     for line in String::from_utf8_lossy(&std::fs::read("/proc/self/maps").unwrap_or_default()).lines() {
         let Some((start, end)) = line.split_once(" rw-s ").and_then(|(range, _)| range.split_once('-')) else {
@@ -169,7 +169,7 @@ fn run_if_child(forked: Option<Pid>, job: impl FnOnce() -> i32) -> io::Result<Pi
 }
 
 fn refuse_other_threads() -> io::Result<()> {
-    // The directory has a link for each thread, and two more. Without it, a call that only a lone thread may make tells.
+    // The directory has a link for each thread, and two more. Without it, try a call that needs a lone thread.
     let has_others = match nix::sys::stat::stat("/proc/self/task") {
         Ok(tasks) => tasks.st_nlink > 3,
         Err(_) => nix::sched::unshare(nix::sched::CloneFlags::CLONE_THREAD) == Err(Errno::EINVAL),

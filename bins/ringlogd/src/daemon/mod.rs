@@ -23,31 +23,23 @@ pub fn main() -> ExitCode {
     let invocation =
         compat::translate(std::env::args_os().collect()).unwrap_or_else(|| Invocation::new(Options::parse()));
     let outcome = match invocation.options.check {
-        true => (invocation.plan)().map(|plan| {
-            // The reader may be `head`.
-            let _ = std::io::Write::write_all(&mut std::io::stdout(), plan.to_string().as_bytes());
-            Ok(ExitCode::SUCCESS)
+        true => (invocation.plan)().map(|plan| print(&plan)),
+        false => invocation.planner.plan(PlanRequest::Read).map(|planned| {
+            run(invocation, planned).inspect_err(|error| eprintln!("ringlogd: {error:#}")).unwrap_or(ExitCode::FAILURE)
         }),
-        false => invocation.planner.plan(PlanRequest::Read).map(|planned| run(invocation, planned)),
     };
-    match outcome {
-        Ok(Ok(status)) => status,
-        Ok(Err(error)) => {
-            eprintln!("ringlogd: {error:#}");
-            ExitCode::FAILURE
-        }
-        Err(refusal) => {
-            eprintln!("{refusal:#}");
-            ExitCode::from(ringlog_ipc::CANNOT_RUN)
-        }
-    }
+    outcome.inspect_err(|refusal| eprintln!("{refusal:#}")).unwrap_or(ExitCode::from(ringlog_ipc::CANNOT_RUN))
+}
+
+fn print(plan: &ringlog_plan::Plan) -> ExitCode {
+    // The reader may be `head`.
+    let _ = std::io::Write::write_all(&mut std::io::stdout(), plan.to_string().as_bytes());
+    ExitCode::SUCCESS
 }
 
 fn run(Invocation { options, write_pid_file, planner, .. }: Invocation, planned: Planned) -> Result<ExitCode> {
-    let pid_file = options
-        .pid_file
-        .as_ref()
-        .map_or_else(|| Ok(planned.plan.settings.run_dir.join("ringlogd.pid")), std::path::absolute)?;
+    let usual_pid_file = planned.plan.settings.run_dir.join("ringlogd.pid");
+    let pid_file = std::path::absolute(options.pid_file.as_ref().unwrap_or(&usual_pid_file))?;
     // When PID 1 exits, the kernel kills every other process in its namespace.
     let starter = match options.foreground || options.standalone.is_some() || std::process::id() == 1 {
         true => None,

@@ -262,7 +262,7 @@ impl Handlers {
             return Err(nix::Error::EMFILE.into());
         }
         let (stderr, ending) = (pipes.remove(1), self.endings.remove(&slot.output));
-        // Without the copy, a late answer costs the handler a SIGPIPE, and its line is sent again as it would be anyway.
+        // Without the copy, a late answer costs the handler a SIGPIPE, and its line is sent again anyway.
         let _answers = pipes.get(1).and_then(|answers| answers.try_clone().ok());
         let handler = Handler { pid, slot, stderr, _answers, kill_at: None };
         self.reapers.iter_mut().filter(|r| r.user == handler.slot.target.user).for_each(|r| handler.introduce_to(r));
