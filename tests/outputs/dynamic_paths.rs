@@ -52,8 +52,12 @@ fn no_more_than_max_open_files_are_open_and_none_loses_a_line() {
     if skip::without_root() {
         return;
     }
-    let open = procfs::descriptors(daemon.pids("output")[0]);
-    assert!((1..=3).contains(&open.iter().filter(|file| file.starts_with(daemon.path("logs"))).count()), "{open:?}");
+    let output = daemon.pids("output")[0];
+    let open = || procfs::descriptors(output).iter().filter(|file| file.starts_with(daemon.path("logs"))).count();
+    assert!(open() <= 3);
+    // A file that is one too many is closed after its write, and stays open only from the next one on.
+    (0..2).for_each(|_| daemon.expect_exactly("logs/host0", &[senders[0].send(1)]));
+    assert!((1..=3).contains(&open()));
 }
 
 #[test]

@@ -98,10 +98,10 @@ impl Writer {
             let gone = expected.saturating_sub(found[index]);
             self.link.page.counter(CounterKind::Routed, &output.name).add(from_earlier_runs);
             output.diverted.add(from_earlier_runs);
-            output.resumed.add(gone);
-            self.store_waiting(index);
             let is_lost = gone > 0 && gone != last_written[index];
+            output.resumed.add(gone);
             if is_lost { &output.dropped } else { &output.written }.add(gone);
+            self.store_waiting(index);
             if is_lost {
                 tracing::error!("output {}: {gone} lines that waited in state_dir are damaged or gone", output.name);
                 self.link.count_damage();

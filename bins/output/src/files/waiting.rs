@@ -300,10 +300,11 @@ impl Writer {
         let (lines, mut lost) = (waiting.remove_first(piece), 0);
         self.each_own(&lines, |index, lines| {
             let (output, written) = (&self.outputs[index], lines.min(whole));
+            // Nothing comes between these, since a kill there would leave the lines in no counter.
             output.resumed.add(lines);
-            self.store_waiting(index);
             output.written.add(written);
             output.dropped.add(lines - written);
+            self.store_waiting(index);
             (whole, lost) = (whole - written, lost + lines - written);
         });
         fault.iter().for_each(|fault| self.report_failure(index, &fault.reason, false, lost));
