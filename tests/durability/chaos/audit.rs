@@ -8,20 +8,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use super::{Chaos, INPUTS};
-use crate::harness::{SequenceChecker, Status, wait_for};
+use crate::harness::{Sent, SequenceChecker, Status, wait_for};
 
 /// Those that every variant has.
 const OUTPUTS: [&str; 3] = ["safe", "small", "far"];
 /// About the most that one process has in hand.
 const BATCH: u64 = 2500;
 
-/// The known limits of the guarantees that a round has run into. Neither excuses a loss.
+/// The known limits of the guarantees that a round has run into. None excuses a loss.
 #[derive(Default)]
 pub struct LimitsMet {
     /// So the daemon started again with another config, and each of three workers may repeat a batch.
     pub killed_before_a_reload: bool,
     /// So a batch of waiting lines that was being written may be counted as dropped as well.
     pub damaged_while_resuming: bool,
+    /// So messages that a killed worker had given to only some outputs may be counted as dropped by their input.
+    pub damaged_before_a_worker: bool,
 }
 
 pub fn drops(status: &Status) -> BTreeMap<&'static str, i64> {
@@ -36,6 +38,24 @@ pub fn is_quiet(status: &Status) -> bool {
     status.json["state"] == "running"
         && status.json["queues"].as_array().unwrap().iter().all(is_empty)
         && status.json["outputs"].as_object().unwrap().values().all(|output| output["queued"] == 0)
+}
+
+/// The most messages that one output lacks and another has, just before messages that none has.
+fn partly_delivered(missing: &[BTreeSet<u64>; 3]) -> usize {
+    let is_nowhere = |number: &u64| missing.iter().all(|set| set.contains(number));
+    let of_output = |own: &BTreeSet<u64>| {
+        let before = |&gone: &u64| (0..gone).rev().take_while(|n| own.contains(n) && !is_nowhere(n)).count();
+        own.iter().filter(|number| is_nowhere(number)).map(before).sum()
+    };
+    missing.iter().map(of_output).max().unwrap()
+}
+
+#[test]
+fn only_messages_next_to_a_common_loss_count_as_partly_delivered() {
+    let count = |missing: [&[u64]; 3]| partly_delivered(&missing.map(|set| set.iter().copied().collect()));
+    assert_eq!(count([&[3, 4, 5, 6], &[5, 6], &[4, 5, 6]]), 2);
+    assert_eq!(count([&[3, 5, 6, 7], &[5, 6], &[5, 6]]), 0);
+    assert_eq!(count([&[3, 4], &[], &[]]), 0);
 }
 
 impl Chaos {
@@ -107,10 +127,13 @@ impl Chaos {
         let output_counts = checkers.each_ref().map(|checker| checker.counts(&sent));
         let routed = [0, 1, 2].map(|index| output_counts[index].delivered as i64 + counted(OUTPUTS[index]));
         let counters = format!("routed {routed:?}, counted {:?}; {output_counts:?}", OUTPUTS.map(counted));
-        let counted_twice = 0..=BATCH as i64 * i64::from(self.limits_met.damaged_while_resuming);
+        let missing = |sent: Sent| checkers.each_ref().map(|checker| BTreeSet::from_iter(checker.missing(sent)));
+        let partly = sent.iter().map(|&sent| partly_delivered(&missing(sent)) as i64).sum::<i64>();
+        let partly = if self.limits_met.damaged_before_a_worker { partly.min(counted("inputs")) } else { 0 };
+        let counted_twice = -partly..=partly + BATCH as i64 * i64::from(self.limits_met.damaged_while_resuming);
         // A relay may have delivered what is then damaged before it has heard so.
-        if !counted_twice.contains(&(routed[1] - routed[0])) || routed[2] < routed[0] || routed[2] > routed[0] && !harms
-        {
+        let relayed = -partly..=if harms { i64::MAX } else { 0 };
+        if !counted_twice.contains(&(routed[1] - routed[0])) || !relayed.contains(&(routed[2] - routed[0])) {
             return Err(format!("the outputs disagree: {counters}"));
         }
         if !harms && OUTPUTS.map(counted) != [0; 3] {
@@ -132,7 +155,7 @@ impl Chaos {
             .series
             .iter()
             .map(|&(sent, cut)| {
-                let missing = checkers.each_ref().map(|checker| BTreeSet::from_iter(checker.missing(sent)));
+                let missing = missing(sent);
                 let is_nowhere = |number: &u64| cut && missing.iter().all(|set| set.contains(number));
                 sent.count - (0..sent.count).rev().take_while(is_nowhere).count() as u64
             })

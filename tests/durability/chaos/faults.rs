@@ -213,6 +213,7 @@ impl Chaos {
         let Some(length) = Some(file.metadata().unwrap().len()).filter(|&length| length > 8192) else { return };
         let (at, mut byte) = (self.chance.u64(8192..length), [0]);
         println!("damage to {path:?} at {at} of {length}");
+        self.limits_met.damaged_before_a_worker |= path.to_string_lossy().contains("/spool/reader.");
         let _ = match self.chance.u8(0..4) {
             0 => file.set_len(at),
             1 => fs::remove_file(path),
