@@ -14,3 +14,4 @@ mod relays;
 mod relp;
 mod rotation;
 mod selectors;
+mod tables;

@@ -1,10 +1,15 @@
 //! ringlogd in the place of rsyslog, sysklogd or busybox's syslogd.
 
+mod differences;
 mod features;
 mod flags;
+mod generated;
 mod host;
+mod modifiers;
+mod modules;
 mod saved_files;
 mod secure;
 mod sysklogd;
+mod templates;
 mod traffic;
 mod versus_rsyslog;

@@ -3,9 +3,11 @@
 mod allocation;
 mod batches;
 mod devices;
+mod expressions;
 mod filters;
 mod formats;
 mod framing;
+mod parsers;
 mod parsing;
 mod paths;
 mod repeats;

@@ -1,0 +1,1 @@
+//! The parsers that make fields of text.

@@ -1,0 +1,1 @@
+//! Seeded RainerScript programs and messages give the same bytes in rsyslog and in ringlogd.

@@ -1,0 +1,1 @@
+//! rsyslog's message modification modules.

@@ -1,0 +1,1 @@
+//! rsyslog's input and output modules, output channels and limits on actions.

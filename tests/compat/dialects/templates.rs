@@ -1,0 +1,1 @@
+//! rsyslog's templates and property options.
