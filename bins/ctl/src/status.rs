@@ -17,7 +17,8 @@ pub fn run(run_dir: &Path, json: bool, out: &mut impl Write) -> Result<ExitCode>
         (false, DaemonState::Stopped) => format!("ringlogd is stopped (run_dir {})\n", run_dir.display()),
         (false, _) if status.processes.is_empty() => headline(&status) + "\n",
         (false, _) => {
-            let tables = [processes, inputs, queues, outputs].map(|table| table(&status).to_string());
+            let mut tables = [processes, inputs, queues, outputs].map(|table| table(&status).to_string()).to_vec();
+            tables.extend((!status.rules.is_empty()).then(|| rules(&status).to_string()));
             format!("{}\n{}{}\n{}", headline(&status), refusal(&status), damage(&status), tables.join("\n"))
         }
     };
@@ -89,6 +90,14 @@ fn inputs(status: &Status) -> Table {
     for (name, input) in &status.inputs {
         let error = or_dash(input.error.as_ref());
         table.row(&[name, &input.received, &input.dropped, &input.kernel_dropped, &input.connections, &error]);
+    }
+    table
+}
+
+fn rules(status: &Status) -> Table {
+    let mut table = Table::new(&["RULE", ">DROPPED", ">FAILED", ">LIMITED"]);
+    for (name, rule) in &status.rules {
+        table.row(&[name, &rule.dropped, &rule.failed, &rule.limited]);
     }
     table
 }

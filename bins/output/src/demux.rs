@@ -7,7 +7,9 @@ use ringlog_child::{ChildContext, Delivery, Link};
 use ringlog_ipc::{Counter, CounterKind, Route};
 use ringlog_plan::Output;
 use ringlog_queue::Position;
-use ringlog_syslog::{Record, Router, Run};
+use ringlog_syslog::{Record, Run};
+
+use crate::unrouted::OldRecords;
 
 /// Takes a record's position, a number that rises among the outputs of one record, the output, and the record.
 type Visitor<'a> = dyn FnMut(Position, usize, usize, &Record) + 'a;
@@ -16,9 +18,7 @@ pub struct Demux {
     link: Rc<Link>,
     /// For each queue that the process takes, the output of each account. The last is for direct batches.
     outputs_of_accounts: Vec<Vec<Option<usize>>>,
-    /// For records that do not say who takes them, as those of release 0.1 do not.
-    routes: Vec<Route>,
-    router: Option<Router>,
+    old_records: OldRecords,
     pub routed: Vec<Counter>,
 }
 
@@ -30,8 +30,7 @@ impl Demux {
         Demux {
             link: child.link.clone(),
             outputs_of_accounts: of_queues.chain([(0..outputs.len()).map(Some).collect()]).collect(),
-            routes,
-            router: None,
+            old_records: OldRecords::new(child, routes),
             routed: outputs.iter().map(|output| child.link.page.counter(CounterKind::Routed, &output.name)).collect(),
         }
     }
@@ -69,15 +68,14 @@ impl Demux {
 
     #[cold]
     fn route(&mut self, delivery: &Delivery, first: u32, run: &Run, each: &mut Visitor) {
-        let router = self.router.get_or_insert_with(|| Router::new(&self.routes));
-        let choice = router.of_input(run.envelope.input);
         delivery.visit(first, run.records(), |position, record| {
             self.link.beat();
-            router.route(choice, &record, |record, outputs| {
-                for output in outputs.iter().map(|&output| usize::from(output)) {
-                    self.routed[output].add(1);
-                    each(position, output, output, record);
-                }
+            let mut next_rank = 0;
+            self.old_records.route(&record, &mut |output, record| {
+                let rank = output.max(next_rank);
+                next_rank = rank + 1;
+                self.routed[output].add(1);
+                each(position, rank, output, record);
             });
         });
     }

@@ -11,6 +11,7 @@ mod direct;
 mod files;
 mod forwarder;
 mod render;
+mod unrouted;
 
 use anyhow::Result;
 pub use destination::check_build;

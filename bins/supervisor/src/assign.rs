@@ -49,6 +49,10 @@ pub fn assignments(plan: &Plan, names: &[String], store: &QueueStore) -> Vec<Ass
             routes: queue.outputs().iter().map(|name| Route::to(outputs[&**name])).collect(),
             spool: queue.spool,
         });
+        let gives: Vec<GivenQueue> = gives.collect();
+        let routed = gives.iter().flat_map(|queue| &queue.routes).map(|route| &route.output).chain(&process.outputs);
+        let routed: HashSet<&String> = routed.filter(|_| process.parses).collect();
+        let needs_rules = process.parses || process.outputs.iter().any(|name| outputs[&**name].is_emitted);
         Assignment {
             process: process.clone(),
             hostname: plan.settings.hostname.clone(),
@@ -60,8 +64,10 @@ pub fn assignments(plan: &Plan, names: &[String], store: &QueueStore) -> Vec<Ass
             inputs: plan.inputs.iter().filter(|input| known_inputs.contains(&input.name)).cloned().collect(),
             outputs: plan.outputs.iter().filter(|o| known_outputs.contains(&o.name) || tidies(o)).cloned().collect(),
             tenants: if role == Role::Reader { plan.tenants.clone() } else { Vec::new() },
+            rules: if needs_rules { plan.rules.clone() } else { Default::default() },
+            output_order: plan.outputs.iter().map(|o| &o.name).filter(|name| routed.contains(name)).cloned().collect(),
             takes: old.chain(takes).collect(),
-            gives: gives.collect(),
+            gives,
         }
     };
     plan.processes.iter().map(assignment).collect()

@@ -25,7 +25,7 @@ pub fn gather(daemon: &Daemon, state: DaemonState) -> Status {
         inputs: plan.inputs.iter().map(|input| (input.name.clone(), Default::default())).collect(),
         outputs: plan.outputs.iter().map(|output| (output.name.clone(), Default::default())).collect(),
         queues: queue_statuses(daemon),
-        damaged_files: 0,
+        ..Status::default()
     };
     add_counts(daemon, &mut status);
     for (queue, name) in status.queues.iter().flat_map(|queue| queue.outputs.iter().map(move |name| (queue, name))) {

@@ -1,18 +1,20 @@
-//! The worker: takes messages from readers' queues, parses and filters each, and routes the record to the queues of
-//! the outputs that take it. Next: `bins/output/src/files/mod.rs`.
+//! The worker: takes messages from readers' queues, parses each, and runs the rule program, which puts the record into
+//! the queues of the outputs that take it. Next: `bins/output/src/files/mod.rs`.
 //!
 //! It holds its queues, and in model 3 the outputs too, and trusts no reader. It releases messages only once their
 //! records are queued, so after a SIGKILL its successor goes through some again, and each batcher skips what it has.
 
+mod dispatch;
 mod names;
 mod spilling;
 mod tap;
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
+use dispatch::Dispatch;
 use names::Names;
 use ringlog_child::{
     Batcher, ChildContext, FRAME_BYTES, IdleStrategy, InQueues, Link, MessageSink, Received, RoleLoop, Sink,
@@ -20,9 +22,8 @@ use ringlog_child::{
 use ringlog_ipc::{Content, Drain, Route};
 use ringlog_queue::{Position, SourceId};
 use ringlog_sys::poll::PollSet;
-use ringlog_syslog::{Choice, Envelope, FilterChain, Message, ParseSettings, Parser, Router, Selector, Verdict};
+use ringlog_syslog::{Entry, Envelope, Filter, Message, ParseSettings, Parser, Program, Selector, Tables};
 use spilling::SpillingQueue;
-use tap::Taps;
 
 /// The bytes taken from one queue before the next has its turn.
 const TURN_BYTES: usize = 4 * FRAME_BYTES;
@@ -37,32 +38,29 @@ pub struct Worker {
     current: usize,
     current_name: String,
     peer_host: Option<String>,
-    batchers: Vec<Batcher>,
-    /// One for each batcher.
-    routers: Vec<Router>,
+    program: Program,
+    dispatch: Dispatch,
+    /// Where no replay can follow, a count stands in for the messages' positions in their seeds.
+    unreplayed: Option<u64>,
     /// The messages of inputs that are gone, which no output took, since they were last announced.
     unrouted: u64,
     names: Names,
-    taps: Taps,
 }
 
 /// How one input's messages are treated.
 struct InputRules {
     parser: Parser,
-    filters: FilterChain,
-    targets: Vec<Target>,
+    entry: Entry,
+    /// Where selectors decide all, and no batcher has two outputs that take the input, the program is not needed.
+    shortcut: Option<Vec<Target>>,
     /// It or an output behind it has filters, over which one record can take long.
     may_be_slow: bool,
 }
 
-/// A batcher that takes an input.
 struct Target {
-    batcher: usize,
-    /// Those of the outputs behind it, merged.
     selector: Selector,
-    choice: Choice,
-    /// Where there is one, the selector has decided all.
-    sole_output: Option<u16>,
+    batcher: usize,
+    account: u16,
 }
 
 impl Worker {
@@ -74,21 +72,23 @@ impl Worker {
         for queue in &assignment.gives {
             sinks.push((Box::new(SpillingQueue::new(child, queue)?), queue.routes.clone()));
         }
-        let batched = sinks.into_iter().chain(direct).map(|(sink, routes)| (Batcher::new(sink, routes.len()), routes));
-        let (batchers, routes): (Vec<_>, Vec<_>) = batched.unzip();
-        let routers: Vec<Router> = routes.iter().map(|routes| Router::new(routes)).collect();
-        let rules = |name: &str, settings: &ParseSettings, filters| -> Result<InputRules> {
+        sinks.extend(direct);
+        let (mut dispatch, routes) = Dispatch::new(sinks, &assignment.output_order);
+        let mut program = Program::new(&assignment.rules, routes, Tables::default(), child.zone.clone());
+        let mut rules = |name: &str, settings: &ParseSettings, filters: &[Filter], implied| -> Result<InputRules> {
             let parser = Parser::new(settings, &assignment.hostname, child.zone.clone());
-            let parser = parser.with_context(|| format!("input {name}"))?;
-            let (filters, targets) = (FilterChain::new(filters), targets(&routes, &routers, name));
-            let tests = |target: &Target| target.sole_output.is_none() && routers[target.batcher].has_filters();
-            let may_be_slow = !filters.is_empty() || targets.iter().any(tests);
-            Ok(InputRules { parser, filters, targets, may_be_slow })
+            let (parser, entry) =
+                (parser.with_context(|| format!("input {name}"))?, program.add_input(name, filters, implied));
+            let plain = program.plain_outputs(entry);
+            let shortcut = plain.and_then(|outputs| shortcut(outputs, &dispatch)).filter(|_| !name.is_empty());
+            Ok(InputRules { parser, entry, shortcut, may_be_slow: plain.is_none() })
         };
-        let mut inputs = vec![rules("", &ParseSettings::default(), &[])?];
+        let mut inputs = vec![rules("", &ParseSettings::default(), &[], 0)?];
         for input in &assignment.inputs {
-            inputs.push(rules(&input.name, &input.parse, &input.filters)?);
+            let filters = input.filters_before(&assignment.rules);
+            inputs.push(rules(&input.name, &input.parse, filters, input.built_in_filters())?);
         }
+        dispatch.count_rules_of(&program, child);
         Ok(Worker {
             link: child.link.clone(),
             in_queues,
@@ -97,20 +97,20 @@ impl Worker {
             current: 0,
             current_name: String::new(),
             peer_host: None,
-            batchers,
-            routers,
+            program,
+            dispatch,
+            unreplayed: Some(0),
             unrouted: 0,
             names: Names::new(child),
-            taps: Taps::default(),
         })
     }
 
     fn sinks(&mut self) -> impl Iterator<Item = &mut Box<dyn Sink>> {
-        self.batchers.iter_mut().map(|batcher| &mut batcher.sink)
+        self.dispatch.batchers.iter_mut().map(|batcher| &mut batcher.sink)
     }
 
     fn has_given_up(&self) -> bool {
-        self.batchers.iter().any(|batcher| batcher.sink.has_given_up())
+        self.dispatch.batchers.iter().any(|batcher| batcher.sink.has_given_up())
     }
 }
 
@@ -145,7 +145,7 @@ impl RoleLoop for Worker {
     fn handle(&mut self, received: &Received) {
         self.sinks().for_each(|sink| sink.handle(received));
         self.names.handle(received);
-        self.taps.handle(received);
+        self.dispatch.taps.handle(received);
     }
 
     fn begin_drain(&mut self, drain: &Drain) {
@@ -164,7 +164,8 @@ impl RoleLoop for Worker {
 
 impl MessageSink for Worker {
     fn set_source(&mut self, source: Option<SourceId>) {
-        self.batchers.iter_mut().for_each(|batcher| batcher.set_source(source));
+        self.unreplayed = source.is_none().then(|| self.unreplayed.unwrap_or(0));
+        self.dispatch.batchers.iter_mut().for_each(|batcher| batcher.set_source(source));
     }
 
     fn begin_run(&mut self, envelope: &Envelope) {
@@ -176,73 +177,52 @@ impl MessageSink for Worker {
             Some(name) => name.clone_into(self.peer_host.get_or_insert_default()),
             None => self.peer_host = None,
         }
-        self.batchers.iter_mut().for_each(Batcher::end_run);
+        self.dispatch.batchers.iter_mut().for_each(Batcher::end_run);
     }
 
     #[inline(always)]
     fn push(&mut self, envelope: &Envelope, message: Message, position: Position) {
-        let InputRules { parser, filters, targets, may_be_slow } = &mut self.inputs[self.current];
-        let mut record = parser.parse(envelope, message, self.peer_host.as_deref());
+        let InputRules { parser, entry, shortcut, may_be_slow } = &mut self.inputs[self.current];
+        let record = parser.parse(envelope, message, self.peer_host.as_deref());
+        if let Some(targets) = shortcut {
+            let priority = record.priority();
+            for &Target { batcher, account, .. } in targets.iter().filter(|target| target.selector.matches(priority)) {
+                self.dispatch.batchers[batcher].add(
+                    envelope,
+                    position,
+                    account,
+                    #[inline(always)]
+                    |batch| batch.push_routed(&record, &[account]),
+                );
+            }
+            return self.dispatch.taps.copy(&record);
+        }
         if *may_be_slow {
             self.link.beat();
         }
-        if !filters.is_empty() {
-            let (Verdict::Keep, filtered) = filters.apply(record) else { return };
-            record = filtered;
+        self.unreplayed = self.unreplayed.map(|count| count + 1);
+        let seed = self.unreplayed.unwrap_or(position.0) ^ (envelope.received as u64).rotate_left(40);
+        self.dispatch.begin_message(position);
+        self.program.run(*entry, &record, seed, &mut self.dispatch);
+        if !self.dispatch.end_message() && self.current == 0 {
+            self.unrouted += 1;
         }
-        let priority = record.priority();
-        for target in targets.iter().filter(|target| target.selector.matches(priority)) {
-            let batcher = &mut self.batchers[target.batcher];
-            if let Some(output) = target.sole_output {
-                batcher.add(
-                    envelope,
-                    position,
-                    output,
-                    #[inline(always)]
-                    |batch| batch.push_routed(&record, &[output]),
-                );
-                continue;
-            }
-            self.routers[target.batcher].route(
-                target.choice,
-                &record,
-                #[inline(always)]
-                |record, outputs| {
-                    batcher.add_one_of(
-                        envelope,
-                        position,
-                        outputs,
-                        #[inline(always)]
-                        |batch| batch.push_routed(record, outputs),
-                    )
-                },
-            );
-            batcher.end_message(position);
-        }
-        if targets.is_empty() {
-            self.unrouted += u64::from(self.current == 0);
-        }
-        self.taps.copy(&record);
     }
 
     fn flush(&mut self) {
-        self.batchers.iter_mut().for_each(Batcher::flush);
-        self.taps.flush();
+        self.dispatch.batchers.iter_mut().for_each(Batcher::flush);
+        self.dispatch.taps.flush();
         if let unrouted @ 1.. = std::mem::take(&mut self.unrouted) {
             tracing::warn!("no output takes {unrouted} messages that were queued for an input that is gone");
         }
     }
 }
 
-fn targets(routes: &[Vec<Route>], routers: &[Router], input: &str) -> Vec<Target> {
-    let merge = |routes: &Vec<Route>| {
-        let taking = routes.iter().filter(|route| route.takes_input(input));
-        taking.fold(Selector::NONE, |merged, route| merged.union(&route.select))
+fn shortcut(outputs: &[(u16, Selector)], dispatch: &Dispatch) -> Option<Vec<Target>> {
+    let mut batchers = HashSet::new();
+    let target = |&(output, selector): &(u16, Selector)| {
+        let (batcher, account) = dispatch.places[usize::from(output)];
+        batchers.insert(batcher).then_some(Target { selector, batcher, account })
     };
-    let taking = routes.iter().map(merge).enumerate().filter(|(_, selector)| !selector.is_empty());
-    let target = |(batcher, selector): (usize, Selector)| {
-        let choice = routers[batcher].of_input(input);
-        Target { batcher, selector, choice, sole_output: routers[batcher].sole_output(choice) }
-    };
-    taking.map(target).collect()
+    outputs.iter().map(target).collect()
 }

@@ -6,6 +6,7 @@ use ringlog_plan::{Input, NameSettings, Output, Process, SandboxMode, Source, Sp
 pub use ringlog_queue::store::CarriedInput;
 use ringlog_sys::recv_buffer::RecvBuffer;
 pub use ringlog_syslog::Route;
+use ringlog_syslog::Rules;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,6 +26,10 @@ pub struct Assignment {
     pub outputs: Vec<Output>,
     /// For a reader.
     pub tenants: Vec<Tenant>,
+    /// For a process that parses, and for one that may have to route what release 0.1 queued.
+    pub rules: Rules,
+    /// The outputs for which it parses, in the config's order.
+    pub output_order: Vec<String>,
     pub takes: Vec<TakenQueue>,
     pub gives: Vec<GivenQueue>,
 }
@@ -104,6 +109,14 @@ impl Assignment {
 
     pub fn output(&self, name: &str) -> Option<&Output> {
         self.outputs.iter().find(|output| output.name == name)
+    }
+
+    /// The name of each rule that it counts, and the key of that rule's counters.
+    pub fn counted_rules(&self) -> impl Iterator<Item = (String, String)> {
+        let of_inputs = self.inputs.iter().map(|input| input.own_filters(&self.rules));
+        let queued = self.gives.iter().flat_map(|queue| &queue.routes).map(Route::own_filters);
+        let lists = of_inputs.chain(self.rules.all()).chain(queued).chain(self.outputs.iter().map(Output::own_filters));
+        crate::rule_counts::keys(lists.filter(|_| self.process.parses))
     }
 
     /// None for a process that has no datagram socket.

@@ -16,6 +16,7 @@ mod page;
 mod permissions;
 pub mod planner;
 pub mod rotation;
+mod rule_counts;
 mod sandbox_policy;
 pub mod status;
 pub mod system_paths;

@@ -1,7 +1,7 @@
 //! The status in Prometheus's text format, and as lines for the log. Names are never removed or renamed.
 
 use crate::OutputState;
-use crate::status::{DaemonState, InputStatus, OutputStatus, ProcessStatus, QueueStatus, Status};
+use crate::status::{DaemonState, InputStatus, OutputStatus, ProcessStatus, QueueStatus, RuleStatus, Status};
 
 /// A name, its help, and how to get its value. A name that ends in `_total` is a counter.
 type Metric<T> = (&'static str, &'static str, fn(&T) -> u64);
@@ -30,6 +30,11 @@ const OUTPUTS: &[Metric<OutputStatus>] = &[
     ("output_dropped_total", "Records dropped.", |o| o.dropped),
     ("output_queued_bytes", "Bytes in the queues that feed the output.", |o| o.queued_bytes),
 ];
+const RULES: &[Metric<RuleStatus>] = &[
+    ("rule_dropped_total", "Records that the rule dropped.", |r| r.dropped),
+    ("rule_failed_total", "Times that the rule could not parse, convert or find a value.", |r| r.failed),
+    ("rule_limited_total", "Times that the rule left something out for a limit.", |r| r.limited),
+];
 const QUEUES: &[Metric<QueueStatus>] = &[
     ("queue_ring_size_bytes", "The size of the ring.", |q| q.ring_size),
     ("queue_ring_bytes", "Bytes waiting in the ring.", |q| q.ring_bytes),
@@ -52,6 +57,7 @@ pub fn metrics(status: &Status) -> String {
     add(&mut text, PROCESSES, status.processes.iter().map(|p| (process(p), p)));
     add(&mut text, INPUTS, status.inputs.iter().map(|(name, input)| (labels(&[("input", name)]), input)));
     add(&mut text, OUTPUTS, status.outputs.iter().map(|(name, output)| (labels(&[("output", name)]), output)));
+    add(&mut text, RULES, status.rules.iter().map(|(name, rule)| (labels(&[("rule", name)]), rule)));
     let queue = |q: &QueueStatus| {
         labels(&[("queue", &q.name), ("producer", &q.producer), ("consumer", q.consumer.as_deref().unwrap_or(""))])
     };

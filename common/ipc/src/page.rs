@@ -17,6 +17,7 @@ use std::time::Duration;
 use ringlog_queue::store::Count;
 use ringlog_sys::latch::Latch;
 use ringlog_sys::mapping::{Mapping, sealed_memory};
+use ringlog_syslog::Outcome;
 
 use super::{Assignment, Content};
 
@@ -52,6 +53,8 @@ pub enum CounterKind {
     Resumed,
     /// Stored files that it found damaged. The name is empty.
     DamagedFiles,
+    /// Under a key from [`Assignment::counted_rules`].
+    Rule(Outcome),
 }
 
 /// The order to drain and stop.
@@ -219,6 +222,7 @@ fn kinds(assignment: &Assignment) -> impl Iterator<Item = (CounterKind, String)>
         assignment.process.inputs.iter().flat_map(move |name| each(&[Received, InputDropped, Connections], name));
     read.chain(assignment.process.outputs.iter().flat_map(move |name| each(of_output, name)))
         .chain(lost)
+        .chain(assignment.counted_rules().flat_map(|(_, key)| Outcome::ALL.map(|it| (Rule(it), key.clone()))))
         .chain([(DamagedFiles, String::new())])
 }
 

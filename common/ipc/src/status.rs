@@ -28,6 +28,8 @@ pub struct Status {
     pub inputs: BTreeMap<String, InputStatus>,
     pub outputs: BTreeMap<String, OutputStatus>,
     pub queues: Vec<QueueStatus>,
+    /// The rules that have anything to count, by their place in the config.
+    pub rules: BTreeMap<String, RuleStatus>,
     /// Stored files that were found damaged, unreadable or from a later release.
     pub damaged_files: u64,
 }
@@ -85,6 +87,16 @@ pub struct OutputStatus {
     pub queued_bytes: u64,
     pub state: OutputState,
     pub last_error: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RuleStatus {
+    pub dropped: u64,
+    /// A text did not parse or convert, or a key or a list was not found.
+    pub failed: u64,
+    /// The rule left something out or undone for a limit.
+    pub limited: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

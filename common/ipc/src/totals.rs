@@ -1,9 +1,12 @@
 //! Counters that outlive the pages of children, and how counters add up to the status.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use ringlog_plan::Plan;
+use ringlog_syslog::Outcome;
 
 use crate::status::Status;
-use crate::{CounterKind, Page};
+use crate::{CounterKind, Page, rule_counts};
 
 /// By kind, and by input or output.
 #[derive(Clone, Default)]
@@ -52,9 +55,25 @@ impl Totals {
         net.filter(|(_, lines)| *lines > 0).map(|(name, lines)| (name.clone(), lines)).collect()
     }
 
+    /// Forgets the counts of the rules that a new plan no longer has.
+    pub fn retain_rules_of(&mut self, plan: &Plan) {
+        let keys: HashSet<String> = rule_counts::keys(plan.filter_lists()).map(|(_, key)| key).collect();
+        self.0.retain(|(kind, key), _| !matches!(kind, CounterKind::Rule(_)) || keys.contains(key));
+    }
+
     pub fn fill_in(&self, status: &mut Status) {
         use CounterKind::*;
         status.damaged_files = self.get(DamagedFiles, "");
+        for ((kind, key), &count) in &self.0 {
+            let Rule(outcome) = kind else { continue };
+            let rule = status.rules.entry(rule_counts::name_in(key).to_owned()).or_default();
+            let total = match outcome {
+                Outcome::Dropped => &mut rule.dropped,
+                Outcome::Failed => &mut rule.failed,
+                Outcome::Limited => &mut rule.limited,
+            };
+            *total = total.saturating_add(count);
+        }
         for (name, input) in &mut status.inputs {
             [input.received, input.dropped, input.connections] =
                 [Received, InputDropped, Connections].map(|kind| self.get(kind, name));

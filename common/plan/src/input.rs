@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ipnet::IpNet;
-use ringlog_syslog::{Filter, Framing, ParseSettings};
+use ringlog_syslog::{Filter, Framing, ParseSettings, Place, Rules};
 use serde::{Deserialize, Serialize};
 
 use super::{Ownership, TlsServer};
@@ -25,6 +25,16 @@ impl Input {
     /// marks unproven lines.
     pub fn built_in_filters(&self) -> usize {
         usize::from(self.source == Source::Internal || self.admission.proof.is_some())
+    }
+
+    /// Its filters but for those that every input has.
+    pub fn filters_before(&self, rules: &Rules) -> &[Filter] {
+        &self.filters[..self.filters.len().saturating_sub(rules.common.len())]
+    }
+
+    /// The filters that the config lists for this input alone.
+    pub fn own_filters(&self, rules: &Rules) -> (Place<'_>, &[Filter]) {
+        (Place::Input(&self.name), self.filters_before(rules).get(self.built_in_filters()..).unwrap_or_default())
     }
 }
 

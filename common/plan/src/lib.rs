@@ -24,6 +24,7 @@ pub use output::*;
 pub use programs::SEARCH_PATH;
 pub use ringlog_sys::safe_path::Ownership;
 pub use ringlog_syslog::Rule;
+use ringlog_syslog::{Condition, Filter, Place, Rules, each_filter};
 #[doc(hidden)]
 pub use section::{is_default, section};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -45,6 +46,7 @@ pub struct Plan {
     pub inputs: Vec<Input>,
     pub outputs: Vec<Output>,
     pub tenants: Vec<Tenant>,
+    pub rules: Rules,
     /// Every child, from left to right.
     pub processes: Vec<Process>,
     pub queues: Vec<Queue>,
@@ -68,11 +70,21 @@ impl<'de> Deserialize<'de> for Plan {
 }
 
 impl Plan {
-    /// Each single test in the filters of every input and output.
-    pub fn tests(&self) -> impl Iterator<Item = &ringlog_syslog::Condition> {
-        let of_outputs = self.outputs.iter().flat_map(|output| &output.rule.filters);
-        let filters = self.inputs.iter().flat_map(|input| &input.filters).chain(of_outputs);
-        filters.filter_map(|filter| filter.when.as_ref()).flat_map(|condition| condition.tests())
+    /// Each list of filters that the config has.
+    pub fn filter_lists(&self) -> impl Iterator<Item = (Place<'_>, &[Filter])> {
+        let of_inputs = self.inputs.iter().map(|input| input.own_filters(&self.rules));
+        of_inputs.chain(self.rules.all()).chain(self.outputs.iter().map(Output::own_filters))
+    }
+
+    /// Each filter at any depth, with those that stand for the outputs' `when`.
+    pub fn filters(&self) -> impl Iterator<Item = &Filter> {
+        let implied = self.outputs.iter().flat_map(|output| output.rule.filters.iter().take(output.implied_filters));
+        self.filter_lists().flat_map(|(_, filters)| each_filter(filters)).chain(implied)
+    }
+
+    /// Each single test in those.
+    pub fn tests(&self) -> impl Iterator<Item = &Condition> {
+        self.filters().filter_map(|filter| filter.when.as_ref()).flat_map(|condition| condition.tests())
     }
 
     pub fn input(&self, name: &str) -> Option<&Input> {

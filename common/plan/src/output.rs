@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use ringlog_syslog::{Format, Formatter, Route, Rule};
+use ringlog_syslog::{Filter, Format, Formatter, Place, Route, Rule};
 use serde::{Deserialize, Serialize};
 
 use super::Destination;
@@ -14,6 +14,10 @@ pub struct Output {
     pub rule: Rule,
     /// The rules of earlier outputs that have a `Stop` filter. What one of them stops, this output does not get.
     pub stopped_by: Vec<Rule>,
+    /// It is offered only what an `Emit` gives it.
+    pub is_emitted: bool,
+    /// How many of its first filters the config does not list: its `when`, and what keeps handlers from their own errors.
+    pub implied_filters: usize,
     /// None passes each message's bytes on unchanged, as `ringlog-pipe` does.
     pub format: Option<Format>,
     pub compress_repeats: Option<Duration>,
@@ -21,6 +25,11 @@ pub struct Output {
 }
 
 impl Output {
+    /// The filters that the config lists.
+    pub fn own_filters(&self) -> (Place<'_>, &[Filter]) {
+        (Place::Output(&self.name), self.rule.filters.get(self.implied_filters..).unwrap_or_default())
+    }
+
     pub fn formatter(&self, zone: &TimeZone) -> Formatter {
         let formatter = self.format.as_ref().map(|format| Formatter::new(format, zone.clone()));
         formatter.unwrap_or_else(Formatter::verbatim).keeping_newlines(self.to.keeps_newlines())
@@ -30,6 +39,7 @@ impl Output {
 impl From<&Output> for Route {
     fn from(output: &Output) -> Self {
         let Rule { from, select, filters } = output.rule.clone();
-        Route { output: output.name.clone(), from, select, filters, stopped_by: output.stopped_by.clone() }
+        let (stopped_by, &Output { is_emitted, implied_filters, .. }) = (output.stopped_by.clone(), output);
+        Route { output: output.name.clone(), from, select, filters, stopped_by, is_emitted, implied_filters }
     }
 }

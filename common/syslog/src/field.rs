@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::fields::FieldPath;
 use crate::setting::named_variants;
 
 named_variants! {
@@ -61,5 +62,11 @@ named_variants! {
         FromHostIp = "from_host_ip",
         /// `true` where an input's `prove_auth` has established that root or a setuid program sent it, or else `false`.
         Proven = "proven",
+        /// A named field or a variable. An object or array is its JSON.
+        Named(FieldPath),
+        /// `true` if the latest parse of the record succeeded, or else `false`.
+        Parsed = "parsed",
+        /// `true` if fields were left out for a limit, or else `false`.
+        FieldsTruncated = "fields_truncated",
     }
 }

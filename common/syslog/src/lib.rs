@@ -3,7 +3,7 @@
 //! A message's path, from left to right:
 //!
 //! ```text
-//! bytes ─ Framer ─▶ Message ─ Parser ─▶ Record ─ Selector, FilterChain ─▶ Record ─ Formatter ─▶ line
+//! bytes ─ Framer ─▶ Message ─ Parser ─▶ Record ─ Program ─▶ Record ─ Formatter ─▶ line
 //! ```
 //!
 //! Between processes, messages and records travel in batches: see [`BatchWriter`] and [`runs`].
@@ -15,7 +15,9 @@ mod auth;
 mod batch;
 mod deprecated;
 mod envelope;
+mod extract;
 mod field;
+mod fields;
 #[cfg(feature = "filters")]
 mod filter;
 mod filter_spec;
@@ -26,22 +28,26 @@ mod pattern;
 mod priority;
 mod record;
 mod route;
-#[cfg(feature = "filters")]
-mod routing;
 mod scan;
 mod selector;
 mod setting;
 mod structured;
+mod table;
 mod time;
 mod value;
 
 pub use auth::AuthLines;
 pub use batch::{BatchError, BatchWriter, Message, Outputs, Run, max_entry_bytes, runs};
 pub use envelope::{Credentials, Envelope};
+pub use extract::Syntax;
 pub use field::Field;
+pub use fields::{FieldPath, Fields, Kind, MAX_FIELD_DEPTH, MAX_FIELDS, MAX_FIELDS_BYTES, Scope, Value};
 #[cfg(feature = "filters")]
-pub use filter::{FilterChain, Matcher, RepeatFilter, Verdict};
-pub use filter_spec::{Action, AddressRange, Condition, Filter, MAX_CONDITION_DEPTH};
+pub use filter::{Entry, FilterChain, Matcher, Observer, Program, RepeatFilter, Verdict};
+pub use filter_spec::{
+    Action, AddressRange, Condition, Expression, Filter, MAX_BLOCK_DEPTH, MAX_CONDITION_DEPTH, Outcome, Place,
+    Relation, Rules, Type, each_filter,
+};
 pub use format::{Format, Formatter, PathTemplate, Template, terminal_safe};
 pub use framing::{Framer, Framing};
 pub use parse::{ParseSettings, Parser, time_zone};
@@ -49,9 +55,8 @@ pub use pattern::Pattern;
 pub use priority::{Facility, Priority, Severity};
 pub use record::Record;
 pub use route::{Route, Rule};
-#[cfg(feature = "filters")]
-pub use routing::{Choice, Router};
 pub use selector::Selector;
 pub use setting::{SettingError, without_checks};
 pub use structured::StructuredData;
+pub use table::Tables;
 pub use time::Time;

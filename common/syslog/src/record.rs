@@ -9,6 +9,7 @@ use zerocopy::little_endian::{I16, I64, U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::envelope::Envelope;
+use crate::fields::{FieldPath, Fields, Value};
 use crate::priority::{Facility, Priority, Severity};
 use crate::structured::StructuredData;
 use crate::time::Time;
@@ -35,6 +36,8 @@ pub(crate) mod flag {
     /// And the record's time, as `Mmm dd hh:mm:ss` and one space, comes just before that.
     pub const PLAIN_TIME: u16 = 1 << 7;
     pub const PLAIN: u16 = PLAIN_BODY | PLAIN_HOST | PLAIN_TIME;
+    /// In a batch, fields follow the supplied names.
+    pub const FIELDS: u16 = 1 << 15;
 }
 
 /// The header fields that have a [`Span`], in the order in which a message writes them.
@@ -149,6 +152,7 @@ pub struct Record<'a> {
     pub(crate) raw: &'a [u8],
     /// Names that are not in `raw`: a default tag, the sender's address, this machine's name.
     pub(crate) supplied: &'a [u8],
+    pub(crate) fields: Fields<'a>,
 }
 
 impl<'a> Record<'a> {
@@ -210,6 +214,16 @@ impl<'a> Record<'a> {
     }
 
     #[inline]
+    pub fn fields(&self) -> Fields<'a> {
+        self.fields
+    }
+
+    #[inline]
+    pub fn field(&self, path: &FieldPath) -> Option<Value<'a>> {
+        self.fields.get(path)
+    }
+
+    #[inline]
     pub fn truncated(&self) -> bool {
         self.header.has(flag::TRUNCATED)
     }
@@ -217,12 +231,6 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn is_rfc5424(&self) -> bool {
         self.header.has(flag::RFC5424)
-    }
-
-    /// Whether this is that very record, and no copy that a filter has made.
-    #[inline]
-    pub fn is_original(&self, other: &Record<'_>) -> bool {
-        std::ptr::eq(self.header, other.header)
     }
 
     /// The text with the space or BOM that came before it.
@@ -267,7 +275,7 @@ impl fmt::Debug for Record<'_> {
     }
 }
 
-/// A record's own bytes, in buffers that are used again.
+/// A record's own bytes but for its fields, in buffers that are used again.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RecordBuffer {
     pub header: Header,
@@ -284,6 +292,6 @@ impl RecordBuffer {
 
     #[inline]
     pub fn record<'a>(&'a self, envelope: &'a Envelope<'a>) -> Record<'a> {
-        Record { envelope, header: &self.header, raw: &self.raw, supplied: &self.supplied }
+        Record { envelope, header: &self.header, raw: &self.raw, supplied: &self.supplied, fields: Fields::default() }
     }
 }

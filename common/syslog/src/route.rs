@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::filter_spec::Filter;
+use crate::filter_spec::{Filter, Place};
 use crate::selector::Selector;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,6 +27,10 @@ pub struct Route {
     pub select: Selector,
     pub filters: Vec<Filter>,
     pub stopped_by: Vec<Rule>,
+    /// It is offered only what an `Emit` gives it.
+    pub is_emitted: bool,
+    /// How many of its first filters are not among those that the config lists.
+    pub implied_filters: usize,
 }
 
 impl Route {
@@ -36,6 +40,11 @@ impl Route {
 
     pub fn takes_input(&self, input: &str) -> bool {
         takes_input(&self.from, input)
+    }
+
+    /// The filters that the config lists.
+    pub fn own_filters(&self) -> (Place<'_>, &[Filter]) {
+        (Place::Output(&self.output), self.filters.get(self.implied_filters..).unwrap_or_default())
     }
 }
 

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use crate::field::Field;
+use crate::fields::{Fields, Value};
 use crate::format::{address, number};
 use crate::parse::read_priority;
 use crate::record::{Name, Record, flag};
@@ -15,14 +16,27 @@ impl<'a> Record<'a> {
     where
         'a: 's,
     {
-        if matches!(field, Field::Msg) {
-            return self.msg();
+        match field {
+            Field::Msg => return self.msg(),
+            Field::Named(path) => return self.field(path).map_or(b"", |value| value.as_text(scratch)),
+            _ => {}
         }
         self.stored_value(field).unwrap_or_else(|| {
             scratch.clear();
             self.build_value(field, scratch);
             scratch
         })
+    }
+
+    /// Likewise with its kind, which is text for all but a named field. None for one that is absent, or else empty.
+    pub fn typed_value<'s>(&self, field: &Field, scratch: &'s mut Vec<u8>) -> Option<Value<'s>>
+    where
+        'a: 's,
+    {
+        match field {
+            Field::Named(path) => self.field(path),
+            _ => Some(Value::text(self.value(field, scratch))).filter(|value| !value.bytes.is_empty()),
+        }
     }
 
     fn stored_value(&self, field: &Field) -> Option<&'a [u8]> {
@@ -39,6 +53,8 @@ impl<'a> Record<'a> {
             Field::Truncated => boolean(self.truncated()),
             Field::Local => boolean(self.envelope.peer.is_none()),
             Field::Proven => boolean(self.envelope.proven && self.envelope.sender.is_some()),
+            Field::Parsed => boolean(self.fields.flags() & Fields::PARSED != 0),
+            Field::FieldsTruncated => boolean(self.fields.are_truncated()),
             Field::Version => if self.is_rfc5424() { "1" } else { "0" }.as_bytes(),
             Field::Input => self.envelope.input.as_bytes(),
             Field::Tenant => self.envelope.tenant.as_bytes(),

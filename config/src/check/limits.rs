@@ -15,6 +15,8 @@ pub const MAX_SOCKET_PATH_BYTES: usize = 107;
 /// The kernel's `IFNAMSIZ`, less its NUL.
 pub const MAX_INTERFACE_BYTES: usize = 15;
 pub const MAX_STOPPING_OUTPUTS: usize = 256;
+pub const MAX_FILTERS_IN_ALL: usize = 1_000_000;
+pub const MAX_CALL_DEPTH: usize = 48;
 pub const MAX_PRELOAD_LINES: usize = 1_000_000;
 const MAX_NAME_BYTES: usize = 64;
 pub const MAX_TABLE_ENTRIES: usize = 4096;

@@ -54,6 +54,7 @@ fn keep_stderr_from_handlers(outputs: &mut [Output]) {
         if matches!(output.to, Destination::Program(_)) && output.rule.takes_input(INTERNAL_INPUT) {
             guarded.push(output.rule.clone());
             output.rule.filters.insert(0, filter.clone());
+            output.implied_filters += 1;
         }
     }
 }

@@ -12,6 +12,7 @@ mod pools;
 mod program;
 pub(crate) mod recovery;
 mod remote;
+mod rules;
 mod settings;
 mod tenant;
 mod warnings;
@@ -23,7 +24,7 @@ pub(crate) use limits::MAX_TABLE_ENTRIES;
 pub use missing::Missing;
 use ringlog_plan::{Admission, INTERNAL_INPUT, Input, MARK_TEXT, Plan, Settings, Source};
 use ringlog_syslog::{Action, Condition, Facility, Field, Filter, ParseSettings};
-pub(crate) use warnings::tested_field;
+use rules::check_filters;
 
 use crate::config_file::Opener;
 use crate::error::{At, Error, Result};
@@ -62,6 +63,7 @@ pub(crate) fn check(
         inputs: Vec::new(),
         outputs: Vec::new(),
         tenants: Vec::new(),
+        rules: rules::lists(config)?,
         processes: Vec::new(),
         queues: Vec::new(),
         sizes: Vec::new(),
@@ -83,7 +85,9 @@ pub(crate) fn check(
     output::apply_stops(&mut plan.outputs)?;
     tenant::add_all(&context, &mut plan, &mut specs)?;
     plan.inputs.push(internal_input(config));
-    output::check_routes(&mut plan)?;
+    output::check_sources(&plan)?;
+    rules::link(&mut plan)?;
+    output::warn_of_dead_ends(&mut plan);
     collisions::check(&plan)?;
     loops::check(&mut plan)?;
     plan.warnings.extend(warnings::all(machine, opener, whole, &plan));
@@ -98,7 +102,6 @@ fn check_tables(config: &Config) -> Result<()> {
         let error = Error::new("this name belongs to the daemon's own messages").hint("choose another");
         return Err(error.at(&["inputs", INTERNAL_INPUT]));
     }
-    check_filters(&config.filters)?;
     pools::spool(&config.spool, &Default::default()).map(drop)
 }
 
@@ -115,16 +118,6 @@ fn internal_input(config: &Config) -> Input {
         filters: [marks].into_iter().chain(config.filters.iter().cloned()).collect(),
         admission: Admission::default(),
     }
-}
-
-/// Filters that were read from RON are checked already; those that another dialect built are not.
-fn check_filters(filters: &[Filter]) -> Result<()> {
-    limits::FILTERS.check_length("filters", filters.len())?;
-    for filter in filters {
-        filter.when.iter().try_for_each(|condition| condition.check()).at(&["filters"])?;
-        filter.then.check().at(&["filters"])?;
-    }
-    Ok(())
 }
 
 fn absolute(key: &str, path: &Path) -> Result<PathBuf> {

@@ -19,7 +19,8 @@ pub(super) fn check(context: &Context, name: &str, output: &written::Output) -> 
         limits::TIMER.if_set("compress_repeats", output.compress_repeats)?.map(|Interval(time)| time);
     let to = destination(context, name, &output.to).at(&["to"])?;
     let format = (!output.verbatim).then(|| output.format.clone().unwrap_or(to.profile().default_format));
-    Ok(Output { name: name.to_owned(), rule, stopped_by: Vec::new(), format, compress_repeats, to })
+    let (name, implied_filters) = (name.to_owned(), output.when.is_some().into());
+    Ok(Output { name, rule, stopped_by: Vec::new(), is_emitted: false, implied_filters, format, compress_repeats, to })
 }
 
 fn rule(output: &written::Output) -> Result<Rule> {
@@ -83,15 +84,11 @@ fn share_an_input(one: &Rule, other: &Rule) -> bool {
     one.from.as_ref().is_none_or(|names| names.iter().any(|name| other.takes_input(name)))
 }
 
-/// Refuses a `from` that names no input, and warns of what leads nowhere.
-pub(super) fn check_routes(plan: &mut Plan) -> Result<()> {
+/// Refuses a `from` that names no input.
+pub(super) fn check_sources(plan: &Plan) -> Result<()> {
     let names = || plan.inputs.iter().map(|input| input.name.as_str());
     let known: HashSet<&str> = names().collect();
-    let mut taken = HashSet::from([INTERNAL_INPUT]);
     for output in &plan.outputs {
-        if output.rule.select.is_empty() {
-            plan.warnings.push(format!("output {:?} gets nothing: its `select` matches no priority", output.name));
-        }
         let Some(from) = &output.rule.from else { continue };
         if from.is_empty() {
             let error = Error::new("`from` names no input").hint("leave `from` out to take every input");
@@ -101,11 +98,18 @@ pub(super) fn check_routes(plan: &mut Plan) -> Result<()> {
             let error = Error::new(format!("there is no input {name:?}")).hint(suggest(name, names()));
             return Err(error.at(&["outputs", &output.name, "from", name]));
         }
-        taken.extend(from.iter().map(String::as_str));
-    }
-    if plan.outputs.iter().all(|output| output.rule.from.is_some()) {
-        let untaken = names().filter(|name| !taken.contains(name));
-        plan.warnings.extend(untaken.map(|name| format!("no output takes input {name:?}, so its messages go nowhere")));
     }
     Ok(())
+}
+
+pub(super) fn warn_of_dead_ends(plan: &mut Plan) {
+    for output in plan.outputs.iter().filter(|output| output.rule.select.is_empty()) {
+        let why = if output.is_emitted { "no message reaches its action" } else { "its `select` matches no priority" };
+        plan.warnings.push(format!("output {:?} gets nothing: {why}", output.name));
+    }
+    let sources: Option<Vec<&Vec<String>>> = plan.outputs.iter().map(|output| output.rule.from.as_ref()).collect();
+    let Some(sources) = sources else { return };
+    let taken: HashSet<&str> = sources.into_iter().flatten().map(String::as_str).chain([INTERNAL_INPUT]).collect();
+    let untaken = plan.inputs.iter().map(|input| input.name.as_str()).filter(|name| !taken.contains(name));
+    plan.warnings.extend(untaken.map(|name| format!("no output takes input {name:?}, so its messages go nowhere")));
 }

@@ -169,15 +169,6 @@ fn of_test(test: &Condition, config: &Config, plan: &Plan) -> Vec<String> {
     }
 }
 
-pub(crate) fn tested_field(test: &Condition) -> Option<&Field> {
-    use Condition::*;
-    match test {
-        Equals(field, _) | Prefix(field, _) | Suffix(field, _) | Contains(field, _) | OneOf(field, _) => Some(field),
-        Regex(field, _) | InRange(field, _) | Between(field, ..) => Some(field),
-        All(_) | Any(_) | Not(_) | IgnoreCase(_) | Select(_) => None,
-    }
-}
-
 /// All that a field can be, apart from empty.
 enum Values {
     Names(Vec<String>),
@@ -189,13 +180,15 @@ enum Values {
 impl Values {
     fn of_tested(test: &Condition, config: &Config, plan: &Plan) -> Option<Self> {
         let priorities = |facility| Severity::all().map(move |severity| format!("{facility}.{severity}"));
-        Some(match tested_field(test)? {
+        Some(match test.field()? {
             Field::Input => Values::Names(plan.inputs.iter().map(|input| input.name.clone()).collect()),
             Field::Tenant => Values::Names(config.tenants.keys().cloned().collect()),
             Field::Severity => Values::Names(Severity::all().map(|it| it.to_string()).collect()),
             Field::Facility => Values::Names(Facility::all().map(|it| it.to_string()).collect()),
             Field::PriText => Values::Names(Facility::all().flat_map(priorities).collect()),
-            Field::Local | Field::Truncated => Values::Names(vec!["true".to_owned(), "false".to_owned()]),
+            Field::Local | Field::Truncated | Field::Parsed | Field::FieldsTruncated => {
+                Values::Names(vec!["true".to_owned(), "false".to_owned()])
+            }
             Field::Uid | Field::Gid | Field::SenderPid => Values::Numbers(u32::MAX),
             Field::Pri => Values::Numbers(191),
             Field::FacilityCode => Values::Numbers(23),

@@ -193,6 +193,6 @@ pub(super) fn size(condition: &Condition) -> usize {
         Not(inner) | IgnoreCase(inner) => size(inner),
         Equals(_, text) | Prefix(_, text) | Suffix(_, text) | Contains(_, text) => text.len() / 64,
         OneOf(_, choices) => choices.iter().map(|text| 1 + text.len() / 64).sum(),
-        Regex(..) | InRange(..) | Between(..) | Select(_) => 0,
+        _ => 0,
     }
 }

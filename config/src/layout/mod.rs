@@ -11,6 +11,7 @@ use std::path::PathBuf;
 
 use indexmap::IndexMap;
 use ringlog_plan::{Account, Destination, Output, Plan, Process, ProcessId, Role, SpoolSettings};
+use ringlog_syslog::MAX_FIELDS_BYTES;
 
 use crate::error::{Error, Result};
 
@@ -60,10 +61,13 @@ struct Layout<'a> {
     specs: &'a PoolSpecs,
     /// The entries of the pool table that have been used.
     used_pools: HashSet<(Role, String)>,
+    /// What fields can add to a record.
+    fields_bytes: u64,
 }
 
 pub(crate) fn lay_out(plan: &mut Plan, specs: &PoolSpecs, mount_points: &[PathBuf]) -> Result<()> {
-    let mut layout = Layout { plan, specs, used_pools: HashSet::new() };
+    let fields_bytes = if plan.filters().any(|filter| filter.then.changes_fields()) { MAX_FIELDS_BYTES } else { 0 };
+    let mut layout = Layout { plan, specs, used_pools: HashSet::new(), fields_bytes: fields_bytes as u64 };
     let reader_pools = layout.add_readers();
     let parsers = layout.add_parsers(&reader_pools)?;
     layout.add_outputs(&parsers, mount_points)?;

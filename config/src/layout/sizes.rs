@@ -80,7 +80,7 @@ impl Layout<'_> {
     pub(super) fn ring_bytes(&mut self, subject: String, ring: Option<Setting>, default: u32) -> u64 {
         let Setting { value, mut origin } = ring.unwrap_or_else(|| built_in(default));
         let asked = u64::from(value);
-        let least = 2 * (BATCH_BYTES + self.plan.settings.max_message_size as u64 + HEADER_BYTES);
+        let least = 2 * (BATCH_BYTES + self.plan.settings.max_message_size as u64 + HEADER_BYTES + self.fields_bytes);
         if asked < least {
             origin += ", raised to fit max_message_size";
         }

@@ -159,3 +159,39 @@ pub(crate) fn find(text: &str, keys: &[String]) -> Range<usize> {
     }
     found
 }
+
+/// Breaks up each list of several filters, in text that ron has printed.
+pub(super) fn with_a_line_for_each_filter(text: &str) -> String {
+    let all: Vec<Token> = tokens(text).collect();
+    let (mut out, mut done) = (String::new(), 0);
+    // The depth of each list that is being broken up, and the indentation of the line that it starts in.
+    let mut open: Vec<(usize, usize)> = Vec::new();
+    for (at, token) in all.iter().enumerate() {
+        let mut break_line = |indentation: usize, ending: &str| {
+            out += text[done..token.span.start].trim_end();
+            out += &format!("{ending}\n{:indentation$}", "");
+            done = token.span.start;
+        };
+        match (token.text, open.last()) {
+            ("(", Some(&(depth, indentation))) if token.depth == depth + 1 => break_line(indentation + 4, ""),
+            ("]", Some(&(depth, indentation))) if token.depth == depth => {
+                break_line(indentation, ",");
+                open.pop();
+            }
+            ("[", _) if !text[token.span.end..].starts_with('\n') && has_several_filters(&all[at..]) => {
+                out += &text[done..token.span.end];
+                done = token.span.end;
+                let line = out.rsplit('\n').next().unwrap_or_default();
+                open.push((token.depth, line.len() - line.trim_start().len()));
+            }
+            _ => {}
+        }
+    }
+    out + &text[done..]
+}
+
+/// `from` starts with a list's bracket. The filters inside its filters count too.
+fn has_several_filters(from: &[Token]) -> bool {
+    let inside = from[1..].iter().take_while(|token| token.depth > from[0].depth);
+    from.get(1).is_some_and(|first| first.text == "(") && inside.filter(|token| token.text == "then").nth(1).is_some()
+}

@@ -17,8 +17,8 @@ use crate::config_file::ConfigFile;
 use crate::error::{Error, MAX_ERRORS, Result, nearest, suggest};
 use crate::written::{Config, DESTINATION_SECTIONS, spellings};
 
-/// How deep brackets may nest: enough for the deepest condition, at two a level.
-const MAX_NESTING: usize = 64;
+/// How deep brackets may nest: enough for the deepest condition, at two a level, in the deepest list, at three.
+const MAX_NESTING: usize = 84;
 const OUTPUT_KEYS: [&str; 6] = ["from", "select", "when", "format", "compress_repeats", "spool"];
 
 fn options() -> ron::Options {
@@ -35,7 +35,8 @@ impl Config {
     /// If a path is not UTF-8 or a condition nests past its limit, which no config that was read from text does.
     pub fn to_ron(&self) -> String {
         let style = PrettyConfig::new().depth_limit(2);
-        options().to_string_pretty(self, style).expect("paths are UTF-8 and conditions are shallow") + "\n"
+        let text = options().to_string_pretty(self, style).expect("paths are UTF-8 and conditions are shallow");
+        locate::with_a_line_for_each_filter(&text) + "\n"
     }
 }
 

@@ -47,6 +47,9 @@ section! {
         pools: Pools,
         /// For every input, after its own.
         filters: Vec<Filter>,
+        /// Lists of filters, for `Call`.
+        #[serde(deserialize_with = "values::unique")]
+        rules: IndexMap<String, Vec<Filter>>,
         #[serde(deserialize_with = "values::unique")]
         inputs: IndexMap<String, Input>,
         #[serde(deserialize_with = "values::unique")]

@@ -1,6 +1,7 @@
 //! `route`: one message's way through a config, worked out by the daemon's own parser, filters and formats.
 
 mod arrival;
+mod trace;
 
 use std::io::Write;
 
@@ -8,10 +9,11 @@ use anyhow::Result;
 pub use arrival::Arrival;
 use jiff::tz::TimeZone;
 use ringlog_config::Dialect;
-use ringlog_config::plan::{Destination, Output, Plan};
+use ringlog_config::plan::Plan;
 use ringlog_syslog::{
-    Action, Condition, Envelope, Field, Filter, FilterChain, Message, Parser, Record, Route, Router, Verdict,
+    Condition, Envelope, Field, FilterChain, Message, Parser, Place, Program, Record, Route, Rules, Tables,
 };
+use trace::Trace;
 
 use super::text::{Table, safe};
 
@@ -37,20 +39,28 @@ pub fn run(arrival: &Arrival, out: &mut impl Write) -> Result<()> {
     let mut built_in = FilterChain::new(built_in);
     let parsed = built_in.apply(parsed).1;
     write!(out, "\n{}", fields(&parsed, sees_as_rsyslog(&plan)))?;
+    // An input's filters are numbered on through those for every input, and an output's from its `when`.
+    let rules = Rules { common: Vec::new(), ..plan.rules.clone() };
+    let routes = plan.outputs.iter().map(|output| Route { implied_filters: 0, ..Route::to(output) }).collect();
+    let mut program = Program::new(&rules, routes, Tables::default(), zone.clone());
+    let entry = program.add_input(&input.name, written, 0);
+    let mut trace = Trace::new(&plan, &zone, &program, (Place::Input(&input.name), written), &parsed);
+    program.run(entry, &parsed, envelope.received as u64, &mut trace);
     if !written.is_empty() {
-        let fired = firing(written, parsed)?;
-        writeln!(out, "\nInput filters: {} of {} fire", fired.len(), written.len())?;
-        fired.iter().try_for_each(|line| writeln!(out, "  {line}"))?;
+        writeln!(out, "\nInput filters: {} of {} fire", trace.input.fired, written.len())?;
+        trace.input.lines.iter().try_for_each(|line| writeln!(out, "  {line}"))?;
     }
-    let mut filters = FilterChain::new(written);
-    let (Verdict::Keep, record) = filters.apply(parsed) else {
+    if trace.accepted.is_none() {
         return Ok(writeln!(out, "\nNo output gets the message.")?);
-    };
+    }
     let (mut taking, mut others) = (String::new(), String::new());
-    for output in &plan.outputs {
-        match outcome(&plan, output, &record, &zone)? {
-            Ok(details) => taking += &format!("  {} -> {details}\n", output.name),
-            Err(reason) => others += &format!("  {}: {reason}\n", output.name),
+    for (index, (output, steps)) in plan.outputs.iter().zip(&trace.outputs).enumerate() {
+        for (target, line) in &steps.written {
+            let details: String = steps.lines.iter().chain([line]).map(|detail| format!("\n    {detail}")).collect();
+            taking += &format!("  {} -> {target}{details}\n", output.name);
+        }
+        if steps.written.is_empty() {
+            others += &format!("  {}: {}\n", output.name, why_not(&plan, index, &input.name, &trace));
         }
     }
     let first = if taking.is_empty() { "No output gets the message." } else { "Outputs that get it:" };
@@ -69,16 +79,7 @@ fn origin(envelope: &Envelope) -> String {
 }
 
 fn sees_as_rsyslog(plan: &Plan) -> bool {
-    use Condition::*;
-    let is_rsyslogs = |test: &Condition| match test {
-        Equals(field, _)
-        | Prefix(field, _)
-        | Suffix(field, _)
-        | Contains(field, _)
-        | Regex(field, _)
-        | OneOf(field, _) => RSYSLOG_FIELDS.iter().any(|(_, known)| known == field),
-        _ => false,
-    };
+    let is_rsyslogs = |test: &Condition| RSYSLOG_FIELDS.iter().any(|(_, known)| test.field() == Some(known));
     plan.dialect == Dialect::Rsyslog || plan.tests().any(is_rsyslogs)
 }
 
@@ -108,60 +109,17 @@ fn fields(record: &Record, with_rsyslogs: bool) -> Table {
     table
 }
 
-/// A line for each filter that acts. The filters run one at a time, each on what the last one left.
-fn firing(filters: &[Filter], record: Record) -> Result<Vec<String>> {
-    let mut chains: Vec<FilterChain> = filters.chunks(1).map(FilterChain::new).collect();
-    let (mut lines, mut record) = (Vec::new(), record);
-    for (number, (filter, chain)) in (1..).zip(filters.iter().zip(&mut chains)) {
-        let probe = Filter { when: filter.when.clone(), then: Action::Drop };
-        if FilterChain::new(&[probe]).apply(record).0 == Verdict::Keep {
-            continue;
-        }
-        let (before, after) = (record, chain.apply(record).1);
-        if matches!(filter.then, Action::Rewrite(..) | Action::Redact(_)) && same_text(&before, &after) {
-            continue;
-        }
-        let written = ron::Options::default().with_default_extension(ron::extensions::Extensions::IMPLICIT_SOME);
-        lines.push(safe(format!("filter {number}: {}", written.to_string(filter)?)));
-        if matches!(filter.then, Action::Keep | Action::Drop | Action::Stop) {
-            break;
-        }
-        record = after;
-    }
-    Ok(lines)
-}
-
-fn same_text(one: &Record, other: &Record) -> bool {
-    [Record::raw, Record::host, Record::app, Record::pid, Record::msgid].iter().all(|part| part(one) == part(other))
-}
-
-/// Where and how the output writes the record, or else why it does not.
-fn outcome(plan: &Plan, output: &Output, record: &Record, zone: &TimeZone) -> Result<Result<String, String>> {
-    if !output.rule.takes_input(record.envelope().input) {
-        return Ok(Err(format!("its `from` lacks {}", record.envelope().input)));
-    }
-    if !output.rule.select.matches(record.priority()) {
-        return Ok(Err(format!("its `select` lacks {}", record.priority())));
-    }
-    let mut written = None;
-    let mut router = Router::new(&[Route::to(output)]);
-    router.route(router.of_input(record.envelope().input), record, |record, _| {
-        let (mut target, mut line) = (Vec::new(), Vec::new());
-        match &output.to {
-            Destination::File(file) => file.path.render(record, zone, &mut target),
-            other => target = other.to_string().into_bytes(),
-        }
-        output.formatter(zone).write(record, &mut line);
-        written = Some((safe(target), safe(line)));
-    });
-    let fired = firing(&output.rule.filters, *record)?;
-    let stopper = output.stopped_by.iter().find(|rule| rule.stops(&mut FilterChain::new(&rule.filters), record));
-    match (written, stopper.and_then(|rule| plan.outputs.iter().find(|earlier| earlier.rule == *rule))) {
-        (Some((target, line)), _) => {
-            let details: String = fired.iter().chain([&line]).map(|detail| format!("\n    {detail}")).collect();
-            Ok(Ok(target + &details))
-        }
-        (None, Some(earlier)) => Ok(Err(format!("a `Stop` in output {} comes first", earlier.name))),
-        (None, None) => Ok(Err(format!("dropped by its {}", fired.last().map_or("filters", |line| line)))),
+/// Why the output with this index does not get the record.
+fn why_not(plan: &Plan, index: usize, input: &str, trace: &Trace) -> String {
+    let output = &plan.outputs[index];
+    let stopper = plan.outputs.iter().zip(&trace.outputs).find(|(_, steps)| steps.has_stopped);
+    match (&trace.outputs[index].last, trace.accepted, stopper) {
+        (Some(line), ..) => format!("dropped by its {line}"),
+        _ if output.is_emitted => "no action gives it the message".to_owned(),
+        _ if !output.rule.takes_input(input) => format!("its `from` lacks {input}"),
+        (_, Some(priority), _) if !output.rule.select.matches(priority) => format!("its `select` lacks {priority}"),
+        (.., Some((earlier, _))) => format!("a `Stop` in output {} comes first", earlier.name),
+        _ if trace.input.has_stopped => "a `Stop` in the input's filters comes first".to_owned(),
+        _ => "its `when` does not hold".to_owned(),
     }
 }

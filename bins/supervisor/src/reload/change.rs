@@ -74,6 +74,7 @@ impl Change {
         daemon.remove_drained_queues();
         daemon.queues.plan_to_prune();
         if self.cause == Cause::Plan {
+            daemon.totals.retain_rules_of(&daemon.plan);
             announce_what_is_kept(daemon);
         }
     }

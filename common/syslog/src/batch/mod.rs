@@ -19,13 +19,14 @@
 //!                    sender: u32 pid, uid, gid          33  u8   bytes of space or BOM before msg
 //!                    input, tenant, peer name, file     34  5 spans: host, app, pid, msgid, from-host
 //!                    entries                            49       message, then supplied names
-//!                                                           u16  number of outputs that take it
-//! message    0  u32  bytes × 2, + 1 if truncated            u16  each one's index among its queue's outputs
-//!            4       message
+//!                                                           u16  bytes of fields, then those, if a flag says so
+//! message    0  u32  bytes × 2, + 1 if truncated            u16  number of outputs that take it
+//!            4       message                                u16  each one's index among its queue's outputs
+//!
 //!                                              span      0  u16  start; + 32768 in the supplied names
 //!                                                        2  u8   bytes
 //! ```
-//! Version 1 has a zero for its version, no flags in a run, and no outputs in a record.
+//! Version 1 has a zero for its version, no flags in a run, and no fields or outputs in a record.
 
 mod read;
 mod write;
@@ -46,9 +47,10 @@ const MAX_FILE_BYTES: usize = 4096;
 const MAX_ENVELOPE_BYTES: usize = size_of::<RunHeader>() + 1 + 16 + 12 + 3 * MAX_NAME_BYTES + MAX_FILE_BYTES;
 
 /// The most that one `begin_run` and one push add to a batch, for a message of at most `max_message` bytes,
-/// whatever filters did to it. Each output that a record is marked with adds two more.
+/// whatever filters did to it. Each output that a record is marked with adds two more, and its fields add
+/// at most [`MAX_FIELDS_BYTES`](crate::MAX_FIELDS_BYTES).
 pub const fn max_entry_bytes(max_message: usize) -> usize {
-    max_message + MAX_ENVELOPE_BYTES + size_of::<Header>() + 2 + 5 * MAX_NAME_BYTES + MAX_GROWTH_BYTES
+    max_message + MAX_ENVELOPE_BYTES + size_of::<Header>() + 4 + 5 * MAX_NAME_BYTES + MAX_GROWTH_BYTES
 }
 
 /// One framed message, not yet parsed.

@@ -7,7 +7,8 @@ use zerocopy::little_endian::{U16, U32};
 
 use super::{Message, PROVEN, RunHeader, VERSION, VERSION_SHIFT};
 use crate::envelope::{Credentials, Envelope};
-use crate::record::{Header, Record};
+use crate::fields::Fields;
+use crate::record::{Header, Record, flag};
 
 const MIN_ENTRY_BYTES: usize = 4;
 
@@ -96,10 +97,12 @@ impl<'a> Run<'a> {
             let header = take::<Header>(bytes)?;
             let raw = bytes.split_off(..header.raw_length.get() as usize)?;
             let supplied = bytes.split_off(..usize::from(header.supplied_length.get()))?;
+            let fields_length = if header.has(flag::FIELDS) { take::<U16>(bytes)?.get() } else { 0 };
+            let fields = Fields(bytes.split_off(..fields_length.into())?);
             let count = if self.is_version_1 { 0 } else { take::<U16>(bytes)?.get() };
             let (outputs, rest) = <[U16]>::ref_from_prefix_with_elems(bytes, count.into()).ok()?;
             *bytes = rest;
-            Some((Record { envelope: &self.envelope, header, raw, supplied }, Outputs(outputs)))
+            Some((Record { envelope: &self.envelope, header, raw, supplied, fields }, Outputs(outputs)))
         })
     }
 }

@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::{MAX_FILE_BYTES, PROVEN, RunHeader, VERSION, VERSION_SHIFT};
 use crate::envelope::Envelope;
-use crate::record::{Header, MAX_NAME_BYTES, Record};
+use crate::record::{Header, MAX_NAME_BYTES, Record, flag};
 
 /// A batch under construction. Entries go to the run that was last begun.
 #[derive(Clone, Debug, Default)]
@@ -55,9 +55,20 @@ impl BatchWriter {
         if !record.supplied.is_empty() {
             self.bytes.extend_from_slice(record.supplied);
         }
+        if !record.fields.0.is_empty() || record.header.has(flag::FIELDS) {
+            self.push_fields(start, record.fields.0);
+        }
         let Some((&first, rest)) = outputs.split_first() else { return self.bytes.extend_from_slice(&[0; 2]) };
         self.bytes.extend_from_slice(&(outputs.len() as u32 | u32::from(first) << 16).to_le_bytes());
         rest.iter().for_each(|output| self.bytes.extend_from_slice(&output.to_le_bytes()));
+    }
+
+    /// Adds fields to the record that starts at `start`.
+    fn push_fields(&mut self, start: usize, fields: &[u8]) {
+        let (header, _) = Header::mut_from_prefix(&mut self.bytes[start..]).expect("it was just written");
+        header.set(flag::FIELDS, true);
+        self.bytes.extend_from_slice(&(fields.len() as u16).to_le_bytes());
+        self.bytes.extend_from_slice(fields);
     }
 
     /// The batch so far.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::rewrite::set;
 use crate::envelope::{Envelope, OwnedEnvelope};
 use crate::field::Field;
+use crate::fields::Fields;
 use crate::format::number;
 use crate::record::{Name, Record, RecordBuffer, flag};
 
@@ -18,6 +19,7 @@ pub struct RepeatFilter {
     repeats: u64,
     /// That record, or its latest repeat.
     last: RecordBuffer,
+    fields: Vec<u8>,
     envelope: OwnedEnvelope,
     summary_text: Vec<u8>,
     summary: RecordBuffer,
@@ -26,9 +28,9 @@ pub struct RepeatFilter {
 impl RepeatFilter {
     /// Repeats are held back for `window` after the record that was let through.
     pub fn new(window: Duration) -> Self {
-        let (last, envelope, summary_text, summary) = Default::default();
+        let (last, fields, envelope, summary_text, summary) = Default::default();
         let window_micros = window.as_micros().try_into().unwrap_or(i64::MAX);
-        Self { window_micros, since: None, repeats: 0, last, envelope, summary_text, summary }
+        Self { window_micros, since: None, repeats: 0, last, fields, envelope, summary_text, summary }
     }
 
     /// Calls `emit` with what is to be written now: nothing for a repeat, or else any pending count and then
@@ -37,7 +39,9 @@ impl RepeatFilter {
         let received = record.envelope.received;
         let in_window =
             self.since.is_some_and(|since| (0..self.window_micros).contains(&received.saturating_sub(since)));
-        let is_repeat = in_window && same_message(record, &self.last.record(&self.envelope.get()));
+        let is_repeat = in_window
+            && record.fields.0 == self.fields
+            && same_message(record, &self.last.record(&self.envelope.get()));
         if is_repeat {
             self.repeats += 1;
         } else {
@@ -46,6 +50,7 @@ impl RepeatFilter {
             emit(record);
         }
         self.last.copy_from(record);
+        record.fields.0.clone_into(&mut self.fields);
         self.envelope.copy_from(record.envelope);
         !is_repeat
     }
@@ -65,7 +70,7 @@ impl RepeatFilter {
     /// Emits the pending count, under the last repeat's header. A single repeat is emitted as it came.
     pub fn flush(&mut self, mut emit: impl FnMut(&Record<'_>)) {
         let envelope = self.envelope.get();
-        let last = self.last.record(&envelope);
+        let last = Record { fields: Fields(&self.fields), ..self.last.record(&envelope) };
         match std::mem::take(&mut self.repeats) {
             0 => {}
             1 => emit(&last),
@@ -75,7 +80,7 @@ impl RepeatFilter {
                 self.summary_text.extend_from_slice(b" times");
                 set(&last, &Field::Msg, &self.summary_text, &mut self.summary);
                 self.summary.header.set(flag::TRUNCATED, false);
-                emit(&self.summary.record(&envelope));
+                emit(&Record { fields: last.fields, ..self.summary.record(&envelope) });
             }
         }
     }

@@ -3,6 +3,7 @@
 use super::edit::{Part, longest_allowed, rebuild};
 use super::finder::Finder;
 use crate::field::Field;
+use crate::fields::{FieldPath, MAX_FIELDS_BYTES};
 use crate::format::number;
 use crate::pattern::{Insert, Pattern};
 use crate::record::{Name, Record, RecordBuffer};
@@ -71,12 +72,22 @@ impl Rewrite {
         Self { field: field.clone(), replacer, unescaped: Vec::new(), replaced: Vec::new() }
     }
 
-    /// Fills `copy` and returns true, unless nothing matches.
+    /// The new text of a named field in which something matches.
+    pub fn of_named(&mut self, record: &Record<'_>) -> Option<(&FieldPath, &[u8])> {
+        let Field::Named(path) = &self.field else { return None };
+        let old =
+            record.field(path).filter(|old| !old.kind.has_members() && self.replacer.finder.is_match(old.bytes))?;
+        self.replaced.clear();
+        self.replacer.replace(old.bytes, MAX_FIELDS_BYTES, &mut self.replaced);
+        Some((path, &self.replaced))
+    }
+
+    /// Fills `copy` and returns true, unless nothing in the message matches.
     pub fn apply(&mut self, record: &Record<'_>, copy: &mut RecordBuffer) -> bool {
         let Self { field, replacer, unescaped, replaced } = self;
         let longest = longest_allowed(record);
         let Field::Sd(id, param) = field else {
-            let matches = replacer.finder.is_match(record.value(field, unescaped));
+            let matches = part_of(field).is_some() && replacer.finder.is_match(record.value(field, unescaped));
             if matches {
                 rebuild(record, copy, |stretch, out| match Some(stretch.part) == part_of(field) {
                     true => replacer.replace(stretch.text, longest, out),

@@ -10,6 +10,7 @@ use regex_syntax::hir::literal::Extractor;
 use regex_syntax::hir::{Hir, HirKind};
 
 use crate::field::Field;
+use crate::fields::Fields;
 use crate::filter_spec::{Action, Condition, Filter};
 use crate::pattern::Pattern;
 use crate::record::Record;
@@ -41,15 +42,18 @@ pub(super) struct Screen {
     searcher: AhoCorasick,
     /// For each literal, the filters that need it or a prefix of it.
     candidates: Vec<Candidates>,
+    /// The filters that search the named fields too, whose text the message need not hold.
+    reading_fields: Candidates,
     reads_header: bool,
     lowered: Vec<u8>,
 }
 
 impl Screen {
     /// The screen for `filters`, and each filter's bit, which is 0 if it must always be tried.
-    pub fn new(filters: &[Filter]) -> Option<(Self, Vec<Candidates>)> {
+    /// In a choice, it matters that a condition holds even if the action then changes nothing.
+    pub fn new(filters: &[Filter], is_choice: bool) -> Option<(Self, Vec<Candidates>)> {
         let (mut bits, mut wanted, mut reads_header, mut screened) = (Vec::new(), Vec::new(), false, 0);
-        for needs in filters.iter().map(filter_needs) {
+        for needs in filters.iter().map(|filter| filter_needs(filter, is_choice)) {
             let bit = needs.as_ref().map_or(0, |_| 1 << (screened % Candidates::BITS as usize));
             screened += usize::from(needs.is_some());
             bits.push(bit);
@@ -66,7 +70,14 @@ impl Screen {
             wanted.iter().filter(|(literal, _)| found.starts_with(literal)).fold(0, |all, (_, bit)| all | bit)
         };
         let candidates = literals.iter().map(needing).collect();
-        Some((Self { searcher, candidates, reads_header, lowered: Vec::new() }, bits))
+        let redacting = filters.iter().zip(&bits).filter(|(filter, _)| matches!(filter.then, Action::Redact(_)));
+        let reading_fields = redacting.fold(0, |all, (_, bit)| all | bit);
+        Some((Self { searcher, candidates, reading_fields, reads_header, lowered: Vec::new() }, bits))
+    }
+
+    #[inline]
+    pub fn candidates_for(&self, fields: Fields<'_>) -> Candidates {
+        if fields.0.is_empty() { 0 } else { self.reading_fields }
     }
 
     pub fn candidates(&mut self, record: &Record<'_>) -> Candidates {
@@ -85,8 +96,9 @@ impl Screen {
     }
 }
 
-fn filter_needs(filter: &Filter) -> Option<Needs> {
+fn filter_needs(filter: &Filter, is_choice: bool) -> Option<Needs> {
     let of_action = || match &filter.then {
+        _ if is_choice => None,
         Action::Rewrite(field, pattern, _) => field_needs(field, pattern_literals(pattern, false)?),
         Action::Redact(pattern) => field_needs(&Field::Raw, pattern_literals(pattern, false)?),
         _ => None,

@@ -1,5 +1,6 @@
 //! One JSON object for each record.
 
+use super::fields;
 use super::json_data::DataWriter;
 use super::text::{address, is_plain_json, json_escaped, number};
 use crate::envelope::{Envelope, OwnedEnvelope};
@@ -57,6 +58,9 @@ impl JsonWriter {
             out.extend_from_slice(br#"","truncated":true"#);
         } else {
             out.extend_from_slice(br#"","truncated":false"#);
+        }
+        if !record.fields.0.is_empty() {
+            fields::json_keys(record.fields, out);
         }
         if self.envelope_text.is_empty() || !self.envelope.is(record.envelope) {
             self.write_envelope(record.envelope);

@@ -1,6 +1,8 @@
 //! The standard text lines: traditional, RFC 3339, RFC 3164 and RFC 5424.
 
+use super::fields;
 use super::text::{Newlines, escaped, number};
+use crate::fields::Scope;
 use crate::record::{BOM, Name, Record, flag};
 use crate::scan::{self, zero_unless_printable_from};
 use crate::time::{PLAIN_STAMP_BYTES, TimeWriter};
@@ -76,9 +78,10 @@ pub(super) fn rfc5424(record: &Record<'_>, times: &mut TimeWriter, newlines: New
         rfc5424_name(record.name(name), limit, out);
     }
     out.push(b' ');
-    match record.structured_data().as_bytes() {
-        [] => out.push(b'-'),
-        data => escaped(data, newlines, out),
+    match (record.structured_data(), record.fields.scope(Scope::Message)) {
+        (data, Some(object)) => fields::structured_data(data, object, newlines, out),
+        (data, None) if data.is_empty() => out.push(b'-'),
+        (data, None) => escaped(data.as_bytes(), newlines, out),
     }
     if !record.msg().is_empty() {
         out.push(b' ');

@@ -1,5 +1,6 @@
 //! Turns a record into a line or a path.
 
+mod fields;
 mod json;
 mod json_data;
 mod line;
@@ -11,13 +12,13 @@ mod text;
 
 use jiff::tz::TimeZone;
 pub use path::PathTemplate;
+pub(crate) use placeholder::Filler;
 use serde::{Deserialize, Serialize};
 pub use template::Template;
 pub use text::terminal_safe;
 pub(crate) use text::{AddressText, address, number};
 
 use self::json::JsonWriter;
-use self::placeholder::Filler;
 use self::template::Piece;
 use self::text::Newlines;
 use crate::record::Record;

@@ -2,15 +2,15 @@
 
 use jiff::tz::TimeZone;
 
-use super::template::{Edit, Piece, Placeholder, ShownZone, TimeForm};
+use super::template::{Edit, Piece, Placeholder, ShownZone, Template, TimeForm};
 use super::text::{Newlines, escaped, json_escaped, number, octal};
 use crate::field::Field;
 use crate::record::Record;
 use crate::time::{LocalZone, MICROS_PER_SECOND, Time, TimeWriter};
 
 /// The clock and the buffers that placeholders need.
-#[derive(Debug)]
-pub(super) struct Filler {
+#[derive(Clone, Debug)]
+pub(crate) struct Filler {
     pub zone: LocalZone,
     /// For `time` and for `received`, which may be in different minutes.
     times: [TimeWriter; 2],
@@ -26,13 +26,23 @@ impl Filler {
     }
 
     #[inline(never)]
-    pub fn write_line(&mut self, pieces: &[Piece], record: &Record<'_>, newlines: Newlines, out: &mut Vec<u8>) {
+    pub(super) fn write_line(&mut self, pieces: &[Piece], record: &Record<'_>, newlines: Newlines, out: &mut Vec<u8>) {
         for piece in pieces {
             match piece {
                 Piece::Text(fixed) if fixed.len() == 1 => out.push(fixed.as_bytes()[0]),
                 Piece::Text(fixed) => out.extend_from_slice(fixed.as_bytes()),
                 Piece::Value(placeholder) => escaped(self.text(placeholder, record), newlines, out),
             }
+        }
+    }
+
+    /// Appends a template's text as a value, in which control bytes are not yet escaped.
+    pub fn write_text(&mut self, template: &Template, record: &Record<'_>, out: &mut Vec<u8>) {
+        for piece in &template.pieces {
+            out.extend_from_slice(match piece {
+                Piece::Text(fixed) => fixed.as_bytes(),
+                Piece::Value(placeholder) => self.text(placeholder, record),
+            });
         }
     }
 

@@ -134,6 +134,8 @@ impl Placeholder {
         let standalone = &TIME_FORMS[..STANDALONE_TIME_FORMS];
         let (field, time_form) = if let Some(form) = named(standalone, name) {
             (Field::Received, form)
+        } else if let Some(path) = name.strip_prefix('.') {
+            (Field::Named(path.parse()?), TimeForm::Rfc3339)
         } else if let Some(inside) = name.strip_prefix("sd[").and_then(|rest| rest.strip_suffix(']')) {
             let (id, param) = inside.split_once(' ').ok_or_else(|| refusal!("write {{sd[id param]}}, with a space"))?;
             (Field::Sd(id.to_owned(), param.to_owned()), TimeForm::Rfc3339)
@@ -141,7 +143,8 @@ impl Placeholder {
             let field = named(FIELD_NAMES, name).ok_or_else(|| {
                 let (fields, dates) = (names(FIELD_NAMES), names(standalone));
                 refusal!(
-                    "unknown field {name:?}; write {{{{ for a brace, or use one of {fields}, sd[id param], {dates}"
+                    "unknown field {name:?}; write {{{{ for a brace, or use one of {fields}, sd[id param], {dates}, \
+                     or {{.{name}}} for a named field"
                 )
             })?;
             (field, TimeForm::Rfc3339)

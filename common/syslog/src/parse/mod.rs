@@ -88,7 +88,7 @@ impl Parser {
             self.header.set(flag::TRUNCATED, true);
             self.described = None;
         }
-        Record { envelope, header: &self.header, raw, supplied: &self.supplied }
+        Record { envelope, header: &self.header, raw, supplied: &self.supplied, fields: Default::default() }
     }
 
     #[inline(always)]

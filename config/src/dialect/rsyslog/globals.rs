@@ -5,7 +5,6 @@ use std::path::Path;
 use ringlog_syslog::{Condition, Field, Format};
 
 use super::script::Script;
-use crate::check::tested_field;
 use crate::dialect::Translation;
 use crate::error::Result;
 use crate::machine::{Machine, ThisMachine};
@@ -61,7 +60,7 @@ pub(super) fn apply(script: &Script, translation: &mut Translation) -> Result<()
 /// Look-ups are turned on only for a config that uses `fromhost`.
 fn needs_names(output: &Output) -> bool {
     let in_template = |text: &str| text.contains("{from_host}") || text.contains("{from_host:");
-    output.when.iter().flat_map(Condition::tests).any(|test| tested_field(test) == Some(&Field::FromHost))
+    output.when.iter().flat_map(Condition::tests).any(|test| test.field() == Some(&Field::FromHost))
         || matches!(&output.to, Destination::File(file) if in_template(&file.path))
         || matches!(&output.format, Some(Format::Template(template)) if in_template(&template.to_string()))
 }

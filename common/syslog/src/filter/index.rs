@@ -17,6 +17,7 @@ const MIN_INDEXED: usize = 4;
 /// An output's number, and its selector.
 pub type Target = (u16, Selector);
 
+#[derive(Clone, Debug)]
 pub struct RouteIndex {
     /// The first is for any input, and the rest for those that some output names.
     candidates: Vec<Candidates>,
@@ -24,10 +25,10 @@ pub struct RouteIndex {
 }
 
 /// Stands for the targets of one input.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Choice(usize);
 
-#[derive(Default)]
+#[derive(Clone, Debug, Default)]
 struct Candidates {
     /// In order, and with those for any input among them.
     unindexed: Vec<Target>,
@@ -36,10 +37,17 @@ struct Candidates {
 
 type Index = (Field, HashMap<Vec<u8>, Vec<Target>>);
 
-#[derive(Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Scratch {
     value: Vec<u8>,
+    /// Empty where the targets are the unindexed ones.
     found: Vec<Target>,
+}
+
+impl Default for RouteIndex {
+    fn default() -> Self {
+        Self::new(&[])
+    }
 }
 
 impl RouteIndex {
@@ -48,7 +56,7 @@ impl RouteIndex {
         let mut uses: HashMap<&Field, usize> = HashMap::new();
         keys.iter().flatten().for_each(|(field, _)| *uses.entry(field).or_default() += 1);
         let (mut candidates, mut by_input) = (vec![Candidates::default()], HashMap::new());
-        for (output, route) in routes.iter().enumerate() {
+        for (output, route) in routes.iter().enumerate().filter(|(_, route)| !route.is_emitted) {
             let key = keys[output].as_ref().filter(|(field, _)| uses[field] >= MIN_INDEXED);
             let target = (output as u16, route.select);
             let Some(inputs) = &route.from else {
@@ -78,24 +86,30 @@ impl RouteIndex {
         is_fixed.then_some(&self.candidates[own].unindexed)
     }
 
-    /// In the outputs' order, on which the journal relies.
+    /// Finds the targets for a record, and returns how many there are.
     #[inline(always)]
-    pub fn of_record<'s>(&'s self, choice: Choice, record: &Record, scratch: &'s mut Scratch) -> &'s [Target] {
-        self.fixed(choice).unwrap_or_else(|| self.look_up(choice.0, record, scratch))
+    pub fn narrow(&self, choice: Choice, record: &Record, scratch: &mut Scratch) -> usize {
+        scratch.found.clear();
+        self.fixed(choice).map_or_else(|| self.look_up(choice.0, record, scratch), <[Target]>::len)
     }
 
-    fn look_up<'s>(&'s self, own: usize, record: &Record, Scratch { value, found }: &'s mut Scratch) -> &'s [Target] {
+    /// One of those, which are in the outputs' order.
+    #[inline(always)]
+    pub fn target<'s>(&'s self, Choice(own): Choice, scratch: &'s Scratch, at: usize) -> &'s Target {
+        scratch.found.get(at).unwrap_or_else(|| &self.candidates[own].unindexed[at])
+    }
+
+    fn look_up(&self, own: usize, record: &Record, Scratch { value, found }: &mut Scratch) -> usize {
         let Candidates { unindexed, indexes } = &self.candidates[own];
-        found.clear();
         for (field, index) in indexes.iter().chain(self.candidates[0].indexes.iter().filter(|_| own > 0)) {
             found.extend(index.get(record.value(field, value)).into_iter().flatten());
         }
         if found.is_empty() {
-            return unindexed;
+            return unindexed.len();
         }
         found.extend(unindexed);
         found.sort_by_key(|(output, _)| *output);
-        found
+        found.len()
     }
 }
 
@@ -154,7 +168,15 @@ mod tests {
         let gate = when.map(|wanted| Filter { when: Some(Condition::Not(Box::new(wanted))), then: Action::Drop });
         let from = from.map(|input| vec![input.to_owned()]);
         let (select, filters) = ("*.*".parse().unwrap(), Vec::from_iter(gate));
-        Route { output: String::new(), from, select, filters, stopped_by: Vec::new() }
+        Route {
+            output: String::new(),
+            from,
+            select,
+            filters,
+            stopped_by: Vec::new(),
+            is_emitted: false,
+            implied_filters: 0,
+        }
     }
 
     #[test]
@@ -170,10 +192,8 @@ mod tests {
             let envelope = Envelope { input, sender, tenant: "t5", ..Envelope::default() };
             let record = parser.parse(&envelope, Message { bytes: b"text", truncated: false }, None);
             let (choice, mut scratch) = (index.of_input(input), Scratch::default());
-            assert_eq!(
-                Vec::from_iter(index.of_record(choice, &record, &mut scratch).iter().map(|target| target.0)),
-                expected
-            );
+            let found = 0..index.narrow(choice, &record, &mut scratch);
+            assert_eq!(Vec::from_iter(found.map(|at| index.target(choice, &scratch, at).0)), expected);
         }
     }
 }

@@ -1,11 +1,13 @@
-//! Filters as a config writes them. Deserialising one checks it.
+//! The tests that a filter can make of a record.
 
+use std::cmp::Ordering;
 use std::net::IpAddr;
 use std::str::FromStr;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::expression::Expression;
 use crate::field::Field;
 use crate::pattern::Pattern;
 use crate::priority::{Facility, Severity};
@@ -14,15 +16,6 @@ use crate::setting::{SettingError, format_as, refusal, serde_as_text, serde_chec
 
 /// How deep conditions may nest.
 pub const MAX_CONDITION_DEPTH: usize = 24;
-
-/// An action, taken on the records that meet a condition, or on all.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Filter {
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub when: Option<Condition>,
-    pub then: Action,
-}
 
 /// A test of one record.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,6 +36,16 @@ pub enum Condition {
     All(Vec<Condition>),
     Any(Vec<Condition>),
     Not(Box<Condition>),
+    /// The record has this named field, or else this field is not empty.
+    Exists(Field),
+    /// The field is a number, and stands so to this one.
+    Less(Field, f64),
+    AtMost(Field, f64),
+    Greater(Field, f64),
+    AtLeast(Field, f64),
+    /// Both fields exist and stand so to each other: as numbers if both are, or else as text.
+    Compare(Field, Relation, Field),
+    Is(Expression),
 }
 
 impl Condition {
@@ -57,6 +60,21 @@ impl Condition {
             Self::All(parts) | Self::Any(parts) => parts.iter().flat_map(Self::tests).collect(),
             Self::Not(inner) | Self::IgnoreCase(inner) => inner.tests(),
             _ => vec![self],
+        }
+    }
+
+    /// The field that a single test looks at, or the first of its two.
+    pub fn field(&self) -> Option<&Field> {
+        use Condition::*;
+        match self {
+            Equals(field, _) | Prefix(field, _) | Suffix(field, _) | Contains(field, _) | OneOf(field, _) => {
+                Some(field)
+            }
+            Regex(field, _) | InRange(field, _) | Between(field, ..) | Exists(field) | Compare(field, ..) => {
+                Some(field)
+            }
+            Less(field, _) | AtMost(field, _) | Greater(field, _) | AtLeast(field, _) => Some(field),
+            All(_) | Any(_) | Not(_) | IgnoreCase(_) | Select(_) | Is(_) => None,
         }
     }
 
@@ -94,7 +112,7 @@ impl Condition {
         self
     }
 
-    fn check_within(&self, levels: usize) -> Result<(), SettingError> {
+    pub(super) fn check_within(&self, levels: usize) -> Result<(), SettingError> {
         let below = levels.checked_sub(1).ok_or_else(|| {
             refusal!("conditions nest more than {MAX_CONDITION_DEPTH} deep; split this one into several filters")
         })?;
@@ -104,53 +122,40 @@ impl Condition {
             Self::Between(_, low, high) if low > high => {
                 Err(refusal!("no number is between {low} and {high}; put the lower one first"))
             }
+            Self::Less(_, number) | Self::AtMost(_, number) | Self::Greater(_, number) | Self::AtLeast(_, number)
+                if !number.is_finite() =>
+            {
+                Err(refusal!("a field cannot be compared with {number}; write a number such as 1000 or 0.5"))
+            }
+            Self::Is(expression) => expression.check_within(below),
             _ => Ok(()),
         }
     }
 }
 
-/// What a filter does to a record.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(remote = "Self")]
-pub enum Action {
-    /// Accepts the record and skips the remaining filters.
-    Keep,
-    Drop,
-    /// On an output: it takes the record and later outputs do not. On an input: no output sees it.
-    Stop,
-    /// Replaces every match in a field. `$1` and `${name}` in the replacement stand for groups.
-    Rewrite(Field, Pattern, String),
-    /// Replaces every match, anywhere in the sender's text, with `[REDACTED]`.
-    Redact(Pattern),
-    Set(Field, String),
-    Facility(Facility),
-    Severity(Severity),
-    /// Puts the kernel's uid of the sender before the text, as `[uid 33] `.
-    MarkUid,
+/// How two values stand to each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Relation {
+    Equals,
+    Less,
+    AtMost,
+    Greater,
+    AtLeast,
 }
 
-impl Action {
-    /// Checks what the types cannot. Code that builds an action without deserialising it calls this.
-    pub fn check(&self) -> Result<(), SettingError> {
-        if let Self::Rewrite(_, pattern, with) = self {
-            pattern.check_replacement(with)?;
-        }
-        let (Self::Rewrite(field, ..) | Self::Set(field, _)) = self else { return Ok(()) };
-        match field {
-            Field::Sd(..) if matches!(self, Self::Set(..)) => {
-                Err(refusal!("Set cannot add structured data; to change a parameter that is there, use Rewrite"))
-            }
-            Field::Host | Field::App | Field::Pid | Field::Msgid | Field::Msg | Field::Sd(..) => Ok(()),
-            Field::Facility | Field::Severity => {
-                Err(refusal!("to change the {field:?}, use the action {field:?}(\"name\")"))
-            }
-            _ => Err(refusal!("a filter cannot change {field:?}; it can change Host, App, Pid, Msgid, Msg and Sd(..)")),
+impl Relation {
+    pub fn holds(self, order: Ordering) -> bool {
+        match self {
+            Self::Equals => order.is_eq(),
+            Self::Less => order.is_lt(),
+            Self::AtMost => order.is_le(),
+            Self::Greater => order.is_gt(),
+            Self::AtLeast => order.is_ge(),
         }
     }
 }
 
 serde_checked!(Condition, resolve_aliases);
-serde_checked!(Action);
 
 /// A network such as `10.0.0.0/8`, or one address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

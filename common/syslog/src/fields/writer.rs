@@ -1,0 +1,144 @@
+//! Builds a tree from left to right, within the limits, and with no name twice in an object.
+
+use super::value::{HEADER_BYTES, Kind, Value, begin_member, end_member, member_bytes, push_member};
+use super::{MAX_FIELD_DEPTH, MAX_FIELD_NAME_BYTES, MAX_FIELDS, MAX_FIELDS_BYTES};
+
+/// What a record's flags and the member for a scope leave.
+const MAX_BYTES: usize = MAX_FIELDS_BYTES - 1 - HEADER_BYTES - 1;
+
+/// An object or array under construction. What is past a limit is left out, and the rest goes on.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct TreeWriter {
+    /// Whether the last of a repeated name counts, as in JSON, and not the first.
+    pub keeps_last: bool,
+    bytes: Vec<u8>,
+    /// The object or array that is being filled, and those around it.
+    level: Level,
+    outer: Vec<Level>,
+    /// How many of the open ones are being left out.
+    skipped: usize,
+    /// Repeated names count too, which bounds the work of finding them.
+    count: usize,
+    is_cut: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Level {
+    /// Where its header and its first member start.
+    start: usize,
+    body: usize,
+    is_array: bool,
+    /// A bit for the hash of each name so far, so that few need a search.
+    names: [u64; 8],
+}
+
+impl TreeWriter {
+    /// Starts an object or array afresh.
+    #[inline]
+    pub fn begin(&mut self, kind: Kind) {
+        self.bytes.clear();
+        self.outer.clear();
+        self.level = Level { is_array: kind == Kind::Array, ..Level::default() };
+        (self.skipped, self.count, self.is_cut) = (0, 0, false);
+    }
+
+    /// In an array the name is ignored.
+    #[inline(always)]
+    pub fn push(&mut self, name: &[u8], value: Value<'_>) {
+        let Some(name) = self.admit(name, value.bytes.len()) else { return };
+        if value.kind.has_members() {
+            self.count += value.count();
+            if self.count > MAX_FIELDS || self.outer.len() + value.depth() >= MAX_FIELD_DEPTH {
+                return self.is_cut = true;
+            }
+        }
+        push_member(name, value, &mut self.bytes);
+    }
+
+    /// Adds a value without members, whose text `write` appends.
+    #[inline]
+    pub fn push_with(&mut self, name: &[u8], kind: Kind, write: impl FnOnce(&mut Vec<u8>)) {
+        let Some(name) = self.admit(name, 0) else { return };
+        let start = begin_member(name, kind, &mut self.bytes);
+        write(&mut self.bytes);
+        end_member(start, &mut self.bytes);
+        if self.bytes.len() > MAX_BYTES {
+            self.bytes.truncate(start);
+            self.is_cut = true;
+        }
+    }
+
+    /// What is added from now until [`Self::close`] goes into this object or array.
+    pub fn open(&mut self, name: &[u8], kind: Kind) {
+        let Some(name) = self.admit(name, 0) else { return self.skipped += 1 };
+        let start = begin_member(name, kind, &mut self.bytes);
+        let inner = Level { start, body: self.bytes.len(), is_array: kind == Kind::Array, ..Level::default() };
+        self.outer.push(std::mem::replace(&mut self.level, inner));
+    }
+
+    pub fn close(&mut self) {
+        if self.skipped > 0 {
+            self.skipped -= 1;
+        } else if let Some(outer) = self.outer.pop() {
+            end_member(std::mem::replace(&mut self.level, outer).start, &mut self.bytes);
+        }
+    }
+
+    /// Whether anything was left out for a limit.
+    #[inline]
+    pub fn is_cut(&self) -> bool {
+        self.is_cut
+    }
+
+    /// The tree, with whatever was open closed.
+    #[inline]
+    pub fn finish(&mut self) -> Value<'_> {
+        while !self.outer.is_empty() {
+            self.close();
+        }
+        Value { kind: if self.level.is_array { Kind::Array } else { Kind::Object }, bytes: &self.bytes }
+    }
+
+    /// The name under which a member is to be added, unless it is left out.
+    #[inline(always)]
+    fn admit<'n>(&mut self, name: &'n [u8], value_bytes: usize) -> Option<&'n [u8]> {
+        if self.skipped > 0 {
+            return None;
+        }
+        let name = if self.level.is_array { b"" } else { name };
+        self.count += 1;
+        if self.count > MAX_FIELDS
+            || name.len() > MAX_FIELD_NAME_BYTES
+            || self.outer.len() >= MAX_FIELD_DEPTH
+            || self.bytes.len() + HEADER_BYTES + name.len() + value_bytes > MAX_BYTES
+        {
+            self.is_cut = true;
+            return None;
+        }
+        let byte = |at: usize| name.get(at).map_or(0, |&byte| u32::from(byte));
+        let sample =
+            name.len() as u32 | byte(0) << 8 | byte(name.len() / 2) << 16 | byte(name.len().wrapping_sub(1)) << 24;
+        let hash = sample.wrapping_mul(0x9e37_79b1) >> 23;
+        let (word, bit) = (&mut self.level.names[hash as usize / 64], 1 << (hash % 64));
+        let may_repeat = std::mem::replace(word, *word | bit) & bit != 0;
+        (!may_repeat || self.level.is_array || self.make_way(name)).then_some(name)
+    }
+
+    /// False if an earlier member has this name, and stays.
+    #[inline(never)]
+    fn make_way(&mut self, name: &[u8]) -> bool {
+        let (mut start, mut length) = (self.level.body, None);
+        for (own, value) in (Value { kind: Kind::Object, bytes: &self.bytes[start..] }).members() {
+            if own == name {
+                length = Some(member_bytes(own, value));
+                break;
+            }
+            start += member_bytes(own, value);
+        }
+        let Some(length) = length else { return true };
+        if self.keeps_last {
+            self.bytes.drain(start..start + length);
+        }
+        self.keeps_last
+    }
+}

@@ -1,0 +1,171 @@
+//! The actions that change a record, compiled.
+
+use super::context::Context;
+use super::convert::{convert, read_severity, read_time};
+use super::draft::Changes;
+use super::evaluate::Evaluator;
+use super::redact::Redact;
+use super::rewrite::{Rewrite, mark_uid, set};
+use crate::extract::Extractor;
+use crate::field::Field;
+use crate::fields::{FieldPath, Fields, Refusal, Value};
+use crate::filter_spec::{Action, Outcome};
+use crate::priority::Priority;
+use crate::record::{Record, flag};
+use crate::table::{TableId, Tables};
+
+/// An action, and what it needs beside its own arguments.
+#[derive(Clone, Debug)]
+pub(super) enum Effect {
+    Plain(Action),
+    Rewrite(Rewrite),
+    Redact(Redact),
+    Parse { from: Field, extractor: Extractor, into: FieldPath, replaces: bool },
+    Lookup { table: Option<TableId>, key: Field, into: FieldPath },
+    Assign { path: FieldPath, value: Evaluator, merges: bool },
+}
+
+/// Why an effect was not made in full.
+type Made = Result<(), Outcome>;
+
+impl Effect {
+    pub fn new(action: &Action, tables: &Tables) -> Self {
+        let parse =
+            |from, syntax, into, replaces| Self::Parse { from, extractor: Extractor::new(syntax), into, replaces };
+        match action {
+            Action::Rewrite(field, pattern, with) => Self::Rewrite(Rewrite::new(field, pattern, with)),
+            Action::Redact(pattern) => Self::Redact(Redact::new(Some(pattern))),
+            Action::MaskCards => Self::Redact(Redact::new(None)),
+            Action::Parse(syntax) => parse(Field::Msg, syntax, FieldPath::all(), false),
+            Action::ParseField { from, with, into, replace } => parse(from.clone(), with, into.clone(), *replace),
+            Action::Lookup { table, key, into } => {
+                Self::Lookup { table: tables.find(table), key: key.clone(), into: into.clone() }
+            }
+            Action::Assign(path, value) | Action::Merge(path, value) => {
+                let (path, value) = (path.clone(), Evaluator::new(value, tables));
+                Self::Assign { path, value, merges: matches!(action, Action::Merge(..)) }
+            }
+            other => Self::Plain(other.clone()),
+        }
+    }
+
+    /// Puts what changes of `record` into `next`, which is empty.
+    #[inline]
+    pub fn apply(&mut self, record: &Record<'_>, context: &mut Context, next: &mut Changes) -> Made {
+        match self {
+            Self::Plain(action) => apply_plain(action, record, context, next),
+            Self::Rewrite(rewrite) => {
+                next.has_message = rewrite.apply(record, &mut next.message);
+                rewrite.of_named(record).map_or(Ok(()), |(path, text)| next.set(record, path, Value::text(text)))
+            }
+            Self::Redact(redact) => whole_if(redact.apply(record, &mut context.tree, next)),
+            Self::Parse { from, extractor, into, replaces } => {
+                let Context { value, tree, .. } = context;
+                let is_parsed = extractor.extract(record.value(from, value), tree);
+                let made = match is_parsed {
+                    true => next.merge(record, into, tree.finish(), *replaces).and(whole_if(!tree.is_cut())),
+                    false => Err(Outcome::Failed),
+                };
+                next.set_flag(record, Fields::PARSED, made != Err(Outcome::Failed));
+                made
+            }
+            Self::Lookup { table, key, into } => {
+                let Context { tables, value, other, .. } = context;
+                let found = table.and_then(|table| tables.get(table, record.value(key, value)));
+                // Whatever a sender has put in that place goes, so that it cannot pass for the table's answer.
+                let rest = if record.fields.remove(into, other) { Fields(other) } else { record.fields };
+                let made =
+                    found.map_or(Err(Outcome::Failed), |row| next.set(&Record { fields: rest, ..*record }, into, row));
+                if made.is_err() && rest != record.fields {
+                    rest.0.clone_into(&mut next.fields);
+                    next.has_fields = true;
+                }
+                made
+            }
+            Self::Assign { path, value, merges: true } => next.merge(record, path, value.value(record, context), true),
+            Self::Assign { path, value, merges: false } => next.set(record, path, value.value(record, context)),
+        }
+    }
+}
+
+/// An action on a field that the record lacks does nothing.
+fn apply_plain(action: &Action, record: &Record<'_>, context: &mut Context, next: &mut Changes) -> Made {
+    let Context { filler, value: text, .. } = context;
+    let old = record.priority();
+    let set_priority = |priority, next: &mut Changes| {
+        next.message.copy_from(record);
+        next.message.header.set_priority(priority);
+    };
+    text.clear();
+    match action {
+        Action::MarkUid if mark_uid(record, &mut next.message) => {}
+        Action::Set(field, text) => set(record, field, text.as_bytes(), &mut next.message),
+        Action::SetFrom(field, template) => {
+            filler.write_text(template, record, text);
+            set(record, field, text, &mut next.message);
+        }
+        Action::Facility(facility) => set_priority(Priority { facility: *facility, ..old }, next),
+        Action::Severity(severity) => set_priority(Priority { severity: *severity, ..old }, next),
+        Action::SeverityFrom(field) if let Some(value) = record.typed_value(field, text) => {
+            set_priority(Priority { severity: read_severity(value.bytes).ok_or(Outcome::Failed)?, ..old }, next);
+        }
+        Action::TimeFrom(field) | Action::ParseTime(field, _) if let Some(value) = record.typed_value(field, text) => {
+            let format = if let Action::ParseTime(_, format) = action { Some(format.as_str()) } else { None };
+            let time = read_time(value.bytes, format, record.time()).ok_or(Outcome::Failed)?;
+            next.message.copy_from(record);
+            next.message.header.set_time(time);
+            next.message.header.set(flag::PLAIN_TIME, false);
+        }
+        _ => return change_fields(action, record, context, next),
+    }
+    next.has_message = true;
+    Ok(())
+}
+
+fn change_fields(action: &Action, record: &Record<'_>, context: &mut Context, next: &mut Changes) -> Made {
+    let Context { filler, value: text, .. } = context;
+    match action {
+        Action::Put(path, template) => {
+            filler.write_text(template, record, text);
+            next.set(record, path, Value::text(text))
+        }
+        Action::Convert(path, to) if let Some(value) = record.field(path) => {
+            let converted = convert(value, *to, text).ok_or(Outcome::Failed)?;
+            next.set(record, path, converted)
+        }
+        Action::Rename(from, to) if let Some(value) = record.field(from) => {
+            record.fields.remove(from, text);
+            next.set(&Record { fields: Fields(text), ..*record }, to, value)
+        }
+        Action::Remove(path) => {
+            next.has_fields = record.fields.remove(path, &mut next.fields);
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Changes {
+    pub fn set(&mut self, record: &Record<'_>, path: &FieldPath, value: Value<'_>) -> Made {
+        record.fields.set(path, value, &mut self.fields)?;
+        self.has_fields = true;
+        Ok(())
+    }
+
+    #[inline]
+    fn merge(&mut self, record: &Record<'_>, path: &FieldPath, value: Value<'_>, replaces: bool) -> Made {
+        let is_whole = record.fields.merge(path, value, replaces, &mut self.fields)?;
+        self.has_fields = true;
+        whole_if(is_whole)
+    }
+}
+
+fn whole_if(is_whole: bool) -> Made {
+    if is_whole { Ok(()) } else { Err(Outcome::Limited) }
+}
+
+impl From<Refusal> for Outcome {
+    fn from(refusal: Refusal) -> Self {
+        if refusal == Refusal::PastLimit { Self::Limited } else { Self::Failed }
+    }
+}

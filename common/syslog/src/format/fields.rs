@@ -1,0 +1,111 @@
+//! Named fields as JSON, and as RFC 5424 structured data.
+
+use super::text::{Newlines, escaped, json_escaped, number};
+use crate::fields::{Fields, Kind, MAX_FIELD_DEPTH, Scope, Value};
+use crate::structured::{Item, StructuredData, escape};
+
+/// 32473 is the enterprise number that RFC 5612 sets aside, so it is no vendor's.
+const ELEMENT: &[u8] = b"fields@32473";
+/// RFC 5424's limit.
+const MAX_PARAM_NAME_BYTES: usize = 32;
+
+impl<'a> Value<'a> {
+    /// An object or array is built in `scratch`, as JSON.
+    #[inline]
+    pub fn as_text<'s>(self, scratch: &'s mut Vec<u8>) -> &'s [u8]
+    where
+        'a: 's,
+    {
+        if !self.kind.has_members() {
+            return self.bytes;
+        }
+        scratch.clear();
+        self.write_json(scratch);
+        scratch
+    }
+
+    /// Appends it with no spaces. Invalid UTF-8 becomes U+FFFD.
+    pub fn write_json(self, out: &mut Vec<u8>) {
+        json(self, MAX_FIELD_DEPTH, out);
+    }
+}
+
+fn json(value: Value<'_>, levels: usize, out: &mut Vec<u8>) {
+    let brackets = match value.kind {
+        Kind::Null => return out.extend_from_slice(b"null"),
+        Kind::Bool | Kind::Number => return json_escaped(value.bytes, out),
+        Kind::Text => return quoted(value.bytes, out),
+        Kind::Array => *b"[]",
+        Kind::Object => *b"{}",
+    };
+    out.push(brackets[0]);
+    for (index, (name, member)) in value.members().enumerate().filter(|_| levels > 0) {
+        if index > 0 {
+            out.push(b',');
+        }
+        if value.kind == Kind::Object {
+            quoted(name, out);
+            out.push(b':');
+        }
+        json(member, levels - 1, out);
+    }
+    out.push(brackets[1]);
+}
+
+#[inline]
+fn quoted(text: &[u8], out: &mut Vec<u8>) {
+    out.push(b'"');
+    json_escaped(text, out);
+    out.push(b'"');
+}
+
+/// The keys that fields add to the `Json` format, each after a comma.
+pub(super) fn json_keys(fields: Fields<'_>, out: &mut Vec<u8>) {
+    if let Some(object) = fields.scope(Scope::Message) {
+        out.extend_from_slice(br#","fields":"#);
+        object.write_json(out);
+    }
+    if fields.are_truncated() {
+        out.extend_from_slice(br#","fields_truncated":true"#);
+    }
+}
+
+/// The sender's elements, and then one with the fields. That replaces any of the sender's with its id.
+pub(super) fn structured_data(data: StructuredData<'_>, object: Value<'_>, newlines: Newlines, out: &mut Vec<u8>) {
+    let (text, mut element) = (data.as_bytes(), Vec::with_capacity(2 * object.bytes.len()));
+    let mut ids = data.items().filter_map(|item| if let Item::Id(id) = item { Some(id) } else { None }).peekable();
+    while let Some(id) = ids.next() {
+        if text[id.clone()] != *ELEMENT {
+            escaped(&text[id.start - 1..ids.peek().map_or(text.len(), |next| next.start - 1)], newlines, out);
+        }
+    }
+    element.push(b'[');
+    element.extend_from_slice(ELEMENT);
+    params(object, MAX_FIELD_DEPTH, &mut Vec::new(), &mut element);
+    element.push(b']');
+    escaped(&element, newlines, out);
+}
+
+/// `path` has the names that lead to `parent`, each followed by a dot.
+fn params(parent: Value<'_>, levels: usize, path: &mut Vec<u8>, out: &mut Vec<u8>) {
+    let start = path.len();
+    for (index, (name, value)) in parent.members().enumerate().filter(|_| levels > 0) {
+        path.truncate(start);
+        let is_allowed = |byte: u8| byte.is_ascii_graphic() && !b"=]\"".contains(&byte);
+        match name {
+            _ if parent.kind == Kind::Array => number(index, path),
+            [] => path.push(b'_'),
+            _ => path.extend(name.iter().map(|&byte| if is_allowed(byte) { byte } else { b'_' })),
+        }
+        if value.kind.has_members() {
+            path.push(b'.');
+            params(value, levels - 1, path, out);
+        } else {
+            out.push(b' ');
+            out.extend_from_slice(&path[..path.len().min(MAX_PARAM_NAME_BYTES)]);
+            out.extend_from_slice(b"=\"");
+            escape(value.bytes, out);
+            out.push(b'"');
+        }
+    }
+}
