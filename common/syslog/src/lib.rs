@@ -39,7 +39,7 @@ mod value;
 pub use auth::AuthLines;
 pub use batch::{BatchError, BatchWriter, Message, Outputs, Run, max_entry_bytes, runs};
 pub use envelope::{Credentials, Envelope};
-pub use extract::Syntax;
+pub use extract::{Separator, Syntax};
 pub use field::Field;
 pub use fields::{FieldPath, Fields, Kind, MAX_FIELD_DEPTH, MAX_FIELDS, MAX_FIELDS_BYTES, Scope, Value};
 #[cfg(feature = "filters")]

@@ -2,32 +2,102 @@
 
 use regex::bytes::{CaptureLocations, Regex};
 
-use super::Syntax;
+use super::pairs::Pairs;
+use super::{JsonReader, Syntax, cef, csv, leef, structured};
 use crate::fields::{Kind, TreeWriter, Value};
+use crate::record::{Record, Span, flag};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Extractor {
+    Json(JsonReader),
+    KeyValue,
+    Pairs(Pairs),
+    Cef,
+    Leef,
+    Csv(Vec<String>, u8),
     Regex(Regex, CaptureLocations),
+    StructuredData,
 }
 
 impl Extractor {
     pub fn new(syntax: &Syntax) -> Self {
-        let Syntax::Regex(pattern) = syntax;
-        let regex = pattern.regex(false);
-        let locations = regex.capture_locations();
-        Self::Regex(regex, locations)
+        match syntax {
+            Syntax::Json => Self::Json(JsonReader::default()),
+            Syntax::KeyValue => Self::KeyValue,
+            &Syntax::Pairs { delimiter, assign, single_quotes } => {
+                Self::Pairs(Pairs { delimiter: delimiter.0, assign: assign.0, single_quotes })
+            }
+            Syntax::Cef => Self::Cef,
+            Syntax::Leef => Self::Leef,
+            Syntax::Csv { columns, delimiter } => {
+                let used = columns.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+                Self::Csv(columns[..used].to_vec(), delimiter.0)
+            }
+            Syntax::Regex(pattern) => {
+                let regex = pattern.regex(false);
+                let locations = regex.capture_locations();
+                Self::Regex(regex, locations)
+            }
+            Syntax::StructuredData => Self::StructuredData,
+        }
     }
 
     /// Starts `out` afresh, and fills it. After false it is not looked at.
     pub fn extract(&mut self, text: &[u8], out: &mut TreeWriter) -> bool {
         out.begin(Kind::Object);
-        let Self::Regex(regex, locations) = self;
-        let is_match = regex.captures_read(locations, text).is_some();
-        for (group, name) in regex.capture_names().enumerate().filter(|_| is_match) {
-            if let Some((name, (start, end))) = name.zip(locations.get(group)) {
-                out.push(name.as_bytes(), Value::text(&text[start..end]));
-            }
-        }
-        is_match
+        out.keeps_last = false;
+        let read = match self {
+            Self::Json(reader) => reader.object(text, out),
+            // With its punctuation known, it compiles to a faster loop.
+            Self::KeyValue => Pairs::USUAL.read(text, out),
+            Self::Pairs(pairs) => pairs.read(text, out),
+            Self::Cef => cef::read(text, out),
+            Self::Leef => leef::read(text, out),
+            Self::Csv(columns, delimiter) => csv::read(text, columns, *delimiter, out),
+            Self::Regex(regex, locations) => read_groups(regex, locations, text, out),
+            Self::StructuredData => structured::read(text, out),
+        };
+        read.is_some()
     }
+
+    /// Reads the record's text. Where a device's header is incomplete, the text's first words may have been taken for names.
+    #[inline]
+    pub fn extract_message(&mut self, record: &Record<'_>, out: &mut TreeWriter) -> bool {
+        let has_punctuation = |name: &Span| record.text(*name).iter().any(|byte| b"=,\"|{".contains(byte));
+        if is_header_incomplete(record)
+            && !matches!(self, Self::Regex(..))
+            && let Some(name) = written_names(record).find(has_punctuation)
+            && self.extract(record.raw_from(name.range().start), out)
+        {
+            return true;
+        }
+        // A form that marks its start can be looked for in any header.
+        self.extract(record.msg(), out)
+            || matches!(self, Self::Json(_) | Self::Cef | Self::Leef)
+                && written_names(record).any(|name| self.extract(record.raw_from(name.range().start), out))
+    }
+}
+
+#[inline]
+fn is_header_incomplete(record: &Record<'_>) -> bool {
+    if !record.is_rfc5424() {
+        return !record.header.has(flag::TAG_COLON);
+    }
+    let header = &record.raw[..record.raw.len() - record.led_msg().len()];
+    record.structured_data().is_empty() && !header.trim_ascii_end().ends_with(b" -")
+}
+
+fn written_names(record: &Record<'_>) -> impl Iterator<Item = Span> {
+    let [_, app, pid, msgid] = record.header.names;
+    [app, pid, msgid].into_iter().filter(|name| !name.is_empty() && !name.is_supplied())
+}
+
+fn read_groups(regex: &Regex, locations: &mut CaptureLocations, text: &[u8], out: &mut TreeWriter) -> Option<()> {
+    regex.captures_read(locations, text)?;
+    for (group, name) in regex.capture_names().enumerate() {
+        if let Some((name, (start, end))) = name.zip(locations.get(group)) {
+            out.push(name.as_bytes(), Value::text(&text[start..end]));
+        }
+    }
+    Some(())
 }

@@ -1,26 +1,19 @@
-//! Parsers that make named fields of a text.
+//! Parsers that make named fields of a text, a file for each form. None allocates once its buffers have grown, and
+//! each takes time in proportion to its text.
 
+mod cef;
+mod csv;
 #[cfg(feature = "filters")]
 mod extractor;
+mod json;
+mod leef;
+mod pairs;
+mod quoting;
+mod structured;
+mod syntax;
 
 #[cfg(feature = "filters")]
 pub(crate) use extractor::Extractor;
-use serde::{Deserialize, Serialize};
-
-use crate::pattern::Pattern;
-use crate::setting::SettingError;
-
-/// The form of a text that holds fields.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub enum Syntax {
-    /// Each named group that takes part in the first match is a field.
-    Regex(Pattern),
-}
-
-impl Syntax {
-    /// Checks what the types cannot.
-    pub fn check(&self) -> Result<(), SettingError> {
-        Ok(())
-    }
-}
+#[cfg(feature = "filters")]
+pub(crate) use json::JsonReader;
+pub use syntax::{Separator, Syntax};

@@ -36,7 +36,7 @@ impl Effect {
             Action::Rewrite(field, pattern, with) => Self::Rewrite(Rewrite::new(field, pattern, with)),
             Action::Redact(pattern) => Self::Redact(Redact::new(Some(pattern))),
             Action::MaskCards => Self::Redact(Redact::new(None)),
-            Action::Parse(syntax) => parse(Field::Msg, syntax, FieldPath::all(), false),
+            Action::Parse(syntax) => parse(syntax.source(), syntax, FieldPath::all(), false),
             Action::ParseField { from, with, into, replace } => parse(from.clone(), with, into.clone(), *replace),
             Action::Lookup { table, key, into } => {
                 Self::Lookup { table: tables.find(table), key: key.clone(), into: into.clone() }
@@ -61,7 +61,10 @@ impl Effect {
             Self::Redact(redact) => whole_if(redact.apply(record, &mut context.tree, next)),
             Self::Parse { from, extractor, into, replaces } => {
                 let Context { value, tree, .. } = context;
-                let is_parsed = extractor.extract(record.value(from, value), tree);
+                let is_parsed = match from {
+                    Field::Msg => extractor.extract_message(record, tree),
+                    _ => extractor.extract(record.value(from, value), tree),
+                };
                 let made = match is_parsed {
                     true => next.merge(record, into, tree.finish(), *replaces).and(whole_if(!tree.is_cut())),
                     false => Err(Outcome::Failed),

@@ -2,10 +2,8 @@
 
 use super::text::{Newlines, escaped, json_escaped, number};
 use crate::fields::{Fields, Kind, MAX_FIELD_DEPTH, Scope, Value};
-use crate::structured::{Item, StructuredData, escape};
+use crate::structured::{FIELDS_ELEMENT, Item, StructuredData, escape};
 
-/// 32473 is the enterprise number that RFC 5612 sets aside, so it is no vendor's.
-const ELEMENT: &[u8] = b"fields@32473";
 /// RFC 5424's limit.
 const MAX_PARAM_NAME_BYTES: usize = 32;
 
@@ -75,12 +73,12 @@ pub(super) fn structured_data(data: StructuredData<'_>, object: Value<'_>, newli
     let (text, mut element) = (data.as_bytes(), Vec::with_capacity(2 * object.bytes.len()));
     let mut ids = data.items().filter_map(|item| if let Item::Id(id) = item { Some(id) } else { None }).peekable();
     while let Some(id) = ids.next() {
-        if text[id.clone()] != *ELEMENT {
+        if text[id.clone()] != *FIELDS_ELEMENT {
             escaped(&text[id.start - 1..ids.peek().map_or(text.len(), |next| next.start - 1)], newlines, out);
         }
     }
     element.push(b'[');
-    element.extend_from_slice(ELEMENT);
+    element.extend_from_slice(FIELDS_ELEMENT);
     params(object, MAX_FIELD_DEPTH, &mut Vec::new(), &mut element);
     element.push(b']');
     escaped(&element, newlines, out);

@@ -91,7 +91,11 @@ impl Input {
         let mut batch = BatchWriter::default();
         batch.begin_run(&self.envelope);
         batch.push_record(&record);
-        assert!(batch.len() <= max_entry_bytes(message.bytes.len()));
+        assert!(
+            batch.len()
+                <= max_entry_bytes(message.bytes.len())
+                    + record.fields().scope(Scope::Message).map_or(0, |_| MAX_FIELDS_BYTES)
+        );
         let run = runs(batch.bytes()).next().unwrap().unwrap();
         look(verdict, &run.records().next().unwrap().unwrap())
     }

@@ -1,0 +1,191 @@
+//! JSON, as RFC 8259 has it. serde_json will not do: it recurses, rounds long numbers and refuses invalid UTF-8.
+//!
+//! One stray byte in a user's name must not hide a whole event from the rules. So invalid UTF-8 in a string stays as it
+//! is, and half a surrogate pair becomes U+FFFD.
+
+use crate::fields::{Kind, TreeWriter, Value};
+use crate::scan::{self, is, within};
+
+const COOKIE: &[u8] = b"@cee:";
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct JsonReader {
+    /// The closing brackets of the arrays and objects around the innermost one.
+    outer: Vec<u8>,
+    /// A name that had escapes, without them.
+    name: Vec<u8>,
+}
+
+impl JsonReader {
+    /// Reads a text that is one object.
+    #[inline]
+    pub(super) fn object(&mut self, text: &[u8], out: &mut TreeWriter) -> Option<()> {
+        let text = skip_space(text);
+        let text = text.strip_prefix(COOKIE).map_or(text, skip_space).strip_prefix(b"{")?;
+        skip_space(self.members(Kind::Object, text, out)?).is_empty().then_some(())
+    }
+
+    /// Reads the value of any kind at the start of `text`. Returns it, and what follows it and its spaces.
+    pub fn value<'t, 'o>(&mut self, text: &'t [u8], out: &'o mut TreeWriter) -> Option<(Value<'o>, &'t [u8])> {
+        let text = skip_space(text);
+        if let [bracket @ (b'{' | b'['), inside @ ..] = text {
+            let rest = self.members(kind_of(*bracket), inside, out)?;
+            return Some((out.finish(), skip_space(rest)));
+        }
+        out.begin(Kind::Array);
+        let rest = scalar(b"", text, out)?;
+        Some((out.finish().members().next().map_or(Value::NULL, |(_, value)| value), skip_space(rest)))
+    }
+
+    /// Reads from just after an opening bracket to just after its closing one.
+    fn members<'t>(&mut self, kind: Kind, text: &'t [u8], out: &mut TreeWriter) -> Option<&'t [u8]> {
+        out.begin(kind);
+        out.keeps_last = true;
+        self.outer.clear();
+        let (mut closer, mut text, mut is_first) = (closer_of(kind), skip_space(text), true);
+        loop {
+            if !is_first || *text.first()? != closer {
+                let mut name: &[u8] = b"";
+                if closer == b'}' {
+                    (name, text) = read_name(text, &mut self.name)?;
+                }
+                if let [bracket @ (b'{' | b'['), inside @ ..] = text {
+                    out.open(name, kind_of(*bracket));
+                    self.outer.push(closer);
+                    (closer, text, is_first) = (closer_of(kind_of(*bracket)), skip_space(inside), true);
+                    continue;
+                }
+                text = scalar(name, text, out)?;
+            }
+            loop {
+                let byte;
+                (byte, text) = skip_space(text).split_first()?;
+                if *byte == b',' {
+                    break;
+                }
+                (*byte == closer).then_some(())?;
+                let Some(outer) = self.outer.pop() else { return Some(text) };
+                closer = outer;
+                out.close();
+            }
+            (text, is_first) = (skip_space(text), false);
+        }
+    }
+}
+
+fn kind_of(bracket: u8) -> Kind {
+    if bracket == b'{' { Kind::Object } else { Kind::Array }
+}
+
+fn closer_of(kind: Kind) -> u8 {
+    if kind == Kind::Object { b'}' } else { b']' }
+}
+
+#[inline(always)]
+fn skip_space(mut text: &[u8]) -> &[u8] {
+    while let [b' ' | b'\t' | b'\n' | b'\r', rest @ ..] = text {
+        text = rest;
+    }
+    text
+}
+
+/// Reads `"name":` and the spaces after it.
+#[inline(always)]
+fn read_name<'t: 'n, 'n>(text: &'t [u8], buffer: &'n mut Vec<u8>) -> Option<(&'n [u8], &'t [u8])> {
+    let (name, has_escapes, rest) = string(text.strip_prefix(b"\"")?)?;
+    let rest = skip_space(skip_space(rest).strip_prefix(b":")?);
+    if !has_escapes {
+        return Some((name, rest));
+    }
+    buffer.clear();
+    unescape(name, buffer);
+    Some((buffer, rest))
+}
+
+#[inline(always)]
+fn scalar<'t>(name: &[u8], text: &'t [u8], out: &mut TreeWriter) -> Option<&'t [u8]> {
+    let (value, rest) = match text.first()? {
+        b'"' => match string(&text[1..])? {
+            (plain, false, rest) => (Value::text(plain), rest),
+            (escaped, true, rest) => {
+                out.push_with(name, Kind::Text, |out| unescape(escaped, out));
+                return Some(rest);
+            }
+        },
+        b't' => (Value::boolean(true), text.strip_prefix(b"true")?),
+        b'f' => (Value::boolean(false), text.strip_prefix(b"false")?),
+        b'n' => (Value::NULL, text.strip_prefix(b"null")?),
+        _ => {
+            let rest = after_number(text)?;
+            (Value::number(&text[..text.len() - rest.len()]), rest)
+        }
+    };
+    out.push(name, value);
+    Some(rest)
+}
+
+#[inline(always)]
+fn after_number(text: &[u8]) -> Option<&[u8]> {
+    let text = text.strip_prefix(b"-").unwrap_or(text);
+    let mut rest = text.strip_prefix(b"0").or_else(|| after_digits(text))?;
+    if let [b'.', fraction @ ..] = rest {
+        rest = after_digits(fraction)?;
+    }
+    match rest {
+        [b'e' | b'E', b'+' | b'-', exponent @ ..] | [b'e' | b'E', exponent @ ..] => after_digits(exponent),
+        _ => Some(rest),
+    }
+}
+
+#[inline(always)]
+fn after_digits(text: &[u8]) -> Option<&[u8]> {
+    let count = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    (count > 0).then(|| &text[count..])
+}
+
+/// Reads from just after an opening quote: the string as written, whether it has escapes, and what follows it.
+#[inline(always)]
+fn string(text: &[u8]) -> Option<(&[u8], bool, &[u8])> {
+    let (mut at, mut has_escapes) = (0, false);
+    loop {
+        at += scan::first(&text[at..], |bytes| is(bytes, b'"') | is(bytes, b'\\') | within(bytes, 0, 0x1f));
+        at += match &text[at..] {
+            [b'"', rest @ ..] => return Some((&text[..at], has_escapes, rest)),
+            [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
+            escape => code_unit(escape).map(|_| 6)?,
+        };
+        has_escapes = true;
+    }
+}
+
+/// Reads `\u00e9`.
+fn code_unit(text: &[u8]) -> Option<u32> {
+    let digits = text.strip_prefix(b"\\u")?.get(..4)?;
+    digits.iter().try_fold(0, |unit, &digit| Some(unit << 4 | char::from(digit).to_digit(16)?))
+}
+
+/// `text` has passed [`string`].
+fn unescape(mut text: &[u8], out: &mut Vec<u8>) {
+    while let Some(at) = memchr::memchr(b'\\', text) {
+        out.extend_from_slice(&text[..at]);
+        text = &text[at..];
+        let (code, length) = match (code_unit(text), text.get(6..).and_then(code_unit)) {
+            (Some(high @ 0xd800..0xdc00), Some(low @ 0xdc00..0xe000)) => {
+                (0x10000 + ((high - 0xd800) << 10 | (low - 0xdc00)), 12)
+            }
+            (Some(unit), _) => (unit, 6),
+            (None, _) => match text[1] {
+                b'b' => (8, 2),
+                b't' => (9, 2),
+                b'n' => (10, 2),
+                b'f' => (12, 2),
+                b'r' => (13, 2),
+                itself => (itself.into(), 2),
+            },
+        };
+        let letter = char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER);
+        out.extend_from_slice(letter.encode_utf8(&mut [0; 4]).as_bytes());
+        text = &text[length..];
+    }
+    out.extend_from_slice(text);
+}
