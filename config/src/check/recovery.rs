@@ -1,5 +1,7 @@
 //! Finds further errors in a config, by checking it again without each part that was refused.
 
+use ringlog_syslog::{Action, Filter};
+
 use crate::error::{Error, MAX_ERRORS};
 use crate::written::{Config, Input, UnixInput};
 
@@ -30,7 +32,12 @@ fn remove(config: &mut Config, keys: &[String]) -> bool {
             ignore_refused_inputs(config, |input| input == name);
             true
         }
-        ["outputs", name, ..] => config.outputs.shift_remove(name).is_some(),
+        ["outputs", name, ..] => {
+            let Config { filters, rules, inputs, .. } = config;
+            let of_inputs = inputs.values_mut().map(|input| &mut input.options_mut().filters);
+            rules.values_mut().chain([filters]).chain(of_inputs).for_each(|filters| forget_output(filters, name));
+            config.outputs.shift_remove(name).is_some()
+        }
         ["tenants", name, ..] if config.tenants.shift_remove(name).is_some() => {
             forget_inputs(config, |input| input.strip_prefix("tenant-") == Some(name));
             true
@@ -38,6 +45,18 @@ fn remove(config: &mut Config, keys: &[String]) -> bool {
         [key, ..] => reset!(key, run_dir state_dir user hostname max_message_size watchdog drain_timeout
             mark_interval stats_interval utmp names metrics spool model defaults pools filters),
         [] => false,
+    }
+}
+
+fn forget_output(filters: &mut [Filter], output: &str) {
+    for Filter { then, .. } in filters {
+        match then {
+            Action::Emit(name) if name == output => *then = Action::Do(Vec::new()),
+            Action::Do(inner) | Action::First(inner) | Action::Fork(inner) | Action::ForEach(_, _, inner) => {
+                forget_output(inner, output);
+            }
+            _ => {}
+        }
     }
 }
 

@@ -66,7 +66,7 @@ fn add_rules(translation: &mut Translation, flags: &Flags) -> Result<Selector> {
     let mut taken = Selector::NONE;
     for rule in Lines::read(&ConfigFile::read(path, &translation.opener)?, translation)?.rules {
         let file = rule.action.trim_start_matches('-');
-        if !file.starts_with('/') || !rule.options.is_empty() || rule.guard.term_count() > 0 {
+        if !file.starts_with('/') || !rule.options.is_empty() || rule.guard.when().is_some() {
             let hint = "for blocks, options and other actions, use sysklogd's flags";
             translation.recover(Err(rule.origin.refuse("a rule for busybox has only a selector and a file", hint)))?;
             continue;

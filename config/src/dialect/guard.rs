@@ -1,15 +1,14 @@
 //! The records that reach one rule: a selector, and the conditions that a selector cannot express.
 //!
-//! Whatever depends on the priority alone ends up in the selector, where it costs one look-up, and a test whose
-//! outcome is already known is left out, so that the result stays readable.
+//! Whatever depends on the priority alone ends up in a selector, where it costs one look-up.
 
 use ringlog_syslog::{Condition, Facility, Field, Priority, Selector};
 
 use crate::written::{Destination, Output};
 
-/// Bounds time and memory, since one condition can bear on every later rule. It is counted in [`size`]s.
+/// Bounds time and memory, since a block or a call repeats its conditions. It is counted in [`size`]s.
 pub(super) const MAX_WORK: usize = 2_000_000;
-const ALWAYS: Condition = Condition::All(Vec::new());
+pub(super) const ALWAYS: Condition = Condition::All(Vec::new());
 const NEVER: Condition = Condition::Any(Vec::new());
 
 #[derive(Clone, Debug, Default)]
@@ -24,29 +23,22 @@ impl Guard {
         Guard { select, terms: Vec::new() }
     }
 
-    pub fn and(&self, condition: &Condition) -> Self {
-        let mut narrowed = self.clone();
-        narrowed.add(self.reduce(condition));
-        narrowed
-    }
-
-    /// Without the records that one of `stops` has taken away.
-    pub fn unless(&self, stops: &[Condition]) -> Self {
-        let mut narrowed = self.clone();
-        narrowed.add(not(any(stops.iter().map(|stop| self.reduce(stop)))));
-        narrowed
+    pub fn and(mut self, condition: &Condition) -> Self {
+        self.add(with_selectors(condition.clone()));
+        self
     }
 
     pub fn condition(&self) -> Condition {
         all([Condition::Select(self.select)].into_iter().chain(self.terms.iter().cloned()))
     }
 
-    pub fn output(self, to: Destination) -> Output {
-        Output { select: self.select, when: Some(all(self.terms)).filter(|when| *when != ALWAYS), ..Output::new(to) }
+    /// What it asks beside its selector.
+    pub fn when(&self) -> Option<Condition> {
+        Some(all(self.terms.iter().cloned())).filter(|when| *when != ALWAYS)
     }
 
-    pub fn term_count(&self) -> usize {
-        self.terms.len()
+    pub fn output(self, to: Destination) -> Output {
+        Output { select: self.select, when: self.when(), ..Output::new(to) }
     }
 
     fn add(&mut self, condition: Condition) {
@@ -54,44 +46,39 @@ impl Guard {
             Condition::Select(select) => self.select = self.select.intersection(&select),
             Condition::All(parts) => parts.into_iter().for_each(|part| self.add(part)),
             Condition::Any(parts) if parts.is_empty() => self.select = Selector::NONE,
-            term => {
-                self.terms.retain(|known| !matches!(known, Condition::Not(other) if excludes(&term, other)));
-                self.terms.push(term);
-            }
-        }
-    }
-
-    /// What is left of `condition` for a record that passes this guard.
-    fn reduce(&self, condition: &Condition) -> Condition {
-        if self.terms.contains(condition) {
-            return ALWAYS;
-        }
-        if self.terms.iter().any(|term| excludes(term, condition)) {
-            return NEVER;
-        }
-        match (condition, as_selector(condition)) {
-            (_, Some(select)) if select.intersection(&self.select) == self.select => ALWAYS,
-            (_, Some(select)) if select.intersection(&self.select).is_empty() => NEVER,
-            (_, Some(select)) => Condition::Select(select),
-            (Condition::Not(inner), _) => not(self.reduce(inner)),
-            (Condition::All(parts), _) => all(parts.iter().map(|part| self.reduce(part))),
-            (Condition::Any(parts), _) => any(parts.iter().map(|part| self.reduce(part))),
-            (leaf, _) => leaf.clone(),
+            term => self.terms.push(term),
         }
     }
 }
 
-/// Whether `other` cannot hold where `known` does.
-fn excludes(known: &Condition, other: &Condition) -> bool {
-    use Condition::{Equals, Not, Prefix};
-    match (known, other) {
-        (Not(inner), _) => **inner == *other,
-        (Equals(field, one), Equals(same, two)) => field == same && one != two,
-        (Equals(field, whole), Prefix(same, start)) | (Prefix(field, start), Equals(same, whole)) => {
-            field == same && !whole.starts_with(start)
+/// The same test, with a selector for whatever looks only at the priority.
+pub(super) fn with_selectors(condition: Condition) -> Condition {
+    match condition {
+        Condition::Not(inner) => not(with_selectors(*inner)),
+        Condition::All(parts) => all(parts.into_iter().map(with_selectors)),
+        Condition::Any(parts) => any(parts.into_iter().map(with_selectors)),
+        test => match as_selector(&test) {
+            Some(Selector::ALL) => ALWAYS,
+            Some(Selector::NONE) => NEVER,
+            select => select.map_or(test, Condition::Select),
+        },
+    }
+}
+
+/// The priorities with which a condition may hold, and those with which it may fail.
+pub(super) fn outcomes(condition: &Condition) -> (Selector, Selector) {
+    let (every, none) = (Selector::ALL, Selector::NONE);
+    match condition {
+        Condition::Select(select) => (*select, select_where(|priority| !select.matches(priority))),
+        Condition::Not(inner) => {
+            let (may_hold, may_fail) = outcomes(inner);
+            (may_fail, may_hold)
         }
-        (Prefix(field, one), Prefix(same, two)) => field == same && !one.starts_with(two) && !two.starts_with(one),
-        _ => false,
+        Condition::All(parts) => (parts.iter().map(outcomes))
+            .fold((every, none), |so_far, part| (so_far.0.intersection(&part.0), so_far.1.union(&part.1))),
+        Condition::Any(parts) => (parts.iter().map(outcomes))
+            .fold((none, every), |so_far, part| (so_far.0.union(&part.0), so_far.1.intersection(&part.1))),
+        _ => (every, every),
     }
 }
 

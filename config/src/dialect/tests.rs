@@ -112,7 +112,7 @@ fn what_sysklogd_would_route_otherwise_is_refused_at_its_line() {
 }
 
 #[test]
-fn stops_and_branches_become_short_conditions() {
+fn stops_and_branches_become_ordered_filters() {
     let config = r#"
         $template L,"%msg%\n"
         $ActionFileDefaultTemplate L
@@ -131,6 +131,31 @@ fn stops_and_branches_become_short_conditions() {
         mail.* /var/log/mail.log
         cron.* /var/log/cron.log"#;
     insta::assert_snapshot!("flow", printed("rsyslog.conf", config));
+}
+
+#[test]
+fn filters_with_actions_become_plain_outputs() {
+    let config = "mail.* /var/log/a\n& /var/log/b\nif $syslogseverity < 3 and $msg contains 'x' then /var/log/c\n";
+    let config = read("rsyslog.conf", config).unwrap().config;
+    assert!(config.filters.is_empty() && config.rules.is_empty());
+    let outputs = config.outputs.values().map(|output| (output.select.to_string(), output.when.is_some()));
+    assert_eq!(Vec::from_iter(outputs), [("mail.*".into(), false), ("mail.*".into(), false), ("*.crit".into(), true)]);
+}
+
+#[test]
+fn the_deepest_blocks_and_the_longest_rulesets_load() {
+    let deep = "if $msg contains 'a' then /var/log/a\nelse { /var/log/b\n".repeat(32) + &"}".repeat(32);
+    for config in [deep, ":msg, contains, \"a\" stop\n".repeat(2000) + "*.* /var/log/a"] {
+        let ron = printed("rsyslog.conf", &config);
+        assert_eq!(printed("a.ron", &ron), ron);
+    }
+}
+
+#[test]
+fn a_refused_action_causes_no_error_in_the_rules_that_lead_to_it() {
+    let config = "mail.* stop\n*.* @@a:b\n*.* @@c:d\n";
+    let error = read("rsyslog.conf", config).unwrap().plan(&Overrides::default()).unwrap_err().to_string();
+    assert!(error.contains("conf:2") && error.contains("conf:3") && !error.contains("no output"), "{error}");
 }
 
 #[test]
@@ -217,7 +242,7 @@ fn include_loops_and_deep_includes_are_refused() {
 
 #[test]
 fn deep_and_exploding_rules_are_refused() {
-    let calls = (0..40).fold("call r0\nruleset(name=\"r40\") {}\n".to_owned(), |mut text, level| {
+    let calls = (0..40).fold("call r0\nruleset(name=\"r40\") { mark.* /a\n}\n".to_owned(), |mut text, level| {
         writeln!(text, "ruleset(name=\"r{level}\") {{ call r{0} call r{0} }}", level + 1).unwrap();
         text
     });
@@ -228,7 +253,7 @@ fn deep_and_exploding_rules_are_refused() {
         (format!("if {}", "not ".repeat(100_000)), "nests more than 20 deep"),
         (format!("if {}", "tolower(".repeat(100_000)), "nests more than 20 deep"),
         (format!("if {}", "$msg == 'a' and $msg == 'b' or ".repeat(100_000)), "nests more than 20 deep"),
-        (calls, "the rules unfold into more than"),
+        (calls, "more than 4096 rulesets and calls of them"),
     ] {
         let refusal = refusal("rsyslog.conf", &config);
         assert!(refusal.contains(fault), "{refusal}");

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use indexmap::IndexSet;
 use ringlog_plan::{Dialect, INTERNAL_INPUT, Plan};
+use ringlog_syslog::Filter;
 
 use super::names;
 use crate::check::{self, MAX_TABLE_ENTRIES, Missing};
@@ -178,6 +179,15 @@ impl Translation {
         let name = if is_taken(&plain) { unused(names::with_checksum(&plain, rule), is_taken) } else { plain };
         origin.inspect(|origin| self.set_origin(&["outputs", &name], origin));
         self.config.outputs.insert(name.clone(), output);
+        Ok(name)
+    }
+
+    /// Returns its name, which is `label` if that is free.
+    pub(super) fn add_list(&mut self, label: &str, filters: Vec<Filter>) -> Result<String> {
+        let rules = &mut self.config.rules;
+        has_room("rulesets and calls of them", rules.len(), None)?;
+        let name = unused(names::of_label(label), |name| rules.contains_key(name));
+        rules.insert(name.clone(), filters);
         Ok(name)
     }
 }

@@ -1,53 +1,61 @@
-//! Follows each ruleset from top to bottom, and gives every action the test for the records that would reach it.
+//! Turns each ruleset into a named list of filters, in which an action is an `Emit` to an output of its own.
 //!
-//! Outputs run side by side in several processes, so none can wait to see whether an earlier rule stopped a record.
-//! But a filter depends on the record alone, so each output can repeat the tests that stand before it.
+//! Spools are found by their output's name. So that those names never change, a ruleset with actions is translated
+//! again for each call, and an action that no priority reaches takes no name.
+
+use std::collections::HashMap;
 
 use indexmap::IndexMap;
-use ringlog_syslog::{Condition, Facility, Field, Priority, Selector, Severity};
+use ringlog_syslog::{Action, Condition, Field, Filter, Selector};
 
 use super::actions::{self, DISTANT_KEYS, FALLBACK};
 use super::inputs::Binding;
+use super::layout;
 use super::params::Params;
 use super::script::{Branch, Script, Statement};
 use crate::dialect::Translation;
-use crate::dialect::guard::{Guard, MAX_WORK, all, any, not, one_of, size};
+use crate::dialect::guard::{MAX_WORK, all, any, not, one_of, outcomes, size, with_selectors};
 use crate::error::{Error, Origin, Result};
 
 /// Of blocks and calls together.
 const MAX_DEPTH: usize = 48;
 
-pub(super) fn add_outputs(script: &Script, bindings: &[Binding], translation: &mut Translation) -> Result<()> {
+pub(super) fn add_rules(script: &Script, bindings: &[Binding], translation: &mut Translation) -> Result<()> {
     let mut by_ruleset: IndexMap<&str, Vec<String>> = IndexMap::new();
     for binding in bindings {
         by_ruleset.entry(&binding.ruleset).or_default().push(binding.input.clone());
     }
-    let mut flow =
-        Flow { script, bindings, translation, from: None, stops: Vec::new(), calls: Vec::new(), depth: 0, work: 0 };
-    for (name, inputs) in &by_ruleset {
-        (flow.from, flow.stops, flow.calls) =
-            ((by_ruleset.len() > 1).then(|| inputs.clone()), Vec::new(), vec![name.to_string()]);
-        script.ruleset(name).map_or(Ok(()), |ruleset| flow.follow(&ruleset.statements, &Guard::default(), ""))?;
+    let (calls, shared, reaching) = Default::default();
+    let mut flow = Flow { script, bindings, translation, reaching, calls, shared, own_actions: 0, depth: 0, work: 0 };
+    let mut bound = Vec::new();
+    for (name, inputs) in by_ruleset {
+        (flow.reaching, flow.calls) = (Selector::ALL, vec![name.to_owned()]);
+        let statements = script.ruleset(name).map_or(&[][..], |ruleset| &ruleset.statements);
+        bound.push(layout::Bound { ruleset: name, inputs, filters: flow.follow(statements, "")? });
     }
-    Ok(())
+    layout::bind(bound, translation)
 }
 
 struct Flow<'a> {
     script: &'a Script,
     bindings: &'a [Binding],
     translation: &'a mut Translation,
-    from: Option<Vec<String>>,
-    /// A record that meets one of these has been stopped by now.
-    stops: Vec<Condition>,
+    /// The priorities of the records that may have come this far.
+    reaching: Selector,
     /// The rulesets being followed, outermost first.
     calls: Vec<String>,
+    /// For each ruleset that serves all its calls with one list: that list, and the priorities that leave it.
+    shared: HashMap<String, (String, Selector)>,
+    /// How many actions have been met that are translated again for each call.
+    own_actions: usize,
     depth: usize,
     work: usize,
 }
 
 impl Flow<'_> {
     /// `rule` is the text of the nearest filter.
-    fn follow(&mut self, mut statements: &[Statement], guard: &Guard, rule: &str) -> Result<()> {
+    fn follow(&mut self, mut statements: &[Statement], rule: &str) -> Result<Vec<Filter>> {
+        let mut filters = Vec::new();
         while let [statement, rest @ ..] = statements {
             statements = rest;
             match statement {
@@ -59,65 +67,82 @@ impl Flow<'_> {
                         fallbacks.push(next);
                         statements = rest;
                     }
-                    let stops: usize = self.stops.iter().map(size).sum();
-                    let work = stops * (1 + guard.term_count()) + size(&guard.condition()) + action.weight();
-                    self.spend(work, &action.origin)?;
-                    let added = self.add_output(action, &fallbacks, guard, rule);
+                    self.spend(action.weight(), &action.origin)?;
+                    let added = self.action(action, &fallbacks, rule).map(|added| filters.extend(added));
                     self.translation.recover(added)?;
                 }
-                Statement::Stop(origin) => {
-                    self.spend(size(&guard.condition()), origin)?;
-                    self.stops.extend((!guard.select.is_empty()).then(|| guard.condition()));
+                Statement::Stop => {
+                    self.reaching = Selector::NONE;
+                    filters.push(always(Action::Stop));
                 }
-                Statement::Choice(branches) => self.choose(branches, guard.clone())?,
-                Statement::Call(name, origin) => self.call(name, origin, guard, rule)?,
+                Statement::Choice(branches) => filters.extend(self.choose(branches)?),
+                Statement::Call(name, origin) => filters.extend(self.call(name, origin, rule)?.map(always)),
                 Statement::SwitchRuleset(_) => {}
             }
         }
-        Ok(())
+        Ok(filters)
     }
 
-    fn choose(&mut self, branches: &[Branch], mut remaining: Guard) -> Result<()> {
+    fn choose(&mut self, branches: &[Branch]) -> Result<Vec<Filter>> {
+        let (mut remaining, mut leaving, mut choices) = (self.reaching, Selector::NONE, Vec::new());
         for Branch { condition, statements, origin } in branches {
             let condition = condition.as_ref().map_or(Ok(all([])), |test| self.with_input_names(test));
-            let condition = condition.map_err(|error| origin.blame(error))?;
-            self.spend(size(&condition) * (1 + remaining.term_count()) + size(&remaining.condition()), origin)?;
-            self.descend(statements, &remaining.and(&condition), &origin.rule_text(), origin)?;
-            remaining = remaining.and(&not(condition));
+            let condition = with_selectors(condition.map_err(|error| origin.blame(error))?);
+            not(condition.clone()).check().and(condition.check()).map_err(|error| origin.blame(error))?;
+            self.spend(size(&condition), origin)?;
+            let (may_hold, may_fail) = outcomes(&condition);
+            self.reaching = remaining.intersection(&may_hold);
+            let filters = self.descend(statements, &origin.rule_text(), origin)?;
+            (leaving, remaining) = (leaving.union(&self.reaching), remaining.intersection(&may_fail));
+            choices.push((condition, filters));
         }
-        Ok(())
+        self.reaching = leaving.union(&remaining);
+        layout::choice(choices, self.translation)
     }
 
-    fn call(&mut self, name: &str, origin: &Origin, guard: &Guard, rule: &str) -> Result<()> {
+    fn call(&mut self, name: &str, origin: &Origin, rule: &str) -> Result<Option<Action>> {
         let missing = || origin.refuse(format!("there is no ruleset {name:?}"), "define it, or remove the call");
-        let Some(ruleset) = self.script.ruleset(name) else { return self.translation.recover(Err(missing())) };
-        let name = name.to_ascii_lowercase();
+        let Some(ruleset) = self.script.ruleset(name) else {
+            return self.translation.recover(Err(missing())).map(|()| None);
+        };
+        let (name, entering) = (name.to_ascii_lowercase(), self.reaching);
         if self.calls.contains(&name) {
             let fault = format!("the calls form a loop: {} → {name}", self.calls.join(" → "));
             return Err(origin.refuse(fault, "remove one"));
         }
+        if let Some((list, leaving)) = self.shared.get(&name) {
+            self.reaching = entering.intersection(leaving);
+            return Ok(Some(Action::Call(list.clone())));
+        }
         self.spend(1 + ruleset.statements.len(), origin)?;
-        let stops_before = self.stops.len();
-        self.calls.push(name);
-        self.descend(&ruleset.statements, guard, rule, origin)?;
+        let own_actions = self.own_actions;
+        self.calls.push(name.clone());
+        let mut filters = self.descend(&ruleset.statements, rule, origin)?;
         self.calls.pop();
         if ruleset.has_queue {
-            self.stops.truncate(stops_before);
+            self.reaching = entering;
+            filters = vec![always(Action::Fork(layout::nested(filters, self.translation)?))];
         }
-        Ok(())
+        let list = self.translation.add_list(&name, filters).map_err(|error| origin.blame(error))?;
+        if self.own_actions == own_actions {
+            // Nothing is known of the priorities that did not enter.
+            let others = Selector::from_fn(|priority| !entering.matches(priority));
+            self.shared.insert(name, (list.clone(), self.reaching.union(&others)));
+        }
+        Ok(Some(Action::Call(list)))
     }
 
-    fn descend(&mut self, statements: &[Statement], guard: &Guard, rule: &str, origin: &Origin) -> Result<()> {
+    fn descend(&mut self, statements: &[Statement], rule: &str, origin: &Origin) -> Result<Vec<Filter>> {
         self.depth += 1;
         if self.depth > MAX_DEPTH {
             return Err(origin.refuse(format!("blocks and calls nest more than {MAX_DEPTH} deep"), "flatten them"));
         }
-        self.follow(statements, guard, rule)?;
+        let filters = self.follow(statements, rule)?;
         self.depth -= 1;
-        Ok(())
+        Ok(filters)
     }
 
-    fn add_output(&mut self, action: &Params, fallbacks: &[&Params], guard: &Guard, rule: &str) -> Result<()> {
+    fn action(&mut self, action: &Params, fallbacks: &[&Params], rule: &str) -> Result<Vec<Filter>> {
         let origin = &action.origin;
         if action.is_on(FALLBACK)? {
             actions::add_fallback(None, None, action)?;
@@ -127,40 +152,30 @@ impl Flow<'_> {
             let (next, _) = actions::build(fallback, self.script, self.translation)?;
             actions::add_fallback(output.as_mut(), next, fallback)?;
         }
-        let Some(mut output) = output else { return Ok(()) };
-        let reaching = guard.unless(&self.stops).output(output.to.clone());
-        if reaching.select.is_empty() {
+        let Some(output) = output else { return Ok(Vec::new()) };
+        self.own_actions += 1;
+        if self.reaching.is_empty() {
             self.translation.note(origin, "no message reaches this action");
-            return Ok(());
+            return Ok(Vec::new());
         }
-        if let Some(when) = &reaching.when {
-            not(when.clone()).check().and(when.check()).map_err(|error| origin.blame(error))?;
-        }
-        (output.from, output.select, output.when) =
-            (self.from.clone(), self.with_marks(reaching.select), reaching.when);
         let rule = format!("{} {rule}", self.calls.join(" "));
         let name = self.translation.add_output(output, params.text("name"), &rule, Some(origin))?;
         for ([section, key], param) in DISTANT_KEYS {
             let keys = ["outputs", &name, section, key];
             params.get(param).inspect(|param| self.translation.set_origin(&keys, &param.origin));
         }
-        Ok(())
-    }
-
-    /// rsyslog logs a mark as `syslog.info`.
-    fn with_marks(&self, select: Selector) -> Selector {
-        let as_in_rsyslog = Priority { facility: Facility::SYSLOG, severity: Severity::INFO };
-        let takes_marks = self.translation.config.mark_interval.is_some() && select.matches(as_in_rsyslog);
-        select.union(&Selector::from_fn(|priority| takes_marks && priority.facility == Facility::MARK))
+        Ok(vec![always(Action::Emit(name))])
     }
 
     /// Puts the inputs' own names in the place of those that `$inputname` is compared with.
-    fn with_input_names(&self, condition: &Condition) -> Result<Condition> {
+    fn with_input_names(&mut self, condition: &Condition) -> Result<Condition> {
         use Condition::*;
-        let each =
+        self.translation.config.names.lookup |= condition.field() == Some(&Field::FromHost);
+        let bindings = self.bindings;
+        let mut each =
             |parts: &[Condition]| parts.iter().map(|part| self.with_input_names(part)).collect::<Result<Vec<_>, _>>();
         let inputs = |is_wanted: &dyn Fn(&String) -> bool| {
-            let wanted = self.bindings.iter().filter(|binding| is_wanted(&binding.rsyslog_name));
+            let wanted = bindings.iter().filter(|binding| is_wanted(&binding.rsyslog_name));
             let names: Vec<String> = wanted.map(|binding| binding.input.clone()).collect();
             if names.is_empty() { any([]) } else { one_of(Field::Input, names) }
         };
@@ -189,4 +204,8 @@ impl Flow<'_> {
         }
         Ok(())
     }
+}
+
+fn always(then: Action) -> Filter {
+    Filter { when: None, then }
 }

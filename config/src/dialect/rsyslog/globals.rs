@@ -32,8 +32,8 @@ const TUNING: &str = "workdirectory debug.* abortonuncleanconfig abortonfailedqu
 pub(super) fn apply(script: &Script, translation: &mut Translation) -> Result<()> {
     let globals = &script.globals;
     let full_name = globals.is_on("preserveFQDN")?.then(|| ThisMachine::default().hostname());
-    let looks_up =
-        globals.switch("net.enableDNS")? != Some(false) && translation.config.outputs.values().any(needs_names);
+    let looks_up = globals.switch("net.enableDNS")? != Some(false)
+        && (translation.config.names.lookup || translation.config.outputs.values().any(needs_names));
     let config = &mut translation.config;
     config.max_message_size = globals.size("maxMessageSize")?;
     config.hostname = globals.text("localHostname").map(str::to_owned).or(full_name);

@@ -1,13 +1,14 @@
 //! rsyslog's language, in both its legacy and its object style.
 //!
 //! `syntax` reads the files into a [`script::Script`], in which `legacy` has turned each old directive into the
-//! parameters of an object. `inputs` and `flow` then make inputs and outputs of it.
+//! parameters of an object. `inputs` and `flow` then make inputs, rules and outputs of it.
 
 mod actions;
 mod expression;
 mod flow;
 mod globals;
 mod inputs;
+mod layout;
 mod legacy;
 mod legacy_action;
 mod params;
@@ -25,7 +26,7 @@ use crate::error::Result;
 pub(crate) fn translate(source: &ConfigFile, translation: &mut Translation) -> Result<()> {
     let script = syntax::read(source, translation)?;
     let bindings = inputs::add_all(&script, translation)?;
-    flow::add_outputs(&script, &bindings, translation)?;
+    flow::add_rules(&script, &bindings, translation)?;
     let applied = globals::apply(&script, translation);
     translation.recover(applied)
 }

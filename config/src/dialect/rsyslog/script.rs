@@ -30,7 +30,7 @@ pub(super) struct Ruleset {
 
 pub(super) enum Statement {
     Action(Params),
-    Stop(Origin),
+    Stop,
     Call(String, Origin),
     /// The first branch whose condition holds is taken.
     Choice(Vec<Branch>),

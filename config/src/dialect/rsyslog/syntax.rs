@@ -190,7 +190,7 @@ impl Reader<'_> {
     fn action(&mut self, scanner: &mut Scanner, may_name_users: bool) -> Result<Option<Statement>> {
         let start = scanner.at;
         if scanner.take_keyword("stop") || scanner.take("~") {
-            return Ok(Some(Statement::Stop(scanner.since(start))));
+            return Ok(Some(Statement::Stop));
         }
         if scanner.take_keyword("continue") {
             return Ok(None);

@@ -1,0 +1,104 @@
+//! Gives translated statements their plainest form: few lists, none too deep, and plain outputs where those will do.
+
+use ringlog_syslog::{Action, Condition, Facility, Field, Filter, MAX_BLOCK_DEPTH, Priority, Selector, Severity};
+
+use super::script::DEFAULT_RULESET;
+use crate::dialect::Translation;
+use crate::dialect::guard::{ALWAYS, Guard, one_of};
+use crate::error::Result;
+
+/// A ruleset at which the records of some inputs start.
+pub(super) struct Bound<'a> {
+    pub ruleset: &'a str,
+    pub inputs: Vec<String>,
+    pub filters: Vec<Filter>,
+}
+
+/// Makes the top-level filters, unless each output can say for itself what it takes.
+pub(super) fn bind(bound: Vec<Bound>, translation: &mut Translation) -> Result<()> {
+    let is_only = bound.len() == 1;
+    if bound.iter().flat_map(|bound| &bound.filters).all(|filter| plain_outputs(filter).is_some()) {
+        for Bound { inputs, filters, .. } in &bound {
+            filters.iter().for_each(|filter| make_plain(filter, (!is_only).then_some(inputs), translation));
+        }
+        // All that can be left are the lists of calls whose filters were dropped.
+        translation.config.rules.clear();
+        return Ok(());
+    }
+    let mut calls = Vec::new();
+    for Bound { ruleset, inputs, filters } in bound {
+        let name = if ruleset.eq_ignore_ascii_case(DEFAULT_RULESET) { "default" } else { ruleset };
+        let when = (!is_only).then(|| one_of(Field::Input, inputs));
+        calls.push(Filter { when, then: Action::Call(translation.add_list(name, filters)?) });
+    }
+    let config = &mut translation.config;
+    // rsyslog logs a mark as `syslog.info`.
+    let marks = Condition::Select(Selector::from_fn(|priority| priority.facility == Facility::MARK));
+    let as_in_rsyslog = Filter { when: Some(marks), then: Action::Facility(Facility::SYSLOG) };
+    config.filters.extend(config.mark_interval.map(|_| as_in_rsyslog));
+    config.filters.extend(if is_only { calls } else { vec![Filter { when: None, then: Action::First(calls) }] });
+    Ok(())
+}
+
+/// The outputs of a statement that only tests a record and writes it.
+fn plain_outputs(filter: &Filter) -> Option<Vec<&String>> {
+    let mut tests = filter.when.iter().flat_map(Condition::tests);
+    match &filter.then {
+        _ if tests.any(|test| matches!(test, Condition::Is(_))) => None,
+        Action::Emit(output) => Some(vec![output]),
+        Action::Do(filters) => filters
+            .iter()
+            .map(
+                |inner| if let Filter { when: None, then: Action::Emit(output) } = inner { Some(output) } else { None },
+            )
+            .collect(),
+        _ => None,
+    }
+}
+
+fn make_plain(filter: &Filter, from: Option<&Vec<String>>, translation: &mut Translation) {
+    let config = &mut translation.config;
+    let guard = Guard::default().and(filter.when.as_ref().unwrap_or(&ALWAYS));
+    let as_in_rsyslog = Priority { facility: Facility::SYSLOG, severity: Severity::INFO };
+    let takes_marks = config.mark_interval.is_some() && guard.select.matches(as_in_rsyslog);
+    let marks = Selector::from_fn(|priority| takes_marks && priority.facility == Facility::MARK);
+    for name in plain_outputs(filter).unwrap_or_default() {
+        let output = &mut config.outputs[name];
+        (output.from, output.select, output.when) = (from.cloned(), guard.select.union(&marks), guard.when());
+    }
+}
+
+/// Runs the filters of the first branch whose condition holds.
+pub(super) fn choice(
+    mut branches: Vec<(Condition, Vec<Filter>)>,
+    translation: &mut Translation,
+) -> Result<Vec<Filter>> {
+    while branches.pop_if(|(_, filters)| filters.is_empty()).is_some() {}
+    if let [(condition, filters)] = &mut branches[..]
+        && *condition == ALWAYS
+    {
+        return Ok(std::mem::take(filters));
+    }
+    let mut choices = Vec::new();
+    for (condition, filters) in branches {
+        let then = match <[Filter; 1]>::try_from(nested(filters, translation)?) {
+            Ok([Filter { when: None, then }]) => then,
+            Ok(only) => Action::Do(only.into()),
+            Err(filters) => Action::Do(filters),
+        };
+        choices.push(Filter { when: Some(condition).filter(|when| *when != ALWAYS), then });
+    }
+    Ok(if choices.len() > 1 { vec![Filter { when: None, then: Action::First(choices) }] } else { choices })
+}
+
+/// Filters that do the same, and leave room for two more lists around them.
+pub(super) fn nested(filters: Vec<Filter>, translation: &mut Translation) -> Result<Vec<Filter>> {
+    if depth(&filters) < MAX_BLOCK_DEPTH {
+        return Ok(filters);
+    }
+    Ok(vec![Filter { when: None, then: Action::Call(translation.add_list("block", filters)?) }])
+}
+
+fn depth(filters: &[Filter]) -> usize {
+    filters.iter().map(|filter| 1 + depth(filter.then.filters())).max().unwrap_or(0)
+}
