@@ -58,7 +58,7 @@ fn run(run_dir: &Path, command: Command, out: &mut impl Write) -> Result<ExitCod
         Command::Reload => send(control::Command::Reload).context("cannot reload")?,
         Command::Restart { pool } => send(control::Command::Restart(pool))?,
         Command::Top { interval } => top::run(run_dir, Duration::from_secs(interval))?,
-        Command::Tail { selector, input, format } => tail::run(run_dir, selector, &input, format, out)?,
+        Command::Tail(tail) => tail::run(run_dir, tail, out)?,
         Command::Route(arrival) => route::run(&arrival, out)?,
         Command::Spool { state_dir, command } => spool::run(run_dir, state_dir.as_deref(), command, out)?,
         Command::Metrics => out.write_all(ringlog_ipc::metrics::metrics(&client::status(run_dir)?).as_bytes())?,

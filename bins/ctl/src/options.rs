@@ -3,12 +3,11 @@
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
-use ringlog_syslog::Selector;
 
 use super::config::Convert;
-use super::printer::Style;
 use super::route::Arrival;
 use super::spool::SpoolCommand;
+use super::tail::Tail;
 
 /// Asks about and controls ringlogd.
 ///
@@ -46,17 +45,9 @@ pub(super) enum Command {
     ///
     /// They are shown after their input's filters, whether or not an output takes them. A slow viewer loses lines, is
     /// told how many on standard error, and slows nothing down.
-    Tail {
-        /// Facilities and severities, such as 'auth.*;*.err'
-        #[arg(default_value = "*.*")]
-        selector: Selector,
-        /// Show only this input's messages; it may be repeated
-        #[arg(long, value_name = "NAME")]
-        input: Vec<String>,
-        /// The form of the lines
-        #[arg(long, value_enum, default_value_t, ignore_case = true)]
-        format: Style,
-    },
+    ///
+    /// Each filter may be repeated, and then one of its values must match. Different filters must all match.
+    Tail(Tail),
     /// Show how a message would be parsed, filtered and written
     ///
     /// It reads the config, needs no daemon, and sends nothing.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use ringlog_child::Received;
 use ringlog_ipc::ToChild;
 use ringlog_sys::channel::Channel;
-use ringlog_syslog::{BatchWriter, Record, Selector};
+use ringlog_syslog::{BatchWriter, Matcher, Record, Selector};
 
 /// A batch is sent once it is this large.
 const BATCH_BYTES: usize = 16 << 10;
@@ -19,6 +19,8 @@ pub struct Taps(Vec<Tap>);
 
 struct Tap {
     selector: Selector,
+    /// It is applied here, so that records which the viewer does not want take none of its room.
+    filter: Option<Matcher>,
     socket: Channel,
     /// An eventfd, which adds up the records that did not fit even while the socket is full.
     losses: OwnedFd,
@@ -47,12 +49,17 @@ impl Taps {
     }
 
     pub fn handle(&mut self, received: &Received) {
-        let (ToChild::Tap(selector), [socket, losses]) = (&received.order, &received.descriptors[..]) else { return };
+        let (selector, filter) = match &received.order {
+            ToChild::Tap(selector) => (*selector, None),
+            ToChild::FilteredTap(selector, filter) => (*selector, filter.condition().as_ref().map(Matcher::new)),
+            _ => return,
+        };
+        let [socket, losses] = &received.descriptors[..] else { return };
         // A tap that nothing matched has not noticed that its viewer is gone.
         self.0.retain(|tap| matches!(tap.socket.receive(&mut [0], 0), Ok(None)));
         if let (Ok(socket), Ok(losses)) = (socket.try_clone(), losses.try_clone()) {
-            let (selector, socket, batch) = (*selector, socket.into(), BatchWriter::default());
-            self.0.push(Tap { selector, socket, losses, batch, lost: 0, paused_until: None, is_closed: false });
+            let (socket, batch) = (socket.into(), BatchWriter::default());
+            self.0.push(Tap { selector, filter, socket, losses, batch, lost: 0, paused_until: None, is_closed: false });
         }
     }
 }
@@ -60,7 +67,7 @@ impl Taps {
 impl Tap {
     #[inline(never)]
     fn copy(&mut self, record: &Record) {
-        if !self.selector.matches(record.priority()) {
+        if !self.selector.matches(record.priority()) || self.filter.as_ref().is_some_and(|it| !it.matches(record)) {
             return;
         }
         self.paused_until.take_if(|until| *until <= Instant::now());

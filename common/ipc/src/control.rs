@@ -16,6 +16,8 @@ use ringlog_syslog::Selector;
 use serde::{Deserialize, Serialize};
 use socket2::{Domain, SockAddr, Socket, Type};
 
+use crate::TapFilter;
+
 pub const SOCKET: &str = "control";
 const BACKLOG: i32 = 128;
 /// In `state_dir`: the drops that were made while no daemon ran. A [`Discarded`] in JSON is on each line but the first.
@@ -45,9 +47,11 @@ pub enum Command {
     Discarded(Discarded),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TapRequest {
     pub selector: Selector,
+    #[serde(default)]
+    pub filter: TapFilter,
     /// How far the viewer may fall behind each process.
     pub buffer_bytes: usize,
 }

@@ -21,6 +21,7 @@ mod sandbox_policy;
 pub mod status;
 pub mod system_paths;
 pub mod tail;
+mod tap_filter;
 pub mod task;
 pub mod totals;
 pub mod waiting;
@@ -30,6 +31,7 @@ pub use assignment::*;
 pub use messages::*;
 pub use page::*;
 pub use sandbox_policy::{SandboxPolicy, same_confinement};
+pub use tap_filter::TapFilter;
 
 /// `EX_CONFIG`: the status with which a process says that starting it again cannot help.
 pub const CANNOT_RUN: u8 = 78;

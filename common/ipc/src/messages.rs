@@ -36,6 +36,8 @@ pub enum ToChild {
     Retry,
     /// Carries a socket to which a parsing process copies the records that match, as far as they fit.
     Tap(Selector),
+    /// Likewise, for those of them that pass the filter.
+    FilteredTap(Selector, Box<crate::TapFilter>),
     /// Asks for [`FromChild::Confirmed`], once every earlier message has been handled.
     Confirm(u64),
     Rotation(RotationCommand),

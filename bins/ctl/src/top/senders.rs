@@ -33,8 +33,14 @@ pub struct Sender {
 impl Sampler {
     pub fn connect(&mut self, run_dir: &Path) {
         if self.viewer.is_none() {
-            let opened =
-                Viewer::open(run_dir, TapRequest { selector: Selector::from_fn(|_| true), buffer_bytes: SAMPLE_BYTES });
+            let opened = Viewer::open(
+                run_dir,
+                TapRequest {
+                    selector: Selector::from_fn(|_| true),
+                    filter: Default::default(),
+                    buffer_bytes: SAMPLE_BYTES,
+                },
+            );
             self.error = opened.as_ref().err().map(|error| safe(format!("{error:#}")));
             self.viewer = opened.ok();
         }

@@ -124,7 +124,7 @@ impl Client {
                 Ok(Awaited::Grace(Ok(Vec::new())))
             }
             Command::Tap(request) => {
-                taps::open(&daemon.children, request, &self.channel)?;
+                taps::open(&daemon.children, &request, &self.channel)?;
                 Ok(Awaited::Taps { request, confirmed: false })
             }
             Command::Status | Command::StillHolding | Command::Discarded(_) => Err(anyhow!("no queue is held")),

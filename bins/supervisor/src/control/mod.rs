@@ -85,7 +85,7 @@ impl Server {
         let is_new = |slot: &&mut Slot| slot.process.as_ref().is_some_and(|process| !process.is_tapped);
         for slot in daemon.children.iter_mut().filter(is_new) {
             slot.process.iter_mut().for_each(|process| process.is_tapped = true);
-            self.clients.retain(|client| match client.awaits {
+            self.clients.retain(|client| match &client.awaits {
                 Awaited::Taps { request, .. } => {
                     taps::open(std::slice::from_ref(slot), request, &client.channel).is_ok()
                 }

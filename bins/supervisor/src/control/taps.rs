@@ -15,8 +15,9 @@ pub const MAX_VIEWERS: usize = 8;
 
 /// Sends the viewer a socket and a counter of losses for each of these processes that parses.
 /// No two processes share one, so none can disturb another.
-pub fn open(slots: &[Slot], request: TapRequest, viewer: &Channel) -> io::Result<()> {
+pub fn open(slots: &[Slot], request: &TapRequest, viewer: &Channel) -> io::Result<()> {
     let parsing: Vec<&Slot> = slots.iter().filter(|s| s.assignment.process.parses && s.process.is_some()).collect();
+    let order = ToChild::FilteredTap(request.selector, Box::new(request.filter.clone()));
     for group in parsing.chunks(MAX_DESCRIPTORS / 2) {
         let mut ends: Vec<OwnedFd> = Vec::new();
         for slot in group {
@@ -25,7 +26,7 @@ pub fn open(slots: &[Slot], request: TapRequest, viewer: &Channel) -> io::Result
             let size = request.buffer_bytes / 2;
             setsockopt(&writing, sockopt::SndBufForce, &size)
                 .or_else(|_| setsockopt(&writing, sockopt::SndBuf, &size))?;
-            slot.send(&ToChild::Tap(request.selector), &[writing.as_fd(), losses.as_fd()]);
+            slot.send(&order, &[writing.as_fd(), losses.as_fd()]);
             ends.extend([reading.into(), losses.as_fd().try_clone_to_owned()?]);
         }
         wire::send(viewer, &Answer::Ok(()), &ends.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
