@@ -108,7 +108,7 @@ impl Error {
     pub(crate) fn title(&self) -> String {
         let message = &self.0.message;
         match self.0.keys.as_slice() {
-            [table, name, ..] if ["inputs", "outputs", "tenants"].contains(&table.as_str()) => {
+            [table, name, ..] if ["inputs", "outputs", "tables", "tenants"].contains(&table.as_str()) => {
                 format!("{} {name:?}: {message}", table.trim_end_matches('s'))
             }
             _ => message.clone(),

@@ -19,7 +19,7 @@ pub mod written;
 
 use std::path::Path;
 
-pub use check::Missing;
+pub use check::{Missing, TableStore};
 use config_file::ConfigFile;
 pub use config_file::Opener;
 use dialect::rsyslog;

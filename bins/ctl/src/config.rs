@@ -7,18 +7,35 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 use ringlog_config::plan::Plan;
-use ringlog_config::{DEFAULT_CONFIG, Dialect, Overrides, builtin};
+use ringlog_config::{DEFAULT_CONFIG, Dialect, Opener, Overrides, TableStore, Translation, builtin};
+use ringlog_sys::frozen::{self, Frozen};
+use ringlog_syslog::Tables;
 
 use crate::text::say;
 
+/// Its tables are not read.
 pub fn load_plan(config: Option<&Path>, dialect: Option<Dialect>) -> Result<Plan> {
+    translate(config, dialect).map(|(_, plan)| plan)
+}
+
+pub fn load_plan_and_tables(config: Option<&Path>, dialect: Option<Dialect>) -> Result<(Plan, Tables)> {
+    let ((translation, mut plan), images) = (translate(config, dialect)?, frozen::create("tables")?);
+    let store =
+        TableStore { open: &Opener::open_any, images: &images, old_images: &[], old_places: &[], keeps_old: false };
+    translation.load_tables_without_missing(&mut plan, &store).iter().for_each(say);
+    frozen::seal(&images)?;
+    let tables = Tables::new(Frozen::map(&images)?, &plan.tables);
+    Ok((plan, tables))
+}
+
+fn translate(config: Option<&Path>, dialect: Option<Dialect>) -> Result<(Translation, Plan)> {
     let config = match config.or(Some(Path::new(DEFAULT_CONFIG)).filter(|path| path.symlink_metadata().is_ok())) {
-        Some(path) => ringlog_config::Opener::default().read(path, dialect)?,
+        Some(path) => Opener::default().read(path, dialect)?,
         None => builtin::system().into(),
     };
     let (plan, missing) = config.plan_without_missing(&Overrides::default())?;
     missing.iter().for_each(say);
-    Ok(plan)
+    Ok((config, plan))
 }
 
 #[derive(Args)]

@@ -113,9 +113,9 @@ impl Pipe {
     fn supervise(&self, instance: &InstanceDir, lifecycle: &mut Lifecycle) -> Result<()> {
         let plan = self.plan(&instance.run_dir, &instance.state_dir)?;
         let echo = self.log.as_ref().map(File::try_clone).transpose()?.map_or(Echo::Stderr, Echo::File);
-        let planned = Planned { plan, config: String::new(), missing: Vec::new() };
+        let planned = Planned { plan, config: String::new(), missing: Vec::new(), tables: None };
         let (same, forked_code) = (planned.clone(), ringlog_helper::FORKED_CODE);
-        let planner: Planner = Box::new(move |_| Ok(same.clone()));
+        let planner: Planner = Box::new(move |_, _| Ok(same.clone()));
         let stop_policy = Some(lifecycle as &mut dyn StopPolicy);
         supervisor::run(Launch { planned, planner, forked_code, pid_file: None, echo, on_ready: None, stop_policy })
     }

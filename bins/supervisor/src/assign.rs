@@ -65,6 +65,7 @@ pub fn assignments(plan: &Plan, names: &[String], store: &QueueStore) -> Vec<Ass
             outputs: plan.outputs.iter().filter(|o| known_outputs.contains(&o.name) || tidies(o)).cloned().collect(),
             tenants: if role == Role::Reader { plan.tenants.clone() } else { Vec::new() },
             rules: if needs_rules { plan.rules.clone() } else { Default::default() },
+            tables: if process.parses { plan.tables.clone() } else { Vec::new() },
             output_order: plan.outputs.iter().map(|o| &o.name).filter(|name| routed.contains(name)).cloned().collect(),
             takes: old.chain(takes).collect(),
             gives,
@@ -111,6 +112,9 @@ pub fn descriptors(children: &Children, index: usize, store: &QueueStore, settin
     for input in slot.assignment.read_inputs() {
         let source = slot.sources.get(&input.name).context("its input is closed")?;
         all.push((Descriptor::Source(input.name.clone()), source.descriptor.try_clone()?));
+    }
+    if let Some(tables) = &slot.tables {
+        all.push((Descriptor::Tables, tables.try_clone()?.into()));
     }
     // An inherited queue is removed once it is empty.
     let takes = slot.assignment.takes.iter().filter(|queue| store.get(&queue.name).is_some());

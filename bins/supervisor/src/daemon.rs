@@ -1,8 +1,10 @@
 //! What every part of the supervisor works on: the plan in force, and its sockets, queues and children.
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::io;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -56,6 +58,7 @@ pub struct Config {
     /// As in [`Planned`].
     pub text: String,
     pub missing: Vec<String>,
+    pub tables: Option<Rc<File>>,
     /// As it was at the last check.
     pub host: Host,
     pub reloads: u64,
@@ -66,7 +69,7 @@ pub struct Config {
 impl Daemon {
     /// Also returns the plan's sources, which are yet to be adopted.
     pub fn open(
-        Planned { plan, config: text, missing }: Planned,
+        Planned { plan, config: text, missing, tables }: Planned,
         planner: Planner,
         forked_code: ForkedCode,
         pid_file: Option<PathBuf>,
@@ -79,7 +82,7 @@ impl Daemon {
         instance.open(pid_file)?;
         let mut daemon = Daemon {
             plan,
-            config: Config { planner, text, missing, host: Host::default(), reloads: 0, reload_error: None },
+            config: Config { planner, text, missing, tables, host: Host::default(), reloads: 0, reload_error: None },
             instance,
             sources: Sources::default(),
             queues,

@@ -22,7 +22,7 @@ use ringlog_child::{
 use ringlog_ipc::{Content, Drain, Route};
 use ringlog_queue::{Position, SourceId};
 use ringlog_sys::poll::PollSet;
-use ringlog_syslog::{Entry, Envelope, Filter, Message, ParseSettings, Parser, Program, Selector, Tables};
+use ringlog_syslog::{Entry, Envelope, Filter, Message, ParseSettings, Parser, Program, Selector};
 use spilling::SpillingQueue;
 
 /// The bytes taken from one queue before the next has its turn.
@@ -74,7 +74,7 @@ impl Worker {
         }
         sinks.extend(direct);
         let (mut dispatch, routes) = Dispatch::new(sinks, &assignment.output_order);
-        let mut program = Program::new(&assignment.rules, routes, Tables::default(), child.zone.clone());
+        let mut program = Program::new(&assignment.rules, routes, child.take_tables()?, child.zone.clone());
         let mut rules = |name: &str, settings: &ParseSettings, filters: &[Filter], implied| -> Result<InputRules> {
             let parser = Parser::new(settings, &assignment.hostname, child.zone.clone());
             let (parser, entry) =

@@ -14,8 +14,10 @@ use ringlog_ipc::{Assignment, Content, Descriptor, GivenQueue, Page, Request, To
 use ringlog_queue::spool::{SpoolDir, SpoolReader, SpoolWriter};
 use ringlog_queue::{Consumer, Producer, Waker};
 use ringlog_sys::channel::Channel;
+use ringlog_sys::frozen::Frozen;
 use ringlog_sys::mapping::Mapping;
 use ringlog_sys::poll::wait_readable;
+use ringlog_syslog::Tables;
 
 use crate::link::{self, Link};
 
@@ -69,6 +71,14 @@ impl ChildContext {
 
     pub fn take(&mut self, descriptor: Descriptor) -> Result<OwnedFd> {
         self.descriptors.remove(&descriptor).with_context(|| format!("no descriptor came for {descriptor:?}"))
+    }
+
+    pub fn take_tables(&mut self) -> Result<Tables> {
+        if self.assignment.tables.is_empty() {
+            return Ok(Tables::default());
+        }
+        let images = Frozen::map(&self.take(Descriptor::Tables)?.into()).context("cannot map the tables")?;
+        Ok(Tables::new(images, &self.assignment.tables))
     }
 
     /// Takes a file that only one process may write at a time. The lock lasts while the file is open or mapped.

@@ -6,7 +6,7 @@ use ringlog_plan::{Input, NameSettings, Output, Process, SandboxMode, Source, Sp
 pub use ringlog_queue::store::CarriedInput;
 use ringlog_sys::recv_buffer::RecvBuffer;
 pub use ringlog_syslog::Route;
-use ringlog_syslog::Rules;
+use ringlog_syslog::{Rules, TablePlace};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,6 +28,8 @@ pub struct Assignment {
     pub tenants: Vec<Tenant>,
     /// For a process that parses, and for one that may have to route what release 0.1 queued.
     pub rules: Rules,
+    /// For a process that parses: where each look-up table is in [`Descriptor::Tables`].
+    pub tables: Vec<TablePlace>,
     /// The outputs for which it parses, in the config's order.
     pub output_order: Vec<String>,
     pub takes: Vec<TakenQueue>,
@@ -100,6 +102,8 @@ pub enum Descriptor {
     Spool(String),
     RecvBuffer,
     Journal,
+    /// The images of the look-up tables, sealed.
+    Tables,
 }
 
 impl Assignment {

@@ -1,13 +1,20 @@
 //! What the supervisor asks of the planner, the unprivileged process that turns a config into a plan.
 
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::rc::Rc;
+
 use ringlog_plan::Plan;
+use ringlog_sys::frozen;
+use ringlog_syslog::TablePlace;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum PlanRequest<'a> {
     /// Read the config's files.
     Read,
-    /// Likewise, and refuse TLS files that cannot be used.
+    /// Likewise, and refuse TLS files and tables that cannot be used.
     Reload,
     /// Plan a [`Planned::config`] again, so that no edit is taken up which nobody has asked to load.
     Again(&'a str),
@@ -20,7 +27,38 @@ pub struct Planned {
     pub config: String,
     /// The accounts and files that the plan has to do without.
     pub missing: Vec<String>,
+    /// The images of the plan's tables, if it has any. [`TableFiles::seal_for`] adds them.
+    #[serde(skip)]
+    pub tables: Option<Rc<File>>,
 }
 
 /// It runs in a forked process, and may hang.
-pub type Planner = Box<dyn Fn(PlanRequest) -> Result<Planned, String>>;
+pub type Planner = Box<dyn Fn(PlanRequest, &TableFiles) -> Result<Planned, String>>;
+
+/// The files for the tables' images. They are made before the planner is forked, so it passes no descriptor to root.
+pub struct TableFiles {
+    /// For the planner to fill.
+    pub new: File,
+    /// Those of the plan in force.
+    pub old: Option<Rc<File>>,
+    pub old_places: Vec<TablePlace>,
+}
+
+impl TableFiles {
+    pub fn new(old: Option<Rc<File>>, old_places: &[TablePlace]) -> io::Result<Self> {
+        Ok(TableFiles { new: frozen::create("tables")?, old, old_places: old_places.to_vec() })
+    }
+
+    pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.old.as_deref().into_iter().chain([&self.new]).map(AsFd::as_fd).collect()
+    }
+
+    /// Nobody can change the images afterwards. Where they are as before, the old file goes on serving.
+    pub fn seal_for(self, planned: Planned) -> Result<Planned, String> {
+        if planned.plan.tables == self.old_places {
+            return Ok(Planned { tables: self.old, ..planned });
+        }
+        frozen::seal(&self.new).map_err(|error| format!("cannot seal the tables: {error}"))?;
+        Ok(Planned { tables: (!planned.plan.tables.is_empty()).then(|| Rc::new(self.new)), ..planned })
+    }
+}

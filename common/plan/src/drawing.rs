@@ -38,6 +38,13 @@ impl Display for Plan {
         }
         self.draw_processes(f)?;
         self.draw_sizes(f)?;
+        if !self.tables.is_empty() {
+            writeln!(f, "\nTables")?;
+        }
+        for table in &self.tables {
+            let (rows, kib) = (if table.rows == 1 { "row" } else { "rows" }, table.length.div_ceil(1024));
+            writeln!(f, "  {}: {} {rows}, in {kib} KiB of memory", table.name, table.rows)?;
+        }
         if !self.warnings.is_empty() {
             writeln!(f, "\nWarnings")?;
         }

@@ -24,7 +24,7 @@ pub use output::*;
 pub use programs::SEARCH_PATH;
 pub use ringlog_sys::safe_path::Ownership;
 pub use ringlog_syslog::Rule;
-use ringlog_syslog::{Condition, Filter, Place, Rules, each_filter};
+use ringlog_syslog::{Condition, Filter, Place, Rules, TablePlace, each_filter};
 #[doc(hidden)]
 pub use section::{is_default, section};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -47,6 +47,8 @@ pub struct Plan {
     pub outputs: Vec<Output>,
     pub tenants: Vec<Tenant>,
     pub rules: Rules,
+    /// Where each look-up table is in the file of their images. Empty until their files have been read.
+    pub tables: Vec<TablePlace>,
     /// Every child, from left to right.
     pub processes: Vec<Process>,
     pub queues: Vec<Queue>,

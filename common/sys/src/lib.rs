@@ -7,6 +7,7 @@ pub mod channel;
 pub mod clock;
 mod deprecated;
 pub mod files;
+pub mod frozen;
 pub mod inotify;
 pub mod klog;
 pub mod latch;

@@ -58,5 +58,7 @@ pub use route::{Route, Rule};
 pub use selector::Selector;
 pub use setting::{SettingError, without_checks};
 pub use structured::StructuredData;
-pub use table::Tables;
+#[cfg(feature = "filters")]
+pub use table::{CompiledTable, TableSource, TableSyntax};
+pub use table::{TablePlace, Tables};
 pub use time::Time;

@@ -18,6 +18,8 @@ pub const MAX_STOPPING_OUTPUTS: usize = 256;
 pub const MAX_FILTERS_IN_ALL: usize = 1_000_000;
 pub const MAX_CALL_DEPTH: usize = 48;
 pub const MAX_PRELOAD_LINES: usize = 1_000_000;
+pub const MAX_TABLE_FILE_BYTES: u64 = 256 * MIB;
+pub const MAX_TABLES_BYTES: u64 = GIB;
 const MAX_NAME_BYTES: usize = 64;
 pub const MAX_TABLE_ENTRIES: usize = 4096;
 

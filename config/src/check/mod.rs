@@ -14,6 +14,7 @@ pub(crate) mod recovery;
 mod remote;
 mod rules;
 mod settings;
+mod tables;
 mod tenant;
 mod warnings;
 
@@ -25,6 +26,7 @@ pub use missing::Missing;
 use ringlog_plan::{Admission, INTERNAL_INPUT, Input, MARK_TEXT, Plan, Settings, Source};
 use ringlog_syslog::{Action, Condition, Facility, Field, Filter, ParseSettings};
 use rules::check_filters;
+pub use tables::TableStore;
 
 use crate::config_file::Opener;
 use crate::error::{At, Error, Result};
@@ -64,6 +66,7 @@ pub(crate) fn check(
         outputs: Vec::new(),
         tenants: Vec::new(),
         rules: rules::lists(config)?,
+        tables: Vec::new(),
         processes: Vec::new(),
         queues: Vec::new(),
         sizes: Vec::new(),
@@ -87,6 +90,7 @@ pub(crate) fn check(
     plan.inputs.push(internal_input(config));
     output::check_sources(&plan)?;
     rules::link(&mut plan)?;
+    tables::check(config, &plan)?;
     output::warn_of_dead_ends(&mut plan);
     collisions::check(&plan)?;
     loops::check(&mut plan)?;

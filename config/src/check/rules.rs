@@ -61,7 +61,7 @@ pub(super) fn link(plan: &mut Plan) -> Result<()> {
     Ok(())
 }
 
-fn at(error: Error, place: Place, last_key: &str) -> Error {
+pub(super) fn at(error: Error, place: Place, last_key: &str) -> Error {
     match place {
         Place::Input(name) => error.at(&["inputs", name, last_key]),
         Place::Common => error.at(&["filters", last_key]),

@@ -10,7 +10,7 @@ use ringlog_plan::{Dialect, INTERNAL_INPUT, Plan};
 use ringlog_syslog::Filter;
 
 use super::names;
-use crate::check::{self, MAX_TABLE_ENTRIES, Missing};
+use crate::check::{self, MAX_TABLE_ENTRIES, Missing, TableStore};
 use crate::config_file::{ConfigFile, Opener};
 use crate::error::{Error, MAX_ERRORS, Origin, Result};
 use crate::machine::{Machine, ThisMachine};
@@ -87,6 +87,16 @@ impl Translation {
     /// Likewise, but does without what this machine lacks. The plan's warnings name all that is missing.
     pub fn plan_without_missing(&self, overrides: &Overrides) -> Result<(Plan, Vec<Missing>)> {
         self.plan_partly_on(&ThisMachine(self.opener.clone()), overrides)
+    }
+
+    /// Reads the look-up tables for a plan that was made of it. A file that cannot be used is an error.
+    pub fn load_tables(&self, plan: &mut Plan, store: &TableStore) -> Result<()> {
+        self.report(Vec::new(), self.load_tables_without_missing(plan, store)).map_or(Ok(()), Err)
+    }
+
+    /// Likewise, but the table of such a file has no rows.
+    pub fn load_tables_without_missing(&self, plan: &mut Plan, store: &TableStore) -> Vec<Missing> {
+        store.load(&self.config, plan)
     }
 
     pub(crate) fn plan_on(&self, machine: &dyn Machine, overrides: &Overrides) -> Result<Plan> {

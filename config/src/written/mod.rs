@@ -8,6 +8,7 @@ mod output;
 mod pools;
 mod settings;
 pub(crate) mod spellings;
+mod table;
 mod values;
 
 use std::path::PathBuf;
@@ -21,6 +22,7 @@ pub use ringlog_plan::{Interval, Kafka, Size};
 use ringlog_plan::{SandboxMode, section};
 use ringlog_syslog::Filter;
 pub use settings::*;
+pub use table::*;
 pub use values::{Id, Mode, PoolName};
 
 section! {
@@ -50,6 +52,9 @@ section! {
         /// Lists of filters, for `Call`.
         #[serde(deserialize_with = "values::unique")]
         rules: IndexMap<String, Vec<Filter>>,
+        /// For `Lookup`.
+        #[serde(deserialize_with = "values::unique")]
+        tables: IndexMap<String, Table>,
         #[serde(deserialize_with = "values::unique")]
         inputs: IndexMap<String, Input>,
         #[serde(deserialize_with = "values::unique")]

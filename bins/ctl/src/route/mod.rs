@@ -10,9 +10,7 @@ pub use arrival::Arrival;
 use jiff::tz::TimeZone;
 use ringlog_config::Dialect;
 use ringlog_config::plan::Plan;
-use ringlog_syslog::{
-    Condition, Envelope, Field, FilterChain, Message, Parser, Place, Program, Record, Route, Rules, Tables,
-};
+use ringlog_syslog::{Condition, Envelope, Field, FilterChain, Message, Parser, Place, Program, Record, Route, Rules};
 use trace::Trace;
 
 use super::text::{Table, safe};
@@ -21,8 +19,8 @@ const RSYSLOG_FIELDS: [(&str, Field); 3] =
     [("$syslogtag", Field::Tag), ("$programname", Field::Program), ("$msg", Field::SpacedMsg)];
 
 pub fn run(arrival: &Arrival, out: &mut impl Write) -> Result<()> {
-    let (plan, zone) = (crate::config::load_plan(arrival.config.as_deref(), arrival.dialect)?, TimeZone::system());
-    let input = arrival.input(&plan)?;
+    let (plan, tables) = crate::config::load_plan_and_tables(arrival.config.as_deref(), arrival.dialect)?;
+    let (input, zone) = (arrival.input(&plan)?, TimeZone::system());
     let envelope = arrival.envelope(&plan, input)?;
     writeln!(out, "Input {}: {}{}", input.name, input.source, origin(&envelope))?;
     let allowed = &input.admission.allow;
@@ -42,7 +40,7 @@ pub fn run(arrival: &Arrival, out: &mut impl Write) -> Result<()> {
     // An input's filters are numbered on through those for every input, and an output's from its `when`.
     let rules = Rules { common: Vec::new(), ..plan.rules.clone() };
     let routes = plan.outputs.iter().map(|output| Route { implied_filters: 0, ..Route::to(output) }).collect();
-    let mut program = Program::new(&rules, routes, Tables::default(), zone.clone());
+    let mut program = Program::new(&rules, routes, tables, zone.clone());
     let entry = program.add_input(&input.name, written, 0);
     let mut trace = Trace::new(&plan, &zone, &program, (Place::Input(&input.name), written), &parsed);
     program.run(entry, &parsed, envelope.received as u64, &mut trace);

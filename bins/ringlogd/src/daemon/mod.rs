@@ -13,7 +13,7 @@ use anyhow::Result;
 use clap::Parser;
 pub use invocation::Invocation;
 pub use options::Options;
-use ringlog_ipc::planner::{PlanRequest, Planned};
+use ringlog_ipc::planner::Planned;
 use ringlog_supervisor::{Echo, Launch};
 
 pub fn main() -> ExitCode {
@@ -24,7 +24,7 @@ pub fn main() -> ExitCode {
         compat::translate(std::env::args_os().collect()).unwrap_or_else(|| Invocation::new(Options::parse()));
     let outcome = match invocation.options.check {
         true => (invocation.plan)().map(|plan| print(&plan)),
-        false => invocation.planner.plan(PlanRequest::Read).map(|planned| {
+        false => invocation.planner.first_plan().map(|planned| {
             run(invocation, planned).inspect_err(|error| eprintln!("ringlogd: {error:#}")).unwrap_or(ExitCode::FAILURE)
         }),
     };
@@ -55,7 +55,7 @@ fn run(Invocation { options, write_pid_file, planner, .. }: Invocation, planned:
     };
     ringlog_supervisor::run(Launch {
         planned,
-        planner: Box::new(move |request| planner.plan(request).map_err(|error| format!("{error:#}"))),
+        planner: Box::new(move |request, tables| planner.plan(request, tables).map_err(|error| format!("{error:#}"))),
         forked_code: ringlog_helper::FORKED_CODE,
         pid_file: write_pid_file.then_some(pid_file),
         echo: Echo::Stderr,

@@ -7,18 +7,20 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use nix::fcntl::OFlag;
-use ringlog_config::{Dialect, Opener, Overrides, Translation};
+use ringlog_config::{Dialect, Missing, Opener, Overrides, TableStore, Translation};
 use ringlog_helper::unprivileged::{self, MAX_MEMORY};
-use ringlog_ipc::planner::{PlanRequest, Planned};
+use ringlog_ipc::planner::{PlanRequest, Planned, TableFiles};
 use ringlog_ipc::{Failure, wire};
 use ringlog_plan::{Plan, Size};
 use ringlog_sys::channel::Channel;
+use ringlog_sys::frozen::Frozen;
 use ringlog_sys::safe_path::{SafePath, open_if_only_root_writes};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -40,6 +42,7 @@ pub struct Planner {
 enum Access {
     Config,
     Tls,
+    Table,
     /// With the flags of [`Opener::locate_any`].
     Locate(i32),
 }
@@ -52,9 +55,16 @@ struct Parent {
 }
 
 impl Planner {
+    /// For a start.
+    pub fn first_plan(&self) -> Result<Planned> {
+        let tables = TableFiles::new(None, &[])?;
+        let planned = self.plan(PlanRequest::Read, &tables)?;
+        tables.seal_for(planned).map_err(|error| anyhow!(error))
+    }
+
     /// The plan warns of what it has to do without.
-    pub fn plan(&self, request: PlanRequest) -> Result<Planned> {
-        run(open_config, |parent| {
+    pub fn plan(&self, request: PlanRequest, tables: &TableFiles) -> Result<Planned> {
+        run(open_config, tables, |parent| {
             let translation = match request {
                 PlanRequest::Read | PlanRequest::Reload => self.read(parent)?,
                 PlanRequest::Again(saved) => {
@@ -64,13 +74,14 @@ impl Planner {
                     translation
                 }
             };
-            let (plan, missing) = translation.plan_without_missing(&self.overrides)?;
+            let (mut plan, mut missing) = translation.plan_without_missing(&self.overrides)?;
             ringlog_output::check_build(&plan)?;
             let faults = if request == PlanRequest::Reload { parent.tls_faults(&plan) } else { Vec::new() };
             ensure!(faults.is_empty(), faults.join("\n"));
+            missing.extend(parent.load_tables(&translation, &mut plan, tables, request)?);
             let saved = (translation.config.to_ron(), translation.dialect, Vec::from_iter(&translation.notes));
             let missing = missing.iter().map(ToString::to_string).collect();
-            Ok(Planned { plan, config: serde_json::to_string(&saved)?, missing })
+            Ok(Planned { plan, config: serde_json::to_string(&saved)?, missing, tables: None })
         })
     }
 
@@ -86,8 +97,11 @@ impl Planner {
                 Opener::open_any(path).inspect(|_| refusals.borrow_mut().push(format!("{}: {refusal}", path.display())))
             })
         };
-        let (faults, mut plan): (Vec<String>, Plan) = run(open, |parent| {
-            let plan = self.read(parent)?.plan(&self.overrides)?;
+        let tables = TableFiles::new(None, &[])?;
+        let (faults, mut plan): (Vec<String>, Plan) = run(open, &tables, |parent| {
+            let translation = self.read(parent)?;
+            let mut plan = translation.plan(&self.overrides)?;
+            parent.load_tables(&translation, &mut plan, &tables, PlanRequest::Reload)?;
             ringlog_output::check_build(&plan)?;
             Ok((parent.tls_faults(&plan), plan))
         })?;
@@ -99,6 +113,7 @@ impl Planner {
 /// Runs `job` in the planner, and opens what it asks for until it is done.
 fn run<T: Serialize + DeserializeOwned>(
     open_config: impl Fn(&Path) -> io::Result<File>,
+    tables: &TableFiles,
     job: impl FnOnce(&Parent) -> Result<T>,
 ) -> Result<T> {
     let (ours, theirs) = Channel::pair()?;
@@ -108,7 +123,8 @@ fn run<T: Serialize + DeserializeOwned>(
         let _ = nix::sys::prctl::set_name(c"rl-planner");
         job(&parent).map_err(|error| format!("{error:#}"))
     };
-    let planner = unprivileged::spawn(None, &[parent.channel.as_fd()], Some(TIMEOUT), plan)?;
+    let kept = [tables.descriptors(), vec![parent.channel.as_fd()]].concat();
+    let planner = unprivileged::spawn(None, &kept, Some(TIMEOUT), plan)?;
     let outcome = planner.wait(|poll| {
         poll.readable(&ours);
         let Ok(Some(((access, path), _))) = wire::receive::<(Access, Vec<u8>)>(&ours, 0) else { return };
@@ -116,6 +132,7 @@ fn run<T: Serialize + DeserializeOwned>(
         let file = match access {
             Access::Config => open_config(path),
             Access::Tls => SafePath::find(path, None).and_then(|entry| entry.open(OFlag::O_RDONLY, 0)),
+            Access::Table => open_table(path),
             Access::Locate(flags) => Opener::locate_any(path, OFlag::from_bits_truncate(flags)),
         };
         let sent = file.and_then(|file| wire::send(&ours, &None::<Failure>, &[file.as_fd()]));
@@ -143,7 +160,40 @@ fn open_config(path: &Path) -> io::Result<File> {
     })
 }
 
+/// A table is data, so the user whose job writes it may own it. That user must not have root read another file for it.
+fn open_table(path: &Path) -> io::Result<File> {
+    if !nix::unistd::geteuid().is_root() {
+        return Opener::open_any(path);
+    }
+    let file = SafePath::find(path, None)?.open(OFlag::O_RDONLY, 0)?;
+    match file.metadata()? {
+        it if it.is_file() && it.mode() & 0o002 != 0 => Err(io::Error::other("everyone can write it; use `chmod o-w`")),
+        _ => Ok(file),
+    }
+}
+
 impl Parent {
+    fn load_tables(
+        &self,
+        translation: &Translation,
+        plan: &mut Plan,
+        files: &TableFiles,
+        request: PlanRequest,
+    ) -> Result<Vec<Missing>> {
+        let old = files.old.as_deref().map(Frozen::map).transpose()?;
+        let store = TableStore {
+            open: &|path| self.open(Access::Table, path),
+            images: &files.new,
+            old_images: old.as_ref().map_or(&[], AsRef::as_ref),
+            old_places: &files.old_places,
+            keeps_old: request != PlanRequest::Reload,
+        };
+        match request {
+            PlanRequest::Reload => Ok(translation.load_tables(plan, &store).map(|()| Vec::new())?),
+            _ => Ok(translation.load_tables_without_missing(plan, &store)),
+        }
+    }
+
     fn opener(&self) -> Opener {
         let (one, other) = (self.clone(), self.clone());
         let opener = Opener::new(move |path| one.open(Access::Config, path));

@@ -1,6 +1,7 @@
 //! A place in the plan, and the process that fills it for now.
 
 use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
@@ -31,6 +32,8 @@ pub struct Slot {
     pub assignment: Rc<Assignment>,
     /// By input. A reader that drains still has those of the old plan.
     pub sources: HashMap<String, Rc<Held>>,
+    /// A successor must go through the same messages with the same tables, even while a reload brings new ones.
+    pub tables: Option<Rc<File>>,
     pub process: Option<Process>,
     pub restarts: u64,
     pub last_exit: Option<String>,
@@ -109,8 +112,9 @@ impl Process {
 }
 
 impl Slot {
-    pub fn new(assignment: Assignment, sources: HashMap<String, Rc<Held>>) -> Self {
+    pub fn new(assignment: Assignment, sources: HashMap<String, Rc<Held>>, tables: Option<Rc<File>>) -> Self {
         Slot {
+            tables: tables.filter(|_| !assignment.tables.is_empty()),
             assignment: Rc::new(assignment),
             sources,
             process: None,

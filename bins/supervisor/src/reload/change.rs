@@ -221,7 +221,7 @@ fn install(daemon: &mut Daemon, assignment: Assignment) {
         }
     }
     let sources = daemon.sources.of_reader(&assignment.process);
-    let slot = Slot::new(assignment, sources);
+    let slot = Slot::new(assignment, sources, daemon.config.tables.clone());
     let Some(index) = daemon.children.iter().position(|old| old.id() == slot.id()) else {
         return daemon.children.push(slot);
     };

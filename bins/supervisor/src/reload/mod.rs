@@ -15,7 +15,7 @@ use machine::{Cause, Machine, Step};
 use nix::unistd::geteuid;
 use ringlog_ipc::control::Answer;
 use ringlog_ipc::host_survey::Host;
-use ringlog_ipc::planner::{PlanRequest, Planned};
+use ringlog_ipc::planner::{PlanRequest, Planned, TableFiles};
 use ringlog_ipc::status::DaemonState;
 use ringlog_ipc::task::Task;
 use ringlog_ipc::{Assignment, ToChild};
@@ -48,24 +48,28 @@ pub enum Event {
 }
 
 /// The planner at work.
-pub struct Planning(Result<Task<Answer<Planned>>, String>);
+pub struct Planning(Result<(Task<Answer<Planned>>, TableFiles), String>);
 
 impl Planning {
     pub fn start(daemon: &Daemon, request: PlanRequest) -> Self {
-        // An input's path on a dead mount is to hang this process, and not the supervisor that opens it next.
-        let plan = || (daemon.config.planner)(request).inspect(|planned| daemon.sources.try_paths(&planned.plan));
-        // The config may be at a path such as /dev/fd/3.
-        let task = inherited_descriptors().and_then(|kept| Task::spawn(&kept, Some(PLANNER_TIMEOUT), plan));
-        Planning(task.map_err(|error| format!("cannot start the planner: {error}")))
+        let Daemon { config, plan, sources, .. } = daemon;
+        let begun = TableFiles::new(config.tables.clone(), &plan.tables).and_then(|tables| {
+            // An input's path on a dead mount is to hang this process, and not the supervisor that opens it next.
+            let plan = || (config.planner)(request, &tables).inspect(|planned| sources.try_paths(&planned.plan));
+            // The config may be at a path such as /dev/fd/3.
+            let kept = [inherited_descriptors()?, tables.descriptors()].concat();
+            Ok((Task::spawn(&kept, Some(PLANNER_TIMEOUT), plan)?, tables))
+        });
+        Planning(begun.map_err(|error| format!("cannot start the planner: {error}")))
     }
 
     /// None while it is at work. Otherwise it is taken out of its place.
     pub fn take_result(planning: &mut Option<Self>) -> Option<Answer<Planned>> {
         let result = match &planning.as_ref()?.0 {
-            Ok(task) => task.result()?.unwrap_or_else(|error| Err(format!("the planner did not finish: {error}"))),
+            Ok((task, _)) => task.result()?.unwrap_or_else(|error| Err(format!("the planner did not finish: {error}"))),
             Err(error) => Err(error.clone()),
         };
-        planning.take().map(|_| result)
+        Some(planning.take()?.0.and_then(|(_, tables)| tables.seal_for(result?)))
     }
 }
 
@@ -118,14 +122,15 @@ impl Reloader {
     }
 
     /// Adopts what the planner has made.
-    pub fn apply(&mut self, daemon: &mut Daemon, Planned { plan, config, missing }: Planned) -> Result<Vec<String>> {
+    pub fn apply(&mut self, daemon: &mut Daemon, planned: Planned) -> Result<Vec<String>> {
+        let Planned { plan, config, missing, tables } = planned;
         let (old, new) = (&daemon.plan.settings, &plan.settings);
         ensure!(old.run_dir == new.run_dir, "changing `run_dir` needs a restart");
         ensure!(old.state_dir == new.state_dir, "changing `state_dir` needs a restart");
         capabilities::check_reload(&plan)?;
         let sources = daemon.sources.prepare(&plan)?;
         let remarks = self.adopt(daemon, plan, sources)?;
-        (daemon.config.text, daemon.config.missing) = (config, missing);
+        (daemon.config.text, daemon.config.missing, daemon.config.tables) = (config, missing, tables);
         Ok(remarks)
     }
 
@@ -215,7 +220,7 @@ impl Reloader {
             poll.at_most(Duration::ZERO);
         }
         self.machine.change.iter().filter(|_| is_draining).for_each(|change| poll.until(self.epoch + change.deadline));
-        self.planning.iter().flat_map(|planning| &planning.0).for_each(|task| task.register(poll));
+        self.planning.iter().flat_map(|planning| &planning.0).for_each(|(task, _)| task.register(poll));
     }
 
     /// Takes every step that is due.

@@ -87,6 +87,10 @@ fn check_columns(columns: &[String]) -> Result<(), SettingError> {
 pub struct Separator(pub(super) u8);
 
 impl Separator {
+    pub fn byte(self) -> u8 {
+        self.0
+    }
+
     fn of<const BYTE: u8>() -> Self {
         Self(BYTE)
     }

@@ -28,7 +28,7 @@ impl Kind {
     }
 
     #[inline]
-    fn from_byte(byte: u8) -> Self {
+    pub(crate) fn from_byte(byte: u8) -> Self {
         match byte {
             1 => Kind::Bool,
             2 => Kind::Number,

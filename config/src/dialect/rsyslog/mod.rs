@@ -15,6 +15,7 @@ mod params;
 mod properties;
 mod script;
 mod syntax;
+mod tables;
 mod templates;
 mod tls;
 mod tokens;

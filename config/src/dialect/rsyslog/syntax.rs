@@ -15,7 +15,8 @@ use crate::error::{Error, Origin, Result, suggest};
 const MAX_NESTING: usize = 32;
 /// Of the globals, or of one module.
 const MAX_SETTINGS: usize = 8192;
-const OBJECTS: [&str; 8] = ["action", "global", "include", "input", "main_queue", "module", "ruleset", "template"];
+const OBJECTS: [&str; 9] =
+    ["action", "global", "include", "input", "lookup_table", "main_queue", "module", "ruleset", "template"];
 
 pub(super) fn read(source: &ConfigFile, translation: &mut Translation) -> Result<Script> {
     translation.files.insert(source.path.clone());
@@ -260,6 +261,7 @@ impl Reader<'_> {
             "global" => self.script.globals.list.extend(params.list),
             "input" => self.script.inputs.push(params),
             "module" => self.load_module(params)?,
+            "lookup_table" => super::tables::define(&params, self.translation)?,
             "main_queue" => params.finish("queue.*", self.translation)?,
             "include" => {
                 params.forbid("text", &[], "put the text in place of the include")?;
