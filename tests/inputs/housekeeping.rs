@@ -175,3 +175,25 @@ fn statistics_give_the_counters_that_changed() {
     wait_until("two more rounds", || count("stats: received=") >= rounds + 2);
     assert_eq!(count("input=in received=42"), 1);
 }
+
+#[test]
+fn stats_input_comes_and_goes_with_a_reload_and_counts_from_its_last_report() {
+    let config = |stats: &str| {
+        format!(
+            r#"(inputs: {{{stats} "in": Tcp(listen: "127.0.0.1:$PORT_in")}},
+                outputs: {{"out": (select: "local3.debug", to: File(path: "$DIR/out"), format: Template("{{msg}}"))}})"#
+        )
+    };
+    let daemon = Daemon::start(&config(""));
+    Sender::tcp(daemon.port("in")).send(42);
+    daemon.wait_for_status("the messages", |status| status.input("in", "received") == 42);
+    daemon.set_config(&config(r#""stats": Stats(interval: "100ms", format: Json, deltas: true, facility: "local3"),"#));
+    daemon.ctl(&["reload"]).success();
+    let reports = daemon.wait_for_json("out", 10);
+    let received = reports.iter().filter(|report| report["name"] == "in").map(|report| &report["received"]);
+    assert_eq!(Vec::from_iter(received.take(2)), [42, 0]);
+    assert!(daemon.status().input("stats", "received") >= 10);
+    daemon.set_config(&config(""));
+    daemon.ctl(&["reload"]).success();
+    assert_eq!(daemon.status().restarts("worker"), 0);
+}

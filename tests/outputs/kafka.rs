@@ -88,6 +88,28 @@ mod with_brokers {
     }
 
     #[test]
+    fn omkafka_sends_rsyslogs_line_under_its_dynamic_topic_and_key() {
+        if skip::without_program("kcat") {
+            return;
+        }
+        let cluster = cluster(&["logs-app"]);
+        let mut daemon = Daemon::prepare(&format!(
+            r#"module(load="imtcp") module(load="omkafka")
+            input(type="imtcp" address="127.0.0.1" port="$PORT_in")
+            $template Topic,"logs-%programname%"
+            $template Key,"%hostname%"
+            user.* action(type="omkafka" name="bus" broker=[{:?}] topic="Topic" dynaTopic="on" key="Key" dynaKey="on"
+                          partitions.auto="on" confParam=["compression.codec=snappy", "linger.ms=5"])"#,
+            cluster.bootstrap_servers()
+        ));
+        daemon.extra_args = vec!["--dialect".into(), "rsyslog".into()];
+        daemon.launch();
+        Sender::tcp(daemon.port("in")).send_raw("<14>2025-03-04T01:02:03Z web app: x\n");
+        daemon.expect_counters("bus", [1, 0, 0]);
+        assert_eq!(read_back(&cluster, "logs-app", "%k|%s|"), "web|2025-03-04T01:02:03Z web app: x\n|");
+    }
+
+    #[test]
     fn backlog_outlasts_dead_brokers_and_a_reboot() {
         if skip::without_program("kcat") {
             return;

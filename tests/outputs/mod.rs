@@ -14,4 +14,6 @@ mod relays;
 mod relp;
 mod rotation;
 mod selectors;
+mod stdout;
 mod tables;
+mod throttle;

@@ -1,12 +1,13 @@
-//! Opening an output's FIFO or terminal, or connecting to its Unix socket.
+//! Opening an output's FIFO, terminal or standard output, or connecting to its Unix socket.
 
+use std::fs::File;
 use std::io::{self, IsTerminal};
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::FileTypeExt;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 
 use nix::fcntl::OFlag;
-use nix::libc::ENXIO;
+use nix::libc::{ENXIO, O_NOCTTY, O_NONBLOCK};
 use ringlog_ipc::FileIdentity;
 use ringlog_ipc::helper::{Granted, not_assigned};
 use ringlog_plan::Destination;
@@ -24,13 +25,17 @@ pub fn open(destination: &Destination) -> Granted<FileIdentity> {
             other => other?.into(),
         },
         Destination::Tty { path } => open_terminal(path)?,
+        Destination::Stdout(_) => open_stdout()?,
         _ => return Err(not_assigned()),
     };
     Ok((before.or_else(|_| find(destination))?.0, vec![device]))
 }
 
 pub fn find(destination: &Destination) -> Granted<FileIdentity> {
-    use Destination::{Fifo, Tty, Unix, UnixStream};
+    use Destination::{Fifo, Stdout, Tty, Unix, UnixStream};
+    if let Stdout(_) = destination {
+        return Ok((FileIdentity::of(&stdout()?.metadata()?), Vec::new()));
+    }
     let (Unix { path } | UnixStream { path, .. } | Fifo { path, .. } | Tty { path }) = destination else {
         return Err(not_assigned());
     };
@@ -57,4 +62,16 @@ fn open_terminal(path: &Path) -> io::Result<OwnedFd> {
         return Err(io::Error::other("it is not a terminal; use `File` or `Fifo`"));
     }
     Ok(device.into())
+}
+
+fn stdout() -> io::Result<File> {
+    io::stdout().as_fd().try_clone_to_owned().map(File::from)
+}
+
+/// Other processes share its flags, so a pipe or terminal is made non-blocking by opening it anew, where that is allowed.
+fn open_stdout() -> io::Result<OwnedFd> {
+    let shared = stdout()?;
+    let can_reopen = shared.is_terminal() || shared.metadata()?.file_type().is_fifo();
+    let reopen = || File::options().write(true).custom_flags(O_NONBLOCK | O_NOCTTY).open("/proc/self/fd/1").ok();
+    Ok(can_reopen.then(reopen).flatten().unwrap_or(shared).into())
 }

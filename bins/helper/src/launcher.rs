@@ -21,6 +21,7 @@ use ringlog_plan::{HandlerProtocol, ProgramTarget};
 use ringlog_sys::channel::Channel;
 use ringlog_sys::privilege::become_user;
 use ringlog_sys::process::{detach, restore_signals, spawn_sibling};
+use ringlog_sys::safe_path::SafePath;
 
 /// The usual soft limit, above which `select` breaks.
 const DESCRIPTORS: u64 = 1024;
@@ -82,6 +83,16 @@ fn pipe(target: &ProgramTarget) -> io::Result<(OwnedFd, OwnedFd)> {
 fn become_handler(target: &ProgramTarget, standard: [BorrowedFd; 3]) -> io::Result<std::convert::Infallible> {
     let [stdin, stdout, stderr] = standard;
     dup2_stderr(stderr).and_then(|()| dup2_stdin(stdin)).and_then(|()| dup2_stdout(stdout))?;
+    if let Some(path) = &target.output_file {
+        let flags = OFlag::O_WRONLY | OFlag::O_APPEND | OFlag::O_CREAT;
+        let file = SafePath::find(path, Some(0o755)).and_then(|entry| entry.open(flags, 0o600));
+        let file = file.map_err(|error| io::Error::other(format!("cannot open {}: {error}", path.display())))?;
+        fcntl(&file, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
+        dup2_stderr(&file)?;
+        if target.protocol == HandlerProtocol::NoAck {
+            dup2_stdout(&file)?;
+        }
+    }
     // Signals are ignored until here, so one that goes to the supervisor's group never reaches a handler.
     setsid()?;
     restore_signals();

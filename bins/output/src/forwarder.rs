@@ -35,6 +35,7 @@ pub struct Forwarder {
     pub dropped: Counter,
     early: Counter,
     skipped: Counter,
+    throttled: Counter,
     wind_down_at: Option<Instant>,
     winding_down: bool,
 }
@@ -45,6 +46,8 @@ struct Release {
     position: Position,
     /// The records before it that a predecessor had delivered.
     skipped: u64,
+    /// Those that the throttle dropped. Until the release they count as queued.
+    throttled: u64,
 }
 
 impl Forwarder {
@@ -65,6 +68,7 @@ impl Forwarder {
             abandoned: 0,
             early: counter(CounterKind::Early),
             skipped: counter(CounterKind::Skipped),
+            throttled: counter(CounterKind::Throttled),
             written: counter(CounterKind::Written),
             dropped: counter(CounterKind::OutputDropped),
             wind_down_at: None,
@@ -96,22 +100,32 @@ impl Forwarder {
 
     /// Returns the number of records. `assigned` is the queue's index in the assignment, or None for a direct batch.
     pub fn add(&mut self, queue: usize, assigned: Option<usize>, delivery: &Delivery) -> usize {
-        let mut skipped = 0;
+        let (mut skipped, mut throttled) = (0, 0);
         self.acked.iter_mut().for_each(|acked| acked.add_queue(queue, delivery.source));
         self.demux.split(assigned, delivery, |position, _, _, record| {
             if self.acked.as_ref().is_some_and(|delivered| delivered.contains(delivery.source, position)) {
                 return skipped += 1;
             }
+            if self.renderer.throttles(record) {
+                return if assigned.is_some() { throttled += 1 } else { self.throttled.add(1) };
+            }
             let before = self.monitor.accepted;
             self.renderer.render(record, |record, formatter| self.monitor.write(record, formatter));
             if self.monitor.accepted > before {
-                let (position, skipped) = (position.next(), std::mem::take(&mut skipped));
-                self.releases.push_back(Release { lines: self.monitor.accepted, queue, position, skipped });
+                let (position, [skipped, throttled]) =
+                    (position.next(), [&mut skipped, &mut throttled].map(std::mem::take));
+                self.releases.push_back(Release { lines: self.monitor.accepted, queue, position, skipped, throttled });
             }
         });
         let replaced = self.releases.pop_back_if(|last| (last.lines, last.queue) == (self.monitor.accepted, queue));
-        let skipped = skipped + replaced.map_or(0, |last| last.skipped);
-        self.releases.push_back(Release { lines: self.monitor.accepted, queue, position: delivery.frame.end, skipped });
+        replaced.inspect(|last| (skipped, throttled) = (skipped + last.skipped, throttled + last.throttled));
+        self.releases.push_back(Release {
+            lines: self.monitor.accepted,
+            queue,
+            position: delivery.frame.end,
+            skipped,
+            throttled,
+        });
         delivery.frame.records.len()
     }
 
@@ -132,6 +146,7 @@ impl Forwarder {
         note_release(self.settled);
         while let Some(done) = self.releases.pop_front_if(|next| next.lines <= settled) {
             self.skipped.add(done.skipped);
+            self.throttled.add(done.throttled);
             if self.releases.front().is_none_or(|next| next.lines > settled || next.queue != done.queue) {
                 release(done.queue, done.position, &|| note_release(done.lines));
                 self.acked.iter_mut().for_each(|acked| acked.note_release(done.queue, done.position));

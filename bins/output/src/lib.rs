@@ -11,6 +11,7 @@ mod direct;
 mod files;
 mod forwarder;
 mod render;
+mod throttle;
 mod unrouted;
 
 use anyhow::Result;

@@ -7,8 +7,11 @@ use ringlog_sys::clock;
 use ringlog_sys::poll::PollSet;
 use ringlog_syslog::{Formatter, Record, RepeatFilter};
 
+use crate::throttle::Throttle;
+
 pub struct Renderer {
     formatter: Formatter,
+    throttle: Option<Box<Throttle>>,
     repeats: Option<Box<Repeats>>,
 }
 
@@ -26,7 +29,14 @@ impl Renderer {
                 [CounterKind::InHand, CounterKind::Written].map(|kind| child.link.page.counter(kind, &output.name));
             Box::new(Repeats { filter: RepeatFilter::new(window), in_hand, written })
         };
-        Renderer { formatter: output.formatter(&child.zone), repeats: output.compress_repeats.map(repeats) }
+        let throttle = output.throttle.map(Throttle::new).map(Box::new);
+        Renderer { formatter: output.formatter(&child.zone), throttle, repeats: output.compress_repeats.map(repeats) }
+    }
+
+    /// To be asked once for each record. The caller counts one that is throttled, and renders any other.
+    #[inline(always)]
+    pub fn throttles(&mut self, record: &Record) -> bool {
+        self.throttle.as_mut().is_some_and(|throttle| !throttle.admits(record.envelope().received))
     }
 
     /// Calls `write` for each line that is due.

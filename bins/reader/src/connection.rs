@@ -117,7 +117,7 @@ impl Connection {
     fn learn_peer_name(&mut self) {
         if self.peer_name.is_none() && !self.wire.is_handshaking() {
             let certified = self.wire.peer_certificate().zip(self.input.tls());
-            let name = certified.and_then(|(certificate, tls)| tls::verified_name(certificate, &tls.client_names));
+            let name = certified.and_then(|(certificate, tls)| tls::verified_name(certificate, tls));
             self.peer_name = Some(name.unwrap_or_default());
         }
     }

@@ -34,7 +34,7 @@ impl Losses {
             .inputs
             .iter()
             .flat_map(|(name, i)| [(Loss::Kernel, name, i.kernel_dropped), (Loss::Input, name, i.dropped)]);
-        let outputs = status.outputs.iter().map(|(name, output)| (Loss::Output, name, output.dropped));
+        let outputs = status.outputs.iter().map(|(name, it)| (Loss::Output, name, it.dropped - it.throttled));
         for (loss, name, total) in inputs.chain(outputs).filter(|(_, _, total)| *total > 0) {
             let known = self.0.entry((loss, name.clone())).or_insert_with(|| {
                 let backoff = Backoff::new(Duration::from_secs(5), Duration::from_secs(3600));

@@ -60,7 +60,7 @@ fn handle(daemon: &mut Daemon, control: &mut Server, index: usize, message: From
         }
         FromChild::InputEnded(name) => {
             let only_stdin =
-                daemon.plan.inputs.iter().all(|i| matches!(i.source, Source::Stdin { .. } | Source::Internal));
+                daemon.plan.inputs.iter().all(|i| i.source.is_own() || matches!(i.source, Source::Stdin { .. }));
             daemon.input_ended |= only_stdin && slot.assignment.process.inputs.contains(&name);
         }
         FromChild::Log(..) => {}

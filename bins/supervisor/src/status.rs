@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use ringlog_ipc::status::{DaemonState, ProcessStatus, QueueStatus, Status};
 use ringlog_ipc::{Content, CounterKind};
-use ringlog_plan::{Destination, INTERNAL_INPUT, ProcessId};
+use ringlog_plan::{Destination, ProcessId};
 use ringlog_queue::store::{StoredQueue, damage};
 
 use crate::daemon::Daemon;
@@ -56,9 +56,7 @@ fn add_counts(daemon: &Daemon, status: &mut Status) {
     for (name, drops) in daemon.sources.kernel_drops() {
         status.inputs.get_mut(name).into_iter().for_each(|input| input.kernel_dropped += drops);
     }
-    if let Some(own) = status.inputs.get_mut(INTERNAL_INPUT) {
-        (own.received, own.dropped) = daemon.own_log.counts();
-    }
+    daemon.own_log.fill_in(status);
 }
 
 fn process_statuses(daemon: &Daemon) -> Vec<ProcessStatus> {

@@ -1,10 +1,9 @@
 //! What the supervisor reports at intervals: marks, statistics, losses, the metrics file and the status snapshot.
 
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use ringlog_ipc::control::Answer;
-use ringlog_ipc::metrics::{statistics, statistics_totals};
+use ringlog_ipc::statistics::{Statistics, stats_input};
 use ringlog_ipc::status::Status;
 use ringlog_ipc::task::Task;
 use ringlog_plan::MetricsFile;
@@ -18,9 +17,8 @@ const LAST_WRITE_TIMEOUT: Duration = Duration::from_millis(500);
 #[derive(Default)]
 pub struct Timers {
     marks: Timer,
-    statistics: Timer,
-    /// The counters last logged for each input and output.
-    logged: HashMap<String, String>,
+    own_statistics: (Timer, Statistics),
+    stats_input: (Timer, Statistics),
     losses: Losses,
     /// The file that was last written, and when.
     metrics: Option<(MetricsFile, Instant)>,
@@ -50,11 +48,12 @@ impl Timers {
         if self.marks.is_due(daemon.plan.settings.mark_interval) {
             daemon.own_log.log_mark();
         }
-        if self.statistics.is_due(daemon.plan.settings.stats_interval) {
-            daemon.own_log.log_statistic(&statistics_totals(status));
-            let earlier = std::mem::replace(&mut self.logged, statistics(status).collect());
-            let changed = statistics(status).filter(|(subject, counters)| earlier.get(subject) != Some(counters));
-            changed.for_each(|(subject, counters)| daemon.own_log.log_statistic(&format!("{subject} {counters}")));
+        if self.own_statistics.0.is_due(daemon.plan.settings.stats_interval) {
+            self.own_statistics.1.changes(status).iter().for_each(|line| daemon.own_log.log_statistic(line));
+        }
+        let input = stats_input(&daemon.plan);
+        if let (true, Some((name, stats))) = (self.stats_input.0.is_due(input.map(|it| it.1.interval)), input) {
+            self.stats_input.1.report(status, stats).into_iter().for_each(|line| daemon.own_log.add_to(name, line));
         }
         if !daemon.is_starting {
             daemon.health.note_progress(status);

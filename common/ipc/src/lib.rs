@@ -18,6 +18,7 @@ pub mod planner;
 pub mod rotation;
 mod rule_counts;
 mod sandbox_policy;
+pub mod statistics;
 pub mod status;
 pub mod system_paths;
 pub mod tail;

@@ -81,22 +81,3 @@ fn labels(pairs: &[(&str, &str)]) -> String {
     let pairs: Vec<String> = pairs.iter().map(|(name, value)| format!("{name}=\"{}\"", escape(value))).collect();
     format!("{{{}}}", pairs.join(","))
 }
-
-/// For `stats_interval`: each input and output, and its counters.
-pub fn statistics(status: &Status) -> impl Iterator<Item = (String, String)> {
-    let inputs = status.inputs.iter().map(|(name, InputStatus { received, dropped, kernel_dropped, .. })| {
-        (format!("input={name}"), format!("received={received} dropped={dropped} kernel_dropped={kernel_dropped}"))
-    });
-    inputs.chain(status.outputs.iter().map(|(name, OutputStatus { written, dropped, queued_bytes, .. })| {
-        (format!("output={name}"), format!("written={written} dropped={dropped} queued_bytes={queued_bytes}"))
-    }))
-}
-
-pub fn statistics_totals(status: &Status) -> String {
-    let received: u64 = status.inputs.values().map(|input| input.received).sum();
-    let written: u64 = status.outputs.values().map(|output| output.written).sum();
-    let at_inputs = status.inputs.values().map(|input| input.dropped + input.kernel_dropped);
-    let dropped: u64 = at_inputs.chain(status.outputs.values().map(|output| output.dropped)).sum();
-    let restarts: u64 = status.processes.iter().map(|process| process.restarts).sum();
-    format!("received={received} written={written} dropped={dropped} restarts={restarts}")
-}

@@ -1,6 +1,6 @@
 //! The daemon's own messages. They enter the pipeline as facility `syslog`, through a queue like any reader's.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -18,6 +18,7 @@ use ringlog_syslog::{BatchWriter, Envelope, Facility, Priority, Severity, termin
 
 use crate::diagnostics::capture_diagnostics;
 use crate::handlers::{LEFT_OUT, SAYS};
+use crate::status::Status;
 
 /// Past this many that wait for room in the queue, the oldest are dropped.
 const MAX_WAITING: usize = 1000;
@@ -35,15 +36,23 @@ pub struct OwnLog {
     echo: Echo,
     /// The program's name, if it is not the daemon. Then only problems are echoed, and nothing is queued.
     program: Option<&'static str>,
-    waiting: VecDeque<(i64, String)>,
-    dropped: u64,
-    queued: u64,
+    waiting: VecDeque<Waiting>,
+    /// For each input, the messages that were received, and those of them that were dropped.
+    counts: HashMap<String, (u64, u64)>,
     queue: Option<OwnQueue>,
     batch: BatchWriter,
 }
 
+struct Waiting {
+    input: String,
+    received: i64,
+    message: String,
+}
+
 struct OwnQueue {
     name: String,
+    /// The input of each account.
+    inputs: Vec<String>,
     /// A worker can cut the cursor short, so root does not map that.
     producer: Producer<Mapping, Unmapped>,
     ring: File,
@@ -55,8 +64,8 @@ impl OwnLog {
         capture_diagnostics(|severity, text| {
             CAPTURED.lock().unwrap_or_else(PoisonError::into_inner).push((severity, text))
         });
-        let (waiting, batch) = Default::default();
-        OwnLog { echo, program, waiting, dropped: 0, queued: 0, queue: None, batch }
+        let (waiting, counts, batch) = Default::default();
+        OwnLog { echo, program, waiting, counts, queue: None, batch }
     }
 
     pub fn attach(&mut self, store: &QueueStore, name: &str) -> Result<()> {
@@ -66,7 +75,9 @@ impl OwnLog {
             let cursor = Unmapped { file: store.open_part(name, "cursor", false)?, size: stored.shape.cursor_size() };
             let (mapped, waker) = (Mapping::writable(&ring)?, stored.data_waker.1.as_fd().try_clone_to_owned()?);
             let producer = Producer::attach(mapped, cursor, None, waker.into())?;
-            self.queue = Some(OwnQueue { name: name.to_owned(), producer, size: stored.shape.ring_size(), ring });
+            let inputs = stored.about.iter().flat_map(|about| &about.inputs).map(|it| it.name.clone()).collect();
+            self.queue =
+                Some(OwnQueue { name: name.to_owned(), inputs, producer, size: stored.shape.ring_size(), ring });
         }
         Ok(())
     }
@@ -81,9 +92,10 @@ impl OwnLog {
         self.queue = None;
     }
 
-    /// How many were received, and how many of those were dropped.
-    pub fn counts(&self) -> (u64, u64) {
-        (self.queued + self.dropped, self.dropped)
+    pub fn fill_in(&self, status: &mut Status) {
+        for (name, counts) in &self.counts {
+            status.inputs.get_mut(name).into_iter().for_each(|own| (own.received, own.dropped) = *counts);
+        }
     }
 
     pub fn add(&mut self, severity: Severity, text: String) {
@@ -101,33 +113,51 @@ impl OwnLog {
         self.flush();
     }
 
+    /// Queues a message of the `Stats` input.
+    pub fn add_to(&mut self, input: &str, message: String) {
+        self.push(input, message);
+        self.flush();
+    }
+
     /// Queues a message without echoing it.
     fn log(&mut self, priority: Priority, text: &str) {
-        if self.waiting.len() == MAX_WAITING {
-            self.waiting.pop_front();
-            self.dropped += 1;
-        }
         let text = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
-        self.waiting
-            .push_back((clock::now(), format!("<{}>ringlogd[{}]: {text}", priority.code(), std::process::id())));
+        self.push(INTERNAL_INPUT, format!("<{}>ringlogd[{}]: {text}", priority.code(), std::process::id()));
+    }
+
+    fn push(&mut self, input: &str, message: String) {
+        if self.waiting.len() == MAX_WAITING {
+            self.finish_oldest(true);
+        }
+        self.waiting.push_back(Waiting { input: input.to_owned(), received: clock::now(), message });
+    }
+
+    fn finish_oldest(&mut self, is_dropped: bool) {
+        let Some(oldest) = self.waiting.pop_front() else { return };
+        let (received, dropped) = self.counts.entry(oldest.input).or_default();
+        (*received, *dropped) = (*received + 1, *dropped + u64::from(is_dropped));
     }
 
     pub fn flush(&mut self) {
         self.take_captured();
-        while let (Some((received, message)), Some(queue)) = (self.waiting.front(), &mut self.queue) {
+        while let (Some(Waiting { input, received, message }), Some(queue)) = (self.waiting.front(), &mut self.queue) {
+            // A reload may have removed the `Stats` input.
+            let Some(account) = queue.inputs.iter().position(|carried| carried == input) else {
+                self.finish_oldest(true);
+                continue;
+            };
             self.batch.clear();
             let file = origin_of(message);
-            self.batch.begin_run(&Envelope { input: INTERNAL_INPUT, received: *received, file, ..Envelope::default() });
+            self.batch.begin_run(&Envelope { input, received: *received, file, ..Envelope::default() });
             self.batch.push_message(message.as_bytes(), false);
-            let shares = &[Share { account: 0, records: 1 }];
+            let shares = &[Share { account, records: 1 }];
             // Writing to a ring that was cut would be a SIGBUS. It is repaired in a moment.
             if !queue.ring.metadata().is_ok_and(|ring| ring.len() == queue.size)
                 || !queue.producer.send_frame(&Outgoing { payload: self.batch.bytes(), records: 1, marks: &[], shares })
             {
                 break;
             }
-            self.waiting.pop_front();
-            self.queued += 1;
+            self.finish_oldest(false);
         }
     }
 

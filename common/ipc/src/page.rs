@@ -53,6 +53,8 @@ pub enum CounterKind {
     Resumed,
     /// Stored files that it found damaged. The name is empty.
     DamagedFiles,
+    /// Records that an output's throttle dropped.
+    Throttled,
     /// Under a key from [`Assignment::counted_rules`].
     Rule(Outcome),
 }
@@ -217,7 +219,7 @@ fn kinds(assignment: &Assignment) -> impl Iterator<Item = (CounterKind, String)>
         let kind = if queue.content == Content::Messages { InputDropped } else { OutputDropped };
         queue.accounts.iter().flatten().map(move |name| (kind, name.clone()))
     });
-    let of_output = &[Written, OutputDropped, Routed, InHand, Early, Skipped, Unreleased, Diverted, Resumed];
+    let of_output = &[Written, OutputDropped, Routed, InHand, Early, Skipped, Unreleased, Diverted, Resumed, Throttled];
     let read =
         assignment.process.inputs.iter().flat_map(move |name| each(&[Received, InputDropped, Connections], name));
     read.chain(assignment.process.outputs.iter().flat_map(move |name| each(of_output, name)))

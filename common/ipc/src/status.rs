@@ -83,6 +83,9 @@ pub struct OutputStatus {
     pub queued: u64,
     pub written: u64,
     pub dropped: u64,
+    /// The part of `dropped` that its throttle dropped, as the config asks.
+    #[serde(default)]
+    pub throttled: u64,
     /// In every queue that feeds it, which other files may share.
     pub queued_bytes: u64,
     pub state: OutputState,

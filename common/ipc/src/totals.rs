@@ -81,7 +81,8 @@ impl Totals {
         for (name, output) in &mut status.outputs {
             let sum = |kind| self.get(kind, name);
             let net = |more, less| sum(more).saturating_sub(sum(less));
-            (output.routed, output.dropped) = (sum(Routed), sum(OutputDropped));
+            (output.routed, output.throttled) = (sum(Routed), sum(Throttled));
+            output.dropped = sum(OutputDropped).saturating_add(output.throttled);
             // What is skipped and was never early in this run was delivered by an earlier one.
             output.written = sum(Written).saturating_add(net(Skipped, Early));
             output.queued = sum(InHand).saturating_add(net(Diverted, Resumed)).saturating_sub(net(Early, Skipped));

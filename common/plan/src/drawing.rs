@@ -140,6 +140,7 @@ impl Display for Source {
             Source::Stdin { .. } => f.write_str("Stdin"),
             Source::Tail(tail) => write!(f, "Tail {}", tail.path),
             Source::Kernel(kernel) => write!(f, "Kernel {}", kernel.path.display()),
+            Source::Stats(stats) => write!(f, "Stats every {}", crate::Interval(stats.interval)),
             Source::Internal => f.write_str("the daemon's own messages"),
         }
     }

@@ -62,11 +62,17 @@ pub enum Source {
     Kernel(KernelSource),
     /// The daemon's own messages.
     Internal,
+    Stats(StatsSource),
 }
 
 impl Source {
     pub fn is_datagram(&self) -> bool {
         matches!(self, Source::Unix(_) | Source::Udp { .. })
+    }
+
+    /// Whether the supervisor makes its messages, so that it has no reader.
+    pub fn is_own(&self) -> bool {
+        matches!(self, Source::Internal | Source::Stats(_))
     }
 
     pub fn is_network(&self) -> bool {
@@ -124,11 +130,15 @@ pub struct TailSource {
     pub poll: Option<Duration>,
     /// A regex. A line that does not match it continues the record before.
     pub record_start: Option<String>,
+    /// A regex, in place of `record_start`. A line that matches it is the last of its record.
+    pub record_end: Option<String>,
     /// How long an unfinished multi-line record waits for more.
     pub record_timeout: Duration,
     /// Whether the files found at the very first start are read from their beginning.
     pub from_start: bool,
     pub max_files: u32,
+    /// A file that has not changed for this long is not opened until it does.
+    pub ignore_older_than: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -137,6 +147,26 @@ pub struct KernelSource {
     pub path: PathBuf,
     /// The file that tells one boot from the next.
     pub boot_id: PathBuf,
+    /// Whether a line's text starts with the seconds since boot, as `dmesg` shows them.
+    pub keep_uptime: bool,
+}
+
+/// The daemon's counters, as messages.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StatsSource {
+    pub interval: Duration,
+    pub format: StatsFormat,
+    /// Each report counts from the one before it, and not from the start.
+    pub deltas: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StatsFormat {
+    #[default]
+    Text,
+    Json,
+    /// JSON after `@cee: `.
+    Cee,
 }
 
 /// Who may send, and how much.
@@ -146,6 +176,8 @@ pub struct Admission {
     pub allow: Vec<IpNet>,
     /// For each peer address, or each uid other than root's and the daemon's owner's.
     pub rate: Option<Rate>,
+    /// For each of the processes that `rate` exempts.
+    pub root_rate: Option<Rate>,
     /// The tenant whose own socket this is.
     pub tenant: Option<String>,
     /// Like `rate`, in bytes.

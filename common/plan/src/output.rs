@@ -20,8 +20,19 @@ pub struct Output {
     pub implied_filters: usize,
     /// None passes each message's bytes on unchanged, as `ringlog-pipe` does.
     pub format: Option<Format>,
+    pub throttle: Option<Throttle>,
     pub compress_repeats: Option<Duration>,
     pub to: Destination,
+}
+
+/// An output takes one record in `every`, and of those at most `burst` in each `interval`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Throttle {
+    pub every: u32,
+    /// The count towards `every` starts again after this long.
+    pub within: Option<Duration>,
+    pub burst: u32,
+    pub interval: Option<Duration>,
 }
 
 impl Output {

@@ -10,6 +10,8 @@ section! {
         client_ca: Option<PathBuf>,
         /// When not empty, a client's certificate must carry one of these names.
         client_names: Vec<String>,
+        /// Its common name counts for `client_names` even if it has DNS names.
+        match_common_name: bool,
         /// When not empty, a client's certificate must have one of these fingerprints.
         fingerprints: Vec<String>,
     }

@@ -15,6 +15,7 @@ enum Claim<'a> {
     UdpPort(u16),
     TcpPort(u16),
     Stdin,
+    Stats,
 }
 
 pub(super) fn check(plan: &Plan) -> Result<()> {
@@ -31,6 +32,7 @@ fn claim(source: &Source) -> Option<(Claim<'_>, Option<SocketAddr>)> {
         Source::Udp { listen, .. } => (Claim::UdpPort(listen.port()), Some(*listen)),
         Source::Tcp(tcp) | Source::Relp(tcp) => (Claim::TcpPort(tcp.listen.port()), Some(tcp.listen)),
         Source::Stdin { .. } => (Claim::Stdin, None),
+        Source::Stats(_) => (Claim::Stats, None),
         Source::Internal => return None,
     })
 }

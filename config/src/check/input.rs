@@ -5,9 +5,10 @@ use std::path::Path;
 
 use ipnet::IpNet;
 use ringlog_plan::{
-    Admission, Input, KernelSource, Proof, Rate, Source, StreamLimits, TailSource, TcpListen, TlsServer, UnixSocket,
+    Admission, Input, KernelSource, Proof, Rate, Source, StatsSource, StreamLimits, TailSource, TcpListen, TlsServer,
+    UnixSocket,
 };
-use ringlog_syslog::{Action, Condition, Field, Filter, Framing, ParseSettings};
+use ringlog_syslog::{Action, Condition, Facility, Field, Filter, Framing, ParseSettings, Severity};
 
 use super::{Context, absolute, absolute_if_set, absolute_pattern, check_filters, limits, remote, socket_path};
 use crate::error::{At, Error, Result};
@@ -83,6 +84,12 @@ fn source(context: &Context, input: &written::Input) -> Result<Source> {
             path: absolute_if_set("path", &kernel.path)?.unwrap_or_else(|| "/dev/kmsg".into()),
             boot_id: absolute_if_set("boot_id", &kernel.boot_id)?
                 .unwrap_or_else(|| "/proc/sys/kernel/random/boot_id".into()),
+            keep_uptime: kernel.keep_uptime,
+        }),
+        written::Input::Stats(stats) => Source::Stats(StatsSource {
+            interval: limits::TIMER.or("interval", stats.interval, Interval::seconds(300))?.0,
+            format: stats.format,
+            deltas: stats.deltas,
         }),
     })
 }
@@ -142,23 +149,29 @@ fn tail_source(tail: &written::TailInput) -> Result<TailSource> {
         let error = Error::new(format!("{:?} is not a valid glob: {}", tail.path, error.msg));
         error.hint("use `*`, `?` and `[...]`, as in a shell").at(&["path"])
     })?;
-    if let Some(pattern) = &tail.record_start {
-        pattern.parse::<ringlog_syslog::Pattern>().at(&["record_start"])?;
+    for (key, pattern) in [("record_start", &tail.record_start), ("record_end", &tail.record_end)] {
+        pattern.as_deref().map(str::parse::<ringlog_syslog::Pattern>).transpose().at(&[key])?;
+    }
+    if tail.record_start.is_some() && tail.record_end.is_some() {
+        let error = Error::new("`record_start` and `record_end` exclude each other");
+        return Err(error.hint("remove one").at(&["record_end"]));
     }
     Ok(TailSource {
         path,
         poll: limits::TIMER.if_set("poll", tail.poll)?.map(|Interval(time)| time),
         record_start: tail.record_start.clone(),
+        record_end: tail.record_end.clone(),
         record_timeout: limits::TIMER.or("record_timeout", tail.record_timeout, Interval::seconds(1))?.0,
         from_start: tail.from_start.unwrap_or(true),
         max_files: limits::OPEN_FILES.or("max_files", tail.max_files, 1024)?,
+        ignore_older_than: limits::AGE.if_set("ignore_older_than", tail.ignore_older_than)?.map(|Interval(time)| time),
     })
 }
 
 fn parse_settings(name: &str, input: &written::Input) -> Result<ParseSettings> {
-    use written::Input::{Fifo, Relp, Stdin, Tail, Tcp, Udp};
+    use written::Input::{Fifo, Relp, Stats, Stdin, Tail, Tcp, Udp};
     let options = input.options();
-    let is_tail = matches!(input, Tail(_));
+    let (is_stats, has_no_header) = (matches!(input, Stats(_)), matches!(input, Tail(_) | Stats(_)));
     let is_network = matches!(input, Udp(_) | Tcp(_) | Relp(_));
     // Lines in a pipe or a file were often written elsewhere or earlier.
     let keeps_header = matches!(input, Fifo(_) | Stdin(_) | Tail(_));
@@ -172,11 +185,12 @@ fn parse_settings(name: &str, input: &written::Input) -> Result<ParseSettings> {
         ringlog_syslog::time_zone(zone).at(&["timezone"])?;
     }
     let settings = ParseSettings {
-        facility: options.facility,
-        severity: options.severity,
-        tag: options.tag.clone().or_else(|| is_tail.then(|| name.to_owned())),
+        facility: options.facility.or(is_stats.then_some(Facility::SYSLOG)),
+        severity: options.severity.or(is_stats.then_some(Severity::INFO)),
+        tag: options.tag.clone().or_else(|| has_no_header.then(|| name.to_owned())),
         hostname: options.hostname.clone(),
-        unparsed: options.unparsed.unwrap_or(is_tail),
+        unparsed: options.unparsed.unwrap_or(has_no_header),
+        header_by_position: options.header_by_position,
         local: !is_network,
         keep_hostname: options.keep_hostname.unwrap_or(keeps_header),
         keep_timestamp: options.keep_timestamp.unwrap_or(keeps_header),
@@ -197,9 +211,11 @@ fn admission(input: &written::Input) -> Result<Admission> {
         _ => return Ok(Admission::default()),
     };
     limits::RANGES.check_length("allow", allow.len())?;
+    let root_rate = if let Unix(unix) = input { unix.root_rate.as_ref() } else { None };
     Ok(Admission {
         allow: allow.iter().map(|text| address_range(text).at(&["allow", text])).collect::<Result<_, _>>()?,
         rate: written_rate.as_ref().map_or(Ok(default_rate), rate)?,
+        root_rate: root_rate.map_or(Ok(None), |written| rate_at("root_rate", written))?,
         byte_rate: byte_rate("byte_rate", bytes)?,
         proof: prove_auth(input).map(proof).transpose().at(&["prove_auth"])?,
         ..Admission::default()
@@ -244,9 +260,13 @@ fn address_range(text: &str) -> Result<IpNet> {
 
 /// None where the limit is lifted.
 pub(super) fn rate(rate: &written::Rate) -> Result<Option<Rate>> {
+    rate_at("rate", rate)
+}
+
+fn rate_at(key: &str, rate: &written::Rate) -> Result<Option<Rate>> {
     if rate.per_second == 0 {
         return Ok(None);
     }
-    let per_second = limits::RATE.check("per_second", rate.per_second).at(&["rate"])?;
-    Ok(Some(Rate { per_second, burst: limits::RATE.or("burst", rate.burst, per_second).at(&["rate"])? }))
+    let per_second = limits::RATE.check("per_second", rate.per_second).at(&[key])?;
+    Ok(Some(Rate { per_second, burst: limits::RATE.or("burst", rate.burst, per_second).at(&[key])? }))
 }

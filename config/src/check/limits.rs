@@ -36,6 +36,7 @@ pub const WATCHDOG: Limit<Interval> = Limit(Interval::milliseconds(100), Interva
 pub const DRAIN_TIMEOUT: Limit<Interval> = Limit(Interval::seconds(0), Interval::seconds(3600));
 pub const TIMER: Limit<Interval> = Limit(Interval::milliseconds(10), Interval::seconds(7 * DAY));
 pub const AGE: Limit<Interval> = Limit(Interval::seconds(1), Interval::seconds(36_500 * DAY));
+pub const THROTTLE: Limit<Interval> = Limit(TIMER.0, AGE.1);
 pub const COUNT: Limit<u32> = Limit(1, 1_000_000);
 pub const KEEP: Limit<u32> = Limit(0, 1_000_000);
 pub const OPEN_FILES: Limit<u32> = Limit(1, 65_536);

@@ -110,7 +110,7 @@ fn links(plan: &Plan) -> Vec<Link<'_>> {
             Source::Udp { listen, .. } => listeners.push((Transport::Udp, *listen, input)),
             Source::Tcp(tcp) => listeners.push((Transport::Tcp, tcp.listen, input)),
             Source::Relp(tcp) => listeners.push((Transport::Relp, tcp.listen, input)),
-            Source::Stdin { .. } | Source::Kernel(_) | Source::Internal => {}
+            Source::Stdin { .. } | Source::Kernel(_) | Source::Internal | Source::Stats(_) => {}
         }
     }
     let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
@@ -127,7 +127,7 @@ fn links(plan: &Plan) -> Vec<Link<'_>> {
                 let reached = listeners.iter().filter(|(own, listen, _)| *own == transport && is_reached(*listen));
                 reached.map(|(.., input)| *input).collect()
             }
-            Endpoint::Terminal(_) | Endpoint::Other => Vec::new(),
+            Endpoint::Terminal(_) | Endpoint::Shared(_) | Endpoint::Other => Vec::new(),
         }
     };
     plan.outputs

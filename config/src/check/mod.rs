@@ -16,6 +16,7 @@ mod rules;
 mod settings;
 mod tables;
 mod tenant;
+mod throttle;
 mod warnings;
 
 use std::path::{Path, PathBuf};

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use ringlog_plan::{Destination, INTERNAL_INPUT, Output, Plan, Rule, Target, Transport};
 use ringlog_syslog::{Action, Condition, Filter};
 
-use super::{Context, absolute, check_filters, file, limits, program, remote, socket_path};
+use super::{Context, absolute, check_filters, file, limits, program, remote, socket_path, throttle};
 use crate::error::{At, Error, Result, suggest};
 use crate::written::{self, Interval, Mode};
 
@@ -17,10 +17,21 @@ pub(super) fn check(context: &Context, name: &str, output: &written::Output) -> 
     }
     let compress_repeats =
         limits::TIMER.if_set("compress_repeats", output.compress_repeats)?.map(|Interval(time)| time);
+    let throttle = output.throttle.as_ref().map(throttle::check).transpose().at(&["throttle"])?;
     let to = destination(context, name, &output.to).at(&["to"])?;
     let format = (!output.verbatim).then(|| output.format.clone().unwrap_or(to.profile().default_format));
     let (name, implied_filters) = (name.to_owned(), output.when.is_some().into());
-    Ok(Output { name, rule, stopped_by: Vec::new(), is_emitted: false, implied_filters, format, compress_repeats, to })
+    Ok(Output {
+        name,
+        rule,
+        stopped_by: Vec::new(),
+        is_emitted: false,
+        implied_filters,
+        format,
+        throttle,
+        compress_repeats,
+        to,
+    })
 }
 
 fn rule(output: &written::Output) -> Result<Rule> {

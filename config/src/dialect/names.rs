@@ -19,6 +19,7 @@ pub(super) fn of_input(input: &Input) -> String {
         Input::Fifo(fifo) => format!("fifo{}", fifo.path.display()),
         Input::Tail(tail) => format!("tail{}", tail.path),
         Input::Stdin(_) => "stdin".to_owned(),
+        Input::Stats(_) => "stats".to_owned(),
         Input::Kernel(_) => "kernel".to_owned(),
     })
 }

@@ -45,7 +45,7 @@ fn what_rsyslog_would_route_otherwise_is_refused_at_its_line() {
         module(load="mmjsonparse")  action(type="mmjsonparse")
         *.* :ommysql:db,logs,user,secret
         *.* ^/bin/alert
-        $outchannel log,/var/log/a,1000,/bin/rotate
+        *.* :omfile:$log  $outchannel log,/var/log/a,1000,/bin/rotate
         $FileOwnr root
         set $.kind = "a";
         if $!level == "a" then stop
@@ -69,7 +69,7 @@ fn what_rsyslog_would_route_otherwise_is_refused_at_its_line() {
         action(type="omfile" file="/var/log/a" zipLevel="6")
         action(type="omfile"  file="/var/log/a"  fiel="b")
         action(type="omfile" file="/var/log/a"
-        $ActionExecOnlyOnceEveryInterval 60  *.* /var/log/a
+        $ActionExecOnlyOnceEveryInterval soon  *.* /var/log/a
         *.* @@a  $ActionExecOnlyWhenPreviousIsSuspended on  & /var/log/buffer
         input(type="imudp" port="514" ruleset="missing")
         ruleset(name="a") { call b }  ruleset(name="b") { call a }  call a
@@ -78,10 +78,12 @@ fn what_rsyslog_would_route_otherwise_is_refused_at_its_line() {
         $FileGroup no-such-group  mail.* /var/log/a
         $MaxMessageSize 10
         $AllowedSender UDP, *.example.org  input(type="imudp" address="127.0.0.1" port="514")
-        input(type="imudp" address="127.0.0.1" port="514")  input(type="imudp" address="127.0.0.1" port="514")
+        input(type="imudp" address="127.0.0.1" port="514")  input(type="imudp" address="0.0.0.0" port="514")
         input(type="imudp" address="127.0.0.1" port="514")  *.* @127.0.0.1
         *.* @@a:b
-        $imjournalRatelimitInterval 0
+        action(type="omkafka" topic="a" confParam=["security.protocol=sasl_ssl", "sasl.password=secret"])
+        action(type="omkafka" topic="a"  confParam="ssl.crl.location=/crl")
+        *.* :omuxsock:;RSYSLOG_FileFormat
         *.* /var/log/a;RSYSLOG_DebugFormat
         $template T,"%rawmsg-after-pri%"  *.* /var/log/a;T
         $DirGroup no-such-group  mail.* /var/log/a"#;

@@ -163,7 +163,7 @@ impl Layout<'_> {
 fn written_path(to: &Destination) -> Option<PathBuf> {
     match to.profile().endpoint {
         Endpoint::File(path) => Some(path.fixed().map_or_else(|| path.to_string().into(), Path::to_owned)),
-        Endpoint::Fifo(path) | Endpoint::Terminal(path) => Some(path.to_owned()),
+        Endpoint::Fifo(path) | Endpoint::Terminal(path) | Endpoint::Shared(path) => Some(path.to_owned()),
         Endpoint::Socket(_) | Endpoint::Syslog(..) | Endpoint::Other => None,
     }
 }

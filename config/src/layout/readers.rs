@@ -48,7 +48,7 @@ pub(super) fn reader_pool_by_kind(input: &Input) -> Option<String> {
 impl<'a> Layout<'a> {
     pub(super) fn add_readers(&mut self) -> Vec<ReaderPool> {
         let mut pools: IndexMap<String, Vec<usize>> = IndexMap::new();
-        for input in 0..self.specs.inputs.len() {
+        for input in (0..self.specs.inputs.len()).filter(|&input| !self.plan.inputs[input].source.is_own()) {
             let name = if self.has_one_reader_pool() { MAIN_POOL.to_owned() } else { self.unmerged_pool(input) };
             pools.entry(name).or_default().push(input);
         }

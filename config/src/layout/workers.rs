@@ -113,9 +113,9 @@ impl Layout<'_> {
             (process.id.pool != LOCAL_POOL, matches!(process.reader_loop, Some(ReaderLoop::Tail | ReaderLoop::Kernel)))
         };
         let parser = parsers.iter_mut().min_by_key(rank).expect("one was just added");
-        let internal = self.plan.inputs.len() - 1;
-        parser.inputs.push(internal);
-        self.add_parser_queue(ProcessId::supervisor(), parser.process, INTERNAL_RING_BYTES, &[internal]);
+        let own = Vec::from_iter((0..self.plan.inputs.len()).filter(|&input| self.plan.inputs[input].source.is_own()));
+        parser.inputs.extend(&own);
+        self.add_parser_queue(ProcessId::supervisor(), parser.process, INTERNAL_RING_BYTES, &own);
     }
 
     fn add_parser_queue(&mut self, producer: ProcessId, consumer: usize, ring_bytes: u64, inputs: &[usize]) {

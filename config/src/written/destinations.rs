@@ -85,6 +85,7 @@ section! {
         timeout: Option<Interval>,
         close_timeout: Option<Interval>,
         dead_letters: Option<PathBuf>,
+        output_file: Option<PathBuf>,
     }
 }
 

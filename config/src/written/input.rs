@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ringlog_plan::{TlsServer, section};
+use ringlog_plan::{StatsFormat, TlsServer, section};
 use ringlog_syslog::{Facility, Filter, Framing, Severity};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -20,6 +20,7 @@ pub enum Input {
     Stdin(StdinInput),
     Tail(TailInput),
     Kernel(KernelInput),
+    Stats(StatsInput),
 }
 
 macro_rules! options_of {
@@ -33,7 +34,8 @@ macro_rules! options_of {
             | Input::Fifo(FifoInput { options, .. })
             | Input::Stdin(StdinInput { options, .. })
             | Input::Tail(TailInput { options, .. })
-            | Input::Kernel(KernelInput { options, .. }) => options,
+            | Input::Kernel(KernelInput { options, .. })
+            | Input::Stats(StatsInput { options, .. }) => options,
         }
     };
 }
@@ -77,6 +79,7 @@ macro_rules! with_shared_keys {
             tag: Option<String>,
             hostname: Option<String>,
             unparsed: Option<bool>,
+            header_by_position: bool,
             keep_hostname: Option<bool>,
             keep_timestamp: Option<bool>,
             timezone: Option<String>,
@@ -154,6 +157,7 @@ input_section! {
         #[serde(rename = "create_directory", alias = "create_folder")]
         create_folder: Option<bool>,
         rate: Option<Rate>,
+        root_rate: Option<Rate>,
         byte_rate: Option<ByteRate>,
         prove_auth: Option<ProveAuth>,
     }
@@ -188,14 +192,23 @@ input_section! {
     TailInput(path: String) {
         poll: Option<Interval>,
         record_start: Option<String>,
+        record_end: Option<String>,
         record_timeout: Option<Interval>,
         from_start: Option<bool>,
         max_files: Option<u32>,
+        ignore_older_than: Option<Interval>,
     }
 
     KernelInput() {
         path: Option<PathBuf>,
         boot_id: Option<PathBuf>,
+        keep_uptime: bool,
+    }
+
+    StatsInput() {
+        interval: Option<Interval>,
+        format: StatsFormat,
+        deltas: bool,
     }
 
     UdpInput(listen: String) {

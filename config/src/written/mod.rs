@@ -18,7 +18,7 @@ pub use indexmap::IndexMap;
 pub use input::*;
 pub use output::*;
 pub use pools::*;
-pub use ringlog_plan::{Interval, Kafka, Size};
+pub use ringlog_plan::{Interval, Kafka, Size, Stdout};
 use ringlog_plan::{SandboxMode, section};
 use ringlog_syslog::Filter;
 pub use settings::*;

@@ -1,6 +1,6 @@
 //! An output, and the kinds of destination.
 
-use ringlog_plan::is_default;
+use ringlog_plan::{is_default, section};
 use ringlog_syslog::{Condition, Filter, Format, Selector};
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,8 @@ pub struct Output {
     #[serde(default, skip_serializing_if = "is_default")]
     pub verbatim: bool,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub throttle: Option<Throttle>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub compress_repeats: Option<Interval>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub spool: Spool,
@@ -40,6 +42,15 @@ pub struct Output {
     pub lines: Option<u32>,
 }
 
+section! {
+    Throttle() {
+        every: Option<u32>,
+        within: Option<Interval>,
+        interval: Option<Interval>,
+        burst: Option<u32>,
+    }
+}
+
 impl Output {
     /// An output that takes everything.
     pub fn new(to: Destination) -> Self {
@@ -51,6 +62,7 @@ impl Output {
             to,
             format: None,
             verbatim: false,
+            throttle: None,
             compress_repeats: None,
             spool: Spool::default(),
             pool: None,

@@ -1,5 +1,6 @@
 //! A private copy of this machine, on which a daemon can be given a real config with its real paths.
 
+use std::fmt::Debug;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -93,6 +94,32 @@ impl Host {
         let ron = run(Command::new(RINGLOGCTL).args(["convert", config])).success();
         fs::write("/run/converted.ron", ron).unwrap();
         "/run/converted.ron".to_owned()
+    }
+
+    /// Runs `trial` while rsyslog runs with `config`, and then while ringlogd does, with that and with its conversion.
+    /// Returns what all three gave.
+    #[track_caller]
+    pub fn same_from_each<T: PartialEq + Debug>(&self, config: &str, trial: impl Fn(&mut Process) -> T) -> T {
+        self.put("/etc/rsyslog.conf", config);
+        let converted = self.convert("/etc/rsyslog.conf");
+        let outcome = |mut daemon: Process| {
+            let outcome = trial(&mut daemon);
+            drop(daemon);
+            self.clear_logs();
+            run(Command::new("sh").args(["-c", "rm -rf /var/lib/ringlogd/* /run/ringlogd /var/spool/rsyslog/*"]))
+                .success();
+            outcome
+        };
+        let expected = outcome(self.start_rsyslog());
+        assert_eq!(outcome(self.start("rsyslogd", &["-n", "-iNONE"])), expected, "ringlogd, and then rsyslog");
+        assert_eq!(outcome(self.start("ringlogd", &["--foreground", "--config", &converted])), expected, "the RON");
+        expected
+    }
+
+    /// What `--check` prints for `/etc/rsyslog.conf`.
+    #[track_caller]
+    pub fn check(&self) -> String {
+        run(self.command("rsyslogd").arg("-N1")).success()
     }
 
     /// Writes `text` as it is, creating directories as needed.

@@ -30,6 +30,7 @@ pub fn open(child: &ChildContext, output: &Output) -> Result<Monitor> {
         Destination::UnixStream { path, framing } => device(path, Medium::UnixStream, Encoding::from(*framing)),
         Destination::Fifo { path, .. } => device(path, Medium::Fifo, Encoding::Lines),
         Destination::Tty { path } => device(path, Medium::Terminal, Encoding::Terminal),
+        Destination::Stdout(_) => device("standard output".as_ref(), Medium::Stdout, Encoding::Lines),
         Destination::Notify { .. } => notify::open(status.clone()),
         Destination::Program(target) => program::open(child, output, target, status.clone()),
         #[cfg(feature = "kafka")]

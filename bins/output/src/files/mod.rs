@@ -57,6 +57,8 @@ struct Writer {
     /// The slots that have lines.
     pending: Vec<usize>,
     pending_bytes: usize,
+    /// The output of each record that was throttled since the last commit. A successor would meet those again.
+    throttled: Vec<usize>,
     capacity: usize,
     journal: Option<Journal>,
     /// What will be done once the lines so far are committed.
@@ -87,6 +89,7 @@ struct FileOutput {
     dynamic_slots: u32,
     written: Counter,
     dropped: Counter,
+    throttled: Counter,
     diverted: Counter,
     resumed: Counter,
     /// The lines that predecessors in this run left waiting.
@@ -160,6 +163,9 @@ impl Files {
                     return self.writer.unreleased.skip(output);
                 }
                 self.writer.checkpoint = checkpoint(position, rank);
+                if self.renderers[output].throttles(record) {
+                    return self.writer.throttled.push(output);
+                }
                 self.renderers[output].render(
                     record,
                     #[inline(always)]
@@ -208,6 +214,7 @@ impl Writer {
     /// Puts the pending lines into the journal, and then into their files.
     fn commit(&mut self) {
         let checkpoint = self.checkpoint.take();
+        self.throttled.drain(..).for_each(|output| self.outputs[output].throttled.add(1));
         let mut pending = std::mem::take(&mut self.pending);
         pending.retain(|&index| !self.slots[index].text.is_empty());
         if !pending.is_empty() && !self.has_given_up {

@@ -36,6 +36,7 @@ const HEADER_BYTES: u64 = 64;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Sender {
     Uid { input: usize, uid: u32 },
+    Process { input: usize, pid: u32 },
     Peer { input: usize, address: IpAddr },
     Tenant(usize),
     Others { input: usize },
@@ -144,7 +145,9 @@ impl Admission {
             let tenants = |index| Some(Limit { owner: Sender::Tenant(index), rate: of_tenant(&self.tenants[index])? });
             tenant.and_then(tenants).or(of_input.filter(|_| !exempt).map(|rate| Limit { owner: sender, rate }))
         };
-        let rate = limit(|tenant| tenant.rate, admission.rate);
+        let root_rate = admission.root_rate.zip(credentials).filter(|_| exempt);
+        let root_rate = root_rate.map(|(rate, root)| Limit { owner: Sender::Process { input, pid: root.pid }, rate });
+        let rate = limit(|tenant| tenant.rate, admission.rate).or(root_rate);
         let byte_rate = limit(|tenant| tenant.byte_rate, admission.byte_rate);
         let proves = admission.proof.is_some();
         SenderLimits {
@@ -268,6 +271,7 @@ impl Admission {
     fn summarise_losses(&mut self, out: &mut Downstream) {
         self.losses.summarise(|sender| match sender {
             Sender::Uid { input, uid } => format!("uid {uid} on input {}", self.inputs[input].plan.name),
+            Sender::Process { input, pid } => format!("process {pid} on input {}", self.inputs[input].plan.name),
             Sender::Peer { input, address } => format!("{address} on input {}", self.inputs[input].plan.name),
             Sender::Tenant(index) => format!("tenant {}", self.tenants[index].name),
             Sender::Others { input } => format!("unlisted senders on input {}", self.inputs[input].plan.name),

@@ -46,11 +46,14 @@ impl<'a> KernelLine<'a> {
     }
 
     /// The kernel gives facility 0 only to its own records. What a program wrote keeps its facility and its tag.
-    pub fn write_message(&self, message: &mut Vec<u8>) {
+    pub fn write_message(&self, keep_uptime: bool, message: &mut Vec<u8>) {
         let (facility, severity) = (self.priority >> 3, self.priority & 7);
         let facility = if facility > LAST_FACILITY { USER } else { facility };
         message.clear();
         let _ = write!(message, "<{}>{}", facility << 3 | severity, if facility == 0 { "kernel: " } else { "" });
+        if let Some(uptime) = self.uptime.filter(|_| keep_uptime && facility == 0) {
+            let _ = write!(message, "[{:5}.{:06}] ", uptime / 1_000_000, uptime % 1_000_000);
+        }
         let mut rest = self.text;
         while let Some(at) = memchr::memchr(b'\\', rest).filter(|_| self.sequence.is_some()) {
             let (byte, after) = unescape(&rest[at..]).unwrap_or((b'\\', &rest[at + 1..]));
@@ -90,7 +93,7 @@ mod tests {
             ("no header", None, None, "<13>no header"),
         ] {
             let (line, mut message) = (KernelLine::read(line.as_bytes()).unwrap(), Vec::new());
-            line.write_message(&mut message);
+            line.write_message(false, &mut message);
             assert_eq!((line.sequence, line.uptime, &*String::from_utf8_lossy(&message)), (sequence, uptime, expected));
         }
         assert_eq!(KernelLine::read(b" SUBSYSTEM=pci"), None);

@@ -17,6 +17,7 @@ use nix::time::{ClockId, clock_gettime};
 use ringlog_child::{ChildContext, Received};
 use ringlog_ipc::tail::{Fault, TailRequest};
 use ringlog_ipc::{Descriptor, Drain, Request, ToChild};
+use ringlog_plan::Source;
 use ringlog_queue::{Position, SourceId};
 use ringlog_sys::clock::{self, Backoff};
 use ringlog_sys::poll::PollSet;
@@ -77,7 +78,8 @@ impl KernelInput {
         };
         let mut device = File::from(child.take(Descriptor::Source(name.clone()))?);
         let is_pipe = device.rewind().is_err();
-        let log = Log::new(cursor, child.assignment.max_message_size);
+        let mut log = Log::new(cursor, child.assignment.max_message_size);
+        log.keep_uptime = matches!(&input.plan.source, Source::Kernel(kernel) if kernel.keep_uptime);
         let warnings = Backoff::new(Duration::from_secs(5), Duration::from_secs(600));
         Ok(KernelInput { input, device, log, pause: Pause::Busy, bookmark, boot, warnings, is_pipe })
     }

@@ -13,6 +13,7 @@ use ringlog_child::ChildContext;
 use ringlog_ipc::tail::{ListedFile, Version};
 use ringlog_ipc::{Descriptor, FileIdentity};
 use ringlog_plan::{Source, TailSource};
+use ringlog_sys::clock;
 use ringlog_sys::poll::PollSet;
 
 use super::checkpoint::Checkpoints;
@@ -47,7 +48,7 @@ pub struct TailInput {
     ready: BTreeSet<Number>,
     /// When to give a file a turn even so.
     timers: HashMap<Number, Instant>,
-    /// The files that made way for others, as they were when they had been read to their end.
+    /// The files that made way for others, as they were when they had been read to their end, and those too old to read.
     idle: HashMap<FileIdentity, Version>,
 }
 
@@ -75,7 +76,8 @@ impl TailInput {
         let Source::Tail(settings) = input.plan.source.clone() else { bail!("input {name} is not a tailed file") };
         let finder = Finder::new(input.clone(), child.take(Descriptor::Source(name.clone()))?.into(), settings.poll);
         let checkpoints = Checkpoints::load(&input, settings.max_files as usize);
-        let records = Records::new(settings.record_start.as_deref(), input.max_message_size)?;
+        let records =
+            Records::new(settings.record_start.as_deref(), settings.record_end.as_deref(), input.max_message_size)?;
         let (files, next_number, by_watch, ready, timers, idle) = Default::default();
         let reading = Reading { input, records, checkpoints, shared };
         let mut this =
@@ -201,6 +203,12 @@ impl TailInput {
     fn open_new_files(&mut self, mut waiting: Vec<ListedFile>) -> bool {
         let mut seen = self.open_identities();
         waiting.retain(|file| !self.idle.contains_key(&file.identity) && seen.insert(file.identity));
+        // At the first start they are opened to record where they end, or all their old lines would be read later.
+        if let Some(age) = self.settings.ignore_older_than.filter(|_| !self.starts_at_the_end()) {
+            let oldest = clock::now() / 1_000_000 - age.as_secs() as i64;
+            let old = waiting.extract_if(.., |file| file.version.modified.0 < oldest);
+            self.idle.extend(old.map(|file| (file.identity, file.version)));
+        }
         let excess = waiting.len().saturating_sub(self.room());
         if self.starts_at_the_end() {
             // They are opened only to record where they end.

@@ -39,18 +39,20 @@ pub struct Cut {
 }
 
 pub struct Records {
+    /// What a record's first line matches, or else its last. With neither, each line is a record.
     start: Option<Regex>,
+    end: Option<Regex>,
     limit: usize,
 }
 
 impl Records {
-    pub fn new(start: Option<&str>, limit: usize) -> Result<Self> {
-        let start = start.map(|pattern| RegexBuilder::new(pattern).unicode(false).build()).transpose()?;
-        Ok(Records { start, limit })
+    pub fn new(start: Option<&str>, end: Option<&str>, limit: usize) -> Result<Self> {
+        let compile = |pattern| RegexBuilder::new(pattern).unicode(false).build();
+        Ok(Records { start: start.map(compile).transpose()?, end: end.map(compile).transpose()?, limit })
     }
 
     pub fn joins_lines(&self) -> bool {
-        self.start.is_some()
+        self.start.is_some() || self.end.is_some()
     }
 
     /// With [`FlushReason::Full`], `bytes` must be more than twice the limit.
@@ -70,13 +72,15 @@ impl Records {
         }
         let lines = memrchr(b'\n', bytes).map_or(0, |last| last + 1);
         let rest_of_record = if self.joins_lines() { Skip::Record } else { Skip::Nothing };
+        // Such a line is never seen whole, so it is taken to be one that ends its record.
+        let after_endless_line = if self.end.is_some() { Skip::Nothing } else { rest_of_record };
         // A line that no buffer will hold is judged by its start.
         let endless_line = reason == FlushReason::Full && bytes.len() - lines > self.limit;
         let judged = if endless_line { bytes } else { &bytes[..lines] };
         let rest = if endless_line { Skip::Line } else { rest_of_record };
         match skip {
             Skip::Line => {
-                memchr(b'\n', bytes).map_or(discard(bytes.len(), skip), |end| discard(end + 1, rest_of_record))
+                memchr(b'\n', bytes).map_or(discard(bytes.len(), skip), |end| discard(end + 1, after_endless_line))
             }
             Skip::Record => match self.first_start(judged) {
                 Some(start) => discard(start, Skip::Nothing),
@@ -110,6 +114,10 @@ impl Records {
                 emit(&bytes[record..line]);
                 record = line;
             }
+            if end < bytes.len() && self.ends_record(&bytes[line..=end]) {
+                emit(&bytes[record..end]);
+                record = end + 1;
+            }
             line = end + 1;
         }
         emit(&bytes[record..]);
@@ -117,17 +125,28 @@ impl Records {
 
     #[inline]
     fn starts_record(&self, line: &[u8]) -> bool {
-        self.start.as_ref().is_none_or(|start| start.is_match(without_line_ending(line)))
+        self.start.as_ref().map_or(self.end.is_none(), |start| start.is_match(without_line_ending(line)))
+    }
+
+    #[inline]
+    fn ends_record(&self, line: &[u8]) -> bool {
+        self.end.as_ref().is_some_and(|end| line.ends_with(b"\n") && end.is_match(without_line_ending(line)))
     }
 
     fn first_start(&self, bytes: &[u8]) -> Option<usize> {
-        let before = bytes.split_inclusive(|&byte| byte == b'\n').take_while(|line| !self.starts_record(line));
-        Some(before.map(<[u8]>::len).sum()).filter(|&start| start < bytes.len())
+        let mut start = 0;
+        bytes.split_inclusive(|&byte| byte == b'\n').find_map(|line| {
+            start += line.len();
+            self.starts_record(line).then(|| start - line.len()).or_else(|| self.ends_record(line).then_some(start))
+        })
     }
 
     fn last_start(&self, bytes: &[u8]) -> usize {
         let mut start = bytes.len();
         for line in bytes.split_inclusive(|&byte| byte == b'\n').rev() {
+            if self.ends_record(line) {
+                break;
+            }
             start -= line.len();
             if self.starts_record(line) {
                 break;
@@ -159,7 +178,7 @@ mod tests {
     #[test]
     fn hole_ends_a_record_however_long_either_is() {
         for (pattern, before) in [None, Some("^S")].into_iter().flat_map(|p| (1..200).map(move |length| (p, length))) {
-            let records = Records::new(pattern, 40).unwrap();
+            let records = Records::new(pattern, None, 40).unwrap();
             let file = [vec![b'S'; before], vec![0; 300], b"Safter\nSlast\n".to_vec()].concat();
             let (mut offset, mut skip, mut found) = (0, Skip::Nothing, Vec::new());
             while offset < file.len() {
@@ -177,12 +196,13 @@ mod tests {
     #[test]
     fn file_that_grows_in_any_steps_gives_the_records_of_the_whole() {
         let mut random = fastrand::Rng::with_seed(7);
-        for pattern in [None, Some("^S")].into_iter().cycle().take(2000) {
-            let records = Records::new(pattern, LIMIT).unwrap();
+        for pattern in [(None, None), (Some("^S"), None), (None, Some("^S"))].into_iter().cycle().take(3000) {
+            let records = Records::new(pattern.0, pattern.1, LIMIT).unwrap();
             let mut file = Vec::new();
             for _ in 0..12 {
                 let longest = if random.u8(..4) == 0 { 80 } else { 5 };
-                file.push(if random.bool() { b'S' } else { b' ' });
+                let must_end = longest > LIMIT && pattern.1.is_some();
+                file.push(if must_end || random.bool() { b'S' } else { b' ' });
                 file.extend((0..random.usize(..longest)).map(|_| random.lowercase() as u8).chain([b'\n']));
             }
             let (mut expected, mut found) = (Vec::new(), Vec::new());

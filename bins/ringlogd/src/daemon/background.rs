@@ -23,6 +23,8 @@ pub fn detach() -> io::Result<Side> {
     let (mut reading, writing) = io::pipe()?;
     let Some(daemon) = ringlog_sys::process::fork_daemon()? else {
         setsid()?;
+        // At once, or an output could take it and keep whoever reads it waiting.
+        let _ = File::options().write(true).open("/dev/null").map(dup2_stdout);
         return Ok(Side::Daemon(Starter(writing)));
     };
     drop(writing);

@@ -14,6 +14,7 @@ use clap::Parser;
 pub use invocation::Invocation;
 pub use options::Options;
 use ringlog_ipc::planner::Planned;
+use ringlog_plan::{Destination, Plan};
 use ringlog_supervisor::{Echo, Launch};
 
 pub fn main() -> ExitCode {
@@ -22,16 +23,36 @@ pub fn main() -> ExitCode {
     }
     let invocation =
         compat::translate(std::env::args_os().collect()).unwrap_or_else(|| Invocation::new(Options::parse()));
+    let detaches = detaches(&invocation.options);
+    let warn = |plan: &mut Plan| plan.warnings.extend(detaches.then(|| stdout_warning(plan)).flatten());
     let outcome = match invocation.options.check {
-        true => (invocation.plan)().map(|plan| print(&plan)),
-        false => invocation.planner.first_plan().map(|planned| {
+        true => (invocation.plan)().map(|mut plan| {
+            warn(&mut plan);
+            print(&plan)
+        }),
+        false => invocation.planner.first_plan().map(|mut planned| {
+            warn(&mut planned.plan);
             run(invocation, planned).inspect_err(|error| eprintln!("ringlogd: {error:#}")).unwrap_or(ExitCode::FAILURE)
         }),
     };
     outcome.inspect_err(|refusal| eprintln!("{refusal:#}")).unwrap_or(ExitCode::from(ringlog_ipc::CANNOT_RUN))
 }
 
-fn print(plan: &ringlog_plan::Plan) -> ExitCode {
+/// When PID 1 exits, the kernel kills every other process in its namespace.
+fn detaches(options: &Options) -> bool {
+    !(options.foreground || options.standalone.is_some() || std::process::id() == 1)
+}
+
+fn stdout_warning(plan: &Plan) -> Option<String> {
+    let output = plan.outputs.iter().find(|output| matches!(output.to, Destination::Stdout(_)))?;
+    Some(format!(
+        "output {:?}: standard output is /dev/null once the daemon detaches, so its lines are discarded; start the daemon \
+         with --foreground, or with -n as rsyslogd",
+        output.name
+    ))
+}
+
+fn print(plan: &Plan) -> ExitCode {
     // The reader may be `head`.
     let _ = std::io::Write::write_all(&mut std::io::stdout(), plan.to_string().as_bytes());
     ExitCode::SUCCESS
@@ -40,10 +61,9 @@ fn print(plan: &ringlog_plan::Plan) -> ExitCode {
 fn run(Invocation { options, write_pid_file, planner, .. }: Invocation, planned: Planned) -> Result<ExitCode> {
     let usual_pid_file = planned.plan.settings.run_dir.join("ringlogd.pid");
     let pid_file = std::path::absolute(options.pid_file.as_ref().unwrap_or(&usual_pid_file))?;
-    // When PID 1 exits, the kernel kills every other process in its namespace.
-    let starter = match options.foreground || options.standalone.is_some() || std::process::id() == 1 {
-        true => None,
-        false => match background::detach()? {
+    let starter = match detaches(&options) {
+        false => None,
+        true => match background::detach()? {
             background::Side::Starter(status) => return Ok(status),
             background::Side::Daemon(starter) => Some(starter),
         },

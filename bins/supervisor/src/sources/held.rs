@@ -195,7 +195,7 @@ impl Endpoint {
             Source::Stdin { .. } => Endpoint::Stdin,
             Source::Tail(tail) => Endpoint::Tail(tail.path.clone()),
             Source::Kernel(kernel) => Endpoint::Kernel(kernel.path.clone()),
-            Source::Internal => return None,
+            Source::Internal | Source::Stats(_) => return None,
         })
     }
 

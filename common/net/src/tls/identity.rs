@@ -1,5 +1,6 @@
 //! The names in a client's certificate.
 
+use ringlog_plan::TlsServer;
 use rustls::pki_types::CertificateDer;
 use webpki::EndEntityCert;
 
@@ -7,27 +8,32 @@ use webpki::EndEntityCert;
 const COMMON_NAME: &[u8] = &[0x06, 0x03, 0x55, 0x04, 0x03];
 const MAX_NAME_BYTES: usize = 255;
 
-/// Its DNS names or, where it has none, its common name.
-pub(super) fn names(certificate: &CertificateDer) -> Vec<String> {
+/// Its DNS names and, if it has none or `always_common` is set, its common name.
+pub(super) fn names(certificate: &CertificateDer, always_common: bool) -> Vec<String> {
     let Ok(parsed) = EndEntityCert::try_from(certificate) else { return Vec::new() };
-    let names: Vec<String> = parsed.valid_dns_names().map(str::to_owned).collect();
-    if names.is_empty() { common_name(parsed.subject()).map(str::to_owned).into_iter().collect() } else { names }
+    let mut names: Vec<String> = parsed.valid_dns_names().map(str::to_owned).collect();
+    names.extend(common_name(parsed.subject()).filter(|_| always_common || names.is_empty()).map(str::to_owned));
+    names
 }
 
-/// The first of its names that is allowed. With no list, all are.
+/// The first of its names that `client_names` allows. With no list, all are.
 ///
 /// It goes into file names, so it is in lower case, and a wildcard's `*` is `_`.
-pub fn verified_name(certificate: &CertificateDer, allowed: &[String]) -> Option<String> {
+pub fn verified_name(certificate: &CertificateDer, tls: &TlsServer) -> Option<String> {
+    let allowed = &tls.client_names;
     let is_allowed = |name: &String| allowed.is_empty() || allowed.iter().any(|pattern| matches(pattern, name));
-    names(certificate).into_iter().find(is_allowed).map(|name| name.to_ascii_lowercase().replace('*', "_"))
+    let mut names = names(certificate, tls.match_common_name).into_iter().map(|name| name.to_ascii_lowercase());
+    names.find(is_allowed).map(|name| name.replace('*', "_"))
 }
 
-/// `*.` at the start of a pattern stands for one label.
+/// A `*` stands for any text within one label.
 fn matches(pattern: &str, name: &str) -> bool {
-    match (pattern.strip_prefix("*."), name.split_once('.')) {
-        (Some(domain), Some((_, rest))) => domain.eq_ignore_ascii_case(rest),
-        _ => pattern.eq_ignore_ascii_case(name),
-    }
+    let pattern = pattern.to_ascii_lowercase();
+    let fits = |(wanted, label): (&str, &str)| match wanted.split_once('*') {
+        Some((start, end)) => label.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
+        None => wanted == label,
+    };
+    pattern.split('.').count() == name.split('.').count() && pattern.split('.').zip(name.split('.')).all(fits)
 }
 
 /// A subject is a row of sets, each holding a sequence of an identifier and a value.
@@ -48,5 +54,20 @@ fn split_element(der: &[u8]) -> Option<(&[u8], &[u8])> {
         [length @ ..=0x7f, ref rest @ ..] | [0x81, length, ref rest @ ..] => rest.split_at_checked(length.into()),
         [0x82, high, low, ref rest @ ..] => rest.split_at_checked(u16::from_be_bytes([high, low]).into()),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::matches;
+
+    #[test]
+    fn wildcard_stays_within_its_label() {
+        for pattern in ["web1.example.org", "*.EXAMPLE.org", "web*.example.org", "*1.example.org", "*.*.org"] {
+            assert!(matches(pattern, "web1.example.org"), "{pattern}");
+        }
+        for pattern in ["*", "*.org", "web*.org", "db*.example.org", "web1*1.example.org", "*.*.*.org"] {
+            assert!(!matches(pattern, "web1.example.org"), "{pattern}");
+        }
     }
 }

@@ -57,7 +57,7 @@ pub fn server_config(tls: &TlsServer, read: ReadFile, trust: &Trust) -> Result<S
     };
     let authority = tls.client_ca.as_deref().map(verifier).transpose()?;
     let check = (authority.is_some() || !tls.fingerprints.is_empty())
-        .then(|| Arc::new(ClientCheck::new(authority, Pins::new(&tls.fingerprints), tls.client_names.clone())));
+        .then(|| Arc::new(ClientCheck::new(authority, tls.clone())));
     let builder = match &check {
         Some(check) => builder.with_client_cert_verifier(check.clone()),
         None => builder.with_no_client_auth(),

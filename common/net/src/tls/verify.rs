@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
-use ringlog_plan::parse_fingerprint;
+use ringlog_plan::{TlsServer, parse_fingerprint};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::verify_server_cert_signed_by_trust_anchor;
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
@@ -20,14 +20,14 @@ pub struct Pins(Vec<Option<Vec<u8>>>);
 pub struct ClientCheck {
     authority: Option<Arc<dyn ClientCertVerifier>>,
     pins: Pins,
-    names: Vec<String>,
+    settings: TlsServer,
     /// The name in the certificate that was just refused, which rustls's error has no room for.
     refused: Mutex<Option<String>>,
 }
 
 impl ClientCheck {
-    pub(super) fn new(authority: Option<Arc<dyn ClientCertVerifier>>, pins: Pins, names: Vec<String>) -> Self {
-        ClientCheck { authority, pins, names, refused: Mutex::default() }
+    pub(super) fn new(authority: Option<Arc<dyn ClientCertVerifier>>, settings: TlsServer) -> Self {
+        ClientCheck { authority, pins: Pins::new(&settings.fingerprints), settings, refused: Mutex::default() }
     }
 
     /// For a client that an earlier check let in.
@@ -47,7 +47,7 @@ impl ClientCheck {
         if self.authority.is_none() || !self.pins.0.is_empty() {
             self.pins.check(certificate, now)?;
         }
-        if !self.names.is_empty() && verified_name(certificate, &self.names).is_none() {
+        if !self.settings.client_names.is_empty() && verified_name(certificate, &self.settings).is_none() {
             return Err(refusal("none of its names is in `client_names`".to_owned()));
         }
         Ok(())
@@ -131,7 +131,7 @@ impl ClientCertVerifier for ClientCheck {
     ) -> Result<ClientCertVerified, Error> {
         let outcome = self.check(certificate, intermediates, now);
         if let (Err(_), Ok(mut refused)) = (&outcome, self.refused.lock()) {
-            *refused = names(certificate).into_iter().next();
+            *refused = names(certificate, false).into_iter().next();
         }
         outcome.map(|()| ClientCertVerified::assertion())
     }

@@ -23,6 +23,7 @@ macro_rules! with_destinations {
     ($then:ident) => {
         $then! {
             Kafka(kafka::KafkaTarget),
+            Stdout(stdout::StdoutTarget),
         }
     };
 }

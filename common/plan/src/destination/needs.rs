@@ -112,6 +112,8 @@ pub enum Endpoint<'a> {
     Socket(&'a Path),
     Fifo(&'a Path),
     Terminal(&'a Path),
+    /// A descriptor that the daemon was started with, under its usual path.
+    Shared(&'a Path),
     /// Whatever a network input would take for messages, even if it is not strictly syslog.
     Syslog(Transport, &'a [Address]),
     /// Nothing that an input could read.

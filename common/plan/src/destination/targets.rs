@@ -138,6 +138,8 @@ pub struct ProgramTarget {
     pub close_timeout: Duration,
     /// Where lines that keep killing handlers go.
     pub dead_letters: PathBuf,
+    /// Takes the handlers' standard error, and their standard output if that carries no answers.
+    pub output_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

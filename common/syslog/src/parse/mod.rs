@@ -2,6 +2,7 @@
 
 mod calendar;
 mod host;
+mod positional;
 mod rfc3164;
 mod rfc5424;
 mod settings;
@@ -171,6 +172,9 @@ impl Parser {
             name_their_host: !self.settings.local || self.settings.keep_hostname,
             machine_name: self.machine_name.as_bytes(),
         };
+        if self.settings.header_by_position {
+            return positional::read(raw, start, senders.name_their_host, &mut self.header);
+        }
         rfc3164::read(raw, start, senders, &mut self.header)
     }
 

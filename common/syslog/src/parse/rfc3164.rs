@@ -60,6 +60,12 @@ fn read_variant(raw: &[u8], start: usize, senders: Senders<'_>, header: &mut Hea
         read_host_and_body(raw, position(rest), senders, header);
         return Some(stamp);
     }
+    // sysklogd's `logger -b` sends a host and no time. Only a tag with a pid tells that from prose.
+    let has_pid = |length: &usize| tag::read(&text[length + 1..]).is_some_and(|tag| !tag.pid.is_empty());
+    if start > 0 && !senders.local && host::unexpected(text).filter(has_pid).is_some() {
+        read_host_and_body(raw, position(text), senders, header);
+        return None;
+    }
     // With no header at all, "error: disk full" is a sentence.
     let is_sentence = start == 0 && tag::read(text).is_some_and(|tag| tag.pid.is_empty());
     if is_sentence {

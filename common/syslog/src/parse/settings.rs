@@ -21,6 +21,8 @@ pub struct ParseSettings {
     pub hostname: Option<String>,
     /// The whole line is the text, byte for byte.
     pub unparsed: bool,
+    /// In a BSD header, the first word after the time is the host and the next is the tag, as in rsyslog.
+    pub header_by_position: bool,
     /// The senders are on this machine: messages are stamped on receipt and get its name.
     pub local: bool,
     /// On a local input, keep the host that a message names.

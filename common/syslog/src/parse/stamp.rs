@@ -53,6 +53,15 @@ pub(super) fn plain(text: &[u8]) -> Option<Stamp> {
 /// Reads `[Www ][yyyy ]Mmm d [yyyy ]hh:mm:ss[.fff][ PM][offset]`, and returns what follows.
 pub(super) fn bsd(text: &[u8]) -> Option<(Stamp, &[u8])> {
     let text = WEEKDAYS.iter().find_map(|day| text.strip_prefix(*day)).unwrap_or(text);
+    let (mut stamp, rest) = bare_bsd(text)?;
+    let rest = half_of_day(&mut stamp, rest).unwrap_or(rest);
+    let Some((offset, rest)) = numeric_offset(rest) else { return Some((stamp, rest)) };
+    stamp.minute.offset_minutes = Some(offset);
+    Some((stamp, rest))
+}
+
+/// Reads `[yyyy ]Mmm d [yyyy ]hh:mm:ss[.fff]`, and returns what follows.
+pub(super) fn bare_bsd(text: &[u8]) -> Option<(Stamp, &[u8])> {
     let (first_year, text) = spaced_year(text);
     let (name, text) = text.split_first_chunk::<3>()?;
     let month = month(&[name[0].to_ascii_uppercase(), name[1].to_ascii_lowercase(), name[2].to_ascii_lowercase()])?;
@@ -65,9 +74,7 @@ pub(super) fn bsd(text: &[u8]) -> Option<(Stamp, &[u8])> {
     };
     let (second_year, text) = spaced_year(text);
     let (mut stamp, rest) = time_of_day(text)?;
-    let rest = half_of_day(&mut stamp, rest).unwrap_or(rest);
-    let (offset_minutes, rest) = numeric_offset(rest).map_or((None, rest), |(offset, rest)| (Some(offset), rest));
-    stamp.minute = Minute { year: first_year.or(second_year), month, day, offset_minutes, ..stamp.minute };
+    stamp.minute = Minute { year: first_year.or(second_year), month, day, ..stamp.minute };
     Some((stamp, rest))
 }
 

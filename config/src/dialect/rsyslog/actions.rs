@@ -1,16 +1,14 @@
 //! Output modules: an action's parameters become a destination and a format.
 
-use std::path::Path;
-
-use ringlog_plan::{HandlerProtocol, RelayFraming};
+use ringlog_plan::{HandlerProtocol, RelayFraming, Strategy};
 use ringlog_syslog::Format;
 
-use super::params::{Param, Params};
+use super::params::{OFF, Param, Params};
 use super::script::Script;
-use super::{templates, tls};
+use super::{globals, omfile, omkafka, templates, tls};
 use crate::dialect::{Translation, addresses};
-use crate::error::{Error, Result};
-use crate::written::{Destination, Fifo, File, Id, Interval, Mode, Notify, Output, Program, Relay, Size, Unix};
+use crate::error::Result;
+use crate::written::{Destination, Fifo, Id, Interval, Notify, Output, Program, Relay, Size, Stdout, Throttle, Unix};
 
 pub(super) const FALLBACK: &str = "action.execOnlyWhenPreviousIsSuspended";
 /// The keys of an output whose faults are best shown at a parameter that may stand far from the action.
@@ -28,45 +26,59 @@ const TUNING: &str = "queue.* action.resume* action.report* action.copymsg actio
     action.repeatedmsgcontainsoriginalmsg dynafilecachesize asyncwriting flush* iobuffersize closetimeout \
     failonchownfailure veryrobustzip keepalive* rebindinterval resendlastmsgonreconnect udp.senddelay udp.sendbuf \
     conerrskip connerrskip ipfreebind timeout conn.timeout tryresumereopen signalonclose killunresponsive \
-    reportfailures hup.signal";
+    reportfailures hup.signal dynafile.donotsuspend maxerrormessages extendedconnectioncheck pool.resumeinterval \
+    compression.stream.* compression.zstd.* compression.driver addlf ensurelfending";
+/// Parameters that are accepted with a note: the name, the values that make no difference, and the difference.
+const DIFFERENCES: [(&str, &[&str], &str); 4] = [
+    ("address", &[], "the kernel chooses the source address"),
+    ("localClientIp", &[], "the kernel chooses the source address"),
+    ("udp.sendToAll", OFF, "only the first of the name's addresses that works gets the messages"),
+    ("action.externalstate.file", &[], "no file can suspend an output"),
+];
 
 /// An output that takes everything, or None for `/dev/null`. Returns the parameters with their defaults too.
 pub(super) fn build(action: &Params, script: &Script, notes: &mut Translation) -> Result<(Option<Output>, Params)> {
     let kind = action.required("type")?.text().to_ascii_lowercase();
     let kind = kind.trim_start_matches("builtin:");
-    let params = with_module_defaults(action, script.modules.get(kind))?;
+    let params = if kind == "omfile" { omfile::with_default_owners(action, script) } else { action.clone() };
     let (to, default_template) = match kind {
-        "omfile" => (addresses::file_or_terminal(file(&params, script, notes)?), "RSYSLOG_FileFormat"),
+        "omfile" => (addresses::file_or_terminal(omfile::file(&params, script, notes)?), "RSYSLOG_FileFormat"),
         "ompipe" => {
             let fifo = Fifo { path: params.required("pipe")?.text().into(), ..Fifo::default() };
             (Some(Destination::Fifo(fifo)), "RSYSLOG_FileFormat")
         }
-        "omprog" => (Some(Destination::Program(program(&params, notes)?)), "RSYSLOG_FileFormat"),
+        "omprog" => (Some(Destination::Program(program(&params, script, notes)?)), "RSYSLOG_FileFormat"),
         "omfwd" => (Some(forward(&params, script, notes)?), "RSYSLOG_TraditionalForwardFormat"),
         "omrelp" => {
             let tls = tls::of_relp(&params, notes)?.map(|tls| tls.client(notes)).transpose()?;
             let window = params.number("windowSize")?.filter(|&size| size > 0);
-            (Some(Destination::Relp(Relay { tls, window, ..stream_relay(&params, script)? })), "RSYSLOG_ForwardFormat")
+            (
+                Some(Destination::Relp(Relay { tls, window, ..stream_relay(&params, script, notes)? })),
+                "RSYSLOG_ForwardFormat",
+            )
         }
         "omuxsock" => {
             let unix = Unix { path: params.required("socket")?.text().into() };
             (Some(Destination::Unix(unix)), "RSYSLOG_TraditionalForwardFormat")
         }
+        "omstdout" => (Some(Destination::Stdout(Stdout {})), "RSYSLOG_FileFormat"),
+        "omkafka" => (Some(Destination::Kafka(omkafka::kafka(&params, script, notes)?)), "RSYSLOG_FileFormat"),
         "omusrmsg" => (Some(Destination::Notify(notify(&params)?)), ""),
         _ => {
-            let hint = "use omfile, omfwd, omrelp, ompipe or omusrmsg, or hand the lines to a program with omprog";
+            let hint = "use omfile, omfwd, omrelp, omkafka, omstdout, ompipe or omusrmsg, or hand the lines to a program with omprog";
             return Err(params.origin.refuse(format!("the module `{kind}` is not supported"), hint));
         }
     };
     let default = Param::new("template", "template", vec![default_template.to_owned()], &params.origin);
     let template = Some(params.get("template").unwrap_or(&default)).filter(|name| !name.text().is_empty());
-    let format = template.map(|name| templates::for_lines(script, name).map(Format::Template)).transpose()?;
+    let format = template.map(|name| format(name, to.as_ref(), script, notes)).transpose()?;
     let compress_repeats = params.is_on("repeatedMsgReduction")?.then_some(REPEAT_WINDOW);
-    let mut output = to.map(|to| Output { format, compress_repeats, ..Output::new(to) });
+    let throttle = throttle(&params)?;
+    let mut output = to.map(|to| Output { format, throttle, compress_repeats, ..Output::new(to) });
     let max_size = params.size("queue.maxDiskSpace")?;
     output.iter_mut().for_each(|output| output.spool.max_size = max_size);
-    for name in ["action.execOnlyOnceEveryInterval", "action.execOnlyEveryNthTime", "rateLimit.interval"] {
-        params.forbid(name, &["0"], "remove it; an output takes every message that its filters pass")?;
+    for (name, harmless, difference) in DIFFERENCES {
+        params.note_unless(name, harmless, difference, notes);
     }
     for name in ["name", FALLBACK] {
         params.get(name);
@@ -75,57 +87,70 @@ pub(super) fn build(action: &Params, script: &Script, notes: &mut Translation) -
     Ok((output, params))
 }
 
-/// Of a module's parameters, only its template reaches a legacy action.
-fn with_module_defaults(action: &Params, module: Option<&Params>) -> Result<Params> {
-    let is_legacy = action.is_on("legacy")?;
-    let mut defaults = module.cloned();
-    defaults.iter_mut().for_each(|module| module.list.retain(|param| !is_legacy || param.name == "template"));
-    Ok(action.or(defaults.as_ref()))
+/// A template's final newline is the end of the line, except where something else ends each message.
+fn format(name: &Param, to: Option<&Destination>, script: &Script, notes: &mut Translation) -> Result<Format> {
+    use Destination::*;
+    let template = templates::for_lines(script, name)?;
+    let ends_in_newline =
+        templates::for_path(script, name).map_or(!name.text().contains("Forward"), |it| it.ends_with('\n'));
+    match (to, ends_in_newline) {
+        (
+            Some(Udp(_) | Relp(_) | Unix(_) | Kafka(_) | Tcp(Relay { framing: RelayFraming::OctetCounted, .. })),
+            true,
+        ) => {
+            return Ok(Format::Template(format!("{template}\n").parse()?));
+        }
+        (Some(File(_) | Fifo(_)), false) => {
+            notes.note(
+                &name.origin,
+                format_args!("the template {:?} has no final newline, so one is added", name.text()),
+            );
+        }
+        _ => {}
+    }
+    Ok(Format::Template(template))
 }
 
-fn file(params: &Params, script: &Script, notes: &mut Translation) -> Result<File> {
-    params.forbid("zipLevel", &["0"], "remove it, and compress the file when it is rotated")?;
-    if params.switch("createDirs")? == Some(false) {
-        params.note("createDirs", "a missing directory is always created", notes);
-    }
-    let mode = |params: &Params, name| params.parsed::<Mode>(name, "write it in octal, such as 0640");
-    let Mode(umask) = mode(&script.globals, "umask")?.unwrap_or(Mode(0o022));
-    let masked =
-        |name, default| Ok::<_, Error>(Some(Mode(mode(params, name)?.map_or(default, |Mode(bits)| bits) & !umask)));
-    let id = |name: &str| params.text(&format!("{name}Num")).or(params.text(name)).map(Id::from);
-    Ok(File {
-        path: match params.get("dynaFile") {
-            Some(template) => templates::for_path(script, template)?,
-            None => File::literal(Path::new(params.required("file")?.text())).path,
-        },
-        owner: id("fileOwner"),
-        group: id("fileGroup"),
-        mode: masked("fileCreateMode", 0o644)?.filter(|&mode| mode != Mode(0o640)),
-        folder_owner: id("dirOwner"),
-        folder_group: id("dirGroup"),
-        folder_mode: masked("dirCreateMode", 0o700)?.filter(|&mode| mode != Mode(0o755)),
-        sync: params.is_on("sync")?,
-        ..File::default()
-    })
+fn throttle(params: &Params) -> Result<Option<Throttle>> {
+    let every = params.number("action.execOnlyEveryNthTime")?.filter(|&every| every > 1);
+    let within = params.seconds("action.execOnlyEveryNthTimeTimeout")?.filter(|_| every.is_some());
+    let burst = params.number("rateLimit.burst")?.unwrap_or(200);
+    let (interval, burst) =
+        match (params.seconds("action.execOnlyOnceEveryInterval")?, params.seconds("rateLimit.interval")?) {
+            (Some(_), Some(_)) => {
+                let hint = "remove it or action.execOnlyOnceEveryInterval; an output has one interval";
+                return Err(params.required("rateLimit.interval")?.unsupported(hint));
+            }
+            (once, limited) => (once.or(limited), limited.map(|_| burst)),
+        };
+    Ok((every.is_some() || interval.is_some()).then_some(Throttle { every, within, interval, burst }))
 }
 
-fn relay(params: &Params) -> Result<Relay> {
-    let target = params.required("target")?;
-    if target.values.len() > 1 {
-        return Err(target.bad_value("give one target; in RON, `strategy: Hash` shares senders among several"));
+fn relay(params: &Params, notes: &mut Translation) -> Result<Relay> {
+    let (targets, ports) =
+        (&params.required("target")?.values, params.get("port").map_or(&[][..], |port| &port.values));
+    let port = |index: usize| ports.get(index).or(ports.first()).map_or(addresses::SYSLOG_PORT, String::as_str);
+    let mut addresses =
+        Vec::from_iter(targets.iter().enumerate().map(|(index, host)| addresses::join(host, port(index))));
+    if addresses.len() == 1 {
+        return Ok(Relay::to(addresses.remove(0)));
     }
-    Ok(Relay::to(addresses::join(target.text(), params.text("port").unwrap_or(addresses::SYSLOG_PORT))))
+    params.note("target", "each host's messages keep to one of the targets, instead of taking turns", notes);
+    Ok(Relay { addresses, strategy: Strategy::Hash, ..Relay::default() })
 }
 
 /// rsyslog cuts what it sends at its own limit, and its collector reads the rest of a longer line as a new message.
-fn stream_relay(params: &Params, script: &Script) -> Result<Relay> {
-    let max_length = script.globals.size("maxMessageSize")?.or(Some(DEFAULT_MAX_MESSAGE_SIZE));
-    Ok(Relay { max_length, ..relay(params)? })
+fn stream_relay(params: &Params, script: &Script, notes: &mut Translation) -> Result<Relay> {
+    let max_length = globals::max_message_size(script)?.or(Some(DEFAULT_MAX_MESSAGE_SIZE));
+    Ok(Relay { max_length, ..relay(params, notes)? })
 }
 
 fn forward(params: &Params, script: &Script, notes: &mut Translation) -> Result<Destination> {
-    params.forbid("compression.mode", &["none"], "turn compression off at both ends")?;
-    params.note("zipLevel", "messages are sent uncompressed, which rsyslog takes too", notes);
+    params.forbid("compression.mode", &["none", "single"], "turn stream compression off at both ends")?;
+    params.forbid("TCP_FrameDelimiter", &["10"], "end lines with LF, or use TCP_Framing=\"octet-counted\"")?;
+    for name in ["zipLevel", "compression.mode"] {
+        params.note_unless(name, &["0", "none"], "messages are sent uncompressed, which rsyslog takes too", notes);
+    }
     let framing = match params.get("TCP_Framing") {
         Some(framing) if framing.text().eq_ignore_ascii_case("octet-counted") => RelayFraming::OctetCounted,
         Some(framing) if !framing.text().eq_ignore_ascii_case("traditional") => {
@@ -136,13 +161,13 @@ fn forward(params: &Params, script: &Script, notes: &mut Translation) -> Result<
     let tls = tls::of_driver(params, script, notes)?.map(|tls| tls.client(notes)).transpose()?;
     match params.get("protocol") {
         Some(tcp) if tcp.text().eq_ignore_ascii_case("tcp") => {
-            return Ok(Destination::Tcp(Relay { framing, tls, ..stream_relay(params, script)? }));
+            return Ok(Destination::Tcp(Relay { framing, tls, ..stream_relay(params, script, notes)? }));
         }
         Some(other) if !other.text().eq_ignore_ascii_case("udp") => return Err(other.bad_value("use udp or tcp")),
         _ if tls.is_none() => {}
         _ => notes.note(&params.origin, "this action is not encrypted: as in rsyslog, TLS applies only to TCP"),
     }
-    Ok(Destination::Udp(relay(params)?))
+    Ok(Destination::Udp(relay(params, notes)?))
 }
 
 fn notify(params: &Params) -> Result<Notify> {
@@ -151,7 +176,7 @@ fn notify(params: &Params) -> Result<Notify> {
     Ok(Notify { users: (list != "*").then_some(users) })
 }
 
-fn program(params: &Params, notes: &mut Translation) -> Result<Program> {
+fn program(params: &Params, script: &Script, notes: &mut Translation) -> Result<Program> {
     // Between double quotes, a space is part of the word.
     let parts = params.required("binary")?.text().split('"').enumerate();
     let words =
@@ -164,11 +189,19 @@ fn program(params: &Params, notes: &mut Translation) -> Result<Program> {
     }
     let transaction = if in_transactions { params.number("queue.dequeueBatchSize")?.or(Some(128)) } else { None };
     let is_single = params.is_on("forceSingleInstance")?;
-    params.note("output", "the program's output is not written to this file", notes);
-    params.get("fileCreateMode");
-    notes.note(&params.origin, "the program runs as an unprivileged user, not as root");
+    params.forbid("beginTransactionMark", &["BEGIN TRANSACTION"], "let the program expect the usual mark")?;
+    params.forbid("commitTransactionMark", &["COMMIT TRANSACTION"], "let the program expect the usual mark")?;
+    params.note("output", "the program keeps this file open, so rotate it by copying and truncating", notes);
+    params.note_unless("fileCreateMode", &["0600"], "the file is created with mode 0600", notes);
+    let user = globals::dropped_to(script, "user").map(|user| Id::from(user.text()));
+    if user.is_none() {
+        notes.note(&params.origin, "the program runs as an unprivileged user, not as root");
+    }
     Ok(Program {
         command: words.map(str::to_owned).collect(),
+        user,
+        inherit_environment: true,
+        output_file: params.text("output").map(Into::into),
         protocol: if confirms { HandlerProtocol::Omprog } else { HandlerProtocol::NoAck },
         handlers: params.number("queue.workerThreads")?.filter(|_| !is_single),
         timeout: milliseconds("confirmTimeout")?,
@@ -182,11 +215,11 @@ fn program(params: &Params, notes: &mut Translation) -> Result<Program> {
 pub(super) fn add_fallback(output: Option<&mut Output>, fallback: Option<Output>, origin: &Params) -> Result<()> {
     use Destination::{Relp, Tcp};
     if let (Some(output), Some(fallback)) = (output, fallback)
-        && output.format == fallback.format
+        && (&output.format, &output.throttle) == (&fallback.format, &fallback.throttle)
         && let (Tcp(first), Tcp(next)) | (Relp(first), Relp(next)) = (&mut output.to, fallback.to)
         && (first.framing, &first.tls) == (next.framing, &next.tls)
     {
-        first.addresses.extend(first.address.take().into_iter().chain(next.address));
+        first.addresses.extend(first.address.take().into_iter().chain(next.address).chain(next.addresses));
         return Ok(());
     }
     let fault = "an action can stand in only for a TCP or RELP action just before it, with the same settings";

@@ -2,65 +2,78 @@
 
 use std::path::Path;
 
-use ringlog_syslog::{Condition, Field, Format};
-
+use super::params::{OFF, Param};
 use super::script::Script;
 use crate::dialect::Translation;
 use crate::error::Result;
 use crate::machine::{Machine, ThisMachine};
-use crate::written::{Destination, Output};
+use crate::written::{Input, Size};
 
 const HOSTS_FILE: &str = "/etc/hosts";
-/// These bear only on an input or an action, which has asked for them if there is one.
-const ASKED_ELSEWHERE: [&str; 8] = [
-    "umask",
-    "allowedSender",
-    "defaultNetstreamDriver",
-    "defaultNetstreamDriverCAFile",
-    "defaultNetstreamDriverCertFile",
-    "defaultNetstreamDriverKeyFile",
-    "parser.escapeControlCharacterTab",
-    "parser.escapeControlCharactersOnReceive",
-];
+const LARGEST_MESSAGE: Size = Size(1 << 20);
+/// These bear only on an input, an action or a template, which has asked for them if there is one.
+const ASKED_ELSEWHERE: &str = "umask allowedsender defaultnetstreamdriver defaultnetstreamdrivercafile \
+    defaultnetstreamdrivercertfile defaultnetstreamdriverkeyfile parser.escapecontrolcharactertab parser.spacelfonreceive \
+    parser.permitslashinprogramname net.ipprotocol privdrop.group.name privdrop.group.id";
 const TUNING: &str = "workdirectory debug.* abortonuncleanconfig abortonfailedqueuestartup action.report* senders.* \
-    internalmsg.* processinternalmessages stdlog.* janitor.interval net.acl* net.permitaclwarning net.ipprotocol \
-    dropmsgswithmaliciousdnsptrrecords privdrop.group.* maxopenfiles oversizemsg.report oversizemsg.errorfile \
-    reportchildprocessexits inputs.timeout.shutdown default.* shutdown.* reverselookup.* security.* \
-    errormessagestostderr.* parser.droptrailinglfonreception variables.casesensitive";
+    internalmsg.* processinternalmessages stdlog.* janitor.interval net.acl* net.permitaclwarning net.permitwarning \
+    dropmsgswithmaliciousdnsptrrecords privdrop.group.keepsupplemental maxopenfiles oversizemsg.report \
+    oversizemsg.errorfile reportchildprocessexits inputs.timeout.shutdown default.* shutdown.* reverselookup.* security.* \
+    errormessagestostderr.* variables.casesensitive operatingstatefile libcapng.* parser.supportcompressionextension";
+const OCTAL: &str = "a control character is always written as `#` and three octal digits";
+const ON: &[&str] = &["on", "yes", "true", "1"];
+const OWNER: &str = "new files and omprog's programs get this user; ringlogd's own children run as the user ringlogd";
+/// Settings that are accepted with a note: the name, the values that make no difference, and the difference.
+#[rustfmt::skip]
+const DIFFERENCES: &[(&str, &[&str], &str)] = &[
+    ("privdrop.user.name", &[], OWNER),
+    ("privdrop.user.id", &[], OWNER),
+    ("parser.escapeControlCharactersOnReceive", ON, "control characters other than tab are still escaped, so that a message is one line"),
+    ("parser.escapeControlCharactersCStyle", OFF, OCTAL),
+    ("parser.controlCharacterEscapePrefix", &["#"], OCTAL),
+    ("parser.escape8BitCharactersOnReceive", OFF, "bytes past ASCII are kept as they are"),
+    ("parser.dropTrailingLFOnReception", ON, "a message's final newline is always dropped"),
+    ("rulesetParser", &["rsyslog.rfc5424", "rsyslog.rfc3164"], "a message is always read as RFC 5424, or else as RFC 3164"),
+    ("oversizemsg.input.mode", &["truncate"], "a message that is longer than maxMessageSize is cut"),
+    ("localHostIPIF", &[], "`fromhost-ip` of a local message is 127.0.0.1"),
+    ("netstreamDriverCAExtraFiles", &[], "only the CA file is read; append these certificates to it"),
+    ("environment", &[], "it is not set; put it into the environment that the daemon is started with"),
+];
 
-/// Comes last, since it looks at the outputs.
+/// Comes after the inputs.
 pub(super) fn apply(script: &Script, translation: &mut Translation) -> Result<()> {
     let globals = &script.globals;
     let full_name = globals.is_on("preserveFQDN")?.then(|| ThisMachine::default().hostname());
-    let looks_up = globals.switch("net.enableDNS")? != Some(false)
-        && (translation.config.names.lookup || translation.config.outputs.values().any(needs_names));
     let config = &mut translation.config;
-    config.max_message_size = globals.size("maxMessageSize")?;
+    // Any message from the network may name no host, and then has its sender's name.
+    let is_network = |input: &Input| matches!(input, Input::Udp(_) | Input::Tcp(_) | Input::Relp(_));
+    let looks_up = globals.switch("net.enableDNS")? != Some(false) && config.inputs.values().any(is_network);
+    config.max_message_size = max_message_size(script)?;
     config.hostname = globals.text("localHostname").map(str::to_owned).or(full_name);
     config.names.lookup = looks_up;
     config.names.preload = (looks_up && Path::new(HOSTS_FILE).exists()).then(|| HOSTS_FILE.into());
+    if config.max_message_size != globals.size("maxMessageSize")? {
+        globals.note("maxMessageSize", &format!("messages are cut at {LARGEST_MESSAGE}"), translation);
+    }
     for (key, name) in [("max_message_size", "maxMessageSize"), ("hostname", "localHostname")] {
         globals.get(name).inspect(|param| translation.set_origin(&[key], &param.origin));
     }
-    globals.note("privdrop.user.name", "children always drop root, and run as the user ringlogd", translation);
-    if globals.switch("parser.escapeControlCharactersOnReceive")? == Some(false) {
-        let difference = "control characters other than tab are still escaped, so that a message is one line";
-        globals.note("parser.escapeControlCharactersOnReceive", difference, translation);
+    for (name, harmless, difference) in DIFFERENCES {
+        globals.note_unless(name, harmless, difference, translation);
     }
-    let hint = "remove it; bytes past ASCII are kept as they are";
-    globals.forbid("parser.escape8BitCharactersOnReceive", &["off"], hint)?;
-    globals.forbid("oversizemsg.input.mode", &["truncate"], "raise maxMessageSize; a longer message is cut")?;
-    globals.forbid("parser.permitSlashInProgramName", &["off"], "test $syslogtag, which keeps the slash")?;
-    for name in ASKED_ELSEWHERE {
+    globals.forbid("parser.parseHostnameAndTag", ON, "remove it, and use %rawmsg-after-pri% in templates")?;
+    for name in ASKED_ELSEWHERE.split_whitespace() {
         globals.get(name);
     }
     globals.finish(TUNING, translation)
 }
 
-/// Look-ups are turned on only for a config that uses `fromhost`.
-fn needs_names(output: &Output) -> bool {
-    let in_template = |text: &str| text.contains("{from_host}") || text.contains("{from_host:");
-    output.when.iter().flat_map(Condition::tests).any(|test| test.field() == Some(&Field::FromHost))
-        || matches!(&output.to, Destination::File(file) if in_template(&file.path))
-        || matches!(&output.format, Some(Format::Template(template)) if in_template(&template.to_string()))
+pub(super) fn max_message_size(script: &Script) -> Result<Option<Size>> {
+    Ok(script.globals.size("maxMessageSize")?.map(|Size(bytes)| Size(bytes.min(LARGEST_MESSAGE.0))))
+}
+
+/// The `user` or `group` for which rsyslog gives up root.
+pub(super) fn dropped_to<'a>(script: &'a Script, kind: &str) -> Option<&'a Param> {
+    let [name, id] = ["name", "id"].map(|form| script.globals.get(&format!("privdrop.{kind}.{form}")));
+    id.or(name).filter(|account| !["root", "0"].contains(&account.text()))
 }

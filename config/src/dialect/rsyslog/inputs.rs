@@ -1,25 +1,28 @@
 //! Input modules and `input()`.
 
+use std::collections::HashMap;
+use std::net::SocketAddr;
+
 use ringlog_plan::INTERNAL_INPUT;
 use ringlog_syslog::{Action, Condition, Filter, Framing};
 
-use super::params::{Param, Params};
+use super::params::{OFF, Param, Params};
 use super::script::{DEFAULT_RULESET, Script};
 use super::tls::{self, Tls};
-use crate::dialect::posix_regex::{self, Syntax};
+use super::{imfile, impstats};
 use crate::dialect::{Translation, addresses};
 use crate::error::{Origin, Result};
-use crate::written::{Input, Interval, KernelInput, Rate, TailInput, TcpInput, UdpInput, UnixInput};
+use crate::written::{Input, InputOptions, Interval, KernelInput, Rate, TcpInput, UdpInput, UnixInput};
 
-const MODULES: [&str; 9] = ["imuxsock", "imklog", "imkmsg", "immark", "imudp", "imtcp", "imptcp", "imrelp", "imfile"];
-const TUNING: &str = "flowcontrol ignoreownmessages usesystimestamp unlink ratelimit.severity \
-    parsekerneltimestamp keepkerneltimestamp internalmsgfacility consoleloglevel ratelimitinterval ratelimitburst \
-    threads batchsize timerequery scheduling* ipfreebind keepalive* maxlisteners notifyonconnection* \
-    socketbacklog processonpoller failonbindfailure maxframesize discardtruncatedmsg preservecase maxdatasize \
-    statefile* persiststate* maxlinesatonce maxsubmitatonce deletestateonfiledelete reopenontruncate \
-    sortfiles normalizepath timeoutgranularity addmetadata use.syslogcall";
+const MODULES: [&str; 10] =
+    ["imuxsock", "imklog", "imkmsg", "immark", "imudp", "imtcp", "imptcp", "imrelp", "imfile", "impstats"];
+const TUNING: &str = "flowcontrol ignoreownmessages usesystimestamp unlink ratelimit.severity internalmsgfacility \
+    consoleloglevel ratelimitinterval ratelimitburst threads workerthreads batchsize timerequery scheduling* ipfreebind \
+    keepalive* maxlisteners maxlistners notifyonconnection* socketbacklog processonpoller failon* maxframesize \
+    discardtruncatedmsg preservecase maxdatasize oversizemode starvationprotection.* use.syslogcall use.markflag";
 
-pub(super) const JOURNAL_HINT: &str = "remove imjournal and its settings, load imuxsock without SysSock.Use=\"off\" or \
+const EACH_PEER: &str = "each sender's address";
+const JOURNAL_HINT: &str = "remove imjournal and its settings, load imuxsock without SysSock.Use=\"off\" or \
     `$OmitLocalLogging on`, and set ForwardToSyslog=yes in journald.conf";
 
 /// An input, and where its messages go.
@@ -36,7 +39,6 @@ pub(super) fn check_module(name: &str, origin: &Origin) -> Result<()> {
         _ if MODULES.contains(&name) => return Ok(()),
         _ if ["om", "mm", "pm", "fm", "lm"].iter().any(|kind| name.starts_with(kind)) => return Ok(()),
         "imjournal" => JOURNAL_HINT.to_owned(),
-        "impstats" => "remove it; `ringlogctl status` shows the counters".to_owned(),
         _ => format!("the input modules are {}", MODULES.join(", ")),
     };
     Err(origin.refuse(format!("the module `{name}` is not supported"), hint))
@@ -48,24 +50,37 @@ pub(super) fn add_all(script: &Script, translation: &mut Translation) -> Result<
     for (name, module) in &script.modules {
         match name.as_str() {
             "imuxsock" => all.extend(system_socket(module, translation)?),
-            "imklog" | "imkmsg" => all.push(module.clone().with("type", name)),
+            "imklog" | "imkmsg" | "impstats" => all.push(module.clone().with("type", name)),
             "immark" => {
                 let interval =
                     module.get("interval").map_or(Ok(Some(Interval::seconds(1200))), |_| module.seconds("interval"));
                 translation.config.mark_interval = interval?;
                 translation.set_origin(&["mark_interval"], &module.origin);
+                module.note("markMessageText", "a mark's text is always `-- MARK --`", translation);
+                module.note("ruleset", "marks go to the default ruleset", translation);
                 module.finish(TUNING, translation)?;
             }
             _ => {}
         }
     }
-    let written = script.inputs.iter().map(|input| {
+    for input in &script.inputs {
         let kind = input.text("type").unwrap_or_default().to_ascii_lowercase();
-        input.or(script.modules.get(&kind).filter(|_| kind != "imuxsock"))
-    });
+        if MODULES.contains(&&*kind) && !script.modules.contains_key(&kind) {
+            translation
+                .note(&input.origin, format_args!("this input is opened, though rsyslog needs {kind} to be loaded"));
+        }
+        all.push(input.or(script.modules.get(&kind).filter(|_| kind != "imuxsock")));
+    }
+    // Whoever binds a socket's path last gets its messages.
+    let last_at_path: HashMap<&str, usize> =
+        all.iter().zip(0..).filter_map(|(it, index)| Some((it.text("socket")?, index))).collect();
     let mut bindings = Vec::new();
-    for params in all.into_iter().chain(written) {
-        let added = add(&params, script, &mut bindings, translation);
+    for (index, params) in all.iter().enumerate() {
+        if params.text("socket").is_some_and(|path| last_at_path[path] != index) {
+            params.note("socket", "a later input takes over this path, as in rsyslog", translation);
+            continue;
+        }
+        let added = add(params, script, &mut bindings, translation);
         translation.recover(added)?;
     }
     bindings.push(Binding { input: INTERNAL_INPUT.to_owned(), rsyslog_name: "rsyslogd".to_owned(), ruleset });
@@ -75,15 +90,58 @@ pub(super) fn add_all(script: &Script, translation: &mut Translation) -> Result<
 fn add(params: &Params, script: &Script, bindings: &mut Vec<Binding>, translation: &mut Translation) -> Result<()> {
     let kind = params.required("type")?.text().to_ascii_lowercase();
     let ruleset = ruleset_name(script, params.get("ruleset"))?;
-    let rsyslog_name = params.text("name").or(params.text("inputName")).unwrap_or(&kind);
+    let name = params.text("name").or(params.text("inputName")).unwrap_or(&kind);
+    let appends_port = params.is_on("name.appendPort")? | params.is_on("inputName.appendPort")?;
+    let family = script.globals.text("net.ipProtocol").unwrap_or_default().to_ascii_lowercase();
     for mut input in inputs_of(&kind, params, script, translation)? {
-        input.options_mut().timezone = params.text("defaultTZ").map(str::to_owned);
+        let address = address_of(&input).map(|(_, address)| address);
+        if address.is_some_and(|address| family == if address.is_ipv4() { "ipv6-only" } else { "ipv4-only" }) {
+            continue;
+        }
+        if translation.config.inputs.values().any(|earlier| takes_place_of(earlier, &input)) {
+            translation.note(
+                &params.origin,
+                "an earlier input reads the same place and gets its messages, so this one is left out",
+            );
+            continue;
+        }
+        let is_parsed = input.options().unparsed.map_or(!matches!(input, Input::Tail(_) | Input::Stats(_)), |it| !it);
+        let options = input.options_mut();
+        options.timezone = params.text("defaultTZ").map(str::to_owned);
+        options.header_by_position |= address.is_some();
+        if is_parsed && script.globals.is_on("parser.spaceLFOnReceive")? {
+            options.filters.push(imfile::rewrite(r"\n", " ")?);
+        }
         let input = translation.add_input(input, Some(&params.origin))?;
         let allowed = script.globals.get("allowedSender");
         allowed.inspect(|param| translation.set_origin(&["inputs", &input, "allow"], &param.origin));
-        bindings.push(Binding { input, rsyslog_name: rsyslog_name.to_owned(), ruleset: ruleset.clone() });
+        let port = address.filter(|_| appends_port).map_or(String::new(), |address| address.port().to_string());
+        bindings.push(Binding { input, rsyslog_name: format!("{name}{port}"), ruleset: ruleset.clone() });
     }
-    params.finish(TUNING, translation)
+    params.get("defaultTZ");
+    params.finish(if kind == "imfile" { imfile::TUNING } else { TUNING }, translation)
+}
+
+/// Whether it is UDP, and where it listens.
+fn address_of(input: &Input) -> Option<(bool, SocketAddr)> {
+    match input {
+        Input::Udp(udp) => Some((true, udp.listen.parse().ok()?)),
+        Input::Tcp(tcp) | Input::Relp(tcp) => Some((false, tcp.listen.parse().ok()?)),
+        _ => None,
+    }
+}
+
+/// rsyslog goes on without an input whose port or file is taken.
+fn takes_place_of(earlier: &Input, later: &Input) -> bool {
+    match (earlier, later, address_of(earlier).zip(address_of(later))) {
+        (Input::Tail(earlier), Input::Tail(later), _) => earlier.path == later.path,
+        (Input::Kernel(_), Input::Kernel(_), _) => true,
+        (.., Some(((was_udp, earlier), (is_udp, later)))) => {
+            let overlaps = earlier == later || earlier.ip().is_unspecified() || !is_udp && later.ip().is_unspecified();
+            overlaps && (was_udp, earlier.port(), earlier.is_ipv4()) == (is_udp, later.port(), later.is_ipv4())
+        }
+        _ => false,
+    }
 }
 
 /// The one that is `given`, or else the config's default.
@@ -113,18 +171,25 @@ fn system_socket(module: &Params, translation: &mut Translation) -> Result<Optio
 
 fn inputs_of(kind: &str, params: &Params, script: &Script, translation: &mut Translation) -> Result<Vec<Input>> {
     match kind {
-        "imuxsock" => Ok(vec![Input::Unix(unix(params)?)]),
+        "imuxsock" => Ok(vec![Input::Unix(unix(params, translation)?)]),
         "imklog" | "imkmsg" => Ok(vec![Input::Kernel(kernel(params, kind == "imkmsg")?)]),
-        "imfile" => Ok(vec![Input::Tail(tail(params)?)]),
+        "imfile" => Ok(vec![Input::Tail(imfile::tail(params, translation)?)]),
+        "impstats" => Ok(vec![Input::Stats(impstats::stats(params, translation)?)]),
         "imudp" => {
-            let (allow, rate) = (allowed_senders(script, "udp"), rate(params, 10_000)?);
+            let (allow, rate) = (allowed_senders(script, "udp"), rate(params, 10_000, EACH_PEER, translation)?);
             let udp = UdpInput { receive_buffer: params.size("rcvBufSize")?, allow, rate, ..UdpInput::default() };
             Ok(listen(params)?.into_iter().map(|listen| Input::Udp(UdpInput { listen, ..udp.clone() })).collect())
         }
         "imtcp" | "imptcp" | "imrelp" => {
-            let mut tcp = TcpInput { rate: rate(params, 10_000)?, ..TcpInput::default() };
+            let mut tcp = TcpInput { rate: rate(params, 10_000, EACH_PEER, translation)?, ..TcpInput::default() };
             params.note("maxSessions", "connections are limited to 16,384 instead", translation);
             params.forbid("compression.mode", &["none"], "turn compression off at both ends")?;
+            let hint = "let the senders end each message with LF or NUL, or send octet counts";
+            params.forbid("addtlFrameDelimiter", &["-1", "0", "10"], hint)?;
+            for name in ["disableLFDelimiter", "multiLine", "framing.delimiter.regex"] {
+                params.forbid(name, OFF, hint)?;
+            }
+            params.note_unless("framingFix.cisco.asa", OFF, "a space between two messages is not skipped", translation);
             if params.switch("supportOctetCountedFraming")? == Some(false) {
                 tcp.framing = Framing::Lines;
             }
@@ -160,22 +225,41 @@ fn allowed_senders(script: &Script, protocol: &str) -> Vec<String> {
 }
 
 /// rsyslog allows a burst in each interval. An interval of 0 lifts the limit.
-fn rate(params: &Params, default_burst: u32) -> Result<Option<Rate>> {
+fn rate(params: &Params, default_burst: u32, whom: &str, notes: &mut Translation) -> Result<Option<Rate>> {
     let burst = params.number("rateLimit.burst")?.unwrap_or(default_burst);
-    Ok(params.number("rateLimit.interval")?.map(|seconds| match seconds {
-        0 => Rate { per_second: 0, burst: None },
-        _ => Rate { per_second: burst.div_ceil(seconds), burst: Some(burst) },
+    Ok(params.number("rateLimit.interval")?.map(|seconds| {
+        if seconds == 0 {
+            return Rate { per_second: 0, burst: None };
+        }
+        let per_second = burst.div_ceil(seconds);
+        let difference = format!("{whom} may send {burst} messages at once, and then {per_second} a second");
+        params.note("rateLimit.interval", &difference, notes);
+        Rate { per_second, burst: Some(burst) }
     }))
 }
 
-fn unix(params: &Params) -> Result<UnixInput> {
-    params.forbid("annotate", &["off"], "remove it; the Json format has the sender's credentials")?;
+pub(super) fn set_priority(params: &Params, options: &mut InputOptions) -> Result<()> {
+    options.facility = params.parsed("facility", "name a facility, such as local0")?;
+    options.severity = params.parsed("severity", "name a severity, such as info")?;
+    Ok(())
+}
+
+fn unix(params: &Params, notes: &mut Translation) -> Result<UnixInput> {
+    params.note_unless(
+        "annotate",
+        OFF,
+        "nothing is added to a message; the Json format has the sender's uid and pid",
+        notes,
+    );
     params.get("parseTrusted");
     let path = params.required("socket")?.text();
     let waits_for_directory = !params.is_on("createPath")? && path != "/dev/log";
     let create_folder = waits_for_directory.then_some(false);
-    let mut unix = UnixInput { path: path.into(), create_folder, rate: rate(params, 200)?, ..UnixInput::default() };
+    let rate = rate(params, 200, "each of root's processes, and each other user as a whole,", notes)?;
+    let root_rate = rate.clone().filter(|rate| rate.per_second > 0);
+    let mut unix = UnixInput { path: path.into(), create_folder, rate, root_rate, ..UnixInput::default() };
     let has_general_parser = params.switch("useSpecialParser")? == Some(false);
+    unix.options.header_by_position = has_general_parser;
     unix.options.hostname = params.text("hostName").map(str::to_owned);
     unix.options.keep_hostname = (params.is_on("parseHostname")? && has_general_parser).then_some(true);
     unix.options.keep_timestamp = (params.switch("ignoreTimestamp")? == Some(false)).then_some(true);
@@ -185,34 +269,11 @@ fn unix(params: &Params) -> Result<UnixInput> {
 
 fn kernel(params: &Params, takes_all: bool) -> Result<KernelInput> {
     params.forbid("logPath", &["/proc/kmsg", "/dev/kmsg"], "remove it; the kernel log is read from /dev/kmsg")?;
-    let mut kernel = KernelInput::default();
+    let drops_uptime = params.is_on("parseKernelTimestamp")? & !params.is_on("keepKernelTimestamp")?;
+    let mut kernel = KernelInput { keep_uptime: !(drops_uptime || takes_all), ..KernelInput::default() };
     if !params.is_on("permitNonKernelFacility")? && !takes_all {
         let from_programs = Condition::Select("*.*;kern.none".parse()?);
         kernel.options.filters.push(Filter { when: Some(from_programs), then: Action::Drop });
     }
     Ok(kernel)
-}
-
-fn tail(params: &Params) -> Result<TailInput> {
-    params.forbid("readMode", &["0", "2"], "say with startmsg.regex how a record starts")?;
-    params.forbid("escapeLF", &["on"], "remove it; a record is always one line")?;
-    let compile =
-        |regex: &Param| posix_regex::compile(regex.text(), Syntax::Extended).map_err(|error| regex.origin.blame(error));
-    let unindented = (params.text("readMode") == Some("2")).then(|| r"^[^ \t]".to_owned());
-    let polling_interval = params.seconds("pollingInterval")?.unwrap_or(Interval::seconds(10));
-    let path = params.required("file")?.text().to_owned();
-    let record_start = params.get("startmsg.regex").map(compile).transpose()?;
-    let mut tail = TailInput {
-        path,
-        poll: (params.text("mode") == Some("polling")).then_some(polling_interval),
-        record_start: record_start.map(|regex| regex.to_string()).or(unindented),
-        record_timeout: params.seconds("readTimeout")?,
-        from_start: params.is_on("freshStartTail")?.then_some(false),
-        ..TailInput::default()
-    };
-    tail.options.tag = Some(params.required("tag")?.text().to_owned());
-    tail.options.facility = params.parsed("facility", "name a facility, such as local0")?.or("local0".parse().ok());
-    tail.options.severity = params.parsed("severity", "name a severity, such as info")?;
-    tail.options.unparsed = params.is_on("needParse")?.then_some(false);
-    Ok(tail)
 }

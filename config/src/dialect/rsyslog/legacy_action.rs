@@ -5,8 +5,6 @@ use super::tokens;
 use crate::dialect::{Scanner, addresses};
 use crate::error::Result;
 
-pub(super) const CHANNEL_HINT: &str =
-    "name the file in the action, and rotate it with logrotate, or with `rotate` in RON (docs/configuration.md)";
 const KEYWORDS: [&str; 9] = ["action", "call", "continue", "foreach", "if", "reset", "set", "stop", "unset"];
 
 /// Whether the rest of the line is the oldest form of `:omusrmsg:`, a bare list of users.
@@ -21,7 +19,7 @@ pub(super) fn is_user_list(scanner: &Scanner) -> bool {
 pub(super) fn read(scanner: &mut Scanner, may_name_users: bool) -> Result<Params> {
     let (start, names_users) = (scanner.at, may_name_users && is_user_list(scanner));
     let mut target = scanner.take_while(|letter| !letter.is_whitespace() && letter != ';');
-    while target.ends_with([',', '|', ':']) && !scanner.is_at_line_end() {
+    while target.ends_with([',', '|', ':']) && !scanner.is_at_line_end() && scanner.peek() != Some(';') {
         target += &scanner.take_while(|letter| !letter.is_whitespace() && letter != ';');
     }
     let params = Params::new(&scanner.since(start));
@@ -58,10 +56,11 @@ fn parse(target: &str, params: Params) -> Result<Params> {
         (":", rest) => match rest.split_once(':').unwrap_or((rest, "")) {
             ("omusrmsg", users) => params.with("type", "omusrmsg").with("users", users),
             ("omfile", path) if !path.starts_with(':') => return parse(path, params),
+            ("ompipe", path) => params.with("type", "ompipe").with("pipe", path),
             ("omrelp", address) => with_address(params.with("type", "omrelp"), address),
             (module, _) => params.with("type", module),
         },
-        ("$", _) => return refuse("output channels are not supported", CHANNEL_HINT),
+        ("$", channel) => file(params).with("channel", channel),
         ("", "") if target.is_empty() => {
             return refuse("an action is missing here", "remove the `;`, or put an action before it");
         }

@@ -4,13 +4,18 @@
 //! parameters of an object. `inputs` and `flow` then make inputs, rules and outputs of it.
 
 mod actions;
+mod directives;
 mod expression;
 mod flow;
 mod globals;
+mod imfile;
+mod impstats;
 mod inputs;
 mod layout;
 mod legacy;
 mod legacy_action;
+mod omfile;
+mod omkafka;
 mod params;
 mod properties;
 mod script;

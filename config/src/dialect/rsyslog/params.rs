@@ -9,6 +9,8 @@ use crate::error::{Error, Origin, Result};
 use crate::written::{Interval, Size};
 
 pub(super) const MAX_PARAMS: usize = 1024;
+/// The spellings of a switch that is off.
+pub(super) const OFF: &[&str] = &["off", "no", "false", "0"];
 
 #[derive(Clone)]
 pub(super) struct Param {
@@ -28,6 +30,11 @@ impl Param {
 
     pub fn text(&self) -> &str {
         self.values.first().map_or("", String::as_str)
+    }
+
+    /// The same setting, as the parameter `name` of another object.
+    pub fn renamed(&self, name: &str) -> Self {
+        Param::new(name, &self.spelling, self.values.clone(), &self.origin)
     }
 
     pub fn bad_value(&self, hint: impl Into<String>) -> Error {
@@ -144,7 +151,7 @@ impl Params {
     pub fn switch(&self, name: &str) -> Result<Option<bool>> {
         let read = |param: &Param| match param.text().to_ascii_lowercase().as_str() {
             "on" | "yes" | "true" | "1" => Ok(true),
-            "off" | "no" | "false" | "0" => Ok(false),
+            word if OFF.contains(&word) => Ok(false),
             _ => Err(param.bad_value("write on or off")),
         };
         self.get(name).map(read).transpose()
@@ -164,6 +171,13 @@ impl Params {
     pub fn note(&self, name: &str, difference: &str, translation: &mut Translation) {
         if let Some(param) = self.get(name) {
             translation.note(&param.origin, format_args!("`{}`: {difference}", param.spelling));
+        }
+    }
+
+    /// Likewise, unless its value is one of `harmless`.
+    pub fn note_unless(&self, name: &str, harmless: &[&str], difference: &str, translation: &mut Translation) {
+        if self.forbid(name, harmless, "").is_err() {
+            self.note(name, difference, translation);
         }
     }
 

@@ -202,11 +202,13 @@ impl Reader<'_> {
         }
         if object_name(scanner)?.is_some_and(|name| name == "action") {
             let params = Params::read(scanner, start)?;
-            return Ok(is_enabled(&params)?.then(|| Statement::Action(self.legacy.complete_object(params))));
+            return Ok(
+                is_enabled(&params)?.then(|| Statement::Action(self.legacy.complete_object(params, &self.script)))
+            );
         }
         scanner.at = start;
         let params = legacy_action::read(scanner, may_name_users)?;
-        Ok(Some(Statement::Action(self.legacy.complete_action(params))))
+        Ok(Some(Statement::Action(self.legacy.complete_action(params, &self.script)?)))
     }
 
     /// Directives may stand between a filter and its action, or before `&`. False at the end of the file.

@@ -11,7 +11,7 @@ use crate::error::Result;
 
 const LIBRARY_SETTINGS: &str = "gnutlsprioritystring tls.prioritystring tls.tlscfgcmd tls.tlslib tls.dhbits tls.compression \
     streamdriver.permitexpiredcerts streamdriverpermitexpiredcerts streamdriver.checkextendedkeypurpose \
-    streamdriver.prioritizesan streamdriver.tlsverifydepth";
+    streamdriver.tlsverifydepth";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Trust {
@@ -39,6 +39,7 @@ pub(super) fn of_driver<'a>(params: &'a Params, script: &Script, notes: &mut Tra
         params.text(&format!("streamDriver.{kind}File")).or(default).map(PathBuf::from)
     };
     params.get("streamDriver").or(params.get("streamDriver.name"));
+    params.get("streamDriver.prioritizeSAN");
     let lists = [params.texts("streamDriverPermittedPeers"), params.texts("permittedPeer")].concat();
     let peers = lists.iter().flat_map(|list| list.split(',')).map(|peer| peer.trim().to_owned()).collect();
     let trust = trust(either("AuthMode"), Trust::Name)?;
@@ -91,7 +92,9 @@ impl Tls<'_> {
             return refuse("this input permits no peer", hint);
         }
         let (client_names, fingerprints) = (self.peers_for(Trust::Name), self.peers_for(Trust::Fingerprint));
-        Ok(TlsServer { certificate, key, client_ca: self.ca.filter(|_| needs_authority), client_names, fingerprints })
+        let match_common_name = !client_names.is_empty() && !self.params.is_on("streamDriver.prioritizeSAN")?;
+        let client_ca = self.ca.filter(|_| needs_authority);
+        Ok(TlsServer { certificate, key, client_ca, client_names, match_common_name, fingerprints })
     }
 
     pub fn client(self, notes: &mut Translation) -> Result<TlsClient> {
@@ -111,6 +114,12 @@ impl Tls<'_> {
         if matches!(self.trust, Trust::Anyone | Trust::Authority) {
             let note = format!("the server is always verified, so its certificate must be valid for {target:?}");
             notes.note(origin, note);
+        }
+        if self.trust == Trust::Name {
+            notes.note(
+                origin,
+                "the server's name must be among its certificate's DNS names; a common name is not enough",
+            );
         }
         let fingerprints = self.peers_for(Trust::Fingerprint);
         let ca = self.ca.filter(|_| fingerprints.is_empty());

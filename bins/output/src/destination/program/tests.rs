@@ -11,6 +11,7 @@ fn started(protocol: HandlerProtocol, window: u32, transaction: Option<u32>, lin
     let (command, user, environment, dead_letters) = Default::default();
     let timeout = Duration::from_secs(1);
     let target = ProgramTarget {
+        output_file: None,
         command,
         user,
         environment,

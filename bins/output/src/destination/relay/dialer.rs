@@ -25,6 +25,7 @@ use super::datagrams::Datagrams;
 use super::recheck::{Endpoint, Recheck};
 use super::relp::RelpClient;
 use super::session::{Medium, Session};
+use super::stdout::Stdout;
 use super::stream::Stream;
 use crate::destination::status::Status;
 
@@ -183,6 +184,7 @@ impl Dialer {
     fn begin(&self, descriptor: OwnedFd) -> io::Result<Box<dyn Session>> {
         Ok(match (self.transport.medium, self.transport.window) {
             (medium @ (Medium::Udp | Medium::UnixDatagram), _) => Box::new(Datagrams::new(descriptor.into(), medium)),
+            (Medium::Stdout, _) => Box::new(Stdout::new(descriptor.into())?),
             (_, Some(window)) => Box::new(RelpClient::new(Wire::new(descriptor, self.begin_tls()?), window)?),
             (medium, None) => Box::new(Stream::new(Wire::new(descriptor, self.begin_tls()?), medium)),
         })

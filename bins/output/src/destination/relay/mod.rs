@@ -15,6 +15,7 @@ mod outbox;
 mod recheck;
 mod relp;
 mod session;
+mod stdout;
 mod stream;
 mod target;
 
@@ -73,7 +74,7 @@ pub fn to_network(
     Box::new(Relay::new(transport, encoding, limit.map(|limit| limit as usize), &peers, relay.strategy))
 }
 
-/// For a Unix socket, a FIFO or a terminal, whose descriptor comes from the supervisor.
+/// For a Unix socket, a FIFO, a terminal or standard output, whose descriptor comes from the supervisor.
 pub fn to_device(status: &Rc<Status>, path: &Path, medium: Medium, encoding: Encoding) -> Box<dyn Driver> {
     let transport = Transport { status: status.clone(), medium, window: None, tls: None, server_name: None };
     let limit = (medium == Medium::UnixDatagram).then_some(MAX_UNIX_DATAGRAM_BYTES);

@@ -16,6 +16,7 @@ pub enum Medium {
     UnixStream,
     Fifo,
     Terminal,
+    Stdout,
 }
 
 pub trait Session {

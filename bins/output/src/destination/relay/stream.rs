@@ -81,7 +81,7 @@ impl Stream {
         let in_kernel = match self.medium {
             Medium::Tcp => unacknowledged_bytes(&self.wire)?,
             Medium::Fifo => unread_bytes(&self.wire)?,
-            Medium::UnixStream | Medium::Terminal | Medium::Udp | Medium::UnixDatagram => 0,
+            Medium::UnixStream | Medium::Terminal | Medium::Stdout | Medium::Udp | Medium::UnixDatagram => 0,
         } as u64;
         if !self.wire.is_encrypted() {
             return Ok(in_kernel);
