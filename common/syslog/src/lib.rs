@@ -13,6 +13,7 @@
 
 mod auth;
 mod batch;
+mod character;
 mod deprecated;
 mod envelope;
 mod extract;
@@ -29,6 +30,7 @@ mod priority;
 mod record;
 mod route;
 mod scan;
+mod scrub;
 mod selector;
 mod setting;
 mod structured;
@@ -38,8 +40,9 @@ mod value;
 
 pub use auth::AuthLines;
 pub use batch::{BatchError, BatchWriter, Message, Outputs, Run, max_entry_bytes, runs};
+pub use character::Character;
 pub use envelope::{Credentials, Envelope};
-pub use extract::{Separator, Syntax};
+pub use extract::{Rulebase, Separator, Syntax};
 pub use field::Field;
 pub use fields::{FieldPath, Fields, Kind, MAX_FIELD_DEPTH, MAX_FIELDS, MAX_FIELDS_BYTES, Scope, Value};
 #[cfg(feature = "filters")]
@@ -55,6 +58,7 @@ pub use pattern::Pattern;
 pub use priority::{Facility, Priority, Severity};
 pub use record::Record;
 pub use route::{Route, Rule};
+pub use scrub::{Mask, MaskMode, Scrub};
 pub use selector::Selector;
 pub use setting::{SettingError, without_checks};
 pub use structured::StructuredData;

@@ -7,8 +7,15 @@ use crate::fields::{Kind, TreeWriter};
 const HEADER: [&str; 7] = ["version", "vendor", "product", "device_version", "event_id", "name", "severity"];
 
 pub(super) fn read(text: &[u8], out: &mut TreeWriter) -> Option<()> {
-    let extension = read_header(after_marker(text, b"CEF:")?, b"cef", &HEADER, out)?.trim_ascii_end();
-    // A value lasts until the space before the next key, and a key is known by its unescaped `=`.
+    out.open(b"cef", Kind::Object);
+    let extension = read_header(after_marker(text, b"CEF:")?, &HEADER, out)?;
+    out.close();
+    read_extension(extension.trim_ascii_end(), |key| !is_within(key, b"cef"), out);
+    Some(())
+}
+
+/// A value lasts until the space before the next key, and a key is known by its unescaped `=`.
+pub(super) fn read_extension(extension: &[u8], is_wanted: impl Fn(&[u8]) -> bool, out: &mut TreeWriter) {
     let (mut open, mut has_escapes, mut at) = (None::<(&[u8], usize)>, false, 0);
     loop {
         let (equals, passed_escapes) = find_unescaped(&extension[at..], b'=');
@@ -20,11 +27,11 @@ pub(super) fn read(text: &[u8], out: &mut TreeWriter) -> Option<()> {
                 continue;
             }
         }
-        if let Some((key, start)) = open.filter(|(key, _)| !is_within(key, b"cef")) {
+        if let Some((key, start)) = open.filter(|(key, _)| is_wanted(key)) {
             let end = next.as_ref().map_or(extension.len(), |next| next.start - 1);
             push_unescaped(key, &extension[start..end], has_escapes, meaning_in_value, out);
         }
-        let Some(key) = next else { return Some(()) };
+        let Some(key) = next else { return };
         (open, has_escapes) = (Some((&extension[key], at)), false);
     }
 }
@@ -61,14 +68,8 @@ pub(super) fn after_marker<'t>(text: &'t [u8], marker: &[u8]) -> Option<&'t [u8]
     (length > 0 && rest[length] == b'|').then_some(rest)
 }
 
-/// Reads parts with `|` after each into an object, and returns the rest. The last `|` may be missing.
-pub(super) fn read_header<'t>(
-    mut text: &'t [u8],
-    object: &[u8],
-    names: &[&str],
-    out: &mut TreeWriter,
-) -> Option<&'t [u8]> {
-    out.open(object, Kind::Object);
+/// Reads parts with `|` after each, and returns the rest. The last `|` may be missing.
+pub(super) fn read_header<'t>(mut text: &'t [u8], names: &[&str], out: &mut TreeWriter) -> Option<&'t [u8]> {
     for (count, name) in (1..).zip(names) {
         let (end, has_escapes) = find_unescaped(text, b'|');
         let end = end.or((count == names.len() && !text.is_empty() && !text.contains(&b'=')).then_some(text.len()))?;
@@ -76,7 +77,6 @@ pub(super) fn read_header<'t>(
         push_unescaped(name.as_bytes(), &text[..end], has_escapes, meaning, out);
         text = text.get(end + 1..).unwrap_or_default();
     }
-    out.close();
     Some(text)
 }
 

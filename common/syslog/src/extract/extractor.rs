@@ -3,13 +3,14 @@
 use regex::bytes::{CaptureLocations, Regex};
 
 use super::pairs::Pairs;
-use super::{JsonReader, Syntax, cef, csv, leef, structured};
+use super::rulebase::Normalizer;
+use super::{JsonReader, Syntax, cef, csv, leef, rsyslog, structured};
 use crate::fields::{Kind, TreeWriter, Value};
 use crate::record::{Record, Span, flag};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Extractor {
-    Json(JsonReader),
+    Json(JsonReader<false>),
     KeyValue,
     Pairs(Pairs),
     Cef,
@@ -17,6 +18,10 @@ pub(crate) enum Extractor {
     Csv(Vec<String>, u8),
     Regex(Regex, CaptureLocations),
     StructuredData,
+    MmJsonParse(String, JsonReader<true>),
+    MmFields(u8),
+    MmPStrucData(bool),
+    Rulebase(Box<Normalizer>),
 }
 
 impl Extractor {
@@ -39,10 +44,14 @@ impl Extractor {
                 Self::Regex(regex, locations)
             }
             Syntax::StructuredData => Self::StructuredData,
+            Syntax::MmJsonParse { cookie } => Self::MmJsonParse(cookie.clone(), JsonReader::default()),
+            Syntax::MmFields { delimiter } => Self::MmFields(delimiter.0),
+            Syntax::MmPStrucData { lower_case } => Self::MmPStrucData(*lower_case),
+            Syntax::Rulebase(rules) => Self::Rulebase(Box::new(Normalizer::new(rules))),
         }
     }
 
-    /// Starts `out` afresh, and fills it. After false it is not looked at.
+    /// Starts `out` afresh, and fills it. After false it is not looked at, unless [`Self::keeps_failures`].
     pub fn extract(&mut self, text: &[u8], out: &mut TreeWriter) -> bool {
         out.begin(Kind::Object);
         out.keeps_last = false;
@@ -56,8 +65,27 @@ impl Extractor {
             Self::Csv(columns, delimiter) => csv::read(text, columns, *delimiter, out),
             Self::Regex(regex, locations) => read_groups(regex, locations, text, out),
             Self::StructuredData => structured::read(text, out),
+            Self::MmJsonParse(cookie, reader) => rsyslog::cee(text, cookie, reader, out),
+            Self::MmFields(delimiter) => rsyslog::split(text, *delimiter, out),
+            Self::MmPStrucData(lower_case) => rsyslog::elements(text, *lower_case, out),
+            Self::Rulebase(normalizer) => normalizer.read(text, out),
         };
         read.is_some()
+    }
+
+    /// Whether a text that does not parse becomes a field, as in rsyslog.
+    pub fn keeps_failures(&self) -> bool {
+        matches!(self, Self::MmJsonParse(..) | Self::Rulebase(_))
+    }
+
+    /// What `Parsed` is to say, unless it stays as it is.
+    #[inline]
+    pub fn verdict(&self, is_parsed: bool) -> Option<bool> {
+        match self {
+            Self::MmFields(_) | Self::MmPStrucData(_) => None,
+            Self::Rulebase(normalizer) => Some(is_parsed || normalizer.is_old()),
+            _ => Some(is_parsed),
+        }
     }
 
     /// Reads the record's text. Where a device's header is incomplete, the text's first words may have been taken for names.
@@ -65,7 +93,7 @@ impl Extractor {
     pub fn extract_message(&mut self, record: &Record<'_>, out: &mut TreeWriter) -> bool {
         let has_punctuation = |name: &Span| record.text(*name).iter().any(|byte| b"=,\"|{".contains(byte));
         if is_header_incomplete(record)
-            && !matches!(self, Self::Regex(..))
+            && matches!(self, Self::Json(_) | Self::KeyValue | Self::Pairs(_) | Self::Cef | Self::Leef | Self::Csv(..))
             && let Some(name) = written_names(record).find(has_punctuation)
             && self.extract(record.raw_from(name.range().start), out)
         {

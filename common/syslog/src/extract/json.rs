@@ -3,63 +3,69 @@
 //! One stray byte in a user's name must not hide a whole event from the rules. So invalid UTF-8 in a string stays as it
 //! is, and half a surrogate pair becomes U+FFFD.
 
+use super::lax;
 use crate::fields::{Kind, TreeWriter, Value};
 use crate::scan::{self, is, within};
 
 const COOKIE: &[u8] = b"@cee:";
 
+/// With `LAX` it takes what rsyslog takes, such as single quotes, comments and trailing commas.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct JsonReader {
+pub(crate) struct JsonReader<const LAX: bool = true> {
     /// The closing brackets of the arrays and objects around the innermost one.
     outer: Vec<u8>,
     /// A name that had escapes, without them.
     name: Vec<u8>,
 }
 
-impl JsonReader {
+impl<const LAX: bool> JsonReader<LAX> {
     /// Reads a text that is one object.
     #[inline]
     pub(super) fn object(&mut self, text: &[u8], out: &mut TreeWriter) -> Option<()> {
-        let text = skip_space(text);
-        let text = text.strip_prefix(COOKIE).map_or(text, skip_space).strip_prefix(b"{")?;
-        skip_space(self.members(Kind::Object, text, out)?).is_empty().then_some(())
+        let text = skip_space::<LAX>(text);
+        let text = text.strip_prefix(COOKIE).map_or(text, skip_space::<LAX>).strip_prefix(b"{")?;
+        skip_space::<LAX>(self.members(Kind::Object, text, out)?).is_empty().then_some(())
     }
 
     /// Reads the value of any kind at the start of `text`. Returns it, and what follows it and its spaces.
     pub fn value<'t, 'o>(&mut self, text: &'t [u8], out: &'o mut TreeWriter) -> Option<(Value<'o>, &'t [u8])> {
-        let text = skip_space(text);
+        let text = skip_space::<LAX>(text);
         if let [bracket @ (b'{' | b'['), inside @ ..] = text {
             let rest = self.members(kind_of(*bracket), inside, out)?;
-            return Some((out.finish(), skip_space(rest)));
+            return Some((out.finish(), skip_space::<LAX>(rest)));
         }
         out.begin(Kind::Array);
-        let rest = scalar(b"", text, out)?;
-        Some((out.finish().members().next().map_or(Value::NULL, |(_, value)| value), skip_space(rest)))
+        let rest = scalar::<LAX>(b"", text, out)?;
+        Some((out.finish().members().next().map_or(Value::NULL, |(_, value)| value), skip_space::<LAX>(rest)))
     }
 
     /// Reads from just after an opening bracket to just after its closing one.
     fn members<'t>(&mut self, kind: Kind, text: &'t [u8], out: &mut TreeWriter) -> Option<&'t [u8]> {
         out.begin(kind);
-        out.keeps_last = true;
+        if LAX {
+            out.repeat_as_rsyslog()
+        } else {
+            out.keeps_last = true
+        }
         self.outer.clear();
-        let (mut closer, mut text, mut is_first) = (closer_of(kind), skip_space(text), true);
+        let (mut closer, mut text, mut is_first) = (closer_of(kind), skip_space::<LAX>(text), true);
         loop {
-            if !is_first || *text.first()? != closer {
+            if !(is_first || LAX) || *text.first()? != closer {
                 let mut name: &[u8] = b"";
                 if closer == b'}' {
-                    (name, text) = read_name(text, &mut self.name)?;
+                    (name, text) = read_name::<LAX>(text, &mut self.name)?;
                 }
                 if let [bracket @ (b'{' | b'['), inside @ ..] = text {
                     out.open(name, kind_of(*bracket));
                     self.outer.push(closer);
-                    (closer, text, is_first) = (closer_of(kind_of(*bracket)), skip_space(inside), true);
+                    (closer, text, is_first) = (closer_of(kind_of(*bracket)), skip_space::<LAX>(inside), true);
                     continue;
                 }
-                text = scalar(name, text, out)?;
+                text = scalar::<LAX>(name, text, out)?;
             }
             loop {
                 let byte;
-                (byte, text) = skip_space(text).split_first()?;
+                (byte, text) = skip_space::<LAX>(text).split_first()?;
                 if *byte == b',' {
                     break;
                 }
@@ -68,7 +74,7 @@ impl JsonReader {
                 closer = outer;
                 out.close();
             }
-            (text, is_first) = (skip_space(text), false);
+            (text, is_first) = (skip_space::<LAX>(text), false);
         }
     }
 }
@@ -82,18 +88,18 @@ fn closer_of(kind: Kind) -> u8 {
 }
 
 #[inline(always)]
-fn skip_space(mut text: &[u8]) -> &[u8] {
+pub(super) fn skip_space<const LAX: bool>(mut text: &[u8]) -> &[u8] {
     while let [b' ' | b'\t' | b'\n' | b'\r', rest @ ..] = text {
         text = rest;
     }
-    text
+    if LAX && text.starts_with(b"/") { lax::skip_comments(text) } else { text }
 }
 
 /// Reads `"name":` and the spaces after it.
 #[inline(always)]
-fn read_name<'t: 'n, 'n>(text: &'t [u8], buffer: &'n mut Vec<u8>) -> Option<(&'n [u8], &'t [u8])> {
-    let (name, has_escapes, rest) = string(text.strip_prefix(b"\"")?)?;
-    let rest = skip_space(skip_space(rest).strip_prefix(b":")?);
+fn read_name<'t: 'n, 'n, const LAX: bool>(text: &'t [u8], buffer: &'n mut Vec<u8>) -> Option<(&'n [u8], &'t [u8])> {
+    let (name, has_escapes, rest) = string::<LAX>(text)?;
+    let rest = skip_space::<LAX>(skip_space::<LAX>(rest).strip_prefix(b":")?);
     if !has_escapes {
         return Some((name, rest));
     }
@@ -103,15 +109,16 @@ fn read_name<'t: 'n, 'n>(text: &'t [u8], buffer: &'n mut Vec<u8>) -> Option<(&'n
 }
 
 #[inline(always)]
-fn scalar<'t>(name: &[u8], text: &'t [u8], out: &mut TreeWriter) -> Option<&'t [u8]> {
+fn scalar<'t, const LAX: bool>(name: &[u8], text: &'t [u8], out: &mut TreeWriter) -> Option<&'t [u8]> {
     let (value, rest) = match text.first()? {
-        b'"' => match string(&text[1..])? {
+        b'"' | b'\'' => match string::<LAX>(text)? {
             (plain, false, rest) => (Value::text(plain), rest),
             (escaped, true, rest) => {
                 out.push_with(name, Kind::Text, |out| unescape(escaped, out));
                 return Some(rest);
             }
         },
+        _ if LAX => return lax::word_or_number(name, text, out),
         b't' => (Value::boolean(true), text.strip_prefix(b"true")?),
         b'f' => (Value::boolean(false), text.strip_prefix(b"false")?),
         b'n' => (Value::NULL, text.strip_prefix(b"null")?),
@@ -125,7 +132,7 @@ fn scalar<'t>(name: &[u8], text: &'t [u8], out: &mut TreeWriter) -> Option<&'t [
 }
 
 #[inline(always)]
-fn after_number(text: &[u8]) -> Option<&[u8]> {
+pub(super) fn after_number(text: &[u8]) -> Option<&[u8]> {
     let text = text.strip_prefix(b"-").unwrap_or(text);
     let mut rest = text.strip_prefix(b"0").or_else(|| after_digits(text))?;
     if let [b'.', fraction @ ..] = rest {
@@ -143,14 +150,20 @@ fn after_digits(text: &[u8]) -> Option<&[u8]> {
     (count > 0).then(|| &text[count..])
 }
 
-/// Reads from just after an opening quote: the string as written, whether it has escapes, and what follows it.
+/// The string between the quotes as it is written, whether it has escapes, and what follows it.
 #[inline(always)]
-fn string(text: &[u8]) -> Option<(&[u8], bool, &[u8])> {
+fn string<const LAX: bool>(text: &[u8]) -> Option<(&[u8], bool, &[u8])> {
+    let (quote, text) = match text {
+        [b'"', rest @ ..] => (b'"', rest),
+        [b'\'', rest @ ..] if LAX => (b'\'', rest),
+        _ => return None,
+    };
+    let ends = |bytes| is(bytes, quote) | is(bytes, b'\\');
     let (mut at, mut has_escapes) = (0, false);
     loop {
-        at += scan::first(&text[at..], |bytes| is(bytes, b'"') | is(bytes, b'\\') | within(bytes, 0, 0x1f));
+        at += scan::first(&text[at..], |bytes| if LAX { ends(bytes) } else { ends(bytes) | within(bytes, 0, 0x1f) });
         at += match &text[at..] {
-            [b'"', rest @ ..] => return Some((&text[..at], has_escapes, rest)),
+            [end, rest @ ..] if *end == quote => return Some((&text[..at], has_escapes, rest)),
             [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
             escape => code_unit(escape).map(|_| 6)?,
         };

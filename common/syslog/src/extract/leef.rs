@@ -4,13 +4,15 @@
 use memchr::memchr;
 
 use super::cef::{after_marker, is_within, read_header};
-use crate::fields::{TreeWriter, Value};
+use crate::fields::{Kind, TreeWriter, Value};
 
 const HEADER: [&str; 5] = ["version", "vendor", "product", "device_version", "event_id"];
 
 pub(super) fn read(text: &[u8], out: &mut TreeWriter) -> Option<()> {
     let text = after_marker(text, b"LEEF:")?;
-    let rest = read_header(text, b"leef", &HEADER, out)?;
+    out.open(b"leef", Kind::Object);
+    let rest = read_header(text, &HEADER, out)?;
+    out.close();
     let named = if text.starts_with(b"1") { None } else { read_delimiter(rest) };
     let (delimiter, mut rest) = named.unwrap_or(('\t', rest));
     let mut buffer = [0; 4];

@@ -6,14 +6,17 @@ mod csv;
 #[cfg(feature = "filters")]
 mod extractor;
 mod json;
+mod lax;
 mod leef;
 mod pairs;
 mod quoting;
+mod rsyslog;
+mod rulebase;
 mod structured;
 mod syntax;
 
 #[cfg(feature = "filters")]
 pub(crate) use extractor::Extractor;
-#[cfg(feature = "filters")]
 pub(crate) use json::JsonReader;
+pub use rulebase::Rulebase;
 pub use syntax::{Separator, Syntax};

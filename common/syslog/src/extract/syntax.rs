@@ -1,9 +1,9 @@
 //! The choice of a parser, as a config writes it.
 
-use std::str::FromStr;
-
 use serde::{Deserialize, Serialize};
 
+use super::Rulebase;
+use crate::character::Character;
 use crate::field::Field;
 use crate::fields::{MAX_FIELD_NAME_BYTES, MAX_FIELDS};
 use crate::pattern::Pattern;
@@ -39,6 +39,20 @@ pub enum Syntax {
     Regex(Pattern),
     /// RFC 5424's elements.
     StructuredData,
+    /// rsyslog's mmjsonparse: an object after this text. If there is none, the text becomes the field `msg`.
+    MmJsonParse {
+        cookie: String,
+    },
+    /// rsyslog's mmfields: the parts between delimiters, as `f1`, `f2` and so on.
+    MmFields {
+        delimiter: Character,
+    },
+    /// rsyslog's mmpstrucdata: RFC 5424's elements, under `rfc5424-sd`.
+    MmPStrucData {
+        lower_case: bool,
+    },
+    /// rsyslog's mmnormalize.
+    Rulebase(Rulebase),
 }
 
 fn yes() -> bool {
@@ -48,12 +62,20 @@ fn yes() -> bool {
 impl Syntax {
     /// What `Parse` reads with it.
     pub fn source(&self) -> Field {
-        if *self == Self::StructuredData { Field::StructuredData } else { Field::Msg }
+        if matches!(self, Self::StructuredData | Self::MmPStrucData { .. }) {
+            Field::StructuredData
+        } else {
+            Field::Msg
+        }
     }
 
     /// Checks what the types cannot.
     pub fn check(&self) -> Result<(), SettingError> {
         match self {
+            Self::Rulebase(rules) => rules
+                .check()
+                .map(drop)
+                .map_err(|(index, fault)| refusal!("in the rulebase's line {}, {fault}", index + 1)),
             Self::Pairs { delimiter, assign, .. } if delimiter == assign => {
                 Err(refusal!("`delimiter` and `assign` must differ, as in Pairs(delimiter: \";\", assign: \":\")"))
             }
@@ -82,8 +104,9 @@ fn check_columns(columns: &[String]) -> Result<(), SettingError> {
     }
 }
 
-/// One ASCII character that stands between two parts of a text. A config may write `";"` or `';'`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A character that stands between two parts of a text that may have quotes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Character", into = "Character")]
 pub struct Separator(pub(super) u8);
 
 impl Separator {
@@ -96,37 +119,21 @@ impl Separator {
     }
 }
 
-impl FromStr for Separator {
-    type Err = SettingError;
+impl TryFrom<Character> for Separator {
+    type Error = SettingError;
 
-    fn from_str(text: &str) -> Result<Self, SettingError> {
-        match *text.as_bytes() {
-            [byte] if !b"\"'\\".contains(&byte) => Ok(Self(byte)),
-            _ => Err(refusal!(
-                "{text:?} cannot separate fields; write one ASCII character that is no quote or backslash, such as \";\""
-            )),
+    fn try_from(Character(byte): Character) -> Result<Self, SettingError> {
+        match byte {
+            b'"' | b'\'' | b'\\' => {
+                Err(refusal!("a quote or a backslash cannot separate fields; use one such as \";\""))
+            }
+            _ => Ok(Self(byte)),
         }
     }
 }
 
-impl Serialize for Separator {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&char::from(self.0))
-    }
-}
-
-impl<'de> Deserialize<'de> for Separator {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Character;
-        impl serde::de::Visitor<'_> for Character {
-            type Value = Separator;
-            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.write_str("one character in quotes, such as \";\"")
-            }
-            fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<Separator, E> {
-                text.parse().map_err(E::custom)
-            }
-        }
-        deserializer.deserialize_any(Character)
+impl From<Separator> for Character {
+    fn from(separator: Separator) -> Self {
+        Self(separator.0)
     }
 }

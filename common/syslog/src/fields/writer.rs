@@ -10,7 +10,9 @@ const MAX_BYTES: usize = MAX_FIELDS_BYTES - 1 - HEADER_BYTES - 1;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TreeWriter {
     /// Whether the last of a repeated name counts, as in JSON, and not the first.
+    /// It takes the first one's place.
     pub keeps_last: bool,
+    ignores_case: bool,
     bytes: Vec<u8>,
     /// The object or array that is being filled, and those around it.
     level: Level,
@@ -28,6 +30,8 @@ struct Level {
     start: usize,
     body: usize,
     is_array: bool,
+    /// Some members are yet to replace earlier ones.
+    has_repeats: bool,
     /// A bit for the hash of each name so far, so that few need a search.
     names: [u64; 8],
 }
@@ -39,7 +43,17 @@ impl TreeWriter {
         self.bytes.clear();
         self.outer.clear();
         self.level = Level { is_array: kind == Kind::Array, ..Level::default() };
-        (self.skipped, self.count, self.is_cut) = (0, 0, false);
+        (self.skipped, self.count, self.is_cut, self.ignores_case) = (0, 0, false, false);
+    }
+
+    /// Until the next start, the last of a repeated name counts, and names in another letter case are repeats.
+    pub fn repeat_as_rsyslog(&mut self) {
+        (self.keeps_last, self.ignores_case) = (true, true);
+    }
+
+    /// For what the caller has left out.
+    pub fn note_cut(&mut self, is_cut: bool) {
+        self.is_cut |= is_cut;
     }
 
     /// In an array the name is ignored.
@@ -80,6 +94,7 @@ impl TreeWriter {
         if self.skipped > 0 {
             self.skipped -= 1;
         } else if let Some(outer) = self.outer.pop() {
+            self.settle_repeats();
             end_member(std::mem::replace(&mut self.level, outer).start, &mut self.bytes);
         }
     }
@@ -96,6 +111,7 @@ impl TreeWriter {
         while !self.outer.is_empty() {
             self.close();
         }
+        self.settle_repeats();
         Value { kind: if self.level.is_array { Kind::Array } else { Kind::Object }, bytes: &self.bytes }
     }
 
@@ -115,7 +131,7 @@ impl TreeWriter {
             self.is_cut = true;
             return None;
         }
-        let byte = |at: usize| name.get(at).map_or(0, |&byte| u32::from(byte));
+        let byte = |at: usize| name.get(at).map_or(0, |&byte| u32::from(byte | 0x20));
         let sample =
             name.len() as u32 | byte(0) << 8 | byte(name.len() / 2) << 16 | byte(name.len().wrapping_sub(1)) << 24;
         let hash = sample.wrapping_mul(0x9e37_79b1) >> 23;
@@ -127,18 +143,47 @@ impl TreeWriter {
     /// False if an earlier member has this name, and stays.
     #[inline(never)]
     fn make_way(&mut self, name: &[u8]) -> bool {
-        let (mut start, mut length) = (self.level.body, None);
-        for (own, value) in (Value { kind: Kind::Object, bytes: &self.bytes[start..] }).members() {
-            if own == name {
-                length = Some(member_bytes(own, value));
-                break;
+        let is_repeat = self.members_from(self.level.body).any(|(own, _)| self.is_same(own, name));
+        self.level.has_repeats |= is_repeat && self.keeps_last;
+        !is_repeat || self.keeps_last
+    }
+
+    #[inline]
+    fn settle_repeats(&mut self) {
+        if std::mem::take(&mut self.level.has_repeats) {
+            self.replace_repeated();
+        }
+    }
+
+    /// Copies each name's first spelling and last value to the end, and then drops the originals.
+    #[cold]
+    fn replace_repeated(&mut self) {
+        let (body, end) = (self.level.body, self.bytes.len());
+        let mut start = body;
+        while start < end {
+            let Some((name, value)) = self.members_from(start).next() else { break };
+            let is_copied = self.members_from(end).any(|(own, _)| self.is_same(own, name));
+            let (mut at, mut last, next) =
+                (if is_copied { end } else { start }, None, start + member_bytes(name, value));
+            for (own, value) in (Value { kind: Kind::Object, bytes: &self.bytes[at..end] }).members() {
+                let range = at..at + member_bytes(own, value);
+                (at, last) = (range.end, if self.is_same(own, name) { Some(range) } else { last });
             }
-            start += member_bytes(own, value);
+            if let Some(last) = last {
+                let (name, copy) = (start + HEADER_BYTES..start + HEADER_BYTES + name.len(), self.bytes.len());
+                self.bytes.extend_from_within(last);
+                self.bytes.copy_within(name, copy + HEADER_BYTES);
+            }
+            start = next;
         }
-        let Some(length) = length else { return true };
-        if self.keeps_last {
-            self.bytes.drain(start..start + length);
-        }
-        self.keeps_last
+        self.bytes.drain(body..end);
+    }
+
+    fn members_from(&self, start: usize) -> impl Iterator<Item = (&[u8], Value<'_>)> {
+        Value { kind: Kind::Object, bytes: &self.bytes[start..] }.members()
+    }
+
+    fn is_same(&self, one: &[u8], other: &[u8]) -> bool {
+        if self.ignores_case { one.eq_ignore_ascii_case(other) } else { one == other }
     }
 }

@@ -140,20 +140,25 @@ impl<E: FnMut(Stretch<'_>, &mut Vec<u8>)> Builder<'_, E> {
 
     fn finish(self) {
         let (record, copy) = (self.record, self.copy);
-        let header = &mut copy.header;
-        if copy.raw.len() > self.longest {
-            copy.raw.truncate(self.longest);
-            header.set(flag::TRUNCATED, true);
-            if header.sd_end.get() > self.longest as u32 {
-                // What is left of the structured data is no longer well-formed, so it becomes the text.
-                (header.sd_end, header.msg_lead) = (0.into(), 0);
-                header.msg_start.set(header.body_start.get().into());
-            }
-        }
-        header.from_host = Span::supply(record.text(record.header.from_host), &mut copy.supplied);
-        header.grown.set((MAX_GROWTH_BYTES.saturating_sub(self.longest - copy.raw.len())) as u16);
-        header.raw_length.set(copy.raw.len() as u32);
-        header.supplied_length.set(copy.supplied.len() as u16);
-        header.set(flag::PLAIN, false);
+        copy.header.from_host = Span::supply(record.text(record.header.from_host), &mut copy.supplied);
+        settle_length(copy, self.longest);
     }
+}
+
+/// Cuts an edited message that has grown past `longest`, and notes its lengths.
+pub(super) fn settle_length(copy: &mut RecordBuffer, longest: usize) {
+    let header = &mut copy.header;
+    if copy.raw.len() > longest {
+        copy.raw.truncate(longest);
+        header.set(flag::TRUNCATED, true);
+        if header.sd_end.get() > longest as u32 {
+            // What is left of the structured data is no longer well-formed, so it becomes the text.
+            (header.sd_end, header.msg_lead) = (0.into(), 0);
+            header.msg_start.set(header.body_start.get().into());
+        }
+    }
+    header.grown.set((MAX_GROWTH_BYTES.saturating_sub(longest - copy.raw.len())) as u16);
+    header.raw_length.set(copy.raw.len() as u32);
+    header.supplied_length.set(copy.supplied.len() as u16);
+    header.set(flag::PLAIN, false);
 }

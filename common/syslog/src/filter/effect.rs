@@ -1,11 +1,11 @@
 //! The actions that change a record, compiled.
 
-use super::context::Context;
+use super::context::{Context, random};
 use super::convert::{convert, read_severity, read_time};
 use super::draft::Changes;
 use super::evaluate::Evaluator;
 use super::redact::Redact;
-use super::rewrite::{Rewrite, mark_uid, set};
+use super::rewrite::{Rewrite, mark_uid, scrub, set};
 use crate::extract::Extractor;
 use crate::field::Field;
 use crate::fields::{FieldPath, Fields, Refusal, Value};
@@ -65,12 +65,14 @@ impl Effect {
                     Field::Msg => extractor.extract_message(record, tree),
                     _ => extractor.extract(record.value(from, value), tree),
                 };
-                let made = match is_parsed {
-                    true => next.merge(record, into, tree.finish(), *replaces).and(whole_if(!tree.is_cut())),
-                    false => Err(Outcome::Failed),
-                };
-                next.set_flag(record, Fields::PARSED, made != Err(Outcome::Failed));
-                made
+                let mut made = Err(Outcome::Failed);
+                if is_parsed || extractor.keeps_failures() {
+                    made = next.merge(record, into, tree.finish(), *replaces).and(whole_if(!tree.is_cut()));
+                }
+                if let Some(verdict) = extractor.verdict(is_parsed && made != Err(Outcome::Failed)) {
+                    next.set_flag(record, Fields::PARSED, verdict);
+                }
+                made.and(if is_parsed { Ok(()) } else { Err(Outcome::Failed) })
             }
             Self::Lookup { table, key, into } => {
                 let Context { tables, value, other, .. } = context;
@@ -93,7 +95,7 @@ impl Effect {
 
 /// An action on a field that the record lacks does nothing.
 fn apply_plain(action: &Action, record: &Record<'_>, context: &mut Context, next: &mut Changes) -> Made {
-    let Context { filler, value: text, .. } = context;
+    let Context { filler, value: text, seed, .. } = context;
     let old = record.priority();
     let set_priority = |priority, next: &mut Changes| {
         next.message.copy_from(record);
@@ -102,6 +104,7 @@ fn apply_plain(action: &Action, record: &Record<'_>, context: &mut Context, next
     text.clear();
     match action {
         Action::MarkUid if mark_uid(record, &mut next.message) => {}
+        Action::Scrub(how) if scrub(record, how, &mut || random(seed), &mut next.message) => {}
         Action::Set(field, text) => set(record, field, text.as_bytes(), &mut next.message),
         Action::SetFrom(field, template) => {
             filler.write_text(template, record, text);

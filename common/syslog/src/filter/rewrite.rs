@@ -1,12 +1,13 @@
 //! The actions that change one field: set, mark and rewrite.
 
-use super::edit::{Part, longest_allowed, rebuild};
+use super::edit::{Part, longest_allowed, rebuild, settle_length};
 use super::finder::Finder;
 use crate::field::Field;
 use crate::fields::{FieldPath, MAX_FIELDS_BYTES};
 use crate::format::number;
 use crate::pattern::{Insert, Pattern};
 use crate::record::{Name, Record, RecordBuffer};
+use crate::scrub::Scrub;
 use crate::structured::{escape, unescape};
 
 fn part_of(field: &Field) -> Option<Part> {
@@ -46,6 +47,33 @@ pub(super) fn mark_uid(record: &Record<'_>, copy: &mut RecordBuffer) -> bool {
         }
         _ => out.extend_from_slice(stretch.text),
     });
+    true
+}
+
+/// Copies `record` into `copy` with its text scrubbed, and returns whether that changed it.
+/// As in rsyslog, the space or BOM before the text is a part of it.
+pub(super) fn scrub(
+    record: &Record<'_>,
+    how: &Scrub,
+    random: &mut dyn FnMut() -> u64,
+    copy: &mut RecordBuffer,
+) -> bool {
+    let (old, longest) = (record.led_msg(), longest_allowed(record));
+    let start = record.raw.len() - old.len();
+    record.raw[..start].clone_into(&mut copy.raw);
+    how.write(old, random, &mut copy.raw);
+    if copy.raw[start..] == *old {
+        return false;
+    }
+    record.supplied.clone_into(&mut copy.supplied);
+    copy.header = *record.header;
+    let (old_lead, new) = (&old[..old.len() - record.msg().len()], &copy.raw[start..]);
+    let lead = match how {
+        Scrub::FirstSpace => old_lead.len() - usize::from(old_lead.starts_with(b" ")),
+        _ => old_lead.iter().zip(new).take_while(|(old, new)| old == new).count(),
+    };
+    (copy.header.msg_lead, copy.header.msg_start) = (lead as u8, ((start + lead) as u32).into());
+    settle_length(copy, longest);
     true
 }
 

@@ -10,6 +10,7 @@ use crate::fields::FieldPath;
 use crate::format::Template;
 use crate::pattern::Pattern;
 use crate::priority::{Facility, Severity};
+use crate::scrub::Scrub;
 use crate::setting::{SettingError, refusal, serde_checked};
 
 /// How deep the lists within one list may nest.
@@ -46,6 +47,8 @@ pub enum Action {
     SetFrom(Field, Template),
     /// Hides all but the last four digits of each payment card's number, wherever `Redact` looks.
     MaskCards,
+    /// Takes addresses or stray bytes out of the text.
+    Scrub(Scrub),
     /// Makes named fields of the text. Those that the record has stay as they are.
     Parse(Syntax),
     ParseField {
@@ -117,6 +120,7 @@ impl Action {
             Self::Put(path, _) | Self::Convert(path, _) | Self::Lookup { into: path, .. } if path.depth() == 0 => {
                 Err(refusal!("this action needs a field's name, such as \"user.name\""))
             }
+            Self::Scrub(scrub) => scrub.check(),
             Self::ParseTime(_, format) => check_time_format(format),
             Self::Sample(0) => Err(refusal!("Sample(0) would keep nothing; Sample(10) keeps one record in ten")),
             _ if self.depth() > MAX_BLOCK_DEPTH => Err(refusal!(

@@ -44,7 +44,7 @@ fn json_keeps_types_and_every_digit() {
         (" @cee: { \"a\" :\t[ 1 , 2 ] } ", r#"{"a":[1,2]}"#),
         (r#"{"\u0061\/":"\"\\\n\ud83d\ude00\u00e9"}"#, r#"{"a/":"\"\\\n😀é"}"#),
         (r#"{"a":"\ud83d!\ude00\ud83d\u0041"}"#, "{\"a\":\"\u{fffd}!\u{fffd}\u{fffd}A\"}"),
-        (r#"{"a":{"x":1},"b":2,"\u0061":3}"#, r#"{"b":2,"a":3}"#),
+        (r#"{"a":{"x":1},"b":2,"\u0061":3}"#, r#"{"a":3,"b":2}"#),
         ("{}", "{}"),
     ]);
     assert_eq!(parsed("Json", b"{\"user\":\"\xff\",\"ok\":false}"), json!({"user": "\u{fffd}", "ok": false}));
