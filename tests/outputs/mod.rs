@@ -3,6 +3,7 @@
 mod devices;
 mod dynamic_paths;
 mod failover;
+mod fields;
 mod files;
 mod filters;
 mod formats;

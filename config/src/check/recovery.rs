@@ -1,5 +1,7 @@
 //! Finds further errors in a config, by checking it again without each part that was refused.
 
+use std::collections::HashSet;
+
 use ringlog_syslog::{Action, Filter};
 
 use crate::error::{Error, MAX_ERRORS};
@@ -29,15 +31,14 @@ fn remove(config: &mut Config, keys: &[String]) -> bool {
     }
     match keys.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["inputs", name, ..] if config.inputs.shift_remove(name).is_some() => {
-            ignore_refused_inputs(config, |input| input == name);
+            ignore_refused(config, |input| input == name);
             true
         }
-        ["outputs", name, ..] => {
-            let Config { filters, rules, inputs, .. } = config;
-            let of_inputs = inputs.values_mut().map(|input| &mut input.options_mut().filters);
-            rules.values_mut().chain([filters]).chain(of_inputs).for_each(|filters| forget_output(filters, name));
-            config.outputs.shift_remove(name).is_some()
+        ["outputs", name, ..] if config.outputs.shift_remove(name).is_some() => {
+            forget_targets(config, |target| target == name);
+            true
         }
+        ["rules", name, ..] => config.rules.get_mut(name).is_some_and(|list| !std::mem::take(list).is_empty()),
         ["tenants", name, ..] if config.tenants.shift_remove(name).is_some() => {
             forget_inputs(config, |input| input.strip_prefix("tenant-") == Some(name));
             true
@@ -48,21 +49,10 @@ fn remove(config: &mut Config, keys: &[String]) -> bool {
     }
 }
 
-fn forget_output(filters: &mut [Filter], output: &str) {
-    for Filter { then, .. } in filters {
-        match then {
-            Action::Emit(name) if name == output => *then = Action::Do(Vec::new()),
-            Action::Do(inner) | Action::First(inner) | Action::Fork(inner) | Action::ForEach(_, _, inner) => {
-                forget_output(inner, output);
-            }
-            _ => {}
-        }
-    }
-}
-
-/// Keeps the absence of inputs that were refused from causing errors of its own. The config will never run.
-pub(crate) fn ignore_refused_inputs(config: &mut Config, was_refused: impl Fn(&str) -> bool) {
-    forget_inputs(config, was_refused);
+/// Keeps the absence of inputs, outputs and lists that were refused from causing errors of its own. The config will never run.
+pub(crate) fn ignore_refused(config: &mut Config, was_refused: impl Fn(&str) -> bool) {
+    forget_inputs(config, &was_refused);
+    forget_targets(config, was_refused);
     // A tenant's file needs some socket.
     if !config.tenants.is_empty() {
         let socket = UnixInput { path: "/refused".into(), ..UnixInput::default() };
@@ -73,9 +63,31 @@ pub(crate) fn ignore_refused_inputs(config: &mut Config, was_refused: impl Fn(&s
 /// Takes inputs that have gone out of each `from`, and removes the outputs that took nothing else.
 pub(crate) fn forget_inputs(config: &mut Config, has_gone: impl Fn(&str) -> bool) {
     let Config { inputs, outputs, .. } = config;
-    outputs.retain(|_, output| {
+    let mut removed = Vec::new();
+    outputs.retain(|name, output| {
         let Some(from) = output.from.as_mut().filter(|from| !from.is_empty()) else { return true };
         from.retain(|name| inputs.contains_key(name) || !has_gone(name));
+        removed.extend(from.is_empty().then(|| name.clone()));
         !from.is_empty()
     });
+    forget_targets(config, |name| removed.iter().any(|gone| gone == name));
+}
+
+/// Makes each `Emit` and `Call` do nothing, whose output or list has gone.
+fn forget_targets(config: &mut Config, has_gone: impl Fn(&str) -> bool) {
+    let (outputs, lists): (HashSet<_>, HashSet<_>) =
+        (config.outputs.keys().cloned().collect(), config.rules.keys().cloned().collect());
+    let mut pending = vec![&mut config.filters];
+    pending.extend(config.inputs.values_mut().map(|input| &mut input.options_mut().filters));
+    pending.extend(config.outputs.values_mut().map(|output| &mut output.filters));
+    pending.extend(config.rules.values_mut());
+    while let Some(filters) = pending.pop() {
+        for Filter { then, .. } in filters {
+            match then {
+                Action::Emit(name) if !outputs.contains(name) && has_gone(name) => *then = Action::Do(Vec::new()),
+                Action::Call(name) if !lists.contains(name) && has_gone(name) => *then = Action::Do(Vec::new()),
+                _ => pending.extend(then.filters_mut()),
+            }
+        }
+    }
 }

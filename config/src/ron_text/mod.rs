@@ -12,7 +12,7 @@ use ron::error::{Error as RonError, Position};
 use ron::extensions::Extensions;
 use ron::ser::PrettyConfig;
 
-use crate::check::recovery::ignore_refused_inputs;
+use crate::check::recovery::ignore_refused;
 use crate::config_file::ConfigFile;
 use crate::error::{Error, MAX_ERRORS, Result, nearest, suggest};
 use crate::written::{Config, DESTINATION_SECTIONS, spellings};
@@ -53,7 +53,7 @@ pub(crate) fn parse_partly(source: &ConfigFile, errors: &mut Vec<Error>) -> Resu
             Ok(config) if blanked.is_empty() => return Ok(config),
             Ok(mut config) => {
                 let was_refused = |name: &str| blanked.contains(name.strip_prefix("tenant-").unwrap_or(name));
-                ignore_refused_inputs(&mut config, was_refused);
+                ignore_refused(&mut config, was_refused);
                 return Ok(config);
             }
             Err(refusal) => refusal,

@@ -10,6 +10,7 @@ mod missing;
 mod models;
 mod mutations;
 mod pools;
+mod rules;
 mod spellings;
 mod tenants;
 mod text;

@@ -68,7 +68,7 @@ fn the_deepest_condition_loads_and_deeper_text_is_refused() {
     let filters = &plan(&nested(MAX_CONDITION_DEPTH - 1)).inputs[0].filters;
     assert_eq!(filters.iter().filter(|filter| filter.then == ringlog_syslog::Action::Drop).count(), 1);
     assert!(refusal(&nested(MAX_CONDITION_DEPTH)).contains("conditions nest more than"));
-    assert!(refusal(&nested(50_000)).contains("brackets nest more than 64 deep"));
+    assert!(refusal(&nested(50_000)).contains("brackets nest more than 84 deep"));
 }
 
 #[test]

@@ -7,13 +7,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
-use super::{Chaos, INPUTS};
+use super::{Chaos, INPUTS, rules};
 use crate::harness::{Sent, SequenceChecker, Status, wait_for};
 
 /// Those that every variant has.
 const OUTPUTS: [&str; 3] = ["safe", "small", "far"];
 /// About the most that one process has in hand.
-const BATCH: u64 = 2500;
+pub const BATCH: u64 = 2500;
 
 /// The known limits of the guarantees that a round has run into. None excuses a loss.
 #[derive(Default)]
@@ -26,11 +26,15 @@ pub struct LimitsMet {
     pub damaged_before_a_worker: bool,
 }
 
+fn counted_outputs() -> impl Iterator<Item = &'static str> {
+    OUTPUTS.into_iter().chain(rules::OUTPUTS)
+}
+
 pub fn drops(status: &Status) -> BTreeMap<&'static str, i64> {
     let of_input = |input| status.input(input, "dropped") + status.input(input, "kernel_dropped");
     let inputs = ("inputs", INPUTS.map(of_input).iter().sum());
-    let outputs = OUTPUTS.map(|output| (output, status.output(output, "dropped")));
-    outputs.into_iter().chain([inputs]).map(|(name, count)| (name, count as i64)).collect()
+    let outputs = counted_outputs().map(|output| (output, status.output(output, "dropped")));
+    outputs.chain([inputs]).map(|(name, count)| (name, count as i64)).collect()
 }
 
 pub fn is_quiet(status: &Status) -> bool {
@@ -72,7 +76,8 @@ impl Chaos {
         });
         let others =
             [self.safe_file(), self.daemon.path("spare"), self.daemon.path("disk/small"), self.collector.path("far")];
-        self.earlier_files.drain(..).chain(others).for_each(|file| _ = fs::remove_file(file));
+        let ruled = rules::OUTPUTS.map(|name| self.daemon.path(name));
+        self.earlier_files.drain(..).chain(others).chain(ruled).for_each(|file| _ = fs::remove_file(file));
         self.daemon.ctl(&["reopen"]).success();
         self.collector.ctl(&["reopen"]).success();
         (self.series.drain(..).map(|(sent, _)| sent.count).sum(), dropped)
@@ -96,8 +101,8 @@ impl Chaos {
         };
         let of_inputs =
             INPUTS.map(|name| ["dropped", "the kernel dropped"].map(|verb| format!("ringlogd: input {name}: {verb} ")));
-        let outputs = OUTPUTS.map(|name| (name, sum(&[format!("ringlogd: output {name}: dropped ")])));
-        outputs.into_iter().chain([("inputs", sum(of_inputs.as_flattened()))]).collect()
+        let outputs = counted_outputs().map(|name| (name, sum(&[format!("ringlogd: output {name}: dropped ")])));
+        outputs.chain([("inputs", sum(of_inputs.as_flattened()))]).collect()
     }
 
     fn read(&self, output: &str) -> SequenceChecker {
@@ -118,7 +123,7 @@ impl Chaos {
             return Err(format!("still busy: {}", status.json));
         }
         let is_true = |name: &&str| status.balanced_counters(name).is_some() && status.state_of(name) == "ok";
-        if let Some(output) = OUTPUTS.into_iter().chain(["spare", "own"]).find(|name| !is_true(name)) {
+        if let Some(output) = counted_outputs().chain(["spare", "own"]).find(|name| !is_true(name)) {
             return Err(format!("status of {output}: {}", status.json["outputs"][output]));
         }
         let counted = |name: &str| drops(&status)[name] + self.carried[name];
@@ -136,7 +141,7 @@ impl Chaos {
         if !counted_twice.contains(&(routed[1] - routed[0])) || !relayed.contains(&(routed[2] - routed[0])) {
             return Err(format!("the outputs disagree: {counters}"));
         }
-        if !harms && OUTPUTS.map(counted) != [0; 3] {
+        if !harms && counted_outputs().any(|name| counted(name) != 0) {
             return Err(format!("drops without a cause: {counters}"));
         }
         // Damage can cost the end of the line that a full disk tore.
@@ -151,6 +156,8 @@ impl Chaos {
         {
             return Err(format!("torn, repeated or out of order: {counters}; spare {spare:?}"));
         }
+        let uneven = if self.limits_met.damaged_before_a_worker { counted("inputs") } else { 0 };
+        self.audit_rules(&sent, routed[0], uneven, rules::OUTPUTS.map(counted))?;
         let due: u64 = self
             .series
             .iter()
@@ -166,6 +173,6 @@ impl Chaos {
                 counted("inputs")
             ));
         }
-        Ok(OUTPUTS.into_iter().chain(["inputs"]).map(counted).sum())
+        Ok(counted_outputs().chain(["inputs"]).map(counted).sum())
     }
 }

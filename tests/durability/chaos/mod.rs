@@ -4,6 +4,7 @@
 
 mod audit;
 mod faults;
+mod rules;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -25,15 +26,16 @@ fn config(variant: usize, relay_port: u16) -> String {
     let spare = if variant == 4 { "//" } else { "" };
     let pool = if variant == 5 { "apart" } else { "files" };
     let (from, slow) = (format!("from: {INPUTS:?}"), slow_filters(4));
+    let (rules, ruled) = (rules::CONFIG, rules::OUTPUT_CONFIG);
     format!(
-        r#"(watchdog: "1s", defaults: (ring_size: {ring_size}),
+        r#"(watchdog: "1s", defaults: (ring_size: {ring_size}), {rules}
             inputs: {{
                 "tcp": Tcp(listen: "127.0.0.1:$PORT_in", pool: "streams"),
                 "udp": Udp(listen: "127.0.0.1:$PORT_in"),
                 "unix": Unix(path: "$DIR/log.sock"),
                 "slow": Tcp(listen: "127.0.0.1:$PORT_slow", pool: "streams", filters: [{slow}]),
             }},
-            outputs: {{
+            outputs: {{ {ruled}
                 "safe": ({from}, select: "{select}", to: File(path: "$DIR/logs/safe"), pool: "{pool}"),
                 {spare} "spare": ({from}, to: File(path: "$DIR/spare"), pool: "files"),
                 "small": ({from}, to: File(path: "$DIR/disk/small")),
@@ -74,7 +76,9 @@ impl Chaos {
         (heap, children.map(|pid| procfs::descriptors(pid).len()).sum())
     }
 
-    fn use_variant(&self, variant: usize) {
+    fn use_variant(&mut self, variant: usize) {
+        fs::rename(self.daemon.write("sides.new", &rules::table(&mut self.chance)), self.daemon.path("sides.csv"))
+            .unwrap();
         self.daemon.set_config(&config(variant, self.collector.port("in")));
     }
 }
@@ -91,9 +95,11 @@ fn counters_balance_under_every_fault() {
         let disks = ["disk", "state"].map(|name| (Tmpfs::mount(daemon.path(name), 96 << 20), false));
         ["logs", "mounts/0"].iter().for_each(|name| fs::create_dir_all(daemon.path(name)).unwrap());
         namespace::bind(daemon.path("mounts/0"), daemon.path("logs"));
+        let mut chance = fastrand::Rng::with_seed(seed);
+        daemon.write("sides.csv", &rules::table(&mut chance));
         daemon.launch();
         let (loads, series, carried, earlier_files) = Default::default();
-        let (chance, stderr_start, mounts) = (fastrand::Rng::with_seed(seed), 0, 0);
+        let (stderr_start, mounts) = (0, 0);
         let mut chaos = Chaos {
             daemon,
             collector,

@@ -129,11 +129,7 @@ fn written(output: &Output, record: &Record, zone: &TimeZone) -> (String, String
 /// The filters inside it get lines of their own.
 fn as_ron(filter: &Filter) -> String {
     let mut filter = filter.clone();
-    if let Action::Do(inner) | Action::First(inner) | Action::Fork(inner) | Action::ForEach(_, _, inner) =
-        &mut filter.then
-    {
-        inner.clear();
-    }
+    filter.then.filters_mut().into_iter().for_each(Vec::clear);
     let extensions = ron::extensions::Extensions::IMPLICIT_SOME | ron::extensions::Extensions::UNWRAP_VARIANT_NEWTYPES;
     let text = ron::Options::default().with_default_extension(extensions).to_string(&filter).unwrap_or_default();
     safe(text.strip_suffix("[]))").map_or(text.clone(), |start| format!("{start}[…]))")))

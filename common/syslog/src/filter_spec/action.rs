@@ -138,6 +138,15 @@ impl Action {
         }
     }
 
+    pub fn filters_mut(&mut self) -> Option<&mut Vec<Filter>> {
+        match self {
+            Self::Do(filters) | Self::First(filters) | Self::Fork(filters) | Self::ForEach(_, _, filters) => {
+                Some(filters)
+            }
+            _ => None,
+        }
+    }
+
     pub fn expression(&self) -> Option<&Expression> {
         match self {
             Self::Assign(_, it) | Self::Merge(_, it) | Self::ForEach(_, it, _) | Self::CallNamed(it) => Some(it),
