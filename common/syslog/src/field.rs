@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::fields::FieldPath;
+use crate::fields::{FieldPath, Kind};
 use crate::setting::named_variants;
 
 named_variants! {
@@ -68,5 +68,29 @@ named_variants! {
         Parsed = "parsed",
         /// `true` if fields were left out for a limit, or else `false`.
         FieldsTruncated = "fields_truncated",
+        /// rsyslog's `app-name`: the app of an RFC 5424 message, or else the program; `-` for none.
+        AppName = "app_name",
+        /// rsyslog's `procid`, `msgid` and `structured-data`, which are `-` where the record lacks them.
+        PidOrNil = "pid_or_nil",
+        MsgidOrNil = "msgid_or_nil",
+        SdOrNil = "sd_or_nil",
+        /// rsyslog's `rawmsg-after-pri`.
+        RawAfterPri = "raw_after_pri",
+        /// rsyslog's `parsesuccess`: `OK` or `FAIL`.
+        ParseSuccess = "parse_success",
+        /// 32 hexadecimal digits that depend on the message, and on how, when and from whom it came.
+        Digest = "digest",
+    }
+}
+
+impl Field {
+    /// For one whose text is always a number or a boolean.
+    pub(crate) fn fixed_kind(&self) -> Option<Kind> {
+        use Field::*;
+        match self {
+            Pri | FacilityCode | SeverityCode | Uid | Gid | SenderPid | Version => Some(Kind::Number),
+            Truncated | Local | Proven | Parsed | FieldsTruncated => Some(Kind::Bool),
+            _ => None,
+        }
     }
 }

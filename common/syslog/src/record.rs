@@ -36,6 +36,8 @@ pub(crate) mod flag {
     /// And the record's time, as `Mmm dd hh:mm:ss` and one space, comes just before that.
     pub const PLAIN_TIME: u16 = 1 << 7;
     pub const PLAIN: u16 = PLAIN_BODY | PLAIN_HOST | PLAIN_TIME;
+    /// A `/` does not end the field `Program`.
+    pub const SLASH_IN_PROGRAM: u16 = 1 << 8;
     /// In a batch, fields follow the supplied names.
     pub const FIELDS: u16 = 1 << 15;
 }

@@ -1,5 +1,7 @@
 //! The text of each field of a record.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Write;
 use std::net::{IpAddr, Ipv4Addr};
 
 use crate::field::Field;
@@ -41,6 +43,7 @@ impl<'a> Record<'a> {
 
     fn stored_value(&self, field: &Field) -> Option<&'a [u8]> {
         let boolean = |value: bool| if value { "true" } else { "false" }.as_bytes();
+        let or_nil = |text: &'a [u8]| if text.is_empty() { b"-" } else { text };
         Some(match field {
             Field::Host => self.host(),
             Field::App => self.app(),
@@ -61,7 +64,15 @@ impl<'a> Record<'a> {
             Field::PeerName => self.envelope.peer_name.as_bytes(),
             Field::File => self.envelope.file.as_bytes(),
             Field::Tag => self.written_tag()?,
+            Field::Program if self.is_rfc5424() && self.app().is_empty() => b"-",
             Field::Program => self.program(),
+            Field::AppName => or_nil(if self.is_rfc5424() { self.app() } else { self.program() }),
+            Field::PidOrNil => or_nil(self.pid()),
+            Field::MsgidOrNil => or_nil(self.msgid()),
+            Field::SdOrNil => or_nil(self.structured_data().as_bytes()),
+            Field::RawAfterPri if self.header.has(flag::UNPARSED) => self.raw,
+            Field::RawAfterPri => self.raw_from(read_priority(self.raw).map_or(0, |(_, end)| end)),
+            Field::ParseSuccess => if self.fields.flags() & Fields::PARSED != 0 { "OK" } else { "FAIL" }.as_bytes(),
             Field::SpacedMsg => self.first_word_as_tag().map_or_else(|| self.led_msg(), |(_, rest)| rest),
             Field::FromHost if !self.header.from_host.is_empty() => self.text(self.header.from_host),
             _ => return None,
@@ -82,6 +93,14 @@ impl<'a> Record<'a> {
             }
             (Field::Sd(id, param), _) => self.structured_data().write_value(id, param, out),
             (Field::Tag, _) => self.build_tag(out),
+            (Field::Digest, sender) => {
+                for half in 0..2u8 {
+                    let mut hasher = DefaultHasher::new();
+                    (half, envelope.received, envelope.input, envelope.file, envelope.peer, sender, self.raw)
+                        .hash(&mut hasher);
+                    write!(out, "{:016X}", hasher.finish()).expect("writing to a Vec cannot fail");
+                }
+            }
             (Field::Peer | Field::FromHost | Field::FromHostIp, _) => {
                 self.peer_as(field).into_iter().for_each(|peer| address(peer, out));
             }
@@ -169,7 +188,8 @@ impl<'a> Record<'a> {
 
     fn program(&self) -> &'a [u8] {
         let tag = self.first_word_as_tag().map_or(self.app(), |(word, _)| word);
-        let end = tag.iter().position(|byte| matches!(byte, b'/' | b'[' | b':') || !matches!(byte, b' '..=b'~'));
+        let other_end = if self.header.has(flag::SLASH_IN_PROGRAM) { b':' } else { b'/' };
+        let end = tag.iter().position(|&byte| matches!(byte, b'[' | b':' | ..b' ' | 0x7f..) || byte == other_end);
         &tag[..end.unwrap_or(tag.len())]
     }
 }

@@ -11,7 +11,7 @@ use glob::{MatchOptions, Pattern};
 use ringlog_plan::{
     Address, Destination, Endpoint, HANDLER_STDERR, INTERNAL_INPUT, Input, Output, Plan, Source, Transport,
 };
-use ringlog_syslog::{Action, Condition, Field, Filter, PathTemplate, Priority};
+use ringlog_syslog::{Action, Condition, Field, Filter, Priority};
 
 use crate::error::{Error, Result};
 
@@ -117,7 +117,7 @@ fn links(plan: &Plan) -> Vec<Link<'_>> {
     let fed_by = |to: &Destination| -> Vec<&Input> {
         match to.profile().endpoint {
             Endpoint::File(template) => {
-                let path = sample_path(template);
+                let path = template.with_each_field_as("x");
                 let tailing = tails.iter().filter(|(glob, _)| glob.matches_with(&path, options));
                 tailing.map(|(_, input)| *input).chain(by_path.get(Path::new(&path)).copied()).collect()
             }
@@ -134,16 +134,6 @@ fn links(plan: &Plan) -> Vec<Link<'_>> {
         .iter()
         .flat_map(|output| fed_by(&output.to).into_iter().map(move |input| Link { output, input }))
         .collect()
-}
-
-/// One of the paths that a template can give.
-fn sample_path(template: &PathTemplate) -> String {
-    if let Some(path) = template.fixed() {
-        return path.to_string_lossy().into_owned();
-    }
-    let source = template.to_string();
-    let texts: Vec<&str> = source.split('{').map(|part| part.split_once('}').map_or(part, |(_, text)| text)).collect();
-    texts.join("x")
 }
 
 fn reaches(address: &Address, listen: SocketAddr, hostname: &str) -> bool {

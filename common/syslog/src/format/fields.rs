@@ -1,6 +1,6 @@
 //! Named fields as JSON, and as RFC 5424 structured data.
 
-use super::text::{Newlines, escaped, json_escaped, number};
+use super::text::{Hex, Newlines, escaped, json_escaped, number, rsyslog_json_escaped};
 use crate::fields::{Fields, Kind, MAX_FIELD_DEPTH, Scope, Value};
 use crate::structured::{FIELDS_ELEMENT, Item, StructuredData, escape};
 
@@ -24,37 +24,60 @@ impl<'a> Value<'a> {
 
     /// Appends it with no spaces. Invalid UTF-8 becomes U+FFFD.
     pub fn write_json(self, out: &mut Vec<u8>) {
-        json(self, MAX_FIELD_DEPTH, out);
+        JsonStyle::Compact.write(self, out);
+    }
+
+    /// Appends it as rsyslog prints a variable: `{ "path": "\/tmp", "ports": [ 22, 80 ] }`.
+    pub fn write_spaced_json(self, out: &mut Vec<u8>) {
+        JsonStyle::Rsyslog { is_spaced: true }.write(self, out);
     }
 }
 
-fn json(value: Value<'_>, levels: usize, out: &mut Vec<u8>) {
-    let brackets = match value.kind {
-        Kind::Null => return out.extend_from_slice(b"null"),
-        Kind::Bool | Kind::Number => return json_escaped(value.bytes, out),
-        Kind::Text => return quoted(value.bytes, out),
-        Kind::Array => *b"[]",
-        Kind::Object => *b"{}",
-    };
-    out.push(brackets[0]);
-    for (index, (name, member)) in value.members().enumerate().filter(|_| levels > 0) {
-        if index > 0 {
-            out.push(b',');
-        }
-        if value.kind == Kind::Object {
-            quoted(name, out);
-            out.push(b':');
-        }
-        json(member, levels - 1, out);
-    }
-    out.push(brackets[1]);
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum JsonStyle {
+    Compact,
+    Rsyslog { is_spaced: bool },
 }
 
-#[inline]
-fn quoted(text: &[u8], out: &mut Vec<u8>) {
-    out.push(b'"');
-    json_escaped(text, out);
-    out.push(b'"');
+impl JsonStyle {
+    pub fn write(self, value: Value<'_>, out: &mut Vec<u8>) {
+        self.write_within(value, MAX_FIELD_DEPTH, out);
+    }
+
+    fn write_within(self, value: Value<'_>, levels: usize, out: &mut Vec<u8>) {
+        let brackets = match value.kind {
+            Kind::Null => return out.extend_from_slice(b"null"),
+            Kind::Bool | Kind::Number => return json_escaped(value.bytes, out),
+            Kind::Text => return self.quote(value.bytes, out),
+            Kind::Array => *b"[]",
+            Kind::Object => *b"{}",
+        };
+        let space = (self == Self::Rsyslog { is_spaced: true }).then_some(b' ');
+        out.push(brackets[0]);
+        for (index, (name, member)) in value.members().enumerate().filter(|_| levels > 0) {
+            out.extend((index > 0).then_some(b','));
+            out.extend(space);
+            if value.kind == Kind::Object {
+                self.quote(name, out);
+                out.push(b':');
+                out.extend(space);
+            }
+            self.write_within(member, levels - 1, out);
+        }
+        out.extend(space);
+        out.push(brackets[1]);
+    }
+
+    #[inline]
+    fn quote(self, text: &[u8], out: &mut Vec<u8>) {
+        out.push(b'"');
+        if self == Self::Compact {
+            json_escaped(text, out)
+        } else {
+            rsyslog_json_escaped(text, Hex::Lower, out)
+        }
+        out.push(b'"');
+    }
 }
 
 /// The keys that fields add to the `Json` format, each after a comma.

@@ -1,6 +1,8 @@
 //! Turns a record into a line or a path.
 
+mod edit;
 mod fields;
+mod filler;
 mod json;
 mod json_data;
 mod line;
@@ -9,10 +11,11 @@ mod path_shape;
 mod placeholder;
 mod template;
 mod text;
+mod time_form;
 
+pub(crate) use filler::Filler;
 use jiff::tz::TimeZone;
 pub use path::PathTemplate;
-pub(crate) use placeholder::Filler;
 use serde::{Deserialize, Serialize};
 pub use template::Template;
 pub use text::terminal_safe;

@@ -6,8 +6,8 @@ use std::str::FromStr;
 
 use jiff::tz::TimeZone;
 
+use super::filler::Filler;
 use super::path_shape::{ABSENT, Shape, ways_to_render};
-use super::placeholder::Filler;
 use super::template::{Piece, parse_pieces};
 use crate::record::Record;
 use crate::setting::{SettingError, format_as, refusal, serde_as_text};
@@ -24,7 +24,7 @@ thread_local! {
 }
 
 /// A path that may hold fields, such as `/var/log/hosts/{host}/{date}.log`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct PathTemplate {
     source: String,
     pieces: Vec<Piece>,
@@ -50,6 +50,11 @@ impl PathTemplate {
     pub fn base_dir(&self) -> &Path {
         let Some(Piece::Text(start)) = self.pieces.first() else { return Path::new("") };
         Path::new(start.rfind('/').map_or("", |slash| &start[..slash.max(1)]))
+    }
+
+    /// The path with `value` in the place of each field.
+    pub fn with_each_field_as(&self, value: &str) -> String {
+        self.pieces.iter().map(|piece| if let Piece::Text(text) = piece { text } else { value }).collect()
     }
 
     /// Appends the path for `record`.
@@ -122,6 +127,12 @@ fn room_for_field(pieces: &[Piece], index: usize) -> usize {
         }
     }
     MAX_RENDERED_NAME_BYTES.saturating_sub(fixed) / fields.max(1)
+}
+
+impl PartialEq for PathTemplate {
+    fn eq(&self, other: &Self) -> bool {
+        self.source == other.source
+    }
 }
 
 impl FromStr for PathTemplate {

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use super::template::{Placeholder, TimeForm};
+use super::placeholder::{Notation, Placeholder};
+use super::time_form::TimeForm;
 use crate::field::Field;
 use crate::priority::{Facility, Severity};
 
@@ -36,7 +37,7 @@ impl Shape {
     /// `room` is the limit for a field whose text has no narrower form.
     pub fn of(placeholder: &Placeholder, room: usize) -> Self {
         match (&placeholder.field, placeholder.time_form) {
-            _ if !placeholder.edits.is_empty() => Self::Name(room),
+            _ if !placeholder.edits.is_empty() || placeholder.notation == Notation::JsonValue => Self::Name(room),
             (_, TimeForm::DATE) => Self::Date,
             (_, TimeForm::YEAR) => Self::Padded(4, 0, 9999),
             (_, TimeForm::MONTH) => Self::Padded(2, 1, 12),

@@ -1,147 +1,257 @@
-//! Gives the text of one `{field:option}` for a record.
+//! Reads one `{field:option,option}`.
 
-use jiff::tz::TimeZone;
+use super::edit::{EDITS, Edit, Fallback, Search, Take, Wanted};
+use super::time_form::{STANDALONE_TIME_FORMS, TIME_FORMS, TimeForm};
+use crate::field::{FIELD_NAMES, Field};
+use crate::pattern::Pattern;
+use crate::setting::{SettingError, refusal};
 
-use super::template::{Edit, Piece, Placeholder, ShownZone, Template, TimeForm};
-use super::text::{Newlines, escaped, json_escaped, number, octal};
-use crate::field::Field;
-use crate::record::Record;
-use crate::time::{LocalZone, MICROS_PER_SECOND, Time, TimeWriter};
+const MAX_OPTIONS: usize = 32;
+const MAX_WIDTH: usize = 4096;
+/// Each match before the wanted one costs a search.
+const MAX_MATCH_NUMBER: usize = 100;
+const MAX_GROUP: usize = 9;
+const OPTIONS_WITH_VALUES: &str = "FIRST..LAST, part=N/CODE, regex='REGEX', group=N, nth=N, else='TEXT', stop='TEXT', \
+    default='TEXT', prefix='TEXT', map='FROM'='TO', pad=N";
 
-/// The clock and the buffers that placeholders need.
+/// What stands between one pair of braces.
 #[derive(Clone, Debug)]
-pub(crate) struct Filler {
-    pub zone: LocalZone,
-    /// For `time` and for `received`, which may be in different minutes.
-    times: [TimeWriter; 2],
-    value: Vec<u8>,
-    edited: Vec<u8>,
-    spare: Vec<u8>,
+pub(crate) struct Placeholder {
+    pub field: Field,
+    pub time_form: TimeForm,
+    pub time_zone: ShownZone,
+    pub notation: Notation,
+    pub edits: Vec<Edit>,
+    /// Unless it is empty or follows a `{`, a comma and a space come before it.
+    pub has_comma: bool,
 }
 
-impl Filler {
-    pub fn new(zone: TimeZone) -> Self {
-        let (value, edited, spare) = Default::default();
-        Self { zone: LocalZone::new(zone), times: Default::default(), value, edited, spare }
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum ShownZone {
+    /// The sender's for `time`, and this machine's for `received`.
+    Own,
+    Local,
+    Utc,
+}
+
+/// How a value becomes the text that the edits start from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Notation {
+    /// Only an object or array is JSON.
+    Plain,
+    /// Likewise, but with rsyslog's escapes, and with or without its spaces.
+    Rsyslog {
+        is_spaced: bool,
+    },
+    JsonValue,
+}
+
+const NOTATIONS: [(&str, Notation); 3] = [
+    ("json_value", Notation::JsonValue),
+    ("spaced", Notation::Rsyslog { is_spaced: true }),
+    ("unspaced", Notation::Rsyslog { is_spaced: false }),
+];
+
+fn named<T: Clone>(table: &[(&str, T)], name: &str) -> Option<T> {
+    table.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value.clone())
+}
+
+fn names<T>(table: &[(&str, T)]) -> String {
+    table.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")
+}
+
+impl Placeholder {
+    pub fn is_time(&self) -> bool {
+        matches!(self.field, Field::Time | Field::Received)
     }
 
-    #[inline(never)]
-    pub(super) fn write_line(&mut self, pieces: &[Piece], record: &Record<'_>, newlines: Newlines, out: &mut Vec<u8>) {
-        for piece in pieces {
-            match piece {
-                Piece::Text(fixed) if fixed.len() == 1 => out.push(fixed.as_bytes()[0]),
-                Piece::Text(fixed) => out.extend_from_slice(fixed.as_bytes()),
-                Piece::Value(placeholder) => escaped(self.text(placeholder, record), newlines, out),
+    /// Starts after the `{`. Also returns what follows the `}`.
+    pub(super) fn read(text: &str) -> Result<(Self, &str), SettingError> {
+        let unclosed = || refusal!("a {{ or a ' is never closed; write {{{{ for a brace, and '' for a quote in quotes");
+        let text = text.trim_start();
+        let (name, mut rest) = text.split_at(name_length(text).ok_or_else(unclosed)?);
+        let mut placeholder = Self::named(if name.ends_with("\\ ") { name } else { name.trim_end() })?;
+        while !rest.starts_with('}') {
+            let option;
+            (option, rest) = rest[1..].split_at(unquoted(&rest[1..], [',', '}']).ok_or_else(unclosed)?);
+            placeholder.add_option(option.trim_start_matches(':').trim())?;
+            if placeholder.edits.len() > MAX_OPTIONS {
+                return Err(refusal!("a field may have at most {MAX_OPTIONS} options"));
             }
         }
+        Ok((placeholder, &rest[1..]))
     }
 
-    /// Appends a template's text as a value, in which control bytes are not yet escaped.
-    pub fn write_text(&mut self, template: &Template, record: &Record<'_>, out: &mut Vec<u8>) {
-        for piece in &template.pieces {
-            out.extend_from_slice(match piece {
-                Piece::Text(fixed) => fixed.as_bytes(),
-                Piece::Value(placeholder) => self.text(placeholder, record),
-            });
-        }
-    }
-
-    /// The placeholder's text, in which control bytes are not yet escaped.
-    #[inline]
-    pub fn text<'s>(&'s mut self, placeholder: &Placeholder, record: &Record<'s>) -> &'s [u8] {
-        let mut text = if placeholder.is_time() {
-            self.write_time(placeholder, record);
-            &self.value
+    fn named(name: &str) -> Result<Self, SettingError> {
+        let standalone = &TIME_FORMS[..STANDALONE_TIME_FORMS];
+        let (mut time_form, mut edits) = (TimeForm::Rfc3339, Vec::new());
+        let field = if let Some(form) = named(standalone, name) {
+            time_form = form;
+            Field::Received
+        } else if let Some(path) = name.strip_prefix('.') {
+            Field::Named(path.parse()?)
+        } else if let Some(inside) = name.strip_prefix("sd[").and_then(|rest| rest.strip_suffix(']')) {
+            let (id, param) = inside.split_once(' ').ok_or_else(|| refusal!("write {{sd[id param]}}, with a space"))?;
+            Field::Sd(id.to_owned(), param.to_owned())
+        } else if name.starts_with('\'') {
+            edits.push(Edit::Text(in_quotes(name)?));
+            Field::Msg
         } else {
-            record.value(&placeholder.field, &mut self.value)
+            named(FIELD_NAMES, name).ok_or_else(|| {
+                let (fields, dates) = (names(FIELD_NAMES), names(standalone));
+                refusal!(
+                    "unknown field {name:?}; write {{{{ for a brace, or use one of {fields}, sd[id param], {dates}, \
+                     or {{.{name}}} for a named field"
+                )
+            })?
         };
-        let mut edits = placeholder.edits.as_slice();
-        while let Some(part) = edits.first().and_then(|edit| edit.part_of(text)) {
-            (text, edits) = (part, &edits[1..]);
-        }
-        let Some((first, edits)) = edits.split_first() else { return text };
-        first.apply(text, &mut self.edited);
-        for edit in edits {
-            edit.apply(&self.edited, &mut self.spare);
-            std::mem::swap(&mut self.edited, &mut self.spare);
-        }
-        &self.edited
+        Ok(Self { field, time_form, time_zone: ShownZone::Own, notation: Notation::Plain, edits, has_comma: false })
     }
 
-    #[inline(never)]
-    fn write_time(&mut self, placeholder: &Placeholder, record: &Record<'_>) {
-        let is_receipt = placeholder.field == Field::Received;
-        let own = if is_receipt { self.zone.time(record.envelope.received) } else { record.time() };
-        let at_offset = |minutes| Time::new(own.micros(), minutes, own.fraction_digits(), false);
-        let time = match placeholder.time_zone {
-            ShownZone::Own => own,
-            ShownZone::Local => at_offset(self.zone.time(own.micros()).offset_minutes()),
-            ShownZone::Utc => at_offset(0),
-        };
-        let (times, out) = (&mut self.times[usize::from(is_receipt)], &mut self.value);
-        out.clear();
-        match placeholder.time_form {
-            TimeForm::Rfc3339 => times.rfc3339(time, out),
-            TimeForm::Rfc3164 => times.rfc3164(time, out),
-            TimeForm::Unix => number(time.micros().div_euclid(MICROS_PER_SECOND), out),
-            TimeForm::Mysql => out.extend(times.full(time)[..19].iter().filter(|byte| byte.is_ascii_digit())),
-            TimeForm::Pgsql => out.extend(times.full(time)[..19].iter().map(|&b| if b == b'T' { b' ' } else { b })),
-            TimeForm::Subseconds => {
-                out.extend_from_slice(&times.full(time)[20..20 + usize::from(time.fraction_digits().max(1))]);
+    fn add_option(&mut self, option: &str) -> Result<(), SettingError> {
+        if let Some((name, value)) = option.split_once('=') {
+            let added = self.add_valued(&name.trim().to_ascii_lowercase(), value.trim());
+            return added.map_err(|why| refusal!("in option {option:?}, {why}"));
+        }
+        let name = option.replace('-', "_");
+        let form = named(&TIME_FORMS, &name);
+        let zone = named(&[("local", ShownZone::Local), ("utc", ShownZone::Utc)], &name);
+        if form.is_some() || zone.is_some() {
+            if !self.is_time() {
+                return Err(refusal!("option {option:?} applies only to time and received"));
             }
-            TimeForm::Slice(start, end) => out.extend_from_slice(&times.full(time)[start..end]),
+            (self.time_form, self.time_zone) = (form.unwrap_or(self.time_form), zone.unwrap_or(self.time_zone));
+        } else if let Some(notation) = named(&NOTATIONS, &name) {
+            if !self.edits.is_empty() {
+                return Err(refusal!("option {option:?} needs the value as it is; put it first"));
+            }
+            self.notation = notation;
+        } else if let Some((first, last)) = option.split_once("..") {
+            self.edits.push(range(first, last).map_err(|why| refusal!("in option {option:?}, {why}"))?);
+        } else if name.eq_ignore_ascii_case("comma") {
+            self.has_comma = true;
+        } else if !name.is_empty() {
+            self.edits.push(named(EDITS, &name).ok_or_else(|| refusal!("unknown option {option:?}; {}", advice()))?);
+        }
+        Ok(())
+    }
+
+    fn add_valued(&mut self, name: &str, value: &str) -> Result<(), SettingError> {
+        let take = |what, nth| Edit::Take(Box::new(Take { what, nth, or_else: Fallback::Text(String::new()) }));
+        let edit = match (name, self.edits.last_mut()) {
+            ("default", _) => Edit::Default(in_quotes(value)?),
+            ("prefix", _) => Edit::Prefix(in_quotes(value)?),
+            ("pad", _) => Edit::Pad(bounded(value, 1, MAX_WIDTH)?),
+            ("regex", _) => take(Wanted::Match(Search::new(Pattern::decode(&in_quotes(value)?)?)), 0),
+            ("part", _) => {
+                let (number, code) = value.split_once('/').unwrap_or((value, "32"));
+                let (code, in_runs) = code.strip_suffix('+').map_or((code, false), |code| (code, true));
+                let separator = code.parse().map_err(|_| refusal!("{code:?} is not a byte's code"))?;
+                let number = position(number, 1)?.try_into().map_err(|_| refusal!("parts count from 1"));
+                take(Wanted::Part { separator, in_runs }, number.map(|number: usize| number - 1)?)
+            }
+            ("map", last) => {
+                let middle = unquoted(value, ['=']).ok_or_else(|| refusal!("write map='FROM'='TO'"))?;
+                let pair = (in_quotes(&value[..middle])?, in_quotes(&value[middle + 1..])?);
+                let Some(Edit::Map(pairs)) = last else {
+                    self.edits.push(Edit::Map(vec![pair]));
+                    return Ok(());
+                };
+                pairs.push(pair);
+                return Ok(());
+            }
+            ("else" | "stop" | "group" | "nth", Some(Edit::Take(take))) => return qualify(take, name, value),
+            ("else" | "stop" | "group" | "nth", _) => return Err(refusal!("{name} must follow a regex or a part")),
+            _ => return Err(refusal!("{name:?} is not known; {}", advice())),
+        };
+        self.edits.push(edit);
+        Ok(())
+    }
+}
+
+fn advice() -> String {
+    let (edits, notations, forms) = (names(EDITS), names(&NOTATIONS), names(&TIME_FORMS));
+    format!("use {OPTIONS_WITH_VALUES}, {edits}, {notations}, comma; or for a time local, utc, {forms}")
+}
+
+fn qualify(take: &mut Take, name: &str, value: &str) -> Result<(), SettingError> {
+    match (name, &mut take.what) {
+        ("else", _) if value.eq_ignore_ascii_case("whole") => take.or_else = Fallback::Whole,
+        ("else", _) => take.or_else = Fallback::Text(in_quotes(value)?),
+        ("stop", _) => take.or_else = Fallback::FinalText(in_quotes(value)?),
+        ("group", Wanted::Match(search)) => search.group = bounded(value, 0, MAX_GROUP)?,
+        (_, Wanted::Match(_)) => take.nth = bounded(value, 1, MAX_MATCH_NUMBER)? - 1,
+        _ => return Err(refusal!("{name} must follow a regex")),
+    }
+    Ok(())
+}
+
+fn range(first: &str, last: &str) -> Result<Edit, SettingError> {
+    let (first, last) = (position(first, 1)?, position(last, isize::MAX)?);
+    let is_reversed = first > last && first.signum() == last.signum();
+    Ok(if is_reversed { Edit::Bytes { first: last, last: first } } else { Edit::Bytes { first, last } })
+}
+
+fn position(text: &str, absent: isize) -> Result<isize, SettingError> {
+    match text.parse() {
+        Ok(position) if position != 0 => Ok(position),
+        _ if text.is_empty() => Ok(absent),
+        _ => Err(refusal!("{text:?} is not a position; they count from 1")),
+    }
+}
+
+fn bounded(text: &str, least: usize, most: usize) -> Result<usize, SettingError> {
+    let number = text.parse().ok().filter(|number| (least..=most).contains(number));
+    number.ok_or_else(|| refusal!("{text:?} is not a number from {least} to {most}"))
+}
+
+fn name_length(text: &str) -> Option<usize> {
+    let is_end = |letter| letter == ':' || letter == '}';
+    let mut is_escaped = false;
+    match text.as_bytes() {
+        [b'\'', ..] => unquoted(text, [':', '}']),
+        [b'.', ..] => text.find(|letter| {
+            let is_plain = !is_escaped;
+            is_escaped = is_plain && letter == '\\';
+            is_plain && is_end(letter)
+        }),
+        _ => {
+            // A structured-data id may hold a colon.
+            let id_end = text[..text.find('}')?].find(']').filter(|_| text.starts_with("sd[")).unwrap_or(0);
+            Some(id_end + text[id_end..].find(is_end)?)
         }
     }
 }
 
-impl Edit {
-    /// The result, if it needs no copy.
-    #[inline]
-    fn part_of(self, text: &[u8]) -> Option<&[u8]> {
-        Some(match self {
-            Self::Bytes { first, last } => text.get(first - 1..last.min(text.len())).unwrap_or_default(),
-            Self::Part { number, separator } => {
-                text.split(|byte| *byte == separator).nth(number - 1).unwrap_or_default()
-            }
-            Self::Nil if text.is_empty() => b"-",
-            Self::Nil => text,
-            Self::SpaceIfMissing if matches!(text, [] | [b' ', ..]) => b"",
-            Self::SpaceIfMissing => b" ",
-            Self::DropLastLf => text.strip_suffix(b"\n").unwrap_or(text),
-            Self::EscapeTab if memchr::memchr(b'\t', text).is_none() => text,
-            _ => return None,
-        })
-    }
+/// Where the first of `ends` is that is not between quotes.
+fn unquoted<const N: usize>(text: &str, ends: [char; N]) -> Option<usize> {
+    let mut is_quoted = false;
+    text.find(|letter| {
+        is_quoted ^= letter == '\'';
+        !is_quoted && ends.contains(&letter)
+    })
+}
 
-    #[inline(never)]
-    fn apply(self, text: &[u8], out: &mut Vec<u8>) {
-        out.clear();
-        let bytes = text.iter().copied();
+fn in_quotes(text: &str) -> Result<String, SettingError> {
+    let inside = text.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''));
+    let inside = inside.filter(|inside| !inside.replace("''", "").contains('\''));
+    inside.map(|inside| inside.replace("''", "'")).ok_or_else(|| refusal!("{text:?} must be in single quotes"))
+}
+
+impl Field {
+    /// What stands for it between a template's braces.
+    pub fn placeholder(&self) -> String {
         match self {
-            Self::Upper => out.extend(bytes.map(|byte| byte.to_ascii_uppercase())),
-            Self::Lower => out.extend(bytes.map(|byte| byte.to_ascii_lowercase())),
-            Self::Json => json_escaped(text, out),
-            Self::Csv => {
-                let doubled = bytes.flat_map(|byte| std::iter::repeat_n(byte, 1 + usize::from(byte == b'"')));
-                out.extend([b'"'].into_iter().chain(doubled).chain([b'"']));
-            }
-            Self::EscapeTab => bytes.for_each(|byte| if byte == b'\t' { octal(byte, out) } else { out.push(byte) }),
-            Self::SpaceControls => out.extend(bytes.map(|byte| if byte.is_ascii_control() { b' ' } else { byte })),
-            Self::DropControls => out.extend(bytes.filter(|byte| !byte.is_ascii_control())),
-            Self::CompressSpace => {
-                out.extend(bytes);
-                out.dedup_by(|next, last| (*last, *next) == (b' ', b' '));
-            }
-            Self::SecpathReplace | Self::SecpathDrop => {
-                let kept = bytes.filter(|byte| *byte != b'/' || self == Self::SecpathReplace);
-                out.extend(kept.map(|byte| if byte == b'/' { b'_' } else { byte }));
-                match out.as_mut_slice() {
-                    [] => out.push(b'_'),
-                    [dot @ b'.'] | [dot @ b'.', b'.'] => *dot = b'_',
-                    _ => {}
+            Field::Sd(id, param) => format!("sd[{id} {param}]"),
+            Field::Named(path) => {
+                let (mut name, mut is_escaped) = (".".to_owned(), false);
+                for letter in path.to_string().chars() {
+                    name.extend((!is_escaped && ":}".contains(letter)).then_some('\\').into_iter().chain([letter]));
+                    is_escaped = !is_escaped && letter == '\\';
                 }
+                name
             }
-            _ => out.extend_from_slice(self.part_of(text).unwrap_or(text)),
+            _ => FIELD_NAMES.iter().filter(|(_, field)| field == self).map(|(name, _)| *name).collect(),
         }
     }
 }

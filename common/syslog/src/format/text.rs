@@ -120,7 +120,7 @@ fn escape_json(mut text: &[u8], out: &mut Vec<u8>) {
         out.extend_from_slice(clean);
         let Some(&special) = rest.first() else { return };
         if special.is_ascii() {
-            escape_json_byte(special, out);
+            escape_json_byte(special, Hex::Lower, out);
             text = &rest[1..];
             continue;
         }
@@ -135,8 +135,31 @@ fn escape_json(mut text: &[u8], out: &mut Vec<u8>) {
     }
 }
 
-fn escape_json_byte(byte: u8, out: &mut Vec<u8>) {
-    let hex = |digit: u8| b"0123456789abcdef"[usize::from(digit)];
+#[derive(Clone, Copy)]
+pub(super) enum Hex {
+    Lower,
+    Upper,
+}
+
+/// Appends the inside of a JSON string as rsyslog does: a slash is escaped too, and no byte past ASCII is looked at.
+pub(super) fn rsyslog_json_escaped(mut text: &[u8], hex: Hex, out: &mut Vec<u8>) {
+    let specials = |bytes| within(bytes, 0, 0x1f) | is(bytes, b'"') | is(bytes, b'\\') | is(bytes, b'/');
+    loop {
+        let (clean, rest) = text.split_at(scan::first(text, specials));
+        out.extend_from_slice(clean);
+        match rest.first() {
+            None => return,
+            Some(b'/') => out.extend_from_slice(b"\\/"),
+            Some(0x08) => out.extend_from_slice(b"\\b"),
+            Some(0x0c) => out.extend_from_slice(b"\\f"),
+            Some(&special) => escape_json_byte(special, hex, out),
+        }
+        text = &rest[1..];
+    }
+}
+
+fn escape_json_byte(byte: u8, case: Hex, out: &mut Vec<u8>) {
+    let hex = |digit: u8| [b"0123456789abcdef", b"0123456789ABCDEF"][case as usize][usize::from(digit)];
     match byte {
         b'"' | b'\\' => out.extend_from_slice(&[b'\\', byte]),
         b'\n' => out.extend_from_slice(b"\\n"),

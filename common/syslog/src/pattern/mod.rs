@@ -2,9 +2,13 @@
 
 #[cfg(feature = "filters")]
 mod compile;
+#[cfg(feature = "filters")]
+mod longest;
 
 #[cfg(feature = "filters")]
 pub(crate) use compile::Insert;
+#[cfg(feature = "filters")]
+pub(crate) use longest::Longest;
 
 use crate::setting::{SettingError, format_as, is_checking, serde_as_text};
 
@@ -32,7 +36,7 @@ impl Pattern {
         }
     }
 
-    fn decode(text: &str) -> Result<Self, SettingError> {
+    pub(crate) fn decode(text: &str) -> Result<Self, SettingError> {
         if is_checking() { text.parse() } else { Ok(Self(Form::Text(text.into()))) }
     }
 

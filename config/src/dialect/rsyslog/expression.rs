@@ -2,12 +2,13 @@
 
 use ringlog_syslog::{Condition, Facility, Field, Severity};
 
-use super::properties::{self, Property};
+use super::properties;
 use super::tokens;
 use crate::dialect::Scanner;
 use crate::dialect::guard::{all, any, not, one_of};
 use crate::dialect::posix_regex::{self, Syntax};
 use crate::error::{Error, Result};
+use crate::machine::{Machine, ThisMachine};
 
 const MAX_NESTING: usize = 20;
 /// A longer one stands before any that it starts with.
@@ -15,7 +16,7 @@ const OPERATORS: [&str; 12] =
     ["==", "!=", "<>", "<=", ">=", "<", ">", "contains_i", "contains", "startswith_i", "startswith", "endswith"];
 
 enum Operand {
-    Property { property: &'static Property, is_lowered: bool },
+    Property { property: Field, is_lowered: bool },
     Values(Vec<String>),
     Test(Condition),
 }
@@ -76,9 +77,9 @@ fn operand(scanner: &mut Scanner, depth: usize) -> Result<Operand> {
         // The `!` of `$msg!="x"`.
         let name = name.strip_suffix('!').inspect(|_| scanner.at -= 1).unwrap_or(&name);
         if name.eq_ignore_ascii_case("$myhostname") {
-            return Ok(Operand::Values(vec![properties::own_hostname()]));
+            return Ok(Operand::Values(vec![ThisMachine::default().hostname().split('.').take(1).collect()]));
         }
-        let property = properties::find_testable(name).map_err(|error| scanner.since(start).blame(error))?;
+        let property = properties::field(name).map_err(|error| scanner.since(start).blame(error))?;
         return Ok(Operand::Property { property, is_lowered: false });
     }
     if scanner.peek().is_some_and(|first| first.is_ascii_alphabetic()) {
@@ -107,11 +108,13 @@ fn function(scanner: &mut Scanner, depth: usize) -> Result<Operand> {
         ("prifilt", [Operand::Values(text)]) => {
             Operand::Test(Condition::Select(text.concat().parse().map_err(|error| origin.blame(error))?))
         }
-        ("tolower", [Operand::Property { property, .. }]) => Operand::Property { property, is_lowered: true },
+        ("tolower", [Operand::Property { property, .. }]) => {
+            Operand::Property { property: property.clone(), is_lowered: true }
+        }
         ("re_match" | "re_match_i", [Operand::Property { property, is_lowered }, Operand::Values(text)]) => {
             let pattern =
                 posix_regex::compile(&text.concat(), Syntax::Extended).map_err(|error| origin.blame(error))?;
-            let test = Condition::Regex(property.field.clone(), pattern);
+            let test = Condition::Regex(property.clone(), pattern);
             Operand::Test(ignoring_case_if(*is_lowered || name.ends_with("_i"), test))
         }
         _ => return Err(unsupported()),
@@ -133,29 +136,29 @@ fn compare(left: Operand, operator: &str, right: Operand) -> Result<Condition> {
     };
     // A property in lower case never holds a capital.
     values.retain(|value| !is_lowered || operator.ends_with("_i") || *value == value.to_ascii_lowercase());
-    let field = &property.field;
+    let field = &property;
     let each =
         |test: fn(Field, String) -> Condition| any(values.iter().map(|value| test(field.clone(), value.clone())));
     let test = match operator.trim_end_matches("_i") {
         "contains" => each(Condition::Contains),
         "startswith" => each(Condition::Prefix),
         "endswith" => each(Condition::Suffix),
-        "==" | "!=" | "<>" => equality(property, values),
+        "==" | "!=" | "<>" => equality(&property, values),
         _ => return ordering(field, operator, &values),
     };
     let test = ignoring_case_if(is_lowered || operator.ends_with("_i"), test);
     Ok(if ["!=", "<>"].contains(&operator) { not(test) } else { test })
 }
 
-fn equality(property: &Property, values: Vec<String>) -> Condition {
+fn equality(property: &Field, values: Vec<String>) -> Condition {
     // rsyslog reads a single name as it would in a selector: in any letter case, or by an alias.
-    let name = match (&property.field, values.as_slice()) {
+    let name = match (&property, values.as_slice()) {
         (Field::Severity, [name]) => name.parse().ok().map(Severity::name),
         (Field::Facility, [name]) => name.parse().ok().map(Facility::name),
         _ => None,
     };
     let values = name.map_or(values, |name| vec![name.to_owned()]);
-    one_of(property.field.clone(), values.into_iter().map(|value| property.own_value(value)).collect())
+    one_of(property.clone(), values)
 }
 
 fn ordering(field: &Field, operator: &str, values: &[String]) -> Result<Condition> {

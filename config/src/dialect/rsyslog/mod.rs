@@ -21,6 +21,8 @@ mod properties;
 mod script;
 mod syntax;
 mod tables;
+mod template_item;
+mod template_syntax;
 mod templates;
 mod tls;
 mod tokens;
@@ -30,9 +32,11 @@ use crate::config_file::ConfigFile;
 use crate::error::Result;
 
 pub(crate) fn translate(source: &ConfigFile, translation: &mut Translation) -> Result<()> {
-    let script = syntax::read(source, translation)?;
+    let mut script = syntax::read(source, translation)?;
     let bindings = inputs::add_all(&script, translation)?;
+    script.input_names = bindings.iter().map(|it| (it.input.clone(), it.rsyslog_name.clone())).collect();
     flow::add_rules(&script, &bindings, translation)?;
+    templates::add_notes(&script, translation);
     let applied = globals::apply(&script, translation);
     translation.recover(applied)
 }

@@ -16,6 +16,8 @@ pub(super) struct Script {
     /// The loaded ones, by name in lower case.
     pub modules: IndexMap<String, Params>,
     pub inputs: Vec<Params>,
+    /// ringlogd's name for each input, and rsyslog's. They are known once the inputs are made.
+    pub input_names: Vec<(String, String)>,
     pub templates: HashMap<String, Definition>,
     /// By name in lower case.
     pub rulesets: HashMap<String, Ruleset>,

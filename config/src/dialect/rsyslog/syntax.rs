@@ -22,7 +22,8 @@ pub(super) fn read(source: &ConfigFile, translation: &mut Translation) -> Result
     translation.files.insert(source.path.clone());
     let mut scanner = Scanner::new(source.clone());
     let (modules, inputs, templates, rulesets) = Default::default();
-    let script = Script { globals: Params::new(&scanner.here()), modules, inputs, templates, rulesets };
+    let script =
+        Script { globals: Params::new(&scanner.here()), modules, inputs, input_names: Vec::new(), templates, rulesets };
     let (legacy, includes) = (Legacy::default(), Includes::below(source, &translation.opener));
     let mut reader =
         Reader { script, legacy, includes, depth: 0, work: 0, is_fatal: false, lacking: None, translation };
@@ -109,7 +110,7 @@ impl Reader<'_> {
         if scanner.take_keyword("if") {
             return self.branches(scanner, start).map(|branches| out.push(Statement::Choice(branches)));
         }
-        if let Some(condition) = filter(scanner)? {
+        if let Some(condition) = filter(scanner, &self.script)? {
             let origin = scanner.since(start);
             let statements = self.block(scanner, &origin)?;
             out.push(Statement::Choice(vec![Branch { condition: Some(condition), statements, origin }]));
@@ -230,7 +231,7 @@ impl Reader<'_> {
         scanner.skip_spaces();
         if name.eq_ignore_ascii_case("template") {
             let (name, definition) = Definition::read_directive(scanner, start)?;
-            self.script.templates.insert(name, definition);
+            self.script.templates.entry(name).or_insert(definition);
             return Ok(());
         }
         let value = scanner.take_while(|letter| letter != '#');
@@ -256,7 +257,7 @@ impl Reader<'_> {
         match name {
             "template" => {
                 let (name, definition) = Definition::read_object(scanner, &params, self.translation)?;
-                self.script.templates.insert(name, definition);
+                self.script.templates.entry(name).or_insert(definition);
             }
             "ruleset" => self.ruleset(scanner, &params)?,
             _ if !is_enabled(&params)? => {}
@@ -319,7 +320,7 @@ fn object_name(scanner: &mut Scanner) -> Result<Option<String>> {
 }
 
 /// Takes a selector or a property filter, if one is next.
-fn filter(scanner: &mut Scanner) -> Result<Option<Condition>> {
+fn filter(scanner: &mut Scanner, script: &Script) -> Result<Option<Condition>> {
     let (start, mut ahead) = (scanner.at, scanner.clone());
     if ahead.take(":") {
         // `:omusrmsg:root` is an action.
@@ -328,7 +329,7 @@ fn filter(scanner: &mut Scanner) -> Result<Option<Condition>> {
             return Ok(None);
         }
         scanner.at += 1;
-        return properties::filter_condition(&PropertyFilter::read(scanner)?).map(Some);
+        return properties::filter_condition(script, &PropertyFilter::read(scanner)?).map(Some);
     }
     let text = ahead.take_while(|letter| letter.is_ascii_alphanumeric() || "*,.;!=".contains(letter));
     if !text.starts_with(|first: char| first == '*' || first.is_ascii_alphanumeric()) || !text.contains('.') {

@@ -1,249 +1,200 @@
-//! Templates: `%property:from:to:options%` becomes `{field:options}`.
+//! Templates: their definitions, and their translation into ringlogd's syntax where an action uses one.
 
-use ringlog_syslog::{Field, Template};
+use std::cell::RefCell;
+
+use ringlog_syslog::Template;
 
 use super::params::{Param, Params};
+use super::properties::literal;
 use super::script::Script;
-use super::{properties, tokens};
+use super::template_item::{Item, Style};
+use super::template_syntax::{self, Entry};
+use super::tokens;
 use crate::dialect::{Scanner, Translation};
 use crate::error::{Error, Origin, Result, suggest};
 
-const BUILT_IN: [&str; 6] = [
-    "RSYSLOG_FileFormat",
-    "RSYSLOG_TraditionalFileFormat",
-    "RSYSLOG_SysklogdFileFormat",
-    "RSYSLOG_ForwardFormat",
-    "RSYSLOG_TraditionalForwardFormat",
-    "RSYSLOG_SyslogProtocol23Format",
+const PROTOCOL_23: &str = "RSYSLOG_SyslogProtocol23Format";
+const RFC_5424: &str = "RSYSLOG_SyslogRFC5424Format";
+const DEBUG: &str = "RSYSLOG_DebugFormat";
+/// Each with whether it ends in a newline.
+const BUILT_IN: [(&str, bool); 8] = [
+    ("RSYSLOG_FileFormat", true),
+    ("RSYSLOG_TraditionalFileFormat", true),
+    ("RSYSLOG_SysklogdFileFormat", true),
+    ("RSYSLOG_ForwardFormat", false),
+    ("RSYSLOG_TraditionalForwardFormat", false),
+    (PROTOCOL_23, true),
+    (RFC_5424, false),
+    (DEBUG, true),
 ];
-const TIME_FORMS: &str = "rfc3339 micros rfc3164 mysql pgsql year month day hour minute second subseconds utc";
-/// The parameters of a list's `property()`, and what each puts before its value to give a string's option.
-const LIST_OPTIONS: [(&str, &str); 5] = [
-    ("dateFormat", "date-"),
-    ("format", ""),
-    ("caseConversion", ""),
-    ("securePath", "secpath-"),
-    ("controlCharacters", "cc-"),
-];
-const LIST_SWITCHES: [(&str, &str); 4] = [
-    ("spIfNo1stSp", "sp-if-no-1st-sp"),
-    ("dropLastLf", "drop-last-lf"),
-    ("compressSpace", "compressspace"),
-    ("date.inUTC", "date-utc"),
-];
+const DEBUG_LINES: &str = "Debug line with all properties:\n\
+    FROMHOST: '%fromhost%', fromhost-ip: '%fromhost-ip%', HOSTNAME: '%hostname%', PRI: %pri%,\n\
+    syslogtag '%syslogtag%', programname: '%programname%', APP-NAME: '%app-name%', PROCID: '%procid%', MSGID: '%msgid%',\n\
+    TIMESTAMP: '%timestamp%', STRUCTURED-DATA: '%structured-data%',\n\
+    msg: '%msg%'\nescaped msg: '%msg:::drop-cc%'\ninputname: %inputname% rawmsg: '%rawmsg%'\n\
+    $!:%$!%\n$.:%$.%\n$/:%$/%\n";
+/// The options that escape every property, and ringlogd's for each.
+const ESCAPINGS: [(&str, &str); 3] = [("sql", "sql"), ("stdsql", "std_sql"), ("json", "escape_quotes")];
 
-/// A template as written. It is translated only if an action uses it.
+/// A template as written. A fault in its text counts only if it is used.
 pub(super) struct Definition {
-    /// In the syntax of a string, with `%%` for a plain `%`.
-    text: String,
-    /// `json`, `sql` and the like, which apply to every property.
-    escaping: Option<String>,
+    entries: Result<Vec<Entry>>,
+    style: Style,
+    /// `option.jsonf`: the entries are the members of an object.
+    is_object: bool,
     origin: Origin,
+    /// The differences from rsyslog that its uses have met.
+    notes: RefCell<Vec<String>>,
 }
 
 impl Definition {
+    fn new(entries: Result<Vec<Entry>>, origin: Origin) -> Self {
+        Definition { entries, style: Style::default(), is_object: false, origin, notes: RefCell::default() }
+    }
+
     /// Starts after `$template`.
     pub fn read_directive(scanner: &mut Scanner, start: usize) -> Result<(String, Self)> {
         let name = scanner.take_while(|letter| letter != ',' && !letter.is_whitespace());
         tokens::expect(scanner, ",")?;
         scanner.skip_spaces();
-        let text = unescape_directive(&scanner.quoted('"')?);
-        let option = scanner.take_while(|letter| letter != '#').trim_matches([',', ' ', '\t']).to_ascii_lowercase();
-        let escaping = Some(option).filter(|option| !option.is_empty());
-        Ok((name, Definition { text, escaping, origin: scanner.since(start) }))
+        if scanner.take("=") {
+            let entries = vec![Entry::BuiltIn(tokens::name(scanner))];
+            return Ok((name, Self::new(Ok(entries), scanner.since(start))));
+        }
+        if !scanner.take("\"") {
+            return Err(scanner.here().refuse("expected text in quotes", "write \"text\""));
+        }
+        let line = scanner.take_while(|_| true);
+        let read = template_syntax::read_directive(&line);
+        let options = read.as_ref().map_or("", |(_, rest)| rest.split('#').next().unwrap_or_default());
+        let mut definition = Self::new(read.map(|(entries, _)| entries), scanner.since(start));
+        for option in options.to_ascii_lowercase().split([',', ' ', '\t', '\r']).filter(|option| !option.is_empty()) {
+            match (option, ESCAPINGS.iter().find(|(name, _)| *name == option)) {
+                (_, Some((_, own))) => definition.style.escaping = Some(own),
+                ("nosql", _) => definition.style.escaping = None,
+                ("casesensitive", _) => definition.style.keeps_case = true,
+                _ => {
+                    let error = Error::new(format!("`$template` has no option `{option}`"));
+                    definition.entries = Err(error.hint("use sql, stdsql, json or casesensitive"));
+                }
+            }
+        }
+        Ok((name, definition))
     }
 
     /// Starts after `template(...)`.
     pub fn read_object(scanner: &mut Scanner, params: &Params, notes: &mut Translation) -> Result<(String, Self)> {
         let kind = params.required("type")?;
-        let text = match kind.text() {
-            "string" => params.required("string")?.text().to_owned(),
-            "list" => read_list(scanner, notes)?,
-            _ => return Err(kind.bad_value("use a string or a list")),
+        let text = |name| params.required(name).map(|param| param.text().to_owned());
+        let entries = match kind.text().to_ascii_lowercase().as_str() {
+            "string" => template_syntax::read_string(&text("string")?),
+            "list" => Ok(template_syntax::read_list(scanner, notes)?),
+            "subtree" => Ok(vec![Entry::Property(Item { name: text("subtree")?, ..Item::default() })]),
+            "plugin" => Ok(vec![Entry::BuiltIn(text("plugin")?)]),
+            _ => return Err(kind.bad_value("use string, list, subtree or plugin")),
         };
-        let mut escaping = None;
-        for option in ["json", "jsonf", "sql", "stdsql"] {
-            escaping = params.is_on(&format!("option.{option}"))?.then(|| option.to_owned()).or(escaping);
+        let mut definition = Self::new(entries, params.origin.clone());
+        definition.style.keeps_case = params.is_on("option.caseSensitive")?;
+        definition.is_object = params.is_on("option.jsonf")?;
+        for (option, own) in ESCAPINGS {
+            if params.is_on(&format!("option.{option}"))?
+                && (definition.style.escaping.replace(own).is_some() || definition.is_object)
+            {
+                let hint = "keep one of option.sql, option.stdsql, option.json and option.jsonf";
+                return Err(params.origin.refuse("this template has options that exclude each other", hint));
+            }
         }
-        let name = params.required("name")?.text().to_owned();
-        params.finish("option.casesensitive", notes)?;
-        Ok((name, Definition { text, escaping, origin: params.origin.clone() }))
-    }
-
-    /// In ringlogd's syntax.
-    fn translate(&self, escapes_tab: bool) -> Result<String> {
-        if let Some(option) = self.escaping.as_ref().filter(|option| *option != "json") {
-            let error = Error::new(format!("the template option `{option}` is not supported"));
-            return Err(error.hint("use a string template, with `json` on each property that needs escaping"));
-        }
-        let parts: Vec<&str> = self.text.split('%').collect();
-        if parts.len().is_multiple_of(2) {
-            return Err(Error::new("a `%` in this template is never closed").hint("write \\% for a percent sign"));
-        }
-        let piece = |(index, part): (usize, &&str)| match *part {
-            _ if index.is_multiple_of(2) => Ok(part.replace('{', "{{").replace('}', "}}")),
-            "" => Ok("%".to_owned()),
-            _ => placeholder(part, escapes_tab, self.escaping.is_some()),
-        };
-        parts.iter().enumerate().map(piece).collect()
-    }
-}
-
-fn unescape_directive(text: &str) -> String {
-    let (mut letters, mut out) = (text.chars(), String::new());
-    while let Some(letter) = letters.next() {
-        match if letter == '\\' { letters.next() } else { None } {
-            None => out.push(letter),
-            Some('n') => out.push('\n'),
-            Some('r') => out.push('\r'),
-            Some('7') => out.push('\x07'),
-            Some('%') => out.push_str("%%"),
-            Some(other) => out.push(other),
-        }
-    }
-    out
-}
-
-/// Gives the string template that means the same.
-fn read_list(scanner: &mut Scanner, notes: &mut Translation) -> Result<String> {
-    tokens::expect(scanner, "{")?;
-    let mut text = String::new();
-    while !tokens::take(scanner, "}")? {
-        let start = scanner.at;
-        let is_constant = tokens::name(scanner).eq_ignore_ascii_case("constant");
-        tokens::expect(scanner, "(")?;
-        let params = Params::read(scanner, start)?;
-        text +=
-            &if is_constant { params.required("value")?.text().replace('%', "%%") } else { list_property(&params)? };
-        params.get("outname");
+        let name = text("name")?;
         params.finish("", notes)?;
+        Ok((name, definition))
     }
-    Ok(text)
-}
 
-fn list_property(params: &Params) -> Result<String> {
-    let valued = LIST_OPTIONS.iter().filter_map(|(name, prefix)| Some(format!("{prefix}{}", params.text(name)?)));
-    let mut options: Vec<String> = valued.collect();
-    for (name, option) in LIST_SWITCHES {
-        options.extend(params.is_on(name)?.then(|| option.to_owned()));
+    /// In ringlogd's syntax, with any final newline.
+    fn translate(&self, script: &Script, is_path: bool) -> Result<String> {
+        let entries = self.entries.as_ref().map_err(Error::clone)?;
+        let (mut out, mut has_member) = (String::new(), false);
+        for entry in entries.iter().filter(|entry| !matches!(entry, Entry::Text(text) if text.is_empty())) {
+            let is_member = !matches!(entry, Entry::Property(item) if !item.is_never_empty());
+            // Beside an entry that may be empty, only the record tells whether a comma is due.
+            let is_comma_due = self.is_object && !out.is_empty();
+            let needs_comma = is_comma_due && !(has_member && is_member);
+            out += if is_comma_due && !needs_comma { ", " } else { "" };
+            out += &match entry {
+                Entry::Text(text) if needs_comma => format!("{{{}:comma}}", Template::quoted(text)),
+                Entry::Text(text) => literal(text),
+                Entry::BuiltIn(name) => built_in(script, name, &self.origin)?.ok_or_else(|| unknown(name, []))?,
+                Entry::Property(item) => {
+                    self.notes.borrow_mut().extend(item.differences(script, is_path));
+                    item.translate(script, self.style, needs_comma)?
+                }
+            };
+            has_member |= is_member;
+        }
+        Ok(if self.is_object { format!("{{{{{out}}}}}\n") } else { out })
     }
-    let text = |name| params.text(name).unwrap_or_default();
-    let range = match params.text("field.number") {
-        Some(number) => format!("F,{}:{number}", params.text("field.delimiter").unwrap_or("9")),
-        None => format!("{}:{}", text("position.from"), text("position.to")),
-    };
-    Ok(format!("%{}:{range}:{}:{}%", params.required("name")?.text(), options.join(","), text("outname")))
 }
 
-fn placeholder(inside: &str, escapes_tab: bool, is_json: bool) -> Result<String> {
-    let mut parts = inside.split(':');
-    let [name, from, to, options, out_name] = std::array::from_fn(|_| parts.next().unwrap_or_default());
-    let options = options.to_ascii_lowercase();
-    let lowered = name.to_ascii_lowercase();
-    let (system, is_utc) = lowered.strip_suffix("-utc").map_or((&*lowered, false), |system| (system, true));
-    let clock = |part: &str| if is_utc { format!("received:{part},utc") } else { part.to_owned() };
-    let (start, mut edits) = match system {
-        "$myhostname" => return Ok(properties::own_hostname()),
-        "$bom" => return Ok("\u{feff}".to_owned()),
-        "$now" => (clock("date"), Vec::new()),
-        "$year" | "$month" | "$day" | "$hour" | "$minute" => (clock(&system[1..]), Vec::new()),
-        _ => message_property(name, &options, escapes_tab)?,
+/// With any final newline.
+fn built_in(script: &Script, name: &str, origin: &Origin) -> Result<Option<String>> {
+    let Some(&(name, has_newline)) = BUILT_IN.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) else {
+        return Ok(None);
     };
-    edits.extend(range(from, to)?);
-    // In UTC, rsyslog always writes six digits of fraction.
-    let options = if options.contains("date-utc") { options.replace("date-rfc3339", "date-micros") } else { options };
-    for option in options.split(',').filter(|option| !option.is_empty()) {
-        edits.extend(edit(option)?);
+    let text = match Template::rsyslog_builtin(if name == RFC_5424 { PROTOCOL_23 } else { name }) {
+        // The input has escaped what is to be escaped.
+        Some(template) => template.to_string(),
+        None => Definition::new(template_syntax::read_string(DEBUG_LINES), origin.clone()).translate(script, false)?,
+    };
+    Ok(Some(text + if has_newline { "\n" } else { "" }))
+}
+
+fn unknown<'a>(name: &str, defined: impl IntoIterator<Item = &'a str>) -> Error {
+    let mut known: Vec<&str> = defined.into_iter().chain(BUILT_IN.map(|(name, _)| name)).collect();
+    known.sort();
+    Error::new(format!("there is no template {name:?}")).hint(suggest(name, known))
+}
+
+/// Also returns the line to blame for a fault in it.
+fn translated<'a>(script: &'a Script, name: &str, used: &'a Origin, is_path: bool) -> Result<(String, &'a Origin)> {
+    if let Some(text) = built_in(script, name, used)? {
+        return Ok((text, used));
     }
-    edits.extend(is_json.then(|| "json".to_owned()));
-    // rsyslog escapes last, in whatever order the options stand.
-    edits.sort_by_key(|edit| edit == "json" || edit == "csv");
-    edits.dedup();
-    let separator = if start.contains(':') { "," } else { ":" };
-    let edits = if edits.is_empty() { String::new() } else { separator.to_owned() + &edits.join(",") };
-    let placeholder = format!("{{{start}{edits}}}");
-    let key = if out_name.is_empty() { name } else { out_name };
-    Ok(if options.contains("jsonf") { format!("\"{key}\":\"{placeholder}\"") } else { placeholder })
+    let missing = || used.blame(unknown(name, script.templates.keys().map(String::as_str)));
+    let definition = script.templates.get(name).ok_or_else(missing)?;
+    let text = definition.translate(script, is_path).map_err(|error| definition.origin.blame(error))?;
+    Ok((text, &definition.origin))
 }
 
-fn message_property(name: &str, options: &str, escapes_tab: bool) -> Result<(String, Vec<String>)> {
-    let property = properties::find(name, |field| *field != Field::Input)?;
-    let has_time_form = options.split(',').any(|option| option.starts_with("date-") && option != "date-utc");
-    let first_edit = match property.field {
-        Field::SpacedMsg | Field::Raw if escapes_tab => Some("escape_tab"),
-        Field::Time | Field::Received if !has_time_form => Some("rfc3164"),
-        Field::Input => {
-            let error = Error::new("a template cannot write `inputname`");
-            return Err(error.hint("test $inputname in an `if`, and give each branch its own template"));
-        }
-        _ => None,
-    };
-    Ok((property.placeholder.to_owned(), Vec::from_iter(first_edit.map(str::to_owned))))
+/// The template that gives all of `text`. A [`Template`] ignores one final newline, so that is doubled.
+fn exactly(text: &str, origin: &Origin) -> Result<Template> {
+    format!("{text}{}", if text.ends_with('\n') { "\n" } else { "" }).parse().map_err(|error| origin.blame(error))
 }
 
-fn range(from: &str, to: &str) -> Result<Option<String>> {
-    let is_number = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
-    let to = if to == "$" { "" } else { to };
-    Ok(Some(match from.strip_prefix('F').map(|code| code.strip_prefix(',').unwrap_or("9")) {
-        None if from.is_empty() && to.is_empty() => return Ok(None),
-        None if is_number(from) && is_number(to) => format!("{}..{to}", from.trim_start_matches('0')),
-        Some(code) if is_number(code) && is_number(to) => format!("part={to}/{code}"),
-        _ => {
-            let error = Error::new(format!("the range `{from}:{to}` is not supported"));
-            return Err(error.hint("use positions such as 2:$, or a field such as F,32:3; a regex cannot extract text"));
-        }
-    }))
-}
-
-fn edit(option: &str) -> Result<Option<String>> {
-    let own = match option {
-        "uppercase" | "upper" => "upper",
-        "lowercase" | "lower" => "lower",
-        "compressspace" => "compress_space",
-        "jsonf" => "json",
-        "date-unixtimestamp" => "unix",
-        "json" | "csv" | "drop-last-lf" | "sp-if-no-1st-sp" | "secpath-drop" | "secpath-replace" => option,
-        // rsyslog has escaped control characters on receipt, so these find none.
-        "escape-cc" | "space-cc" | "drop-cc" | "cc-escape" | "cc-space" | "cc-drop" => return Ok(None),
-        _ if let Some(form) = TIME_FORMS.split(' ').find(|&form| option.strip_prefix("date-") == Some(form)) => form,
-        _ => {
-            let error = Error::new(format!("the template option `{option}` is not supported"));
-            return Err(error.hint("remove it; docs/migrating.md lists the options"));
-        }
-    };
-    Ok(Some(own.replace('-', "_")))
-}
-
-fn definition<'a>(script: &'a Script, name: &Param) -> Result<&'a Definition> {
-    script.templates.get(name.text()).ok_or_else(|| {
-        if name.text().eq_ignore_ascii_case("RSYSLOG_DebugFormat") {
-            let hint = "use %rawmsg% in a template; `ringlogctl route` shows how a message is read";
-            return name.origin.refuse("RSYSLOG_DebugFormat is not supported", hint);
-        }
-        let mut known: Vec<&str> = script.templates.keys().map(String::as_str).chain(BUILT_IN).collect();
-        known.sort();
-        name.origin.refuse(format!("there is no template {:?}", name.text()), suggest(name.text(), known))
-    })
-}
-
-/// The template of this name, for lines.
+/// The template of this name, less its final newline.
 pub(super) fn for_lines(script: &Script, name: &Param) -> Result<Template> {
-    let globals = &script.globals;
-    let escapes_tab = globals.switch("parser.escapeControlCharacterTab")? != Some(false)
-        && globals.switch("parser.escapeControlCharactersOnReceive")? != Some(false);
-    match Template::rsyslog_builtin(name.text()) {
-        Some(template) if escapes_tab => Ok(template),
-        Some(template) => Ok(template.to_string().replace(":escape_tab", "").parse()?),
-        None => {
-            let definition = definition(script, name)?;
-            let text = definition.translate(escapes_tab).map_err(|error| definition.origin.blame(error))?;
-            text.strip_suffix('\n').unwrap_or(&text).parse().map_err(|error| definition.origin.blame(error))
-        }
-    }
+    let (text, origin) = translated(script, name.text(), &name.origin, false)?;
+    exactly(text.strip_suffix('\n').unwrap_or(&text), origin)
+}
+
+/// The template of this name with its final newline, as `exec_template` and a datagram have it.
+pub(super) fn for_value(script: &Script, name: &str, origin: &Origin) -> Result<Template> {
+    let (text, origin) = translated(script, name, origin, false)?;
+    exactly(&text, origin)
 }
 
 /// The template of this name, for a dynamic file's path.
 pub(super) fn for_path(script: &Script, name: &Param) -> Result<String> {
-    let definition = definition(script, name)?;
-    definition.translate(false).map_err(|error| definition.origin.blame(error))
+    translated(script, name.text(), &name.origin, true).map(|(text, _)| text)
+}
+
+pub(super) fn ends_in_newline(script: &Script, name: &Param) -> bool {
+    translated(script, name.text(), &name.origin, false).is_ok_and(|(text, _)| text.ends_with('\n'))
+}
+
+/// Comes after every use of a template.
+pub(super) fn add_notes(script: &Script, translation: &mut Translation) {
+    let mut definitions = Vec::from_iter(script.templates.values());
+    definitions.sort_by_key(|definition| (&definition.origin.file.path, definition.origin.span.start));
+    for definition in definitions {
+        definition.notes.take().iter().for_each(|note| translation.note(&definition.origin, note));
+    }
 }
