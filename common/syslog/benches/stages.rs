@@ -29,6 +29,8 @@ enum Shape {
     Bsd,
     Local,
     Rfc5424,
+    Json,
+    KeyValue,
 }
 
 fn traffic(shape: Shape) -> Vec<u8> {
@@ -43,16 +45,33 @@ fn traffic(shape: Shape) -> Vec<u8> {
         let (pri, second, host, app, pid) = (below(192), below(60), below(50), APPS[below(6)], 100 + below(30_000));
         let end = stream.len() + 100 + below(200);
         stream += &match shape {
-            Shape::Bsd => format!("<{pri}>Mar 14 09:26:{second:02} host{host} {app}[{pid}]:"),
+            Shape::Bsd | Shape::Json | Shape::KeyValue => {
+                format!("<{pri}>Mar 14 09:26:{second:02} host{host} {app}[{pid}]:")
+            }
             Shape::Local => format!("<{pri}>Mar 14 09:26:{second:02} {app}[{pid}]:"),
             Shape::Rfc5424 => format!(
                 "<{pri}>1 2026-03-14T09:26:{second:02}.{pid:06}+01:00 host{host} {app} {pid} ID7 [meta seq=\"{pid}\"]"
             ),
         };
+        let (user, level, status, bytes) =
+            (words[below(words.len())], ["info", "error"][below(2)], below(600), below(99_999));
+        let (start, finish) = match shape {
+            Shape::Json => {
+                let user = format!(r#""user":{{"name":"{user}","id":{pid}}}"#);
+                (format!(r#" {{"level":"{level}",{user},"status":{status},"bytes":{bytes},"ok":true,"text":""#), "\"}")
+            }
+            Shape::KeyValue => (
+                format!(r#" level={level} user.name="{user}" id={pid} status={status} bytes={bytes} ok=true text=""#),
+                "\"",
+            ),
+            _ => (String::new(), ""),
+        };
+        stream += &start;
         while stream.len() < end {
             stream += " ";
             stream += words[below(words.len())];
         }
+        stream += finish;
         stream += "\n";
     }
     stream.into_bytes()
@@ -76,6 +95,11 @@ fn twenty_filters() -> Vec<Filter> {
     let contains = texts.into_iter().chain(more_texts).map(|text| Condition::Contains(Field::Msg, text.to_owned()));
     let matches = regexes.into_iter().map(|regex| Condition::Regex(Field::Msg, regex.parse().unwrap()));
     contains.chain(matches).map(|when| Filter { when: Some(when), then: Action::Drop }).collect()
+}
+
+fn parse_and_test(syntax: Syntax) -> Vec<Filter> {
+    let is_debug = Condition::Equals(Field::Named("level".parse().unwrap()), "debug".to_owned());
+    vec![Filter { when: None, then: Action::Parse(syntax) }, Filter { when: Some(is_debug), then: Action::Drop }]
 }
 
 /// Every stage, in the order and the batch sizes of the daemon.
@@ -158,6 +182,7 @@ fn measure(name: &str, shape: Shape, filters: &[Filter], format: &Format) {
 fn main() {
     let wanted = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
     let rsyslog = Format::Template(Template::rsyslog_builtin("RSYSLOG_FileFormat").unwrap());
+    let of_fields = Format::Template("{host} {.level} {.user.name} {.status} {.bytes}".parse().unwrap());
     let cases = [
         ("bsd-traditional", Shape::Bsd, vec![], Format::Traditional),
         ("bsd-rfc3339", Shape::Bsd, vec![], Format::Rfc3339),
@@ -166,6 +191,8 @@ fn main() {
         ("local-rfc3339", Shape::Local, vec![], Format::Rfc3339),
         ("rfc5424-json", Shape::Rfc5424, vec![], Format::Json),
         ("rfc5424-20-filters-json", Shape::Rfc5424, twenty_filters(), Format::Json),
+        ("fields-json", Shape::Json, parse_and_test(Syntax::Json), of_fields.clone()),
+        ("fields-key-value", Shape::KeyValue, parse_and_test(Syntax::KeyValue), of_fields),
     ];
     println!("{:<24}{:>8}{:>8}{:>8}{:>8}", "ns for each message", "frame", "parse", "format", "all");
     for (name, shape, filters, format) in cases.iter().filter(|case| case.0.contains(&wanted)) {
