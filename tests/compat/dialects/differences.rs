@@ -1,5 +1,6 @@
 //! Corners of inputs, outputs and global settings in which ringlogd must do as the real rsyslog does.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -9,7 +10,7 @@ use rcgen::DnType;
 
 use super::host::Host;
 use crate::harness::certificates::Authority;
-use crate::harness::{Collector, Peer, Sender, net, run, skip, wait_until};
+use crate::harness::{Collector, Daemon, Peer, Sender, net, run, skip, wait_until};
 
 pub const TCP: &str = "module(load=\"imtcp\")\ninput(type=\"imtcp\" address=\"127.0.0.1\" port=\"10514\")\n";
 pub const TEXT: &str = "template(name=\"Text\" type=\"string\" string=\"%msg%\\n\")\n";
@@ -115,7 +116,7 @@ fn imfile_holds_a_record_through_a_pause_and_joins_its_lines_as_each_mode_does()
             input(type="imfile" file="/run/blank" tag="blank" readMode="1")
             local0.* /var/log/all;T"#;
         let files = ["/run/start", "/run/own", "/run/end", "/run/indent", "/run/blank"];
-        let reset = || files.into_iter().for_each(|file| host.put(file, "S one\n"));
+        let reset = || files.into_iter().for_each(|file| host.put(file, "S\tone\n"));
         reset();
         let lines = host.same_from_each(config, |daemon| {
             // Longer than a `Tail` waits by default.
@@ -130,11 +131,11 @@ fn imfile_holds_a_record_through_a_pause_and_joins_its_lines_as_each_mode_does()
             lines
         });
         let joined = [
-            "blank S one#012 two",
-            r"end S one\n two",
-            "indent S one#012 two",
-            "own S one[$1] two",
-            r"start S one\n two",
+            "blank S\tone#012 two",
+            "end S\tone\\n two",
+            "indent S\tone#012 two",
+            "own S\tone[$1] two",
+            "start S\tone\\n two",
         ];
         assert_eq!(lines, joined);
     });
@@ -170,7 +171,8 @@ fn rate_limit_applies_to_each_of_roots_processes() {
             let mut sender = Sender::unix("/dev/log");
             (1..=9).for_each(|number| sender.send_raw(format!("<14>app: {number}")));
             run(Command::new("logger").args(["-u", "/dev/log", "other"])).success();
-            host.scratch.wait_for_text("/var/log/all", "other")
+            host.scratch.wait_for_text("/var/log/all", "other");
+            host.scratch.read("/var/log/all")
         });
         assert_eq!(lines, " 1\n 2\n 3\n other\n");
         assert!(host.check().contains("rsyslog.conf:2: `$SystemLogRateLimitInterval`: each of root's processes"));
@@ -178,75 +180,71 @@ fn rate_limit_applies_to_each_of_roots_processes() {
 }
 
 #[test]
-fn port_stays_closed_without_its_module_and_goes_to_the_first_input_that_binds_it() {
+fn port_stays_closed_without_its_module_and_one_that_is_bound_twice_is_read_once() {
     with_rsyslog(|host| {
-        let config = format!(
-            r#"$UDPServerRun 10515
-            {TCP}{TEXT}ruleset(name="second") {{ /var/log/second
-            }}
-            input(type="imtcp" address="127.0.0.1" port="10514" ruleset="second")
-            user.* /var/log/first;Text"#
-        );
+        let config =
+            format!("$UDPServerRun 10515\n{TCP}{}{TEXT}user.* /var/log/first;Text\n", TCP.split_once('\n').unwrap().1);
         let outcome = host.same_from_each(&config, |_| {
             send(["<14>web app: x"]);
             host.scratch.wait_for_lines("/var/log/first", 1);
-            (host.logs_with(" x"), std::net::UdpSocket::bind("0.0.0.0:10515").is_ok())
+            (host.scratch.read("/var/log/first"), std::net::UdpSocket::bind("0.0.0.0:10515").is_ok())
         });
-        assert_eq!(outcome, (vec!["first".to_owned()], true));
+        assert_eq!(outcome, (" x\n".to_owned(), true));
         let notes = host.check();
-        assert!(notes.contains(":1: `$UDPServerRun` is ignored") && notes.contains(":7: an earlier input"), "{notes}");
+        assert!(notes.contains(":1: `$UDPServerRun` is ignored") && notes.contains(":4: an earlier input"), "{notes}");
     });
 }
 
+/// Debian's rsyslog cannot be the judge here: with OpenSSL, its verdict on one client changes from try to try.
 #[test]
 fn permitted_peer_matches_a_common_name_and_wildcards_within_labels() {
-    if skip::without_program("openssl") {
-        return;
-    }
-    with_rsyslog(|host| {
-        let (scratch, clients) = (&host.scratch, ["refused", "named", "web1.example", "a.b"]);
-        let authority = Authority::with_usual_files(scratch);
-        for client in clients {
-            authority
-                .issue(scratch, client, |it| it.distinguished_name.push(DnType::CommonName, format!("cn-{client}")));
-        }
-        let config = scratch.expand(&format!(
-            r#"global(DefaultNetstreamDriverCAFile="$DIR/ca.pem" DefaultNetstreamDriverCertFile="$DIR/server.pem"
-                      DefaultNetstreamDriverKeyFile="$DIR/server.key")
-            module(load="imtcp" StreamDriver.Name="ossl" StreamDriver.Mode="1" StreamDriver.AuthMode="x509/name"
-                   PermittedPeer=["cn-named", "web*.example.test", "*.b.*", "ref*.*.test"])
-            input(type="imtcp" address="127.0.0.1" port="10514")
-            {TEXT}user.* /var/log/all;Text"#
-        ));
-        let lines = host.same_from_each(&config, |_| {
-            net::wait_for_tcp(10514);
-            for client in clients {
-                // The client stays until its line is logged, or until it is refused.
-                let script = format!(
-                    "{{ echo '<14>web app: {client}'; until grep -qs {client} /var/log/all; do sleep 0.02; echo; done; }} | \
-                     openssl s_client -brief -connect 127.0.0.1:10514 -cert {client}.pem -key {client}.key"
-                );
-                run(Command::new("sh").args(["-c", &script]).current_dir(scratch.dir()));
-            }
-            Vec::from_iter(scratch.lines("/var/log/all").into_iter().filter(|line| !line.is_empty()))
-        });
-        assert_eq!(lines, [" named", " web1.example", " a.b"]);
-    });
+    let mut collector = Daemon::prepare(
+        r#"global(DefaultNetstreamDriverCAFile="$DIR/ca.pem" DefaultNetstreamDriverCertFile="$DIR/server.pem"
+                  DefaultNetstreamDriverKeyFile="$DIR/server.key")
+        module(load="imtcp" StreamDriver.Mode="1" StreamDriver.AuthMode="x509/name"
+               PermittedPeer=["cn-named", "web*.example.test", "*.b.*"])
+        input(type="imtcp" address="127.0.0.1" port="$PORT_tls")
+        user.* $DIR/all"#,
+    );
+    collector.extra_args = vec!["--dialect".into(), "rsyslog".into()];
+    let (authority, clients) = (Authority::with_usual_files(&collector), ["named", "web1.example", "a.b", "web2"]);
+    let output = |client: &str| {
+        authority
+            .issue(&collector, client, |it| it.distinguished_name.push(DnType::CommonName, format!("cn-{client}")));
+        let tls = format!(
+            r#"ca: "$DIR/ca.pem", name: "server.test", certificate: "$DIR/{client}.pem", key: "$DIR/{client}.key""#
+        );
+        let to = collector.expand(&format!(r#"Tcp(address: "127.0.0.1:$PORT_tls", tls: ({tls}))"#));
+        format!(
+            r#""{}": (from: ["in"], to: {to}, format: Template("<14>edge app: {client}")),"#,
+            client.replace('.', "-")
+        )
+    };
+    let outputs = clients.map(output).concat();
+    collector.launch();
+    let edge =
+        Daemon::start(&format!(r#"(inputs: {{"in": Tcp(listen: "127.0.0.1:$PORT_in")}}, outputs: {{{outputs}}})"#));
+    Sender::tcp(edge.port("in")).send(1);
+    collector.wait_for_stderr("its certificate for \"web2.test\" is refused");
+    let lines = collector.wait_for_lines("all", 3);
+    let senders = BTreeSet::from_iter(lines.iter().filter_map(|line| line.rsplit(' ').next()));
+    assert_eq!(senders, ["named", "web1.example", "a.b"].into());
 }
 
 #[test]
 fn imklog_keeps_the_kernels_timestamp_unless_it_parses_it() {
     with_rsyslog(|host| {
-        for (settings, expected) in [("", "[  123.456789] eth0: up"), (r#"parseKernelTimestamp="on""#, "eth0: up")] {
-            let lines = host.same_from_each(
-                &format!("module(load=\"imklog\" {settings})\n{TEXT}kern.* /var/log/all;Text\n"),
-                |_| {
-                    append("/dev/kmsg", "<6>[  123.456789] eth0: up\n");
-                    host.scratch.wait_for_lines("/var/log/all", 1)
-                },
-            );
-            assert_eq!(lines[0].trim_start(), expected);
-        }
+        let rule = "$template T,\"%pri% %syslogtag%|%msg%\\n\"\nkern,daemon.* /var/log/all;T\n";
+        let all = [r#"permitNonKernelFacility="on""#, r#"parseKernelTimestamp="on""#];
+        let [kept, parsed] = all.map(|settings| {
+            host.same_from_each(&format!("module(load=\"imklog\" {settings})\n{rule}"), |_| {
+                append("/dev/kmsg", "<30>[    5.000001] init[1]: x\n<6>[  123.456789] eth0: up\n");
+                host.scratch.wait_for_text("/var/log/all", "eth0");
+                host.scratch.lines("/var/log/all")
+            })
+        });
+        assert_eq!(kept, ["30 kernel:|[    5.000001] init[1]: x", "6 kernel:|[  123.456789] eth0: up"]);
+        assert_eq!(parsed, ["6 kernel:| eth0: up"]);
     });
 }
 

@@ -5,6 +5,14 @@ use std::io::Write;
 const USER: u32 = 1;
 const LAST_FACILITY: u32 = 23;
 
+/// How a line's message begins.
+#[derive(Clone, Copy, Default)]
+pub struct Style {
+    pub keeps_uptime: bool,
+    /// Even what a program wrote has the kernel's tag, and no space follows that.
+    pub is_imklogs: bool,
+}
+
 #[derive(Debug, PartialEq)]
 pub struct KernelLine<'a> {
     priority: u32,
@@ -46,12 +54,17 @@ impl<'a> KernelLine<'a> {
     }
 
     /// The kernel gives facility 0 only to its own records. What a program wrote keeps its facility and its tag.
-    pub fn write_message(&self, keep_uptime: bool, message: &mut Vec<u8>) {
+    pub fn write_message(&self, style: Style, message: &mut Vec<u8>) {
         let (facility, severity) = (self.priority >> 3, self.priority & 7);
         let facility = if facility > LAST_FACILITY { USER } else { facility };
         message.clear();
-        let _ = write!(message, "<{}>{}", facility << 3 | severity, if facility == 0 { "kernel: " } else { "" });
-        if let Some(uptime) = self.uptime.filter(|_| keep_uptime && facility == 0) {
+        let tag = match facility {
+            _ if style.is_imklogs => "kernel:",
+            0 => "kernel: ",
+            _ => "",
+        };
+        let _ = write!(message, "<{}>{tag}", facility << 3 | severity);
+        if let Some(uptime) = self.uptime.filter(|_| style.keeps_uptime && !tag.is_empty()) {
             let _ = write!(message, "[{:5}.{:06}] ", uptime / 1_000_000, uptime % 1_000_000);
         }
         let mut rest = self.text;
@@ -93,7 +106,7 @@ mod tests {
             ("no header", None, None, "<13>no header"),
         ] {
             let (line, mut message) = (KernelLine::read(line.as_bytes()).unwrap(), Vec::new());
-            line.write_message(false, &mut message);
+            line.write_message(Style::default(), &mut message);
             assert_eq!((line.sequence, line.uptime, &*String::from_utf8_lossy(&message)), (sequence, uptime, expected));
         }
         assert_eq!(KernelLine::read(b" SUBSYSTEM=pci"), None);

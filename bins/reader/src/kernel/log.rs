@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, Read};
 
 use ringlog_syslog::{Framer, Framing, Message};
 
-use super::line::KernelLine;
+use super::line::{KernelLine, Style};
 
 /// `/dev/kmsg` refuses a read that is too short for its next record.
 const READ_BYTES: usize = 16 << 10;
@@ -39,7 +39,7 @@ pub struct Log {
     pub cursor: Option<u64>,
     /// Records that were overwritten unread, since this was last reset.
     pub missed: u64,
-    pub keep_uptime: bool,
+    pub style: Style,
     /// The backlog is over.
     is_live: bool,
     limit: usize,
@@ -50,7 +50,7 @@ pub struct Log {
 impl Log {
     pub fn new(cursor: Option<u64>, limit: usize) -> Self {
         let framer = Framer::new(Framing::Lines, READ_BYTES.max(limit));
-        Log { cursor, missed: 0, keep_uptime: false, is_live: false, limit, framer, message: Vec::new() }
+        Log { cursor, missed: 0, style: Style::default(), is_live: false, limit, framer, message: Vec::new() }
     }
 
     pub fn read(
@@ -87,7 +87,7 @@ impl Log {
                 self.cursor = Some(sequence + 1);
             }
             let age = line.uptime.filter(|_| !self.is_live).map_or(0, |uptime| (now.uptime - uptime).max(0));
-            line.write_message(self.keep_uptime, &mut self.message);
+            line.write_message(self.style, &mut self.message);
             let truncated = cut || self.message.len() > self.limit;
             self.message.truncate(self.limit);
             let message = Message { bytes: &self.message, truncated };

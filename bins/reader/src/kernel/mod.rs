@@ -79,7 +79,8 @@ impl KernelInput {
         let mut device = File::from(child.take(Descriptor::Source(name.clone()))?);
         let is_pipe = device.rewind().is_err();
         let mut log = Log::new(cursor, child.assignment.max_message_size);
-        log.keep_uptime = matches!(&input.plan.source, Source::Kernel(kernel) if kernel.keep_uptime);
+        log.style.is_imklogs = input.plan.parse.header_by_position;
+        log.style.keeps_uptime = matches!(&input.plan.source, Source::Kernel(kernel) if kernel.keep_uptime);
         let warnings = Backoff::new(Duration::from_secs(5), Duration::from_secs(600));
         Ok(KernelInput { input, device, log, pause: Pause::Busy, bookmark, boot, warnings, is_pipe })
     }

@@ -90,23 +90,13 @@ pub(super) fn build(action: &Params, script: &Script, notes: &mut Translation) -
 /// A template's final newline is the end of the line, except where something else ends each message.
 fn format(name: &Param, to: Option<&Destination>, script: &Script, notes: &mut Translation) -> Result<Format> {
     use Destination::*;
+    let is_counted = matches!(to, Some(Tcp(relay)) if relay.framing == RelayFraming::OctetCounted);
+    if is_counted || matches!(to, Some(Udp(_) | Relp(_) | Unix(_) | Kafka(_))) {
+        return templates::for_value(script, name.text(), &name.origin).map(Format::Template);
+    }
     let template = templates::for_lines(script, name)?;
-    let ends_in_newline =
-        templates::for_path(script, name).map_or(!name.text().contains("Forward"), |it| it.ends_with('\n'));
-    match (to, ends_in_newline) {
-        (
-            Some(Udp(_) | Relp(_) | Unix(_) | Kafka(_) | Tcp(Relay { framing: RelayFraming::OctetCounted, .. })),
-            true,
-        ) => {
-            return Ok(Format::Template(format!("{template}\n").parse()?));
-        }
-        (Some(File(_) | Fifo(_)), false) => {
-            notes.note(
-                &name.origin,
-                format_args!("the template {:?} has no final newline, so one is added", name.text()),
-            );
-        }
-        _ => {}
+    if matches!(to, Some(File(_) | Fifo(_))) && !templates::ends_in_newline(script, name) {
+        notes.note(&name.origin, format_args!("the template {:?} has no final newline, so one is added", name.text()));
     }
     Ok(Format::Template(template))
 }

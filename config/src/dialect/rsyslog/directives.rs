@@ -123,6 +123,8 @@ pub(super) const DIRECTIVES: &[(&str, Scope, &str)] = &[
     ("ActionOMProgBinary", Later("omprog"), "binary"),
     ("OMUxSockSocket", Next("omuxsock"), "socket"),
     ("OMUxSockDefaultTemplate", Later("omuxsock"), "template"),
+    ("MMNormalizeRuleBase", Next("mmnormalize"), "rulebase"),
+    ("MMNormalizeUseRawMsg", Next("mmnormalize"), "useRawMsg"),
     ("RepeatedMsgReduction", Later(ANY_ACTION), "repeatedMsgReduction"),
     ("ActionExecOnlyWhenPreviousIsSuspended", Later(ANY_ACTION), "action.execOnlyWhenPreviousIsSuspended"),
     ("ActionExecOnlyOnceEveryInterval", Later(ANY_ACTION), "action.execOnlyOnceEveryInterval"),

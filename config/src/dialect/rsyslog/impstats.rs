@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::written::{Destination, File, Mode, Output, StatsInput};
 
 /// The time is as `ctime` writes it.
-const FILE_LINE: &str = "{received:rfc3164} {received:year}: {msg}";
+const FILE_LINE: &str = "{received:weekday_name} {received:rfc3164} {received:year}: {msg}";
 
 pub(super) fn stats(params: &Params, translation: &mut Translation) -> Result<StatsInput> {
     let (interval, deltas) = (params.seconds("interval")?, params.is_on("resetCounters")?);

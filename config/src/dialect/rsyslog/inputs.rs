@@ -99,10 +99,7 @@ fn add(params: &Params, script: &Script, bindings: &mut Vec<Binding>, translatio
             continue;
         }
         if translation.config.inputs.values().any(|earlier| takes_place_of(earlier, &input)) {
-            translation.note(
-                &params.origin,
-                "an earlier input reads the same place and gets its messages, so this one is left out",
-            );
+            translation.note(&params.origin, "an earlier input reads the same place, so this one is left out");
             continue;
         }
         let is_parsed = input.options().unparsed.map_or(!matches!(input, Input::Tail(_) | Input::Stats(_)), |it| !it);
@@ -172,7 +169,7 @@ fn system_socket(module: &Params, translation: &mut Translation) -> Result<Optio
 fn inputs_of(kind: &str, params: &Params, script: &Script, translation: &mut Translation) -> Result<Vec<Input>> {
     match kind {
         "imuxsock" => Ok(vec![Input::Unix(unix(params, translation)?)]),
-        "imklog" | "imkmsg" => Ok(vec![Input::Kernel(kernel(params, kind == "imkmsg")?)]),
+        "imklog" | "imkmsg" => Ok(vec![Input::Kernel(kernel(params, kind == "imkmsg", translation)?)]),
         "imfile" => Ok(vec![Input::Tail(imfile::tail(params, translation)?)]),
         "impstats" => Ok(vec![Input::Stats(impstats::stats(params, translation)?)]),
         "imudp" => {
@@ -267,13 +264,17 @@ fn unix(params: &Params, notes: &mut Translation) -> Result<UnixInput> {
     Ok(unix)
 }
 
-fn kernel(params: &Params, takes_all: bool) -> Result<KernelInput> {
+fn kernel(params: &Params, takes_all: bool, notes: &mut Translation) -> Result<KernelInput> {
     params.forbid("logPath", &["/proc/kmsg", "/dev/kmsg"], "remove it; the kernel log is read from /dev/kmsg")?;
     let drops_uptime = params.is_on("parseKernelTimestamp")? & !params.is_on("keepKernelTimestamp")?;
     let mut kernel = KernelInput { keep_uptime: !(drops_uptime || takes_all), ..KernelInput::default() };
+    // imklog leaves the space that followed a timestamp which it has parsed.
+    kernel.options.header_by_position = !drops_uptime;
     if !params.is_on("permitNonKernelFacility")? && !takes_all {
         let from_programs = Condition::Select("*.*;kern.none".parse()?);
         kernel.options.filters.push(Filter { when: Some(from_programs), then: Action::Drop });
+    } else if drops_uptime {
+        params.note("parseKernelTimestamp", "a line that a program wrote to /dev/kmsg keeps its own tag", notes);
     }
     Ok(kernel)
 }

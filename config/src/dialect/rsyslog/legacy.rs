@@ -76,7 +76,9 @@ impl Legacy {
     /// Gives a legacy action its channel and the directives that are in force. Of its module's parameters, only the
     /// template reaches it.
     pub fn complete_action(&mut self, mut action: Params, script: &Script) -> Result<Params> {
-        let module = ["omfile", "omfwd", "omprog", "omuxsock"].into_iter().find(|&it| action.text("type") == Some(it));
+        let module = ["omfile", "omfwd", "omprog", "omuxsock", "mmnormalize"]
+            .into_iter()
+            .find(|&it| action.text("type") == Some(it));
         let own = module.map(|module| self.in_force(module, &action.origin));
         let general = self.in_force(ANY_ACTION, &action.origin);
         if let Some(name) = action.text("channel") {

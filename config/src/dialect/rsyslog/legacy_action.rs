@@ -71,10 +71,6 @@ fn parse(target: &str, params: Params) -> Result<Params> {
             let hint = "if this is a sysklogd config, use `--dialect sysklogd`";
             return refuse("rsyslog has no program or host blocks", hint);
         }
-        _ if ["set", "unset", "reset", "foreach", "call_indirect"].contains(&target) => {
-            let hint = "test the message's own properties";
-            return refuse(&format!("`{target}` is not supported, and nor are variables"), hint);
-        }
         _ => {
             let hint =
                 "write a selector such as mail.info, or an action such as /path/to/file, @host or :omusrmsg:user";
