@@ -16,6 +16,8 @@ mod batch;
 mod character;
 mod deprecated;
 mod envelope;
+#[cfg(feature = "filters")]
+mod expression;
 mod extract;
 mod field;
 mod fields;
@@ -48,8 +50,8 @@ pub use fields::{FieldPath, Fields, Kind, MAX_FIELD_DEPTH, MAX_FIELDS, MAX_FIELD
 #[cfg(feature = "filters")]
 pub use filter::{Entry, FilterChain, Matcher, Observer, Program, RepeatFilter, Verdict};
 pub use filter_spec::{
-    Action, AddressRange, Condition, Expression, Filter, MAX_BLOCK_DEPTH, MAX_CONDITION_DEPTH, Outcome, Place,
-    Relation, Rules, Type, each_filter,
+    Action, AddressRange, Condition, Expression, Filter, Function, MAX_BLOCK_DEPTH, MAX_CONDITION_DEPTH, Outcome,
+    Place, Relation, Rules, Type, each_filter,
 };
 pub use format::{Format, Formatter, PathTemplate, Template, terminal_safe};
 pub use framing::{Framer, Framing};

@@ -2,7 +2,7 @@
 //!
 //! Whatever depends on the priority alone ends up in a selector, where it costs one look-up.
 
-use ringlog_syslog::{Condition, Facility, Field, Priority, Selector};
+use ringlog_syslog::{Condition, Expression, Facility, Field, Priority, Selector};
 
 use crate::written::{Destination, Output};
 
@@ -180,6 +180,17 @@ pub(super) fn size(condition: &Condition) -> usize {
         Not(inner) | IgnoreCase(inner) => size(inner),
         Equals(_, text) | Prefix(_, text) | Suffix(_, text) | Contains(_, text) => text.len() / 64,
         OneOf(_, choices) => choices.iter().map(|text| 1 + text.len() / 64).sum(),
+        Is(expression) => expression_size(expression),
         _ => 0,
+    }
+}
+
+pub(super) fn expression_size(expression: &Expression) -> usize {
+    1 + match expression {
+        Expression::Text(text) => text.len() / 64,
+        Expression::Template(template) => template.to_string().len() / 8,
+        Expression::Test(condition) => size(condition),
+        Expression::Apply(_, values) => values.iter().map(expression_size).sum(),
+        Expression::Number(_) | Expression::Field(_) => 0,
     }
 }

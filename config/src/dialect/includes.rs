@@ -42,18 +42,27 @@ impl Includes {
             let chain: Vec<_> = self.open[start..].iter().chain([&file]).map(|path| path.to_string_lossy()).collect();
             return Err(origin.refuse(format!("the includes form a loop: {}", chain.join(" → ")), "remove one of them"));
         }
+        let source = ConfigFile::read(path, &self.opener).map_err(|error| origin.blame(error))?;
+        self.count(file, &source, origin).map(|()| source)
+    }
+
+    /// Likewise, for a text that is in no file.
+    pub fn enter_text(&mut self, source: &ConfigFile, origin: &Origin) -> Result<()> {
+        self.count(source.path.clone(), source, origin)
+    }
+
+    fn count(&mut self, file: PathBuf, source: &ConfigFile, origin: &Origin) -> Result<()> {
         if self.open.len() > MAX_DEPTH {
             let fault = format!("includes nest more than {MAX_DEPTH} deep");
             return Err(origin.refuse(fault, "include the files from the top-level config"));
         }
-        let source = ConfigFile::read(path, &self.opener).map_err(|error| origin.blame(error))?;
         (self.files, self.bytes) = (self.files + 1, self.bytes + source.text.len());
         if self.files > MAX_FILES || self.bytes > MAX_TOTAL_BYTES {
             let fault = format!("the includes come to more than {MAX_FILES} files or {}", Size(MAX_TOTAL_BYTES as u64));
             return Err(origin.refuse(fault, "look for files that are included many times"));
         }
         self.open.push(file);
-        Ok(source)
+        Ok(())
     }
 
     pub fn leave(&mut self) {

@@ -1,6 +1,7 @@
 //! The languages that a config can be written in. Each is read into a [`Translation`].
 
 mod addresses;
+mod backticks;
 pub mod busybox;
 mod guard;
 mod includes;

@@ -1,7 +1,9 @@
 //! A position in a config's text. A backslash that ends a line joins it to the next, in every dialect.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
+use super::backticks::Backticks;
 use crate::config_file::ConfigFile;
 use crate::error::{Origin, Result};
 
@@ -12,13 +14,19 @@ const MAX_IDLE_CALLS: u32 = 10_000;
 pub(super) struct Scanner {
     file: Arc<ConfigFile>,
     pub at: usize,
+    /// Shared by all the files of one config.
+    pub backticks: Rc<Backticks>,
     /// Where [`Self::is_at_line_end`] was last asked, and how many times.
     idle: (usize, u32),
 }
 
 impl Scanner {
     pub fn new(file: ConfigFile) -> Self {
-        Scanner { file: Arc::new(file), at: 0, idle: (0, 0) }
+        Self::with_backticks(file, Rc::default())
+    }
+
+    pub fn with_backticks(file: ConfigFile, backticks: Rc<Backticks>) -> Self {
+        Scanner { file: Arc::new(file), at: 0, backticks, idle: (0, 0) }
     }
 
     pub fn rest(&self) -> &str {

@@ -47,13 +47,22 @@ fn what_rsyslog_would_route_otherwise_is_refused_at_its_line() {
         *.* ^/bin/alert
         *.* :omfile:$log  $outchannel log,/var/log/a,1000,/bin/rotate
         $FileOwnr root
-        set $.kind = "a";
-        if $!level == "a" then stop
-        if not $msg contains "a" then stop
+        set $msg = "a";
+        set $.kind = "a"  stop
+        set $.kind = 089;
+        set $.kind = strlen("a", "b");
+        set $.kind = http_request("a");
+        set $.kind = lookup("missing", $msg);
+        set $.kind = parse_json($msg, "\$!a") + parse_json($msg, "\$!b");
+        set $.kind = `date`;
+        set $.kind = `cat /no/such`;
+        if re_match($msg, $!regex) then stop
+        if msg contains "a" then stop
+        foreach ($.i in $!list) stop
+        include(text="\nstpo")
+        ruleset(name="a b") { stop }  call_indirect $msg;
         if $msg contains "a" stop
         if $mgs contains "a" then stop
-        if field($msg, 32, 1) == "a" then stop
-        if $hostname == $fromhost then stop
         :msg, regex, "\\(a\\)\\1" stop
         :msg, has, "a" stop
         mail.* /var/log/a  mail.bad /var/log/b
@@ -64,8 +73,8 @@ fn what_rsyslog_would_route_otherwise_is_refused_at_its_line() {
         }
         stpo
         !ppp  *.* /var/log/ppp
-        $template T,"%msg:R:a+--end%\n"  *.* /var/log/a;T
-        $template T,"insert '%msg%'",sql  *.* /var/log/a;T
+        $template T,"%msg:R:a+%\n"  *.* /var/log/a;T
+        $template T,"insert '%msg%'",sequel  *.* /var/log/a;T
         action(type="omfile" file="/var/log/a" zipLevel="6")
         action(type="omfile"  file="/var/log/a"  fiel="b")
         action(type="omfile" file="/var/log/a"
@@ -84,8 +93,7 @@ fn what_rsyslog_would_route_otherwise_is_refused_at_its_line() {
         action(type="omkafka" topic="a" confParam=["security.protocol=sasl_ssl", "sasl.password=secret"])
         action(type="omkafka" topic="a"  confParam="ssl.crl.location=/crl")
         *.* :omuxsock:;RSYSLOG_FileFormat
-        *.* /var/log/a;RSYSLOG_DebugFormat
-        $template T,"%rawmsg-after-pri%"  *.* /var/log/a;T
+        $template T,"%$uptime%"  *.* /var/log/a;T
         $DirGroup no-such-group  mail.* /var/log/a"#;
     insta::assert_snapshot!("rsyslog_refusals", refusals("rsyslog.conf", configs));
 }
@@ -147,7 +155,8 @@ fn filters_with_actions_become_plain_outputs() {
 #[test]
 fn the_deepest_blocks_and_the_longest_rulesets_load() {
     let deep = "if $msg contains 'a' then /var/log/a\nelse { /var/log/b\n".repeat(32) + &"}".repeat(32);
-    for config in [deep, ":msg, contains, \"a\" stop\n".repeat(2000) + "*.* /var/log/a"] {
+    let joined = format!("set $.a = $msg{};\n/var/log/a", " & $msg".repeat(5000));
+    for config in [deep, joined, ":msg, contains, \"a\" stop\n".repeat(2000) + "*.* /var/log/a"] {
         let ron = printed("rsyslog.conf", &config);
         assert_eq!(printed("a.ron", &ron), ron);
     }
@@ -158,6 +167,38 @@ fn a_refused_action_causes_no_error_in_the_rules_that_lead_to_it() {
     let config = "mail.* stop\n*.* @@a:b\n*.* @@c:d\n";
     let error = read("rsyslog.conf", config).unwrap().plan(&Overrides::default()).unwrap_err().to_string();
     assert!(error.contains("conf:2") && error.contains("conf:3") && !error.contains("no output"), "{error}");
+}
+
+#[test]
+fn variables_and_expressions_print_as_ron_with_a_note_for_each_difference() {
+    let config = r#"
+        template(name="L" type="string" string="%$.n%\n")
+        template(name="L" type="string" string="%msg%\n")
+        if $!level == "error" and $syslogfacility == 0x16 then set $.n = strlen($msg) * 2 & "a" & $!list[1];
+        else if $pri > 06 and parse_json($msg, "\$!j") == 0 then reset $/last = -$!j!n;
+        foreach ($.i in $!j) do { if $.i!value == $.n then unset $!list[0]; }
+        if not $msg contains "a" or ipv42num($fromhost-ip) > 0 or $.n != ["1", "2"] then stop
+        reload_lookup_table("names", "none")
+        dyn_stats(name="hosts")
+        set $.n = dyn_inc("hosts", $hostname) + previous_action_suspended();
+        action(type="omfile" file="/var/log/b" config.enabled="yes")
+        /var/log/a;L"#;
+    let ron = printed("rsyslog.conf", config);
+    assert_eq!(read("a.ron", &ron).unwrap().config, read("rsyslog.conf", config).unwrap().config);
+    insta::assert_snapshot!("expressions", ron);
+}
+
+#[test]
+fn each_call_keeps_the_names_of_its_outputs_unless_they_must_be_shared() {
+    let names = |options: &str, last: &str| {
+        let action = format!("action(type=\"omfwd\" target=\"far\" {options})");
+        let config = format!("ruleset(name=\"r\") {{ {action} }}\nmail.* call r\ncron.* call r\n{last}");
+        Vec::from_iter(read("rsyslog.conf", &config).unwrap().config.outputs.into_keys())
+    };
+    let second = super::names::with_checksum("udp_far_514", "rsyslog_defaultruleset r cron.*");
+    assert_eq!(names("", ""), ["udp_far_514", &second]);
+    assert_eq!(names("action.execOnlyEveryNthTime=\"2\"", ""), ["udp_far_514"]);
+    assert_eq!(names("", "call_indirect $msg;"), ["udp_far_514"]);
 }
 
 #[test]
@@ -255,6 +296,9 @@ fn deep_and_exploding_rules_are_refused() {
         (format!("if {}", "not ".repeat(100_000)), "nests more than 20 deep"),
         (format!("if {}", "tolower(".repeat(100_000)), "nests more than 20 deep"),
         (format!("if {}", "$msg == 'a' and $msg == 'b' or ".repeat(100_000)), "nests more than 20 deep"),
+        (format!("set $.a = {}", "1 + 1 & ".repeat(100_000)), "nests more than 20 deep"),
+        (format!("set $.a = {}", "1 == ".repeat(100_000)), "nests more than 20 deep"),
+        (format!("set $.a = {}", "-".repeat(100_000)), "nests more than 20 deep"),
         (calls, "more than 4096 rulesets and calls of them"),
     ] {
         let refusal = refusal("rsyslog.conf", &config);

@@ -8,6 +8,7 @@ mod host;
 mod modifiers;
 mod modules;
 mod saved_files;
+mod script;
 mod secure;
 mod sysklogd;
 mod templates;

@@ -2,6 +2,7 @@
 
 use jiff::tz::TimeZone;
 
+use crate::expression::{Stack, Surroundings};
 use crate::fields::TreeWriter;
 use crate::format::Filler;
 use crate::table::Tables;
@@ -16,12 +17,15 @@ pub(super) struct Context {
     pub value: Vec<u8>,
     pub other: Vec<u8>,
     pub tree: TreeWriter,
+    /// For expressions.
+    pub stack: Stack,
+    pub around: Box<Surroundings>,
 }
 
 impl Context {
     pub fn new(tables: Tables, zone: TimeZone) -> Self {
-        let (value, other, tree) = Default::default();
-        Self { tables, filler: Box::new(Filler::new(zone)), seed: 0, value, other, tree }
+        let ((value, other, tree, stack), around) = (Default::default(), Box::new(Surroundings::new(zone.clone())));
+        Self { tables, filler: Box::new(Filler::new(zone)), seed: 0, value, other, tree, stack, around }
     }
 
     pub fn random(&mut self) -> u64 {

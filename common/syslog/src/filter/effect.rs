@@ -8,7 +8,7 @@ use super::redact::Redact;
 use super::rewrite::{Rewrite, mark_uid, scrub, set};
 use crate::extract::Extractor;
 use crate::field::Field;
-use crate::fields::{FieldPath, Fields, Refusal, Value};
+use crate::fields::{FieldPath, Fields, Kind, Refusal, Value};
 use crate::filter_spec::{Action, Outcome};
 use crate::priority::Priority;
 use crate::record::{Record, flag};
@@ -22,7 +22,16 @@ pub(super) enum Effect {
     Redact(Redact),
     Parse { from: Field, extractor: Extractor, into: FieldPath, replaces: bool },
     Lookup { table: Option<TableId>, key: Field, into: FieldPath },
-    Assign { path: FieldPath, value: Evaluator, merges: bool },
+    Assign { path: FieldPath, value: Evaluator, way: Way },
+}
+
+/// How a value meets the one that a field has.
+#[derive(Clone, Debug)]
+pub(super) enum Way {
+    Replace,
+    Merge,
+    /// With the path of the field's whole scope.
+    Update(FieldPath),
 }
 
 /// Why an effect was not made in full.
@@ -32,6 +41,11 @@ impl Effect {
     pub fn new(action: &Action, tables: &Tables) -> Self {
         let parse =
             |from, syntax, into, replaces| Self::Parse { from, extractor: Extractor::new(syntax), into, replaces };
+        let assign = |path: &FieldPath, value, way| Self::Assign {
+            path: path.clone(),
+            value: Evaluator::new(value, tables),
+            way,
+        };
         match action {
             Action::Rewrite(field, pattern, with) => Self::Rewrite(Rewrite::new(field, pattern, with)),
             Action::Redact(pattern) => Self::Redact(Redact::new(Some(pattern))),
@@ -41,9 +55,11 @@ impl Effect {
             Action::Lookup { table, key, into } => {
                 Self::Lookup { table: tables.find(table), key: key.clone(), into: into.clone() }
             }
-            Action::Assign(path, value) | Action::Merge(path, value) => {
-                let (path, value) = (path.clone(), Evaluator::new(value, tables));
-                Self::Assign { path, value, merges: matches!(action, Action::Merge(..)) }
+            Action::Assign(path, value) => assign(path, value, Way::Replace),
+            Action::Merge(path, value) => assign(path, value, Way::Merge),
+            Action::Update(path, value) => {
+                let scope = FieldPath::new(path.scope(), [], path.ignores_case()).expect("it has no name to be wrong");
+                assign(path, value, Way::Update(scope))
             }
             other => Self::Plain(other.clone()),
         }
@@ -87,8 +103,10 @@ impl Effect {
                 }
                 made
             }
-            Self::Assign { path, value, merges: true } => next.merge(record, path, value.value(record, context), true),
-            Self::Assign { path, value, merges: false } => next.set(record, path, value.value(record, context)),
+            Self::Assign { path, value, way } => {
+                let (value, is_whole) = value.value(record, context);
+                next.assign(record, path, value, way).and(whole_if(is_whole))
+            }
         }
     }
 }
@@ -156,6 +174,17 @@ impl Changes {
         record.fields.set(path, value, &mut self.fields)?;
         self.has_fields = true;
         Ok(())
+    }
+
+    fn assign(&mut self, record: &Record<'_>, path: &FieldPath, value: Value<'_>, way: &Way) -> Made {
+        let old = || record.field(path).map(|old| old.kind).filter(|kind| *kind != Kind::Null);
+        match (way, value.kind) {
+            (_, Kind::Null) => Err(Outcome::Failed),
+            (Way::Merge, _) => self.merge(record, path, value, true),
+            (Way::Update(scope), Kind::Object) if old().is_some() => self.merge(record, scope, value, true),
+            (Way::Update(_), _) if old() == Some(Kind::Object) => Err(Outcome::Failed),
+            _ => self.set(record, path, value),
+        }
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! The rule program, compiled: the filters of inputs, the shared lists, and the outputs with their own filters.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 
@@ -12,7 +13,7 @@ use super::index::{self, Choice, RouteIndex};
 use super::matcher::Test;
 use super::run::Verdict;
 use super::screen::{Candidates, Screen};
-use crate::fields::{FieldPath, Scope};
+use crate::fields::{FieldPath, Scope, TreeWriter};
 use crate::filter_spec::{Action, Filter, Place, Rules};
 use crate::route::Route;
 use crate::table::Tables;
@@ -35,6 +36,8 @@ pub struct Program {
     /// The outputs that take the record as it stands, and have yet to be given it.
     pub(super) takers: Vec<u16>,
     pub(super) drafts: Vec<Box<Draft>>,
+    /// For each loop that may be open: its members, and room for one with its name.
+    pub(super) loop_buffers: Vec<(Vec<u8>, TreeWriter)>,
     /// The fields with which each record starts.
     pub(super) globals: Vec<u8>,
     /// How many more calls, turns of loops and emits the record may have, and how deep it is in lists.
@@ -90,7 +93,7 @@ pub(super) enum Operation {
     Call(usize),
     CallNamed(Box<Evaluator>),
     Fork(usize),
-    ForEach(FieldPath, Box<Evaluator>, usize),
+    ForEach(Arc<FieldPath>, Box<Evaluator>, usize),
     /// None for an output that this program lacks.
     Emit(Option<u16>),
 }
@@ -179,9 +182,11 @@ impl Program {
             Action::Do(filters) => Operation::Run(block(filters, false)),
             Action::First(filters) => Operation::Run(block(filters, true)),
             Action::Fork(filters) => Operation::Fork(block(filters, false)),
-            Action::ForEach(path, members, filters) => {
-                Operation::ForEach(path.clone(), Box::new(Evaluator::new(members, &tables)), block(filters, false))
-            }
+            Action::ForEach(path, members, filters) => Operation::ForEach(
+                Arc::new(path.clone()),
+                Box::new(Evaluator::new(members, &tables)),
+                block(filters, false),
+            ),
             Action::Call(list) => match self.lists.binary_search_by(|(known, _)| known.cmp(list)) {
                 Ok(list) => Operation::Call(list),
                 Err(_) => Operation::Run(self.add_block(name, &[], 0, false)),

@@ -44,7 +44,7 @@ impl Program {
     /// `seed` must be the same if the message is run again, and should differ between messages.
     #[inline(always)]
     pub fn run(&mut self, entry: Entry, record: &Record<'_>, seed: u64, observer: &mut impl Observer) {
-        (self.context.seed, self.budget) = (seed, BUDGET);
+        (self.context.seed, self.context.around.has_failed, self.budget) = (seed, false, BUDGET);
         let Some(block) = entry.block else {
             observer.accepted(record);
             return self.route(entry, record, observer);
@@ -202,14 +202,18 @@ impl Program {
                 return None;
             }
             Operation::ForEach(path, members, inner) => {
-                let (path, inner, members) = (path.clone(), *inner, members.value(&record, &mut self.context));
-                let (kind, bytes) = (members.kind, members.bytes.to_vec());
-                return self.run_loop(rule, &path, Value { kind, bytes: &bytes }, inner, run);
+                let (path, inner, (members, _)) = (path.clone(), *inner, members.value(&record, &mut self.context));
+                let (kind, (mut bytes, mut pair)) = (members.kind, self.loop_buffers.pop().unwrap_or_default());
+                members.bytes.clone_into(&mut bytes);
+                self.conclude(rule, None, run);
+                let verdict = self.run_loop(rule, &path, Value { kind, bytes: &bytes }, &mut pair, inner, run);
+                self.loop_buffers.push((bytes, pair));
+                return verdict;
             }
             &mut Operation::Run(inner) => Some(inner),
             &mut Operation::Call(list) => Some(self.lists[list].1),
             Operation::CallNamed(name) => {
-                let name = name.value(&record, &mut self.context).bytes;
+                let name = name.value(&record, &mut self.context).0.bytes;
                 self.lists
                     .iter()
                     .find(|(known, _)| known.as_bytes().eq_ignore_ascii_case(name))
@@ -257,11 +261,10 @@ impl Program {
         rule: Option<u32>,
         path: &FieldPath,
         members: Value<'_>,
+        pair: &mut TreeWriter,
         block: usize,
         run: &mut Run,
     ) -> Option<Verdict> {
-        self.conclude(rule, None, run);
-        let mut pair = TreeWriter::default();
         for (name, mut member) in members.members() {
             if members.kind == Kind::Object {
                 pair.begin(Kind::Object);
@@ -285,7 +288,8 @@ impl Program {
             }
         }
         let fields = run.draft.made.applied_to(run.base).fields;
-        run.draft.next.has_fields = members.kind.has_members() && fields.remove(path, &mut run.draft.next.fields);
+        run.draft.next.has_fields =
+            members.members().next().is_some() && fields.remove(path, &mut run.draft.next.fields);
         self.conclude(None, None, run)
     }
 

@@ -79,6 +79,9 @@ pub enum Action {
     Assign(FieldPath, Expression),
     /// Like `Assign`, but where both values are objects, the old one keeps its other members.
     Merge(FieldPath, Expression),
+    /// rsyslog's `set`. Where the field exists, an object is merged into the top of the field's scope instead, and
+    /// no other value replaces an object.
+    Update(FieldPath, Expression),
     Do(Vec<Filter>),
     /// Runs only the first whose condition holds.
     First(Vec<Filter>),
@@ -149,7 +152,8 @@ impl Action {
 
     pub fn expression(&self) -> Option<&Expression> {
         match self {
-            Self::Assign(_, it) | Self::Merge(_, it) | Self::ForEach(_, it, _) | Self::CallNamed(it) => Some(it),
+            Self::Assign(_, it) | Self::Merge(_, it) | Self::Update(_, it) => Some(it),
+            Self::ForEach(_, it, _) | Self::CallNamed(it) => Some(it),
             _ => None,
         }
     }
@@ -158,7 +162,9 @@ impl Action {
     pub fn target(&self) -> Option<&FieldPath> {
         match self {
             Self::Put(path, _) | Self::Remove(path) | Self::Rename(_, path) | Self::Convert(path, _) => Some(path),
-            Self::Assign(path, _) | Self::Merge(path, _) | Self::ForEach(path, ..) => Some(path),
+            Self::Assign(path, _) | Self::Merge(path, _) | Self::Update(path, _) | Self::ForEach(path, ..) => {
+                Some(path)
+            }
             Self::ParseField { into, .. } | Self::Lookup { into, .. } | Self::Rewrite(Field::Named(into), ..) => {
                 Some(into)
             }

@@ -7,5 +7,5 @@ mod rules;
 
 pub use action::{Action, Filter, MAX_BLOCK_DEPTH, Type};
 pub use condition::{AddressRange, Condition, MAX_CONDITION_DEPTH, Relation};
-pub use expression::Expression;
+pub use expression::{Expression, Function};
 pub use rules::{Outcome, Place, Rules, each_filter};

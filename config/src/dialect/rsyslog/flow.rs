@@ -1,44 +1,56 @@
 //! Turns each ruleset into a named list of filters, in which an action is an `Emit` to an output of its own.
 //!
 //! Spools are found by their output's name. So that those names never change, a ruleset with actions is translated
-//! again for each call, and an action that no priority reaches takes no name.
+//! again for each call, and an action that no priority reaches takes no name. With `call_indirect`, which any
+//! record may take to any ruleset, each is translated once.
 
 use std::collections::HashMap;
 
 use indexmap::IndexMap;
-use ringlog_syslog::{Action, Condition, Field, Filter, Selector};
+use ringlog_syslog::{Action, Condition, Expression, Filter, Function, Selector};
 
 use super::actions::{self, DISTANT_KEYS, FALLBACK};
+use super::expression::Term;
 use super::inputs::Binding;
 use super::layout;
 use super::params::Params;
-use super::script::{Branch, Script, Statement};
+use super::script::{Branch, Script, Statement, Variable};
+use super::values::Values;
 use crate::dialect::Translation;
-use crate::dialect::guard::{MAX_WORK, all, any, not, one_of, outcomes, size, with_selectors};
-use crate::error::{Error, Origin, Result};
+use crate::dialect::guard::{MAX_WORK, expression_size, not, outcomes, size};
+use crate::error::{Origin, Result};
 
 /// Of blocks and calls together.
 const MAX_DEPTH: usize = 48;
+/// The start of the name of each list that `call_indirect` can run, and what stands for a dot in that name.
+const INDIRECT: &str = "ruleset--";
+const DOT: &str = "-dot-";
 
 pub(super) fn add_rules(script: &Script, bindings: &[Binding], translation: &mut Translation) -> Result<()> {
     let mut by_ruleset: IndexMap<&str, Vec<String>> = IndexMap::new();
     for binding in bindings {
         by_ruleset.entry(&binding.ruleset).or_default().push(binding.input.clone());
     }
-    let (calls, shared, reaching) = Default::default();
-    let mut flow = Flow { script, bindings, translation, reaching, calls, shared, own_actions: 0, depth: 0, work: 0 };
+    let (calls, shared, reaching, throttled) = Default::default();
+    let mut flow = Flow { script, translation, reaching, calls, shared, throttled, own_actions: 0, depth: 0, work: 0 };
     let mut bound = Vec::new();
     for (name, inputs) in by_ruleset {
-        (flow.reaching, flow.calls) = (Selector::ALL, vec![name.to_owned()]);
+        (flow.reaching, flow.calls) = (Selector::ALL, Vec::new());
         let statements = script.ruleset(name).map_or(&[][..], |ruleset| &ruleset.statements);
-        bound.push(layout::Bound { ruleset: name, inputs, filters: flow.follow(statements, "")? });
+        let filters = if let Some(origin) = &script.indirect_call {
+            Vec::from_iter(flow.call(name, origin, "")?.map(always))
+        } else {
+            flow.calls.push(name.to_owned());
+            flow.follow(statements, "")?
+        };
+        bound.push(layout::Bound { ruleset: name, inputs, filters });
     }
+    script.indirect_call.iter().try_for_each(|origin| flow.name_rulesets(origin))?;
     layout::bind(bound, translation)
 }
 
 struct Flow<'a> {
     script: &'a Script,
-    bindings: &'a [Binding],
     translation: &'a mut Translation,
     /// The priorities of the records that may have come this far.
     reaching: Selector,
@@ -46,6 +58,8 @@ struct Flow<'a> {
     calls: Vec<String>,
     /// For each ruleset that serves all its calls with one list: that list, and the priorities that leave it.
     shared: HashMap<String, (String, Selector)>,
+    /// The outputs of the actions that count their messages, and so must be one for all calls.
+    throttled: HashMap<*const Params, String>,
     /// How many actions have been met that are translated again for each call.
     own_actions: usize,
     depth: usize,
@@ -77,27 +91,97 @@ impl Flow<'_> {
                 }
                 Statement::Choice(branches) => filters.extend(self.choose(branches)?),
                 Statement::Call(name, origin) => filters.extend(self.call(name, origin, rule)?.map(always)),
+                Statement::CallIndirect(name) => {
+                    let has_dots = self.script.rulesets.keys().any(|name| name.contains('.'));
+                    let call = |it: &mut Values| Ok(Action::CallNamed(list_name(it.value(name)?, has_dots)));
+                    filters.extend(self.with_values(&name.origin, call)?);
+                }
+                Statement::Set((name, origin), value) | Statement::Reset((name, origin), value) => {
+                    filters.extend(self.with_values(&value.origin, |it| {
+                        let path = it.target(name, origin)?;
+                        let replaces = matches!(statement, Statement::Reset(..)) && path.depth() > 0;
+                        Ok(if replaces { Action::Assign } else { Action::Update }(path, it.value(value)?))
+                    })?);
+                }
+                Statement::Unset((name, origin)) => {
+                    filters.extend(self.with_values(origin, |it| it.target(name, origin).map(Action::Remove))?);
+                }
+                Statement::ForEach(variable, members, body) => {
+                    filters.extend(self.for_each(variable, members, body, rule)?);
+                }
                 Statement::SwitchRuleset(_) => {}
             }
         }
         Ok(filters)
     }
 
+    /// A statement with an expression. `make` gives its action.
+    fn with_values(
+        &mut self,
+        origin: &Origin,
+        make: impl FnOnce(&mut Values) -> Result<Action>,
+    ) -> Result<Vec<Filter>> {
+        let mut values = Values::new(self.script, self.translation);
+        let made = make(&mut values).map(|action| values.before.into_iter().chain([always(action)]).collect());
+        let checked = made.and_then(|filters: Vec<Filter>| check(&filters, origin).map(|()| filters));
+        let expressions = checked.iter().flatten().filter_map(|filter| filter.then.expression());
+        self.spend(1 + expressions.map(expression_size).sum::<usize>(), origin)?;
+        checked.or_else(|error| self.translation.recover(Err(error)).map(|()| Vec::new()))
+    }
+
+    fn for_each(
+        &mut self,
+        (name, origin): &Variable,
+        members: &Term,
+        body: &[Statement],
+        rule: &str,
+    ) -> Result<Vec<Filter>> {
+        let entering = self.reaching;
+        let body = self.descend(body, rule, origin)?;
+        let body = layout::nested(body, self.translation)?;
+        self.reaching = entering;
+        self.with_values(origin, |it| Ok(Action::ForEach(it.target(name, origin)?, it.value(members)?, body)))
+    }
+
     fn choose(&mut self, branches: &[Branch]) -> Result<Vec<Filter>> {
         let (mut remaining, mut leaving, mut choices) = (self.reaching, Selector::NONE, Vec::new());
-        for Branch { condition, statements, origin } in branches {
-            let condition = condition.as_ref().map_or(Ok(all([])), |test| self.with_input_names(test));
-            let condition = with_selectors(condition.map_err(|error| origin.blame(error))?);
-            not(condition.clone()).check().and(condition.check()).map_err(|error| origin.blame(error))?;
+        for Branch { test, statements, origin } in branches {
+            let mut values = Values::new(self.script, self.translation);
+            let (made, before) = (values.test(test), values.before);
+            let made = made.and_then(|condition| {
+                not(condition.clone()).check().and(condition.check()).map_err(|error| origin.blame(error))?;
+                check(&before, origin).map(|()| condition)
+            });
+            // Its statements may have errors of their own.
+            let unknown = Condition::Is(Expression::Number(0));
+            let condition = made.or_else(|error| self.translation.recover(Err(error)).map(|()| unknown))?;
             self.spend(size(&condition), origin)?;
             let (may_hold, may_fail) = outcomes(&condition);
             self.reaching = remaining.intersection(&may_hold);
             let filters = self.descend(statements, &origin.rule_text(), origin)?;
             (leaving, remaining) = (leaving.union(&self.reaching), remaining.intersection(&may_fail));
-            choices.push((condition, filters));
+            choices.push(layout::Choice { before, condition, filters });
         }
         self.reaching = leaving.union(&remaining);
         layout::choice(choices, self.translation)
+    }
+
+    /// Gives each ruleset a list by which `call_indirect` finds it. A sender may choose the name, so no other list
+    /// has a name like these.
+    fn name_rulesets(&mut self, origin: &Origin) -> Result<()> {
+        let mut names = Vec::from_iter(self.script.rulesets.keys());
+        names.sort();
+        for name in names {
+            let list = format!("{INDIRECT}{}", name.replace('.', DOT));
+            if list.len() > 64 || !list.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)) {
+                let fault = format!("`call_indirect` cannot reach the ruleset {name:?}");
+                return Err(origin.refuse(fault, "give that a name of up to 40 letters, digits, `_`, `-` and `.`"));
+            }
+            (self.reaching, self.calls) = (Selector::ALL, Vec::new());
+            let call = self.call(name, origin, "")?;
+            self.translation.config.rules.insert(list, Vec::from_iter(call.map(always)));
+        }
+        Ok(())
     }
 
     fn call(&mut self, name: &str, origin: &Origin, rule: &str) -> Result<Option<Action>> {
@@ -115,20 +199,23 @@ impl Flow<'_> {
             return Ok(Some(Action::Call(list.clone())));
         }
         self.spend(1 + ruleset.statements.len(), origin)?;
-        let own_actions = self.own_actions;
+        let (own_actions, serves_all) = (self.own_actions, self.script.indirect_call.is_some());
+        let served = if serves_all { Selector::ALL } else { entering };
+        self.reaching = served;
         self.calls.push(name.clone());
         let mut filters = self.descend(&ruleset.statements, rule, origin)?;
         self.calls.pop();
         if ruleset.has_queue {
-            self.reaching = entering;
+            self.reaching = served;
             filters = vec![always(Action::Fork(layout::nested(filters, self.translation)?))];
         }
         let list = self.translation.add_list(&name, filters).map_err(|error| origin.blame(error))?;
-        if self.own_actions == own_actions {
+        if serves_all || self.own_actions == own_actions {
             // Nothing is known of the priorities that did not enter.
-            let others = Selector::from_fn(|priority| !entering.matches(priority));
+            let others = Selector::from_fn(|priority| !served.matches(priority));
             self.shared.insert(name, (list.clone(), self.reaching.union(&others)));
         }
+        self.reaching = self.reaching.intersection(&entering);
         Ok(Some(Action::Call(list)))
     }
 
@@ -158,42 +245,17 @@ impl Flow<'_> {
             self.translation.note(origin, "no message reaches this action");
             return Ok(Vec::new());
         }
-        let rule = format!("{} {rule}", self.calls.join(" "));
-        let name = self.translation.add_output(output, params.text("name"), &rule, Some(origin))?;
+        let (rule, is_throttled) = (format!("{} {rule}", self.calls.join(" ")), output.throttle.is_some());
+        let name = match self.throttled.get(&std::ptr::from_ref(action)) {
+            Some(name) => name.clone(),
+            None => self.translation.add_output(output, params.text("name"), &rule, Some(origin))?,
+        };
+        self.throttled.extend(is_throttled.then(|| (std::ptr::from_ref(action), name.clone())));
         for ([section, key], param) in DISTANT_KEYS {
             let keys = ["outputs", &name, section, key];
             params.get(param).inspect(|param| self.translation.set_origin(&keys, &param.origin));
         }
         Ok(vec![always(Action::Emit(name))])
-    }
-
-    /// Puts the inputs' own names in the place of those that `$inputname` is compared with.
-    fn with_input_names(&mut self, condition: &Condition) -> Result<Condition> {
-        use Condition::*;
-        self.translation.config.names.lookup |= condition.field() == Some(&Field::FromHost);
-        let bindings = self.bindings;
-        let mut each =
-            |parts: &[Condition]| parts.iter().map(|part| self.with_input_names(part)).collect::<Result<Vec<_>, _>>();
-        let inputs = |is_wanted: &dyn Fn(&String) -> bool| {
-            let wanted = bindings.iter().filter(|binding| is_wanted(&binding.rsyslog_name));
-            let names: Vec<String> = wanted.map(|binding| binding.input.clone()).collect();
-            if names.is_empty() { any([]) } else { one_of(Field::Input, names) }
-        };
-        Ok(match condition {
-            All(parts) => all(each(parts)?),
-            Any(parts) => any(each(parts)?),
-            Not(inner) => not(self.with_input_names(inner)?),
-            IgnoreCase(inner) => IgnoreCase(Box::new(self.with_input_names(inner)?)),
-            Equals(Field::Input, wanted) => inputs(&|name| name == wanted),
-            OneOf(Field::Input, choices) => inputs(&|name| choices.contains(name)),
-            Prefix(Field::Input, start) => inputs(&|name| name.starts_with(start)),
-            Contains(Field::Input, part) => inputs(&|name| name.contains(part)),
-            Suffix(Field::Input, _) | Regex(Field::Input, _) | Between(Field::Input, ..) => {
-                let hint = "use ==, startswith or contains";
-                return Err(Error::new("this test of `inputname` is not supported").hint(hint));
-            }
-            other => other.clone(),
-        })
     }
 
     fn spend(&mut self, work: usize, origin: &Origin) -> Result<()> {
@@ -204,6 +266,19 @@ impl Flow<'_> {
         }
         Ok(())
     }
+}
+
+fn list_name(mut ruleset: Expression, has_dots: bool) -> Expression {
+    let text = |text: &str| Expression::Text(text.to_owned());
+    if has_dots {
+        ruleset = Expression::Apply(Function::Replace, vec![ruleset, text("."), text(DOT)]);
+    }
+    Expression::Apply(Function::Join, vec![text(INDIRECT), ruleset])
+}
+
+fn check(filters: &[Filter], origin: &Origin) -> Result<()> {
+    let check = |filter: &Filter| filter.when.iter().try_for_each(Condition::check).and(filter.then.check());
+    filters.iter().try_for_each(check).map_err(|error| origin.blame(error))
 }
 
 fn always(then: Action) -> Filter {

@@ -1,5 +1,7 @@
 //! Gives translated statements their plainest form: few lists, none too deep, and plain outputs where those will do.
 
+use std::collections::VecDeque;
+
 use ringlog_syslog::{Action, Condition, Facility, Field, Filter, MAX_BLOCK_DEPTH, Priority, Selector, Severity};
 
 use super::script::DEFAULT_RULESET;
@@ -68,11 +70,28 @@ fn make_plain(filter: &Filter, from: Option<&Vec<String>>, translation: &mut Tra
     }
 }
 
+/// One branch of an `if`.
+pub(super) struct Choice {
+    /// What has to run before its condition is tested.
+    pub before: Vec<Filter>,
+    pub condition: Condition,
+    pub filters: Vec<Filter>,
+}
+
 /// Runs the filters of the first branch whose condition holds.
-pub(super) fn choice(
-    mut branches: Vec<(Condition, Vec<Filter>)>,
-    translation: &mut Translation,
-) -> Result<Vec<Filter>> {
+pub(super) fn choice(choices: Vec<Choice>, translation: &mut Translation) -> Result<Vec<Filter>> {
+    let mut later = VecDeque::new();
+    for Choice { mut before, condition, filters } in choices.into_iter().rev() {
+        later.push_front((condition, filters));
+        if !before.is_empty() {
+            before.extend(first_of(std::mem::take(&mut later).into(), translation)?);
+            later.push_front((ALWAYS, before));
+        }
+    }
+    first_of(later.into(), translation)
+}
+
+fn first_of(mut branches: Vec<(Condition, Vec<Filter>)>, translation: &mut Translation) -> Result<Vec<Filter>> {
     while branches.pop_if(|(_, filters)| filters.is_empty()).is_some() {}
     if let [(condition, filters)] = &mut branches[..]
         && *condition == ALWAYS

@@ -4,9 +4,11 @@
 //! parameters of an object. `inputs` and `flow` then make inputs, rules and outputs of it.
 
 mod actions;
+mod comparisons;
 mod directives;
 mod expression;
 mod flow;
+mod functions;
 mod globals;
 mod imfile;
 mod impstats;
@@ -19,6 +21,7 @@ mod omkafka;
 mod params;
 mod properties;
 mod script;
+mod statements;
 mod syntax;
 mod tables;
 mod template_item;
@@ -26,6 +29,7 @@ mod template_syntax;
 mod templates;
 mod tls;
 mod tokens;
+mod values;
 
 use super::Translation;
 use crate::config_file::ConfigFile;

@@ -122,7 +122,7 @@ pub(super) fn source(script: &Script, name: &str) -> Result<Source> {
 }
 
 /// One of the message's own properties.
-pub(super) fn field(name: &str) -> Result<Field> {
+fn field(name: &str) -> Result<Field> {
     let found = FIELDS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
     found.map(|(_, field)| field.clone()).ok_or_else(|| {
         let known = FIELDS.iter().map(|(name, _)| *name).chain(CLOCK.map(|(name, _)| name)).chain(OTHERS);

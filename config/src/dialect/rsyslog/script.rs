@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 
 use indexmap::IndexMap;
-use ringlog_syslog::Condition;
+use ringlog_syslog::Selector;
 
+use super::expression::Term;
 use super::params::Params;
 use super::templates::Definition;
+use crate::dialect::PropertyFilter;
 use crate::error::Origin;
 
 pub(super) const DEFAULT_RULESET: &str = "RSYSLOG_DefaultRuleset";
@@ -21,6 +23,8 @@ pub(super) struct Script {
     pub templates: HashMap<String, Definition>,
     /// By name in lower case.
     pub rulesets: HashMap<String, Ruleset>,
+    /// Where the first `call_indirect` is.
+    pub indirect_call: Option<Origin>,
 }
 
 #[derive(Default)]
@@ -34,15 +38,29 @@ pub(super) enum Statement {
     Action(Params),
     Stop,
     Call(String, Origin),
+    CallIndirect(Term),
+    Set(Variable, Term),
+    Reset(Variable, Term),
+    Unset(Variable),
+    ForEach(Variable, Term, Vec<Statement>),
     /// The first branch whose condition holds is taken.
     Choice(Vec<Branch>),
     /// `$RuleSet`, after which statements belong to that one.
     SwitchRuleset(String),
 }
 
+/// Its name, without the `$`.
+pub(super) type Variable = (String, Origin);
+
+pub(super) enum Test {
+    Selector(Selector),
+    Property(PropertyFilter),
+    Expression(Term),
+    Else,
+}
+
 pub(super) struct Branch {
-    /// None for `else`.
-    pub condition: Option<Condition>,
+    pub test: Test,
     pub statements: Vec<Statement>,
     pub origin: Origin,
 }

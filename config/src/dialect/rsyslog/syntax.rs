@@ -1,15 +1,17 @@
 //! Reads statements and objects, in the order of the text, since legacy directives bind what follows them.
 
-use ringlog_syslog::Condition;
+use std::path::Path;
+use std::rc::Rc;
 
 use super::legacy::Legacy;
 use super::params::{MAX_PARAMS, Param, Params};
-use super::script::{Branch, DEFAULT_RULESET, Script, Statement};
+use super::script::{Branch, DEFAULT_RULESET, Script, Statement, Test};
 use super::templates::Definition;
-use super::{expression, inputs, legacy_action, properties, tokens};
+use super::{expression, inputs, legacy_action, statements, tokens};
 use crate::config_file::ConfigFile;
+use crate::dialect::backticks::Backticks;
 use crate::dialect::guard::MAX_WORK;
-use crate::dialect::{Includes, PropertyFilter, Scanner, Translation};
+use crate::dialect::{Includes, Scanner, Translation};
 use crate::error::{Error, Origin, Result, suggest};
 
 const MAX_NESTING: usize = 32;
@@ -20,10 +22,18 @@ const OBJECTS: [&str; 9] =
 
 pub(super) fn read(source: &ConfigFile, translation: &mut Translation) -> Result<Script> {
     translation.files.insert(source.path.clone());
-    let mut scanner = Scanner::new(source.clone());
-    let (modules, inputs, templates, rulesets) = Default::default();
-    let script =
-        Script { globals: Params::new(&scanner.here()), modules, inputs, input_names: Vec::new(), templates, rulesets };
+    let backticks = Rc::new(Backticks::new(&translation.opener));
+    let mut scanner = Scanner::with_backticks(source.clone(), backticks);
+    let (modules, inputs, input_names, templates, rulesets, indirect_call) = Default::default();
+    let script = Script {
+        globals: Params::new(&scanner.here()),
+        modules,
+        inputs,
+        input_names,
+        templates,
+        rulesets,
+        indirect_call,
+    };
     let (legacy, includes) = (Legacy::default(), Includes::below(source, &translation.opener));
     let mut reader =
         Reader { script, legacy, includes, depth: 0, work: 0, is_fatal: false, lacking: None, translation };
@@ -110,10 +120,25 @@ impl Reader<'_> {
         if scanner.take_keyword("if") {
             return self.branches(scanner, start).map(|branches| out.push(Statement::Choice(branches)));
         }
-        if let Some(condition) = filter(scanner, &self.script)? {
+        if scanner.take_keyword("foreach") {
+            let (variable, members) = statements::loop_header(scanner)?;
+            out.push(Statement::ForEach(variable, members, self.block(scanner, &scanner.since(start))?));
+            return Ok(());
+        }
+        if let Some(assignment) = statements::assignment(scanner)? {
+            out.push(assignment);
+            return Ok(());
+        }
+        if scanner.take_keyword("reload_lookup_table") {
+            scanner.at = start;
+            let origin = expression::read_call(scanner)?;
+            self.translation.note(&origin, "this does nothing: ringlogd reads the tables again at each reload");
+            return Ok(());
+        }
+        if let Some(test) = statements::filter(scanner)? {
             let origin = scanner.since(start);
             let statements = self.block(scanner, &origin)?;
-            out.push(Statement::Choice(vec![Branch { condition: Some(condition), statements, origin }]));
+            out.push(Statement::Choice(vec![Branch { test, statements, origin }]));
             return Ok(());
         }
         match object_name(scanner)?.as_deref() {
@@ -129,20 +154,22 @@ impl Reader<'_> {
     fn branches(&mut self, scanner: &mut Scanner, mut start: usize) -> Result<Vec<Branch>> {
         let mut branches = Vec::new();
         loop {
-            let condition = expression::read(scanner)?;
+            let test = Test::Expression(expression::read(scanner)?);
             if !tokens::take_keyword(scanner, "then")? {
                 return Err(scanner.here().refuse("expected `then`, `and` or `or`", "write if CONDITION then ACTION"));
             }
             let origin = scanner.since(start);
-            branches.push(Branch { condition: Some(condition), statements: self.block(scanner, &origin)?, origin });
+            branches.push(Branch { test, statements: self.block(scanner, &origin)?, origin });
             tokens::skip_blank(scanner)?;
             start = scanner.at;
-            if !scanner.take_keyword("else") {
+            if scanner.take_keyword("elseif") {
+                continue;
+            } else if !scanner.take_keyword("else") {
                 return Ok(branches);
             }
             let origin = scanner.since(start);
             if !tokens::take_keyword(scanner, "if")? {
-                branches.push(Branch { condition: None, statements: self.block(scanner, &origin)?, origin });
+                branches.push(Branch { test: Test::Else, statements: self.block(scanner, &origin)?, origin });
                 return Ok(branches);
             }
         }
@@ -191,11 +218,15 @@ impl Reader<'_> {
 
     fn action(&mut self, scanner: &mut Scanner, may_name_users: bool) -> Result<Option<Statement>> {
         let start = scanner.at;
-        if scanner.take_keyword("stop") || scanner.take("~") {
+        if scanner.take_keyword("stop") || scanner.take("~") || scanner.take(":omdiscard:") {
             return Ok(Some(Statement::Stop));
         }
         if scanner.take_keyword("continue") {
             return Ok(None);
+        }
+        if scanner.take_keyword("call_indirect") {
+            self.script.indirect_call.get_or_insert_with(|| scanner.since(start));
+            return statements::last_term(scanner).map(|name| Some(Statement::CallIndirect(name)));
         }
         if scanner.take_keyword("call") {
             tokens::skip_blank(scanner)?;
@@ -203,9 +234,10 @@ impl Reader<'_> {
         }
         if object_name(scanner)?.is_some_and(|name| name == "action") {
             let params = Params::read(scanner, start)?;
-            return Ok(
-                is_enabled(&params)?.then(|| Statement::Action(self.legacy.complete_object(params, &self.script)))
-            );
+            return Ok(is_enabled(&params, self.translation).then(|| match params.text("type") {
+                Some("omdiscard" | "builtin:omdiscard") => Statement::Stop,
+                _ => Statement::Action(self.legacy.complete_object(params, &self.script)),
+            }));
         }
         scanner.at = start;
         let params = legacy_action::read(scanner, may_name_users)?;
@@ -231,13 +263,13 @@ impl Reader<'_> {
         scanner.skip_spaces();
         if name.eq_ignore_ascii_case("template") {
             let (name, definition) = Definition::read_directive(scanner, start)?;
-            self.script.templates.entry(name).or_insert(definition);
+            self.define_template(name, definition, &scanner.since(start));
             return Ok(());
         }
         let value = scanner.take_while(|letter| letter != '#');
         let (value, origin) = (value.trim().trim_matches('"'), scanner.since(start));
         match name.to_ascii_lowercase().as_str() {
-            "includeconfig" => self.include(value, false, &origin, out)?,
+            "includeconfig" => self.include(value, false, scanner, &origin, out)?,
             "modload" => self.load_module(Params::new(&origin).with("load", value))?,
             "ruleset" if self.depth > 0 => {
                 return Err(origin.refuse("$RuleSet stands in a block", "close the block first"));
@@ -257,19 +289,27 @@ impl Reader<'_> {
         match name {
             "template" => {
                 let (name, definition) = Definition::read_object(scanner, &params, self.translation)?;
-                self.script.templates.entry(name).or_insert(definition);
+                if is_enabled(&params, self.translation) {
+                    self.define_template(name, definition, &params.origin);
+                }
             }
             "ruleset" => self.ruleset(scanner, &params)?,
-            _ if !is_enabled(&params)? => {}
+            _ if !is_enabled(&params, self.translation) => {}
             "global" => self.script.globals.list.extend(params.list),
             "input" => self.script.inputs.push(params),
             "module" => self.load_module(params)?,
             "lookup_table" => super::tables::define(&params, self.translation)?,
             "main_queue" => params.finish("queue.*", self.translation)?,
+            "dyn_stats" | "percentile_stats" => self.translation.note(&params.origin, "these counters are not kept"),
+            "include" if let Some(text) = params.text("text") => {
+                let source = ConfigFile::new(Path::new(&format!("{} (its text)", params.origin)), text);
+                self.includes.enter_text(&source, &params.origin)?;
+                self.included(source, scanner, out)?;
+                params.finish("mode", self.translation)?;
+            }
             "include" => {
-                params.forbid("text", &[], "put the text in place of the include")?;
                 let optional = params.text("mode").is_some_and(|mode| mode.eq_ignore_ascii_case("optional"));
-                self.include(params.required("file")?.text(), optional, &params.origin, out)?;
+                self.include(params.required("file")?.text(), optional, scanner, &params.origin, out)?;
                 params.finish("", self.translation)?;
             }
             _ => return Err(params.origin.refuse(format!("`{name}()` is not supported"), suggest(name, OBJECTS))),
@@ -281,6 +321,9 @@ impl Reader<'_> {
         tokens::expect(scanner, "{")?;
         scanner.at -= 1;
         let statements = self.block(scanner, &params.origin)?;
+        if !is_enabled(params, self.translation) {
+            return Ok(());
+        }
         let is_direct = params.text("queue.type").is_some_and(|kind| kind.eq_ignore_ascii_case("direct"));
         let ruleset = self.script.ruleset_mut(params.required("name")?.text());
         ruleset.statements.extend(statements);
@@ -298,43 +341,49 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn include(&mut self, pattern: &str, optional: bool, origin: &Origin, out: &mut Vec<Statement>) -> Result<()> {
+    fn include(
+        &mut self,
+        pattern: &str,
+        optional: bool,
+        outer: &Scanner,
+        origin: &Origin,
+        out: &mut Vec<Statement>,
+    ) -> Result<()> {
         for path in self.includes.expand(pattern, optional, origin)? {
             let source = self.includes.enter(&path, origin)?;
             self.translation.files.insert(path);
-            self.file(&mut Scanner::new(source), out).inspect_err(|_| self.is_fatal = true)?;
-            self.includes.leave();
+            self.included(source, outer, out)?;
         }
         Ok(())
     }
+
+    fn included(&mut self, source: ConfigFile, outer: &Scanner, out: &mut Vec<Statement>) -> Result<()> {
+        let mut scanner = Scanner::with_backticks(source, outer.backticks.clone());
+        self.file(&mut scanner, out).inspect_err(|_| self.is_fatal = true)?;
+        self.includes.leave();
+        Ok(())
+    }
+
+    fn define_template(&mut self, name: String, definition: Definition, origin: &Origin) {
+        if self.script.templates.contains_key(&name) {
+            let note = format!("the template {name:?} is defined already; as in rsyslog, the first definition counts");
+            self.translation.note(origin, note);
+        }
+        self.script.templates.entry(name).or_insert(definition);
+    }
 }
 
-fn is_enabled(params: &Params) -> Result<bool> {
-    Ok(params.switch("config.enabled")? != Some(false))
+/// Any value but `on` turns an object off, so that a variable that is not set does.
+fn is_enabled(params: &Params, translation: &mut Translation) -> bool {
+    let value = params.text("config.enabled").unwrap_or("on");
+    if !["on", "off", ""].contains(&value) {
+        params.note("config.enabled", "as in rsyslog, any value but \"on\" turns this off", translation);
+    }
+    value == "on"
 }
 
 /// Takes `name(`, if that is next. Otherwise the scanner is left anywhere.
 fn object_name(scanner: &mut Scanner) -> Result<Option<String>> {
     let name = tokens::name(scanner).to_ascii_lowercase();
     Ok((name.starts_with(|first: char| first.is_ascii_alphabetic()) && tokens::take(scanner, "(")?).then_some(name))
-}
-
-/// Takes a selector or a property filter, if one is next.
-fn filter(scanner: &mut Scanner, script: &Script) -> Result<Option<Condition>> {
-    let (start, mut ahead) = (scanner.at, scanner.clone());
-    if ahead.take(":") {
-        // `:omusrmsg:root` is an action.
-        ahead.take_while(|letter| letter.is_ascii_alphanumeric());
-        if ahead.take(":") {
-            return Ok(None);
-        }
-        scanner.at += 1;
-        return properties::filter_condition(script, &PropertyFilter::read(scanner)?).map(Some);
-    }
-    let text = ahead.take_while(|letter| letter.is_ascii_alphanumeric() || "*,.;!=".contains(letter));
-    if !text.starts_with(|first: char| first == '*' || first.is_ascii_alphanumeric()) || !text.contains('.') {
-        return Ok(None);
-    }
-    *scanner = ahead;
-    Ok(Some(Condition::Select(text.parse().map_err(|error| scanner.since(start).blame(error))?)))
 }

@@ -31,8 +31,8 @@ pub(super) fn skip_statement(scanner: &mut Scanner, start: usize) -> bool {
             }
         }
         match scanner.peek() {
-            Some(quote @ ('"' | '\'')) if scanner.quoted(quote).is_ok() => continue,
-            Some('"' | '\'') | None => return false,
+            Some(quote @ ('"' | '\'' | '`')) if scanner.quoted(quote).is_ok() => continue,
+            Some('"' | '\'' | '`') | None => return false,
             // It closes the block that the statement is in.
             Some('}') if depth == 0 && scanner.at > start => return true,
             Some('(' | '{') => depth += 1,
@@ -83,26 +83,30 @@ pub(super) fn value(scanner: &mut Scanner) -> Result<String> {
     match scanner.peek() {
         Some(quote @ ('"' | '\'')) => Ok(unescape(&scanner.quoted(quote)?)),
         Some('0'..='9' | '-') => Ok(name(scanner)),
-        Some('`') => Err(scanner.here().refuse("text in backticks is not supported", "write the value itself")),
+        Some('`') => {
+            let (start, command) = (scanner.at, unescape(&scanner.quoted('`')?));
+            scanner.backticks.expand(&command).map_err(|error| scanner.since(start).blame(error))
+        }
         _ => Err(scanner.here().refuse("expected a value", "write it in plain quotes: \"value\"")),
     }
 }
 
+/// Escaped bytes that are not UTF-8 are read as Latin-1.
 fn unescape(mut rest: &str) -> String {
-    let mut text = String::new();
+    let mut bytes = Vec::new();
     while let Some((plain, escape)) = rest.split_once('\\') {
-        let code = |digits: Option<&str>, radix| u8::from_str_radix(digits?, radix).ok().map(char::from);
-        let (letter, length) = match escape.chars().next().unwrap_or('\\') {
-            'n' => ('\n', 1),
-            'r' => ('\r', 1),
-            't' => ('\t', 1),
-            'x' if let Some(letter) = code(escape.get(1..3), 16) => (letter, 3),
-            '0'..='3' if let Some(letter) = code(escape.get(..3), 8) => (letter, 3),
-            letter @ ('\\' | '"' | '\'' | '$' | '?') => (letter, 1),
-            _ => ('\\', 0),
+        let code = |digits: Option<&str>, radix| u8::from_str_radix(digits?, radix).ok();
+        let (byte, length) = match escape.bytes().next().unwrap_or_default() {
+            letter if let Some(at) = b"abtnvfr".iter().position(|known| *known == letter) => (7 + at as u8, 1),
+            b'x' if let Some(byte) = code(escape.get(1..3), 16) => (byte, 3),
+            b'0'..=b'3' if let Some(byte) = code(escape.get(..3), 8) => (byte, 3),
+            letter @ (b'\\' | b'"' | b'\'' | b'`' | b'$' | b'?') => (letter, 1),
+            _ => (b'\\', 0),
         };
-        text.extend(plain.chars().chain([letter]));
+        bytes.extend(plain.bytes().chain([byte]));
         rest = &escape[length..];
     }
-    text + rest
+    bytes.extend(rest.bytes());
+    let chunks = bytes.utf8_chunks();
+    chunks.flat_map(|chunk| chunk.valid().chars().chain(chunk.invalid().iter().map(|&byte| char::from(byte)))).collect()
 }
