@@ -1,7 +1,7 @@
 //! A job in each contender's own language. ringlogd keeps its defaults; the peers get large batches, windows and
 //! buffers, no name look-ups, and flow control so that they lose nothing.
 
-use crate::job::{DROPPED_PATTERNS, DROPPED_TEXTS, Files, Input, Job};
+use crate::job::{DROPPED_PATTERNS, DROPPED_TEXTS, Files, Input, Job, Syntax, WRITTEN_FIELDS};
 
 pub fn ringlogd(job: &Job) -> String {
     let input = match job.input {
@@ -10,6 +10,9 @@ pub fn ringlogd(job: &Job) -> String {
         Input::Unix => r#"Unix(path: "$DIR/in.sock", keep_hostname: true)"#,
         Input::Tail => r#"Tail(path: "$DIR/in/*.log", unparsed: true)"#,
     };
+    if let Files::ByField(syntax) = job.files {
+        return ringlogd_by_field(input, syntax);
+    }
     let mut treatment = "format: Traditional".to_owned();
     if job.files == Files::FilteredJson {
         let texts = DROPPED_TEXTS.map(|text| format!("(when: Contains(Msg, {text:?}), then: Drop)"));
@@ -27,6 +30,22 @@ pub fn ringlogd(job: &Job) -> String {
         outputs += r#""relay": (from: ["in"], to: Tcp(address: "127.0.0.1:$PORT_relay"), format: Rfc3164)"#;
     }
     format!(r#"(inputs: {{"in": {input}}}, outputs: {{{outputs}}})"#)
+}
+
+fn ringlogd_by_field(input: &str, syntax: Syntax) -> String {
+    let (template, is_error) = (written_fields("{.", "}"), r#"Equals(Named("level"), "error")"#);
+    let input = input.replace(')', &format!(", filters: [(then: Parse({syntax:?}))])"));
+    let output = |name: &str, when: &str| {
+        format!(
+            r#""{name}": (from: ["in"], when: {when}, to: File(path: "$DIR/{name}"), format: Template("{template}"))"#
+        )
+    };
+    let (errors, others) = (output("out0", is_error), output("out1", &format!("Not({is_error})")));
+    format!(r#"(inputs: {{"in": {input}}}, outputs: {{{errors}, {others}}})"#)
+}
+
+fn written_fields(before: &str, after: &str) -> String {
+    WRITTEN_FIELDS.map(|name| format!("{before}{name}{after}")).join(" ")
 }
 
 const RSYSLOG_JSON: &str = r#"
@@ -70,6 +89,9 @@ pub fn rsyslog(job: &Job, threads: u32) -> String {
             .to_owned(),
         Input::Tail => r#"module(load="imfile") input(type="imfile" file="$DIR/in/*.log" tag="app:")"#.to_owned(),
     });
+    if let Files::ByField(syntax) = job.files {
+        return lines.join("\n") + &rsyslog_by_field(syntax);
+    }
     let mut template = "RSYSLOG_TraditionalFileFormat";
     if job.files == Files::FilteredJson {
         template = "json";
@@ -90,6 +112,22 @@ pub fn rsyslog(job: &Job, threads: u32) -> String {
         lines.push(relay.to_owned());
     }
     lines.join("\n")
+}
+
+fn rsyslog_by_field(syntax: Syntax) -> String {
+    let (module, settings) = match syntax {
+        Syntax::Json => ("mmjsonparse", r#"cookie="""#),
+        Syntax::KeyValue => ("mmnormalize", r#"rule=["rule=: %.:name-value-list%"]"#),
+    };
+    let write = |name| format!(r#"action(type="omfile" file="$DIR/{name}" template="fields" ioBufferSize="256k")"#);
+    let (template, errors, others) = (written_fields("%$!", "%"), write("out0"), write("out1"));
+    format!(
+        r#"
+module(load="{module}")
+template(name="fields" type="string" string="{template}\n")
+action(type="{module}" {settings})
+if $!level == "error" then {errors} else {others}"#
+    )
 }
 
 pub const SYSLOG_NG_OPTIONS: &str =
@@ -116,6 +154,9 @@ pub fn syslog_ng(job: &Job) -> String {
         ),
     };
     let mut lines = vec![SYSLOG_NG_OPTIONS.to_owned(), format!("source in {{ {source}; }};")];
+    if let Files::ByField(syntax) = job.files {
+        return lines.join("\n") + &syslog_ng_by_field(syntax);
+    }
     let mut route = |filter: &str, destination: &str| {
         lines.push(format!("log {{ source(in); {filter} destination {{ {destination}; }}; flags(flow-control); }};"));
     };
@@ -132,6 +173,22 @@ pub fn syslog_ng(job: &Job) -> String {
         route("", &format!(r#"network("127.0.0.1" port($PORT_relay) {buffer})"#));
     }
     lines.join("\n")
+}
+
+fn syslog_ng_by_field(syntax: Syntax) -> String {
+    let (parser, template) =
+        (if syntax == Syntax::Json { "json-parser" } else { "kv-parser" }, written_fields("${", "}"));
+    let write = |name| format!(r#"destination {{ file("$DIR/{name}" template("{template}\n")); }};"#);
+    let (errors, others) = (write("out0"), write("out1"));
+    format!(
+        r#"
+log {{
+    source(in);
+    parser {{ {parser}(); }};
+    if (match("error" value("level") type(string))) {{ {errors} }} else {{ {others} }};
+    flags(flow-control);
+}};"#
+    )
 }
 
 fn syslog_ng_filters() -> String {

@@ -21,7 +21,17 @@ pub enum Files {
     ByFacility,
     /// RFC 5424 comes in, and what [`DROPPED_TEXTS`] and [`DROPPED_PATTERNS`] let through goes to one file as JSON.
     FilteredJson,
+    /// Each text is parsed. [`WRITTEN_FIELDS`] go to the first file if its `level` is `error`, or else to the second.
+    ByField(Syntax),
 }
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Syntax {
+    Json,
+    KeyValue,
+}
+
+pub const WRITTEN_FIELDS: [&str; 7] = ["id", "user", "action", "status", "ms", "ip", "path"];
 
 pub const DROPPED_TEXTS: [&str; 10] = [
     "health check",
@@ -76,6 +86,7 @@ impl Job {
             Files::Copies(count) => count,
             Files::ByFacility => 8,
             Files::FilteredJson => 1,
+            Files::ByField(_) => 2,
         };
         let facility = |index| (self.files == Files::ByFacility).then(|| format!("local{index}"));
         (0..count).map(|index| OutputFile { name: format!("out{index}"), facility: facility(index) }).collect()

@@ -79,9 +79,23 @@ pub fn warm_page_cache(scratch: &Scratch) {
 
 /// Times `send` and all that follows from it, until the files hold what is expected.
 pub fn deliver(running: &Running, expected: &[Expected], send: impl FnOnce()) -> Delivery {
+    let files: Vec<String> = expected.iter().map(|(name, _)| name.clone()).collect();
+    let mut checkers: Vec<SequenceChecker> = expected.iter().map(|_| SequenceChecker::default()).collect();
+    deliver_checked(running, &files, send, |index| {
+        checkers[index].follow(&running.path(&files[index]));
+        checkers[index].counts(&expected[index].1)
+    })
+}
+
+/// Likewise, where `check` says how the file at an index compares with what it should come to hold.
+pub fn deliver_checked(
+    running: &Running,
+    files: &[String],
+    send: impl FnOnce(),
+    check: impl FnMut(usize) -> DeliveryCounts,
+) -> Delivery {
     warm_page_cache(running);
-    let size =
-        || expected.iter().filter_map(|(name, _)| running.path(name).metadata().ok()).map(|file| file.len()).sum();
+    let size = || files.iter().filter_map(|name| running.path(name).metadata().ok()).map(|file| file.len()).sum();
     let mut peak_megabytes = f64::NAN;
     let (cpu_before, start) = (running.cpu_time(), Instant::now());
     let (mut last_size, mut last_growth): (u64, _) = (size(), start);
@@ -95,21 +109,20 @@ pub fn deliver(running: &Running, expected: &[Expected], send: impl FnOnce()) ->
     let file_counts = sampling(Duration::from_millis(2), note_growth, || {
         sampling(Duration::from_millis(200), note_memory, || {
             send();
-            audit(running, expected, size)
+            audit(files, check, size)
         })
     });
     Delivery { elapsed: last_growth - start, cpu: running.cpu_time() - cpu_before, peak_megabytes, file_counts }
 }
 
-fn audit(running: &Running, expected: &[Expected], size: impl Fn() -> u64) -> Vec<(String, DeliveryCounts)> {
-    let mut checkers: Vec<SequenceChecker> = expected.iter().map(|_| SequenceChecker::default()).collect();
+fn audit(
+    files: &[String],
+    mut check: impl FnMut(usize) -> DeliveryCounts,
+    size: impl Fn() -> u64,
+) -> Vec<(String, DeliveryCounts)> {
     let mut file_counts = Vec::new();
     settle(size, || {
-        let counts = |((name, sent), checker): (&Expected, &mut SequenceChecker)| {
-            checker.follow(&running.path(name));
-            (name.clone(), checker.counts(sent))
-        };
-        file_counts = expected.iter().zip(&mut checkers).map(counts).collect();
+        file_counts = files.iter().cloned().zip((0..files.len()).map(&mut check)).collect();
         file_counts.iter().all(|(_, counts)| counts.lost == 0)
     });
     file_counts

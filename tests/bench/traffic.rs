@@ -22,6 +22,11 @@ impl Streams {
         Self::mixed(connections, count, &[Numbered::USUAL_HEADER])
     }
 
+    /// For lines that are not numbered messages.
+    pub fn of(bytes: Vec<Vec<u8>>) -> Self {
+        Streams { bytes, sent: Vec::new() }
+    }
+
     /// Each connection takes the headers in turn.
     pub fn mixed(connections: usize, count: u64, headers: &[impl AsRef<str>]) -> Self {
         let mut streams = Streams { bytes: Vec::new(), sent: vec![Vec::new(); headers.len()] };

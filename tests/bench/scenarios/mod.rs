@@ -2,6 +2,7 @@
 
 mod connections;
 mod datagrams;
+mod fields;
 mod handlers;
 mod idle;
 mod json_filters;
@@ -40,6 +41,8 @@ pub const ALL: &[Scenario] = &[
     Scenario { name: "restart", about: "From a child's SIGKILL to the next line in the file", run: restart::run },
     Scenario { name: "stall", about: "A file, beside a TCP relay that stops reading", run: stall::run },
     Scenario { name: "json-filters", about: "RFC 5424 to JSON through 20 filters", run: json_filters::run },
+    Scenario { name: "json-fields", about: "JSON parsed, routed on a field, and templated", run: fields::json },
+    Scenario { name: "kv-fields", about: "Key=value parsed, routed on a field, and templated", run: fields::key_value },
     Scenario { name: "tail", about: "A tailed file to one file", run: tail::run },
     Scenario { name: "tls", about: "4 TLS connections to one file", run: tls::run },
     Scenario { name: "relp", about: "TCP to an edge, and RELP from there to a collector's file", run: relp::run },
