@@ -35,6 +35,76 @@ fn tail_shows_what_its_selector_takes_and_nothing_that_steers_a_terminal() {
     assert!(viewer.wait().success() && daemon.read("tail").contains("the daemon has ended"));
 }
 
+const WITH_FIELDS: &str = r#"(
+    max_message_size: "128KiB",
+    inputs: {"unix": Unix(path: "$DIR/log.sock"), "tcp": Tcp(listen: "127.0.0.1:$PORT_in")},
+    filters: [(then: Parse(Json))],
+    tenants: {"shop": (socket: "$DIR/shop.sock")},
+    outputs: {"out": (to: File(path: "$DIR/out"))},
+)"#;
+
+#[test]
+fn tail_filters_by_uid_program_tenant_and_field() {
+    let (daemon, uid) = (Daemon::start(WITH_FIELDS), nix::unistd::getuid().to_string());
+    let cases: [(&[&str], &str); 6] = [
+        (&["--uid", &uid, "--uid", "4000000000"], "1 2 3 "),
+        (&["--program", "postfix", "--app", "db"], "1 3 4 "),
+        (&["--tenant", "shop"], "3 "),
+        (&["--field", "user.name"], "1 2 4 "),
+        (&["--field", "user.name=a=b", "--field", "user.name="], "1 4 "),
+        (&["--field", "code=7", "--field", "user", "--input", "unix", "--input", "tenant-shop"], "2 "),
+    ];
+    let watch = |index: usize| {
+        let file = format!("tail{index}");
+        let viewer = Process::spawn(daemon.ctl_command().arg("tail").args(cases[index].0), &daemon.path(&file));
+        daemon.wait_for_text(&file, "Ctrl-C ends it");
+        (viewer, file)
+    };
+    let viewers: Vec<_> = (0..cases.len()).map(watch).collect();
+    let mut local = Sender::unix(daemon.path("log.sock"));
+    local.send_raw(r#"<13>postfix/smtp[1]: {"user": {"name": "a=b"}, "code": 77, "n": 1}"#);
+    local.send_raw(r#"<13>postfixed: {"user": {"name": "ann"}, "code": 7, "n": 2}"#);
+    Sender::unix(daemon.path("shop.sock")).send_raw(r#"<13>db: {"code": 7, "n": 3}"#);
+    let remote = r#"<13>Mar  4 09:15:02 host db: {"user": {"name": ""}, "code": 7, "n": 4}"#;
+    Sender::tcp(daemon.port("in")).send_raw(format!("{remote}\n"));
+    (1..=4).for_each(|number| _ = daemon.wait_for_text("out", &format!("\"n\": {number}")));
+    signal(daemon.pid(), Signal::SIGTERM);
+    for ((mut viewer, file), (args, wanted)) in viewers.into_iter().zip(cases) {
+        assert!(viewer.wait().success());
+        let text = daemon.read(&file);
+        let shown = (1..=4).filter(|number| text.contains(&format!("\"n\": {number}")));
+        assert_eq!(shown.map(|number| format!("{number} ")).collect::<String>(), wanted, "{args:?}");
+    }
+    assert_eq!(daemon.ctl(&["tail", "--field", "=x"]).code, 2);
+}
+
+#[test]
+fn filtered_tail_loses_nothing_to_a_flood_that_it_does_not_want() {
+    let daemon = usual::start("");
+    let viewer = tail(&daemon, &["--app", "quiet"]);
+    viewer.signal(Signal::SIGSTOP);
+    let mut sender = Sender::tcp(daemon.port("in"));
+    let sent = sender.send(40_000);
+    sender.send_raw("<13>Mar  4 09:15:02 host quiet: wanted\n");
+    daemon.expect_counters("out", [sent.count + 1, 0, 0]);
+    viewer.signal(Signal::SIGCONT);
+    daemon.wait_for_text("tail", "quiet: wanted");
+    assert_eq!(daemon.lines("tail").len(), 2, "{}", daemon.read("tail"));
+}
+
+#[test]
+fn tail_shows_the_largest_fields_in_json_and_rfc5424() {
+    let (daemon, value) = (Daemon::start(WITH_FIELDS), "x".repeat(65_500));
+    for (format, wanted) in
+        [("json", format!(r#""fields":{{"a":"{value}"}},"#)), ("rfc5424", format!(r#" a="{value}"]"#))]
+    {
+        fs::remove_file(daemon.path("tail")).ok();
+        let _viewer = tail(&daemon, &["--field", "a", "--format", format]);
+        Sender::tcp(daemon.port("in")).send_raw(format!("<13>Mar  4 09:15:02 host app: {{\"a\": \"{value}\"}}\n"));
+        daemon.wait_for_text("tail", &wanted);
+    }
+}
+
 #[test]
 fn tail_follows_restarted_and_reloaded_processes() {
     let daemon = usual::start("");

@@ -148,7 +148,11 @@ pub(crate) fn find(text: &str, keys: &[String]) -> Range<usize> {
             let Token { text, depth: own_depth, .. } = scope[*index];
             own_depth == depth && !is_value && (text.trim_matches('"') == step || spellings::older(step) == Some(text))
         };
-        let Some(index) = (0..scope.len()).find(is_step) else { break };
+        let Some(index) = (0..scope.len()).find(is_step) else {
+            // It may be a name that a filter gives, at any depth.
+            let quoted = format!("{step:?}");
+            return scope.iter().find(|token| token.text == quoted).map_or(found, |token| token.span.clone());
+        };
         found = scope[index].span.clone();
         let value = scope.get(index + 2..).filter(|_| scope[index + 1].text == ":").unwrap_or_default();
         let ends = |token: &Token| token.depth < depth || token.depth == depth && token.text == ",";

@@ -1,5 +1,7 @@
 //! Gathers a table's rows, and lays out its image.
 
+use std::collections::BTreeMap;
+
 use zerocopy::IntoBytes;
 
 use super::image::{Header, SUMMARY_STEP, Section, probe, push_row, row, row_of};
@@ -26,6 +28,8 @@ pub(super) struct Builder {
     pub rows: usize,
     pub repeated: Skipped,
     pub keyless: Skipped,
+    /// Other warnings, each with the first offset at which it applies.
+    pub notes: BTreeMap<&'static str, usize>,
     image: Vec<u8>,
     texts: Vec<Row>,
     networks: Vec<(Network, Row)>,
@@ -56,8 +60,8 @@ impl Builder {
     pub fn new(seed: u32, ignores_case: bool) -> Self {
         let flags = if ignores_case { Header::IGNORES_CASE } else { 0 };
         let header = Header { flags: flags.into(), seed: seed.into(), ..Header::default() };
-        let (repeated, keyless, texts, networks) = Default::default();
-        Builder { header, rows: 0, repeated, keyless, image: vec![0; size_of::<Header>()], texts, networks }
+        let (repeated, keyless, notes, texts, networks) = Default::default();
+        Builder { header, rows: 0, repeated, keyless, notes, image: vec![0; size_of::<Header>()], texts, networks }
     }
 
     pub fn set_default(&mut self, at: usize, value: Value<'_>) -> Result<(), Fault> {

@@ -37,7 +37,7 @@ pub struct TablePlace {
     pub checksum: u32,
     /// A checksum of its entry in the config. None if its file could not be used, so that it has no rows.
     pub definition: Option<u32>,
-    /// Of the rows that were left out. They stay with a table that a later plan keeps.
+    /// They stay with a table that a later plan keeps.
     pub warnings: Vec<String>,
 }
 

@@ -29,7 +29,7 @@ pub enum TableSyntax<'a> {
 pub struct CompiledTable {
     pub image: Vec<u8>,
     pub rows: usize,
-    /// Of rows that were left out. Each starts with a line's number and a colon, as does an error.
+    /// Each starts with a line's number and a colon, as does an error.
     pub warnings: Vec<String>,
 }
 
@@ -77,7 +77,9 @@ impl TableSource<'_> {
             (count > 0).then(|| format!("{}: this row {why}, and is left out{others}", line_of(file, first)))
         };
         let skipped = [(table.repeated, "gives an earlier key another value"), (table.keyless, "has an empty key")];
-        Ok(CompiledTable { image, rows: table.rows, warnings: skipped.into_iter().filter_map(warning).collect() })
+        let notes = table.notes.iter().map(|(note, &at)| format!("{}: {note}", line_of(file, at)));
+        let warnings = skipped.into_iter().filter_map(warning).chain(notes).collect();
+        Ok(CompiledTable { image, rows: table.rows, warnings })
     }
 }
 

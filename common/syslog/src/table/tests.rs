@@ -132,6 +132,25 @@ fn rsyslogs_three_types_match_texts_numbers_and_ranges() {
     assert_eq!(answers("sparseArray"), "no five five 6 6 no");
 }
 
+#[test]
+fn what_rsyslog_reads_otherwise_is_named() {
+    let compile = |kind: &str, index: &str, value: &str| {
+        let rows = format!("{{\"index\": 1, \"value\": 1}},\n{{\"index\": {index}, \"value\": {value}}}");
+        let text = format!("{{\n\"type\": \"{kind}\", \"table\": [{rows}]}}");
+        source(TableSyntax::Rsyslog).compile(text.as_bytes(), 0).unwrap()
+    };
+    assert_eq!(compile("array", "2", "2").warnings, [""; 0]);
+    assert!(compile("array", "3", "3").warnings.concat().starts_with("2: this array has gaps"));
+    assert!(compile("string", "3", "[3]").warnings.concat().starts_with("3: an object or array"));
+    let sparse = compile("sparseArray", "3232235520", "192");
+    assert!(sparse.warnings.concat().starts_with("2: numbers from 2147483648 on"));
+    let tables = attach(sparse.image);
+    assert_eq!(
+        ["3232235519", "3232235520", "4294967295"].map(|key| get(&tables, key)),
+        [r#""1""#, r#""192""#, r#""192""#]
+    );
+}
+
 /// Few bits vary, so that networks nest and touch, also at both ends of the address space.
 fn address() -> impl Strategy<Value = IpAddr> {
     (any::<bool>(), any::<bool>(), 0..16u32, 0..16u32).prop_map(|(is_ipv6, is_high, top, bottom)| {
