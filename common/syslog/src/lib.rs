@@ -55,7 +55,7 @@ pub use filter_spec::{
 };
 pub use format::{Format, Formatter, PathTemplate, Template, terminal_safe};
 pub use framing::{Framer, Framing};
-pub use parse::{ParseSettings, Parser, time_zone};
+pub use parse::{Escape, ParseSettings, Parser, time_zone};
 pub use pattern::Pattern;
 pub use priority::{Facility, Priority, Severity};
 pub use record::Record;

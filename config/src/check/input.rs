@@ -24,7 +24,7 @@ const MAX_CONNECTIONS_PER_UID: u32 = 1024;
 pub(super) fn check(context: &Context, name: &str, input: &written::Input) -> Result<Input> {
     let options = input.options();
     check_filters(&options.filters)?;
-    let (source, parse, admission) = (source(context, input)?, parse_settings(name, input)?, admission(input)?);
+    let (source, parse, admission) = (source(context, input)?, parse_settings(context, name, input)?, admission(input)?);
     if admission.proof.is_some() && parse.keep_hostname {
         let error = Error::new("a sender could choose the host, which stands before the mark of `prove_auth`");
         return Err(error.hint("remove `keep_hostname` or `prove_auth`").at(&["keep_hostname"]));
@@ -168,7 +168,7 @@ fn tail_source(tail: &written::TailInput) -> Result<TailSource> {
     })
 }
 
-fn parse_settings(name: &str, input: &written::Input) -> Result<ParseSettings> {
+fn parse_settings(context: &Context, name: &str, input: &written::Input) -> Result<ParseSettings> {
     use written::Input::{Fifo, Relp, Stats, Stdin, Tail, Tcp, Udp};
     let options = input.options();
     let (is_stats, has_no_header) = (matches!(input, Stats(_)), matches!(input, Tail(_) | Stats(_)));
@@ -184,6 +184,10 @@ fn parse_settings(name: &str, input: &written::Input) -> Result<ParseSettings> {
     if let Some(zone) = &options.timezone {
         ringlog_syslog::time_zone(zone).at(&["timezone"])?;
     }
+    if options.escape.is_some() && options.unparsed.unwrap_or(has_no_header) {
+        let error = Error::new("an unparsed line is kept byte for byte, so it cannot be escaped");
+        return Err(error.hint("remove `escape`, or set `unparsed: false`").at(&["escape"]));
+    }
     let settings = ParseSettings {
         facility: options.facility.or(is_stats.then_some(Facility::SYSLOG)),
         severity: options.severity.or(is_stats.then_some(Severity::INFO)),
@@ -191,6 +195,9 @@ fn parse_settings(name: &str, input: &written::Input) -> Result<ParseSettings> {
         hostname: options.hostname.clone(),
         unparsed: options.unparsed.unwrap_or(has_no_header),
         header_by_position: options.header_by_position,
+        escape: options.escape.clone(),
+        max_escaped_bytes: options.escape.as_ref().map_or(0, |_| context.settings.max_message_size),
+        slash_in_program: options.slash_in_program,
         local: !is_network,
         keep_hostname: options.keep_hostname.unwrap_or(keeps_header),
         keep_timestamp: options.keep_timestamp.unwrap_or(keeps_header),

@@ -143,6 +143,7 @@ fn of_test(test: &Condition, config: &Config, plan: &Plan) -> Vec<String> {
     use Condition::{Between, Contains, Equals, InRange, Prefix, Suffix};
     if let Equals(field, text) | Prefix(field, text) | Suffix(field, text) | Contains(field, text) = test
         && matches!(field, Field::SpacedMsg | Field::Raw)
+        && plan.inputs.iter().all(|input| input.parse.escape.is_none())
         && let Some(found) = ESCAPED_CONTROL.find(text)
     {
         let fact = "filters see a control character itself, not the escape that is written for it";

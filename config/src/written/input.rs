@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use ringlog_plan::{StatsFormat, TlsServer, section};
-use ringlog_syslog::{Facility, Filter, Framing, Severity};
+use ringlog_syslog::{Escape, Facility, Filter, Framing, Severity};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::spellings::lines_as_size;
@@ -80,6 +80,8 @@ macro_rules! with_shared_keys {
             hostname: Option<String>,
             unparsed: Option<bool>,
             header_by_position: bool,
+            escape: Option<Escape>,
+            slash_in_program: bool,
             keep_hostname: Option<bool>,
             keep_timestamp: Option<bool>,
             timezone: Option<String>,

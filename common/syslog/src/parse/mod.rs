@@ -1,6 +1,7 @@
 //! Turns a message into a record, with no allocation. It never refuses one: what fits no header is kept as text.
 
 mod calendar;
+mod escape;
 mod host;
 mod positional;
 mod rfc3164;
@@ -12,6 +13,7 @@ mod usual;
 
 use std::net::IpAddr;
 
+pub use escape::Escape;
 use jiff::tz::TimeZone;
 pub use settings::{ParseSettings, time_zone};
 
@@ -40,6 +42,8 @@ pub struct Parser {
     /// The last record's header and supplied names.
     header: Header,
     supplied: Vec<u8>,
+    /// The last message that had to be escaped.
+    escaped: Vec<u8>,
     /// The time, peer and sender of the unparsed messages to which those two still apply.
     described: Option<(i64, Option<IpAddr>, Option<Credentials>)>,
 }
@@ -63,6 +67,7 @@ impl Parser {
             peer_text: AddressText::default(),
             header: Header::default(),
             supplied: Vec::with_capacity(5 * MAX_NAME_BYTES),
+            escaped: Vec::new(),
             described: None,
         })
     }
@@ -80,9 +85,17 @@ impl Parser {
             message.bytes
         } else {
             let raw = without_line_ending(message.bytes);
-            self.describe(raw, envelope, peer_host);
-            raw
+            if self.settings.escape.as_ref().is_some_and(|escape| escape.may_change(raw)) {
+                self.describe_escaped(raw, envelope, peer_host);
+                &self.escaped
+            } else {
+                self.describe(raw, envelope, peer_host);
+                raw
+            }
         };
+        if self.settings.slash_in_program {
+            self.header.set(flag::SLASH_IN_PROGRAM, true);
+        }
         self.header.raw_length.set(raw.len() as u32);
         self.header.supplied_length.set(self.supplied.len() as u16);
         if message.truncated {
@@ -102,6 +115,15 @@ impl Parser {
         if !names_its_host || self.settings.local || envelope.peer.is_none() || peer_host.is_some() {
             self.supply_hosts(envelope, peer_host);
         }
+    }
+
+    #[inline(never)]
+    fn describe_escaped(&mut self, raw: &[u8], envelope: &Envelope<'_>, peer_host: Option<&str>) {
+        let (mut escaped, limit) = (std::mem::take(&mut self.escaped), self.settings.max_escaped_bytes.max(raw.len()));
+        let is_whole = self.settings.escape.as_ref().is_some_and(|escape| escape.apply(raw, limit, &mut escaped));
+        self.describe(&escaped, envelope, peer_host);
+        self.header.set(flag::TRUNCATED, !is_whole);
+        self.escaped = escaped;
     }
 
     /// The text has no say in this header, so the lines that arrived together share one.

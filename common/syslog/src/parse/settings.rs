@@ -3,6 +3,7 @@
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
+use super::escape::Escape;
 use crate::priority::{Facility, Severity};
 use crate::record::MAX_NAME_BYTES;
 use crate::setting::{SettingError, refusal, serde_checked};
@@ -33,6 +34,12 @@ pub struct ParseSettings {
     pub timezone: Option<String>,
     /// Replace the process id that a message claims with the kernel's.
     pub pid_from_sender: bool,
+    /// Escape control characters before parsing.
+    pub escape: Option<Escape>,
+    /// A message that its escapes make longer than this is cut.
+    pub max_escaped_bytes: usize,
+    /// A `/` does not end the field `Program`.
+    pub slash_in_program: bool,
 }
 
 impl ParseSettings {
@@ -45,6 +52,9 @@ impl ParseSettings {
                     "{key} {name:?} must be at most {MAX_NAME_BYTES} bytes, with no control character"
                 ));
             }
+        }
+        if self.escape.as_ref().and_then(|escape| escape.prefix).is_some_and(char::is_control) {
+            return Err(refusal!("the prefix of an escape cannot be a control character; use one such as '#'"));
         }
         self.timezone.as_deref().map(time_zone).transpose().map(drop)
     }

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use super::params::{OFF, Param};
+use ringlog_syslog::Escape;
+
+use super::params::Param;
 use super::script::Script;
 use crate::dialect::Translation;
 use crate::error::Result;
@@ -13,14 +15,13 @@ const HOSTS_FILE: &str = "/etc/hosts";
 const LARGEST_MESSAGE: Size = Size(1 << 20);
 /// These bear only on an input, an action or a template, which has asked for them if there is one.
 const ASKED_ELSEWHERE: &str = "umask allowedsender defaultnetstreamdriver defaultnetstreamdrivercafile \
-    defaultnetstreamdrivercertfile defaultnetstreamdriverkeyfile parser.escapecontrolcharactertab parser.spacelfonreceive \
+    defaultnetstreamdrivercertfile defaultnetstreamdriverkeyfile \
     parser.permitslashinprogramname net.ipprotocol privdrop.group.name privdrop.group.id";
 const TUNING: &str = "workdirectory debug.* abortonuncleanconfig abortonfailedqueuestartup action.report* senders.* \
     internalmsg.* processinternalmessages stdlog.* janitor.interval net.acl* net.permitaclwarning net.permitwarning \
     dropmsgswithmaliciousdnsptrrecords privdrop.group.keepsupplemental maxopenfiles oversizemsg.report \
     oversizemsg.errorfile reportchildprocessexits inputs.timeout.shutdown default.* shutdown.* reverselookup.* security.* \
     errormessagestostderr.* variables.casesensitive operatingstatefile libcapng.* parser.supportcompressionextension";
-const OCTAL: &str = "a control character is always written as `#` and three octal digits";
 const ON: &[&str] = &["on", "yes", "true", "1"];
 const OWNER: &str = "new files and omprog's programs get this user; ringlogd's own children run as the user ringlogd";
 /// Settings that are accepted with a note: the name, the values that make no difference, and the difference.
@@ -28,10 +29,7 @@ const OWNER: &str = "new files and omprog's programs get this user; ringlogd's o
 const DIFFERENCES: &[(&str, &[&str], &str)] = &[
     ("privdrop.user.name", &[], OWNER),
     ("privdrop.user.id", &[], OWNER),
-    ("parser.escapeControlCharactersOnReceive", ON, "control characters other than tab are still escaped, so that a message is one line"),
-    ("parser.escapeControlCharactersCStyle", OFF, OCTAL),
-    ("parser.controlCharacterEscapePrefix", &["#"], OCTAL),
-    ("parser.escape8BitCharactersOnReceive", OFF, "bytes past ASCII are kept as they are"),
+    ("parser.escapeControlCharactersOnReceive", ON, "outside JSON, control characters other than tab are still written in octal, so that a message is one line"),
     ("parser.dropTrailingLFOnReception", ON, "a message's final newline is always dropped"),
     ("rulesetParser", &["rsyslog.rfc5424", "rsyslog.rfc3164"], "a message is always read as RFC 5424, or else as RFC 3164"),
     ("oversizemsg.input.mode", &["truncate"], "a message that is longer than maxMessageSize is cut"),
@@ -62,6 +60,7 @@ pub(super) fn apply(script: &Script, translation: &mut Translation) -> Result<()
         globals.note_unless(name, harmless, difference, translation);
     }
     globals.forbid("parser.parseHostnameAndTag", ON, "remove it, and use %rawmsg-after-pri% in templates")?;
+    escape(script)?;
     for name in ASKED_ELSEWHERE.split_whitespace() {
         globals.get(name);
     }
@@ -70,6 +69,20 @@ pub(super) fn apply(script: &Script, translation: &mut Translation) -> Result<()
 
 pub(super) fn max_message_size(script: &Script) -> Result<Option<Size>> {
     Ok(script.globals.size("maxMessageSize")?.map(|Size(bytes)| Size(bytes.min(LARGEST_MESSAGE.0))))
+}
+
+/// How rsyslog escapes a message on receipt.
+pub(super) fn escape(script: &Script) -> Result<Escape> {
+    let globals = &script.globals;
+    let prefix = globals.text("parser.controlCharacterEscapePrefix").and_then(|text| text.chars().next());
+    Ok(Escape {
+        prefix: prefix.filter(|prefix| *prefix != '#'),
+        c_style: globals.is_on("parser.escapeControlCharactersCStyle")?,
+        keep_tab: globals.switch("parser.escapeControlCharacterTab")? == Some(false),
+        keep_controls: globals.switch("parser.escapeControlCharactersOnReceive")? == Some(false),
+        newline_as_space: globals.is_on("parser.spaceLFOnReceive")?,
+        non_ascii: globals.is_on("parser.escape8BitCharactersOnReceive")?,
+    })
 }
 
 /// The `user` or `group` for which rsyslog gives up root.

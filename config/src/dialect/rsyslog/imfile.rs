@@ -71,6 +71,6 @@ fn join_lines(params: &Params, tail: &mut TailInput, notes: &mut Translation) ->
 }
 
 /// Replaces each match in the text.
-pub(super) fn rewrite(regex: &str, text: &str) -> Result<Filter> {
+fn rewrite(regex: &str, text: &str) -> Result<Filter> {
     Ok(Filter { when: None, then: Action::Rewrite(Field::Msg, regex.parse()?, text.replace('$', "$$")) })
 }

@@ -9,7 +9,7 @@ use ringlog_syslog::{Action, Condition, Filter, Framing};
 use super::params::{OFF, Param, Params};
 use super::script::{DEFAULT_RULESET, Script};
 use super::tls::{self, Tls};
-use super::{imfile, impstats};
+use super::{globals, imfile, impstats};
 use crate::dialect::{Translation, addresses};
 use crate::error::{Origin, Result};
 use crate::written::{Input, InputOptions, Interval, KernelInput, Rate, TcpInput, UdpInput, UnixInput};
@@ -106,9 +106,8 @@ fn add(params: &Params, script: &Script, bindings: &mut Vec<Binding>, translatio
         let options = input.options_mut();
         options.timezone = params.text("defaultTZ").map(str::to_owned);
         options.header_by_position |= address.is_some();
-        if is_parsed && script.globals.is_on("parser.spaceLFOnReceive")? {
-            options.filters.push(imfile::rewrite(r"\n", " ")?);
-        }
+        options.escape = Some(globals::escape(script)?).filter(|_| is_parsed);
+        options.slash_in_program = script.globals.is_on("parser.permitSlashInProgramName")?;
         let input = translation.add_input(input, Some(&params.origin))?;
         let allowed = script.globals.get("allowedSender");
         allowed.inspect(|param| translation.set_origin(&["inputs", &input, "allow"], &param.origin));

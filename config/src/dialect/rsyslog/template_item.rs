@@ -149,7 +149,6 @@ impl Item {
 
     fn edits(&self, source: &Source) -> Result<Vec<String>> {
         let mut edits = Vec::new();
-        edits.extend(matches!(source, Source::Field(Field::SpacedMsg | Field::Raw)).then(|| "escape_tab".to_owned()));
         if source.is_time() {
             let form = self.among(TIME_FORMS).last().map_or("rfc3164", |(_, own)| own);
             match (form, self.has("date-utc")) {

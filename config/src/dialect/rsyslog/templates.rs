@@ -141,7 +141,7 @@ fn built_in(script: &Script, name: &str, origin: &Origin) -> Result<Option<Strin
     };
     let text = match Template::rsyslog_builtin(if name == RFC_5424 { PROTOCOL_23 } else { name }) {
         // The input has escaped what is to be escaped.
-        Some(template) => template.to_string(),
+        Some(template) => template.to_string().replace(":escape_tab", ""),
         None => Definition::new(template_syntax::read_string(DEBUG_LINES), origin.clone()).translate(script, false)?,
     };
     Ok(Some(text + if has_newline { "\n" } else { "" }))
