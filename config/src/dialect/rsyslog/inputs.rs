@@ -71,6 +71,8 @@ pub(super) fn add_all(script: &Script, translation: &mut Translation) -> Result<
         }
         all.push(input.or(script.modules.get(&kind).filter(|_| kind != "imuxsock")));
     }
+    // `ringlogctl route` takes the first input by default.
+    all.sort_by_key(|params| params.text("type") == Some("impstats"));
     // Whoever binds a socket's path last gets its messages.
     let last_at_path: HashMap<&str, usize> =
         all.iter().zip(0..).filter_map(|(it, index)| Some((it.text("socket")?, index))).collect();
