@@ -24,7 +24,8 @@ const MAX_CONNECTIONS_PER_UID: u32 = 1024;
 pub(super) fn check(context: &Context, name: &str, input: &written::Input) -> Result<Input> {
     let options = input.options();
     check_filters(&options.filters)?;
-    let (source, parse, admission) = (source(context, input)?, parse_settings(context, name, input)?, admission(input)?);
+    let (source, parse, admission) =
+        (source(context, input)?, parse_settings(context, name, input)?, admission(input)?);
     if admission.proof.is_some() && parse.keep_hostname {
         let error = Error::new("a sender could choose the host, which stands before the mark of `prove_auth`");
         return Err(error.hint("remove `keep_hostname` or `prove_auth`").at(&["keep_hostname"]));

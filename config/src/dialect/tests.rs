@@ -202,6 +202,22 @@ fn each_call_keeps_the_names_of_its_outputs_unless_they_must_be_shared() {
 }
 
 #[test]
+fn omkafka_takes_the_librarys_settings_that_have_keys_and_notes_its_tuning() {
+    let config = r#"action(type="omkafka" broker="a:1,SSL://b" topic="t{1}" key="k" partitions.auto="on"
+        confParam=["security.protocol=SASL_SSL", "ssl.ca.location=/ca", "sasl.mechanisms=SCRAM-SHA-512",
+                   "sasl.username=me", "sasl.password.location=/pw"] topicConfParam=["compression.codec=zstd", "acks=1"])"#;
+    let printed = printed("rsyslog.conf", config);
+    for part in [
+        r#"Kafka(brokers: ["a:1", "b"], topic: "t{{1}}", key: "k", compression: Zstd, tls: (ca: "/ca"), "#,
+        r#"sasl: (mechanism: ScramSha512, username: "me", password_file: "/pw"))"#,
+        "rsyslog.conf:1: `key`: the partition comes from the key's murmur2 hash",
+        "rsyslog.conf:3: `acks` tunes rsyslog",
+    ] {
+        assert!(printed.contains(part), "{part} is not in {printed}");
+    }
+}
+
+#[test]
 fn a_semicolon_may_follow_a_block() {
     let config = "if $msg contains 'a' then { /var/log/a } else { stop };\n*.* /var/log/b";
     assert_eq!(printed("rsyslog.conf", config), printed("rsyslog.conf", &config.replace(';', "")));

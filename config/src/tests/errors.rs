@@ -151,3 +151,18 @@ fn a_missing_file_is_reported_with_no_margin() {
     let report = crate::read("/no/such.ron".as_ref(), None).unwrap_err().to_string();
     assert_eq!(report.lines().count(), 2, "{report}");
 }
+
+#[test]
+fn keys_that_need_or_exclude_each_other_are_refused() {
+    let throttled = |keys| format!(r#"(outputs: {{"a": (to: Stdout(), throttle: ({keys}))}})"#);
+    for (config, fault) in [
+        (throttled(""), "this throttle limits nothing"),
+        (throttled("every: 0"), "`every` cannot be 0"),
+        (throttled("every: 2, burst: 5"), "`burst` needs `interval`"),
+        (throttled("interval: 5, within: 5"), "`within` needs `every`"),
+        (r#"(inputs: {"a": Tail(path: "/a", record_start: "a", record_end: "b")})"#.to_owned(), "exclude each other"),
+        (r#"(inputs: {"a": Stats(), "b": Stats()})"#.to_owned(), "input \"a\" already reads Stats"),
+    ] {
+        assert!(super::refusal(&config).contains(fault), "{}", super::refusal(&config));
+    }
+}

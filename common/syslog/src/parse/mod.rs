@@ -26,7 +26,7 @@ use crate::format::AddressText;
 use crate::priority::{Facility, Priority};
 use crate::record::{BOM, Header, MAX_NAME_BYTES, Name, Record, Span, flag};
 use crate::setting::SettingError;
-use crate::time::LocalZone;
+use crate::time::{LocalZone, PLAIN_STAMP_BYTES};
 
 /// The parser of one input.
 #[derive(Debug)]
@@ -142,6 +142,8 @@ impl Parser {
             && envelope.sender.is_none()
             && let Some((priority, start)) = read_priority(raw)
             && let Some(header) = usual::read(raw, start, &mut self.calendar, envelope.received)
+            && (!self.settings.header_by_position
+                || positional::host_length(&raw[start + PLAIN_STAMP_BYTES..]).is_some())
         {
             self.header = header;
             self.header.set_priority(priority);

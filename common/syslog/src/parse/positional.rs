@@ -20,17 +20,20 @@ pub(super) fn read(raw: &[u8], start: usize, has_host: bool, header: &mut Header
     let (stamp, rest) = timestamp(text).map_or((None, text), |(stamp, rest)| (Some(stamp), rest));
     let mut at = raw.len() - rest.len();
     header.set(flag::PLAIN_TIME, stamp::plain(text).is_some() && at == start + PLAIN_STAMP_BYTES);
-    let length = host::name_length(rest);
-    let is_host = rest
-        .get(length)
-        .is_none_or(|&next| next == b' ' && rest[..length].last().is_some_and(u8::is_ascii_alphanumeric));
-    if has_host && is_host && (1..=MAX_NAME_BYTES).contains(&length) {
+    if let Some(length) = host_length(rest).filter(|_| has_host) {
         header.names[Name::Host as usize] = Span::written(at..at + length);
         header.set(flag::PLAIN_HOST, length < rest.len());
         at = raw.len().min(at + length + 1);
     }
     read_tag(raw, at, header);
     stamp
+}
+
+/// The length of the host at the start of `text`, which a space or the end follows.
+#[inline]
+pub(super) fn host_length(text: &[u8]) -> Option<usize> {
+    let length = Some(host::name_length(text)).filter(|length| (1..=MAX_NAME_BYTES).contains(length))?;
+    text.get(length).is_none_or(|&next| next == b' ' && text[length - 1].is_ascii_alphanumeric()).then_some(length)
 }
 
 /// Only RFC 3339 with its zone, or RFC 3164's form with an optional year, fraction and colon.

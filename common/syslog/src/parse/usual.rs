@@ -94,15 +94,18 @@ mod tests {
     #[test]
     fn short_cut_agrees_with_the_general_rules() {
         let stamp = "(Mar 14|Mar 14|Mar  4|Feb 30|Max 14) (09|09|09|24):(26|58):(07|07|59|60|61|x7)[ ]";
-        let word = "(web|web|a/b|WEB-1|10.0.0.1|2024|UTC|UTC-05|-0330|WEST|CEF|12|é|x{20}|)";
+        let word = "(web|web|a/b|w-|WEB-1|10.0.0.1|2024|UTC|UTC-05|-0330|WEST|CEF|12|é|x{20}|)";
         let tag_end = r"(: |: |\[7\]: |\[7\]: |\[a\]: |\[\]: |\[7\] |:| )";
         let pattern = format!("<13>{stamp}{word}( | | |: ){word}{tag_end}(\u{feff}|%A|)t{{50}}");
         let config =
-            Config { cases: 1500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
-        let parser = || Parser::new(&ParseSettings::default(), "machine", TimeZone::UTC).unwrap();
-        let parsers = std::cell::RefCell::new((parser(), Parser { expects_usual: false, ..parser() }));
-        proptest!(config, |(text in prop::string::string_regex(&pattern).unwrap(), day in 20_500..20_502i64)| {
-            let (quick, general) = &mut *parsers.borrow_mut();
+            Config { cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+        let parsers = std::cell::RefCell::new([false, true].map(|header_by_position| {
+            let settings = ParseSettings { header_by_position, ..ParseSettings::default() };
+            let parser = || Parser::new(&settings, "machine", TimeZone::UTC).unwrap();
+            (parser(), Parser { expects_usual: false, ..parser() })
+        }));
+        proptest!(config, |(text in prop::string::string_regex(&pattern).unwrap(), day in 20_500..20_502i64, mode in 0..2usize)| {
+            let (quick, general) = &mut parsers.borrow_mut()[mode];
             let envelope = Envelope { received: day * 86_400_000_000, peer: "::1".parse().ok(), ..Envelope::default() };
             let message = Message { bytes: text.as_bytes(), truncated: false };
             let [quick, general] = [quick, general].map(|parser| described(&parser.parse(&envelope, message, None)));

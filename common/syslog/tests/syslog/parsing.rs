@@ -15,6 +15,14 @@ fn inputs_defaults_fill_only_what_the_message_lacks() {
 }
 
 #[test]
+fn word_before_a_tag_with_a_pid_is_the_host_even_with_no_time() {
+    let show = |message| Input::network().show(message, "{host}|{app}|{msg}");
+    assert_eq!(show("<38>web sshd[7]: hi"), "web|sshd|hi");
+    assert_eq!(show("<38>disk full: hi"), "192.0.2.9||disk full: hi");
+    assert_eq!(show("<38>Google Chrome[7]: hi"), "192.0.2.9||Google Chrome[7]: hi");
+}
+
+#[test]
 fn unparsed_input_keeps_every_byte() {
     let (input, line) = (Input::local().with(|settings| settings.unparsed = true), b"<22>a[1]: \xff\x1b\0\r");
     input.receive(line, |_, record| {
@@ -122,7 +130,8 @@ proptest! {
     #![proptest_config(seeded(600))]
 
     #[test]
-    fn any_bytes_give_one_line_in_every_format(input in any_input(), message in header_soup()) {
+    fn any_bytes_give_one_line_in_every_format(input in any_input(), message in header_soup(), by_position: bool) {
+        let input = input.with(|settings| settings.header_by_position = by_position);
         input.receive(&message, |_, record| {
             assert!(!record.host().is_empty() && record.raw().ends_with(record.msg()));
             for format in standard_formats().into_iter().chain([template(EVERY_FIELD)]) {
