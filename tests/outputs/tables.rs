@@ -2,8 +2,11 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown, symlink};
+use std::path::PathBuf;
 
-use crate::harness::{Daemon, Finished, Load, Sender, Signal, procfs, run, signal, skip, wait_until};
+use crate::harness::{
+    Daemon, Finished, Load, Peer, Scratch, Sender, Signal, net, procfs, run, signal, skip, wait_until,
+};
 
 /// Each message's text is looked up in `table`, and the file `out` gets the text and the answer.
 fn config(settings: &str, table: &str) -> String {
@@ -57,10 +60,8 @@ fn every_model_answers_from_a_table_and_reloads_it_with_connections_open() {
 #[test]
 fn only_a_changed_table_replaces_workers_and_one_copy_stays_in_memory() {
     let daemon = start("", CSV, "key,v\na,1\n");
-    let copies = || {
-        let held = fs::read_dir(format!("/proc/{}/fd", daemon.pid())).into_iter().flatten().flatten();
-        held.filter(|it| fs::read_link(it.path()).is_ok_and(|to| to.to_string_lossy().contains("memfd:tables"))).count()
-    };
+    let is_tables = |file: &PathBuf| file.to_string_lossy().contains("memfd:tables");
+    let copies = || procfs::descriptors(daemon.pid()).into_iter().filter(is_tables).count();
     let pids = || ["reader", "worker", "output"].map(|role| daemon.pids(role));
     let before = pids();
     daemon.write("assets.csv", "key,v\na,1\n");
@@ -71,7 +72,7 @@ fn only_a_changed_table_replaces_workers_and_one_copy_stays_in_memory() {
     let after = pids();
     assert!(after[0] == before[0] && after[1] != before[1] && after[2] == before[2], "{before:?} {after:?}");
     assert_eq!(copies(), 1);
-    assert!(!procfs::mapped_files(daemon.pid()).iter().any(|file| file.to_string_lossy().contains("memfd:tables")));
+    assert!(!procfs::mapped_files(daemon.pid()).iter().any(is_tables));
 }
 
 #[test]
@@ -154,6 +155,21 @@ fn lookup_in_an_unknown_table_is_refused_at_its_line() {
 }
 
 #[test]
+fn bad_entry_of_a_table_causes_no_error_where_it_is_named() {
+    let deep = format!(r#"Json(path: "a", default: {}{})"#, "[".repeat(17), "]".repeat(17));
+    let cases = [
+        (r#"Cvs(path: "a")"#, "did you mean `Csv`?"),
+        (r#"Csv(path: "a", delimiter: "::")"#, "one ASCII character"),
+        (r#"Csv(path: "")"#, "`path` cannot be used"),
+        (&deep, "does not fit into a record's fields"),
+    ];
+    for (table, wanted) in cases {
+        let refusal = check(&Daemon::prepare(&config("", table))).stderr;
+        assert!(refusal.matches("error: ").count() == 1 && refusal.contains(wanted), "{refusal}");
+    }
+}
+
+#[test]
 fn route_answers_from_the_table() {
     let daemon = Daemon::prepare(&config("", r#"Csv(path: "$DIR/assets.csv", delimiter: ";", ignore_case: true)"#));
     daemon.write("assets.csv", "host;owner\nWeb7;ann\n");
@@ -191,4 +207,76 @@ fn million_rows_fit_the_planner() {
     let mut sender = Sender::tcp(daemon.port("in"));
     assert_eq!(ask(&daemon, &mut sender, "0.244.35.255"), r#"{"owner":"team-999999"}"#);
     assert_eq!(ask(&daemon, &mut sender, "0.244.36.0"), "");
+}
+
+const RSYSLOG_CONFIG: &str = r#"
+module(load="imtcp")
+input(type="imtcp" address="127.0.0.1" port="$PORT_in" ruleset="in")
+lookup_table(name="by name" file="$DIR/string.json")
+lookup_table(name="array" file="$DIR/array.json" reloadOnHUP="off")
+lookup_table(name="sparse" file="$DIR/sparse.json" reloadOnHUP="on")
+template(name="all" type="string" string="%msg%|%$.string%|%$.array%|%$.sparse%\n")
+ruleset(name="in") {
+    set $.string = lookup("by name", $msg);
+    set $.array = lookup("array", $msg);
+    set $.sparse = lookup("sparse", $msg);
+    action(type="omfile" file="$DIR/out" template="all")
+}
+"#;
+
+const RSYSLOG_KEYS: &str = "a A 10.0.0.1 10.0.0.0/8 7 07 7x 6 8 9 0 -4294967289 x 99 100 2147483646 4294967303 ";
+
+fn write_rsyslogs_tables(scratch: &Scratch, seven: &str) {
+    let row = |index: &str, value: &str| format!(r#"{{"index": {index}, "value": {value}}}"#);
+    let table = |name: &str, head: &str, rows: &[String]| {
+        scratch.write(name, &format!(r#"{{"version": 1, {head} "table": [{}]}}"#, rows.join(",\n")));
+    };
+    let texts = [row("\"a\"", r#""x\"é""#), row("\"10.0.0.0/8\"", "true"), row("7", seven), row("\"\"", "1.50")];
+    table("string.json", r#""nomatch": "none","#, &texts);
+    table("array.json", r#""type": "array","#, &[row("8", "80"), row("7", seven), row("\"9\"", "\"nine\"")]);
+    let ranges = [row("100", "\"many\""), row("7", seven), row("9", "\"\""), row("2000000000", "\"most\"")];
+    table("sparse.json", r#""type": "sparseArray", "nomatch": 0,"#, &ranges);
+}
+
+fn answers_to_rsyslog_keys(scratch: &Scratch) -> Vec<String> {
+    net::wait_for_tcp(scratch.port("in"));
+    let lines: Vec<String> = RSYSLOG_KEYS.split(' ').map(|key| format!("<13>1 - host app - - - {key}\n")).collect();
+    Sender::tcp(scratch.port("in")).send_raw(lines.concat());
+    scratch.wait_for_lines("out", lines.len())
+}
+
+#[test]
+fn rsyslogs_tables_answer_as_in_rsyslog_before_and_after_convert() {
+    let mut daemon = Daemon::prepare("");
+    write_rsyslogs_tables(&daemon, "\"seven\"");
+    let original = daemon.write("rsyslog.conf", RSYSLOG_CONFIG);
+    daemon.set_config(&daemon.ctl(&["convert", original.to_str().unwrap()]).success());
+    daemon.launch();
+    let converted = answers_to_rsyslog_keys(&daemon);
+    assert_eq!(
+        converted[4..10],
+        [
+            "7|seven|seven|seven",
+            "07|none|seven|seven",
+            "7x|none|seven|seven",
+            "6|none||0",
+            "8|none|80|seven",
+            "9|none|nine|"
+        ]
+    );
+    daemon.stop();
+    fs::remove_file(daemon.path("out")).unwrap();
+    daemon.config_path = original;
+    daemon.launch();
+    assert_eq!(answers_to_rsyslog_keys(&daemon), converted);
+    fs::remove_file(daemon.path("out")).unwrap();
+    write_rsyslogs_tables(&daemon, "\"new\"");
+    daemon.ctl(&["reload"]).success();
+    assert_eq!(answers_to_rsyslog_keys(&daemon)[4], "7|new|seven|new");
+    if !skip::without_peer(Peer::Rsyslog) {
+        let scratch = Scratch::new();
+        write_rsyslogs_tables(&scratch, "\"seven\"");
+        let _rsyslog = Peer::Rsyslog.start(&scratch, RSYSLOG_CONFIG);
+        assert_eq!(answers_to_rsyslog_keys(&scratch), converted);
+    }
 }

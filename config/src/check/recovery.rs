@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use ringlog_syslog::{Action, Filter};
+use ringlog_syslog::{Action, Condition, Filter, each_filter};
 
 use crate::error::{Error, MAX_ERRORS};
-use crate::written::{Config, Input, UnixInput};
+use crate::written::{Config, Input, RsyslogTable, Table, UnixInput};
 
 /// `first` and the errors that `check` finds behind it, one for each input, output, tenant or setting.
 pub(crate) fn all_errors(first: Error, config: &Config, mut check: impl FnMut(&Config) -> Option<Error>) -> Vec<Error> {
@@ -39,6 +39,7 @@ fn remove(config: &mut Config, keys: &[String]) -> bool {
             true
         }
         ["rules", name, ..] => config.rules.get_mut(name).is_some_and(|list| !std::mem::take(list).is_empty()),
+        ["tables", name, ..] => config.tables.get_mut(name).is_some_and(|it| std::mem::replace(it, stand_in()) != *it),
         ["tenants", name, ..] if config.tenants.shift_remove(name).is_some() => {
             forget_inputs(config, |input| input.strip_prefix("tenant-") == Some(name));
             true
@@ -49,15 +50,30 @@ fn remove(config: &mut Config, keys: &[String]) -> bool {
     }
 }
 
-/// Keeps the absence of inputs, outputs and lists that were refused from causing errors of its own. The config will never run.
+/// Keeps the absence of inputs, outputs, lists and tables that were refused from causing errors of its own.
+/// The config will never run.
 pub(crate) fn ignore_refused(config: &mut Config, was_refused: impl Fn(&str) -> bool) {
     forget_inputs(config, &was_refused);
-    forget_targets(config, was_refused);
+    forget_targets(config, &was_refused);
+    for name in named_tables(config).into_iter().filter(|name| was_refused(name)) {
+        config.tables.entry(name).or_insert_with(stand_in);
+    }
     // A tenant's file needs some socket.
     if !config.tenants.is_empty() {
         let socket = UnixInput { path: "/refused".into(), ..UnixInput::default() };
         config.inputs.entry("-".to_owned()).or_insert(Input::Unix(socket));
     }
+}
+
+fn stand_in() -> Table {
+    Table::Rsyslog(RsyslogTable { path: "/refused".into(), read_once: false })
+}
+
+fn named_tables(Config { filters, rules, inputs, outputs, .. }: &Config) -> Vec<String> {
+    let lists = inputs.values().map(|input| &input.options().filters).chain(outputs.values().map(|it| &it.filters));
+    let of_filters =
+        lists.chain(rules.values()).chain([filters]).flat_map(|it| each_filter(it)).flat_map(Filter::tables);
+    of_filters.chain(outputs.values().flat_map(|it| &it.when).flat_map(Condition::tables)).map(str::to_owned).collect()
 }
 
 /// Takes inputs that have gone out of each `from`, and removes the outputs that took nothing else.
