@@ -43,7 +43,13 @@ impl<'a> Json<'a> {
         let mut own = None;
         tree.keeps_last = true;
         tree.begin(Kind::Object);
-        self.each(row, |name, part| if name == key { Ok(own = Some(part)) } else { self.push(name, part, tree) })?;
+        self.each(row, |name, part| {
+            if name != key {
+                return self.push(name, part, tree);
+            }
+            own = Some(part);
+            Ok(())
+        })?;
         match own.filter(|part| kind_of(row) == Kind::Object && !kind_of(part).has_members()) {
             Some(part) => table.add(self.offset(row), &self.text(part)?, tree.finish()),
             None => Err(self.fault(row, &format!("this row has no text or number under {key:?}; add one"))),

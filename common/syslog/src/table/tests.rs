@@ -212,7 +212,7 @@ proptest! {
 #[ignore = "a measurement"]
 fn million_rows_are_compiled_and_searched() {
     let scattered = |row: u32| row.wrapping_mul(0x9e37_79b1);
-    let kinds: [(&str, &dyn Fn(u32) -> String, &str); 3] = [
+    let kinds: [(_, &dyn Fn(u32) -> String, _); 3] = [
         ("text", &|row| format!("host-{}.example.org", scattered(row)), ""),
         ("IPv4", &|row| Ipv4Addr::from_bits(scattered(row) << 4).to_string(), "/28"),
         ("IPv6", &|row| Ipv6Addr::from_bits(0x2001 << 112 | u128::from(scattered(row)) << 80).to_string(), "/48"),
