@@ -1,5 +1,8 @@
 //! What the targets share.
 
+mod fields;
+
+pub use fields::{Trial, checked, escaped};
 use jiff::tz::TimeZone;
 use ringlog_syslog::{Format, Formatter, PathTemplate, Record};
 
