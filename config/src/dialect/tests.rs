@@ -42,7 +42,7 @@ fn a_files_name_chooses_its_dialect() {
 fn what_rsyslog_would_route_otherwise_is_refused_at_its_line() {
     let configs = r#"
         module(load="imuxsock" SysSock.Use="off")  module(load="imjournal")
-        module(load="mmjsonparse")  action(type="mmjsonparse")
+        module(load="mmexternal")  action(type="mmexternal")
         *.* :ommysql:db,logs,user,secret
         *.* ^/bin/alert
         *.* :omfile:$log  $outchannel log,/var/log/a,1000,/bin/rotate

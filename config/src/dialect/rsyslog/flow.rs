@@ -13,6 +13,7 @@ use super::actions::{self, DISTANT_KEYS, FALLBACK};
 use super::expression::Term;
 use super::inputs::Binding;
 use super::layout;
+use super::modifiers;
 use super::params::Params;
 use super::script::{Branch, Script, Statement, Variable};
 use super::values::Values;
@@ -233,6 +234,9 @@ impl Flow<'_> {
         let origin = &action.origin;
         if action.is_on(FALLBACK)? {
             actions::add_fallback(None, None, action)?;
+        }
+        if let Some(filters) = modifiers::translate(action, self.script, self.translation)? {
+            return Ok(filters);
         }
         let (mut output, params) = actions::build(action, self.script, self.translation)?;
         for fallback in fallbacks {

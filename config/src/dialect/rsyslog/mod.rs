@@ -16,6 +16,7 @@ mod inputs;
 mod layout;
 mod legacy;
 mod legacy_action;
+mod modifiers;
 mod omfile;
 mod omkafka;
 mod params;
