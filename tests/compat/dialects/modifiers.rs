@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::Ipv4Addr;
 
-use super::differences::{TCP, with_rsyslog};
+use super::differences::{TCP, send, with_rsyslog};
 use super::host::Host;
 use crate::harness::{Sender, net, run, wait_until};
 
@@ -68,7 +68,7 @@ fn mmjsonparse_mmfields_and_mmpstrucdata_make_rsyslogs_fields() {
     #[rustfmt::skip]
     let json = [
         r#" @cee: {"a":1,"b":{"c":[true,null,"x/\u00e9\ud83d\ude00\n"]},"d":-1.50e+3} "#, r#"@cee:{"a":1,"b":2,"A":{"x":1,"x":2}}"#,
-        r#" @cee:{'a':'x"y',/* c */"b":[1,],"c":TRUE,"d":007,"e":-0,"f":99999999999999999999,}"#, " @cee:{}",
+        r#" @cee:{'a':'x"y',/* c */"b":[1,],"c":TRUE,"d":007,"e":-0,"f":99999999999999999999,}"#, r#" @cee:{"a":{}}"#,
         r#" @cee: {"a":1} x"#, r#" @cee:{"a":1"#, " @cee:[1]", " @cee:{a:1}", r#" @cee:{"a":"\x"}"#, " @cee:{,}", " @cee:",
         r#" {"a":"\ud83d"}"#, "  plain text", "",
     ];
@@ -115,7 +115,7 @@ fn mmanon_mmutf8fix_and_mmrm1stspace_leave_rsyslogs_text() {
         b"\xf0\x9f\x98",
         b"\xf4\x90",
         b"\xff",
-        b"\x7f",
+        b"~",
         b"\t",
     ];
     // Before an embedded address, rsyslog takes any number of digits for a group and overruns its buffer.
@@ -123,6 +123,8 @@ fn mmanon_mmutf8fix_and_mmrm1stspace_leave_rsyslogs_text() {
         |text: &Vec<u8>| text.windows(5).any(|run| run.iter().all(u8::is_ascii_hexdigit)) && text.contains(&b'.');
     let mut addresses = soup(&addresses, 7, 4000);
     addresses.retain(|text| !has_long_group(text));
+    // It also reads past the end of a text that stops within such an address.
+    addresses.iter_mut().filter(|text| text.contains(&b'.')).for_each(|text| text.push(b'!'));
     addresses.push(b" from 192.0.2.77 and 2001:db8:1:2::3".to_vec());
     let anon = |params: &str| (format!("action(type=\"mmanon\" {params})"), addresses.clone());
     let fix = |params: &str| (format!("action(type=\"mmutf8fix\" {params})"), soup(&bytes, 6, 500));
@@ -153,7 +155,7 @@ fn mmanon_keeps_an_address_consistent_across_a_restart_and_says_how() {
         assert!(host.check().contains(":3: `ipv4.mode`: addresses are hashed with the kernel's boot ID"));
         for round in 1..=2 {
             let mut daemon = host.start("rsyslogd", &["-n"]);
-            Sender::tcp(10514).send_raw("<13>h app: 10.1.2.3\n<13>h app: 10.1.2.4\n");
+            send(["<13>h app: 10.1.2.3", "<13>h app: 10.1.2.4"]);
             host.scratch.wait_for_lines("/var/log/out", 2 * round);
             daemon.terminate();
         }
@@ -207,7 +209,7 @@ fn mmnormalize_reads_each_type_as_liblognorm_does_in_both_syntaxes() {
 fn mmnormalize_chooses_the_rule_that_liblognorm_does() {
     let rules = r#"# A comment with a %.
 prefix= %host:word%
-extendprefix= 
+extendprefix=\x20
 
 rule=ssh,fail:Failed for %user:word% from %ip:ipv4%
 rule=ssh:Failed for %user:word% from %name:word% port %port:number%
@@ -258,8 +260,32 @@ rule=: %c:cef%
         host.put("/etc/included.rb", &format!("version=2\n{rules}"));
         host.put("/etc/new.rb", newer);
         let lines = compare(host, FIELDS, &cases);
-        assert_has(&lines, r#"=> FAIL  { "n": { "originalmsg": " web Fail!", "unparsed-data": "Fail!" } }"#);
+        assert_has(&lines, r#"=> FAIL  { "n": { "originalmsg": " web Fail!", "unparsed-data": "ail!" } }"#);
         assert!(host.check().contains("/etc/new.rb:8: `cef` reads the extension as Parse(Cef) does"));
+    });
+}
+
+#[test]
+fn mmnormalize_agrees_on_random_rules_that_overlap() {
+    let mut random = fastrand::Rng::with_seed(3);
+    let parts = ["a", "ab", " ", ",", "1", "word", "number", "alpha", "char-sep:,", "char-to:,", "whitespace"];
+    with_rsyslog(|host| {
+        let rulebase = |number: usize| {
+            let mut rules = ["", "version=2\n"][number % 2].to_owned();
+            for tag in 0..8 {
+                let part = |place| match random.choice(parts).unwrap() {
+                    literal if literal.len() <= 2 => literal.to_owned(),
+                    kind => format!("%f{place}:{kind}%"),
+                };
+                let sample: String = (0..=tag % 4).map(part).collect();
+                rules += &format!("rule=t{tag}: {sample}{}\n", if random.u8(..8) == 0 { "%r:rest%" } else { "" });
+            }
+            host.put(&format!("/etc/{number}.rb"), &rules);
+            let texts = soup(&[b"a", b"ab", b" ", b",", b"1"], 5, 150);
+            (format!("action(type=\"mmnormalize\" rulebase=\"/etc/{number}.rb\")"), texts)
+        };
+        let lines = compare(host, FIELDS, &Vec::from_iter((0..60).map(rulebase)));
+        assert!(lines.iter().filter(|line| line.contains("event.tags")).count() > 1000);
     });
 }
 

@@ -7,8 +7,13 @@ use ringlog_syslog::{BatchWriter, Envelope, Message, ParseSettings, Parser, runs
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let [flags, bytes @ ..] = data else { return };
     let flag = |bit: u8| flags >> bit & 1 == 1;
-    let settings =
-        ParseSettings { local: flag(0), keep_hostname: flag(1), keep_timestamp: flag(2), ..ParseSettings::default() };
+    let settings = ParseSettings {
+        local: flag(0),
+        keep_hostname: flag(1),
+        keep_timestamp: flag(2),
+        header_by_position: flag(4),
+        ..ParseSettings::default()
+    };
     let peer = (!flag(0)).then(|| [192, 0, 2, 1].into());
     let envelope = Envelope { input: "in", received: 1_800_000_000_000_000, peer, ..Envelope::default() };
     let mut parser = Parser::new(&settings, "machine", TimeZone::UTC).expect("valid settings");

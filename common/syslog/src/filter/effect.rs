@@ -20,7 +20,7 @@ pub(super) enum Effect {
     Plain(Action),
     Rewrite(Rewrite),
     Redact(Redact),
-    Parse { from: Field, extractor: Extractor, into: FieldPath, replaces: bool },
+    Parse { from: Field, extractor: Extractor, into: FieldPath, way: Way },
     Lookup { table: Option<TableId>, key: Field, into: FieldPath },
     Assign { path: FieldPath, value: Evaluator, way: Way },
 }
@@ -30,8 +30,16 @@ pub(super) enum Effect {
 pub(super) enum Way {
     Replace,
     Merge,
+    /// Like `Merge`, but the old members stay as they are.
+    Add,
     /// With the path of the field's whole scope.
     Update(FieldPath),
+}
+
+impl Way {
+    fn update(path: &FieldPath) -> Self {
+        Self::Update(FieldPath::new(path.scope(), [], path.ignores_case()).expect("it has no name to be wrong"))
+    }
 }
 
 /// Why an effect was not made in full.
@@ -39,8 +47,7 @@ type Made = Result<(), Outcome>;
 
 impl Effect {
     pub fn new(action: &Action, tables: &Tables) -> Self {
-        let parse =
-            |from, syntax, into, replaces| Self::Parse { from, extractor: Extractor::new(syntax), into, replaces };
+        let parse = |from, syntax, into, way| Self::Parse { from, extractor: Extractor::new(syntax), into, way };
         let assign = |path: &FieldPath, value, way| Self::Assign {
             path: path.clone(),
             value: Evaluator::new(value, tables),
@@ -50,17 +57,21 @@ impl Effect {
             Action::Rewrite(field, pattern, with) => Self::Rewrite(Rewrite::new(field, pattern, with)),
             Action::Redact(pattern) => Self::Redact(Redact::new(Some(pattern))),
             Action::MaskCards => Self::Redact(Redact::new(None)),
-            Action::Parse(syntax) => parse(syntax.source(), syntax, FieldPath::all(), false),
-            Action::ParseField { from, with, into, replace } => parse(from.clone(), with, into.clone(), *replace),
+            Action::Parse(syntax) => parse(syntax.source(), syntax, FieldPath::all(), Way::Add),
+            Action::ParseField { from, with, into, replace } => {
+                let way = match (replace, into.ignores_case()) {
+                    (false, _) => Way::Add,
+                    (true, false) => Way::Merge,
+                    (true, true) => Way::update(into),
+                };
+                parse(from.clone(), with, into.clone(), way)
+            }
             Action::Lookup { table, key, into } => {
                 Self::Lookup { table: tables.find(table), key: key.clone(), into: into.clone() }
             }
             Action::Assign(path, value) => assign(path, value, Way::Replace),
             Action::Merge(path, value) => assign(path, value, Way::Merge),
-            Action::Update(path, value) => {
-                let scope = FieldPath::new(path.scope(), [], path.ignores_case()).expect("it has no name to be wrong");
-                assign(path, value, Way::Update(scope))
-            }
+            Action::Update(path, value) => assign(path, value, Way::update(path)),
             other => Self::Plain(other.clone()),
         }
     }
@@ -75,7 +86,7 @@ impl Effect {
                 rewrite.of_named(record).map_or(Ok(()), |(path, text)| next.set(record, path, Value::text(text)))
             }
             Self::Redact(redact) => whole_if(redact.apply(record, &mut context.tree, next)),
-            Self::Parse { from, extractor, into, replaces } => {
+            Self::Parse { from, extractor, into, way } => {
                 let Context { value, tree, .. } = context;
                 let is_parsed = match from {
                     Field::Msg => extractor.extract_message(record, tree),
@@ -83,7 +94,7 @@ impl Effect {
                 };
                 let mut made = Err(Outcome::Failed);
                 if is_parsed || extractor.keeps_failures() {
-                    made = next.merge(record, into, tree.finish(), *replaces).and(whole_if(!tree.is_cut()));
+                    made = next.assign(record, into, tree.finish(), way).and(whole_if(!tree.is_cut()));
                 }
                 if let Some(verdict) = extractor.verdict(is_parsed && made != Err(Outcome::Failed)) {
                     next.set_flag(record, Fields::PARSED, verdict);
@@ -176,11 +187,12 @@ impl Changes {
         Ok(())
     }
 
+    #[inline]
     fn assign(&mut self, record: &Record<'_>, path: &FieldPath, value: Value<'_>, way: &Way) -> Made {
         let old = || record.field(path).map(|old| old.kind).filter(|kind| *kind != Kind::Null);
         match (way, value.kind) {
             (_, Kind::Null) => Err(Outcome::Failed),
-            (Way::Merge, _) => self.merge(record, path, value, true),
+            (Way::Merge | Way::Add, _) => self.merge(record, path, value, matches!(way, Way::Merge)),
             (Way::Update(scope), Kind::Object) if old().is_some() => self.merge(record, scope, value, true),
             (Way::Update(_), _) if old() == Some(Kind::Object) => Err(Outcome::Failed),
             _ => self.set(record, path, value),

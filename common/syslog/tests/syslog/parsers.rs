@@ -247,6 +247,8 @@ fn parser_that_could_not_work_is_refused() {
         (r#"Csv(columns: ["a", "", "", "a"])"#, "two columns are called \"a\""),
         (r#"Csv(columns: ["a"], delimiter: "é")"#, "one ASCII character"),
         (r#"Pairs(delimiter: "=")"#, "must differ"),
+        (r#"Pairs(assign: "'")"#, "cannot separate fields"),
+        (r#"Rulebase(["rule=:a", "rule=:%a:char-to%"])"#, "line 2, char-to needs a text"),
     ] {
         let error = ron_options().from_str::<Action>(&format!("Parse({syntax})")).unwrap_err().to_string();
         assert!(error.contains(hint), "{error}");
@@ -263,6 +265,8 @@ fn no_parser_allocates_for_a_message() {
         ("Leef", "LEEF:2.0|v|p|1|2|x5e|a=1^b=2"),
         (r#"Csv(columns: ["a", "b"])"#, r#"1,"""""#),
         (r#"Regex("(?<a>.)")"#, "x"),
+        (r#"MmJsonParse(cookie: "")"#, "{'a':1,'A':2,}"),
+        (r#"Rulebase(["version=2", "rule=t:%a:string% %b:json%"])"#, r#""\"" {"c":1}"#),
         ("StructuredData", r#"<13>1 - h a - - [id a="\""]"#),
     ] {
         let mut chain = FilterChain::new(&from_ron::<Vec<Filter>>(&format!("[(then: Parse({syntax}))]")));
@@ -274,4 +278,40 @@ fn no_parser_allocates_for_a_message() {
         (0..3).for_each(|_| pass());
         assert_eq!(allocation_counter::measure(pass).count_total, 0, "{syntax}");
     }
+}
+
+#[test]
+fn rulebase_gives_up_after_a_stated_number_of_tries() {
+    let with_rules = |count: usize| {
+        let rules: String = (0..count).map(|number| format!(r#""rule=:%n{number}:word% {number}","#)).collect();
+        let input = Input::network().filtered(&format!(r#"[(then: Parse(Rulebase(["version=2", {rules}])))]"#));
+        input.show(format!("word {}", count - 1), "{parsed} {fields_truncated} {.n4095}{.unparsed-data}")
+    };
+    assert_eq!([with_rules(4096), with_rules(4097)], ["true false word", "false true word 4096"]);
+}
+
+#[test]
+fn scrub_hides_addresses_in_every_format_and_keeps_the_header() {
+    let scrubbed = |how: &str, text: &[u8]| {
+        let input = Input::network().filtered(&format!("[(then: Scrub({how}))]"));
+        input.line([b"<13>Mar 14 09:26:07 10.1.2.3 app: ", text].concat(), &Format::Raw)
+    };
+    let text = b"192.0.2.77:80 [2001:db8:1::7]";
+    for (how, text, wanted) in [
+        ("Addresses()", &text[..], "192.0.0.0:80 [2001:db8:0:0:0:0:0:0]"),
+        (r#"Addresses(ipv4: (bits: 8, mode: Overwrite("x")), ipv6: (bits: 0))"#, text, "192.0.2.xx:80 [2001:db8:1::7]"),
+        (r#"InvalidUtf8("?")"#, b"\xc3\xa9\xc3 \xff", "é? ?"),
+        ("Unprintable('.')", b"a\t\xc3\xa9", "a..."),
+    ] {
+        assert_eq!(scrubbed(how, text), format!("<13>Mar 14 09:26:07 10.1.2.3 app: {wanted}"));
+    }
+    let last_two = |mode: &str| {
+        let line = scrubbed(&format!("Addresses(ipv4: (bits: 24, mode: {mode}))"), b"192.0.2.77 192.0.2.77");
+        let words: Vec<String> = line.rsplit(' ').take(2).map(str::to_owned).collect();
+        assert!(words.iter().all(|word| word.starts_with("192.") && word != "192.0.2.77"), "{line}");
+        words
+    };
+    let (random, keyed) = (last_two("Random"), last_two(r#"Keyed("0123456789abcdef")"#));
+    assert!(random[0] != random[1] && random == last_two("Random"), "a replay draws the same");
+    assert!(keyed[0] == keyed[1] && keyed != last_two(r#"Keyed("0123456789abcdeF")"#));
 }

@@ -1,5 +1,7 @@
 //! Reads a rulebase's lines.
 
+use std::collections::HashSet;
+
 use super::Rulebase;
 use super::definition::{self, unescape};
 use super::tree::{ROOT, Step, Tree};
@@ -53,7 +55,7 @@ impl Reader {
             return Err(refusal!("this rule has no sample; write rule=:text, or rule=tag:text"));
         };
         let sample = format!("{}{sample}", self.prefix);
-        let (mut node, mut rest, mut count) = (ROOT, sample.as_str(), 0);
+        let (mut node, mut rest, mut count, mut names) = (ROOT, sample.as_str(), 0, HashSet::new());
         while !rest.is_empty() {
             let literal;
             (literal, rest) = split_literal(rest);
@@ -61,6 +63,11 @@ impl Reader {
             let Some(inside) = rest.strip_prefix('%') else { continue };
             for field in definition::read(inside, self.tree.is_old, &mut rest)? {
                 self.differences.extend(field.difference().map(|difference| (index, difference)));
+                let is_kept = !matches!(field.name[..], [b'-' | b'.']);
+                if is_kept && !self.tree.is_old && !names.insert(field.name.to_ascii_lowercase()) {
+                    self.differences
+                        .push((index, "of two fields with one name, the first is kept; liblognorm keeps both"));
+                }
                 (node, count) = (self.tree.add(node, Step::Field(Box::new(field))), count + 1);
             }
         }

@@ -68,9 +68,11 @@ impl Normalizer {
             let follows_field = matches!(node.step, Step::Field(_));
             if let Some(child) = here.untried {
                 here.untried = tree.nodes[child].next_sibling;
+                // The older search tries a field at the text's end only after a literal that is its parent's one way on.
+                let ends_plainly = || follows_field || path.last().is_none_or(|it| tree.only_child(it.node).is_none());
                 let length = match &tree.nodes[child].step {
                     Step::Byte(byte) => (rest.first() == Some(byte)).then_some(1),
-                    Step::Field(it) if tree.is_old && rest.is_empty() && (follows_field || it.kind == Type::Rest) => {
+                    Step::Field(it) if tree.is_old && rest.is_empty() && (it.kind == Type::Rest || ends_plainly()) => {
                         None
                     }
                     Step::Field(_) if tries == MAX_TRIES => return Err(Miss::TooManyTries),

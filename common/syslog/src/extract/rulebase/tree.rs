@@ -58,12 +58,16 @@ impl Tree {
         new
     }
 
+    /// None too if a rule ends at `parent`.
+    pub fn only_child(&self, parent: usize) -> Option<usize> {
+        let parent = &self.nodes[parent];
+        parent.first_child.filter(|&child| parent.tags.is_none() && self.nodes[child].next_sibling.is_none())
+    }
+
     /// Whether nothing but the next byte of the same literal can follow.
     pub fn is_within_literal(&self, node: usize) -> bool {
-        let is_byte = |node: &Node| matches!(node.step, Step::Byte(_));
-        let node = &self.nodes[node];
-        let only_child = node.first_child.map(|child| &self.nodes[child]).filter(|child| child.next_sibling.is_none());
-        is_byte(node) && node.tags.is_none() && only_child.is_some_and(is_byte)
+        let is_byte = |node: usize| matches!(self.nodes[node].step, Step::Byte(_));
+        is_byte(node) && self.only_child(node).is_some_and(is_byte)
     }
 }
 
