@@ -2,9 +2,11 @@
 
 use regex::bytes::{CaptureLocations, Regex};
 
+use super::json::JsonReader;
 use super::pairs::Pairs;
 use super::rulebase::Normalizer;
-use super::{JsonReader, Syntax, cef, csv, leef, rsyslog, structured};
+use super::syntax::Syntax;
+use super::{cef, csv, leef, rsyslog, structured};
 use crate::fields::{Kind, TreeWriter, Value};
 use crate::record::{Record, Span, flag};
 

@@ -4,6 +4,7 @@
 //! is, and half a surrogate pair becomes U+FFFD.
 
 use super::lax;
+use super::number::after_number;
 use crate::fields::{Kind, TreeWriter, Value};
 use crate::scan::{self, is, within};
 
@@ -129,25 +130,6 @@ fn scalar<'t, const LAX: bool>(name: &[u8], text: &'t [u8], out: &mut TreeWriter
     };
     out.push(name, value);
     Some(rest)
-}
-
-#[inline(always)]
-pub(super) fn after_number(text: &[u8]) -> Option<&[u8]> {
-    let text = text.strip_prefix(b"-").unwrap_or(text);
-    let mut rest = text.strip_prefix(b"0").or_else(|| after_digits(text))?;
-    if let [b'.', fraction @ ..] = rest {
-        rest = after_digits(fraction)?;
-    }
-    match rest {
-        [b'e' | b'E', b'+' | b'-', exponent @ ..] | [b'e' | b'E', exponent @ ..] => after_digits(exponent),
-        _ => Some(rest),
-    }
-}
-
-#[inline(always)]
-fn after_digits(text: &[u8]) -> Option<&[u8]> {
-    let count = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
-    (count > 0).then(|| &text[count..])
 }
 
 /// The string between the quotes as it is written, whether it has escapes, and what follows it.

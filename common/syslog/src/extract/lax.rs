@@ -2,7 +2,7 @@
 
 use memchr::{memchr, memmem};
 
-use super::json::{after_number, skip_space};
+use super::number::after_number;
 use crate::fields::{TreeWriter, Value};
 
 /// Passes over comments too.
@@ -14,7 +14,7 @@ pub(super) fn skip_comments(mut text: &[u8]) -> &[u8] {
             _ => None,
         };
         let Some(end) = end else { return text };
-        text = skip_space::<false>(&text[end..]);
+        text = text[end..].trim_ascii_start();
     }
 }
 

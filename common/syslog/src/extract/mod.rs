@@ -8,6 +8,7 @@ mod extractor;
 mod json;
 mod lax;
 mod leef;
+mod number;
 mod pairs;
 mod quoting;
 mod rsyslog;
@@ -17,6 +18,7 @@ mod syntax;
 
 #[cfg(feature = "filters")]
 pub(crate) use extractor::Extractor;
+#[cfg(feature = "filters")]
 pub(crate) use json::JsonReader;
 pub use rulebase::Rulebase;
 pub use syntax::{Separator, Syntax};

@@ -2,8 +2,7 @@
 
 use std::io::Write;
 
-use super::JsonReader;
-use super::json::skip_space;
+use super::json::{JsonReader, skip_space};
 use crate::fields::{Kind, TreeWriter, Value};
 use crate::structured::{Item, StructuredData, unescape};
 

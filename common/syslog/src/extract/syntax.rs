@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Rulebase;
+use super::rulebase::Rulebase;
 use crate::character::Character;
 use crate::field::Field;
 use crate::fields::{MAX_FIELD_NAME_BYTES, MAX_FIELDS};

@@ -14,6 +14,7 @@ mod path;
 mod value;
 mod writer;
 
+#[cfg(feature = "filters")]
 pub(crate) use edit::Refusal;
 pub use path::{FieldPath, Scope};
 pub use value::{Kind, Value};

@@ -1,7 +1,7 @@
 //! A field as a rule writes it: `%name:type%`, `%name:type:extra%`, `%name:type{"option":1}%`, or all in JSON.
 
 use super::types::{TYPES, Type};
-use crate::extract::JsonReader;
+use crate::extract::json::JsonReader;
 use crate::fields::{Kind, TreeWriter, Value};
 use crate::setting::{SettingError, refusal};
 

@@ -2,11 +2,29 @@
 
 use std::collections::HashSet;
 
-use super::Rulebase;
+use serde::{Deserialize, Serialize};
+
 use super::definition::{self, unescape};
 use super::tree::{ROOT, Step, Tree};
 use crate::fields::MAX_FIELDS;
 use crate::setting::{SettingError, refusal};
+
+/// The lines of a rulebase, with no comments or includes. Unless the first is `version=2`, they have the older syntax.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Rulebase(pub Vec<String>);
+
+impl Rulebase {
+    pub const VERSION_2: &str = "version=2";
+    pub const MAX_LINES: usize = 10_000;
+    /// With each prefix counted for every rule that has it.
+    pub const MAX_BYTES: usize = 1 << 20;
+
+    /// Says where liblognorm would do otherwise, or else what is wrong. Both come with the index of their line.
+    pub fn check(&self) -> Result<Vec<(usize, &'static str)>, (usize, SettingError)> {
+        read(&self.0).map(|(_, differences)| differences)
+    }
+}
 
 /// With the index of a line.
 type Differences = Vec<(usize, &'static str)>;

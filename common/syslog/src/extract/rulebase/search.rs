@@ -1,9 +1,10 @@
 //! Finds the first rule that fits a text, and makes the fields that liblognorm makes, in its order.
 
 use super::definition::Definition;
+use super::lines::{self, Rulebase};
 use super::tree::{ROOT, Step, Tree};
-use super::types::{Scratch, Type};
-use super::{Rulebase, lines};
+use super::types::Type;
+use super::values::Scratch;
 use crate::fields::{Kind, TreeWriter, Value};
 
 /// How many fields are tried for one text. Each may read all of it.
