@@ -62,7 +62,10 @@ impl Template {
     pub fn rsyslog_builtin(name: &str) -> Option<Self> {
         let (time, tag) = match name.to_ascii_lowercase().strip_prefix("rsyslog_")? {
             "fileformat" => ("{time}", "{tag}"),
-            "traditionalfileformat" | "sysklogdfileformat" => ("{time:rfc3164}", "{tag}"),
+            "traditionalfileformat" => ("{time:rfc3164}", "{tag}"),
+            "sysklogdfileformat" => {
+                return "{time:rfc3164} {host} {tag}{spaced_msg:sp_if_no_1st_sp}{spaced_msg:escape_tab}".parse().ok();
+            }
             "forwardformat" => ("<{pri}>{time}", "{tag:..32}"),
             "traditionalforwardformat" => ("<{pri}>{time:rfc3164}", "{tag:..32}"),
             "syslogprotocol23format" => {

@@ -81,6 +81,67 @@ fn template_options_apply_from_left_to_right() {
 }
 
 #[test]
+fn pieces_of_a_value_have_fallbacks() {
+    for (source, wanted) in [
+        ("{msg:-3..}|{msg:2..-2}|{msg:-99..-98}|{msg:..2,pad=4}|{app:pad=4}|", "d's|=1 b=22  {c} d'|a|a=  ||"),
+        ("{msg:part=3}|{msg:part=3/32+}|{msg:part=9,else='x',upper}|{msg:part=9,stop='x',upper}", "|{c}|X|x"),
+        ("{msg:upper,part=9,stop='x',upper}|{msg:regex='z',else=whole,..3}", "x|a=1"),
+        (r"{msg:regex='(\w)=(\d{1,2})',group=2,nth=2}|{msg:regex='b|b=|b=2'}|{msg:regex='[,}] d''s'}", "22|b=2|} d's"),
+        ("{app:default='a, b',prefix='}:'}{app:prefix='x'}|{'it''s':upper}", "}:a, b|IT'S"),
+        ("{severity:map='err'='E',map='notice'='err',map='info'='I'}|{facility:map='a'='b'}", "err|user"),
+    ] {
+        assert_eq!(Input::network().with(|it| it.unparsed = true).show("a=1 b=22  {c} d's", source), wanted);
+    }
+}
+
+#[test]
+fn named_fields_take_every_option_and_keep_their_type_as_json() {
+    let input = Input::network().filtered("[(then: Parse(Json))]");
+    let message = r#"<14>1 - h a - - - {"user":{"name":"a/\"b\n","id":7},"l":[null,[]],"a:b}":"x","e":"","n":"1e3"}"#;
+    for (source, wanted) in [
+        (r"{.user.name}|{.user.name:json,upper}|{.a\:b\}:upper}|{.gone:nil}", r#"a/"b#012|A/\"B\N|X|-"#),
+        ("{.user}|{.l}", r#"{"name":"a/\"b\n","id":7}|[null,[]]"#),
+        ("{.user:spaced}|{.l:spaced}", r#"{ "name": "a\/\"b\n", "id": 7 }|[ null, [ ] ]"#),
+        ("{.user.name:json_value} {.user.id:json_value} {.e:json_value} {.gone:json_value}", r#""a/\"b\n" 7 "" null"#),
+        ("{pri:json_value} {local:json_value} {pid:json_value} {year:json_value}", r#"14 false null "2026""#),
+        ("{{{.e:quote,comma}{.n:quote_unless_number,comma}{.n:quote_unless_digits,comma}}}", r#"{1e3, "1e3"}"#),
+    ] {
+        assert_eq!(input.show(message, source), wanted);
+    }
+    let field = Field::Named(FieldPath::new(Scope::Message, ["a:b}"], false).unwrap());
+    assert_eq!(input.show(message, &format!("{{{}}}", field.placeholder())), "x");
+    let (path, mut out) = ("/log/{.user.name}/{.user.name:regex='/.'}".parse::<PathTemplate>().unwrap(), Vec::new());
+    input.receive(message, |_, record| path.render(record, &paris(), &mut out));
+    assert_eq!(out, br#"/log/a_"b_/_""#);
+    assert!(path.could_render(&out));
+}
+
+#[test]
+fn faulty_options_are_refused_with_the_cause() {
+    for (source, cause) in [
+        ("{msg:regex='(a'}", "is not valid"),
+        ("{msg:regex='a}", "never closed"),
+        ("{msg:regex=a}", "must be in single quotes"),
+        ("{msg:regex='a',nth=101}", "from 1 to 100"),
+        ("{msg:upper,group=1}", "must follow a regex"),
+        ("{msg:part=-1}", "count from 1"),
+        ("{msg:pad=99999}", "from 1 to 4096"),
+        ("{.a:upper,json_value}", "put it first"),
+        (&format!("{{msg:{}}}", "csv,".repeat(33)), "at most 32 options"),
+        (&"{msg}".repeat(513), "at most 512 fields"),
+    ] {
+        let refusal = source.parse::<Template>().unwrap_err().to_string();
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+}
+
+#[test]
+fn a_templates_regex_is_not_compiled_when_it_is_decoded_without_checks() {
+    let decoded: Template = without_checks(|| from_ron(r#""{msg:regex='(a'}""#));
+    assert_eq!(decoded.to_string(), "{msg:regex='(a'}");
+}
+
+#[test]
 fn rsyslogs_built_in_templates_are_known_by_name() {
     let line = |name| {
         Input::network()
@@ -101,6 +162,22 @@ fn terminal_gets_no_control_and_no_invalid_byte() {
 
 proptest! {
     #![proptest_config(seeded(600))]
+
+    #[test]
+    fn only_a_json_number_goes_without_quotes(text in "[-+01.eE]{1,6}") {
+        let shown = Input::network().with(|it| it.unparsed = true).show(&text, "{msg:quote_unless_number}");
+        let is_number = serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
+        prop_assert_eq!(shown, if is_number { text } else { format!("\"{text}\"") });
+    }
+
+    #[test]
+    fn any_template_is_refused_or_gives_one_line(
+        source in r"\{(msg|\.a\\?|time|'é'|sd\[a b\]):(([-é:',=/+}{\\]|\.\.|[0-9]|part=|regex='.'|else='x'|map=|pad=|json_value|csv|week),?){0,5}\}",
+    ) {
+        if source.parse::<Template>().is_ok() {
+            prop_assert!(!Input::network().show("<13>a: é\nb c", &source).contains('\n'));
+        }
+    }
 
     /// The scans work in blocks, so a byte must be found at every place in text of every length.
     #[test]
