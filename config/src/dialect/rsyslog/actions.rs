@@ -29,7 +29,8 @@ const TUNING: &str = "queue.* action.resume* action.report* action.copymsg actio
     reportfailures hup.signal dynafile.donotsuspend maxerrormessages extendedconnectioncheck pool.resumeinterval \
     compression.stream.* compression.zstd.* compression.driver addlf ensurelfending";
 /// Parameters that are accepted with a note: the name, the values that make no difference, and the difference.
-const DIFFERENCES: [(&str, &[&str], &str); 4] = [
+const DIFFERENCES: [(&str, &[&str], &str); 5] = [
+    ("repeatedMsgReduction", OFF, "each action counts repeats, and writes `last message repeated N times`"),
     ("address", &[], "the kernel chooses the source address"),
     ("localClientIp", &[], "the kernel chooses the source address"),
     ("udp.sendToAll", OFF, "only the first of the name's addresses that works gets the messages"),
