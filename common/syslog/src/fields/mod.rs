@@ -46,7 +46,7 @@ impl<'a> Fields<'a> {
     /// The object that holds all of one scope, unless that is empty.
     #[inline]
     pub fn scope(self, scope: Scope) -> Option<Value<'a>> {
-        let (_, object) = self.scopes().members().find(|(name, _)| *name == [scope as u8])?;
+        let (_, _, object) = self.scopes().find(1, |name| *name == [scope as u8])?;
         Some(object).filter(|object| !object.bytes.is_empty())
     }
 

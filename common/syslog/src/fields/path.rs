@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::str::FromStr;
 
-use super::value::{Kind, Value, member_bytes};
+use super::value::{Kind, Member, Value, member_bytes};
 use super::{MAX_FIELD_DEPTH, MAX_FIELD_NAME_BYTES};
 use crate::setting::{SettingError, format_as, refusal, serde_as_text};
 
@@ -32,9 +32,6 @@ struct Parts {
     joined: Vec<u8>,
     names: Vec<Range<usize>>,
 }
-
-/// Where a member starts in its parent's bytes, its own name, and its value.
-type Member<'a> = (usize, &'a [u8], Value<'a>);
 
 impl Scope {
     pub const ALL: [Self; 3] = [Self::Message, Self::Variable, Self::Global];
@@ -114,32 +111,28 @@ impl FieldPath {
         &self.0.joined[self.0.names[level].start..]
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_same_name(&self, one: &[u8], other: &[u8]) -> bool {
-        // Most names that differ do so in length or at once, which saves a call.
-        one.len() == other.len()
-            && if self.ignores_case() {
-                one.eq_ignore_ascii_case(other)
-            } else {
-                one.first() == other.first() && one == other
-            }
+        // Names are short, and most that differ do so at once, so a loop beats a call.
+        let is_same = |(one, other): (&u8, &u8)| one == other || self.ignores_case() && one.eq_ignore_ascii_case(other);
+        one.len() == other.len() && one.iter().zip(other).all(is_same)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn member<'a>(&self, parent: Value<'a>, name: &[u8]) -> Option<Member<'a>> {
-        let place: Option<usize> = match parent.kind {
-            Kind::Array => Some(str::from_utf8(name).ok()?.parse().ok()?),
+        match parent.kind {
+            Kind::Object => parent.find(name.len(), |own| self.is_same_name(own, name)),
+            Kind::Array => member_at(parent, name),
             _ => None,
-        };
-        let mut start = 0;
-        for (index, (own, value)) in parent.members().enumerate() {
-            if place.map_or_else(|| self.is_same_name(own, name), |place| place == index) {
-                return Some((start, own, value));
-            }
-            start += member_bytes(own, value);
         }
-        None
     }
+}
+
+#[inline(never)]
+fn member_at<'a>(array: Value<'a>, digits: &[u8]) -> Option<Member<'a>> {
+    let (place, mut members) = (str::from_utf8(digits).ok()?.parse().ok()?, array.members());
+    let start = members.by_ref().take(place).map(|(name, value)| member_bytes(name, value)).sum();
+    members.next().map(|(name, value)| (start, name, value))
 }
 
 impl FromStr for FieldPath {

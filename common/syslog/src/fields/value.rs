@@ -21,6 +21,9 @@ pub struct Value<'a> {
     pub bytes: &'a [u8],
 }
 
+/// Where a member starts in its parent's bytes, its own name, and its value.
+pub(super) type Member<'a> = (usize, &'a [u8], Value<'a>);
+
 impl Kind {
     #[inline]
     pub fn has_members(self) -> bool {
@@ -73,6 +76,23 @@ impl<'a> Value<'a> {
         })
     }
 
+    /// The first member whose name has this length and is wanted. It does not look at the others' values.
+    #[inline(always)]
+    pub(super) fn find(self, length: usize, is_wanted: impl Fn(&[u8]) -> bool) -> Option<Member<'a>> {
+        let mut start = 0;
+        loop {
+            let &[kind, name_length, low, high] = self.bytes.get(start..start + HEADER_BYTES)? else { return None };
+            let name = start + HEADER_BYTES..start + HEADER_BYTES + usize::from(name_length);
+            let value = name.end..name.end + usize::from(u16::from_le_bytes([low, high]));
+            if usize::from(name_length) == length
+                && let Some(name) = self.bytes.get(name).filter(|name| is_wanted(name))
+            {
+                return Some((start, name, Value { kind: Kind::from_byte(kind), bytes: self.bytes.get(value)? }));
+            }
+            start = value.end;
+        }
+    }
+
     /// How many fields it holds, at any depth.
     pub(super) fn count(self) -> usize {
         self.members().map(|(_, value)| 1 + value.count()).sum()
@@ -102,7 +122,6 @@ pub(super) fn end_member(start: usize, out: &mut [u8]) {
 #[inline(always)]
 pub(super) fn push_member(name: &[u8], value: Value<'_>, out: &mut Vec<u8>) {
     let [low, high] = (value.bytes.len() as u16).to_le_bytes();
-    out.reserve(member_bytes(name, value));
     out.extend_from_slice(&[value.kind as u8, name.len() as u8, low, high]);
     out.extend_from_slice(name);
     out.extend_from_slice(value.bytes);
