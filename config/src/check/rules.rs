@@ -165,7 +165,7 @@ impl<'a> Walk<'a> {
             Action::Do(filters) => return self.follow(filters, entering, false),
             Action::First(filters) => return self.follow(filters, entering, true),
             Action::Call(name) => return self.call(name, entering),
-            Action::Fork(filters) => drop(self.follow(filters, entering, false)),
+            Action::Fork(filters) => _ = self.follow(filters, entering, false),
             Action::ForEach(_, _, filters) => {
                 // A turn may change the priority for the next.
                 if self.follow(filters, entering, false).union(&entering) != entering {

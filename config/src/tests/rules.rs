@@ -58,10 +58,10 @@ fn the_deepest_program_passes_through_json_and_ron() {
     let filters = format!("{opening}(when: {condition}, then: Drop){}", "]))".repeat(ringlog_syslog::MAX_BLOCK_DEPTH));
     let text = config(&filters, &format!(r#""x": [{filters}]"#), &format!("filters: [{filters}],"));
     let planned = plan(&text);
-    let wrapped = serde_json::json!([[[[[[[[&planned]]]]]]]]).to_string();
-    let [[[[[[[[decoded]]]]]]]]: [[[[[[[[crate::Plan; 1]; 1]; 1]; 1]; 1]; 1]; 1]; 1] =
-        serde_json::from_str(&wrapped).unwrap();
-    assert_eq!(decoded, planned);
+    // Messages between processes put some levels around a plan.
+    let wrapped = format!("{}{}{}", "[".repeat(8), serde_json::to_string(&planned).unwrap(), "]".repeat(8));
+    let decoded = serde_json::from_str::<serde_json::Value>(&wrapped).unwrap().pointer_mut(&"/0".repeat(8)).unwrap().take();
+    assert_eq!(serde_json::from_value::<crate::Plan>(decoded).unwrap(), planned);
     let printed = crate::Opener::default().read_printed(&text).unwrap().config.to_ron();
     assert_eq!(plan(&printed), planned);
     assert!(printed.lines().all(|line| line.matches("then:").count() <= 2), "{printed}");

@@ -35,13 +35,17 @@ pub struct Program {
     pub(super) context: Context,
     /// The outputs that take the record as it stands, and have yet to be given it.
     pub(super) takers: Vec<u16>,
+    #[expect(clippy::vec_box, reason = "one is taken out and put back for each record")]
     pub(super) drafts: Vec<Box<Draft>>,
     /// For each loop that may be open: its members, and room for one with its name.
     pub(super) loop_buffers: Vec<(Vec<u8>, TreeWriter)>,
     /// The fields with which each record starts.
     pub(super) globals: Vec<u8>,
-    /// How many more calls, turns of loops and emits the record may have, and how deep it is in lists.
-    pub(super) budget: usize,
+    /// How many more calls, emits and turns the record may have outside loops and inside them. The two are apart, so
+    /// that a sender's long array cannot keep its message from the rules that follow.
+    pub(super) budgets: [usize; 2],
+    pub(super) is_in_loop: bool,
+    /// How deep it is in lists.
     pub(super) depth: usize,
     /// An output has been offered the record, so a `Stop` loses nothing.
     pub(super) is_claimed: bool,

@@ -7,7 +7,7 @@ use crate::fields::{FieldPath, Fields, Kind, Scope, TreeWriter, Value};
 use crate::filter_spec::Outcome;
 use crate::record::Record;
 
-/// Of calls, turns of loops and emits together, for one record.
+/// Of calls, turns of loops and emits together, for one record: once outside loops, and once inside them.
 const BUDGET: usize = 16_384;
 /// Of lists within lists, through calls too.
 const MAX_DEPTH: usize = 128;
@@ -71,7 +71,7 @@ impl Program {
         observer: &mut dyn Observer,
     ) -> Verdict {
         draft.made.clear();
-        (self.budget, self.is_claimed) = (BUDGET, false);
+        (self.budgets, self.is_claimed) = ([BUDGET; 2], false);
         if !self.globals.is_empty() {
             draft.made.fields.clone_from(&self.globals);
             draft.made.has_fields = true;
@@ -168,11 +168,11 @@ impl Program {
     fn take_step(&mut self, block: usize, at: usize, run: &mut Run) -> Option<Verdict> {
         let (step, record) = (&mut self.blocks[block].steps[at], run.draft.made.applied_to(run.base));
         let rule = step.rule;
-        let spends = matches!(step.then, Operation::Call(_) | Operation::CallNamed(_) | Operation::Emit(_));
-        if spends && (self.budget == 0 || self.depth >= MAX_DEPTH) {
+        if matches!(step.then, Operation::Call(_) | Operation::CallNamed(_) | Operation::Emit(_))
+            && !(self.depth < MAX_DEPTH && spend(&mut self.budgets[usize::from(self.is_in_loop)]))
+        {
             return self.conclude(rule, Some(Outcome::Limited), run);
         }
-        self.budget -= usize::from(spends);
         let inner = match &mut step.then {
             Operation::Change { effect, is_global } => {
                 let (is_global, made) = (*is_global, effect.apply(&record, &mut self.context, &mut run.draft.next));
@@ -206,7 +206,9 @@ impl Program {
                 let (kind, (mut bytes, mut pair)) = (members.kind, self.loop_buffers.pop().unwrap_or_default());
                 members.bytes.clone_into(&mut bytes);
                 self.conclude(rule, None, run);
+                let was_in_loop = std::mem::replace(&mut self.is_in_loop, true);
                 let verdict = self.run_loop(rule, &path, Value { kind, bytes: &bytes }, &mut pair, inner, run);
+                self.is_in_loop = was_in_loop;
                 self.loop_buffers.push((bytes, pair));
                 return verdict;
             }
@@ -272,12 +274,9 @@ impl Program {
                 pair.push(b"value", member);
                 member = pair.finish();
             }
-            let made = match self.budget.checked_sub(1) {
-                Some(left) => {
-                    self.budget = left;
-                    run.draft.next.set(&run.draft.made.applied_to(run.base), path, member)
-                }
-                None => Err(Outcome::Limited),
+            let made = match spend(&mut self.budgets[1]) {
+                true => run.draft.next.set(&run.draft.made.applied_to(run.base), path, member),
+                false => Err(Outcome::Limited),
             };
             self.conclude(rule.filter(|_| made.is_err()), made.err(), run);
             if made.is_err() {
@@ -297,4 +296,8 @@ impl Program {
         let globals = fields.scope(Scope::Global).unwrap_or(Value::EMPTY_OBJECT);
         Fields::default().with_scope(Scope::Global, &mut self.globals, |_, out| out.extend_from_slice(globals.bytes));
     }
+}
+
+fn spend(budget: &mut usize) -> bool {
+    budget.checked_sub(1).map(|left| *budget = left).is_some()
 }
