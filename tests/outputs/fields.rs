@@ -119,7 +119,7 @@ fn the_largest_record_with_the_largest_fields_fits_the_smallest_ring_in_every_mo
                 inputs: {{"in": Tcp(listen: "127.0.0.1:$PORT_in", filters: [(then: Parse(KeyValue))])}},
                 outputs: {{"out": (from: ["in"], to: File(path: "$DIR/out"), format: Template("{{.k}}"))}})"#
         ));
-        let values = [31_000, 65_400, 65_400, 1].map(|length| "v".repeat(length));
+        let values = [31_000, 64_500, 64_500, 1].map(|length| "v".repeat(length));
         Sender::tcp(daemon.port("in")).send_raw(values.each_ref().map(|value| format!("<14>a: k={value}\n")).concat());
         assert!(daemon.wait_for_lines("out", 4) == values, "model {model}");
         daemon.stop();

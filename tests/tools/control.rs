@@ -94,7 +94,7 @@ fn filtered_tail_loses_nothing_to_a_flood_that_it_does_not_want() {
 
 #[test]
 fn tail_shows_the_largest_fields_in_json_and_rfc5424() {
-    let (daemon, value) = (Daemon::start(WITH_FIELDS), "x".repeat(65_500));
+    let (daemon, value) = (Daemon::start(WITH_FIELDS), "x".repeat(64_400));
     for (format, wanted) in
         [("json", format!(r#""fields":{{"a":"{value}"}},"#)), ("rfc5424", format!(r#" a="{value}"]"#))]
     {

@@ -46,7 +46,9 @@ pub use character::Character;
 pub use envelope::{Credentials, Envelope};
 pub use extract::{Rulebase, Separator, Syntax};
 pub use field::Field;
-pub use fields::{FieldPath, Fields, Kind, MAX_FIELD_DEPTH, MAX_FIELDS, MAX_FIELDS_BYTES, Scope, Value};
+pub use fields::{
+    FieldPath, Fields, Kind, MAX_FIELD_DEPTH, MAX_FIELDS, MAX_FIELDS_BYTES, MAX_PARSED_BYTES, Scope, Value,
+};
 #[cfg(feature = "filters")]
 pub use filter::{Entry, FilterChain, Matcher, Observer, Program, RepeatFilter, Verdict};
 pub use filter_spec::{

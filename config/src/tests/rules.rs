@@ -60,7 +60,8 @@ fn the_deepest_program_passes_through_json_and_ron() {
     let planned = plan(&text);
     // Messages between processes put some levels around a plan.
     let wrapped = format!("{}{}{}", "[".repeat(8), serde_json::to_string(&planned).unwrap(), "]".repeat(8));
-    let decoded = serde_json::from_str::<serde_json::Value>(&wrapped).unwrap().pointer_mut(&"/0".repeat(8)).unwrap().take();
+    let decoded =
+        serde_json::from_str::<serde_json::Value>(&wrapped).unwrap().pointer_mut(&"/0".repeat(8)).unwrap().take();
     assert_eq!(serde_json::from_value::<crate::Plan>(decoded).unwrap(), planned);
     let printed = crate::Opener::default().read_printed(&text).unwrap().config.to_ron();
     assert_eq!(plan(&printed), planned);

@@ -2,7 +2,7 @@
 
 use super::path::{FieldPath, Scope};
 use super::value::{HEADER_BYTES, Kind, Value, begin_member, end_member, member_bytes, push_member};
-use super::{Fields, MAX_FIELD_DEPTH, MAX_FIELDS, MAX_FIELDS_BYTES};
+use super::{Fields, MAX_FIELD_DEPTH, MAX_FIELDS_BYTES, MAX_RECORD_FIELDS};
 
 /// Why there is no copy.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -102,8 +102,8 @@ impl Fields<'_> {
     #[inline]
     pub(crate) fn check_size(self) -> Result<(), Refusal> {
         let count = || self.scopes().members().map(|(_, object)| object.count()).sum::<usize>();
-        let fits =
-            self.0.len() <= MAX_FIELDS * HEADER_BYTES || self.0.len() <= MAX_FIELDS_BYTES && count() <= MAX_FIELDS;
+        let fits = self.0.len() <= MAX_RECORD_FIELDS * HEADER_BYTES
+            || self.0.len() <= MAX_FIELDS_BYTES && count() <= MAX_RECORD_FIELDS;
         if fits { Ok(()) } else { Err(Refusal::PastLimit) }
     }
 
@@ -114,7 +114,7 @@ impl Fields<'_> {
         let (mut bytes, mut count) = (self.0.len() + way + HEADER_BYTES + 2, self.scopes().count() + path.depth());
         let fits = |&(name, value): &(&[u8], Value<'_>)| {
             (bytes, count) = (bytes + member_bytes(name, value), count + 1 + value.count());
-            bytes <= MAX_FIELDS_BYTES && count <= MAX_FIELDS
+            bytes <= MAX_FIELDS_BYTES && count <= MAX_RECORD_FIELDS
         };
         object.members().take_while(fits).count()
     }

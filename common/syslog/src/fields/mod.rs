@@ -22,8 +22,11 @@ pub(crate) use writer::TreeWriter;
 
 /// Of all a record's names and values, with four more for each field.
 pub const MAX_FIELDS_BYTES: usize = u16::MAX as usize;
-/// Objects, arrays and their members all count.
+/// Of what one parse adds. It leaves room, so that a sender cannot keep rules from adding theirs.
+pub const MAX_PARSED_BYTES: usize = 63 << 10;
+/// Of one parse, and of a record. Objects, arrays and their members all count.
 pub const MAX_FIELDS: usize = 1024;
+const MAX_RECORD_FIELDS: usize = MAX_FIELDS + 256;
 /// A field that is in no object or array has depth 1.
 pub const MAX_FIELD_DEPTH: usize = 16;
 pub const MAX_FIELD_NAME_BYTES: usize = u8::MAX as usize;

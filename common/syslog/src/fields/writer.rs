@@ -1,10 +1,7 @@
 //! Builds a tree from left to right, within the limits, and with no name twice in an object.
 
 use super::value::{HEADER_BYTES, Kind, Value, begin_member, end_member, member_bytes, push_member};
-use super::{MAX_FIELD_DEPTH, MAX_FIELD_NAME_BYTES, MAX_FIELDS, MAX_FIELDS_BYTES};
-
-/// What a record's flags and the member for a scope leave.
-const MAX_BYTES: usize = MAX_FIELDS_BYTES - 1 - HEADER_BYTES - 1;
+use super::{MAX_FIELD_DEPTH, MAX_FIELD_NAME_BYTES, MAX_FIELDS, MAX_FIELDS_BYTES, MAX_PARSED_BYTES, MAX_RECORD_FIELDS};
 
 /// An object or array under construction. What is past a limit is left out, and the rest goes on.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +19,8 @@ pub(crate) struct TreeWriter {
     /// Repeated names count too, which bounds the work of finding them.
     count: usize,
     is_cut: bool,
+    max_count: usize,
+    max_bytes: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -44,6 +43,14 @@ impl TreeWriter {
         self.outer.clear();
         self.level = Level { is_array: kind == Kind::Array, ..Level::default() };
         (self.skipped, self.count, self.is_cut, self.ignores_case) = (0, 0, false, false);
+        (self.max_count, self.max_bytes) = (MAX_FIELDS, MAX_PARSED_BYTES);
+    }
+
+    /// Likewise, for a copy of all that a record may have in one scope.
+    pub fn begin_scope(&mut self) {
+        self.begin(Kind::Object);
+        // The record's flags and the scope's own member take the rest.
+        (self.max_count, self.max_bytes) = (MAX_RECORD_FIELDS, MAX_FIELDS_BYTES - HEADER_BYTES - 2);
     }
 
     /// Until the next start, the last of a repeated name counts, and names in another letter case are repeats.
@@ -62,7 +69,7 @@ impl TreeWriter {
         let Some(name) = self.admit(name, value.bytes.len()) else { return };
         if value.kind.has_members() {
             self.count += value.count();
-            if self.count > MAX_FIELDS || self.outer.len() + value.depth() >= MAX_FIELD_DEPTH {
+            if self.count > self.max_count || self.outer.len() + value.depth() >= MAX_FIELD_DEPTH {
                 return self.is_cut = true;
             }
         }
@@ -76,7 +83,7 @@ impl TreeWriter {
         let start = begin_member(name, kind, &mut self.bytes);
         write(&mut self.bytes);
         end_member(start, &mut self.bytes);
-        if self.bytes.len() > MAX_BYTES {
+        if self.bytes.len() > self.max_bytes {
             self.bytes.truncate(start);
             self.is_cut = true;
         }
@@ -123,10 +130,10 @@ impl TreeWriter {
         }
         let name = if self.level.is_array { b"" } else { name };
         self.count += 1;
-        if self.count > MAX_FIELDS
+        if self.count > self.max_count
             || name.len() > MAX_FIELD_NAME_BYTES
             || self.outer.len() >= MAX_FIELD_DEPTH
-            || self.bytes.len() + HEADER_BYTES + name.len() + value_bytes > MAX_BYTES
+            || self.bytes.len() + HEADER_BYTES + name.len() + value_bytes > self.max_bytes
         {
             self.is_cut = true;
             return None;

@@ -70,7 +70,6 @@ impl Effect {
                 Self::Lookup { table: tables.find(table), key: key.clone(), into: into.clone() }
             }
             Action::Assign(path, value) => assign(path, value, Way::Replace),
-            Action::Merge(path, value) => assign(path, value, Way::Merge),
             Action::Update(path, value) => assign(path, value, Way::update(path)),
             other => Self::Plain(other.clone()),
         }

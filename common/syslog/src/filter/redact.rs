@@ -55,7 +55,7 @@ impl Redact {
         let mut earlier;
         for scope in Scope::ALL {
             let Some(object) = record.fields.scope(scope) else { continue };
-            tree.begin(Kind::Object);
+            tree.begin_scope();
             self.copy_members(record.raw, object, tree);
             is_whole &= !tree.is_cut();
             // Markers can be longer than what they hide. The old text goes, whether or not the new fits.

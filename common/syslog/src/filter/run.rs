@@ -44,7 +44,7 @@ impl Program {
     /// `seed` must be the same if the message is run again, and should differ between messages.
     #[inline(always)]
     pub fn run(&mut self, entry: Entry, record: &Record<'_>, seed: u64, observer: &mut impl Observer) {
-        (self.context.seed, self.context.around.has_failed, self.budget) = (seed, false, BUDGET);
+        (self.context.seed, self.context.around.has_failed, self.budgets) = (seed, false, [BUDGET; 2]);
         let Some(block) = entry.block else {
             observer.accepted(record);
             return self.route(entry, record, observer);

@@ -77,8 +77,6 @@ pub enum Action {
     /// Drops all but one record in so many.
     Sample(u32),
     Assign(FieldPath, Expression),
-    /// Like `Assign`, but where both values are objects, the old one keeps its other members.
-    Merge(FieldPath, Expression),
     /// rsyslog's `set`. Where the field exists, an object is merged into the top of the field's scope instead, and
     /// no other value replaces an object.
     Update(FieldPath, Expression),
@@ -152,7 +150,7 @@ impl Action {
 
     pub fn expression(&self) -> Option<&Expression> {
         match self {
-            Self::Assign(_, it) | Self::Merge(_, it) | Self::Update(_, it) => Some(it),
+            Self::Assign(_, it) | Self::Update(_, it) => Some(it),
             Self::ForEach(_, it, _) | Self::CallNamed(it) => Some(it),
             _ => None,
         }
@@ -162,9 +160,7 @@ impl Action {
     pub fn target(&self) -> Option<&FieldPath> {
         match self {
             Self::Put(path, _) | Self::Remove(path) | Self::Rename(_, path) | Self::Convert(path, _) => Some(path),
-            Self::Assign(path, _) | Self::Merge(path, _) | Self::Update(path, _) | Self::ForEach(path, ..) => {
-                Some(path)
-            }
+            Self::Assign(path, _) | Self::Update(path, _) | Self::ForEach(path, ..) => Some(path),
             Self::ParseField { into, .. } | Self::Lookup { into, .. } | Self::Rewrite(Field::Named(into), ..) => {
                 Some(into)
             }

@@ -6,7 +6,7 @@ use zerocopy::IntoBytes;
 
 use super::image::{Header, SUMMARY_STEP, Section, probe, push_row, row, row_of};
 use super::key::{MAX_KEY_BYTES, Network, hash, is_mistyped_network};
-use crate::fields::{MAX_FIELD_DEPTH, MAX_FIELD_NAME_BYTES, MAX_FIELDS, MAX_FIELDS_BYTES, Value};
+use crate::fields::{MAX_FIELD_DEPTH, MAX_FIELD_NAME_BYTES, MAX_FIELDS, MAX_PARSED_BYTES, Value};
 
 /// With these and the limit on a file's size, the largest table fits into the planner's memory.
 const MAX_ROWS: usize = 4_000_000;
@@ -50,7 +50,7 @@ impl Skipped {
 pub(super) fn value_too_large(at: usize) -> Fault {
     let limits = format!(
         "{} KiB, {MAX_FIELDS} fields, {MAX_FIELD_DEPTH} levels and names of {MAX_FIELD_NAME_BYTES} bytes",
-        MAX_FIELDS_BYTES.div_ceil(1024)
+        MAX_PARSED_BYTES >> 10
     );
     Fault(at, format!("this value does not fit into a record's fields; keep it within {limits}"))
 }
@@ -113,7 +113,7 @@ impl Builder {
     }
 
     fn store(&mut self, at: usize, key: &[u8], value: Value<'_>) -> Result<Row, Fault> {
-        if value.bytes.len() > MAX_FIELDS_BYTES {
+        if value.bytes.len() > MAX_PARSED_BYTES {
             return Err(value_too_large(at));
         }
         let row = Row { in_image: self.image.len() as u32, in_file: at as u32 };

@@ -163,12 +163,13 @@ fn only_numbers_that_pass_luhn_are_masked() {
 #[test]
 fn past_a_limit_the_record_goes_on_flagged() {
     let many = String::from_iter((0..MAX_FIELDS + 5).map(|n| format!("k{n}=v ")));
-    for actions in [&["Parse(KeyValue)"][..], &[r#"Put("first", "x")"#, "Parse(KeyValue)"]] {
-        let record = input(actions).json(format!("{HEADER}{many}"));
-        let count = record["fields"].as_object().unwrap().len();
-        assert!((MAX_FIELDS - 1..=MAX_FIELDS).contains(&count), "{count}");
-        assert_eq!((&record["fields_truncated"], &record["msg"]), (&json!(true), &json!(many)));
-    }
+    let record = input(&["Parse(KeyValue)", r#"Put("own", "x")"#]).json(format!("{HEADER}{many}"));
+    assert_eq!((record["fields"].as_object().unwrap().len(), &record["fields"]["own"]), (MAX_FIELDS + 1, &json!("x")));
+    assert_eq!((&record["fields_truncated"], &record["msg"]), (&json!(true), &json!(many)));
+    let again = ["Parse(KeyValue)", r#"ParseField(from: Msg, with: KeyValue, into: "in")"#];
+    assert_eq!(shown(&again, &many, "{.k1023}|{.in.k250}|{.in.k260}"), "v|v|");
+    let padded = format!("k={}", "v".repeat(MAX_PARSED_BYTES - 5));
+    assert_eq!(shown(&["Parse(KeyValue)", r#"Put("own", "x")"#], &padded, "{.own} {fields_truncated}"), "x false");
     let twice = [r#"Put("a", "{msg}")"#, r#"Put("b", "{msg}")"#, r#"Put("c", "x")"#];
     assert_eq!(shown(&twice, &"x".repeat(40_000), "{.a:..1}|{.b}|{.c}|{fields_truncated}"), "x||x|true");
     let deep = format!("{}1{}", r#"{"a":"#.repeat(MAX_FIELD_DEPTH), "}".repeat(MAX_FIELD_DEPTH));

@@ -87,7 +87,11 @@ fn loops_and_calls_end_at_their_limits() {
     assert_eq!(run(&mut once, r#"{"l":[1,"x"]}"#, 0).0, "a=1 a=x c=");
     assert_eq!(run(&mut once, r#"{"l":{"k":2}}"#, 0).0, r#"a={"key":"k","value":2} c="#);
 
-    let mut cubed = program(&format!(r#"{}, (then: Emit("b"))]"#, parsing(each(&each(&each("[]")))).strip_suffix(']').unwrap()), "{}", &["[]"]);
+    let mut cubed = program(
+        &format!(r#"{}, (then: Emit("b"))]"#, parsing(each(&each(&each("[]")))).strip_suffix(']').unwrap()),
+        "{}",
+        &["[]"],
+    );
     let (copies, outcomes) = run(&mut cubed, &format!(r#"{{"l":[{}1]}}"#, "1,".repeat(200)), 0);
     assert_eq!((&*copies, &*outcomes[0]), ("bc=", "inputs.net.2.1.1 Limited"));
 
