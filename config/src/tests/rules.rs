@@ -46,7 +46,7 @@ fn a_refused_list_or_output_causes_no_error_where_it_is_named() {
     let filters = r#"(then: Call("x")), (then: Emit("o"))"#;
     for (rules, output) in [(r#""x": [(then: Dorp)]"#, ""), (r#""x": []"#, "pol: 1,"), (r#""x": []"#, "workers: 0,")] {
         let refusal = refusal(&config(filters, rules, output));
-        assert_eq!(refusal.matches("error: ").count(), 1, "{refusal}");
+        assert_eq!(refusal.lines().count(), 1, "{refusal}");
     }
 }
 
