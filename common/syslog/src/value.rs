@@ -36,7 +36,7 @@ impl<'a> Record<'a> {
         'a: 's,
     {
         match field {
-            Field::Named(path) => self.field(path),
+            Field::Named(path) => self.field(path).filter(|value| *value != Value::NULL || !path.is_rsyslogs()),
             _ => Some(Value::text(self.value(field, scratch))).filter(|value| !value.bytes.is_empty()),
         }
     }

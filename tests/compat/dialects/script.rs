@@ -41,3 +41,17 @@ fn backticks_and_later_functions_work_in_the_daemon() {
         assert_eq!(host.log_files().len(), 1);
     });
 }
+
+#[test]
+fn a_mark_goes_through_the_statements_as_syslog_info() {
+    Host::with(|host| {
+        host.put(
+            "/etc/rsyslog.conf",
+            "module(load=\"immark\" interval=\"1\")\nmail.* stop\nsyslog.=info /var/log/marks\n& stop\n*.* /var/log/rest\n",
+        );
+        let mut daemon = host.start("rsyslogd", &["-n", "-iNONE"]);
+        wait_until("a mark", || !host.logs_with("-- MARK --").is_empty());
+        assert!(daemon.terminate().success());
+        assert_eq!(host.logs_with("-- MARK --"), ["marks"]);
+    });
+}

@@ -132,12 +132,18 @@ fn copy(value: Value<'_>, out: &mut Vec<u8>) -> Sort {
 
 /// As in rsyslog, whatever follows the value is ignored, and a number or a word is whole only if something does.
 fn parse_json(text: &[u8], around: &mut Surroundings, out: &mut Vec<u8>) -> Sort {
+    let text = text.trim_ascii_start();
+    let digits = text.iter().take_while(|byte| b"0123456789.+-eE".contains(byte)).count();
+    let start = if text[..digits].iter().any(u8::is_ascii_digit) { &text[..digits] } else { text };
     let is_whole = |(value, rest): &(Value, &[u8])| match value.kind {
+        // That starts a comment, which is not one.
+        _ if rest.starts_with(b"/") || text[start.len()..].trim_ascii_start().starts_with(b"/") => false,
         Kind::Null => false,
-        Kind::Bool | Kind::Number => !rest.is_empty() || text.last().is_some_and(u8::is_ascii_whitespace),
+        Kind::Bool => text.len() > value.bytes.len(),
+        Kind::Number => text.len() > digits,
         _ => true,
     };
-    let sort = around.json.value(text, &mut around.tree).filter(is_whole).map(|(value, _)| copy(value, out));
+    let sort = around.json.value(start, &mut around.tree).filter(is_whole).map(|(value, _)| copy(value, out));
     around.is_cut |= sort.is_some() && around.tree.is_cut();
     around.keep_failure(sort).unwrap_or(Sort::Json(Kind::Null))
 }

@@ -60,12 +60,14 @@ impl Fields<'_> {
 
     /// Fills `copy` and returns true, unless there is nothing to remove. With `user` goes a field named `user.name`.
     pub(crate) fn remove(self, path: &FieldPath, copy: &mut Vec<u8>) -> bool {
-        let Some(root) = self.scope(path.scope()) else { return false };
-        self.with_scope(path.scope(), copy, |_, out| {
-            if path.depth() > 0 {
-                copy_without(path, 0, root, out);
-            }
-        });
+        let Some(root) = self.stored_scope(path.scope()) else { return false };
+        if path.depth() > 0 {
+            self.with_scope(path.scope(), copy, |_, out| copy_without(path, 0, root, out));
+        } else {
+            copy.clear();
+            copy.push(self.flags());
+            self.push_other_scopes(path.scope(), copy);
+        }
         copy.len() < self.0.len()
     }
 
@@ -82,9 +84,14 @@ impl Fields<'_> {
         let start = begin_member(&[scope as u8], Kind::Object, copy);
         let result = write(self.scope(scope).unwrap_or(Value::EMPTY_OBJECT), copy);
         end_member(start, copy);
+        self.push_other_scopes(scope, copy);
+        result
+    }
+
+    #[inline]
+    fn push_other_scopes(self, scope: Scope, copy: &mut Vec<u8>) {
         let others = self.scopes().members().filter(|(name, _)| *name != [scope as u8]);
         others.for_each(|(name, object)| push_member(name, object, copy));
-        result
     }
 
     /// `write` is given the old value, and appends the bytes of the new one.
@@ -158,7 +165,7 @@ fn copy_with(
     if level + 1 < path.depth() {
         let leads_on =
             |child: &mut Value| child.kind == Kind::Object || path.member(*child, path.name(level + 1)).is_some();
-        if child.take_if(|child| !leads_on(child)).is_some() && path.ignores_case() {
+        if child.take_if(|child| !leads_on(child)).is_some_and(|child| child.kind != Kind::Null) && path.is_rsyslogs() {
             return Err(Refusal::NoObject);
         }
         own_kind = child.map_or(Kind::Object, |child| child.kind);
@@ -176,7 +183,7 @@ fn copy_without(path: &FieldPath, level: usize, parent: Value<'_>, out: &mut Vec
     for (name, value) in parent.members() {
         let is_on_path = on_path == Some(at);
         at += member_bytes(name, value);
-        let is_dotted = !path.ignores_case() && matches!(name.strip_prefix(path.rest(level)), Some([] | [b'.', ..]));
+        let is_dotted = !path.is_rsyslogs() && matches!(name.strip_prefix(path.rest(level)), Some([] | [b'.', ..]));
         if is_dotted || is_on_path && level + 1 == path.depth() {
             continue;
         } else if is_on_path && value.kind.has_members() {

@@ -43,14 +43,19 @@ impl<'a> Fields<'a> {
 
     #[inline]
     pub fn get(self, path: &FieldPath) -> Option<Value<'a>> {
-        path.find_in(self.scope(path.scope())?)
+        path.find_in(self.stored_scope(path.scope())?)
     }
 
     /// The object that holds all of one scope, unless that is empty.
     #[inline]
     pub fn scope(self, scope: Scope) -> Option<Value<'a>> {
-        let (_, _, object) = self.scopes().find(1, |name| *name == [scope as u8])?;
-        Some(object).filter(|object| !object.bytes.is_empty())
+        self.stored_scope(scope).filter(|object| !object.bytes.is_empty())
+    }
+
+    /// As in rsyslog, a scope whose members have been removed one by one is an empty object.
+    #[inline]
+    fn stored_scope(self, scope: Scope) -> Option<Value<'a>> {
+        Some(self.scopes().find(1, |name| *name == [scope as u8])?.2)
     }
 
     /// Whether some were left out for a limit.

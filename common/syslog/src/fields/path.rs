@@ -19,7 +19,8 @@ pub enum Scope {
 }
 
 /// Names with dots between them. A backslash makes the next character plain, and a number is a place in an array.
-/// With no name it is the whole of its scope. After a leading `~`, names match as in rsyslog: in any letter case.
+/// With no name it is the whole of its scope. After a leading `~`, names match as in rsyslog: in any letter case,
+/// or after `~=` in their own.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct FieldPath(Box<Parts>);
 
@@ -27,6 +28,7 @@ pub struct FieldPath(Box<Parts>);
 struct Parts {
     source: String,
     scope: Scope,
+    is_rsyslogs: bool,
     ignores_case: bool,
     /// The names with dots between them, and where each is in that.
     joined: Vec<u8>,
@@ -38,18 +40,25 @@ impl Scope {
 }
 
 impl FieldPath {
-    /// The path with these names, whatever characters they hold.
+    /// rsyslog's path with these names, whatever characters they hold.
     pub fn new<'a>(
         scope: Scope,
         names: impl IntoIterator<Item = &'a str>,
         ignores_case: bool,
     ) -> Result<Self, SettingError> {
         let plain = |(index, letter): (usize, char)| {
-            let is_special = matches!(letter, '.' | '\\') || index == 0 && matches!(letter, '$' | '~');
+            let is_special = matches!(letter, '.' | '\\') || index == 0 && matches!(letter, '$' | '~' | '=');
             is_special.then_some('\\').into_iter().chain([letter])
         };
         let names: Vec<String> = names.into_iter().map(|name| name.char_indices().flat_map(plain).collect()).collect();
-        format!("{}{}{}", "~".repeat(ignores_case.into()), "$".repeat(scope as usize), names.join(".")).parse()
+        let rules = if ignores_case {
+            "~"
+        } else if names.is_empty() {
+            ""
+        } else {
+            "~="
+        };
+        format!("{rules}{}{}", "$".repeat(scope as usize), names.join(".")).parse()
     }
 
     /// All the fields of the message.
@@ -66,6 +75,12 @@ impl FieldPath {
     #[inline]
     pub fn depth(&self) -> usize {
         self.0.names.len()
+    }
+
+    /// Such a path finds no name with dots in it, and leads through nothing but objects and arrays.
+    #[inline]
+    pub fn is_rsyslogs(&self) -> bool {
+        self.0.is_rsyslogs
     }
 
     #[inline]
@@ -98,7 +113,7 @@ impl FieldPath {
     }
 
     fn member_named_as_rest<'a>(&self, level: usize, parent: Value<'a>) -> Option<Member<'a>> {
-        if level + 1 < self.depth() && !self.ignores_case() { self.member(parent, self.rest(level)) } else { None }
+        if level + 1 < self.depth() && !self.is_rsyslogs() { self.member(parent, self.rest(level)) } else { None }
     }
 
     #[inline]
@@ -139,7 +154,9 @@ impl FromStr for FieldPath {
     type Err = SettingError;
 
     fn from_str(source: &str) -> Result<Self, SettingError> {
-        let (ignores_case, text) = source.strip_prefix('~').map_or((false, source), |rest| (true, rest));
+        let (is_rsyslogs, text) = source.strip_prefix('~').map_or((false, source), |rest| (true, rest));
+        let exact = text.strip_prefix('=').filter(|_| is_rsyslogs);
+        let (ignores_case, text) = exact.map_or((is_rsyslogs, text), |rest| (false, rest));
         let scopes = [("$$", Scope::Global), ("$", Scope::Variable)];
         let scoped = scopes.into_iter().find_map(|(sign, scope)| Some((scope, text.strip_prefix(sign)?)));
         let (scope, text) = scoped.unwrap_or((Scope::Message, text));
@@ -159,7 +176,7 @@ impl FromStr for FieldPath {
                 "a field's path may have {MAX_FIELD_DEPTH} names of {MAX_FIELD_NAME_BYTES} bytes each; shorten it"
             ));
         }
-        Ok(Self(Box::new(Parts { source: source.to_owned(), scope, ignores_case, joined, names })))
+        Ok(Self(Box::new(Parts { source: source.to_owned(), scope, is_rsyslogs, ignores_case, joined, names })))
     }
 }
 

@@ -59,7 +59,7 @@ impl Effect {
             Action::MaskCards => Self::Redact(Redact::new(None)),
             Action::Parse(syntax) => parse(syntax.source(), syntax, FieldPath::all(), Way::Add),
             Action::ParseField { from, with, into, replace } => {
-                let way = match (replace, into.ignores_case()) {
+                let way = match (replace, into.is_rsyslogs()) {
                     (false, _) => Way::Add,
                     (true, false) => Way::Merge,
                     (true, true) => Way::update(into),
@@ -171,6 +171,8 @@ fn change_fields(action: &Action, record: &Record<'_>, context: &mut Context, ne
             record.fields.remove(from, text);
             next.set(&Record { fields: Fields(text), ..*record }, to, value)
         }
+        // To rsyslog a null is not there.
+        Action::Remove(path) if path.is_rsyslogs() && record.field(path) == Some(Value::NULL) => Ok(()),
         Action::Remove(path) => {
             next.has_fields = record.fields.remove(path, &mut next.fields);
             Ok(())

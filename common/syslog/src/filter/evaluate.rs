@@ -127,7 +127,7 @@ impl Compiled {
                 Self::Lookup(table) => table.and_then(|table| tables.get(table, first.bytes)).unwrap_or(Value::NULL),
                 Self::Extract(regex) => {
                     let index = |at| usize::try_from(values.at(at).number()).ok().filter(|&it| it <= MAX_MATCH_NUMBER);
-                    let found = index(1).zip(index(2)).and_then(|(nth, group)| regex.find(first.bytes, nth, group));
+                    let found = index(1).zip(index(2)).and_then(|(nth, group)| regex.group(first.bytes, nth, group)?);
                     Value::text(found.unwrap_or(values.at(3).bytes))
                 }
             };

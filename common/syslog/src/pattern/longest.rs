@@ -24,10 +24,15 @@ impl Longest {
         Self { leftmost: pattern.regex(ignore_case), anchored }
     }
 
-    /// A group of the nth match, both counted from 0. It is empty if it took no part in the match.
+    /// Like [`Self::group`], but a group that took no part in the match is empty.
+    pub fn find<'t>(&self, text: &'t [u8], nth: usize, group: usize) -> Option<&'t [u8]> {
+        self.group(text, nth, group).map(Option::unwrap_or_default)
+    }
+
+    /// A group of the nth match, both counted from 0. The inner None is for one that took no part in the match.
     ///
     /// As in rsyslog, each search is of the text after the last match, so `^` matches there again. Each is linear.
-    pub fn find<'t>(&self, mut text: &'t [u8], nth: usize, group: usize) -> Option<&'t [u8]> {
+    pub fn group<'t>(&self, mut text: &'t [u8], nth: usize, group: usize) -> Option<Option<&'t [u8]>> {
         let from_start =
             |text| Some(Input::new(text).range(self.leftmost.find(text)?.start()..).anchored(Anchored::Yes));
         for _ in 0..nth {
@@ -41,8 +46,8 @@ impl Longest {
         let slots = &mut slots[..2 * (group.min(LAST_GROUP) + 1)];
         self.anchored.search_slots(&from_start(text)?, slots)?;
         Some(match slots.get(2 * group.min(LAST_GROUP + 1)..) {
-            Some(&[Some(start), Some(end)]) => &text[start.get()..end.get()],
-            _ => b"",
+            Some(&[Some(start), Some(end)]) => Some(&text[start.get()..end.get()]),
+            _ => None,
         })
     }
 }

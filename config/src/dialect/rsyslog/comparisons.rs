@@ -12,6 +12,7 @@ const NOT_NOTE: &str = "as in rsyslog, `not` takes only the value after it, so t
 const VARIABLE_NOTE: &str = "if the variable on the right holds a number, it is compared as one; \
     rsyslog 8.2302 finds it equal to no other number";
 const ARRAY_NOTE: &str = "a number is compared with the whole array; rsyslog looks only at the array's least text";
+const PREFIX_NOTE: &str = "the text must have the whole start; in rsyslog a shorter or empty one passes too";
 const LARGE_NOTE: &str = "the numbers are compared in full; rsyslog 8.2302 errs where they are 2^31 or more apart";
 
 impl Values<'_> {
@@ -90,6 +91,7 @@ impl Values<'_> {
             _ if matches!(left.form, Form::Not(_)) => NOT_NOTE,
             ("==" | "!=", Form::Array(_)) if is_calculated || operator == "!=" && is_variable(left) => ARRAY_NOTE,
             ("==" | "!=", _) if is_variable(right) => VARIABLE_NOTE,
+            ("startswith_i", _) => PREFIX_NOTE,
             ("<" | "<=" | ">" | ">=", _) if is_large(left) || is_large(right) => LARGE_NOTE,
             _ => return,
         };

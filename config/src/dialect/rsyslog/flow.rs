@@ -105,7 +105,7 @@ impl Flow<'_> {
                     })?);
                 }
                 Statement::Unset((name, origin)) => {
-                    filters.extend(self.with_values(origin, |it| it.target(name, origin).map(Action::Remove))?);
+                    filters.extend(self.with_values(origin, |it| it.removed(name, origin).map(Action::Remove))?);
                 }
                 Statement::ForEach(variable, members, body) => {
                     filters.extend(self.for_each(variable, members, body, rule)?);
@@ -141,7 +141,7 @@ impl Flow<'_> {
         let body = self.descend(body, rule, origin)?;
         let body = layout::nested(body, self.translation)?;
         self.reaching = entering;
-        self.with_values(origin, |it| Ok(Action::ForEach(it.target(name, origin)?, it.value(members)?, body)))
+        self.with_values(origin, |it| Ok(Action::ForEach(it.removed(name, origin)?, it.value(members)?, body)))
     }
 
     fn choose(&mut self, branches: &[Branch]) -> Result<Vec<Filter>> {

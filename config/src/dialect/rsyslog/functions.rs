@@ -4,7 +4,7 @@ use ringlog_syslog::{Action, Condition, Expression, Field, Function, Pattern};
 
 use super::expression::{Form, Term};
 use super::values::{Values, literal_number, test};
-use super::{tables, templates};
+use super::{properties, tables, templates};
 use crate::dialect::posix_regex::{self, Syntax};
 use crate::error::{Origin, Result, suggest};
 
@@ -84,9 +84,15 @@ impl Values<'_> {
             "prifilt" => test(Condition::Select(literal(0)?.parse().map_err(|error| origin.blame(error))?)),
             "exists" => self.exists(&arguments[0])?,
             "parse_json" => self.parse_json(&arguments[0], literal(1)?, origin)?,
-            "get_property" if self.ignores_case()? => Apply(Function::MemberIgnoringCase, self.each(arguments)?),
+            "get_property" if properties::ignores_case(self.script)? => {
+                Apply(Function::MemberIgnoringCase, self.each(arguments)?)
+            }
             "get_property" => Apply(Function::Member, self.each(arguments)?),
-            "exec_template" => Expression::Template(templates::for_value(self.script, literal(0)?, origin)?),
+            "exec_template" => {
+                let template = templates::for_value(self.script, literal(0)?, origin)?;
+                self.makes_text(&template.to_string());
+                Expression::Template(template)
+            }
             "lookup" => {
                 let (table, hint) = (literal(0)?, "define it with lookup_table(name=\"...\" file=\"...\")");
                 let missing = || origin.refuse(format!("there is no lookup table {table:?}"), hint);
@@ -125,13 +131,14 @@ impl Values<'_> {
     }
 
     fn exists(&mut self, argument: &Term) -> Result<Expression> {
-        let Form::Named(name) = &argument.form else {
+        let Form::Named(_) = &argument.form else {
             return Err(argument.origin.refuse("`exists` needs a variable", "write exists($!name)"));
         };
-        // It is 0 for a property, as in rsyslog.
-        let path = self.variable(name, &argument.origin).ok();
-        self.value(argument)?;
-        Ok(path.map_or(Expression::Number(0), |path| test(Condition::Exists(Field::Named(path)))))
+        Ok(match self.value(argument)? {
+            Expression::Field(variable @ Field::Named(_)) => test(Condition::Exists(variable)),
+            // As in rsyslog.
+            _ => Expression::Number(0),
+        })
     }
 
     fn parse_json(&mut self, text: &Term, into: &str, origin: &Origin) -> Result<Expression> {
@@ -144,6 +151,7 @@ impl Values<'_> {
         if !self.before.is_empty() {
             return Err(origin.refuse("this statement has `parse_json` twice", "give each a `set` of its own"));
         }
+        self.script.makes_controls.set(true);
         self.run_before(Action::Update(path, Expression::Apply(Function::ParseJson, vec![text])));
         Ok(Expression::Apply(Function::LastError, Vec::new()))
     }

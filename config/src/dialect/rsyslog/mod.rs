@@ -17,6 +17,7 @@ mod layout;
 mod legacy;
 mod legacy_action;
 mod modifiers;
+mod objects;
 mod omfile;
 mod omkafka;
 mod params;

@@ -84,8 +84,20 @@ pub(super) fn variable(script: &Script, name: &str) -> Result<Option<FieldPath>>
         return Err(Error::new(format!("the variable `{name}` ends in `!`")).hint("add a name, or remove the `!`"));
     }
     let names: Vec<&str> = letters.as_str().split('!').filter(|name| !name.is_empty()).flat_map(with_index).collect();
-    let ignores_case = !names.is_empty() && !script.globals.is_on("variables.caseSensitive")?;
+    let ignores_case = !names.is_empty() && ignores_case(script)?;
     Ok(Some(FieldPath::new(scope, names, ignores_case)?))
+}
+
+/// Likewise for one that is changed, where letter case matters even to a merge into the whole tree.
+pub(super) fn target(script: &Script, name: &str) -> Result<Option<FieldPath>> {
+    match variable(script, name)? {
+        Some(path) if path.depth() == 0 => Ok(Some(FieldPath::new(path.scope(), [], ignores_case(script)?)?)),
+        other => Ok(other),
+    }
+}
+
+pub(super) fn ignores_case(script: &Script) -> Result<bool> {
+    Ok(!script.globals.is_on("variables.caseSensitive")?)
 }
 
 /// `a[2]` is two names.

@@ -1,5 +1,6 @@
 //! An rsyslog config as it was read, with includes in their places and nothing of the legacy style left.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 
 use indexmap::IndexMap;
@@ -23,6 +24,8 @@ pub(super) struct Script {
     pub templates: HashMap<String, Definition>,
     /// By name in lower case.
     pub rulesets: HashMap<String, Ruleset>,
+    /// An expression that has been translated may put a control character into a variable.
+    pub makes_controls: Cell<bool>,
     /// Where the first `call_indirect` is.
     pub indirect_call: Option<Origin>,
 }

@@ -231,7 +231,10 @@ impl Item {
                 "in a file's name, a slash or a leading dot becomes `_`, so that a sender cannot choose the directory",
             ),
             (
-                is_variable && keeps_controls && !is_path && script.modules.contains_key("mmjsonparse"),
+                is_variable
+                    && keeps_controls
+                    && !is_path
+                    && (script.makes_controls.get() || script.modules.contains_key("mmjsonparse")),
                 "a control character in a variable is written in octal, such as #012, so that a record is one line",
             ),
         ];

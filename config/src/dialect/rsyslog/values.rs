@@ -11,6 +11,9 @@ use crate::error::{Origin, Result};
 
 const GLOBALS_NOTE: &str = "each worker has `$/` variables of its own, and loses them at a reload or a kill, \
     so a message that is run again after a kill may be routed differently";
+const ORDER_NOTE: &str =
+    "a member that is set later comes last in the object's JSON; rsyslog puts it in this one's place";
+const TRUTH_NOTE: &str = "any number but 0 is true; in rsyslog a multiple of 256 is false here too";
 const INDEX_NOTE: &str = "this changes the array itself; rsyslog takes the index for a part of a new name";
 
 pub(super) struct Values<'a> {
@@ -37,7 +40,12 @@ impl<'a> Values<'a> {
                 of_input if filter.property == "inputname" => self.of_inputs(of_input),
                 other => other,
             },
-            Test::Expression(term) => self.condition(term)?,
+            Test::Expression(term) => {
+                if is_count(term) {
+                    self.translation.note(&term.origin, TRUTH_NOTE);
+                }
+                self.condition(term)?
+            }
             Test::Else => all([]),
         }))
     }
@@ -61,7 +69,10 @@ impl<'a> Values<'a> {
 
     pub fn value(&mut self, term: &Term) -> Result<Expression> {
         Ok(match &term.form {
-            Form::Text(text) => Expression::Text(text.clone()),
+            Form::Text(text) => {
+                self.makes_text(text);
+                Expression::Text(text.clone())
+            }
             Form::Number(number) => Expression::Number(*number),
             Form::Array(texts) => Expression::Text(texts[0].clone()),
             Form::Named(name) => self.named(name, &term.origin)?,
@@ -93,23 +104,31 @@ impl<'a> Values<'a> {
 
     /// The variable that a statement changes.
     pub fn target(&mut self, name: &str, origin: &Origin) -> Result<FieldPath> {
-        let path = self.variable(name, origin)?;
+        let path = properties::target(self.script, name).map_err(|error| origin.blame(error))?;
+        let hint = "write one such as $!name or $.name";
+        let path = path.ok_or_else(|| origin.refuse(format!("`${name}` is not a variable"), hint))?;
         if path.scope() == Scope::Global {
             self.translation.note(origin, GLOBALS_NOTE);
         }
         if name.ends_with(']') {
             self.translation.note(origin, INDEX_NOTE);
         }
-        Ok(if path.depth() == 0 { FieldPath::new(path.scope(), [], self.ignores_case()?)? } else { path })
+        Ok(path)
     }
 
-    pub fn ignores_case(&self) -> Result<bool> {
-        Ok(!self.script.globals.is_on("variables.caseSensitive")?)
+    /// The variable that `unset` or the end of a loop removes.
+    pub fn removed(&mut self, name: &str, origin: &Origin) -> Result<FieldPath> {
+        let path = self.target(name, origin)?;
+        // `$.` is seldom written as a whole.
+        if path.depth() > usize::from(path.scope() == Scope::Variable) {
+            self.translation.note(origin, ORDER_NOTE);
+        }
+        Ok(path)
     }
 
-    pub fn variable(&self, name: &str, origin: &Origin) -> Result<FieldPath> {
-        let path = properties::variable(self.script, name).map_err(|error| origin.blame(error))?;
-        path.ok_or_else(|| origin.refuse(format!("`${name}` is not a variable"), "write one such as $!name or $.name"))
+    /// Templates say what becomes of a control character, if a variable can have one.
+    pub fn makes_text(&self, text: &str) {
+        self.script.makes_controls.update(|so_far| so_far || text.contains(char::is_control));
     }
 
     /// Has `action` run before the statement, for the records that come this far in its expression.
@@ -136,6 +155,17 @@ impl<'a> Values<'a> {
 
 pub(super) fn test(condition: Condition) -> Expression {
     Expression::Test(Box::new(condition))
+}
+
+/// Whether it may well be a number other than 0 and 1.
+fn is_count(term: &Term) -> bool {
+    match &term.form {
+        Form::Chain(operator, _) => !["and", "or"].contains(operator),
+        Form::Call(name, _) => {
+            ["strlen", "cnum", "parse_time", "ip", "hash"].iter().any(|start| name.starts_with(start))
+        }
+        other => matches!(other, Form::Named(_)),
+    }
 }
 
 fn truth(value: Expression) -> Condition {

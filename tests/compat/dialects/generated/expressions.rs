@@ -9,6 +9,7 @@ const PROPERTIES: &str = "$msg|$msg|$msg|$rawmsg|$programname|$syslogtag|$app-na
     $pri|$pri-text|$syslogseverity|$syslogfacility|$syslogseverity-text|$syslogfacility-text|$fromhost-ip|$inputname|\
     $timereported|$protocol-version|$parsesuccess|$MSG";
 const TEXTS: &str = r#"""|"a"|'b'|"bob"|"Error"|"error"|" "|"sshd"|"app"|"-"|"0"|"7"|"12"|"-5"|"007"|"42abc"|"812"|"OK"|"imtcp"|"x y"|"a/b"|"\"a\""|"\t"|"\x41\102"|"é"|"{ }"|"192.0.2.7"|"2026-03-04T09:15:02Z"|"Jan  2 03:04:05""#;
+const ARRAY_TEXTS: &str = "|a|bob|Error|error| |sshd|app|-|0|7|12|812|OK|imtcp|x y|{ }";
 const NUMBERS: &str = "0|1|2|3|5|7|12|-1|-5|404|812|06|017|0x16|0xFF|1000000";
 const REGEXES: &str =
     r#""[0-9]+"|"([a-z]+)=([a-z]*)"|"^ ?[A-Z]"|"(ERR|fail)(or)?"|"o*"|"[[:alpha:]]{3,}"|"(.)(.)\$"|"\\.""#;
@@ -52,7 +53,11 @@ impl Expressions {
             6 => self.pick(NUMBERS),
             7..11 => self.text(depth - 1),
             11..14 => self.number(depth - 1),
-            _ => self.test(depth - 1),
+            // A test of the priority inside a calculation makes rsyslog use memory that it has freed.
+            _ => match self.test(depth - 1, false) {
+                test if test.contains("$syslog") || test.contains("prifilt") => format!("cnum{test}"),
+                test => test,
+            },
         }
     }
 
@@ -97,14 +102,20 @@ impl Expressions {
         self.fill(&form, depth)
     }
 
-    fn array(&mut self) -> String {
-        format!("[{}]", Vec::from_iter((0..self.random.usize(1..4)).map(|_| self.pick(TEXTS))).join(", "))
+    fn array(&mut self, is_sorted: bool) -> String {
+        let mut texts = Vec::from_iter((0..self.random.usize(1..4)).map(|_| pick(&mut self.random, ARRAY_TEXTS)));
+        if is_sorted {
+            texts.sort();
+        }
+        format!("[\"{}\"]", texts.join("\", \""))
     }
 
-    pub fn test(&mut self, depth: u32) -> String {
+    /// rsyslog sorts an array and reads the name of a priority only outside functions.
+    pub fn test(&mut self, depth: u32, is_outside: bool) -> String {
         let (left, mut right) = (self.any(depth), self.any(depth.saturating_sub(1)));
         let equality = self.pick("==|==|!=|<>");
-        let search = self.pick("contains|contains_i|startswith|startswith_i");
+        // rsyslog's `startswith_i` holds for a text that is only a part of the start.
+        let search = self.pick("contains|contains_i|startswith|& \"~\" startswith_i");
         let inside = match self.random.u32(..if depth == 0 { 15 } else { 20 }) {
             0..3 => {
                 // rsyslog compares a number with the address of a variable that holds one.
@@ -116,10 +127,10 @@ impl Expressions {
                 format!("{left} {equality} {right}")
             }
             // rsyslog compares a number with one text of an array only.
-            3 => format!("cstr({left}) {equality} {}", self.array()),
-            4 => format!("{} == {}", self.variable(), self.array()),
+            3 => format!("cstr({left}) {equality} {}", self.array(!is_outside)),
+            4 => format!("{} == {}", self.variable(), self.array(!is_outside)),
             5..7 => format!("{left} {search} {}", if self.random.bool() { right } else { self.pick(TEXTS) }),
-            7 => format!("{left} {search} {}", self.array()),
+            7 => format!("{left} {search} {}", self.array(false)),
             8..10 => {
                 // rsyslog keeps only 32 bits of the difference.
                 let are_near = format!("cnum({left}) / 1000000000 == 0 and cnum({right}) / 1000000000 == 0");
@@ -132,17 +143,17 @@ impl Expressions {
                 self.pick("==|!=|<|<=|>|>="),
                 self.pick("0|3|06|0x7")
             ),
-            11 => self.pick(
+            11 if is_outside => self.pick(
                 "$syslogseverity-text == \"WARN\"|$syslogseverity-text != 'err'|$syslogfacility-text != \"mail\"",
             ),
-            12 => format!("{}({left}, {})", self.pick("re_match|re_match_i"), self.pick(REGEXES)),
+            11..13 => format!("{}({left}, {})", self.pick("re_match|re_match_i"), self.pick(REGEXES)),
             13 => format!("exists({})", self.variable()),
             14 if self.random.bool() => format!("prifilt(\"{}\")", self.pick(SELECTORS)),
             14 => format!("is_time({left}{})", self.pick("|, \"date-rfc3164\"|, \"date-rfc3339\"|, \"date-unix\"")),
             15 => format!("not {left}"),
             16 => format!("{left} {} {right}", self.pick("and|or")),
             _ => {
-                let [one, two, three] = [(); 3].map(|()| self.test(depth - 1));
+                let [one, two, three] = [(); 3].map(|()| self.test(depth - 1, is_outside));
                 format!("{}{one} {} {two} {} {three}", self.pick("|not "), self.pick("and|or"), self.pick("and|or"))
             }
         };

@@ -18,8 +18,11 @@ pub const NAMES: &str = r#"{"version": 1, "nomatch": "nobody", "type": "string",
     {"index": "", "value": "empty"}]}"#;
 pub const LEVELS: &str = r#"{"version": 1, "type": "sparseArray", "table": [
     {"index": 1, "value": "low"}, {"index": 5, "value": "middle"}, {"index": 12, "value": "high"}]}"#;
-const OPTIONS: &str = "|||:::uppercase|:::lowercase|:::json|:::jsonf|:::csv|:::compressspace|:::drop-last-lf|:2:6|:3:$|\
-    :F,32:2|:F,44:1|:R,ERE,0,DFLT:[0-9]+--end|:R,ERE,1,BLANK:([a-z]+)=--end|:1:8:fixed-width|:::secpath-replace|:::space-cc";
+/// rsyslog puts a new member in the place of one that was removed, unless the tree has been copied since.
+const COPY_FIELDS: &str = "reset $.t = $!; unset $!; if $.t != \"\" then set $! = $.t; unset $.t;";
+const COPY_VARIABLES: &str = "reset $!t = $.; unset $.; if $!t != \"\" then set $. = $!t; unset $!t;";
+const RANGES: &str = ":|:|:|:|2:6|3:$|1:8|F,32:2|F,44:1|R,ERE,0,DFLT:[0-9]+--end|R,ERE,1,BLANK:([a-z]+)=--end";
+const OPTIONS: &str = "|||uppercase|lowercase|json|jsonf|csv|compressspace|drop-last-lf|secpath-drop|space-cc";
 const MESSAGES: usize = 8;
 
 pub struct Program {
@@ -83,9 +86,11 @@ impl Writer {
     fn statement(&mut self, depth: u32) -> String {
         let (target, value) = (self.target(), self.values.any(2));
         match self.values.random.u32(..if depth == 0 { 20 } else { 30 }) {
-            0..8 => format!("set {target} = {value};"),
+            0 => format!("set {target} = {};", self.values.test(1, true)),
+            1..8 => format!("set {target} = {value};"),
             8..10 => format!("reset {target} = {value};"),
-            10 => format!("unset {};", if self.values.random.u32(..8) == 0 { "$!" } else { &target }),
+            10 if self.values.random.u32(..8) == 0 => self.values.pick("unset $!;|unset $.;"),
+            10 => format!("unset {target}; {}", if target.starts_with("$!") { COPY_FIELDS } else { COPY_VARIABLES }),
             11..13 => format!("set $.r = {};", self.parse_json(&target)),
             13..15 => self.values.pick("action(type=\"mmjsonparse\")|action(type=\"mmjsonparse\" cookie=\"\")"),
             // rsyslog gives a NUL byte for nothing, which only `set` removes, and refuses an index past 7.
@@ -107,7 +112,7 @@ impl Writer {
             }
             24 => format!("{} {}", self.values.pick(SELECTORS), self.block(depth)),
             25 => {
-                let property = self.values.pick("msg|programname|syslogtag|msgid|$!a|$!o");
+                let property = self.values.pick("msg|programname|syslogtag|msgid|structured-data");
                 let operator = self.values.pick("contains|!contains|isequal|startswith|regex|ereregex");
                 format!(
                     ":{property}, {operator}, \"{}\" {}",
@@ -118,17 +123,20 @@ impl Writer {
             _ => {
                 let members = self.values.pick("$!|$!list|$!o|$.j|$.j!list|$.i|$.i!value|$!a");
                 let (item, before) = (self.values.pick("$.i|$.i|$.k"), self.values.pick("|set $.y = $.y & $.i;"));
-                format!("foreach ({item} in {members}) do {{ {before}\n{}}}", self.statements(2, depth - 1))
+                // rsyslog drops the message if the loop's variable is gone by its end.
+                let body = format!("{before}\n{}reset {item} = {item};", self.statements(2, depth - 1));
+                format!("foreach ({item} in {members}) do {{ {body} }} {COPY_VARIABLES}")
             }
         }
     }
 
     fn condition(&mut self) -> String {
         match self.values.random.u32(..12) {
-            0 => self.values.any(1),
+            // rsyslog keeps 8 bits of a value that is the whole condition.
+            0 => format!("{} or 0", self.values.any(1)),
             1 => format!("{} == 0", self.parse_json("$.j")),
             2 => format!("$pri > 80 {} {} != 0", self.values.pick("and|or"), self.parse_json("$!o")),
-            _ => self.values.test(1),
+            _ => self.values.test(1, true),
         }
     }
 
@@ -160,7 +168,13 @@ impl Writer {
                 true => self.values.pick("msg|msg|syslogtag|programname|procid|pri-text|structured-data|rawmsg"),
                 false => self.values.variable(),
             };
-            format!("%{name}{}%", self.values.pick(OPTIONS))
+            let (range, mut options) = (self.values.pick(RANGES), vec![self.values.pick(OPTIONS)]);
+            // ringlogd would escape a variable's control characters, so that a record stays one line.
+            options.extend((name.starts_with('$') && !options[0].contains("json")).then(|| "drop-cc".to_owned()));
+            // rsyslog writes a missing field with no name or quotes, which is not JSON.
+            options.retain(|option| !(option.is_empty() || option == "jsonf" && range.starts_with('F')));
+            options.extend((options.is_empty() && name.starts_with('$')).then(|| "drop-cc".to_owned()));
+            format!("%{name}:{range}:{}%", options.join(","))
         };
         let text = [(); 3].map(property).join("|");
         self.definitions += &format!("template(name=\"{name}\" type=\"string\" string=\"{text}\\n\")\n");

@@ -74,8 +74,10 @@ fn source(params: &Params, variable: Option<&str>, script: &Script) -> Result<Fi
 
 /// Where the fields go.
 fn container(params: &Params, name: &str, script: &Script) -> Result<FieldPath> {
-    let Some(param) = params.get(name) else { return Ok(FieldPath::new(Scope::Message, [], true)?) };
-    let path = properties::variable(script, param.text().trim_start_matches('$'));
+    let Some(param) = params.get(name) else {
+        return Ok(FieldPath::new(Scope::Message, [], properties::ignores_case(script)?)?);
+    };
+    let path = properties::target(script, param.text().trim_start_matches('$'));
     path.map_err(|error| param.origin.blame(error))?.ok_or_else(|| param.bad_value("write a variable such as $!parsed"))
 }
 
