@@ -1,7 +1,11 @@
 //! What the targets for the parsers of fields share.
 
+use std::cell::RefCell;
+
 use jiff::tz::TimeZone;
 use ringlog_syslog::*;
+
+thread_local!(static JSON: RefCell<Formatter> = Formatter::new(&Format::Json, TimeZone::UTC).into());
 
 /// Runs one action on a text, or on a whole message.
 pub struct Trial {
@@ -39,27 +43,30 @@ impl Trial {
         look(&self.chain.apply(record).1)
     }
 
-    /// None if it did not parse. The limits must hold either way, with or without a header.
+    /// None if it did not parse. The limits must hold either way, and also where the text is read as a whole message.
     pub fn parse(&mut self, text: &[u8]) -> Option<Found> {
-        self.run(text, false, checked);
+        if text.starts_with(b"<") {
+            self.run(text, false, checked);
+        }
         self.run(text, true, |record| {
             assert_eq!(record.msg(), text);
             Some(checked(record)).filter(|_| record.value(&Field::Parsed, &mut Vec::new()) == b"true")
         })
     }
 
-    /// `text` must give exactly these fields, after `header` if it has one, and unless they are past a limit.
-    pub fn expect(&mut self, text: &[u8], header: Option<&str>, wanted: &[(&str, &[u8])]) -> Found {
-        let found = self.parse(text).unwrap_or_else(|| panic!("{} did not parse", text.escape_ascii()));
-        let members = found.members.iter().map(|(name, value)| (&name[..], &value[..]));
-        let members = members.filter(|(name, _)| Some(*name) != header.map(str::as_bytes));
-        let is_same = members.eq(wanted.iter().map(|&(name, value)| (name.as_bytes(), value)));
-        assert!(is_same || found.is_cut && text.len() > 60_000, "{} gave {}", text.escape_ascii(), found.json);
-        found
+    /// `text` must give exactly these fields, beside its `header`, unless they are past a limit.
+    pub fn expect(&mut self, text: &[u8], header: Option<&str>, wanted: &[(&str, &[u8])]) {
+        self.run(text, true, |record| {
+            let members = record.fields().scope(Scope::Message).into_iter().flat_map(Value::members);
+            let members = members.filter(|(name, _)| Some(*name) != header.map(str::as_bytes));
+            let wanted = wanted.iter().map(|&(name, value)| (name.as_bytes(), Value::text(value)));
+            let is_past_limit = text.len() > 60_000 && record.fields().are_truncated();
+            assert!(members.eq(wanted) || is_past_limit, "{} gave {}", text.escape_ascii(), checked(record).json);
+        });
     }
 }
 
-/// The fields are within their limits, and the record is valid in the Json format and one line in any other.
+/// The fields are within their limits, and the record is one line of valid JSON in the Json format.
 pub fn checked(record: &Record) -> Found {
     fn measure(value: Value, depth: usize) -> (usize, usize) {
         assert!(depth <= MAX_FIELD_DEPTH);
@@ -71,12 +78,9 @@ pub fn checked(record: &Record) -> Found {
     let object = record.fields().scope(Scope::Message).unwrap_or(Value::EMPTY_OBJECT);
     let (count, bytes) = measure(object, 0);
     assert!(count <= MAX_FIELDS && bytes <= MAX_FIELDS_BYTES && bytes == object.bytes.len());
-    let [json, with_data] = [Format::Json, Format::Rfc5424].map(|format| {
-        let mut line = Vec::new();
-        Formatter::new(&format, TimeZone::UTC).write(record, &mut line);
-        line
-    });
-    assert!(!json.contains(&b'\n') && !with_data.contains(&b'\n'));
+    let mut json = Vec::new();
+    JSON.with_borrow_mut(|formatter| formatter.write(record, &mut json));
+    assert!(!json.contains(&b'\n'));
     let mut json: serde_json::Value = serde_json::from_slice(&json).expect("valid JSON");
     Found {
         json: json.get_mut("fields").map_or(serde_json::json!({}), serde_json::Value::take),

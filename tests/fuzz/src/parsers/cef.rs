@@ -11,6 +11,9 @@ ringlog_fuzz::target_with!(cef = "Parse(Cef)"; |data| {
     let (name, value) = (escaped(data, b'\\', b"|\\"), escaped(data, b'\\', b"=\\\r\n"));
     let value: Vec<u8> = value.iter().map(|&byte| match byte { b'\n' => b'n', b'\r' => b'r', _ => byte }).collect();
     let text = [b"CEF:0|v|p|1|2|", &name[..], b"|3|a=", &value, b" z=1"].concat();
-    let found = cef.expect(&text, Some("cef"), &[("a", data), ("z", b"1")]);
-    assert!(found.is_cut || found.json["cef"]["name"] == *String::from_utf8_lossy(data));
+    cef.expect(&text, Some("cef"), &[("a", data), ("z", b"1")]);
+    cef.run(&text, true, |record| {
+        let name = record.field(&"cef.name".parse().expect("a path")).map(|name| name.bytes);
+        assert!(name == Some(data) || record.fields().are_truncated());
+    });
 });

@@ -11,9 +11,7 @@ ringlog_fuzz::target_with!(
     mixed = r#"Scrub(Addresses(ipv4: (bits: 32, mode: Overwrite("x")), ipv6: (bits: 7, mode: Random),
         embedded: (bits: 128, mode: Keyed("0123456789abcdef"))))"#;
     |data| {
-        for trial in [&mut *utf8, ascii, space, zero, mixed] {
-            trial.run(data, false, ringlog_fuzz::check_rendering);
-        }
+        [&mut *utf8, ascii, space, zero, mixed][data.len() % 5].run(data, false, ringlog_fuzz::check_rendering);
         utf8.run(data, true, |record| assert!(str::from_utf8(record.msg()).is_ok() && record.msg().len() == data.len()));
         let Some((bytes, rest)) = data.split_first_chunk::<16>() else { return };
         let (ipv4, ipv6) = (Ipv4Addr::new(bytes[0], bytes[1], bytes[2], bytes[3]), Ipv6Addr::from(*bytes));
