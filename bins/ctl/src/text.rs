@@ -27,7 +27,9 @@ impl Table {
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let widest = |column: usize| self.rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-        let widths: Vec<usize> = (0..self.to_the_right.len()).map(widest).collect();
+        // `format!` takes no greater width.
+        let widths: Vec<usize> =
+            (0..self.to_the_right.len()).map(|column| widest(column).min(u16::MAX.into())).collect();
         for row in &self.rows {
             let padded = row.iter().zip(&widths).zip(&self.to_the_right).map(|((cell, &width), &right)| match right {
                 true => format!("{cell:>width$}"),

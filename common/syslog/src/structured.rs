@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::scan::{self, is, within};
 
 /// The most ids and parameters in one message. With more, the data stays in the text.
-const MAX_ITEMS: usize = 256;
+pub(crate) const MAX_ITEMS: usize = 256;
 /// The element that holds a record's fields. RFC 5612 sets 32473 aside, so it is no vendor's enterprise number.
 pub(crate) const FIELDS_ELEMENT: &[u8] = b"fields@32473";
 

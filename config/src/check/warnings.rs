@@ -62,6 +62,10 @@ pub(super) fn all(machine: &dyn Machine, opener: &Opener, config: &Config, plan:
         warnings.extend(found.iter().map(|text| format!("output {:?}: {text}", output.name)));
     }
     warnings.extend(plan.tests().flat_map(|test| of_test(test, config, plan)));
+    let is_inverted = |field: &Field| matches!(field, Field::Named(path) if path.to_string() == "cef.severity");
+    if plan.filters().any(|filter| matches!(&filter.then, Action::SeverityFrom(field) if is_inverted(field))) {
+        warnings.insert("SeverityFrom takes 0 as the most urgent, but CEF means the opposite; use AtLeast".to_owned());
+    }
     warnings.extend(plain_texts(config).filter_map(|(what, text)| of_braces(&what, &text)));
     warnings
 }
@@ -140,7 +144,7 @@ fn obstacle<'a>(path: &'a Path, stat: Stat) -> Option<&'a Path> {
 
 /// A text that its field never has.
 fn of_test(test: &Condition, config: &Config, plan: &Plan) -> Vec<String> {
-    use Condition::{Between, Contains, Equals, InRange, Prefix, Suffix};
+    use Condition::*;
     if let Equals(field, text) | Prefix(field, text) | Suffix(field, text) | Contains(field, text) = test
         && matches!(field, Field::SpacedMsg | Field::Raw)
         && plan.inputs.iter().all(|input| input.parse.escape.is_none())
@@ -152,7 +156,10 @@ fn of_test(test: &Condition, config: &Config, plan: &Plan) -> Vec<String> {
     let never =
         |field, what: String, advice| format!("a filter compares {field:?} with {what}, which it never is; {advice}");
     match (test, Values::of_tested(test, config, plan)) {
-        (Between(field, ..), Some(values @ (Values::Names(_) | Values::Addresses))) => {
+        (
+            Between(field, ..) | Less(field, _) | AtMost(field, _) | Greater(field, _) | AtLeast(field, _),
+            Some(values @ (Values::Names(_) | Values::Addresses)),
+        ) => {
             vec![never(field, "a number".to_owned(), values.advice(field, ""))]
         }
         (InRange(field, _), Some(values @ (Values::Names(_) | Values::Numbers(_)))) => {

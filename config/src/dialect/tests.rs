@@ -79,7 +79,6 @@ fn what_rsyslog_would_route_otherwise_is_refused_at_its_line() {
         action(type="omfile"  file="/var/log/a"  fiel="b")
         action(type="omfile" file="/var/log/a"
         $ActionExecOnlyOnceEveryInterval soon  *.* /var/log/a
-        *.* @@a  $ActionExecOnlyWhenPreviousIsSuspended on  & /var/log/buffer
         input(type="imudp" port="514" ruleset="missing")
         ruleset(name="a") { call b }  ruleset(name="b") { call a }  call a
         $IncludeConfig /no/such.conf
@@ -253,6 +252,7 @@ fn tls_relp_failover_and_tailing_translate_in_both_styles() {
         *.* @@(o)first:6514;L
         $ActionExecOnlyWhenPreviousIsSuspended on
         & @@(o)[2001:db8::7]:6514;L
+        & /var/log/buffer
         $ActionExecOnlyWhenPreviousIsSuspended off
         *.* :omrelp:plain:2514;L
         *.emerg root,oncall

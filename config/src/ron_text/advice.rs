@@ -29,6 +29,9 @@ impl Value<'_> {
                 let port = written.parse::<u16>().ok()?;
                 Some(Error::new("expected an address and a port").hint(format!("write \"0.0.0.0:{port}\"")))
             }
+            RonError::ExpectedString if written == "Named" => {
+                Some(Error::new("expected a field's plain name").hint("write \"name\" here, without Named(...)"))
+            }
             // ron takes the `/` of a path for the start of a comment.
             RonError::ExpectedString | RonError::UnexpectedChar(_) if is_single => self.as_text("expected text"),
             RonError::ExpectedStructLike
@@ -93,6 +96,7 @@ impl Value<'_> {
             Some(near) => format!("{near} needs its values in brackets after it; docs/configuration.md has examples"),
             None => match &wrapping.collect::<Vec<_>>()[..] {
                 [only] if written.contains(['{', '.']) => format!("write {only}"),
+                _ if self.takes(&format!("Named({written})")) => format!("for a named field, write Named({written})"),
                 _ => suggest("", choices),
             },
         };

@@ -34,6 +34,8 @@ fn a_name_that_leads_nowhere_or_in_a_circle_is_refused() {
         (r#"(then: Put("a..b", ""))"#, "", "", "has an empty name"),
         (r#"(then: Set(Named("a"), ""))"#, "", "", r#"Put("a""#),
         (r#"(then: ParseTime(Msg, "YYYY-MM-DD"))"#, "", "", "no format for a date and time"),
+        (r#"(then: TimeFrom("when"))"#, "", "", r#"write Named("when")"#),
+        (r#"(then: Remove(Named("a")))"#, "", "", "without Named"),
         ("(then: Sample(0))", "", "", "would keep nothing"),
     ] {
         let refusal = refusal(&config(filters, rules, output));

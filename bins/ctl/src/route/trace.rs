@@ -103,11 +103,13 @@ impl Observer for Trace<'_> {
             return;
         }
         let line = format!("{label}: {}", as_ron(filter));
+        steps.fired += usize::from(!label.contains('.') && !steps.lines.contains(&line));
         steps.lines.push(line.clone());
-        steps
-            .lines
-            .extend(changes(&before, &steps.record).chain(outcome.and_then(remark)).map(|line| format!("  {line}")));
-        steps.fired += usize::from(!label.contains('.'));
+        steps.lines.extend(
+            changes(&before, &steps.record)
+                .chain(outcome.and_then(|it| remark(it, &filter.then)))
+                .map(|line| format!("  {line}")),
+        );
         (steps.last, steps.has_stopped) = (Some(line), filter.then == Action::Stop);
     }
 
@@ -135,10 +137,21 @@ fn as_ron(filter: &Filter) -> String {
     safe(text.strip_suffix("[]))").map_or(text.clone(), |start| format!("{start}[…]))")))
 }
 
-fn remark(outcome: Outcome) -> Option<String> {
+fn remark(outcome: Outcome, action: &Action) -> Option<String> {
     match outcome {
         Outcome::Dropped => None,
-        Outcome::Failed => Some("failed: the value does not parse, or is not found".to_owned()),
+        Outcome::Failed => Some(format!(
+            "failed: {}",
+            match action {
+                Action::Parse(_) | Action::ParseField { .. } => "the text is not in this format",
+                Action::Lookup { .. } => "the table lacks this key",
+                Action::CallNamed(_) => "there is no such list",
+                Action::TimeFrom(_) | Action::ParseTime(..) => "the field is no time in this form",
+                Action::SeverityFrom(_) => "the field is no severity",
+                Action::Convert(..) => "the field has no value of this type",
+                _ => "a value of another kind is in the way",
+            }
+        )),
         Outcome::Limited => Some("left something out for a limit".to_owned()),
     }
 }

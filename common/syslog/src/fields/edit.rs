@@ -170,11 +170,20 @@ fn copy_with(
         }
         own_kind = child.map_or(Kind::Object, |child| child.kind);
     }
-    out.extend_from_slice(before);
+    // A field with dots in its name must not stay beside the nested one that it could pass for.
+    let twin = path.member_named_as_rest(level, parent).map(|(_, twin, _)| twin);
+    let keep = |bytes, out: &mut Vec<u8>| match twin {
+        None => out.extend_from_slice(bytes),
+        Some(twin) => {
+            let others = Value { kind: Kind::Object, bytes }.members().filter(|(name, _)| *name != twin);
+            others.for_each(|(name, value)| push_member(name, value, out));
+        }
+    };
+    keep(before, out);
     let start = begin_member(name, own_kind, out);
     copy_with(path, level + 1, child, kind, out, write)?;
     end_member(start, out);
-    out.extend_from_slice(after);
+    keep(after, out);
     Ok(())
 }
 

@@ -112,7 +112,7 @@ impl FieldPath {
         self.member_named_as_rest(level, parent).filter(|_| self.find_nested(level, parent).is_none())
     }
 
-    fn member_named_as_rest<'a>(&self, level: usize, parent: Value<'a>) -> Option<Member<'a>> {
+    pub(super) fn member_named_as_rest<'a>(&self, level: usize, parent: Value<'a>) -> Option<Member<'a>> {
         if level + 1 < self.depth() && !self.is_rsyslogs() { self.member(parent, self.rest(level)) } else { None }
     }
 

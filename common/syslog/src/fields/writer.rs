@@ -49,6 +49,7 @@ impl TreeWriter {
     /// Likewise, for a copy of all that a record may have in one scope.
     pub fn begin_scope(&mut self) {
         self.begin(Kind::Object);
+        self.keeps_last = false;
         // The record's flags and the scope's own member take the rest.
         (self.max_count, self.max_bytes) = (MAX_RECORD_FIELDS, MAX_FIELDS_BYTES - HEADER_BYTES - 2);
     }

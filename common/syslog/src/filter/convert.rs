@@ -91,13 +91,13 @@ pub(super) fn read_time(text: &[u8], format: Option<&str>, own: Time) -> Option<
     checked(numeric.to_timestamp(civil).ok()?.as_microsecond(), (numeric.seconds() / 60) as i16, is_zulu)
 }
 
-/// The count's size tells seconds from milli-, micro- and nanoseconds, for every time from 1973 to 5138.
+/// The count's size tells seconds from milli-, micro- and nanoseconds, for every time from 1973 to 2286.
 fn since_epoch(text: &str) -> Option<i64> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let scale: usize = match whole.len() {
-        1..=11 => 9,
-        12..=14 => 6,
-        15..=17 => 3,
+        1..=10 => 9,
+        12..=13 => 6,
+        15..=16 => 3,
         18..=19 => 0,
         _ => return None,
     };

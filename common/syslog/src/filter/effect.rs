@@ -4,8 +4,10 @@ use super::context::{Context, random};
 use super::convert::{convert, read_severity, read_time};
 use super::draft::Changes;
 use super::evaluate::Evaluator;
+use super::finder::Finder;
 use super::redact::Redact;
 use super::rewrite::{Rewrite, mark_uid, scrub, set};
+use super::secret::{MARKER, Secret};
 use crate::extract::Extractor;
 use crate::field::Field;
 use crate::fields::{FieldPath, Fields, Kind, Refusal, Value};
@@ -20,6 +22,7 @@ pub(super) enum Effect {
     Plain(Action),
     Rewrite(Rewrite),
     Redact(Redact),
+    RedactField(FieldPath, Redact),
     Parse { from: Field, extractor: Extractor, into: FieldPath, way: Way },
     Lookup { table: Option<TableId>, key: Field, into: FieldPath },
     Assign { path: FieldPath, value: Evaluator, way: Way },
@@ -55,8 +58,11 @@ impl Effect {
         };
         match action {
             Action::Rewrite(field, pattern, with) => Self::Rewrite(Rewrite::new(field, pattern, with)),
-            Action::Redact(pattern) => Self::Redact(Redact::new(Some(pattern))),
-            Action::MaskCards => Self::Redact(Redact::new(None)),
+            Action::Redact(pattern) => {
+                Self::Redact(Redact::new(Secret::Matches(Box::new(Finder::new(pattern, false)))))
+            }
+            Action::MaskCards => Self::Redact(Redact::new(Secret::Cards)),
+            Action::RedactField(path) => Self::RedactField(path.clone(), Redact::new(Secret::Values(Vec::new()))),
             Action::Parse(syntax) => parse(syntax.source(), syntax, FieldPath::all(), Way::Add),
             Action::ParseField { from, with, into, replace } => {
                 let way = match (replace, into.is_rsyslogs()) {
@@ -82,9 +88,14 @@ impl Effect {
             Self::Plain(action) => apply_plain(action, record, context, next),
             Self::Rewrite(rewrite) => {
                 next.has_message = rewrite.apply(record, &mut next.message);
-                rewrite.of_named(record).map_or(Ok(()), |(path, text)| next.set(record, path, Value::text(text)))
+                rewrite.of_named(record).map_or(Ok(()), |(path, text)| next.overwrite(record, path, Value::text(text)))
             }
             Self::Redact(redact) => whole_if(redact.apply(record, &mut context.tree, next)),
+            Self::RedactField(path, redact) => {
+                let Some(value) = record.field(path) else { return Ok(()) };
+                redact.hide_value(value, record, next);
+                next.overwrite(record, path, Value::text(MARKER))
+            }
             Self::Parse { from, extractor, into, way } => {
                 let Context { value, tree, .. } = context;
                 let is_parsed = match from {
@@ -111,7 +122,9 @@ impl Effect {
                     rest.0.clone_into(&mut next.fields);
                     next.has_fields = true;
                 }
-                made
+                made.or_else(|outcome| {
+                    if found.is_some() || record.typed_value(key, value).is_some() { Err(outcome) } else { Ok(()) }
+                })
             }
             Self::Assign { path, value, way } => {
                 let (value, is_whole) = value.value(record, context);
@@ -136,6 +149,12 @@ fn apply_plain(action: &Action, record: &Record<'_>, context: &mut Context, next
         Action::Set(field, text) => set(record, field, text.as_bytes(), &mut next.message),
         Action::SetFrom(field, template) => {
             filler.write_text(template, record, text);
+            if text.is_empty() {
+                return Ok(());
+            } else if *field != Field::Msg {
+                // A space in a name would let the rest of it pass for the next part of the header.
+                text.iter_mut().filter(|byte| !byte.is_ascii_graphic()).for_each(|byte| *byte = b'_');
+            }
             set(record, field, text, &mut next.message);
         }
         Action::Facility(facility) => set_priority(Priority { facility: *facility, ..old }, next),
@@ -161,7 +180,7 @@ fn change_fields(action: &Action, record: &Record<'_>, context: &mut Context, ne
     match action {
         Action::Put(path, template) => {
             filler.write_text(template, record, text);
-            next.set(record, path, Value::text(text))
+            next.overwrite(record, path, Value::text(text))
         }
         Action::Convert(path, to) if let Some(value) = record.field(path) => {
             let converted = convert(value, *to, text).ok_or(Outcome::Failed)?;
@@ -182,6 +201,11 @@ fn change_fields(action: &Action, record: &Record<'_>, context: &mut Context, ne
 }
 
 impl Changes {
+    /// The old value goes even if the new one does not fit, so that a sender's cannot pass for it.
+    fn overwrite(&mut self, record: &Record<'_>, path: &FieldPath, value: Value<'_>) -> Made {
+        self.set(record, path, value).inspect_err(|_| self.has_fields = record.fields.remove(path, &mut self.fields))
+    }
+
     pub fn set(&mut self, record: &Record<'_>, path: &FieldPath, value: Value<'_>) -> Made {
         record.fields.set(path, value, &mut self.fields)?;
         self.has_fields = true;

@@ -17,6 +17,7 @@ mod repeat;
 mod rewrite;
 mod run;
 mod screen;
+mod secret;
 
 pub use chain::FilterChain;
 pub use matcher::Matcher;

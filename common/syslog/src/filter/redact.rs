@@ -2,56 +2,44 @@
 
 use std::ops::Range;
 
-use memchr::memmem;
-
-use super::cards::each_card;
 use super::draft::Changes;
 use super::edit::{Part, Stretch, rebuild};
-use super::finder::Finder;
+use super::secret::{Hidden, Secret, Unescaped, join, occurrences, overlapping, parts_within, with_doubled_quotes};
 use crate::fields::{Fields, Kind, Scope, TreeWriter, Value};
-use crate::pattern::Pattern;
 use crate::record::Record;
 use crate::structured::{Item, unescape};
 
-/// A value that stands in a redacted message more often than this is hidden without a closer look.
-const MAX_OCCURRENCES: usize = 64;
-
-/// Stretches of a text: sorted, and none touching another.
-type Hidden = Vec<Range<usize>>;
+/// The bytes of one message that may be searched for its fields' values. Past that, every value in doubt is hidden.
+const SEARCH_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub(super) struct Redact {
     secret: Secret,
     in_message: Hidden,
+    /// The text of a record with fields as its parser saw it, and what is hidden of that.
+    unescaped: Unescaped,
+    in_unescaped: Hidden,
     in_field: Hidden,
-    unescaped: Vec<u8>,
-}
-
-#[derive(Clone, Debug)]
-enum Secret {
-    Matches(Finder),
-    Cards,
+    parameter: Vec<u8>,
+    searched: usize,
 }
 
 impl Redact {
-    /// Without a pattern it hides card numbers.
-    pub fn new(pattern: Option<&Pattern>) -> Self {
-        let secret = pattern.map_or(Secret::Cards, |pattern| Secret::Matches(Finder::new(pattern, false)));
-        Self { secret, in_message: Vec::new(), in_field: Vec::new(), unescaped: Vec::new() }
+    pub fn new(secret: Secret) -> Self {
+        let (in_message, unescaped, in_unescaped, in_field, parameter) = Default::default();
+        Self { secret, in_message, unescaped, in_unescaped, in_field, parameter, searched: 0 }
     }
 
-    /// Returns false if fields were left out for a limit.
+    /// Returns false if fields were left out or hidden for a limit.
     pub fn apply(&mut self, record: &Record<'_>, tree: &mut TreeWriter, next: &mut Changes) -> bool {
-        self.find(record);
-        if !self.in_message.is_empty() {
-            rebuild(record, &mut next.message, |stretch, out| self.hide(&stretch, out));
-            next.has_message = true;
-        }
+        self.hide_in_message(record, next);
         let (mut is_whole, mut fields) = (true, record.fields);
+        self.searched = 0;
         // Most records hold no secret, and are not copied.
         if !fields.scopes().members().any(|(_, object)| self.holds_secret(record.raw, object)) {
             return true;
         }
+        self.searched = 0;
         let mut earlier;
         for scope in Scope::ALL {
             let Some(object) = record.fields.scope(scope) else { continue };
@@ -68,37 +56,71 @@ impl Redact {
             fields = Fields(&earlier);
         }
         next.has_fields = true;
-        is_whole
+        is_whole && self.searched <= SEARCH_BYTES
+    }
+
+    /// Hides each text and number of a field's value wherever the message has it.
+    pub fn hide_value(&mut self, value: Value<'_>, record: &Record<'_>, next: &mut Changes) {
+        let (mut values, mut pending) = (Vec::new(), vec![value]);
+        while let Some(value) = pending.pop() {
+            pending.extend(value.members().map(|(_, member)| member));
+            if matches!(value.kind, Kind::Text | Kind::Number) && !value.bytes.is_empty() {
+                values.extend(with_doubled_quotes(value.bytes).into_iter().chain([value.bytes.to_vec()]));
+            }
+        }
+        self.secret = Secret::Values(values);
+        self.hide_in_message(record, next);
+    }
+
+    fn hide_in_message(&mut self, record: &Record<'_>, next: &mut Changes) {
+        self.find(record);
+        if !self.in_message.is_empty() {
+            rebuild(record, &mut next.message, |stretch, out| self.hide(&stretch, out));
+            next.has_message = true;
+        }
     }
 
     /// Searches the whole message, for a match that spans its parts, and each part, for one that is anchored.
     fn find(&mut self, record: &Record<'_>) {
-        let Self { secret, in_message: hidden, unescaped, .. } = self;
+        let Self { secret, in_message: hidden, unescaped, in_unescaped, parameter, .. } = self;
         hidden.clear();
         let msg_start = record.raw.len() - record.msg().len();
         if msg_start > 0 && matches!(secret, Secret::Matches(_)) {
             secret.find(record.raw, 0, hidden);
         }
         secret.find(record.msg(), msg_start, hidden);
-        for span in record.header.names.into_iter().filter(|span| !span.is_supplied() && !span.is_empty()) {
-            secret.find(record.text(span), span.range().start, hidden);
+        // A sender chooses a value, and must not be able to wipe its own host or program out with it.
+        let names = record.header.names.into_iter().filter(|span| !span.is_supplied() && !span.is_empty());
+        for span in names {
+            if !matches!(secret, Secret::Values(_)) || record.text(span).contains(&b'=') {
+                secret.find(record.text(span), span.range().start, hidden);
+            }
         }
         let (data, data_start) = (record.structured_data(), record.sd_range().start);
         for item in data.items() {
             let Item::Param { value, .. } = item else { continue };
             let (text, start) = (&data.as_bytes()[value.clone()], data_start + value.start);
-            let (Secret::Matches(finder), true) = (&*secret, text.contains(&b'\\')) else {
+            if !text.contains(&b'\\') {
                 secret.find(text, start, hidden);
                 continue;
-            };
+            }
             // A value with escapes is hidden whole, so that no escape is split.
-            unescaped.clear();
-            unescape(text, unescaped);
+            parameter.clear();
+            in_unescaped.clear();
+            unescape(text, parameter);
+            secret.find(parameter, 0, in_unescaped);
             let whole = start..start + text.len();
             let touched = hidden.iter().any(|hidden| hidden.start < whole.end && whole.start < hidden.end);
-            hidden.extend((touched || finder.is_match(unescaped)).then_some(whole));
+            hidden.extend((touched || !in_unescaped.is_empty()).then_some(whole));
+        }
+        in_unescaped.clear();
+        unescaped.read(if record.fields.0.is_empty() { b"" } else { record.msg() }, msg_start);
+        if !unescaped.text.is_empty() {
+            secret.find(&unescaped.text, 0, in_unescaped);
+            hidden.extend(in_unescaped.drain(..).map(|part| unescaped.origin(part)));
         }
         join(hidden);
+        in_unescaped.extend(hidden.iter().map(|part| unescaped.place_of(part)).filter(|part| !part.is_empty()));
     }
 
     fn hide(&self, stretch: &Stretch<'_>, out: &mut Vec<u8>) {
@@ -111,7 +133,7 @@ impl Redact {
 
     fn holds_secret(&mut self, message: &[u8], parent: Value<'_>) -> bool {
         parent.members().any(|(name, value)| {
-            self.finds_in_name(name)
+            self.finds_in(name)
                 || if value.kind.has_members() {
                     self.holds_secret(message, value)
                 } else {
@@ -123,7 +145,7 @@ impl Redact {
     fn copy_members(&mut self, message: &[u8], parent: Value<'_>, tree: &mut TreeWriter) {
         for (old_name, value) in parent.members() {
             let mut name = Vec::new();
-            self.finds_in_name(old_name);
+            self.finds_in(old_name);
             self.secret.write(old_name, self.in_field.iter().cloned(), Part::DataName, &mut name);
             if value.kind.has_members() {
                 tree.open(&name, value.kind);
@@ -138,98 +160,54 @@ impl Redact {
         }
     }
 
-    fn finds_in_name(&mut self, name: &[u8]) -> bool {
+    fn finds_in(&mut self, text: &[u8]) -> bool {
         self.in_field.clear();
-        self.secret.find(name, 0, &mut self.in_field);
+        self.secret.find(text, 0, &mut self.in_field);
         join(&mut self.in_field);
         !self.in_field.is_empty()
     }
 
-    /// A pattern such as `password=\S+` does not match the value that was parsed out of its match. So a value is also
-    /// hidden as far as it stands in a hidden part of the message.
+    /// A pattern such as `password=\S+` does not match the value that was parsed out of its match.
     fn finds_in_value(&mut self, message: &[u8], name: &[u8], text: &[u8]) -> bool {
-        let Self { secret, in_message, in_field, .. } = self;
-        in_field.clear();
-        secret.find(text, 0, in_field);
+        self.finds_in(text);
+        let Self { secret, in_message, unescaped, in_unescaped, in_field, searched, .. } = self;
         if !in_message.is_empty() && !text.is_empty() && matches!(secret, Secret::Matches(_)) {
-            let mut places = occurrences(message, text).peekable();
-            let is_verbatim = places.peek().is_some();
-            in_field
-                .extend(places.by_ref().take(MAX_OCCURRENCES).flat_map(|at| parts_within(in_message, at, text.len())));
-            // A value that was written with escapes is known by its name, or by its longest word.
-            let is_hidden = |word: &[u8]| {
-                let mut places = occurrences(message, word).enumerate();
-                !word.is_empty()
-                    && places.any(|(count, at)| {
-                        count >= MAX_OCCURRENCES || parts_within(in_message, at, word.len()).next().is_some()
-                    })
-            };
-            let longest =
-                || text.split(|byte| !byte.is_ascii_alphanumeric()).max_by_key(|word| word.len()).unwrap_or_default();
-            if places.next().is_some()
-                || !is_verbatim && in_field.is_empty() && (is_hidden(name) || is_hidden(longest()))
-            {
-                in_field.push(0..text.len());
-            }
+            in_field.extend(hidden_of(text, name, message, in_message, searched));
+            in_field.extend(hidden_of(text, name, &unescaped.text, in_unescaped, searched));
+            let is_hidden = |doubled: Vec<u8>| !hidden_of(&doubled, name, message, in_message, searched).is_empty();
+            in_field.extend(with_doubled_quotes(text).is_some_and(is_hidden).then_some(0..text.len()));
+            join(in_field);
         }
-        join(in_field);
         !in_field.is_empty()
     }
 }
 
-impl Secret {
-    /// Adds what is to be hidden of a text that starts at `start`.
-    fn find(&mut self, text: &[u8], start: usize, hidden: &mut Hidden) {
-        let mut add =
-            |found: Range<usize>| hidden.extend((!found.is_empty()).then_some(start + found.start..start + found.end));
-        match self {
-            Self::Cards => each_card(text, add),
-            Self::Matches(finder) => finder.each(text, |groups| {
-                add(groups.get(0));
-                true
-            }),
-        }
+/// What the message hides of a field's value. That is nothing if it also shows the value, since a sender could otherwise
+/// wipe out any field by repeating it in a secret. A match that starts with the field's name counts all the same.
+fn hidden_of(value: &[u8], name: &[u8], message: &[u8], hidden: &[Range<usize>], searched: &mut usize) -> Hidden {
+    // A search has a fixed cost too.
+    let mut may_search = |text: &[u8]| {
+        *searched += 16 + text.len();
+        *searched <= SEARCH_BYTES
+    };
+    let around = |found: &Range<usize>| {
+        &message[found.start.saturating_sub(value.len())..message.len().min(found.end + value.len())]
+    };
+    if hidden.iter().map(around).all(|near| may_search(near) && memchr::memmem::find(near, value).is_none()) {
+        return Vec::new();
+    } else if !may_search(message) {
+        return std::iter::once(0..value.len()).collect();
     }
-
-    fn write(&self, text: &[u8], hidden: impl Iterator<Item = Range<usize>>, part: Part, out: &mut Vec<u8>) {
-        let mut done = 0;
-        for hidden in hidden {
-            out.extend_from_slice(&text[done..hidden.start]);
-            done = hidden.end;
-            match (self, part) {
-                (Self::Cards, _) => {
-                    out.extend(text[hidden].iter().map(|&byte| if byte.is_ascii_digit() { b'*' } else { byte }))
-                }
-                (_, Part::Msg) => out.extend_from_slice(b"[REDACTED]"),
-                (_, Part::DataValue) => out.extend_from_slice(b"[REDACTED\\]"),
-                _ => out.extend_from_slice(b"REDACTED"),
-            }
-        }
-        out.extend_from_slice(&text[done..]);
+    let starts_with_name = |found: &Range<usize>| {
+        let start = &message[found.start.saturating_sub(name.len())..message.len().min(found.start + 1 + name.len())];
+        !name.is_empty() && occurrences(start, name).next().is_some()
+    };
+    let (mut parts, mut is_shown, mut is_named) = (Vec::new(), false, false);
+    for at in occurrences(message, value) {
+        let earlier = parts.len();
+        parts.extend(parts_within(hidden, at, value.len()));
+        is_shown |= parts.len() == earlier;
+        is_named = is_named || overlapping(hidden, at, value.len()).next().is_some_and(starts_with_name);
     }
-}
-
-fn join(hidden: &mut Hidden) {
-    hidden.sort_unstable_by_key(|hidden| hidden.start);
-    hidden.dedup_by(|next, last| {
-        let touches = next.start <= last.end;
-        last.end = if touches { last.end.max(next.end) } else { last.end };
-        touches
-    });
-}
-
-/// What is hidden of the `length` bytes from `start` on, counted from there.
-fn parts_within(hidden: &[Range<usize>], start: usize, length: usize) -> impl Iterator<Item = Range<usize>> {
-    let later = &hidden[hidden.partition_point(|hidden| hidden.end <= start)..];
-    let within = later.iter().take_while(move |hidden| hidden.start < start + length);
-    within
-        .map(move |hidden| hidden.start.saturating_sub(start)..length.min(hidden.end - start))
-        .filter(|part| !part.is_empty())
-}
-
-/// Where `text` stands in `message`, other than as a part of a longer word.
-fn occurrences<'a>(message: &'a [u8], text: &'a [u8]) -> impl Iterator<Item = usize> {
-    let is_within_word =
-        |at: usize| at > 0 && message.get(at - 1..=at).is_some_and(|pair| pair.iter().all(u8::is_ascii_alphanumeric));
-    memmem::find_iter(message, text).filter(move |&at| !is_within_word(at) && !is_within_word(at + text.len()))
+    if is_shown && !is_named { Vec::new() } else { parts }
 }

@@ -254,7 +254,11 @@ impl Program {
             return None;
         }
         self.is_claimed = true;
-        Some(self.offer(output, record, observer)).filter(|verdict| *verdict == Verdict::Stop)
+        // What has been spent must not keep an output from calling the list that redacts for it.
+        let spent = (std::mem::replace(&mut self.budgets, [BUDGET; 2]), std::mem::take(&mut self.depth));
+        let verdict = self.offer(output, record, observer);
+        (self.budgets, self.depth) = spent;
+        Some(verdict).filter(|verdict| *verdict == Verdict::Stop)
     }
 
     /// A member of an object is given as `{"key": name, "value": value}`.
@@ -274,15 +278,15 @@ impl Program {
                 pair.push(b"value", member);
                 member = pair.finish();
             }
-            let made = match spend(&mut self.budgets[1]) {
-                true => run.draft.next.set(&run.draft.made.applied_to(run.base), path, member),
-                false => Err(Outcome::Limited),
-            };
-            self.conclude(rule.filter(|_| made.is_err()), made.err(), run);
-            if made.is_err() {
+            if !spend(&mut self.budgets[1]) {
+                self.conclude(rule, Some(Outcome::Limited), run);
                 break;
             }
-            if let Some(verdict) = self.descend(block, run) {
+            let made = run.draft.next.set(&run.draft.made.applied_to(run.base), path, member);
+            self.conclude(rule.filter(|_| made.is_err()), made.err(), run);
+            if made.is_ok()
+                && let Some(verdict) = self.descend(block, run)
+            {
                 return Some(verdict);
             }
         }

@@ -47,6 +47,8 @@ pub enum Action {
     SetFrom(Field, Template),
     /// Hides all but the last four digits of each payment card's number, wherever `Redact` looks.
     MaskCards,
+    /// Replaces a field's value with `[REDACTED]`, there and wherever the text has it.
+    RedactField(FieldPath),
     /// Takes addresses or stray bytes out of the text.
     Scrub(Scrub),
     /// Makes named fields of the text. Those that the record has stay as they are.
@@ -118,7 +120,9 @@ impl Action {
             Self::Set(field, _) | Self::SetFrom(field, _) => check_changeable(field),
             Self::Rewrite(field, pattern, with) => pattern.check_replacement(with).and(check_changeable(field)),
             Self::Parse(syntax) | Self::ParseField { with: syntax, .. } => syntax.check(),
-            Self::Put(path, _) | Self::Convert(path, _) | Self::Lookup { into: path, .. } if path.depth() == 0 => {
+            Self::Put(path, _) | Self::Convert(path, _) | Self::RedactField(path) | Self::Lookup { into: path, .. }
+                if path.depth() == 0 =>
+            {
                 Err(refusal!("this action needs a field's name, such as \"user.name\""))
             }
             Self::Scrub(scrub) => scrub.check(),
@@ -159,6 +163,7 @@ impl Action {
     /// The field that it writes. That is all of them for `Parse`, for which it gives None.
     pub fn target(&self) -> Option<&FieldPath> {
         match self {
+            Self::RedactField(path) => Some(path),
             Self::Put(path, _) | Self::Remove(path) | Self::Rename(_, path) | Self::Convert(path, _) => Some(path),
             Self::Assign(path, _) | Self::Update(path, _) | Self::ForEach(path, ..) => Some(path),
             Self::ParseField { into, .. } | Self::Lookup { into, .. } | Self::Rewrite(Field::Named(into), ..) => {
@@ -203,7 +208,9 @@ fn check_time_format(format: &str) -> Result<(), SettingError> {
     let read = strtime::format(format, &sample).and_then(|text| strtime::parse(format, text));
     match read {
         Ok(time) if time.month().is_some() && time.day().is_some() && time.hour().is_some() => Ok(()),
-        _ => Err(refusal!("{format:?} is no format for a date and time; write one such as \"%Y/%m/%d %H:%M:%S\"")),
+        _ => Err(refusal!(
+            "{format:?} is no format for a date and time; write one such as \"%Y/%m/%d %H:%M:%S %z\", with no %Z"
+        )),
     }
 }
 

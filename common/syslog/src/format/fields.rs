@@ -2,10 +2,13 @@
 
 use super::text::{Hex, Newlines, escaped, json_escaped, number, rsyslog_json_escaped};
 use crate::fields::{Fields, Kind, MAX_FIELD_DEPTH, Scope, Value};
-use crate::structured::{FIELDS_ELEMENT, Item, StructuredData, escape};
+use crate::record::Record;
+use crate::structured::{FIELDS_ELEMENT, Item, MAX_ITEMS, escape};
 
 /// RFC 5424's limit.
 const MAX_PARAM_NAME_BYTES: usize = 32;
+/// Fields must not push the text past a collector's usual 64 KiB. The rest is for the header and for escapes.
+const MAX_LINE_BYTES: usize = 60 << 10;
 
 impl<'a> Value<'a> {
     /// An object or array is built in `scratch`, as JSON.
@@ -92,41 +95,77 @@ pub(super) fn json_keys(fields: Fields<'_>, out: &mut Vec<u8>) {
 }
 
 /// The sender's elements, and then one with the fields. That replaces any of the sender's with its id.
-pub(super) fn structured_data(data: StructuredData<'_>, object: Value<'_>, newlines: Newlines, out: &mut Vec<u8>) {
-    let (text, mut element) = (data.as_bytes(), Vec::with_capacity(2 * object.bytes.len()));
+pub(super) fn structured_data(record: &Record<'_>, object: Value<'_>, newlines: Newlines, out: &mut Vec<u8>) {
+    let (data, text) = (record.structured_data(), record.structured_data().as_bytes());
     let mut ids = data.items().filter_map(|item| if let Item::Id(id) = item { Some(id) } else { None }).peekable();
     while let Some(id) = ids.next() {
         if text[id.clone()] != *FIELDS_ELEMENT {
             escaped(&text[id.start - 1..ids.peek().map_or(text.len(), |next| next.start - 1)], newlines, out);
         }
     }
-    element.push(b'[');
-    element.extend_from_slice(FIELDS_ELEMENT);
-    params(object, MAX_FIELD_DEPTH, &mut Vec::new(), &mut element);
-    element.push(b']');
-    escaped(&element, newlines, out);
+    let mut element = Element {
+        text: [b"[", FIELDS_ELEMENT].concat(),
+        // The element's id and the flag are items too.
+        params_left: MAX_ITEMS.saturating_sub(data.items().count() + 3),
+        max_bytes: MAX_LINE_BYTES.saturating_sub(record.raw().len()),
+        is_cut: record.fields().are_truncated(),
+    };
+    element.add(object, MAX_FIELD_DEPTH, &mut Vec::new());
+    element.text.extend_from_slice(if element.is_cut { br#" fields_truncated="true"]"# } else { b"]" });
+    escaped(&element.text, newlines, out);
 }
 
-/// `path` has the names that lead to `parent`, each followed by a dot.
-fn params(parent: Value<'_>, levels: usize, path: &mut Vec<u8>, out: &mut Vec<u8>) {
-    let start = path.len();
-    for (index, (name, value)) in parent.members().enumerate().filter(|_| levels > 0) {
-        path.truncate(start);
-        let is_allowed = |byte: u8| byte.is_ascii_graphic() && !b"=]\"".contains(&byte);
-        match name {
-            _ if parent.kind == Kind::Array => number(index, path),
-            [] => path.push(b'_'),
-            _ => path.extend(name.iter().map(|&byte| if is_allowed(byte) { byte } else { b'_' })),
+/// It holds no more than a collector reads.
+struct Element {
+    text: Vec<u8>,
+    params_left: usize,
+    max_bytes: usize,
+    is_cut: bool,
+}
+
+impl Element {
+    /// `path` has the names that lead to `parent`, each followed by a dot.
+    fn add(&mut self, parent: Value<'_>, levels: usize, path: &mut Vec<u8>) {
+        let start = path.len();
+        for (index, (name, value)) in parent.members().enumerate().filter(|_| levels > 0) {
+            path.truncate(start);
+            let is_allowed = |byte: u8| byte.is_ascii_graphic() && !b"=]\"".contains(&byte);
+            match name {
+                _ if parent.kind == Kind::Array => number(index, path),
+                [] => path.push(b'_'),
+                _ => name.iter().for_each(|&byte| {
+                    if is_allowed(byte) { path.push(byte) } else { path.extend(format!("%{byte:02X}").bytes()) }
+                }),
+            }
+            if value.kind.has_members() {
+                path.push(b'.');
+                self.add(value, levels - 1, path);
+            } else {
+                self.add_param(path, value.bytes);
+            }
         }
-        if value.kind.has_members() {
-            path.push(b'.');
-            params(value, levels - 1, path, out);
+    }
+
+    fn add_param(&mut self, name: &[u8], value: &[u8]) {
+        let (start, out) = (self.text.len(), &mut self.text);
+        out.push(b' ');
+        if name.len() <= MAX_PARAM_NAME_BYTES {
+            out.extend_from_slice(name);
         } else {
-            out.push(b' ');
-            out.extend_from_slice(&path[..path.len().min(MAX_PARAM_NAME_BYTES)]);
-            out.extend_from_slice(b"=\"");
-            escape(value.bytes, out);
-            out.push(b'"');
+            // Long names differ at their ends, and the FNV-1a hash keeps them apart in any case.
+            let hash =
+                name.iter().fold(0x811c_9dc5_u32, |hash, &byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+            out.extend_from_slice(format!("{hash:08x}~").as_bytes());
+            out.extend_from_slice(&name[name.len() + 9 - MAX_PARAM_NAME_BYTES..]);
+        }
+        out.extend_from_slice(b"=\"");
+        escape(value, out);
+        out.push(b'"');
+        if self.params_left == 0 || out.len() > self.max_bytes {
+            out.truncate(start);
+            self.is_cut = true;
+        } else {
+            self.params_left -= 1;
         }
     }
 }

@@ -79,7 +79,7 @@ pub(super) fn rfc5424(record: &Record<'_>, times: &mut TimeWriter, newlines: New
     }
     out.push(b' ');
     match (record.structured_data(), record.fields.scope(Scope::Message)) {
-        (data, Some(object)) => fields::structured_data(data, object, newlines, out),
+        (_, Some(object)) => fields::structured_data(record, object, newlines, out),
         (data, None) if data.is_empty() => out.push(b'-'),
         (data, None) => escaped(data.as_bytes(), newlines, out),
     }

@@ -92,6 +92,7 @@ fn time_and_severity_come_from_fields() {
         (from, "1751364000.5", "2025-07-01T11:00:00.500+01:00"),
         (from, "1751364000123", "2025-07-01T11:00:00.123+01:00"),
         (from, "1751364000123456789", "2025-07-01T11:00:00.123456+01:00"),
+        (from, "20250701100000", "2026-03-14T09:26:07+01:00"),
         (from, "yesterday", "2026-03-14T09:26:07+01:00"),
         (r#"ParseTime(Named("t"), "%Y/%m/%d %H:%M:%S")"#, "2025/07/01 10:00:00", "2025-07-01T10:00:00+01:00"),
         (r#"ParseTime(Named("t"), "%d %b %H:%M %z")"#, "01 Mar 10:00 +0530", "2026-03-01T10:00:00+05:30"),
@@ -145,6 +146,80 @@ fn redaction_reaches_what_was_parsed_out_of_the_secret() {
 }
 
 #[test]
+fn a_secret_that_is_written_with_escapes_leaves_the_text_too() {
+    for (action, text, expected) in [
+        (r#"Redact(r"password=\w+")"#, r#"{"u":"/l?password\u003dhunter2"}"#, r#"{"u":"/l?[REDACTED]"}"#),
+        (r#"Redact("token=[a-z/]+")"#, r#"{"u":"token=abc\/def"}"#, r#"{"u":"[REDACTED]"}"#),
+        ("MaskCards", r#"{"u":"x\u00204111111111111111"}"#, r#"{"u":"x\u0020************1111"}"#),
+        (r#"RedactField("u")"#, r#"{"u":"a b\"\ud83d\ude00\n","v":"a b"}"#, r#"{"u":"[REDACTED]","v":"a b"}"#),
+        (r#"RedactField("u")"#, r#"{"u":[12,"x"],"v":123}"#, r#"{"u":[[REDACTED],"[REDACTED]"],"v":123}"#),
+    ] {
+        assert_eq!(shown(&["Parse(Json)", action], text, "{msg}"), expected);
+    }
+    let row = [r#"Parse(Csv(columns: ["user", "pin"]))"#, r#"RedactField("pin")"#];
+    assert_eq!(shown(&row, r#"ann,"1""2""#, "{msg} {.}"), r#"ann,"[REDACTED]" {"user":"ann","pin":"[REDACTED]"}"#);
+}
+
+#[test]
+fn a_sender_cannot_wipe_out_a_field_by_repeating_it_in_a_secret() {
+    for action in [r#"Redact(r"password=\S+")"#, r#"RedactField("password")"#] {
+        for secret in ["deny", "action=deny"] {
+            let text = format!("action=deny password={secret}");
+            assert_eq!(fields(&["Parse(KeyValue)", action], &text), json!({"action":"deny","password":"[REDACTED]"}));
+        }
+    }
+}
+
+#[test]
+fn rfc5424_keeps_its_fields_to_what_a_collector_reads() {
+    let relayed = |text: String| {
+        let line = input(&["Parse(Json)"]).line(format!("{HEADER}{text}"), &Format::Rfc5424);
+        let record = input(&["Parse(StructuredData)"]).json(&line);
+        assert!(line.len() < 64 << 10 && record["msg"] == text);
+        record["fields"].as_object().unwrap().clone()
+    };
+    let wide = relayed(Json::from_iter((0..300).map(|n| (format!("k{n}"), n))).to_string());
+    assert_eq!((wide.len(), &wide["fields_truncated"]), (254, &json!("true")));
+    assert_eq!(
+        Json::from(relayed(json!({"a": "x".repeat(40_000), "b": 1}).to_string())),
+        json!({"b":"1","fields_truncated":"true"})
+    );
+    let long = "n".repeat(40);
+    assert_eq!(relayed(json!({"a": {&long: 1}, "b": {&long: 2}}).to_string()).len(), 2);
+}
+
+#[test]
+fn a_senders_value_never_stays_where_a_rule_puts_its_own() {
+    let long = json!({"via": "forged", "action": "x".repeat(33_000)}).to_string();
+    assert_eq!(shown(&["Parse(Json)", r#"Put("via", "{.action}")"#], &long, "{.via}|{fields_truncated}"), "|true");
+    assert_eq!(
+        fields(&["Parse(Json)", r#"Put("a.b", "own")"#], r#"{"a.b":"forged","a":{"b":1}}"#),
+        json!({"a":{"b":"own"}})
+    );
+}
+
+#[test]
+fn a_value_with_escapes_is_hidden_with_the_match_that_holds_it() {
+    let redact = r##"Redact(r#""secret":(\[[^]]*\]|"[^"]*")"#)"##;
+    assert_eq!(fields(&["Parse(Json)", redact], r#"{"secret":["x\nword"]}"#), json!({"secret":["[REDACTED]"]}));
+    let twice = fields(&["Parse(Json)", redact], r#"{"secret":"p\u00e4ss","x":"päss"}"#);
+    assert_eq!(twice, json!({"secret":"[REDACTED]","x":"päss"}));
+}
+
+#[test]
+fn redaction_that_would_take_long_hides_what_is_in_doubt() {
+    let text = format!("password={} {}", "a".repeat(50_000), String::from_iter((0..1000).map(|n| format!("k{n}=a "))));
+    let actions = ["Parse(KeyValue)", r#"Redact(r"password=\S+")"#];
+    assert_eq!(shown(&actions, &text, "{.password} {.k0} {.k999} {fields_truncated}"), "[REDACTED] a [REDACTED] true");
+}
+
+#[test]
+fn set_from_makes_one_word_of_a_name_and_leaves_it_without_a_value() {
+    let actions = ["Parse(KeyValue)", r#"SetFrom(Host, "{.name}")"#];
+    assert_eq!([r#"name="fw 2""#, "other=1"].map(|text| shown(&actions, text, "{host}")), ["fw_2", "host"]);
+}
+
+#[test]
 fn only_numbers_that_pass_luhn_are_masked() {
     for (text, expected) in [
         ("paid 4111111111111111.", "paid ************1111."),
@@ -185,7 +260,7 @@ fn past_a_limit_the_record_goes_on_flagged() {
 fn rfc5424_has_the_fields_in_an_element_that_no_sender_can_write() {
     let message = r#"<14>1 - h a - - [x@1 k="v"][fields@32473 u="root"][y@1] {"u":"a\"]\n","o":{"p q":[1]}}"#;
     let line = input(&["Parse(Json)"]).line(message, &Format::Rfc5424);
-    assert!(line.contains(r#" - - [x@1 k="v"][y@1][fields@32473 u="a\"\]#012" o.p_q.0="1"] {"#), "{line}");
+    assert!(line.contains(r#" - - [x@1 k="v"][y@1][fields@32473 u="a\"\]#012" o.p%20q.0="1"] {"#), "{line}");
 }
 
 fn json_value() -> impl Strategy<Value = Json> {

@@ -87,6 +87,8 @@ fn loops_and_calls_end_at_their_limits() {
     assert_eq!(run(&mut once, r#"{"l":[1,"x"]}"#, 0).0, "a=1 a=x c=");
     assert_eq!(run(&mut once, r#"{"l":{"k":2}}"#, 0).0, r#"a={"key":"k","value":2} c="#);
 
+    assert_eq!(run(&mut once, &format!(r#"{{"l":[1,"{}",2]}}"#, "x".repeat(33_000)), 0).0, "a=1 a=2 c=");
+
     let mut cubed = program(
         &format!(r#"{}, (then: Emit("b"))]"#, parsing(each(&each(&each("[]")))).strip_suffix(']').unwrap()),
         "{}",

@@ -202,8 +202,13 @@ fn program(params: &Params, script: &Script, notes: &mut Translation) -> Result<
     })
 }
 
-/// Makes the relay `fallback` a later address of `output`.
-pub(super) fn add_fallback(output: Option<&mut Output>, fallback: Option<Output>, origin: &Params) -> Result<()> {
+/// Makes the relay `fallback` a later address of `output`, or else notes that it is not used.
+pub(super) fn add_fallback(
+    output: Option<&mut Output>,
+    fallback: Option<Output>,
+    action: &Params,
+    notes: &mut Translation,
+) {
     use Destination::{Relp, Tcp};
     if let (Some(output), Some(fallback)) = (output, fallback)
         && (&output.format, &output.throttle) == (&fallback.format, &fallback.throttle)
@@ -211,8 +216,7 @@ pub(super) fn add_fallback(output: Option<&mut Output>, fallback: Option<Output>
         && (first.framing, &first.tls) == (next.framing, &next.tls)
     {
         first.addresses.extend(first.address.take().into_iter().chain(next.address).chain(next.addresses));
-        return Ok(());
+    } else {
+        notes.note(&action.origin, "this action never runs: what the one before it cannot deliver waits in a spool");
     }
-    let fault = "an action can stand in only for a TCP or RELP action just before it, with the same settings";
-    Err(origin.origin.refuse(fault, "remove it; what cannot be delivered waits in a spool"))
 }

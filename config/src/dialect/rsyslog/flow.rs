@@ -233,7 +233,8 @@ impl Flow<'_> {
     fn action(&mut self, action: &Params, fallbacks: &[&Params], rule: &str) -> Result<Vec<Filter>> {
         let origin = &action.origin;
         if action.is_on(FALLBACK)? {
-            actions::add_fallback(None, None, action)?;
+            actions::add_fallback(None, None, action, self.translation);
+            return Ok(Vec::new());
         }
         if let Some(filters) = modifiers::translate(action, self.script, self.translation)? {
             return Ok(filters);
@@ -241,7 +242,7 @@ impl Flow<'_> {
         let (mut output, params) = actions::build(action, self.script, self.translation)?;
         for fallback in fallbacks {
             let (next, _) = actions::build(fallback, self.script, self.translation)?;
-            actions::add_fallback(output.as_mut(), next, fallback)?;
+            actions::add_fallback(output.as_mut(), next, fallback, self.translation);
         }
         let Some(output) = output else { return Ok(Vec::new()) };
         self.own_actions += 1;

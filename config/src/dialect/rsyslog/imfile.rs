@@ -10,12 +10,14 @@ use crate::error::Result;
 use crate::written::{Interval, TailInput};
 
 pub(super) const TUNING: &str = "statefile* persiststate* maxlinesatonce maxsubmitatonce deletestateonfile* removestateondelete \
-    reopenontruncate sortfiles normalizepath timeoutgranularity addmetadata discardtruncatedmsg msgdiscardingerror \
+    reopenontruncate sortfiles normalizepath timeoutgranularity discardtruncatedmsg msgdiscardingerror \
     filenotfounderror delay.message";
 /// rsyslog holds an unfinished record for ever. This is the longest that a `Tail` can.
 const LONGEST_WAIT: Interval = Interval::seconds(7 * 86_400);
 
 pub(super) fn tail(params: &Params, notes: &mut Translation) -> Result<TailInput> {
+    // Every record has its file's name.
+    params.get("addMetadata");
     let polling_interval = params.seconds("pollingInterval")?.unwrap_or(Interval::seconds(10));
     let mut tail = TailInput {
         path: params.required("file")?.text().to_owned(),

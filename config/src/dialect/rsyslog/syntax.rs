@@ -154,7 +154,13 @@ impl Reader<'_> {
         loop {
             let test = Test::Expression(expression::read(scanner)?);
             if !tokens::take_keyword(scanner, "then")? {
-                return Err(scanner.here().refuse("expected `then`, `and` or `or`", "write if CONDITION then ACTION"));
+                let is_sign = scanner.rest().starts_with(['=', '|']);
+                let hint = if is_sign {
+                    "compare with `==`, and join with `and` and `or`"
+                } else {
+                    "write if CONDITION then ACTION"
+                };
+                return Err(scanner.here().refuse("expected `then`, `and` or `or`", hint));
             }
             let origin = scanner.since(start);
             branches.push(Branch { test, statements: self.block(scanner, &origin)?, origin });
