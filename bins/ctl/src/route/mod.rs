@@ -41,6 +41,7 @@ pub fn run(arrival: &Arrival, out: &mut impl Write) -> Result<()> {
     let rules = Rules { common: Vec::new(), ..plan.rules.clone() };
     let routes = plan.outputs.iter().map(|output| Route { implied_filters: 0, ..Route::to(output) }).collect();
     let mut program = Program::new(&rules, routes, tables, zone.clone());
+    program.reports_every_step = true;
     let entry = program.add_input(&input.name, written, 0);
     let mut trace = Trace::new(&plan, &zone, &program, (Place::Input(&input.name), written), &parsed);
     program.run(entry, &parsed, envelope.received as u64, &mut trace);

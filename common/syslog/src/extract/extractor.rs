@@ -59,8 +59,7 @@ impl Extractor {
         out.keeps_last = false;
         let read = match self {
             Self::Json(reader) => reader.object(text, out),
-            // With its punctuation known, it compiles to a faster loop.
-            Self::KeyValue => Pairs::USUAL.read(text, out),
+            Self::KeyValue => Pairs::read_usual(text, out),
             Self::Pairs(pairs) => pairs.read(text, out),
             Self::Cef => cef::read(text, out),
             Self::Leef => leef::read(text, out),

@@ -41,6 +41,7 @@ impl<const LAX: bool> JsonReader<LAX> {
     }
 
     /// Reads from just after an opening bracket to just after its closing one.
+    #[inline(never)]
     fn members<'t>(&mut self, kind: Kind, text: &'t [u8], out: &mut TreeWriter) -> Option<&'t [u8]> {
         out.begin(kind);
         if LAX {

@@ -17,7 +17,11 @@ pub(crate) struct Pairs {
 }
 
 impl Pairs {
-    pub const USUAL: Self = Self { delimiter: b' ', assign: b'=', single_quotes: true };
+    /// With its punctuation known, it compiles to a faster loop.
+    #[inline(never)]
+    pub fn read_usual(text: &[u8], out: &mut TreeWriter) -> Option<()> {
+        Self { delimiter: b' ', assign: b'=', single_quotes: true }.read(text, out)
+    }
 
     /// What is no pair is passed over. A text must have one.
     #[inline(always)]

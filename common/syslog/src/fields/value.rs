@@ -4,6 +4,8 @@ pub(super) const HEADER_BYTES: usize = 4;
 
 /// JSON's kinds of value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// A whole word, since a value is copied by words, and loading one that a byte was just stored to stalls.
+#[repr(usize)]
 pub enum Kind {
     Null,
     Bool,

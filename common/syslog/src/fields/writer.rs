@@ -31,8 +31,8 @@ struct Level {
     is_array: bool,
     /// Some members are yet to replace earlier ones.
     has_repeats: bool,
-    /// A bit for the hash of each name so far, so that few need a search.
-    names: [u64; 8],
+    /// A Bloom filter of the names so far, so that few need a search.
+    names: [u64; 2],
 }
 
 impl TreeWriter {
@@ -142,9 +142,10 @@ impl TreeWriter {
         let byte = |at: usize| name.get(at).map_or(0, |&byte| u32::from(byte | 0x20));
         let sample =
             name.len() as u32 | byte(0) << 8 | byte(name.len() / 2) << 16 | byte(name.len().wrapping_sub(1)) << 24;
-        let hash = sample.wrapping_mul(0x9e37_79b1) >> 23;
-        let (word, bit) = (&mut self.level.names[hash as usize / 64], 1 << (hash % 64));
-        let may_repeat = std::mem::replace(word, *word | bit) & bit != 0;
+        let hash = sample.wrapping_mul(0x9e37_79b1) >> 20;
+        let (bits, names) = ([1 << (hash / 64), 1 << (hash % 64)], self.level.names);
+        let may_repeat = (names[0] & bits[0] != 0) & (names[1] & bits[1] != 0);
+        self.level.names = [names[0] | bits[0], names[1] | bits[1]];
         (!may_repeat || self.level.is_array || self.make_way(name)).then_some(name)
     }
 

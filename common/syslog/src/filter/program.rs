@@ -22,6 +22,7 @@ use crate::table::Tables;
 /// tables and a seed, so a replay agrees.
 #[derive(Clone, Debug, Default)]
 pub struct Program {
+    pub reports_every_step: bool,
     pub(super) blocks: Vec<Block>,
     /// Each list's name and block.
     pub(super) lists: Vec<(String, usize)>,

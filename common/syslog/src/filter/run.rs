@@ -1,7 +1,7 @@
 //! Takes one record through a program: its input's filters, and then each output in order.
 
 use super::draft::Draft;
-use super::program::{Block, Entry, Operation, Program};
+use super::program::{Block, Entry, Operation, Program, Step};
 use super::screen::Candidates;
 use crate::fields::{FieldPath, Fields, Kind, Scope, TreeWriter, Value};
 use crate::filter_spec::Outcome;
@@ -25,7 +25,8 @@ pub trait Observer {
     /// These outputs take the record, in this order. One may be named twice.
     fn emit(&mut self, record: &Record<'_>, outputs: &[u16]);
 
-    /// A rule's condition held, and the rule has left the record so. The rules inside it follow.
+    /// A rule has had an outcome, and has left the record so. With [`Program::reports_every_step`], it is called for
+    /// each rule whose condition holds, before the rules inside that.
     fn acted(&mut self, _rule: usize, _outcome: Option<Outcome>, _record: &Record<'_>) {}
 
     /// The input's filters are over, and have kept or emitted the record.
@@ -96,12 +97,19 @@ impl Program {
     #[inline(always)]
     fn offer(&mut self, output: u16, record: &Record<'_>, observer: &mut dyn Observer) -> Verdict {
         match self.outputs[usize::from(output)].block {
-            Some(block) => self.run_on_copy(block, record, Some(output), observer),
-            None => {
-                self.takers.push(output);
-                Verdict::Keep
-            }
+            // An output with only a `when` needs no copy.
+            Some(block) => match &mut self.blocks[block].steps[..] {
+                [Step { rule: None, when: Some(test), then: Operation::Decide(Verdict::Drop), .. }] => {
+                    if test.holds(record, &mut self.context) {
+                        return Verdict::Drop;
+                    }
+                }
+                _ => return self.run_on_copy(block, record, Some(output), observer),
+            },
+            None => {}
         }
+        self.takers.push(output);
+        Verdict::Keep
     }
 
     /// Unless the block drops the record, `taker` gets what the block has made of it.
@@ -135,7 +143,7 @@ impl Program {
     /// None if it reaches its end.
     fn run_block(&mut self, block: usize, run: &mut Run) -> Option<Verdict> {
         let (mut from, mut screened) = (0, None);
-        loop {
+        while from < self.blocks[block].steps.len() {
             let record = run.draft.made.applied_to(run.base);
             let Block { steps, screen, is_choice } = &mut self.blocks[block];
             let is_choice = *is_choice;
@@ -162,6 +170,7 @@ impl Program {
                 return verdict;
             }
         }
+        None
     }
 
     #[inline(always)]
@@ -236,15 +245,18 @@ impl Program {
     /// Makes a step's changes, and tells the observer. It decides nothing.
     #[inline(always)]
     fn conclude(&mut self, rule: Option<u32>, outcome: Option<Outcome>, run: &mut Run) -> Option<Verdict> {
-        let record = run.draft.made.applied_to(run.base);
         if outcome == Some(Outcome::Limited) {
-            run.draft.next.set_flag(&record, Fields::CUT, true);
+            run.draft.next.set_flag(&run.draft.made.applied_to(run.base), Fields::CUT, true);
         }
         if !run.draft.next.is_empty() {
-            self.hand_out(&record, run.observer);
+            if !self.takers.is_empty() {
+                self.hand_out(&run.draft.made.applied_to(run.base), run.observer);
+            }
             run.draft.commit();
         }
-        run.observer.acted(rule? as usize, outcome, &run.draft.made.applied_to(run.base));
+        if outcome.is_some() || self.reports_every_step {
+            run.observer.acted(rule? as usize, outcome, &run.draft.made.applied_to(run.base));
+        }
         None
     }
 
