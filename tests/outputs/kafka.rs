@@ -110,6 +110,19 @@ mod with_brokers {
     }
 
     #[test]
+    fn named_fields_choose_the_topic_and_the_key() {
+        if skip::without_program("kcat") {
+            return;
+        }
+        let cluster = cluster(&["logs.shop"]);
+        let config = config(&cluster.bootstrap_servers(), r#"topic: "logs.{.team}", key: "{.user.id}""#);
+        let daemon = Daemon::start(&config.replacen('(', "(filters: [(then: Parse(Json))],", 1));
+        Sender::tcp(daemon.port("in")).send_raw("<14>app: {\"team\":\"shop\",\"user\":{\"id\":7}}\n");
+        daemon.expect_counters("bus", [1, 0, 0]);
+        assert_eq!(read_back(&cluster, "logs.shop", "%k"), "7");
+    }
+
+    #[test]
     fn backlog_outlasts_dead_brokers_and_a_reboot() {
         if skip::without_program("kcat") {
             return;

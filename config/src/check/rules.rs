@@ -167,8 +167,9 @@ impl<'a> Walk<'a> {
             Action::Call(name) => return self.call(name, entering),
             Action::Fork(filters) => _ = self.follow(filters, entering, false),
             Action::ForEach(_, _, filters) => {
+                let leaving = self.follow(filters, entering, false);
                 // A turn may change the priority for the next.
-                if self.follow(filters, entering, false).union(&entering) != entering {
+                if leaving.union(&entering) != entering {
                     self.follow(filters, every_priority(), false);
                     return every_priority();
                 }

@@ -96,17 +96,16 @@ impl Program {
     /// Runs an output's own filters.
     #[inline(always)]
     fn offer(&mut self, output: u16, record: &Record<'_>, observer: &mut dyn Observer) -> Verdict {
-        match self.outputs[usize::from(output)].block {
+        if let Some(block) = self.outputs[usize::from(output)].block {
             // An output with only a `when` needs no copy.
-            Some(block) => match &mut self.blocks[block].steps[..] {
+            match &mut self.blocks[block].steps[..] {
                 [Step { rule: None, when: Some(test), then: Operation::Decide(Verdict::Drop), .. }] => {
                     if test.holds(record, &mut self.context) {
                         return Verdict::Drop;
                     }
                 }
                 _ => return self.run_on_copy(block, record, Some(output), observer),
-            },
-            None => {}
+            }
         }
         self.takers.push(output);
         Verdict::Keep
