@@ -102,8 +102,9 @@ impl Downstream {
     #[inline(always)]
     pub fn push(&mut self, envelope: &Envelope, message: Message, position: Position) {
         match &mut self.worker {
-            None => self.batchers[self.current]
-                .add(envelope, position, self.account.1, |batch| batch.push_message(message.bytes, message.truncated)),
+            None => self.batchers[self.current].add(envelope, position, &[self.account.1], |batch| {
+                batch.push_message(message.bytes, message.truncated)
+            }),
             Some(worker) => worker.push(envelope, message, position),
         }
     }

@@ -10,7 +10,7 @@ mod spilling;
 mod tap;
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
@@ -22,7 +22,7 @@ use ringlog_child::{
 use ringlog_ipc::{Content, Drain, Route};
 use ringlog_queue::{Position, SourceId};
 use ringlog_sys::poll::PollSet;
-use ringlog_syslog::{Entry, Envelope, Filter, Message, ParseSettings, Parser, Program, Selector};
+use ringlog_syslog::{Entry, Envelope, Filter, Message, ParseSettings, Parser, Program, Record, Selector};
 use spilling::SpillingQueue;
 
 /// The bytes taken from one queue before the next has its turn.
@@ -40,6 +40,7 @@ pub struct Worker {
     peer_host: Option<String>,
     program: Program,
     dispatch: Dispatch,
+    accounts: Vec<u16>,
     /// Where no replay can follow, a count stands in for the messages' positions in their seeds.
     unreplayed: Option<u64>,
     /// The messages of inputs that are gone, which no output took, since they were last announced.
@@ -51,16 +52,17 @@ pub struct Worker {
 struct InputRules {
     parser: Parser,
     entry: Entry,
-    /// Where selectors decide all, and no batcher has two outputs that take the input, the program is not needed.
+    /// Where selectors decide all, the program is not needed.
     shortcut: Option<Vec<Target>>,
     /// It or an output behind it has filters, over which one record can take long.
     may_be_slow: bool,
 }
 
+/// A batcher that takes an input.
 struct Target {
-    selector: Selector,
     batcher: usize,
-    account: u16,
+    /// The account and selector of each output behind it that does.
+    outputs: Vec<(u16, Selector)>,
 }
 
 impl Worker {
@@ -80,7 +82,7 @@ impl Worker {
             let (parser, entry) =
                 (parser.with_context(|| format!("input {name}"))?, program.add_input(name, filters, implied));
             let plain = program.plain_outputs(entry);
-            let shortcut = plain.and_then(|outputs| shortcut(outputs, &dispatch)).filter(|_| !name.is_empty());
+            let shortcut = plain.map(|outputs| shortcut(outputs, &dispatch)).filter(|_| !name.is_empty());
             Ok(InputRules { parser, entry, shortcut, may_be_slow: plain.is_none() })
         };
         let mut inputs = vec![rules("", &ParseSettings::default(), &[], 0)?];
@@ -99,6 +101,7 @@ impl Worker {
             peer_host: None,
             program,
             dispatch,
+            accounts: Vec::new(),
             unreplayed: Some(0),
             unrouted: 0,
             names: Names::new(child),
@@ -186,14 +189,18 @@ impl MessageSink for Worker {
         let record = parser.parse(envelope, message, self.peer_host.as_deref());
         if let Some(targets) = shortcut {
             let priority = record.priority();
-            for &Target { batcher, account, .. } in targets.iter().filter(|target| target.selector.matches(priority)) {
-                self.dispatch.batchers[batcher].add(
-                    envelope,
-                    position,
-                    account,
-                    #[inline(always)]
-                    |batch| batch.push_routed(&record, &[account]),
-                );
+            for Target { batcher, outputs } in targets {
+                let batcher = &mut self.dispatch.batchers[*batcher];
+                let mut takers = outputs.iter().filter(|(_, selector)| selector.matches(priority)).map(|it| it.0);
+                match (takers.next(), takers.next()) {
+                    (Some(only), None) => add(batcher, &record, position, &[only]),
+                    (Some(first), Some(second)) => {
+                        self.accounts.clear();
+                        self.accounts.extend([first, second].into_iter().chain(takers));
+                        add(batcher, &record, position, &self.accounts);
+                    }
+                    (None, _) => {}
+                }
             }
             return self.dispatch.taps.copy(&record);
         }
@@ -218,11 +225,22 @@ impl MessageSink for Worker {
     }
 }
 
-fn shortcut(outputs: &[(u16, Selector)], dispatch: &Dispatch) -> Option<Vec<Target>> {
-    let mut batchers = HashSet::new();
-    let target = |&(output, selector): &(u16, Selector)| {
+#[inline(always)]
+fn add(batcher: &mut Batcher, record: &Record, position: Position, accounts: &[u16]) {
+    batcher.add(
+        record.envelope(),
+        position,
+        accounts,
+        #[inline(always)]
+        |batch| batch.push_routed(record, accounts),
+    );
+}
+
+fn shortcut(outputs: &[(u16, Selector)], dispatch: &Dispatch) -> Vec<Target> {
+    let mut by_batcher: BTreeMap<usize, Vec<_>> = BTreeMap::new();
+    for &(output, selector) in outputs {
         let (batcher, account) = dispatch.places[usize::from(output)];
-        batchers.insert(batcher).then_some(Target { selector, batcher, account })
-    };
-    outputs.iter().map(target).collect()
+        by_batcher.entry(batcher).or_default().push((account, selector));
+    }
+    by_batcher.into_iter().map(|(batcher, outputs)| Target { batcher, outputs }).collect()
 }

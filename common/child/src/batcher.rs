@@ -95,11 +95,17 @@ impl Batcher {
 
     /// Has `push` add the only entry of the message at `position`, unless a predecessor already did.
     #[inline(always)]
-    pub fn add(&mut self, envelope: &Envelope, position: Position, account: u16, push: impl FnOnce(&mut BatchWriter)) {
+    pub fn add(
+        &mut self,
+        envelope: &Envelope,
+        position: Position,
+        accounts: &[u16],
+        push: impl FnOnce(&mut BatchWriter),
+    ) {
         if self.source.is_some() && position < self.done {
             return;
         }
-        self.push(envelope, &[account], push);
+        self.push(envelope, accounts, push);
         self.advance(position);
     }
 
