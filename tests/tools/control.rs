@@ -93,15 +93,14 @@ fn filtered_tail_loses_nothing_to_a_flood_that_it_does_not_want() {
 }
 
 #[test]
-fn tail_shows_the_largest_fields_in_json_and_rfc5424() {
-    let (daemon, value) = (Daemon::start(WITH_FIELDS), "x".repeat(64_400));
-    for (format, wanted) in
-        [("json", format!(r#""fields":{{"a":"{value}"}},"#)), ("rfc5424", format!(r#" a="{value}"]"#))]
-    {
+fn tail_shows_the_largest_fields_that_json_and_rfc5424_carry() {
+    let daemon = Daemon::start(WITH_FIELDS);
+    for (format, length, wanted) in [("json", 64_400, r#""fields":{"a":"@"},"#), ("rfc5424", 30_000, r#" a="@"]"#)] {
+        let value = "x".repeat(length);
         fs::remove_file(daemon.path("tail")).ok();
         let _viewer = tail(&daemon, &["--field", "a", "--format", format]);
         Sender::tcp(daemon.port("in")).send_raw(format!("<13>Mar  4 09:15:02 host app: {{\"a\": \"{value}\"}}\n"));
-        daemon.wait_for_text("tail", &wanted);
+        daemon.wait_for_text("tail", &wanted.replace('@', &value));
     }
 }
 

@@ -14,9 +14,12 @@ use clap_complete::{Generator, Shell};
 const SOURCE: &str = concat!("ringlogd ", env!("CARGO_PKG_VERSION"));
 
 /// The pages of the manual that make up ringlogd.ron(5).
-const CONFIG_PAGES: [&str; 4] = [
+const CONFIG_PAGES: [&str; 7] = [
     include_str!("../../../../docs/configuration.md"),
     include_str!("../../../../docs/filters.md"),
+    include_str!("../../../../docs/fields.md"),
+    include_str!("../../../../docs/parsers.md"),
+    include_str!("../../../../docs/tables.md"),
     include_str!("../../../../docs/formats.md"),
     include_str!("../../../../docs/pools.md"),
 ];
