@@ -11,6 +11,7 @@ mod dialect;
 mod error;
 mod layout;
 mod machine;
+mod outcomes;
 mod overrides;
 mod ron_text;
 #[cfg(test)]

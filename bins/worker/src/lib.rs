@@ -54,8 +54,6 @@ struct InputRules {
     entry: Entry,
     /// Where selectors decide all, the program is not needed.
     shortcut: Option<Vec<Target>>,
-    /// It or an output behind it has filters, over which one record can take long.
-    may_be_slow: bool,
 }
 
 /// A batcher that takes an input.
@@ -81,9 +79,9 @@ impl Worker {
             let parser = Parser::new(settings, &assignment.hostname, child.zone.clone());
             let (parser, entry) =
                 (parser.with_context(|| format!("input {name}"))?, program.add_input(name, filters, implied));
-            let plain = program.plain_outputs(entry);
-            let shortcut = plain.map(|outputs| shortcut(outputs, &dispatch)).filter(|_| !name.is_empty());
-            Ok(InputRules { parser, entry, shortcut, may_be_slow: plain.is_none() })
+            let shortcut =
+                program.plain_outputs(entry).map(|outputs| shortcut(outputs, &dispatch)).filter(|_| !name.is_empty());
+            Ok(InputRules { parser, entry, shortcut })
         };
         let mut inputs = vec![rules("", &ParseSettings::default(), &[], 0)?];
         for input in &assignment.inputs {
@@ -185,7 +183,7 @@ impl MessageSink for Worker {
 
     #[inline(always)]
     fn push(&mut self, envelope: &Envelope, message: Message, position: Position) {
-        let InputRules { parser, entry, shortcut, may_be_slow } = &mut self.inputs[self.current];
+        let InputRules { parser, entry, shortcut } = &mut self.inputs[self.current];
         let record = parser.parse(envelope, message, self.peer_host.as_deref());
         if let Some(targets) = shortcut {
             let priority = record.priority();
@@ -204,9 +202,8 @@ impl MessageSink for Worker {
             }
             return self.dispatch.taps.copy(&record);
         }
-        if *may_be_slow {
-            self.link.beat();
-        }
+        // One record can take long over its filters.
+        self.link.beat();
         self.unreplayed = self.unreplayed.map(|count| count + 1);
         let seed = self.unreplayed.unwrap_or(position.0) ^ (envelope.received as u64).rotate_left(40);
         self.dispatch.begin_message(position);

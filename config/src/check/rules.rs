@@ -7,6 +7,7 @@ use ringlog_syslog::{Action, Condition, Field, Filter, Place, Rules, Selector, e
 
 use super::limits;
 use crate::error::{At, Error, Result, suggest};
+use crate::outcomes::outcomes;
 use crate::written::Config;
 
 /// Filters that were read from RON are checked already; those that another dialect built are not.
@@ -203,25 +204,9 @@ impl<'a> Walk<'a> {
 
     /// The priorities with which a condition may hold, and those with which it may not.
     fn split(&self, condition: &Condition) -> (Selector, Selector) {
-        let (all, none) = (every_priority(), Selector::NONE);
-        match condition {
-            Condition::Select(select) => (*select, Selector::from_fn(|priority| !select.matches(priority))),
-            Condition::Not(inner) => {
-                let (may_hold, may_fail) = self.split(inner);
-                (may_fail, may_hold)
-            }
-            Condition::All(parts) => parts
-                .iter()
-                .map(|part| self.split(part))
-                .fold((all, none), |so_far, part| (so_far.0.intersection(&part.0), so_far.1.union(&part.1))),
-            Condition::Any(parts) => parts
-                .iter()
-                .map(|part| self.split(part))
-                .fold((none, all), |so_far, part| (so_far.0.union(&part.0), so_far.1.intersection(&part.1))),
-            _ if let Some((Field::Input, names)) = condition.wanted_values() => {
-                if names.iter().any(|name| name == self.input) { (all, none) } else { (none, all) }
-            }
-            _ => (all, all),
-        }
+        outcomes(condition, every_priority(), &|test| match test.wanted_values()? {
+            (Field::Input, names) => Some(names.iter().any(|name| name == self.input)),
+            _ => None,
+        })
     }
 }

@@ -65,23 +65,6 @@ pub(super) fn with_selectors(condition: Condition) -> Condition {
     }
 }
 
-/// The priorities with which a condition may hold, and those with which it may fail.
-pub(super) fn outcomes(condition: &Condition) -> (Selector, Selector) {
-    let (every, none) = (Selector::ALL, Selector::NONE);
-    match condition {
-        Condition::Select(select) => (*select, select_where(|priority| !select.matches(priority))),
-        Condition::Not(inner) => {
-            let (may_hold, may_fail) = outcomes(inner);
-            (may_fail, may_hold)
-        }
-        Condition::All(parts) => (parts.iter().map(outcomes))
-            .fold((every, none), |so_far, part| (so_far.0.intersection(&part.0), so_far.1.union(&part.1))),
-        Condition::Any(parts) => (parts.iter().map(outcomes))
-            .fold((none, every), |so_far, part| (so_far.0.union(&part.0), so_far.1.intersection(&part.1))),
-        _ => (every, every),
-    }
-}
-
 pub(super) fn not(condition: Condition) -> Condition {
     match condition {
         Condition::Not(inner) => *inner,

@@ -4,8 +4,7 @@
 //! is, and half a surrogate pair becomes U+FFFD.
 
 use super::lax;
-use super::number::after_number;
-use crate::fields::{Kind, TreeWriter, Value};
+use crate::fields::{Kind, TreeWriter, Value, after_number};
 use crate::scan::{self, is, within};
 
 const COOKIE: &[u8] = b"@cee:";

@@ -2,8 +2,7 @@
 
 use memchr::{memchr, memmem};
 
-use super::number::after_number;
-use crate::fields::{TreeWriter, Value};
+use crate::fields::{TreeWriter, Value, after_number};
 
 /// Passes over comments too.
 pub(super) fn skip_comments(mut text: &[u8]) -> &[u8] {

@@ -8,7 +8,6 @@ mod extractor;
 mod json;
 mod lax;
 mod leef;
-mod number;
 mod pairs;
 mod quoting;
 mod rsyslog;

@@ -10,12 +10,14 @@
 //! has no bytes. The bytes may come from a hostile process, so every reader gives some answer for any of them.
 
 mod edit;
+mod number;
 mod path;
 mod value;
 mod writer;
 
 #[cfg(feature = "filters")]
 pub(crate) use edit::Refusal;
+pub(crate) use number::after_number;
 pub use path::{FieldPath, Scope};
 pub use value::{Kind, Value};
 pub(crate) use writer::TreeWriter;

@@ -3,6 +3,7 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::text::{Hex, json_escaped, octal, rsyslog_json_escaped};
+use crate::fields::after_number;
 #[cfg(feature = "filters")]
 use crate::pattern::Longest;
 use crate::pattern::Pattern;
@@ -255,17 +256,5 @@ fn escape_json_once(mut text: &[u8], out: &mut Vec<u8>) {
 }
 
 fn is_json_number(text: &[u8]) -> bool {
-    fn after_digits(text: &[u8]) -> Option<&[u8]> {
-        Some(text.iter().take_while(|byte| byte.is_ascii_digit()).count())
-            .filter(|count| *count > 0)
-            .map(|at| &text[at..])
-    }
-    let unsigned = text.strip_prefix(b"-").unwrap_or(text);
-    let rest = unsigned.strip_prefix(b"0").or_else(|| after_digits(unsigned));
-    let rest = rest.and_then(|rest| rest.strip_prefix(b".").map_or(Some(rest), after_digits));
-    let rest = match rest {
-        Some([b'e' | b'E', b'+' | b'-', exponent @ ..] | [b'e' | b'E', exponent @ ..]) => after_digits(exponent),
-        other => other,
-    };
-    rest.is_some_and(<[u8]>::is_empty)
+    after_number(text).is_some_and(<[u8]>::is_empty)
 }

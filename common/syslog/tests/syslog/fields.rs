@@ -263,6 +263,17 @@ fn rfc5424_has_the_fields_in_an_element_that_no_sender_can_write() {
     assert!(line.contains(r#" - - [x@1 k="v"][y@1][fields@32473 u="a\"\]#012" o.p%20q.0="1"] {"#), "{line}");
 }
 
+#[test]
+fn fields_are_stored_in_the_form_that_spools_hold() {
+    let stored =
+        b"\x22\0\x01\x05\x01\x1c\0\0\x03\x01\x01\0ax\x04\x01\x11\0n\x02\0\x01\x001\x01\0\x04\0true\0\0\0\0\0\0";
+    input(&["Parse(Json)"]).receive(format!(r#"{HEADER}{{"a":"x","n":[1,true,null]}}"#), |_, record| {
+        let mut batch = BatchWriter::default();
+        batch.push_record(record);
+        assert!(batch.bytes().ends_with(stored), "{:?}", batch.bytes());
+    });
+}
+
 fn json_value() -> impl Strategy<Value = Json> {
     let leaf = prop_oneof![Just(Json::Null), any::<i8>().prop_map(Json::from), "[a\"é\n]{0,3}".prop_map(Json::from)];
     leaf.prop_recursive(3, 12, 3, |inner| {

@@ -18,8 +18,9 @@ use super::params::Params;
 use super::script::{Branch, Script, Statement, Variable};
 use super::values::Values;
 use crate::dialect::Translation;
-use crate::dialect::guard::{MAX_WORK, expression_size, not, outcomes, size};
+use crate::dialect::guard::{MAX_WORK, expression_size, not, size};
 use crate::error::{Origin, Result};
+use crate::outcomes::outcomes;
 
 /// Of blocks and calls together.
 const MAX_DEPTH: usize = 48;
@@ -157,7 +158,7 @@ impl Flow<'_> {
             let unknown = Condition::Is(Expression::Number(0));
             let condition = made.or_else(|error| self.translation.recover(Err(error)).map(|()| unknown))?;
             self.spend(size(&condition), origin)?;
-            let (may_hold, may_fail) = outcomes(&condition);
+            let (may_hold, may_fail) = outcomes(&condition, Selector::ALL, &|_| None);
             self.reaching = remaining.intersection(&may_hold);
             let filters = self.descend(statements, &origin.rule_text(), origin)?;
             (leaving, remaining) = (leaving.union(&self.reaching), remaining.intersection(&may_fail));

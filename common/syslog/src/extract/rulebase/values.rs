@@ -7,8 +7,7 @@ use super::shapes::{self, is_space, run};
 use super::types::Type;
 use crate::extract::cef;
 use crate::extract::json::JsonReader;
-use crate::extract::number::after_number;
-use crate::fields::{Kind, TreeWriter, Value};
+use crate::fields::{Kind, TreeWriter, Value, after_number};
 
 const CEF_HEADER: [&str; 6] = ["DeviceVendor", "DeviceProduct", "DeviceVersion", "SignatureID", "Name", "Severity"];
 

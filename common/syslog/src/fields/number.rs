@@ -2,7 +2,7 @@
 
 /// What follows the number at the start of `text`.
 #[inline(always)]
-pub(super) fn after_number(text: &[u8]) -> Option<&[u8]> {
+pub(crate) fn after_number(text: &[u8]) -> Option<&[u8]> {
     let text = text.strip_prefix(b"-").unwrap_or(text);
     let mut rest = text.strip_prefix(b"0").or_else(|| after_digits(text))?;
     if let [b'.', fraction @ ..] = rest {
