@@ -25,6 +25,8 @@ pub struct Settings {
     pub names: NameSettings,
     pub mark_interval: Option<Duration>,
     pub stats_interval: Option<Duration>,
+    /// How often the head of the seal log is logged.
+    pub seal_head_interval: Option<Duration>,
     pub metrics: Option<MetricsFile>,
     pub on_usr1: Option<SignalAction>,
     pub on_usr2: Option<SignalAction>,

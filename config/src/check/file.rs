@@ -1,14 +1,18 @@
 //! A file destination.
 
-use ringlog_plan::{FileReaders, FileTarget, Rotation};
+use ringlog_plan::{FileReaders, FileTarget, Retention, Rotation};
 
 use super::{Context, absolute_pattern, limits};
 use crate::error::{At, Error, Result};
 use crate::written::{File, Interval, Mode, ReadableBy, Rotate, Size};
 
+/// What logrotate's stock configs keep.
+const EXTERNAL_KEEP: u32 = 4;
+
 pub(super) fn check(context: &Context, file: &File) -> Result<FileTarget> {
     let path = absolute_pattern(&file.path, |directory| File::literal(directory.as_ref()).path)?;
     let mode = file.mode.unwrap_or(Mode(if file.readable_by.is_some() { 0o600 } else { 0o640 }));
+    let rotate = file.rotate.as_ref().map(rotation).transpose().at(&["rotate"])?;
     let target = FileTarget {
         path: path.parse::<ringlog_syslog::PathTemplate>().at(&["path"])?,
         ownership: context.accounts.ownership(&file.owner, &file.group, mode)?,
@@ -19,16 +23,31 @@ pub(super) fn check(context: &Context, file: &File) -> Result<FileTarget> {
         )?,
         readers: readers(context, file)?,
         sync: file.sync,
-        rotate: file.rotate.as_ref().map(rotation).transpose().at(&["rotate"])?,
+        rotate,
         max_open: limits::OPEN_FILES.or("max_open", file.max_open, 256)?,
         max_created: limits::COUNT.or("max_created", file.max_created, 10_000)?,
         max_size: limits::FILE_SIZE.if_set("max_size", file.max_size)?.map(|Size(bytes)| bytes),
+        index: file.index || file.seal,
+        seal: Some(retention(file, rotate)?).filter(|_| file.seal),
     };
     if target.max_size.zip(target.rotate.and_then(|rotate| rotate.size)).is_some_and(|(most, size)| most < size) {
         let error = Error::new("the file stops growing before it is large enough to be rotated");
         return Err(error.hint("raise `max_size` above the rotation's `size`").at(&["max_size"]));
     }
     Ok(target)
+}
+
+fn retention(file: &File, rotation: Option<Rotation>) -> Result<Retention> {
+    let Some(Rotation { keep, max_age, max_total, compress, .. }) = rotation else {
+        let keep = Some(limits::KEEP.or("external_keep", file.external_keep, EXTERNAL_KEEP)?);
+        return Ok(Retention { keep, is_external: true, ..Retention::default() });
+    };
+    if file.external_keep.is_some() {
+        let error = Error::new("`external_keep` is for a file that another program rotates, and this has `rotate`");
+        return Err(error.hint("set `keep` in `rotate` instead").at(&["external_keep"]));
+    }
+    let counts_compressed = compress && file.max_size.is_none();
+    Ok(Retention { keep, max_age, max_total, counts_compressed, is_external: false })
 }
 
 fn readers(context: &Context, file: &File) -> Result<FileReaders> {

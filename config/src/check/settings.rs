@@ -40,6 +40,7 @@ pub fn check(
         names: names(&config.names).at(&["names"])?,
         mark_interval: timer("mark_interval", config.mark_interval)?,
         stats_interval: timer("stats_interval", config.stats_interval)?,
+        seal_head_interval: timer("seal_head_interval", config.seal_head_interval)?,
         metrics: config.metrics.as_ref().map(metrics).transpose().at(&["metrics"])?,
         on_usr1: config.signals.usr1,
         on_usr2: config.signals.usr2,

@@ -28,6 +28,10 @@ section! {
         max_size: Option<Size>,
         max_open: Option<u32>,
         max_created: Option<u32>,
+        index: bool,
+        seal: bool,
+        /// For a sealed file without `rotate`: how many rotated files the program that rotates it keeps.
+        external_keep: Option<u32>,
     }
 
     Rotate() {

@@ -37,6 +37,7 @@ section! {
         sandbox: Option<SandboxMode>,
         mark_interval: Option<Interval>,
         stats_interval: Option<Interval>,
+        seal_head_interval: Option<Interval>,
         utmp: Option<PathBuf>,
         names: Names,
         signals: Signals,

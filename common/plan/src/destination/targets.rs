@@ -30,6 +30,22 @@ pub struct FileTarget {
     pub max_created: u32,
     /// The most that one file may hold; past it, lines are dropped and counted until it is rotated.
     pub max_size: Option<u64>,
+    /// It is set for a sealed file too, whose index is what the seals sign.
+    pub index: bool,
+    /// For a sealed file: the removals that its seals allow.
+    pub seal: Option<Retention>,
+}
+
+/// When a rotated file may be removed. Any one limit is enough.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Retention {
+    pub keep: Option<u32>,
+    pub max_age: Option<Duration>,
+    pub max_total: Option<u64>,
+    /// `max_total` counts the files once they are compressed.
+    pub counts_compressed: bool,
+    /// Another program rotates the file, so `keep` is only what the config says of that.
+    pub is_external: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
