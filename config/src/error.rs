@@ -68,7 +68,7 @@ impl Error {
         Some(first)
     }
 
-    fn position(&self) -> Option<(&Path, usize)> {
+    pub(crate) fn position(&self) -> Option<(&Path, usize)> {
         self.0.origin.as_ref().map(|Origin { file, span }| (file.path.as_path(), span.start))
     }
 

@@ -7,5 +7,6 @@ mod root_paths;
 mod sandbox;
 mod sandbox_probe;
 mod senders;
+mod shared_host;
 mod tenants;
 mod tls;

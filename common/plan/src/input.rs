@@ -1,6 +1,7 @@
 //! Inputs: where messages come from, how they are read, and who may send them.
 
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -210,11 +211,25 @@ pub struct Rate {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tenant {
     pub name: String,
+    /// Those that are listed one by one.
     pub uids: Vec<u32>,
+    /// In order, and with no overlap. If there are any, its socket takes messages only from its uids and from root.
+    pub uid_ranges: Vec<RangeInclusive<u32>>,
     /// For all its uids together, in place of the input's rate.
     pub rate: Option<Rate>,
     /// Likewise, in bytes.
     pub byte_rate: Option<Rate>,
     /// The bytes of its messages that may wait in a reader's queue.
     pub queue_budget: Option<u64>,
+}
+
+impl Tenant {
+    pub fn has_uid(&self, uid: u32) -> bool {
+        self.uids.contains(&uid) || self.uid_ranges.iter().any(|range| range.contains(&uid))
+    }
+
+    /// If not, whatever reaches its socket is its own.
+    pub fn has_uids(&self) -> bool {
+        !(self.uids.is_empty() && self.uid_ranges.is_empty())
+    }
 }

@@ -4,14 +4,15 @@ use std::fmt;
 
 use super::accounts::Accounts;
 use super::recovery::forget_inputs;
+use super::uid_ranges;
 use crate::error::Error;
 use crate::written::{Config, Id};
 
-/// An account, file or time zone that a config names, and that cannot be had just now.
+/// An account, file, drop-in or time zone that a config names, and that cannot be had just now.
 #[derive(Clone, Debug)]
 pub struct Missing {
     pub(crate) error: Error,
-    pub(super) consequence: &'static str,
+    pub(crate) consequence: &'static str,
 }
 
 /// What is missing, who needs it, and what the plan does without it.
@@ -22,7 +23,8 @@ impl fmt::Display for Missing {
         {
             write!(f, "pool {pool:?}: ")?;
         }
-        write!(f, "{}; for now {}", self.error.title(), self.consequence)
+        let fault = if self.error.position().is_some() { self.error.summary() } else { self.error.title() };
+        write!(f, "{fault}; for now {}", self.consequence)
     }
 }
 
@@ -30,7 +32,9 @@ impl fmt::Display for Missing {
 pub(super) fn leave_out(accounts: &Accounts, config: &Config, missing: &mut Vec<Missing>) -> Config {
     let (mut config, mut closed_sockets) = (config.clone(), Vec::new());
     config.tenants.retain(|name, tenant| {
-        let is_missing = |user: &mut Id| matches!(user, Id::Name(_)) && accounts.uid(user).is_err();
+        let is_missing = |user: &mut Id| {
+            matches!(user, Id::Name(_)) && uid_ranges::parse(user).is_none() && accounts.uid(user).is_err()
+        };
         let gone: Vec<Id> = tenant.uids.extract_if(.., is_missing).collect();
         // A tenant with no uids would have a socket that is open to everyone.
         let stays = gone.is_empty() || !tenant.uids.is_empty();

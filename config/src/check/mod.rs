@@ -16,7 +16,9 @@ mod rules;
 mod settings;
 mod tables;
 mod tenant;
+mod tenant_defaults;
 mod throttle;
+mod uid_ranges;
 mod warnings;
 
 use std::path::{Path, PathBuf};
@@ -52,6 +54,11 @@ pub(crate) fn check(
     overrides: &Overrides,
     missing: &mut Vec<Missing>,
 ) -> Result<(Plan, PoolSpecs)> {
+    if !whole.include.is_empty() {
+        let error = Error::new("`include` is only for a config that is read from a file");
+        return Err(error.hint("put the drop-ins' entries into the config itself").at(&["include"]));
+    }
+    let whole = &*tenant_defaults::apply(whole)?;
     let mut warnings = Vec::new();
     let accounts = Accounts::new(machine);
     let config = &missing::leave_out(&accounts, whole, missing);

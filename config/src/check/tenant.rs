@@ -1,30 +1,26 @@
 //! Turns each tenant into an entry for the readers, and an input and an output named `tenant-NAME`.
 
-use std::collections::HashMap;
 use std::path::Path;
+use std::time::Duration;
 
-use ringlog_plan::{FileReaders, Output, Plan, Source, Tenant};
+use ringlog_plan::{FileReaders, Output, Period, Plan, Source, Tenant};
 use ringlog_syslog::{Condition, Field};
 
-use super::{Context, absolute, input, limits, output, pools, socket_path};
+use super::{Context, absolute, input, limits, output, pools, socket_path, uid_ranges};
 use crate::error::{At, Error, Result};
 use crate::layout::PoolSpecs;
 use crate::written::{self, Destination, File, Id, InputOptions, Mode, ReadableBy, Rotate, Size, UnixInput};
 
 const DEFAULT_DISK_BUDGET: Size = Size(1 << 30);
+const DAY: Duration = Duration::from_secs(86_400);
 
 pub(super) fn add_all(context: &Context, plan: &mut Plan, specs: &mut PoolSpecs) -> Result<()> {
     let shared = plan.inputs.iter().filter(|input| input.source.has_credentials());
     let shared_sockets: Vec<String> = shared.map(|input| input.name.clone()).collect();
-    let mut owners = HashMap::new();
+    let mut owners = uid_ranges::Owners::default();
     for (name, written) in &context.config.tenants {
         let tenant = check(context, name, written).at(&["tenants", name])?;
-        for &uid in &tenant.uids {
-            if let Some(other) = owners.insert(uid, name).filter(|&other| other != name) {
-                let error = Error::new(format!("uid {uid} already belongs to tenant {other:?}"));
-                return Err(error.hint("a uid has one tenant").at(&["tenants", name, "uids"]));
-            }
-        }
+        owners.claim(name, &tenant).at(&["tenants", name, "uids"])?;
         warn(&tenant, plan);
         let parts = Parts { context, written, tenant: &tenant, name: format!("tenant-{name}") };
         parts.add_socket(plan, specs).at(&["tenants", name])?;
@@ -55,17 +51,34 @@ fn check(context: &Context, name: &str, tenant: &written::Tenant) -> Result<Tena
         ("group", tenant.group.is_some(), "socket", tenant.socket.is_some()),
         ("format", tenant.format.is_some(), "file", tenant.file.is_some()),
         ("disk_budget", tenant.disk_budget.is_some(), "file", tenant.file.is_some()),
+        ("max_age", tenant.max_age.is_some(), "file", tenant.file.is_some()),
+        ("compress", tenant.compress == Some(true), "file", tenant.file.is_some()),
+        ("index", tenant.index == Some(true), "file", tenant.file.is_some()),
+        ("seal", tenant.seal == Some(true), "file", tenant.file.is_some()),
     ];
     if let Some((key, _, needed, _)) = needs.into_iter().find(|&(_, is_set, _, is_met)| is_set && !is_met) {
         let error = Error::new(format!("`{key}` is for the tenant's {needed}, and it has none"));
         return Err(error.hint(format!("add `{needed}`, or remove `{key}`")).at(&[key]));
     }
+    let (mut uids, mut ranges) = (Vec::new(), Vec::new());
+    for user in &tenant.uids {
+        match uid_ranges::parse(user) {
+            Some(range) => ranges.push(range.at(&["uids"])?),
+            None => uids.push(context.accounts.uid(user).at(&["uids"])?),
+        }
+    }
+    Ok(Tenant { uids, uid_ranges: uid_ranges::merged(ranges), ..with_limits(name, tenant)? })
+}
+
+/// It has no uids yet.
+pub(super) fn with_limits(name: &str, tenant: &written::Tenant) -> Result<Tenant> {
     if tenant.rate.as_ref().is_some_and(|rate| rate.per_second == 0) {
         limits::RATE.check("per_second", 0).at(&["rate"])?;
     }
     Ok(Tenant {
         name: name.to_owned(),
-        uids: tenant.uids.iter().map(|user| context.accounts.uid(user)).collect::<Result<_, _>>().at(&["uids"])?,
+        uids: Vec::new(),
+        uid_ranges: Vec::new(),
         rate: tenant.rate.as_ref().map_or(Ok(None), input::rate)?,
         byte_rate: input::byte_rate("byte_rate", &tenant.byte_rate)?,
         queue_budget: limits::QUEUE_BUDGET.if_set("queue_budget", tenant.queue_budget)?.map(|Size(bytes)| bytes),
@@ -77,9 +90,32 @@ fn warn(tenant: &Tenant, plan: &mut Plan) {
     if tenant.queue_budget.is_some() && matches!(model, 1 | 2 | 4) {
         plan.warnings.push(format!("`queue_budget` of tenant {name:?} has no effect: model {model} has no workers"));
     }
-    if tenant.uids.contains(&0) {
+    if tenant.has_uid(0) {
         plan.warnings.push(format!("tenant {name:?} has uid 0, so all that root sends counts as that tenant's"));
     }
+}
+
+/// A quarter of the budget is for the live file, a quarter for one just rotated, and half for older ones.
+pub(super) fn file(tenant: &written::Tenant, path: &Path) -> Result<File> {
+    let Size(budget) = limits::DISK_SPACE.or("disk_budget", tenant.disk_budget, DEFAULT_DISK_BUDGET)?;
+    let max_age = limits::AGE.if_set("max_age", tenant.max_age)?;
+    let rotate = Rotate {
+        size: Some(Size(budget / 8)),
+        // Only rotated files are removed, and a quiet tenant's file never reaches the size.
+        every: max_age.map(|age| if age.0 > DAY { Period::Day } else { Period::Hour }),
+        compress: tenant.compress.unwrap_or(false),
+        keep: None,
+        max_age,
+        max_total: Some(Size(budget / 2)),
+    };
+    Ok(File {
+        mode: Some(Mode(0o600)),
+        max_size: Some(Size(budget / 4)),
+        rotate: Some(rotate),
+        index: tenant.index.unwrap_or(false),
+        seal: tenant.seal.unwrap_or(false),
+        ..File::literal(path)
+    })
 }
 
 struct Parts<'a> {
@@ -97,6 +133,8 @@ impl Parts<'_> {
         // Whoever can write to a socket can fill its queue, so it is closed to others wherever its users are known.
         let (owner, mode, writers) = match (self.tenant.uids.as_slice(), &self.written.group) {
             (_, Some(_)) => (None, 0o660, &[][..]),
+            // No access list holds a range, so the reader turns other uids away instead.
+            _ if !self.tenant.uid_ranges.is_empty() => (None, 0o666, &[][..]),
             ([], None) => (None, 0o666, &[][..]),
             (&[uid], None) if self.context.accounts.machine.is_root() => (Some(Id::Number(uid)), 0o600, &[][..]),
             (uids, None) => (None, 0o600, uids),
@@ -129,14 +167,17 @@ impl Parts<'_> {
             let error = Error::new("no socket leads to this file");
             return Err(error.hint("give the tenant a `socket`, or add a Unix input").at(&["file"]));
         }
-        // On the tenant's own socket root counts as the tenant, as it does in a jail.
-        let senders = self.tenant.uids.iter().chain(has_socket.then_some(&0)).map(u32::to_string);
+        // A range is read by its first uid, which is root in a container.
+        let firsts = self.tenant.uid_ranges.iter().map(|range| range.start());
+        let readers: Vec<Id> = self.tenant.uids.iter().chain(firsts).copied().map(Id::Number).collect();
+        let readable_by = (!readers.is_empty()).then_some(ReadableBy::Users(readers));
+        let to = File { readable_by, ..file(self.written, &absolute("file", path)?)? };
         let file = written::Output {
             from: Some(if has_socket { vec![self.name.clone()] } else { shared_sockets.to_vec() }),
-            when: (!self.tenant.uids.is_empty()).then(|| Condition::OneOf(Field::Uid, senders.collect())),
+            when: self.senders(has_socket),
             format: self.written.format.clone(),
             pool: self.written.pool.clone(),
-            ..written::Output::new(Destination::File(self.file(&absolute("file", path)?)?))
+            ..written::Output::new(Destination::File(to))
         };
         let output = output::check(self.context, &self.name, &file)?;
         specs.outputs.push(pools::of_output(self.context.config, &file, &output.to)?);
@@ -144,18 +185,14 @@ impl Parts<'_> {
         Ok(())
     }
 
-    /// A quarter of the budget is for the live file, a quarter for one just rotated, and half for older ones.
-    fn file(&self, path: &Path) -> Result<File> {
-        let Size(budget) = limits::DISK_SPACE.or("disk_budget", self.written.disk_budget, DEFAULT_DISK_BUDGET)?;
-        let readers: Vec<Id> = self.tenant.uids.iter().copied().map(Id::Number).collect();
-        let rotate = Rotate { size: Some(Size(budget / 8)), max_total: Some(Size(budget / 2)), ..Rotate::default() };
-        Ok(File {
-            mode: Some(Mode(0o600)),
-            readable_by: (!readers.is_empty()).then_some(ReadableBy::Users(readers)),
-            max_size: Some(Size(budget / 4)),
-            rotate: Some(rotate),
-            ..File::literal(path)
-        })
+    fn senders(&self, has_socket: bool) -> Option<Condition> {
+        if !self.tenant.uid_ranges.is_empty() {
+            // The reader has found the range, and routing can look a name up.
+            return Some(Condition::Equals(Field::Tenant, self.tenant.name.clone()));
+        }
+        // On the tenant's own socket root counts as the tenant, as it does in a jail.
+        let senders = self.tenant.uids.iter().chain(has_socket.then_some(&0)).map(u32::to_string);
+        self.tenant.has_uids().then(|| Condition::OneOf(Field::Uid, senders.collect()))
     }
 
     fn refuse_taken_name(&self, kind: &str, is_taken: bool) -> Result<()> {

@@ -61,7 +61,10 @@ pub(super) fn all(machine: &dyn Machine, opener: &Opener, config: &Config, plan:
         }
         warnings.extend(found.iter().map(|text| format!("output {:?}: {text}", output.name)));
     }
-    warnings.extend(plan.tests().flat_map(|test| of_test(test, config, plan)));
+    // Each tenant with a range has such a test, and listing all the names for each would be quadratic.
+    let is_sound =
+        |test: &Condition| matches!(test, Condition::Equals(Field::Tenant, name) if config.tenants.contains_key(name));
+    warnings.extend(plan.tests().filter(|test| !is_sound(test)).flat_map(|test| of_test(test, config, plan)));
     let is_inverted = |field: &Field| matches!(field, Field::Named(path) if path.to_string() == "cef.severity");
     if plan.filters().any(|filter| matches!(&filter.then, Action::SeverityFrom(field) if is_inverted(field))) {
         warnings.insert("SeverityFrom takes 0 as the most urgent, but CEF means the opposite; use AtLeast".to_owned());

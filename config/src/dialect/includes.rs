@@ -57,12 +57,16 @@ impl Includes {
             return Err(origin.refuse(fault, "include the files from the top-level config"));
         }
         (self.files, self.bytes) = (self.files + 1, self.bytes + source.text.len());
-        if self.files > MAX_FILES || self.bytes > MAX_TOTAL_BYTES {
+        if self.is_full() {
             let fault = format!("the includes come to more than {MAX_FILES} files or {}", Size(MAX_TOTAL_BYTES as u64));
             return Err(origin.refuse(fault, "look for files that are included many times"));
         }
         self.open.push(file);
         Ok(())
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.files > MAX_FILES || self.bytes > MAX_TOTAL_BYTES
     }
 
     pub fn leave(&mut self) {
@@ -131,6 +135,6 @@ impl Includes {
 }
 
 /// A path that cannot be resolved cannot be read either, which is then reported.
-fn identity(path: &Path) -> PathBuf {
+pub(super) fn identity(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }

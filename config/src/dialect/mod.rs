@@ -3,6 +3,7 @@
 mod addresses;
 mod backticks;
 pub mod busybox;
+mod drop_ins;
 mod guard;
 mod includes;
 mod names;

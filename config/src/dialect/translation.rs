@@ -1,21 +1,22 @@
 //! A config that was read from any dialect, with notes on it and the line that each part came from.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::Display;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use indexmap::IndexSet;
 use ringlog_plan::{Dialect, INTERNAL_INPUT, Plan};
 use ringlog_syslog::Filter;
 
+use super::drop_ins::DropIns;
 use super::names;
 use crate::check::{self, MAX_TABLE_ENTRIES, Missing, TableStore};
 use crate::config_file::{ConfigFile, Opener};
 use crate::error::{Error, MAX_ERRORS, Origin, Result};
 use crate::machine::{Machine, ThisMachine};
 use crate::overrides::Overrides;
-use crate::written::{Config, Input, Output, TcpInput, UdpInput};
+use crate::written::{Config, Destination, Input, Output, TcpInput, UdpInput};
 use crate::{layout, ron_text};
 
 const MAX_NOTES: usize = 100;
@@ -33,9 +34,18 @@ pub struct Translation {
     /// By the keys that lead to a part of `config`.
     origins: HashMap<Vec<String>, Origin>,
     ron_source: Option<ConfigFile>,
+    drop_ins: DropIns,
     pub(super) opener: Opener,
     /// With any of these, `config` lacks the parts at fault, and is only good for finding more errors.
     errors: Vec<Error>,
+}
+
+/// A plan of all but the broken drop-ins, and the config that it was made of.
+struct Salvaged {
+    config: Config,
+    plan: Plan,
+    missing: Vec<Missing>,
+    left_out: Vec<Missing>,
 }
 
 impl From<Config> for Translation {
@@ -56,7 +66,15 @@ impl Translation {
     pub(crate) fn of_ron(source: &ConfigFile, opener: &Opener) -> Result<Self> {
         Self::build(Dialect::Ron, opener, |into| {
             (into.files, into.ron_source) = ([source.path.clone()].into(), Some(source.clone()));
-            ron_text::parse_partly(source, &mut into.errors).map(|config| into.config = config)
+            into.config = ron_text::parse_partly(source, &mut into.errors)?;
+            if !into.config.include.is_empty() {
+                into.drop_ins = DropIns::read(source, opener, &mut into.config);
+                into.files.extend(into.drop_ins.sources.iter().map(|source| source.path.clone()));
+                std::mem::take(&mut into.drop_ins.notes)
+                    .iter()
+                    .for_each(|(file, note)| into.note(&file.display(), note));
+            }
+            Ok(())
         })
     }
 
@@ -70,8 +88,8 @@ impl Translation {
     }
 
     /// Fails with the errors that were held back.
-    pub(crate) fn whole(mut self) -> Result<Self> {
-        Error::join(std::mem::take(&mut self.errors)).map_or(Ok(self), Err)
+    pub(crate) fn whole(self) -> Result<Self> {
+        self.report(Vec::new(), Vec::new()).map_or(Ok(self), Err)
     }
 
     /// It will be planned for the daemon that `opener` serves, even if it was made with no file.
@@ -84,9 +102,25 @@ impl Translation {
         self.plan_on(&ThisMachine(self.opener.clone()), overrides)
     }
 
-    /// Likewise, but does without what this machine lacks. The plan's warnings name all that is missing.
+    /// Likewise, but does without what this machine lacks, and without broken drop-ins. The plan's warnings name all that is missing.
     pub fn plan_without_missing(&self, overrides: &Overrides) -> Result<(Plan, Vec<Missing>)> {
         self.plan_partly_on(&ThisMachine(self.opener.clone()), overrides)
+    }
+
+    /// Likewise, and the broken drop-ins are gone from `config` for good, with a note on each. They do not count as
+    /// missing, since only reading the files again can bring them back.
+    pub fn plan_to_keep(&mut self, overrides: &Overrides) -> Result<(Plan, Vec<Missing>)> {
+        let Salvaged { config, plan, missing, left_out } =
+            self.salvage(&ThisMachine(self.opener.clone()), overrides)?;
+        self.config = config;
+        self.notes.extend(left_out.iter().map(Missing::to_string));
+        (self.drop_ins.unreadable, self.drop_ins.refused) = Default::default();
+        Ok(self.finish(plan, missing))
+    }
+
+    /// The file and line of each entry that a drop-in added, for warnings. Printing `config` loses them.
+    pub fn drop_in_places(&mut self) -> &mut BTreeMap<String, String> {
+        &mut self.drop_ins.places
     }
 
     /// Reads the look-up tables for a plan that was made of it. A file that cannot be used is an error.
@@ -96,30 +130,69 @@ impl Translation {
 
     /// Likewise, but the table of such a file has no rows.
     pub fn load_tables_without_missing(&self, plan: &mut Plan, store: &TableStore) -> Vec<Missing> {
-        store.load(&self.config, plan)
+        let known = plan.warnings.len();
+        let missing = store.load(&self.config, plan);
+        plan.warnings[known..].iter_mut().for_each(|warning| self.drop_ins.place_warning(warning));
+        missing
     }
 
     pub(crate) fn plan_on(&self, machine: &dyn Machine, overrides: &Overrides) -> Result<Plan> {
-        let (plan, missing) = self.plan_partly_on(machine, overrides)?;
+        let (plan, missing) =
+            self.attempt(machine, overrides, &self.config).map_err(|_| self.refusal(machine, overrides))?;
+        let (plan, missing) = self.finish(plan, missing);
         self.report(Vec::new(), missing).map_or(Ok(plan), Err)
     }
 
     pub(crate) fn plan_partly_on(&self, machine: &dyn Machine, overrides: &Overrides) -> Result<(Plan, Vec<Missing>)> {
+        let Salvaged { plan, missing, left_out, .. } = self.salvage(machine, overrides)?;
+        Ok(self.finish(plan, [left_out, missing].concat()))
+    }
+
+    fn attempt(&self, machine: &dyn Machine, overrides: &Overrides, config: &Config) -> Result<(Plan, Vec<Missing>)> {
         let mut missing = Vec::new();
-        let mut attempt = |config: &Config| {
-            let (mut plan, specs) = check::check(machine, &self.opener, config, overrides, &mut missing)?;
-            layout::lay_out(&mut plan, &specs, &machine.mount_points()).map(|()| plan)
-        };
-        let errors = match attempt(&self.config) {
-            Ok(mut plan) if self.errors.is_empty() => {
-                plan.dialect = self.dialect;
-                plan.warnings.splice(..0, missing.iter().map(Missing::to_string).chain(self.notes.iter().cloned()));
-                return Ok((plan, missing));
+        self.attempt_noting(machine, overrides, config, &mut missing).map(|plan| (plan, missing))
+    }
+
+    fn attempt_noting(
+        &self,
+        machine: &dyn Machine,
+        overrides: &Overrides,
+        config: &Config,
+        missing: &mut Vec<Missing>,
+    ) -> Result<Plan> {
+        let (mut plan, specs) = check::check(machine, &self.opener, config, overrides, missing)?;
+        layout::lay_out(&mut plan, &specs, &machine.mount_points()).map(|()| plan)
+    }
+
+    fn salvage(&self, machine: &dyn Machine, overrides: &Overrides) -> Result<Salvaged> {
+        let attempt = |config: &Config| self.attempt(machine, overrides, config);
+        let salvaged = self.errors.is_empty().then(|| self.drop_ins.salvage(&self.config, attempt)).flatten();
+        let (config, (plan, missing), errors) = salvaged.ok_or_else(|| self.refusal(machine, overrides))?;
+        Ok(Salvaged { config, plan, missing, left_out: self.drop_ins.left_out(errors, self.opener.is_for_root) })
+    }
+
+    fn finish(&self, mut plan: Plan, missing: Vec<Missing>) -> (Plan, Vec<Missing>) {
+        plan.dialect = self.dialect;
+        plan.warnings.iter_mut().for_each(|warning| self.drop_ins.place_warning(warning));
+        let placed = missing.iter().map(|missing| {
+            let mut warning = missing.to_string();
+            if missing.error.position().is_none() {
+                self.drop_ins.place_warning(&mut warning);
             }
-            Ok(_) => Vec::new(),
-            Err(first) => check::recovery::all_errors(first, &self.config, |config| attempt(config).err()),
-        };
-        Err(self.report(errors, missing).expect("the reading or the checks have failed"))
+            warning
+        });
+        plan.warnings.splice(..0, placed.chain(self.notes.iter().cloned()));
+        (plan, missing)
+    }
+
+    /// Every error that can be found in a config that has been refused.
+    fn refusal(&self, machine: &dyn Machine, overrides: &Overrides) -> Error {
+        let mut missing = Vec::new();
+        let mut error_of = |config: &Config| self.attempt_noting(machine, overrides, config, &mut missing).err();
+        let errors = error_of(&self.config).map(|first| check::recovery::all_errors(first, &self.config, error_of));
+        let changed =
+            || Error::new("the machine's accounts or files changed while the config was checked").hint("try again");
+        self.report(errors.unwrap_or_default(), missing).unwrap_or_else(changed)
     }
 
     fn report(&self, errors: Vec<Error>, missing: Vec<Missing>) -> Option<Error> {
@@ -128,10 +201,14 @@ impl Translation {
         let missing = missing.into_iter().map(|missing| missing.error);
         let missing = missing.filter(|error| seen.insert((error.title(), error.keys().to_vec()))).take(MAX_RECOVERIES);
         let located = errors.into_iter().chain(missing).map(|error| self.locate(error));
-        Error::join(self.errors.iter().cloned().chain(located))
+        let held_back = self.errors.iter().chain(&self.drop_ins.unreadable).chain(&self.drop_ins.refused);
+        Error::join(held_back.cloned().chain(located))
     }
 
     fn locate(&self, error: Error) -> Error {
+        if let Some(located) = self.drop_ins.locate(&error) {
+            return located;
+        }
         if let Some(source) = &self.ron_source {
             let span = ron_text::find(&source.text, error.keys());
             return error.in_file(source, span);
@@ -139,6 +216,24 @@ impl Translation {
         match (1..=error.keys().len()).rev().find_map(|length| self.origins.get(&error.keys()[..length])) {
             Some(origin) => origin.blame(error),
             None => error,
+        }
+    }
+
+    /// Turns on the index and the seals of every file, tenants' too, unless its path is that of a device.
+    pub fn seal_files(&mut self) {
+        let is_device = |path: &Path| {
+            ["/dev", "/proc", "/sys"].iter().any(|top| path.starts_with(top)) && !path.starts_with("/dev/shm")
+        };
+        let Config { outputs, tenants, tenant_defaults, .. } = &mut self.config;
+        for output in outputs.values_mut() {
+            if let Destination::File(file) = &mut output.to {
+                file.seal |= !is_device(Path::new(&file.path));
+            }
+        }
+        for tenant in tenants.values_mut() {
+            if tenant.or(tenant_defaults).file.is_some_and(|path| !is_device(&path)) {
+                tenant.seal = Some(true);
+            }
         }
     }
 

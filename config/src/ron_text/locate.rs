@@ -164,6 +164,33 @@ pub(crate) fn find(text: &str, keys: &[String]) -> Range<usize> {
     found
 }
 
+/// It has only comments and white space.
+pub(crate) fn is_blank(text: &str) -> bool {
+    tokens(text).next().is_none() && text.matches("/*").count() <= text.matches("*/").count()
+}
+
+/// A top-level key, or a name directly under one.
+pub(crate) struct Heading<'a> {
+    pub key: &'a str,
+    pub name: Option<&'a str>,
+    pub span: Range<usize>,
+    pub line: usize,
+}
+
+pub(crate) fn outline(text: &str) -> Vec<Heading<'_>> {
+    let all: Vec<Token> = tokens(text).collect();
+    let (mut key, mut line, mut counted) = ("", 1, 0);
+    let mut headings = Vec::new();
+    for token in all.windows(2).filter(|pair| pair[0].depth <= 2 && pair[1].text == ":").map(|pair| &pair[0]) {
+        line += text[counted..token.span.start].matches('\n').count();
+        counted = token.span.start;
+        let name = (token.depth == 2).then(|| token.text.trim_matches('"'));
+        key = if name.is_none() { token.text } else { key };
+        headings.push(Heading { key, name, span: token.span.clone(), line });
+    }
+    headings
+}
+
 /// Breaks up each list of several filters, in text that ron has printed.
 pub(super) fn with_a_line_for_each_filter(text: &str) -> String {
     let all: Vec<Token> = tokens(text).collect();

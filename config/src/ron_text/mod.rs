@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use advice::Value;
 use locate::Imbalance;
-pub(crate) use locate::find;
+pub(crate) use locate::{find, is_blank, outline};
 use ron::error::{Error as RonError, Position};
 use ron::extensions::Extensions;
 use ron::ser::PrettyConfig;

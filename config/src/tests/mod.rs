@@ -3,6 +3,7 @@
 mod advice;
 mod defaults;
 mod drawing;
+mod drop_ins;
 mod errors;
 mod examples;
 mod keys;

@@ -9,6 +9,7 @@ mod pools;
 mod settings;
 pub(crate) mod spellings;
 mod table;
+mod tenant;
 mod values;
 
 use std::path::PathBuf;
@@ -23,10 +24,13 @@ use ringlog_plan::{SandboxMode, section};
 use ringlog_syslog::Filter;
 pub use settings::*;
 pub use table::*;
+pub use tenant::Tenant;
 pub use values::{Id, Mode, PoolName};
 
 section! {
     Config() {
+        /// Directories, globs or files of drop-ins. Reading a config from its file puts their entries in its place.
+        include: Vec<String>,
         run_dir: Option<PathBuf>,
         state_dir: Option<PathBuf>,
         user: Option<Id>,
@@ -60,6 +64,7 @@ section! {
         inputs: IndexMap<String, Input>,
         #[serde(deserialize_with = "values::unique")]
         outputs: IndexMap<String, Output>,
+        tenant_defaults: Tenant,
         #[serde(deserialize_with = "values::unique")]
         tenants: IndexMap<String, Tenant>,
     }

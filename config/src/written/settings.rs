@@ -1,11 +1,10 @@
-//! The small tables that concern the daemon as a whole, and an entry of `tenants`.
+//! The small tables that concern the daemon as a whole.
 
 use std::path::PathBuf;
 
 use ringlog_plan::{SignalAction, WhenFull, section};
-use ringlog_syslog::Format;
 
-use super::{ByteRate, Id, Interval, PoolName, Rate, Size};
+use super::{Interval, Size};
 
 section! {
     Names() {
@@ -30,20 +29,5 @@ section! {
         max_size: Option<Size>,
         when_full: Option<WhenFull>,
         sync_interval: Option<Interval>,
-    }
-
-    Tenant() {
-        uids: Vec<Id>,
-        socket: Option<PathBuf>,
-        /// The group that may write to the socket.
-        group: Option<Id>,
-        rate: Option<Rate>,
-        byte_rate: Option<ByteRate>,
-        queue_budget: Option<Size>,
-        file: Option<PathBuf>,
-        format: Option<Format>,
-        disk_budget: Option<Size>,
-        /// For both its socket and its file.
-        pool: Option<PoolName>,
     }
 }

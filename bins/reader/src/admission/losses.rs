@@ -21,6 +21,7 @@ const SENDERS_IN_A_SUMMARY: usize = 10;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Cause {
     NotAllowed,
+    OtherTenant,
     Rate,
     QueueBudget,
     Congestion,
@@ -30,6 +31,7 @@ impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
             Cause::NotAllowed => "not in `allow`",
+            Cause::OtherTenant => "another tenant's socket",
             Cause::Rate => "rate limit",
             Cause::QueueBudget => "queue budget",
             Cause::Congestion => "full queue",
@@ -64,7 +66,9 @@ impl Losses {
         let has_room = self.counts.len() < MAX_SENDERS || self.counts.contains_key(&(cause, sender));
         *self.counts.entry((cause, if has_room { sender } else { Sender::Others { input } })).or_default() += 1;
         self.summary_at.get_or_insert_with(|| Instant::now() + SUMMARY_EVERY);
-        if let Some(Credentials { uid, gid, .. }) = limits.credentials.filter(|_| limits.has_own_file || is_auth) {
+        // A notice goes through the input, to which a stranger must add nothing.
+        let gets_notice = (limits.has_own_file || is_auth) && limits.is_allowed;
+        if let Some(Credentials { uid, gid, .. }) = limits.credentials.filter(|_| gets_notice) {
             let subject = Subject { input, uid, cause, is_auth };
             // Past the limit, the daemon's own summary is all that tells of the loss.
             if self.notices.len() < MAX_SENDERS || self.notices.contains_key(&subject) {
@@ -77,7 +81,7 @@ impl Losses {
     /// Logs the losses since the last time, naming those who lost most.
     pub fn summarise(&mut self, describe: impl Fn(Sender) -> String) {
         let counts = std::mem::take(&mut self.counts);
-        for cause in [Cause::NotAllowed, Cause::Rate, Cause::QueueBudget, Cause::Congestion] {
+        for cause in [Cause::NotAllowed, Cause::OtherTenant, Cause::Rate, Cause::QueueBudget, Cause::Congestion] {
             let mut losses: Vec<_> = counts.iter().filter(|(key, _)| key.0 == cause).collect();
             losses.sort_unstable_by_key(|(_, dropped)| std::cmp::Reverse(**dropped));
             let (named, rest) = losses.split_at(losses.len().min(SENDERS_IN_A_SUMMARY));

@@ -1,6 +1,7 @@
 //! Who may send, and how much: allow-lists, tenants, proof, rate limits and shares of the queue.
 
 mod losses;
+mod owners;
 mod proof;
 mod rates;
 mod refusals;
@@ -12,6 +13,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use losses::{Cause, Losses};
+use owners::Owners;
 pub use proof::Class;
 use proof::Prover;
 use rates::{Limit, Rates};
@@ -84,7 +86,7 @@ pub struct Admission {
     /// For each input, the tenant whose own socket it is.
     input_tenants: Vec<Option<usize>>,
     tenants: Vec<Rc<Tenant>>,
-    tenant_of_uid: HashMap<u32, usize>,
+    owners: Owners,
     /// The daemon's owner. A child that changed its uid was started by root.
     owner: u32,
     /// For each input that has `prove_auth`.
@@ -108,12 +110,11 @@ impl Admission {
         let tenants: Vec<Rc<Tenant>> = child.assignment.tenants.iter().cloned().map(Rc::new).collect();
         let by_name: HashMap<&str, usize> = tenants.iter().map(|tenant| tenant.name.as_str()).zip(0..).collect();
         let own_tenant = |input: &Rc<InputState>| by_name.get(input.plan.admission.tenant.as_deref()?).copied();
-        let uids = tenants.iter().enumerate().flat_map(|(index, t)| t.uids.iter().map(move |&uid| (uid, index)));
         let provers = inputs.iter().map(|input| Prover::of(&input.plan, &child.assignment.hostname));
         Ok(Admission {
             inputs: inputs.to_vec(),
             input_tenants: inputs.iter().map(own_tenant).collect(),
-            tenant_of_uid: uids.collect(),
+            owners: Owners::new(&child.assignment.tenants),
             tenants,
             owner: if child.assignment.process.user.is_some() { 0 } else { nix::unistd::geteuid().as_raw() },
             provers: provers.collect::<Result<_>>()?,
@@ -133,8 +134,11 @@ impl Admission {
         let (input, uid) = (state.index, credentials.map(|credentials| credentials.uid));
         let exempt = uid.is_some_and(|uid| uid == 0 || uid == self.owner);
         // A stranger who reaches a tenant's socket neither speaks in its name nor spends its budgets.
-        let by_socket = self.input_tenants[input].filter(|&own| exempt || self.tenants[own].uids.is_empty());
-        let tenant = by_socket.or_else(|| self.tenant_of_uid.get(&uid?).copied());
+        let by_socket = self.input_tenants[input].filter(|&own| exempt || !self.tenants[own].has_uids());
+        let tenant = by_socket.or_else(|| self.owners.of(uid?));
+        // The socket of a tenant with a range may be open to every uid, and must not be a way around other limits.
+        let is_intruder = self.input_tenants[input]
+            .is_some_and(|own| tenant != Some(own) && !self.tenants[own].uid_ranges.is_empty());
         let sender = match (uid, peer) {
             (Some(uid), _) => Sender::Uid { input, uid },
             (None, Some(address)) => Sender::Peer { input, address },
@@ -158,7 +162,7 @@ impl Admission {
             queue_budget: tenant.and_then(|index| Some((index, self.tenants[index].queue_budget?))),
             credentials,
             is_exempt: exempt && tenant.is_none(),
-            is_allowed: state.allows(peer),
+            is_allowed: state.allows(peer) && !is_intruder,
             is_limited: rate.is_some() || byte_rate.is_some() || tenant.is_some() || proves && !exempt,
             is_proven: proves && uid == Some(0),
             has_own_file: admission.has_own_files,
@@ -186,11 +190,12 @@ impl Admission {
         !limits.is_limited || self.spend(limits, self.classify(limits, message), message.len())
     }
 
-    /// Likewise, from a peer in `allow`, and within its quota of a congested queue.
+    /// Likewise, from a peer in `allow` or a uid that may use the socket, and within its quota of a congested queue.
     /// A stream needs no quota, since it can be paused.
     pub fn admit_datagram(&mut self, limits: &SenderLimits, class: Class, length: usize) -> bool {
         if !limits.is_allowed {
-            return self.refuse(limits, class, Cause::NotAllowed, limits.account);
+            let cause = if limits.credentials.is_some() { Cause::OtherTenant } else { Cause::NotAllowed };
+            return self.refuse(limits, class, cause, limits.account);
         }
         if limits.is_limited && !self.spend(limits, class, length) {
             return false;

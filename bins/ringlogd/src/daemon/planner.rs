@@ -65,21 +65,24 @@ impl Planner {
     /// The plan warns of what it has to do without.
     pub fn plan(&self, request: PlanRequest, tables: &TableFiles) -> Result<Planned> {
         run(open_config, tables, |parent| {
-            let translation = match request {
+            let mut translation = match request {
                 PlanRequest::Read | PlanRequest::Reload => self.read(parent)?,
                 PlanRequest::Again(saved) => {
-                    let (text, dialect, notes): (String, Dialect, Vec<String>) = serde_json::from_str(saved)?;
+                    let (text, dialect, notes, places): (String, Dialect, Vec<String>, _) =
+                        serde_json::from_str(saved)?;
                     let mut translation = parent.opener().read_printed(&text)?;
                     (translation.dialect, translation.notes) = (dialect, notes.into_iter().collect());
+                    *translation.drop_in_places() = places;
                     translation
                 }
             };
-            let (mut plan, mut missing) = translation.plan_without_missing(&self.overrides)?;
+            let (mut plan, mut missing) = translation.plan_to_keep(&self.overrides)?;
             ringlog_output::check_build(&plan)?;
             let faults = if request == PlanRequest::Reload { parent.tls_faults(&plan) } else { Vec::new() };
             ensure!(faults.is_empty(), faults.join("\n"));
             missing.extend(parent.load_tables(&translation, &mut plan, tables, request)?);
-            let saved = (translation.config.to_ron(), translation.dialect, Vec::from_iter(&translation.notes));
+            let places = std::mem::take(translation.drop_in_places());
+            let saved = (translation.config.to_ron(), translation.dialect, Vec::from_iter(&translation.notes), places);
             let missing = missing.iter().map(ToString::to_string).collect();
             Ok(Planned { plan, config: serde_json::to_string(&saved)?, missing, tables: None })
         })
