@@ -26,10 +26,19 @@ impl Invocation {
     }
 
     pub(super) fn reading(options: Options, read: Read) -> Self {
+        let read = if options.seal { sealing(read) } else { read };
         let planner = Planner { read, overrides: options.overrides() };
         let for_check = planner.clone();
         Invocation { options, plan: Box::new(move || for_check.check()), write_pid_file: true, planner }
     }
+}
+
+fn sealing(read: Read) -> Read {
+    Rc::new(move |opener| {
+        let mut translation = read(opener)?;
+        translation.seal_files();
+        Ok(translation)
+    })
 }
 
 fn read_config(options: &Options, opener: &Opener) -> Result<Translation> {
@@ -42,4 +51,24 @@ fn read_config(options: &Options, opener: &Opener) -> Result<Translation> {
             "there is no {DEFAULT_CONFIG}, and the built-in config needs root; try `--standalone DIR` or `--config FILE`"
         ),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+    use ringlog_config::written::Destination;
+
+    use super::*;
+
+    #[test]
+    fn seal_flag_holds_for_every_reading_of_the_config() {
+        for (flags, expected) in [(&[][..], false), (&["--seal"], true)] {
+            let options = Options::parse_from([&["ringlogd", "--standalone", "/logs"], flags].concat());
+            let read = Invocation::new(options).planner.read;
+            for _ in 0..2 {
+                let config = read(&Opener::default()).unwrap().config;
+                assert!(matches!(&config.outputs["messages"].to, Destination::File(file) if file.seal == expected));
+            }
+        }
+    }
 }

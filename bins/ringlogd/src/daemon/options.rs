@@ -43,6 +43,10 @@ pub struct Options {
     #[arg(long, value_name = "PATH")]
     pub pid_file: Option<PathBuf>,
 
+    /// Index and seal every log file, whatever the config says, for `ringlogctl search` and `ringlogctl verify`
+    #[arg(long)]
+    pub seal: bool,
+
     /// Run with no root and no config: from DIR/log.sock and 127.0.0.1:5514 into DIR/messages
     #[arg(long, value_name = "DIR", conflicts_with_all = ["config", "dialect"])]
     pub standalone: Option<PathBuf>,
