@@ -18,6 +18,11 @@ pub fn load_plan(config: Option<&Path>, dialect: Option<Dialect>) -> Result<Plan
     translate(config, dialect).map(|(_, plan)| plan)
 }
 
+pub fn load_standalone_plan(directory: &Path) -> Result<Plan> {
+    let config = Translation::from(builtin::standalone(&std::path::absolute(directory)?));
+    Ok(config.plan_without_missing(&Overrides::default())?.0)
+}
+
 pub fn load_plan_and_tables(config: Option<&Path>, dialect: Option<Dialect>) -> Result<(Plan, Tables)> {
     let ((translation, mut plan), images) = (translate(config, dialect)?, frozen::create("tables")?);
     let store =

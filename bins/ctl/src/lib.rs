@@ -2,8 +2,10 @@
 
 mod client;
 mod config;
+mod logs;
 mod options;
 mod printer;
+mod progress;
 mod route;
 mod spool;
 mod status;

@@ -6,6 +6,7 @@
 mod bookmark;
 mod dead_letters;
 mod device;
+mod index;
 mod launcher;
 mod log_file;
 mod metrics;
@@ -78,6 +79,7 @@ fn carry_out(job: &Job, flags: &mut i32) -> Granted<Value> {
         }
         Request::Tail(request) => serve_input(job, request),
         Request::Rotation(request) => rotation::serve(job, request),
+        Request::Index(request) => index::serve(job, request),
         Request::Handler(HandlerRequest::OpenDeadLetters { output })
             if let Destination::Program(target) = destination(output)? =>
         {

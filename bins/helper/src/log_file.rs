@@ -10,6 +10,7 @@ use std::path::Path;
 
 use nix::fcntl::OFlag;
 use nix::libc::{EPERM, S_IFMT, S_IFREG};
+use nix::sys::stat::FileStat;
 use nix::unistd::geteuid;
 use ringlog_ipc::helper::{CREATED, FIXED_ACCESS, Granted, NO_ACL, SET_ASIDE, not_assigned};
 use ringlog_ipc::{FileIdentity, OpenedLog};
@@ -40,7 +41,9 @@ pub fn open(
         *flags |= SET_ASIDE;
     }
     let mut entry = SafePath::walk(path, dirs, true).map_err(refuse)?;
-    if let Some(renamed) = identity.and_then(|identity| find_by_identity(&entry, identity)) {
+    if let Some(renamed) =
+        identity.and_then(|identity| find_renamed(&entry, |stat| FileIdentity::of_stat(stat) == identity))
+    {
         entry = renamed;
     }
     let (file, is_new) = open_to_append(&entry, may_create).map_err(refuse)?;
@@ -85,7 +88,7 @@ fn open_to_append(entry: &SafePath, may_create: bool) -> io::Result<(File, bool)
 }
 
 /// None for an output that names no readers.
-fn readers(target: &FileTarget, path: &Path) -> Option<Vec<u32>> {
+pub fn readers(target: &FileTarget, path: &Path) -> Option<Vec<u32>> {
     match &target.readers {
         FileReaders::None => None,
         FileReaders::Uids(uids) => Some(uids.clone()),
@@ -131,10 +134,8 @@ fn set_access(file: &File, target: &FileTarget, readers: Option<&[u32]>) -> io::
 
 /// Looks among the names that rotation gives a file, which all start with its own. Where it is not found, for
 /// whatever reason, the writer sees another identity and writes its text again.
-fn find_by_identity(entry: &SafePath, identity: FileIdentity) -> Option<SafePath> {
-    let is_it = |entry: &SafePath| {
-        entry.stat().is_ok_and(|stat| (stat.st_dev, stat.st_ino) == (identity.device, identity.inode))
-    };
+pub fn find_renamed(entry: &SafePath, is_wanted: impl Fn(&FileStat) -> bool) -> Option<SafePath> {
+    let is_it = |entry: &SafePath| entry.stat().is_ok_and(|stat| is_wanted(&stat));
     if is_it(entry) {
         return None;
     }

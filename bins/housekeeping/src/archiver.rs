@@ -2,21 +2,20 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::fs::File;
-use std::io::{self, Read, Take, Write};
+use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use ringlog_child::{ChildContext, Link};
 use ringlog_ipc::rotation::{Draft, LogPath, RotationRequest, period_end};
 use ringlog_ipc::{Assignment, Request, Ticket};
-use ringlog_plan::{Destination, FileTarget};
+use ringlog_plan::{FileTarget, Output};
 use ringlog_sys::poll::PollSet;
 
-const SLICE_BYTES: u64 = 64 << 10;
+use crate::gzip::Compressor;
+
 /// Every output is swept at least this often, which also retries whatever failed.
 const LONGEST_SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 /// Lets the output rotate the files that it has open, before a sweep rotates the rest.
@@ -33,31 +32,37 @@ pub struct Archiver {
     queued: VecDeque<LogPath>,
     is_queued: HashSet<LogPath>,
     job: Option<Job>,
+    /// The paths whose archives may just have been pruned. None stands for all of an output's.
+    pub tidied: Vec<Option<Vec<u8>>>,
 }
 
 enum Job {
     Sweeping(String, Ticket),
     Tidying { log: LogPath, compress: bool, ticket: Ticket },
-    Compressing { log: LogPath, draft: Draft, source: Take<File>, encoder: Box<GzEncoder<File>> },
+    Compressing { log: LogPath, draft: Draft, compressor: Box<Compressor> },
     Publishing(LogPath, Ticket),
 }
 
 impl Archiver {
     /// It starts with a sweep of every output, which finds what a predecessor left undone.
     pub fn new(child: &ChildContext) -> Self {
+        let first_sweep =
+            |output: &Output| output.file().and_then(|file| file.rotate).map_or(Timestamp::MAX, |_| Timestamp::MIN);
         Archiver {
             link: child.link.clone(),
             assignment: child.assignment.clone(),
             zone: child.zone.clone(),
-            sweeps: vec![Timestamp::MIN; child.assignment.outputs.len()],
+            sweeps: child.assignment.outputs.iter().map(first_sweep).collect(),
             queued: VecDeque::new(),
             is_queued: HashSet::new(),
             job: None,
+            tidied: Vec::new(),
         }
     }
 
     pub fn add(&mut self, log: LogPath) {
-        if self.is_queued.insert(log.clone()) {
+        if self.target(&log.output).is_some_and(|target| target.rotate.is_some()) && self.is_queued.insert(log.clone())
+        {
             self.queued.push_back(log);
         }
     }
@@ -107,25 +112,27 @@ impl Archiver {
                 let (paths, failure) =
                     answer.map_or_else(|error| (Vec::new(), Some(error.to_string())), |(found, _)| found);
                 failure.inspect(|why| tracing::error!("output {output}: cannot tidy its rotated files: {why}"));
+                self.tidied.push(
+                    self.target(output).and_then(|it| Some(it.path.fixed()?.as_os_str().as_encoded_bytes().to_vec())),
+                );
                 paths.into_iter().for_each(|path| self.add(LogPath { output: output.clone(), path }));
                 None
             }
             Job::Tidying { log, compress, ticket } => match self.link.answer::<Option<Draft>>(ticket) {
                 None => Some(Job::Tidying { log, compress, ticket }),
                 Some(Ok((draft, files))) => {
+                    self.tidied.push(Some(log.path.clone()));
                     let (draft, [source, target]) = (draft?, <[_; 2]>::try_from(files).ok()?.map(File::from));
-                    let encoder = Box::new(GzEncoder::new(target, Compression::default()));
-                    Some(Job::Compressing { log, draft, source: source.take(draft.size), encoder })
+                    let compressor = Box::new(Compressor::new(source, draft.size, target));
+                    Some(Job::Compressing { log, draft, compressor })
                 }
                 Some(Err(error)) => self.fail(log, compress, &error),
             },
-            Job::Compressing { log, draft, mut source, mut encoder } => {
-                match self.link.slowly(|| compress_slice(&mut source, &mut encoder)) {
-                    Ok(false) => Some(Job::Compressing { log, draft, source, encoder }),
-                    Ok(true) => Some(Job::Publishing(log.clone(), self.ask(RotationRequest::Publish { log, draft }))),
-                    Err(error) => self.fail(log, true, &error),
-                }
-            }
+            Job::Compressing { log, draft, mut compressor } => match self.link.slowly(|| compressor.compress_slice()) {
+                Ok(false) => Some(Job::Compressing { log, draft, compressor }),
+                Ok(true) => Some(Job::Publishing(log.clone(), self.ask(RotationRequest::Publish { log, draft }))),
+                Err(error) => self.fail(log, true, &error),
+            },
             Job::Publishing(log, ticket) => match self.link.answer::<bool>(ticket) {
                 None => Some(Job::Publishing(log, ticket)),
                 Some(Ok(_)) => {
@@ -153,19 +160,6 @@ impl Archiver {
     }
 
     fn target(&self, output: &str) -> Option<&FileTarget> {
-        match &self.assignment.output(output)?.to {
-            Destination::File(target) => Some(target),
-            _ => None,
-        }
+        self.assignment.output(output)?.file()
     }
-}
-
-/// Returns whether the draft is complete, and on the disk.
-fn compress_slice(source: &mut Take<File>, encoder: &mut GzEncoder<File>) -> io::Result<bool> {
-    let mut slice = Vec::with_capacity(SLICE_BYTES as usize);
-    if source.take(SLICE_BYTES).read_to_end(&mut slice)? > 0 {
-        return encoder.write_all(&slice).map(|()| false);
-    }
-    encoder.try_finish()?;
-    encoder.get_ref().sync_all().map(|()| true)
 }

@@ -5,8 +5,9 @@ use std::collections::{HashMap, HashSet};
 use std::os::fd::AsFd;
 
 use anyhow::{Context, Result};
+use ringlog_ipc::index::IndexSettings;
 use ringlog_ipc::{Assignment, CarriedInput, Content, Descriptor, GivenQueue, Route, TakenQueue};
-use ringlog_plan::{Destination, Feeds, Output, Plan, Process, Queue, Role, Settings};
+use ringlog_plan::{Feeds, Output, Plan, Process, Queue, Role, Settings};
 use ringlog_queue::store::{About, QueueStore};
 
 use crate::children::{Children, Descriptors};
@@ -31,12 +32,13 @@ pub fn assignments(plan: &Plan, names: &[String], store: &QueueStore) -> Vec<Ass
             spool,
         }
     };
+    let indexes = IndexSettings::of(plan);
     let assignment = |process: &Process| {
         let (role, taken) = (process.id.role, || planned().filter(|(queue, _)| queue.consumer == process.id));
         let parsed = taken().filter(|(queue, _)| queue.feeds == Feeds::Parser).flat_map(|(queue, _)| &queue.inputs);
         let known_inputs: HashSet<&String> = process.inputs.iter().chain(parsed).collect();
         let tidies = |output: &Output| {
-            role == Role::Housekeeping && matches!(&output.to, Destination::File(f) if f.rotate.is_some())
+            role == Role::Housekeeping && output.file().is_some_and(|file| file.rotate.is_some() || file.index)
         };
         let known_outputs: HashSet<&String> = process.outputs.iter().collect();
         let old = inherited.iter().filter(|(_, (heir, _))| *heir == process.id);
@@ -60,6 +62,7 @@ pub fn assignments(plan: &Plan, names: &[String], store: &QueueStore) -> Vec<Ass
             max_message_size: plan.settings.max_message_size,
             sandbox: plan.settings.sandbox,
             names: (process.parses || role == Role::Housekeeping).then(|| plan.settings.names.clone()),
+            indexes: indexes.clone().filter(|_| process.parses || role == Role::Housekeeping),
             utmp: (role == Role::Notify).then(|| plan.settings.utmp.clone()),
             inputs: plan.inputs.iter().filter(|input| known_inputs.contains(&input.name)).cloned().collect(),
             outputs: plan.outputs.iter().filter(|o| known_outputs.contains(&o.name) || tidies(o)).cloned().collect(),
@@ -116,6 +119,9 @@ pub fn descriptors(children: &Children, index: usize, store: &QueueStore, settin
     if let Some(tables) = &slot.tables {
         all.push((Descriptor::Tables, tables.try_clone()?.into()));
     }
+    // Housekeeping reports one that cannot be made, and starts again once it can.
+    let stores = slot.assignment.stores().iter();
+    all.extend(stores.filter_map(|&store| Some((Descriptor::Store(store), store.provide(settings).ok()?.into()))));
     // An inherited queue is removed once it is empty.
     let takes = slot.assignment.takes.iter().filter(|queue| store.get(&queue.name).is_some());
     let gives = slot.assignment.gives.iter().map(|queue| (&queue.name, &queue.content, true));

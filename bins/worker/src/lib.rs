@@ -41,8 +41,10 @@ pub struct Worker {
     program: Program,
     dispatch: Dispatch,
     accounts: Vec<u16>,
-    /// Where no replay can follow, a count stands in for the messages' positions in their seeds.
+    /// Where no replay can follow, a count stands in for the messages' positions in their seeds and serial numbers.
     unreplayed: Option<u64>,
+    /// Where an index needs them: what the serial numbers of the current source's messages count from.
+    first_serial: Option<u64>,
     /// The messages of inputs that are gone, which no output took, since they were last announced.
     unrouted: u64,
     names: Names,
@@ -101,6 +103,7 @@ impl Worker {
             dispatch,
             accounts: Vec::new(),
             unreplayed: Some(0),
+            first_serial: assignment.indexes.as_ref().map(|_| first_serial(None)),
             unrouted: 0,
             names: Names::new(child),
         })
@@ -166,6 +169,7 @@ impl RoleLoop for Worker {
 impl MessageSink for Worker {
     fn set_source(&mut self, source: Option<SourceId>) {
         self.unreplayed = source.is_none().then(|| self.unreplayed.unwrap_or(0));
+        self.first_serial = self.first_serial.map(|_| first_serial(source));
         self.dispatch.batchers.iter_mut().for_each(|batcher| batcher.set_source(source));
     }
 
@@ -184,7 +188,10 @@ impl MessageSink for Worker {
     #[inline(always)]
     fn push(&mut self, envelope: &Envelope, message: Message, position: Position) {
         let InputRules { parser, entry, shortcut } = &mut self.inputs[self.current];
-        let record = parser.parse(envelope, message, self.peer_host.as_deref());
+        self.unreplayed = self.unreplayed.map(|count| count + 1);
+        let number = self.unreplayed.unwrap_or(position.0);
+        let serial = self.first_serial.map_or(0, |first| first.wrapping_add(number));
+        let record = parser.parse(envelope, message, self.peer_host.as_deref()).with_serial(serial);
         if let Some(targets) = shortcut {
             let priority = record.priority();
             for Target { batcher, outputs } in targets {
@@ -204,8 +211,7 @@ impl MessageSink for Worker {
         }
         // One record can take long over its filters.
         self.link.beat();
-        self.unreplayed = self.unreplayed.map(|count| count + 1);
-        let seed = self.unreplayed.unwrap_or(position.0) ^ (envelope.received as u64).rotate_left(40);
+        let seed = number ^ (envelope.received as u64).rotate_left(40);
         self.dispatch.begin_message(position);
         self.program.run(*entry, &record, seed, &mut self.dispatch);
         if !self.dispatch.end_message() && self.current == 0 {
@@ -220,6 +226,11 @@ impl MessageSink for Worker {
             tracing::warn!("no output takes {unrouted} messages that were queued for an input that is gone");
         }
     }
+}
+
+/// Sets the messages of one queue, or of one process that has none, apart from others of the same instant.
+fn first_serial(source: Option<SourceId>) -> u64 {
+    source.map_or_else(|| u64::from(std::process::id()) << 40, |SourceId(id)| id >> 1) | 1
 }
 
 #[inline(always)]

@@ -84,5 +84,7 @@ fn paths(
     let taken = policy.taken_spools.iter().filter_map(|queue| spool(queue, ".")).map(|spool| (spool, PathAccess::Read));
     // The directory above holds this producer's spools alone, those of later assignments too.
     let own = assignment.gives.iter().find_map(|queue| spool(&queue.name, ".."));
-    named.chain(taken).chain(own.map(|dir| (dir, PathAccess::Spool))).collect()
+    let stores = assignment.stores().iter().filter_map(|&store| given.get(&Descriptor::Store(store))?.try_clone().ok());
+    let stores = stores.map(|store| (store, PathAccess::Tree));
+    named.chain(taken).chain(own.map(|dir| (dir, PathAccess::Spool))).chain(stores).collect()
 }

@@ -9,6 +9,8 @@ pub use ringlog_syslog::Route;
 use ringlog_syslog::{Rules, TablePlace};
 use serde::{Deserialize, Serialize};
 
+use crate::index::{IndexSettings, Store};
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Assignment {
     pub process: Process,
@@ -18,6 +20,8 @@ pub struct Assignment {
     pub sandbox: SandboxMode,
     /// For a process that parses, and for housekeeping.
     pub names: Option<NameSettings>,
+    /// Where some output has an index: for housekeeping, and for a process that parses, which then numbers its records.
+    pub indexes: Option<IndexSettings>,
     /// For the notify process.
     pub utmp: Option<PathBuf>,
     /// The inputs that it reads or parses.
@@ -104,6 +108,7 @@ pub enum Descriptor {
     Journal,
     /// The images of the look-up tables, sealed.
     Tables,
+    Store(Store),
 }
 
 impl Assignment {

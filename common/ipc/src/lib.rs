@@ -7,6 +7,7 @@ pub mod diagnostics;
 pub mod handlers;
 pub mod helper;
 pub mod host_survey;
+pub mod index;
 pub mod instance;
 mod messages;
 pub mod metrics;

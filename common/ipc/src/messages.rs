@@ -8,6 +8,7 @@ use ringlog_syslog::{Selector, Severity};
 use serde::{Deserialize, Serialize};
 
 use super::handlers::HandlerRequest;
+use super::index::{IndexNews, IndexRequest};
 use super::names::{NameCommand, NameRequest};
 use super::rotation::{RotationCommand, RotationRequest};
 use super::tail::TailRequest;
@@ -42,6 +43,8 @@ pub enum ToChild {
     Confirm(u64),
     Rotation(RotationCommand),
     Names(NameCommand),
+    /// To housekeeping, from a writer.
+    Indexed(Vec<IndexNews>),
     Answer(Ticket, Result<serde_json::Value, Failure>),
 }
 
@@ -75,6 +78,8 @@ pub enum FromChild {
         error: String,
     },
     Confirmed(u64),
+    /// For housekeeping. With no news, it is to look at every index.
+    Indexed(Vec<IndexNews>),
     /// Standard input has reached its end.
     InputEnded(String),
     /// No longer sent.
@@ -126,6 +131,7 @@ pub enum Request {
     OpenAuthorities,
     Tail(TailRequest),
     Rotation(RotationRequest),
+    Index(IndexRequest),
     Handler(HandlerRequest),
     Name(NameRequest),
     /// Answered with a channel to housekeeping, for name look-ups.

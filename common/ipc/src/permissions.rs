@@ -5,6 +5,7 @@ use std::path::Path;
 use ringlog_plan::{Destination, Role, Source};
 
 use crate::handlers::HandlerRequest;
+use crate::index::{IndexRequest, Store};
 use crate::names::NameRequest;
 use crate::rotation::RotationRequest;
 use crate::waiting::WaitingRequest;
@@ -31,6 +32,8 @@ impl Assignment {
             Request::OpenSecret(path) => self.names_secret(path),
             Request::Tail(request) => self.read_inputs().any(|input| input.name == request.input()),
             Request::Rotation(request) => self.permits_rotation(request),
+            Request::Index(IndexRequest::Open { output, .. }) => self.destination(output).is_some(),
+            Request::Index(IndexRequest::Sync(_) | IndexRequest::Survey(_)) => !self.stores().is_empty(),
             Request::Handler(request) => {
                 use HandlerRequest::*;
                 let (output, number) = match request {
@@ -42,6 +45,11 @@ impl Assignment {
             Request::OpenResolver => self.looks_up_senders() || self.hosts().next().is_some(),
             Request::Name(_) => false,
         }
+    }
+
+    /// The directories of indexes and seals that it takes care of.
+    pub fn stores(&self) -> &'static [Store] {
+        if self.process.id.role == Role::Housekeeping { Store::of(&self.outputs) } else { &[] }
     }
 
     /// The names that housekeeping looks up for it.

@@ -1,5 +1,6 @@
 //! Rotation. An output says when a file is due, housekeeping compresses, and root's helpers change the names.
 
+use std::cmp::Reverse;
 use std::fmt;
 
 use jiff::tz::TimeZone;
@@ -8,6 +9,8 @@ use ringlog_plan::Period;
 use serde::{Deserialize, Serialize};
 
 use super::FileIdentity;
+
+pub const COMPRESSED_ENDINGS: [&str; 5] = [".gz", ".xz", ".bz2", ".zst", ".lz4"];
 
 /// One of an output's files, by the path at which it is written.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -55,7 +58,7 @@ pub struct Draft {
 }
 
 /// What tells a file's archives apart, and orders them: `YYYYMMDD-HHMMSS[-N]`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Stamp {
     pub date: u32,
     pub time: u32,
@@ -101,6 +104,35 @@ pub fn split_archive_name(name: &[u8]) -> Option<(&[u8], Stamp, Form)> {
     is_exact.then_some((&rest[..dot], stamp, form))
 }
 
+/// Where a file stands among the rotated ones of its path. The oldest sorts first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Age {
+    /// `NAME.1`, where a higher number is older, or `NAME.old`.
+    Numbered(Reverse<u32>),
+    /// `NAME-20260304`, `NAME-2026-03-04` or the like, by its digits.
+    Dated(Vec<u8>),
+    Stamped(Stamp),
+}
+
+/// Splits a name that the daemon, logrotate or savelog gives a rotated file, compressed or not.
+pub fn split_rotated_name(name: &[u8]) -> Option<(&[u8], Age)> {
+    if let Some((live, stamp, _)) = split_archive_name(name) {
+        return Some((live, Age::Stamped(stamp)));
+    }
+    let rest = COMPRESSED_ENDINGS.iter().find_map(|ending| name.strip_suffix(ending.as_bytes())).unwrap_or(name);
+    if let Some(live) = rest.strip_suffix(b".old") {
+        return Some((live, Age::Numbered(Reverse(1))));
+    }
+    let tail = rest.iter().rposition(|byte| !matches!(byte, b'0'..=b'9' | b'-' | b'_' | b'.')).map_or(0, |at| at + 1);
+    // A name can end in digits of its own, as an address does.
+    let is_year = |at: usize| matches!(rest[at + 1..], [b'2', b'0', b'0'..=b'9', b'0'..=b'9', _, _, ..]);
+    if let Some(at) = (tail.max(1)..rest.len()).find(|&at| !rest[at].is_ascii_digit() && is_year(at)) {
+        return Some((&rest[..at], Age::Dated(rest[at..].iter().copied().filter(u8::is_ascii_digit).collect())));
+    }
+    let dot = memchr::memrchr(b'.', rest).filter(|&dot| dot >= tail.max(1))?;
+    Some((&rest[..dot], Age::Numbered(Reverse(str::from_utf8(&rest[dot + 1..]).ok()?.parse().ok()?))))
+}
+
 /// When the hour, day, week or month that holds `time` ends. Weeks start on Monday.
 pub fn period_end(period: Period, time: Timestamp, zone: &TimeZone) -> Timestamp {
     let local = zone.to_datetime(time);
@@ -131,6 +163,21 @@ mod tests {
         assert_eq!(split_archive_name(b"a.log.20260304-091502-12.gz"), Some((&b"a.log"[..], stamp, Form::Compressed)));
         for other in ["a.log", "a.1", "a.2.gz", "a.2026-03-04", "a.20260304-091502-0", "a.20260304-091502.bak"] {
             assert_eq!(split_archive_name(other.as_bytes()), None, "{other}");
+        }
+    }
+
+    #[test]
+    fn rotated_files_of_other_programs_sort_oldest_first() {
+        for names in [
+            ["10.0.0.1.10.gz", "10.0.0.1.2.xz", "10.0.0.1.1"],
+            ["10.0.0.1-20251231.gz", "10.0.0.1-2026-01-07", "10.0.0.1.20260114-000000"],
+        ] {
+            let split = names.map(|name| split_rotated_name(name.as_bytes()).unwrap());
+            assert!(split.is_sorted_by(|one, next| one.1 < next.1), "{split:?}");
+            assert_eq!(split.map(|(live, _)| live), [b"10.0.0.1"; 3]);
+        }
+        for other in ["a.log", "a.gz", "web-1", "1", "a.1.bak"] {
+            assert_eq!(split_rotated_name(other.as_bytes()), None, "{other}");
         }
     }
 

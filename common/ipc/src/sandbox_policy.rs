@@ -50,6 +50,7 @@ impl SandboxPolicy {
         if process.id.role == Role::Housekeeping {
             // To sort its answers, the resolver connects a UDP socket to each, at any port.
             policy.abilities.extend([Ability::Threads, Ability::Resolve]);
+            policy.abilities.extend(assignment.stores().first().map(|_| Ability::KeepIndexes));
             (policy.tcp, policy.udp) = (Ports::Only([DNS_PORT].into()), Ports::Any);
         } else {
             assignment.outputs.iter().for_each(|output| policy.add_destination(output.to.needs()));

@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 use ringlog_syslog::{Filter, Format, Formatter, Place, Route, Rule};
 use serde::{Deserialize, Serialize};
 
-use super::Destination;
+use super::{Destination, FileTarget};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Output {
@@ -39,6 +39,10 @@ impl Output {
     /// The filters that the config lists.
     pub fn own_filters(&self) -> (Place<'_>, &[Filter]) {
         (Place::Output(&self.name), self.rule.filters.get(self.implied_filters..).unwrap_or_default())
+    }
+
+    pub fn file(&self) -> Option<&FileTarget> {
+        if let Destination::File(target) = &self.to { Some(target) } else { None }
     }
 
     pub fn formatter(&self, zone: &TimeZone) -> Formatter {

@@ -6,6 +6,7 @@ pub mod acl;
 pub mod channel;
 pub mod clock;
 mod deprecated;
+pub mod directory;
 pub mod files;
 pub mod frozen;
 pub mod inotify;

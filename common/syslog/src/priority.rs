@@ -127,6 +127,18 @@ impl Priority {
     pub fn code(self) -> u8 {
         self.facility.code() << 3 | self.severity.0
     }
+
+    /// A number that, unlike the code, tells every facility apart.
+    #[inline]
+    pub fn index(self) -> u16 {
+        u16::from(self.facility.0) << 3 | u16::from(self.severity.0)
+    }
+
+    #[inline]
+    pub fn from_index(index: u16) -> Option<Self> {
+        let facility = Facility::from_index(u8::try_from(index >> 3).ok()?)?;
+        Some(Self { facility, severity: Severity(index as u8 & 7) })
+    }
 }
 
 /// `user.notice`, which RFC 3164 gives a message that has no priority.

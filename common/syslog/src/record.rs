@@ -38,6 +38,8 @@ pub(crate) mod flag {
     pub const PLAIN: u16 = PLAIN_BODY | PLAIN_HOST | PLAIN_TIME;
     /// A `/` does not end the field `Program`.
     pub const SLASH_IN_PROGRAM: u16 = 1 << 8;
+    /// In a batch, a serial number follows the fields.
+    pub const SERIAL: u16 = 1 << 14;
     /// In a batch, fields follow the supplied names.
     pub const FIELDS: u16 = 1 << 15;
 }
@@ -155,9 +157,21 @@ pub struct Record<'a> {
     /// Names that are not in `raw`: a default tag, the sender's address, this machine's name.
     pub(crate) supplied: &'a [u8],
     pub(crate) fields: Fields<'a>,
+    pub(crate) serial: u64,
 }
 
 impl<'a> Record<'a> {
+    /// What tells it from other messages of the same input and instant, and orders them. Zero if it has none.
+    #[inline]
+    pub fn serial(&self) -> u64 {
+        self.serial
+    }
+
+    #[inline]
+    pub fn with_serial(self, serial: u64) -> Self {
+        Record { serial, ..self }
+    }
+
     #[inline]
     pub fn envelope(&self) -> &'a Envelope<'a> {
         self.envelope
@@ -283,17 +297,19 @@ pub(crate) struct RecordBuffer {
     pub header: Header,
     pub raw: Vec<u8>,
     pub supplied: Vec<u8>,
+    pub serial: u64,
 }
 
 impl RecordBuffer {
     pub fn copy_from(&mut self, record: &Record<'_>) {
-        self.header = *record.header;
+        (self.header, self.serial) = (*record.header, record.serial);
         record.raw.clone_into(&mut self.raw);
         record.supplied.clone_into(&mut self.supplied);
     }
 
     #[inline]
     pub fn record<'a>(&'a self, envelope: &'a Envelope<'a>) -> Record<'a> {
-        Record { envelope, header: &self.header, raw: &self.raw, supplied: &self.supplied, fields: Fields::default() }
+        let RecordBuffer { header, raw, supplied, serial } = self;
+        Record { envelope, header, raw, supplied, fields: Fields::default(), serial: *serial }
     }
 }

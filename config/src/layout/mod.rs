@@ -10,7 +10,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use indexmap::IndexMap;
-use ringlog_plan::{Account, Destination, Output, Plan, Process, ProcessId, Role, SpoolSettings};
+use ringlog_plan::{Account, Output, Plan, Process, ProcessId, Role, SpoolSettings};
 use ringlog_syslog::MAX_FIELDS_BYTES;
 
 use crate::error::{Error, Result};
@@ -111,8 +111,8 @@ impl PoolSpecs {
 }
 
 fn needs_housekeeping(output: &Output) -> bool {
-    let rotates = matches!(&output.to, Destination::File(file) if file.rotate.is_some());
-    rotates || output.to.needs().hosts.iter().any(|host| host.parse::<IpAddr>().is_err())
+    output.file().is_some_and(|file| file.rotate.is_some() || file.index)
+        || output.to.needs().hosts.iter().any(|host| host.parse::<IpAddr>().is_err())
 }
 
 fn check_size(plan: &Plan) -> Result<()> {

@@ -16,7 +16,7 @@ use ringlog_sys::files::unless_missing;
 use ringlog_sys::mapping::Mapping;
 
 use super::lines::WaitingLines;
-use super::progress::Progress;
+use crate::progress::Progress;
 use super::store::{Store, Waiting};
 use super::walk::{Queued, Walk};
 use crate::client;

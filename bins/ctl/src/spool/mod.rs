@@ -2,7 +2,6 @@
 
 mod discard;
 mod lines;
-mod progress;
 mod store;
 mod walk;
 
@@ -13,7 +12,7 @@ use anyhow::{Context, Result, bail};
 use clap::Subcommand;
 use jiff::tz::TimeZone;
 use lines::WaitingLines;
-use progress::Progress;
+use crate::progress::Progress;
 use ringlog_ipc::status::Status;
 use ringlog_syslog::{ParseSettings, Parser, runs};
 use store::{Store, Waiting};

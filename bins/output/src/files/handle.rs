@@ -12,6 +12,8 @@ use jiff::tz::TimeZone;
 use ringlog_child::Link;
 use ringlog_ipc::{FileIdentity, OpenedLog};
 
+use super::index::{FileIndex, Indexing};
+
 /// A change in what the path leads to is noticed by any write that comes this long after the last look.
 const MOVE_CHECK: Duration = Duration::from_millis(10);
 /// A file whose path this process may not follow is opened again after this long, in case it leads elsewhere now.
@@ -37,12 +39,16 @@ pub struct Handle {
     checked_at: Instant,
     waits_for_lock: bool,
     pub is_locked: bool,
+    pub index: Option<FileIndex>,
     pub context: Rc<FileContext>,
+    /// They stand for the descriptors of the index and its lock.
+    pub index_descriptors: Option<[Rc<FileContext>; 2]>,
 }
 
 /// What all the log files of a process share. Each `Handle` holds a reference, so that open files can be counted.
 pub struct FileContext {
     pub link: Rc<Link>,
+    pub indexing: Rc<Indexing>,
     pub zone: TimeZone,
     /// Other processes of the daemon may write the same files.
     pub has_other_writers: bool,
@@ -65,7 +71,9 @@ impl Handle {
             checked_at: Instant::now(),
             waits_for_lock: context.has_other_writers,
             is_locked: false,
+            index: None,
             context,
+            index_descriptors: None,
         }
     }
 
@@ -99,6 +107,9 @@ impl Handle {
     }
 
     pub fn unlock(&mut self) {
+        if self.context.has_other_writers {
+            self.index.iter_mut().for_each(|index| index.close_block(None));
+        }
         if std::mem::take(&mut self.is_locked) {
             // It cannot fail on an open file.
             let _ = self.file.unlock();

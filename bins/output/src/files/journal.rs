@@ -6,6 +6,8 @@
 //! piece:       START, DEVICE, INODE, OFFSET, three lengths; then the runs, path and text, padded to 8 bytes
 //! table entry: the CRC-32 of an output's name in the high 32 bits, a count of its lines in the low 32
 //! ```
+//! For an indexed file, the runs are followed by a NUL and the notes.
+//!
 //! A piece is the text for one log file. During a write, `DEVICE` and `INODE` name the file, `OFFSET` is where in the
 //! text the write began, and `START` is the file's size before it. Between writes, `START` is `AT_REST` plus the bytes
 //! of text that are written. Rotation can split a text into several writes.
@@ -21,7 +23,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use ringlog_ipc::FileIdentity;
 use ringlog_queue::store::scratch::{JOURNAL_FORMAT, JOURNAL_HEADER_BYTES, journal_size};
 use ringlog_queue::waiting::file::Tag;
-use ringlog_queue::waiting::piece::{Begun, WriteProgress, read_runs};
+use ringlog_queue::waiting::piece::{Begun, WriteProgress, read_runs, split_notes};
 use ringlog_queue::{Position, SourceId, SourceOffset};
 use ringlog_sys::mapping::Mapping;
 
@@ -69,6 +71,7 @@ pub struct Unfinished {
     pub runs: Vec<(String, u64)>,
     pub path: Vec<u8>,
     pub text: Vec<u8>,
+    pub notes: Vec<u8>,
     pub progress: WriteProgress,
 }
 
@@ -82,7 +85,7 @@ pub struct Journal {
 
 /// The bytes of journal that a piece takes besides its runs and its text.
 pub fn piece_overhead(path: &[u8]) -> usize {
-    BODY + path.len() + 8
+    BODY + path.len() + 9
 }
 
 impl Journal {
@@ -225,8 +228,16 @@ impl Journal {
         let file = FileIdentity { device: load(DEVICE), inode: load(INODE) };
         let begun = (load(START) < AT_REST).then(|| Begun { file, start: load(START), written: None });
         let done = (if begun.is_some() { load(OFFSET) } else { load(START) - AT_REST } as usize).min(text.len());
-        let runs = read_runs(&runs, &text).filter(|runs| !runs.is_empty() && text.ends_with(b"\n"))?;
-        Some(Unfinished { piece: Piece(piece), runs, path, text, progress: WriteProgress { done, begun } })
+        let (runs, notes) = split_notes(&runs);
+        let runs = read_runs(runs, &text).filter(|runs| !runs.is_empty() && text.ends_with(b"\n"))?;
+        Some(Unfinished {
+            piece: Piece(piece),
+            runs,
+            path,
+            text,
+            notes: notes.to_vec(),
+            progress: WriteProgress { done, begun },
+        })
     }
 }
 

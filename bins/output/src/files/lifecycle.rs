@@ -7,14 +7,17 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use jiff::Timestamp;
 use ringlog_child::{ChildContext, Delivery, Link, Received, Sink};
+use ringlog_index::MAX_NOTE_BYTES;
 use ringlog_ipc::rotation::{RotationCommand, period_end};
-use ringlog_ipc::{CounterKind, Descriptor, Route, ToChild};
+use ringlog_ipc::{CounterKind, Descriptor, FromChild, Route, ToChild};
 use ringlog_plan::{Destination, Output};
 use ringlog_queue::Outgoing;
 use ringlog_sys::poll::PollSet;
+use ringlog_syslog::Format;
 
 use super::failures::Failures;
 use super::handle::FileContext;
+use super::index::Indexing;
 use super::journal::Journal;
 use super::unreleased::Unreleased;
 use super::waiting::Waiting;
@@ -71,6 +74,7 @@ impl Sink for Files {
             writer.rotate_idle(false);
         }
         writer.resume_if_due();
+        writer.close_blocks(false);
         if writer.idle_check_at <= Instant::now() {
             writer.idle_check_at = Instant::now() + IDLE_CHECK;
             writer.check_idle();
@@ -85,6 +89,7 @@ impl Sink for Files {
             poll.at_most(left.min(IDLE_CHECK));
         }
         self.writer.waiting.resume_at.into_iter().for_each(|at| poll.until(at));
+        self.writer.context.indexing.due_at.get().into_iter().for_each(|at| poll.until(at));
         poll.until(self.writer.idle_check_at);
     }
 
@@ -110,6 +115,7 @@ impl Sink for Files {
     fn is_drained(&mut self) -> bool {
         self.flush_repeats(true);
         self.writer.restore_deleted();
+        self.writer.close_blocks(true);
         true
     }
 }
@@ -123,7 +129,9 @@ impl Writer {
         let output_by_name = names.iter().map(|&name| name.to_owned()).zip(0..).collect();
         let unfinished = journal.as_mut().map(|journal| recovery::unfinished(journal, &output_by_name, &link));
         let outputs = outputs.iter().map(|output| FileOutput::new(output, &link)).collect::<Result<Vec<_>>>()?;
-        let context = FileContext { link: link.clone(), zone: child.zone.clone(), has_other_writers: !has_journal };
+        let indexing = Rc::new(Indexing::new(link.clone(), child.run));
+        let context =
+            FileContext { link: link.clone(), indexing, zone: child.zone.clone(), has_other_writers: !has_journal };
         let mut writer = Writer {
             // It is due at once, for the periods that ended while nothing ran.
             rotate_at: outputs.iter().find_map(|output| output.target.rotate?.every).map(|_| Timestamp::MIN),
@@ -138,7 +146,7 @@ impl Writer {
             pending: Vec::new(),
             pending_bytes: 0,
             throttled: Vec::new(),
-            capacity: Journal::capacity(child.assignment.max_message_size),
+            capacity: Journal::capacity(child.assignment.max_message_size) - MAX_NOTE_BYTES,
             journal,
             checkpoint: None,
             commits: 0,
@@ -160,6 +168,10 @@ impl Writer {
         writer.fixed_slots = writer.slots.len();
         writer.recover(unfinished.unwrap_or_default());
         (0..writer.fixed_slots).for_each(|index| writer.open_if_fixed(index));
+        if writer.outputs.iter().any(|output| output.target.seal.is_some()) {
+            // A predecessor may have left a block open.
+            writer.link.report(&FromChild::Indexed(Vec::new()));
+        }
         Ok(writer)
     }
 
@@ -179,6 +191,7 @@ impl FileOutput {
         Ok(FileOutput {
             name: output.name.clone(),
             target: target.clone(),
+            hides_names: matches!(output.format, None | Some(Format::Raw | Format::Template(_))),
             fixed_slot: None,
             dynamic_slots: 0,
             throttled: counter(CounterKind::Throttled),

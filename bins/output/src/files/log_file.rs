@@ -3,19 +3,21 @@
 //! A file with limits is measured and written under its `flock`. That keeps several writers within the limits, and
 //! keeps a late one from writing to an archive that is just being replaced by its compressed copy.
 
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use ringlog_ipc::{FileIdentity, Request};
-use ringlog_plan::{FileTarget, Rotation};
+use ringlog_plan::{FileTarget, Retention, Rotation};
 use ringlog_queue::waiting::piece::{Begun, WriteProgress};
 use ringlog_sys::clock::Backoff;
 use ringlog_sys::poll::wait_writable;
 
 use super::failures::Fault;
 use super::handle::{FileContext, Handle};
+use super::index::FileIndex;
 
 /// For a path that turns out to be a pipe, such as `/dev/stdout`.
 const PIPE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -44,6 +46,15 @@ pub struct Settings {
     pub rotation: Option<(String, Rotation)>,
     pub max_size: Option<u64>,
     sync: bool,
+    /// The output that has it, and its `seal`.
+    pub index: Option<(String, Option<Retention>)>,
+}
+
+/// Whole lines, and what an index needs to know of them.
+#[derive(Clone, Copy)]
+pub struct Lines<'a> {
+    pub text: &'a [u8],
+    notes: &'a [u8],
 }
 
 /// Stores the progress of a write where a successor finds it: in the journal, or in a waiting file.
@@ -57,15 +68,22 @@ impl LogFile {
     }
 
     /// Appends the lines of `text` from `progress` on, which then says how far it got.
-    pub fn append(&mut self, text: &[u8], progress: &mut WriteProgress, save: SaveProgress) -> Result<(), Fault> {
-        self.complete_write(text, progress, save)?;
+    pub fn append(
+        &mut self,
+        text: &[u8],
+        notes: &[u8],
+        progress: &mut WriteProgress,
+        save: SaveProgress,
+    ) -> Result<(), Fault> {
+        let lines = Lines { text, notes };
+        self.complete_write(lines, progress, save)?;
         let mut reopenings = 0;
         while progress.done < text.len() {
             let (mut handle, before) = (self.take_handle()?, progress.done);
             if self.settings.has_limits() {
                 handle.lock();
             }
-            let result = self.append_some(&mut handle, text, progress, save);
+            let result = self.append_some(&mut handle, lines, progress, save);
             handle.unlock();
             let wants_another = result.is_ok() && progress.done == before;
             self.handle = Some(handle).filter(|_| !wants_another);
@@ -82,7 +100,7 @@ impl LogFile {
     fn append_some(
         &mut self,
         handle: &mut Handle,
-        text: &[u8],
+        lines @ Lines { text, .. }: Lines,
         progress: &mut WriteProgress,
         save: SaveProgress,
     ) -> Result<(), Fault> {
@@ -99,24 +117,33 @@ impl LogFile {
         if length == 0 {
             return Ok(());
         }
+        handle.index.iter_mut().for_each(|index| index.prepare(&handle.file, metadata.len()));
         progress.begun = Some(Begun { file: FileIdentity::of(&metadata), start: metadata.len(), written: None });
         save(*progress);
-        let result = self.write(handle, &text[..from + length], from, progress);
+        let result = self.write(handle, lines, from..from + length, progress);
         save(*progress);
         result
     }
 
-    /// Writes `text` from `from` on, and updates `progress`, also after a partial write.
+    /// Writes a part of the text, and updates `progress`, also after a partial write.
     pub fn write(
         &self,
         handle: &mut Handle,
-        text: &[u8],
-        from: usize,
+        Lines { text, notes }: Lines,
+        part: Range<usize>,
         progress: &mut WriteProgress,
     ) -> Result<(), Fault> {
-        if let Err((written, fault)) = write_all(handle, &text[from..]) {
-            let reached = from + written;
-            let done = memchr::memrchr(b'\n', &text[..reached]).map_or(0, |newline| newline + 1).max(progress.done);
+        let result = write_all(handle, &text[part.clone()]);
+        let reached = result.as_ref().err().map_or(part.end, |(written, _)| part.start + written);
+        let done = memchr::memrchr(b'\n', &text[..reached]).map_or(0, |newline| newline + 1).max(progress.done);
+        if let (Some(index), Some(begun), true) = (&mut handle.index, progress.begun, done > progress.done) {
+            // Another program may have truncated the file, or appended to it, since its size was seen.
+            let is_resumed = part.start > progress.done;
+            let end = handle.file.stream_position().ok().filter(|_| !is_resumed);
+            let offset = end.and_then(|end| end.checked_sub((reached - progress.done) as u64)).unwrap_or(begun.start);
+            index.add(text, progress.done..done, notes, offset, is_resumed);
+        }
+        if let Err((_, fault)) = result {
             let begun = progress.begun.filter(|_| reached > done).map(|begun| Begun {
                 start: begun.start + (done - progress.done) as u64,
                 written: Some(reached - done),
@@ -132,7 +159,7 @@ impl LogFile {
         {
             return Err(Fault::permanent(format!("sync failed: {error}")));
         }
-        *progress = WriteProgress { done: text.len(), begun: None };
+        *progress = WriteProgress { done: part.end, begun: None };
         Ok(())
     }
 
@@ -161,7 +188,15 @@ impl LogFile {
     pub fn open(&self, identity: Option<FileIdentity>) -> io::Result<Handle> {
         let request = Request::OpenLog { output: self.settings.outputs[0].clone(), path: self.path.clone(), identity };
         let (opened, file) = self.context.link.call_for_file(request)?;
-        Ok(Handle::new(file, &self.path, opened, self.context.clone()))
+        let mut handle = Handle::new(file, &self.path, opened, self.context.clone());
+        if let (Some((output, seal)), Some(identity), true) =
+            (&self.settings.index, handle.identity, handle.is_plain_file)
+        {
+            handle.index =
+                Some(FileIndex::new(self.context.indexing.clone(), output, &self.path, identity.inode, *seal));
+            handle.index_descriptors = Some([self.context.clone(), self.context.clone()]);
+        }
+        Ok(handle)
     }
 }
 
@@ -194,6 +229,9 @@ impl Settings {
         self.rotation = self.rotation.take().or(target.rotate.map(|rotation| (output.to_owned(), rotation)));
         self.max_size = self.max_size.into_iter().chain(target.max_size).min();
         self.sync |= target.sync;
+        if target.index && self.index.as_ref().is_none_or(|(_, seal)| seal.is_none() && target.seal.is_some()) {
+            self.index = Some((output.to_owned(), target.seal));
+        }
     }
 
     fn has_limits(&self) -> bool {

@@ -1,10 +1,11 @@
 //! The path of a record to a file, up to the write itself, which is in `log_file.rs`.
 //!
 //! [`Files::step`] takes records from a queue, formats them, commits the lines to the journal, writes them with one
-//! call for each file, and releases the records. Rotation, recovery, failures and waiting lines have their own files.
+//! call for each file, and releases the records. Rotation, indexes, recovery, failures and waiting lines have their own files.
 
 mod failures;
 mod handle;
+mod index;
 mod journal;
 mod lifecycle;
 mod log_file;
@@ -20,10 +21,11 @@ use std::time::Instant;
 
 use journal::{Checkpoint, Journal, Piece, piece_overhead};
 use ringlog_child::{Delivery, InQueues, Link, Sink};
+use ringlog_index::Notes;
 use ringlog_ipc::Counter;
 use ringlog_plan::FileTarget;
 use ringlog_queue::SourceOffset;
-use ringlog_queue::waiting::piece::{WriteProgress, count_lines, encode_runs, run_bytes};
+use ringlog_queue::waiting::piece::{WriteProgress, count_lines, encode_runs, run_bytes, with_notes};
 use ringlog_syslog::{Formatter, Record};
 
 use crate::demux::Demux;
@@ -64,7 +66,7 @@ struct Writer {
     /// What will be done once the lines so far are committed.
     checkpoint: Option<Checkpoint>,
     commits: u64,
-    spare_buffers: Vec<Vec<u8>>,
+    spare_buffers: Vec<(Vec<u8>, Notes)>,
     path: Vec<u8>,
     /// When the next rotation period ends, so that quiet files are rotated too.
     rotate_at: Option<jiff::Timestamp>,
@@ -84,6 +86,8 @@ struct Writer {
 struct FileOutput {
     name: String,
     target: FileTarget,
+    /// Its format may leave out the host or the app, which an index must then keep.
+    hides_names: bool,
     fixed_slot: Option<usize>,
     /// The slots that it made for a path with fields.
     dynamic_slots: u32,
@@ -103,6 +107,8 @@ struct Slot {
     /// The output that made the slot.
     opener: usize,
     text: Vec<u8>,
+    /// For an indexed file.
+    notes: Notes,
     /// Runs of lines in `text`: the output, and how many.
     lines: Vec<(usize, u64)>,
     used_at: u64,
@@ -207,7 +213,17 @@ impl Writer {
             _ => self.begin_run(index, output),
         }
         if self.pending_bytes > self.capacity {
-            self.carry_over(index, output, start);
+            return self.carry_over(index, output, start, record);
+        }
+        self.note(index, output, record, length);
+    }
+
+    /// The journal has room for one note beyond `capacity`.
+    #[inline(always)]
+    fn note(&mut self, index: usize, output: usize, record: &Record, length: usize) {
+        let Slot { notes, file, .. } = &mut self.slots[index];
+        if file.settings.index.is_some() {
+            self.pending_bytes += notes.push(record, length, self.outputs[output].hides_names);
         }
     }
 
@@ -219,7 +235,8 @@ impl Writer {
         pending.retain(|&index| !self.slots[index].text.is_empty());
         if !pending.is_empty() && !self.has_given_up {
             let add = |slot: &Slot| {
-                Some(self.journal.as_mut()?.add(&slot.runs(&self.outputs, 0), &slot.file.path, &slot.text))
+                let runs = with_notes(slot.runs(&self.outputs, 0), slot.notes.bytes());
+                Some(self.journal.as_mut()?.add(&runs, &slot.file.path, &slot.text))
             };
             let pieces: Vec<_> = pending.iter().map(|&index| &self.slots[index]).map(add).collect();
             self.journal.iter_mut().for_each(|journal| journal.commit(checkpoint));
@@ -241,7 +258,7 @@ impl Writer {
                 self.make_room_to_open(index);
                 let (slot, journal) = (&mut self.slots[index], self.journal.as_ref().zip(piece));
                 let mut save = |now| journal.iter().for_each(|(journal, piece)| journal.save_progress(*piece, now));
-                fault = slot.file.append(&slot.text, &mut progress, &mut save).err();
+                fault = slot.file.append(&slot.text, slot.notes.bytes(), &mut progress, &mut save).err();
                 if fault.is_none() {
                     self.count(index, progress, Unwritten::Dropped, piece);
                     return self.report_recovery(index);
@@ -281,7 +298,7 @@ impl Writer {
 
     fn begin_piece(&mut self, index: usize) {
         let slot = &mut self.slots[index];
-        (slot.text, slot.used_at) = (self.spare_buffers.pop().unwrap_or_default(), self.commits);
+        ((slot.text, slot.notes), slot.used_at) = (self.spare_buffers.pop().unwrap_or_default(), self.commits);
         self.pending.push(index);
         self.pending_bytes += piece_overhead(&slot.file.path);
     }
@@ -306,7 +323,7 @@ impl Writer {
 
     /// Commits all but the line that starts at `start`.
     #[cold]
-    fn carry_over(&mut self, index: usize, output: usize, start: usize) {
+    fn carry_over(&mut self, index: usize, output: usize, start: usize, record: &Record) {
         let line = self.slots[index].text.split_off(start);
         self.slots[index].lines.pop_if(|(_, count)| {
             *count -= 1;
@@ -317,7 +334,9 @@ impl Writer {
         self.begin_run(index, output);
         self.slots[index].text.extend_from_slice(&line);
         self.pending_bytes += line.len();
-        if self.pending_bytes > self.capacity {
+        let is_too_long = self.pending_bytes > self.capacity;
+        self.note(index, output, record, line.len());
+        if is_too_long {
             // Only a template can make a line so long. It is written whole, at the price of a repeat after a kill.
             self.write_slot(index, WriteProgress::default(), None);
             self.empty(index);
@@ -326,11 +345,13 @@ impl Writer {
     }
 
     fn empty(&mut self, index: usize) {
-        let mut buffer = std::mem::take(&mut self.slots[index].text);
-        self.slots[index].lines.clear();
+        let slot = &mut self.slots[index];
+        let (mut text, mut notes) = (std::mem::take(&mut slot.text), std::mem::take(&mut slot.notes));
+        slot.lines.clear();
         if self.spare_buffers.len() < SPARE_BUFFERS {
-            buffer.clear();
-            self.spare_buffers.push(buffer);
+            text.clear();
+            notes.clear();
+            self.spare_buffers.push((text, notes));
         }
     }
 

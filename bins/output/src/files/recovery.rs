@@ -13,7 +13,7 @@ use ringlog_queue::waiting::piece::{Begun, WriteProgress};
 use super::failures::Fault;
 use super::handle::Handle;
 use super::journal::{Journal, Unfinished};
-use super::log_file::{LogFile, SaveProgress, write_all};
+use super::log_file::{Lines, LogFile, SaveProgress, write_all};
 use super::rotation::line_end;
 use super::waiting::{Backlog, Key};
 use super::{Unwritten, Writer};
@@ -43,11 +43,12 @@ impl Writer {
     }
 
     /// Puts a piece's lines into their slot, and returns that.
-    fn load(&mut self, Unfinished { runs, path, text, .. }: Unfinished) -> usize {
+    fn load(&mut self, Unfinished { runs, path, text, notes, .. }: Unfinished) -> usize {
         let own: Vec<_> =
             runs.iter().filter_map(|(name, lines)| Some((*self.output_by_name.get(name)?, *lines))).collect();
         let index = self.slot_for_stored_path(own[0].0, path);
-        (self.slots[index].text, self.slots[index].lines) = (text, own);
+        let slot = &mut self.slots[index];
+        (slot.text, slot.notes, slot.lines) = (text, notes.into(), own);
         index
     }
 
@@ -134,11 +135,11 @@ impl LogFile {
     /// it, there is no telling how much got in, so all of that write is repeated.
     pub fn complete_write(
         &mut self,
-        text: &[u8],
+        lines: Lines,
         progress: &mut WriteProgress,
         save: SaveProgress,
     ) -> Result<(), Fault> {
-        let Some(begun) = progress.begun else { return Ok(()) };
+        let (Some(begun), text) = (progress.begun, lines.text) else { return Ok(()) };
         let is_it = |handle: &mut Handle| handle.identity == Some(begun.file) && !handle.has_just_moved(&self.path);
         let own = self.handle.take().and_then(|mut handle| is_it(&mut handle).then_some(handle));
         let is_own = own.is_some();
@@ -153,7 +154,7 @@ impl LogFile {
         let result = match written.map(|written| (progress.done + written).min(text.len())) {
             Some(reached) => {
                 save(WriteProgress { begun: Some(Begun { written: None, ..begun }), ..*progress });
-                self.write(&mut handle, &text[..line_end(text, reached)], reached, progress)
+                self.write(&mut handle, lines, reached..line_end(text, reached), progress)
             }
             None => {
                 progress.begun = None;

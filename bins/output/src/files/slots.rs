@@ -1,6 +1,7 @@
 //! Which file a line goes to, and which files stay open.
 
 use std::rc::Rc;
+use std::time::Instant;
 
 use nix::sys::resource::{Resource, getrlimit};
 use ringlog_ipc::Assignment;
@@ -60,9 +61,9 @@ impl Writer {
         let index = *self.by_path.entry(self.path.clone()).or_insert(self.slots.len());
         if index == self.slots.len() {
             let file = LogFile::new(self.path.clone(), self.context.clone());
-            let (text, lines, backlogs) = Default::default();
+            let (text, notes, lines, backlogs) = Default::default();
             let used_at = self.commits;
-            self.slots.push(Slot { file, opener: output, text, lines, used_at, is_transient: false, backlogs });
+            self.slots.push(Slot { file, opener: output, text, notes, lines, used_at, is_transient: false, backlogs });
         }
         self.slots[index].file.settings.add(name, target);
         index
@@ -84,13 +85,24 @@ impl Writer {
 
     /// Closes the least used files if this one would be too many for the descriptor limit.
     pub(super) fn make_room_to_open(&mut self, index: usize) {
-        // Each open file holds a reference, and so do each slot and the writer.
+        // Each open file holds a reference for each of its descriptors, and so do each slot and the writer.
         if Rc::strong_count(&self.context) - self.slots.len() > self.most_open
             && self.slots[index].file.handle.is_none()
         {
             let mut open: Vec<&mut Slot> = self.slots.iter_mut().filter(|slot| slot.file.handle.is_some()).collect();
             open.sort_by_key(|slot| slot.used_at);
             open.into_iter().take(self.most_open.div_ceil(8)).for_each(|slot| slot.file.close());
+        }
+    }
+
+    /// Ends the blocks of indexes whose time is up, or all, and tells housekeeping.
+    pub(super) fn close_blocks(&mut self, all: bool) {
+        let (indexing, now) = (&self.context.indexing, Instant::now());
+        if indexing.due_at.get().is_some_and(|at| all || at <= now) {
+            indexing.due_at.set(None);
+            let indexes = self.slots.iter_mut().filter_map(|slot| slot.file.handle.as_mut()?.index.as_mut());
+            indexes.for_each(|index| index.close_block(Some(now).filter(|_| !all)));
+            indexing.send_news();
         }
     }
 

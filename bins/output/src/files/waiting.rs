@@ -169,6 +169,7 @@ impl Writer {
             self.has_given_up = self.divert(index, progress, piece, IN_RUN_DIR).is_err();
             return (!self.has_given_up).then_some(Unwritten::Diverted);
         }
+        self.close_blocks(false);
         if !self.resume_if_due() {
             std::thread::sleep(PAUSE);
         }
@@ -219,7 +220,7 @@ impl Writer {
         let tag = self.journal.as_ref().zip(piece).map(|(journal, piece)| journal.tag(piece));
         let before = state.bytes();
         let mut file = WaitingFile { file: waiting.open(&self.link, &self.outputs[key.0].name, *key, false)?, state };
-        self.link.slowly(|| file.add(&runs, &slot.file.path, text, progress.begun, tag))?;
+        self.link.slowly(|| file.add(&runs, &slot.file.path, (text, slot.notes.bytes()), progress.begun, tag))?;
         waiting.bytes += state.bytes() - before;
         Ok(())
     }
@@ -292,10 +293,11 @@ impl Writer {
         let Some(piece) = piece else { return Ok(self.end_backlog(index)) };
         let (mut progress, length) = (waiting.state.progress, piece.text.len());
         progress.done = progress.done.min(length);
-        let fault = match slot.file.append(&piece.text, &mut progress, &mut |now| waiting.save_progress(now)) {
-            Err(fault) if !fault.is_permanent => return Err(fault),
-            result => result.err(),
-        };
+        let fault =
+            match slot.file.append(&piece.text, &piece.notes, &mut progress, &mut |now| waiting.save_progress(now)) {
+                Err(fault) if !fault.is_permanent => return Err(fault),
+                result => result.err(),
+            };
         let mut whole = if fault.is_none() { u64::MAX } else { count_lines(&piece.text[..progress.done]) };
         let (lines, mut lost) = (waiting.remove_first(piece), 0);
         self.each_own(&lines, |index, lines| {

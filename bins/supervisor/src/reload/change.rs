@@ -189,6 +189,7 @@ fn stage_of(role: Role) -> Stage {
     match role {
         Role::Reader => Stage::Readers,
         Role::Worker => Stage::Workers,
+        Role::Housekeeping => Stage::Housekeeping,
         _ => Stage::Outputs,
     }
 }

@@ -17,6 +17,8 @@ pub enum Stage {
     Readers,
     Workers,
     Outputs,
+    /// It seals what the outputs wrote last.
+    Housekeeping,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -129,7 +131,9 @@ impl Machine {
             _ if is_draining => (change.deadline <= now).then_some(Step::KillStragglers),
             _ if is_holding => None,
             Some(over) => {
-                change.stage = [Stage::Readers, Stage::Workers, Stage::Outputs].into_iter().find(|next| *next > over);
+                change.stage = [Stage::Readers, Stage::Workers, Stage::Outputs, Stage::Housekeeping]
+                    .into_iter()
+                    .find(|next| *next > over);
                 change.deadline = change.end_of_stage();
                 Some(Step::EndStage(over))
             }
@@ -164,7 +168,8 @@ impl Progress {
             Some(Stage::Begin) => 0.0,
             Some(Stage::Readers) => 0.55,
             Some(Stage::Workers) => 0.7,
-            Some(Stage::Outputs) | None => 0.9,
+            Some(Stage::Outputs) => 0.9,
+            Some(Stage::Housekeeping) | None => 0.95,
         };
         self.started_at + self.budget.mul_f64(share)
     }
@@ -176,7 +181,8 @@ mod tests {
     use super::Step::*;
     use super::*;
 
-    const CHANGE: [Step; 5] = [EndStage(Begin), EndStage(Readers), EndStage(Workers), EndStage(Outputs), Finish];
+    const CHANGE: [Step; 6] =
+        [EndStage(Begin), EndStage(Readers), EndStage(Workers), EndStage(Outputs), EndStage(Housekeeping), Finish];
 
     fn at(seconds: u64) -> Time {
         Time::from_secs(seconds)
@@ -184,7 +190,7 @@ mod tests {
 
     /// The steps while no child takes any time.
     fn steps(machine: &mut Machine, now: u64) -> Vec<Step> {
-        std::iter::from_fn(|| machine.next(at(now), false)).take(6).collect()
+        std::iter::from_fn(|| machine.next(at(now), false)).take(7).collect()
     }
 
     #[test]
@@ -209,7 +215,7 @@ mod tests {
         assert_eq!(steps(&mut machine, 1), CHANGE);
         machine.ask_stop(at(100), at(2));
         assert_eq!(machine.ask_reload(), None);
-        assert_eq!(steps(&mut machine, 2), [&[BeginStop], &CHANGE[..4], &[Exit]].concat());
+        assert_eq!(steps(&mut machine, 2), [&[BeginStop], &CHANGE[..5], &[Exit]].concat());
     }
 
     #[test]
@@ -234,7 +240,7 @@ mod tests {
         machine.planner_ended();
         assert_eq!((steps(&mut machine, 500), machine.is_holding()), (CHANGE[..3].to_vec(), true));
         machine.release_hold();
-        assert_eq!(steps(&mut machine, 500), [EndStage(Outputs), Finish, ApplyPlan]);
+        assert_eq!(steps(&mut machine, 500), [&CHANGE[3..], &[ApplyPlan]].concat());
     }
 
     #[test]

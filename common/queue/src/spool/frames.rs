@@ -21,7 +21,7 @@ pub(super) const FORMAT: &[u8; 8] = b"RLSPOOL2";
 pub const FIRST_FRAME: u64 = FORMAT.len() as u64;
 pub const HEADER_BYTES: usize = size_of::<Stored>();
 const MAGIC: [u8; 4] = *b"RLF2";
-const MAX_SHARE_BYTES: usize = 1 << 20;
+pub const MAX_SHARE_BYTES: usize = 1 << 20;
 /// What one read of a search takes in, and so the most that one bad sector costs.
 const BLOCK_BYTES: usize = 4096;
 

@@ -4,8 +4,8 @@
 //! 0            8                                8192
 //! | "RLWAIT01" | a frame with `State` in JSON | a frame for each piece | …
 //! ```
-//! Frames are those of a spool. A piece's has its runs, a NUL and its path instead of shares. Writing the state is the
-//! one step that adds a piece or takes one away.
+//! Frames are those of a spool. A piece's has its runs, a NUL and its path instead of shares, and for an indexed file
+//! another NUL and its notes. Writing the state is the one step that adds a piece or takes one away.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -14,9 +14,9 @@ use std::os::unix::fs::FileExt;
 
 use serde::{Deserialize, Serialize};
 
-use super::piece::{Begun, WriteProgress, read_runs};
+use super::piece::{Begun, WriteProgress, read_runs, split_notes, with_notes};
 use crate::MAX_FRAME_BYTES;
-use crate::spool::frames::{self, FIRST_FRAME, Located, Version, read_up_to};
+use crate::spool::frames::{self, FIRST_FRAME, Located, MAX_SHARE_BYTES, Version, read_up_to};
 
 const FORMAT: &[u8; 8] = b"RLWAIT01";
 const FIRST_PIECE: u64 = 8192;
@@ -46,6 +46,7 @@ pub struct WaitingPiece {
     pub runs: Vec<(String, u64)>,
     pub path: Vec<u8>,
     pub text: Vec<u8>,
+    pub notes: Vec<u8>,
     frame: Located,
 }
 
@@ -98,7 +99,7 @@ impl WaitingFile<'_> {
         &mut self,
         runs: &[u8],
         path: &[u8],
-        text: &[u8],
+        (text, notes): (&[u8], &[u8]),
         begun: Option<Begun>,
         tag: Option<Tag>,
     ) -> io::Result<()> {
@@ -113,7 +114,9 @@ impl WaitingFile<'_> {
         if state.next == state.end {
             state.progress = WriteProgress { done: 0, begun };
         }
-        let label = [runs, b"\0", path].concat();
+        // The lines matter more than their notes.
+        let notes = if notes.len() <= MAX_SHARE_BYTES / 2 { notes } else { &[] };
+        let label = with_notes([runs, b"\0", path].concat(), notes);
         let frame = [&frames::header(state.end, 0, 1, &label, text), &label[..], text].concat();
         self.file.write_all_at(&frame, state.end)?;
         state.end += frame.len() as u64;
@@ -175,10 +178,10 @@ pub fn each_waiting(file: &File, mut each: impl FnMut(&[u8]) -> io::Result<()>) 
 
 fn read_piece(file: &File, offset: u64, end: u64) -> io::Result<Option<WaitingPiece>> {
     let Some((frame, (label, text))) = Version::Two.search(file, offset, end, false)? else { return Ok(None) };
-    let split = |nul| Some((read_runs(&label[..nul], &text)?, label[nul + 1..].to_vec()));
+    let split = |nul| Some((read_runs(&label[..nul], &text)?, split_notes(&label[nul + 1..])));
     let piece = memchr::memchr(0, &label).and_then(split);
-    let (runs, path) = piece.ok_or_else(|| io::Error::other("it changed while it was read"))?;
-    Ok(Some(WaitingPiece { runs, path, text, frame }))
+    let (runs, (path, notes)) = piece.ok_or_else(|| io::Error::other("it changed while it was read"))?;
+    Ok(Some(WaitingPiece { runs, path: path.to_vec(), text, notes: notes.to_vec(), frame }))
 }
 
 #[cfg(test)]

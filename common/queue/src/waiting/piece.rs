@@ -30,6 +30,20 @@ pub fn encode_runs<'a>(runs: impl Iterator<Item = (&'a str, u64)>) -> Vec<u8> {
     stored
 }
 
+/// Puts what an index needs to know of the lines after what is stored with them, if there is any.
+pub fn with_notes(mut stored: Vec<u8>, notes: &[u8]) -> Vec<u8> {
+    if !notes.is_empty() {
+        stored.push(0);
+        stored.extend_from_slice(notes);
+    }
+    stored
+}
+
+/// The reverse of [`with_notes`].
+pub fn split_notes(stored: &[u8]) -> (&[u8], &[u8]) {
+    memchr::memchr(0, stored).map_or((stored, &[]), |nul| (&stored[..nul], &stored[nul + 1..]))
+}
+
 /// The most that one run adds.
 pub fn run_bytes(output: &str) -> usize {
     output.len() + 12

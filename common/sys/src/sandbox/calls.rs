@@ -16,6 +16,8 @@ pub enum Ability {
     ReadFiles,
     /// Create and remove files, where Landlock lets it.
     CreateFiles,
+    /// Change files and directories, where Landlock lets it.
+    KeepIndexes,
     /// Write to pipes, terminals and sockets that it was given.
     Converse,
     ConnectTcp,
@@ -115,6 +117,12 @@ const CREATE_FILES: &[Calls] = &[
     ("unlinkat", &[], "a spool segment that was delivered"),
 ];
 
+const KEEP_INDEXES: &[Calls] = &[
+    ("openat", &[Bits(2, libc::O_TRUNC, 0)], "indexes, seals and keys"),
+    ("mkdirat unlinkat", &[], "making and pruning them"),
+    ("syncfs", &[], "flushing many at once"),
+];
+
 const CONVERSE: &[Calls] = &[
     ("ioctl", &[Is(1, libc::TCGETS as c_int)], "telling a terminal from a pipe"),
     ("fcntl", &[Is(1, libc::F_GETPIPE_SZ)], "how much a pipe holds"),
@@ -187,9 +195,21 @@ pub(super) const SUPERVISOR: &[Calls] = &[
 ];
 
 impl Ability {
-    pub(super) const ALL: [Ability; 10] = {
+    pub(super) const ALL: [Ability; 11] = {
         use Ability::*;
-        [Receive, Follow, ReadFiles, CreateFiles, Converse, ConnectTcp, ConnectUdp, Threads, Resolve, Kafka]
+        [
+            Receive,
+            Follow,
+            ReadFiles,
+            CreateFiles,
+            KeepIndexes,
+            Converse,
+            ConnectTcp,
+            ConnectUdp,
+            Threads,
+            Resolve,
+            Kafka,
+        ]
     };
 
     pub(super) fn lists(self) -> &'static [&'static [Calls]] {
@@ -198,6 +218,7 @@ impl Ability {
             Ability::Follow => &[FOLLOW],
             Ability::ReadFiles => &[READ_FILES],
             Ability::CreateFiles => &[READ_FILES, CREATE_FILES],
+            Ability::KeepIndexes => &[READ_FILES, KEEP_INDEXES],
             Ability::Converse => &[SOCKETS, SET_FLAGS, CONVERSE],
             Ability::ConnectTcp => &[SOCKETS, SET_FLAGS, CONNECT_TCP],
             Ability::ConnectUdp => &[SOCKETS, SET_FLAGS, CONNECT_UDP],

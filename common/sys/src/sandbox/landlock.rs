@@ -16,6 +16,8 @@ pub enum PathAccess {
     Read,
     /// Read, and create and remove plain files.
     Spool,
+    /// Likewise for directories too.
+    Tree,
     /// Connect to the Unix sockets there.
     Connect,
 }
@@ -94,6 +96,7 @@ fn rights(access: PathAccess) -> BitFlags<AccessFs> {
     match access {
         PathAccess::Read => read,
         PathAccess::Spool => read | AccessFs::WriteFile | AccessFs::MakeReg | AccessFs::RemoveFile,
+        PathAccess::Tree => rights(PathAccess::Spool) | AccessFs::MakeDir | AccessFs::RemoveDir,
         PathAccess::Connect => AccessFs::ResolveUnix.into(),
     }
 }

@@ -20,6 +20,7 @@
 //!                    input, tenant, peer name, file     34  5 spans: host, app, pid, msgid, from-host
 //!                    entries                            49       message, then supplied names
 //!                                                           u16  bytes of fields, then those, if a flag says so
+//!                                                           u64  serial number, if a flag says so
 //! message    0  u32  bytes × 2, + 1 if truncated            u16  number of outputs that take it
 //!            4       message                                u16  each one's index among its queue's outputs
 //!
@@ -50,7 +51,7 @@ const MAX_ENVELOPE_BYTES: usize = size_of::<RunHeader>() + 1 + 16 + 12 + 3 * MAX
 /// whatever filters did to it. Each output that a record is marked with adds two more, and its fields add
 /// at most [`MAX_FIELDS_BYTES`](crate::MAX_FIELDS_BYTES).
 pub const fn max_entry_bytes(max_message: usize) -> usize {
-    max_message + MAX_ENVELOPE_BYTES + size_of::<Header>() + 4 + 5 * MAX_NAME_BYTES + MAX_GROWTH_BYTES
+    max_message + MAX_ENVELOPE_BYTES + size_of::<Header>() + 12 + 5 * MAX_NAME_BYTES + MAX_GROWTH_BYTES
 }
 
 /// One framed message, not yet parsed.

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use zerocopy::FromBytes;
-use zerocopy::little_endian::{U16, U32};
+use zerocopy::little_endian::{U16, U32, U64};
 
 use super::{Message, PROVEN, RunHeader, VERSION, VERSION_SHIFT};
 use crate::envelope::{Credentials, Envelope};
@@ -99,10 +99,11 @@ impl<'a> Run<'a> {
             let supplied = bytes.split_off(..usize::from(header.supplied_length.get()))?;
             let fields_length = if header.has(flag::FIELDS) { take::<U16>(bytes)?.get() } else { 0 };
             let fields = Fields(bytes.split_off(..fields_length.into())?);
+            let serial = if header.has(flag::SERIAL) { take::<U64>(bytes)?.get() } else { 0 };
             let count = if self.is_version_1 { 0 } else { take::<U16>(bytes)?.get() };
             let (outputs, rest) = <[U16]>::ref_from_prefix_with_elems(bytes, count.into()).ok()?;
             *bytes = rest;
-            Some((Record { envelope: &self.envelope, header, raw, supplied, fields }, Outputs(outputs)))
+            Some((Record { envelope: &self.envelope, header, raw, supplied, fields, serial }, Outputs(outputs)))
         })
     }
 }

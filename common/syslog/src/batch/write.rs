@@ -58,6 +58,10 @@ impl BatchWriter {
         if !record.fields.0.is_empty() || record.header.has(flag::FIELDS) {
             self.push_fields(start, record.fields.0);
         }
+        if record.serial != 0 || record.header.has(flag::SERIAL) {
+            self.set_flag(start, flag::SERIAL);
+            self.bytes.extend_from_slice(&record.serial.to_le_bytes());
+        }
         let Some((&first, rest)) = outputs.split_first() else { return self.bytes.extend_from_slice(&[0; 2]) };
         self.bytes.extend_from_slice(&(outputs.len() as u32 | u32::from(first) << 16).to_le_bytes());
         rest.iter().for_each(|output| self.bytes.extend_from_slice(&output.to_le_bytes()));
@@ -65,10 +69,15 @@ impl BatchWriter {
 
     /// Adds fields to the record that starts at `start`.
     fn push_fields(&mut self, start: usize, fields: &[u8]) {
-        let (header, _) = Header::mut_from_prefix(&mut self.bytes[start..]).expect("it was just written");
-        header.set(flag::FIELDS, true);
+        self.set_flag(start, flag::FIELDS);
         self.bytes.extend_from_slice(&(fields.len() as u16).to_le_bytes());
         self.bytes.extend_from_slice(fields);
+    }
+
+    #[inline]
+    fn set_flag(&mut self, start: usize, flag: u16) {
+        let (header, _) = Header::mut_from_prefix(&mut self.bytes[start..]).expect("it was just written");
+        header.set(flag, true);
     }
 
     /// The batch so far.

@@ -25,7 +25,8 @@ impl Changes {
     #[inline(always)]
     pub fn applied_to<'a>(&'a self, base: &Record<'a>) -> Record<'a> {
         let fields = if self.has_fields { Fields(&self.fields) } else { base.fields };
-        Record { fields, ..if self.has_message { self.message.record(base.envelope) } else { *base } }
+        let record = if self.has_message { self.message.record(base.envelope) } else { *base };
+        Record { fields, serial: base.serial, ..record }
     }
 
     #[inline]

@@ -80,7 +80,7 @@ impl RepeatFilter {
                 self.summary_text.extend_from_slice(b" times");
                 set(&last, &Field::Msg, &self.summary_text, &mut self.summary);
                 self.summary.header.set(flag::TRUNCATED, false);
-                emit(&Record { fields: last.fields, ..self.summary.record(&envelope) });
+                emit(&Record { fields: last.fields, serial: last.serial, ..self.summary.record(&envelope) });
             }
         }
     }

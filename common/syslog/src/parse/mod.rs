@@ -102,7 +102,7 @@ impl Parser {
             self.header.set(flag::TRUNCATED, true);
             self.described = None;
         }
-        Record { envelope, header: &self.header, raw, supplied: &self.supplied, fields: Default::default() }
+        Record { envelope, header: &self.header, raw, supplied: &self.supplied, fields: Default::default(), serial: 0 }
     }
 
     #[inline(always)]

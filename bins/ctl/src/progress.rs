@@ -1,4 +1,4 @@
-//! How far a long walk has got, on standard error: in place on a terminal, and a line now and then elsewhere.
+//! How far long work has got, on standard error: in place on a terminal, and a line now and then elsewhere.
 
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};

@@ -1,0 +1,142 @@
+//! The files that a log's path has had: the live one, and those that the daemon or another program has rotated.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use ringlog_ipc::rotation::{Age, Form, split_rotated_name};
+use ringlog_syslog::PathTemplate;
+
+/// It is held open, so that a rotation does not disturb its reading.
+pub struct LogFile {
+    pub path: PathBuf,
+    /// None for the live file.
+    pub age: Option<Age>,
+    pub file: Arc<File>,
+    /// On the disk, when it was opened.
+    pub size: u64,
+    /// A compressed copy of it, while both exist.
+    pub twin: Option<Box<LogFile>>,
+}
+
+type Rotated = HashMap<OsString, Vec<(Age, OsString)>>;
+
+/// Lists each directory only when it has changed, however many logs it has.
+#[derive(Default)]
+pub struct Listings(HashMap<PathBuf, (Option<SystemTime>, Rotated)>);
+
+impl Listings {
+    /// The files of a path, oldest first, and those that cannot be opened. A file is never missed because it was
+    /// rotated or compressed during the call, unless that happens again and again.
+    pub fn open(&mut self, live: &Path) -> (Vec<LogFile>, Vec<(PathBuf, io::Error)>) {
+        let (directory, name) = (live.parent().unwrap_or(live), live.file_name().unwrap_or_default());
+        let mut attempts = 0;
+        loop {
+            // First, so that if it is rotated now, it is still found.
+            let live_file = LogFile::open(live.to_owned(), None);
+            let changed = || fs::metadata(directory).and_then(|found| found.modified()).ok();
+            let before = changed();
+            if self.0.get(directory).is_none_or(|(listed, _)| *listed != before) {
+                self.0.insert(directory.to_owned(), (before, list(directory)));
+            }
+            let (_, rotated) = &self.0[directory];
+            let rotated = rotated.get(name).into_iter().flatten();
+            let opened = rotated.map(|(age, name)| LogFile::open(directory.join(name), Some(age.clone())));
+            let (files, failures) = gather(opened.chain([live_file]));
+            let is_gone =
+                |(path, error): &(PathBuf, io::Error)| path != live && error.kind() == io::ErrorKind::NotFound;
+            attempts += 1;
+            if attempts == 4 || before == changed() && !failures.iter().any(is_gone) {
+                return (files, failures.into_iter().filter(|(_, it)| it.kind() != io::ErrorKind::NotFound).collect());
+            }
+            self.0.remove(directory);
+        }
+    }
+
+    /// The live paths that a template has led to, whether the live file or only a rotated one is left.
+    pub fn paths_of(&self, template: &PathTemplate) -> BTreeSet<PathBuf> {
+        if let Some(path) = template.fixed() {
+            return [path.to_owned()].into();
+        }
+        let mut paths = vec![template.base_dir().to_owned()];
+        for _ in 0..depth_below_base(template) {
+            paths = paths
+                .iter()
+                .flat_map(|path| fs::read_dir(path).into_iter().flatten().flatten())
+                .map(|it| it.path())
+                .collect();
+        }
+        let live = |path: &PathBuf| {
+            let bytes = path.as_os_str().as_bytes();
+            let mut names = split_rotated_name(bytes).map(|(live, _)| live).into_iter().chain([bytes]);
+            names.find(|name| template.could_render(name)).map(|name| PathBuf::from(OsStr::from_bytes(name)))
+        };
+        paths.iter().filter_map(live).collect()
+    }
+}
+
+/// How many names follow the last directory that has no field.
+pub fn depth_below_base(template: &PathTemplate) -> usize {
+    Path::new(&template.with_each_field_as("x"))
+        .components()
+        .count()
+        .saturating_sub(template.base_dir().components().count())
+}
+
+impl LogFile {
+    /// None for what is not a plain file, such as a terminal.
+    fn open(path: PathBuf, age: Option<Age>) -> Result<Option<Self>, (PathBuf, io::Error)> {
+        let open = || {
+            if !fs::metadata(&path)?.is_file() {
+                return Ok(None);
+            }
+            let file =
+                File::options().read(true).custom_flags(nix::libc::O_NONBLOCK | nix::libc::O_NOCTTY).open(&path)?;
+            Ok(Some((file.metadata()?.len(), Arc::new(file))))
+        };
+        match open() {
+            Ok(opened) => Ok(opened.map(|(size, file)| LogFile { path, age, file, size, twin: None })),
+            Err(error) => Err((path, error)),
+        }
+    }
+
+    fn is_same_as(&self, other: &LogFile) -> bool {
+        let identity = |log: &LogFile| ringlog_ipc::FileIdentity::found(log.file.metadata());
+        identity(self) == identity(other)
+    }
+}
+
+fn list(directory: &Path) -> Rotated {
+    let mut rotated = Rotated::new();
+    for name in fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.file_name()) {
+        let split = split_rotated_name(name.as_bytes());
+        if let Some((live, age)) = split.filter(|_| !name.as_bytes().ends_with(Form::Draft.suffix().as_bytes())) {
+            rotated.entry(OsStr::from_bytes(live).to_owned()).or_default().push((age, name.clone()));
+        }
+    }
+    rotated.values_mut().for_each(|names| names.sort());
+    rotated
+}
+
+type Opened = Result<Option<LogFile>, (PathBuf, io::Error)>;
+
+fn gather(opened: impl Iterator<Item = Opened>) -> (Vec<LogFile>, Vec<(PathBuf, io::Error)>) {
+    let (mut files, mut failures) = (Vec::<LogFile>::new(), Vec::new());
+    for opened in opened {
+        match opened {
+            Err(failure) => failures.push(failure),
+            Ok(Some(live @ LogFile { age: None, .. })) if files.iter().any(|file| file.is_same_as(&live)) => {}
+            Ok(Some(file)) if let Some(last) = files.last_mut().filter(|it| it.age == file.age && it.twin.is_none()) => {
+                last.twin = Some(Box::new(file))
+            }
+            Ok(file) => files.extend(file),
+        }
+    }
+    (files, failures)
+}

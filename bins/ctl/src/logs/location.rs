@@ -1,0 +1,84 @@
+//! Where the logs and their state are: on this host as its config says, or in a copy.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Args;
+use ringlog_config::Dialect;
+use ringlog_config::plan::{FileTarget, Output};
+use ringlog_index::Header;
+
+use super::files::depth_below_base;
+use crate::config::{load_plan, load_standalone_plan};
+
+#[derive(Args)]
+pub struct LocationOptions {
+    /// The daemon's config [default: /etc/ringlogd/ringlogd.ron, or else the built-in one]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// The config's language: rsyslog, sysklogd or ron [default: by the file's name]
+    #[arg(long, value_name = "NAME", requires = "config")]
+    dialect: Option<Dialect>,
+
+    /// The directory of a daemon that was started with --standalone, in place of a config
+    #[arg(long, value_name = "DIR", conflicts_with = "config")]
+    standalone: Option<PathBuf>,
+
+    /// The daemon's state_dir, if it is not the config's. Alone, it needs no config
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+
+    /// Read a copy of the host that is below this directory, as in DIR/var/log and DIR/var/lib/ringlogd
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
+}
+
+pub struct Location {
+    pub state_dir: PathBuf,
+    /// Those of the config that are files. Their paths are the host's.
+    pub outputs: Vec<Output>,
+    root: Option<PathBuf>,
+}
+
+impl LocationOptions {
+    pub fn resolve(&self) -> Result<Location> {
+        let plan = match (&self.config, &self.standalone) {
+            (_, Some(directory)) => Some(load_standalone_plan(directory)?),
+            // This machine's own config says nothing of another's.
+            (None, None) if self.state_dir.is_some() || self.root.is_some() => None,
+            (config, None) => Some(load_plan(config.as_deref(), self.dialect)?),
+        };
+        let configured =
+            plan.as_ref().map_or(Path::new(ringlog_config::DEFAULT_STATE_DIR), |it| &it.settings.state_dir);
+        let mut location = Location { state_dir: PathBuf::new(), outputs: Vec::new(), root: self.root.clone() };
+        location.state_dir = self.state_dir.clone().unwrap_or_else(|| location.here(configured));
+        location.outputs = plan.into_iter().flat_map(|plan| plan.outputs).filter(|it| it.file().is_some()).collect();
+        Ok(location)
+    }
+}
+
+impl Location {
+    /// Where one of the host's paths is on this machine.
+    pub fn here(&self, path: &Path) -> PathBuf {
+        match &self.root {
+            Some(root) => root.join(path.strip_prefix("/").unwrap_or(path)),
+            None => path.to_owned(),
+        }
+    }
+
+    /// Where the files of an index are. They have moved if `state_dir` has, and the config now has another path.
+    pub fn path_of(&self, header: &Header) -> PathBuf {
+        let (written, targets) = (header.path.as_path(), || self.outputs.iter().filter_map(Output::file));
+        let has_moved = self.root.is_none()
+            && header.state_dir != self.state_dir
+            && !targets().any(|target| target.path.could_render(&header.path.0));
+        match self.outputs.iter().find(|output| has_moved && output.name == header.output).and_then(Output::file) {
+            Some(FileTarget { path, .. }) => path.fixed().map(Path::to_owned).unwrap_or_else(|| {
+                let above = written.components().count().saturating_sub(depth_below_base(path));
+                path.base_dir().join(PathBuf::from_iter(written.components().skip(above)))
+            }),
+            None => self.here(written),
+        }
+    }
+}
