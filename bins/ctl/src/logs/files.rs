@@ -132,7 +132,9 @@ fn gather(opened: impl Iterator<Item = Opened>) -> (Vec<LogFile>, Vec<(PathBuf, 
         match opened {
             Err(failure) => failures.push(failure),
             Ok(Some(live @ LogFile { age: None, .. })) if files.iter().any(|file| file.is_same_as(&live)) => {}
-            Ok(Some(file)) if let Some(last) = files.last_mut().filter(|it| it.age == file.age && it.twin.is_none()) => {
+            Ok(Some(file))
+                if let Some(last) = files.last_mut().filter(|it| it.age == file.age && it.twin.is_none()) =>
+            {
                 last.twin = Some(Box::new(file))
             }
             Ok(file) => files.extend(file),

@@ -88,7 +88,7 @@ impl Arrival {
 
     pub fn envelope<'a>(&'a self, plan: &'a Plan, input: &'a Input) -> Result<Envelope<'a>> {
         let sender = input.source.has_credentials().then(|| self.credentials(input)).transpose()?;
-        let owner = plan.tenants.iter().find(|tenant| sender.is_some_and(|sender| tenant.uids.contains(&sender.uid)));
+        let owner = plan.tenants.iter().find(|tenant| sender.is_some_and(|sender| tenant.has_uid(sender.uid)));
         Ok(Envelope {
             proven: sender.map_or(Ok(false), |sender| self.is_proven(plan, input, sender))?,
             input: &input.name,

@@ -16,10 +16,10 @@ use ringlog_sys::files::unless_missing;
 use ringlog_sys::mapping::Mapping;
 
 use super::lines::WaitingLines;
-use crate::progress::Progress;
 use super::store::{Store, Waiting};
 use super::walk::{Queued, Walk};
 use crate::client;
+use crate::progress::Progress;
 
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(1);
 

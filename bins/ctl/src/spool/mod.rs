@@ -8,11 +8,11 @@ mod walk;
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
+use crate::progress::Progress;
 use anyhow::{Context, Result, bail};
 use clap::Subcommand;
 use jiff::tz::TimeZone;
 use lines::WaitingLines;
-use crate::progress::Progress;
 use ringlog_ipc::status::Status;
 use ringlog_syslog::{ParseSettings, Parser, runs};
 use store::{Store, Waiting};
