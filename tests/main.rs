@@ -8,6 +8,7 @@ mod inputs;
 mod lifecycle;
 mod outputs;
 mod packaging;
+mod seals;
 mod security;
 // The benchmark includes the harness too, and has no use for its tests.
 #[path = "harness/self_check.rs"]

@@ -12,6 +12,7 @@ mod status;
 mod tail;
 mod text;
 mod top;
+mod verify;
 mod viewer;
 
 use std::io::{self, Write};
@@ -34,12 +35,18 @@ const UNKNOWN: u8 = 4;
 pub fn main() -> ExitCode {
     let Options { run_dir, command } = Options::parse();
     let run_dir = client::find_run_dir(run_dir);
-    let failure = if matches!(command, Command::Status { .. }) { UNKNOWN } else { 1 };
+    let failure = match command {
+        Command::Status { .. } => UNKNOWN,
+        Command::Verify(_) => 2,
+        _ => 1,
+    };
+    // Its status is its verdict, even if nobody reads the rest.
+    let may_end_early = !matches!(command, Command::Verify(_));
     let mut out = io::BufWriter::new(io::stdout());
     run(&run_dir, command, &mut out).unwrap_or_else(|error| {
         // The reader was `head`, or a pager.
         let bare = error.chain().next().and_then(|outermost| outermost.downcast_ref::<io::Error>());
-        if bare.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        if may_end_early && bare.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }
         let _ = out.flush();
@@ -57,6 +64,8 @@ fn run(run_dir: &Path, command: Command, out: &mut impl Write) -> Result<ExitCod
     match command {
         Command::Status { json } => return status::run(run_dir, json, out),
         Command::Convert(convert) => return convert.run(out),
+        Command::Verify(verify) => return verify.run(out),
+        Command::SealKey(seal_key) => seal_key.run(out)?,
         Command::Reload => send(control::Command::Reload).context("cannot reload")?,
         Command::Restart { pool } => send(control::Command::Restart(pool))?,
         Command::Top { interval } => top::run(run_dir, Duration::from_secs(interval))?,

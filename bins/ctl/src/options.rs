@@ -8,6 +8,7 @@ use super::config::Convert;
 use super::route::Arrival;
 use super::spool::SpoolCommand;
 use super::tail::Tail;
+use super::verify::{SealKey, Verify};
 
 /// Asks about and controls ringlogd.
 ///
@@ -48,6 +49,16 @@ pub(super) enum Command {
     ///
     /// Each filter may be repeated, and then one of its values must match. Different filters must all match.
     Tail(Tail),
+    /// Check that sealed log files are what the daemon wrote
+    ///
+    /// It names the file, lines and time of each change, lists what retention has removed, and says up to when the logs
+    /// are proven. It needs no daemon, and works on a copy with the public key alone. It exits with 0 (intact),
+    /// 1 (changed) or 2 (cannot tell).
+    Verify(Verify),
+    /// Print the public key that `verify` needs
+    ///
+    /// Keep it on another machine from the first start on. After a break-in, this command proves nothing.
+    SealKey(SealKey),
     /// Show how a message would be parsed, filtered and written
     ///
     /// It reads the config, needs no daemon, and sends nothing.

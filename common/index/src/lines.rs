@@ -67,6 +67,11 @@ pub struct Lines {
 }
 
 impl Line {
+    /// Stands in for an entry that is lost. No line has its check.
+    pub fn unknown(received: i64) -> Self {
+        Line { received, check: u16::MAX, ..Line::default() }
+    }
+
     /// None for a line that was queued before its file had an index, like the rest that [`Lines`] tells.
     pub fn priority(&self) -> Option<Priority> {
         self.source[0].and(Priority::from_index(self.priority))

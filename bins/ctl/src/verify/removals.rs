@@ -1,0 +1,137 @@
+//! Judges an index whose file is gone, by the retention that was sealed with it.
+
+use std::path::Path;
+
+use ringlog_config::plan::Retention;
+use ringlog_index::Extent;
+use ringlog_index::retention::{self, Circumstances, limit_reached};
+
+use super::Context;
+use super::report::{Report, Verdict, time, times};
+use super::sealed::{Described, Trust};
+use crate::logs::LogFile;
+use crate::text::counted;
+
+/// A file that is gone is taken to have compressed this many times worse than those that are left.
+const COMPRESSION_MARGIN: f64 = 2.0;
+
+/// What came after the file of each of a path's indexes.
+pub struct Removals<'a> {
+    context: &'a Context<'a>,
+    later: Vec<Later>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Later {
+    files: u64,
+    /// With the file itself: as text, and on the disk at most.
+    text_bytes: u64,
+    disk_bytes: u64,
+}
+
+pub enum Removal {
+    Allowed(&'static str),
+    Doubtful(&'static str),
+    Forbidden,
+}
+
+impl<'a> Removals<'a> {
+    pub fn new(context: &'a Context, all: &[Described], places: &[Option<usize>], files: &[LogFile]) -> Self {
+        let groups = retention::files(all.iter().map(|described| described.header.start));
+        let text_bytes =
+            |group: &std::ops::Range<usize>| all[group.clone()].iter().map(|it| extent(it).text_end).max().unwrap_or(0);
+        let file = |group: &std::ops::Range<usize>| places[group.clone()].iter().flatten().next().map(|&at| &files[at]);
+        let is_live =
+            |at: usize| at + 1 == groups.len() && files.last().is_some_and(|it| it.age.is_none() && it.size > 0);
+        let rotated = || groups.iter().enumerate().filter(|(at, _)| !is_live(*at));
+        let ratios =
+            rotated().filter_map(|(_, group)| Some(file(group)?.size as f64 / text_bytes(group).max(1) as f64));
+        let ratio = ratios.reduce(f64::max).map_or(1.0, |ratio| ratio * COMPRESSION_MARGIN);
+        let (mut later, mut sum) = (vec![Later::default(); all.len()], Later::default());
+        for (_, group) in rotated().rev() {
+            sum.text_bytes = sum.text_bytes.saturating_add(text_bytes(group));
+            sum.disk_bytes = sum
+                .disk_bytes
+                .saturating_add(file(group).map_or((text_bytes(group) as f64 * ratio) as u64, |it| it.size));
+            later[group.clone()].fill(sum);
+            sum.files += 1;
+        }
+        Removals { context, later }
+    }
+
+    pub fn of(&self, at: usize, described: &Described) -> Removal {
+        let Some(mut retention) = described.header.seal else { return Removal::Forbidden };
+        if retention.is_external {
+            retention.keep = self.context.options.external_keep.or(retention.keep);
+        }
+        let (later, last, now) = (self.later[at], extent(described).last, ringlog_sys::clock::now());
+        let grown_last =
+            described.entry.filter(|entry| entry.grown.lines > 0).map_or(last, |entry| entry.grown.last.max(last));
+        let reached =
+            |total_bytes, age| limit_reached(&retention, &Circumstances { later_files: later.files, total_bytes, age });
+        let on_disk =
+            if retention.counts_compressed { later.disk_bytes.min(later.text_bytes) } else { later.text_bytes };
+        let claimed_age = self.context.history.latest_time.max(now).saturating_sub(last);
+        match (reached(on_disk, now.saturating_sub(grown_last)), reached(later.text_bytes, claimed_age)) {
+            (Some(key), _) => Removal::Allowed(key),
+            (None, Some("max_age")) => {
+                Removal::Doubtful("`max_age` allows that only by the host's clock, which has jumped or been set")
+            }
+            (None, Some(_)) => Removal::Doubtful("`max_total` allows that only if the files had not been compressed"),
+            (None, None) => Removal::Forbidden,
+        }
+    }
+
+    /// `is_oldest` says that no earlier file of the path is left.
+    pub fn report(&self, at: usize, described: &Described, is_oldest: bool, path: &Path, report: &mut Report) {
+        let (Extent { lines, first, last, .. }, retention) =
+            (extent(described), described.header.seal.unwrap_or_default());
+        let noticed = described.entry.and_then(|entry| entry.removed_at).map(|at| format!(" by {}", time(at)));
+        let what = format!("a file of {} received {}", counted(lines, "line"), times(first, last));
+        let noticed = noticed.unwrap_or_default();
+        let is_sealed = described.index.is_none() || described.blocks.iter().any(|(_, trust)| *trust == Trust::Sealed);
+        let (verdict, why) = match self.of(at, described) {
+            Removal::Allowed(key) => {
+                return report.add_removal(path, format!("{what} was removed{noticed}, as `{key}` allows"));
+            }
+            Removal::Doubtful(why) => (Verdict::Unknown, why.to_owned()),
+            Removal::Forbidden if !is_sealed => {
+                (Verdict::Unknown, "it was an unsealed tail, which a power cut can take".into())
+            }
+            Removal::Forbidden
+                if retention.is_external
+                    && is_oldest
+                    && self.later[at].files > 0
+                    && self.context.options.external_keep.is_none() =>
+            {
+                let kept = self.later[at].files;
+                (
+                    Verdict::Unknown,
+                    format!(
+                        "{}; if logrotate keeps only {kept}, set `external_keep` and pass --external-keep",
+                        keeps(&retention)
+                    ),
+                )
+            }
+            Removal::Forbidden => (Verdict::Changed, keeps(&retention)),
+        };
+        report.add(verdict, path, format!("{what} was deleted or emptied{noticed}; {why}"));
+    }
+}
+
+/// By its blocks where there are some, since the seal log may be a day behind them.
+pub fn extent(described: &Described) -> Extent {
+    let mut extent = Extent::default();
+    described.blocks.iter().for_each(|(block, _)| extent.add(block));
+    described.entry.map(|entry| entry.extent()).filter(|known| known.lines > extent.lines).unwrap_or(extent)
+}
+
+fn keeps(retention: &Retention) -> String {
+    let limits = [
+        retention.keep.map(|keep| counted(keep.into(), "rotated file")),
+        retention.max_age.map(|age| format!("files for {}", crate::text::span(age.as_secs() as i64))),
+        retention.max_total.map(crate::text::size),
+    ];
+    let limits = Vec::from_iter(limits.into_iter().flatten()).join(" or ");
+    format!("the retention that was sealed with it keeps {}", if limits.is_empty() { "every file" } else { &limits })
+}
