@@ -15,7 +15,7 @@ pub fn standalone(dir: &Path) -> Config {
         ("udp", Input::Udp(UdpInput { listen: STANDALONE_ADDRESS.into(), ..Default::default() })),
         ("tcp", Input::Tcp(TcpInput { listen: STANDALONE_ADDRESS.into(), ..Default::default() })),
     ];
-    let messages = Output::new(Destination::File(File::literal(&dir.join("messages"))));
+    let messages = Output::new(Destination::File(File { seal: true, ..File::literal(&dir.join("messages")) }));
     Config {
         run_dir: Some(dir.join("run")),
         state_dir: Some(dir.join("state")),

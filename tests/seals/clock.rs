@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::process::Command;
 
 use super::{Host, config};
-use crate::harness::{Daemon, run, skip};
+use crate::harness::{Daemon, namespace, run, skip};
 
 /// A library that adds the seconds in the file `$DIR/offset` to the wall clock. It maps the file before the sandbox.
 const SHIFTED_CLOCK: &str = r#"
@@ -31,7 +31,11 @@ const SHIFTED_CLOCK: &str = r#"
 
 #[test]
 fn clock_that_jumps_back_and_forth_raises_no_alarm() {
-    if skip::without_root() || skip::without_overlays() || skip::without_program("rustc") {
+    namespace::private(jump_between_rotations);
+}
+
+fn jump_between_rotations() {
+    if skip::without_overlays() || skip::without_program("rustc") {
         return;
     }
     let mut daemon = Daemon::prepare(&config("", "rotate: (keep: 3)"));

@@ -62,7 +62,7 @@ fn each_way_of_logrotate_leaves_every_line_proven() {
         }
         host.log(50);
         host.stop();
-        logrotate(&host, "rotate 10, compress");
+        logrotate(&host, &format!("rotate 10, {}", options.replace("-%s", "-%s0")));
         host.launch();
         host.log(50);
         host.stop();

@@ -14,7 +14,7 @@ type Edit = fn(&mut Vec<String>);
 fn each_change_to_lines_is_named_with_its_file_lines_and_time() {
     let host = Host::with_lines();
     host.expect_all_proven();
-    let today = jiff::Zoned::now().strftime("%Y-").to_string();
+    let today = jiff::Timestamp::now().strftime("%Y-").to_string();
     let edits: [(Edit, &[&str]); 12] = [
         (|lines| lines[49] = lines[49].replace("message", "massage"), &["line 50 was edited (received at "]),
         (|lines| lines[0].push('!'), &["line 1 was edited"]),
@@ -125,7 +125,7 @@ fn any_changed_byte_of_an_index_or_a_seal_is_found() {
     for path in [host.indexes().remove(0), host.chains().remove(0), host.seal_log()] {
         let (stored, file) = (fs::read(&path).unwrap(), fs::File::options().write(true).open(&path).unwrap());
         for at in [0, 9, 41, stored.len() - 1].into_iter().chain((0..25).map(|_| random.usize(..stored.len()))) {
-            file.write_all_at(&[stored[at] ^ 1 << random.u8(..8)], at as u64).unwrap();
+            file.write_all_at(&[stored[at] ^ (1 << (at % 8))], at as u64).unwrap();
             assert_eq!(host.verify().code, 1, "byte {at} of {path:?}");
             file.write_all_at(&stored[at..=at], at as u64).unwrap();
         }
@@ -140,7 +140,7 @@ fn changed_or_deleted_index_and_seals_are_named() {
         (&|| cut(&host.indexes()[0], 10), "its index was changed after "),
         (&|| fs::remove_file(&host.indexes()[0]).unwrap(), "the index of the lines received "),
         (&|| fs::remove_file(&host.chains()[0]).unwrap(), "the seals of the lines received "),
-        (&|| cut(&host.chains()[0], 149), "its seals were edited, shortened"),
+        (&|| cut(&host.chains()[0], 149), "its seals were shortened"),
         (&|| cut(&host.seal_log(), 68), "the seal log was shortened; it holds up to "),
         (&|| host.shell("rm -r state/seal"), "there is no seal log"),
         (&|| host.shell("rm -r state/index logs"), "was deleted, and perhaps their file"),

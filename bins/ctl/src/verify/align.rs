@@ -7,6 +7,8 @@ use std::ops::Range;
 pub const RUN: usize = 4;
 /// The most pairs of lines that are compared one by one.
 const MAX_PAIRS: usize = 1 << 16;
+/// One pair in 4,096 agrees by chance, so far more must.
+const PAIRS_FOR_EACH_MATCH: usize = 256;
 
 /// Expected lines, and the actual ones that stand in their place. Either may be empty.
 pub type Hunk = (Range<usize>, Range<usize>);
@@ -58,6 +60,9 @@ fn refine(expected: &[u16], actual: &[u16], (mut ours, mut theirs): Hunk, found:
             true => common[row + 1][column + 1] + 1,
             false => common[row + 1][column].max(common[row][column + 1]),
         };
+    }
+    if (common[0][0] as usize) < rows * columns / PAIRS_FOR_EACH_MATCH {
+        return found.push((ours, theirs));
     }
     let mut push = |from: (usize, usize), to: (usize, usize)| {
         if from != to {
