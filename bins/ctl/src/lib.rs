@@ -7,6 +7,7 @@ mod options;
 mod printer;
 mod progress;
 mod route;
+mod search;
 mod spool;
 mod status;
 mod tail;
@@ -37,6 +38,7 @@ pub fn main() -> ExitCode {
     let run_dir = client::find_run_dir(run_dir);
     let failure = match command {
         Command::Status { .. } => UNKNOWN,
+        Command::Search(_) => search::FAILURE,
         Command::Verify(_) => 2,
         _ => 1,
     };
@@ -64,6 +66,7 @@ fn run(run_dir: &Path, command: Command, out: &mut impl Write) -> Result<ExitCod
     match command {
         Command::Status { json } => return status::run(run_dir, json, out),
         Command::Convert(convert) => return convert.run(out),
+        Command::Search(search) => return search::run(&search, out),
         Command::Verify(verify) => return verify.run(out),
         Command::SealKey(seal_key) => seal_key.run(out)?,
         Command::Reload => send(control::Command::Reload).context("cannot reload")?,

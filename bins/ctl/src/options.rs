@@ -6,6 +6,7 @@ use clap::{Parser, Subcommand};
 
 use super::config::Convert;
 use super::route::Arrival;
+use super::search::Search;
 use super::spool::SpoolCommand;
 use super::tail::Tail;
 use super::verify::{SealKey, Verify};
@@ -49,6 +50,14 @@ pub(super) enum Command {
     ///
     /// Each filter may be repeated, and then one of its values must match. Different filters must all match.
     Tail(Tail),
+    /// Search the log files, live, rotated and compressed, in order of receipt
+    ///
+    /// It prints lines as they stand in the files, and a record once even if several files took it. It needs no
+    /// daemon, and any user can search the files that it may read. As grep does, it exits with 0 if a line matched, 1 if
+    /// none did, and 2 after an error.
+    ///
+    /// A selection may be repeated, and then one of its values must match. Different selections must all match.
+    Search(Box<Search>),
     /// Check that sealed log files are what the daemon wrote
     ///
     /// It names the file, lines and time of each change, lists what retention has removed, and says up to when the logs

@@ -33,12 +33,17 @@ impl Progress {
         let _ = if self.on_screen { write!(io::stderr(), "\r{text}\x1b[K") } else { writeln!(io::stderr(), "{text}") };
         self.show_at = Instant::now() + if self.on_screen { ON_TERMINAL } else { ELSEWHERE };
     }
+
+    /// Before something else is written to the terminal.
+    pub fn hide(&mut self) {
+        if std::mem::take(&mut self.on_screen) {
+            let _ = write!(io::stderr(), "\r\x1b[K");
+        }
+    }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        if self.on_screen {
-            let _ = write!(io::stderr(), "\r\x1b[K");
-        }
+        self.hide()
     }
 }

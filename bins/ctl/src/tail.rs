@@ -45,7 +45,7 @@ pub struct Tail {
     format: Style,
 }
 
-fn uid(user: &str) -> Result<u32> {
+pub fn uid(user: &str) -> Result<u32> {
     let by_name = |_| Ok(User::from_name(user)?.context("there is no such user; give a name or a uid")?.uid.as_raw());
     user.parse().or_else(by_name)
 }

@@ -17,6 +17,7 @@ const PROBE_BYTES: usize = 16 << 10;
 const MIN_PROBE_LINES: usize = 8;
 
 /// None where `state_dir` has no index at all.
+#[derive(Default)]
 pub struct Indexes(Option<Directory>);
 
 pub struct Index {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::Args;
 use ringlog_config::Dialect;
-use ringlog_config::plan::{FileTarget, Output};
+use ringlog_config::plan::{FileTarget, Output, Tenant};
 use ringlog_index::Header;
 
 use super::files::depth_below_base;
@@ -34,14 +34,22 @@ pub struct LocationOptions {
     root: Option<PathBuf>,
 }
 
+#[derive(Default)]
 pub struct Location {
     pub state_dir: PathBuf,
     /// Those of the config that are files. Their paths are the host's.
     pub outputs: Vec<Output>,
+    pub tenants: Vec<Tenant>,
     root: Option<PathBuf>,
 }
 
 impl LocationOptions {
+    /// For a user who cannot read the default config. None if one was named.
+    pub fn without_config(&self) -> Option<Location> {
+        let state_dir = ringlog_config::DEFAULT_STATE_DIR.into();
+        (self.config.is_none() && self.standalone.is_none()).then(|| Location { state_dir, ..Location::default() })
+    }
+
     pub fn resolve(&self) -> Result<Location> {
         let plan = match (&self.config, &self.standalone) {
             (_, Some(directory)) => Some(load_standalone_plan(directory)?),
@@ -51,7 +59,8 @@ impl LocationOptions {
         };
         let configured =
             plan.as_ref().map_or(Path::new(ringlog_config::DEFAULT_STATE_DIR), |it| &it.settings.state_dir);
-        let mut location = Location { state_dir: PathBuf::new(), outputs: Vec::new(), root: self.root.clone() };
+        let mut location = Location { root: self.root.clone(), ..Location::default() };
+        location.tenants = plan.iter().flat_map(|plan| plan.tenants.clone()).collect();
         location.state_dir = self.state_dir.clone().unwrap_or_else(|| location.here(configured));
         location.outputs = plan.into_iter().flat_map(|plan| plan.outputs).filter(|it| it.file().is_some()).collect();
         Ok(location)
