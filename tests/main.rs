@@ -9,6 +9,7 @@ mod lifecycle;
 mod outputs;
 mod packaging;
 mod seals;
+mod search;
 mod security;
 // The benchmark includes the harness too, and has no use for its tests.
 #[path = "harness/self_check.rs"]

@@ -61,3 +61,18 @@ impl Boots {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn backlog_belongs_to_the_boot_in_which_it_was_received() {
+        let (mut boots, mut block) = (Boots::default(), Block::default());
+        for (run, boot) in [(100, 1), (200, 2), (300, 3)] {
+            (block.run, block.boot) = (run, boot);
+            boots.note(&block);
+        }
+        assert_eq!([50, 150, 250, 350].map(|received| boots.of(&block, received)), [3, 1, 2, 3]);
+    }
+}
