@@ -13,6 +13,7 @@
 mod alone;
 pub mod certificates;
 mod checker;
+mod clock;
 mod collector;
 mod daemon;
 pub mod handlers;
@@ -36,6 +37,7 @@ mod workspace;
 
 pub use alone::alone;
 pub use checker::{DeliveryCounts, SequenceChecker};
+pub use clock::ShiftedClock;
 pub use collector::Collector;
 pub use daemon::{Daemon, RINGLOG_PIPE, RINGLOGCTL, RINGLOGD};
 pub use interrupt::retry_interrupted;
