@@ -79,6 +79,14 @@ impl Running {
         }
     }
 
+    /// Stops it cleanly, and leaves its files.
+    pub fn stop(&mut self) {
+        match self {
+            Self::Ringlogd { daemon, .. } => daemon.stop(),
+            Self::Peer { process, .. } => assert!(process.terminate().success()),
+        }
+    }
+
     pub fn pids(&self) -> Vec<u32> {
         procfs::tree(match self {
             Self::Ringlogd { daemon, .. } => daemon.pid(),

@@ -9,11 +9,15 @@ mod bench;
 mod chart;
 mod configs;
 mod contender;
+mod corpus;
 mod job;
+mod journald;
 mod meter;
+mod query;
 mod scenarios;
 mod table;
 mod traffic;
+mod users;
 
 use std::process::ExitCode;
 

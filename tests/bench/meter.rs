@@ -77,6 +77,11 @@ pub fn warm_page_cache(scratch: &Scratch) {
     std::fs::remove_file(scratch.path("warm")).unwrap();
 }
 
+/// The length of all the files below a directory.
+pub fn bytes_in(scratch: &Scratch, dir: &str) -> f64 {
+    scratch.files_in(dir).iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() as f64
+}
+
 /// Times `send` and all that follows from it, until the files hold what is expected.
 pub fn deliver(running: &Running, expected: &[Expected], send: impl FnOnce()) -> Delivery {
     let files: Vec<String> = expected.iter().map(|(name, _)| name.clone()).collect();

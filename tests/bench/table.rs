@@ -30,6 +30,11 @@ impl Outcome {
         self
     }
 
+    pub fn fault_if(mut self, happened: bool, fault: &str) -> Self {
+        self.faults.extend(happened.then(|| fault.to_owned()));
+        self
+    }
+
     /// Notes whatever kept the lines at `place` from being exactly those sent.
     pub fn checked(mut self, place: &str, counts: &DeliveryCounts) -> Self {
         let counts = [
@@ -62,8 +67,11 @@ pub fn percentile(values: &mut [f64], fraction: f64) -> f64 {
     values[((values.len() as f64 * fraction) as usize).min(values.len() - 1)]
 }
 
-/// At least three significant digits, with thousands separated.
+/// At least three significant digits, with thousands separated. NaN stands for no figure.
 pub fn readable(value: f64) -> String {
+    if value.is_nan() {
+        return "-".to_owned();
+    }
     if value >= 1000.0 && value.is_finite() {
         let whole = value.round() as u64;
         let thousands = whole / 1000;
@@ -87,6 +95,11 @@ impl Table {
             Row { label, is_peer: false, outcome: Outcome { figures, faults } }
         };
         Table { rows: variants.map(row).collect() }
+    }
+
+    /// For a scenario that this machine cannot run.
+    pub fn skipped(needs: &str) -> Self {
+        Table::of_medians([(format!("needs {needs}"), vec![Outcome::default().cost("skipped", 1.0)])].into_iter())
     }
 
     pub fn columns(&self) -> &[Figure] {

@@ -5,6 +5,7 @@ mod datagrams;
 mod fields;
 mod handlers;
 mod idle;
+mod journal;
 mod json_filters;
 mod latency;
 mod models;
@@ -12,6 +13,8 @@ mod relp;
 mod restart;
 mod routed;
 mod scaling;
+mod seals;
+mod search;
 mod stall;
 mod tail;
 mod tcp;
@@ -51,6 +54,9 @@ pub const ALL: &[Scenario] = &[
     Scenario { name: "quiet-tenant", about: "From send to file, beside another tenant's flood", run: tenants::quiet },
     Scenario { name: "tenants", about: "Memory for tenants with a socket and a file each", run: tenants::many },
     Scenario { name: "connections", about: "Memory for idle TCP connections", run: connections::run },
+    Scenario { name: "seals", about: "Writing with an index, and with seals too", run: seals::run },
+    Scenario { name: "search", about: "Searching a day of compressed logs, beside zgrep", run: search::run },
+    Scenario { name: "journal", about: "The same messages written and queried, beside journald", run: journal::run },
     Scenario { name: "web", about: "lighttpd, with its access log's table locked", run: web::run },
     Scenario { name: "pipe-intake", about: "200-byte lines, with every handler stopped", run: handlers::intake },
     Scenario { name: "handlers", about: "Handlers that take 1 ms a line", run: handlers::scaling },

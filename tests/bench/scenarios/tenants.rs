@@ -28,7 +28,7 @@ fn unless_root(measure: impl FnOnce() -> Table) -> Table {
     if nix::unistd::geteuid().is_root() {
         return measure();
     }
-    Table::of_medians([("needs root".to_owned(), vec![Outcome::default().cost("skipped", 1.0)])].into_iter())
+    Table::skipped("root")
 }
 
 pub fn quiet(bench: &Bench) -> Table {
