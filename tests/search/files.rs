@@ -192,6 +192,35 @@ fn identical_unindexed_lines_of_two_outputs_are_printed_once() {
 }
 
 #[test]
+fn damage_to_one_index_repeats_no_line_that_another_output_took() {
+    let copy = r#""copy": (from: ["in"], to: File(path: "$DIR/logs/copy", index: true))"#;
+    let mut daemon = Daemon::start(&config("", copy));
+    send(&daemon, "logs/all", &numbered(0..100));
+    daemon.stop();
+    let index = &indexes(&daemon)[0];
+    edit(index, |bytes| {
+        let entries = memchr::memmem::find(bytes, b"\xffRLB").unwrap() + 96;
+        bytes[entries] ^= 1;
+    });
+    expect_all_lines(&daemon, "no index");
+    fs::remove_file(index).unwrap();
+    expect_all_lines(&daemon, "no index");
+}
+
+#[test]
+fn file_that_is_being_compressed_is_read_once_and_a_namesake_is_read_too() {
+    if skip::without_program("gzip") {
+        return;
+    }
+    let daemon = Daemon::prepare(&config("", ""));
+    run(Command::new("gzip").arg("--keep").arg(daemon.write("logs/all.1", "old\n"))).success();
+    assert_eq!(search(&daemon, &[]).success(), "old\n");
+    assert_eq!(search(&daemon, &["--file", "$DIR/logs/all.1.gz"]).success(), "old\n");
+    daemon.write("logs/all.1", "new\n");
+    assert_eq!(search(&daemon, &[]).success(), "old\nnew\n");
+}
+
+#[test]
 fn unreadable_archive_is_an_error_and_the_rest_is_searched() {
     let daemon = Daemon::start(&config(ROTATE, ""));
     send(&daemon, "logs/all", &numbered(0..9000));

@@ -78,6 +78,20 @@ fn user_finds_its_file_without_a_listing_or_a_config() {
 }
 
 #[test]
+fn tenant_is_told_that_a_closed_directory_hides_its_rotated_files() {
+    let Some(daemon) = start() else { return };
+    daemon.ctl(&["rotate"]).success();
+    let archive = daemon.files_in("tenants").pop().unwrap();
+    Tenant::connect(2001, daemon.path("log")).unwrap().send_raw("<14>app: later");
+    wait_for_word(&daemon, "tenants/shop.log", "later");
+    fs::set_permissions(daemon.path("tenants"), fs::Permissions::from_mode(0o711)).unwrap();
+    let live = run(&mut as_user(&daemon, 2001, &[]));
+    assert!(words(&live.stdout) == ["later"] && live.stderr.contains("rotated files cannot be found"), "{live:?}");
+    let named = run(&mut as_user(&daemon, 2001, &["--input", "local", "--file", archive.to_str().unwrap()]));
+    assert_eq!(words(&named.success()), ["shop"]);
+}
+
+#[test]
 fn path_says_whose_lines_it_holds_when_the_index_is_lost() {
     let Some(mut daemon) = start() else { return };
     daemon.stop();

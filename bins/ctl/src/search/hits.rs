@@ -18,7 +18,7 @@ pub struct Hit {
     /// Zero if the record is not known.
     pub serial: u64,
     pub offset: u64,
-    /// Of the line, where lines have to be compared.
+    /// Of the line, or zero if only one output is searched.
     pub hash: u64,
     /// A hash of its name.
     pub input: u32,
@@ -60,6 +60,7 @@ pub struct Hits {
     /// What is still in the temporary file.
     spilled: Range<u64>,
     pub latest: Option<i64>,
+    pub has_unknown_record: bool,
 }
 
 impl Hits {
@@ -70,6 +71,7 @@ impl Hits {
         hit.length = (self.bytes.len() - start - size_of::<Hit>()) as u32;
         self.bytes[start..][..size_of::<Hit>()].copy_from_slice(hit.as_bytes());
         self.latest = self.latest.max(Some(hit.time));
+        self.has_unknown_record |= hit.serial == 0;
     }
 
     pub fn sort(&mut self, is_backward: bool) {

@@ -83,6 +83,6 @@ impl Marks {
     }
 }
 
-fn begin_alike(one: &[u8], other: &[u8]) -> bool {
+pub fn begin_alike(one: &[u8], other: &[u8]) -> bool {
     one.starts_with(other) || other.starts_with(one)
 }

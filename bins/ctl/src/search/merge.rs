@@ -23,8 +23,8 @@ const MAX_OPEN_READERS: usize = 128;
 
 pub enum Step<'a> {
     Line(&'a Hit, &'a [u8]),
-    /// So much more text has been searched.
-    Searched(u64),
+    /// It comes before any of that piece's lines.
+    Searched(&'a Found),
 }
 
 pub struct Merge<'a> {
@@ -73,7 +73,7 @@ impl<'a> Merge<'a> {
                 return Ok(());
             }
             for found in self.search(batch) {
-                take(Step::Searched(found.bytes))?;
+                take(Step::Searched(&found))?;
                 self.add(found)?;
             }
             batch = MAX_BATCH_PIECES.min(2 * batch);

@@ -66,8 +66,6 @@ struct Searcher<'a, W> {
     boots: Boots,
     notes: Notes,
     unique: Unique,
-    /// Once it is set, lines of different outputs are compared by their text.
-    has_unindexed: bool,
     context: Context,
     summary: Option<Summary<'a>>,
     printer: Printer<W>,
@@ -96,7 +94,6 @@ pub fn run(options: &Search, out: &mut impl Write) -> Result<ExitCode> {
         boots: Boots::default(),
         notes: Notes::default(),
         unique: Unique::new(options.follow),
-        has_unindexed: false,
         context: Context::new(options.context()),
         summary: options.is_summary().then(|| Summary::new(options, &zone)),
         printer: Printer::new(BufWriter::with_capacity(OUTPUT_BYTES, out), options.is_json()),
@@ -130,8 +127,7 @@ impl<W: Write> Searcher<'_, W> {
     /// With `last`, it goes backwards until it has so many matches.
     fn search(&mut self, Plan { sources, pieces, bytes, .. }: Plan, last: Option<usize>, paths: &Paths) -> Result<()> {
         let Searcher { selection, indexes, zone, boots, notes, unique, context, summary, printer, matches, .. } = self;
-        self.has_unindexed |= pieces.iter().any(|piece| piece.earliest == i64::MIN);
-        let hashes_lines = self.has_unindexed && paths.has_several_outputs();
+        let hashes_lines = paths.has_several_outputs();
         let scanner =
             Scanner { selection, sources: &sources, indexes, boots, zone, is_backward: last.is_some(), hashes_lines };
         let (before, after) = selection.options.context();
@@ -141,9 +137,10 @@ impl<W: Write> Searcher<'_, W> {
             let (hit, text) = match step {
                 Step::Line(hit, text) if unique.is_new(hit, sources[hit.source as usize].about.output) => (hit, text),
                 Step::Line(..) => return Ok(true),
-                Step::Searched(bytes) => {
+                Step::Searched(found) => {
+                    unique.compares_lines |= found.hits.has_unknown_record;
                     printer.out.flush()?;
-                    progress.add(bytes as usize);
+                    progress.add(found.bytes as usize);
                     return Ok(true);
                 }
             };

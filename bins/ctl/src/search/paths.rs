@@ -113,7 +113,10 @@ impl<'a> Paths<'a> {
             Err(error) if !is_live && Listings::default().open(&live).0.is_empty() => return Err(error.into()),
             _ => {}
         }
-        let log = self.add(live.clone(), &live, &live.to_string_lossy());
+        // Without a listing of its directory, a rotated file cannot be found from the live one.
+        let is_listed = path.parent().is_some_and(|directory| directory.read_dir().is_ok());
+        let first = if is_listed { &live } else { &path };
+        let log = self.add(first.clone(), &live, &live.to_string_lossy());
         log.ids.insert(LogId::of(resolved(&live).as_os_str().as_bytes()));
         log.is_wanted |= live == path;
         log.named.extend(path.file_name().map(|name| log.about.path.with_file_name(name)));

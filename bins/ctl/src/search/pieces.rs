@@ -14,6 +14,8 @@ use crate::logs::{Index, LogFile, Text};
 pub const PIECE_BYTES: u64 = 2 << 20;
 /// Where the text of a compressed file ends, until it has been read.
 pub const UNKNOWN_END: u64 = u64::MAX;
+/// A file system's clock is coarse, so a file can seem older than its last line.
+const MODIFIED_LAG_MICROS: i64 = 2_000_000;
 
 #[derive(Clone)]
 pub struct Piece {
@@ -99,7 +101,7 @@ impl Division {
     fn add_gap(&mut self, end: u64, otherwise: i64, source: &Source) {
         if self.end < end {
             let near = self.last.map_or(otherwise, |(_, block)| block.latest.saturating_add(1));
-            let (range, latest) = (self.end..end, source.stat.modified);
+            let (range, latest) = (self.end..end, source.stat.modified + MODIFIED_LAG_MICROS);
             self.pieces.push(Piece { source: 0, range, blocks: None, earliest: i64::MIN, latest, near });
             self.end = end;
         }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use ringlog_index::RestartPoints;
 
 use super::boots::Boots;
+use super::marks::begin_alike;
 use super::notes::Notes;
 use super::paths::{Log, Paths, has_indexes, resolved};
 use super::pieces::{Division, PIECE_BYTES, Piece, UNKNOWN_END, stated_length};
@@ -98,7 +99,11 @@ impl Planner<'_> {
             look.live_paths.contains(&resolved(path)) || !look.is_denied && has_indexes(look.indexes, path)
         };
         let mut found = Vec::new();
-        for file in files.into_iter().filter(|file| file.age.is_none() || !is_own_log(&file.path)) {
+        for file in files
+            .into_iter()
+            .flat_map(|file| with_twin(file, log))
+            .filter(|file| file.age.is_none() || !is_own_log(&file.path))
+        {
             look.plan.files += 1;
             match describe(&file, log) {
                 Ok(source) if source.head.is_empty() => {}
@@ -181,6 +186,15 @@ impl Planner<'_> {
             std::thread::sleep(WAIT_STEP * steps);
         }
     }
+}
+
+/// `NAME.1.gz` is usually being made from `NAME.1`, but it can be another file that was left there.
+fn with_twin(mut file: LogFile, log: &Log) -> impl Iterator<Item = LogFile> + use<> {
+    let head = |file: &LogFile| read_head(&file.file).unwrap_or_default();
+    let is_named_alone =
+        |twin: &LogFile| !log.is_wanted && !log.named.contains(&file.path) && log.named.contains(&twin.path);
+    let twin = file.twin.take().filter(|twin| is_named_alone(twin) || !begin_alike(&head(twin), &head(&file)));
+    twin.map(|twin| *twin).into_iter().chain([file])
 }
 
 /// Its size is taken after its first bytes, so that it is never that of text which was cut off before those.

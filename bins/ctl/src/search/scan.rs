@@ -29,7 +29,7 @@ pub struct Scanner<'a> {
     pub boots: &'a Boots,
     pub zone: &'a TimeZone,
     pub is_backward: bool,
-    /// Lines of several outputs will be compared by their text.
+    /// Lines of several outputs may have to be compared by their text.
     pub hashes_lines: bool,
 }
 
@@ -238,7 +238,9 @@ impl Scan<'_> {
         };
         self.found.hits.push(hit, |out| match options.is_summary() {
             true => options.count_by.iter().for_each(|&key| {
+                let start = out.len();
                 facts.write(key, self.name, out);
+                out[start..].iter_mut().filter(|byte| **byte == KEY_END).for_each(|byte| *byte = b'?');
                 out.push(KEY_END);
             }),
             false if options.is_json() => write_json(line, &facts, self.name, serial.is_some(), is_match, zone, out),

@@ -14,7 +14,7 @@ use super::options::Search;
 use super::print::Printer;
 use crate::text::{Table, or_dash, span};
 
-/// Follows each key's value in the text of a hit. It is in no UTF-8 text.
+/// Follows each key's value in the text of a hit. It is replaced within a value.
 pub const KEY_END: u8 = 0xff;
 const MAX_GROUPS: usize = 1_000_000;
 const MAX_BARS: i64 = 40;

@@ -9,13 +9,15 @@ use super::hits::Hit;
 const REMEMBERED: usize = 200_000;
 
 type RecordId = (i64, u64, u32);
-/// A line's second and hash. The text of a line seldom says its time more exactly.
-type LineId = (i64, u64);
+/// A line's hash, and whether it is only context. Its time is left out, since the text's may not be the index's.
+type LineId = (u64, u32);
 
 #[derive(Default)]
 pub struct Unique {
     /// In one merge the copies of a record are together. While following, they can come in different ones.
     follows: bool,
+    /// Comparing lines is slow, so it starts when one turns up whose record is not known.
+    pub compares_lines: bool,
     /// With the output that it is taken from.
     last: Option<(RecordId, u32)>,
     records: Recent<RecordId, u32>,
@@ -34,7 +36,7 @@ struct Copies {
 
 impl Unique {
     pub fn new(follows: bool) -> Self {
-        Unique { follows, ..Unique::default() }
+        Unique { follows, compares_lines: follows, ..Unique::default() }
     }
 
     pub fn is_new(&mut self, hit: &Hit, output: u32) -> bool {
@@ -42,10 +44,10 @@ impl Unique {
         if is_known && self.output_of((hit.time, hit.serial, hit.input), output) != output {
             return false;
         }
-        if hit.hash == 0 {
+        if hit.hash == 0 || !self.compares_lines {
             return true;
         }
-        let copies = self.lines.entry((hit.time.div_euclid(1_000_000), hit.hash), Copies::default);
+        let copies = self.lines.entry((hit.hash, hit.is_context), Copies::default);
         let is_new = copies.count(output) > copies.shown || is_known && copies.unclaimed == 0;
         copies.shown += u32::from(is_new);
         copies.unclaimed = copies.unclaimed + u32::from(is_new && !is_known) - u32::from(!is_new && is_known);
