@@ -147,6 +147,19 @@ fn lines_written_over_a_lost_end_keep_their_own_index() {
 }
 
 #[test]
+fn copy_that_ends_within_a_block_keeps_its_index() {
+    if skip::without_program("gzip") {
+        return;
+    }
+    let daemon = stopped_with(9000);
+    let copy = daemon.write("logs/all.1", &(daemon.lines("logs/all")[..8990].join("\n") + "\n"));
+    fs::write(daemon.path("logs/all"), "").unwrap();
+    assert_eq!(found(&daemon, &["--input", "in", "-n", "2"]), "n8988 n8989");
+    run(Command::new("gzip").arg(copy)).success();
+    assert!(found(&daemon, &["--input", "in"]) == names(0..8990));
+}
+
+#[test]
 fn unindexed_lines_are_searched_by_what_their_text_says() {
     let daemon = Daemon::prepare(&config("", ""));
     let lines = [

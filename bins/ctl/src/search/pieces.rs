@@ -1,14 +1,15 @@
 //! Divides a file into pieces, each of which is a run of an index's blocks or has no index. Together they are all of it.
 
+use std::fs::File;
 use std::ops::{Range, RangeInclusive};
 use std::os::unix::fs::FileExt;
 
 use ringlog_index::names::IndexId;
-use ringlog_index::{Block, Blocks};
+use ringlog_index::{Block, Blocks, Lines, line_check, split_lines};
 
 use super::boots::Boots;
 use super::source::Source;
-use crate::logs::{Index, LogFile, Text};
+use crate::logs::{Index, Indexes, LogFile, Text};
 
 /// What one thread searches at a time. It is a few restart points long, so that little is decompressed twice.
 pub const PIECE_BYTES: u64 = 2 << 20;
@@ -71,8 +72,11 @@ impl Division {
                 if end <= division.end || start < division.end && division.last.is_some() {
                     continue;
                 }
-                if !is_within(end) || end > claimed && !is_in(&block, &mut text) {
-                    division.is_cut = true;
+                let is_whole = is_within(end);
+                division.is_cut |= !is_whole;
+                // The live file may grow again, with other lines.
+                let has_part = is_whole || file.age.is_some() && start < source.stat.size;
+                if !has_part || end > claimed && !block.matches(&text_of(&block, &mut text)) {
                     break;
                 }
                 division.add_gap(start, block.earliest, source);
@@ -112,12 +116,16 @@ impl Division {
         mut self,
         source: &Source,
         file: &LogFile,
+        indexes: &Indexes,
         end: u64,
         time: &RangeInclusive<i64>,
     ) -> (Vec<Piece>, u64) {
         let end = if source.is_compressed && stated_length(file) == Some(self.end as u32) { self.end } else { end };
         // A file of another length than its index's may have had lines added or removed anywhere.
-        let is_last_in_place = |(_, block)| is_in(&block, &mut Text::skipping(file.file.clone()).ok());
+        let is_last_in_place = |(id, block)| {
+            let text = text_of(&block, &mut Text::skipping(file.file.clone()).ok());
+            indexes.file(id).is_ok_and(|index| describes(&block, &index, &text))
+        };
         let is_trusted = end <= self.end && !self.is_cut || self.last.is_none_or(is_last_in_place);
         self.add_gap(end, source.stat.modified, source);
         for piece in self.pieces.iter_mut().filter(|_| !is_trusted) {
@@ -133,11 +141,21 @@ fn overlaps(earliest: i64, latest: i64, time: &RangeInclusive<i64>) -> bool {
     earliest <= *time.end() && latest >= *time.start()
 }
 
-fn is_in(block: &Block, text: &mut Option<Text>) -> bool {
+/// Whether `text` is the block's, or is its first lines and then the file ends. logrotate's `copytruncate` leaves such
+/// a file when lines are written while it copies.
+pub fn describes(block: &Block, index: &File, text: &[u8]) -> bool {
+    let begins_with_text = |lines: Lines| {
+        let whole = split_lines(text).filter(|line| line.ends_with(b"\n"));
+        text.contains(&b'\n') && whole.zip(&lines.all).all(|(line, known)| line_check(line) == known.check)
+    };
+    block.matches(text) || text.len() < block.text_bytes as usize && block.read_lines(index).is_ok_and(begins_with_text)
+}
+
+/// Empty if it cannot be read.
+fn text_of(block: &Block, text: &mut Option<Text>) -> Vec<u8> {
     let mut bytes = Vec::new();
-    let is_read =
-        text.as_mut().is_some_and(|text| text.read(block.offset, block.text_bytes as usize, &mut bytes).is_ok());
-    is_read && block.matches(&bytes)
+    let read = text.as_mut().and_then(|text| text.read(block.offset, block.text_bytes as usize, &mut bytes).ok());
+    read.map(|()| bytes).unwrap_or_default()
 }
 
 fn size_now(file: &LogFile) -> u64 {

@@ -79,7 +79,7 @@ impl Planner<'_> {
                 continue;
             }
             log.marks.block = log.marks.block.max(division.last.map(|(index, block)| (index, block.position)));
-            let (pieces, end) = division.finish(&source, file, end, self.time);
+            let (pieces, end) = division.finish(&source, file, look.indexes, end, self.time);
             log.marks.set(&source, end);
             if !pieces.is_empty() && (log.is_wanted || log.named.contains(&source.path)) {
                 let end = if end == UNKNOWN_END { stated_length(file).map_or(file.size, u64::from) } else { end };

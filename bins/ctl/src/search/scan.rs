@@ -12,7 +12,7 @@ use super::boots::Boots;
 use super::facts::{Facts, Key, LineParser};
 use super::hits::{Hit, Hits};
 use super::notes::Remarks;
-use super::pieces::{BlockRun, PIECE_BYTES, Piece};
+use super::pieces::{BlockRun, PIECE_BYTES, Piece, describes};
 use super::print::write_json;
 use super::select::{Selection, Verdict};
 use super::source::{Reader, Source};
@@ -115,7 +115,8 @@ impl Scan<'_> {
         let (Some((first, _)), Some((last, _))) = (wanted.first(), wanted.last()) else { return };
         let chunk = self.readers.skipping.read(self.source, first.offset..last.text().end, true);
         for (block, lines) in wanted {
-            if !block.matches(chunk.bytes(block.text())) {
+            let bytes = chunk.bytes(block.text());
+            if !(if chunk.error.is_none() { describes(&block, index, bytes) } else { block.matches(bytes) }) {
                 self.found.remarks.is_changed |= self.by_text(block.text(), block.earliest) > 0;
                 continue;
             }
