@@ -132,6 +132,20 @@ fn removal_that_is_signed_counts_only_if_the_sealed_retention_allows_it() {
 }
 
 #[test]
+fn indexes_without_seals_or_files_do_not_count_as_rotations() {
+    let mut host = Host::with_rotated("rotate: (keep: 2)", 1);
+    host.stop();
+    let (index, header) = first_opened(&host);
+    for number in 1..4 {
+        let name = IndexId { number: u64::MAX - number, ..index }.index_name();
+        let mut appender = Appender::create(open(&host.indexes()[0].with_file_name(name)), header.clone()).unwrap();
+        appender.add(b"none\n", 0..5, &[], 0, Run { run: 0, boot: 0 }).unwrap();
+    }
+    host.shell("rm logs/out.*");
+    host.expect(1, &["was deleted or emptied"]);
+}
+
+#[test]
 fn retention_that_is_shortened_later_does_not_excuse_older_files() {
     let mut host = Host::with_rotated("rotate: (keep: 10)", 3);
     host.set_config(&config("", "rotate: (keep: 1)"));

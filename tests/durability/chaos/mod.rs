@@ -5,6 +5,7 @@
 mod audit;
 mod faults;
 mod rules;
+mod seals;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -26,7 +27,7 @@ fn config(variant: usize, relay_port: u16) -> String {
     let spare = if variant == 4 { "//" } else { "" };
     let pool = if variant == 5 { "apart" } else { "files" };
     let (from, slow) = (format!("from: {INPUTS:?}"), slow_filters(4));
-    let (rules, ruled) = (rules::CONFIG, rules::OUTPUT_CONFIG);
+    let (rules, ruled, sealed) = (rules::CONFIG, rules::OUTPUT_CONFIG, seals::output_config(pool));
     format!(
         r#"(watchdog: "1s", defaults: (ring_size: {ring_size}), {rules}
             inputs: {{
@@ -35,12 +36,12 @@ fn config(variant: usize, relay_port: u16) -> String {
                 "unix": Unix(path: "$DIR/log.sock"),
                 "slow": Tcp(listen: "127.0.0.1:$PORT_slow", pool: "streams", filters: [{slow}]),
             }},
-            outputs: {{ {ruled}
-                "safe": ({from}, select: "{select}", to: File(path: "$DIR/logs/safe"), pool: "{pool}"),
-                {spare} "spare": ({from}, to: File(path: "$DIR/spare"), pool: "files"),
-                "small": ({from}, to: File(path: "$DIR/disk/small")),
+            outputs: {{ {ruled} {sealed}
+                "safe": ({from}, select: "{select}", to: File(path: "$DIR/logs/safe", index: true), pool: "{pool}"),
+                {spare} "spare": ({from}, to: File(path: "$DIR/spare", index: true), pool: "files"),
+                "small": ({from}, to: File(path: "$DIR/disk/small", index: true)),
                 "far": ({from}, {spool} to: Relp(address: "127.0.0.1:{relay_port}")),
-                "own": (from: ["ringlogd"], to: File(path: "$DIR/own", rotate: (size: "16KiB", compress: true, keep: 2))),
+                "own": (from: ["ringlogd"], to: File(path: "$DIR/own", index: true, rotate: (size: "16KiB", compress: true, keep: 2))),
             }})"#
     )
 }
@@ -115,17 +116,21 @@ fn counters_balance_under_every_fault() {
             mounts,
         };
 
+        let key = chaos.seal_key();
         let (start, mut footprints, mut messages, mut dropped) = (Instant::now(), Vec::new(), 0, 0);
-        while footprints.len() < 2 || start.elapsed() < length {
+        // The last round is one without harm.
+        while footprints.len() < 2 || footprints.len() % 2 == 1 || start.elapsed() < length {
             // One supervisor lasts through the last third, so that a leak of its own would show.
             let (restarts, harms) =
                 (footprints.is_empty() || start.elapsed() < length * 2 / 3, footprints.len() % 2 == 0);
             chaos.play_round(restarts, harms);
             let totals = chaos.check_round(harms);
             (messages, dropped) = (messages + totals.0, dropped + totals.1);
+            chaos.check_seals(&key, harms);
             footprints.push(chaos.footprint());
         }
         chaos.check_announcements();
+        chaos.check_seals(&key, false);
         let (first, last) = (footprints[0], footprints[footprints.len() - 1]);
         let summary = format!(
             "{} rounds, {messages} messages, {dropped} counted drops; heap and descriptors went from {first:?} to {last:?}",

@@ -23,9 +23,9 @@ pub const CONFIG: &str = r#"
     ]},"#;
 
 pub const OUTPUT_CONFIG: &str = r#"
-    "twice": (to: File(path: "$DIR/twice"), format: Template("{.copy}{.row.side:nil} {msg}"), pool: "files"),
-    "left": (to: File(path: "$DIR/left"), pool: "files"),
-    "right": (to: File(path: "$DIR/right"), pool: "right"),"#;
+    "twice": (to: File(path: "$DIR/twice", index: true), format: Template("{.copy}{.row.side:nil} {msg}"), pool: "files"),
+    "left": (to: File(path: "$DIR/left", index: true), pool: "files"),
+    "right": (to: File(path: "$DIR/right", index: true), pool: "right"),"#;
 
 pub fn table(chance: &mut fastrand::Rng) -> String {
     let rows = ('a'..='z').map(|letter| format!("{letter},{}\n", if chance.bool() { 'L' } else { 'R' }));

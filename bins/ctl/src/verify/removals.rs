@@ -37,7 +37,9 @@ pub enum Removal {
 
 impl<'a> Removals<'a> {
     pub fn new(context: &'a Context, all: &[Described], places: &[Option<usize>], files: &[LogFile]) -> Self {
-        let groups = retention::files(all.iter().map(|described| described.header.start));
+        let mut groups = retention::files(all.iter().map(|described| described.header.start));
+        // Anyone can make an index that has neither seals nor a file.
+        groups.retain(|group| group.clone().any(|at| all[at].entry.is_some() || places[at].is_some()));
         let text_bytes =
             |group: &std::ops::Range<usize>| all[group.clone()].iter().map(|it| extent(it).text_end).max().unwrap_or(0);
         let file = |group: &std::ops::Range<usize>| places[group.clone()].iter().flatten().next().map(|&at| &files[at]);

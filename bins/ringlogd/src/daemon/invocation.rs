@@ -62,8 +62,11 @@ mod tests {
 
     #[test]
     fn seal_flag_holds_for_every_reading_of_the_config() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("ringlogd.ron");
+        std::fs::write(&path, r#"(outputs: {"messages": (to: File(path: "/logs/messages"))})"#).unwrap();
         for (flags, expected) in [(&[][..], false), (&["--seal"], true)] {
-            let options = Options::parse_from([&["ringlogd", "--standalone", "/logs"], flags].concat());
+            let options = Options::parse_from([&["ringlogd", "--config", path.to_str().unwrap()], flags].concat());
             let read = Invocation::new(options).planner.read;
             for _ in 0..2 {
                 let config = read(&Opener::default()).unwrap().config;
