@@ -115,6 +115,8 @@ fn openrc_runs_the_daemon_under_supervise_daemon() {
 
         // The config is sound, but anyone can write state_dir.
         machine.expect(0, "chmod 777 /var/lib/ringlogd; echo RINGLOGD_START_TIMEOUT=0 >>/etc/conf.d/ringlogd");
+        // supervise-daemon can miss the end of a daemon that it is just starting again, and then waits this long.
+        machine.expect(0, "echo RINGLOGD_STOP_TIMEOUT=1 >>/etc/conf.d/ringlogd");
         assert!(machine.expect(1, &format!("{OPENRC} start")).contains("does not start"));
         machine.expect(3, &format!("{OPENRC} status"));
     });

@@ -28,6 +28,8 @@ pub struct Header {
     pub start: u64,
     /// Only for telling, on this host, whether the path still leads to the file.
     pub inode: u64,
+    /// Likewise, since inodes are used again. Nanoseconds since the epoch, or zero where the file system has none.
+    pub created: u64,
     /// The file of the index before was cut short in place, as by logrotate's `copytruncate`.
     pub follows_truncation: bool,
     /// None for a file that is not sealed.
@@ -35,6 +37,10 @@ pub struct Header {
 }
 
 impl Header {
+    pub fn is_of_same_file(&self, other: &Header) -> bool {
+        (self.inode, self.created) == (other.inode, other.created)
+    }
+
     /// Also returns where the first block starts.
     pub fn read(index: &File) -> io::Result<(Header, u64)> {
         let mut fixed = [[0; 4]; 4];

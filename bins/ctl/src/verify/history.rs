@@ -153,8 +153,9 @@ impl History {
             let entry = |index| positions.get(&index).copied();
             match event {
                 Event::Started { outputs } => {
-                    current.has_break |=
-                        current.awaited_since.take().is_some_and(|at| time.abs_diff(at) > MAX_START_DELAY);
+                    // One that was killed may have known of lines without an index, and had no room to say so.
+                    let awaited_since = current.awaited_since.take();
+                    current.has_break |= awaited_since.is_none_or(|at| time.abs_diff(at) > MAX_START_DELAY);
                     let outputs = HashSet::from_iter(outputs);
                     current.outputs.get_or_insert_with(|| outputs.clone()).retain(|output| outputs.contains(output));
                     current.is_stopped = false;

@@ -1,5 +1,6 @@
 //! Judges an index whose file is gone, by the retention that was sealed with it.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use ringlog_config::plan::Retention;
@@ -9,6 +10,7 @@ use ringlog_index::retention::{self, Circumstances, limit_reached};
 use super::Context;
 use super::report::{Report, Verdict, time, times};
 use super::sealed::{Described, Trust};
+use super::verdicts::{last_run, may_be_own};
 use crate::logs::LogFile;
 use crate::text::counted;
 
@@ -19,6 +21,8 @@ const COMPRESSION_MARGIN: f64 = 2.0;
 pub struct Removals<'a> {
     context: &'a Context<'a>,
     later: Vec<Later>,
+    /// The rotated files that no index describes, and their size.
+    unindexed: (u64, u64),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -58,7 +62,10 @@ impl<'a> Removals<'a> {
             later[group.clone()].fill(sum);
             sum.files += 1;
         }
-        Removals { context, later }
+        let placed: HashSet<usize> = places.iter().flatten().copied().collect();
+        let unindexed = files.iter().enumerate().filter(|(at, file)| file.age.is_some() && !placed.contains(at));
+        let unindexed = unindexed.fold((0, 0), |(count, bytes), (_, file)| (count + 1, bytes + file.size));
+        Removals { context, later, unindexed }
     }
 
     pub fn of(&self, at: usize, described: &Described) -> Removal {
@@ -80,8 +87,18 @@ impl<'a> Removals<'a> {
                 Removal::Doubtful("`max_age` allows that only by the host's clock, which has jumped or been set")
             }
             (None, Some(_)) => Removal::Doubtful("`max_total` allows that only if the files had not been compressed"),
+            (None, None) if self.may_count_unindexed(described, &retention, later) => {
+                Removal::Doubtful("its retention allows that only if the files without an index are the daemon's own")
+            }
             (None, None) => Removal::Forbidden,
         }
+    }
+
+    fn may_count_unindexed(&self, described: &Described, retention: &Retention, later: Later) -> bool {
+        let (later_files, total_bytes) =
+            (later.files + self.unindexed.0, later.text_bytes.saturating_add(self.unindexed.1));
+        limit_reached(retention, &Circumstances { later_files, total_bytes, age: 0 }).is_some()
+            && last_run(described).is_some_and(|run| may_be_own(self.context, described, run, None))
     }
 
     /// `is_oldest` says that no earlier file of the path is left.

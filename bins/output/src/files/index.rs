@@ -5,12 +5,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
-use std::fs::{File, TryLockError};
+use std::fs::{File, Metadata, TryLockError};
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use ringlog_child::Link;
 use ringlog_index::names::LogId;
@@ -90,10 +90,20 @@ impl Indexing {
 }
 
 impl FileIndex {
-    pub fn new(shared: Rc<Indexing>, output: &str, path: &[u8], inode: u64, seal: Option<Retention>) -> Self {
+    pub fn new(shared: Rc<Indexing>, output: &str, path: &[u8], file: &Metadata, seal: Option<Retention>) -> Self {
         let (output, (state_dir, start, follows_truncation)) = (output.to_owned(), Default::default());
-        let wanted =
-            Header { path: PathBytes(path.to_vec()), output, state_dir, start, inode, follows_truncation, seal };
+        let created = file.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        let (inode, created) = (file.ino(), created.map_or(0, |since| since.as_nanos() as u64));
+        let wanted = Header {
+            path: PathBytes(path.to_vec()),
+            output,
+            state_dir,
+            start,
+            inode,
+            created,
+            follows_truncation,
+            seal,
+        };
         FileIndex { shared, log: LogId::of(path), wanted, open: None, retry_at: None }
     }
 
@@ -111,7 +121,7 @@ impl FileIndex {
         self.attempt(|index| {
             index.lock()?;
             if let (true, Some(Open { latest: Latest::Read(latest), .. })) = (is_resumed, &index.open)
-                && latest.header.inode == index.wanted.inode
+                && latest.header.is_of_same_file(&index.wanted)
             {
                 let known = latest.text_end.saturating_sub(offset).min(lines.len() as u64);
                 (lines.start, offset) = (lines.start + known as usize, offset + known);
@@ -139,16 +149,18 @@ impl FileIndex {
     }
 
     fn attempt(&mut self, job: impl FnOnce(&mut Self) -> io::Result<()>) {
-        if self.retry_at.is_none_or(|at| at <= Instant::now()) {
-            let Err(error) = job(self) else { return self.retry_at = None };
-            let pause = if error.kind() == io::ErrorKind::TimedOut { LOCK_TIMEOUT_RETRY } else { RETRY };
-            (self.open, self.retry_at) = (None, Some(Instant::now() + pause));
-            let error = format!("cannot keep an index in state_dir: {error}; lines are written without one");
-            self.shared.link.note_error(&self.wanted.output, error);
+        if self.retry_at.is_some_and(|at| at > Instant::now()) {
+            return;
         }
-        if self.wanted.seal.is_some() {
-            self.shared.announce(self.log, IndexChange::Failed);
-        }
+        let Err(error) = job(self) else { return self.retry_at = None };
+        let pause = if error.kind() == io::ErrorKind::TimedOut { LOCK_TIMEOUT_RETRY } else { RETRY };
+        (self.open, self.retry_at) = (None, Some(Instant::now() + pause));
+        // At once, so that a kill cannot leave the lines unexplained.
+        self.shared
+            .link
+            .report(&FromChild::Indexed(vec![IndexNews { log: self.log.into(), change: IndexChange::Failed }]));
+        let error = format!("cannot keep an index in state_dir: {error}; lines are written without one");
+        self.shared.link.note_error(&self.wanted.output, error);
     }
 
     /// Returns whether it had to take the lock.
@@ -180,7 +192,7 @@ impl FileIndex {
         for _ in 0..MAX_ATTEMPTS {
             let Some(open) = &mut self.open else { break };
             if let Latest::Read(latest) = &mut open.latest {
-                let is_same_file = latest.header.inode == self.wanted.inode;
+                let is_same_file = latest.header.is_of_same_file(&self.wanted);
                 if is_same_file
                     && latest.text_end <= offset
                     && latest.header.seal == self.wanted.seal

@@ -189,11 +189,9 @@ impl LogFile {
         let request = Request::OpenLog { output: self.settings.outputs[0].clone(), path: self.path.clone(), identity };
         let (opened, file) = self.context.link.call_for_file(request)?;
         let mut handle = Handle::new(file, &self.path, opened, self.context.clone());
-        if let (Some((output, seal)), Some(identity), true) =
-            (&self.settings.index, handle.identity, handle.is_plain_file)
-        {
-            handle.index =
-                Some(FileIndex::new(self.context.indexing.clone(), output, &self.path, identity.inode, *seal));
+        if let Some((output, seal)) = self.settings.index.as_ref().filter(|_| handle.is_plain_file) {
+            let metadata = handle.file.metadata()?;
+            handle.index = Some(FileIndex::new(self.context.indexing.clone(), output, &self.path, &metadata, *seal));
             handle.index_descriptors = Some([self.context.clone(), self.context.clone()]);
         }
         Ok(handle)
