@@ -71,6 +71,25 @@ fn each_way_of_logrotate_leaves_every_line_proven() {
 }
 
 #[test]
+fn plain_files_that_logrotate_leaves_behind_when_it_starts_to_compress_are_no_alarm() {
+    if skip::without_program("logrotate") {
+        return;
+    }
+    let mut host = Host::start("");
+    for options in ["create", "create", "compress", "compress", "compress"] {
+        host.log(10);
+        if options == "compress" {
+            // logrotate would overwrite it.
+            host.shell("! [ -e logs/out.1 ] || { mv logs/out.2 logs/out.3; mv logs/out.1 logs/out.2; }");
+        }
+        logrotate(&host, &format!("rotate 10, {options}"));
+        host.ctl(&["reopen"]).success();
+    }
+    host.stop();
+    host.expect_all_proven();
+}
+
+#[test]
 fn lines_that_copytruncate_loses_are_reported_as_that() {
     let mut host = Host::start("");
     host.log(100);

@@ -93,7 +93,7 @@ fn deleted_swapped_replaced_or_added_file_is_found() {
         (format!("seq 100 > {second}"), "it was replaced or swapped"),
         (format!("cp {first} {second}"), "changed: "),
         (format!("echo '{FORGED}' > logs/out.20991231-000000"), "it was added"),
-        (format!("seq 5 | gzip > {second}.gz"), "it is no copy of"),
+        (format!("seq 5 | gzip > {second}.gz"), ".gz: it was added"),
         (format!("sed -i 5d {second}; gzip {second}"), ".gz: line 5 was removed"),
         (format!("gzip {second}; truncate -s -20 {second}.gz"), "cannot be read to its end"),
         (format!("gzip {second}; echo '{FORGED}' | gzip >> {second}.gz"), "line 101 was added"),

@@ -18,7 +18,7 @@ const FORMAT: [u8; 8] = *b"RLINDX01";
 const FIXED_BYTES: usize = 16;
 const MAX_JSON_BYTES: usize = 32 << 10;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     pub path: PathBytes,
     pub output: String,
@@ -30,6 +30,8 @@ pub struct Header {
     pub inode: u64,
     /// Likewise, since inodes are used again. Nanoseconds since the epoch, or zero where the file system has none.
     pub created: u64,
+    /// It goes on with the file of the index before, or with a restored copy of that.
+    pub continues: bool,
     /// The file of the index before was cut short in place, as by logrotate's `copytruncate`.
     pub follows_truncation: bool,
     /// None for a file that is not sealed.

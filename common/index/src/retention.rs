@@ -26,12 +26,13 @@ pub fn limit_reached(retention: &Retention, now: &Circumstances) -> Option<&'sta
     limits.into_iter().find_map(|(key, is_reached)| is_reached.then_some(key))
 }
 
-/// Groups the indexes of one path, oldest first, by the file that they are of, given where each starts.
-pub fn files(starts: impl Iterator<Item = u64>) -> Vec<Range<usize>> {
+/// Groups the indexes of one path, oldest first, by the file that they are of, given whether each continues
+/// the one before.
+pub fn files(continuations: impl Iterator<Item = bool>) -> Vec<Range<usize>> {
     let mut files: Vec<Range<usize>> = Vec::new();
-    for (at, start) in starts.enumerate() {
+    for (at, continues) in continuations.enumerate() {
         match files.last_mut() {
-            Some(file) if start > 0 => file.end += 1,
+            Some(file) if continues => file.end += 1,
             _ => files.push(at..at + 1),
         }
     }

@@ -11,8 +11,17 @@ const RUN: Run = Run { run: 1, boot: 2 };
 
 fn new_index() -> Appender {
     let (path, output, state_dir) = (PathBytes(b"/log/\xff".to_vec()), "out".into(), "/state".into());
-    let header =
-        Header { path, output, state_dir, start: 0, inode: 3, created: 4, follows_truncation: false, seal: None };
+    let header = Header {
+        path,
+        output,
+        state_dir,
+        start: 0,
+        inode: 3,
+        created: 4,
+        continues: false,
+        follows_truncation: false,
+        seal: None,
+    };
     Appender::create(tempfile::tempfile().unwrap(), header).unwrap()
 }
 

@@ -1,11 +1,13 @@
 //! Checks one log: finds the file of each of its indexes, and accounts for every file and index that is left over.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io;
 use std::mem::discriminant;
 use std::path::{Path, PathBuf};
 
 use ringlog_index::names::LogId;
+use ringlog_ipc::rotation::Age;
 
 use super::history::Entry;
 use super::removals::{Removal, Removals, extent};
@@ -72,6 +74,7 @@ impl Log<'_> {
                 .for_each(|(path, error)| report.add(Verdict::Unknown, path, format!("it cannot be read: {error}")));
             return report;
         }
+        let files = files.into_iter().flat_map(with_twin).collect();
         let all = self.describe(context, path, &mut report);
         report.sealed_at = all.iter().filter_map(|described| described.sealed_at).max();
         let mut matched = Matched { context, path, places: vec![None; all.len()], all, files };
@@ -101,7 +104,21 @@ impl Log<'_> {
     }
 }
 
+/// A compressed twin is passed over only if it is a copy, or the start of one.
+fn with_twin(mut file: LogFile) -> impl Iterator<Item = LogFile> {
+    let twin = file.twin.take().filter(|twin| !compare::is_start_of(twin, &file).unwrap_or(false));
+    [file].into_iter().chain(twin.map(|twin| *twin))
+}
+
 impl Matched<'_> {
+    /// Once logrotate is told to compress, it no longer renames or removes the plain files that it had made.
+    fn is_left_behind(&self, file: &LogFile) -> bool {
+        let is_gzip = |file: &LogFile| file.path.extension().is_some_and(|ending| ending == "gz");
+        let is_numbered = |file: &LogFile| matches!(file.age, Some(Age::Numbered(Reverse(2..))));
+        let is_later = |other: &LogFile| matches!(other.age, Some(Age::Numbered(_))) && other.age >= file.age;
+        is_numbered(file) && !is_gzip(file) && self.files.iter().any(|other| is_gzip(other) && is_later(other))
+    }
+
     fn place(&mut self) {
         let (numbers, indexes): (Vec<_>, Vec<_>) =
             self.all.iter().enumerate().filter_map(|(at, it)| Some((at, it.index.as_ref()?))).unzip();
@@ -160,20 +177,17 @@ impl Matched<'_> {
                 Ok(comparison) => judged.judge(&comparison, report),
                 Err(error) => report.add(Verdict::Unknown, &file.path, format!("it cannot be read: {error}")),
             }
-            match file.twin.as_ref().map(|twin| (&twin.path, compare::is_start_of(twin, file))) {
-                Some((path, Ok(false))) => {
-                    report.add(Verdict::Changed, path, format!("it is no copy of {}", file.path.display()))
-                }
-                Some((path, Err(error))) => report.add(Verdict::Unknown, path, format!("it cannot be read: {error}")),
-                Some((_, Ok(true))) | None => {}
-            }
         }
     }
 
     /// A file's name must put it after those that were written before it.
     fn check_order(&self, report: &mut Report) {
         let starts = self.all.iter().zip(&self.places).filter(|(it, _)| it.header.start == 0 && it.entry.is_some());
-        let placed = Vec::from_iter(starts.filter_map(|(described, place)| Some((described, (*place)?))));
+        let placed = Vec::from_iter(
+            starts
+                .filter_map(|(described, place)| Some((described, (*place)?)))
+                .filter(|(_, place)| !self.is_left_behind(&self.files[*place])),
+        );
         for pair in placed.windows(2).filter(|pair| pair[0].1 > pair[1].1) {
             let [older, newer] = [0, 1].map(|side| &self.files[pair[side].1]);
             // The names that two programs give say nothing of each other.
@@ -235,6 +249,9 @@ impl Matched<'_> {
             let is_after_removal = sealed().any(|at| self.places[at].is_none())
                 && to.and_then(|at| self.places[at]).is_some_and(|next| kind(&self.files[next]) == kind(file));
             let (verdict, text) = match before.and_then(|before| Some((before, last_run(before)?))) {
+                _ if self.is_left_behind(file) => {
+                    (Verdict::Intact, "it is not sealed, and may be older than the seals")
+                }
                 _ if lacks_blocks => (Verdict::Unknown, "it cannot be proven without its index"),
                 Some((before, from)) if may_be_own(self.context, before, from, to_run) => {
                     (Verdict::Unknown, "it is not sealed; the daemon may have written it without an index")

@@ -41,7 +41,7 @@ pub enum Removal {
 
 impl<'a> Removals<'a> {
     pub fn new(context: &'a Context, all: &[Described], places: &[Option<usize>], files: &[LogFile]) -> Self {
-        let mut groups = retention::files(all.iter().map(|described| described.header.start));
+        let mut groups = retention::files(all.iter().map(|described| described.header.continues));
         // Anyone can make an index that has neither seals nor a file.
         groups.retain(|group| group.clone().any(|at| all[at].entry.is_some() || places[at].is_some()));
         let text_bytes =

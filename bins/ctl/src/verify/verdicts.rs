@@ -12,8 +12,8 @@ use crate::text::counted;
 const MAX_DIFFERENCES: usize = 1000;
 /// How long logrotate may take from the end of its copy to the truncation, in microseconds.
 const MAX_TRUNCATION_DELAY: u64 = 10_000_000;
-const UNINDEXED: &str = "the daemon may have written that without an index, in a crash or power cut, with state_dir \
-                         full, or while sealing was off";
+const UNINDEXED: &str = "the daemon can write without an index: an unsealed tail in a crash or power cut, or with \
+                         state_dir full, or while sealing was off";
 
 /// One file, among the others of its path.
 pub struct Judged<'a> {
@@ -141,7 +141,7 @@ impl Judged<'_> {
                 format!("{} incomplete, as a full disk or a power cut leaves it ({when})", which("is", "")),
             ),
             Some((of, from)) if may_be_own(self.context, of, from, to) => {
-                (Verdict::Unknown, format!("{} an unsealed tail ({when}); {UNINDEXED}", which("is", "are")))
+                (Verdict::Unknown, format!("{} in no index ({when}); {UNINDEXED}", which("is", "are")))
             }
             Some(_) => (Verdict::Changed, format!("{} ({when})", which("was added", "were added"))),
         }

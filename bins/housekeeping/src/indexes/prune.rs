@@ -26,7 +26,7 @@ pub struct Listed {
 /// An index that has lines.
 struct Summary {
     index: IndexId,
-    start: u64,
+    continues: bool,
     text_end: u64,
     last: i64,
     seal: Option<Retention>,
@@ -63,7 +63,7 @@ pub fn prune(all: &Directory, mut seal_log: Option<&mut SealLog>, listed: &Liste
     {
         must_seal = end(&directory, latest.index).unwrap_or(true);
     }
-    let mut files = retention::files(summaries.iter().map(|summary| summary.start));
+    let mut files = retention::files(summaries.iter().map(|summary| summary.continues));
     files.pop_if(|_| survey.is_live);
     let (mut total_bytes, now) = (0, ringlog_sys::clock::now());
     let mut kept: BTreeSet<IndexId> = summaries.iter().map(|summary| summary.index).collect();
@@ -105,7 +105,7 @@ fn summaries(directory: &Directory, seal_log: Option<&SealLog>, listed: &Listed)
                 read.or(known.map(|known| (known.header.clone(), known.extent.text_end, known.extent.last)))?
             }
         };
-        Some(Summary { index, start: header.start, text_end, last, seal: header.seal })
+        Some(Summary { index, continues: header.continues, text_end, last, seal: header.seal })
     };
     listed.indexes.iter().filter_map(summary).collect()
 }

@@ -91,20 +91,11 @@ impl Indexing {
 
 impl FileIndex {
     pub fn new(shared: Rc<Indexing>, output: &str, path: &[u8], file: &Metadata, seal: Option<Retention>) -> Self {
-        let (output, (state_dir, start, follows_truncation)) = (output.to_owned(), Default::default());
+        let (path, output, log) = (PathBytes(path.to_vec()), output.to_owned(), LogId::of(path));
         let created = file.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         let (inode, created) = (file.ino(), created.map_or(0, |since| since.as_nanos() as u64));
-        let wanted = Header {
-            path: PathBytes(path.to_vec()),
-            output,
-            state_dir,
-            start,
-            inode,
-            created,
-            follows_truncation,
-            seal,
-        };
-        FileIndex { shared, log: LogId::of(path), wanted, open: None, retry_at: None }
+        let wanted = Header { path, output, inode, created, seal, ..Header::default() };
+        FileIndex { shared, log, wanted, open: None, retry_at: None }
     }
 
     /// Before a write to `log`, whose size was just seen.
@@ -188,7 +179,7 @@ impl FileIndex {
 
     /// The index for lines at `offset`. It is a new one unless the latest is of this file, and ends before them.
     fn choose(&mut self, offset: u64) -> io::Result<(&mut Appender, Run)> {
-        let mut follows_truncation = false;
+        let (mut continues, mut follows_truncation) = (false, false);
         for _ in 0..MAX_ATTEMPTS {
             let Some(open) = &mut self.open else { break };
             if let Latest::Read(latest) = &mut open.latest {
@@ -200,12 +191,13 @@ impl FileIndex {
                 {
                     break;
                 }
+                continues = offset > 0 && (is_same_file || offset == latest.text_end);
                 follows_truncation = is_same_file && offset == 0 && latest.text_end > 0;
                 latest.end()?;
             }
             if let Latest::Empty(file) = std::mem::replace(&mut open.latest, Latest::Unusable) {
                 let state_dir = open.opened.state_dir.clone();
-                let header = Header { state_dir, start: offset, follows_truncation, ..self.wanted.clone() };
+                let header = Header { state_dir, start: offset, continues, follows_truncation, ..self.wanted.clone() };
                 open.latest = Latest::Read(Appender::create(file, header)?);
                 self.shared.announce(self.log, IndexChange::Began);
                 continue;
