@@ -26,6 +26,7 @@ fn jump_between_rotations() {
         }
     }
     host.log(10);
+    crate::harness::wait_until("pruning", || host.files("logs/*").len() == 4);
     host.stop();
     let ahead = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(400 * 24);
     host.expect(0, &[&ahead.strftime("to %Y-").to_string(), "70 lines in 4 files"]);

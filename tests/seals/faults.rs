@@ -78,9 +78,9 @@ fn power_cut_that_costs_the_end_of_a_file_or_of_its_index_is_no_alarm() {
 fn lost_or_damaged_index_costs_no_line() {
     let damages: [fn(&Host); 4] = [
         |host| host.shell("rm -r state/index"),
-        |host| host.shell("rm -r state/*"),
+        |host| host.shell("mv state lost"),
         |host| fs::write(&host.indexes()[0], "garbage").unwrap(),
-        |host| host.shell("rm -r state/index; touch state/index"),
+        |host| host.shell("mv state/index lost; touch state/index || true"),
     ];
     for damage in damages {
         let mut host = Host::start("");
@@ -149,5 +149,28 @@ fn full_state_dir_costs_no_line_and_is_no_alarm() {
         host.stop();
         assert_eq!(host.lines("logs/out").len() as u64, host.sent);
         host.expect(2, &["with state_dir full"]);
+    });
+}
+
+#[test]
+fn nothing_more_goes_to_a_file_that_another_program_rotates_while_its_disk_is_full() {
+    namespace::private(|| {
+        let daemon = Daemon::prepare(&config("", ""));
+        let disk = Tmpfs::mount(daemon.path("logs"), 1 << 20);
+        let mut host = Host::launch(daemon);
+        host.log(10);
+        disk.fill();
+        host.send(1000);
+        host.wait_for_stderr("its lines wait");
+        host.shell("mv logs/out logs/out.1");
+        host.ctl(&["reopen"]).success();
+        let rotated = host.read("logs/out.1");
+        host.ctl(&["flush"]).success();
+        disk.free();
+        host.wait_for_text("logs/out", "message 1010");
+        host.stop();
+        assert_eq!(host.read("logs/out.1"), rotated);
+        assert_eq!(rotated.matches('\n').count() + host.lines("logs/out").len(), 1010);
+        host.expect(2, &["is incomplete", "1010 lines in 2 files"]);
     });
 }

@@ -8,6 +8,9 @@ use ringlog_index::names::IndexId;
 use ringlog_index::seal::{Event, Reader, Record, Seal, Step, Writer, hash_of};
 use ringlog_index::{Appender, Blocks, Extent, Header, Run};
 
+use ringlog_index::names::LogId;
+use ringlog_plan::PathBytes;
+
 use super::{Host, config};
 use crate::harness::{Daemon, Signal, procfs, wait_for};
 
@@ -73,7 +76,7 @@ fn edited_file_cannot_be_sealed_again_with_any_key_on_the_host() {
     let mut writer = Writer::create(&file, &key).unwrap();
     writer.append(&file, &key, seal.bytes()).unwrap();
     let (index, header) = first_opened(&host);
-    sign_events(&host, 0, vec![Event::Opened { index, header, key: writer.first_key }]);
+    sign_events(&host, 0, vec![Event::Opened { index, header, key: writer.first_key, older_files: None }]);
     host.expect(1, &["its seals were signed again with another key"]);
 }
 
@@ -154,6 +157,8 @@ fn retention_that_is_shortened_later_does_not_excuse_older_files() {
     host.log(1);
     host.stop();
     host.expect(1, &["the retention that was sealed with it keeps 10 rotated files", "2 findings"]);
+    assert_eq!(host.stderr().matches("its retention is shorter than was sealed").count(), 1);
+    assert_eq!(["-1h", "now"].map(|time| host.verify_with(&["--removed-before", time]).code), [1, 0]);
 }
 
 #[test]
@@ -232,4 +237,87 @@ fn used_key_is_left_in_no_file_and_in_no_process() {
     for bytes in files.chain(processes.filter(|&pid| procfs::is_alive(pid)).flat_map(memory_of)) {
         assert!(used.iter().all(|key| memchr::memmem::find(&bytes, key).is_none()));
     }
+}
+
+/// Writes an index of a file's text, with no facts, for `path`.
+fn plant_index(host: &Host, path: &Path, number: u64, text: &[u8]) {
+    let path = PathBytes(path.as_os_str().as_encoded_bytes().to_vec());
+    let id = IndexId { log: LogId::of(&path.0), number };
+    let directory = host.path(&format!("state/index/logs/{}", id.log));
+    fs::create_dir_all(&directory).unwrap();
+    let header = Header { path, seal: None, ..first_opened(host).1 };
+    let mut appender = Appender::create(open(&directory.join(id.index_name())), header).unwrap();
+    appender.add(text, 0..text.len(), &[], 0, Run { run: 0, boot: 0 }).unwrap();
+}
+
+#[test]
+fn lines_cannot_be_hidden_from_search_while_verify_passes() {
+    let mut host = Host::start("rotate: (compress: true)");
+    host.log(30_000);
+    host.ctl(&["rotate"]).success();
+    host.log(100);
+    wait_for("compression", || (host.files("logs/*").len() == 2 && host.files("logs/*.gz").len() == 1).then_some(()));
+    host.stop();
+    let (archive, live) = (host.files("logs/*.gz").remove(0), fs::read(host.path("logs/out")).unwrap());
+    let plain = archive.with_extension("").display().to_string();
+    let empty_index = format!("state/index/logs/{}/1.index", LogId::of(archive.as_os_str().as_encoded_bytes()));
+    let tricks: [(&dyn Fn(), i32); 8] = [
+        (&|| plant_index(&host, &host.path("logs/../logs/out"), u64::MAX, &live), 1),
+        (&|| plant_index(&host, &host.path("logs/out"), u64::MAX, &live), 1),
+        (&|| plant_index(&host, &archive, 1, b"other\n"), 1),
+        (&|| host.shell(&format!("zcat {plain}.gz | head -20 > {plain}")), 1),
+        (&|| host.shell(&format!(": > {plain}")), 1),
+        (&|| plant_index(&host, &host.path("logs/out"), 1, &live), 0),
+        (&|| drop(host.write(&empty_index, "")), 0),
+        // Its restart point.
+        (&|| open(&archive).write_all_at(&100u64.to_le_bytes(), 25).unwrap(), 0),
+    ];
+    for (number, (trick, code)) in tricks.into_iter().enumerate() {
+        host.trying(|| {
+            trick();
+            assert_eq!(host.verify().code, code, "trick {number}");
+            let search = |text| {
+                host.ctl(&[
+                    "search",
+                    "--config",
+                    host.config_path.to_str().unwrap(),
+                    "--input",
+                    "tcp",
+                    "-c",
+                    "-e",
+                    text,
+                ])
+            };
+            assert!(code == 1 || search("message (29999|30050)$").stdout == "2\n", "trick {number}");
+        });
+    }
+}
+
+#[test]
+fn rotations_that_are_signed_but_never_were_do_not_excuse_a_removal_out_of_turn() {
+    let mut host = Host::with_rotated("rotate: (keep: 3)", 3);
+    host.stop();
+    let (first, header) = first_opened(&host);
+    for number in u64::MAX - 4..u64::MAX {
+        let (index, header) = (IndexId { number, ..first }, header.clone());
+        let header =
+            Header { seal: header.seal.map(|seal| ringlog_plan::Retention { keep: Some(0), ..seal }), ..header };
+        let opened = Event::Opened { index, header, key: host.key.parse().unwrap(), older_files: None };
+        sign_events(&host, 0, vec![opened, Event::Closed { index, extent: Extent::default() }]);
+    }
+    fs::remove_file(&host.files("logs/out.*")[2]).unwrap();
+    host.expect(1, &["a file of 100 lines"]);
+}
+
+#[test]
+fn one_file_that_is_put_back_with_its_index_and_seals_is_found_after_a_stop() {
+    let mut host = Host::start("");
+    host.log_and_seal(10);
+    host.shell("mkdir old; cp -a logs state old");
+    host.log(10);
+    host.stop();
+    host.shell(
+        "cp -a old/logs .; cp -a old/state/index state; cp old/state/seal/chains/1/*.*.seal state/seal/chains/1",
+    );
+    host.expect(1, &["its seals were put back to an earlier state"]);
 }

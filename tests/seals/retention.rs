@@ -91,3 +91,37 @@ fn logrotate_may_remove_what_external_keep_says() {
         host.expect(1, &[]);
     }
 }
+
+#[test]
+fn empty_files_that_logrotate_keeps_count_towards_its_number() {
+    if skip::without_program("logrotate") {
+        return;
+    }
+    let mut host = Host::start("");
+    host.log_and_seal(10);
+    for _ in 0..5 {
+        host.expect(0, &["10 lines"]);
+        logrotate(&host, "rotate 4, create, compress, ifempty");
+        host.ctl(&["reopen"]).success();
+    }
+    host.stop();
+    host.expect(0, &["as `external_keep` allows"]);
+}
+
+#[test]
+fn files_of_logrotate_stay_sealed_once_the_daemon_rotates_their_path() {
+    let mut host = Host::start("");
+    host.log(10);
+    host.shell("mv logs/out logs/out.1");
+    host.set_config(&super::config("", "rotate: (keep: 1)"));
+    host.ctl(&["reload"]).success();
+    for _ in 0..7 {
+        host.log(10);
+        host.ctl(&["rotate"]).success();
+    }
+    wait_until("pruning", || host.indexes().len() <= 3 && host.files("logs/out.2*").len() == 1);
+    host.stop();
+    host.expect(0, &["20 lines in 2 files"]);
+    host.edit("logs/out.1", |lines| lines[2].push('!'));
+    host.expect(1, &["out.1: line 3 was edited"]);
+}

@@ -33,15 +33,16 @@ fn rotation_compression_and_reloads_under_traffic_leave_every_line_proven() {
 
 #[test]
 fn several_writers_of_one_file_share_its_index() {
-    let config = config("model: 2,", r#"rotate: (size: "300KiB")"#)
+    let config = config("model: 2,", r#"rotate: (size: "100KiB", keep: 5)"#)
         .replace(r#"inputs: {"#, r#"inputs: {"b": Tcp(listen: "127.0.0.1:$PORT_b", pool: "b"), "#)
         .replace(r#"from: ["tcp"]"#, r#"from: ["tcp", "b"]"#);
     let mut host = Host::launch(Daemon::prepare(&config));
     let loads = ["tcp", "b"].map(|input| Load::start(Sender::tcp(host.port(input)), 5000));
-    wait_until("rotations", || host.files("logs/out.*").len() > 4);
-    host.sent = loads.map(|load| load.finish().sent().count).iter().sum();
+    wait_until("pruning", || host.verify().stdout.matches("retention: ").count() > 10);
+    let _ = loads.map(Load::finish);
     host.stop();
-    host.expect_all_proven();
+    let kept: usize = host.files("logs/*").iter().map(|file| host.lines(file.to_str().unwrap()).len()).sum();
+    host.expect(0, &[&format!("intact: {kept} lines")]);
 }
 
 #[test]
@@ -158,4 +159,32 @@ fn one_flag_seals_the_files_of_an_rsyslog_config() {
     let state_dir = daemon.state_dir.to_str().unwrap();
     let key = daemon.ctl(&["seal-key", "--state-dir", state_dir]).success();
     assert!(daemon.ctl(&["verify", "--state-dir", state_dir, "--key", &key]).success().contains("1 line in 1 file"));
+}
+
+#[test]
+fn file_behind_a_symbolic_link_is_rotated_and_proven_where_it_is() {
+    let daemon = Daemon::prepare(&config("", "rotate: (keep: 9)"));
+    daemon.write("elsewhere/real", "");
+    daemon.write("logs/other", "");
+    std::os::unix::fs::symlink(daemon.path("elsewhere/real"), daemon.path("logs/out")).unwrap();
+    let mut host = Host::launch(daemon);
+    host.log(10);
+    host.ctl(&["rotate"]).success();
+    host.log(10);
+    host.stop();
+    host.expect_all_proven();
+}
+
+#[test]
+fn standalone_daemon_is_found_by_its_directory_under_either_flag() {
+    crate::harness::namespace::private(|| {
+        let mut daemon = Daemon::prepare("");
+        let directory = daemon.dir().to_str().unwrap().to_owned();
+        daemon.launch_command(Command::new(crate::harness::RINGLOGD).args(["--standalone", &directory]));
+        daemon.wait_for_stderr("sealing starts");
+        daemon.stop();
+        let key = daemon.ctl(&["seal-key"]).success();
+        let verify = ["verify", "--standalone", &directory, "--key", &key];
+        assert!(run(Command::new(crate::harness::RINGLOGCTL).args(verify)).success().contains("in 1 file proven"));
+    });
 }

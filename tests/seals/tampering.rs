@@ -93,6 +93,9 @@ fn deleted_swapped_replaced_or_added_file_is_found() {
         (format!("seq 100 > {second}"), "it was replaced or swapped"),
         (format!("cp {first} {second}"), "changed: "),
         (format!("echo '{FORGED}' > logs/out.20991231-000000"), "it was added"),
+        (format!("echo '{FORGED}' > logs/out.20200101-000000"), "it was added"),
+        (format!("echo '{FORGED}' > logs/out.1"), "it was added"),
+        (format!("sed -i 5d {first}; ln -s out.9 logs/out.9"), "line 5 was removed"),
         (format!("seq 5 | gzip > {second}.gz"), ".gz: it was added"),
         (format!("sed -i 5d {second}; gzip {second}"), ".gz: line 5 was removed"),
         (format!("gzip {second}; truncate -s -20 {second}.gz"), "cannot be read to its end"),
@@ -114,6 +117,12 @@ fn files_of_two_paths_that_are_swapped_are_found() {
     host.wait_for_lines("logs/db", 2);
     host.stop();
     host.expect(0, &["12 lines in 2 files"]);
+    host.trying(|| {
+        host.shell("rm logs/db");
+        let only = |flag, value: &str| host.verify_with(&[flag, &host.expand(value)]).code;
+        assert_eq!(["$DIR/logs/web", "$DIR/logs/db", "$DIR/logs/x"].map(|file| only("--file", file)), [0, 1, 2]);
+        assert_eq!(["out", "other"].map(|output| only("--output", output)), [1, 2]);
+    });
     host.shell("cd logs; mv db x; mv web db; mv x web");
     host.expect(1, &["logs/db: it has none of its 2 lines", "logs/web: it has none of its 10 lines"]);
 }
@@ -136,7 +145,9 @@ fn any_changed_byte_of_an_index_or_a_seal_is_found() {
 #[test]
 fn changed_or_deleted_index_and_seals_are_named() {
     let host = Host::with_lines();
-    let cases: [(&dyn Fn(), &str); 7] = [
+    let cases: [(&dyn Fn(), &str); 9] = [
+        (&|| host.shell("seq 100 >> $(echo state/index/logs/*/*.index)"), "its index was changed, or added to"),
+        (&|| host.shell("cd state/index/logs/*; cp *.index 1.index"), "an index of lines received "),
         (&|| cut(&host.indexes()[0], 10), "its index was changed after "),
         (&|| fs::remove_file(&host.indexes()[0]).unwrap(), "the index of the lines received "),
         (&|| fs::remove_file(&host.chains()[0]).unwrap(), "the seals of the lines received "),
@@ -195,5 +206,5 @@ fn first_start_says_where_the_key_is_and_a_bad_key_cannot_tell() {
     let refused = host.verify();
     assert!(refused.code == 2 && refused.stderr.contains("64 hexadecimal digits"), "{refused:?}");
     let nowhere = host.ctl(&["verify", "--state-dir", "/nonexistent", "--key", &"0".repeat(64)]);
-    assert!(nowhere.code == 2 && nowhere.stderr.contains("cannot read state_dir"), "{nowhere:?}");
+    assert!(nowhere.code == 2 && nowhere.stderr.contains("cannot read /nonexistent"), "{nowhere:?}");
 }

@@ -57,7 +57,13 @@ pub fn main() -> ExitCode {
     })
 }
 
-fn run(run_dir: &Path, command: Command, out: &mut impl Write) -> Result<ExitCode> {
+fn run(run_dir: &Path, mut command: Command, out: &mut impl Write) -> Result<ExitCode> {
+    match &mut command {
+        Command::Search(search) if search.file.is_empty() => search.location.take_run_dir(run_dir)?,
+        Command::Verify(verify) => verify.location.take_run_dir(run_dir)?,
+        Command::SealKey(seal_key) => seal_key.location.take_run_dir(run_dir)?,
+        _ => {}
+    }
     let send = |command| -> Result<()> {
         let warnings: Vec<String> = client::await_answer(run_dir, &client::begin(run_dir, &command)?)?;
         warnings.iter().for_each(say);

@@ -53,9 +53,12 @@ pub fn headline(status: &Status) -> String {
 }
 
 fn refusal(status: &Status) -> String {
-    let Some(refusal) = &status.refusal else { return String::new() };
-    let lines: String = refusal.lines().map(|line| format!("  {}\n", safe(line))).collect();
-    format!("The latest reload was refused, and an earlier config is in force:\n{lines}")
+    let section = |heading: &str, texts: &[String]| {
+        let lines = texts.iter().flat_map(|text| text.lines()).map(|line| format!("  {}\n", safe(line)));
+        if texts.is_empty() { String::new() } else { format!("{heading}:\n{}", String::from_iter(lines)) }
+    };
+    section("The latest reload was refused, and an earlier config is in force", status.refusal.as_slice())
+        + &section("Parts of the config are left out", &status.left_out)
 }
 
 fn damage(status: &Status) -> String {

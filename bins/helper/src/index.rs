@@ -1,5 +1,6 @@
 //! Root's part in indexes and seals: it opens an index for its writer, and looks at log files for housekeeping.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
@@ -8,13 +9,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 
-use nix::fcntl::OFlag;
+use nix::fcntl::{OFlag, openat};
 use nix::libc::{S_IFMT, S_IFREG};
-use nix::sys::stat::FileStat;
+use nix::sys::stat::{FileStat, Mode, fstat};
+use nix::unistd::syncfs;
 use ringlog_index::names::{IndexId, LOCK, LogId, indexes_in};
+use ringlog_ipc::FileIdentity;
 use ringlog_ipc::helper::{Granted, Job, not_assigned};
-use ringlog_ipc::index::{IndexRequest, OpenedIndex, Store, Survey, identity};
-use ringlog_ipc::rotation::split_rotated_name;
+use ringlog_ipc::index::{IndexRequest, OpenedIndex, Store, Survey, Synced, ToSync, identity};
+use ringlog_ipc::rotation::{Age, split_rotated_name};
 use ringlog_plan::{Destination, FileTarget, Output, PathBytes, Settings};
 use ringlog_sys::acl::{self, Acl};
 use ringlog_sys::files::unless_missing;
@@ -38,9 +41,11 @@ pub fn serve(job: &Job, request: &IndexRequest) -> Granted<Value> {
             _ => return Err(not_assigned()),
         },
         IndexRequest::Sync(files) => {
-            sync(&Vec::from_iter(files.iter().filter(|(path, _)| is_assigned(path))));
+            sync(&Vec::from_iter(files.iter().filter(|file| is_assigned(&file.path))));
             let stores = Store::of(&job.assignment.outputs).iter().map(|store| store.provide(job.settings));
-            json!(stores.map(|store| Ok(identity(&store?))).collect::<io::Result<Vec<_>>>()?)
+            let stores = stores.map(|store| Ok(identity(&store?))).collect::<io::Result<_>>()?;
+            let paths = files.iter().map(|it| (it.wants_survey && is_assigned(&it.path)).then(|| it.path.as_path()));
+            json!(Synced { stores, surveys: survey(&Vec::from_iter(paths)) })
         }
         IndexRequest::Survey(paths) => {
             json!(survey(&Vec::from_iter(paths.iter().map(|path| is_assigned(path).then(|| path.as_path())))))
@@ -66,10 +71,11 @@ fn open(settings: &Settings, target: &FileTarget, path: &PathBytes, after: Optio
     let lock = directory.create(LOCK)?;
     give(&lock, 0o600, &[], 0)?;
     let (latest, mut files) = (indexes_in(&directory, log)?.pop(), vec![lock.into()]);
+    let next = latest.map_or(0, |latest| latest.number.saturating_add(1));
     let chosen = match after {
         // By the time, so that no number comes again after the indexes are lost.
         Some(after) if latest.is_none_or(|latest| latest.number <= after) => {
-            Some(IndexId { log, number: after.saturating_add(1).max(ringlog_sys::clock::now() as u64) })
+            Some(IndexId { log, number: next.max(ringlog_sys::clock::now() as u64) })
         }
         _ => latest,
     };
@@ -88,19 +94,17 @@ fn boot() -> Option<u64> {
 }
 
 /// A file that cannot be flushed is sealed all the same, since that protects it better.
-fn sync(files: &[&(PathBytes, u64)]) {
+fn sync(files: &[&ToSync]) {
     let mut devices = HashSet::new();
-    for (path, inode) in files {
+    for ToSync { path, inode, .. } in files {
         let mut flush = || -> io::Result<()> {
             let live = SafePath::find(path.as_path(), None)?;
-            let renamed = log_file::find_renamed(&live, |stat| stat.st_ino == *inode);
-            let entry = renamed.unwrap_or(live);
-            match entry.stat()? {
-                stat if !is_plain(&stat) => Ok(()),
-                _ if files.len() <= MAX_SINGLE_SYNCS => entry.open(OFlag::O_RDONLY, 0)?.sync_all(),
-                stat if devices.insert(stat.st_dev) => Ok(nix::unistd::syncfs(entry.open(OFlag::O_RDONLY, 0)?)?),
-                _ => Ok(()),
+            if files.len() > MAX_SINGLE_SYNCS {
+                let directory = openat(&live.dir, ".", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?;
+                return if devices.insert(fstat(&directory)?.st_dev) { Ok(syncfs(directory)?) } else { Ok(()) };
             }
+            let entry = log_file::find_renamed(&live, |stat| stat.st_ino == *inode).unwrap_or(live);
+            if is_plain(&entry.stat()?) { entry.open(OFlag::O_RDONLY, 0)?.sync_all() } else { Ok(()) }
         };
         let _ = flush();
     }
@@ -108,28 +112,39 @@ fn sync(files: &[&(PathBytes, u64)]) {
 
 /// The live files are looked at first, so that a rotation meanwhile counts a file twice and does not hide it.
 fn survey(paths: &[Option<&Path>]) -> Vec<Option<Survey>> {
+    let find = |path| SafePath::find(path, None);
     let is_live = |path| {
-        let stat = SafePath::find(path, None).and_then(|entry| entry.stat());
+        let stat = find(path).and_then(|entry| entry.stat());
         stat.map(|stat| stat.st_size > 0).or_else(|error| unless_missing(error, false)).ok()
     };
-    let live = Vec::from_iter(paths.iter().map(|path| is_live((*path)?)));
-    let mut listed: HashMap<&Path, Option<HashMap<Vec<u8>, usize>>> = HashMap::new();
+    let (live, mut listed) = (Vec::from_iter(paths.iter().map(|path| is_live((*path)?))), HashMap::new());
+    let mut count = |path| -> io::Result<[usize; 2]> {
+        let entry = find(path)?;
+        let counts = match listed.entry(FileIdentity::of_stat(&fstat(&entry.dir)?)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => place.insert(count_rotated(&entry.siblings()?)),
+        };
+        Ok(counts.get(entry.name.as_bytes()).copied().unwrap_or_default())
+    };
     let surveys = paths.iter().zip(live).map(|(&path, is_live)| {
-        let (path, is_live) = path.zip(is_live)?;
-        let counts = listed.entry(path.parent()?).or_insert_with(|| count_rotated(path).ok()).as_ref()?;
-        Some(Survey { is_live, rotated: counts.get(path.file_name()?.as_bytes()).copied().unwrap_or(0) })
+        let [rotated, external] = count(path?).or_else(|error| unless_missing(error, [0; 2])).ok()?;
+        Some(Survey { is_live: is_live?, rotated, external })
     });
     surveys.collect()
 }
 
-/// How many rotated files each name in the path's directory has.
-fn count_rotated(path: &Path) -> io::Result<HashMap<Vec<u8>, usize>> {
-    let names = SafePath::find_link(path, None).and_then(|entry| entry.siblings());
-    let names: Vec<OsString> = names.or_else(|error| unless_missing(error, Vec::new()))?;
-    let rotated: HashSet<_> = names.iter().filter_map(|name| split_rotated_name(name.as_bytes())).collect();
-    let mut counts = HashMap::new();
-    rotated.into_iter().for_each(|(live, _)| *counts.entry(live.to_vec()).or_default() += 1);
-    Ok(counts)
+/// How many rotated files each live name has, and how many of those another program has named.
+fn count_rotated(names: &[OsString]) -> HashMap<Vec<u8>, [usize; 2]> {
+    let (mut counts, mut stamps) = (HashMap::<_, [usize; 2]>::new(), HashSet::new());
+    for (live, age) in names.iter().filter_map(|name| split_rotated_name(name.as_bytes())) {
+        // An archive has several names while it is being compressed.
+        let is_external = !matches!(age, Age::Stamped(_));
+        if is_external || stamps.insert((live, age)) {
+            let [all, external] = counts.entry(live.to_vec()).or_default();
+            (*all, *external) = (*all + 1, *external + usize::from(is_external));
+        }
+    }
+    counts
 }
 
 fn is_plain(stat: &FileStat) -> bool {

@@ -13,6 +13,7 @@ use nix::libc::{EPERM, S_IFMT, S_IFREG};
 use nix::sys::stat::FileStat;
 use nix::unistd::geteuid;
 use ringlog_ipc::helper::{CREATED, FIXED_ACCESS, Granted, NO_ACL, SET_ASIDE, not_assigned};
+use ringlog_ipc::rotation::split_archive_name;
 use ringlog_ipc::{FileIdentity, OpenedLog};
 use ringlog_plan::{FileReaders, FileTarget, Ownership};
 use ringlog_sys::acl::{self, Acl};
@@ -40,10 +41,11 @@ pub fn open(
     if readers.is_some() && set_aside_foreign(&SafePath::walk(path, dirs, false).map_err(refuse)?, target)? {
         *flags |= SET_ASIDE;
     }
-    let mut entry = SafePath::walk(path, dirs, true).map_err(refuse)?;
+    let (mut entry, mut is_rotated_away) = (SafePath::walk(path, dirs, true).map_err(refuse)?, false);
     if let Some(renamed) =
         identity.and_then(|identity| find_renamed(&entry, |stat| FileIdentity::of_stat(stat) == identity))
     {
+        is_rotated_away = split_archive_name(renamed.name.as_bytes()).is_none();
         entry = renamed;
     }
     let (file, is_new) = open_to_append(&entry, may_create).map_err(refuse)?;
@@ -69,6 +71,7 @@ pub fn open(
     let opened = OpenedLog {
         torn: ends_mid_line(&entry, metadata.len()),
         known_as: known_as.map(|path| path.into_os_string().into_vec()),
+        is_rotated_away,
     };
     Ok((opened, vec![file.into()]))
 }

@@ -12,6 +12,7 @@ use nix::sys::wait::WaitStatus;
 use ringlog_ipc::control::Discarded;
 use ringlog_ipc::helper::ForkedCode;
 use ringlog_ipc::host_survey::Host;
+use ringlog_ipc::index::IndexNews;
 use ringlog_ipc::instance::Instance;
 use ringlog_ipc::names::NameCommand;
 use ringlog_ipc::own_log::OwnLog;
@@ -153,7 +154,11 @@ impl Daemon {
             self.outcome = Some(Err(anyhow!("{} cannot run as configured", slot.id())));
             return slot.dismiss(&mut self.totals);
         }
+        let has_no_journal = slot.writes_files() && slot.assignment.process.parses;
         slot.ended(status, &mut self.totals);
+        if has_no_journal && !matches!(status, WaitStatus::Exited(_, 0)) {
+            self.children.pass_on(vec![IndexNews::of_death()]);
+        }
     }
 
     /// Gives each damaged queue new files, and new processes to go with them.

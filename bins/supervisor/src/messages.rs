@@ -4,7 +4,7 @@ use std::io;
 
 use ringlog_ipc::diagnostics::Severity;
 use ringlog_ipc::wire::{self, printable};
-use ringlog_ipc::{FromChild, OutputState, ToChild};
+use ringlog_ipc::{FromChild, OutputState};
 use ringlog_plan::Source;
 
 use crate::children::Duty;
@@ -58,10 +58,7 @@ fn handle(daemon: &mut Daemon, control: &mut Server, index: usize, message: From
         FromChild::Confirmed(serial) => {
             control.rotations().for_each(|rotation| rotation.confirmed(process.pid, serial))
         }
-        FromChild::Indexed(news) if slot.writes_files() => {
-            let housekeeping = daemon.children.housekeeping().filter(|slot| !slot.assignment.stores().is_empty());
-            housekeeping.inspect(|slot| slot.send(&ToChild::Indexed(news), &[]));
-        }
+        FromChild::Indexed(news) if slot.writes_files() => daemon.children.pass_on(news),
         FromChild::InputEnded(name) => {
             let only_stdin =
                 daemon.plan.inputs.iter().all(|i| i.source.is_own() || matches!(i.source, Source::Stdin { .. }));

@@ -20,6 +20,7 @@ pub fn gather(daemon: &Daemon, state: DaemonState) -> Status {
         reloads: config.reloads,
         reload_error: config.reload_error.clone(),
         refusal: config.reload_error.clone(),
+        left_out: config.missing.clone(),
         state_dir: Some(plan.settings.state_dir.clone()).filter(|path| path.to_str().is_some()),
         processes: process_statuses(daemon),
         inputs: plan.inputs.iter().map(|input| (input.name.clone(), Default::default())).collect(),

@@ -23,7 +23,7 @@ pub struct Run {
 pub struct Appender {
     pub file: File,
     pub header: Header,
-    /// Of the last block.
+    /// Of the file. What a failed write has left there stays, and is sealed with the next block.
     end: u64,
     /// How far the log file is described.
     pub text_end: u64,
@@ -48,7 +48,7 @@ impl Appender {
         let last = Block::last(&file, end)?;
         let mut appender = Appender { end, text_end: header.start, is_ended: false, open: None, file, header };
         last.inspect(|block| appender.pass(block));
-        Ok(appender)
+        appender.pass_rest().map(|()| appender)
     }
 
     /// Takes in what others have added while the lock was not held.
@@ -56,7 +56,7 @@ impl Appender {
         if !self.is_ended {
             Blocks::after(&self.file, self.end).last().transpose()?.inspect(|block| self.pass(block));
         }
-        Ok(())
+        self.pass_rest()
     }
 
     /// Describes whole lines of `text`, which were written at `offset`. `notes` are for the end of the whole text.
@@ -111,6 +111,11 @@ impl Appender {
         let (position, earliest, latest) = (Block::position_after(self.end), i64::MAX, i64::MIN);
         let block = Block { position, offset, earliest, latest, run, boot, ..Block::default() };
         Box::new(OpenBlock { block, encoder: Encoder::default(), hasher: blake3::Hasher::new() })
+    }
+
+    fn pass_rest(&mut self) -> io::Result<()> {
+        self.end = self.end.max(self.file.metadata()?.len());
+        Ok(())
     }
 
     fn pass(&mut self, block: &Block) {

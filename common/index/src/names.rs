@@ -31,6 +31,9 @@ pub struct IndexId {
 }
 
 impl LogId {
+    /// In news, and in the seal log, it stands for every log.
+    pub const ALL: LogId = LogId(0);
+
     /// Senders can choose paths, so the hash is one that they cannot make collide.
     pub fn of(path: &[u8]) -> Self {
         let mut bytes = [0; 16];

@@ -1,9 +1,11 @@
 //! Whether the retention that was sealed with a file allows its removal. Housekeeping asks before it prunes seals, and
 //! `verify` before it accepts a missing file.
 
-use std::ops::Range;
-
 use ringlog_plan::Retention;
+
+use crate::Header;
+
+const MAX_FILES_BEHIND: usize = 16;
 
 /// What was so when a file was found missing.
 pub struct Circumstances {
@@ -26,14 +28,17 @@ pub fn limit_reached(retention: &Retention, now: &Circumstances) -> Option<&'sta
     limits.into_iter().find_map(|(key, is_reached)| is_reached.then_some(key))
 }
 
-/// Groups the indexes of one path, oldest first, by the file that they are of, given whether each continues
-/// the one before.
-pub fn files(continuations: impl Iterator<Item = bool>) -> Vec<Range<usize>> {
-    let mut files: Vec<Range<usize>> = Vec::new();
-    for (at, continues) in continuations.enumerate() {
-        match files.last_mut() {
-            Some(file) if continues => file.end += 1,
-            _ => files.push(at..at + 1),
+/// Groups the indexes of one path by the file that they are of. All are oldest first.
+pub fn files(headers: &[&Header]) -> Vec<Vec<usize>> {
+    let mut files: Vec<Vec<usize>> = Vec::new();
+    for (at, header) in headers.iter().enumerate() {
+        // Where several processes write the path, one can still be at a file that another has rotated.
+        let is_same =
+            |file: &Vec<usize>| header.start > 0 && file.iter().any(|&it| headers[it].is_of_same_file(header));
+        let back = files.iter().rev().take(MAX_FILES_BEHIND).position(is_same).or(header.continues.then_some(0));
+        match back.and_then(|back| files.iter_mut().nth_back(back)) {
+            Some(file) => file.push(at),
+            None => files.push(vec![at]),
         }
     }
     files

@@ -32,9 +32,8 @@ pub enum IndexRequest {
     /// From the writer. Answered with an [`OpenedIndex`], the lock of the path's indexes, and the latest of them if
     /// there is one. With `after`, one is made unless the latest has a higher number.
     Open { output: String, path: PathBytes, after: Option<u64> },
-    /// From housekeeping, like the next. Flushes each log file, given with its inode, to the disk. Answered with the
-    /// identity that the directory of each [`Store`] has now.
-    Sync(Vec<(PathBytes, u64)>),
+    /// From housekeeping, like the next. Flushes log files to the disk. Answered with a [`Synced`].
+    Sync(Vec<ToSync>),
     /// Answered with a [`Survey`] of each, or None where that fails.
     Survey(Vec<PathBytes>),
 }
@@ -47,12 +46,28 @@ pub struct OpenedIndex {
     pub state_dir: PathBuf,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ToSync {
+    pub path: PathBytes,
+    pub inode: u64,
+    pub wants_survey: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Synced {
+    /// The identity that the directory of each [`Store`] has now.
+    pub stores: Vec<Option<FileIdentity>>,
+    pub surveys: Vec<Option<Survey>>,
+}
+
 /// What there is of a log file.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Survey {
     /// The path leads to a file that is not empty.
     pub is_live: bool,
     pub rotated: usize,
+    /// Those of them that another program has named.
+    pub external: usize,
 }
 
 /// From a writer to housekeeping, about the indexes of one path. It is only a hint of where to look.
@@ -60,6 +75,13 @@ pub struct Survey {
 pub struct IndexNews {
     pub log: String,
     pub change: IndexChange,
+}
+
+impl IndexNews {
+    /// A writer with no journal has died, perhaps between a write and its index.
+    pub fn of_death() -> Self {
+        IndexNews { log: "0".to_owned(), change: IndexChange::Failed }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

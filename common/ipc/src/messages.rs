@@ -148,6 +148,8 @@ pub struct OpenedLog {
     pub torn: bool,
     /// What `/proc` calls it, which changes when it is renamed or deleted.
     pub known_as: Option<Vec<u8>>,
+    /// It was asked for by its identity, and another program has rotated it.
+    pub is_rotated_away: bool,
 }
 
 /// An `io::Error` that can cross a channel.

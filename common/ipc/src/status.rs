@@ -22,6 +22,8 @@ pub struct Status {
     pub reload_error: Option<String>,
     /// The same, under its older name.
     pub refusal: Option<String>,
+    /// Why parts of the config are not in force, such as a broken drop-in or a missing account.
+    pub left_out: Vec<String>,
     /// None if its name is not UTF-8.
     pub state_dir: Option<PathBuf>,
     pub processes: Vec<ProcessStatus>,

@@ -19,6 +19,7 @@ use crate::written::{Config, DESTINATION_SECTIONS, spellings};
 
 /// How deep brackets may nest: enough for the deepest condition, at two a level, in the deepest list, at three.
 const MAX_NESTING: usize = 84;
+const ROTATE_KEYS: [&str; 5] = ["every", "compress", "keep", "max_age", "max_total"];
 const OUTPUT_KEYS: [&str; 6] = ["from", "select", "when", "format", "compress_repeats", "spool"];
 
 fn options() -> ron::Options {
@@ -131,6 +132,15 @@ fn explain(code: &RonError, rest: &str) -> Error {
         {
             Error::new(format!("`{found}` is a key of the output, not of its destination"))
                 .hint(format!("put it after the destination's closing bracket: (to: File(...), {found}: ...)"))
+        }
+        RonError::NoSuchStructField { found, .. } if ["index", "seal"].contains(&found.as_str()) => {
+            Error::new(format!("`{found}` is a key of a file, or of a tenant"))
+                .hint(format!("put it in the destination's brackets: File(path: \"...\", {found}: true)"))
+        }
+        RonError::NoSuchStructField { found, outer, .. }
+            if ROTATE_KEYS.contains(&found.as_str()) && outer.as_deref() == Some("File") =>
+        {
+            Error::new(format!("`{found}` is a key of `rotate`")).hint(format!("write rotate: ({found}: ...)"))
         }
         RonError::NoSuchStructField { found, expected, .. } => {
             Error::new(format!("unknown key `{found}`")).hint(suggest_current(found, expected))

@@ -35,6 +35,8 @@ impl Listings {
     /// The files of a path, oldest first, and those that cannot be opened. A file is never missed because it was
     /// rotated or compressed during the call, unless that happens again and again.
     pub fn open(&mut self, live: &Path) -> (Vec<LogFile>, Vec<(PathBuf, io::Error)>) {
+        // The daemon rotates the file that a symbolic link leads to.
+        let live = &if live.is_symlink() { resolved(live) } else { live.to_owned() };
         let (directory, name) = (live.parent().unwrap_or(live), live.file_name().unwrap_or_default());
         let mut attempts = 0;
         loop {
@@ -79,6 +81,12 @@ impl Listings {
         };
         paths.iter().filter_map(live).collect()
     }
+}
+
+/// A path without symbolic links. It is the same whether or not the file exists just now.
+pub fn resolved(path: &Path) -> PathBuf {
+    let in_directory = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+    path.canonicalize().ok().or_else(in_directory).unwrap_or_else(|| path.to_owned())
 }
 
 /// How many names follow the last directory that has no field.

@@ -57,6 +57,16 @@ impl Indexes {
         }
     }
 
+    /// The latest that can be read, which says what path the others are of.
+    pub fn latest(&self, log: LogId) -> Option<Index> {
+        self.ids(log).ok()?.into_iter().rev().find_map(|id| self.index(id).ok())
+    }
+
+    /// Whether lines have been written at this very path.
+    pub fn has(&self, path: &Path) -> bool {
+        self.latest(LogId::of(path.as_os_str().as_encoded_bytes())).is_some()
+    }
+
     fn directory(&self, log: LogId) -> io::Result<Directory> {
         self.0.as_ref().ok_or(io::ErrorKind::NotFound)?.enter(&log.to_string())
     }
@@ -70,7 +80,13 @@ impl Index {
 
     /// Whether the file has the start of what this describes.
     fn begins_in(&self, block: &Block, file: &LogFile) -> io::Result<bool> {
-        let (mut text, mut start) = (Text::skipping(file.file.clone())?, Vec::new());
+        // Restart points can be damaged.
+        Ok(self.begins_with(block, Text::skipping(file.file.clone())?).unwrap_or(false)
+            || block.offset > 0 && self.begins_with(block, Text::new(file.file.clone())?)?)
+    }
+
+    fn begins_with(&self, block: &Block, mut text: Text) -> io::Result<bool> {
+        let mut start = Vec::new();
         text.read(block.offset, PROBE_BYTES.min(block.text_bytes as usize), &mut start)?;
         if start.len() == PROBE_BYTES
             && let Ok(lines) = block.read_lines(&self.file)

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use ringlog_config::Dialect;
 use ringlog_config::plan::{FileTarget, Output, Tenant};
@@ -44,6 +44,19 @@ pub struct Location {
 }
 
 impl LocationOptions {
+    /// These commands ask no daemon, so `--run-dir` can only stand for `--standalone`.
+    pub fn take_run_dir(&mut self, run_dir: &Path) -> Result<()> {
+        let is_located = [&self.config, &self.standalone, &self.state_dir, &self.root].iter().any(|it| it.is_some());
+        if !is_located && run_dir != Path::new(ringlog_config::DEFAULT_RUN_DIR) {
+            self.standalone = run_dir.parent().filter(|it| it.join("messages").exists()).map(Path::to_owned);
+            ensure!(
+                self.standalone.is_some(),
+                "--run-dir does not say where the logs are; pass --config or --state-dir"
+            );
+        }
+        Ok(())
+    }
+
     /// For a user who cannot read the default config. None if one was named.
     pub fn without_config(&self) -> Option<Location> {
         let state_dir = ringlog_config::DEFAULT_STATE_DIR.into();
@@ -51,6 +64,10 @@ impl LocationOptions {
     }
 
     pub fn resolve(&self) -> Result<Location> {
+        let only_state_dir = self.state_dir.as_ref().filter(|_| self.config.is_none());
+        for directory in [self.standalone.as_ref(), only_state_dir, self.root.as_ref()].into_iter().flatten() {
+            directory.metadata().with_context(|| format!("cannot read {}", directory.display()))?;
+        }
         let plan = match (&self.config, &self.standalone) {
             (_, Some(directory)) => Some(load_standalone_plan(directory)?),
             // This machine's own config says nothing of another's.

@@ -5,7 +5,7 @@ mod indexes;
 mod location;
 mod text;
 
-pub use files::{Listings, LogFile};
+pub use files::{Listings, LogFile, resolved};
 pub use indexes::{Index, Indexes, locate};
 pub use location::{Location, LocationOptions};
-pub use text::Text;
+pub use text::{Text, begin_alike, read_head};

@@ -11,6 +11,7 @@ use ringlog_index::RestartPoints;
 const GZIP: &[u8] = b"\x1f\x8b";
 const OTHER_COMPRESSORS: [(&[u8], &str); 4] =
     [(b"\xfd7zXZ", "xz"), (b"BZh91AY&SY", "bzip2"), (b"\x28\xb5\x2f\xfd", "zstd"), (b"\x04\x22\x4d\x18", "lz4")];
+const HEAD_BYTES: usize = 1024;
 const INPUT_BYTES: usize = 32 << 10;
 
 /// Reading forwards is cheap. Going back in a compressed file starts again from a restart point, or from its start.
@@ -79,6 +80,17 @@ impl Text {
         gzip.decoder = Some((decoder, reached + skipped + out.len() as u64));
         Ok(())
     }
+}
+
+/// The start of a file's text, by which it is known through renaming and compression.
+pub fn read_head(file: &Arc<File>) -> io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    let read = Text::new(file.clone())?.read(0, HEAD_BYTES, &mut head);
+    if head.is_empty() { read.map(|()| head) } else { Ok(head) }
+}
+
+pub fn begin_alike(one: &[u8], other: &[u8]) -> bool {
+    one.starts_with(other) || other.starts_with(one)
 }
 
 impl Read for Cursor {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use ringlog_index::names::IndexId;
 
 use super::source::{Source, Stat};
+use crate::logs::begin_alike;
 
 /// A file that is being copied or renamed can be out of sight for a look or two.
 const MAX_MISSES: u8 = 3;
@@ -81,8 +82,4 @@ impl Marks {
             misses: 0,
         });
     }
-}
-
-pub fn begin_alike(one: &[u8], other: &[u8]) -> bool {
-    one.starts_with(other) || other.starts_with(one)
 }

@@ -21,7 +21,7 @@ mod scan;
 mod select;
 mod source;
 mod summary;
-mod time;
+pub mod time;
 mod unique;
 
 use std::io::{self, BufWriter, ErrorKind, Write};

@@ -15,7 +15,7 @@ use ringlog_syslog::{Format, PathTemplate};
 
 use super::marks::Marks;
 use super::options::Search;
-use crate::logs::{Indexes, Listings, Location};
+use crate::logs::{Indexes, Listings, Location, resolved};
 use crate::text::safe;
 
 /// A path at which lines are written. It stands for the files that were rotated from it too.
@@ -87,8 +87,7 @@ impl<'a> Paths<'a> {
         let ids = self.indexes.logs();
         self.is_denied |= ids.as_ref().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
         for id in Vec::from_iter(ids.into_iter().flatten().filter(|id| !self.seen_ids.contains(id))) {
-            let mut newest_first = self.indexes.ids(id).into_iter().flatten().rev();
-            if let Some(index) = newest_first.find_map(|index| self.indexes.index(index).ok()) {
+            if let Some(index) = self.indexes.latest(id) {
                 self.add(location.path_of(&index.header), index.header.path.as_path(), &index.header.output);
                 self.seen_ids.insert(id);
             }
@@ -104,7 +103,7 @@ impl<'a> Paths<'a> {
         let path = std::path::absolute(file)?;
         let found = path.metadata();
         ensure!(!found.as_ref().is_ok_and(|found| !found.is_file()), "it is not a plain file");
-        let is_live = self.logs.contains_key(&resolved(&path)) || has_indexes(self.indexes, &path);
+        let is_live = self.logs.contains_key(&resolved(&path)) || self.indexes.has(&path);
         let rotated = path.file_name().and_then(|name| split_rotated_name(name.as_bytes())).filter(|_| !is_live);
         let live = rotated.map_or(path.clone(), |(live, _)| path.with_file_name(OsStr::from_bytes(live)));
         // A live file may be missing for a while after a rotation.
@@ -166,10 +165,6 @@ impl About {
     }
 }
 
-pub fn has_indexes(indexes: &Indexes, path: &Path) -> bool {
-    indexes.ids(LogId::of(path.as_os_str().as_bytes())).is_ok_and(|ids| !ids.is_empty())
-}
-
 /// Each path that a template has led to, on this machine and as the daemon knew it.
 fn expand(template: &str, location: &Location) -> Vec<(PathBuf, PathBuf)> {
     // `/dev/stdout` would lead to this program's own.
@@ -181,10 +176,4 @@ fn expand(template: &str, location: &Location) -> Vec<(PathBuf, PathBuf)> {
     let here = format!("{escaped}{template}").parse::<PathTemplate>();
     let paths = here.into_iter().flat_map(|here| Listings::default().paths_of(&here));
     paths.map(|path| (path.clone(), Path::new("/").join(path.strip_prefix(&root).unwrap_or(&path)))).collect()
-}
-
-/// The same whether or not the file exists just now.
-pub fn resolved(path: &Path) -> PathBuf {
-    let in_directory = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
-    path.canonicalize().ok().or_else(in_directory).unwrap_or_else(|| path.to_owned())
 }

@@ -10,12 +10,11 @@ use std::time::Duration;
 use ringlog_index::RestartPoints;
 
 use super::boots::Boots;
-use super::marks::begin_alike;
 use super::notes::Notes;
-use super::paths::{Log, Paths, has_indexes, resolved};
+use super::paths::{Log, Paths};
 use super::pieces::{Division, PIECE_BYTES, Piece, UNKNOWN_END, stated_length};
-use super::source::{MAX_LINE_BYTES, Source, Stat, read_head};
-use crate::logs::{Index, Indexes, Listings, LogFile, Text, locate};
+use super::source::{MAX_LINE_BYTES, Source, Stat};
+use crate::logs::{Index, Indexes, Listings, LogFile, Text, begin_alike, locate, read_head, resolved};
 
 /// An index is written just after its lines. One look at all the files waits for at most so many steps.
 const WAIT_STEP: Duration = Duration::from_millis(10);
@@ -95,9 +94,8 @@ impl Planner<'_> {
     fn open(&mut self, log: &mut Log, look: &mut Look) -> (Vec<Source>, Vec<LogFile>) {
         let (files, mut failures) = look.listings.open(&log.about.path);
         // A name such as `10.0.0.1` only looks as if it had been rotated.
-        let is_own_log = |path: &Path| {
-            look.live_paths.contains(&resolved(path)) || !look.is_denied && has_indexes(look.indexes, path)
-        };
+        let is_own_log =
+            |path: &Path| look.live_paths.contains(&resolved(path)) || !look.is_denied && look.indexes.has(path);
         let mut found = Vec::new();
         for file in files
             .into_iter()

@@ -15,7 +15,7 @@ use super::notes::Remarks;
 use super::pieces::{BlockRun, PIECE_BYTES, Piece, describes};
 use super::print::write_json;
 use super::select::{Selection, Verdict};
-use super::source::{Reader, Source};
+use super::source::{Chunk, Reader, Source};
 use super::summary::KEY_END;
 use crate::logs::Indexes;
 
@@ -115,11 +115,20 @@ impl Scan<'_> {
         let (Some((first, _)), Some((last, _))) = (wanted.first(), wanted.last()) else { return };
         let chunk = self.readers.skipping.read(self.source, first.offset..last.text().end, true);
         for (block, lines) in wanted {
-            let bytes = chunk.bytes(block.text());
-            if !(if chunk.error.is_none() { describes(&block, index, bytes) } else { block.matches(bytes) }) {
-                self.found.remarks.is_changed |= self.by_text(block.text(), block.earliest) > 0;
-                continue;
-            }
+            let fits = |chunk: &Chunk| match (chunk.bytes(block.text()), &chunk.error) {
+                (bytes, None) => describes(&block, index, bytes),
+                (bytes, Some(_)) => block.matches(bytes),
+            };
+            // A restart point may have misled it.
+            let is_misread = !fits(&chunk) || chunk.lines(block.text()).0 != block.offset;
+            let exact = is_misread.then(|| self.readers.exact.read(self.source, block.text(), false));
+            let chunk = match exact {
+                Some(exact) if !fits(&exact) => {
+                    self.found.remarks.is_changed |= self.by_text(exact, block.text(), block.earliest) > 0;
+                    continue;
+                }
+                ref exact => exact.as_ref().unwrap_or(&chunk),
+            };
             let (offset, text) = chunk.lines(block.text());
             let candidates = self.candidates(text);
             if candidates.is_empty() {
@@ -150,7 +159,8 @@ impl Scan<'_> {
         let from_end = self.scanner.is_backward && !self.source.is_compressed;
         let cut = if from_end { end.saturating_sub(PIECE_BYTES).max(start) } else { end.min(start + PIECE_BYTES) };
         let (now, later) = if from_end { (cut..end, start..cut) } else { (start..cut, cut..end) };
-        self.found.bytes = self.by_text(now.clone(), piece.near);
+        let chunk = self.readers.exact.read(self.source, now.clone(), false);
+        self.found.bytes = self.by_text(chunk, now.clone(), piece.near);
         self.found.remarks.is_unindexed = self.found.bytes > 0;
         let has_ended = !from_end && self.found.bytes < now.end - now.start || self.found.remarks.error.is_some();
         if !later.is_empty() && !has_ended {
@@ -160,8 +170,7 @@ impl Scan<'_> {
     }
 
     /// Returns how much of the range the file has.
-    fn by_text(&mut self, range: Range<u64>, near: i64) -> u64 {
-        let mut chunk = self.readers.exact.read(self.source, range.clone(), false);
+    fn by_text(&mut self, mut chunk: Chunk, range: Range<u64>, near: i64) -> u64 {
         self.found.remarks.error = chunk.error.take().or(self.found.remarks.error.take());
         let (offset, text) = chunk.lines(range.clone());
         self.take_unindexed(offset, text, self.candidates(text), near);

@@ -10,9 +10,8 @@ use std::sync::Arc;
 use memchr::memchr;
 
 use super::paths::About;
-use crate::logs::{Listings, Text};
+use crate::logs::{Listings, Text, read_head};
 
-const HEAD_BYTES: usize = 1024;
 const LINE_STEP_BYTES: usize = 16 << 10;
 /// A longer line that has no index may be cut.
 pub const MAX_LINE_BYTES: usize = 16 << 20;
@@ -41,12 +40,6 @@ impl From<Metadata> for Stat {
         let modified = found.mtime().clamp(0, 1 << 37) * 1_000_000 + found.mtime_nsec() / 1000;
         Stat { inode: found.ino(), size: found.len(), modified }
     }
-}
-
-pub fn read_head(file: &Arc<File>) -> io::Result<Vec<u8>> {
-    let mut head = Vec::new();
-    let read = Text::new(file.clone())?.read(0, HEAD_BYTES, &mut head);
-    if head.is_empty() { read.map(|()| head) } else { Ok(head) }
 }
 
 impl Source {

@@ -14,6 +14,8 @@ use crate::logs::{LogFile, Text};
 const CHUNK_BYTES: usize = 1 << 20;
 /// Among more changed lines than this, short hashes agree by chance too often to say that one line has moved.
 const MAX_SINGLE_MOVES: usize = 64;
+/// The most lines of a file among which changes are located. Each takes 12 bytes of memory.
+const MAX_LINES: usize = 100_000_000;
 const MAX_SAMPLE_LINES: usize = 100_000;
 
 /// A block, among all those of a file.
@@ -131,7 +133,12 @@ fn in_place(
 }
 
 fn line_by_line(text: &mut Text, end: u64, expected: &[Expected]) -> io::Result<Comparison> {
-    let (actual, checks) = (Actual::read(text, end), checks_of(expected.iter()));
+    let actual = Actual::read(text, end);
+    if actual.checks.len() == MAX_LINES || expected.last().is_some_and(|last| last.lines.end > MAX_LINES as u64) {
+        let error = io::Error::other(format!("it differs from its index, and has over {MAX_LINES} lines to compare"));
+        return Ok(Comparison { error: Some(error), ..Comparison::default() });
+    }
+    let checks = checks_of(expected.iter());
     // What the file held before its first block is not compared.
     let older = expected.first().and_then(|first| actual.starts.binary_search(&first.block.offset).ok()).unwrap_or(0);
     let hunks = align::hunks(&checks, &actual.checks[older..]).into_iter();
@@ -226,6 +233,9 @@ impl Actual {
     fn read(text: &mut Text, end: u64) -> Actual {
         let (mut actual, mut offset) = (Actual { starts: vec![0], ..Actual::default() }, 0);
         let result = each_line(text, 0..end, |line| {
+            if actual.checks.len() == MAX_LINES {
+                return;
+            }
             offset += line.len() as u64;
             actual.checks.push(line_check(line));
             actual.starts.push(offset);

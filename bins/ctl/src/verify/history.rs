@@ -39,6 +39,8 @@ pub struct Entry {
     pub key: Word,
     /// In which it was opened.
     pub run: u64,
+    /// For the first of a path: how many rotated files that had by then.
+    pub older_files: Option<usize>,
     /// As it last grew, and as it was closed. An intruder can still write the second.
     pub grown: Extent,
     pub closed: Option<Extent>,
@@ -71,7 +73,9 @@ impl Chains {
                 let key = directory.read(SEAL_LOG).and_then(|file| Ok(Reader::new(&file)?.first_key));
                 Ok((path.join(number.to_string()).join(SEAL_LOG), directory, key))
             };
-            parsed_names(&all, "")?.into_iter().map(open).collect()
+            let is_other_file =
+                |opened: &io::Result<_>| matches!(opened, Err(it) if it.kind() == io::ErrorKind::NotADirectory);
+            parsed_names(&all, "")?.into_iter().map(open).filter(|opened| !is_other_file(opened)).collect()
         };
         match list().or_else(|error| unless_missing(error, Vec::new())) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
@@ -81,8 +85,8 @@ impl Chains {
         }
     }
 
-    pub fn latest_key(mut self) -> io::Result<Word> {
-        self.0.pop().ok_or(io::ErrorKind::NotFound)?.2
+    pub fn latest_key(mut self) -> Option<io::Result<Word>> {
+        self.0.pop().map(|(_, _, key)| key)
     }
 }
 
@@ -118,7 +122,11 @@ impl History {
                         report.sealed_at = Some(record.time);
                         history.add(record, &mut positions);
                     }
-                    Err(_) => bail!("{} has a record from a later release", path.display()),
+                    Err(_) => report.add(
+                        Verdict::Unknown,
+                        &path,
+                        "a record of it is from a later release, or is not the daemon's",
+                    ),
                 },
                 Step::End => break None,
                 Step::Cut => break Some("was shortened"),
@@ -165,10 +173,10 @@ impl History {
                 Event::Unindexed { log } => _ = current.unindexed.insert(log),
                 // What was said first stands, since it was signed by an earlier key.
                 Event::Opened { index, .. } if entry(index).is_some() => {}
-                Event::Opened { index: id, header, key } => {
+                Event::Opened { index: id, header, key, older_files } => {
                     positions.insert(id, self.entries.len());
                     let (grown, closed, removed_at) = Default::default();
-                    self.entries.push(Entry { id, header, key, run, grown, closed, removed_at });
+                    self.entries.push(Entry { id, header, key, run, older_files, grown, closed, removed_at });
                 }
                 Event::Grown { index, extent } if let Some(at) = entry(index) => {
                     let grown = &mut self.entries[at].grown;
@@ -208,7 +216,7 @@ impl History {
         let is_broken = |run: &Run| {
             run.has_break
                 || run.awaited_since.is_some()
-                || run.unindexed.contains(&LogId::of(&header.path.0))
+                || [LogId::of(&header.path.0), LogId::ALL].iter().any(|log| run.unindexed.contains(log))
                 || run.outputs.as_ref().is_none_or(|outputs| !outputs.contains(&header.output))
         };
         let ended = &runs[..runs.len() - usize::from(to.is_some() || is_running)];

@@ -1,32 +1,39 @@
 //! `ringlogctl verify` and `seal-key`.
 //!
 //! Trust flows from the key on the command line to the seal log (`history.rs`), from there to each index (`sealed.rs`),
-//! and from an index to its file (`compare.rs`). `log.rs` judges what differs, and `removals.rs` what is missing.
+//! and from an index to its file (`compare.rs`). `verdicts.rs` judges what differs, and `leftovers.rs` and `removals.rs`
+//! what is extra or missing.
 
 mod align;
 mod compare;
 mod history;
+mod leftovers;
 mod log;
+mod matched;
 mod removals;
 mod report;
 mod sealed;
 mod verdicts;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail};
 use clap::Args;
 use history::{Chains, History};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use log::{Log, Logs};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use report::{Report, Verdict};
 use ringlog_index::seal::Word;
 
-use crate::logs::{Indexes, Listings, Location, LocationOptions};
+use crate::logs::{Indexes, Listings, Location, LocationOptions, resolved};
 use crate::progress::Progress;
+use crate::search::time;
 
 /// A running daemon can rotate, prune or seal between two looks, so a finding counts only if it stays.
 const ATTEMPTS_WHILE_RUNNING: u32 = 4;
@@ -36,13 +43,13 @@ const MAX_KEY_FILE_BYTES: u64 = 4096;
 #[derive(Args)]
 pub struct SealKey {
     #[command(flatten)]
-    location: LocationOptions,
+    pub location: LocationOptions,
 }
 
 #[derive(Args)]
 pub struct Verify {
     #[command(flatten)]
-    location: LocationOptions,
+    pub location: LocationOptions,
 
     /// The public key that `seal-key` printed when sealing began, or a file that holds it
     #[arg(long, value_name = "KEY", value_parser = word_or_file)]
@@ -55,6 +62,18 @@ pub struct Verify {
     /// How many rotated files another program keeps, in place of the `external_keep` that was sealed
     #[arg(long, value_name = "N")]
     external_keep: Option<u32>,
+
+    /// Accept that files are gone whose lines are all older than this, as after you have shortened their retention
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = instant)]
+    removed_before: Option<i64>,
+
+    /// Check only this output's files; it can be repeated
+    #[arg(long, value_name = "NAME")]
+    output: Vec<String>,
+
+    /// Check only the log that is written at this path, with its rotated files; it can be repeated
+    #[arg(long, value_name = "PATH")]
+    file: Vec<PathBuf>,
 }
 
 /// What the check of each log needs.
@@ -63,15 +82,16 @@ struct Context<'a> {
     location: &'a Location,
     history: &'a History,
     indexes: &'a Indexes,
-    /// The live paths of all that has been sealed.
-    paths: HashSet<PathBuf>,
     is_running: bool,
 }
 
 impl SealKey {
     pub fn run(&self, out: &mut impl Write) -> Result<()> {
         let state_dir = self.location.resolve()?.state_dir;
-        let key = Chains::open(&state_dir)?.latest_key().with_context(|| history::no_seal_log(&state_dir))?;
+        let key = Chains::open(&state_dir)?
+            .latest_key()
+            .with_context(|| history::no_seal_log(&state_dir))?
+            .context("cannot read the seal log")?;
         Ok(writeln!(out, "{key}")?)
     }
 }
@@ -111,15 +131,16 @@ impl Verify {
         reports.insert(None, report);
         let Some(history) = &history else { return Ok(()) };
         let indexes = &Indexes::open(&location.state_dir).context("cannot open the indexes")?;
-        let paths = history.entries.iter().map(|entry| location.path_of(&entry.header)).collect();
-        let context = Context { options: self, location, history, indexes, paths, is_running };
+        let context = Context { options: self, location, history, indexes, is_running };
         let mut listings = Listings::default();
-        let mut logs = log::all(&context, &listings).context("cannot list the indexes")?;
-        logs.retain(|path, _| reports.get(&Some(path.clone())).is_none_or(|it| it.verdict() != Verdict::Intact));
-        let sizes = logs.keys().flat_map(|path| listings.open(path).0).map(|file| file.size);
+        let logs = log::all(&context, &listings).context("cannot list the indexes")?;
+        let is_open =
+            |path: &PathBuf| reports.get(&Some(path.clone())).is_none_or(|it| it.verdict() != Verdict::Intact);
+        let chosen = Vec::from_iter(self.choose(&logs)?.into_iter().filter(|log| is_open(&log.path)));
+        let sizes = chosen.iter().flat_map(|log| listings.open(&log.path).0).map(|file| file.size);
         let mut progress = Progress::new("verifying".to_owned(), sizes.sum());
-        for (path, log) in logs {
-            let report = log.check(&context, &path, &mut listings, &mut progress);
+        for log in chosen {
+            let (path, report) = (log.path.clone(), log.check(&context, &logs, &mut listings, &mut progress));
             let known = reports.entry(Some(path)).or_insert_with(|| report.clone());
             if report.verdict() <= known.verdict() {
                 *known = report;
@@ -127,6 +148,32 @@ impl Verify {
         }
         Ok(())
     }
+
+    fn choose<'a>(&self, logs: &'a Logs) -> Result<Vec<&'a Log<'a>>> {
+        let files =
+            self.file.iter().map(|file| Ok(resolved(&std::path::absolute(file)?))).collect::<Result<Vec<_>>>()?;
+        if let Some(file) = files.iter().find(|file| logs.get(*file).is_none_or(|log| log.outputs.is_empty())) {
+            bail!("no sealed log is written at {}; name the live file, and not a rotated one", file.display());
+        }
+        if let Some(name) = self.output.iter().find(|name| logs.values().all(|log| !log.outputs.contains(*name))) {
+            bail!("no sealed file is of the output {name:?}");
+        }
+        let wants_all = files.is_empty() && self.output.is_empty();
+        let is_wanted = |path, log: &Log| {
+            wants_all || files.contains(path) || self.output.iter().any(|it| log.outputs.contains(it))
+        };
+        Ok(logs
+            .iter()
+            .filter(|(path, log)| !log.outputs.is_empty() && is_wanted(path, log))
+            .map(|(_, log)| log)
+            .collect())
+    }
+}
+
+fn instant(text: &str) -> Result<i64, String> {
+    let when = text.parse::<time::When>().map_err(|error| error.to_string())?;
+    let range = time::range(Some(when), None, Timestamp::now(), &TimeZone::system());
+    range.map(|range| *range.start()).map_err(|error| error.to_string())
 }
 
 fn word_or_file(given: &str) -> Result<Word, String> {

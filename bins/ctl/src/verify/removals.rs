@@ -8,10 +8,11 @@ use ringlog_index::Extent;
 use ringlog_index::retention::{self, Circumstances, limit_reached};
 
 use super::Context;
+use super::leftovers::are_named_alike;
+use super::matched::Matched;
 use super::report::{Report, Verdict, time, times};
 use super::sealed::{Described, Trust};
 use super::verdicts::{last_run, may_be_own};
-use crate::logs::LogFile;
 use crate::text::counted;
 
 /// A file that is gone is taken to have compressed this many times worse than those that are left.
@@ -23,6 +24,10 @@ pub struct Removals<'a> {
     later: Vec<Later>,
     /// The rotated files that no index describes, and their size.
     unindexed: (u64, u64),
+    /// logrotate counts these too.
+    empty_files: u64,
+    /// The indexes whose rotated files are still there, each with its retention.
+    kept: Vec<(usize, Retention)>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -40,40 +45,50 @@ pub enum Removal {
 }
 
 impl<'a> Removals<'a> {
-    pub fn new(context: &'a Context, all: &[Described], places: &[Option<usize>], files: &[LogFile]) -> Self {
-        let mut groups = retention::files(all.iter().map(|described| described.header.continues));
+    pub fn new(matched: &Matched<'a>) -> Self {
+        let Matched { context, all, files, places, is_empty, .. } = matched;
+        let mut groups = retention::files(&Vec::from_iter(all.iter().map(|described| &described.header)));
         // Anyone can make an index that has neither seals nor a file.
-        groups.retain(|group| group.clone().any(|at| all[at].entry.is_some() || places[at].is_some()));
-        let text_bytes =
-            |group: &std::ops::Range<usize>| all[group.clone()].iter().map(|it| extent(it).text_end).max().unwrap_or(0);
-        let file = |group: &std::ops::Range<usize>| places[group.clone()].iter().flatten().next().map(|&at| &files[at]);
-        let is_live =
-            |at: usize| at + 1 == groups.len() && files.last().is_some_and(|it| it.age.is_none() && it.size > 0);
-        let rotated = || groups.iter().enumerate().filter(|(at, _)| !is_live(*at));
-        let ratios =
-            rotated().filter_map(|(_, group)| Some(file(group)?.size as f64 / text_bytes(group).max(1) as f64));
+        groups.retain(|group| group.iter().any(|&at| all[at].entry.is_some() || places[at].is_some()));
+        groups.pop_if(|_| files.last().is_some_and(|last| last.age.is_none() && last.size > 0));
+        let text_bytes = |group: &[usize]| group.iter().map(|&at| extent(&all[at]).text_end).max().unwrap_or(0);
+        let file = |group: &[usize]| group.iter().find_map(|&at| places[at]).map(|at| &files[at]);
+        let ratios = groups.iter().filter_map(|group| Some(file(group)?.size as f64 / text_bytes(group).max(1) as f64));
         let ratio = ratios.reduce(f64::max).map_or(1.0, |ratio| ratio * COMPRESSION_MARGIN);
         let (mut later, mut sum) = (vec![Later::default(); all.len()], Later::default());
-        for (_, group) in rotated().rev() {
+        for group in groups.iter().rev() {
+            let on_disk = file(group).map_or((text_bytes(group) as f64 * ratio) as u64, |file| file.size);
             sum.text_bytes = sum.text_bytes.saturating_add(text_bytes(group));
-            sum.disk_bytes = sum
-                .disk_bytes
-                .saturating_add(file(group).map_or((text_bytes(group) as f64 * ratio) as u64, |it| it.size));
-            later[group.clone()].fill(sum);
+            sum.disk_bytes = sum.disk_bytes.saturating_add(on_disk);
+            group.iter().for_each(|&at| later[at] = sum);
             sum.files += 1;
         }
         let placed: HashSet<usize> = places.iter().flatten().copied().collect();
-        let unindexed = files.iter().enumerate().filter(|(at, file)| file.age.is_some() && !placed.contains(at));
-        let unindexed = unindexed.fold((0, 0), |(count, bytes), (_, file)| (count + 1, bytes + file.size));
-        Removals { context, later, unindexed }
+        let unplaced = || (0..files.len()).filter(|at| files[*at].age.is_some() && !placed.contains(at));
+        let unindexed = unplaced()
+            .filter(|&at| !is_empty[at])
+            .fold((0, 0), |(count, bytes), at| (count + 1, bytes + files[at].size));
+        let newest = files.iter().rfind(|file| file.age.is_some());
+        let is_in_line =
+            |file| newest.is_some_and(|newest| are_named_alike(file, newest)) && !matched.is_left_behind(file);
+        let kept = (0..all.len()).filter(|&at| places[at].is_some_and(|place| is_in_line(&files[place])));
+        let kept = kept.filter_map(|at| Some((at, all[at].header.seal?))).collect();
+        Removals { context, later, unindexed, empty_files: unplaced().filter(|&at| is_empty[at]).count() as u64, kept }
     }
 
     pub fn of(&self, at: usize, described: &Described) -> Removal {
         let Some(mut retention) = described.header.seal else { return Removal::Forbidden };
+        let mut later = self.later[at];
+        let is_out_of_turn = self.kept.iter().any(|(older, same)| *older < at && *same == retention);
         if retention.is_external {
             retention.keep = self.context.options.external_keep.or(retention.keep);
+            later.files += self.empty_files;
         }
-        let (later, last, now) = (self.later[at], extent(described).last, ringlog_sys::clock::now());
+        // These limits remove the oldest file first.
+        if is_out_of_turn {
+            (retention.keep, retention.max_total) = (None, None);
+        }
+        let (last, now) = (extent(described).last, ringlog_sys::clock::now());
         let grown_last =
             described.entry.filter(|entry| entry.grown.lines > 0).map_or(last, |entry| entry.grown.last.max(last));
         let reached =
@@ -83,6 +98,9 @@ impl<'a> Removals<'a> {
         let claimed_age = self.context.history.latest_time.max(now).saturating_sub(last);
         match (reached(on_disk, now.saturating_sub(grown_last)), reached(later.text_bytes, claimed_age)) {
             (Some(key), _) => Removal::Allowed(key),
+            _ if self.context.options.removed_before.is_some_and(|time| grown_last < time) => {
+                Removal::Allowed("--removed-before")
+            }
             (None, Some("max_age")) => {
                 Removal::Doubtful("`max_age` allows that only by the host's clock, which has jumped or been set")
             }
@@ -120,10 +138,10 @@ impl<'a> Removals<'a> {
             Removal::Forbidden
                 if retention.is_external
                     && is_oldest
-                    && self.later[at].files > 0
+                    && self.later[at].files + self.empty_files > 0
                     && self.context.options.external_keep.is_none() =>
             {
-                let kept = self.later[at].files;
+                let kept = self.later[at].files + self.empty_files;
                 (
                     Verdict::Unknown,
                     format!(
@@ -132,7 +150,9 @@ impl<'a> Removals<'a> {
                     ),
                 )
             }
-            Removal::Forbidden => (Verdict::Changed, keeps(&retention)),
+            Removal::Forbidden => {
+                (Verdict::Changed, format!("{}; if you meant that, pass --removed-before", keeps(&retention)))
+            }
         };
         report.add(verdict, path, format!("{what} was deleted or emptied{noticed}; {why}"));
     }

@@ -4,12 +4,14 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 
+use ringlog_index::names::IndexId;
 use ringlog_index::seal::{Reader, Seal, Step, hash_of};
-use ringlog_index::{Block, Header};
+use ringlog_index::{Block, Blocks, Header};
 
 use super::Context;
 use super::history::Entry;
 use super::report::{Report, Verdict, time, times};
+use super::verdicts::{last_run, may_be_own};
 use crate::logs::Index;
 use crate::text::counted;
 
@@ -24,6 +26,7 @@ pub enum Trust {
 
 /// An index that there is, or that the seal log says there was.
 pub struct Described<'a> {
+    pub id: IndexId,
     pub entry: Option<&'a Entry>,
     pub header: Header,
     pub index: Option<Index>,
@@ -31,6 +34,8 @@ pub struct Described<'a> {
     pub blocks: Vec<(Block, Trust)>,
     /// Some of it is lost or changed, so that lines may lack their blocks.
     pub is_damaged: bool,
+    /// It is of lines from before the path was first sealed.
+    pub is_older: bool,
     pub sealed_at: Option<i64>,
 }
 
@@ -42,24 +47,19 @@ struct Signed {
 }
 
 impl<'a> Described<'a> {
+    fn new(id: IndexId, entry: Option<&'a Entry>, header: Header, index: Option<Index>) -> Self {
+        Described { id, entry, header, index, blocks: Vec::new(), is_damaged: false, is_older: false, sealed_at: None }
+    }
+
     /// For an index that the seal log does not name.
     pub fn unsealed(index: Index) -> Self {
         let blocks = index.blocks().map_while(Result::ok).map(|block| (block, Trust::Unsealed)).collect();
-        Described {
-            entry: None,
-            header: index.header.clone(),
-            index: Some(index),
-            blocks,
-            is_damaged: false,
-            sealed_at: None,
-        }
+        Described { blocks, ..Described::new(index.id, None, index.header.clone(), Some(index)) }
     }
 
     /// An index that is gone is not reported here, since it may have been pruned with its file.
     pub fn sealed(context: &Context, entry: &'a Entry, path: &Path, report: &mut Report) -> Self {
-        let (header, blocks) = (entry.header.clone(), Vec::new());
-        let mut described =
-            Described { entry: Some(entry), header, index: None, blocks, is_damaged: false, sealed_at: None };
+        let mut described = Described::new(entry.id, Some(entry), entry.header.clone(), None);
         let extent = entry.extent();
         let which = format!("the lines received {}", times(extent.first, extent.last));
         match context.indexes.index(entry.id) {
@@ -89,16 +89,21 @@ impl<'a> Described<'a> {
         path: &Path,
         report: &mut Report,
     ) -> io::Result<()> {
+        // Before the blocks, which then reach at least as far.
+        let size = index.file.metadata()?.len();
         let (signed, fault) = read_seals(context, entry, index)?;
         self.sealed_at = signed.last().map(|last| last.seal.time.get());
         let until = self.sealed_at.map_or("their start".to_owned(), time);
         fault
             .inspect(|fault| report.add(Verdict::Changed, path, format!("its seals {fault}; they hold up to {until}")));
         let mut parts = signed.iter().peekable();
-        for block in index.blocks() {
+        let mut end = 0;
+        for block in Blocks::after(&index.file, index.first_block) {
             let block = block?;
+            end = block.end();
             while parts.next_if(|part| part.bytes.end <= block.position).is_some() {}
             match parts.peek() {
+                _ if block.is_end() => {}
                 Some(part) if !part.matches || block.end() > part.bytes.end => {}
                 Some(part) => {
                     self.blocks.push((block, if part.seal.is_late == 0 { Trust::Sealed } else { Trust::Late }))
@@ -115,6 +120,12 @@ impl<'a> Described<'a> {
             report.add(Verdict::Changed, path, text);
         }
         self.is_damaged = fault.is_some() || signed.iter().any(|part| !part.matches);
+        let is_explained = || last_run(self).is_some_and(|run| may_be_own(context, self, run, None));
+        if !self.is_damaged
+            && (index.header != entry.header || size > end && (entry.closed.is_some() || !is_explained()))
+        {
+            report.add(Verdict::Changed, path, format!("its index was changed, or added to after {until}"));
+        }
         Ok(())
     }
 }

@@ -12,8 +12,8 @@ use crate::text::counted;
 const MAX_DIFFERENCES: usize = 1000;
 /// How long logrotate may take from the end of its copy to the truncation, in microseconds.
 const MAX_TRUNCATION_DELAY: u64 = 10_000_000;
-const UNINDEXED: &str = "the daemon can write without an index: an unsealed tail in a crash or power cut, or with \
-                         state_dir full, or while sealing was off";
+const UNINDEXED: &str = "that was added, or is an unsealed tail: the daemon's own, from a crash or power cut, with \
+                         state_dir full, while sealing was off, or while this copy was made";
 
 /// One file, among the others of its path.
 pub struct Judged<'a> {
@@ -133,7 +133,7 @@ impl Judged<'_> {
         let to = to.or(self.later.and_then(|later| Some(later.blocks.first()?.0.run)));
         match from {
             _ if self.lacks_blocks => {
-                (Verdict::Unknown, format!("{} be proven without the index", which("cannot", "cannot")))
+                (Verdict::Unknown, format!("{} be proven without the index and its seals", which("cannot", "cannot")))
             }
             None => (Verdict::Intact, format!("{} older than the seals", which("is", "are"))),
             Some(_) if is_torn && actual.end - actual.start == 1 => (

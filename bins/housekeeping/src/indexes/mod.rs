@@ -17,8 +17,10 @@ use prune::Listed;
 use ringlog_child::{ChildContext, Link};
 use ringlog_index::names::{LogId, parsed_names};
 use ringlog_index::seal::Event;
-use ringlog_ipc::index::{IndexChange, IndexNews, IndexRequest, IndexSettings, Store, Survey, identity};
-use ringlog_ipc::{Assignment, Descriptor, Drain, Ending, FileIdentity, Request, Ticket};
+use ringlog_ipc::index::{
+    IndexChange, IndexNews, IndexRequest, IndexSettings, Store, Survey, Synced, ToSync, identity,
+};
+use ringlog_ipc::{Assignment, Descriptor, Drain, Ending, Request, Ticket};
 use ringlog_plan::PathBytes;
 use ringlog_sys::directory::Directory;
 use ringlog_sys::poll::PollSet;
@@ -139,13 +141,16 @@ impl Indexes {
         let now = Some(Instant::now());
         self.drain = Some((drain.ending, drain.budget / 3));
         (self.due.scan, self.due.retry, self.last_error) = (now, self.due.retry.and(now), None);
-        self.syncing.iter_mut().for_each(|(_, deadline, _)| *deadline = Instant::now());
+        self.syncing
+            .iter_mut()
+            .for_each(|(_, deadline, _)| *deadline = (*deadline).min(Instant::now() + drain.budget / 3));
     }
 
     pub fn is_drained(&mut self) -> bool {
         let Some((ending, _)) = self.drain else { return false };
         let is_sealed = self.to_seal.is_empty() && self.syncing.is_none() && self.due.scan.is_none();
         if let (true, Some(seal_log)) = (is_sealed, &mut self.seal_log) {
+            seal_log.note_growth(&[], true);
             seal_log.note(if ending == Ending::Shutdown { Event::Stopped } else { Event::Paused });
             self.attempt(|indexes| indexes.commit(Vec::new()));
         }
@@ -190,8 +195,13 @@ impl Indexes {
         }
         if is_needed || !work.is_empty() || self.seal_log.as_ref().is_some_and(SealLog::has_events) {
             let mut bytes = 0;
-            let files = work.iter().map(|found| (found.header.path.clone(), found.header.inode));
-            let files = files.take_while(|(path, _)| (bytes += request_bytes(path), bytes < 2 * MAX_REQUEST_BYTES).1);
+            let to_sync = |Unsealed { header, is_first, .. }: &Unsealed| ToSync {
+                path: header.path.clone(),
+                inode: header.inode,
+                wants_survey: *is_first,
+            };
+            let files = work.iter().map(to_sync);
+            let files = files.take_while(|file| (bytes += request_bytes(&file.path), bytes < 2 * MAX_REQUEST_BYTES).1);
             let ticket = self.link.ask(Request::Index(IndexRequest::Sync(files.collect())));
             self.syncing = Some((ticket, Instant::now() + self.drain.map_or(SYNC_TIMEOUT, |(_, wait)| wait), work));
         }
@@ -200,17 +210,28 @@ impl Indexes {
 
     fn finish_round(&mut self) -> Result<()> {
         let Some((ticket, deadline, _)) = self.syncing else { return Ok(()) };
-        match self.link.answer::<Vec<Option<FileIdentity>>>(ticket) {
-            None if Instant::now() < deadline => return Ok(()),
-            Some(Ok((now, _))) => ensure!(
-                self.stores.iter().map(identity).eq(now),
-                "the indexes or seals in state_dir are not those that it had, so it starts again"
-            ),
+        let answer = self.link.answer::<Synced>(ticket);
+        if answer.is_none() && Instant::now() < deadline {
+            return Ok(());
+        }
+        let mut work = self.syncing.take().map_or(Vec::new(), |(_, _, work)| work);
+        let logs = Vec::from_iter(work.iter().map(|found| found.index.log));
+        match answer {
+            Some(Ok((Synced { stores, surveys }, _))) => {
+                ensure!(
+                    self.stores.iter().map(identity).eq(stores),
+                    "the indexes or seals in state_dir are not those that it had, so it starts again"
+                );
+                unsealed::count_older_files(&mut work, &surveys);
+            }
+            // Its helper was killed.
+            Some(Err(error)) if error.kind() == io::ErrorKind::Interrupted && !work.is_empty() => {
+                self.to_seal.extend(logs);
+                return Ok(());
+            }
             Some(Err(error)) if self.stores.is_empty() => self.report(&error),
             _ => {}
         }
-        let work = self.syncing.take().map_or(Vec::new(), |(_, _, work)| work);
-        let logs = Vec::from_iter(work.iter().map(|found| found.index.log));
         if self.stores.is_empty() {
             self.due.retry = Some(Instant::now() + 10 * RETRY);
         } else if !self.attempt(|indexes| indexes.commit(work)) {
@@ -229,6 +250,7 @@ impl Indexes {
                 let sealed = self.assignment.outputs.iter().filter(|it| it.file().is_some_and(|it| it.seal.is_some()));
                 let mut seal_log = SealLog::open(chains, keys, self.run, &self.settings.state_dir)?;
                 seal_log.note(Event::Started { outputs: sealed.map(|output| output.name.clone()).collect() });
+                seal_log.warn_of_shorter_retention(&self.assignment.outputs);
                 self.due.scan = Some(Instant::now());
                 unopened.insert(seal_log)
             }
@@ -304,7 +326,7 @@ impl Indexes {
 }
 
 fn request_bytes(path: &PathBytes) -> usize {
-    32 + path.0.len() * if path.0.iter().all(u8::is_ascii_graphic) { 1 } else { 4 }
+    72 + path.0.len() * if path.0.iter().all(u8::is_ascii_graphic) { 1 } else { 4 }
 }
 
 fn bring_forward(due: &mut Option<Instant>, delay: Duration) {

@@ -10,7 +10,7 @@ use ringlog_index::names::{IndexId, LOCK, LogId, indexes_in};
 use ringlog_index::retention::{self, Circumstances};
 use ringlog_index::{Block, Header};
 use ringlog_ipc::index::Survey;
-use ringlog_plan::{PathBytes, Retention};
+use ringlog_plan::PathBytes;
 use ringlog_sys::directory::Directory;
 
 use super::seal_log::SealLog;
@@ -26,10 +26,9 @@ pub struct Listed {
 /// An index that has lines.
 struct Summary {
     index: IndexId,
-    continues: bool,
+    header: Header,
     text_end: u64,
     last: i64,
-    seal: Option<Retention>,
 }
 
 pub fn list(all: &Directory, seal_log: Option<&SealLog>, log: LogId) -> Option<Listed> {
@@ -58,21 +57,26 @@ pub fn prune(all: &Directory, mut seal_log: Option<&mut SealLog>, listed: &Liste
     let directory = all.make(&name)?;
     let summaries = summaries(&directory, seal_log.as_deref(), listed);
     // Sealing a file that has been rotated away ends here, unless a later file has already ended it.
-    if let (false, Some(latest @ Summary { seal: Some(_), .. })) = (survey.is_live, summaries.last())
+    if let (false, Some(latest)) = (survey.is_live, summaries.last().filter(|last| last.header.seal.is_some()))
         && seal_log.as_ref().is_some_and(|seal_log| seal_log.may_need_seals(latest.index))
     {
         must_seal = end(&directory, latest.index).unwrap_or(true);
     }
-    let mut files = retention::files(summaries.iter().map(|summary| summary.continues));
+    let mut files = retention::files(&Vec::from_iter(summaries.iter().map(|summary| &summary.header)));
     files.pop_if(|_| survey.is_live);
-    let (mut total_bytes, now) = (0, ringlog_sys::clock::now());
+    let (mut total_bytes, mut later_external, now) = (0, 0, ringlog_sys::clock::now());
     let mut kept: BTreeSet<IndexId> = summaries.iter().map(|summary| summary.index).collect();
     for (later_files, file) in files.into_iter().rev().enumerate() {
-        total_bytes += summaries[file.clone()].iter().map(|summary| summary.text_end).max().unwrap_or(0);
-        for summary in summaries[file].iter().filter(|_| later_files >= survey.rotated) {
+        let of_file = || file.iter().map(|&at| &summaries[at]);
+        total_bytes += of_file().map(|summary| summary.text_end).max().unwrap_or(0);
+        // Once the daemon rotates a path itself, it leaves alone what another program has rotated.
+        let is_external = of_file().next_back().and_then(|last| last.header.seal).is_some_and(|it| it.is_external);
+        let is_gone = later_files >= survey.rotated && (!is_external || later_external >= survey.external);
+        later_external += usize::from(is_external);
+        for summary in of_file().filter(|_| is_gone) {
             let now =
                 Circumstances { later_files: later_files as u64, total_bytes, age: now.saturating_sub(summary.last) };
-            if summary.seal.is_none_or(|seal| retention::limit_reached(&seal, &now).is_some()) {
+            if summary.header.seal.is_none_or(|seal| retention::limit_reached(&seal, &now).is_some()) {
                 kept.remove(&summary.index);
             }
         }
@@ -105,7 +109,7 @@ fn summaries(directory: &Directory, seal_log: Option<&SealLog>, listed: &Listed)
                 read.or(known.map(|known| (known.header.clone(), known.extent.text_end, known.extent.last)))?
             }
         };
-        Some(Summary { index, continues: header.continues, text_end, last, seal: header.seal })
+        Some(Summary { index, header, text_end, last })
     };
     listed.indexes.iter().filter_map(summary).collect()
 }

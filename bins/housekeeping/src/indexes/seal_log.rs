@@ -1,6 +1,6 @@
 //! The seal log and the chains of the indexes: what they say so far, and adding to them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
 use std::io;
 use std::ops::RangeInclusive;
@@ -10,6 +10,7 @@ use std::path::Path;
 use ringlog_index::names::{IndexId, LogId, SEAL_LOG, SEAL_LOG_KEY, parsed_names};
 use ringlog_index::seal::{Event, Record, Seal, Word, Writer, hash_of};
 use ringlog_index::{Blocks, Extent, Header};
+use ringlog_plan::{Output, Retention};
 use ringlog_sys::clock;
 use ringlog_sys::directory::Directory;
 
@@ -94,6 +95,19 @@ impl SealLog {
         }
     }
 
+    pub fn warn_of_shorter_retention(&self, outputs: &[Output]) {
+        let mut sealed: HashMap<&str, Retention> = HashMap::new();
+        self.known.values().for_each(|known| sealed.extend(known.header.seal.map(|it| (&*known.header.output, it))));
+        for (name, now) in outputs.iter().filter_map(|output| Some((&output.name, output.file()?.seal?))) {
+            if sealed.get(&**name).is_some_and(|before| now.is_shorter_than(before)) {
+                tracing::warn!(
+                    "output {name}: its retention is shorter than was sealed, so `ringlogctl verify` will report the \
+                     files that are pruned early; `--removed-before` accepts them"
+                );
+            }
+        }
+    }
+
     pub fn has_events(&self) -> bool {
         !self.events.is_empty()
     }
@@ -138,7 +152,7 @@ impl SealLog {
             let mut sealed = 0;
             let resumed = self.chains.update(&index.seal_name()).and_then(|chain| {
                 let each = |body: &[u8]| sealed = Seal::parse(body).map_or(sealed, |seal| seal.index_bytes.get());
-                Writer::resume(&chain, &self.keys.read(&index.key_name())?, each)
+                Writer::resume(&chain, &self.keys.update(&index.key_name())?, each)
             });
             let writer = match resumed {
                 Err(error) if matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::NotFound) => {
@@ -162,16 +176,20 @@ impl SealLog {
     }
 
     /// Signs the work and the events, and erases the keys that did so. With `names_all`, the head then stands for all
-    /// that is sealed. A failure with one index does not stop the rest.
+    /// that is sealed. A failure with one log does not stop the rest.
     pub fn commit(&mut self, indexes: &Directory, work: &[Unsealed], names_all: bool) -> io::Result<()> {
-        let mut outcome = Ok(());
+        // The seal log names the indexes of a log in their order, so after a failure the rest of those wait.
+        let mut failures: Vec<(IndexId, io::Error)> = Vec::new();
         let mut each = |seal_log: &mut Self, step: &dyn Fn(&mut Self, &Unsealed) -> io::Result<Vec<File>>| {
             for found in work {
+                if failures.iter().any(|(failed, _)| failed.log == found.index.log && *failed <= found.index) {
+                    continue;
+                }
                 let flushed = step(seal_log, found).and_then(|files| match work.len() {
                     ..=MAX_SINGLE_SYNCS => flush(&Vec::from_iter(&files)),
                     _ => Ok(()),
                 });
-                outcome = std::mem::replace(&mut outcome, Ok(())).and(flushed);
+                failures.extend(flushed.err().map(|error| (found.index, error)));
             }
             if work.len() > MAX_SINGLE_SYNCS { nix::unistd::syncfs(&seal_log.file) } else { Ok(()) }
         };
@@ -181,7 +199,7 @@ impl SealLog {
         each(self, &|seal_log, found| seal_log.erase_used_keys(found.index))?;
         self.note_growth(work, names_all);
         self.write_events()?;
-        outcome
+        failures.pop().map_or(Ok(()), |(_, error)| Err(error))
     }
 
     /// Forgets a closed index whose file is gone. Returns whether it could.
@@ -211,7 +229,12 @@ impl SealLog {
         let (chain, key) = (self.chains.create(&index.seal_name())?, self.keys.create(&index.key_name())?);
         if !self.knows(index) {
             let writer = Writer::create(&chain, &key)?;
-            self.events.push(Event::Opened { index, header: found.header.clone(), key: writer.first_key });
+            self.events.push(Event::Opened {
+                index,
+                header: found.header.clone(),
+                key: writer.first_key,
+                older_files: found.older_files,
+            });
             let known = Known { chain: Some((writer, false)), ..Known::new(found.header.clone(), clock::now()) };
             self.known.insert(index, known);
             changed = vec![key.try_clone()?, self.keys.file().try_clone()?, self.chains.file().try_clone()?];
@@ -246,7 +269,7 @@ impl SealLog {
         Ok(vec![key])
     }
 
-    fn note_growth(&mut self, work: &[Unsealed], names_all: bool) {
+    pub fn note_growth(&mut self, work: &[Unsealed], names_all: bool) {
         let now = clock::now();
         let indexes = if names_all { self.known.keys().copied().collect() } else { Vec::new() };
         for index in indexes.into_iter().chain(work.iter().map(|found| found.index)) {

@@ -7,6 +7,8 @@ use std::io;
 
 use ringlog_index::names::{IndexId, LOCK, LogId, indexes_in};
 use ringlog_index::{Appender, Block, Blocks, Extent, Header};
+use ringlog_ipc::index::Survey;
+use ringlog_plan::Retention;
 use ringlog_sys::directory::Directory;
 use ringlog_sys::files::unless_missing;
 
@@ -19,19 +21,34 @@ pub struct Unsealed {
     /// How far each seal is to reach, and whether an earlier run wrote its blocks.
     pub parts: Vec<(Extent, bool)>,
     pub is_ended: bool,
+    /// The seal log has no index of its path, and is to say how many rotated files came before this one.
+    pub is_first: bool,
+    pub older_files: Option<usize>,
 }
 
 pub fn find(indexes: &Directory, seal_log: &mut SealLog, log: LogId) -> io::Result<Vec<Unsealed>> {
     let directory = indexes.enter(&log.to_string()).map(Some).or_else(|error| unless_missing(error, None))?;
     let present = directory.as_ref().map_or(Ok(Vec::new()), |directory| indexes_in(directory, log))?;
     seal_log.close_all_but(log, &present);
-    let (Some(directory), mut found) = (directory, Vec::new()) else { return Ok(Vec::new()) };
+    let (Some(directory), mut found) = (directory, Vec::<Unsealed>::new()) else { return Ok(Vec::new()) };
     for (at, &index) in present.iter().enumerate() {
         if seal_log.may_need_seals(index) {
             found.extend(of_index(&directory, seal_log, index, at + 1 == present.len())?);
         }
     }
+    found.first_mut().into_iter().for_each(|first| first.is_first = seal_log.known_of(log).next().is_none());
     Ok(found)
+}
+
+/// `surveys` are those of `work`. A count that is too high only leaves an added file unproven.
+pub fn count_older_files(work: &mut [Unsealed], surveys: &[Option<Survey>]) {
+    for (at, survey) in surveys.iter().enumerate().take(work.len()) {
+        let later = work[at + 1..].iter().take_while(|later| later.index.log == work[at].index.log);
+        let own = later.filter(|later| later.header.start == 0).count();
+        let Retention { keep, max_total, .. } = work[at].header.seal.unwrap_or_default();
+        let none_is_pruned = max_total.is_none() && keep.is_none_or(|keep| own < keep as usize);
+        work[at].older_files = survey.map(|survey| survey.rotated.saturating_sub(if none_is_pruned { own } else { 0 }));
+    }
 }
 
 fn of_index(
@@ -71,7 +88,8 @@ fn of_index(
     if extent.lines == 0 && is_ended {
         seal_log.give_up(index);
     }
-    Ok((extent.lines > 0 && (is_ended || !parts.is_empty())).then_some(Unsealed { index, header, parts, is_ended }))
+    let has_news = extent.lines > 0 && (is_ended || !parts.is_empty());
+    Ok(has_news.then_some(Unsealed { index, header, parts, is_ended, is_first: false, older_files: None }))
 }
 
 fn finished_blocks(directory: &Directory, index: &File, from: u64) -> io::Result<Vec<Block>> {

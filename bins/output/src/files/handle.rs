@@ -32,6 +32,9 @@ pub struct Handle {
     /// None if it cannot be told.
     pub identity: Option<FileIdentity>,
     pub is_plain_file: bool,
+    pub is_rotated_away: bool,
+    /// It was opened to finish a torn line, and may not be the file that the path leads to.
+    pub is_for_completion: bool,
     /// Its path was seen to lead to it.
     is_path_visible: bool,
     known_as: Option<Vec<u8>>,
@@ -65,6 +68,8 @@ impl Handle {
             full_at: None,
             identity,
             is_plain_file: metadata.is_some_and(|metadata| metadata.is_file()),
+            is_rotated_away: opened.is_rotated_away,
+            is_for_completion: false,
             is_path_visible: identity.is_some() && identity_at(path) == identity,
             known_as: opened.known_as,
             opened_at: Instant::now(),

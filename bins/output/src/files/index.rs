@@ -139,6 +139,12 @@ impl FileIndex {
         (open.close_at, _) = (None, open.lock.unlock());
     }
 
+    /// For text that the index will lack. It is said at once, so that a kill cannot leave that unexplained.
+    pub fn report_unindexed(&self) {
+        let news = IndexNews { log: self.log.into(), change: IndexChange::Failed };
+        self.shared.link.report(&FromChild::Indexed(vec![news]));
+    }
+
     fn attempt(&mut self, job: impl FnOnce(&mut Self) -> io::Result<()>) {
         if self.retry_at.is_some_and(|at| at > Instant::now()) {
             return;
@@ -146,10 +152,7 @@ impl FileIndex {
         let Err(error) = job(self) else { return self.retry_at = None };
         let pause = if error.kind() == io::ErrorKind::TimedOut { LOCK_TIMEOUT_RETRY } else { RETRY };
         (self.open, self.retry_at) = (None, Some(Instant::now() + pause));
-        // At once, so that a kill cannot leave the lines unexplained.
-        self.shared
-            .link
-            .report(&FromChild::Indexed(vec![IndexNews { log: self.log.into(), change: IndexChange::Failed }]));
+        self.report_unindexed();
         let error = format!("cannot keep an index in state_dir: {error}; lines are written without one");
         self.shared.link.note_error(&self.wanted.output, error);
     }

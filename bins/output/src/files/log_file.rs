@@ -77,6 +77,7 @@ impl LogFile {
     ) -> Result<(), Fault> {
         let lines = Lines { text, notes };
         self.complete_write(lines, progress, save)?;
+        self.handle.take_if(|handle| handle.is_for_completion);
         let mut reopenings = 0;
         while progress.done < text.len() {
             let (mut handle, before) = (self.take_handle()?, progress.done);

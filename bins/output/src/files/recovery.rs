@@ -12,6 +12,7 @@ use ringlog_queue::waiting::piece::{Begun, WriteProgress};
 
 use super::failures::Fault;
 use super::handle::Handle;
+use super::index::FileIndex;
 use super::journal::{Journal, Unfinished};
 use super::log_file::{Lines, LogFile, SaveProgress, write_all};
 use super::rotation::line_end;
@@ -144,9 +145,12 @@ impl LogFile {
         let own = self.handle.take().and_then(|mut handle| is_it(&mut handle).then_some(handle));
         let is_own = own.is_some();
         let mut handle = own.map_or_else(|| self.open(Some(begun.file)), Ok)?;
+        handle.is_for_completion |= !is_own;
         let gained = handle.file.metadata()?.len().checked_sub(begun.start).map(|gained| gained as usize);
         let written = match begun.written {
             _ if handle.identity != Some(begun.file) => None,
+            // After a wait, the other program may be compressing the file, which would lose the line.
+            Some(_) if handle.is_rotated_away => None,
             Some(written) if handle.is_plain_file => gained.filter(|&gained| gained == written),
             Some(written) => is_own.then_some(written),
             None => gained,
@@ -172,6 +176,7 @@ impl LogFile {
         if let (true, Ok(metadata)) = (self.context.has_other_writers && handle.is_locked, handle.file.metadata()) {
             handle.torn = self.open(Some(FileIdentity::of(&metadata))).map_or(true, |again| again.torn);
         }
+        handle.index.iter().filter(|_| handle.torn).for_each(FileIndex::report_unindexed);
         if handle.torn { write_all(handle, b"\n").map_err(|(_, fault)| fault) } else { Ok(()) }
     }
 }

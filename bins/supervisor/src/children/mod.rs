@@ -12,6 +12,7 @@ use std::os::unix::ffi::OsStringExt;
 use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use ringlog_ipc::index::IndexNews;
 use ringlog_ipc::totals::Totals;
 use ringlog_ipc::{Assignment, Descriptor, NAME_PREFIX, Page, TakenQueue, ToChild, wire};
 use ringlog_plan::{ProcessId, Role};
@@ -55,6 +56,11 @@ impl Children {
     /// Each queue that a child takes, and that child.
     pub fn taken_queues(&self) -> impl Iterator<Item = (&TakenQueue, &Slot)> {
         self.slots.iter().flat_map(|slot| slot.assignment.takes.iter().map(move |queue| (queue, slot)))
+    }
+
+    pub fn pass_on(&self, news: Vec<IndexNews>) {
+        let housekeeping = self.housekeeping().filter(|slot| !slot.assignment.stores().is_empty());
+        housekeeping.inspect(|slot| slot.send(&ToChild::Indexed(news), &[]));
     }
 
     pub fn housekeeping(&self) -> Option<&Slot> {

@@ -159,9 +159,12 @@ impl Writer {
             unerased = unerased.map(|count| count + 1).or((reader.tip.key == stored).then_some(0));
         };
         let unerased = unerased.ok_or_else(|| invalid("its private key does not continue it"))?;
-        let writer = Writer { first_key: reader.first_key, tip: reader.tip, unerased };
+        let mut writer = Writer { first_key: reader.first_key, tip: reader.tip, unerased };
         if last != Step::End {
             with_key(key, unerased, |key| chain.write_all_at(&writer.tip.end(&key.signer()), writer.tip.offset))?;
+        }
+        if unerased > 0 {
+            chain.sync_data().and_then(|()| writer.erase_used_keys(key)).and_then(|()| key.sync_data())?;
         }
         Ok(writer)
     }

@@ -26,7 +26,13 @@ pub enum Event {
     /// The daemon is stopping, and all that it wrote is sealed.
     Stopped,
     /// There is a new index, whose chain starts with this key.
-    Opened { index: IndexId, header: Header, key: Word },
+    Opened {
+        index: IndexId,
+        header: Header,
+        key: Word,
+        /// For the first of a path: how many rotated files that had by then.
+        older_files: Option<usize>,
+    },
     /// So much of an index is sealed. This ties its chain to the seal log's head, and bounds the age of its file.
     Grown { index: IndexId, extent: Extent },
     /// No more of it ever will be.

@@ -48,6 +48,17 @@ pub struct Retention {
     pub is_external: bool,
 }
 
+impl Retention {
+    pub fn is_shorter_than(&self, other: &Retention) -> bool {
+        fn is_lower<T: Ord>(one: Option<T>, other: Option<T>) -> bool {
+            one.is_some_and(|one| other.is_none_or(|other| one < other))
+        }
+        is_lower(self.keep, other.keep)
+            || is_lower(self.max_age, other.max_age)
+            || is_lower(self.max_total, other.max_total)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum FileReaders {
     #[default]
