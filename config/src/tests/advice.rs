@@ -132,6 +132,8 @@ fn a_hint_names_the_real_cause() {
         outputs: {"a": (to: File(path: "/a", rotate: 7))} => with the keys size, every,
         outputs: {"a": (to: File(path: "/a", rotate: (keep: 7d)))} => this key takes no unit
         outputs: {"a": (to: File(path: "/a", rotate: (every: "fortnight")))} => use one of Hour, Day
+        outputs: {"a": (to: File(path: "/a"), seal: true)} => `seal` is a key of a file
+        outputs: {"a": (to: File(path: "/a", max_age: "7d"))} => write rotate: (max_age: ...)
         outputs: {"a": (to: "file")} => File needs its values in brackets"#;
     for (config, wanted) in rows.trim().lines().map(|row| row.split_once(" => ").unwrap()) {
         let refusal = refusal(&format!("({})", config.replace('|', "\n")));

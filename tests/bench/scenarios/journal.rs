@@ -16,7 +16,7 @@ use crate::{journald, meter, query};
 
 const CONFIG: &str = r#"(
     state_dir: "$DIR/state",
-    inputs: {"in": Unix(path: "$DIR/in.sock")},
+    inputs: {"in": Unix(path: "$DIR/in.sock", rate: (per_second: 0))},
     outputs: {"out": (from: ["in"], to: File(path: "$DIR/logs/out", index: true, seal: true), format: Rfc3339)},
 )"#;
 

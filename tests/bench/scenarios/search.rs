@@ -74,7 +74,8 @@ fn questions() -> [Question; 4] {
 fn write_a_day(bench: &Bench) -> (Daemon, Vec<PathBuf>) {
     let (count, size) = (bench.scaled(MESSAGES_A_DAY), bench.scaled(128 << 10));
     let mut daemon = Daemon::prepare(&format!(
-        r#"(state_dir: "$DIR/state", inputs: {{"in": UnixStream(path: "$DIR/in.sock")}}, outputs: {{"out": (
+        r#"(state_dir: "$DIR/state", inputs: {{"in": UnixStream(path: "$DIR/in.sock", rate: (per_second: 0))}},
+        outputs: {{"out": (
             from: ["in"], format: Rfc3339,
             to: File(path: "$DIR/logs/out", index: true, seal: true, rotate: (size: "{size}KiB", compress: true)),
         )}})"#
