@@ -1,6 +1,7 @@
 //! What survives kills, reboots, outages, full disks and damaged files.
 
 mod chaos;
+mod connections;
 mod damage;
 mod fleet;
 mod full_disks;

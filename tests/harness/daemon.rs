@@ -19,6 +19,7 @@ const STDERR: &str = "ringlogd.stderr";
 pub struct Daemon {
     /// A command line that runs ringlogd in its own place, such as `prlimit --nofile=64`.
     pub wrapper: Vec<String>,
+    pub program: PathBuf,
     pub extra_args: Vec<String>,
     pub environment: Vec<(String, OsString)>,
     pub config_path: PathBuf,
@@ -55,6 +56,7 @@ impl Daemon {
     pub fn prepare_in(scratch: Scratch, config: &str) -> Self {
         Daemon {
             wrapper: Vec::new(),
+            program: RINGLOGD.into(),
             extra_args: Vec::new(),
             environment: Vec::new(),
             config_path: scratch.write("ringlogd.ron", config),
@@ -73,7 +75,7 @@ impl Daemon {
 
     /// ringlogd with this config and these directories, but without `--foreground`.
     pub fn command(&self) -> Command {
-        let mut words = self.wrapper.iter().map(String::as_str).chain([RINGLOGD]);
+        let mut words = self.wrapper.iter().map(String::as_str).chain(self.program.to_str());
         let mut command = Command::new(words.next().unwrap());
         command.args(words).arg("--config").arg(&self.config_path);
         command.arg("--run-dir").arg(&self.run_dir).arg("--state-dir").arg(&self.state_dir);
@@ -99,9 +101,21 @@ impl Daemon {
             let status = self.ctl(&["status", "--json"]);
             status.code == 0 && !status.stdout.to_lowercase().contains(r#""unresponsive""#)
         });
-        let is_snapshot = |file: &PathBuf| file.parent() == Some(Path::new("/dev/shm"));
-        self.snapshots.extend(procfs::mapped_files(supervisor.pid()).into_iter().filter(is_snapshot));
         self.supervisor = Some(supervisor);
+        self.note_snapshot();
+    }
+
+    fn note_snapshot(&mut self) {
+        let mapped = self.supervisor.iter().flat_map(|supervisor| procfs::mapped_files(supervisor.pid()));
+        self.snapshots.extend(mapped.filter(|file| file.parent() == Some(Path::new("/dev/shm"))));
+    }
+
+    /// Puts a program in the daemon's place, as a package manager does. Before the launch, this also makes that place.
+    pub fn install(&mut self, program: impl AsRef<Path>) {
+        self.program = self.path("ringlogd");
+        // This process must not write it, or a child that another test forks could keep it from being executed.
+        run(Command::new("install").arg(program.as_ref()).arg(self.path("ringlogd.new"))).success();
+        fs::rename(self.path("ringlogd.new"), &self.program).unwrap();
     }
 
     /// Sends TERM, and asserts that it exits 0.
@@ -125,6 +139,8 @@ impl Daemon {
 
     /// SIGKILLs every process at one instant.
     pub fn kill_everything(&mut self) {
+        // An upgrade makes another.
+        self.note_snapshot();
         self.supervisor = None;
     }
 

@@ -1,5 +1,6 @@
 //! Starting, reloading and stopping the daemon, and supervising its children.
 
+mod activation;
 mod config_faults;
 mod drains;
 mod host_changes;
@@ -7,3 +8,4 @@ mod models;
 mod reloads;
 mod start_and_stop;
 mod supervision;
+mod upgrades;

@@ -79,5 +79,11 @@ fn check_upgrades(machine: &Machine, install: &str) {
     let news = machine.expect(0, "zcat /usr/share/doc/ringlogd/NEWS.Debian.gz | dpkg-parsechangelog --file -");
     assert!(news.contains("prove_auth") && !news.contains("warning"), "{news}");
     machine.expect_logged("upgraded", "/var/log/edited");
+    assert_eq!(machine.daemon_pid(), pid);
+    machine.expect(0, &format!("test /proc/{pid}/exe -ef /usr/sbin/ringlogd"));
+
+    machine.need_a_restart("/var/log/edited");
+    assert!(machine.expect(0, install).contains("needs a restart"));
+    machine.expect_logged("restarted", "/var/log/edited");
     assert_ne!(machine.daemon_pid(), pid);
 }

@@ -115,6 +115,12 @@ impl Machine {
         self.scratch.write(path, &format!(r#"(inputs: {{"local": Unix(path: "/dev/log")}}, {outputs})"#));
     }
 
+    /// A config that no upgrade in place can apply.
+    pub fn need_a_restart(&self, file: &str) {
+        self.configure(CONFIG, file);
+        self.expect(0, &format!(r#"sed -i '1s|(|(state_dir: "/var/lib/moved", |' {CONFIG}"#));
+    }
+
     pub fn break_config(&self) {
         self.scratch.write(CONFIG, "(inptus: {})");
     }

@@ -23,6 +23,18 @@ fn reload_restart_and_stop(machine: &Machine, service: &str, refused: i32) {
     machine.expect_logged("broken config", "/var/log/reloaded");
     assert_eq!(machine.daemon_pid(), pid);
 
+    assert!(machine.expect(1, &format!("{service} upgrade")).contains("inptus"));
+
+    machine.configure(CONFIG, "/var/log/upgraded");
+    machine.expect(0, &format!("cd /usr/local/sbin; cp ringlogd new; mv new ringlogd; {service} upgrade"));
+    machine.expect(0, &format!("test /proc/{pid}/exe -ef /usr/local/sbin/ringlogd"));
+    machine.expect_logged("in place", "/var/log/upgraded");
+    machine.need_a_restart("/var/log/moved");
+    machine.expect(0, &format!("{service} upgrade"));
+    machine.expect_logged("by a restart", "/var/log/moved");
+    assert_ne!(machine.daemon_pid(), pid);
+
+    let pid = machine.daemon_pid();
     machine.configure(CONFIG, "/var/log/restarted");
     machine.expect(0, &format!("{service} restart"));
     assert_ne!(machine.daemon_pid(), pid);

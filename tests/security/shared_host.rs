@@ -54,7 +54,7 @@ fn broken_drop_in_fails_the_check_but_neither_a_start_nor_a_reload() {
     add(&daemon, "worse", "uids: [");
     let reload = daemon.ctl(&["reload"]);
     assert!(reload.code == 0 && reload.stderr.contains("conf.d/worse.ron:2"), "{}", reload.stderr);
-    let left_out = daemon.status()["left_out"].to_string();
+    let left_out = daemon.status().json["left_out"].to_string();
     assert!(left_out.contains("conf.d/worse.ron:2") && !left_out.contains("bad.ron"), "{left_out}");
     for name in ["bad", "blog"] {
         let sent = Sender::unix(daemon.path(&format!("{name}.sock"))).send(10);

@@ -32,6 +32,7 @@ use text::say;
 /// The exit statuses that LSB gives `status`.
 const NOT_RUNNING: u8 = 3;
 const UNKNOWN: u8 = 4;
+const NEEDS_RESTART: u8 = 5;
 
 pub fn main() -> ExitCode {
     let Options { run_dir, command } = Options::parse();
@@ -53,8 +54,17 @@ pub fn main() -> ExitCode {
         }
         let _ = out.flush();
         say(format_args!("{error:#}"));
-        ExitCode::from(if error.is::<client::NotRunning>() { NOT_RUNNING } else { failure })
+        ExitCode::from(match error.root_cause().to_string() {
+            _ if error.is::<client::NotRunning>() => NOT_RUNNING,
+            cause if cause.ends_with(control::NEEDS_RESTART) => NEEDS_RESTART,
+            _ => failure,
+        })
     })
+}
+
+fn explain_upgrade(error: anyhow::Error) -> anyhow::Error {
+    let is_too_old = error.to_string().ends_with(control::UNKNOWN_COMMAND);
+    if is_too_old { anyhow::anyhow!("{error}; {}", control::NEEDS_RESTART) } else { error }.context("cannot upgrade")
 }
 
 fn run(run_dir: &Path, mut command: Command, out: &mut impl Write) -> Result<ExitCode> {
@@ -76,6 +86,7 @@ fn run(run_dir: &Path, mut command: Command, out: &mut impl Write) -> Result<Exi
         Command::Verify(verify) => return verify.run(out),
         Command::SealKey(seal_key) => seal_key.run(out)?,
         Command::Reload => send(control::Command::Reload).context("cannot reload")?,
+        Command::Upgrade => send(control::Command::Upgrade).map_err(explain_upgrade)?,
         Command::Restart { pool } => send(control::Command::Restart(pool))?,
         Command::Top { interval } => top::run(run_dir, Duration::from_secs(interval))?,
         Command::Tail(tail) => tail::run(run_dir, tail, out)?,

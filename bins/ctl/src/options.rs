@@ -77,6 +77,12 @@ pub(super) enum Command {
     /// It returns once the change is complete. A refused config leaves the old one in force; the error is printed,
     /// and files are reopened all the same.
     Reload,
+    /// Move to the binary that is installed now, without closing a socket or a plain connection
+    ///
+    /// It also applies the config, and returns once every process runs the new binary. If that binary is broken or
+    /// refuses the config, the old one goes on, and the command exits with 1. It exits with 5 where only a restart
+    /// can do the upgrade.
+    Upgrade,
     /// Reopen files, and read certificates again
     Reopen,
     /// Rotate every file output that has a `rotate` setting, now

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use ringlog_ipc::control::newer_binary_remark;
 use ringlog_ipc::status::{DaemonState, OutputStatus, Status};
 
 use super::client;
@@ -59,6 +60,9 @@ fn refusal(status: &Status) -> String {
     };
     section("The latest reload was refused, and an earlier config is in force", status.refusal.as_slice())
         + &section("Parts of the config are left out", &status.left_out)
+        + &String::from_iter(
+            status.newer_binary.iter().map(|path| format!("Note: {}.\n", safe(&newer_binary_remark(path)))),
+        )
 }
 
 fn damage(status: &Status) -> String {

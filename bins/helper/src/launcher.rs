@@ -3,12 +3,13 @@
 //! A seccomp filter is inherited, so the supervisor forks the launcher before it installs its own. The launcher hears
 //! only the supervisor, and ends with it. Handlers are the supervisor's children, so they outlive a launcher.
 
+use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::fchown;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Command, ExitCode};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -19,18 +20,32 @@ use ringlog_ipc::helper::ToLauncher;
 use ringlog_ipc::{Failure, wire};
 use ringlog_plan::{HandlerProtocol, ProgramTarget};
 use ringlog_sys::channel::Channel;
+use ringlog_sys::exec;
 use ringlog_sys::privilege::become_user;
 use ringlog_sys::process::{detach, restore_signals, spawn_sibling};
 use ringlog_sys::safe_path::SafePath;
 
+const NAME: &CStr = c"rl-launcher";
+const CHANNEL_VARIABLE: &str = "RINGLOGD_LAUNCHER";
 /// The usual soft limit, above which `select` breaks.
 const DESCRIPTORS: u64 = 1024;
 /// What a shell exits with when it cannot run a command.
 const CANNOT_RUN: i32 = 127;
 
 pub fn run(supervisor: &Channel) -> i32 {
+    if detach(NAME).is_ok() { serve(supervisor) } else { 1 }
+}
+
+/// Goes on as a launcher if one has executed this program.
+pub fn run_if_launcher() -> Option<ExitCode> {
+    let channel = exec::adopt(exec::take_variable(CHANNEL_VARIABLE)?.parse().ok()?).ok()?;
+    // The name is only for `ps`.
+    let _ = nix::sys::prctl::set_name(NAME);
+    Some(ExitCode::from(serve(&channel.into()) as u8))
+}
+
+fn serve(supervisor: &Channel) -> i32 {
     let serve = || -> io::Result<()> {
-        detach(c"rl-launcher")?;
         loop {
             let (request, descriptors) = wire::wait_for(supervisor, 3)?;
             let mut descriptors = descriptors.into_iter();
@@ -38,6 +53,10 @@ pub fn run(supervisor: &Channel) -> i32 {
             // The supervisor learns of a failure, at the latest, when the channel closes.
             let _ = match request {
                 ToLauncher::Copy => spawn_sibling(&[channel.as_fd()], || run(&channel)).map(drop),
+                ToLauncher::Execute => descriptors.next().map_or(Ok(()), |binary| {
+                    let variable = (CHANNEL_VARIABLE, supervisor.as_fd().as_raw_fd());
+                    Err(exec::execute(binary, &Vec::from_iter(std::env::args_os()), variable, &[]))
+                }),
                 ToLauncher::Launch(target) => launch(&target, descriptors.next(), &channel)
                     .or_else(|error| wire::send(&channel, &Err::<i32, Failure>(error.into()), &[])),
             };

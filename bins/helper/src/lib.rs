@@ -22,6 +22,7 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+pub use launcher::run_if_launcher;
 use nix::fcntl::OFlag;
 use nix::libc;
 use ringlog_ipc::handlers::HandlerRequest;

@@ -117,7 +117,8 @@ impl Pipe {
         let (same, forked_code) = (planned.clone(), ringlog_helper::FORKED_CODE);
         let planner: Planner = Box::new(move |_, _| Ok(same.clone()));
         let stop_policy = Some(lifecycle as &mut dyn StopPolicy);
-        supervisor::run(Launch { planned, planner, forked_code, pid_file: None, echo, on_ready: None, stop_policy })
+        let beginning = supervisor::Beginning::Start(None, Default::default());
+        supervisor::run(Launch { planned, planner, forked_code, beginning, echo, on_ready: None, stop_policy })
     }
 
     fn say(&self, text: &str) {

@@ -1,4 +1,6 @@
-//! Reads one stream, from a socket or a pipe, and cuts it into messages. Next: `downstream.rs`.
+//! One stream, from a socket or a pipe, and cutting it into messages. Next: `downstream.rs`.
+//!
+//! A stream that outlives this process is read in `streams`, and any other here.
 
 use std::io;
 use std::net::Shutdown;
@@ -7,9 +9,10 @@ use std::time::{Duration, Instant};
 
 use ringlog_net::{Wire, tls};
 use ringlog_plan::Source;
-use ringlog_queue::Position;
+use ringlog_queue::{Position, SourceId};
 use ringlog_sys::clock;
 use ringlog_sys::socket::{ignore_arrivals, unread_bytes};
+use ringlog_sys::stream_buffer::StreamKind;
 use ringlog_syslog::{Envelope, Framer, Message};
 use socket2::SockRef;
 
@@ -30,6 +33,33 @@ pub struct Connection {
     /// It is being closed on a sender that is still going, so an unfinished message is only a fragment.
     pub is_cut: bool,
     is_sealed: bool,
+    /// Its client has been told that the session ends.
+    pub is_parting: bool,
+    pub kept: Option<Kept>,
+}
+
+/// The place of a stream that the supervisor keeps.
+#[derive(Clone, Copy)]
+pub struct Kept {
+    pub set: usize,
+    /// Zero for a pipe.
+    pub number: u64,
+    pub kind: StreamKind,
+}
+
+/// When some bytes came. If a successor would go through them again, also where their messages are in which source.
+#[derive(Clone, Copy)]
+pub struct Receipt {
+    pub received: i64,
+    pub source: Option<SourceId>,
+    pub first: Position,
+}
+
+/// Of messages. `received` includes the dropped ones.
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub received: u64,
+    pub dropped: u64,
 }
 
 enum Decoder {
@@ -51,7 +81,34 @@ impl Connection {
             _ => Decoder::Relp(RelpServer::new(input.max_message_size)),
         };
         let (limits, active_at) = (admission.limits(&input, origin), Instant::now());
-        Connection { wire, decoder, peer_name: None, input, origin, limits, active_at, is_cut: false, is_sealed: false }
+        let (peer_name, is_cut, is_sealed, is_parting, kept) = Default::default();
+        Connection { wire, decoder, peer_name, input, origin, limits, active_at, is_cut, is_sealed, is_parting, kept }
+    }
+
+    pub fn number(&self) -> u64 {
+        self.kept.map_or(0, |kept| kept.number)
+    }
+
+    pub fn framer(&mut self) -> Option<&mut Framer> {
+        if let Decoder::Syslog(framer) = &mut self.decoder { Some(framer) } else { None }
+    }
+
+    /// Whether its protocol has a way to say that it ends.
+    pub fn is_session(&self) -> bool {
+        self.wire.is_encrypted() || matches!(self.decoder, Decoder::Relp(_))
+    }
+
+    /// Tells the client to go elsewhere. What it still sends is logged, unless RELP has it sent again.
+    pub fn end_session(&mut self) {
+        if let Decoder::Relp(relp) = &mut self.decoder {
+            // On failure the connection is gone already.
+            let _ = self.wire.queue(&relp.end());
+        }
+        self.wire.say_goodbye();
+        if !self.wire.has_unsent() {
+            let _ = SockRef::from(&self.wire).shutdown(Shutdown::Write);
+        }
+        (self.is_parting, self.active_at) = (true, Instant::now());
     }
 
     /// Carries on under a new assignment.
@@ -65,8 +122,7 @@ impl Connection {
         self.wire.has_unsent()
     }
 
-    /// Reads once, unless the peer has yet to take earlier replies. The stream must be ready, since a pipe may block.
-    /// Also returns the number of messages.
+    /// Reads once, unless the peer has yet to take earlier replies. Also returns the number of messages.
     pub fn read(&mut self, buffer: &mut [u8], admission: &mut Admission, out: &mut Downstream) -> (usize, End) {
         self.active_at = Instant::now();
         if self.waits_to_write() {
@@ -74,7 +130,7 @@ impl Connection {
         }
         let arrival = self.wire.read_if_trusted(buffer, &self.input.trust);
         self.learn_peer_name();
-        let (mut messages, understood) = self.forward(Some(&buffer[..arrival.length]), admission, out);
+        let (mut messages, understood) = self.forward_once(Some(&buffer[..arrival.length]), admission, out);
         let replied = self.reply(out);
         let asked_to_close = matches!(&self.decoder, Decoder::Relp(relp) if relp.is_over).then_some(Ok(()));
         let end = understood.err().map(Err).or(arrival.end).or(replied.err().map(Err)).or(asked_to_close);
@@ -87,7 +143,7 @@ impl Connection {
 
     /// Takes an unfinished last message as it is, or counts it if it was cut. A RELP client sends that one again.
     pub fn finish(&mut self, admission: &mut Admission, out: &mut Downstream) -> usize {
-        self.forward(None, admission, out).0
+        self.forward_once(None, admission, out).0
     }
 
     /// Has the kernel accept nothing more for a socket. Returns whether what it holds must be read.
@@ -132,27 +188,41 @@ impl Connection {
         self.wire.flush()
     }
 
-    /// Returns the number of messages, and whether all of the bytes made sense.
-    fn forward(
+    /// For bytes that no successor will see. Returns the number of messages.
+    fn forward_once(
         &mut self,
         bytes: Option<&[u8]>,
         admission: &mut Admission,
         out: &mut Downstream,
     ) -> (usize, io::Result<()>) {
+        let receipt = Receipt { received: clock::now(), source: None, first: Position::default() };
+        let (counts, understood) = self.forward(bytes, receipt, admission, out);
+        self.input.count(counts.received, counts.dropped);
+        (counts.received as usize, understood)
+    }
+
+    /// No bytes stand for the stream's end. Also returns whether all of them made sense.
+    pub fn forward(
+        &mut self,
+        bytes: Option<&[u8]>,
+        Receipt { received, source, first }: Receipt,
+        admission: &mut Admission,
+        out: &mut Downstream,
+    ) -> (Counts, io::Result<()>) {
         let (Origin { peer, sender }, peer_name) = (self.origin, self.peer_name.as_deref().unwrap_or_default());
         let (input, tenant, proven) = (&self.input.plan.name, self.limits.tenant(), self.limits.is_proven);
-        let envelope =
-            Envelope { input, received: clock::now(), peer, sender, proven, tenant, peer_name, ..Envelope::default() };
+        let envelope = Envelope { input, received, peer, sender, proven, tenant, peer_name, ..Envelope::default() };
         let (mut messages, mut dropped) = (0, 0);
-        out.set_source(None);
+        out.set_source(source);
         out.begin_run(&envelope);
         // Only an argument can carry the attribute.
         let emit = std::convert::identity(
             #[inline(always)]
             |bytes: &[u8], truncated: bool| {
+                let position = Position(first.0 + messages);
                 messages += 1;
                 if admission.admit(&self.limits, bytes) {
-                    out.push(&envelope, Message { bytes, truncated }, Position::default());
+                    out.push(&envelope, Message { bytes, truncated }, position);
                 } else {
                     dropped += 1;
                 }
@@ -163,9 +233,9 @@ impl Connection {
             (Decoder::Syslog(framer), Some(bytes)) => framer.feed(bytes, emit),
             (Decoder::Syslog(framer), None) if self.is_cut => framer.finish(|_: &[u8], _| fragments += 1),
             (Decoder::Syslog(framer), None) => framer.finish(emit),
+            (Decoder::Relp(_), _) if self.is_parting => {}
             (Decoder::Relp(relp), bytes) => understood = relp.feed(bytes.unwrap_or_default(), emit),
         }
-        self.input.count(messages as u64 + fragments, dropped + fragments);
-        (messages, understood)
+        (Counts { received: messages + fragments, dropped: dropped + fragments }, understood)
     }
 }

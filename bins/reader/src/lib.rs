@@ -1,8 +1,8 @@
 //! The reader: moves messages from inputs to a worker, each with its envelope. It parses nothing itself, though in
 //! some pool models the worker is in the same process. A TCP message starts in `connection.rs`.
 //!
-//! It holds its inputs' sockets and trusts no sender. A SIGKILL leaves received datagrams in the receive buffer, where
-//! the successor finds them; connections close, with what they had not yet queued.
+//! It holds its inputs' sockets and trusts no sender. A SIGKILL leaves what it had received in shared memory, where
+//! the successor finds it. The supervisor keeps plain connections open; those of TLS and RELP close.
 
 mod admission;
 mod connection;
@@ -15,6 +15,7 @@ mod listener;
 mod occupancy;
 mod read_loop;
 mod relp;
+mod streams;
 mod tail;
 
 use anyhow::{Context, Result};

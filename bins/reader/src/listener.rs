@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::IpAddr;
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -30,6 +31,9 @@ pub struct Listener {
     pub input: Rc<InputState>,
     pub limits: StreamLimits,
     pub tls: Option<Loaded<ServerConfig>>,
+    /// For plain connections: the set that new ones join.
+    pub set: Option<usize>,
+    pub is_accepting: bool,
     open: u32,
     open_by_peer: HashMap<Peer, u32>,
     warnings: LogRateLimit,
@@ -46,7 +50,8 @@ impl Listener {
             Loaded::new(&child.link, owner, paths, Box::new(move |read| tls::server_config(&settings, read, &trust)))
         });
         let warnings = LogRateLimit::new(WARNINGS_IN_A_PERIOD, WARNING_PERIOD);
-        Ok(Listener { socket, input, limits, tls, open: 0, open_by_peer: HashMap::new(), warnings })
+        let (set, open, open_by_peer) = Default::default();
+        Ok(Listener { socket, input, limits, tls, set, is_accepting: true, open, open_by_peer, warnings })
     }
 
     pub fn tick(&mut self) {
@@ -59,17 +64,27 @@ impl Listener {
     /// Accepts one connection. None when it was refused.
     pub fn accept(&mut self, admission: &mut Admission) -> io::Result<Option<Connection>> {
         let (socket, address) = self.socket.accept4(nix::libc::SOCK_CLOEXEC | nix::libc::SOCK_NONBLOCK)?;
-        let peer = address.as_socket().map(|address| address.ip().to_canonical());
+        self.admit(socket.into(), address.as_socket().map(|address| address.ip().to_canonical()), false, admission)
+    }
+
+    /// None when it is refused. One that a predecessor `was_let_in` is not.
+    pub fn admit(
+        &mut self,
+        socket: OwnedFd,
+        peer: Option<IpAddr>,
+        was_let_in: bool,
+        admission: &mut Admission,
+    ) -> io::Result<Option<Connection>> {
         let local = peer.is_none().then(|| getsockopt(&socket, sockopt::PeerCredentials)).transpose()?;
         let sender = local.map(|local| Credentials { pid: local.pid() as u32, uid: local.uid(), gid: local.gid() });
         let origin = Origin { peer, sender };
-        if let Some(reason) = self.reason_to_refuse(origin) {
+        if let Some(reason) = self.reason_to_refuse(origin).filter(|_| !was_let_in) {
             admission.refusals.add(self.input.index, origin, reason);
             return Ok(None);
         }
         let config = self.tls.as_ref().map(Loaded::config).transpose().map_err(io::Error::other)?;
         let session = config.map(ServerConnection::new).transpose().map_err(io::Error::other)?;
-        let wire = Wire::new(socket.into(), session.map(Into::into)).checked_by(&self.input.trust);
+        let wire = Wire::new(socket, session.map(Into::into)).checked_by(&self.input.trust);
         self.count_opened(origin);
         Ok(Some(Connection::new(wire, self.input.clone(), origin, admission)))
     }

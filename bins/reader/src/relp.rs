@@ -17,6 +17,12 @@ impl RelpServer {
         RelpServer { deframer: Deframer::new(max_message_size), is_open: false, replies: Vec::new(), is_over: false }
     }
 
+    /// The hint that tells a client to close, and to send again what has not been acknowledged.
+    pub fn end(&mut self) -> Vec<u8> {
+        write_frame(0, "serverclose", b"", &mut self.replies);
+        std::mem::take(&mut self.replies)
+    }
+
     /// Calls `emit(message, truncated)` for each message that `bytes` completes.
     #[inline]
     pub fn feed(&mut self, bytes: &[u8], mut emit: impl FnMut(&[u8], bool)) -> io::Result<()> {

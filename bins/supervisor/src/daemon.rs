@@ -3,13 +3,14 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use nix::sys::wait::WaitStatus;
+use ringlog_ipc::confinement::Confinement;
 use ringlog_ipc::control::Discarded;
+use ringlog_ipc::handover::Handover;
 use ringlog_ipc::helper::ForkedCode;
 use ringlog_ipc::host_survey::Host;
 use ringlog_ipc::index::IndexNews;
@@ -21,7 +22,7 @@ use ringlog_ipc::rotation::RotationCommand;
 use ringlog_ipc::totals::Totals;
 use ringlog_ipc::{CANNOT_RUN, CounterKind, ToChild};
 use ringlog_plan::{Plan, SignalAction};
-use ringlog_queue::store::QueueStore;
+use ringlog_queue::store::{QueueStore, damage};
 
 use crate::children::{Children, Process};
 use crate::health::Health;
@@ -43,10 +44,11 @@ pub struct Daemon {
     pub health: Health,
     pub spool_sync: SpoolSync,
     pub forked_code: ForkedCode,
-    /// Whether the supervisor has its seccomp filter. None until it has tried.
-    pub has_filter: Option<bool>,
+    pub confinement: Confinement,
     /// Set while the children start for the first time.
     pub is_starting: bool,
+    /// An earlier binary was the supervisor, so a failure of theirs must not end it.
+    pub is_upgraded: bool,
     /// Standard input was the only input, and has ended.
     pub input_ended: bool,
     /// Set to end the loop.
@@ -68,24 +70,20 @@ pub struct Config {
 }
 
 impl Daemon {
-    /// Also returns the plan's sources, which are yet to be adopted.
-    pub fn open(
+    /// `sources` are those from which the plan's are to be prepared.
+    pub fn new(
         Planned { plan, config: text, missing, tables }: Planned,
+        (instance, sources, queues): (Instance, Sources, QueueStore),
         planner: Planner,
         forked_code: ForkedCode,
-        pid_file: Option<PathBuf>,
         own_log: OwnLog,
-    ) -> Result<(Self, Sources)> {
-        let mut instance = Instance::claim(&plan.settings)?;
+    ) -> Result<Self> {
         let children = Children::new().context("cannot open this program's own file")?;
-        let sources = Sources::default().prepare(&plan)?;
-        let queues = QueueStore::open(&plan.settings.run_dir, &plan.settings.state_dir)?;
-        instance.open(pid_file)?;
         let mut daemon = Daemon {
             plan,
             config: Config { planner, text, missing, tables, host: Host::default(), reloads: 0, reload_error: None },
             instance,
-            sources: Sources::default(),
+            sources,
             queues,
             children,
             own_log,
@@ -93,13 +91,35 @@ impl Daemon {
             health: Health::default(),
             spool_sync: SpoolSync::default(),
             forked_code,
-            has_filter: None,
+            confinement: Confinement::default(),
             is_starting: true,
+            is_upgraded: false,
             input_ended: false,
             outcome: None,
         };
         daemon.follow_waiting_lines();
-        Ok((daemon, sources))
+        Ok(daemon)
+    }
+
+    /// No child may be running.
+    pub fn hand_over(&mut self, handover: &mut Handover) -> Result<()> {
+        let (mut totals, config) = (self.counters(), &self.config);
+        self.queues.hand_over()?.into_iter().for_each(|((kind, name), count)| totals.add(kind.into(), &name, count));
+        self.instance.remove_snapshot();
+        handover.put("instance", &self.instance)?;
+        handover.put("confinement", &self.confinement)?;
+        handover.put("counters", &(totals, damage::count(), config.reloads, self.children.run))?;
+        handover.put("errors", &(&self.health.last_errors, &config.reload_error))?;
+        self.sources.hand_over(handover).and_then(|()| self.own_log.hand_over(handover))
+    }
+
+    pub fn take_over(&mut self, handover: &mut Handover) -> Result<()> {
+        let damaged_files;
+        (self.totals, damaged_files, self.config.reloads, self.children.run) = handover.take("counters")?;
+        damage::add(damaged_files);
+        (self.health.last_errors, self.config.reload_error) = handover.take("errors")?;
+        (self.confinement, self.is_upgraded) = (handover.take("confinement")?, true);
+        self.own_log.take_over(handover)
     }
 
     pub fn tick_length(&self) -> Duration {
@@ -140,17 +160,24 @@ impl Daemon {
 
     /// Gives a slot's assignment to a new process, or to one that has finished its last.
     pub fn assign(&mut self, index: usize, paused: Option<Process>) {
-        let descriptors = crate::assign::descriptors(&self.children, index, &self.queues, &self.plan.settings);
+        let descriptors = crate::descriptors::descriptors(&self.children, index, &self.queues, &self.plan.settings);
         let Err(error) = self.children.assign(index, paused, descriptors, &self.totals) else { return };
         // Too many descriptors are on their way to other processes, which passes once those take them.
         let passes = error.downcast_ref().and_then(io::Error::raw_os_error) == Some(nix::libc::ETOOMANYREFS);
         let error = error.context(format!("cannot start {}", self.children[index].id()));
-        if self.is_starting && !passes { self.outcome = Some(Err(error)) } else { tracing::error!("{error:#}") }
+        if self.is_starting && !self.is_upgraded && !passes {
+            self.outcome = Some(Err(error))
+        } else {
+            tracing::error!("{error:#}")
+        }
     }
 
     pub fn child_ended(&mut self, index: usize, status: WaitStatus) {
         let slot = &mut self.children[index];
-        if self.is_starting && matches!(status, WaitStatus::Exited(_, code) if code == i32::from(CANNOT_RUN)) {
+        if self.is_starting
+            && !self.is_upgraded
+            && matches!(status, WaitStatus::Exited(_, code) if code == i32::from(CANNOT_RUN))
+        {
             self.outcome = Some(Err(anyhow!("{} cannot run as configured", slot.id())));
             return slot.dismiss(&mut self.totals);
         }

@@ -4,17 +4,14 @@
 //! a child says. What may hang runs in a forked process; only its own directories and the opening of inputs can hold
 //! it up. A SIGKILL ends the children with it, and leaves the queues in `run_dir` for the next start.
 
-mod assign;
-mod capabilities;
 mod children;
 mod config_monitor;
 mod control;
 mod daemon;
+mod descriptors;
 mod handlers;
 mod health;
 mod host_monitor;
-mod inheritance;
-mod losses;
 mod messages;
 mod reload;
 mod requests;
@@ -24,26 +21,33 @@ mod status;
 mod stop_policy;
 mod storage;
 mod timers;
+mod upgrade;
 mod watchdog;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-pub use assign::{assignments, provide_queues};
 use daemon::Daemon;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use reload::Reloader;
+use ringlog_ipc::activation::ServiceManager;
+pub use ringlog_ipc::assign::{assignments, provide_queues};
+use ringlog_ipc::handover::Handover;
 use ringlog_ipc::helper::ForkedCode;
+use ringlog_ipc::instance::Instance;
 pub use ringlog_ipc::own_log::Echo;
 use ringlog_ipc::own_log::OwnLog;
 use ringlog_ipc::planner::{Planned, Planner};
+pub use ringlog_ipc::stop_policy::{Decision, Snapshot, StopPolicy};
+use ringlog_ipc::upgrade::go_back;
 use ringlog_plan::SandboxMode;
+use ringlog_queue::store::QueueStore;
 use ringlog_sys::poll::PollSet;
-pub use stop_policy::{Decision, Snapshot, StopPolicy};
+use sources::{Paths, Sources};
 
 /// A start does not wait longer than this for a child that is, say, opening a file on a dead mount.
 const START_TIMEOUT: Duration = Duration::from_secs(5);
@@ -53,13 +57,19 @@ pub struct Launch<'a> {
     pub planned: Planned,
     pub planner: Planner,
     pub forked_code: ForkedCode,
-    /// None writes no pid file.
-    pub pid_file: Option<PathBuf>,
+    pub beginning: Beginning,
     pub echo: Echo,
     /// Called once everything listens.
     pub on_ready: Option<Box<dyn FnOnce()>>,
     /// For a program other than the daemon. It has no seccomp filter, and does not follow changes on the host.
     pub stop_policy: Option<&'a mut dyn StopPolicy>,
+}
+
+pub enum Beginning {
+    /// With the pid file, if one is to be written.
+    Start(Option<PathBuf>, ServiceManager),
+    /// An earlier binary has executed this one. The flag says that the config's files differ from the plan.
+    Upgrade(Handover, bool),
 }
 
 /// Each part keeps the state of one job, and is lent the [`Daemon`] to do it on.
@@ -70,26 +80,52 @@ struct Supervisor {
     control: control::Server,
     timers: timers::Timers,
     monitor: Option<host_monitor::HostMonitor>,
+    upgrader: upgrade::Upgrader,
 }
 
 /// Runs until it is told to stop.
 pub fn run(launch: Launch) -> Result<()> {
-    let Launch { planned, planner, forked_code, pid_file, echo, mut on_ready, mut stop_policy } = launch;
+    let Launch { planned, planner, forked_code, beginning, echo, mut on_ready, mut stop_policy } = launch;
     let signals = prepare_process()?;
     let own_log = OwnLog::capture(echo, stop_policy.as_ref().map(|policy| policy.program()));
-    let (daemon, sources) = Daemon::open(planned, planner, forked_code, pid_file, own_log)?;
-    let mut supervisor = Supervisor::start(daemon, sources, stop_policy.is_none())?;
+    let (plan, is_daemon) = (planned.plan.clone(), stop_policy.is_none());
+    let open_queues = || QueueStore::open(&plan.settings.run_dir, &plan.settings.state_dir);
+    let mut supervisor = match beginning {
+        Beginning::Start(pid_file, mut manager) => {
+            let mut instance = Instance::claim(&plan.settings)?;
+            manager.release_unused(&plan);
+            let none = Sources::new(manager);
+            let (sources, queues) = (none.prepare(&plan)?, open_queues()?);
+            instance.open(pid_file)?;
+            let daemon = Daemon::new(planned, (instance, none, queues), planner, forked_code, own_log)?;
+            Supervisor::new(daemon, sources, is_daemon)?.confined(is_daemon)?
+        }
+        Beginning::Upgrade(mut handover, differs) => {
+            let queues = open_queues().and_then(|mut queues| provide_queues(&plan, &mut queues).map(|_| queues));
+            let queues = queues.map_err(|error| go_back(&mut handover, error))?;
+            let held = (handover.take("instance")?, Sources::take_over(&mut handover)?, queues);
+            let mut daemon = Daemon::new(planned, held, planner, forked_code, own_log)?;
+            daemon.take_over(&mut handover)?;
+            let sources = daemon.sources.repair(&plan, Paths::None)?;
+            let mut supervisor = Supervisor::new(daemon, sources, is_daemon)?;
+            supervisor.take_over(&mut handover, differs).map(|()| supervisor)?
+        }
+    };
+    drop(plan);
     let (mut poll, mut tick_at, start_by) = (PollSet::default(), Instant::now(), Instant::now() + START_TIMEOUT);
     let outcome = loop {
         supervisor.advance();
         if supervisor.has_just_started(start_by) {
             on_ready.take().into_iter().for_each(|on_ready| on_ready());
+            supervisor.daemon.sources.store();
+            supervisor.end_upgrade();
         }
         if tick_at <= Instant::now() {
             supervisor.tick();
             tick_at = Instant::now() + supervisor.daemon.tick_length();
         }
-        let Supervisor { daemon, reloader, requests, control, .. } = &mut supervisor;
+        supervisor.advance_upgrade();
+        let Supervisor { daemon, reloader, requests, control, upgrader, .. } = &mut supervisor;
         daemon.own_log.flush();
         if let Some(outcome) = daemon.outcome.take() {
             break outcome;
@@ -106,6 +142,7 @@ pub fn run(launch: Launch) -> Result<()> {
         requests.handlers.register(&mut poll);
         reloader.register(daemon, &mut poll);
         control.register(daemon, &mut poll);
+        upgrader.register(&mut poll);
         poll.wait()?;
         (0..daemon.children.len()).for_each(|index| messages::read(daemon, requests, control, index));
         while let Some(signal) = signals.read_signal()? {
@@ -116,23 +153,29 @@ pub fn run(launch: Launch) -> Result<()> {
             }
         }
         supervisor.requests.handlers.attend(&supervisor.daemon);
-        supervisor.control.serve(&mut supervisor.daemon, &mut supervisor.reloader);
+        supervisor.control.serve(&mut supervisor.daemon, &mut supervisor.reloader, &mut supervisor.upgrader);
     };
     outcome.and(supervisor.close())
 }
 
 impl Supervisor {
-    fn start(mut daemon: Daemon, sources: sources::Sources, is_daemon: bool) -> Result<Self> {
+    fn new(mut daemon: Daemon, sources: Sources, is_daemon: bool) -> Result<Self> {
         let (mut reloader, plan) = (Reloader::new(), daemon.plan.clone());
         reloader.adopt(&mut daemon, plan, sources)?;
-        capabilities::keep_what_is_needed(&daemon.plan)?;
-        let mut requests = requests::Requests::default();
-        requests.handlers.shares_stdout = !is_daemon;
-        if is_daemon {
-            install_filter(&mut daemon, &mut requests.handlers)?;
-        }
+        let (requests, control, timers, upgrader) = Default::default();
         let monitor = is_daemon.then(host_monitor::HostMonitor::new);
-        Ok(Supervisor { daemon, reloader, requests, control: Default::default(), timers: Default::default(), monitor })
+        Ok(Supervisor { daemon, reloader, requests, control, timers, monitor, upgrader })
+    }
+
+    /// For a start. An upgrade inherits all this.
+    fn confined(mut self, is_daemon: bool) -> Result<Self> {
+        self.daemon.confinement.give_up_capabilities(&self.daemon.plan)?;
+        self.requests.handlers.shares_stdout = !is_daemon;
+        if is_daemon {
+            self.upgrader.installed = ringlog_sys::exec::installed_path(&self.daemon.children.binary).ok();
+            install_filter(&mut self.daemon, &mut self.requests.handlers)?;
+        }
+        Ok(self)
     }
 
     fn advance(&mut self) {
@@ -157,7 +200,9 @@ impl Supervisor {
             return false;
         }
         daemon.is_starting = false;
-        tracing::info!("ringlogd {} started", env!("CARGO_PKG_VERSION"));
+        if !daemon.is_upgraded {
+            tracing::info!("ringlogd {} started", env!("CARGO_PKG_VERSION"));
+        }
         daemon.announce_noted_drops();
         daemon.instance.publish(&status::gather(daemon, reloader.state()));
         daemon.own_log.flush();
@@ -177,7 +222,7 @@ impl Supervisor {
     }
 
     fn reap(&mut self) {
-        let Supervisor { daemon, requests, control, .. } = self;
+        let Supervisor { daemon, requests, control, upgrader, .. } = self;
         while let Ok(status) = waitpid(None, Some(WaitPidFlag::WNOHANG)) {
             let Some(pid) = status.pid() else { break };
             if let Some(index) = daemon.children.index_of(pid) {
@@ -185,6 +230,7 @@ impl Supervisor {
                 daemon.child_ended(index, status);
             }
             requests.process_ended(daemon, status);
+            upgrader.trial.iter_mut().for_each(|(trial, _)| trial.process_ended(status));
         }
     }
 
@@ -215,12 +261,12 @@ impl Supervisor {
 /// Installs the supervisor's seccomp filter, the first time that a plan asks for a sandbox.
 fn install_filter(daemon: &mut Daemon, handlers: &mut handlers::Handlers) -> Result<()> {
     let mode = daemon.plan.settings.sandbox;
-    if mode == SandboxMode::Off || daemon.has_filter.is_some() {
+    if mode == SandboxMode::Off || daemon.confinement.has_filter.is_some() {
         return Ok(());
     }
-    let installed = handlers.launchers.start(daemon).and_then(|()| ringlog_sys::sandbox::confine_supervisor());
-    daemon.has_filter = Some(installed.is_ok());
+    let installed = handlers.launchers.start(daemon).and_then(|()| daemon.confinement.install_filter());
     if let Err(error) = installed {
+        daemon.confinement.has_filter = Some(false);
         ensure!(
             mode != SandboxMode::Required,
             "`sandbox: Required` needs seccomp: {error}; or set `sandbox: BestEffort`"

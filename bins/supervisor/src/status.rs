@@ -78,7 +78,7 @@ fn process_statuses(daemon: &Daemon) -> Vec<ProcessStatus> {
         sandbox: slot.process.as_ref().and_then(|process| process.sandbox.clone()).unwrap_or_default(),
         ..blank(slot.id().clone(), slot.pid().map(|pid| pid.as_raw()), Vec::new())
     });
-    let sandbox = Vec::from_iter((daemon.has_filter == Some(true)).then(|| "seccomp".to_owned()));
+    let sandbox = Vec::from_iter((daemon.confinement.has_filter == Some(true)).then(|| "seccomp".to_owned()));
     [blank(ProcessId::supervisor(), Some(std::process::id() as i32), sandbox)].into_iter().chain(children).collect()
 }
 

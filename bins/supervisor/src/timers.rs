@@ -3,43 +3,31 @@
 use std::time::{Duration, Instant};
 
 use ringlog_ipc::control::Answer;
+use ringlog_ipc::losses::Losses;
 use ringlog_ipc::statistics::{Statistics, stats_input};
 use ringlog_ipc::status::Status;
 use ringlog_ipc::task::Task;
 use ringlog_plan::MetricsFile;
+use ringlog_sys::clock::Timer;
+use serde::{Deserialize, Serialize};
 
 use crate::daemon::Daemon;
-use crate::losses::Losses;
 
 /// How long a stop waits for the last metrics to be written.
 const LAST_WRITE_TIMEOUT: Duration = Duration::from_millis(500);
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Timers {
     marks: Timer,
     own_statistics: (Timer, Statistics),
     stats_input: (Timer, Statistics),
     losses: Losses,
     /// The file that was last written, and when.
+    #[serde(skip)]
     metrics: Option<(MetricsFile, Instant)>,
+    #[serde(skip)]
     metrics_writer: Option<Task<Answer<()>>>,
     metrics_error: Option<String>,
-}
-
-/// When the current interval began.
-#[derive(Default)]
-struct Timer(Option<Instant>);
-
-impl Timer {
-    /// Keeps in step however late it is asked, but does not make up for whole intervals.
-    fn is_due(&mut self, interval: Option<Duration>) -> bool {
-        let (start, now) = (self.0.take(), Instant::now());
-        let Some(interval) = interval else { return false };
-        let start = start.unwrap_or(now);
-        let end = start + interval;
-        self.0 = Some([start, end].into_iter().find(|&start| now < start + interval).unwrap_or(now));
-        end <= now
-    }
 }
 
 impl Timers {

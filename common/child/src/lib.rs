@@ -63,7 +63,7 @@ pub trait RoleLoop {
     }
 }
 
-/// What a role keeps for the next assignment of its process: a reader's connections.
+/// What a role keeps for the next assignment of its process: the connections that only a reader holds.
 pub type Carried = Option<Box<dyn Any>>;
 
 /// Starts the role that an assignment asks for.

@@ -142,12 +142,15 @@ impl Link {
 
     /// Asks, and waits for the answer however long it takes.
     pub fn call<T: DeserializeOwned>(&self, request: Request) -> io::Result<(T, Vec<OwnedFd>)> {
-        let ticket = self.ask(request);
+        self.wait_for(self.ask(request))
+    }
+
+    pub fn wait_for<T: DeserializeOwned>(&self, ticket: Ticket) -> io::Result<(T, Vec<OwnedFd>)> {
         loop {
-            self.wait_briefly()?;
             if let Some(answer) = self.answer(ticket) {
                 return answer;
             }
+            self.wait_briefly()?;
         }
     }
 

@@ -105,6 +105,12 @@ pub enum Descriptor {
     RoomWaker(String),
     Spool(String),
     RecvBuffer,
+    /// The buffer of one of an input's sets of streams, and the last connection that the set has, or zero.
+    Streams {
+        input: String,
+        set: u64,
+        last: u64,
+    },
     Journal,
     /// The images of the look-up tables, sealed.
     Tables,

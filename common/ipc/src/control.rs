@@ -24,6 +24,11 @@ const BACKLOG: i32 = 128;
 const DROPS: &str = "drops";
 const DROPS_FORMAT: &str = "ringlogd drops 1\n";
 
+/// How the refusal of an upgrade ends if a restart would do.
+pub const NEEDS_RESTART: &str = "the upgrade needs a restart";
+/// How the answer to a command from a later release ends.
+pub const UNKNOWN_COMMAND: &str = "does not know this command";
+
 /// Every answer has this form.
 pub type Answer<T> = Result<T, String>;
 
@@ -33,6 +38,7 @@ pub enum Command {
     /// Answered with the status.
     Status,
     Reload,
+    Upgrade,
     Act(SignalAction),
     /// A pool, with or without its role, or one process.
     Restart(String),
@@ -64,6 +70,15 @@ pub struct Discarded {
     pub outputs: BTreeMap<String, u64>,
 }
 
+/// What a client goes on waiting for after an upgrade.
+#[derive(Serialize, Deserialize)]
+pub enum Carried {
+    Command,
+    Upgrade,
+    Taps(TapRequest, bool),
+    Answer(Answer<Vec<String>>),
+}
+
 impl Discarded {
     pub fn leave_note(&self, state_dir: &Path) -> io::Result<()> {
         let mut note = File::options().append(true).create(true).open(state_dir.join(DROPS))?;
@@ -89,6 +104,10 @@ impl Discarded {
         }
         lines.into_iter().flatten().flatten().collect()
     }
+}
+
+pub fn newer_binary_remark(installed: &str) -> String {
+    format!("the running binary is no longer the one installed at {installed}; `ringlogctl upgrade` moves to that")
 }
 
 pub(crate) fn listen(run_dir: &Path) -> io::Result<Socket> {

@@ -8,6 +8,7 @@ use ringlog_plan::{Account, ProgramTarget, Settings};
 use ringlog_sys::channel::Channel;
 use serde::{Deserialize, Serialize};
 
+use crate::handover::Passed;
 use crate::status::Status;
 use crate::tail::KeptFile;
 use crate::{Assignment, Request, Ticket, ToChild};
@@ -35,7 +36,7 @@ pub struct Job<'a> {
     /// For a tailed input: its inotify descriptor, and the channel that takes a copy of each opened file.
     pub tail: Option<(BorrowedFd<'a>, &'a Channel)>,
     /// For a tailed input: the next few files that a predecessor had open.
-    pub inherited: Vec<&'a (KeptFile, OwnedFd)>,
+    pub inherited: Vec<&'a (KeptFile, Passed<OwnedFd>)>,
 }
 
 /// The outcome flags: what a helper did to a log file.
@@ -56,6 +57,9 @@ pub enum ToLauncher {
     Launch(ProgramTarget),
     /// Start another launcher, which serves the channel.
     Copy,
+    /// Execute the second descriptor, and go on as a launcher. The channel closes once that is done.
+    /// A launcher of another release may get this.
+    Execute,
 }
 
 /// `pid` is a handler's, and that of its process group.

@@ -1,5 +1,6 @@
 //! One daemon to a `run_dir`: its lock, its pid file, its control socket and its status snapshot.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -13,10 +14,12 @@ use ringlog_sys::files::create;
 use ringlog_sys::lock::Region;
 use ringlog_sys::safe_path::{SafePath, own_dir};
 use ringlog_sys::snapshot::{self, StatusSnapshot};
+use serde::{Deserialize, Serialize};
 use socket2::Socket;
 
 use crate::FileIdentity;
 use crate::control::{self, SOCKET};
+use crate::handover::Passed;
 use crate::status::Status;
 
 pub const LOCK: &str = "lock";
@@ -28,14 +31,17 @@ pub const PIPE_INSTANCES: &str = "pipe";
 pub const MAX_PIPE_INSTANCES: u32 = 64;
 
 /// Dropping it marks a clean stop.
+#[derive(Serialize, Deserialize)]
 pub struct Instance {
     pub run_dir: PathBuf,
-    pid_file: Option<PathBuf>,
+    pid_file: Option<OsString>,
     /// That of `run_dir` comes first.
-    locks: Vec<File>,
+    locks: Vec<Passed<File>>,
     /// The listener, and its file.
-    control: Option<(Socket, Option<FileIdentity>)>,
+    control: Option<(Passed<Socket>, Option<FileIdentity>)>,
+    #[serde(skip)]
     snapshot: Option<StatusSnapshot>,
+    #[serde(skip)]
     snapshot_capacity: usize,
 }
 
@@ -45,10 +51,10 @@ impl Instance {
         own_dir(run_dir, 0o755).with_context(|| format!("cannot use run_dir {}", run_dir.display()))?;
         let run_lock =
             create(&run_dir.join(LOCK)).with_context(|| format!("cannot write in run_dir {}", run_dir.display()))?;
-        let mut locks = vec![lock(run_lock, "run_dir", run_dir)?];
+        let mut locks = vec![Passed(lock(run_lock, "run_dir", run_dir)?)];
         match own_dir(state_dir, 0o700).and_then(|()| create(&state_dir.join(LOCK))) {
             Ok(_) if state_dir == run_dir => bail!("run_dir and state_dir must be different directories"),
-            Ok(state_lock) => locks.push(lock(state_lock, "state_dir", state_dir)?),
+            Ok(state_lock) => locks.push(Passed(lock(state_lock, "state_dir", state_dir)?)),
             // A directory that is refused, or not this user's, is a mistake in the config.
             Err(error) if error.raw_os_error().is_some() && error.kind() != io::ErrorKind::PermissionDenied => {
                 tracing::warn!("cannot write in state_dir {}: {error}; nothing can be spooled", state_dir.display());
@@ -84,7 +90,7 @@ impl Instance {
     }
 
     pub fn listener(&self) -> Option<&Socket> {
-        self.control.as_ref().map(|(listener, _)| listener)
+        self.control.as_ref().map(|(listener, _)| &listener.0)
     }
 
     /// Makes again whatever has been deleted or replaced in `run_dir`, and returns whether anything was.
@@ -94,8 +100,8 @@ impl Instance {
         let lost_socket = self.control.as_ref().is_some_and(|(_, own)| *own != found(SOCKET));
         if lost_lock {
             own_dir(&self.run_dir, 0o755)?;
-            self.locks[0] = lock(create(&self.run_dir.join(LOCK))?, "run_dir", &self.run_dir)?;
-            self.write_pid_file(self.pid_file.clone())?;
+            self.locks[0] = Passed(lock(create(&self.run_dir.join(LOCK))?, "run_dir", &self.run_dir)?);
+            self.write_pid_file(self.pid_file.clone().map(PathBuf::from))?;
         }
         if lost_socket {
             self.listen()?;
@@ -108,7 +114,7 @@ impl Instance {
 
     fn listen(&mut self) -> io::Result<()> {
         let listener = control::listen(&self.run_dir)?;
-        self.control = Some((listener, FileIdentity::found(self.run_dir.join(SOCKET).metadata())));
+        self.control = Some((Passed(listener), FileIdentity::found(self.run_dir.join(SOCKET).metadata())));
         Ok(())
     }
 
@@ -126,6 +132,11 @@ impl Instance {
         if is_new && let Err(error) = self.name_snapshot() {
             tracing::warn!("cannot name the status snapshot in run_dir: {error}");
         }
+    }
+
+    /// The next status is published in a new one.
+    pub fn remove_snapshot(&mut self) {
+        (self.snapshot, self.snapshot_capacity) = (None, 0);
     }
 
     /// An empty name says that there is none.
@@ -146,7 +157,7 @@ impl Instance {
         let Ok(lock) = own_dir(state_dir, 0o700).map_err(Into::into).and_then(|()| lock_state_dir(state_dir)) else {
             return false;
         };
-        self.locks.splice(1.., [lock]);
+        self.locks.splice(1.., [Passed(lock)]);
         true
     }
 
@@ -158,14 +169,15 @@ impl Instance {
             file.set_len(0).and_then(|()| writeln!(file, "{}", std::process::id()))
         };
         write().with_context(|| format!("cannot write the pid file {}", path.display()))?;
-        self.pid_file = Some(path);
+        self.pid_file = Some(path.into());
         Ok(())
     }
 }
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        for path in [self.run_dir.join(SNAPSHOT_NAME), self.run_dir.join(SOCKET)].iter().chain(&self.pid_file) {
+        let in_run_dir = [SNAPSHOT_NAME, SOCKET].map(|name| self.run_dir.join(name).into_os_string());
+        for path in in_run_dir.iter().chain(&self.pid_file) {
             let _ = fs::remove_file(path);
         }
     }

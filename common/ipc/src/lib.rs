@@ -1,14 +1,21 @@
 //! What the supervisor and a child say to each other, and the page of memory that they share.
 
+pub mod activation;
+pub mod assign;
 mod assignment;
+pub mod confinement;
 pub mod control;
 mod deprecated;
 pub mod diagnostics;
+pub mod endpoint;
 pub mod handlers;
+pub mod handover;
 pub mod helper;
 pub mod host_survey;
 pub mod index;
+pub mod inheritance;
 pub mod instance;
+pub mod losses;
 mod messages;
 pub mod metrics;
 pub mod names;
@@ -21,11 +28,15 @@ mod rule_counts;
 mod sandbox_policy;
 pub mod statistics;
 pub mod status;
+pub mod stop_policy;
+pub mod streams;
 pub mod system_paths;
 pub mod tail;
+pub mod tailed_files;
 mod tap_filter;
 pub mod task;
 pub mod totals;
+pub mod upgrade;
 pub mod waiting;
 pub mod wire;
 

@@ -11,9 +11,13 @@ use super::handlers::HandlerRequest;
 use super::index::{IndexNews, IndexRequest};
 use super::names::{NameCommand, NameRequest};
 use super::rotation::{RotationCommand, RotationRequest};
+use super::streams::StreamRequest;
 use super::tail::TailRequest;
 use super::waiting::WaitingRequest;
 use super::{Assignment, Descriptor};
+
+/// How long a TLS or RELP client has to hang up, once it has been told that its session ends.
+pub const SESSION_END_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(1);
 
 /// From the supervisor, or from a helper of its, to a child.
 #[derive(Debug, Serialize, Deserialize)]
@@ -33,6 +37,8 @@ pub enum ToChild {
     Reopen,
     /// A bookmark's path may lead to another file now.
     CheckBookmarks,
+    /// A reader is about to be replaced. It ends its TLS and RELP sessions now, while it still serves its other inputs.
+    EndSessions,
     /// Try every unreachable destination now.
     Retry,
     /// Carries a socket to which a parsing process copies the records that match, as far as they fit.
@@ -130,6 +136,7 @@ pub enum Request {
     /// Answered with the system's bundle of certificate authorities.
     OpenAuthorities,
     Tail(TailRequest),
+    Streams(StreamRequest),
     Rotation(RotationRequest),
     Index(IndexRequest),
     Handler(HandlerRequest),

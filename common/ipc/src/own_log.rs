@@ -18,6 +18,7 @@ use ringlog_syslog::{BatchWriter, Envelope, Facility, Priority, Severity, termin
 
 use crate::diagnostics::capture_diagnostics;
 use crate::handlers::{LEFT_OUT, SAYS};
+use crate::handover::Handover;
 use crate::status::Status;
 
 /// Past this many that wait for room in the queue, the oldest are dropped.
@@ -43,6 +44,7 @@ pub struct OwnLog {
     batch: BatchWriter,
 }
 
+#[derive(serde::Serialize, serde::Deserialize)]
 struct Waiting {
     input: String,
     received: i64,
@@ -90,6 +92,14 @@ impl OwnLog {
     /// From now on messages are only echoed.
     pub fn detach(&mut self) {
         self.queue = None;
+    }
+
+    pub fn hand_over(&self, handover: &mut Handover) -> Result<()> {
+        handover.put("own_log", &(&self.waiting, &self.counts))
+    }
+
+    pub fn take_over(&mut self, handover: &mut Handover) -> Result<()> {
+        handover.take("own_log").map(|taken| (self.waiting, self.counts) = taken)
     }
 
     pub fn fill_in(&self, status: &mut Status) {

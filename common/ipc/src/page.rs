@@ -30,7 +30,7 @@ const BUDGET_MS: usize = 80;
 const LIMITS: usize = 128;
 
 /// What is counted, for an input or an output.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum CounterKind {
     Received,
     InputDropped,
@@ -76,7 +76,12 @@ pub struct Drain {
 pub struct Closing {
     /// Its socket or pipe.
     pub source: bool,
+    /// The connections that only this process holds.
     pub connections: bool,
+    /// The streams that the supervisor keeps.
+    pub kept: bool,
+    /// A service manager holds the socket too, so it must go on taking what comes.
+    pub stays_open: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -189,15 +194,19 @@ impl Page {
             self.word(LIMITS + 8 * index).set(limit);
         }
         for (index, &closing) in drain.closing.iter().enumerate().take(self.inputs) {
+            let flags = [closing.stays_open, closing.kept, closing.connections, closing.source];
             self.word(LIMITS + 8 * (self.queues + index))
-                .set(u64::from(closing.source) | u64::from(closing.connections) << 1);
+                .set(flags.iter().fold(0, |bits, &it| bits << 1 | u64::from(it)));
         }
         self.latch.set();
     }
 
     pub fn drain_order(&self) -> Option<Drain> {
         let load = |index| self.word(LIMITS + 8 * index).get();
-        let closing = |bits: u64| Closing { source: bits & 1 != 0, connections: bits & 2 != 0 };
+        let closing = |bits: u64| {
+            let [source, connections, kept, stays_open] = [1, 2, 4, 8].map(|bit| bits & bit != 0);
+            Closing { source, connections, kept, stays_open }
+        };
         self.latch.is_set().then(|| Drain {
             ending: Ending::ALL[self.word(ENDING).get() as usize],
             budget: Duration::from_millis(self.word(BUDGET_MS).get()),

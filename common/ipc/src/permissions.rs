@@ -31,6 +31,7 @@ impl Assignment {
             | Request::OpenTerminals { output } => self.destination(output).is_some(),
             Request::OpenSecret(path) => self.names_secret(path),
             Request::Tail(request) => self.read_inputs().any(|input| input.name == request.input()),
+            Request::Streams(request) => self.process.inputs.contains(&request.input),
             Request::Rotation(request) => self.permits_rotation(request),
             Request::Index(IndexRequest::Open { output, .. }) => self.destination(output).is_some(),
             Request::Index(IndexRequest::Sync(_) | IndexRequest::Survey(_)) => !self.stores().is_empty(),

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use ringlog_plan::{Plan, Source, StatsFormat, StatsSource};
+use serde::{Deserialize, Serialize};
 
 use crate::status::Status;
 
@@ -15,8 +16,8 @@ type Subject = (&'static str, String);
 type Counters = Vec<(&'static str, u64)>;
 
 /// The counters that were last reported.
-#[derive(Default)]
-pub struct Statistics(HashMap<Subject, Counters>);
+#[derive(Default, Serialize, Deserialize)]
+pub struct Statistics(HashMap<String, HashMap<String, u64>>);
 
 /// A plan has at most one.
 pub fn stats_input(plan: &Plan) -> Option<(&str, &StatsSource)> {
@@ -58,10 +59,14 @@ impl Statistics {
         status: &Status,
         line: impl Fn(&Subject, &[(&str, u64)], &[(&str, u64)]) -> Option<String>,
     ) -> Vec<String> {
-        let all = counters(status);
-        let earlier = |subject| self.0.get(subject).map_or(&[][..], Vec::as_slice);
-        let lines = all.iter().filter_map(|(subject, counters)| line(subject, counters, earlier(subject))).collect();
-        self.0 = all.into_iter().collect();
+        let (mut last, mut lines) = (std::mem::take(&mut self.0), Vec::new());
+        for (subject, counters) in counters(status) {
+            let name = format!("{} {}", subject.0, subject.1);
+            let last = last.remove(&name).unwrap_or_default();
+            let earlier = Vec::from_iter(counters.iter().map_while(|(key, _)| Some((*key, *last.get(*key)?))));
+            lines.extend(line(&subject, &counters, &earlier));
+            self.0.insert(name, counters.into_iter().map(|(key, count)| (key.to_owned(), count)).collect());
+        }
         lines
     }
 }

@@ -13,6 +13,8 @@ use crate::OutputState;
 pub struct Status {
     pub state: DaemonState,
     pub version: String,
+    /// The path of the installed binary, if the daemon runs another.
+    pub newer_binary: Option<String>,
     /// Seconds since the epoch.
     pub started: i64,
     pub updated: i64,

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use ringlog_plan::Plan;
 use ringlog_syslog::Outcome;
+use serde::{Deserialize, Serialize};
 
 use crate::status::Status;
 use crate::{CounterKind, Page, rule_counts};
 
 /// By kind, and by input or output.
-#[derive(Clone, Default)]
-pub struct Totals(HashMap<(CounterKind, String), u64>);
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Totals(#[serde(with = "crate::handover::pairs")] HashMap<(CounterKind, String), u64>);
 
 impl Totals {
     pub fn add(&mut self, kind: CounterKind, name: &str, count: u64) {

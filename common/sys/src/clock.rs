@@ -1,4 +1,4 @@
-//! Time: the wall clock as envelopes carry it, and growing delays.
+//! Time: the wall clock as envelopes carry it, growing delays, and intervals.
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -37,5 +37,24 @@ impl Backoff {
     /// When the latest delay ends, or ended.
     pub fn until(&self) -> Option<Instant> {
         self.until
+    }
+}
+
+/// Falls due at intervals. One that is serialized starts its interval afresh.
+#[derive(Default, serde::Serialize, serde::Deserialize)]
+pub struct Timer {
+    #[serde(skip)]
+    began_at: Option<Instant>,
+}
+
+impl Timer {
+    /// Keeps in step however late it is asked, but does not make up for whole intervals.
+    pub fn is_due(&mut self, interval: Option<Duration>) -> bool {
+        let (start, now) = (self.began_at.take(), Instant::now());
+        let Some(interval) = interval else { return false };
+        let start = start.unwrap_or(now);
+        let end = start + interval;
+        self.began_at = Some([start, end].into_iter().find(|&start| now < start + interval).unwrap_or(now));
+        end <= now
     }
 }

@@ -92,6 +92,8 @@ impl Memberships {
             };
             match joined {
                 Ok(()) => drop(self.0.insert(index)),
+                // An earlier binary or run of the daemon had the socket.
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse => drop(self.0.insert(index)),
                 // The interface has just gone, or does not have this protocol.
                 Err(error) if matches!(error.raw_os_error(), Some(nix::libc::ENODEV | nix::libc::EINVAL)) => {}
                 Err(error) => {

@@ -17,7 +17,7 @@ const LOCAL_FILESYSTEMS: [FsType; 6] = [
     statfs::OVERLAYFS_SUPER_MAGIC,
 ];
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub struct Location {
     pub identity: FileIdentity,
     /// Only root and the daemon's owner can change what the path leads to.

@@ -1,10 +1,9 @@
 //! Starting processes. What forks refuses to in a process that has other threads.
 
-use std::ffi::{CStr, CString, OsStr};
+use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
-use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -34,15 +33,7 @@ const IGNORED_BY_CHILDREN: [Signal; 7] = [
 
 /// Opens the running program's own file.
 pub fn own_binary() -> io::Result<File> {
-    File::open("/proc/self/exe").or_else(|error| {
-        // SAFETY: `getauxval` takes only a number.
-        let started_as = unsafe { libc::getauxval(libc::AT_EXECFN) } as *const libc::c_char;
-        if started_as.is_null() {
-            return Err(error);
-        }
-        // SAFETY: the kernel put this string on the first stack, where it stays.
-        File::open(OsStr::from_bytes(unsafe { CStr::from_ptr(started_as) }.to_bytes()))
-    })
+    File::open("/proc/self/exe").or_else(|error| crate::exec::started_as().map_or(Err(error), File::open))
 }
 
 /// Forks and executes `binary`, with `channel` as its only descriptor besides `null` as the standard three.
@@ -89,6 +80,8 @@ pub fn spawn_sibling(kept: &[BorrowedFd], job: impl FnOnce() -> i32) -> io::Resu
 
 fn run_in_copy(forked: Option<Pid>, kept: &[BorrowedFd], job: impl FnOnce() -> i32) -> io::Result<Pid> {
     run_if_child(forked, || {
+        // SAFETY: their owners have just been told that they are closed.
+        crate::unshared::disown_all().into_iter().for_each(|(first, last)| unsafe { close_range(first, last) });
         if disable_all_but(kept).is_err() {
             return JOB_FAILED;
         }
@@ -168,7 +161,7 @@ fn run_if_child(forked: Option<Pid>, job: impl FnOnce() -> i32) -> io::Result<Pi
     }))
 }
 
-fn refuse_other_threads() -> io::Result<()> {
+pub(crate) fn refuse_other_threads() -> io::Result<()> {
     // The directory has a link for each thread, and two more. Without it, try a call that needs a lone thread.
     let has_others = match nix::sys::stat::stat("/proc/self/task") {
         Ok(tasks) => tasks.st_nlink > 3,
@@ -223,15 +216,21 @@ unsafe fn close_all_but(kept: &[RawFd]) {
     let mut bounds: Vec<u32> = kept.iter().map(|&descriptor| descriptor as u32).chain([2, u32::MAX]).collect();
     bounds.sort_unstable();
     for pair in bounds.windows(2).filter(|pair| pair[0] >= 2 && pair[1] - pair[0] > 1) {
-        let (first, last) = (pair[0] + 1, pair[1] - 1);
         // SAFETY: the caller vouches for the owners.
-        if unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } != 0 {
-            // Before Linux 5.9.
-            let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft as u32);
-            for descriptor in first..=last.min(limit) {
-                // SAFETY: as above.
-                unsafe { libc::close(descriptor as RawFd) };
-            }
+        unsafe { close_range(pair[0] + 1, pair[1] - 1) };
+    }
+}
+
+/// # Safety
+/// As for [`close_all_but`].
+unsafe fn close_range(first: u32, last: u32) {
+    // SAFETY: the caller vouches for the owners.
+    if unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } != 0 {
+        // Before Linux 5.9.
+        let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft as u32);
+        for descriptor in first..=last.min(limit) {
+            // SAFETY: as above.
+            unsafe { libc::close(descriptor as RawFd) };
         }
     }
 }

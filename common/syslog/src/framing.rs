@@ -83,6 +83,37 @@ impl Framer {
         self.pending
     }
 
+    /// Appends the unfinished message and its state, for [`Framer::restore`].
+    pub fn save(&self, out: &mut Vec<u8>) {
+        let (state, left) = match self.state {
+            State::Start => (0, 0),
+            State::Delimited => (1, 0),
+            State::Counted(left) => (2, left),
+        };
+        out.extend_from_slice(&[state, self.truncated.into()]);
+        out.extend_from_slice([left as u64, self.pending as u64].map(u64::to_le_bytes).as_flattened());
+        out.extend_from_slice(&self.held);
+    }
+
+    /// Goes on with the message that another framer has saved, whatever its framing and limit were.
+    /// Any other bytes leave this one between messages.
+    pub fn restore(&mut self, saved: &[u8]) {
+        let read = || {
+            let (&[state, truncated], rest) = saved.split_first_chunk()?;
+            let (left, rest) = rest.split_first_chunk()?;
+            let (pending, held) = rest.split_first_chunk()?;
+            let [left, pending] = [left, pending].map(|number| u64::from_le_bytes(*number) as usize);
+            let state = match state {
+                0 if held.len() < MAX_LOOK_AHEAD => State::Start,
+                1 => State::Delimited,
+                2 => State::Counted(left),
+                _ => return None,
+            };
+            Some((state, truncated != 0, pending.max(1), held.to_vec()))
+        };
+        (self.state, self.truncated, self.pending, self.held) = read().unwrap_or((State::Start, false, 0, Vec::new()));
+    }
+
     /// Emits straight from `bytes`, and returns the unfinished tail.
     #[inline(always)]
     fn emit_whole_messages<'a>(&self, mut bytes: &'a [u8], emit: &mut impl FnMut(&[u8], bool)) -> &'a [u8] {
@@ -145,7 +176,7 @@ impl Framer {
             }
             Opening::Count { prefix, length } => {
                 self.held.drain(..prefix.min(earlier));
-                self.state = State::Counted(length - self.held.len());
+                self.state = State::Counted(length.saturating_sub(self.held.len()));
                 prefix.saturating_sub(earlier)
             }
         }

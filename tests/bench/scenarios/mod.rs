@@ -20,6 +20,7 @@ mod tail;
 mod tcp;
 mod tenants;
 mod tls;
+mod upgrade;
 mod web;
 
 use crate::bench::Bench;
@@ -54,6 +55,8 @@ pub const ALL: &[Scenario] = &[
     Scenario { name: "quiet-tenant", about: "From send to file, beside another tenant's flood", run: tenants::quiet },
     Scenario { name: "tenants", about: "Memory for tenants with a socket and a file each", run: tenants::many },
     Scenario { name: "connections", about: "Memory for idle TCP connections", run: connections::run },
+    Scenario { name: "accept", about: "A TCP connection for each message", run: connections::accept },
+    Scenario { name: "upgrade", about: "Upgrades in place, under TCP, UDP and local traffic", run: upgrade::run },
     Scenario { name: "seals", about: "Writing with an index, and with seals too", run: seals::run },
     Scenario { name: "search", about: "Searching a day of compressed logs, beside zgrep", run: search::run },
     Scenario { name: "journal", about: "The same messages written and queried, beside journald", run: journal::run },

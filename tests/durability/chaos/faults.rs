@@ -28,6 +28,8 @@ enum Fault {
         harms: bool,
     },
     Reload,
+    /// It may be refused, as a reload may.
+    Upgrade,
     Rotate,
     MountOverLogs,
     SlowRecords,
@@ -61,7 +63,7 @@ impl Chaos {
         );
         let kill = |who| Fault::Signal(who, Signal::SIGKILL);
         faults.extend([kill("worker"), kill("output"), Fault::Reload, Fault::Rotate].repeat(3));
-        faults.extend([Fault::Reload, Fault::MountOverLogs, Fault::SlowRecords]);
+        faults.extend([Fault::Reload, Fault::Upgrade, Fault::MountOverLogs, Fault::SlowRecords]);
         // Twice each, so that the round ends with all of them undone.
         faults.extend([Fault::FillOrFreeLogDisk, Fault::StopOrStartCollector].repeat(2));
         faults.extend([Fault::FillOrFreeStateDisk, Fault::Damage].repeat(if harms { 2 } else { 0 }));
@@ -160,6 +162,11 @@ impl Chaos {
                 self.use_variant(variant);
                 self.daemon.hang_up();
             }
+            Fault::Upgrade => {
+                self.continue_all();
+                let upgrade = self.daemon.ctl(&["upgrade"]);
+                assert!(upgrade.code == 0 || self.disks[1].1, "{}", upgrade.stderr);
+            }
             Fault::Rotate => {
                 let (live, number) = (self.safe_file(), self.earlier_files.len() + 1);
                 let archive = live.with_extension(number.to_string());
@@ -200,11 +207,6 @@ impl Chaos {
         let pids = self.daemon.status().processes_of(who).into_iter().filter_map(|process| process.pid());
         let pids: Vec<u32> = pids.filter(|pid| ours.contains(pid) && signal(*pid, number)).collect();
         wait_until("the signal to land", || pids.iter().all(|&pid| !procfs::is_alive(pid) || procfs::is_stopped(pid)));
-        if who == "reader.streams" {
-            let old = self.loads.remove("tcp").unwrap();
-            self.start_load("tcp");
-            self.series.push((old.finish().sent(), true));
-        }
     }
 
     /// It may have been delivered and deleted meanwhile. Its first pages are spared, whose loss repeats lines.

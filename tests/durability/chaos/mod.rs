@@ -4,6 +4,7 @@
 
 mod audit;
 mod faults;
+mod fragments;
 mod rules;
 mod seals;
 

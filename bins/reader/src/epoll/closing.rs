@@ -1,18 +1,21 @@
 //! Closing sockets without losing what the kernel has accepted for them.
 //!
-//! A connection is read while its sender keeps up, within limits. It then takes nothing more, and is read to its end.
+//! A TLS or RELP client is first told that its session ends, and has a moment to hang up. A connection is then read
+//! while its sender keeps up, within limits. After that it takes nothing more, and is read to its end.
 
 use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ringlog_ipc::Drain;
-use ringlog_sys::poll::PollSet;
+use ringlog_ipc::{Closing, Drain, SESSION_END_TIMEOUT};
+use ringlog_sys::poll::{PollSet, wait_readable};
 use ringlog_sys::socket::{ignore_arrivals, unread_bytes};
 
 use super::{EpollLoop, Token};
+use crate::connection::Connection;
 use crate::downstream::Downstream;
+use crate::read_loop::ReadLoop;
 
 /// Enough reads for what a sender that has just finished may still have in its own kernel.
 const READS_WHILE_OPEN: usize = 128;
@@ -20,16 +23,52 @@ const READS_WHILE_OPEN: usize = 128;
 const OPEN_SHARE: f64 = 0.25;
 const READING_SHARE: f64 = 0.8;
 const DISALLOWED_TIMEOUT: Duration = Duration::from_secs(1);
+/// A client that is silent for this long after the end of its session has nothing more on its way.
+pub const PARTING_SILENCE: Duration = Duration::from_millis(200);
+const PARTING_POLL: Duration = Duration::from_millis(5);
 
 impl EpollLoop {
     pub(super) fn read_what_closes(&mut self, out: &mut Downstream, drain: &Drain) -> Result<()> {
-        let closes = |input: &Token| drain.closing[*input].source;
+        let (start, closes) = (Instant::now(), |input: &Token| drain.closing[*input].source);
         for token in Vec::from_iter(self.listeners.keys().copied().filter(closes)) {
-            self.close_listener(token)?;
+            self.close_listener(token, drain.closing[token], start + drain.budget.mul_f64(OPEN_SHARE))?;
         }
-        let streams = self.connections.iter().filter(|(_, each)| drain.closing[each.input.index].connections);
+        let until = start + SESSION_END_TIMEOUT.min(drain.budget.mul_f64(OPEN_SHARE));
+        if self.end_sessions(out, |input| drain.closing[input].connections)? {
+            // The other inputs are served meanwhile, so that none of their senders waits for these.
+            while self.connections.values().any(|each| each.is_parting) && Instant::now() < until {
+                if self.read(out)? == 0 {
+                    wait_readable(&self.epoll.0, PARTING_POLL)?;
+                }
+            }
+        }
+        for token in Vec::from_iter(self.listeners.keys().copied().filter(|&token| drain.closing[token].kept)) {
+            if self.listeners[&token].set.is_some_and(|set| self.sets[set].asked.is_some()) {
+                self.accept_now(token)?;
+            }
+        }
+        let is_closing = |connection: &Connection| {
+            let closing = drain.closing[connection.input.index];
+            if connection.kept.is_some() { closing.kept } else { closing.connections }
+        };
+        let streams = self.connections.iter().filter(|(_, each)| is_closing(each));
         let tokens = self.sockets.keys().copied().filter(closes).chain(streams.map(|(&token, _)| token));
-        self.read_out(out, tokens.collect(), drain.budget)
+        self.read_out(out, tokens.collect(), drain.budget.saturating_sub(start.elapsed()))
+    }
+
+    /// Ends the TLS and RELP sessions of some inputs, and takes no new ones. Returns whether it ended any.
+    pub(super) fn end_sessions(&mut self, out: &mut Downstream, of: impl Fn(Token) -> bool) -> Result<bool> {
+        let listeners = self.listeners.iter_mut().filter(|(token, listener)| of(**token) && listener.set.is_none());
+        listeners.for_each(|(_, listener)| listener.is_accepting = false);
+        let sessions = self.connections.iter().filter(|(_, each)| each.is_session() && !each.is_parting);
+        let tokens = Vec::from_iter(sessions.filter(|(_, each)| of(each.input.index)).map(|(&token, _)| token));
+        // What has arrived is acknowledged first.
+        self.read_ready(out, &tokens, READS_WHILE_OPEN, Instant::now() + PARTING_SILENCE / 10)?;
+        for token in &tokens {
+            self.connections.get_mut(token).into_iter().for_each(|connection| connection.end_session());
+            self.idle_check_at = Some(Instant::now());
+        }
+        Ok(!tokens.is_empty())
     }
 
     /// Closes the connections that an earlier assignment let in, and this one would not.
@@ -39,18 +78,20 @@ impl EpollLoop {
     }
 
     /// Accepts the connections that wait, and refuses later ones. A shutdown fails only if a predecessor has done it.
-    fn close_listener(&mut self, token: Token) -> Result<()> {
+    fn close_listener(&mut self, token: Token, closing: Closing, until: Instant) -> Result<()> {
         let socket = &self.listeners[&token].socket;
-        // It is a placeholder, or a predecessor has closed it.
-        if !socket.is_listener()? {
-            return Ok(());
+        // Otherwise it is a placeholder, or a predecessor has closed it.
+        if socket.is_listener()? {
+            // Shutting a TCP listener resets the connections that wait, but a Unix one keeps them.
+            if !closing.stays_open && ignore_arrivals(socket).is_err() {
+                let _ = socket.shutdown(Shutdown::Read);
+            }
+            while self.accept_now(token)? && !(closing.stays_open && until <= Instant::now()) {}
+            if !closing.stays_open {
+                let _ = self.listeners[&token].socket.shutdown(Shutdown::Read);
+            }
         }
-        // Shutting a TCP listener resets the connections that wait, but a Unix one keeps them.
-        if ignore_arrivals(socket).is_err() {
-            let _ = socket.shutdown(Shutdown::Read);
-        }
-        while self.accept(token)? {}
-        let _ = self.listeners[&token].socket.shutdown(Shutdown::Read);
+        self.listeners.get_mut(&token).into_iter().for_each(|listener| listener.is_accepting = false);
         Ok(())
     }
 
@@ -68,11 +109,12 @@ impl EpollLoop {
         for token in tokens {
             let Some(connection) = self.connections.get_mut(&token) else { continue };
             connection.is_cut |= unfinished.contains(&token);
-            connection.finish(&mut self.admission, out);
+            self.finish_message(token, out)?;
             // What is left in a pipe stays there.
-            if !self.listeners.contains_key(&connection.input.index) {
+            let connection = self.connections.get_mut(&token);
+            let Some(connection) = connection.filter(|each| self.listeners.contains_key(&each.input.index)) else {
                 continue;
-            }
+            };
             if let (true, Ok(bytes @ 1..)) = (unfinished.contains(&token), unread_bytes(&connection.wire)) {
                 let (input, origin) = (&connection.input.plan.name, connection.origin);
                 tracing::error!("input {input}: {bytes} unread bytes from {origin} are lost; raise `drain_timeout`");
@@ -80,8 +122,7 @@ impl EpollLoop {
             connection.hang_up();
             self.close(token);
         }
-        out.flush();
-        Ok(())
+        self.commit(out)
     }
 
     /// Reads each in turn until none has anything. Returns those that still had when a limit was reached.

@@ -1,5 +1,6 @@
 //! The loop for any mix of sockets and pipes. Each ready one gets one read in turn, so none can starve another.
 
+mod accepting;
 mod closing;
 
 use std::collections::{BTreeMap, HashMap};
@@ -8,32 +9,33 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::resource::{Resource, getrlimit};
 use ringlog_child::{Carried, ChildContext, Link, Loaded, Received};
+use ringlog_ipc::streams::is_kept;
 use ringlog_ipc::{Descriptor, Drain, FromChild, ToChild, keeps_connections};
 use ringlog_net::Wire;
 use ringlog_plan::{Destination, Source, TcpListen};
 use ringlog_sys::clock::Backoff;
 use ringlog_sys::poll::PollSet;
 use ringlog_sys::socket::unread_bytes;
+use ringlog_sys::stream_buffer::StreamKind;
 
 use crate::admission::Admission;
-use crate::connection::Connection;
+use crate::connection::{Connection, Kept};
 use crate::datagrams::Datagrams;
 use crate::downstream::Downstream;
 use crate::input::{InputState, Origin};
 use crate::listener::Listener;
 use crate::read_loop::ReadLoop;
+use crate::streams::StreamSet;
 
 const READ_BYTES: usize = 128 << 10;
 const EVENTS: usize = 64;
-const ACCEPTS_IN_A_ROW: usize = 64;
 /// Descriptors that connections leave free, for the next assignment and for reopening files.
 const SPARE_DESCRIPTORS: usize = 16;
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const IDLE_CHECK: Duration = Duration::from_millis(500);
 
 /// For a listener or a datagram socket, its input's index. Connections and pipes have higher numbers.
@@ -46,19 +48,29 @@ struct EpollLoop {
     listeners: BTreeMap<Token, Listener>,
     connections: HashMap<Token, Box<Connection>>,
     last_token: Token,
+    sets: Vec<StreamSet>,
+    /// The one set that may have a batch to commit.
+    current_set: Option<usize>,
+    /// The sets that wait for the supervisor's answer.
+    asking: Vec<usize>,
+    /// The pipes that have ended, until their last lines are committed.
+    ended_pipes: Vec<String>,
+    must_end_sessions: bool,
     /// Plain files, which `epoll` refuses because they are always ready.
     always_ready: Vec<Token>,
     max_descriptors: usize,
-    /// Set while listeners wait for a free descriptor.
+    /// Set while something waits for a free descriptor, or for the supervisor.
     resume_at: Option<Instant>,
     warnings: Backoff,
+    unkept_warnings: Backoff,
     idle_check_at: Option<Instant>,
     datagrams: Option<Datagrams>,
     admission: Admission,
+    /// For the connections that are in no set.
     buffer: Vec<u8>,
 }
 
-/// `carried` has the connections of this process's previous assignment.
+/// `carried` has the connections of this process's previous assignment that the supervisor does not keep.
 pub fn start(
     child: &mut ChildContext,
     inputs: &[Rc<InputState>],
@@ -74,36 +86,62 @@ pub fn start(
         listeners: BTreeMap::new(),
         connections: HashMap::new(),
         last_token: inputs.len(),
+        sets: Vec::new(),
+        current_set: None,
+        asking: Vec::new(),
+        ended_pipes: Vec::new(),
+        must_end_sessions: false,
         always_ready: Vec::new(),
         max_descriptors: max_descriptors(child)?,
         resume_at: None,
         warnings: Backoff::new(Duration::from_secs(10), Duration::from_secs(600)),
+        unkept_warnings: Backoff::new(Duration::from_secs(10), Duration::from_secs(600)),
         idle_check_at: None,
         datagrams: datagrams.transpose()?,
         admission,
         buffer: vec![0; READ_BYTES],
     };
-    let mut kept: HashMap<String, Vec<Connection>> = HashMap::new();
+    let mut own: HashMap<String, Vec<Connection>> = HashMap::new();
     for connection in carried.and_then(|all| all.downcast::<Vec<Connection>>().ok()).into_iter().flat_map(|all| *all) {
-        kept.entry(connection.input.plan.name.clone()).or_default().push(connection);
+        own.entry(connection.input.plan.name.clone()).or_default().push(connection);
+    }
+    let by_name: HashMap<_, _> = inputs.iter().map(|input| (&input.plan.name, input)).collect();
+    let mut set_of_input = HashMap::new();
+    for (descriptor, file) in child.descriptors.extract_if(|it, _| matches!(it, Descriptor::Streams { .. })) {
+        let Descriptor::Streams { input, set, last } = descriptor else { continue };
+        let state = Rc::clone(by_name.get(&input).context("a stream buffer came for no input")?);
+        set_of_input.insert(state.index, this.sets.len());
+        this.sets.push(StreamSet::attach(state, set, last, file.into()).with_context(|| format!("input {input}"))?);
     }
     for input in inputs {
-        this.add_input(child, input, kept.remove(&input.plan.name).unwrap_or_default())?;
+        let set = set_of_input.get(&input.index).copied().filter(|_| is_kept(&input.plan.source));
+        this.add_input(child, input, set, own.remove(&input.plan.name).unwrap_or_default())?;
+    }
+    for set in 0..this.sets.len() {
+        this.inherit(set)?;
+        this.settle(set, child.after_crash, out)?;
     }
     this.close_disallowed(out)?;
     Ok(Box::new(this))
 }
 
 impl EpollLoop {
-    fn add_input(&mut self, child: &mut ChildContext, input: &Rc<InputState>, mut kept: Vec<Connection>) -> Result<()> {
+    fn add_input(
+        &mut self,
+        child: &mut ChildContext,
+        input: &Rc<InputState>,
+        set: Option<usize>,
+        own: Vec<Connection>,
+    ) -> Result<()> {
         let (source, descriptor) = (&input.plan.source, Descriptor::Source(input.plan.name.clone()));
         match source {
             Source::Tcp(TcpListen { limits, .. })
             | Source::Relp(TcpListen { limits, .. })
             | Source::UnixStream(_, limits) => {
                 let mut listener = Listener::new(child, input.clone(), *limits)?;
-                self.watch(&listener.socket, readable(input.index))?;
-                for mut connection in kept.into_iter().filter(|old| keeps_connections(&old.input.plan.source, source)) {
+                listener.set = set;
+                self.watch(&listener.socket, accepting::once(input.index))?;
+                for mut connection in own.into_iter().filter(|old| keeps_connections(&old.input.plan.source, source)) {
                     listener.count_opened(connection.origin);
                     connection.rejoin(input.clone(), &self.admission);
                     self.add_connection(connection)?;
@@ -112,10 +150,11 @@ impl EpollLoop {
                 self.listeners.insert(input.index, listener);
             }
             Source::Fifo { .. } | Source::Stdin { .. } => {
-                let pipe = Wire::new(child.take(descriptor)?, None);
-                let new = || Connection::new(pipe, input.clone(), Origin::default(), &self.admission);
-                let mut connection = kept.pop().filter(|old| old.input.plan.source == *source).unwrap_or_else(new);
-                connection.rejoin(input.clone(), &self.admission);
+                let (pipe, set) = (Wire::new(child.take(descriptor)?, None), set.context("no stream buffer came")?);
+                let kept = Some(Kept { set, number: 0, kind: StreamKind::of(pipe.as_fd())? });
+                let mut connection = Connection::new(pipe, input.clone(), Origin::default(), &self.admission);
+                connection.kept = kept;
+                self.sets[set].restore(&mut connection)?;
                 input.connections.set(1);
                 self.add_connection(connection)?;
             }
@@ -124,6 +163,53 @@ impl EpollLoop {
                 self.watch(&socket, readable(input.index))?;
                 self.sockets.insert(input.index, socket);
             }
+        }
+        Ok(())
+    }
+
+    /// Finishes the batch that a predecessor left in a set.
+    fn settle(&mut self, set: usize, after_crash: bool, out: &mut Downstream) -> Result<()> {
+        self.current_set = Some(set);
+        while let Some(read) = self.sets[set].unsettled()? {
+            let is_its = |kept: Kept| (kept.set, kept.number) == (set, read.connection);
+            let (token, connection) = self.connections.iter_mut().find(|(_, it)| it.kept.is_some_and(is_its)).unzip();
+            let (token, connection) = (token.copied(), connection.map(Box::as_mut));
+            if self.sets[set].settle(read, connection, after_crash, &mut self.admission, out) {
+                token.into_iter().for_each(|token| self.close(token));
+            }
+        }
+        self.commit(out)
+    }
+
+    /// Makes a set the current one, with room in its batch.
+    fn enter(&mut self, set: usize, out: &mut Downstream) -> Result<()> {
+        if self.current_set.is_some_and(|current| current != set || self.sets[set].is_full()) {
+            self.commit(out)?;
+        }
+        self.current_set = Some(set);
+        Ok(())
+    }
+
+    /// Once this returns, all that was read is queued.
+    fn commit(&mut self, out: &mut Downstream) -> Result<()> {
+        out.flush();
+        let Some(set) = self.current_set.take() else { return Ok(()) };
+        self.sets[set].commit(out).with_context(|| format!("input {}", self.sets[set].input.plan.name))?;
+        if !self.sets[set].closed.is_empty() {
+            self.pause();
+        }
+        self.ended_pipes.drain(..).for_each(|input| self.link.report(&FromChild::InputEnded(input)));
+        Ok(())
+    }
+
+    /// Takes a connection's unfinished last message as it is, or counts it if it was cut.
+    fn finish_message(&mut self, token: Token, out: &mut Downstream) -> Result<()> {
+        let kept = self.connections.get(&token).and_then(|connection| connection.kept);
+        kept.map_or(Ok(()), |kept| self.enter(kept.set, out))?;
+        match (self.connections.get_mut(&token), kept) {
+            (Some(connection), Some(kept)) => self.sets[kept.set].finish(connection, &mut self.admission, out),
+            (Some(connection), None) => _ = connection.finish(&mut self.admission, out),
+            (None, _) => {}
         }
         Ok(())
     }
@@ -149,7 +235,19 @@ impl EpollLoop {
         if let (Some(socket), Some(datagrams)) = (self.sockets.get(&token), &mut self.datagrams) {
             return datagrams.receive(socket, &self.admission.inputs[token].clone(), &mut self.admission, out);
         }
-        let Some(connection) = self.connections.get_mut(&token) else { return self.accept(token).map(|_| 0) };
+        let kept = self.connections.get(&token).and_then(|connection| connection.kept);
+        kept.map_or(Ok(()), |kept| self.enter(kept.set, out))?;
+        let Some(connection) = self.connections.get_mut(&token) else {
+            let is_accepting = self.listeners.get(&token).is_some_and(|listener| listener.is_accepting);
+            return if is_accepting { self.accept(token).map(|()| 0) } else { Ok(0) };
+        };
+        if let Some(kept) = kept {
+            let (messages, has_ended) = self.sets[kept.set].read(connection, &mut self.admission, out);
+            if has_ended {
+                self.close(token);
+            }
+            return Ok(messages);
+        }
         let waited_to_write = connection.waits_to_write();
         let (messages, end) = connection.read(&mut self.buffer, &mut self.admission, out);
         if let Some(end) = end {
@@ -165,76 +263,64 @@ impl EpollLoop {
         Ok(messages)
     }
 
-    /// Returns whether more connections may be waiting.
-    fn accept(&mut self, token: Token) -> Result<bool> {
-        for _ in 0..ACCEPTS_IN_A_ROW {
-            let has_room = self.sockets.len() + self.listeners.len() + self.connections.len() < self.max_descriptors;
-            let Some(listener) = self.listeners.get_mut(&token) else { return Ok(false) };
-            match if has_room { listener.accept(&mut self.admission) } else { Err(Errno::EMFILE.into()) } {
-                Ok(Some(connection)) => {
-                    if listener.limits.idle_timeout.is_some() {
-                        self.idle_check_at.get_or_insert_with(|| Instant::now() + IDLE_CHECK);
-                    }
-                    self.add_connection(connection)?;
-                }
-                Ok(None) => {}
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(false),
-                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                Err(error) => {
-                    if self.warnings.is_over() {
-                        self.warnings.fail();
-                        let input = &listener.input.plan.name;
-                        tracing::warn!("input {input}: new connections must wait: {error}; see `ulimit -n`");
-                    }
-                    self.epoll.modify(&listener.socket, &mut EpollEvent::new(EpollFlags::empty(), token as u64))?;
-                    self.resume_at = Some(Instant::now() + ACCEPT_PAUSE);
-                    return Ok(false);
-                }
-            }
-        }
-        Ok(true)
-    }
-
+    /// A kept stream's set must be the current one, whose commit completes this.
     fn close(&mut self, token: Token) {
         let Some(connection) = self.connections.remove(&token) else { return };
-        // The supervisor shares a pipe's description, so closing alone would leave it registered.
+        // The supervisor shares its description, so closing alone would leave it registered.
         let _ = self.epoll.delete(&connection.wire);
         self.always_ready.retain(|&other| other != token);
         match self.listeners.get_mut(&connection.input.index) {
-            Some(listener) => listener.count_closed(connection.origin),
+            Some(listener) => {
+                listener.count_closed(connection.origin);
+                connection.kept.into_iter().for_each(|kept| self.sets[kept.set].closed.push(kept.number));
+            }
             None => {
                 connection.input.connections.set(0);
-                self.link.report(&FromChild::InputEnded(connection.input.plan.name.clone()));
+                self.ended_pipes.push(connection.input.plan.name.clone());
             }
         }
     }
 
     fn run_timers(&mut self, out: &mut Downstream) -> Result<()> {
         self.listeners.values_mut().for_each(Listener::tick);
+        if std::mem::take(&mut self.must_end_sessions) {
+            self.end_sessions(out, |_| true)?;
+        }
+        self.take_answers()?;
         if self.resume_at.take_if(|at| *at <= Instant::now()).is_some() {
-            for (&token, listener) in &self.listeners {
-                self.epoll.modify(&listener.socket, &mut readable(token))?;
+            for set in 0..self.sets.len() {
+                if !self.sets[set].closed.is_empty() {
+                    self.enter(set, out)?;
+                }
             }
+            self.resume()?;
         }
         if self.idle_check_at.take_if(|at| *at <= Instant::now()).is_some() {
-            self.close_idle(out);
+            self.close_idle(out)?;
         }
         Ok(())
     }
 
-    fn close_idle(&mut self, out: &mut Downstream) {
+    fn close_idle(&mut self, out: &mut Downstream) -> Result<()> {
         let (now, mut idle) = (Instant::now(), Vec::new());
-        for (&token, connection) in &mut self.connections {
+        for (&token, connection) in &self.connections {
             let listener = self.listeners.get(&connection.input.index);
-            let Some(timeout) = listener.and_then(|listener| listener.limits.idle_timeout) else { continue };
-            self.idle_check_at = Some(now + IDLE_CHECK);
+            let (timeout, interval) = match listener.and_then(|listener| listener.limits.idle_timeout) {
+                _ if connection.is_parting => (closing::PARTING_SILENCE, closing::PARTING_SILENCE / 4),
+                Some(timeout) => (timeout, IDLE_CHECK),
+                None => continue,
+            };
+            self.idle_check_at = Some(self.idle_check_at.map_or(now + interval, |at| at.min(now + interval)));
             // It is not idle if it was the reader that stood still.
             if now - connection.active_at >= timeout && !matches!(unread_bytes(&connection.wire), Ok(1..)) {
-                connection.finish(&mut self.admission, out);
                 idle.push(token);
             }
         }
-        idle.into_iter().for_each(|token| self.close(token));
+        for token in idle {
+            self.finish_message(token, out)?;
+            self.close(token);
+        }
+        Ok(())
     }
 }
 
@@ -249,8 +335,7 @@ impl ReadLoop for EpollLoop {
         };
         let tokens = events[..ready].iter().map(|event| event.data() as Token).chain(self.always_ready.clone());
         let messages = tokens.map(|token| self.serve(token, out)).sum::<Result<_>>()?;
-        out.flush();
-        Ok(messages)
+        self.commit(out).map(|()| messages)
     }
 
     fn register(&mut self, poll: &mut PollSet) {
@@ -262,6 +347,7 @@ impl ReadLoop for EpollLoop {
     }
 
     fn handle(&mut self, received: &Received) {
+        self.must_end_sessions |= matches!(received.order, ToChild::EndSessions);
         if let ToChild::Reopen = received.order {
             self.listeners.values_mut().flat_map(|listener| &mut listener.tls).for_each(Loaded::read_again);
         }
@@ -274,7 +360,8 @@ impl ReadLoop for EpollLoop {
     }
 
     fn hand_over(&mut self) -> Carried {
-        Some(Box::new(Vec::from_iter(self.connections.drain().map(|(_, connection)| *connection))))
+        let all = self.connections.drain().map(|(_, connection)| *connection);
+        Some(Box::new(Vec::from_iter(all.filter(|connection| connection.kept.is_none()))))
     }
 }
 
@@ -294,7 +381,7 @@ fn max_descriptors(child: &ChildContext) -> Result<usize> {
         _ => 1,
     });
     let for_queues = 7 * (assignment.takes.len() + assignment.gives.len());
-    let others = SPARE_DESCRIPTORS + for_queues + 2 * assignment.process.inputs.len() + for_outputs.sum::<usize>();
+    let others = SPARE_DESCRIPTORS + for_queues + 3 * assignment.process.inputs.len() + for_outputs.sum::<usize>();
     let limit = getrlimit(Resource::RLIMIT_NOFILE)?.0 as usize;
     Ok(limit.saturating_sub(others).max(limit / 4))
 }

@@ -2,9 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, PipeWriter, Read, Write};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::process::ExitCode;
 
 use nix::sys::wait::{WaitStatus, waitpid};
@@ -49,13 +46,10 @@ impl Starter {
 
 /// systemd's readiness protocol.
 pub fn notify_service_manager() {
-    let Some(name) = std::env::var_os("NOTIFY_SOCKET") else { return };
-    let address = name
-        .as_bytes()
-        .strip_prefix(b"@")
-        .map_or_else(|| SocketAddr::from_pathname(&name), SocketAddr::from_abstract_name);
-    if let Err(error) = address.and_then(|address| UnixDatagram::unbound()?.send_to_addr(b"READY=1", &address)) {
-        tracing::warn!("cannot tell the service manager that the daemon is ready: {error}");
+    match ringlog_sys::service_manager::notify("READY=1", None) {
+        Ok(false) => return,
+        Ok(true) => {}
+        Err(error) => tracing::warn!("cannot tell the service manager that the daemon is ready: {error}"),
     }
     // Standard error has shown why a start fails. From now on journald would send each line back, to be logged twice.
     if std::env::var_os("JOURNAL_STREAM").is_some()

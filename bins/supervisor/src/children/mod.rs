@@ -8,13 +8,14 @@ use std::io;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use ringlog_ipc::index::IndexNews;
 use ringlog_ipc::totals::Totals;
-use ringlog_ipc::{Assignment, Descriptor, NAME_PREFIX, Page, TakenQueue, ToChild, wire};
+use ringlog_ipc::{Assignment, Descriptor, FileIdentity, NAME_PREFIX, Page, TakenQueue, ToChild, wire};
 use ringlog_plan::{ProcessId, Role};
 use ringlog_sys::channel::{Channel, MAX_DESCRIPTORS};
 use ringlog_sys::process::{own_binary, spawn_child};
@@ -29,8 +30,8 @@ pub type Descriptors = (Vec<(Descriptor, OwnedFd)>, Vec<String>);
 /// It is used as its list of slots.
 pub struct Children {
     slots: Vec<Slot>,
-    /// The program's own file is opened once, so that an upgrade cannot mix versions.
-    binary: File,
+    /// The program's own file is opened once, so that installing another cannot mix versions.
+    pub binary: File,
     environment: Vec<CString>,
     /// The microsecond of the start, which tells this run from earlier ones.
     pub run: u64,
@@ -43,6 +44,19 @@ impl Children {
         };
         let environment = PASSED_ON.into_iter().filter_map(variable).collect();
         Ok(Children { slots: Vec::new(), binary: own_binary()?, environment, run: ringlog_sys::clock::now() as u64 })
+    }
+
+    /// Whether the path leads to the binary that is running.
+    pub fn runs(&self, path: &Path) -> bool {
+        FileIdentity::found(path.metadata()) == FileIdentity::found(self.binary.metadata())
+    }
+
+    /// As [`Slot::history`] gave them to an earlier binary.
+    pub fn take_histories(&mut self, histories: Vec<(ProcessId, u64, Option<String>)>) {
+        for (id, restarts, last_exit) in histories {
+            let slot = self.slots.iter_mut().find(|slot| *slot.id() == id);
+            slot.into_iter().for_each(|slot| (slot.restarts, slot.last_exit) = (restarts, last_exit.clone()));
+        }
     }
 
     pub fn processes(&self) -> impl Iterator<Item = &Process> {

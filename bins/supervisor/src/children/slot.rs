@@ -11,10 +11,11 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::WaitStatus;
 use nix::unistd::Pid;
 use ringlog_ipc::helper::{Granted, answer};
+use ringlog_ipc::streams::is_listener;
 use ringlog_ipc::tail::Fault;
 use ringlog_ipc::totals::Totals;
-use ringlog_ipc::{Assignment, Content, Drain, OutputState, Page, Ticket, ToChild, wire};
-use ringlog_plan::{Destination, ProcessId};
+use ringlog_ipc::{Assignment, Content, CounterKind, Drain, OutputState, Page, Ticket, ToChild, wire};
+use ringlog_plan::{Destination, Input, ProcessId};
 use ringlog_sys::channel::Channel;
 use ringlog_sys::clock::Backoff;
 use ringlog_sys::poll::PollSet;
@@ -39,6 +40,8 @@ pub struct Slot {
     pub last_exit: Option<String>,
     pub duty: Duty,
     pub(super) after_crash: bool,
+    /// Its last process ended by its own fault or choice.
+    has_failed: bool,
     failed_starts: u32,
     backoff: Backoff,
 }
@@ -122,6 +125,7 @@ impl Slot {
             last_exit: None,
             duty: Duty::Serve,
             after_crash: false,
+            has_failed: false,
             failed_starts: 0,
             backoff: Backoff::new(Duration::from_millis(10), Duration::from_secs(5)),
         }
@@ -151,6 +155,32 @@ impl Slot {
     /// Its restarts are being put off, and the latest has not yet shown that it is any better.
     pub fn keeps_dying(&self) -> bool {
         self.failed_starts > 1 && !self.process.as_ref().is_some_and(Process::has_made_progress)
+    }
+
+    pub fn cannot_run(&self) -> bool {
+        self.keeps_dying() && self.has_failed
+    }
+
+    pub fn history(&self) -> (&ProcessId, u64, &Option<String>) {
+        (self.id(), self.restarts, &self.last_exit)
+    }
+
+    /// Those of an input that close with its process.
+    pub fn own_connections_of(&self, input: &Input) -> u64 {
+        let (Some(process), Some(source), true) =
+            (&self.process, self.sources.get(&input.name), is_listener(&input.source))
+        else {
+            return 0;
+        };
+        process
+            .page
+            .counter(CounterKind::Connections, &input.name)
+            .get()
+            .saturating_sub(source.streams.borrow().connections())
+    }
+
+    pub fn own_connections(&self) -> u64 {
+        self.assignment.read_inputs().fold(0, |sum, input| sum.saturating_add(self.own_connections_of(input)))
     }
 
     /// The queues whose spools' directories it should hold.
@@ -232,6 +262,7 @@ impl Slot {
 
     /// Its process has been reaped.
     pub fn ended(&mut self, status: WaitStatus, totals: &mut Totals) {
+        let connections = self.own_connections();
         let Some(process) = self.process.take() else { return };
         let is_clean = matches!(status, WaitStatus::Exited(_, 0));
         totals.absorb(&process.page, is_clean);
@@ -244,12 +275,13 @@ impl Slot {
             (WaitStatus::Exited(_, code), _) => format!("exited with status {code}"),
             _ => "ended".to_owned(),
         };
-        let loss = match process.page.open_connections() {
+        let loss = match connections {
             0 => String::new(),
-            connections => format!("; its {connections} connections closed, with what they had not yet queued"),
+            connections => format!("; {connections} of its connections closed, with what they had not yet queued"),
         };
         tracing::warn!("restarting {} (pid {}: {cause}){loss}", self.id(), process.pid);
         self.after_crash = process.stall.was_computing || is_crash(status);
+        self.has_failed = !matches!(status, WaitStatus::Signaled(_, Signal::SIGKILL, _));
         (self.restarts, self.last_exit) = (self.restarts + 1, Some(cause));
         self.note_failure(process.has_made_progress());
     }

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
-use ringlog_ipc::control::{Answer, Command, TapRequest};
+use ringlog_ipc::control::{Answer, Carried, Command, TapRequest, newer_binary_remark};
+use ringlog_ipc::status::Status;
 use ringlog_ipc::{Content, Route, wire};
 use ringlog_plan::{Destination, SignalAction};
 use ringlog_sys::channel::Channel;
@@ -15,6 +16,7 @@ use super::taps::{self, MAX_VIEWERS};
 use crate::children::Slot;
 use crate::daemon::Daemon;
 use crate::reload::Reloader;
+use crate::upgrade::Upgrader;
 
 /// The clients that may be waiting for a change or watching, so that there is always room for `status`.
 pub const MAX_LASTING: usize = 48;
@@ -56,6 +58,34 @@ pub enum Awaited {
     Hold(Vec<Route>),
     /// The client's report of what it has discarded.
     Release,
+    /// The new binary's children being ready.
+    Upgrade,
+    /// After that, the outcome of the planning with this number.
+    Upgraded(u64),
+}
+
+impl From<&Awaited> for Carried {
+    fn from(awaited: &Awaited) -> Self {
+        match awaited {
+            Awaited::Command => Carried::Command,
+            Awaited::Planning(_) | Awaited::Upgrade | Awaited::Upgraded(_) => Carried::Upgrade,
+            Awaited::Taps { request, confirmed } => Carried::Taps(request.clone(), *confirmed),
+            Awaited::Change(remarks) | Awaited::Readiness(remarks) => Carried::Answer(Ok(remarks.clone())),
+            Awaited::Grace(answer) => Carried::Answer(answer.clone()),
+            _ => Carried::Answer(Err("an upgrade came in between; try again".to_owned())),
+        }
+    }
+}
+
+impl From<Carried> for Awaited {
+    fn from(carried: Carried) -> Self {
+        match carried {
+            Carried::Command => Awaited::Command,
+            Carried::Upgrade => Awaited::Upgrade,
+            Carried::Taps(request, confirmed) => Awaited::Taps { request, confirmed },
+            Carried::Answer(answer) => Awaited::Grace(answer),
+        }
+    }
 }
 
 impl Awaited {
@@ -88,6 +118,7 @@ impl Client {
         others: &VecDeque<Client>,
         daemon: &mut Daemon,
         reloader: &mut Reloader,
+        upgrader: &mut Upgrader,
     ) -> bool {
         let lasting = others.iter().filter(|other| other.awaits != Awaited::Command).count();
         let viewers = others.iter().filter(|other| matches!(other.awaits, Awaited::Taps { .. })).count();
@@ -98,7 +129,8 @@ impl Client {
                 Ok(Awaited::Grace(Ok(Vec::new())))
             }
             (Command::Status, Awaited::Command) => {
-                return self.finish(Ok(crate::status::gather(daemon, reloader.state())));
+                let newer_binary = upgrader.newer_binary(daemon);
+                return self.finish(Ok(Status { newer_binary, ..crate::status::gather(daemon, reloader.state()) }));
             }
             (_, Awaited::Command) if lasting >= MAX_LASTING => {
                 return self.finish::<()>(Err(format!("{MAX_LASTING} other commands are under way; try again")));
@@ -106,15 +138,22 @@ impl Client {
             (Command::Tap(_), Awaited::Command) if viewers >= MAX_VIEWERS => {
                 Err(anyhow!("{MAX_VIEWERS} viewers are watching already; end a `ringlogctl tail` or `top`"))
             }
-            (command, Awaited::Command) => self.begin(command, daemon, reloader),
+            (command, Awaited::Command) => self.begin(command, daemon, reloader, upgrader),
             _ => return false,
         };
         self.wait_for(begun.unwrap_or_else(|error| Awaited::Grace(Err(format!("{error:#}")))));
         true
     }
 
-    fn begin(&self, command: Command, daemon: &mut Daemon, reloader: &mut Reloader) -> Result<Awaited> {
+    fn begin(
+        &self,
+        command: Command,
+        daemon: &mut Daemon,
+        reloader: &mut Reloader,
+        upgrader: &mut Upgrader,
+    ) -> Result<Awaited> {
         match command {
+            Command::Upgrade => upgrader.begin(daemon).map(|()| Awaited::Upgrade),
             Command::Reload => reloader.reload(daemon).map(Awaited::Planning),
             Command::Restart(pool) => reloader.restart(daemon, &pool).map(Awaited::Change),
             Command::Hold(queue) => hold_queue(daemon, reloader, &queue).map(Awaited::Hold),
@@ -132,20 +171,24 @@ impl Client {
     }
 
     /// Answers the client if its wait is over. False when it is done with.
-    pub fn attend(&mut self, daemon: &Daemon, reloader: &Reloader) -> bool {
+    pub fn attend(&mut self, daemon: &Daemon, reloader: &Reloader, upgrader: &Upgrader) -> bool {
         let waited = self.since.elapsed();
         let outcome = match &mut self.awaits {
             Awaited::Command => return waited < COMMAND_TIMEOUT,
             Awaited::Release => return waited < HOLD_TIMEOUT,
-            Awaited::Planning(_) | Awaited::Change(_) | Awaited::Hold(_) if reloader.is_stopping() => {
+            Awaited::Planning(_) | Awaited::Change(_) | Awaited::Hold(_) | Awaited::Upgrade | Awaited::Upgraded(_)
+                if reloader.is_stopping() =>
+            {
                 Err("the daemon is stopping".to_owned())
             }
-            Awaited::Hold(routes) if reloader.is_held(daemon) => {
+            Awaited::Hold(routes) if reloader.held_stage(daemon).is_some() => {
                 let told = wire::send(&self.channel, &Answer::Ok(routes), &[]).is_ok();
                 self.wait_for(Awaited::Release);
                 return told;
             }
-            Awaited::Planning(_) | Awaited::Change(_) | Awaited::Hold(_) => return true,
+            Awaited::Planning(_) | Awaited::Change(_) | Awaited::Hold(_) | Awaited::Upgrade | Awaited::Upgraded(_) => {
+                return true;
+            }
             Awaited::Rotation(rotation) => match rotation.outcome(daemon, waited) {
                 Some(outcome) => outcome,
                 None => return true,
@@ -161,6 +204,7 @@ impl Client {
                 Some(slot) if !reloader.is_changing() => Err(not_ready(slot)),
                 _ => {
                     remarks.extend(daemon.health.failures_since(&daemon.children, &daemon.plan, self.came_at));
+                    remarks.extend(upgrader.newer_binary(daemon).map(|path| newer_binary_remark(&path)));
                     Ok(std::mem::take(remarks))
                 }
             },

@@ -12,13 +12,16 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use commands::{Awaited, Client, MAX_LASTING, MESSAGE_GRACE};
-use ringlog_ipc::control::is_allowed;
+use ringlog_ipc::control::{Carried, UNKNOWN_COMMAND, is_allowed};
+use ringlog_ipc::handover::Passed;
 use ringlog_ipc::wire;
+use ringlog_sys::channel::Channel;
 use ringlog_sys::poll::PollSet;
 
 use crate::children::Slot;
 use crate::daemon::Daemon;
 use crate::reload::{Event, Reloader};
+use crate::upgrade::Upgrader;
 
 const MAX_CLIENTS: usize = 64;
 /// A failing `accept` leaves the listener readable.
@@ -48,16 +51,17 @@ impl Server {
         }
     }
 
-    pub fn serve(&mut self, daemon: &mut Daemon, reloader: &mut Reloader) {
+    pub fn serve(&mut self, daemon: &mut Daemon, reloader: &mut Reloader, upgrader: &mut Upgrader) {
         self.accept(daemon);
         for _ in 0..self.clients.len() {
             let Some(mut client) = self.clients.pop_front() else { break };
             // With no room for descriptors, a command cannot come as a file that never ends.
             let stays = match wire::receive(&client.channel, 0) {
-                Ok(None) => client.attend(daemon, reloader),
-                Ok(Some((command, _))) => client.carry_out(command, &self.clients, daemon, reloader),
-                Err(error) if error.kind() == ErrorKind::InvalidData => client
-                    .finish::<()>(Err(format!("ringlogd {} does not know this command", env!("CARGO_PKG_VERSION")))),
+                Ok(None) => client.attend(daemon, reloader, upgrader),
+                Ok(Some((command, _))) => client.carry_out(command, &self.clients, daemon, reloader, upgrader),
+                Err(error) if error.kind() == ErrorKind::InvalidData => {
+                    client.finish::<()>(Err(format!("ringlogd {} {UNKNOWN_COMMAND}", env!("CARGO_PKG_VERSION"))))
+                }
                 Err(_) => false,
             };
             self.clients.extend(stays.then_some(client));
@@ -74,9 +78,28 @@ impl Server {
                 (Awaited::Planning(own), Event::Reloaded(number, outcome)) if *own == *number => {
                     outcome.clone().map_or_else(|error| Awaited::Grace(Err(error)), Awaited::Change)
                 }
+                (Awaited::Upgraded(own), Event::Reloaded(number, outcome)) if *own == *number => {
+                    let explain =
+                        |error| format!("the new binary runs, but with the config that was in force: {error}");
+                    outcome.clone().map_or_else(|error| Awaited::Grace(Err(explain(error))), Awaited::Change)
+                }
+                (Awaited::Upgrade, Event::Upgraded(outcome)) => match outcome {
+                    Ok(planning) => planning.map_or(Awaited::Readiness(Vec::new()), Awaited::Upgraded),
+                    Err(error) => Awaited::Grace(Err(error.clone())),
+                },
                 _ => continue,
             };
             client.wait_for(awaited);
+        }
+    }
+
+    pub fn to_hand_over(&self) -> Vec<(Passed<&Channel>, Carried)> {
+        self.clients.iter().map(|client| (Passed(&client.channel), Carried::from(&client.awaits))).collect()
+    }
+
+    pub fn take_over(&mut self, clients: Vec<(Passed<Channel>, Carried)>) {
+        for (Passed(channel), carried) in clients {
+            self.clients.push_back_mut(Client::new(channel)).wait_for(carried.into());
         }
     }
 

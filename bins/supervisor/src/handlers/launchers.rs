@@ -1,11 +1,13 @@
 //! The processes that start handlers. They are forked before the supervisor has its seccomp filter, which would
 //! otherwise pass to every handler. Only a launcher can make another one, so a config with handlers gets a spare.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
+use ringlog_ipc::handover::Passed;
 use ringlog_ipc::helper::{Granted, ToLauncher};
 use ringlog_ipc::{Failure, wire};
 use ringlog_plan::{Destination, ProgramTarget};
@@ -19,10 +21,10 @@ const LAUNCH_TIMEOUT: Duration = Duration::from_secs(5);
 const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A launcher never writes to its channel, so one that is readable has closed.
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct Launchers {
     /// The first gets the requests.
-    channels: Vec<Channel>,
+    channels: Vec<Passed<Channel>>,
     /// How often the two have changed places.
     switches: u64,
 }
@@ -48,8 +50,8 @@ impl Launchers {
         if self.channels.is_empty() {
             let (ours, theirs) = Channel::pair()?;
             spawn_helper(&[theirs.as_fd()], || (daemon.forked_code.launcher)(&theirs))?;
-            self.channels.push(ours);
-            if daemon.has_filter == Some(true) {
+            self.channels.push(Passed(ours));
+            if daemon.confinement.has_filter == Some(true) {
                 tracing::warn!(
                     "every launcher was killed, so new handlers inherit the supervisor's seccomp filter and cannot \
                      run setuid programs; restart the daemon to undo that"
@@ -60,7 +62,7 @@ impl Launchers {
     }
 
     pub fn launch(&self, target: &ProgramTarget, stdout: Option<BorrowedFd>) -> io::Result<Pending> {
-        let reply = self.ask(&ToLauncher::Launch(target.clone()), stdout)?;
+        let reply = self.ask(0, &ToLauncher::Launch(target.clone()), stdout)?;
         Ok(Pending { reply, due: Instant::now() + LAUNCH_TIMEOUT, switches: self.switches })
     }
 
@@ -80,18 +82,26 @@ impl Launchers {
         Some(Err(io::Error::other("its launcher did not answer")))
     }
 
+    /// Has each go on in another binary. One that cannot stays as it is.
+    pub fn execute(&self, binary: &File) {
+        let asked =
+            (0..self.channels.len()).flat_map(|index| self.ask(index, &ToLauncher::Execute, Some(binary.as_fd())));
+        Vec::from_iter(asked).into_iter().for_each(|done| _ = wait_readable(done, EXIT_TIMEOUT));
+    }
+
     /// Returns the channel that goes with the request.
-    fn ask(&self, request: &ToLauncher, stdout: Option<BorrowedFd>) -> io::Result<Channel> {
-        let (launcher, (ours, theirs)) = (self.channels.first().ok_or(io::ErrorKind::NotConnected)?, Channel::pair()?);
-        wire::send(launcher, request, &Vec::from_iter([theirs.as_fd()].into_iter().chain(stdout))).map(|()| ours)
+    fn ask(&self, index: usize, request: &ToLauncher, file: Option<BorrowedFd>) -> io::Result<Channel> {
+        let (launcher, (ours, theirs)) =
+            (self.channels.get(index).ok_or(io::ErrorKind::NotConnected)?, Channel::pair()?);
+        wire::send(launcher, request, &Vec::from_iter([theirs.as_fd()].into_iter().chain(file))).map(|()| ours)
     }
 
     pub fn keep_a_spare(&mut self, daemon: &Daemon) {
         self.forget_the_dead();
         let has_handlers = || daemon.plan.outputs.iter().any(|output| matches!(output.to, Destination::Program(_)));
-        if self.channels.len() == 1 && daemon.has_filter == Some(true) && has_handlers() {
+        if self.channels.len() == 1 && daemon.confinement.has_filter == Some(true) && has_handlers() {
             // The next tick tries again.
-            self.channels.extend(self.ask(&ToLauncher::Copy, None));
+            self.channels.extend(self.ask(0, &ToLauncher::Copy, None).map(Passed));
         }
     }
 

@@ -129,6 +129,10 @@ impl Handler {
         }
     }
 
+    fn is_stuck(&self) -> bool {
+        matches!(self.kill_at, Some((None, due)) if due <= Instant::now())
+    }
+
     fn introduce_to(&self, reaper: &mut Reaper) {
         let (output, close_timeout) = (self.slot.output.clone(), self.slot.target.close_timeout);
         reaper.send(&ToReaper::Started { pid: self.pid.as_raw(), output, close_timeout }, &[self.stderr.as_fd()]);
@@ -213,21 +217,24 @@ impl Handlers {
         self.ended.push(Ended { pid: handler.pid, output: handler.slot.output, text, is_failure, due });
     }
 
-    /// Waits for every handler to end.
-    pub fn finish(mut self, daemon: &Daemon) {
+    /// Whether any that has lost its output has yet to end.
+    pub fn are_leaving(&self) -> bool {
+        self.running.iter().any(|handler| handler.kill_at.is_some() && !handler.is_stuck()) || !self.ended.is_empty()
+    }
+
+    /// Waits for every handler and reaper to end.
+    pub fn end_all(&mut self, daemon: &Daemon) {
         self.launching.clear();
         self.running.iter_mut().for_each(|handler| handler.dismiss(handler.slot.grace(self.unhurried)));
-        let is_stuck = |handler: &Handler| matches!(handler.kill_at, Some((None, due)) if due <= Instant::now());
-        while !(self.running.iter().all(is_stuck) && self.ended.is_empty()) {
+        while self.are_leaving() {
             std::thread::sleep(Duration::from_millis(2));
             self.read_reapers();
             self.signal_those_due();
             let ended = self.running.iter().filter_map(|handler| waitpid(handler.pid, Some(WaitPidFlag::WNOHANG)).ok());
             Vec::from_iter(ended).into_iter().for_each(|status| self.process_ended(daemon, status));
         }
-        self.reapers.into_iter().for_each(Reaper::finish);
+        self.reapers.drain(..).for_each(Reaper::finish);
         self.log.sum_up(true, warn);
-        self.launchers.finish();
     }
 
     fn launch(&mut self, daemon: &Daemon, target: &ProgramTarget) -> io::Result<launchers::Pending> {

@@ -4,18 +4,19 @@
 //! successor starts as soon as it cannot overtake anything.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::rc::Rc;
 use std::time::Duration;
 
+use ringlog_ipc::streams::{is_kept, is_listener};
 use ringlog_ipc::{
-    Assignment, Closing, Content, CounterKind, Drain, Ending, TakenQueue, keeps_connections, same_confinement,
+    Assignment, Closing, Content, Drain, Ending, TakenQueue, assign, inheritance, keeps_connections, same_confinement,
 };
-use ringlog_plan::{Destination, Input, ProcessId, ReaderLoop, Role, Source};
+use ringlog_plan::{Destination, Input, ProcessId, ReaderLoop, Role};
 
 use super::machine::{Cause, Stage};
 use crate::children::Slot;
 use crate::daemon::Daemon;
-use crate::sources::Sources;
-use crate::{assign, inheritance};
+use crate::sources::{Held, Sources};
 
 pub struct Change {
     pub cause: Cause,
@@ -37,7 +38,13 @@ impl Change {
 
     /// Whether the slot's child has yet to drain, and is to do so in this stage.
     pub fn drains(&self, slot: &Slot, stage: Option<Stage>) -> bool {
-        self.leaving.contains(slot.id()) && Some(stage_of(slot.id().role)) == stage && !slot.is_done()
+        self.leaving.contains(slot.id()) && Some(self.stage_of(slot)) == stage && !slot.is_done()
+    }
+
+    /// An upgrade stops the readers that no sender waits for early, since storing their places can take long.
+    fn stage_of(&self, slot: &Slot) -> Stage {
+        let keeps_places = matches!(slot.assignment.process.reader_loop, Some(ReaderLoop::Tail | ReaderLoop::Kernel));
+        if self.cause == Cause::Upgrade && keeps_places { Stage::Housekeeping } else { stage_of(slot.id().role) }
     }
 
     /// `next` may take `budget` to drain.
@@ -46,6 +53,9 @@ impl Change {
             (Stage::Readers, Cause::Stop) => daemon.sources.refuse_connections(&Sources::default()),
             (Stage::Readers, _) => self.old_sources.refuse_connections(&daemon.sources),
             _ => {}
+        }
+        if over == Stage::Readers {
+            self.pass_on_streams(daemon);
         }
         // What the stage said as it ended is delivered too.
         daemon.own_log.flush();
@@ -57,8 +67,11 @@ impl Change {
             }
         }
         self.rearrange_queues(daemon, over);
-        let waits_for_all = self.cause == Cause::Spools;
-        let is_due = |new: &mut Assignment| if waits_for_all { Stage::Outputs } else { stage_awaited_by(new) } <= over;
+        let is_due = |new: &mut Assignment| match self.cause {
+            Cause::Upgrade => next.is_none(),
+            Cause::Spools => Stage::Outputs <= over,
+            _ => stage_awaited_by(new) <= over,
+        };
         for assignment in self.arriving.extract_if(.., is_due) {
             self.leaving.remove(&assignment.process.id);
             install(daemon, assignment);
@@ -83,11 +96,10 @@ impl Change {
     pub fn closing_connections(&self, daemon: &Daemon) -> Vec<String> {
         let mut closing: BTreeMap<&String, u64> = BTreeMap::new();
         for slot in daemon.children.iter().filter(|slot| self.leaving.contains(slot.id())) {
-            let (old, Some(process)) = (&slot.assignment, &slot.process) else { continue };
-            let kept = self.successor(old).filter(|_| self.keeps_process(old));
-            for input in old.read_inputs().filter(|input| is_listener(&input.source)) {
+            let kept = self.successor(&slot.assignment).filter(|_| self.keeps_process(daemon, slot));
+            for input in slot.assignment.read_inputs() {
                 let is_kept = kept.is_some_and(|new| new.process.inputs.contains(&input.name));
-                let count = process.page.counter(CounterKind::Connections, &input.name).get();
+                let count = slot.own_connections_of(input);
                 if count > 0 && !is_kept && daemon.plan.input(&input.name).is_some() {
                     let total = closing.entry(&input.name).or_default();
                     *total = total.saturating_add(count);
@@ -96,28 +108,42 @@ impl Change {
         }
         let warning = |(input, count)| {
             format!(
-                "input {input}: closing {count} of its connections, with what has yet to arrive, because their \
-                 reader is replaced (its pool, user or sandbox changed, the pool shrank, or a FIFO of its was made again)"
+                "input {input}: closing {count} of its connections, because their reader is replaced (its pool, user or \
+                 sandbox changed, or the pool shrank)"
             )
         };
         closing.into_iter().map(warning).collect()
     }
 
-    /// Whether the same process takes the next assignment, which is how connections stay open.
-    pub fn keeps_process(&self, old: &Assignment) -> bool {
-        let on_epoll = |assignment: &Assignment| assignment.process.reader_loop == Some(ReaderLoop::Epoll);
-        let has_streams = old.read_inputs().any(|input| !input.source.is_datagram());
+    /// Whether the same process takes the next assignment, which is how TLS and RELP connections stay open.
+    pub fn keeps_process(&self, daemon: &Daemon, slot: &Slot) -> bool {
+        let (old, on_epoll) = (&*slot.assignment, |it: &Assignment| it.process.reader_loop == Some(ReaderLoop::Epoll));
         let fits = |new: &Assignment| on_epoll(old) && on_epoll(new) && same_confinement(old, new);
-        // A reader that stays would go on with the FIFO that it has.
-        let has_new_fifo = |new: &Assignment| {
-            let is_renewed = |input: &Input| {
-                self.renewed.contains(&input.name) && new.read_inputs().any(|next| next.source == input.source)
-            };
-            old.read_inputs().any(|input| matches!(input.source, Source::Fifo { .. }) && is_renewed(input))
+        // Only its end makes sure that it has let go of the buffer that another process is to use.
+        let gives_away = |input| self.heir(daemon, slot, input).is_some_and(|(reader, _)| reader != slot.id());
+        let may_stay = match self.cause {
+            Cause::Plan => true,
+            Cause::Restart | Cause::Hold => old.read_inputs().any(|it| is_listener(&it.source) && !is_kept(&it.source)),
+            // Its sandbox is bound to the directories that it has.
+            Cause::Spools | Cause::Upgrade | Cause::Stop => false,
         };
-        // Its sandbox is bound to the directories that it has.
-        (self.cause == Cause::Plan || has_streams && self.cause != Cause::Spools)
-            && self.successor(old).is_some_and(|new| fits(new) && !has_new_fifo(new))
+        may_stay && self.successor(old).is_some_and(fits) && !old.read_inputs().any(gives_away)
+    }
+
+    /// The source that goes on with the streams that are kept for a reader's input, and its reader.
+    fn heir<'a>(&self, daemon: &'a Daemon, slot: &Slot, input: &Input) -> Option<(&'a ProcessId, &'a Rc<Held>)> {
+        let held = slot.sources.get(&input.name).filter(|_| self.cause != Cause::Stop && is_kept(&input.source))?;
+        daemon.sources.heir(&daemon.plan, input, held)
+    }
+
+    /// The readers that leave have ended. Streams that have no heir are closed.
+    fn pass_on_streams(&self, daemon: &Daemon) {
+        for slot in daemon.children.iter().filter(|slot| self.leaving.contains(slot.id())) {
+            for input in slot.assignment.read_inputs() {
+                let streams = slot.sources.get(&input.name).map(|held| held.streams.take()).unwrap_or_default();
+                self.heir(daemon, slot, input).inspect(|(_, heir)| heir.streams.borrow_mut().add(streams));
+            }
+        }
     }
 
     fn successor(&self, old: &Assignment) -> Option<&Assignment> {
@@ -144,7 +170,7 @@ impl Change {
             self.cause == Cause::Stop || slot.sources.get(input).is_some_and(|held| !daemon.sources.contains(held))
         };
         let listens = old.read_inputs().any(|input| is_listener(&input.source));
-        let ending = if self.keeps_process(old) {
+        let ending = if self.keeps_process(daemon, slot) {
             if self.keeps_inputs(old) { Ending::Reassigned } else { Ending::Narrowed }
         } else if self.cause == Cause::Stop || listens || old.process.inputs.iter().any(closes) {
             // Nobody else will read what the kernel holds for its connections, or for a socket that closes.
@@ -160,7 +186,13 @@ impl Change {
             let next = self.successor(old).filter(|_| ending.keeps_process());
             let next = next.and_then(|new| new.read_inputs().find(|next| next.name == input.name));
             let connections = next.is_none_or(|next| !keeps_connections(&input.source, &next.source));
-            Closing { source: closes(&input.name), connections }
+            let stays_open = slot.sources.get(&input.name).is_some_and(|held| held.stays_open.get());
+            Closing {
+                source: closes(&input.name),
+                connections,
+                kept: self.heir(daemon, slot, input).is_none(),
+                stays_open,
+            }
         };
         Drain { ending, budget, limits: limits.collect(), closing: old.read_inputs().map(closing).collect() }
     }
@@ -201,10 +233,6 @@ fn stage_awaited_by(assignment: &Assignment) -> Stage {
         process if process.parses => Stage::Workers,
         process => stage_of(process.id.role),
     }
-}
-
-fn is_listener(source: &Source) -> bool {
-    matches!(source, Source::Tcp(_) | Source::Relp(_) | Source::UnixStream(..))
 }
 
 /// Returns whether it split any. `planned` are those of the plan.

@@ -2,6 +2,7 @@
 //!
 //! A reload is planned first, which takes as long as the planner does and holds nothing else up. Then comes a *change*,
 //! as for a start, a restart or a stop: the children that leave drain from left to right, one stage after another.
+//! In an upgrade no successor starts until all have ended, so there the readers and workers go last.
 
 use std::time::Duration;
 
@@ -29,6 +30,8 @@ pub enum Cause {
     Hold,
     /// A restart of both ends of some queues, whose spools move in between.
     Spools,
+    /// Every child ends, and its successor starts only if the upgrade fails.
+    Upgrade,
     Stop,
 }
 
@@ -60,6 +63,8 @@ pub struct Progress {
     pub cause: Cause,
     /// None once the last is over.
     pub stage: Option<Stage>,
+    /// The stage whose end waits for word from outside.
+    held_at: Option<Stage>,
     started_at: Time,
     budget: Duration,
     /// When the stage's stragglers are killed.
@@ -89,11 +94,20 @@ impl Machine {
 
     /// No change may be under way.
     pub fn begin(&mut self, cause: Cause, budget: Duration, now: Time) {
-        self.change = Some(Progress { cause, stage: Some(Stage::Begin), started_at: now, budget, deadline: now });
+        let held_at = match cause {
+            Cause::Hold => Some(Stage::Outputs),
+            Cause::Upgrade => Some(Stage::Housekeeping),
+            _ => None,
+        };
+        self.change =
+            Some(Progress { cause, stage: Some(Stage::Begin), held_at, started_at: now, budget, deadline: now });
     }
 
-    pub fn release_hold(&mut self) {
-        self.change.iter_mut().filter(|change| change.cause == Cause::Hold).for_each(|c| c.cause = Cause::Restart);
+    /// Lets a change that is held for this cause go on, up to the end of a later stage or for good.
+    pub fn hold_at(&mut self, cause: Cause, stage: Option<Stage>, now: Time) {
+        for change in self.change.iter_mut().filter(|change| change.cause == cause && change.held_at.is_some()) {
+            (change.held_at, change.started_at) = (stage, now);
+        }
     }
 
     /// A reload that has not been applied yet is given up.
@@ -102,9 +116,9 @@ impl Machine {
             return;
         }
         (self.stop_by, self.planning, self.reload_is_wanted) = (Some(now + budget), Planning::Idle, false);
-        self.release_hold();
         // It is hurried, not cut short: a paused reader holds connections that only its next assignment can read.
         if let Some(change) = &mut self.change {
+            change.held_at = None;
             (change.started_at, change.budget) = (now, change.budget.min(budget.mul_f64(SHARE_BEFORE_STOP)));
             change.deadline = change.deadline.min(change.end_of_stage());
         }
@@ -118,22 +132,20 @@ impl Machine {
         self.reload_is_wanted || self.planning != Planning::Idle
     }
 
-    /// Whether a hold has reached the stage in which it waits.
-    pub fn is_holding(&self) -> bool {
-        self.change.is_some_and(|change| change.cause == Cause::Hold && change.stage == Some(Stage::Outputs))
+    /// The stage in which the change waits, once it has reached that.
+    pub fn held_stage(&self) -> Option<Stage> {
+        self.change.and_then(|change| change.stage.filter(|_| change.stage == change.held_at))
     }
 
     /// `is_draining` says that a child of the present stage has yet to end.
     pub fn next(&mut self, now: Time, is_draining: bool) -> Option<Step> {
-        let is_holding = self.is_holding();
+        let is_holding = self.held_stage().is_some();
         let Some(change) = &mut self.change else { return self.next_between_changes(now) };
         match change.stage {
             _ if is_draining => (change.deadline <= now).then_some(Step::KillStragglers),
             _ if is_holding => None,
             Some(over) => {
-                change.stage = [Stage::Readers, Stage::Workers, Stage::Outputs, Stage::Housekeeping]
-                    .into_iter()
-                    .find(|next| *next > over);
+                change.stage = change.stages().into_iter().skip_while(|stage| *stage != over).nth(1);
                 change.deadline = change.end_of_stage();
                 Some(Step::EndStage(over))
             }
@@ -162,15 +174,18 @@ impl Machine {
 }
 
 impl Progress {
+    fn stages(&self) -> [Stage; 5] {
+        use Stage::*;
+        match self.cause {
+            Cause::Upgrade => [Begin, Outputs, Housekeeping, Readers, Workers],
+            _ => [Begin, Readers, Workers, Outputs, Housekeeping],
+        }
+    }
+
     /// What is left of the budget after the last stage is for saving the backlog.
     fn end_of_stage(&self) -> Time {
-        let share = match self.stage {
-            Some(Stage::Begin) => 0.0,
-            Some(Stage::Readers) => 0.55,
-            Some(Stage::Workers) => 0.7,
-            Some(Stage::Outputs) => 0.9,
-            Some(Stage::Housekeeping) | None => 0.95,
-        };
+        let index = self.stages().into_iter().position(|stage| Some(stage) == self.stage);
+        let share = index.map_or(0.95, |index| [0.0, 0.55, 0.7, 0.9, 0.95][index]);
         self.started_at + self.budget.mul_f64(share)
     }
 }
@@ -238,8 +253,8 @@ mod tests {
         machine.next(at(0), false);
         machine.begin(Cause::Hold, at(100), at(0));
         machine.planner_ended();
-        assert_eq!((steps(&mut machine, 500), machine.is_holding()), (CHANGE[..3].to_vec(), true));
-        machine.release_hold();
+        assert_eq!((steps(&mut machine, 500), machine.held_stage()), (CHANGE[..3].to_vec(), Some(Outputs)));
+        machine.hold_at(Cause::Hold, None, at(500));
         assert_eq!(steps(&mut machine, 500), [&CHANGE[3..], &[ApplyPlan]].concat());
     }
 

@@ -9,8 +9,9 @@ mod machine;
 use std::collections::{BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use change::Change;
+pub use machine::Stage;
 use machine::{Cause, Machine, Step};
 use nix::unistd::geteuid;
 use ringlog_ipc::control::Answer;
@@ -18,7 +19,7 @@ use ringlog_ipc::host_survey::Host;
 use ringlog_ipc::planner::{PlanRequest, Planned, TableFiles};
 use ringlog_ipc::status::DaemonState;
 use ringlog_ipc::task::Task;
-use ringlog_ipc::{Assignment, ToChild};
+use ringlog_ipc::{Assignment, ToChild, assign};
 use ringlog_plan::{Plan, ProcessId, Role};
 use ringlog_sys::poll::PollSet;
 use ringlog_sys::process::inherited_descriptors;
@@ -26,7 +27,6 @@ use ringlog_sys::process::inherited_descriptors;
 use crate::children::Slot;
 use crate::daemon::Daemon;
 use crate::sources::Sources;
-use crate::{assign, capabilities};
 
 /// `drain_timeout` may be zero, to make a stop quick. That is no reason to kill a healthy child in a reload.
 const MIN_BUDGET: Duration = Duration::from_secs(5);
@@ -45,6 +45,8 @@ pub enum Event {
     /// The planning with this number was refused, or its change has begun, with these remarks for the operator.
     Reloaded(u64, Answer<Vec<String>>),
     ChangeEnded,
+    /// It failed, or the new binary runs, and is to read the config in the planning with this number.
+    Upgraded(Answer<Option<u64>>),
 }
 
 /// The planner at work.
@@ -79,7 +81,7 @@ impl Reloader {
     }
 
     pub fn state(&self) -> DaemonState {
-        match self.is_changing() || self.machine.is_reloading() {
+        match self.is_changing() || self.is_reloading() {
             _ if self.is_stopping() => DaemonState::Stopping,
             true => DaemonState::Reloading,
             false => DaemonState::Running,
@@ -100,9 +102,14 @@ impl Reloader {
         self.machine.plannings
     }
 
-    /// Whether the process that is to be held has ended.
-    pub fn is_held(&self, daemon: &Daemon) -> bool {
-        self.machine.is_holding() && !self.is_draining(daemon)
+    /// Whether the config is being read, or is about to be.
+    pub fn is_reloading(&self) -> bool {
+        self.machine.is_reloading()
+    }
+
+    /// The stage in which a change waits, once its processes have ended.
+    pub fn held_stage(&self, daemon: &Daemon) -> Option<Stage> {
+        self.machine.held_stage().filter(|_| !self.is_draining(daemon))
     }
 
     /// Has the config read again, and returns the number of that planning. Files are reopened whatever comes of it.
@@ -127,7 +134,7 @@ impl Reloader {
         let (old, new) = (&daemon.plan.settings, &plan.settings);
         ensure!(old.run_dir == new.run_dir, "changing `run_dir` needs a restart");
         ensure!(old.state_dir == new.state_dir, "changing `state_dir` needs a restart");
-        capabilities::check_reload(&plan)?;
+        daemon.confinement.check_plan(&plan).map_err(|error| anyhow!("{error}; restart the daemon to add it"))?;
         let sources = daemon.sources.prepare(&plan)?;
         let remarks = self.adopt(daemon, plan, sources)?;
         (daemon.config.text, daemon.config.missing, daemon.config.tables) = (config, missing, tables);
@@ -194,12 +201,10 @@ impl Reloader {
         checks::room_to_drain(daemon, &named)?;
         let change = self.replacement(daemon, Cause::Restart, named)?;
         let remark = |slot: &Slot| {
-            let has_connections = slot.process.as_ref().is_some_and(|process| process.page.open_connections() > 0);
-            let why = if has_connections { ", so that its connections stay open" } else { "" };
+            let why = if slot.own_connections() > 0 { ", so that its connections stay open" } else { "" };
             format!("{} started afresh in the same process{why}", slot.id())
         };
-        let remarks =
-            daemon.children.iter().filter(|slot| change.keeps_process(&slot.assignment)).map(remark).collect();
+        let remarks = daemon.children.iter().filter(|slot| change.keeps_process(daemon, slot)).map(remark).collect();
         tracing::info!("restarting {name}, as `ringlogctl` asks");
         self.begin(daemon, change);
         Ok(remarks)
@@ -211,7 +216,19 @@ impl Reloader {
     }
 
     pub fn release_hold(&mut self) {
-        self.machine.release_hold();
+        self.machine.hold_at(Cause::Hold, None, self.epoch.elapsed());
+    }
+
+    /// Has the outputs and housekeeping end, and then waits for [`Self::hold_upgrade_at`].
+    pub fn drain_for_upgrade(&mut self, daemon: &Daemon) -> Result<()> {
+        let all = daemon.children.iter().map(|slot| slot.id().clone()).collect();
+        checks::room_to_drain(daemon, &all)?;
+        self.replacement(daemon, Cause::Upgrade, all).map(|change| self.begin(daemon, change))
+    }
+
+    /// With no stage, it ends as a restart of every child.
+    pub fn hold_upgrade_at(&mut self, stage: Option<Stage>) {
+        self.machine.hold_at(Cause::Upgrade, stage, self.epoch.elapsed());
     }
 
     pub fn register(&self, daemon: &Daemon, poll: &mut PollSet) {
@@ -240,6 +257,7 @@ impl Reloader {
                 }
                 (Step::ApplyPlan, _) => events.push(Event::Reloaded(self.plannings(), self.apply_reload(daemon))),
                 (Step::BeginStop, _) => {
+                    daemon.sources.leave_stored_open();
                     daemon.sources.refuse_datagrams(&mut Sources::default());
                     let all = daemon.children.iter().map(|slot| slot.id().clone()).collect();
                     self.change = Some(Change::new(Cause::Stop, all, Vec::new()));
@@ -259,6 +277,9 @@ impl Reloader {
                 }
                 (Step::Finish, change) => {
                     change.take().into_iter().for_each(|change| change.finish(daemon));
+                    if !daemon.is_starting {
+                        daemon.sources.store();
+                    }
                     events.push(Event::ChangeEnded);
                 }
                 (Step::Exit, _) | (_, None) => {

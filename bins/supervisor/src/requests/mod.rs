@@ -68,9 +68,10 @@ impl Requests {
         self.handlers.process_ended(daemon, status);
     }
 
-    pub fn finish(self, daemon: &Daemon) {
+    pub fn finish(mut self, daemon: &Daemon) {
         self.helpers.kill_all();
-        self.handlers.finish(daemon);
+        self.handlers.end_all(daemon);
+        self.handlers.launchers.finish();
     }
 
     fn carry_out(&mut self, daemon: &mut Daemon, index: usize, ticket: Ticket, request: Request) -> io::Result<()> {
@@ -93,6 +94,11 @@ impl Requests {
             }
             Request::Handler(HandlerRequest::End { output, seat: number, fault }) => {
                 self.handlers.replace(&handler_slot(output, number)?, &printable(&fault, MAX_FAULT_BYTES))
+            }
+            Request::Streams(request) => {
+                let (source, process) =
+                    slot.sources.get(&request.input).zip(slot.process.as_ref()).ok_or_else(not_assigned)?;
+                source.streams.borrow_mut().serve(request, &source.descriptor, &process.channel, ticket)?
             }
             Request::Tail(request) => {
                 let tailed = &slot.sources.get(request.input()).ok_or_else(not_assigned)?.tailed;

@@ -4,52 +4,46 @@ use std::cell::{Cell, RefCell};
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::{Path, PathBuf};
 
-use nix::fcntl::OFlag;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::libc::{S_IFMT, S_IFREG};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::inotify::{InitFlags, Inotify};
 use nix::sys::socket::{setsockopt, sockopt};
 use nix::unistd::{UnlinkatFlags, unlinkat};
+use ringlog_ipc::activation::Offer;
+use ringlog_ipc::endpoint::Endpoint;
+use ringlog_ipc::handover::Passed;
+use ringlog_ipc::streams::StreamSets;
+use ringlog_ipc::tailed_files::KeptFiles;
 use ringlog_plan::{Input, Source, UnixSocket};
 use ringlog_sys::files::FileIdentity;
-use ringlog_sys::listen::{LISTEN_BACKLOG, Memberships, explain, listen_on, scoped};
+use ringlog_sys::listen::{LISTEN_BACKLOG, Memberships, explain, listen_on};
 use ringlog_sys::location::Location;
 use ringlog_sys::safe_path::{SafePath, open_fifo};
 use ringlog_sys::socket_file::{bind, set_ownership};
+use serde::{Deserialize, Serialize};
 use socket2::{Domain, SockRef, Socket, Type};
 
 use super::Sources;
-use super::tailed_files::KeptFiles;
 
+#[derive(Serialize, Deserialize)]
 pub struct Held {
     pub endpoint: Endpoint,
-    pub descriptor: OwnedFd,
+    pub descriptor: Passed<OwnedFd>,
     /// Of a Unix socket or FIFO.
     pub location: Cell<Option<Location>>,
+    #[serde(skip)]
     pub memberships: RefCell<Memberships>,
     pub tailed: RefCell<KeptFiles>,
+    pub streams: RefCell<StreamSets>,
+    /// It is a socket unit's, whose settings stand.
+    pub is_units: bool,
+    /// A service manager keeps it when this process lets go, so it must not be shut or unlinked.
+    pub stays_open: Cell<bool>,
     /// Keeps a placeholder from reading as ended.
-    other_end: Option<OwnedFd>,
-}
-
-/// What makes two sources the same one.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Endpoint {
-    Udp(SocketAddr),
-    Tcp(SocketAddr),
-    Unix {
-        path: PathBuf,
-        stream: bool,
-    },
-    Fifo(PathBuf),
-    Stdin,
-    Tail(String),
-    Kernel(PathBuf),
-    /// In the place of one that cannot be opened. Its descriptor is never ready, so a reader needs no special case.
-    Placeholder(Box<Endpoint>),
+    other_end: Option<Passed<OwnedFd>>,
 }
 
 impl Held {
@@ -89,13 +83,26 @@ impl Held {
     pub fn placeholder(wanted: Endpoint) -> io::Result<Self> {
         let (one, other) = Socket::pair(Domain::UNIX, Type::SEQPACKET.nonblocking(), None)?;
         let mut held = Held::new(Endpoint::Placeholder(wanted.into()), one.into());
-        held.other_end = Some(other.into());
+        held.other_end = Some(Passed(other.into()));
         Ok(held)
     }
 
+    /// Takes one that a service manager has passed.
+    pub fn adopt(input: &Input, endpoint: Endpoint, offer: Offer, shared: bool) -> io::Result<Self> {
+        let mut held = Held::new(endpoint, offer.descriptor.try_clone()?);
+        (held.is_units, held.stays_open) = (offer.is_units, true.into());
+        fcntl(&held.descriptor, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        held.location.set(held.endpoint.path().map(|path| Location::of(&SafePath::find(path, None)?)).transpose()?);
+        if matches!(input.source, Source::Unix(_)) {
+            setsockopt(&held.descriptor, sockopt::PassCred, &true)?;
+        }
+        held.adjust(input, shared).map(|()| held)
+    }
+
     fn new(endpoint: Endpoint, descriptor: OwnedFd) -> Self {
-        let (location, memberships, tailed) = Default::default();
-        Held { endpoint, descriptor, location, memberships, tailed, other_end: None }
+        let (location, memberships, tailed, streams, is_units, stays_open, other_end) = Default::default();
+        let descriptor = Passed(descriptor);
+        Held { endpoint, descriptor, location, memberships, tailed, streams, is_units, stays_open, other_end }
     }
 
     pub fn is_placeholder(&self) -> bool {
@@ -132,7 +139,7 @@ impl Held {
     /// Applies the settings that can change on a socket in use.
     pub fn adjust(&self, input: &Input, shared: bool) -> io::Result<()> {
         let socket = &self.descriptor;
-        if shared {
+        if shared && !self.is_units {
             setsockopt(socket, sockopt::ReusePort, &true)?;
         }
         match &input.source {
@@ -142,6 +149,7 @@ impl Held {
                 setsockopt(socket, sockopt::RcvBufForce, &size)
                     .or_else(|_| setsockopt(socket, sockopt::RcvBuf, &size))?;
             }
+            _ if self.is_units => {}
             Source::Unix(unix) | Source::UnixStream(unix, _) if self.location.get().is_some() => {
                 set_ownership(&SafePath::find_link(&unix.path, None)?, &unix.ownership, &unix.writers)?;
             }
@@ -176,50 +184,11 @@ impl Drop for Held {
     fn drop(&mut self) {
         let (Endpoint::Unix { path, .. }, Some(own)) = (&self.endpoint, self.location.get()) else { return };
         // A socket's file that is left behind is replaced at the next start.
-        if let Ok(entry) = SafePath::find_link(path, None)
+        if !self.stays_open.get()
+            && let Ok(entry) = SafePath::find_link(path, None)
             && Location::of(&entry).is_ok_and(|found| found.identity == own.identity)
         {
             let _ = unlinkat(&entry.dir, &*entry.name, UnlinkatFlags::NoRemoveDir);
-        }
-    }
-}
-
-impl Endpoint {
-    pub fn of(input: &Input) -> Option<Endpoint> {
-        Some(match &input.source {
-            Source::Unix(unix) => Endpoint::Unix { path: unix.path.clone(), stream: false },
-            Source::UnixStream(unix, _) => Endpoint::Unix { path: unix.path.clone(), stream: true },
-            Source::Udp { listen, .. } => Endpoint::Udp(scoped(*listen, input.source.interface())),
-            Source::Tcp(tcp) | Source::Relp(tcp) => Endpoint::Tcp(scoped(tcp.listen, input.source.interface())),
-            Source::Fifo { path, .. } => Endpoint::Fifo(path.clone()),
-            Source::Stdin { .. } => Endpoint::Stdin,
-            Source::Tail(tail) => Endpoint::Tail(tail.path.clone()),
-            Source::Kernel(kernel) => Endpoint::Kernel(kernel.path.clone()),
-            Source::Internal | Source::Stats(_) => return None,
-        })
-    }
-
-    /// What a placeholder stands for, or else itself.
-    pub fn wanted(&self) -> &Endpoint {
-        if let Endpoint::Placeholder(wanted) = self { wanted } else { self }
-    }
-
-    /// Of a Unix socket or FIFO.
-    pub fn path(&self) -> Option<&Path> {
-        match self.wanted() {
-            Endpoint::Unix { path, .. } | Endpoint::Fifo(path) => Some(path),
-            _ => None,
-        }
-    }
-
-    pub fn describe(&self) -> String {
-        match self {
-            Endpoint::Udp(address) => format!("UDP {address}"),
-            Endpoint::Tcp(address) => format!("TCP {address}"),
-            Endpoint::Unix { path, .. } | Endpoint::Fifo(path) | Endpoint::Kernel(path) => path.display().to_string(),
-            Endpoint::Stdin => "standard input".to_owned(),
-            Endpoint::Tail(glob) => glob.clone(),
-            Endpoint::Placeholder(wanted) => wanted.describe(),
         }
     }
 }

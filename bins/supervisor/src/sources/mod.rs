@@ -2,17 +2,21 @@
 
 mod held;
 mod prepare;
-mod tailed_files;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::{Shutdown, SocketAddr};
+use std::os::fd::AsFd;
 use std::rc::Rc;
 
-use held::Endpoint;
+use anyhow::Result;
 pub use held::Held;
 pub use prepare::Paths;
-use ringlog_plan::{Plan, Process, ProcessId};
+use ringlog_ipc::activation::ServiceManager;
+use ringlog_ipc::endpoint::Endpoint;
+use ringlog_ipc::handover::Handover;
+use ringlog_ipc::keeps_connections;
+use ringlog_plan::{Input, Plan, Process, ProcessId};
 use socket2::SockRef;
 
 #[derive(Default)]
@@ -29,9 +33,56 @@ pub struct Sources {
     join_faults: RefCell<BTreeMap<String, String>>,
     /// By input, so that its count never falls.
     drops_of_closed: HashMap<String, u64>,
+    manager: Rc<RefCell<ServiceManager>>,
 }
 
 impl Sources {
+    pub fn new(manager: ServiceManager) -> Self {
+        Sources { manager: Rc::new(manager.into()), ..Sources::default() }
+    }
+
+    pub fn hand_over(&self, handover: &mut Handover) -> Result<()> {
+        handover.put("manager", &*self.manager)?;
+        let held = Vec::from_iter(self.held.iter().map(|(key, held)| (key, &**held)));
+        handover.put("sources", &(held, &self.faults, &self.drops_of_closed))
+    }
+
+    pub fn take_over(handover: &mut Handover) -> Result<Self> {
+        let (held, faults, drops_of_closed): (Vec<(_, Held)>, _, _) = handover.take("sources")?;
+        let held = held.into_iter().map(|(key, held)| (key, Rc::new(held))).collect();
+        Ok(Sources { held, faults, drops_of_closed, ..Sources::new(handover.take("manager")?) })
+    }
+
+    /// Has the service manager hold the sockets and FIFOs too, so that a restart closes none.
+    pub fn store(&self) {
+        let socket = |held: &'_ Rc<Held>| held.location.get().map(|location| location.identity);
+        self.manager.borrow_mut().store(self.storable().map(|held| (held.descriptor.as_fd(), socket(held))));
+        self.storable().for_each(|held| held.stays_open.set(false));
+    }
+
+    /// At a stop, which cannot be told from a restart.
+    pub fn leave_stored_open(&self) {
+        self.storable().filter(|_| self.manager.borrow().keeps_stored()).for_each(|held| held.stays_open.set(true));
+    }
+
+    fn storable(&self) -> impl Iterator<Item = &Rc<Held>> {
+        let is_socket =
+            |it: &_| matches!(it, Endpoint::Udp(_) | Endpoint::Tcp(_) | Endpoint::Unix { .. } | Endpoint::Fifo(_));
+        self.held.values().filter(move |held| is_socket(&held.endpoint) && !held.is_units)
+    }
+
+    /// The source of `plan` that goes on with the streams which `held` has for the input `old`, and its reader.
+    pub fn heir(&self, plan: &Plan, old: &Input, held: &Rc<Held>) -> Option<(&ProcessId, &Rc<Held>)> {
+        let same = || self.held.iter().find(|(_, own)| *own == held);
+        let found = if matches!(held.endpoint, Endpoint::Tcp(_) | Endpoint::Unix { .. }) {
+            let new = plan.inputs.iter().find(|new| keeps_connections(&old.source, &new.source))?;
+            same().or_else(|| self.held.iter().find(|((_, input), _)| *input == new.name))
+        } else {
+            same()
+        };
+        found.map(|((reader, _), held)| (reader, held))
+    }
+
     pub fn faults(&self) -> impl Iterator<Item = (&str, String)> {
         let of_groups =
             self.held.keys().filter_map(|(_, input)| Some((&**input, self.join_faults.borrow().get(input)?.clone())));
@@ -146,7 +197,8 @@ impl Sources {
 
     fn lacking_in(&self, next: &Sources) -> Vec<(&str, &Held)> {
         let staying: HashSet<_> = next.held.values().map(Rc::as_ptr).collect();
-        let closing = self.held.iter().filter(|(_, held)| !staying.contains(&Rc::as_ptr(held)));
+        let closing =
+            self.held.iter().filter(|(_, held)| !staying.contains(&Rc::as_ptr(held)) && !held.stays_open.get());
         closing.map(|((_, input), held)| (&**input, &**held)).collect()
     }
 }

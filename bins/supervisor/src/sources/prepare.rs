@@ -3,9 +3,12 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 use anyhow::{Result, anyhow, bail};
+use nix::sys::stat::fstat;
+use ringlog_ipc::activation::Offer;
 use ringlog_plan::{Input, Plan, ProcessId, Source};
 
 use super::{Endpoint, Held, Sources};
@@ -53,12 +56,13 @@ impl Sources {
         for process in &plan.processes {
             process.inputs.iter().for_each(|input| wanted.entry(input).or_default().push(&process.id));
         }
-        let mut preparation = Preparation { old: self, new: Sources::default(), repair, can_listen: false };
+        let new = Sources { manager: self.manager.clone(), ..Sources::default() };
+        let mut preparation = Preparation { old: self, new, repair, can_listen: false };
         for input in &plan.inputs {
             let Some((endpoint, readers)) = Endpoint::of(input).zip(wanted.get(&*input.name)) else { continue };
             let mut old = reusable.remove(&endpoint).unwrap_or_default();
             old.sort_by_key(|(reader, _)| std::cmp::Reverse(reader.index));
-            if old.is_empty() && repair.is_none() {
+            if old.is_empty() && repair.is_none() && self.manager.borrow().offers(&endpoint).all(|it| !it.is_units) {
                 preparation.new.warn_of_missing_ipv4(plan, input, &endpoint);
             }
             for &reader in readers {
@@ -91,7 +95,7 @@ impl Preparation<'_> {
     fn source(&mut self, input: &Input, endpoint: &Endpoint, old: Option<&Rc<Held>>, shared: bool) -> Result<Rc<Held>> {
         let place = input.source.interface().map_or_else(|| endpoint.describe(), |_| input.source.to_string());
         let (name, old_fault) = (&input.name, self.old.faults.get(&input.name));
-        let open = || Held::open(input, endpoint.clone(), shared, self.old).map(Rc::new);
+        let open = || self.open(input, endpoint, old, shared);
         let (held, fault) = match old {
             Some(old) if self.repair.is_some_and(|paths| paths < paths_needed(old)) => {
                 (old.clone(), old_fault.cloned())
@@ -118,6 +122,7 @@ impl Preparation<'_> {
             }
             _ => match open() {
                 Ok(held) => {
+                    self.can_listen = true;
                     if old_fault.is_some() {
                         tracing::info!("input {name}: now listening on {place}");
                     }
@@ -141,6 +146,22 @@ impl Preparation<'_> {
             self.new.faults.insert(name.clone(), fault);
         }
         Ok(held)
+    }
+
+    fn open(&self, input: &Input, endpoint: &Endpoint, old: Option<&Rc<Held>>, shared: bool) -> io::Result<Rc<Held>> {
+        let (manager, identity) =
+            (self.old.manager.borrow(), |it: &OwnedFd| fstat(it).map(|it| (it.st_dev, it.st_ino)));
+        let in_use = self.old.held.values().chain(self.new.held.values());
+        let is_free =
+            |offer: &Offer| in_use.clone().all(|held| identity(&held.descriptor) != identity(offer.descriptor));
+        match manager.offers(endpoint).find(is_free) {
+            Some(offer) => Held::adopt(input, endpoint.clone(), offer, shared).map(Rc::new),
+            // One reader gets all that comes to a unit's socket.
+            None if manager.offers(endpoint).any(|offer| offer.is_units) => {
+                old.cloned().map_or_else(|| Held::placeholder(endpoint.clone()).map(Rc::new), Ok)
+            }
+            None => Held::open(input, endpoint.clone(), shared, self.old).map(Rc::new),
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use super::backlog::{self, Saved};
 use super::waiting::Counts;
-use super::{QueueName, QueueStore, StoredQueue, copy_start, create, damage, make_dir, names_in, spools_in};
+use super::{Count, QueueName, QueueStore, StoredQueue, copy_start, create, damage, make_dir, names_in, spools_in};
 
 /// Says that the backlog in `state_dir` is in this directory already, and is only waiting to be deleted.
 const RESTORED: &str = "restored";
@@ -80,6 +80,14 @@ impl QueueStore {
             fs::remove_dir_all(&queues).or_else(|error| ringlog_sys::files::unless_missing(error, ()))?;
         }
         Ok(())
+    }
+
+    /// Leaves every queue where the next binary's store finds it. Returns what that store will not count again.
+    /// No child may be running.
+    pub fn hand_over(&self) -> io::Result<Vec<((Count, String), u64)>> {
+        self.restore_unlinked()?;
+        let of_queues = self.queues.values().flat_map(|stored| stored.counts(&stored.balances(), false));
+        Ok(of_queues.chain(self.totals.clone()).collect())
     }
 
     /// Puts the backlog's files back, unless they are there already. Of a damaged one, the rest is used.

@@ -30,7 +30,7 @@ pub enum Ability {
 }
 
 /// A condition on the argument at an index.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) enum Test {
     Is(u8, c_int),
     IsNot(u8, c_int),
@@ -97,7 +97,11 @@ const SET_FLAGS: &[Calls] = &[
     ("ioctl", &[Is(1, libc::FIONBIO as c_int)], "never blocking"),
 ];
 
-const RECEIVE: &[Calls] = &[("recvmmsg", &[], "batches of datagrams"), ("accept4", &[], "new connections")];
+const RECEIVE: &[Calls] = &[
+    ("recvmmsg", &[], "batches of datagrams, and streams"),
+    ("splice sendfile", &[], "reading a pipe or standard input into shared memory"),
+    ("accept4", &[], "new connections"),
+];
 
 const FOLLOW: &[Calls] = &[
     ("inotify_init1 inotify_add_watch inotify_rm_watch", &[], "learning that a tailed file grew"),

@@ -10,7 +10,7 @@ use std::io;
 
 pub use calls::Ability;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-pub use seccomp::{allow_only, confine_supervisor};
+pub use seccomp::{allow_only, confine_supervisor, supervisor_calls};
 pub use violation::report_violations;
 
 pub use self::landlock::{Landlocked, PathAccess, Ports, Reach};

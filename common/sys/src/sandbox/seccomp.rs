@@ -1,6 +1,6 @@
 //! Compiles lists of calls into a filter.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use seccompiler::SeccompCmpArgLen::{Dword, Qword};
@@ -29,6 +29,16 @@ pub fn confine_supervisor() -> io::Result<()> {
     let mut allowed = rules(&Ability::ALL, SUPERVISOR).map_err(io::Error::other)?;
     allowed.remove(&Sysno::clone3.id().into());
     apply(allowed, SeccompAction::Allow, SeccompAction::Errno(libc::ENOSYS as u32))
+}
+
+/// What that filter allows: each call's name, and after a space its conditions if it has any.
+pub fn supervisor_calls() -> Vec<String> {
+    let lists = Ability::ALL.iter().flat_map(|ability| ability.lists()).chain([&BASIC, &SUPERVISOR]);
+    let calls = lists.flat_map(|list| list.iter()).flat_map(|(names, tests, _)| {
+        let known = names.split(' ').filter(|name| name.parse::<Sysno>().is_ok());
+        known.map(move |name| if tests.is_empty() { name.to_owned() } else { format!("{name} {tests:?}") })
+    });
+    Vec::from_iter(BTreeSet::from_iter(calls))
 }
 
 fn apply(rules: Rules, listed: SeccompAction, otherwise: SeccompAction) -> io::Result<()> {

@@ -25,7 +25,7 @@ pub enum Place<'a> {
 }
 
 /// What is counted of a filter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Outcome {
     Dropped,
     /// A text did not parse or convert, or a key or a list was not found.

@@ -3,28 +3,42 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use ringlog_ipc::OutputState;
-use ringlog_ipc::status::Status;
 use ringlog_sys::clock::Backoff;
+use serde::{Deserialize, Serialize};
+
+use crate::OutputState;
+use crate::handover::pairs;
+use crate::status::Status;
 
 /// After this long without a loss, the next one is announced at once.
 const QUIET: Duration = Duration::from_secs(60);
 
-#[derive(Default)]
-pub struct Losses(HashMap<(Loss, String), Announcements>);
+#[derive(Default, Serialize, Deserialize)]
+pub struct Losses(#[serde(with = "pairs")] HashMap<(Loss, String), Announcements>);
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Loss {
     Kernel,
     Input,
     Output,
 }
 
+#[derive(Serialize, Deserialize)]
+#[serde(default)]
 struct Announcements {
     announced: u64,
     seen: u64,
+    #[serde(skip)]
     grew_at: Instant,
+    #[serde(skip)]
     backoff: Backoff,
+}
+
+impl Default for Announcements {
+    fn default() -> Self {
+        let backoff = Backoff::new(Duration::from_secs(5), Duration::from_secs(3600));
+        Announcements { announced: 0, seen: 0, grew_at: Instant::now(), backoff }
+    }
 }
 
 impl Losses {
@@ -36,10 +50,7 @@ impl Losses {
             .flat_map(|(name, i)| [(Loss::Kernel, name, i.kernel_dropped), (Loss::Input, name, i.dropped)]);
         let outputs = status.outputs.iter().map(|(name, it)| (Loss::Output, name, it.dropped - it.throttled));
         for (loss, name, total) in inputs.chain(outputs).filter(|(_, _, total)| *total > 0) {
-            let known = self.0.entry((loss, name.clone())).or_insert_with(|| {
-                let backoff = Backoff::new(Duration::from_secs(5), Duration::from_secs(3600));
-                Announcements { announced: 0, seen: 0, grew_at: Instant::now(), backoff }
-            });
+            let known = self.0.entry((loss, name.clone())).or_default();
             if std::mem::replace(&mut known.seen, total) != total {
                 known.grew_at = Instant::now();
             } else if known.grew_at.elapsed() >= QUIET {

@@ -6,22 +6,27 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use nix::sys::resource::{Resource, getrlimit};
-use ringlog_ipc::tail::{KeptFile, MAX_OPENS};
-use ringlog_ipc::{FileIdentity, wire};
 use ringlog_sys::channel::Channel;
+use serde::{Deserialize, Serialize};
 
-#[derive(Default)]
+use crate::handover::{Passed, pairs};
+use crate::tail::{KeptFile, MAX_OPENS};
+use crate::{FileIdentity, wire};
+
+#[derive(Default, Serialize, Deserialize)]
 pub struct KeptFiles {
     /// Helpers send what they open into the second end. It waits there until the input's next request.
-    inbox: Option<(Channel, Channel)>,
-    files: HashMap<FileIdentity, (KeptFile, OwnedFd)>,
+    inbox: Option<(Passed<Channel>, Passed<Channel>)>,
+    #[serde(with = "pairs")]
+    files: HashMap<FileIdentity, (KeptFile, Passed<OwnedFd>)>,
     count: u64,
 }
 
 impl KeptFiles {
     /// Takes in what helpers have opened.
     pub fn collect(&mut self) -> io::Result<()> {
-        let inbox = self.inbox.take().map_or_else(Channel::pair, Ok)?;
+        let inbox =
+            self.inbox.take().map_or_else(|| Channel::pair().map(|(one, other)| (Passed(one), Passed(other))), Ok)?;
         let (ours, _) = self.inbox.insert(inbox);
         // Half of the descriptors stay free for the supervisor's own work.
         let highest = getrlimit(Resource::RLIMIT_NOFILE)?.0 / 2;
@@ -29,7 +34,7 @@ impl KeptFiles {
         while let Ok(Some((opened, files))) = wire::receive::<Vec<KeptFile>>(ours, MAX_OPENS + 1) {
             for (kept, file) in opened.into_iter().zip(files).filter(|(_, file)| (file.as_raw_fd() as u64) < highest) {
                 self.count += 1;
-                self.files.insert(kept.identity, (KeptFile { number: self.count, ..kept }, file));
+                self.files.insert(kept.identity, (KeptFile { number: self.count, ..kept }, Passed(file)));
             }
         }
         Ok(())
@@ -37,11 +42,11 @@ impl KeptFiles {
 
     /// The end for the next helper.
     pub fn inbox(&self) -> Option<&Channel> {
-        self.inbox.as_ref().map(|(_, theirs)| theirs)
+        self.inbox.as_ref().map(|(_, theirs)| &theirs.0)
     }
 
     /// The first few of those opened after the file with this number.
-    pub fn after(&self, number: u64) -> Vec<&(KeptFile, OwnedFd)> {
+    pub fn after(&self, number: u64) -> Vec<&(KeptFile, Passed<OwnedFd>)> {
         let mut later: Vec<_> = self.files.values().filter(|(kept, _)| kept.number > number).collect();
         later.sort_unstable_by_key(|(kept, _)| kept.number);
         later.truncate(MAX_OPENS);

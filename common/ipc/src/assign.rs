@@ -1,17 +1,14 @@
-//! From a plan to each child's assignment, and from an assignment to the descriptors that go with it.
-//! Everything that a child is given is listed here.
+//! From a plan to its stored queues, and to each child's assignment.
 
 use std::collections::{HashMap, HashSet};
-use std::os::fd::AsFd;
 
 use anyhow::{Context, Result};
-use ringlog_ipc::index::IndexSettings;
-use ringlog_ipc::{Assignment, CarriedInput, Content, Descriptor, GivenQueue, Route, TakenQueue};
-use ringlog_plan::{Feeds, Output, Plan, Process, Queue, Role, Settings};
+use ringlog_plan::{Feeds, Output, Plan, Process, Queue, Role};
 use ringlog_queue::store::{About, QueueStore};
 
-use crate::children::{Children, Descriptors};
+use crate::index::IndexSettings;
 use crate::inheritance::{content, heir};
+use crate::{Assignment, CarriedInput, Content, Descriptor, GivenQueue, Route, TakenQueue};
 
 /// `names` has the stored name of each of the plan's queues.
 pub fn assignments(plan: &Plan, names: &[String], store: &QueueStore) -> Vec<Assignment> {
@@ -107,54 +104,4 @@ pub fn scratch_files(assignment: &Assignment) -> impl Iterator<Item = (Descripto
     let journal = writes_queued_files.then(|| ringlog_queue::store::scratch::journal_size(assignment.max_message_size));
     let recv_buffer = assignment.recv_buffer_size().map(|size| (Descriptor::RecvBuffer, format!("{id}.landing"), size));
     recv_buffer.into_iter().chain(journal.map(|size| (Descriptor::Journal, format!("{id}.journal"), size)))
-}
-
-/// What the child in a slot is given with its assignment.
-pub fn descriptors(children: &Children, index: usize, store: &QueueStore, settings: &Settings) -> Result<Descriptors> {
-    let (slot, mut all) = (&children[index], Vec::new());
-    for input in slot.assignment.read_inputs() {
-        let source = slot.sources.get(&input.name).context("its input is closed")?;
-        all.push((Descriptor::Source(input.name.clone()), source.descriptor.try_clone()?));
-    }
-    if let Some(tables) = &slot.tables {
-        all.push((Descriptor::Tables, tables.try_clone()?.into()));
-    }
-    // Housekeeping reports one that cannot be made, and starts again once it can.
-    let stores = slot.assignment.stores().iter();
-    all.extend(stores.filter_map(|&store| Some((Descriptor::Store(store), store.provide(settings).ok()?.into()))));
-    // An inherited queue is removed once it is empty.
-    let takes = slot.assignment.takes.iter().filter(|queue| store.get(&queue.name).is_some());
-    let gives = slot.assignment.gives.iter().map(|queue| (&queue.name, &queue.content, true));
-    for (name, content, gives) in takes.map(|queue| (&queue.name, &queue.content, false)).chain(gives) {
-        let (stored, key) = (store.get(name).context("its queue is gone")?, || name.clone());
-        all.push((Descriptor::Ring(key()), store.open_part(name, "ring", gives)?.into()));
-        all.push((Descriptor::Cursor(key()), store.open_part(name, "cursor", !gives)?.into()));
-        all.push((Descriptor::Lock(key()), store.open_lock(name, if gives { "producer" } else { "consumer" })?.into()));
-        let (data, room) = (&stored.data_waker, &stored.room_waker);
-        let (data, room) = if gives { (&data.1, &room.0) } else { (&data.0, &room.1) };
-        all.push((Descriptor::DataWaker(key()), data.as_fd().try_clone_to_owned()?));
-        all.push((Descriptor::RoomWaker(key()), room.as_fd().try_clone_to_owned()?));
-        // A reader asks for each segment instead.
-        if !stored.name.has_spool() || gives && *content == Content::Messages {
-            continue;
-        }
-        match store.open_spool(name) {
-            // A producer may spill only where its consumer can follow.
-            Ok(_) if gives && children.iter().any(|slot| slot.lacks_spool(name)) => {}
-            Ok(dir) => all.push((Descriptor::Spool(key()), dir.into())),
-            Err(error) if gives => {
-                let state_dir = settings.state_dir.display();
-                tracing::warn!("cannot create a spool in {state_dir}: {error}; a full queue will drop records");
-            }
-            // Its producer is given none either.
-            Err(_) => {}
-        }
-    }
-    for (descriptor, name, size) in scratch_files(&slot.assignment) {
-        let file = store.open_scratch(&name, size).with_context(|| format!("cannot create {name} in run_dir"))?;
-        all.push((descriptor, file.into()));
-    }
-    let has_spool = |name: &String| all.iter().any(|(key, _)| *key == Descriptor::Spool(name.clone()));
-    let missing_spools = slot.spools().filter(|name| store.get(name).is_some() && !has_spool(name)).cloned().collect();
-    Ok((all, missing_spools))
 }

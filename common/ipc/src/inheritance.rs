@@ -1,8 +1,9 @@
 //! Who takes over a queue that an earlier config left, and into which parts it must be split for that.
 
-use ringlog_ipc::Content;
 use ringlog_plan::{Feeds, Plan, ProcessId, Queue};
 use ringlog_queue::store::{Part, QueueName, StoredQueue};
+
+use crate::Content;
 
 /// So many removed outputs each get a part under their own name. More of them share one.
 const MAX_KEPT_APART: usize = 8;

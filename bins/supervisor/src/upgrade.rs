@@ -1,0 +1,186 @@
+//! Moving to the installed binary: its trial, draining the children, executing it, and going back if it fails.
+//!
+//! No child runs across the `exec`, so no two releases ever share a channel or a queue.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use nix::sys::prctl;
+use ringlog_ipc::handover::Handover;
+use ringlog_ipc::planner::Planned;
+use ringlog_ipc::status::DaemonState;
+use ringlog_ipc::upgrade::{Release, Running, Trial};
+use ringlog_ipc::{SESSION_END_TIMEOUT, ToChild};
+use ringlog_sys::poll::PollSet;
+
+use crate::children::Slot;
+use crate::daemon::Daemon;
+use crate::reload::{Event, Stage};
+use crate::{Supervisor, status};
+
+const DRAIN_POLL: Duration = Duration::from_millis(5);
+
+#[derive(Default)]
+pub struct Upgrader {
+    /// Where the program is installed. None for one that is not the daemon.
+    pub installed: Option<PathBuf>,
+    /// With the config that was in force when it began.
+    pub trial: Option<(Trial, String)>,
+    next: Option<Next>,
+    /// In the new binary, until its children are ready.
+    arrival: Option<Arrival>,
+}
+
+struct Next {
+    release: Release,
+    /// The config that its plan is of. None if it is the earlier binary, which `failure` then says why.
+    config: Option<String>,
+    failure: Option<String>,
+    /// Since when the children drain, and what to go back to.
+    draining: Option<(Instant, Release)>,
+}
+
+struct Arrival {
+    previous: Option<Release>,
+    version: String,
+    failure: Option<String>,
+    must_reload: bool,
+}
+
+impl Upgrader {
+    pub fn begin(&mut self, daemon: &Daemon) -> Result<()> {
+        let installed = self.installed.as_ref().context("only the daemon can be upgraded in place")?;
+        ensure!(self.trial.is_none() && self.next.is_none() && self.arrival.is_none(), "an upgrade is under way");
+        let (settings, config) = (&daemon.plan.settings, daemon.config.text.clone());
+        let (run_dir, state_dir) = (settings.run_dir.clone(), settings.state_dir.clone());
+        let running = Running { config, run_dir, state_dir, confinement: daemon.confinement.clone() };
+        self.trial = Some((Trial::start(installed, &running)?, running.config));
+        Ok(())
+    }
+
+    /// The installed binary's path, if that is another than the running one.
+    pub fn newer_binary(&self, daemon: &Daemon) -> Option<String> {
+        self.installed.as_ref().filter(|path| !daemon.children.runs(path)).map(|path| path.display().to_string())
+    }
+
+    pub fn register(&self, poll: &mut PollSet) {
+        self.next.iter().for_each(|_| poll.at_most(DRAIN_POLL));
+    }
+}
+
+impl Supervisor {
+    /// Takes every step of an upgrade that is due.
+    pub(crate) fn advance_upgrade(&mut self) {
+        let Err(error) = self.take_steps() else { return };
+        (self.upgrader.trial, self.upgrader.next) = (None, None);
+        self.reloader.hold_upgrade_at(None);
+        self.refuse_upgrade(format!("{error:#}"));
+    }
+
+    fn take_steps(&mut self) -> Result<()> {
+        let Supervisor { upgrader, daemon, reloader, requests, .. } = self;
+        if let Some(outcome) = upgrader.trial.as_mut().and_then(|(trial, _)| trial.outcome()) {
+            let config = upgrader.trial.take().map(|(_, config)| config);
+            upgrader.next = Some(Next { release: outcome?, config, failure: None, draining: None });
+        }
+        if let Some(slot) = daemon.children.iter().find(|slot| slot.cannot_run())
+            && let Some(release) = upgrader.arrival.as_mut().and_then(|arrival| arrival.previous.take())
+        {
+            let cause = slot.last_exit.as_deref().unwrap_or("it cannot be started");
+            let failure = Some(format!("the new binary's {} keeps dying: {cause}", slot.id()));
+            (upgrader.next, upgrader.arrival) = (Some(Next { release, config: None, failure, draining: None }), None);
+        }
+        let Some(next) = &mut upgrader.next else { return Ok(()) };
+        ensure!(!reloader.is_stopping(), "the daemon is stopping");
+        match (&next.draining, reloader.held_stage(daemon)) {
+            (None, _) if reloader.state() != DaemonState::Running => {}
+            (None, _) if next.config.as_ref().is_some_and(|config| *config != daemon.config.text) => {
+                upgrader.next = None;
+                upgrader.begin(daemon)?;
+            }
+            (None, _) => {
+                let (plan, config) = (daemon.plan.clone(), &daemon.config);
+                let (missing, tables) = (config.missing.clone(), config.tables.clone());
+                let planned = Planned { plan, config: config.text.clone(), missing, tables };
+                next.draining = Some((Instant::now(), Release::new(&daemon.children.binary, &planned)?));
+                reloader.drain_for_upgrade(daemon)?;
+                daemon.children.broadcast(&ToChild::EndSessions);
+            }
+            // Whatever can take long is over before the readers stop.
+            (Some((since, _)), Some(Stage::Housekeeping)) => {
+                let has_sessions = daemon.children.iter().any(|slot| slot.own_connections() > 0);
+                if !(requests.handlers.are_leaving() || has_sessions && since.elapsed() < SESSION_END_TIMEOUT) {
+                    reloader.hold_upgrade_at(Some(Stage::Workers));
+                }
+            }
+            (Some(_), Some(_)) => {
+                let error = self.execute().unwrap_or_else(|error| error);
+                self.requests.handlers.launchers.execute(&self.daemon.children.binary);
+                return Err(error);
+            }
+            (Some(_), None) => {}
+        }
+        Ok(())
+    }
+
+    /// It returns only on failure.
+    fn execute(&mut self) -> Result<anyhow::Error> {
+        let Supervisor { upgrader, daemon, reloader, requests, control, timers, .. } = self;
+        let Next { release, failure, draining, .. } = upgrader.next.take().context("no binary was tried")?;
+        requests.handlers.end_all(daemon);
+        release.check()?;
+        requests.handlers.launchers.execute(&release.binary);
+        daemon.own_log.flush();
+        let (mut handover, previous) = (Handover::default(), draining.filter(|_| failure.is_none()).map(|it| it.1));
+        handover.put("next", &release)?;
+        handover.put("previous", &previous)?;
+        handover.put("failure", &failure)?;
+        handover.put("version", &env!("CARGO_PKG_VERSION"))?;
+        handover.put("must_reload", &reloader.is_reloading())?;
+        handover.put("installed", &upgrader.installed.as_ref().map(|path| path.as_os_str()))?;
+        handover.put("name", &prctl::get_name()?)?;
+        handover.put("launchers", &requests.handlers.launchers)?;
+        handover.put("clients", &control.to_hand_over())?;
+        handover.put("timers", &timers)?;
+        handover.put("restarts", &Vec::from_iter(daemon.children.iter().map(Slot::history)))?;
+        daemon.hand_over(&mut handover)?;
+        let error = handover.execute(&release.binary, &Vec::from_iter(std::env::args_os()));
+        Ok(anyhow!(error).context("cannot execute the new binary"))
+    }
+
+    /// In the new binary, once it has a plan in force.
+    pub(crate) fn take_over(&mut self, handover: &mut Handover, differs: bool) -> Result<()> {
+        // The kernel has named this process after a descriptor.
+        prctl::set_name(&handover.take::<std::ffi::CString>("name")?)?;
+        self.upgrader.installed = handover.take::<Option<std::ffi::OsString>>("installed")?.map(PathBuf::from);
+        (self.requests.handlers.launchers, self.timers) = (handover.take("launchers")?, handover.take("timers")?);
+        self.control.take_over(handover.take("clients")?);
+        self.advance();
+        self.daemon.children.take_histories(handover.take("restarts")?);
+        let (previous, version) = (handover.take("previous")?, handover.take("version")?);
+        let (failure, must_reload) = (handover.take("failure")?, handover.take::<bool>("must_reload")? || differs);
+        self.upgrader.arrival = Some(Arrival { previous, version, failure, must_reload });
+        Ok(())
+    }
+
+    /// The children have got ready for the first time.
+    pub(crate) fn end_upgrade(&mut self) {
+        let Some(Arrival { version, failure, must_reload, .. }) = self.upgrader.arrival.take() else { return };
+        let planning = must_reload.then(|| self.reloader.reload(&self.daemon).ok()).flatten();
+        if let Some(failure) = failure {
+            self.requests.handlers.launchers.execute(&self.daemon.children.binary);
+            return self.refuse_upgrade(failure);
+        }
+        tracing::info!("upgraded in place from ringlogd {version} to {}", env!("CARGO_PKG_VERSION"));
+        self.daemon.config.reload_error = None;
+        self.daemon.instance.publish(&status::gather(&self.daemon, self.reloader.state()));
+        self.control.notify(&Event::Upgraded(Ok(planning)));
+    }
+
+    fn refuse_upgrade(&mut self, reason: String) {
+        tracing::error!("the upgrade failed, and the old binary goes on:");
+        reason.lines().for_each(|line| tracing::error!("{line}"));
+        self.control.notify(&Event::Upgraded(Err(reason)));
+    }
+}

@@ -1,0 +1,112 @@
+//! What the supervisor gives up once its inputs are open: most capabilities, and most system calls. That is for good,
+//! so it binds every later config, and every binary that an upgrade executes.
+
+use anyhow::{Context, Result, bail, ensure};
+use ringlog_plan::{Input, Plan, Source};
+use ringlog_sys::privilege::{capabilities, limit_bounding_set, set_capabilities};
+use ringlog_sys::sandbox::{confine_supervisor, supervisor_calls};
+use serde::{Deserialize, Serialize};
+
+/// Numbered as in `linux/capability.h`.
+#[derive(Clone, Copy)]
+enum Capability {
+    Chown = 0,
+    DacOverride = 1,
+    Fowner = 3,
+    Kill = 5,
+    Setgid = 6,
+    Setuid = 7,
+    Setpcap = 8,
+    NetBindService = 10,
+    NetAdmin = 12,
+    SysResource = 24,
+    Syslog = 34,
+}
+
+const ALWAYS: [Capability; 8] = [
+    // Children drop their ids and their bounding set.
+    Capability::Setuid,
+    Capability::Setgid,
+    Capability::Setpcap,
+    // The watchdog kills processes of other uids.
+    Capability::Kill,
+    // Spools, log files and sockets have other owners.
+    Capability::DacOverride,
+    Capability::Chown,
+    Capability::Fowner,
+    // Descriptors on their way to children count against a limit that all of root's processes share.
+    Capability::SysResource,
+];
+const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Confinement {
+    /// A bit for each capability.
+    given_up: u64,
+    /// Whether it has its seccomp filter. None until it has tried.
+    pub has_filter: Option<bool>,
+    /// What that allows.
+    calls: Vec<String>,
+}
+
+impl Capability {
+    fn bit(self) -> u64 {
+        1 << self as u32
+    }
+}
+
+impl Confinement {
+    pub fn give_up_capabilities(&mut self, plan: &Plan) -> Result<()> {
+        if plan.settings.user.is_none() {
+            return Ok(());
+        }
+        let to_open = plan.inputs.iter().filter_map(needed_to_open).map(|(capability, _)| capability);
+        // A reload sets receive buffers again. Without this, one only stops at `net.core.rmem_max`.
+        let has_udp = plan.inputs.iter().any(|input| matches!(input.source, Source::Udp { .. }));
+        let needed = ALWAYS.into_iter().chain(to_open).chain(has_udp.then_some(Capability::NetAdmin));
+        let needed = needed.fold(0, |set, capability| set | capability.bit());
+        let mut shrink = || {
+            let held = capabilities()?;
+            self.given_up = held & !needed;
+            // Root regains its bounding set by executing a program, as each child does.
+            limit_bounding_set(needed).and_then(|()| set_capabilities(held & needed))
+        };
+        shrink().context("cannot give up capabilities; a root daemon needs CAP_SETPCAP, CAP_SETUID and CAP_SETGID")
+    }
+
+    pub fn install_filter(&mut self) -> std::io::Result<()> {
+        confine_supervisor().map(|()| (self.has_filter, self.calls) = (Some(true), supervisor_calls()))
+    }
+
+    /// Refuses a plan that needs a capability which was given up.
+    pub fn check_plan(&self, plan: &Plan) -> Result<()> {
+        for input in &plan.inputs {
+            if let Some((_, need)) = needed_to_open(input).filter(|(it, _)| self.given_up & it.bit() != 0) {
+                bail!("input {}: {need}, which was given up at the start", input.name);
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses this release if it needs more than the one that confined the process.
+    pub fn check_release(&self) -> Result<()> {
+        ensure!(ALWAYS.iter().all(|it| self.given_up & it.bit() == 0), "it needs a capability that was given up");
+        let name = |call: &str| call.split(' ').next().unwrap_or_default().to_owned();
+        let is_refused = |call: &String| !self.calls.contains(call) && !self.calls.contains(&name(call));
+        match supervisor_calls().into_iter().find(is_refused).filter(|_| self.has_filter == Some(true)) {
+            Some(call) => bail!("it needs the system call {}, which the daemon's seccomp filter refuses", name(&call)),
+            None => Ok(()),
+        }
+    }
+}
+
+fn needed_to_open(input: &Input) -> Option<(Capability, &'static str)> {
+    let port = match &input.source {
+        Source::Kernel(_) => return Some((Capability::Syslog, "the kernel's log needs CAP_SYSLOG")),
+        Source::Udp { listen, .. } => listen.port(),
+        Source::Tcp(tcp) | Source::Relp(tcp) => tcp.listen.port(),
+        _ => return None,
+    };
+    let need = (Capability::NetBindService, "a port below 1024 needs CAP_NET_BIND_SERVICE");
+    (port < FIRST_UNPRIVILEGED_PORT).then_some(need)
+}
