@@ -256,7 +256,7 @@ fn session_config(input: &str, pool: &str) -> String {
 fn replacements(input: &str) -> [Box<dyn Fn(&Daemon) + Sync + '_>; 2] {
     let reload = move |daemon: &Daemon| {
         daemon.set_config(&session_config(input, "other"));
-        daemon.ctl(&["reload"]).success();
+        assert!(daemon.ctl(&["reload"]).stderr.contains("input in: closing 1 of its connections"));
     };
     [Box::new(reload), Box::new(|daemon| drop(daemon.ctl(&["upgrade"]).success()))]
 }
@@ -301,6 +301,7 @@ fn relp_client_has_all_acknowledged_and_is_then_told_to_close() {
         let mut stream = connect(&daemon);
         stream.write_all(b"1 open 15 commands=syslog\n2 syslog 9 <13>hello\n").unwrap();
         daemon.wait_for_lines("out", 1);
+        assert!(daemon.ctl(&["restart", "reader.first"]).stderr.contains("connections stay open"));
         replace(&daemon);
         let mut replies = String::new();
         stream.read_to_string(&mut replies).unwrap();

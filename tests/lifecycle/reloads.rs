@@ -123,22 +123,6 @@ fn reloads_between_all_models_keep_every_datagram() {
 }
 
 #[test]
-fn reload_that_must_close_connections_says_so_and_takes_what_they_had_sent() {
-    let daemon = Daemon::start(&config(PLAIN));
-    let mut sender = Sender::tcp(daemon.port("in"));
-    daemon.expect_exactly("out", &[sender.send(1)]);
-    let reader = daemon.signal("reader.network", Signal::SIGSTOP)[0];
-    let sent = sender.send(200);
-    daemon.set_config(&config(Variant { settings: "model: 1,", ..PLAIN }));
-    let mut reloading = Process::spawn(daemon.ctl_command().arg("reload"), &daemon.path("reload.stderr"));
-    daemon.wait_for_status("the reload", |status| status.json["state"] == "reloading");
-    signal(reader, Signal::SIGCONT);
-    assert!(reloading.wait().success());
-    assert!(daemon.read("reload.stderr").contains("input tcp: closing 1 of its connections"));
-    daemon.expect_exactly("out", &[sent]);
-}
-
-#[test]
 fn removed_inputs_are_read_to_the_end_by_a_reader_that_carries_on() {
     let inputs = r#""more": Tcp(listen: "127.0.0.1:$PORT_more"), "jail": Unix(path: "$DIR/jail", pool: "network"),"#;
     let daemon = Daemon::start(&config(Variant { inputs, ..PLAIN }));

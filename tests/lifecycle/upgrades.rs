@@ -175,7 +175,8 @@ fn old_binary_goes_on_and_the_command_says_why_the_new_one_cannot() {
     daemon.set_config(&usual::config("", "Rfc3339").replace("$DIR/own", "$DIR/moved"));
     daemon.ctl(&["upgrade"]).success();
     assert_all_run(&daemon, installed(&daemon));
-    daemon.wait_for_text("moved", "reloaded the config");
+    daemon.ctl(&["restart", "local"]).success();
+    daemon.wait_for_text("moved", "restarting local");
     daemon.expect_exactly("out", &[load.finish().sent()]);
 }
 

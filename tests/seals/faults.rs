@@ -153,6 +153,24 @@ fn full_state_dir_costs_no_line_and_is_no_alarm() {
 }
 
 #[test]
+fn files_written_while_state_dir_is_full_are_not_taken_for_the_pruned_ones() {
+    namespace::private(|| {
+        let daemon = Daemon::prepare(&config("", "rotate: (keep: 2)"));
+        let disk = Tmpfs::mount(daemon.path("state"), 4 << 20);
+        let mut host = Host::launch(daemon);
+        host.log_and_seal(100);
+        disk.fill();
+        for _ in 0..3 {
+            host.ctl(&["rotate"]).success();
+            host.log(100);
+        }
+        disk.free();
+        host.stop();
+        host.expect(2, &["only if the files without an index are the daemon's own"]);
+    });
+}
+
+#[test]
 fn nothing_more_goes_to_a_file_that_another_program_rotates_while_its_disk_is_full() {
     namespace::private(|| {
         let daemon = Daemon::prepare(&config("", ""));

@@ -205,7 +205,7 @@ fn restarting_each_pool_under_load_loses_nothing() {
         daemon.ctl(&["restart", pool]).success();
         assert_ne!(daemon.pids(pool), before, "{pool}");
     }
-    assert!(daemon.ctl(&["restart", "network"]).stderr.contains("connections stay open"));
+    assert_eq!(daemon.ctl(&["restart", "network"]).stderr, "");
     daemon.expect_exactly("out", &loads.map(|load| load.finish().sent()));
     let unknown = daemon.ctl(&["restart", "nonesuch"]);
     assert!(unknown.code == 1 && unknown.stderr.contains("worker.local"), "{unknown:?}");

@@ -20,7 +20,7 @@ pub fn gather(daemon: &Daemon, state: DaemonState) -> Status {
         reloads: config.reloads,
         reload_error: config.reload_error.clone(),
         refusal: config.reload_error.clone(),
-        left_out: config.missing.clone(),
+        left_out: plan.warnings.iter().filter(|it| it.contains(ringlog_plan::FOR_NOW)).cloned().collect(),
         state_dir: Some(plan.settings.state_dir.clone()).filter(|path| path.to_str().is_some()),
         processes: process_statuses(daemon),
         inputs: plan.inputs.iter().map(|input| (input.name.clone(), Default::default())).collect(),

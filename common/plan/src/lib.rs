@@ -35,6 +35,8 @@ pub use tls::*;
 pub use topology::*;
 pub use units::*;
 
+/// In a warning, it stands between a fault and what the plan does without until that is fixed.
+pub const FOR_NOW: &str = "; for now ";
 /// The input that carries the daemon's own messages.
 pub const INTERNAL_INPUT: &str = "ringlogd";
 

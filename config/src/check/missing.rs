@@ -24,7 +24,7 @@ impl fmt::Display for Missing {
             write!(f, "pool {pool:?}: ")?;
         }
         let fault = if self.error.position().is_some() { self.error.summary() } else { self.error.title() };
-        write!(f, "{fault}; for now {}", self.consequence)
+        write!(f, "{fault}{}{}", ringlog_plan::FOR_NOW, self.consequence)
     }
 }
 

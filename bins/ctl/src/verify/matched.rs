@@ -41,7 +41,7 @@ impl<'a> Matched<'a> {
             let described = &matched.all[at];
             if matched.places[at].is_none() && !described.blocks.is_empty() && described.entry.is_some() {
                 matched.places[at] =
-                    matched.likely_place(at, matches!(removals.of(at, described), Removal::Allowed(_)));
+                    matched.likely_place(at, !matches!(removals.of(at, described), Removal::Forbidden));
             }
         }
         matched

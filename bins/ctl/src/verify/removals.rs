@@ -50,9 +50,11 @@ impl<'a> Removals<'a> {
         let mut groups = retention::files(&Vec::from_iter(all.iter().map(|described| &described.header)));
         // Anyone can make an index that has neither seals nor a file.
         groups.retain(|group| group.iter().any(|&at| all[at].entry.is_some() || places[at].is_some()));
-        groups.pop_if(|_| files.last().is_some_and(|last| last.age.is_none() && last.size > 0));
         let text_bytes = |group: &[usize]| group.iter().map(|&at| extent(&all[at]).text_end).max().unwrap_or(0);
         let file = |group: &[usize]| group.iter().find_map(|&at| places[at]).map(|at| &files[at]);
+        // The live file does not count. It may have no index, and the last one is then a rotated file's.
+        let has_live_file = files.last().is_some_and(|last| last.age.is_none() && last.size > 0);
+        groups.pop_if(|last| has_live_file && file(last).is_none_or(|file| file.age.is_none()));
         let ratios = groups.iter().filter_map(|group| Some(file(group)?.size as f64 / text_bytes(group).max(1) as f64));
         let ratio = ratios.reduce(f64::max).map_or(1.0, |ratio| ratio * COMPRESSION_MARGIN);
         let (mut later, mut sum) = (vec![Later::default(); all.len()], Later::default());
