@@ -31,6 +31,6 @@ pub fn accept(bench: &Bench) -> Table {
         }
         let counts = running.wait_for_all(Job::FIRST_FILE, &[messages.sent()]);
         let rate = messages.sent().count as f64 / start.elapsed().as_secs_f64();
-        Outcome::default().gain("connections/s", rate).fault_if(counts.duplicated > 0, "lines were repeated")
+        Outcome::default().gain("connections/s", rate).fault_if(counts.repeated > 0, "lines were repeated")
     })
 }

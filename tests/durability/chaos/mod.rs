@@ -1,6 +1,6 @@
 //! Mixed traffic under every kind of fault at once, in rounds. After each round the counters must balance; see `audit`.
 //!
-//! `CHAOS_SEED=7 CHAOS_SECONDS=1800 cargo test --release --test blackbox chaos::` runs it for longer.
+//! `CHAOS_SEED=7 CHAOS_SECONDS=1800 cargo test --release --test blackbox chaos::counters` runs it for longer.
 
 mod audit;
 mod faults;
