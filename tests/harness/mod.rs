@@ -21,6 +21,7 @@ mod interrupt;
 pub mod namespace;
 pub mod net;
 mod numbered;
+pub mod passing;
 mod peer;
 mod process;
 pub mod procfs;

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::net::TcpStream;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
 use std::process::Command;
 
-use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use ringlog_sys::channel::Channel;
 
-use crate::harness::{Daemon, Process, Sender, Signal, alone, net, signal, skip, usual, wait_until};
+use crate::harness::{Daemon, Process, Sender, Signal, alone, net, passing, signal, skip, usual, wait_until};
 
 #[test]
 fn sockets_of_units_are_taken_and_outlive_the_daemon() {
@@ -71,16 +70,9 @@ impl Store {
     }
 
     fn launch(&mut self, daemon: &mut Daemon) {
-        let copy = |descriptor: &OwnedFd| fcntl(descriptor.as_fd(), FcntlArg::F_SETFD(FdFlag::empty())).unwrap();
-        self.descriptors.values().for_each(|descriptor| _ = copy(descriptor));
-        // By way of high numbers, so that none is overwritten before it is moved.
-        let numbers = || self.descriptors.values().map(AsRawFd::as_raw_fd).zip(0..);
-        let up = String::from_iter(numbers().map(|(number, index)| format!(" {}<&{number}-", 200 + index)));
-        let down = String::from_iter(numbers().map(|(_, index)| format!(" {}<&{}-", 3 + index, 200 + index)));
         let names = Vec::from_iter(self.descriptors.keys().cloned()).join(":");
         let variables = format!("LISTEN_PID=$$ LISTEN_FDS={} LISTEN_FDNAMES={names}", self.descriptors.len());
-        daemon.wrapper =
-            ["bash", "-c", &format!(r#"exec{up}{down}; {variables} exec "$@""#), "-"].map(Into::into).into();
+        daemon.wrapper = passing::wrapper((3..).zip(self.descriptors.values().map(AsFd::as_fd)), &variables);
         daemon.launch();
         self.take_messages();
     }

@@ -1,15 +1,20 @@
 //! `ringlogctl upgrade`: what stays as it was, and what becomes of a binary that cannot take over.
 
 use std::fs::{self, File};
-use std::io::Write;
-use std::net::TcpStream;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use ringlog_sys::channel::Channel;
 
 use crate::harness::usual::{self, build_backlog};
 use crate::harness::{
-    Daemon, Load, Process, RINGLOGD, Scratch, Sender, Signal, find_program, handlers, net, procfs, run, signal, skip,
-    wait_until,
+    Daemon, Load, Process, RINGLOGD, Scratch, Sender, Signal, alone, find_program, handlers, net, passing, procfs, run,
+    signal, skip, wait_until,
 };
 
 const UPGRADED: &str = "upgraded in place from ringlogd";
@@ -304,4 +309,57 @@ fn daemon_in_the_background_keeps_its_pid_file_its_lock_and_a_connection() {
     signal(pid, Signal::SIGTERM);
     wait_until("the pid file to go", || !daemon.path("run/ringlogd.pid").exists());
     outcome.unwrap();
+}
+
+/// The fixtures are what a daemon handed over with one connection, which was in the middle of a message.
+#[test]
+fn handover_and_stream_buffer_of_format_1_are_taken_over() {
+    alone(|| {
+        let mut daemon =
+            Daemon::prepare(r#"(inputs: {"in": Stdin()}, outputs: {"out": (to: File(path: "$DIR/other"))})"#);
+        ["run", "state"].iter().for_each(|name| fs::create_dir(daemon.path(name)).unwrap());
+        let file = |bytes: &[u8]| {
+            let mut file = ringlog_sys::frozen::create("fixture").unwrap();
+            file.write_all(bytes).map(|()| OwnedFd::from(file)).unwrap()
+        };
+        let (plan, tables, binary) = (file(b""), file(b""), OwnedFd::from(File::open(RINGLOGD).unwrap()));
+        let release = [(50, binary.as_fd()), (51, plan.as_fd()), (56, tables.as_fd())];
+
+        let trial = file(daemon.expand(include_str!("../fixtures/v1-trial.handover")).as_bytes());
+        let wrapper = passing::wrapper(release.into_iter().chain([(60, trial.as_fd())]), "RINGLOGD_HANDOVER=60");
+        let mut command = Command::new(&wrapper[0]);
+        run(command.args(&wrapper[1..]).args([RINGLOGD, "--try-upgrade"]).args(daemon.command().get_args())).success();
+
+        let listener = TcpListener::bind(net::loopback(daemon.port("in"))).unwrap();
+        let mut sender = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let (connection, (client, served)) = (listener.accept().unwrap().0, Channel::pair().unwrap());
+        let (local, control) = (UnixDatagram::unbound().unwrap(), UnixListener::bind(daemon.path("unused")).unwrap());
+        listener.set_nonblocking(true).and(control.set_nonblocking(true)).unwrap();
+        let mut buffer = Vec::new();
+        flate2::read::GzDecoder::new(&include_bytes!("../fixtures/v1.streams.gz")[..])
+            .read_to_end(&mut buffer)
+            .unwrap();
+        let handover = daemon.expand(include_str!("../fixtures/v1.handover"));
+        // The daemon makes its locks and its control socket again, as it does when they are deleted.
+        let files = [(4, file(b"")), (5, file(b"")), (47, file(&buffer)), (60, file(handover.as_bytes()))];
+        let sockets = [listener.as_fd(), local.as_fd(), control.as_fd(), connection.as_fd(), served.as_fd()];
+        let all =
+            files.iter().map(|(number, it)| (*number, it.as_fd())).chain([6, 7, 8, 48, 49].into_iter().zip(sockets));
+        daemon.wrapper = passing::wrapper(all.chain(release), "RINGLOGD_HANDOVER=60");
+        // It is refused, so the config that was handed over stays.
+        daemon.set_config("(");
+        daemon.launch();
+
+        assert!(
+            ringlog_ipc::wire::wait_for::<Result<(), String>>(&client, 0)
+                .unwrap()
+                .0
+                .unwrap_err()
+                .contains("new binary runs")
+        );
+        sender.write_all(b"and other").unwrap();
+        assert_eq!(daemon.wait_for_lines("out", 1), ["<13>one and other"]);
+        daemon.expect_counters("out", [2, 0, 0]);
+        assert_eq!(daemon.status().json["rules"]["inputs.tcp.1"]["dropped"], 1);
+    });
 }
