@@ -2,18 +2,20 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::thread;
 
+use ringlog_sys::channel::Channel;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use crate::harness::certificates::Authority;
 use crate::harness::usual::{self, LENIENT};
-use crate::harness::{Daemon, Load, Numbered, Sender, Signal, TIMEOUT, net, procfs, signal, wait_until};
+use crate::harness::{Daemon, Load, Numbered, Sender, Signal, TIMEOUT, alone, net, procfs, signal, wait_until};
 
 /// `settings` are top-level keys, and `keys` those of every input.
 fn config(settings: &str, keys: &str) -> String {
@@ -199,6 +201,28 @@ fn successor_judges_a_connection_that_its_predecessor_never_saw() {
     daemon.signal("reader", Signal::SIGKILL);
     assert!(!matches!(stranger.read(&mut [0]), Ok(1..)));
     assert_eq!(daemon.status().input("tcp", "received"), 0);
+}
+
+/// Closing the refused connection also closes the socket that was sent on it, which lingers.
+#[test]
+fn socket_that_a_refused_client_has_sent_does_not_hold_up_the_supervisor() {
+    alone(|| {
+        let daemon = Daemon::start(&config("", "").replace(r#"in.sock","#, r#"in.sock", max_connections: 1,"#));
+        let _first = UnixStream::connect(daemon.path("in.sock")).unwrap();
+        daemon.wait_for_status("the first connection", |status| status.input("unix", "connections") == 1);
+        let deaf = TcpListener::bind(net::loopback(daemon.port("deaf"))).unwrap();
+        let mut lingering = TcpStream::connect(deaf.local_addr().unwrap()).unwrap();
+        lingering.set_nonblocking(true).unwrap();
+        while lingering.write(&[0; 65_536]).is_ok() {}
+        socket2::SockRef::from(&lingering).set_linger(Some(10 * TIMEOUT)).unwrap();
+        daemon.signal("reader", Signal::SIGSTOP);
+        let refused = Channel::from(OwnedFd::from(UnixStream::connect(daemon.path("in.sock")).unwrap()));
+        refused.send(b"x", &[lingering.as_fd()]).unwrap();
+        drop(lingering);
+        daemon.signal("reader", Signal::SIGCONT);
+        wait_until("the refusal", || !matches!(refused.receive(&mut [0], 0), Ok(None)));
+        assert_eq!(daemon.status().json["state"], "running");
+    });
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn sockets_of_units_are_taken_and_outlive_the_daemon() {
     let (mut udp, mut unix) = (Sender::udp(daemon.port("in")), Sender::unix(daemon.path("log.sock")));
     let mut send_all = || daemon.expect_exactly("out", &[tcp.send(5), udp.send(5), unix.send(5)]);
     send_all();
-    daemon.wait_for_stderr("no input has the address of the socket");
+    daemon.wait_for_stderr(&daemon.expand("no input reads the stream socket at $DIR/unused.sock"));
     for command in ["reload", "upgrade", "reload"] {
         assert_eq!(daemon.ctl(&[command]).stderr, "");
         send_all();

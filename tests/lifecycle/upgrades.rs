@@ -4,13 +4,14 @@ use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use ringlog_sys::channel::Channel;
 
+use crate::harness::namespace::{self, Tmpfs};
 use crate::harness::usual::{self, build_backlog};
 use crate::harness::{
     Daemon, Load, Process, RINGLOGD, Scratch, Sender, Signal, alone, find_program, handlers, net, passing, procfs, run,
@@ -155,7 +156,7 @@ fn old_binary_goes_on_and_the_command_says_why_the_new_one_cannot() {
     let broken = [
         (daemon.write("text", "no program"), "Exec format error"),
         (daemon.write("script", "#!/no/loader\n"), "built for another system"),
-        (find_program("true").unwrap(), "exited with status 0, and gave no plan"),
+        (find_program("true").unwrap(), "exited with status 0, without checking the config"),
         (cut, "was killed by SIG"),
         // Its children lack a system call, which shows only once it has taken over.
         (patched(&daemon, "fstat newfstatat fstatat statx", "fstat fstat fstat fstat fstat "), "keeps dying"),
@@ -197,6 +198,49 @@ fn binary_that_cannot_open_the_queues_goes_back_to_the_old_one() {
 }
 
 #[test]
+fn full_run_dir_hinders_neither_an_upgrade_nor_the_start_after_a_crash() {
+    namespace::private(|| {
+        let mut daemon = Daemon::prepare(&usual::config("", "Rfc3339"));
+        let disk = Tmpfs::mount(&daemon.run_dir, 32 << 20);
+        fs::set_permissions(&daemon.run_dir, fs::Permissions::from_mode(0o755)).unwrap();
+        daemon.launch();
+        let load = Load::start(Sender::tcp(daemon.port("in")), 1000);
+        disk.fill();
+        daemon.ctl(&["upgrade"]).success();
+        let sent = load.finish().sent();
+        daemon.expect_exactly("out", &[sent]);
+        daemon.kill_everything();
+        daemon.launch();
+        daemon.expect_exactly("out", &[sent, Sender::tcp(daemon.port("in")).send(10)]);
+    });
+}
+
+#[test]
+fn connections_past_the_supervisors_share_cost_no_rotated_file_and_are_announced() {
+    let mut daemon = Daemon::prepare(
+        r#"(watchdog: "1h", inputs: {"tcp": Tcp(listen: "127.0.0.1:$PORT_in"), "tail": Tail(path: "$DIR/in/log")},
+            outputs: {"out": (from: ["tail"], to: File(path: "$DIR/out"))})"#,
+    );
+    daemon.wrapper = ["prlimit", "--nofile=640"].map(Into::into).into();
+    fs::create_dir(daemon.path("in")).unwrap();
+    daemon.launch();
+    let _idle = Vec::from_iter((0..400).map(|_| Sender::tcp(daemon.port("in"))));
+    daemon.wait_for_status("all to be accepted", |status| status.input("tcp", "connections") == 400);
+    let mut writer = Sender::stream(File::create(daemon.path("in/log")).unwrap()).with_header("");
+    daemon.expect_exactly("out", &[writer.send(1)]);
+    daemon.signal("reader", Signal::SIGSTOP);
+    let sent = writer.send(10);
+    fs::rename(daemon.path("in/log"), daemon.path("rotated")).unwrap();
+    let readers = daemon.status().processes_of("reader");
+    for reader in readers {
+        signal(reader.pid().unwrap(), if reader.pool == "network" { Signal::SIGCONT } else { Signal::SIGKILL });
+    }
+    daemon.ctl(&["upgrade"]).success();
+    daemon.expect_exactly("out", &[sent]);
+    daemon.wait_for_stderr("of its connections, as their reader is replaced");
+}
+
+#[test]
 fn what_the_supervisor_gave_up_needs_a_restart() {
     if skip::without_root() {
         return;
@@ -218,6 +262,8 @@ fn what_the_supervisor_gave_up_needs_a_restart() {
     expect_refusal(&daemon, "the system call mount");
     daemon.install(patched(&daemon, "ringlogd handover 1", "ringlogd handover 0"));
     expect_refusal(&daemon, "a later release");
+    daemon.install(daemon.write("wrapper", &format!("#!/bin/sh\nexec {RINGLOGD} \"$@\"\n")));
+    expect_refusal(&daemon, "only starts another program");
     daemon.install(patched(&daemon, "RINGLOGD_HANDOVER", "RINGLOGD_NOT_READ"));
     expect_refusal(&daemon, "cannot take over from a daemon");
     assert_eq!(procfs::status_field(daemon.pid(), "Seccomp_filters").unwrap(), filters_outside(1));

@@ -64,7 +64,7 @@ pub fn main() -> ExitCode {
 
 fn explain_upgrade(error: anyhow::Error) -> anyhow::Error {
     let is_too_old = error.to_string().ends_with(control::UNKNOWN_COMMAND);
-    if is_too_old { anyhow::anyhow!("{error}; {}", control::NEEDS_RESTART) } else { error }.context("cannot upgrade")
+    if is_too_old { anyhow::anyhow!("{error}; {}", control::NEEDS_RESTART) } else { error }
 }
 
 fn run(run_dir: &Path, mut command: Command, out: &mut impl Write) -> Result<ExitCode> {

@@ -9,7 +9,6 @@ use anyhow::{Context, Result, anyhow, ensure};
 use nix::sys::prctl;
 use ringlog_ipc::handover::Handover;
 use ringlog_ipc::planner::Planned;
-use ringlog_ipc::status::DaemonState;
 use ringlog_ipc::upgrade::{Release, Running, Trial};
 use ringlog_ipc::{SESSION_END_TIMEOUT, ToChild};
 use ringlog_sys::poll::PollSet;
@@ -94,7 +93,7 @@ impl Supervisor {
         let Some(next) = &mut upgrader.next else { return Ok(()) };
         ensure!(!reloader.is_stopping(), "the daemon is stopping");
         match (&next.draining, reloader.held_stage(daemon)) {
-            (None, _) if reloader.state() != DaemonState::Running => {}
+            (None, _) if reloader.is_changing() => {}
             (None, _) if next.config.as_ref().is_some_and(|config| *config != daemon.config.text) => {
                 upgrader.next = None;
                 upgrader.begin(daemon)?;
@@ -104,11 +103,11 @@ impl Supervisor {
                 let (missing, tables) = (config.missing.clone(), config.tables.clone());
                 let planned = Planned { plan, config: config.text.clone(), missing, tables };
                 next.draining = Some((Instant::now(), Release::new(&daemon.children.binary, &planned)?));
-                reloader.drain_for_upgrade(daemon)?;
+                reloader.drain_for_upgrade(daemon, next.failure.is_some())?;
                 daemon.children.broadcast(&ToChild::EndSessions);
             }
             // Whatever can take long is over before the readers stop.
-            (Some((since, _)), Some(Stage::Housekeeping)) => {
+            (Some((since, _)), Some(Stage::Outputs)) => {
                 let has_sessions = daemon.children.iter().any(|slot| slot.own_connections() > 0);
                 if !(requests.handlers.are_leaving() || has_sessions && since.elapsed() < SESSION_END_TIMEOUT) {
                     reloader.hold_upgrade_at(Some(Stage::Workers));
@@ -181,6 +180,6 @@ impl Supervisor {
     fn refuse_upgrade(&mut self, reason: String) {
         tracing::error!("the upgrade failed, and the old binary goes on:");
         reason.lines().for_each(|line| tracing::error!("{line}"));
-        self.control.notify(&Event::Upgraded(Err(reason)));
+        self.control.notify(&Event::Upgraded(Err(format!("nothing was upgraded: {reason}"))));
     }
 }

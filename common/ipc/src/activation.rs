@@ -58,8 +58,8 @@ impl ServiceManager {
     pub fn release_unused(&mut self, plan: &Plan) {
         let endpoints = Vec::from_iter(plan.inputs.iter().filter_map(Endpoint::of));
         let is_used = |(name, it): &(String, Passed<OwnedFd>)| endpoints.iter().any(|own| serves(name, it, own));
-        for (name, _) in self.passed.iter().filter(|it| !it.0.starts_with(STORED) && !is_used(it)) {
-            tracing::warn!("no input has the address of the socket {name:?} that the service manager passed");
+        for (_, socket) in self.passed.iter().filter(|it| !it.0.starts_with(STORED) && !is_used(it)) {
+            tracing::warn!("no input reads {}, which the service manager passed", describe(SockRef::from(socket)));
         }
         let unused = self.passed.extract_if(.., |it| it.0.starts_with(STORED) && !is_used(it));
         let unused = Vec::from_iter(unused.map(|(name, _)| name));
@@ -117,6 +117,14 @@ impl ServiceManager {
 
 fn report(outcome: io::Result<()>) {
     outcome.unwrap_or_else(|error| tracing::warn!("cannot use the service manager's descriptor store: {error}"));
+}
+
+fn describe(socket: SockRef) -> String {
+    let kind = if socket.r#type().ok() == Some(Type::STREAM) { "stream" } else { "datagram" };
+    let Ok(address) = socket.local_addr() else { return "a FIFO or file".to_owned() };
+    let path = || address.as_pathname().map(|path| path.display().to_string());
+    let place = address.as_socket().map(|address| address.to_string()).or_else(path);
+    format!("the {kind} socket at {}", place.as_deref().unwrap_or("an abstract address"))
 }
 
 fn stored_name(socket: BorrowedFd, file: Option<FileIdentity>) -> Option<String> {

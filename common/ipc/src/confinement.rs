@@ -90,11 +90,16 @@ impl Confinement {
 
     /// Refuses this release if it needs more than the one that confined the process.
     pub fn check_release(&self) -> Result<()> {
-        ensure!(ALWAYS.iter().all(|it| self.given_up & it.bit() == 0), "it needs a capability that was given up");
+        ensure!(
+            ALWAYS.iter().all(|it| self.given_up & it.bit() == 0),
+            "the new binary needs a capability that was given up"
+        );
         let name = |call: &str| call.split(' ').next().unwrap_or_default().to_owned();
         let is_refused = |call: &String| !self.calls.contains(call) && !self.calls.contains(&name(call));
         match supervisor_calls().into_iter().find(is_refused).filter(|_| self.has_filter == Some(true)) {
-            Some(call) => bail!("it needs the system call {}, which the daemon's seccomp filter refuses", name(&call)),
+            Some(call) => {
+                bail!("the new binary needs the system call {}, which the daemon's seccomp filter refuses", name(&call))
+            }
             None => Ok(()),
         }
     }

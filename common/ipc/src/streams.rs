@@ -13,6 +13,7 @@ use nix::libc::{SOCK_CLOEXEC, SOCK_NONBLOCK};
 use nix::sys::resource::{Resource, getrlimit};
 use ringlog_plan::Source;
 use ringlog_sys::channel::{Channel, MAX_DESCRIPTORS};
+use ringlog_sys::interrupt::without_sleeping;
 use ringlog_sys::stream_buffer::{FILE_BYTES, StreamBuffer};
 use ringlog_sys::unshared::Unshared;
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,8 @@ use crate::{Descriptor, Ticket, wire};
 
 /// The most connections in one answer.
 pub const MAX_TAKEN: usize = MAX_DESCRIPTORS - 1;
+/// Connections leave this many of the supervisor's descriptors free, or a quarter if that is more.
+const MIN_FREE_DESCRIPTORS: u64 = 256;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct StreamRequest {
@@ -103,7 +106,7 @@ impl StreamSets {
             StreamJob::Take { after, most, accepts } => {
                 let (later, most) = (after.saturating_add(1).., most.min(MAX_TAKEN));
                 if accepts && set.connections.range(later.clone()).next().is_none() {
-                    set.accept(SockRef::from(source), most)?;
+                    without_sleeping(|| set.accept(SockRef::from(source), most))?;
                 }
                 let taken = set.connections.range(later).take(most);
                 let (taken, sockets): (Vec<Taken>, Vec<_>) =
@@ -111,7 +114,7 @@ impl StreamSets {
                 wire::send(to, &answer(ticket, Ok((taken, Vec::new()))).0, &sockets)
             }
             StreamJob::Close(numbers) => {
-                numbers.iter().for_each(|number| drop(set.connections.remove(number)));
+                without_sleeping(|| numbers.iter().for_each(|number| drop(set.connections.remove(number))));
                 Ok(())
             }
             StreamJob::Truncate(length) => {
@@ -125,8 +128,8 @@ impl StreamSets {
 impl StreamSet {
     /// It fails only if it could accept none.
     fn accept(&mut self, listener: SockRef, most: usize) -> io::Result<()> {
-        // A quarter of the descriptors stay free for the supervisor's own work.
-        let highest = getrlimit(Resource::RLIMIT_NOFILE)?.0 / 4 * 3;
+        let limit = getrlimit(Resource::RLIMIT_NOFILE)?.0;
+        let highest = limit.saturating_sub(MIN_FREE_DESCRIPTORS.max(limit / 4));
         let mut latest = listener.try_clone()?.as_raw_fd();
         for count in 0..most {
             let has_room = (latest as u64) < highest;
@@ -138,10 +141,17 @@ impl StreamSet {
                     self.connections.insert(self.accepted, (Passed(OwnedFd::from(socket).into()), peer));
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => break,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock || count > 0 => break,
                 Err(error) => return Err(error),
             }
         }
         Ok(())
+    }
+}
+
+impl Drop for StreamSet {
+    fn drop(&mut self) {
+        without_sleeping(|| self.connections.clear());
     }
 }

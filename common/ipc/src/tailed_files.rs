@@ -28,8 +28,9 @@ impl KeptFiles {
         let inbox =
             self.inbox.take().map_or_else(|| Channel::pair().map(|(one, other)| (Passed(one), Passed(other))), Ok)?;
         let (ours, _) = self.inbox.insert(inbox);
-        // Half of the descriptors stay free for the supervisor's own work.
-        let highest = getrlimit(Resource::RLIMIT_NOFILE)?.0 / 2;
+        // Half of the descriptors stay free for the supervisor's own work, or an eighth if connections have the rest.
+        let limit = getrlimit(Resource::RLIMIT_NOFILE)?.0;
+        let highest = (limit / 2 + ringlog_sys::unshared::count()).min(limit - limit / 8);
         // A copy that is lost here matters only if its reader is killed while the file is rotated away and unfinished.
         while let Ok(Some((opened, files))) = wire::receive::<Vec<KeptFile>>(ours, MAX_OPENS + 1) {
             for (kept, file) in opened.into_iter().zip(files).filter(|(_, file)| (file.as_raw_fd() as u64) < highest) {

@@ -15,9 +15,10 @@ use nix::sys::wait::WaitStatus;
 use nix::unistd::{Pid, dup2_stderr, dup2_stdout};
 use ringlog_plan::Plan;
 use ringlog_sys::frozen;
-use ringlog_sys::process::{inherited_descriptors, spawn_helper};
+use ringlog_sys::process::{inherited_descriptors, own_binary, spawn_helper};
 use serde::{Deserialize, Serialize};
 
+use crate::FileIdentity;
 use crate::confinement::Confinement;
 use crate::control::NEEDS_RESTART;
 use crate::handover::{Handover, Passed, read_all};
@@ -26,6 +27,8 @@ use crate::planner::{PlanRequest, Planned, TableFiles};
 /// The first argument in a trial. A release that cannot take over refuses it, where it would otherwise start.
 pub const TRIAL_FLAG: &str = "--try-upgrade";
 const TIMEOUT: Duration = Duration::from_secs(30);
+/// As a shell and the loader exit.
+const NOT_EXECUTED: i32 = 127;
 const MAX_REASON_BYTES: usize = 16 << 10;
 
 /// A binary, with a plan that it has made and that only it reads.
@@ -102,7 +105,7 @@ impl Trial {
             let is_foreign = error.kind() == io::ErrorKind::NotFound;
             let reason = if is_foreign { "it was built for another system".into() } else { error.to_string() };
             let _ = writeln!(&said, "cannot execute {}: {reason}", installed.display());
-            1
+            NOT_EXECUTED
         })?;
         Ok(Trial { process: Ok(pid), deadline: Instant::now() + TIMEOUT, release: Some(release), said })
     }
@@ -123,8 +126,9 @@ impl Trial {
                 return self.release.take().map(Ok);
             }
             Err(WaitStatus::Signaled(_, signal, _)) => format!("was killed by {signal}"),
-            Err(WaitStatus::Exited(_, code)) if code == i32::from(crate::CANNOT_RUN) => "cannot take over".to_owned(),
-            Err(WaitStatus::Exited(_, code)) => format!("exited with status {code}, and gave no plan"),
+            Err(WaitStatus::Exited(_, code)) if code == i32::from(crate::CANNOT_RUN) => "refuses the config".to_owned(),
+            Err(WaitStatus::Exited(_, NOT_EXECUTED)) => "does not run".to_owned(),
+            Err(WaitStatus::Exited(_, code)) => format!("exited with status {code}, without checking the config"),
             Err(_) => "ended".to_owned(),
         };
         let mut said = vec![0; MAX_REASON_BYTES];
@@ -134,6 +138,7 @@ impl Trial {
             said if said.contains(TRIAL_FLAG) => {
                 anyhow!("the new binary cannot take over from a daemon; {NEEDS_RESTART}")
             }
+            said if said.ends_with(NEEDS_RESTART) => anyhow!("{said}"),
             said => anyhow!("the new binary {ending}:\n{said}"),
         }))
     }
@@ -148,12 +153,15 @@ impl Drop for Trial {
 /// The new binary's end. `plan` runs its planner.
 pub fn stand_trial(mut handover: Handover, plan: impl Fn(PlanRequest, &TableFiles) -> Result<Planned>) -> Result<()> {
     let (running, release): (Running, Release) = (handover.take("running")?, handover.take("next")?);
+    let [own, installed] = [&own_binary()?, &*release.binary].map(|file| FileIdentity::found(file.metadata()));
+    ensure!(own == installed, "the installed file only starts another program; {NEEDS_RESTART}");
     let read = plan(PlanRequest::Reload, &TableFiles::new(None, &[])?)?;
     running.check(&read.plan).map_err(|error| anyhow!("{error:#}; {NEEDS_RESTART}"))?;
     let Some(Passed(new)) = release.tables else { bail!("no file came for the tables") };
     let tables = TableFiles { new, old: None, old_places: Vec::new() };
     let planned = plan(PlanRequest::Again(&running.config), &tables);
-    let planned = planned.map_err(|error| anyhow!("it refuses the config in force: {error:#}; {NEEDS_RESTART}"))?;
+    let planned =
+        planned.map_err(|error| anyhow!("the new binary refuses the config in force: {error:#}; {NEEDS_RESTART}"))?;
     let planned = tables.seal_for(planned).map_err(|error| anyhow!(error))?;
     let differs = planned.config != read.config || planned.plan != read.plan;
     Ok((&*release.plan).write_all(&serde_json::to_vec(&(planned, differs))?)?)

@@ -11,6 +11,7 @@ pub mod exec;
 pub mod files;
 pub mod frozen;
 pub mod inotify;
+pub mod interrupt;
 pub mod klog;
 pub mod latch;
 pub mod listen;

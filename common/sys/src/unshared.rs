@@ -14,6 +14,10 @@ fn open() -> MutexGuard<'static, BTreeSet<RawFd>> {
     OPEN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+pub fn count() -> u64 {
+    open().len() as u64
+}
+
 /// For a forked copy, which must close them: the first and last number of each run of them.
 pub(crate) fn disown_all() -> Vec<(u32, u32)> {
     // Freeing the set would copy every page of it.

@@ -140,6 +140,7 @@ impl EpollLoop {
                 refused.push(number);
                 continue;
             };
+            self.has_disallowed |= !input.allows(peer);
             connection.kept = Some(Kept { set, number, kind: StreamKind::Socket });
             self.sets[set].restore(&mut connection)?;
             self.add_accepted(connection)?;

@@ -73,6 +73,9 @@ impl EpollLoop {
 
     /// Closes the connections that an earlier assignment let in, and this one would not.
     pub(super) fn close_disallowed(&mut self, out: &mut Downstream) -> Result<()> {
+        if !std::mem::take(&mut self.has_disallowed) {
+            return Ok(());
+        }
         let disallowed = self.connections.iter().filter(|(_, each)| !each.input.allows(each.origin.peer));
         self.read_out(out, disallowed.map(|(&token, _)| token).collect(), DISALLOWED_TIMEOUT)
     }

@@ -56,6 +56,8 @@ struct EpollLoop {
     /// The pipes that have ended, until their last lines are committed.
     ended_pipes: Vec<String>,
     must_end_sessions: bool,
+    /// A connection may have been inherited that `allow` no longer covers.
+    has_disallowed: bool,
     /// Plain files, which `epoll` refuses because they are always ready.
     always_ready: Vec<Token>,
     max_descriptors: usize,
@@ -91,6 +93,7 @@ pub fn start(
         asking: Vec::new(),
         ended_pipes: Vec::new(),
         must_end_sessions: false,
+        has_disallowed: true,
         always_ready: Vec::new(),
         max_descriptors: max_descriptors(child)?,
         resume_at: None,
@@ -287,6 +290,7 @@ impl EpollLoop {
             self.end_sessions(out, |_| true)?;
         }
         self.take_answers()?;
+        self.close_disallowed(out)?;
         if self.resume_at.take_if(|at| *at <= Instant::now()).is_some() {
             for set in 0..self.sets.len() {
                 if !self.sets[set].closed.is_empty() {

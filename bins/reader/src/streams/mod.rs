@@ -157,11 +157,12 @@ impl StreamSet {
         self.begin_read(kept.number, PENDING);
         let length = match self.buffer.receive(connection.wire.as_fd(), kept.kind, self.used) {
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => return (0, false),
+            Ok(0) | Err(_) if connection.is_cut => CUT,
             Ok(0) | Err(_) => ENDED,
             Ok(length) => length as u64,
         };
         self.store(self.read_field(LENGTH), length);
-        (self.forward(connection, length, admission, out), length == ENDED)
+        (self.forward(connection, length, admission, out), length >= CUT)
     }
 
     /// As [`Connection::finish`], in a batch that is not full.

@@ -106,12 +106,8 @@ impl Change {
                 }
             }
         }
-        let warning = |(input, count)| {
-            format!(
-                "input {input}: closing {count} of its connections, because their reader is replaced (its pool, user or \
-                 sandbox changed, or the pool shrank)"
-            )
-        };
+        let warning =
+            |(input, count)| format!("input {input}: closing {count} of its connections, as their reader is replaced");
         closing.into_iter().map(warning).collect()
     }
 

@@ -94,11 +94,7 @@ impl Machine {
 
     /// No change may be under way.
     pub fn begin(&mut self, cause: Cause, budget: Duration, now: Time) {
-        let held_at = match cause {
-            Cause::Hold => Some(Stage::Outputs),
-            Cause::Upgrade => Some(Stage::Housekeeping),
-            _ => None,
-        };
+        let held_at = matches!(cause, Cause::Hold | Cause::Upgrade).then_some(Stage::Outputs);
         self.change =
             Some(Progress { cause, stage: Some(Stage::Begin), held_at, started_at: now, budget, deadline: now });
     }

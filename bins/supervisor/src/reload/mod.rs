@@ -219,11 +219,14 @@ impl Reloader {
         self.machine.hold_at(Cause::Hold, None, self.epoch.elapsed());
     }
 
-    /// Has the outputs and housekeeping end, and then waits for [`Self::hold_upgrade_at`].
-    pub fn drain_for_upgrade(&mut self, daemon: &Daemon) -> Result<()> {
+    /// Has the outputs end, and then waits for [`Self::hold_upgrade_at`]. Going back is never refused.
+    pub fn drain_for_upgrade(&mut self, daemon: &Daemon, goes_back: bool) -> Result<()> {
         let all = daemon.children.iter().map(|slot| slot.id().clone()).collect();
-        checks::room_to_drain(daemon, &all)?;
-        self.replacement(daemon, Cause::Upgrade, all).map(|change| self.begin(daemon, change))
+        checks::room_to_drain(daemon, &all).or_else(|error| if goes_back { Ok(()) } else { Err(error) })?;
+        let change = self.replacement(daemon, Cause::Upgrade, all)?;
+        change.closing_connections(daemon).iter().for_each(|warning| tracing::warn!("{warning}"));
+        self.begin(daemon, change);
+        Ok(())
     }
 
     /// With no stage, it ends as a restart of every child.

@@ -44,7 +44,11 @@ impl StoredQueue {
     /// Opens what there is of a queue, and makes the rest. `about` is given for a new one.
     pub(super) fn load(dirs: &Dirs, name: QueueName, about: Option<About>) -> io::Result<Self> {
         let about = about.or_else(|| find_about(dirs, &name));
-        about.iter().try_for_each(|about| about.write(&name.part(&dirs.queues, "about")))?;
+        // A queue that is whole must open in a full `run_dir` too.
+        let path = name.part(&dirs.queues, "about");
+        let is_stored =
+            |about: &&About| File::open(&path).and_then(About::read).is_ok_and(|it| it.text() == about.text());
+        about.iter().filter(|about| !is_stored(about)).try_for_each(|about| about.write(&path))?;
         let (files, shape) = open_files(dirs, &name, about.as_ref().map(About::shape))?;
         let balances = files.balances(shape.accounts)?;
         Ok(StoredQueue {
