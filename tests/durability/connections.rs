@@ -276,19 +276,21 @@ fn session_config(input: &str, pool: &str) -> String {
     )
 }
 
-/// The ways in which a reader is replaced on purpose.
-fn replacements(input: &str) -> [Box<dyn Fn(&Daemon) + Sync + '_>; 2] {
-    let reload = move |daemon: &Daemon| {
+/// Replaces the reader on purpose, by an upgrade or else by a reload.
+fn replace_reader(daemon: &Daemon, input: &str, by_upgrade: bool) {
+    if by_upgrade {
+        daemon.ctl(&["upgrade"]).success();
+    } else {
         daemon.set_config(&session_config(input, "other"));
-        assert!(daemon.ctl(&["reload"]).stderr.contains("input in: closing 1 of its connections"));
-    };
-    [Box::new(reload), Box::new(|daemon| drop(daemon.ctl(&["upgrade"]).success()))]
+        daemon.ctl(&["reload"]).success();
+    }
+    daemon.wait_for_stderr("input in: closing 1 of its connections");
 }
 
 #[test]
 fn tls_client_that_sends_until_it_is_told_to_close_loses_nothing() {
     let input = r#"Tcp(tls: (certificate: "$DIR/server.pem", key: "$DIR/server.key"), "#;
-    for replace in replacements(input) {
+    for by_upgrade in [false, true] {
         let mut daemon = Daemon::prepare(&session_config(input, "first"));
         Authority::with_usual_files(&daemon);
         daemon.launch();
@@ -304,7 +306,7 @@ fn tls_client_that_sends_until_it_is_told_to_close_loses_nothing() {
         daemon.wait_for_lines("out", 1);
         stream.sock.set_read_timeout(Some(std::time::Duration::from_millis(1))).unwrap();
         thread::scope(|scope| {
-            scope.spawn(|| replace(&daemon));
+            scope.spawn(|| replace_reader(&daemon, input, by_upgrade));
             // A clean end reads as no bytes, and any other as an error.
             while let Err(error) = stream.read(&mut [0]) {
                 use std::io::ErrorKind::{Interrupted, WouldBlock};
@@ -320,13 +322,13 @@ fn tls_client_that_sends_until_it_is_told_to_close_loses_nothing() {
 
 #[test]
 fn relp_client_has_all_acknowledged_and_is_then_told_to_close() {
-    for replace in replacements("Relp(") {
+    for by_upgrade in [false, true] {
         let daemon = Daemon::start(&session_config("Relp(", "first"));
         let mut stream = connect(&daemon);
         stream.write_all(b"1 open 15 commands=syslog\n2 syslog 9 <13>hello\n").unwrap();
         daemon.wait_for_lines("out", 1);
         assert!(daemon.ctl(&["restart", "reader.first"]).stderr.contains("connections stay open"));
-        replace(&daemon);
+        replace_reader(&daemon, "Relp(", by_upgrade);
         let mut replies = String::new();
         stream.read_to_string(&mut replies).unwrap();
         assert!(replies.ends_with("2 rsp 6 200 OK\n0 serverclose 0\n"), "{replies}");

@@ -2,6 +2,7 @@
 
 use ringlog_ipc::handlers::HandlerRequest;
 use ringlog_ipc::rotation::{LogPath, RotationRequest};
+use ringlog_ipc::streams::{StreamJob, StreamRequest};
 use ringlog_ipc::tail::TailRequest;
 use ringlog_ipc::waiting::WaitingRequest;
 use ringlog_ipc::{FileIdentity, Request};
@@ -48,6 +49,7 @@ fn each_request_is_permitted_to_the_one_child_that_needs_it() {
         (Request::OpenSecret("/etc/shadow".into()), ""),
         (Request::OpenResolver, "output.relay.0"),
         (Request::Tail(TailRequest::List { input: "tail".into() }), "reader.tail.0"),
+        (Request::Streams(StreamRequest { input: "tls".into(), set: 1, job: StreamJob::Truncate(0) }), "reader.tls.0"),
         (start(1), "output.prog.0"),
         (start(2), ""),
         (Request::Rotation(RotationRequest::Rotate { log: log(), identity, busy: false }), "output.files.0"),

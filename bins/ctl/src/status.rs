@@ -61,7 +61,7 @@ fn refusal(status: &Status) -> String {
     section("The latest reload was refused, and an earlier config is in force", status.refusal.as_slice())
         + &section("Parts of the config are left out", &status.left_out)
         + &String::from_iter(
-            status.newer_binary.iter().map(|path| format!("Note: {}.\n", safe(&newer_binary_remark(path)))),
+            status.newer_binary.iter().map(|path| format!("Note: {}.\n", safe(newer_binary_remark(path)))),
         )
 }
 

@@ -22,6 +22,7 @@ mod stop_policy;
 mod storage;
 mod timers;
 mod upgrade;
+mod upgrader;
 mod watchdog;
 
 use std::path::PathBuf;
@@ -80,7 +81,7 @@ struct Supervisor {
     control: control::Server,
     timers: timers::Timers,
     monitor: Option<host_monitor::HostMonitor>,
-    upgrader: upgrade::Upgrader,
+    upgrader: upgrader::Upgrader,
 }
 
 /// Runs until it is told to stop.
@@ -138,13 +139,14 @@ pub fn run(launch: Launch) -> Result<()> {
             None if daemon.input_ended => reloader.stop(daemon),
             None => {}
         }
-        daemon.children.iter().for_each(|slot| slot.register(&mut poll));
+        let channels = Vec::from_iter(daemon.children.iter().map(|slot| slot.register(&mut poll)));
         requests.handlers.register(&mut poll);
         reloader.register(daemon, &mut poll);
         control.register(daemon, &mut poll);
         upgrader.register(&mut poll);
         poll.wait()?;
-        (0..daemon.children.len()).for_each(|index| messages::read(daemon, requests, control, index));
+        let ready = (0..channels.len()).filter(|&index| channels[index].is_some_and(|channel| poll.is_ready(channel)));
+        ready.for_each(|index| messages::read(daemon, requests, control, index));
         while let Some(signal) = signals.read_signal()? {
             match (Signal::try_from(signal.ssi_signo as i32)?, &mut stop_policy) {
                 (Signal::SIGCHLD, _) => supervisor.reap(),

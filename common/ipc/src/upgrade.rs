@@ -61,7 +61,9 @@ pub struct Trial {
     said: File,
 }
 
+// The callers have the large code that serializes a plan already, and inlining lets them share it.
 impl Release {
+    #[inline]
     pub fn new(binary: &File, planned: &Planned) -> Result<Self> {
         let plan = Passed(ringlog_sys::mapping::parcel(&serde_json::to_vec(&(planned, false))?)?.into());
         let tables = planned.tables.as_deref().map(File::try_clone).transpose()?.map(Passed);
@@ -75,6 +77,7 @@ impl Release {
     }
 
     /// Its plan, and whether the config's files differ from that.
+    #[inline]
     pub fn into_plan(self) -> Result<(Planned, bool)> {
         let (planned, differs): (Planned, bool) = serde_json::from_slice(&read_all(&self.plan)?)?;
         let tables = self.tables.filter(|_| !planned.plan.tables.is_empty()).map(|tables| Rc::new(tables.0));

@@ -1,10 +1,12 @@
 //! The loop for any mix of sockets and pipes. Each ready one gets one read in turn, so none can starve another.
 
 mod accepting;
+mod batches;
 mod closing;
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
+use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -15,13 +17,14 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use nix::sys::resource::{Resource, getrlimit};
 use ringlog_child::{Carried, ChildContext, Link, Loaded, Received};
 use ringlog_ipc::streams::is_kept;
-use ringlog_ipc::{Descriptor, Drain, FromChild, ToChild, keeps_connections};
+use ringlog_ipc::{Descriptor, Drain, ToChild, keeps_connections};
 use ringlog_net::Wire;
 use ringlog_plan::{Destination, Source, TcpListen};
 use ringlog_sys::clock::Backoff;
 use ringlog_sys::poll::PollSet;
 use ringlog_sys::socket::unread_bytes;
 use ringlog_sys::stream_buffer::StreamKind;
+use socket2::SockRef;
 
 use crate::admission::Admission;
 use crate::connection::{Connection, Kept};
@@ -170,53 +173,6 @@ impl EpollLoop {
         Ok(())
     }
 
-    /// Finishes the batch that a predecessor left in a set.
-    fn settle(&mut self, set: usize, after_crash: bool, out: &mut Downstream) -> Result<()> {
-        self.current_set = Some(set);
-        while let Some(read) = self.sets[set].unsettled()? {
-            let is_its = |kept: Kept| (kept.set, kept.number) == (set, read.connection);
-            let (token, connection) = self.connections.iter_mut().find(|(_, it)| it.kept.is_some_and(is_its)).unzip();
-            let (token, connection) = (token.copied(), connection.map(Box::as_mut));
-            if self.sets[set].settle(read, connection, after_crash, &mut self.admission, out) {
-                token.into_iter().for_each(|token| self.close(token));
-            }
-        }
-        self.commit(out)
-    }
-
-    /// Makes a set the current one, with room in its batch.
-    fn enter(&mut self, set: usize, out: &mut Downstream) -> Result<()> {
-        if self.current_set.is_some_and(|current| current != set || self.sets[set].is_full()) {
-            self.commit(out)?;
-        }
-        self.current_set = Some(set);
-        Ok(())
-    }
-
-    /// Once this returns, all that was read is queued.
-    fn commit(&mut self, out: &mut Downstream) -> Result<()> {
-        out.flush();
-        let Some(set) = self.current_set.take() else { return Ok(()) };
-        self.sets[set].commit(out).with_context(|| format!("input {}", self.sets[set].input.plan.name))?;
-        if !self.sets[set].closed.is_empty() {
-            self.pause();
-        }
-        self.ended_pipes.drain(..).for_each(|input| self.link.report(&FromChild::InputEnded(input)));
-        Ok(())
-    }
-
-    /// Takes a connection's unfinished last message as it is, or counts it if it was cut.
-    fn finish_message(&mut self, token: Token, out: &mut Downstream) -> Result<()> {
-        let kept = self.connections.get(&token).and_then(|connection| connection.kept);
-        kept.map_or(Ok(()), |kept| self.enter(kept.set, out))?;
-        match (self.connections.get_mut(&token), kept) {
-            (Some(connection), Some(kept)) => self.sets[kept.set].finish(connection, &mut self.admission, out),
-            (Some(connection), None) => _ = connection.finish(&mut self.admission, out),
-            (None, _) => {}
-        }
-        Ok(())
-    }
-
     fn add_connection(&mut self, connection: Connection) -> Result<()> {
         self.last_token += 1;
         self.watch(&connection.wire, interest(&connection, self.last_token))?;
@@ -275,7 +231,11 @@ impl EpollLoop {
         match self.listeners.get_mut(&connection.input.index) {
             Some(listener) => {
                 listener.count_closed(connection.origin);
-                connection.kept.into_iter().for_each(|kept| self.sets[kept.set].closed.push(kept.number));
+                if let Some(kept) = connection.kept {
+                    // Its peer need not wait for the supervisor. On failure the connection is gone already.
+                    let _ = SockRef::from(&connection.wire).shutdown(Shutdown::Write);
+                    self.sets[kept.set].closed.push(kept.number);
+                }
             }
             None => {
                 connection.input.connections.set(0);

@@ -18,7 +18,7 @@ use ringlog_ipc::{Assignment, Content, CounterKind, Drain, OutputState, Page, Ti
 use ringlog_plan::{Destination, Input, ProcessId};
 use ringlog_sys::channel::Channel;
 use ringlog_sys::clock::Backoff;
-use ringlog_sys::poll::PollSet;
+use ringlog_sys::poll::{PollSet, Watched};
 use ringlog_sys::rate_limit::LogRateLimit;
 use serde::Serialize;
 
@@ -221,12 +221,12 @@ impl Slot {
         }
     }
 
-    pub fn register(&self, poll: &mut PollSet) {
-        match &self.process {
-            Some(process) if !process.silent => _ = poll.readable(&process.channel),
-            None if !self.is_done() => poll.until(self.backoff.until().unwrap_or_else(Instant::now)),
-            _ => {}
+    /// Returns its channel's place, if it has one.
+    pub fn register(&self, poll: &mut PollSet) -> Option<Watched> {
+        if self.process.is_none() && !self.is_done() {
+            poll.until(self.backoff.until().unwrap_or_else(Instant::now));
         }
+        self.process.as_ref().filter(|process| !process.silent).map(|process| poll.readable(&process.channel))
     }
 
     pub fn wants_start(&self) -> bool {

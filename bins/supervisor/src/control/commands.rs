@@ -16,7 +16,7 @@ use super::taps::{self, MAX_VIEWERS};
 use crate::children::Slot;
 use crate::daemon::Daemon;
 use crate::reload::Reloader;
-use crate::upgrade::Upgrader;
+use crate::upgrader::Upgrader;
 
 /// The clients that may be waiting for a change or watching, so that there is always room for `status`.
 pub const MAX_LASTING: usize = 48;

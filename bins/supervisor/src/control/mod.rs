@@ -21,7 +21,7 @@ use ringlog_sys::poll::PollSet;
 use crate::children::Slot;
 use crate::daemon::Daemon;
 use crate::reload::{Event, Reloader};
-use crate::upgrade::Upgrader;
+use crate::upgrader::Upgrader;
 
 const MAX_CLIENTS: usize = 64;
 /// A failing `accept` leaves the listener readable.

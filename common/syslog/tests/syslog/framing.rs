@@ -3,10 +3,15 @@ use ringlog_syslog::{Framer, Framing};
 
 use crate::support::seeded;
 
+/// Each read goes to a new framer, which takes over from the one before.
 fn framed<'a>(framing: Framing, limit: usize, reads: impl IntoIterator<Item = &'a [u8]>) -> Vec<(Vec<u8>, bool)> {
     let (mut framer, mut messages) = (Framer::new(framing, limit), Vec::new());
     for read in reads {
         framer.feed(read, |bytes, truncated| messages.push((bytes.to_vec(), truncated)));
+        let mut saved = Vec::new();
+        (framer.pending() > 0).then(|| framer.save(&mut saved));
+        framer = Framer::new(framing, limit);
+        framer.restore(&saved);
     }
     framer.finish(|bytes, truncated| messages.push((bytes.to_vec(), truncated)));
     assert_eq!(framer.pending(), 0);
