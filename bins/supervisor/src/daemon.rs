@@ -113,13 +113,13 @@ impl Daemon {
         self.sources.hand_over(handover).and_then(|()| self.own_log.hand_over(handover))
     }
 
-    pub fn take_over(&mut self, handover: &mut Handover) -> Result<()> {
+    pub fn take_over(&mut self, handover: &mut Handover) {
         let damaged_files;
-        (self.totals, damaged_files, self.config.reloads, self.children.run) = handover.take("counters")?;
+        (self.totals, damaged_files, self.config.reloads, self.children.run) = handover.take_or_default("counters");
         damage::add(damaged_files);
-        (self.health.last_errors, self.config.reload_error) = handover.take("errors")?;
-        (self.confinement, self.is_upgraded) = (handover.take("confinement")?, true);
-        self.own_log.take_over(handover)
+        (self.health.last_errors, self.config.reload_error) = handover.take_or_default("errors");
+        (self.confinement, self.is_upgraded) = (handover.take_or_default("confinement"), true);
+        self.own_log.take_over(handover);
     }
 
     pub fn tick_length(&self) -> Duration {

@@ -106,10 +106,11 @@ pub fn run(launch: Launch) -> Result<()> {
             let queues = queues.map_err(|error| go_back(&mut handover, error))?;
             let held = (handover.take("instance")?, Sources::take_over(&mut handover)?, queues);
             let mut daemon = Daemon::new(planned, held, planner, forked_code, own_log)?;
-            daemon.take_over(&mut handover)?;
+            daemon.take_over(&mut handover);
             let sources = daemon.sources.repair(&plan, Paths::None)?;
             let mut supervisor = Supervisor::new(daemon, sources, is_daemon)?;
-            supervisor.take_over(&mut handover, differs).map(|()| supervisor)?
+            supervisor.take_over(&mut handover, differs);
+            supervisor
         }
     };
     drop(plan);

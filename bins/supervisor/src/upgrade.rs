@@ -87,7 +87,7 @@ impl Supervisor {
         handover.put("version", &env!("CARGO_PKG_VERSION"))?;
         handover.put("must_reload", &reloader.is_reloading())?;
         handover.put("installed", &upgrader.installed.as_ref().map(|path| path.as_os_str()))?;
-        handover.put("name", &prctl::get_name()?)?;
+        handover.put("name", &ringlog_sys::process::own_name()?)?;
         handover.put("launchers", &requests.handlers.launchers)?;
         handover.put("clients", &control.to_hand_over())?;
         handover.put("timers", &timers)?;
@@ -98,18 +98,20 @@ impl Supervisor {
     }
 
     /// In the new binary, once it has a plan in force.
-    pub(crate) fn take_over(&mut self, handover: &mut Handover, differs: bool) -> Result<()> {
+    pub(crate) fn take_over(&mut self, handover: &mut Handover, differs: bool) {
         // The kernel has named this process after a descriptor.
-        prctl::set_name(&handover.take::<std::ffi::CString>("name")?)?;
-        self.upgrader.installed = handover.take::<Option<std::ffi::OsString>>("installed")?.map(PathBuf::from);
-        (self.requests.handlers.launchers, self.timers) = (handover.take("launchers")?, handover.take("timers")?);
-        self.control.take_over(handover.take("clients")?);
+        let _ = prctl::set_name(&handover.take_or_default::<std::ffi::CString>("name"));
+        self.upgrader.installed =
+            handover.take_or_default::<Option<std::ffi::OsString>>("installed").map(PathBuf::from);
+        (self.requests.handlers.launchers, self.timers) =
+            (handover.take_or_default("launchers"), handover.take_or_default("timers"));
+        self.control.take_over(handover.take_or_default("clients"));
         self.advance();
-        self.daemon.children.take_histories(handover.take("restarts")?);
-        let (previous, version) = (handover.take("previous")?, handover.take("version")?);
-        let (failure, must_reload) = (handover.take("failure")?, handover.take::<bool>("must_reload")? || differs);
+        self.daemon.children.take_histories(handover.take_or_default("restarts"));
+        let (previous, version) = (handover.take_or_default("previous"), handover.take_or_default("version"));
+        let (failure, must_reload) =
+            (handover.take_or_default("failure"), handover.take_or_default::<bool>("must_reload") || differs);
         self.upgrader.arrival = Some(Arrival { previous, version, failure, must_reload });
-        Ok(())
     }
 
     /// The children have got ready for the first time.

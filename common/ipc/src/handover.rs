@@ -59,6 +59,11 @@ impl Handover {
         serde_json::from_value(value).with_context(|| format!("cannot take over the {name}"))
     }
 
+    /// For a part whose loss is no reason to stop logging.
+    pub fn take_or_default<T: DeserializeOwned + Default>(&mut self, name: &str) -> T {
+        self.take(name).inspect_err(|error| tracing::error!("{error:#}")).unwrap_or_default()
+    }
+
     /// Passes on the parts that were put, and those that were inherited and not taken. It returns only on failure.
     pub fn execute(&self, binary: impl AsFd, arguments: &[OsString]) -> io::Error {
         let text = serde_json::to_vec(&self.parts).map_err(io::Error::from);

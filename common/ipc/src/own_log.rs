@@ -98,8 +98,8 @@ impl OwnLog {
         handover.put("own_log", &(&self.waiting, &self.counts))
     }
 
-    pub fn take_over(&mut self, handover: &mut Handover) -> Result<()> {
-        handover.take("own_log").map(|taken| (self.waiting, self.counts) = taken)
+    pub fn take_over(&mut self, handover: &mut Handover) {
+        (self.waiting, self.counts) = handover.take_or_default("own_log");
     }
 
     pub fn fill_in(&self, status: &mut Status) {

@@ -98,6 +98,15 @@ pub fn detach(name: &CStr) -> io::Result<()> {
     Ok(setsid().and_then(|_| nix::sys::prctl::set_name(name))?)
 }
 
+/// What `ps` calls this process.
+pub fn own_name() -> io::Result<CString> {
+    // `nix` has the kernel write through a shared reference, and an optimised build then misses the write.
+    let mut name = [0u8; 16];
+    // SAFETY: the kernel writes at most 16 bytes.
+    Errno::result(unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr(), 0, 0, 0) })?;
+    CStr::from_bytes_until_nul(&name).map(CStr::to_owned).map_err(io::Error::other)
+}
+
 /// Gives signals their default actions again, for a program that is about to be executed.
 pub fn restore_signals() {
     set_group_signals(SigHandler::SigDfl);
