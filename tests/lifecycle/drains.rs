@@ -125,6 +125,11 @@ fn with_no_room_for_what_is_held_back_a_reload_is_refused_and_a_stop_announces_i
         daemon.set_config(&held(6, "").replace(r#""out": ("#, r#""out": (pool: "other", "#));
         let refusal = daemon.ctl(&["reload"]);
         assert!(refusal.code != 0 && refusal.stderr.contains("would repeat lines if output out"), "{refusal:?}");
+        daemon.write("table.csv", "key,value\na,b\n");
+        daemon.set_config(&held(6, "").replacen('(', r#"(tables: {"t": Csv(path: "$DIR/table.csv")}, "#, 1));
+        let refusal = daemon.ctl(&["reload"]);
+        assert!(refusal.code != 0 && refusal.stderr.contains("if a table changed"), "{refusal:?}");
+        assert!(daemon.ctl(&["upgrade"]).stderr.contains("is being held back"));
         crate::harness::signal(daemon.pid(), Signal::SIGTERM);
         assert_eq!(daemon.wait_for_exit().code(), Some(1));
         assert!(

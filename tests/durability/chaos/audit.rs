@@ -18,7 +18,7 @@ pub const BATCH: u64 = 2500;
 /// The known limits of the guarantees that a round has run into. None excuses a loss.
 #[derive(Default)]
 pub struct LimitsMet {
-    /// So the daemon started again with another config, and each of three workers may repeat a batch.
+    /// Or stopped with the state disk full. So the daemon started again with another config, and each of three workers may repeat a batch.
     pub killed_before_a_reload: bool,
     /// So a batch of waiting lines that was being written may be counted as dropped as well.
     pub damaged_while_resuming: bool,

@@ -53,6 +53,10 @@ impl Write for LossyStream {
     }
 }
 
+fn is_before_a_reload(status: &Status) -> bool {
+    status.json["state"] == "reloading" || !status.json["refusal"].is_null()
+}
+
 impl Chaos {
     /// Without `harms`, no fault gives an output a reason to drop anything.
     pub(super) fn play_round(&mut self, restarts: bool, harms: bool) {
@@ -138,14 +142,14 @@ impl Chaos {
             Fault::KillEverything => {
                 self.end_loads(&["unix", "udp"], true);
                 let status = self.freeze();
-                self.limits_met.killed_before_a_reload =
-                    status.json["state"] == "reloading" || !status.json["refusal"].is_null();
+                self.limits_met.killed_before_a_reload |= is_before_a_reload(&status);
                 self.daemon.kill_everything();
                 self.launch_again(drops(&status));
             }
             Fault::Stop { harms } => {
                 self.end_loads(&["unix", "udp"], false);
                 self.continue_all();
+                self.limits_met.killed_before_a_reload |= self.disks[1].1 && is_before_a_reload(&self.daemon.status());
                 signal(self.daemon.pid(), Signal::SIGTERM);
                 // With the state disk full, what is undelivered stays in run_dir.
                 if self.daemon.wait_for_exit().success() {

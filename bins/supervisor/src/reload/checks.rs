@@ -49,11 +49,15 @@ pub fn room_to_drain(daemon: &Daemon, leaving: &HashSet<ProcessId>) -> Result<()
 }
 
 /// A worker that is held back has given its batch to some queues only, and only queues with the same ends know that.
-pub fn room_to_regroup(daemon: &Daemon, plan: &Plan) -> Result<()> {
+/// Its successor must also route the batch in the same way, which it may not with `new_tables`.
+pub fn room_to_regroup(daemon: &Daemon, plan: &Plan, new_tables: bool) -> Result<()> {
     let holds = |queue: &GivenQueue| queue.spool.is_some_and(|spool| spool.when_full == WhenFull::Block);
     for Slot { assignment, .. } in daemon.children.iter().filter(|slot| slot.id().role == Role::Worker) {
         let (id, gives) = (&assignment.process.id, &assignment.gives);
         for queue in gives.iter().filter(|_| gives.iter().any(|queue| holds(queue) && is_full(daemon, &queue.name))) {
+            if new_tables {
+                return require_room(daemon, id, "lose or repeat lines if a table changed");
+            }
             let target = daemon.queues.get(&queue.name).map(|stored| stored.name.target.clone());
             let heir = plan.queues.iter().find(|new| new.producer == *id && Some(new.target()) == target);
             let moves =

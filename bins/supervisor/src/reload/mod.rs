@@ -163,7 +163,7 @@ impl Reloader {
             }
         }
         checks::room_to_drain(daemon, &leaving)?;
-        checks::room_to_regroup(daemon, &plan)?;
+        checks::room_to_regroup(daemon, &plan, plan.tables != daemon.plan.tables)?;
         if let Some((_, name)) = plan.queues.iter().zip(&queues).find(|(q, _)| q.producer.role == Role::Supervisor) {
             daemon.own_log.attach(&daemon.queues, name)?;
         }
@@ -222,7 +222,11 @@ impl Reloader {
     /// Has the outputs end, and then waits for [`Self::hold_upgrade_at`]. Going back is never refused.
     pub fn drain_for_upgrade(&mut self, daemon: &Daemon, goes_back: bool) -> Result<()> {
         let all = daemon.children.iter().map(|slot| slot.id().clone()).collect();
-        checks::room_to_drain(daemon, &all).or_else(|error| if goes_back { Ok(()) } else { Err(error) })?;
+        if !goes_back {
+            checks::room_to_drain(daemon, &all)?;
+            // The new binary has read the tables again.
+            checks::room_to_regroup(daemon, &daemon.plan, !daemon.plan.tables.is_empty())?;
+        }
         let change = self.replacement(daemon, Cause::Upgrade, all)?;
         change.closing_connections(daemon).iter().for_each(|warning| tracing::warn!("{warning}"));
         self.begin(daemon, change);
