@@ -70,7 +70,14 @@ struct Chaos {
 impl Chaos {
     /// The heap and the descriptors of every process.
     fn footprint(&self) -> (u64, usize) {
-        self.daemon.wait_for_status("the old queues to go", audit::is_quiet);
+        let is_current = |queue: &serde_json::Value| queue["inherited"] == false;
+        let status = self.daemon.wait_for_status("the old queues to go", |status| {
+            audit::is_quiet(status) && status.json["queues"].as_array().unwrap().iter().all(is_current)
+        });
+        // Until it is replaced, a consumer holds the descriptors of as many old queues as the last reload left it.
+        for consumer in ["worker", "output"].into_iter().flat_map(|role| status.processes_of(role)) {
+            self.daemon.ctl(&["restart", &format!("{}.{}", consumer.role, consumer.pool)]).success();
+        }
         let pids = procfs::tree(self.daemon.pid());
         let heap = pids.iter().map(|&pid| procfs::memory(pid, "Pss_Anon")).sum();
         // A helper may have ended meanwhile.
