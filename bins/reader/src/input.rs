@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use ringlog_child::{ChildContext, Link};
 use ringlog_ipc::tail::{Fault, TailRequest};
-use ringlog_ipc::{Counter, CounterKind, FromChild, Request, Ticket};
+use ringlog_ipc::{Counter, CounterKind, FromChild, Request};
 use ringlog_net::tls::Trust;
 use ringlog_plan::{Input, Source, TlsServer};
 use ringlog_syslog::Credentials;
@@ -56,7 +56,7 @@ impl InputState {
         if changed {
             let text = fault.map(|text| text.chars().take(MAX_FAULT_CHARS).collect());
             let request = TailRequest::Fault { input: self.plan.name.clone(), kind, text };
-            self.link.report(&FromChild::Ask(Ticket(u64::MAX), Request::Tail(request)));
+            self.link.report(&FromChild::tell(Request::Tail(request)));
         }
         changed
     }

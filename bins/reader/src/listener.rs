@@ -63,8 +63,8 @@ impl Listener {
 
     /// Accepts one connection. None when it was refused.
     pub fn accept(&mut self, admission: &mut Admission) -> io::Result<Option<Connection>> {
-        let (socket, address) = self.socket.accept4(nix::libc::SOCK_CLOEXEC | nix::libc::SOCK_NONBLOCK)?;
-        self.admit(socket.into(), address.as_socket().map(|address| address.ip().to_canonical()), false, admission)
+        let (socket, peer) = ringlog_sys::listen::accept(&self.socket)?;
+        self.admit(socket, peer, false, admission)
     }
 
     /// None when it is refused. One that a predecessor `was_let_in` is not.

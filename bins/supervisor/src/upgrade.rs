@@ -5,7 +5,7 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sys::prctl;
 use ringlog_ipc::handover::Handover;
 use ringlog_ipc::planner::Planned;
@@ -63,7 +63,7 @@ impl Supervisor {
                 }
             }
             (Some(_), Some(_)) => {
-                let error = self.execute().unwrap_or_else(|error| error);
+                let Err(error) = self.execute();
                 self.requests.handlers.launchers.execute(&self.daemon.children.binary);
                 return Err(error);
             }
@@ -72,8 +72,7 @@ impl Supervisor {
         Ok(())
     }
 
-    /// It returns only on failure.
-    fn execute(&mut self) -> Result<anyhow::Error> {
+    fn execute(&mut self) -> Result<std::convert::Infallible> {
         let Supervisor { upgrader, daemon, reloader, requests, control, timers, .. } = self;
         let Next { release, failure, draining, .. } = upgrader.next.take().context("no binary was tried")?;
         requests.handlers.end_all(daemon);
@@ -94,7 +93,7 @@ impl Supervisor {
         handover.put("restarts", &Vec::from_iter(daemon.children.iter().map(Slot::history)))?;
         daemon.hand_over(&mut handover)?;
         let error = handover.execute(&release.binary, &Vec::from_iter(std::env::args_os()));
-        Ok(anyhow!(error).context("cannot execute the new binary"))
+        Err(error).context("cannot execute the new binary")
     }
 
     /// In the new binary, once it has a plan in force.

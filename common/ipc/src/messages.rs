@@ -94,6 +94,13 @@ pub enum FromChild {
     Ask(Ticket, Request),
 }
 
+impl FromChild {
+    /// A request whose answer nobody waits for.
+    pub fn tell(request: Request) -> Self {
+        FromChild::Ask(Ticket(u64::MAX), request)
+    }
+}
+
 /// From best to worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

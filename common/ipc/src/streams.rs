@@ -9,7 +9,6 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
-use nix::libc::{SOCK_CLOEXEC, SOCK_NONBLOCK};
 use nix::sys::resource::{Resource, getrlimit};
 use ringlog_plan::Source;
 use ringlog_sys::channel::{Channel, MAX_DESCRIPTORS};
@@ -49,7 +48,7 @@ pub enum StreamJob {
 /// A connection's number in its set, and its peer.
 pub type Taken = (u64, Option<IpAddr>);
 
-/// Those of one listener or pipe. The first takes new connections, and any others came from listeners that are gone.
+/// Those of one listener or pipe. Any but the first came from listeners that are gone, and go once they are empty.
 #[derive(Default, Serialize, Deserialize)]
 pub struct StreamSets(Vec<StreamSet>);
 
@@ -133,12 +132,10 @@ impl StreamSet {
         let mut latest = listener.try_clone()?.as_raw_fd();
         for count in 0..most {
             let has_room = (latest as u64) < highest;
-            match if has_room { listener.accept4(SOCK_CLOEXEC | SOCK_NONBLOCK) } else { Err(nix::Error::EMFILE.into()) }
-            {
-                Ok((socket, address)) => {
+            match if has_room { ringlog_sys::listen::accept(&listener) } else { Err(nix::Error::EMFILE.into()) } {
+                Ok((socket, peer)) => {
                     (latest, self.accepted) = (socket.as_raw_fd(), self.accepted + 1);
-                    let peer = address.as_socket().map(|address| address.ip().to_canonical());
-                    self.connections.insert(self.accepted, (Passed(OwnedFd::from(socket).into()), peer));
+                    self.connections.insert(self.accepted, (Passed(socket.into()), peer));
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => break,

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::os::fd::OwnedFd;
 
 use nix::net::if_::{if_nameindex, if_nametoindex};
 use nix::sys::socket::{setsockopt, sockopt};
@@ -51,6 +52,12 @@ pub fn listen_on(input: &str, address: SocketAddr, kind: Type, shared: bool) -> 
         socket.listen(LISTEN_BACKLOG)?;
     }
     Ok(socket)
+}
+
+/// A connection that does not block, and its peer unless that is local.
+pub fn accept(listener: &Socket) -> io::Result<(OwnedFd, Option<IpAddr>)> {
+    let (socket, address) = listener.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)?;
+    Ok((socket.into(), address.as_socket().map(|address| address.ip().to_canonical())))
 }
 
 /// Adds a hint. `has_port` says that the daemon itself listens on the port.

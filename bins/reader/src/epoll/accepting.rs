@@ -18,7 +18,7 @@ use crate::connection::{Connection, Kept};
 
 const ACCEPTS_IN_A_ROW: usize = 64;
 /// How long a listener rests after a failure.
-pub const PAUSE: Duration = Duration::from_millis(100);
+const PAUSE: Duration = Duration::from_millis(100);
 /// How long new connections wait for a supervisor that does not answer.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -187,7 +187,7 @@ impl EpollLoop {
         self.arm(token).map(|()| true)
     }
 
-    pub(super) fn add_accepted(&mut self, connection: Connection) -> Result<()> {
+    fn add_accepted(&mut self, connection: Connection) -> Result<()> {
         if self.listeners.get(&connection.input.index).is_some_and(|it| it.limits.idle_timeout.is_some()) {
             self.idle_check_at.get_or_insert_with(|| Instant::now() + IDLE_CHECK);
         }

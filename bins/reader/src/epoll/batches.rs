@@ -35,7 +35,7 @@ impl EpollLoop {
     pub(super) fn commit(&mut self, out: &mut Downstream) -> Result<()> {
         out.flush();
         let Some(set) = self.current_set.take() else { return Ok(()) };
-        self.sets[set].commit(out).with_context(|| format!("input {}", self.sets[set].input.plan.name))?;
+        self.sets[set].commit().with_context(|| format!("input {}", self.sets[set].input.plan.name))?;
         if !self.sets[set].closed.is_empty() {
             self.pause();
         }

@@ -16,7 +16,6 @@ use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::resource::{Resource, getrlimit};
 use ringlog_child::{Carried, ChildContext, Link, Loaded, Received};
-use ringlog_ipc::streams::is_kept;
 use ringlog_ipc::{Descriptor, Drain, ToChild, keeps_connections};
 use ringlog_net::Wire;
 use ringlog_plan::{Destination, Source, TcpListen};
@@ -120,7 +119,7 @@ pub fn start(
         this.sets.push(StreamSet::attach(state, set, last, file.into()).with_context(|| format!("input {input}"))?);
     }
     for input in inputs {
-        let set = set_of_input.get(&input.index).copied().filter(|_| is_kept(&input.plan.source));
+        let set = set_of_input.get(&input.index).copied();
         this.add_input(child, input, set, own.remove(&input.plan.name).unwrap_or_default())?;
     }
     for set in 0..this.sets.len() {

@@ -129,7 +129,7 @@ impl StreamSet {
     /// Those that were not `refused` of the connections taken so far are let in.
     pub fn judge(&mut self, refused: Vec<u64>) {
         if !refused.is_empty() {
-            self.input.link.report(&FromChild::Ask(Ticket(u64::MAX), self.request(StreamJob::Close(refused))));
+            self.input.link.report(&FromChild::tell(self.request(StreamJob::Close(refused))));
         }
         self.store(JUDGED, self.load(JUDGED).max(self.taken));
     }
@@ -217,10 +217,9 @@ impl StreamSet {
         length >= CUT
     }
 
-    /// Once this returns, a successor repeats nothing of the batch.
-    pub fn commit(&mut self, out: &mut Downstream) -> Result<()> {
+    /// The batch's messages must have been flushed. Once this returns, a successor repeats none of them.
+    pub fn commit(&mut self) -> Result<()> {
         if self.reads > 0 {
-            out.flush();
             self.unfinished.write(self.buffer.file()).context("cannot keep an unfinished message")?;
             let log = &self.unfinished.log;
             for (field, value) in [(0, self.position), (8, log.start), (16, log.end)] {
@@ -235,7 +234,7 @@ impl StreamSet {
         // This never waits for the supervisor. A successor that inherits such a connection finds it at its end.
         while !self.closed.is_empty() {
             let start = self.closed.len().saturating_sub(CLOSES_IN_A_MESSAGE);
-            let message = FromChild::Ask(Ticket(u64::MAX), self.request(StreamJob::Close(self.closed[start..].into())));
+            let message = FromChild::tell(self.request(StreamJob::Close(self.closed[start..].into())));
             if wire::send(self.input.link.channel(), &message, &[]).is_err() {
                 break;
             }

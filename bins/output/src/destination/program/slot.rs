@@ -143,7 +143,7 @@ impl HandlerSlot {
             let Status { link, output, .. } = &*shared.status;
             let end = HandlerRequest::End { output: output.clone(), seat: self.number, fault: fault.clone() };
             // It gets no answer, so its ticket means nothing.
-            link.report(&FromChild::Ask(Ticket(u64::MAX), Request::Handler(end)));
+            link.report(&FromChild::tell(Request::Handler(end)));
             shared.lines.returned.extend(unread);
             self.fail(shared, &begun);
             shared.health.failed(fault, timed_out && shared.progress_at.elapsed() >= shared.target.timeout);
