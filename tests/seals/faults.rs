@@ -164,6 +164,7 @@ fn files_written_while_state_dir_is_full_are_not_taken_for_the_pruned_ones() {
             host.ctl(&["rotate"]).success();
             host.log(100);
         }
+        wait_until("the oldest file to be pruned", || host.files("logs/out.*").len() == 2);
         disk.free();
         host.stop();
         host.expect(2, &["only if the files without an index are the daemon's own"]);
