@@ -22,7 +22,7 @@ use ringlog_plan::{HandlerProtocol, ProgramTarget};
 use ringlog_sys::channel::Channel;
 use ringlog_sys::exec;
 use ringlog_sys::privilege::become_user;
-use ringlog_sys::process::{detach, restore_signals, spawn_sibling};
+use ringlog_sys::process::{JOB_FAILED, detach, restore_signals, spawn_sibling};
 use ringlog_sys::safe_path::SafePath;
 
 const NAME: &CStr = c"rl-launcher";
@@ -45,6 +45,8 @@ pub fn run_if_launcher() -> Option<ExitCode> {
 }
 
 fn serve(supervisor: &Channel) -> i32 {
+    // In a sibling, musl still has the thread id of the original, which `abort` would therefore kill.
+    std::panic::set_hook(Box::new(|_| std::process::exit(JOB_FAILED)));
     let serve = || -> io::Result<()> {
         loop {
             let (request, descriptors) = wire::wait_for(supervisor, 3)?;
