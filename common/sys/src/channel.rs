@@ -68,7 +68,8 @@ unsafe fn adopt_descriptors(header: &libc::msghdr) -> Vec<OwnedFd> {
             return Vec::new();
         }
         let first = header.msg_control.byte_add(size_of::<libc::cmsghdr>()).cast::<RawFd>();
-        let count = (control.cmsg_len - size_of::<libc::cmsghdr>()) / size_of::<RawFd>();
+        #[allow(clippy::unnecessary_cast, reason = "musl's is a u32")]
+        let count = (control.cmsg_len as usize - size_of::<libc::cmsghdr>()) / size_of::<RawFd>();
         (0..count).map(|index| OwnedFd::from_raw_fd(first.add(index).read())).collect()
     }
 }

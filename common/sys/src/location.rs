@@ -11,7 +11,8 @@ use crate::safe_path::SafePath;
 const LOCAL_FILESYSTEMS: [FsType; 6] = [
     statfs::TMPFS_MAGIC,
     statfs::EXT4_SUPER_MAGIC,
-    statfs::XFS_SUPER_MAGIC,
+    // XFS, which `nix` does not name under musl.
+    statfs::FsType(0x5846_5342),
     statfs::BTRFS_SUPER_MAGIC,
     statfs::F2FS_SUPER_MAGIC,
     statfs::OVERLAYFS_SUPER_MAGIC,
