@@ -3,8 +3,10 @@
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+
 use crate::harness::namespace::{self, Tmpfs};
-use crate::harness::{Collector, Daemon, Sender, procfs, skip, wait_until};
+use crate::harness::{Collector, Daemon, Sender, procfs, skip, usual, wait_until};
 
 const CONFIG: &str = r#"(
     defaults: (ring_size: "256KiB"),
@@ -25,6 +27,20 @@ fn wait_for_lines_to_reach(daemon: &Daemon, name: &str) {
     wait_until(&format!("lines to reach {name}"), || {
         sender.send_raw(line("host"));
         !daemon.read(name).is_empty()
+    });
+}
+
+#[test]
+fn run_dir_can_be_on_a_filesystem_without_fallocate() {
+    namespace::private(|| {
+        let mut daemon = Daemon::prepare(&usual::config("", "Rfc3339"));
+        let run_dir = daemon.path("run");
+        fs::create_dir_all(&run_dir).unwrap();
+        mount(Some("ramfs"), &run_dir, Some("ramfs"), MsFlags::empty(), Some("mode=755")).unwrap();
+        daemon.launch();
+        daemon.expect_exactly("out", &[Sender::unix(daemon.path("log.sock")).send(100)]);
+        assert!(daemon.path("run/queues").is_dir());
+        umount2(&run_dir, MntFlags::MNT_DETACH).unwrap();
     });
 }
 

@@ -6,9 +6,11 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 use memmap2::{MmapOptions, MmapRaw};
+use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl, posix_fallocate};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
@@ -97,6 +99,7 @@ impl Mapping {
 /// Gives an empty file all its blocks now, and for good. A page that needs a new one is a SIGBUS once the disk is full.
 pub fn allocate(file: &File, size: u64) -> io::Result<()> {
     const FS_NOCOW_FL: libc::c_int = 0x0080_0000;
+    const ZEROS: [u8; SMALLEST_PAGE] = [0; SMALLEST_PAGE];
     let mut flags: libc::c_int = 0;
     // SAFETY: each call reads or writes the one `int`. They fail on a filesystem that has no such flag, and needs none.
     unsafe {
@@ -105,7 +108,13 @@ pub fn allocate(file: &File, size: u64) -> io::Result<()> {
             libc::ioctl(file.as_raw_fd(), libc::FS_IOC_SETFLAGS, &raw const flags);
         }
     }
-    Ok(posix_fallocate(file, 0, size as i64)?)
+    match posix_fallocate(file, 0, size as i64) {
+        // On such a filesystem glibc writes to each block, but musl leaves that to its caller.
+        Err(Errno::EOPNOTSUPP) => (0..size)
+            .step_by(ZEROS.len())
+            .try_for_each(|offset| file.write_all_at(&ZEROS[..ZEROS.len().min((size - offset) as usize)], offset)),
+        result => Ok(result?),
+    }
 }
 
 /// A nameless file whose size no holder can change.
@@ -118,7 +127,6 @@ pub fn sealed_memory(name: &str, size: u64) -> io::Result<File> {
 
 /// A nameless file that holds `bytes`, to pass on what is too large for one message.
 pub fn parcel(bytes: &[u8]) -> io::Result<OwnedFd> {
-    use std::os::unix::fs::FileExt;
     let file = File::from(memfd_create("parcel", MFdFlags::MFD_CLOEXEC)?);
     file.write_all_at(bytes, 0)?;
     Ok(file.into())
