@@ -120,6 +120,18 @@ fn everyone_is_told_once_and_only_terminals_are_opened() {
 }
 
 #[test]
+fn utmp_of_either_c_library_is_read() {
+    with_own_ptys(|| {
+        for size in [384, 400] {
+            let mut terminals = ["root", "root", "root"].map(Terminal::of);
+            let mut records = [0, 2].map(|index| record(USER_PROCESS, "root", terminals[index].line()));
+            records.iter_mut().for_each(|record| record.resize(size, 0));
+            assert_eq!(reached(start("", &records), &mut terminals), [true, false, true], "{size}");
+        }
+    });
+}
+
+#[test]
 fn without_utmp_the_owners_of_ptys_are_told() {
     with_own_ptys(|| {
         for (keys, expected) in [(r#"users: ["daemon"]"#, [false, true]), ("", [true, true])] {

@@ -22,6 +22,9 @@ use crate::unprivileged;
 /// As many as one answer can carry.
 const MAX_TERMINALS: usize = 250;
 const MAX_UTMP_BYTES: u64 = 16 << 20;
+/// glibc's on x86-64, and that of the others. A static binary does not know which library wrote the file, and a record
+/// that is read at the wrong size names no login. The fields that are read here have the same place in both.
+const UTMP_RECORD_BYTES: [usize; 2] = [384, 400];
 /// The size of both `ut_user` and `ut_line`.
 const UTMP_TEXT_BYTES: usize = 32;
 /// A terminal's name below `/dev` is one of these and a number. To open any other device could have an effect.
@@ -57,7 +60,7 @@ fn read_utmp(path: &Path) -> io::Result<Vec<u8>> {
 
 /// Terminals' names, with their owners.
 fn by_login(records: &[u8], users: Option<&[String]>) -> Vec<(String, u32)> {
-    let logins = records.chunks_exact(size_of::<utmpx>()).filter_map(login);
+    let logins = UTMP_RECORD_BYTES.into_iter().flat_map(|size| records.chunks_exact(size)).filter_map(login);
     let wanted = logins.filter(|(user, _)| users.is_none_or(|users| users.iter().any(|name| name == user)));
     let verify = |(user, line): (&str, &str)| {
         let owner = owner_of(line)?;
