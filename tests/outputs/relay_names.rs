@@ -1,6 +1,7 @@
 //! Relays whose names, addresses and routes change, with a stand-in resolver in a private network.
 
-use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 use std::sync::{Arc, Mutex};
 
 use socket2::Type;
@@ -36,7 +37,13 @@ fn start_with(kind: &str, addresses: Option<Vec<Ipv4Addr>>) -> (Daemon, Arc<Mute
             let mut zone = served.lock().unwrap();
             zone.queries += 1;
             if let Some(addresses) = &zone.addresses {
-                socket.send_to(&response(&query[..length], addresses), client).unwrap();
+                let mut response = response(&query[..length], addresses);
+                if response.len() > query.len() {
+                    // The flag that says to ask again by TCP, and no records.
+                    response.truncate(length);
+                    (response[2], response[7]) = (response[2] | 2, 0);
+                }
+                socket.send_to(&response, client).unwrap();
             }
         }
     });
@@ -78,6 +85,27 @@ fn unresolvable_name_does_not_stop_the_start_and_connects_without_a_reload() {
         assert!(daemon.wait_for_stderr("does not resolve").contains("collector.test"));
         zone.lock().unwrap().addresses = Some(vec![Ipv4Addr::LOCALHOST]);
         collector.expect_exactly(&[sent]);
+    });
+}
+
+#[test]
+fn answer_that_is_too_long_for_udp_is_fetched_by_tcp() {
+    namespace::private(|| {
+        let (server, addresses) = (TcpListener::bind("127.0.0.1:53").unwrap(), [Ipv4Addr::LOCALHOST; 40]);
+        std::thread::spawn(move || {
+            for mut client in server.incoming().flatten() {
+                let mut length = [0; 2];
+                while client.read_exact(&mut length).is_ok() {
+                    let mut query = vec![0; u16::from_be_bytes(length).into()];
+                    client.read_exact(&mut query).unwrap();
+                    let response = response(&query, &addresses);
+                    client.write_all(&[&(response.len() as u16).to_be_bytes(), &response[..]].concat()).unwrap();
+                }
+            }
+        });
+        let (daemon, _zone) = start(Some(addresses.into()));
+        Collector::tcp(daemon.port("far")).expect_exactly(&[sender(&daemon).send(10)]);
+        assert_eq!(daemon.status().restarts("housekeeping"), 0);
     });
 }
 

@@ -108,6 +108,12 @@ fn be_the_probe(orders: &str) -> ! {
         "exec" => Err(nix::unistd::execv(c"/bin/sh", &[c"sh", c"-c", c"exit 40"]).unwrap_err().into()),
         "fork" => Command::new("/bin/true").status().map(drop),
         "signal" => nix::sys::signal::kill(Pid::from_raw(sibling), Signal::SIGCONT).map_err(Into::into),
+        "fast-open" => {
+            let (kind, flags) = (socket2::Type::STREAM, nix::libc::MSG_FASTOPEN);
+            let address = loopback(port).into();
+            let message = socket2::MsgHdr::new().with_addr(&address);
+            socket2::Socket::new(socket2::Domain::IPV4, kind, None).unwrap().sendmsg(&message, flags).map(drop)
+        }
         "tcp" => TcpStream::connect(loopback(port)).map(drop),
         "udp" => UdpSocket::bind(loopback(0)).and_then(|socket| socket.connect(loopback(port))),
         "unix" => UnixDatagram::unbound().and_then(|socket| socket.connect(dir.join("other.sock"))),
@@ -174,6 +180,12 @@ fn what_librdkafka_needs_does_not_come_with_the_resolver() {
     for (who, outcome) in [("output.bus", ALLOWED), ("housekeeping", KILLED), ("output.tcp", KILLED)] {
         assert_eq!(range.probe(&range.assignment(who), "resize-pipe", "relay").code, outcome, "{who}");
     }
+}
+
+#[test]
+fn fast_open_fails_without_ending_the_resolver() {
+    let range = Range::new();
+    assert_eq!(range.probe(&range.assignment("housekeeping"), "fast-open", "other").code, REFUSED);
 }
 
 #[test]

@@ -4,8 +4,7 @@
 use std::cell::{Cell, RefCell};
 
 use anyhow::{Context, Result};
-use nix::fcntl::{AT_FDCWD, AtFlags};
-use nix::sys::stat::fstatat;
+use nix::sys::stat::stat;
 use ringlog_plan::{Input, Source};
 use ringlog_syslog::{AuthLines, Credentials};
 
@@ -78,8 +77,7 @@ impl Prover {
 /// A process's directory belongs to its effective uid even where, as for a setuid program, the files in it are root's.
 /// So the sandbox need not let the reader open anything. A sender outside the daemon's pid namespace has pid 0.
 fn effective_uid(pid: u32) -> Option<u32> {
-    // Without a flag musl would call `stat`, which the sandbox does not allow.
-    fstatat(AT_FDCWD, &*format!("/proc/{pid}"), AtFlags::AT_NO_AUTOMOUNT).ok().map(|stat| stat.st_uid)
+    stat(&*format!("/proc/{pid}")).ok().map(|stat| stat.st_uid)
 }
 
 /// In the `/proc` of another pid namespace, a sender's pid names some other process.

@@ -56,7 +56,7 @@ pub(super) const BASIC: &[Calls] = &[
     ("sendmsg", &[Bits(2, libc::MSG_FASTOPEN, 0)], "the channel; Fast Open would connect unseen by Landlock"),
     ("sendto sendmmsg", &[Bits(3, libc::MSG_FASTOPEN, 0)], "other sockets, such as that of `ringlogctl tail`"),
     ("poll ppoll", &[], "sleeping until there is work"),
-    ("fstat newfstatat fstatat statx", &[], "a file's size and identity, in each C library's spelling"),
+    ("stat lstat fstat newfstatat fstatat statx", &[], "a file's size and identity, in each C library's spelling"),
     ("readlink readlinkat", &[], "noticing through /proc that an open file was renamed"),
     ("fsync fdatasync", &[], "`sync` on a file, and finished archives"),
     ("flock", &[], "keeping a predecessor off a ring"),
@@ -78,8 +78,15 @@ pub(super) const BASIC: &[Calls] = &[
     ("getrlimit", &[], "reading its own limits"),
     ("rt_sigprocmask rt_sigreturn sigaltstack", &[], "std's stack guard, and `abort`"),
     ("rt_sigaction", &[IsNot(0, libc::SIGSYS)], "`abort` and stack overflow; a violation stays fatal"),
-    ("tgkill", &[IsOwnPid(0)], "`abort` signals the process itself"),
+    ("tgkill tkill", &[IsOwnPid(0)], "`abort` signals the process itself"),
     ("exit exit_group", &[], "ending"),
+];
+
+/// What a C library tries first, and can do without. In a child these fail with ENOSYS, and are no violation.
+pub(super) const DECLINED: &[Calls] = &[
+    ("clone3", &[], "a filter cannot see its flags; `clone` is tried next"),
+    ("pwritev2", &[], "its flags can undo `O_APPEND`; newer musl tries `pwrite64` next"),
+    ("sendmsg", &[Bits(2, libc::MSG_FASTOPEN, libc::MSG_FASTOPEN)], "musl's resolver tries `connect` next"),
 ];
 
 const SOCKETS: &[Calls] = &[
@@ -113,11 +120,12 @@ const READ_FILES: &[Calls] = &[
     ("openat", &[Bits(2, OPEN_CHANGES, libc::O_RDONLY)], "spool segments, time zones and the resolver's files"),
     ("open", &[Bits(1, OPEN_CHANGES, libc::O_RDONLY)], "the same, as musl spells it"),
     ("getdents64", &[], "listing a directory"),
-    ("stat lstat access faccessat faccessat2", &[], "whether a file is there"),
+    ("access faccessat faccessat2", &[], "whether a file is there"),
 ];
 
 const CREATE_FILES: &[Calls] = &[
     ("openat", &[Bits(2, CREATE_NEW | libc::O_TRUNC, CREATE_NEW)], "a new spool segment, never a file that exists"),
+    ("open", &[Bits(1, CREATE_NEW | libc::O_TRUNC, CREATE_NEW)], "the same, as musl spells it"),
     ("unlinkat", &[], "a spool segment that was delivered"),
 ];
 
@@ -129,6 +137,7 @@ const KEEP_INDEXES: &[Calls] = &[
 
 const CONVERSE: &[Calls] = &[
     ("ioctl", &[Is(1, libc::TCGETS as c_int)], "telling a terminal from a pipe"),
+    ("ioctl", &[Is(1, libc::TIOCGWINSZ as c_int)], "the same, as musl does it"),
     ("fcntl", &[Is(1, libc::F_GETPIPE_SZ)], "how much a pipe holds"),
     ("fcntl", &[Is(1, libc::F_SETPIPE_SZ)], "how much a pipe holds"),
 ];
@@ -150,7 +159,6 @@ const CONNECT_UDP: &[Calls] = &[
 
 const THREADS: &[Calls] = &[
     ("clone", &[Bits(0, libc::CLONE_THREAD | NEW_NAMESPACES, libc::CLONE_THREAD)], "a thread, never a process"),
-    ("clone3", &[], "answered with ENOSYS, since a filter cannot see its flags; `clone` is tried next"),
     ("set_robust_list rseq set_tid_address membarrier", &[], "the C library starts a thread"),
     ("sched_getaffinity getcpu sysinfo", &[], "the allocator counts processors"),
     ("prctl", &[Is(0, libc::PR_SET_NAME)], "naming a thread"),
@@ -244,7 +252,7 @@ mod tests {
 
     #[test]
     fn every_name_is_a_call_of_a_supported_machine() {
-        for name in every_name(SUPERVISOR) {
+        for name in every_name(SUPERVISOR).chain(every_name(DECLINED)) {
             let known =
                 name.parse::<syscalls::x86_64::Sysno>().is_ok() || name.parse::<syscalls::aarch64::Sysno>().is_ok();
             assert!(known, "{name}");
@@ -260,10 +268,14 @@ mod tests {
 
     #[test]
     fn no_list_lets_a_child_execute_fork_signal_trace_or_truncate() {
-        let never = "execve execveat fork vfork kill tkill pidfd_send_signal rt_sigqueueinfo ptrace process_vm_readv \
+        let never = "execve execveat fork vfork kill pidfd_send_signal rt_sigqueueinfo ptrace process_vm_readv \
                      process_vm_writev truncate ftruncate fallocate creat openat2 pwritev2 listen io_uring_setup";
         for name in every_name(&[]) {
             assert!(!never.split(' ').any(|forbidden| forbidden == name), "{name}");
+        }
+        let lists = Ability::ALL.into_iter().flat_map(Ability::lists).copied().chain([BASIC]);
+        for (names, tests, _) in lists.flatten().filter(|(names, _, _)| names.contains("kill")) {
+            assert!(matches!(tests, [IsOwnPid(0)]), "{names}");
         }
     }
 }
