@@ -7,6 +7,7 @@ mod descriptors;
 mod device_messages;
 mod framing;
 mod housekeeping;
+mod journal;
 mod kernel_log;
 mod local_inputs;
 mod tail_places;

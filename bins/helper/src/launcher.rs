@@ -59,6 +59,7 @@ fn serve(supervisor: &Channel) -> i32 {
                     let variable = (CHANNEL_VARIABLE, supervisor.as_fd().as_raw_fd());
                     Err(exec::execute(binary, &Vec::from_iter(std::env::args_os()), variable, &[]))
                 }),
+                ToLauncher::Journalctl(run) => crate::journalctl::start(&run, descriptors.next(), &channel),
                 ToLauncher::Launch(target) => launch(&target, descriptors.next(), &channel)
                     .or_else(|error| wire::send(&channel, &Err::<i32, Failure>(error.into()), &[])),
             };

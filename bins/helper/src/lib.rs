@@ -7,6 +7,7 @@ mod bookmark;
 mod dead_letters;
 mod device;
 mod index;
+mod journalctl;
 mod launcher;
 mod log_file;
 mod metrics;
@@ -108,10 +109,14 @@ fn serve_input(job: &Job, request: &TailRequest) -> Granted<Value> {
             let copies = job.inherited.iter().map(|(_, file)| file.try_clone()).collect::<io::Result<_>>()?;
             Ok((json!(Vec::from_iter(job.inherited.iter().map(|(kept, _)| kept))), copies))
         }
-        (Source::Tail(_) | Source::Kernel(_), TailRequest::Bookmark { is_damaged, .. }) => {
+        (Source::Tail(_) | Source::Kernel(_) | Source::Journal(_), TailRequest::Bookmark { is_damaged, .. }) => {
             to_json(bookmark::open(&job.settings.state_dir, &input.name, *is_damaged))
         }
-        (Source::Kernel(kernel), TailRequest::BootId { .. }) => to_json(tail::boot_id(kernel)),
+        (Source::Kernel(kernel), TailRequest::BootId { .. }) => to_json(tail::read_line(&kernel.boot_id)),
+        (Source::Journal(_), TailRequest::BootId { .. }) => to_json(tail::read_line(ringlog_plan::BOOT_ID.as_ref())),
+        (Source::Journal(journal), TailRequest::CursorFile { .. }) if let Some(path) = &journal.cursor_file => {
+            to_json(tail::read_line(path))
+        }
         _ => Err(not_assigned()),
     }
 }

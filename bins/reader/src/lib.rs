@@ -10,6 +10,7 @@ mod datagrams;
 mod downstream;
 mod epoll;
 mod input;
+mod journal;
 mod kernel;
 mod listener;
 mod occupancy;
@@ -48,13 +49,14 @@ pub fn start(
         ReaderLoop::Epoll => epoll::start(child, &inputs, &mut out, carried)?,
         ReaderLoop::Tail => tail::start(child, &inputs)?,
         ReaderLoop::Kernel => kernel::start(child, &inputs, &mut out)?,
+        ReaderLoop::Journal => journal::start(child, &inputs, &out)?,
     };
     let mut sources = inputs.iter().map(|input| &input.plan.source);
     let idle_strategy = match kind {
         _ if sources.clone().any(|source| matches!(source, Source::Unix(_))) => IdleStrategy::Spin,
         // A web server writes a line at a time, and would pay for a wake-up with each.
         ReaderLoop::Epoll if sources.all(|source| matches!(source, Source::Stdin { .. })) => IdleStrategy::Linger,
-        ReaderLoop::Epoll | ReaderLoop::Kernel => IdleStrategy::Sleep,
+        ReaderLoop::Epoll | ReaderLoop::Kernel | ReaderLoop::Journal => IdleStrategy::Sleep,
         ReaderLoop::Dedicated | ReaderLoop::Tail => IdleStrategy::Linger,
     };
     Ok(Box::new(Reader { read_loop, out, drain: None, is_draining: false, idle_strategy }))

@@ -8,7 +8,6 @@ use ringlog_ipc::host_survey::Host;
 use ringlog_ipc::tail::bookmark_path;
 use ringlog_ipc::task::Task;
 use ringlog_ipc::{FileIdentity, ToChild};
-use ringlog_plan::ReaderLoop;
 
 use crate::config_monitor::ConfigMonitor;
 use crate::daemon::Daemon;
@@ -99,8 +98,7 @@ impl HostMonitor {
 
     /// Has the readers store their places again when a bookmark's path leads to another file.
     fn check_bookmarks(&mut self, daemon: &Daemon) {
-        let keeps_places = |reader_loop| matches!(reader_loop, Some(ReaderLoop::Tail | ReaderLoop::Kernel));
-        let readers = daemon.children.iter().filter(|slot| keeps_places(slot.assignment.process.reader_loop));
+        let readers = daemon.children.iter().filter(|slot| slot.assignment.process.has_bookmarks());
         let inputs = readers.clone().flat_map(|slot| &slot.assignment.process.inputs);
         let found =
             inputs.map(|input| FileIdentity::found(bookmark_path(&daemon.plan.settings.state_dir, input).metadata()));

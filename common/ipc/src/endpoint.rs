@@ -20,6 +20,8 @@ pub enum Endpoint {
     Stdin,
     Tail(String),
     Kernel(PathBuf),
+    /// With its input's name, since any number of inputs can read one journal.
+    Journal(String),
     /// In the place of one that cannot be opened. Its descriptor is never ready, so a reader needs no special case.
     Placeholder(Box<Endpoint>),
 }
@@ -35,6 +37,7 @@ impl Endpoint {
             Source::Stdin { .. } => Endpoint::Stdin,
             Source::Tail(tail) => Endpoint::Tail(tail.path.clone()),
             Source::Kernel(kernel) => Endpoint::Kernel(kernel.path.clone()),
+            Source::Journal(_) => Endpoint::Journal(input.name.clone()),
             Source::Internal | Source::Stats(_) => return None,
         })
     }
@@ -58,6 +61,7 @@ impl Endpoint {
             Endpoint::Tcp(address) => format!("TCP {address}"),
             Endpoint::Unix { path, .. } | Endpoint::Fifo(path) | Endpoint::Kernel(path) => path.display().to_string(),
             Endpoint::Stdin => "standard input".to_owned(),
+            Endpoint::Journal(_) => "the journal".to_owned(),
             Endpoint::Tail(glob) => glob.clone(),
             Endpoint::Placeholder(wanted) => wanted.describe(),
         }

@@ -55,6 +55,8 @@ pub enum ToLauncher {
     /// with the pipes to its input, from its standard error, and from its output if it answers.
     /// The handler waits for a message on the channel before it runs.
     Launch(ProgramTarget),
+    /// Start `journalctl`, with the channel as its standard error and a second descriptor as its standard output.
+    Journalctl(crate::journal::Journalctl),
     /// Start another launcher, which serves the channel.
     Copy,
     /// Execute the second descriptor, and go on as a launcher. The channel closes once that is done.

@@ -15,6 +15,7 @@ pub mod host_survey;
 pub mod index;
 pub mod inheritance;
 pub mod instance;
+pub mod journal;
 pub mod losses;
 mod messages;
 pub mod metrics;

@@ -42,7 +42,7 @@ impl SandboxPolicy {
         match process.reader_loop {
             Some(ReaderLoop::Dedicated | ReaderLoop::Epoll) => policy.abilities.extend([Ability::Receive]),
             Some(ReaderLoop::Tail) => policy.abilities.extend([Ability::Follow]),
-            Some(ReaderLoop::Kernel) | None => {}
+            Some(ReaderLoop::Kernel | ReaderLoop::Journal) | None => {}
         }
         if assignment.gives.iter().any(|queue| queue.content != Content::Messages) {
             policy.abilities.extend([Ability::CreateFiles]);

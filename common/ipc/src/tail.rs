@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::FileIdentity;
+use crate::journal::Seek;
 
 /// The most paths in one [`TailRequest::Open`].
 pub const MAX_OPENS: usize = 64;
@@ -23,6 +24,10 @@ pub enum TailRequest {
     Close { input: String, identity: FileIdentity },
     /// Answered with the text that tells this boot from others.
     BootId { input: String },
+    /// Answered with the standard output of a new `journalctl`, and a channel that is its standard error.
+    Journalctl { input: String, seek: Seek },
+    /// Answered with the text of a journal input's `cursor_file`.
+    CursorFile { input: String },
     /// Answered with an [`OpenedBookmark`], and the file if there is one. A damaged one is set aside first.
     Bookmark { input: String, is_damaged: bool },
     /// Says what is wrong with an input, or that it no longer is. It has no answer.
@@ -31,13 +36,15 @@ pub enum TailRequest {
 
 impl TailRequest {
     pub fn input(&self) -> &str {
-        use TailRequest::{Bookmark, BootId, Close, Inherit, List, Open, Probe};
+        use TailRequest::{Bookmark, BootId, Close, CursorFile, Inherit, Journalctl, List, Open, Probe};
         let (List { input }
         | Open { input, .. }
         | Inherit { input, .. }
         | Close { input, .. }
         | BootId { input }
         | Probe { input }
+        | Journalctl { input, .. }
+        | CursorFile { input }
         | Bookmark { input, .. }
         | TailRequest::Fault { input, .. }) = self;
         input

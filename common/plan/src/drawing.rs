@@ -105,6 +105,7 @@ fn traits(process: &Process) -> String {
         ReaderLoop::Epoll => "epoll loop",
         ReaderLoop::Tail => "tail loop",
         ReaderLoop::Kernel => "kernel log loop",
+        ReaderLoop::Journal => "journal loop",
     });
     let user = process.user.as_ref().map(|user| format!("as {}", user.name));
     let traits: Vec<&str> =
@@ -140,6 +141,11 @@ impl Display for Source {
             Source::Stdin { .. } => f.write_str("Stdin"),
             Source::Tail(tail) => write!(f, "Tail {}", tail.path),
             Source::Kernel(kernel) => write!(f, "Kernel {}", kernel.path.display()),
+            Source::Journal(journal) => match (&journal.directory, &journal.namespace) {
+                (Some(directory), _) => write!(f, "Journal {}", directory.display()),
+                (None, Some(namespace)) => write!(f, "Journal of namespace {namespace}"),
+                (None, None) => f.write_str("Journal"),
+            },
             Source::Stats(stats) => write!(f, "Stats every {}", crate::Interval(stats.interval)),
             Source::Internal => f.write_str("the daemon's own messages"),
         }

@@ -1,5 +1,6 @@
 //! Inputs: where messages come from, how they are read, and who may send them.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -10,6 +11,9 @@ use ringlog_syslog::{Filter, Framing, ParseSettings, Place, Rules};
 use serde::{Deserialize, Serialize};
 
 use super::{Ownership, TlsServer};
+
+/// The file that tells one boot from the next.
+pub const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Input {
@@ -61,6 +65,7 @@ pub enum Source {
     },
     Tail(TailSource),
     Kernel(KernelSource),
+    Journal(JournalSource),
     /// The daemon's own messages.
     Internal,
     Stats(StatsSource),
@@ -90,9 +95,9 @@ impl Source {
         }
     }
 
-    /// Whether the kernel says who sent each message.
+    /// Whether the kernel says who sent each message, or has told journald.
     pub fn has_credentials(&self) -> bool {
-        matches!(self, Source::Unix(_) | Source::UnixStream(..))
+        matches!(self, Source::Unix(_) | Source::UnixStream(..) | Source::Journal(_))
     }
 }
 
@@ -150,6 +155,28 @@ pub struct KernelSource {
     pub boot_id: PathBuf,
     /// Whether a line's text starts with the seconds since boot, as `dmesg` shows them.
     pub keep_uptime: bool,
+}
+
+/// systemd's journal.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JournalSource {
+    /// `journalctl`, and the group that it runs with.
+    pub program: PathBuf,
+    pub gid: Option<u32>,
+    pub directory: Option<PathBuf>,
+    pub namespace: Option<String>,
+    /// Whether the journals that have come from other machines are read too.
+    pub remote: bool,
+    /// An entry must have each of these fields, with one of its values.
+    pub matches: BTreeMap<String, Vec<String>>,
+    /// Whether the entries that exist at the very first start are read.
+    pub from_start: bool,
+    /// Another program's cursor, after which an input with no bookmark starts.
+    pub cursor_file: Option<PathBuf>,
+    /// Whether `MESSAGE` and `SYSLOG_RAW`, which repeat the text, become named fields too.
+    pub all_fields: bool,
+    /// An entry with no `SYSLOG_PID` does not get `_PID` in its place.
+    pub claimed_pid_only: bool,
 }
 
 /// The daemon's counters, as messages.

@@ -93,6 +93,12 @@ impl Plan {
         self.filters().filter_map(|filter| filter.when.as_ref()).flat_map(|condition| condition.tests())
     }
 
+    /// Whether it has handlers, or a journal input.
+    pub fn runs_programs(&self) -> bool {
+        self.outputs.iter().any(|output| matches!(output.to, Destination::Program(_)))
+            || self.inputs.iter().any(|input| matches!(input.source, Source::Journal(_)))
+    }
+
     pub fn input(&self, name: &str) -> Option<&Input> {
         self.inputs.iter().find(|input| input.name == name)
     }

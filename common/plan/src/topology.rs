@@ -64,6 +64,7 @@ pub enum ReaderLoop {
     Epoll,
     Tail,
     Kernel,
+    Journal,
 }
 
 /// A child runs the stages that it has: it reads `inputs`, it `parses`, and it writes the `outputs`
@@ -80,6 +81,13 @@ pub struct Process {
     pub parses: bool,
     /// The outputs that it writes.
     pub outputs: Vec<String>,
+}
+
+impl Process {
+    /// Whether it reads inputs that keep their places in bookmarks. No sender waits for such a reader.
+    pub fn has_bookmarks(&self) -> bool {
+        matches!(self.reader_loop, Some(ReaderLoop::Tail | ReaderLoop::Kernel | ReaderLoop::Journal))
+    }
 }
 
 /// One producer, one consumer.

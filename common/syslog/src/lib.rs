@@ -26,6 +26,7 @@ mod filter;
 mod filter_spec;
 mod format;
 mod framing;
+pub mod journal;
 mod parse;
 mod pattern;
 mod priority;

@@ -33,7 +33,7 @@ fn claim(source: &Source) -> Option<(Claim<'_>, Option<SocketAddr>)> {
         Source::Tcp(tcp) | Source::Relp(tcp) => (Claim::TcpPort(tcp.listen.port()), Some(tcp.listen)),
         Source::Stdin { .. } => (Claim::Stdin, None),
         Source::Stats(_) => (Claim::Stats, None),
-        Source::Internal => return None,
+        Source::Journal(_) | Source::Internal => return None,
     })
 }
 

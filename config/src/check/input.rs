@@ -5,12 +5,14 @@ use std::path::Path;
 
 use ipnet::IpNet;
 use ringlog_plan::{
-    Admission, Input, KernelSource, Proof, Rate, Source, StatsSource, StreamLimits, TailSource, TcpListen, TlsServer,
-    UnixSocket,
+    Admission, BOOT_ID, Input, KernelSource, Proof, Rate, Source, StatsSource, StreamLimits, TailSource, TcpListen,
+    TlsServer, UnixSocket,
 };
 use ringlog_syslog::{Action, Condition, Facility, Field, Filter, Framing, ParseSettings, Severity};
 
-use super::{Context, absolute, absolute_if_set, absolute_pattern, check_filters, limits, remote, socket_path};
+use super::{
+    Context, absolute, absolute_if_set, absolute_pattern, check_filters, journal, limits, remote, socket_path,
+};
 use crate::error::{At, Error, Result};
 use crate::written::{self, Interval, Mode, Size};
 
@@ -26,7 +28,7 @@ pub(super) fn check(context: &Context, name: &str, input: &written::Input) -> Re
     check_filters(&options.filters)?;
     let (source, parse, admission) =
         (source(context, input)?, parse_settings(context, name, input)?, admission(input)?);
-    if admission.proof.is_some() && parse.keep_hostname {
+    if admission.proof.is_some() && parse.keep_hostname && !parse.journal {
         let error = Error::new("a sender could choose the host, which stands before the mark of `prove_auth`");
         return Err(error.hint("remove `keep_hostname` or `prove_auth`").at(&["keep_hostname"]));
     }
@@ -83,10 +85,10 @@ fn source(context: &Context, input: &written::Input) -> Result<Source> {
         written::Input::Tail(tail) => Source::Tail(tail_source(tail)?),
         written::Input::Kernel(kernel) => Source::Kernel(KernelSource {
             path: absolute_if_set("path", &kernel.path)?.unwrap_or_else(|| "/dev/kmsg".into()),
-            boot_id: absolute_if_set("boot_id", &kernel.boot_id)?
-                .unwrap_or_else(|| "/proc/sys/kernel/random/boot_id".into()),
+            boot_id: absolute_if_set("boot_id", &kernel.boot_id)?.unwrap_or_else(|| BOOT_ID.into()),
             keep_uptime: kernel.keep_uptime,
         }),
+        written::Input::Journal(written) => Source::Journal(journal::source(context, written)?),
         written::Input::Stats(stats) => Source::Stats(StatsSource {
             interval: limits::TIMER.or("interval", stats.interval, Interval::seconds(300))?.0,
             format: stats.format,
@@ -170,12 +172,13 @@ fn tail_source(tail: &written::TailInput) -> Result<TailSource> {
 }
 
 fn parse_settings(context: &Context, name: &str, input: &written::Input) -> Result<ParseSettings> {
-    use written::Input::{Fifo, Relp, Stats, Stdin, Tail, Tcp, Udp};
+    use written::Input::{Fifo, Journal, Relp, Stats, Stdin, Tail, Tcp, Udp};
     let options = input.options();
     let (is_stats, has_no_header) = (matches!(input, Stats(_)), matches!(input, Tail(_) | Stats(_)));
     let is_network = matches!(input, Udp(_) | Tcp(_) | Relp(_));
     // Lines in a pipe or a file were often written elsewhere or earlier.
     let keeps_header = matches!(input, Fifo(_) | Stdin(_) | Tail(_));
+    let journal = matches!(input, Journal(_));
     for (key, value) in [("keep_hostname", options.keep_hostname), ("keep_timestamp", options.keep_timestamp)] {
         if is_network && value == Some(false) {
             let error = Error::new("a network input always keeps a message's own host and time");
@@ -200,26 +203,32 @@ fn parse_settings(context: &Context, name: &str, input: &written::Input) -> Resu
         max_escaped_bytes: options.escape.as_ref().map_or(0, |_| context.settings.max_message_size),
         slash_in_program: options.slash_in_program,
         local: !is_network,
-        keep_hostname: options.keep_hostname.unwrap_or(keeps_header),
+        keep_hostname: options.keep_hostname.unwrap_or(keeps_header || journal && options.hostname.is_none()),
         keep_timestamp: options.keep_timestamp.unwrap_or(keeps_header),
         timezone: options.timezone.clone(),
         pid_from_sender: options.pid_from_sender,
+        journal,
     };
     settings.check()?;
     Ok(settings)
 }
 
 fn admission(input: &written::Input) -> Result<Admission> {
-    use written::Input::{Relp, Tcp, Udp, Unix, UnixStream};
+    use written::Input::{Journal, Relp, Tcp, Udp, Unix, UnixStream};
     let (allow, written_rate, default_rate, bytes): (&[String], _, _, _) = match input {
         Unix(unix) => (&[], &unix.rate, Some(UNIX_RATE), &unix.byte_rate),
         UnixStream(unix) => (&[], &unix.rate, Some(UNIX_RATE), &unix.byte_rate),
+        Journal(journal) => (&[], &journal.rate, Some(UNIX_RATE), &journal.byte_rate),
         Udp(udp) => (&udp.allow, &udp.rate, None, &udp.byte_rate),
         Tcp(tcp) | Relp(tcp) => (&tcp.allow, &tcp.rate, None, &tcp.byte_rate),
         _ => return Ok(Admission::default()),
     };
     limits::RANGES.check_length("allow", allow.len())?;
-    let root_rate = if let Unix(unix) = input { unix.root_rate.as_ref() } else { None };
+    let root_rate = match input {
+        Unix(unix) => unix.root_rate.as_ref(),
+        Journal(journal) => journal.root_rate.as_ref(),
+        _ => None,
+    };
     Ok(Admission {
         allow: allow.iter().map(|text| address_range(text).at(&["allow", text])).collect::<Result<_, _>>()?,
         rate: written_rate.as_ref().map_or(Ok(default_rate), rate)?,
@@ -234,6 +243,7 @@ pub(super) fn prove_auth(input: &written::Input) -> Option<&written::ProveAuth> 
     match input {
         written::Input::Unix(unix) => unix.prove_auth.as_ref(),
         written::Input::UnixStream(unix) => unix.prove_auth.as_ref(),
+        written::Input::Journal(journal) => journal.prove_auth.as_ref(),
         _ => None,
     }
 }

@@ -110,18 +110,19 @@ fn links(plan: &Plan) -> Vec<Link<'_>> {
             Source::Udp { listen, .. } => listeners.push((Transport::Udp, *listen, input)),
             Source::Tcp(tcp) => listeners.push((Transport::Tcp, tcp.listen, input)),
             Source::Relp(tcp) => listeners.push((Transport::Relp, tcp.listen, input)),
-            Source::Stdin { .. } | Source::Kernel(_) | Source::Internal | Source::Stats(_) => {}
+            Source::Stdin { .. } | Source::Kernel(_) | Source::Journal(_) | Source::Internal | Source::Stats(_) => {}
         }
     }
     let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+    let at_path = |path: &Path| by_path.get(path).copied().or_else(|| super::journal::fed_by(plan, path));
     let fed_by = |to: &Destination| -> Vec<&Input> {
         match to.profile().endpoint {
             Endpoint::File(template) => {
                 let path = template.with_each_field_as("x");
                 let tailing = tails.iter().filter(|(glob, _)| glob.matches_with(&path, options));
-                tailing.map(|(_, input)| *input).chain(by_path.get(Path::new(&path)).copied()).collect()
+                tailing.map(|(_, input)| *input).chain(at_path(Path::new(&path))).collect()
             }
-            Endpoint::Socket(path) | Endpoint::Fifo(path) => Vec::from_iter(by_path.get(path).copied()),
+            Endpoint::Socket(path) | Endpoint::Fifo(path) => Vec::from_iter(at_path(path)),
             Endpoint::Syslog(transport, addresses) => {
                 let is_reached = |listen| addresses.iter().any(|to| reaches(to, listen, &plan.settings.hostname));
                 let reached = listeners.iter().filter(|(own, listen, _)| *own == transport && is_reached(*listen));

@@ -4,6 +4,7 @@ mod accounts;
 mod collisions;
 mod file;
 mod input;
+mod journal;
 mod limits;
 mod loops;
 mod missing;

@@ -47,6 +47,7 @@ pub(super) fn all(machine: &dyn Machine, opener: &Opener, config: &Config, plan:
     for input in &plan.inputs {
         warnings.extend(of_source(&input.source, &stat).map(|text| format!("input {:?}: {text}", input.name)));
     }
+    warnings.extend(super::journal::warnings(plan));
     let rotates_on_signal = [config.signals.usr1, config.signals.usr2].contains(&Some(SignalAction::Rotate));
     let mut first_writers = HashMap::new();
     for output in &plan.outputs {

@@ -21,6 +21,9 @@ pub(super) fn of_input(input: &Input) -> String {
         Input::Stdin(_) => "stdin".to_owned(),
         Input::Stats(_) => "stats".to_owned(),
         Input::Kernel(_) => "kernel".to_owned(),
+        Input::Journal(journal) => {
+            journal.namespace.as_ref().map_or("journal".to_owned(), |it| format!("journal-{it}"))
+        }
     })
 }
 

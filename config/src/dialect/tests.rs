@@ -41,7 +41,7 @@ fn a_files_name_chooses_its_dialect() {
 #[test]
 fn what_rsyslog_would_route_otherwise_is_refused_at_its_line() {
     let configs = r#"
-        module(load="imuxsock" SysSock.Use="off")  module(load="imjournal")
+        module(load="imjournal" UsePid="own")
         module(load="mmexternal")  action(type="mmexternal")
         *.* :ommysql:db,logs,user,secret
         *.* ^/bin/alert

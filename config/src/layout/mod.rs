@@ -66,7 +66,9 @@ struct Layout<'a> {
 }
 
 pub(crate) fn lay_out(plan: &mut Plan, specs: &PoolSpecs, mount_points: &[PathBuf]) -> Result<()> {
-    let fields_bytes = if plan.filters().any(|filter| filter.then.changes_fields()) { MAX_FIELDS_BYTES } else { 0 };
+    let reads_journal = plan.inputs.iter().any(|input| input.parse.journal);
+    let has_fields = reads_journal || plan.filters().any(|filter| filter.then.changes_fields());
+    let fields_bytes = if has_fields { MAX_FIELDS_BYTES } else { 0 };
     let mut layout = Layout { plan, specs, used_pools: HashSet::new(), fields_bytes: fields_bytes as u64 };
     let reader_pools = layout.add_readers();
     let parsers = layout.add_parsers(&reader_pools)?;

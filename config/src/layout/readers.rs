@@ -28,6 +28,7 @@ enum InputClass {
     Udp,
     Tail,
     Kernel,
+    Journal,
 }
 
 /// The worker pool that an input's kind belongs to.
@@ -40,6 +41,7 @@ pub(super) fn reader_pool_by_kind(input: &Input) -> Option<String> {
     match &input.source {
         Source::Tail(_) => Some("tail".to_owned()),
         Source::Kernel(_) => Some("kernel".to_owned()),
+        Source::Journal(_) => Some("journal".to_owned()),
         Source::Tcp(tcp) | Source::Relp(tcp) if tcp.tls.is_some() => Some(format!("tls-{}", input.name)),
         _ => None,
     }
@@ -99,6 +101,7 @@ impl<'a> Layout<'a> {
         match self.plan.inputs[input].source {
             Source::Tail(_) => InputClass::Tail,
             Source::Kernel(_) => InputClass::Kernel,
+            Source::Journal(_) => InputClass::Journal,
             Source::Udp { .. } if !is_pooled && !self.specs.single_process => InputClass::Udp,
             _ => InputClass::Sockets,
         }
@@ -125,6 +128,7 @@ impl<'a> Layout<'a> {
         match (class, inputs) {
             (InputClass::Tail, _) => ReaderLoop::Tail,
             (InputClass::Kernel, _) => ReaderLoop::Kernel,
+            (InputClass::Journal, _) => ReaderLoop::Journal,
             (_, &[only]) if is_datagram(only) => ReaderLoop::Dedicated,
             _ => ReaderLoop::Epoll,
         }

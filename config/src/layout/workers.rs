@@ -1,7 +1,7 @@
 //! Decides who parses: worker pools behind queues, or the readers themselves.
 
 use indexmap::IndexMap;
-use ringlog_plan::{Feeds, ProcessId, Queue, ReaderLoop, Role};
+use ringlog_plan::{Feeds, ProcessId, Queue, Role};
 
 use super::readers::{LOCAL_POOL, ReaderPool, reader_pool_by_kind, worker_pool_by_kind};
 use super::sizes::{Member, largest};
@@ -110,7 +110,7 @@ impl Layout<'_> {
         }
         let rank = |parser: &&mut Parser| {
             let process = &self.plan.processes[parser.process];
-            (process.id.pool != LOCAL_POOL, matches!(process.reader_loop, Some(ReaderLoop::Tail | ReaderLoop::Kernel)))
+            (process.id.pool != LOCAL_POOL, process.has_bookmarks())
         };
         let parser = parsers.iter_mut().min_by_key(rank).expect("one was just added");
         let own = Vec::from_iter((0..self.plan.inputs.len()).filter(|&input| self.plan.inputs[input].source.is_own()));

@@ -20,6 +20,7 @@ pub enum Input {
     Stdin(StdinInput),
     Tail(TailInput),
     Kernel(KernelInput),
+    Journal(JournalInput),
     Stats(StatsInput),
 }
 
@@ -35,6 +36,7 @@ macro_rules! options_of {
             | Input::Stdin(StdinInput { options, .. })
             | Input::Tail(TailInput { options, .. })
             | Input::Kernel(KernelInput { options, .. })
+            | Input::Journal(JournalInput { options, .. })
             | Input::Stats(StatsInput { options, .. }) => options,
         }
     };
@@ -205,6 +207,24 @@ input_section! {
         path: Option<PathBuf>,
         boot_id: Option<PathBuf>,
         keep_uptime: bool,
+    }
+
+    JournalInput() {
+        directory: Option<PathBuf>,
+        namespace: Option<String>,
+        remote: bool,
+        /// Each is `FIELD=value`.
+        matches: Vec<String>,
+        from_start: Option<bool>,
+        cursor_file: Option<PathBuf>,
+        all_fields: bool,
+        claimed_pid_only: bool,
+        journalctl: Option<PathBuf>,
+        group: Option<Id>,
+        rate: Option<Rate>,
+        root_rate: Option<Rate>,
+        byte_rate: Option<ByteRate>,
+        prove_auth: Option<ProveAuth>,
     }
 
     StatsInput() {

@@ -5,6 +5,7 @@ mod features;
 mod flags;
 mod generated;
 mod host;
+mod imjournal;
 mod modifiers;
 mod modules;
 mod saved_files;

@@ -18,22 +18,20 @@ use parts::Parts;
 use ringlog_ipc::helper::{Granted, not_assigned};
 use ringlog_ipc::tail::{KeptFile, Listing, MAX_OPENS, Opening};
 use ringlog_ipc::{FileIdentity, wire};
-use ringlog_plan::{KernelSource, TailSource};
+use ringlog_plan::TailSource;
 use ringlog_sys::channel::Channel;
 use ringlog_sys::safe_path::SafePath;
 
-const MAX_BOOT_ID_BYTES: u64 = 256;
+const MAX_LINE_BYTES: u64 = 256;
 
 pub fn list(tail: &TailSource, inotify: Option<BorrowedFd>) -> io::Result<Listing> {
     Ok(listing::list(&Parts::new(&tail.path)?, inotify))
 }
 
-pub fn boot_id(kernel: &KernelSource) -> Granted<String> {
+/// For a file that holds a boot id or a cursor.
+pub fn read_line(path: &Path) -> Granted<String> {
     let mut text = String::new();
-    SafePath::find(&kernel.boot_id, None)?
-        .open(OFlag::O_RDONLY, 0)?
-        .take(MAX_BOOT_ID_BYTES)
-        .read_to_string(&mut text)?;
+    SafePath::find(path, None)?.open(OFlag::O_RDONLY, 0)?.take(MAX_LINE_BYTES).read_to_string(&mut text)?;
     Ok((text.trim().to_owned(), Vec::new()))
 }
 

@@ -215,12 +215,24 @@ impl Admission {
         true
     }
 
+    /// Whether an entry of the journal is within its sender's rates, at a time in nanoseconds that never runs backwards.
+    /// No queue budget applies, since a backlog is read as fast as the queue takes it.
+    pub fn admit_entry(&mut self, limits: &SenderLimits, class: Class, length: usize, now: u64) -> bool {
+        self.now = now;
+        !limits.is_limited || self.spend_rates(limits, class, length)
+    }
+
     #[inline(never)]
     fn spend(&mut self, limits: &SenderLimits, class: Class, length: usize) -> bool {
         let is_over_budget = |(tenant, most)| self.occupancy.queued_bytes(tenant) >= most;
         if matches!(class, Class::Ordinary | Class::Unprivileged) && limits.queue_budget.is_some_and(is_over_budget) {
             return self.refuse(limits, class, Cause::QueueBudget, limits.account);
         }
+        self.spend_rates(limits, class, length)
+    }
+
+    #[inline]
+    fn spend_rates(&mut self, limits: &SenderLimits, class: Class, length: usize) -> bool {
         let proof = self.inputs[limits.input].plan.admission.proof.as_ref().filter(|_| !limits.is_exempt);
         let own = |rate| Limit { owner: limits.account_for(class), rate };
         let (rate, byte_rate) = match class {

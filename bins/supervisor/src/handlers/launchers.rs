@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use ringlog_ipc::handover::Passed;
 use ringlog_ipc::helper::{Granted, ToLauncher};
 use ringlog_ipc::{Failure, wire};
-use ringlog_plan::{Destination, ProgramTarget};
+use ringlog_plan::ProgramTarget;
 use ringlog_sys::channel::Channel;
 use ringlog_sys::poll::wait_readable;
 use ringlog_sys::process::spawn_helper;
@@ -30,17 +30,10 @@ pub struct Launchers {
 }
 
 pub struct Pending {
+    /// The handler runs once it gets a message on this, and exits if that is dropped first.
     pub reply: Channel,
     due: Instant,
     switches: u64,
-}
-
-impl Pending {
-    /// Without this, the handler exits when the request is dropped.
-    pub fn let_run(&self) {
-        // If this fails, the handler's exit is logged as any other.
-        let _ = wire::send(&self.reply, &(), &[]);
-    }
 }
 
 impl Launchers {
@@ -64,6 +57,12 @@ impl Launchers {
     pub fn launch(&self, target: &ProgramTarget, stdout: Option<BorrowedFd>) -> io::Result<Pending> {
         let reply = self.ask(0, &ToLauncher::Launch(target.clone()), stdout)?;
         Ok(Pending { reply, due: Instant::now() + LAUNCH_TIMEOUT, switches: self.switches })
+    }
+
+    /// Starts a program that needs no watching. Returns its standard output and error.
+    pub fn pipe_from(&mut self, daemon: &Daemon, program: &ToLauncher) -> Granted<()> {
+        let (output, stdout) = self.start(daemon).and_then(|()| io::pipe())?;
+        Ok(((), vec![output.into(), self.ask(0, program, Some(stdout.as_fd()))?.into()]))
     }
 
     /// The handler and its pipes. None while the launcher is at work. One that does not answer makes way for the other.
@@ -98,8 +97,7 @@ impl Launchers {
 
     pub fn keep_a_spare(&mut self, daemon: &Daemon) {
         self.forget_the_dead();
-        let has_handlers = || daemon.plan.outputs.iter().any(|output| matches!(output.to, Destination::Program(_)));
-        if self.channels.len() == 1 && daemon.confinement.has_filter == Some(true) && has_handlers() {
+        if self.channels.len() == 1 && daemon.confinement.has_filter == Some(true) && daemon.plan.runs_programs() {
             // The next tick tries again.
             self.channels.extend(self.ask(0, &ToLauncher::Copy, None).map(Passed));
         }

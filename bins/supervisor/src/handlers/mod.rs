@@ -18,7 +18,7 @@ use nix::unistd::Pid;
 use reapers::{Reaper, warn};
 use ringlog_ipc::handlers::HandlerLog;
 use ringlog_ipc::helper::{Granted, ToReaper};
-use ringlog_ipc::{Assignment, Ticket};
+use ringlog_ipc::{Assignment, Ticket, wire};
 use ringlog_plan::{Account, Destination, HandlerProtocol, ProgramTarget};
 use ringlog_sys::poll::PollSet;
 
@@ -255,7 +255,8 @@ impl Handlers {
             let Launching { slot, ticket, request } = start;
             let owner = slot.owner(daemon);
             let pipes = launched.and_then(|(pid, pipes)| self.add(slot, pid, pipes));
-            pipes.iter().for_each(|_| request.let_run());
+            // If this fails, the handler's exit is logged as any other.
+            pipes.iter().for_each(|_| _ = wire::send(&request.reply, &(), &[]));
             if let Some(owner) = owner {
                 owner.answer(ticket, pipes);
             }

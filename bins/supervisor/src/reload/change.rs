@@ -43,7 +43,7 @@ impl Change {
 
     /// An upgrade stops the readers that no sender waits for early, since storing their places can take long.
     fn stage_of(&self, slot: &Slot) -> Stage {
-        let keeps_places = matches!(slot.assignment.process.reader_loop, Some(ReaderLoop::Tail | ReaderLoop::Kernel));
+        let keeps_places = slot.assignment.process.has_bookmarks();
         if self.cause == Cause::Upgrade && keeps_places { Stage::Housekeeping } else { stage_of(slot.id().role) }
     }
 

@@ -100,6 +100,8 @@ impl Requests {
                     slot.sources.get(&request.input).zip(slot.process.as_ref()).ok_or_else(not_assigned)?;
                 source.streams.borrow_mut().serve(request, &source.descriptor, &process.channel, ticket)?
             }
+            Request::Tail(TailRequest::Journalctl { input, seek }) => slot
+                .answer(ticket, self.handlers.launchers.pipe_from(daemon, &slot.assignment.journalctl(&input, seek)?)),
             Request::Tail(request) => {
                 let tailed = &slot.sources.get(request.input()).ok_or_else(not_assigned)?.tailed;
                 tailed.borrow_mut().collect()?;

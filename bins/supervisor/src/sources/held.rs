@@ -65,6 +65,7 @@ impl Held {
                 // This never has anything to say and takes no watch, so the reader polls, and says so.
                 Err(_) => EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?.into(),
             },
+            (Source::Journal(_), _) => EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?.into(),
             (Source::Kernel(kernel), _) => ringlog_sys::klog::open_source(&kernel.path)?,
             _ => io::stdin().as_fd().try_clone_to_owned()?,
         };

@@ -3,6 +3,7 @@
 mod calendar;
 mod escape;
 mod host;
+mod journal;
 mod positional;
 mod rfc3164;
 mod rfc5424;
@@ -18,11 +19,13 @@ use jiff::tz::TimeZone;
 pub use settings::{ParseSettings, time_zone};
 
 use self::calendar::Calendar;
+use self::journal::JournalBuffers;
 use self::rfc3164::Senders;
 use self::stamp::Stamp;
 use crate::batch::Message;
 use crate::envelope::{Credentials, Envelope};
 use crate::format::AddressText;
+use crate::journal::Parts;
 use crate::priority::{Facility, Priority};
 use crate::record::{BOM, Header, MAX_NAME_BYTES, Name, Record, Span, flag};
 use crate::setting::SettingError;
@@ -46,6 +49,7 @@ pub struct Parser {
     escaped: Vec<u8>,
     /// The time, peer and sender of the unparsed messages to which those two still apply.
     described: Option<(i64, Option<IpAddr>, Option<Credentials>)>,
+    journal: JournalBuffers,
 }
 
 impl Parser {
@@ -69,6 +73,7 @@ impl Parser {
             supplied: Vec::with_capacity(5 * MAX_NAME_BYTES),
             escaped: Vec::new(),
             described: None,
+            journal: JournalBuffers::default(),
         })
     }
 
@@ -80,6 +85,11 @@ impl Parser {
         message: Message<'a>,
         peer_host: Option<&str>,
     ) -> Record<'a> {
+        if self.settings.journal
+            && let Some(parts) = Parts::of(message.bytes)
+        {
+            return self.parse_entry(envelope, &parts, message.truncated);
+        }
         let raw = if self.settings.unparsed {
             self.describe_unparsed(envelope, peer_host);
             message.bytes

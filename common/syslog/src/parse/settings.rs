@@ -40,6 +40,8 @@ pub struct ParseSettings {
     pub max_escaped_bytes: usize,
     /// A `/` does not end the field `Program`.
     pub slash_in_program: bool,
+    /// The messages are made of entries of systemd's journal, and carry their fields.
+    pub journal: bool,
 }
 
 impl ParseSettings {

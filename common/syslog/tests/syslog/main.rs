@@ -8,6 +8,7 @@ mod fields;
 mod filters;
 mod formats;
 mod framing;
+mod journal;
 mod parsers;
 mod parsing;
 mod paths;

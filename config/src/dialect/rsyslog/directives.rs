@@ -24,6 +24,7 @@ pub(super) const DIRECTIVES: &[(&str, Scope, &str)] = &[
     ("PreserveFQDN", Global, "preserveFQDN"),
     ("Umask", Global, "umask"),
     ("DefaultRuleset", Global, "defaultRuleset"),
+    ("WorkDirectory", Global, "workDirectory"),
     ("AllowedSender", Global, "allowedSender"),
     ("PrivDropToUser", Global, "privdrop.user.name"),
     ("PrivDropToUserID", Global, "privdrop.user.name"),
@@ -64,6 +65,14 @@ pub(super) const DIRECTIVES: &[(&str, Scope, &str)] = &[
     ("KLogPath", Module("imklog"), "logPath"),
     ("KLogParseKernelTimestamp", Module("imklog"), "parseKernelTimestamp"),
     ("KLogKeepKernelTimestamp", Module("imklog"), "keepKernelTimestamp"),
+    ("IMJournalStateFile", Module("imjournal"), "stateFile"),
+    ("IMJournalPersistStateInterval", Module("imjournal"), "persistStateInterval"),
+    ("IMJournalRatelimitInterval", Module("imjournal"), "rateLimit.interval"),
+    ("IMJournalRatelimitBurst", Module("imjournal"), "rateLimit.burst"),
+    ("IMJournalIgnorePreviousMessages", Module("imjournal"), "ignorePreviousMessages"),
+    ("IMJournalDefaultSeverity", Module("imjournal"), "defaultSeverity"),
+    ("IMJournalDefaultFacility", Module("imjournal"), "defaultFacility"),
+    ("IMJournalUsePidFromSystem", Module("imjournal"), "usePidFromSystem"),
     ("MarkMessagePeriod", Module("immark"), "interval"),
     ("PStatInterval", Module("impstats"), "interval"),
     ("PStatsInterval", Module("impstats"), "interval"),
@@ -135,7 +144,7 @@ pub(super) const DIRECTIVES: &[(&str, Scope, &str)] = &[
 ];
 
 pub(super) const TUNING: &str = "actionqueue* mainmsgqueue* actionresume* actionsendresendlastmsgonreconnect actionsendtcp* \
-    actionsendudprebindinterval actionwriteallmarkmessages workdirectory actionomstdout* maxopenfiles dynafilecachesize \
+    actionsendudprebindinterval actionwriteallmarkmessages actionomstdout* maxopenfiles dynafilecachesize \
     omfileasyncwriting omfileflush* omfileiobuffersize omfileforcechown failonchownfailure klog* debug* \
     dropmsgswithmaliciousdnsptrrecords generateconfiggraph moddir errormessagestostderr abortonuncleanconfig \
     logrsyslogstatusmessages optimizeforuniprocessor rulesetcreatemainqueue repeatedmsgcontainsoriginalmsg \

@@ -9,21 +9,19 @@ use ringlog_syslog::{Action, Condition, Filter, Framing};
 use super::params::{OFF, Param, Params};
 use super::script::{DEFAULT_RULESET, Script};
 use super::tls::{self, Tls};
-use super::{globals, imfile, impstats};
+use super::{globals, imfile, imjournal, impstats};
 use crate::dialect::{Translation, addresses};
 use crate::error::{Origin, Result};
 use crate::written::{Input, InputOptions, Interval, KernelInput, Rate, TcpInput, UdpInput, UnixInput};
 
-const MODULES: [&str; 10] =
-    ["imuxsock", "imklog", "imkmsg", "immark", "imudp", "imtcp", "imptcp", "imrelp", "imfile", "impstats"];
+const MODULES: [&str; 11] =
+    ["imuxsock", "imklog", "imkmsg", "immark", "imudp", "imtcp", "imptcp", "imrelp", "imfile", "imjournal", "impstats"];
 const TUNING: &str = "flowcontrol ignoreownmessages usesystimestamp unlink ratelimit.severity internalmsgfacility \
     consoleloglevel ratelimitinterval ratelimitburst threads workerthreads batchsize timerequery scheduling* ipfreebind \
     keepalive* maxlisteners maxlistners notifyonconnection* socketbacklog processonpoller failon* maxframesize \
     discardtruncatedmsg preservecase maxdatasize oversizemode starvationprotection.* use.syslogcall use.markflag";
 
 const EACH_PEER: &str = "each sender's address";
-const JOURNAL_HINT: &str = "remove imjournal and its settings, load imuxsock without SysSock.Use=\"off\" or \
-    `$OmitLocalLogging on`, and set ForwardToSyslog=yes in journald.conf";
 
 /// An input, and where its messages go.
 pub(super) struct Binding {
@@ -38,7 +36,6 @@ pub(super) fn check_module(name: &str, origin: &Origin) -> Result<()> {
     let hint = match name {
         _ if MODULES.contains(&name) => return Ok(()),
         _ if ["om", "mm", "pm", "fm", "lm"].iter().any(|kind| name.starts_with(kind)) => return Ok(()),
-        "imjournal" => JOURNAL_HINT.to_owned(),
         _ => format!("the input modules are {}", MODULES.join(", ")),
     };
     Err(origin.refuse(format!("the module `{name}` is not supported"), hint))
@@ -49,8 +46,8 @@ pub(super) fn add_all(script: &Script, translation: &mut Translation) -> Result<
     let mut all = Vec::new();
     for (name, module) in &script.modules {
         match name.as_str() {
-            "imuxsock" => all.extend(system_socket(module, translation)?),
-            "imklog" | "imkmsg" | "impstats" => all.push(module.clone().with("type", name)),
+            "imuxsock" => all.extend(system_socket(module, script, translation)?),
+            "imklog" | "imkmsg" | "imjournal" | "impstats" => all.push(module.clone().with("type", name)),
             "immark" => {
                 let interval =
                     module.get("interval").map_or(Ok(Some(Interval::seconds(1200))), |_| module.seconds("interval"));
@@ -117,7 +114,12 @@ fn add(params: &Params, script: &Script, bindings: &mut Vec<Binding>, translatio
         bindings.push(Binding { input, rsyslog_name: format!("{name}{port}"), ruleset: ruleset.clone() });
     }
     params.get("defaultTZ");
-    params.finish(if kind == "imfile" { imfile::TUNING } else { TUNING }, translation)
+    let tuning = match &*kind {
+        "imfile" => imfile::TUNING,
+        "imjournal" => imjournal::TUNING,
+        _ => TUNING,
+    };
+    params.finish(tuning, translation)
 }
 
 /// Whether it is UDP, and where it listens.
@@ -151,7 +153,7 @@ fn ruleset_name(script: &Script, given: Option<&Param>) -> Result<String> {
 }
 
 /// The module's `SysSock.` parameters are those of an input.
-fn system_socket(module: &Params, translation: &mut Translation) -> Result<Option<Params>> {
+fn system_socket(module: &Params, script: &Script, translation: &mut Translation) -> Result<Option<Params>> {
     let mut socket = module.clone();
     for param in &mut socket.list {
         param.name =
@@ -160,7 +162,9 @@ fn system_socket(module: &Params, translation: &mut Translation) -> Result<Optio
     for (name, turns_off) in [("use", false), ("omitLocalLogging", true)] {
         if socket.switch(name)? == Some(turns_off) {
             let difference = "it turns /dev/log off, so what programs send there is not logged; remove it";
-            socket.note(name, difference, translation);
+            if !script.modules.contains_key("imjournal") {
+                socket.note(name, difference, translation);
+            }
             return Ok(None);
         }
     }
@@ -172,6 +176,7 @@ fn inputs_of(kind: &str, params: &Params, script: &Script, translation: &mut Tra
         "imuxsock" => Ok(vec![Input::Unix(unix(params, translation)?)]),
         "imklog" | "imkmsg" => Ok(vec![Input::Kernel(kernel(params, kind == "imkmsg", translation)?)]),
         "imfile" => Ok(vec![Input::Tail(imfile::tail(params, translation)?)]),
+        "imjournal" => Ok(vec![Input::Journal(imjournal::journal(params, script, translation)?)]),
         "impstats" => Ok(vec![Input::Stats(impstats::stats(params, translation)?)]),
         "imudp" => {
             let (allow, rate) = (allowed_senders(script, "udp"), rate(params, 10_000, EACH_PEER, translation)?);
@@ -204,7 +209,7 @@ fn inputs_of(kind: &str, params: &Params, script: &Script, translation: &mut Tra
         }
         _ => {
             check_module(kind, &params.origin)?;
-            Err(params.required("type")?.bad_value("use imuxsock, imudp, imtcp, imptcp, imrelp or imfile"))
+            Err(params.required("type")?.bad_value("use imuxsock, imudp, imtcp, imptcp, imrelp, imfile or imjournal"))
         }
     }
 }

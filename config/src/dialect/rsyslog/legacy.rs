@@ -45,7 +45,6 @@ impl Legacy {
             }
             None if name == "resetconfigvariables" => self.settings.retain(|scope, _| matches!(scope, Module(_))),
             None if written.is_among(TUNING) => written.note_as_tuning(translation),
-            None if written.is_among("imjournal*") => note_as_ignored("imjournal"),
             None if name == "outchannel" => self.add_channel(&written)?,
             None => {
                 let nearest = suggest(name, DIRECTIVES.iter().map(|(known, ..)| *known));

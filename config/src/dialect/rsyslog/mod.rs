@@ -11,6 +11,7 @@ mod flow;
 mod functions;
 mod globals;
 mod imfile;
+mod imjournal;
 mod impstats;
 mod inputs;
 mod layout;
