@@ -15,8 +15,8 @@ pub enum Seek {
     /// Microseconds since the epoch.
     Time(u64),
     At(Cursor),
-    /// The only one that does not end with the journal. Newer releases of journalctl follow only this boot unless they are told
-    /// otherwise, which older ones refuse.
+    /// The only one that does not end with the journal. Newer releases of journalctl follow only this boot
+    /// unless they are told otherwise, which older ones refuse.
     Follow {
         at: Cursor,
         names_all_boots: bool,

@@ -111,7 +111,7 @@ fn properties_and_variables_are_the_same() {
                    PersistStateInterval="5" IgnoreNonValidStatefile="on" FSync="off" Remote="off")
             template(name="all" type="string" string="%timereported:::date-rfc3339% %pri% %hostname% %fromhost% %fromhost-ip% %inputname% [%syslogtag%|%programname%|%procid%|%msg%|%rawmsg%] %$!_uid% %$!%\n")
             if $inputname == "imjournal" then action(type="omfile" file="/var/log/all" template="all")
-            if $!_TRANSPORT == "stdout" or $!_SYSTEMD_UNIT == "a.service" or $msg == "the end" and $pri == 190 then /var/log/web
+            if $!_TRANSPORT == "stdout" or $!_SYSTEMD_UNIT == "a.service" or ($msg == "the end" and $pri == 190) then /var/log/web
         "#;
         // journalctl moves this field to the front.
         let boot_id = regex::Regex::new(r#""_BOOT_ID": "\w+", |, "_BOOT_ID": "\w+""#).unwrap();

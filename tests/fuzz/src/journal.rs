@@ -2,13 +2,13 @@
 //! a hostile reader queues as one.
 #![no_main]
 
-use ringlog_syslog::journal::{ExportReader, Style};
+use ringlog_syslog::journal::ExportReader;
 use ringlog_syslog::{Envelope, Message, ParseSettings, Parser};
 
 const LIMIT: usize = 480;
 
 fn messages<'a>(settings: &ParseSettings, pieces: impl Iterator<Item = &'a [u8]>) -> Vec<Vec<u8>> {
-    let style = Style { settings, claimed_pid_only: false, allows_any_tag: false, max_message_size: LIMIT };
+    let style = settings.journal_style(LIMIT);
     let (mut reader, mut found) = (ExportReader::new(LIMIT, true), Vec::new());
     for mut piece in pieces {
         while let Some(entry) = reader.next(&mut piece).transpose() {
@@ -24,7 +24,8 @@ fn messages<'a>(settings: &ParseSettings, pieces: impl Iterator<Item = &'a [u8]>
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let [kind, step, rest @ ..] = data else { return };
     let header_by_position = kind & 1 == 1;
-    let settings = ParseSettings { journal: true, local: true, keep_hostname: true, header_by_position, ..Default::default() };
+    let settings =
+        ParseSettings { journal: true, local: true, keep_hostname: true, header_by_position, ..Default::default() };
     let stream = [b"__CURSOR=s=a;i=1;b=b;m=2;t=3;x=c\n", rest, b"\n\n"].concat();
     let whole = messages(&settings, [&stream[..]].into_iter());
     assert_eq!(whole, messages(&settings, stream.chunks(1 + usize::from(*step))));

@@ -69,6 +69,27 @@ fn successor_skips_what_was_queued_after_the_bookmark_was_last_written() {
 }
 
 #[test]
+fn entries_in_a_file_that_a_busy_journalctl_has_not_noticed_are_fetched() {
+    on_a_private_host(|| {
+        let journald = Journald::start();
+        journald.flush();
+        let daemon = Daemon::start(&config("", "Traditional").replacen('(', r#"(watchdog: "1h", "#, 1));
+        let (pid, mut sender) = (follower(&daemon), journald.sender());
+        daemon.expect_exactly("out", &[sender.send(1)]);
+        daemon.signal("reader", Signal::SIGSTOP);
+        sender.send(400);
+        // It writes its standard output, whose pipe is full.
+        let call = || fs::read_to_string(format!("/proc/{pid}/syscall")).unwrap();
+        let writing = format!("{} 0x1 ", nix::libc::SYS_write);
+        wait_until("journalctl to block", || call().starts_with(&writing) && procfs::is_asleep(pid));
+        let sent = [Tenant::connect(1234, Journald::SYSLOG).unwrap().send(10), sender.send(10)];
+        journald.sync();
+        daemon.signal("reader", Signal::SIGCONT);
+        daemon.expect_exactly("out", &sent);
+    });
+}
+
+#[test]
 fn journalds_restarts_and_its_move_to_var_repeat_and_lose_nothing() {
     on_a_private_host(|| {
         let mut journald = Journald::start();

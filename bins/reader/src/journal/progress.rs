@@ -47,8 +47,8 @@ impl Progress {
     pub fn judge(&mut self, entry: Cursor, live: &RangeInclusive<u64>) -> Verdict {
         let Some(last) = self.place.cursor else { return self.judge_first(entry) };
         if self.has_arrived {
-            // journalctl merges the files of the system and of each user. It passes over an entry for good if journald
-            // adds that to one file and the next to another while it looks, or if it has yet to notice a new file.
+            // journalctl merges the files of the system and of each user. It passes over an entry for good if it
+            // comes upon a later one first, as when it has yet to notice a new file.
             // While the journal moves to /var, it can also repeat the entries of one instant.
             let is_unsure = live.contains(&entry.uptime) || entry.boot == last.boot && entry.uptime <= last.uptime;
             let is_suspect =

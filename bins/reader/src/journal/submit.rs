@@ -42,10 +42,9 @@ impl Submitter {
             return None;
         }
         let style = Style {
-            settings: &plan.parse,
             claimed_pid_only: self.settings.claimed_pid_only,
             allows_any_tag: plan.parse.header_by_position && plan.admission.proof.is_none(),
-            max_message_size: self.input.max_message_size,
+            ..plan.parse.journal_style(self.input.max_message_size)
         };
         let (line_bytes, truncated) = entry.write_message(&style, &mut self.message);
         let sender = entry.sender();

@@ -11,10 +11,10 @@
 use std::ops::Range;
 
 use super::{Entry, entry};
+use crate::envelope::Credentials;
 use crate::format::number;
-use crate::parse::read_priority;
+use crate::priority::{Facility, Priority, Severity};
 use crate::record::MAX_NAME_BYTES;
-use crate::{Credentials, Facility, ParseSettings, Priority, Severity};
 
 const FORMAT: [u8; 8] = *b"RLJENT01";
 /// Who a sender is of whom journald could not find out, as the kernel calls one that it cannot map.
@@ -23,7 +23,11 @@ const NOBODY: u32 = 65_534;
 /// How one input makes messages of entries.
 #[derive(Clone, Copy, Debug)]
 pub struct Style<'a> {
-    pub settings: &'a ParseSettings,
+    /// For an entry that lacks them.
+    pub priority: Priority,
+    pub tag: &'a str,
+    pub keep_hostname: bool,
+    pub pid_from_sender: bool,
     /// An entry with no `SYSLOG_PID` does not get `_PID` in its place.
     pub claimed_pid_only: bool,
     /// A tag may hold spaces, colons and brackets, and so pass for a tag and some text.
@@ -41,15 +45,14 @@ impl Entry {
 
     /// Replaces `out`. Returns the length of the line at its start, and whether the text was cut.
     pub fn write_message(&self, style: &Style, out: &mut Vec<u8>) -> (usize, bool) {
-        let (settings, name) = (style.settings, |field| self.header(field).filter(|value| !value.is_empty()));
-        let tag = settings.tag.as_deref().map(|tag| tag.trim_end_matches(':')).filter(|tag| !tag.is_empty());
-        let app = name("SYSLOG_IDENTIFIER").or(name("_COMM")).unwrap_or(tag.unwrap_or("journal").as_bytes());
-        let pid = name("SYSLOG_PID").filter(|_| !settings.pid_from_sender);
-        let pid = pid.or(name("_PID").filter(|_| settings.pid_from_sender || !style.claimed_pid_only));
-        let host = name("_HOSTNAME").filter(|_| settings.keep_hostname).unwrap_or_default();
+        let name = |field| self.header(field).filter(|value| !value.is_empty());
+        let app = name("SYSLOG_IDENTIFIER").or(name("_COMM")).unwrap_or(style.tag.as_bytes());
+        let pid = name("SYSLOG_PID").filter(|_| !style.pid_from_sender);
+        let pid = pid.or(name("_PID").filter(|_| style.pid_from_sender || !style.claimed_pid_only));
+        let host = name("_HOSTNAME").filter(|_| style.keep_hostname).unwrap_or_default();
         out.clear();
         out.push(b'<');
-        number(self.priority(settings).code(), out);
+        number(self.priority(style.priority).code(), out);
         out.push(b'>');
         // With these two at their longest, the smallest `max_message_size` still has room for text.
         let app_bytes = write_name(app, MAX_NAME_BYTES, style.allows_any_tag, out);
@@ -71,13 +74,13 @@ impl Entry {
         (line_bytes, line_bytes - start < text.len())
     }
 
-    fn priority(&self, settings: &ParseSettings) -> Priority {
-        let (usual, code) = (Priority::default(), |name| u8::try_from(self.number(name)?).ok());
-        let facility = code("SYSLOG_FACILITY").and_then(Facility::from_code).or(settings.facility);
+    fn priority(&self, default: Priority) -> Priority {
+        let code = |name| u8::try_from(self.number(name)?).ok();
+        let facility = code("SYSLOG_FACILITY").and_then(Facility::from_code).unwrap_or(default.facility);
         let may_be_kernel = self.sender().is_none_or(|sender| sender.uid == 0);
         Priority {
-            facility: facility.filter(|&it| it != Facility::KERN || may_be_kernel).unwrap_or(usual.facility),
-            severity: code("PRIORITY").and_then(Severity::from_code).or(settings.severity).unwrap_or(usual.severity),
+            facility: if facility == Facility::KERN && !may_be_kernel { Facility::USER } else { facility },
+            severity: code("PRIORITY").and_then(Severity::from_code).unwrap_or(default.severity),
         }
     }
 
@@ -96,7 +99,6 @@ fn write_name(name: &[u8], most: usize, allows_any: bool, out: &mut Vec<u8>) -> 
 
 /// Such a message, taken apart.
 pub(crate) struct Parts<'a> {
-    pub priority: Priority,
     pub line: &'a [u8],
     /// These three are places in the line.
     pub app: Range<usize>,
@@ -113,12 +115,12 @@ impl<'a> Parts<'a> {
         let (rest, &[a, b, c, d, app, pid, host, is_cut]) = message.strip_suffix(&FORMAT)?.split_last_chunk()?;
         let (line, rest) = rest.split_at_checked(u32::from_le_bytes([a, b, c, d]) as usize)?;
         let (host, fields) = rest.split_at_checked(host.into())?;
-        let (priority, start) = read_priority(line)?;
+        let start = line.iter().take(5).position(|&byte| byte == b'>')? + 1;
         let app = start..start + usize::from(app);
         let pid = app.end + 1..app.end + 1 + usize::from(pid);
         let text_start = if pid.is_empty() { app.end + 2 } else { pid.end + 3 };
         let is_cut = is_cut == 1;
-        (text_start <= line.len()).then_some(Parts { priority, line, app, pid, text_start, host, is_cut, fields })
+        (text_start <= line.len()).then_some(Parts { line, app, pid, text_start, host, is_cut, fields })
     }
 
     pub fn fields(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + Clone + use<'a> {

@@ -1,9 +1,10 @@
 //! Makes a record of the message that a reader has queued for an entry of the journal.
 
-use super::{Parser, without_line_ending};
+use super::{ParseSettings, Parser, read_priority, without_line_ending};
 use crate::envelope::Envelope;
 use crate::fields::{Fields, Kind, Scope, TreeWriter, Value};
-use crate::journal::Parts;
+use crate::journal::{Parts, Style};
+use crate::priority::Priority;
 use crate::record::{Header, Record, Span, flag};
 
 /// The buffers of a parser whose input is the journal.
@@ -12,6 +13,26 @@ pub(super) struct JournalBuffers {
     tree: TreeWriter,
     text: Vec<u8>,
     fields: Vec<u8>,
+}
+
+impl ParseSettings {
+    /// How a reader is to make the messages that these settings parse.
+    pub fn journal_style(&self, max_message_size: usize) -> Style<'_> {
+        let Priority { facility, severity } = Priority::default();
+        let tag = self.tag.as_deref().map(|tag| tag.trim_end_matches(':')).filter(|tag| !tag.is_empty());
+        Style {
+            priority: Priority {
+                facility: self.facility.unwrap_or(facility),
+                severity: self.severity.unwrap_or(severity),
+            },
+            tag: tag.unwrap_or("journal"),
+            keep_hostname: self.keep_hostname,
+            pid_from_sender: self.pid_from_sender,
+            claimed_pid_only: false,
+            allows_any_tag: false,
+            max_message_size,
+        }
+    }
 }
 
 impl Parser {
@@ -48,7 +69,7 @@ impl Parser {
         header.set(flag::TAG_COLON | if as_rsyslog { flag::UNPARSED } else { flag::PLAIN_BODY }, true);
         header.set(flag::SLASH_IN_PROGRAM, self.settings.slash_in_program);
         header.set(flag::TRUNCATED, !is_whole);
-        header.set_priority(parts.priority);
+        header.set_priority(read_priority(parts.line).map_or(self.default_priority, |(priority, _)| priority));
         self.settle_time(None, envelope.received);
         self.supply_hosts(envelope, None);
         self.header.raw_length.set(self.escaped.len() as u32);

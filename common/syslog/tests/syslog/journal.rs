@@ -1,6 +1,6 @@
 //! The journal's export format, and the messages that are made of it.
 
-use ringlog_syslog::journal::{ExportError, ExportReader, Style};
+use ringlog_syslog::journal::{ExportError, ExportReader};
 use ringlog_syslog::*;
 
 use crate::support::{paris, template, written};
@@ -14,7 +14,8 @@ fn settings() -> ParseSettings {
 }
 
 fn messages<'a>(pieces: impl Iterator<Item = &'a [u8]>) -> Result<Vec<Vec<u8>>, ExportError> {
-    let style = Style { settings: &settings(), claimed_pid_only: false, allows_any_tag: false, max_message_size: 480 };
+    let settings = settings();
+    let style = settings.journal_style(480);
     let (mut reader, mut found) = (ExportReader::new(480, false), Vec::new());
     for mut piece in pieces {
         while let Some(entry) = reader.next(&mut piece)? {
