@@ -1,11 +1,13 @@
 //! The RON dialect: reads and prints a config, and says what is wrong with its text.
 
 mod advice;
+mod environment;
 mod locate;
 
 use std::ops::Range;
 
 use advice::Value;
+use environment::Variables;
 use locate::Imbalance;
 pub(crate) use locate::{find, is_blank, outline};
 use ron::error::{Error as RonError, Position};
@@ -44,11 +46,19 @@ impl Config {
 /// Reads on after an error by blanking out its entry, for as long as the brackets show where that ends.
 /// The config is then only good for finding more errors.
 pub(crate) fn parse_partly(source: &ConfigFile, errors: &mut Vec<Error>) -> Result<Config> {
-    let (mut text, mut blanked) = (source.text.to_string(), String::new());
-    if let Some(span) = locate::bracket_past(&text, MAX_NESTING) {
+    parse_with(source, &|name| std::env::var_os(name), errors)
+}
+
+pub(crate) fn parse_with(source: &ConfigFile, variables: Variables, errors: &mut Vec<Error>) -> Result<Config> {
+    if let Some(span) = locate::bracket_past(&source.text, MAX_NESTING) {
         let error = Error::new(format!("brackets nest more than {MAX_NESTING} deep"));
         return Err(error.hint("split a deep condition into several filters").in_file(source, span));
     }
+    let (mut text, values) = environment::fill(&source.text, variables).map_err(|faults| {
+        let placed = faults.into_iter().map(|(error, span)| error.in_file(source, span));
+        Error::join(placed).expect("it fails only with a fault")
+    })?;
+    let mut blanked = String::new();
     loop {
         let refusal = match options().from_str::<Config>(&text) {
             Ok(config) if blanked.is_empty() => return Ok(config),
@@ -62,8 +72,13 @@ pub(crate) fn parse_partly(source: &ConfigFile, errors: &mut Vec<Error>) -> Resu
         let read = offset(&text, refusal.span.start)..offset(&text, refusal.span.end);
         let token = locate::token_in(&text, read, &refusal.code);
         let entry = locate::entry_around(&text, token.start).filter(|_| errors.len() < MAX_ERRORS);
-        let (error, span) = diagnose(&text, &refusal.code, token);
-        let error = error.in_file(source, span);
+        let (error, span) = match values.at(token.start) {
+            // A text that was read and refused is no better without its quotes.
+            Some(filled) if !matches!(refusal.code, RonError::Message(_)) && filled.unquote(&mut text) => continue,
+            Some(filled) => (explain_value(&refusal.code, &filled.value), token),
+            None => diagnose(&text, &refusal.code, token),
+        };
+        let error = error.in_file(source, values.in_source(span));
         let Some(entry) = entry else { return Err(error) };
         errors.push(error);
         blanked += &text[entry.clone()];
@@ -104,6 +119,18 @@ fn diagnose(text: &str, code: &RonError, token: Range<usize>) -> (Error, Range<u
         Some(advice) => (advice, span),
         None => (explain(code, &text[token.start..]), token),
     }
+}
+
+/// For a value from the environment, which the file does not show.
+fn explain_value(code: &RonError, value: &str) -> Error {
+    let hint = match code {
+        RonError::Message(_) | RonError::NoSuchEnumVariant { .. } => return explain(code, value),
+        RonError::ExpectedInteger | RonError::InvalidIntegerDigit { .. } => "this key takes a whole number",
+        RonError::ExpectedBoolean => "this key takes true or false",
+        RonError::IntegerOutOfBounds => "docs/configuration.md has each limit",
+        _ => "a variable gives one text, number or choice; write lists and brackets in the config",
+    };
+    Error::new(format!("the environment gives {value:?}, which does not fit here")).hint(hint)
 }
 
 fn is_missing_separator(code: &RonError) -> bool {

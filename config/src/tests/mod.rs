@@ -4,6 +4,7 @@ mod advice;
 mod defaults;
 mod drawing;
 mod drop_ins;
+mod environment;
 mod errors;
 mod examples;
 mod keys;
