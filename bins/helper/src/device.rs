@@ -1,18 +1,19 @@
 //! Opening an output's FIFO, terminal or standard output, or connecting to its Unix socket.
 
-use std::fs::File;
 use std::io::{self, IsTerminal};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
 use nix::fcntl::OFlag;
-use nix::libc::{ENXIO, O_NOCTTY, O_NONBLOCK};
+use nix::libc::ENXIO;
 use ringlog_ipc::FileIdentity;
 use ringlog_ipc::helper::{Granted, not_assigned};
 use ringlog_plan::Destination;
 use ringlog_sys::safe_path::{SafePath, open_fifo};
 use socket2::{Domain, SockAddr, Socket, Type};
+
+use crate::standard_stream::{self, stdout};
 
 pub fn open(destination: &Destination) -> Granted<FileIdentity> {
     // If the path changes in between, the earlier identity only makes the output open it again.
@@ -20,12 +21,17 @@ pub fn open(destination: &Destination) -> Granted<FileIdentity> {
     let device = match destination {
         Destination::Unix { path } => connect(path, Type::DGRAM)?,
         Destination::UnixStream { path, .. } => connect(path, Type::STREAM)?,
+        Destination::Fifo { path, .. }
+            if let Some(stream) = SafePath::find(path, None).ok().as_ref().and_then(standard_stream::open_named) =>
+        {
+            stream?.into()
+        }
         Destination::Fifo { path, ownership } => match open_fifo(path, ownership, OFlag::O_WRONLY) {
             Err(error) if error.raw_os_error() == Some(ENXIO) => return Err(io::Error::other("nobody is reading it")),
             other => other?.into(),
         },
         Destination::Tty { path } => open_terminal(path)?,
-        Destination::Stdout(_) => open_stdout()?,
+        Destination::Stdout(_) => standard_stream::unshared(stdout()?)?.into(),
         _ => return Err(not_assigned()),
     };
     Ok((before.or_else(|_| find(destination))?.0, vec![device]))
@@ -62,16 +68,4 @@ fn open_terminal(path: &Path) -> io::Result<OwnedFd> {
         return Err(io::Error::other("it is not a terminal; use `File` or `Fifo`"));
     }
     Ok(device.into())
-}
-
-fn stdout() -> io::Result<File> {
-    io::stdout().as_fd().try_clone_to_owned().map(File::from)
-}
-
-/// Other processes share its flags, so a pipe or terminal is made non-blocking by opening it anew, where that is allowed.
-fn open_stdout() -> io::Result<OwnedFd> {
-    let shared = stdout()?;
-    let can_reopen = shared.is_terminal() || shared.metadata()?.file_type().is_fifo();
-    let reopen = || File::options().write(true).custom_flags(O_NONBLOCK | O_NOCTTY).open("/proc/self/fd/1").ok();
-    Ok(can_reopen.then(reopen).flatten().unwrap_or(shared).into())
 }

@@ -13,6 +13,7 @@ mod log_file;
 mod metrics;
 mod reaper;
 mod rotation;
+mod standard_stream;
 mod state_files;
 mod tail;
 mod terminals;

@@ -78,6 +78,9 @@ pub fn open(
 
 /// Also returns whether it created the file.
 fn open_to_append(entry: &SafePath, may_create: bool) -> io::Result<(File, bool)> {
+    if let Some(stream) = crate::standard_stream::open_named(entry) {
+        return stream.map(|file| (file, false));
+    }
     let append = OFlag::O_WRONLY | OFlag::O_APPEND;
     let open_existing = || entry.open(append, 0).map(|file| (file, false));
     match open_existing() {

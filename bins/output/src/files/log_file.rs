@@ -9,6 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use nix::libc::PIPE_BUF;
 use ringlog_ipc::{FileIdentity, Request};
 use ringlog_plan::{FileTarget, Retention, Rotation};
 use ringlog_queue::waiting::piece::{Begun, WriteProgress};
@@ -203,7 +204,7 @@ impl LogFile {
 pub fn write_all(handle: &mut Handle, text: &[u8]) -> Result<(), (usize, Fault)> {
     let mut written = 0;
     while written < text.len() {
-        let error = match handle.file.write(&text[written..]) {
+        let error = match write_some(handle, &text[written..]) {
             Ok(0) => io::ErrorKind::WriteZero.into(),
             Ok(count) => {
                 written += count;
@@ -218,6 +219,21 @@ pub fn write_all(handle: &mut Handle, text: &[u8]) -> Result<(), (usize, Fault)>
         }
     }
     Ok(())
+}
+
+/// What is not a plain file may be the daemon's standard output, which blocks and has other writers. It gets a write
+/// only when it has room, and only as many whole lines as a pipe takes in one piece.
+fn write_some(handle: &mut Handle, text: &[u8]) -> io::Result<usize> {
+    if handle.is_plain_file {
+        return handle.file.write(text);
+    }
+    if !wait_writable(&handle.file, Duration::ZERO)? {
+        return Err(nix::Error::EAGAIN.into());
+    }
+    // A slow reader must not look like a stall.
+    handle.context.link.beat();
+    let piece = &text[..text.len().min(PIPE_BUF)];
+    handle.file.write(memchr::memrchr(b'\n', piece).map_or(piece, |newline| &piece[..=newline]))
 }
 
 impl Settings {

@@ -10,7 +10,10 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc::EINPROGRESS;
+use nix::libc::{O_NONBLOCK, S_IFIFO, S_IFMT};
+use nix::sys::stat::fstat;
 use ringlog_child::Loaded;
 use ringlog_ipc::names::NameRequest;
 use ringlog_ipc::{Request, Ticket};
@@ -185,6 +188,7 @@ impl Dialer {
         Ok(match (self.transport.medium, self.transport.window) {
             (medium @ (Medium::Udp | Medium::UnixDatagram), _) => Box::new(Datagrams::new(descriptor.into(), medium)),
             (Medium::Stdout, _) => Box::new(Stdout::new(descriptor.into())?),
+            (Medium::Fifo, _) if !is_own_fifo(&descriptor)? => Box::new(Stdout::new(descriptor.into())?),
             (_, Some(window)) => Box::new(RelpClient::new(Wire::new(descriptor, self.begin_tls()?), window)?),
             (medium, None) => Box::new(Stream::new(Wire::new(descriptor, self.begin_tls()?), medium)),
         })
@@ -199,6 +203,12 @@ impl Dialer {
             .map_err(|_| io::Error::other(format!("no certificate can carry the name {name:?}; see `name`")))?;
         Ok(Some(ClientConnection::new(config, name).map_err(io::Error::other)?.into()))
     }
+}
+
+/// Otherwise its path, such as `/dev/stdout`, has led to a descriptor that the daemon was started with.
+fn is_own_fifo(descriptor: &OwnedFd) -> io::Result<bool> {
+    let never_blocks = fcntl(descriptor, FcntlArg::F_GETFL)? & O_NONBLOCK != 0;
+    Ok(never_blocks && fstat(descriptor)?.st_mode & S_IFMT == S_IFIFO)
 }
 
 pub fn resolve(host: &str) -> Request {
