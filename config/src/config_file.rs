@@ -30,6 +30,8 @@ pub struct Opener {
     locate: Rc<Locate>,
     /// The config is planned for a daemon that runs as root.
     pub is_for_root: bool,
+    /// That daemon cannot become another user, as in a container without capabilities.
+    pub must_stay_root: bool,
 }
 
 type Open = dyn Fn(&Path) -> io::Result<File>;
@@ -39,7 +41,8 @@ impl Opener {
     /// `open` must not wait for a FIFO's writer, and must set `O_NONBLOCK`. It refuses a file with
     /// [`io::Error::other`], whose text then says what to do.
     pub fn new(open: impl Fn(&Path) -> io::Result<File> + 'static) -> Self {
-        Opener { open: Rc::new(open), locate: Rc::new(Opener::locate_any), is_for_root: geteuid().is_root() }
+        let (open, locate) = (Rc::new(open), Rc::new(Opener::locate_any));
+        Opener { open, locate, is_for_root: geteuid().is_root(), must_stay_root: false }
     }
 
     /// For a process that has given up the daemon's privileges, and so has another one look at paths too.

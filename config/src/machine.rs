@@ -12,6 +12,10 @@ const LOCAL_FILESYSTEMS: [&str; 9] = ["ext2", "ext3", "ext4", "xfs", "btrfs", "f
 
 pub(crate) trait Machine {
     fn is_root(&self) -> bool;
+    /// It is root, and cannot become another user.
+    fn must_stay_root(&self) -> bool {
+        false
+    }
     fn hostname(&self) -> String;
     fn account(&self, user: &Id) -> Option<Account>;
     fn gid(&self, group: &str) -> Option<u32>;
@@ -28,6 +32,10 @@ pub(crate) struct ThisMachine(pub Opener);
 impl Machine for ThisMachine {
     fn is_root(&self) -> bool {
         self.0.is_for_root
+    }
+
+    fn must_stay_root(&self) -> bool {
+        self.0.must_stay_root
     }
 
     fn hostname(&self) -> String {

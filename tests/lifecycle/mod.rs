@@ -2,7 +2,9 @@
 
 mod activation;
 mod config_faults;
+mod containers;
 mod drains;
+mod environment;
 mod host_changes;
 mod models;
 mod reloads;

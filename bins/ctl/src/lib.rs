@@ -2,6 +2,7 @@
 
 mod client;
 mod config;
+mod health;
 mod logs;
 mod options;
 mod printer;
@@ -81,6 +82,7 @@ fn run(run_dir: &Path, mut command: Command, out: &mut impl Write) -> Result<Exi
     };
     match command {
         Command::Status { json } => return status::run(run_dir, json, out),
+        Command::Health { strict } => return health::run(run_dir, strict, out),
         Command::Convert(convert) => return convert.run(out),
         Command::Search(search) => return search::run(&search, out),
         Command::Verify(verify) => return verify.run(out),

@@ -35,6 +35,14 @@ pub(super) enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Say whether the daemon is working, for a container's health check
+    ///
+    /// It exits with 0 if the supervisor answers and no child is waiting to be restarted, and otherwise with 1.
+    Health {
+        /// Also fail for an input or output that is not working, a refused reload, or a part of the config left out
+        #[arg(long)]
+        strict: bool,
+    },
     /// Watch the pipeline live: rates, queue fill and the loudest senders
     ///
     /// q quits, and the arrow keys scroll. The senders' rates are estimated from a sample.

@@ -21,7 +21,7 @@ use ringlog_ipc::{Failure, wire};
 use ringlog_plan::{HandlerProtocol, ProgramTarget};
 use ringlog_sys::channel::Channel;
 use ringlog_sys::exec;
-use ringlog_sys::privilege::become_user;
+use ringlog_sys::privilege::{become_user, renounce_privileges};
 use ringlog_sys::process::{JOB_FAILED, detach, restore_signals, spawn_sibling};
 use ringlog_sys::safe_path::SafePath;
 
@@ -123,6 +123,9 @@ fn become_handler(target: &ProgramTarget, standard: [BorrowedFd; 3]) -> io::Resu
     setrlimit(Resource::RLIMIT_NOFILE, DESCRIPTORS.min(most), most)?;
     if let Some(user) = &target.user {
         become_user(user.uid, user.gid).map_err(io::Error::other)?;
+    } else if geteuid().is_root() {
+        // The daemon cannot change its uid. The handler at least gets none of its capabilities.
+        renounce_privileges().map_err(io::Error::other)?;
     }
     let mut command = Command::new(&target.command[0]);
     match &target.environment {

@@ -71,10 +71,11 @@ fn process_statuses(daemon: &Daemon) -> Vec<ProcessStatus> {
         user: None,
         sandbox,
     };
+    let own_user = nix::unistd::geteuid().is_root().then(|| "root".to_owned());
     let children = daemon.children.iter().map(|slot| ProcessStatus {
         restarts: slot.restarts,
         last_exit: slot.last_exit.clone(),
-        user: slot.assignment.process.user.as_ref().map(|user| user.name.clone()),
+        user: slot.assignment.process.user.as_ref().map(|user| user.name.clone()).or(own_user.clone()),
         sandbox: slot.process.as_ref().and_then(|process| process.sandbox.clone()).unwrap_or_default(),
         ..blank(slot.id().clone(), slot.pid().map(|pid| pid.as_raw()), Vec::new())
     });

@@ -37,6 +37,13 @@ const ALWAYS: [Capability; 8] = [
     // Descriptors on their way to children count against a limit that all of root's processes share.
     Capability::SysResource,
 ];
+/// What a container can withhold without failing the start, and the cost of that.
+const MISSED: [(Capability, &str); 4] = [
+    (Capability::Kill, "CAP_KILL, the watchdog cannot end a child that is stuck"),
+    (Capability::DacOverride, "CAP_DAC_OVERRIDE, the daemon cannot read the spools that its children write"),
+    (Capability::Chown, "CAP_CHOWN, no file or socket gets its owner, and nothing can be sealed"),
+    (Capability::Fowner, "CAP_FOWNER, no file of another owner gets its mode"),
+];
 const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -57,7 +64,7 @@ impl Capability {
 
 impl Confinement {
     pub fn give_up_capabilities(&mut self, plan: &Plan) -> Result<()> {
-        if plan.settings.user.is_none() {
+        if !nix::unistd::geteuid().is_root() {
             return Ok(());
         }
         let to_open = plan.inputs.iter().filter_map(needed_to_open).map(|(capability, _)| capability);
@@ -65,13 +72,21 @@ impl Confinement {
         let has_udp = plan.inputs.iter().any(|input| matches!(input.source, Source::Udp { .. }));
         let needed = ALWAYS.into_iter().chain(to_open).chain(has_udp.then_some(Capability::NetAdmin));
         let needed = needed.fold(0, |set, capability| set | capability.bit());
-        let mut shrink = || {
-            let held = capabilities()?;
-            self.given_up = held & !needed;
-            // Root regains its bounding set by executing a program, as each child does.
-            limit_bounding_set(needed).and_then(|()| set_capabilities(held & needed))
-        };
-        shrink().context("cannot give up capabilities; a root daemon needs CAP_SETPCAP, CAP_SETUID and CAP_SETGID")
+        let held = capabilities().context("cannot read the daemon's capabilities")?;
+        let has = |capability: Capability| held & capability.bit() != 0;
+        if plan.settings.user.is_some() {
+            ensure!(
+                has(Capability::Setpcap),
+                "a root daemon needs CAP_SETPCAP too, or else neither CAP_SETUID nor CAP_SETGID"
+            );
+            for (_, lack) in MISSED.into_iter().filter(|&(capability, _)| !has(capability)) {
+                tracing::warn!("without {lack}");
+            }
+        }
+        self.given_up = held & !needed;
+        // Root regains its bounding set by executing a program, as each child does. One that stays root renounces it again.
+        let limited = if has(Capability::Setpcap) { limit_bounding_set(needed) } else { Ok(()) };
+        limited.and_then(|()| set_capabilities(held & needed)).context("cannot give up capabilities")
     }
 
     pub fn install_filter(&mut self) -> std::io::Result<()> {

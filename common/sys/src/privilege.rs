@@ -4,10 +4,12 @@ use std::io;
 
 use nix::errno::Errno;
 use nix::sys::prctl;
-use nix::unistd::{Gid, Uid, setgroups, setresgid, setresuid};
+use nix::unistd::{Gid, Uid, geteuid, setgroups, setresgid, setresuid};
 
 /// Of the interface to `capget` and `capset`.
 const VERSION_3: u32 = 0x2008_0522;
+/// `CAP_SETGID` and `CAP_SETUID`.
+const TO_CHANGE_IDS: u64 = 1 << 6 | 1 << 7;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DropError {
@@ -21,6 +23,14 @@ pub enum DropError {
     Capabilities(io::Error),
     #[error("cannot forbid new privileges and tracing: {0}")]
     Lock(Errno),
+}
+
+/// Whether this process is root, and may be asked to become another user. A container can withhold the capabilities for
+/// that, and a user namespace with a single uid forbids it.
+pub fn can_drop_root() -> bool {
+    let is_denied = || std::fs::read("/proc/self/setgroups").is_ok_and(|text| text.starts_with(b"deny"));
+    // In doubt it must try, and fail.
+    geteuid().is_root() && capabilities().ok().is_none_or(|held| held & TO_CHANGE_IDS == TO_CHANGE_IDS) && !is_denied()
 }
 
 /// Becomes `uid` and `gid` for good, with no other group and an empty bounding set.

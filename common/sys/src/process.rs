@@ -237,6 +237,9 @@ unsafe fn close_range(first: u32, last: u32) {
     if unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } != 0 {
         // Before Linux 5.9.
         let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, _)| soft as u32);
+        // A container's limit can be a billion.
+        let limit =
+            limit.min(open_descriptors().ok().and_then(|open| open.into_iter().max()).map_or(limit, |it| it as u32));
         for descriptor in first..=last.min(limit) {
             // SAFETY: as above.
             unsafe { libc::close(descriptor as RawFd) };

@@ -2,7 +2,7 @@
 //!
 //! An unknown name is recorded as [`Missing`], and what it would have been granted goes to nobody.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::ops::Range;
 
@@ -23,11 +23,30 @@ pub struct Accounts<'a> {
     missing: RefCell<Vec<Missing>>,
     /// The name that each stand-in is for.
     stand_ins: RefCell<HashMap<u32, String>>,
+    has_ignored_user: Cell<bool>,
 }
 
 impl<'a> Accounts<'a> {
     pub fn new(machine: &'a dyn Machine) -> Self {
-        Accounts { machine, missing: RefCell::default(), stand_ins: RefCell::default() }
+        Accounts {
+            machine,
+            missing: RefCell::default(),
+            stand_ins: RefCell::default(),
+            has_ignored_user: Cell::new(false),
+        }
+    }
+
+    /// Says so if processes will not get the users that they otherwise would.
+    pub fn warning(&self) -> Option<String> {
+        let stays_root = "children and handlers keep uid 0, with no capabilities, because the daemon may not change its \
+                          uid; start it as another user, or with the capabilities that docs/containers.md lists";
+        let ignored =
+            "`user` is ignored unless the daemon is started as root, so every process has the daemon's own uid";
+        self.machine
+            .must_stay_root()
+            .then_some(stays_root)
+            .or(self.has_ignored_user.get().then_some(ignored))
+            .map(Into::into)
     }
 
     /// What has been found missing since the last call, which was all under these keys.
@@ -37,7 +56,7 @@ impl<'a> Accounts<'a> {
 
     /// Whom children run as.
     pub fn of_children(&self, user: &Option<Id>, warnings: &mut Vec<String>) -> Result<Option<Account>> {
-        if user.is_some() || !self.machine.is_root() {
+        if user.is_some() || !self.machine.is_root() || self.machine.must_stay_root() {
             return self.run_as(user, &["user"], "children run as a uid that no account has");
         }
         Ok(self.unprivileged(DAEMON_USER).or_else(|| {
@@ -65,7 +84,16 @@ impl<'a> Accounts<'a> {
 
     /// The account that a `user` key names. Only root can become another user.
     fn run_as(&self, user: &Option<Id>, keys: &[&str], consequence: &'static str) -> Result<Option<Account>> {
-        let Some(user) = user.as_ref().filter(|_| self.machine.is_root()) else { return Ok(None) };
+        let Some(user) = user else { return Ok(None) };
+        if !self.machine.is_root() {
+            self.has_ignored_user.set(true);
+            return Ok(None);
+        }
+        if self.machine.must_stay_root() {
+            let error = Error::new(format!("the daemon may not change its uid, so nothing can run as {user}"));
+            let hint = "start it as that user, or with the capabilities that docs/containers.md lists";
+            return Err(error.hint(hint).at(&["user"]));
+        }
         let account = match (self.machine.account(user), user) {
             (Some(account), _) => account,
             (None, Id::Number(_)) => {

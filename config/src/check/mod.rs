@@ -103,6 +103,7 @@ pub(crate) fn check(
     output::warn_of_dead_ends(&mut plan);
     collisions::check(&plan)?;
     loops::check(&mut plan)?;
+    plan.warnings.extend(context.accounts.warning());
     plan.warnings.extend(warnings::all(machine, opener, whole, &plan));
     Ok((plan, specs))
 }

@@ -12,18 +12,23 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 pub use invocation::Invocation;
+use nix::sys::signal::{SigSet, Signal};
 pub use options::Options;
 use planner::Planner;
 use ringlog_ipc::activation::ServiceManager;
 use ringlog_ipc::handover::Handover;
 use ringlog_ipc::planner::Planned;
 use ringlog_ipc::upgrade::{Release, TRIAL_FLAG, go_back, stand_trial};
-use ringlog_plan::{Destination, Plan};
+use ringlog_plan::{Endpoint, Plan};
 use ringlog_supervisor::{Beginning, Echo, Launch};
 
 pub fn main() -> ExitCode {
     if let Some(status) = ringlog_child::run_if_child(crate::roles::start).or_else(ringlog_helper::run_if_launcher) {
         return status;
+    }
+    if std::process::id() == 1 {
+        // The kernel discards these for PID 1 unless they are blocked. The supervisor takes them once it has a plan.
+        let _ = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]).thread_block();
     }
     let mut arguments = Vec::from_iter(std::env::args_os());
     let handover = Handover::inherited();
@@ -66,7 +71,12 @@ fn detaches(options: &Options) -> bool {
 }
 
 fn stdout_warning(plan: &Plan) -> Option<String> {
-    let output = plan.outputs.iter().find(|output| matches!(output.to, Destination::Stdout(_)))?;
+    let is_stdout = |path: &Path| ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].map(Path::new).contains(&path);
+    let output = plan.outputs.iter().find(|output| match output.to.profile().endpoint {
+        Endpoint::File(path) => path.fixed().is_some_and(is_stdout),
+        Endpoint::Fifo(path) | Endpoint::Shared(path) => is_stdout(path),
+        _ => false,
+    })?;
     Some(format!(
         "output {:?}: standard output is /dev/null once the daemon detaches, so its lines are discarded; start the daemon \
          with --foreground, or with -n as rsyslogd",

@@ -21,6 +21,7 @@ use ringlog_ipc::{Failure, wire};
 use ringlog_plan::{Plan, Size};
 use ringlog_sys::channel::Channel;
 use ringlog_sys::frozen::Frozen;
+use ringlog_sys::privilege::can_drop_root;
 use ringlog_sys::safe_path::{SafePath, open_if_only_root_writes};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -52,6 +53,7 @@ enum Access {
 struct Parent {
     channel: Rc<Channel>,
     is_root: bool,
+    can_drop_root: bool,
 }
 
 impl Planner {
@@ -120,7 +122,8 @@ fn run<T: Serialize + DeserializeOwned>(
     job: impl FnOnce(&Parent) -> Result<T>,
 ) -> Result<T> {
     let (ours, theirs) = Channel::pair()?;
-    let parent = Parent { channel: Rc::new(theirs), is_root: nix::unistd::geteuid().is_root() };
+    let parent =
+        Parent { channel: Rc::new(theirs), is_root: nix::unistd::geteuid().is_root(), can_drop_root: can_drop_root() };
     let plan = || {
         // The name is only for `ps`.
         let _ = nix::sys::prctl::set_name(c"rl-planner");
@@ -199,7 +202,8 @@ impl Parent {
 
     fn opener(&self) -> Opener {
         let (one, other) = (self.clone(), self.clone());
-        let opener = Opener::new(move |path| one.open(Access::Config, path));
+        let mut opener = Opener::new(move |path| one.open(Access::Config, path));
+        opener.must_stay_root = self.is_root && !self.can_drop_root;
         opener.on_behalf(self.is_root, move |path, flags| other.open(Access::Locate(flags.bits()), path))
     }
 

@@ -13,7 +13,6 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use change::Change;
 pub use machine::Stage;
 use machine::{Cause, Machine, Step};
-use nix::unistd::geteuid;
 use ringlog_ipc::control::Answer;
 use ringlog_ipc::host_survey::Host;
 use ringlog_ipc::planner::{PlanRequest, Planned, TableFiles};
@@ -22,6 +21,7 @@ use ringlog_ipc::task::Task;
 use ringlog_ipc::{Assignment, ToChild, assign};
 use ringlog_plan::{Plan, ProcessId, Role};
 use ringlog_sys::poll::PollSet;
+use ringlog_sys::privilege::can_drop_root;
 use ringlog_sys::process::inherited_descriptors;
 
 use crate::children::Slot;
@@ -143,10 +143,7 @@ impl Reloader {
 
     /// Begins the change to `plan`, and returns remarks for the operator. An error leaves the old one in force.
     pub fn adopt(&mut self, daemon: &mut Daemon, plan: Plan, mut sources: Sources) -> Result<Vec<String>> {
-        ensure!(
-            plan.settings.user.is_some() || !geteuid().is_root(),
-            "the plan would leave every child running as root"
-        );
+        ensure!(plan.settings.user.is_some() || !can_drop_root(), "the plan would leave every child running as root");
         let queues = assign::provide_queues(&plan, &mut daemon.queues)?;
         let mut arriving = assign::assignments(&plan, &queues, &daemon.queues);
         Host::survey_for(&plan, &daemon.config.host).complete(&mut arriving);
