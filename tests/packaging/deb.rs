@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::machine::{CONFIG, Machine, packager};
+use super::machine::{CONFIG, Machine, build, packager};
 use crate::harness::skip;
 
 const LOGROTATE: &str = "/etc/logrotate.d/ringlogd";
@@ -13,7 +13,7 @@ fn deb_installs_upgrades_and_leaves_the_logs_when_removed() {
         return;
     }
     Machine::with(None, |machine| {
-        let deb = build(machine.scratch.dir());
+        let deb = build(packager("build-deb").env("DPKG_DEB_COMPRESSOR_TYPE", "none"), machine.scratch.dir());
         for (field, part) in
             [("Depends", "libc6 (>="), ("Provides", "system-log-daemon"), ("Conflicts", "system-log-daemon")]
         {
@@ -46,21 +46,11 @@ fn deb_installs_upgrades_and_leaves_the_logs_when_removed() {
     });
 }
 
-/// Not through `run`, whose timeout a loaded machine can outlast here.
-fn build(dir: &Path) -> String {
-    let mut command = packager("build-deb");
-    let built = command.arg("--output").arg(dir).env("DPKG_DEB_COMPRESSOR_TYPE", "none").output().unwrap();
-    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
-    String::from_utf8(built.stdout).unwrap().trim().to_owned()
-}
-
 fn check_fresh_installation(machine: &Machine) {
     machine.expect_logged("freshly installed", "/var/log/syslog");
     assert_eq!(machine.expect(0, "stat -c '%a %G' /var/log/syslog"), "640 adm\n");
     assert_eq!(machine.expect(0, "dpkg --verify ringlogd"), "");
-    let status = machine.expect(0, "ringlogctl status");
-    let reader = status.lines().find(|line| line.starts_with("reader")).unwrap();
-    assert!(reader.contains(" ringlogd "), "{status}");
+    machine.expect_children_to_have_the_account();
     machine.expect(0, "service ringlogd status; service ringlogd reload; ringlog-pipe --version");
     machine.expect(0, "ls -L /etc/rc2.d/S*ringlogd /etc/systemd/system/multi-user.target.wants/ringlogd.service");
     machine.expect(0, "cd /usr/share; ls man/man8/ringlogd.8.gz zsh/vendor-completions/_ringlogctl");

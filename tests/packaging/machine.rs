@@ -19,7 +19,14 @@ pub fn packager(script: &str) -> Command {
     command
 }
 
-fn binaries() -> &'static Path {
+/// Runs one that prints the path of what it has built. Not through `run`, whose timeout a loaded machine can outlast.
+pub fn build(script: &mut Command, dir: &Path) -> String {
+    let built = script.arg("--output").arg(dir).output().unwrap();
+    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
+    String::from_utf8(built.stdout).unwrap().trim().to_owned()
+}
+
+pub fn binaries() -> &'static Path {
     Path::new(RINGLOGD).parent().unwrap()
 }
 
@@ -80,6 +87,12 @@ impl Machine {
         run(packager("install").args(["--init", init])).success();
     }
 
+    /// Leaves the state that a boot with OpenRC would.
+    pub fn boot_openrc(&self) {
+        let dirs = "daemons exclusive failed hotplugged inactive options scheduled started starting stopping tmp";
+        self.expect(0, &format!("mkdir /run/openrc; cd /run/openrc; mkdir {dirs}; echo default >softlevel"));
+    }
+
     /// Runs a command line as the machine's root, in `/`.
     #[track_caller]
     pub fn sh(&self, line: &str) -> Finished {
@@ -138,6 +151,12 @@ impl Machine {
             procfs::is_alive(*pid) && (name == "ringlogd" || name.starts_with("rl-"))
         };
         procfs::tree(self.first_pid).into_iter().filter(is_daemon).collect()
+    }
+
+    #[track_caller]
+    pub fn expect_children_to_have_the_account(&self) {
+        let status = self.expect(0, "ringlogctl status");
+        assert!(status.lines().any(|line| line.starts_with("reader") && line.contains(" ringlogd ")), "{status}");
     }
 
     pub fn crash_daemon(&self) {

@@ -94,8 +94,7 @@ fn start_under_openrc(machine: &Machine, settings: &str) {
     machine.expect(0, "rm -r /etc/init.d/*; touch /etc/insserv.conf");
     machine.install("openrc");
     machine.expect(0, &format!("echo '{settings}' >>/etc/conf.d/ringlogd"));
-    let dirs = "daemons exclusive failed hotplugged inactive options scheduled started starting stopping tmp";
-    machine.expect(0, &format!("mkdir /run/openrc; cd /run/openrc; mkdir {dirs}; echo default >softlevel"));
+    machine.boot_openrc();
     machine.expect(3, &format!("{OPENRC} status"));
     machine.expect(1, &format!("{OPENRC} reload"));
     machine.expect(0, &format!("{OPENRC} checkconfig; {OPENRC} start"));
