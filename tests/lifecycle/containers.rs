@@ -18,6 +18,7 @@ use crate::harness::{
 
 const SHIPPED: &str = include_str!("../../config/examples/container.ron");
 const PORT: u16 = 5514;
+const ZONE: &str = "Asia/Tokyo";
 
 const DOCKER: &str = "setpriv --bounding-set=-all,+chown,+dac_override,+fsetid,+fowner,+mknod,+net_raw,+setgid,+setuid,\
                       +setfcap,+setpcap,+net_bind_service,+sys_chroot,+kill,+audit_write";
@@ -37,7 +38,7 @@ struct Container {
 impl Container {
     /// It must be the whole of the test.
     fn with(privileges: &'static str, config: &str, body: impl FnOnce(&mut Container)) {
-        if skip::without_program("setpriv") {
+        if skip::without_program("setpriv") || skip::without_zone(ZONE) {
             return;
         }
         namespace::private(|| {
@@ -78,6 +79,7 @@ impl Container {
         let mut command = Command::new("sh");
         command.args(["-c", r#"exec "$@" >&0 </dev/null"#, "sh", "unshare", "--pid", "--kill-child", "--mount-proc"]);
         command.arg("--root").arg(self.daemon.path("root")).args(self.privileges.split(' ')).arg("/ringlogd");
+        command.env("TZ", ZONE);
         command
     }
 
@@ -103,7 +105,7 @@ impl Container {
     fn expect_printed(&mut self, text: &str) {
         let mut line = String::new();
         self.stdout.as_mut().unwrap().read_line(&mut line).unwrap();
-        assert!(line.ends_with(&format!("app: {text}\n")), "{line}");
+        assert!(line.contains("+09:00 ") && line.ends_with(&format!("app: {text}\n")), "{line}");
     }
 
     fn health(&self, flags: &[&str]) -> Finished {
