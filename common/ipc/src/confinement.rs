@@ -40,8 +40,8 @@ const ALWAYS: [Capability; 8] = [
 /// What a container can withhold without failing the start, and the cost of that.
 const MISSED: [(Capability, &str); 4] = [
     (Capability::Kill, "CAP_KILL, the watchdog cannot end a child that is stuck"),
-    (Capability::DacOverride, "CAP_DAC_OVERRIDE, the daemon cannot read the spools that its children write"),
-    (Capability::Chown, "CAP_CHOWN, no file or socket gets its owner, and nothing can be sealed"),
+    (Capability::DacOverride, "CAP_DAC_OVERRIDE, the daemon may be refused spools and files that have other owners"),
+    (Capability::Chown, "CAP_CHOWN, no file, socket or index can be given its owner"),
     (Capability::Fowner, "CAP_FOWNER, no file of another owner gets its mode"),
 ];
 const FIRST_UNPRIVILEGED_PORT: u16 = 1024;

@@ -35,7 +35,7 @@ fn a_variable_gives_each_kind_of_value() {
         ("(watchdog: @)".into(), "500ms", r#""500ms""#),
         (file("mode: @"), "0600", "0o600"),
         (file("readable_by: @"), "UidInPath", "UidInPath"),
-        (file("rotate: (every: @, keep: 3)"), "Daily", "Daily"),
+        (file("rotate: (every: @, keep: 3)"), "Day", "Day"),
         (r#"(outputs: {"o": (to: Stdout(), format: @)})"#.into(), "Json", "Json"),
         (r#"(outputs: {"o": (to: Program(command: ["a", @]))})"#.into(), r#"x", "y"#, r#""x\", \"y""#),
     ];
