@@ -16,6 +16,7 @@ const MAX_BYTES: usize = 1 << 20;
 const EXAMPLE: &str = r#"write Env("${NAME}") or Env("${NAME:-default}")"#;
 
 pub(super) type Variables<'a> = &'a dyn Fn(&str) -> Option<OsString>;
+type Fault = (Error, Range<usize>);
 
 /// The values that have been put into a text, in order.
 pub(super) struct Substitutions(Vec<Substitution>);
@@ -29,7 +30,7 @@ pub(super) struct Substitution {
 }
 
 /// Returns the text with its values filled in, or each fault with its place.
-pub(super) fn fill(text: &str, variables: Variables) -> Result<(String, Substitutions), Vec<(Error, Range<usize>)>> {
+pub(super) fn fill(text: &str, variables: Variables) -> Result<(String, Substitutions), Vec<Fault>> {
     let (mut out, mut done, mut all, mut faults) = (String::new(), 0, Vec::new(), Vec::new());
     let (mut at, mut room) = (0, MAX_BYTES);
     while at < text.len() {
