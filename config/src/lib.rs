@@ -23,8 +23,9 @@ use std::path::Path;
 pub use check::{Missing, TableStore};
 use config_file::ConfigFile;
 pub use config_file::Opener;
-use dialect::rsyslog;
+
 pub use dialect::{Translation, busybox, sysklogd};
+use dialect::{rsyslog, syslog_ng};
 pub use error::Error;
 use error::Result;
 pub use overrides::*;
@@ -59,6 +60,7 @@ impl Opener {
             Dialect::Ron => Translation::of_ron(source, self).map_err(|error| suggest_dialect(error, source)),
             Dialect::Rsyslog => Translation::build(dialect, self, |into| rsyslog::translate(source, into)),
             Dialect::Sysklogd => Translation::build(dialect, self, |into| sysklogd::translate(source, None, into)),
+            Dialect::SyslogNg => Translation::build(dialect, self, |into| syslog_ng::translate(source, into)),
         }
     }
 }
@@ -79,5 +81,5 @@ fn suggest_dialect(error: Error, source: &ConfigFile) -> Error {
     if is_named_ron || source.text.trim().starts_with(['(', '/']) {
         return error;
     }
-    error.hint("this file is read as RON; for another language, add `--dialect rsyslog` or `--dialect sysklogd`")
+    error.hint("this file is read as RON; for another language, add `--dialect rsyslog`, `syslog-ng` or `sysklogd`")
 }

@@ -120,6 +120,6 @@ pub(super) enum Command {
     ///
     /// When no daemon answers it prints `ringlogd_up 0`, and still exits with 0.
     Metrics,
-    /// Print an rsyslog or sysklogd config as RON
+    /// Print an rsyslog, syslog-ng or sysklogd config as RON
     Convert(Convert),
 }

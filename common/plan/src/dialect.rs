@@ -12,6 +12,7 @@ pub enum Dialect {
     Ron,
     Rsyslog,
     Sysklogd,
+    SyslogNg,
 }
 
 impl Dialect {
@@ -20,6 +21,7 @@ impl Dialect {
         match path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase().as_str() {
             "syslog.conf" => Dialect::Sysklogd,
             name if name.starts_with("rsyslog") && name.ends_with(".conf") => Dialect::Rsyslog,
+            name if name.starts_with("syslog-ng") && name.ends_with(".conf") => Dialect::SyslogNg,
             _ => Dialect::Ron,
         }
     }
@@ -29,14 +31,14 @@ impl FromStr for Dialect {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        let all = [Dialect::Ron, Dialect::Rsyslog, Dialect::Sysklogd];
+        let all = [Dialect::Ron, Dialect::Rsyslog, Dialect::Sysklogd, Dialect::SyslogNg];
         let found = all.into_iter().find(|dialect| dialect.to_string().eq_ignore_ascii_case(name));
-        found.ok_or_else(|| format!("unknown dialect {name:?}; use ron, rsyslog or sysklogd"))
+        found.ok_or_else(|| format!("unknown dialect {name:?}; use ron, rsyslog, syslog-ng or sysklogd"))
     }
 }
 
 impl fmt::Display for Dialect {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_ascii_lowercase())
+        f.write_str(&format!("{self:?}").replace("Ng", "-ng").to_ascii_lowercase())
     }
 }

@@ -80,6 +80,10 @@ named_variants! {
         ParseSuccess = "parse_success",
         /// 32 hexadecimal digits that depend on the message, and on how, when and from whom it came.
         Digest = "digest",
+        /// syslog-ng's `MSGHDR`: the tag and what follows it up to the text, such as `sshd[812]: `.
+        MsgHeader = "msg_header",
+        /// syslog-ng's `LEGACY_MSGHDR`: the same, but only while it is the sender's own text.
+        WrittenHeader = "written_header",
     }
 }
 

@@ -45,7 +45,7 @@ pub use auth::AuthLines;
 pub use batch::{BatchError, BatchWriter, Message, Outputs, Run, max_entry_bytes, runs};
 pub use character::Character;
 pub use envelope::{Credentials, Envelope};
-pub use extract::{Rulebase, Separator, Syntax};
+pub use extract::{CsvEscape, Rulebase, Separator, Syntax, SyslogNgCsv, SyslogNgJson, SyslogNgPairs};
 pub use field::Field;
 pub use fields::{
     FieldPath, Fields, Kind, MAX_FIELD_DEPTH, MAX_FIELDS, MAX_FIELDS_BYTES, MAX_PARSED_BYTES, Scope, Value,
@@ -54,11 +54,11 @@ pub use fields::{
 pub use filter::{Entry, FilterChain, Matcher, Observer, Program, RepeatFilter, Verdict};
 pub use filter_spec::{
     Action, AddressRange, Condition, Expression, Filter, Function, MAX_BLOCK_DEPTH, MAX_CONDITION_DEPTH, Outcome,
-    Place, Relation, Rules, Type, each_filter,
+    Place, Relation, Renaming, Rules, Type, ValuePairs, each_filter,
 };
 pub use format::{Format, Formatter, PathTemplate, Template, terminal_safe};
 pub use framing::{Framer, Framing};
-pub use parse::{Escape, ParseSettings, Parser, time_zone};
+pub use parse::{Escape, HeaderForm, ParseSettings, Parser, PeerName, SyslogNgHeader, time_zone};
 pub use pattern::Pattern;
 pub use priority::{Facility, Priority, Severity};
 pub use record::Record;

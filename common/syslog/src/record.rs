@@ -38,6 +38,8 @@ pub(crate) mod flag {
     pub const PLAIN: u16 = PLAIN_BODY | PLAIN_HOST | PLAIN_TIME;
     /// A `/` does not end the field `Program`.
     pub const SLASH_IN_PROGRAM: u16 = 1 << 8;
+    /// The field `MsgHeader` is the text from the app up to the message, and not made of the app and the pid.
+    pub const WRITTEN_TAG: u16 = 1 << 9;
     /// In a batch, a serial number follows the fields.
     pub const SERIAL: u16 = 1 << 14;
     /// In a batch, fields follow the supplied names.

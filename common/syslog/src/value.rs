@@ -64,6 +64,11 @@ impl<'a> Record<'a> {
             Field::PeerName => self.envelope.peer_name.as_bytes(),
             Field::File => self.envelope.file.as_bytes(),
             Field::Tag => self.written_tag()?,
+            Field::MsgHeader | Field::WrittenHeader if self.header.has(flag::WRITTEN_TAG) => {
+                let (app, end) = (self.header.names[Name::App as usize], self.raw.len() - self.msg().len());
+                let start = if app.is_empty() { self.raw.len() - self.led_msg().len() } else { app.range().start };
+                self.raw.get(start..end).unwrap_or_default()
+            }
             Field::Program if self.is_rfc5424() && self.app().is_empty() => b"-",
             Field::Program => self.program(),
             Field::AppName => or_nil(if self.is_rfc5424() { self.app() } else { self.program() }),
@@ -93,6 +98,10 @@ impl<'a> Record<'a> {
             }
             (Field::Sd(id, param), _) => self.structured_data().write_value(id, param, out),
             (Field::Tag, _) => self.build_tag(out),
+            (Field::MsgHeader, _) if !self.app().is_empty() => {
+                self.build_tag(out);
+                out.extend_from_slice(if self.header.has(flag::TAG_COLON) { b" " } else { b": " });
+            }
             (Field::Digest, sender) => {
                 for half in 0..2u8 {
                     let mut hasher = DefaultHasher::new();

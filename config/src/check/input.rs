@@ -177,10 +177,10 @@ fn parse_settings(context: &Context, name: &str, input: &written::Input) -> Resu
     let (is_stats, has_no_header) = (matches!(input, Stats(_)), matches!(input, Tail(_) | Stats(_)));
     let is_network = matches!(input, Udp(_) | Tcp(_) | Relp(_));
     // Lines in a pipe or a file were often written elsewhere or earlier.
-    let keeps_header = matches!(input, Fifo(_) | Stdin(_) | Tail(_));
+    let keeps_header = matches!(input, Fifo(_) | Stdin(_) | Tail(_)) || options.header_as_syslog_ng.is_some();
     let journal = matches!(input, Journal(_));
     for (key, value) in [("keep_hostname", options.keep_hostname), ("keep_timestamp", options.keep_timestamp)] {
-        if is_network && value == Some(false) {
+        if is_network && value == Some(false) && !keeps_header {
             let error = Error::new("a network input always keeps a message's own host and time");
             return Err(error.hint("a template can write {peer} and {received} in their place").at(&[key]));
         }
@@ -199,6 +199,7 @@ fn parse_settings(context: &Context, name: &str, input: &written::Input) -> Resu
         hostname: options.hostname.clone(),
         unparsed: options.unparsed.unwrap_or(has_no_header),
         header_by_position: options.header_by_position,
+        header_as_syslog_ng: options.header_as_syslog_ng.clone(),
         escape: options.escape.clone(),
         max_escaped_bytes: options.escape.as_ref().map_or(0, |_| context.settings.max_message_size),
         slash_in_program: options.slash_in_program,

@@ -167,6 +167,7 @@ impl<'a> Walk<'a> {
             Action::First(filters) => return self.follow(filters, entering, true),
             Action::Call(name) => return self.call(name, entering),
             Action::Fork(filters) => _ = self.follow(filters, entering, false),
+            Action::Branches(filters) => filters.chunks(1).for_each(|one| _ = self.follow(one, entering, false)),
             Action::ForEach(_, _, filters) => {
                 let leaving = self.follow(filters, entering, false);
                 // A turn may change the priority for the next.

@@ -6,12 +6,14 @@ pub mod busybox;
 mod drop_ins;
 mod guard;
 mod includes;
+mod lists;
 mod names;
 mod posix_regex;
 mod property_filter;
 pub(crate) mod rsyslog;
 mod scanner;
 pub mod sysklogd;
+pub(crate) mod syslog_ng;
 #[cfg(test)]
 mod tests;
 mod translation;

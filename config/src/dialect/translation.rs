@@ -16,7 +16,7 @@ use crate::config_file::{ConfigFile, Opener};
 use crate::error::{Error, MAX_ERRORS, Origin, Result};
 use crate::machine::{Machine, ThisMachine};
 use crate::overrides::Overrides;
-use crate::written::{Config, Destination, Input, Output, TcpInput, UdpInput};
+use crate::written::{Config, Destination, Id, Input, Output, TcpInput, UdpInput};
 use crate::{layout, ron_text};
 
 const MAX_NOTES: usize = 100;
@@ -233,6 +233,22 @@ impl Translation {
         for tenant in tenants.values_mut() {
             if tenant.or(tenant_defaults).file.is_some_and(|path| !is_device(&path)) {
                 tenant.seal = Some(true);
+            }
+        }
+    }
+
+    /// For a daemon that would have given up root: what it would have made and started gets these accounts.
+    pub fn run_as(&mut self, user: Option<&str>, group: Option<&str>) {
+        let or = |id: &mut Option<Id>, name: Option<&str>| *id = id.take().or(name.map(Id::from));
+        or(&mut self.config.user, user);
+        for output in self.config.outputs.values_mut() {
+            match &mut output.to {
+                Destination::File(file) => {
+                    [&mut file.owner, &mut file.folder_owner].into_iter().for_each(|id| or(id, user));
+                    [&mut file.group, &mut file.folder_group].into_iter().for_each(|id| or(id, group));
+                }
+                Destination::Program(program) => or(&mut program.user, user),
+                _ => {}
             }
         }
     }

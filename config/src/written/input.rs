@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use ringlog_plan::{StatsFormat, TlsServer, section};
-use ringlog_syslog::{Escape, Facility, Filter, Framing, Severity};
+use ringlog_syslog::{Escape, Facility, Filter, Framing, Severity, SyslogNgHeader};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::spellings::lines_as_size;
@@ -82,6 +82,7 @@ macro_rules! with_shared_keys {
             hostname: Option<String>,
             unparsed: Option<bool>,
             header_by_position: bool,
+            header_as_syslog_ng: Option<SyslogNgHeader>,
             escape: Option<Escape>,
             slash_in_program: bool,
             keep_hostname: Option<bool>,

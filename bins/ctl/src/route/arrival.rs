@@ -19,7 +19,7 @@ pub struct Arrival {
     /// The config [default: /etc/ringlogd/ringlogd.ron, or else the built-in one]
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// The config's language: ron, rsyslog or sysklogd [default: by the file's name]
+    /// The config's language: ron, rsyslog, syslog-ng or sysklogd [default: by the file's name]
     #[arg(long, value_name = "NAME")]
     pub dialect: Option<Dialect>,
     /// The input that it arrives on [default: the first that fits the other options]

@@ -15,7 +15,7 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
 
-    /// The config's language: ron, rsyslog or sysklogd [default: by the file's name]
+    /// The config's language: ron, rsyslog, syslog-ng or sysklogd [default: by the file's name]
     #[arg(long, value_name = "NAME")]
     pub dialect: Option<Dialect>,
 

@@ -4,7 +4,7 @@ use jiff::tz::TimeZone;
 
 use super::operand::{Operand, Sort};
 use super::stack::Arguments;
-use super::{numbers, texts, times};
+use super::{numbers, texts, times, value_pairs};
 use crate::extract::JsonReader;
 use crate::fields::{Kind, TreeWriter, Value};
 use crate::filter_spec::Function;
@@ -76,6 +76,7 @@ pub(crate) fn apply(function: &Function, values: Arguments, around: &mut Surroun
             parts.for_each(|part| around.tree.push(b"", Value::text(part)));
             return around.finish_tree(out);
         }
+        Function::ValuePairs(pairs) => value_pairs::write(pairs, values, out),
         Function::Append => return append(values, around, out),
         _ => {}
     }

@@ -6,6 +6,7 @@ mod operand;
 mod stack;
 mod texts;
 mod times;
+mod value_pairs;
 
 pub(crate) use functions::{Surroundings, apply};
 pub(crate) use operand::{Operand, Sort};

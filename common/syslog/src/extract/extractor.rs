@@ -6,6 +6,7 @@ use super::json::JsonReader;
 use super::pairs::Pairs;
 use super::rulebase::Normalizer;
 use super::syntax::Syntax;
+use super::syslog_ng::{Flattener, SyslogNgCsv, SyslogNgPairs};
 use super::{cef, csv, leef, rsyslog, structured};
 use crate::fields::{Kind, TreeWriter, Value};
 use crate::record::{Record, Span, flag};
@@ -24,6 +25,9 @@ pub(crate) enum Extractor {
     MmFields(u8),
     MmPStrucData(bool),
     Rulebase(Box<Normalizer>),
+    SyslogNgJson(Box<Flattener>),
+    SyslogNgPairs(SyslogNgPairs),
+    SyslogNgCsv(Box<SyslogNgCsv>),
 }
 
 impl Extractor {
@@ -50,6 +54,9 @@ impl Extractor {
             Syntax::MmFields { delimiter } => Self::MmFields(delimiter.0),
             Syntax::MmPStrucData { lower_case } => Self::MmPStrucData(*lower_case),
             Syntax::Rulebase(rules) => Self::Rulebase(Box::new(Normalizer::new(rules))),
+            Syntax::SyslogNgJson(json) => Self::SyslogNgJson(Box::new(Flattener::new(json))),
+            Syntax::SyslogNgPairs(pairs) => Self::SyslogNgPairs(pairs.clone()),
+            Syntax::SyslogNgCsv(csv) => Self::SyslogNgCsv(csv.clone()),
         }
     }
 
@@ -70,6 +77,9 @@ impl Extractor {
             Self::MmFields(delimiter) => rsyslog::split(text, *delimiter, out),
             Self::MmPStrucData(lower_case) => rsyslog::elements(text, *lower_case, out),
             Self::Rulebase(normalizer) => normalizer.read(text, out),
+            Self::SyslogNgJson(json) => json.read(text, out),
+            Self::SyslogNgPairs(pairs) => pairs.read(text, out),
+            Self::SyslogNgCsv(csv) => csv.read(text, out),
         };
         read.is_some()
     }

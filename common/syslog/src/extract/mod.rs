@@ -14,6 +14,7 @@ mod rsyslog;
 mod rulebase;
 mod structured;
 mod syntax;
+mod syslog_ng;
 
 #[cfg(feature = "filters")]
 pub(crate) use extractor::Extractor;
@@ -21,3 +22,4 @@ pub(crate) use extractor::Extractor;
 pub(crate) use json::JsonReader;
 pub use rulebase::Rulebase;
 pub use syntax::{Separator, Syntax};
+pub use syslog_ng::{CsvEscape, SyslogNgCsv, SyslogNgJson, SyslogNgPairs};

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::rulebase::Rulebase;
+use super::syslog_ng::{SyslogNgCsv, SyslogNgJson, SyslogNgPairs};
 use crate::character::Character;
 use crate::field::Field;
 use crate::fields::{MAX_FIELD_NAME_BYTES, MAX_FIELDS};
@@ -53,6 +54,9 @@ pub enum Syntax {
     },
     /// rsyslog's mmnormalize.
     Rulebase(Rulebase),
+    SyslogNgJson(SyslogNgJson),
+    SyslogNgPairs(SyslogNgPairs),
+    SyslogNgCsv(Box<SyslogNgCsv>),
 }
 
 fn yes() -> bool {
@@ -80,6 +84,11 @@ impl Syntax {
                 Err(refusal!("`delimiter` and `assign` must differ, as in Pairs(delimiter: \";\", assign: \":\")"))
             }
             Self::Csv { columns, .. } => check_columns(columns),
+            Self::SyslogNgPairs(pairs) => check_delimiters(std::slice::from_ref(&pairs.delimiter)),
+            Self::SyslogNgCsv(csv) if csv.columns.len() > MAX_FIELDS => {
+                Err(refusal!("a row may have {MAX_FIELDS} columns; name fewer"))
+            }
+            Self::SyslogNgCsv(csv) => check_delimiters(&csv.delimiters),
             #[cfg(feature = "filters")]
             Self::Regex(pattern) if pattern.regex(false).capture_names().flatten().next().is_none() => Err(refusal!(
                 "regex {:?} has no named group, so it makes no field; write one such as (?<ip>\\S+)",
@@ -88,6 +97,12 @@ impl Syntax {
             _ => Ok(()),
         }
     }
+}
+
+fn check_delimiters(delimiters: &[String]) -> Result<(), SettingError> {
+    const MAX: usize = 32;
+    let fits = delimiters.len() <= MAX && delimiters.iter().all(|text| (1..=MAX).contains(&text.len()));
+    fits.then_some(()).ok_or_else(|| refusal!("a parser may have {MAX} delimiters, of 1 to {MAX} bytes each"))
 }
 
 fn check_columns(columns: &[String]) -> Result<(), SettingError> {

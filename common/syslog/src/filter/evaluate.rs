@@ -96,8 +96,9 @@ impl Evaluator {
                 }
             }
             Self::Apply(function, values) => {
-                use Function::{Append, Member, MemberIgnoringCase};
-                let takes_trees = matches!(function, Compiled::Plain(Append | Member | MemberIgnoringCase));
+                use Function::{Append, Member, MemberIgnoringCase, ValuePairs};
+                let takes_trees =
+                    matches!(function, Compiled::Plain(Append | Member | MemberIgnoringCase | ValuePairs(_)));
                 values.iter_mut().for_each(|value| value.push(record, context, !takes_trees));
                 (context.around.now, context.around.limit) = (record.envelope.received, limit(record));
                 function.reduce(height, context, as_text);

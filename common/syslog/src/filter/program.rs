@@ -70,8 +70,17 @@ pub(super) struct Output {
 pub(super) struct Block {
     pub steps: Vec<Step>,
     pub screen: Option<Screen>,
-    /// It ends after the first step whose condition holds.
-    pub is_choice: bool,
+    pub order: Order,
+}
+
+/// Which steps of a block are taken, of those whose condition holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Order {
+    #[default]
+    All,
+    First,
+    /// Each on a copy of the record.
+    Branches,
 }
 
 #[derive(Clone, Debug)]
@@ -115,7 +124,7 @@ impl Program {
             ..Self::default()
         };
         for (index, (name, filters)) in rules.lists.iter().enumerate() {
-            program.blocks[index] = program.compile(&Place::List(name).to_string(), filters, 0, false);
+            program.blocks[index] = program.compile(&Place::List(name).to_string(), filters, 0, Order::All);
         }
         program.common = program.add_list(Place::Common, &rules.common, 0);
         for mut route in routes {
@@ -148,17 +157,17 @@ impl Program {
     }
 
     fn add_list(&mut self, place: Place<'_>, filters: &[Filter], implied: usize) -> Option<usize> {
-        (!filters.is_empty()).then(|| self.add_block(&place.to_string(), filters, implied, false))
+        (!filters.is_empty()).then(|| self.add_block(&place.to_string(), filters, implied, Order::All))
     }
 
-    fn add_block(&mut self, outer: &str, filters: &[Filter], implied: usize, is_choice: bool) -> usize {
-        let block = self.compile(outer, filters, implied, is_choice);
+    fn add_block(&mut self, outer: &str, filters: &[Filter], implied: usize, order: Order) -> usize {
+        let block = self.compile(outer, filters, implied, order);
         self.blocks.push(block);
         self.blocks.len() - 1
     }
 
-    fn compile(&mut self, outer: &str, filters: &[Filter], implied: usize, is_choice: bool) -> Block {
-        let (screen, bits) = Screen::new(filters, is_choice).unzip();
+    fn compile(&mut self, outer: &str, filters: &[Filter], implied: usize, order: Order) -> Block {
+        let (screen, bits) = Screen::new(filters, order == Order::First).unzip();
         let bits = bits.unwrap_or_else(|| vec![0; filters.len()]);
         let step = |(index, filter): (usize, &Filter)| {
             let name = index.checked_sub(implied).map(|index| format!("{outer}.{}", index + 1));
@@ -173,28 +182,29 @@ impl Program {
                 then,
             }
         };
-        Block { steps: filters.iter().enumerate().map(step).collect(), screen, is_choice }
+        Block { steps: filters.iter().enumerate().map(step).collect(), screen, order }
     }
 
     fn operation(&mut self, name: &str, action: &Action) -> Operation {
         let tables = self.context.tables.clone();
-        let mut block = |filters, is_choice| self.add_block(name, filters, 0, is_choice);
+        let mut block = |filters, order| self.add_block(name, filters, 0, order);
         match action {
             Action::Keep => Operation::Decide(Verdict::Keep),
             Action::Drop => Operation::Decide(Verdict::Drop),
             Action::Stop => Operation::Decide(Verdict::Stop),
             Action::Sample(one_in) => Operation::Sample(*one_in),
-            Action::Do(filters) => Operation::Run(block(filters, false)),
-            Action::First(filters) => Operation::Run(block(filters, true)),
-            Action::Fork(filters) => Operation::Fork(block(filters, false)),
+            Action::Do(filters) => Operation::Run(block(filters, Order::All)),
+            Action::First(filters) => Operation::Run(block(filters, Order::First)),
+            Action::Branches(filters) => Operation::Run(block(filters, Order::Branches)),
+            Action::Fork(filters) => Operation::Fork(block(filters, Order::All)),
             Action::ForEach(path, members, filters) => Operation::ForEach(
                 Arc::new(path.clone()),
                 Box::new(Evaluator::new(members, &tables)),
-                block(filters, false),
+                block(filters, Order::All),
             ),
             Action::Call(list) => match self.lists.binary_search_by(|(known, _)| known.cmp(list)) {
                 Ok(list) => Operation::Call(list),
-                Err(_) => Operation::Run(self.add_block(name, &[], 0, false)),
+                Err(_) => Operation::Run(self.add_block(name, &[], 0, Order::All)),
             },
             Action::CallNamed(list) => Operation::CallNamed(Box::new(Evaluator::new(list, &tables))),
             Action::Emit(output) => Operation::Emit(self.output_numbers.get(output).copied()),

@@ -6,7 +6,7 @@ use crate::field::Field;
 use crate::fields::{FieldPath, MAX_FIELDS_BYTES};
 use crate::format::number;
 use crate::pattern::{Insert, Pattern};
-use crate::record::{Name, Record, RecordBuffer};
+use crate::record::{Name, Record, RecordBuffer, flag};
 use crate::scrub::Scrub;
 use crate::structured::{escape, unescape};
 
@@ -27,6 +27,13 @@ pub(crate) fn set(record: &Record<'_>, field: &Field, text: &[u8], copy: &mut Re
     rebuild(record, copy, |stretch, out| {
         out.extend_from_slice(if Some(stretch.part) == part { text } else { stretch.text });
     });
+    note_change(field, copy);
+}
+
+fn note_change(field: &Field, copy: &mut RecordBuffer) {
+    if matches!(field, Field::App | Field::Pid) {
+        copy.header.set(flag::WRITTEN_TAG, false);
+    }
 }
 
 /// Copies `record` into `copy` with `[uid 33] ` before its text and returns true, unless it has no credentials.
@@ -121,6 +128,7 @@ impl Rewrite {
                     true => replacer.replace(stretch.text, longest, out),
                     false => out.extend_from_slice(stretch.text),
                 });
+                note_change(field, copy);
             }
             return matches;
         };

@@ -1,7 +1,7 @@
 //! Takes one record through a program: its input's filters, and then each output in order.
 
 use super::draft::Draft;
-use super::program::{Block, Entry, Operation, Program, Step};
+use super::program::{Block, Entry, Operation, Order, Program, Step};
 use super::screen::Candidates;
 use crate::fields::{FieldPath, Fields, Kind, Scope, TreeWriter, Value};
 use crate::filter_spec::Outcome;
@@ -104,24 +104,24 @@ impl Program {
                         return Verdict::Drop;
                     }
                 }
-                _ => return self.run_on_copy(block, record, Some(output), observer),
+                _ => return self.run_on_copy(|it, run| it.descend(block, run), record, Some(output), observer),
             }
         }
         self.takers.push(output);
         Verdict::Keep
     }
 
-    /// Unless the block drops the record, `taker` gets what the block has made of it.
+    /// Unless `steps` drop the record, `taker` gets what they have made of it.
     fn run_on_copy(
         &mut self,
-        block: usize,
+        steps: impl FnOnce(&mut Self, &mut Run) -> Option<Verdict>,
         base: &Record<'_>,
         taker: Option<u16>,
         observer: &mut dyn Observer,
     ) -> Verdict {
         let mut draft = self.drafts.pop().unwrap_or_default();
         draft.made.clear();
-        let verdict = self.descend(block, &mut Run { base, draft: &mut draft, observer }).unwrap_or(Verdict::Keep);
+        let verdict = steps(self, &mut Run { base, draft: &mut draft, observer }).unwrap_or(Verdict::Keep);
         self.takers.extend(taker.filter(|_| verdict != Verdict::Drop));
         if !draft.made.is_empty() {
             self.hand_out(&draft.made.applied_to(base), observer);
@@ -141,13 +141,13 @@ impl Program {
 
     /// None if it reaches its end.
     fn run_block(&mut self, block: usize, run: &mut Run) -> Option<Verdict> {
-        let (mut from, mut screened) = (0, None);
+        let (mut from, mut screened, order) = (0, None, self.blocks[block].order);
+        let mut at_end = (order == Order::Branches).then_some(Verdict::Drop);
         while from < self.blocks[block].steps.len() {
             let record = run.draft.made.applied_to(run.base);
-            let Block { steps, screen, is_choice } = &mut self.blocks[block];
-            let is_choice = *is_choice;
+            let Block { steps, screen, .. } = &mut self.blocks[block];
             let at = loop {
-                let step = steps.get_mut(from)?;
+                let Some(step) = steps.get_mut(from) else { return at_end };
                 if let Some(screen) = screen.as_mut().filter(|_| step.bit != 0) {
                     screened.take_if(|(revision, _)| *revision != run.draft.revision);
                     let (_, in_text) =
@@ -164,12 +164,25 @@ impl Program {
                     break from - 1;
                 }
             };
+            if order == Order::Branches {
+                match self.take_branch(block, at, &record, run.observer) {
+                    Verdict::Stop => return None,
+                    Verdict::Keep => at_end = None,
+                    Verdict::Drop => {}
+                }
+                continue;
+            }
             let verdict = self.take_step(block, at, run);
-            if verdict.is_some() || is_choice {
+            if verdict.is_some() || order == Order::First {
                 return verdict;
             }
         }
-        None
+        at_end
+    }
+
+    #[inline(never)]
+    fn take_branch(&mut self, block: usize, at: usize, record: &Record<'_>, observer: &mut dyn Observer) -> Verdict {
+        self.run_on_copy(|it, run| it.take_step(block, at, run), record, None, observer)
     }
 
     #[inline(always)]
@@ -206,7 +219,8 @@ impl Program {
             }
             &mut Operation::Fork(inner) => {
                 self.conclude(rule, None, run);
-                self.run_on_copy(inner, &run.draft.made.applied_to(run.base), None, run.observer);
+                let record = run.draft.made.applied_to(run.base);
+                self.run_on_copy(|it, run| it.descend(inner, run), &record, None, run.observer);
                 return None;
             }
             Operation::ForEach(path, members, inner) => {

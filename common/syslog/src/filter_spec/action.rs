@@ -87,6 +87,8 @@ pub enum Action {
     First(Vec<Filter>),
     /// Runs them on a copy of the record, so that nothing which they change or decide outlasts them.
     Fork(Vec<Filter>),
+    /// Runs each on a copy of its own, until one ends in `Stop`. It drops the record if no copy was kept.
+    Branches(Vec<Filter>),
     /// Runs them with each member of an array or object in a field.
     ForEach(FieldPath, Expression, Vec<Filter>),
     /// Runs a named list.
@@ -138,16 +140,16 @@ impl Action {
     /// The filters inside it.
     pub fn filters(&self) -> &[Filter] {
         match self {
-            Self::Do(filters) | Self::First(filters) | Self::Fork(filters) | Self::ForEach(_, _, filters) => filters,
+            Self::Do(filters) | Self::First(filters) | Self::Fork(filters) => filters,
+            Self::Branches(filters) | Self::ForEach(_, _, filters) => filters,
             _ => &[],
         }
     }
 
     pub fn filters_mut(&mut self) -> Option<&mut Vec<Filter>> {
         match self {
-            Self::Do(filters) | Self::First(filters) | Self::Fork(filters) | Self::ForEach(_, _, filters) => {
-                Some(filters)
-            }
+            Self::Do(filters) | Self::First(filters) | Self::Fork(filters) => Some(filters),
+            Self::Branches(filters) | Self::ForEach(_, _, filters) => Some(filters),
             _ => None,
         }
     }

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use serde::{Deserialize, Serialize};
 
 use super::condition::{Condition, MAX_CONDITION_DEPTH};
+use super::value_pairs::ValuePairs;
 use crate::field::Field;
 use crate::format::Template;
 use crate::pattern::Pattern;
@@ -71,6 +72,7 @@ pub enum Function {
     Append,
     Lookup(String),
     LastError,
+    ValuePairs(Box<ValuePairs>),
 }
 
 impl Function {
@@ -90,6 +92,7 @@ impl Function {
             OneOf | Contains | Prefix | Suffix => 2..=usize::MAX,
             Substring | Part | Replace => 3..=3,
             Extract(_) => 4..=4,
+            Function::ValuePairs(pairs) => 2 + pairs.names.len()..=2 + pairs.names.len(),
         }
     }
 }

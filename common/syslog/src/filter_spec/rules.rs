@@ -91,6 +91,6 @@ impl Action {
     pub fn is_counted(&self) -> bool {
         use Action::*;
         let is_plain = matches!(self, Keep | Set(..) | SetFrom(..) | Facility(_) | Severity(_) | MarkUid | Remove(_));
-        !is_plain && !matches!(self, Scrub(_) | Do(_) | First(_) | Fork(_))
+        !is_plain && !matches!(self, Scrub(_) | Do(_) | First(_) | Fork(_) | Branches(_))
     }
 }

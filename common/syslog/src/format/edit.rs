@@ -34,6 +34,7 @@ named_variants! {
         Sql = "sql",
         StdSql = "std_sql",
         EscapeQuotes = "escape_quotes",
+        Backslash = "backslash",
         Quote = "quote",
         QuoteUnlessNumber = "quote_unless_number",
         QuoteUnlessDigits = "quote_unless_digits",
@@ -217,6 +218,10 @@ impl Edit {
             Self::Sql => mark_each(b"'\\", b'\\', out),
             Self::StdSql => mark_each(b"'", b'\'', out),
             Self::EscapeQuotes => mark_each(b"\"\\", b'\\', out),
+            Self::Backslash => bytes.for_each(|byte| match byte {
+                ..b' ' => out.extend([b'\\', b'0', b'0' + (byte >> 3), b'0' + (byte & 7)]),
+                _ => out.extend(b"'\"\\".contains(&byte).then_some(b'\\').into_iter().chain([byte])),
+            }),
             Self::Quote | Self::QuoteUnlessNumber | Self::QuoteUnlessDigits => {
                 [b"\"", text, b"\""].iter().for_each(|part| out.extend_from_slice(part));
             }

@@ -108,10 +108,11 @@ impl Filler {
         let is_receipt = matches!(placeholder.field, Field::Received);
         let own = if is_receipt { self.zone.time(record.envelope.received) } else { record.time() };
         let at_offset = |minutes| Time::new(own.micros(), minutes, own.fraction_digits(), false);
-        let time = match placeholder.time_zone {
+        let time = match &placeholder.time_zone {
             ShownZone::Own => own,
             ShownZone::Local => at_offset(self.zone.time(own.micros()).offset_minutes()),
             ShownZone::Utc => at_offset(0),
+            ShownZone::Rule(zone) => at_offset(Time::in_zone(own.micros(), zone).offset_minutes()),
         };
         self.value.clear();
         placeholder.time_form.write(time, &mut self.times[usize::from(is_receipt)], &mut self.value);

@@ -85,7 +85,7 @@ pub(super) fn rfc5424(record: &Record<'_>, times: &mut TimeWriter, newlines: New
     }
     if !record.msg().is_empty() {
         out.push(b' ');
-        if record.header.msg_lead > 1 {
+        if record.led_msg().strip_suffix(record.msg()).is_some_and(|lead| lead.ends_with(BOM)) {
             out.extend_from_slice(BOM);
         }
         escaped(record.msg(), newlines, out);

@@ -19,7 +19,7 @@ pub use path::PathTemplate;
 use serde::{Deserialize, Serialize};
 pub use template::Template;
 pub use text::terminal_safe;
-pub(crate) use text::{AddressText, address, number};
+pub(crate) use text::{AddressText, address, backslash_escaped, number};
 
 use self::json::JsonWriter;
 use self::template::Piece;

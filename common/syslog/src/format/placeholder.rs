@@ -1,5 +1,7 @@
 //! Reads one `{field:option,option}`.
 
+use jiff::tz::TimeZone;
+
 use super::edit::{EDITS, Edit, Fallback, Search, Take, Wanted};
 use super::time_form::{STANDALONE_TIME_FORMS, TIME_FORMS, TimeForm};
 use crate::field::{FIELD_NAMES, Field};
@@ -26,12 +28,14 @@ pub(crate) struct Placeholder {
     pub has_comma: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum ShownZone {
     /// The sender's for `time`, and this machine's for `received`.
     Own,
     Local,
     Utc,
+    /// A POSIX rule, so that no process has to read a zone's file.
+    Rule(TimeZone),
 }
 
 /// How a value becomes the text that the edits start from.
@@ -120,7 +124,8 @@ impl Placeholder {
             if !self.is_time() {
                 return Err(refusal!("option {option:?} applies only to time and received"));
             }
-            (self.time_form, self.time_zone) = (form.unwrap_or(self.time_form), zone.unwrap_or(self.time_zone));
+            self.time_form = form.unwrap_or(self.time_form);
+            zone.into_iter().for_each(|zone| self.time_zone = zone);
         } else if let Some(notation) = named(&NOTATIONS, &name) {
             if !self.edits.is_empty() {
                 return Err(refusal!("option {option:?} needs the value as it is; put it first"));
@@ -137,6 +142,11 @@ impl Placeholder {
     }
 
     fn add_valued(&mut self, name: &str, value: &str) -> Result<(), SettingError> {
+        if name == "zone" && self.is_time() {
+            let zone = TimeZone::posix(&in_quotes(value)?);
+            let refused = |_| refusal!("the zone is no POSIX rule; write one such as 'CET-1CEST,M3.5.0,M10.5.0/3'");
+            return zone.map(|zone| self.time_zone = ShownZone::Rule(zone)).map_err(refused);
+        }
         let take = |what, nth| Edit::Take(Box::new(Take { what, nth, or_else: Fallback::Text(String::new()) }));
         let edit = match (name, self.edits.last_mut()) {
             ("default", _) => Edit::Default(in_quotes(value)?),
@@ -171,7 +181,7 @@ impl Placeholder {
 
 fn advice() -> String {
     let (edits, notations, forms) = (names(EDITS), names(&NOTATIONS), names(&TIME_FORMS));
-    format!("use {OPTIONS_WITH_VALUES}, {edits}, {notations}, comma; or for a time local, utc, {forms}")
+    format!("use {OPTIONS_WITH_VALUES}, {edits}, {notations}, comma; or for a time local, utc, zone='RULE', {forms}")
 }
 
 fn qualify(take: &mut Take, name: &str, value: &str) -> Result<(), SettingError> {

@@ -168,3 +168,18 @@ fn escape_json_byte(byte: u8, case: Hex, out: &mut Vec<u8>) {
         _ => out.extend_from_slice(&[b'\\', b'u', b'0', b'0', hex(byte >> 4), hex(byte & 15)]),
     }
 }
+
+/// Appends what stands between two `quote`s as syslog-ng writes it. With `"` that is valid JSON, whatever the bytes.
+pub(crate) fn backslash_escaped(text: &[u8], quote: u8, out: &mut Vec<u8>) {
+    for chunk in text.utf8_chunks() {
+        for byte in chunk.valid().bytes() {
+            match byte {
+                0x08 => out.extend_from_slice(b"\\b"),
+                0x0c => out.extend_from_slice(b"\\f"),
+                ..b' ' | b'\\' => escape_json_byte(byte, Hex::Lower, out),
+                _ => out.extend((byte == quote).then_some(b'\\').into_iter().chain([byte])),
+            }
+        }
+        chunk.invalid().iter().for_each(|byte| write!(out, "\\\\x{byte:02x}").expect("writing to a Vec cannot fail"));
+    }
+}

@@ -25,11 +25,12 @@ pub(crate) enum TimeForm {
     WeekdayName,
     Ordinal,
     Week,
+    MondayWeek,
     IsoWeek,
     IsoWeekYear,
 }
 
-pub(super) const TIME_FORMS: [(&str, TimeForm); 27] = [
+pub(super) const TIME_FORMS: [(&str, TimeForm); 28] = [
     ("date", TimeForm::DATE),
     ("year", TimeForm::YEAR),
     ("month", TimeForm::MONTH),
@@ -55,6 +56,7 @@ pub(super) const TIME_FORMS: [(&str, TimeForm); 27] = [
     ("weekday_name", TimeForm::WeekdayName),
     ("ordinal", TimeForm::Ordinal),
     ("week", TimeForm::Week),
+    ("monday_week", TimeForm::MondayWeek),
     ("iso_week", TimeForm::IsoWeek),
     ("iso_week_year", TimeForm::IsoWeekYear),
 ];
@@ -99,6 +101,10 @@ impl TimeForm {
             Self::Week => {
                 let date = time.civil();
                 padded((date.day_of_year() + 5) / 7 + i16::from(weekday(date) < weekday(date.first_of_year())), 2);
+            }
+            Self::MondayWeek => {
+                let date = time.civil();
+                padded((date.day_of_year() + 6 - i16::from(date.weekday().to_monday_zero_offset())) / 7, 2);
             }
             Self::IsoWeek => padded(time.civil().iso_week_date().week().into(), 2),
             Self::IsoWeekYear => padded(time.civil().iso_week_date().year(), 4),

@@ -9,6 +9,7 @@ mod rfc3164;
 mod rfc5424;
 mod settings;
 mod stamp;
+mod syslog_ng;
 mod tag;
 mod usual;
 
@@ -17,6 +18,7 @@ use std::net::IpAddr;
 pub use escape::Escape;
 use jiff::tz::TimeZone;
 pub use settings::{ParseSettings, time_zone};
+pub use syslog_ng::{HeaderForm, PeerName, SyslogNgHeader};
 
 use self::calendar::Calendar;
 use self::journal::JournalBuffers;
@@ -59,12 +61,13 @@ impl Parser {
         let senders_zone = settings.timezone.as_deref().map(time_zone).transpose()?;
         let usual = Priority::default();
         Ok(Self {
-            settings: settings.clone(),
+            settings: settings.clone().compiled(),
             default_priority: Priority {
                 facility: settings.facility.unwrap_or(usual.facility),
                 severity: settings.severity.unwrap_or(usual.severity),
             },
-            expects_usual: !(settings.local || settings.unparsed || settings.pid_from_sender),
+            expects_usual: !(settings.local || settings.unparsed || settings.pid_from_sender)
+                && settings.header_as_syslog_ng.is_none(),
             machine_name: if machine_name.is_empty() { "localhost" } else { machine_name }.to_owned(),
             calendar: Calendar::new(senders_zone.unwrap_or_else(|| zone.clone())),
             local_zone: LocalZone::new(zone),
@@ -119,6 +122,9 @@ impl Parser {
     fn describe(&mut self, raw: &[u8], envelope: &Envelope<'_>, peer_host: Option<&str>) {
         self.supplied.clear();
         if !self.read_usual_header(raw, envelope) {
+            if self.settings.header_as_syslog_ng.is_some() {
+                return self.describe_as_syslog_ng(raw, envelope, peer_host);
+            }
             self.read_any_header(raw, envelope);
         }
         let names_its_host = !self.header.names[Name::Host as usize].is_empty();
@@ -173,6 +179,12 @@ impl Parser {
             (priority, start) = read_priority(raw).unwrap_or((priority, 0));
             stamp = self.read_fields(raw, start);
         }
+        self.settle(priority, stamp, envelope);
+    }
+
+    /// Completes a header whose names have been read.
+    #[inline(always)]
+    fn settle(&mut self, mut priority: Priority, stamp: Option<Stamp>, envelope: &Envelope<'_>) {
         if priority.facility == Facility::KERN && envelope.sender.is_some_and(|sender| sender.uid != 0) {
             priority.facility = Facility::USER;
         }
@@ -257,7 +269,7 @@ impl Parser {
             self.header.set(flag::TAG_COLON, colon);
         }
         if self.supplied.len() > before {
-            self.header.set(flag::PLAIN, false);
+            self.header.set(flag::PLAIN | flag::WRITTEN_TAG, false);
         }
     }
 }

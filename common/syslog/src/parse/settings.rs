@@ -4,6 +4,8 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use super::escape::Escape;
+use super::syslog_ng::SyslogNgHeader;
+use crate::pattern::Pattern;
 use crate::priority::{Facility, Severity};
 use crate::record::MAX_NAME_BYTES;
 use crate::setting::{SettingError, refusal, serde_checked};
@@ -24,6 +26,9 @@ pub struct ParseSettings {
     pub unparsed: bool,
     /// In a BSD header, the first word after the time is the host and the next is the tag, as in rsyslog.
     pub header_by_position: bool,
+    /// The header is read as in syslog-ng. `keep_hostname` and `keep_timestamp` then count on the network too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub header_as_syslog_ng: Option<SyslogNgHeader>,
     /// The senders are on this machine: messages are stamped on receipt and get its name.
     pub local: bool,
     /// On a local input, keep the host that a message names.
@@ -45,6 +50,12 @@ pub struct ParseSettings {
 }
 
 impl ParseSettings {
+    /// So that no message has to wait for a regex to be compiled.
+    pub(super) fn compiled(mut self) -> Self {
+        self.header_as_syslog_ng.iter_mut().flat_map(|header| &mut header.bad_host).for_each(Pattern::prepare);
+        self
+    }
+
     /// Checks what the types cannot. Code that builds settings without deserialising them calls this.
     pub fn check(&self) -> Result<(), SettingError> {
         for (key, name) in [("tag", &self.tag), ("hostname", &self.hostname)] {
@@ -54,6 +65,9 @@ impl ParseSettings {
                     "{key} {name:?} must be at most {MAX_NAME_BYTES} bytes, with no control character"
                 ));
             }
+        }
+        if self.header_as_syslog_ng.is_some() && (self.unparsed || self.header_by_position) {
+            return Err(refusal!("header_as_syslog_ng cannot go with unparsed or header_by_position; remove one"));
         }
         if self.escape.as_ref().and_then(|escape| escape.prefix).is_some_and(char::is_control) {
             return Err(refusal!("the prefix of an escape cannot be a control character; use one such as '#'"));

@@ -202,7 +202,7 @@ fn clock_time(text: &[u8; 8]) -> Option<Stamp> {
     (hour < 24 && minute < 60 && second <= 60).then_some(stamp)
 }
 
-fn year(text: &[u8]) -> Option<(u16, &[u8])> {
+pub(super) fn year(text: &[u8]) -> Option<(u16, &[u8])> {
     let [y1, y2, y3, y4, rest @ ..] = text else { return None };
     let year = u16::from(pair(*y1, *y2)?) * 100 + u16::from(pair(*y3, *y4)?);
     (1970..2100).contains(&year).then_some((year, rest))

@@ -40,6 +40,21 @@ impl Pattern {
         if is_checking() { text.parse() } else { Ok(Self(Form::Text(text.into()))) }
     }
 
+    /// Comes before [`Self::is_match`]. Without an engine, nothing matches.
+    pub(crate) fn prepare(&mut self) {
+        #[cfg(feature = "filters")]
+        (self.0 = Form::Compiled(self.regex(false)));
+    }
+
+    #[cfg_attr(not(feature = "filters"), expect(unused_variables))]
+    pub(crate) fn is_match(&self, text: &[u8]) -> bool {
+        match &self.0 {
+            Form::Text(_) => false,
+            #[cfg(feature = "filters")]
+            Form::Compiled(regex) => regex.is_match(text),
+        }
+    }
+
     /// Without an engine nothing can be checked, so nothing passes.
     #[cfg(not(feature = "filters"))]
     fn compile(text: &str) -> Result<Self, SettingError> {

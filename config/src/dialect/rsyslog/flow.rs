@@ -19,6 +19,7 @@ use super::script::{Branch, Script, Statement, Variable};
 use super::values::Values;
 use crate::dialect::Translation;
 use crate::dialect::guard::{MAX_WORK, expression_size, not, size};
+use crate::dialect::lists::nested;
 use crate::error::{Origin, Result};
 use crate::outcomes::outcomes;
 
@@ -140,7 +141,7 @@ impl Flow<'_> {
     ) -> Result<Vec<Filter>> {
         let entering = self.reaching;
         let body = self.descend(body, rule, origin)?;
-        let body = layout::nested(body, self.translation)?;
+        let body = nested(body, self.translation)?;
         self.reaching = entering;
         self.with_values(origin, |it| Ok(Action::ForEach(it.removed(name, origin)?, it.value(members)?, body)))
     }
@@ -209,7 +210,7 @@ impl Flow<'_> {
         self.calls.pop();
         if ruleset.has_queue {
             self.reaching = served;
-            filters = vec![always(Action::Fork(layout::nested(filters, self.translation)?))];
+            filters = vec![always(Action::Fork(nested(filters, self.translation)?))];
         }
         let list = self.translation.add_list(&name, filters).map_err(|error| origin.blame(error))?;
         if serves_all || self.own_actions == own_actions {

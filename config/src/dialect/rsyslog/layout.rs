@@ -2,11 +2,12 @@
 
 use std::collections::VecDeque;
 
-use ringlog_syslog::{Action, Condition, Facility, Field, Filter, MAX_BLOCK_DEPTH, Priority, Selector, Severity};
+use ringlog_syslog::{Action, Condition, Facility, Field, Filter, Priority, Selector, Severity};
 
 use super::script::DEFAULT_RULESET;
 use crate::dialect::Translation;
 use crate::dialect::guard::{ALWAYS, Guard, one_of};
+use crate::dialect::lists::{plain_outputs, single_action};
 use crate::error::Result;
 
 /// A ruleset at which the records of some inputs start.
@@ -40,22 +41,6 @@ pub(super) fn bind(bound: Vec<Bound>, translation: &mut Translation) -> Result<(
     config.filters.extend(config.mark_interval.map(|_| as_in_rsyslog));
     config.filters.extend(if is_only { calls } else { vec![Filter { when: None, then: Action::First(calls) }] });
     Ok(())
-}
-
-/// The outputs of a statement that only tests a record and writes it.
-fn plain_outputs(filter: &Filter) -> Option<Vec<&String>> {
-    let mut tests = filter.when.iter().flat_map(Condition::tests);
-    match &filter.then {
-        _ if tests.any(|test| matches!(test, Condition::Is(_))) => None,
-        Action::Emit(output) => Some(vec![output]),
-        Action::Do(filters) => filters
-            .iter()
-            .map(
-                |inner| if let Filter { when: None, then: Action::Emit(output) } = inner { Some(output) } else { None },
-            )
-            .collect(),
-        _ => None,
-    }
 }
 
 fn make_plain(filter: &Filter, from: Option<&Vec<String>>, translation: &mut Translation) {
@@ -100,24 +85,8 @@ fn first_of(mut branches: Vec<(Condition, Vec<Filter>)>, translation: &mut Trans
     }
     let mut choices = Vec::new();
     for (condition, filters) in branches {
-        let then = match <[Filter; 1]>::try_from(nested(filters, translation)?) {
-            Ok([Filter { when: None, then }]) => then,
-            Ok(only) => Action::Do(only.into()),
-            Err(filters) => Action::Do(filters),
-        };
+        let then = single_action(filters, translation)?;
         choices.push(Filter { when: Some(condition).filter(|when| *when != ALWAYS), then });
     }
     Ok(if choices.len() > 1 { vec![Filter { when: None, then: Action::First(choices) }] } else { choices })
-}
-
-/// Filters that do the same, and leave room for two more lists around them.
-pub(super) fn nested(filters: Vec<Filter>, translation: &mut Translation) -> Result<Vec<Filter>> {
-    if depth(&filters) < MAX_BLOCK_DEPTH {
-        return Ok(filters);
-    }
-    Ok(vec![Filter { when: None, then: Action::Call(translation.add_list("block", filters)?) }])
-}
-
-fn depth(filters: &[Filter]) -> usize {
-    filters.iter().map(|filter| 1 + depth(filter.then.filters())).max().unwrap_or(0)
 }

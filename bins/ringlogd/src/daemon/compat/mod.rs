@@ -3,6 +3,7 @@
 mod busybox;
 mod rsyslog;
 mod sysklogd;
+mod syslog_ng;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -22,6 +23,7 @@ pub fn translate(arguments: Vec<OsString>) -> Option<Invocation> {
     match Path::new(arguments.first()?).file_name()?.to_str()? {
         "rsyslogd" => Some(rsyslog::Flags::parse_from(arguments).invocation()),
         "syslogd" => Some(sysklogd::Flags::parse_from(arguments).invocation()),
+        "syslog-ng" => Some(syslog_ng::Flags::parse_from(arguments).invocation()),
         _ => None,
     }
 }

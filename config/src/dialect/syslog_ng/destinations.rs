@@ -1,0 +1,182 @@
+//! The drivers of destinations, and the outputs that they become.
+
+use std::time::Duration;
+
+use ringlog_plan::{HandlerProtocol, RelayFraming};
+use ringlog_syslog::Format;
+
+use super::options::{Named, Options, is_on, read};
+use super::pragmas::virtual_console;
+use super::reading::one_line;
+use super::sources::Endpoint;
+use super::templates::{Style, exactly, literal};
+use super::tokens::{Token, spell};
+use super::{Compiler, always};
+use crate::dialect::addresses::{self, file_or_terminal};
+use crate::error::Result;
+use crate::written::{
+    Destination, Fifo, File, Interval, Mode, Notify, Output, Program, Relay, Size, Stdout, Unix, UnixStream,
+};
+
+const KNOWN: &str = "file pipe network syslog udp udp6 tcp tcp6 unix-dgram unix-stream usertty program stdout";
+const TUNING: &str = "flush-* sync sync-freq log-fifo-size throttle time-reap time-reopen keep-alive so-* \
+    tcp-keepalive* tcp-keep-alive ip-tos ip-ttl persist-name threaded mark-freq mark-mode optional close-on-input \
+    on-error internal";
+const DISK_BUFFER_TUNING: &str = "mem-buf-* qout-size reliable dir compaction truncate-size-ratio prealloc \
+    flow-control-window-* front-cache-size";
+/// Each is followed by a newline. In them, `$FULLHOST` is the host with any chain.
+const FILE_LINE: &str = "$STAMP $FULLHOST $MSGHDR$MSG\n";
+const RELAY_LINE: &str = "<$PRI>$DATE $FULLHOST $MSGHDR$MSG\n";
+const TERMINAL_LINE: &str = "$FULLDATE $FULLHOST $MSG\n";
+const RFC5424_HEADER: &str = "<$PRI>1 $ISODATE ${FULLHOST:--} ${PROGRAM:--} ${PID:--} ${MSGID:--} ${SDATA:--} ";
+
+impl<'a> Compiler<'a> {
+    /// Returns its name, or None if it discards what it is given. `label` is the destination's name, if it has one.
+    pub fn add_output(&mut self, label: &str, statement: &'a [Token]) -> Result<Option<String>> {
+        let call = Options::of_call(statement)?;
+        let Some(to) = self.target(&call)? else { return Ok(None) };
+        let mut output = Output::new(to);
+        if call.has_flag("no-multi-line") {
+            self.before.insert(0, always(one_line()));
+        }
+        output.format = Some(self.format(&call, &output.to)?);
+        output.filters = std::mem::take(&mut self.before);
+        if let Some(option) = call.or(self.globals, "suppress").filter(|option| option.number::<u64>().ok() != Some(0))
+        {
+            output.compress_repeats = Some(Interval(Duration::from_secs(option.number()?)));
+            self.translation.note(&option.token.origin, "repeats are summed up as `last message repeated N times`");
+        }
+        if let Some(buffer) = call.get("disk-buffer").map(Named::options).transpose()? {
+            let size = read(buffer.get("disk-buf-size capacity-bytes"), Named::number::<u64>)?;
+            output.spool.max_size = size.map(|bytes| Size(bytes.max(1 << 20)));
+            buffer.finish(DISK_BUFFER_TUNING, self.translation)?;
+        }
+        call.finish(TUNING, self.translation)?;
+        let label = Some(label).filter(|label| !label.is_empty());
+        self.translation.add_output(output, label, &spell(statement), Some(call.origin)).map(Some)
+    }
+
+    fn target(&mut self, call: &Options<'a>) -> Result<Option<Destination>> {
+        let value = || call.required::<1>("\"...\"").map(|[value]| value);
+        Ok(Some(match call.name.as_str() {
+            "getvirtconsole" => return Ok(file_or_terminal(File::literal(virtual_console().as_ref()))),
+            "stdout" => Destination::Stdout(Stdout {}),
+            "file" => return self.file(call, value()?),
+            // People write to a terminal or to standard output with `pipe()` too.
+            "pipe" | "fifo"
+                if ["/dev/", "/proc/"].iter().any(|it| value().is_ok_and(|path| path.text.starts_with(it)))
+                    && !value()?.text.contains("xconsole")
+                    && !value()?.text.starts_with("/dev/shm") =>
+            {
+                return self.file(call, value()?);
+            }
+            "pipe" | "fifo" => {
+                let File { owner, group, mode, .. } = self.ownership(call)?;
+                if value()?.text.contains('$') {
+                    return Err(value()?.origin.refuse("the path of a pipe cannot hold a macro", "name one pipe"));
+                }
+                Destination::Fifo(Fifo { path: value()?.text.clone().into(), owner, group, mode })
+            }
+            "unix-dgram" => Destination::Unix(Unix { path: value()?.text.clone().into() }),
+            "unix-stream" => {
+                Destination::UnixStream(UnixStream { path: value()?.text.clone().into(), ..Default::default() })
+            }
+            "usertty" => {
+                Destination::Notify(Notify { users: Some(vec![value()?.text.clone()]).filter(|it| it != &["*"]) })
+            }
+            "program" => {
+                self.translation.note(call.origin, "the program runs as an unprivileged user, not as root");
+                let (shell, protocol) = (Some(value()?.text.clone()), HandlerProtocol::NoAck);
+                let inherit_environment = is_on(call.get("inherit-environment"), true)?;
+                Destination::Program(Program { shell, protocol, inherit_environment, ..Program::default() })
+            }
+            "network" | "syslog" | "udp" | "udp6" | "tcp" | "tcp6" => self.relay(call, value()?)?,
+            _ => return Err(call.unsupported("destination", KNOWN)),
+        }))
+    }
+
+    fn file(&mut self, call: &Options<'a>, path: &Token) -> Result<Option<Destination>> {
+        let style = self.style(Some(call), false)?;
+        let path = self.template(&path.text, &style, &path.origin)?;
+        Ok(file_or_terminal(File { path, sync: is_on(call.get("fsync"), false)?, ..self.ownership(call)? }))
+    }
+
+    fn ownership(&mut self, call: &Options<'a>) -> Result<File> {
+        let globals = self.globals;
+        let id = |name| read(call.or(globals, name), Named::id).map(Option::flatten);
+        let mode =
+            |name, default| read(call.or(globals, name), Named::mode).map(|mode| mode.unwrap_or(Some(Mode(default))));
+        is_on(call.or(globals, "create-dirs"), false)?;
+        Ok(File {
+            owner: id("owner")?,
+            group: id("group")?,
+            mode: mode("perm", 0o600)?,
+            folder_owner: id("dir-owner")?,
+            folder_group: id("dir-group")?,
+            folder_mode: mode("dir-perm", 0o700)?,
+            ..File::default()
+        })
+    }
+
+    fn relay(&mut self, call: &Options<'a>, host: &Token) -> Result<Destination> {
+        if call.get("localport").is_some() || is_on(call.get("spoof-source"), false)? {
+            let fault = "a relay cannot choose its own port, or send from another's address";
+            return Err(call.origin.refuse(fault, "remove `localport` and `spoof-source`"));
+        }
+        let endpoint = Endpoint::of(call)?;
+        let failover = call.get("failover").map(Named::options).transpose()?;
+        let mut hosts = vec![host.text.as_str()];
+        for servers in [call.get("failover-servers"), failover.as_ref().and_then(|it| it.get("servers"))] {
+            hosts.extend(read(servers, Named::texts)?.into_iter().flatten());
+        }
+        failover.map(|failover| failover.finish("failback", self.translation)).transpose()?;
+        let mut relay = match &Vec::from_iter(hosts.iter().map(|host| addresses::join(host, &endpoint.port)))[..] {
+            [only] => Relay::to(only),
+            several => {
+                self.translation.note(call.origin, "the relay returns to an earlier server once that works again");
+                Relay { addresses: several.to_vec(), ..Relay::default() }
+            }
+        };
+        let longest = read(call.get("truncate-size"), Named::number)?.map(Size);
+        if endpoint.is_udp {
+            return Ok(Destination::Udp(Relay { max_datagram: longest, ..relay }));
+        }
+        if endpoint.is_framed {
+            (relay.framing, relay.keep_newlines) = (RelayFraming::OctetCounted, true);
+        }
+        let tls = call.get("tls").filter(|_| endpoint.is_tls).map(|tls| self.tls_client(tls)).transpose()?;
+        Ok(Destination::Tcp(Relay {
+            tls: tls.or(endpoint.is_tls.then(Default::default)),
+            max_length: longest,
+            ..relay
+        }))
+    }
+
+    fn format(&mut self, call: &Options<'a>, to: &Destination) -> Result<Format> {
+        use Destination::*;
+        let is_relay = matches!(to, Udp(_) | Tcp(_) | Unix(_) | UnixStream(_));
+        let is_rfc5424 = call.has_flag("syslog-protocol") || call.name == "syslog";
+        let global = self.globals.get(if is_relay { "proto-template" } else { "file-template" });
+        let written = call.get("template").or(global.filter(|_| !is_rfc5424 && !matches!(to, Notify(_))));
+        let escapes = is_on(call.or(self.globals, "template-escape"), false)?;
+        let plain = self.style(Some(call), true)?;
+        let (text, style) = match written {
+            Some(option) => self.template_with_style(option.value()?, Style { escapes, ..plain.clone() })?,
+            None if is_rfc5424 => ("$MSG".to_owned(), plain.clone()),
+            None if matches!(to, Notify(_)) => (TERMINAL_LINE.to_owned(), plain.clone()),
+            None => (if is_relay { RELAY_LINE } else { FILE_LINE }.to_owned(), plain.clone()),
+        };
+        let origin = written.map_or(call.origin, |option| &option.values[0].origin);
+        let mut line = self.template(&text, &style, origin)?;
+        if is_rfc5424 {
+            line = format!("{}{line}{}", self.template(RFC5424_HEADER, &plain, origin)?, literal("\n"));
+        }
+        // The other destinations end each line themselves.
+        let has_frames = matches!(to, Udp(_) | Unix(_) | Tcp(Relay { framing: RelayFraming::OctetCounted, .. }));
+        if !has_frames && !line.ends_with('\n') {
+            self.translation.note(origin, "this template does not end in a newline, so one is added");
+        }
+        let template = if has_frames { exactly(&line) } else { line.parse().map_err(Into::into) };
+        template.map(Format::Template).map_err(|error| origin.blame(error))
+    }
+}
