@@ -30,6 +30,8 @@ pub(super) enum Command {
     /// Show processes, restarts, queues, drops and each output's state
     ///
     /// After a crash it shows the last known state. It exits with 0 (running), 1 (dead), 3 (stopped) or 4 (unknown).
+    // syslog-ng's init scripts wait for `syslog-ng-ctl stats`, which a link to this program can then answer.
+    #[command(alias = "stats")]
     Status {
         /// Print one JSON object
         #[arg(long)]

@@ -54,7 +54,7 @@ pub use fields::{
 pub use filter::{Entry, FilterChain, Matcher, Observer, Program, RepeatFilter, Verdict};
 pub use filter_spec::{
     Action, AddressRange, Condition, Expression, Filter, Function, MAX_BLOCK_DEPTH, MAX_CONDITION_DEPTH, Outcome,
-    Place, Relation, Renaming, Rules, Type, ValuePairs, each_filter,
+    PairsForm, Place, Relation, Renaming, Rules, Type, ValuePairs, each_filter,
 };
 pub use format::{Format, Formatter, PathTemplate, Template, terminal_safe};
 pub use framing::{Framer, Framing};

@@ -240,7 +240,6 @@ impl Translation {
     /// For a daemon that would have given up root: what it would have made and started gets these accounts.
     pub fn run_as(&mut self, user: Option<&str>, group: Option<&str>) {
         let or = |id: &mut Option<Id>, name: Option<&str>| *id = id.take().or(name.map(Id::from));
-        or(&mut self.config.user, user);
         for output in self.config.outputs.values_mut() {
             match &mut output.to {
                 Destination::File(file) => {

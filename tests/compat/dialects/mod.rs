@@ -12,6 +12,7 @@ mod saved_files;
 mod script;
 mod secure;
 mod sysklogd;
+mod syslog_ng;
 mod templates;
 mod traffic;
 mod versus_rsyslog;

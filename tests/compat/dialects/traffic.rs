@@ -77,7 +77,7 @@ pub fn send(host: &Host, ways: &[Way]) {
     }
 }
 
-fn connect(way: Way) -> Sender {
+pub fn connect(way: Way) -> Sender {
     match way {
         Way::Unix(path) | Way::UnixWithPids(path) => {
             wait_until("a Unix socket", || UnixDatagram::unbound().unwrap().connect(path).is_ok());
@@ -114,7 +114,7 @@ impl Outcome {
 
     /// Leaves out what a daemon says of itself.
     pub fn add<'a>(&mut self, destination: &str, lines: impl IntoIterator<Item = &'a str>) {
-        let is_own = |line: &&str| [" rsyslogd", " ringlogd"].iter().any(|tag| line.contains(tag));
+        let is_own = |line: &&str| [" rsyslogd", " syslog-ng[", " ringlogd"].iter().any(|tag| line.contains(tag));
         let lines: Vec<String> = lines.into_iter().filter(|line| !is_own(line)).map(without_receive_time).collect();
         if !lines.is_empty() {
             self.0.insert(destination.to_owned(), lines);

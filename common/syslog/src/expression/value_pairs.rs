@@ -1,11 +1,11 @@
-//! Writes names and values as syslog-ng's `$(format-json)` does: in falling order, with an object for each dot.
+//! Writes names and values as syslog-ng's `$(format-json)` and `$(format-welf)` do.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use super::stack::Arguments;
 use crate::fields::{Kind, Value};
-use crate::filter_spec::ValuePairs;
+use crate::filter_spec::{PairsForm, ValuePairs};
 use crate::format::backslash_escaped;
 use crate::structured::{Item, StructuredData, unescape};
 
@@ -40,10 +40,27 @@ pub(super) fn write(pairs: &ValuePairs, values: Arguments, out: &mut Vec<u8>) {
             add(name.as_bytes(), kind, bytes.into());
         }
     }
+    if pairs.form == PairsForm::Welf { write_welf(all, out) } else { write_json(&all, pairs, out) }
+}
+
+type Sorted = BTreeMap<Vec<u8>, (Kind, Vec<u8>)>;
+
+/// In rising order, with `id` first.
+fn write_welf(mut all: Sorted, out: &mut Vec<u8>) {
+    for (index, (name, (_, text))) in all.remove_entry(&b"id"[..]).into_iter().chain(all).enumerate() {
+        let quote = text.contains(&b' ').then_some(b'"');
+        out.extend((index > 0).then_some(b' ').into_iter().chain(name).chain([b'=']).chain(quote));
+        backslash_escaped(&text, quote.unwrap_or(b'\\'), out);
+        out.extend(quote);
+    }
+}
+
+/// In falling order.
+fn write_json(all: &Sorted, pairs: &ValuePairs, out: &mut Vec<u8>) {
     let mut open: Vec<&[u8]> = Vec::new();
     out.push(b'{');
     for (name, (kind, bytes)) in all.iter().rev() {
-        let mut levels = if pairs.flat { vec![&name[..]] } else { levels(name) };
+        let mut levels = if pairs.form == PairsForm::FlatJson { vec![&name[..]] } else { levels(name) };
         let own = levels.pop().unwrap_or_default();
         let shared = open.iter().zip(&levels).take_while(|(one, other)| one == other).count();
         out.extend(open.drain(shared..).map(|_| b'}'));

@@ -6,6 +6,7 @@ use super::draft::Changes;
 use super::evaluate::Evaluator;
 use super::finder::Finder;
 use super::redact::Redact;
+use super::reread::Reread;
 use super::rewrite::{Rewrite, mark_uid, scrub, set};
 use super::secret::{MARKER, Secret};
 use crate::extract::Extractor;
@@ -21,6 +22,7 @@ use crate::table::{TableId, Tables};
 pub(super) enum Effect {
     Plain(Action),
     Rewrite(Rewrite),
+    Reread(Box<Reread>),
     Redact(Redact),
     RedactField(FieldPath, Redact),
     Parse { from: Field, extractor: Extractor, into: FieldPath, way: Way },
@@ -58,6 +60,7 @@ impl Effect {
         };
         match action {
             Action::Rewrite(field, pattern, with) => Self::Rewrite(Rewrite::new(field, pattern, with)),
+            Action::Reread(from, header) => Self::Reread(Box::new(Reread::new(from, header))),
             Action::Redact(pattern) => {
                 Self::Redact(Redact::new(Secret::Matches(Box::new(Finder::new(pattern, false)))))
             }
@@ -89,6 +92,11 @@ impl Effect {
             Self::Rewrite(rewrite) => {
                 next.has_message = rewrite.apply(record, &mut next.message);
                 rewrite.of_named(record).map_or(Ok(()), |(path, text)| next.overwrite(record, path, Value::text(text)))
+            }
+            Self::Reread(reread) => {
+                reread.apply(record, &context.filler.zone.zone, &mut context.value, &mut next.message);
+                next.has_message = true;
+                Ok(())
             }
             Self::Redact(redact) => whole_if(redact.apply(record, &mut context.tree, next)),
             Self::RedactField(path, redact) => {

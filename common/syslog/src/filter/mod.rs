@@ -14,6 +14,7 @@ mod matcher;
 mod program;
 mod redact;
 mod repeat;
+mod reread;
 mod rewrite;
 mod run;
 mod screen;

@@ -8,6 +8,7 @@ use crate::extract::Syntax;
 use crate::field::Field;
 use crate::fields::FieldPath;
 use crate::format::Template;
+use crate::parse::SyslogNgHeader;
 use crate::pattern::Pattern;
 use crate::priority::{Facility, Severity};
 use crate::scrub::Scrub;
@@ -62,6 +63,8 @@ pub enum Action {
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         replace: bool,
     },
+    /// Reads a field as a whole message, whose header and text take the place of the record's.
+    Reread(Field, SyslogNgHeader),
     Put(FieldPath, Template),
     Remove(FieldPath),
     Rename(FieldPath, FieldPath),

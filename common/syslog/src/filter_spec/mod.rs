@@ -10,4 +10,4 @@ pub use action::{Action, Filter, MAX_BLOCK_DEPTH, Type};
 pub use condition::{AddressRange, Condition, MAX_CONDITION_DEPTH, Relation};
 pub use expression::{Expression, Function};
 pub use rules::{Outcome, Place, Rules, each_filter};
-pub use value_pairs::{Renaming, ValuePairs};
+pub use value_pairs::{PairsForm, Renaming, ValuePairs};

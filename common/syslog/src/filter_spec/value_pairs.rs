@@ -14,8 +14,17 @@ pub struct ValuePairs {
     pub omit_empty: bool,
     /// Numbers and booleans are not quoted.
     pub typed: bool,
-    /// A dot in a name opens no object.
-    pub flat: bool,
+    pub form: PairsForm,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum PairsForm {
+    /// A dot in a name opens an object.
+    #[default]
+    Json,
+    FlatJson,
+    /// `name=value`, with spaces between them.
+    Welf,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

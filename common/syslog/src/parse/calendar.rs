@@ -38,7 +38,7 @@ struct CachedText {
 #[derive(Debug)]
 pub(super) struct Calendar {
     /// The senders' zone.
-    zone: TimeZone,
+    pub zone: TimeZone,
     cache: [Cached; CACHED_MINUTES],
     by_text: [CachedText; CACHED_MINUTES],
 }

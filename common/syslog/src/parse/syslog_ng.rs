@@ -8,6 +8,7 @@ use crate::envelope::Envelope;
 use crate::pattern::Pattern;
 use crate::priority::Facility;
 use crate::record::{Header, MAX_NAME_BYTES, Name, Span, flag};
+use crate::time::Time;
 
 /// No header is looked for past this, so that every position fits its place in the record.
 const MAX_HEADER_BYTES: usize = 1000;
@@ -87,7 +88,11 @@ impl Parser {
         if !self.settings.keep_hostname {
             header.names[Name::Host as usize] = Span::default();
         }
-        self.settle(priority, stamp.filter(|_| self.settings.keep_timestamp), envelope);
+        let stamp = stamp.filter(|_| self.settings.keep_timestamp);
+        self.settle(priority, stamp, envelope);
+        if stamp.is_none() && self.settings.timezone.is_some() {
+            self.header.set_time(Time::in_zone(envelope.received, &self.calendar.zone));
+        }
         self.supply_hosts(envelope, peer_host);
     }
 }

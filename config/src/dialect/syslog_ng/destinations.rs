@@ -9,25 +9,26 @@ use super::options::{Named, Options, is_on, read};
 use super::pragmas::virtual_console;
 use super::reading::one_line;
 use super::sources::Endpoint;
-use super::templates::{Style, exactly, literal};
+use super::templates::{Style, exactly};
 use super::tokens::{Token, spell};
 use super::{Compiler, always};
 use crate::dialect::addresses::{self, file_or_terminal};
 use crate::error::Result;
 use crate::written::{
-    Destination, Fifo, File, Interval, Mode, Notify, Output, Program, Relay, Size, Stdout, Unix, UnixStream,
+    Destination, Fifo, File, Interval, Kafka, Mode, Notify, Output, Program, Relay, Size, Stdout, Unix, UnixStream,
 };
 
-const KNOWN: &str = "file pipe network syslog udp udp6 tcp tcp6 unix-dgram unix-stream usertty program stdout";
+const KNOWN: &str = "file pipe network syslog udp udp6 tcp tcp6 unix-dgram unix-stream usertty program stdout kafka kafka-c";
 const TUNING: &str = "flush-* sync sync-freq log-fifo-size throttle time-reap time-reopen keep-alive so-* \
     tcp-keepalive* tcp-keep-alive ip-tos ip-ttl persist-name threaded mark-freq mark-mode optional close-on-input \
-    on-error internal";
+    on-error internal workers sync-send poll-timeout batch-*";
 const DISK_BUFFER_TUNING: &str = "mem-buf-* qout-size reliable dir compaction truncate-size-ratio prealloc \
     flow-control-window-* front-cache-size";
-/// Each is followed by a newline. In them, `$FULLHOST` is the host with any chain.
+/// `$FULLHOST` is the host with any chain.
 const FILE_LINE: &str = "$STAMP $FULLHOST $MSGHDR$MSG\n";
 const RELAY_LINE: &str = "<$PRI>$DATE $FULLHOST $MSGHDR$MSG\n";
 const TERMINAL_LINE: &str = "$FULLDATE $FULLHOST $MSG\n";
+const KAFKA_MESSAGE: &str = "$ISODATE $HOST $MSGHDR$MSG";
 const RFC5424_HEADER: &str = "<$PRI>1 $ISODATE ${FULLHOST:--} ${PROGRAM:--} ${PID:--} ${MSGID:--} ${SDATA:--} ";
 
 impl<'a> Compiler<'a> {
@@ -91,6 +92,7 @@ impl<'a> Compiler<'a> {
                 Destination::Program(Program { shell, protocol, inherit_environment, ..Program::default() })
             }
             "network" | "syslog" | "udp" | "udp6" | "tcp" | "tcp6" => self.relay(call, value()?)?,
+            "kafka" | "kafka-c" => self.kafka(call)?,
             _ => return Err(call.unsupported("destination", KNOWN)),
         }))
     }
@@ -152,27 +154,39 @@ impl<'a> Compiler<'a> {
         }))
     }
 
+    fn kafka(&mut self, call: &Options<'a>) -> Result<Destination> {
+        let style = self.style(Some(call), false)?;
+        let mut template = |name| call.text(name)?.map(|text| self.template(text, &style, call.origin)).transpose();
+        let (Some(servers), Some(topic)) = (call.text("bootstrap-servers")?, template("topic")?) else {
+            return Err(call.origin.refuse("it has no brokers or no topic", "add `bootstrap-servers()` and `topic()`"));
+        };
+        let brokers = servers.split(',').map(|server| server.trim().to_owned()).collect();
+        Ok(Destination::Kafka(Kafka { brokers, topic, key: template("key")?, ..Kafka::default() }))
+    }
+
     fn format(&mut self, call: &Options<'a>, to: &Destination) -> Result<Format> {
         use Destination::*;
         let is_relay = matches!(to, Udp(_) | Tcp(_) | Unix(_) | UnixStream(_));
         let is_rfc5424 = call.has_flag("syslog-protocol") || call.name == "syslog";
         let global = self.globals.get(if is_relay { "proto-template" } else { "file-template" });
-        let written = call.get("template").or(global.filter(|_| !is_rfc5424 && !matches!(to, Notify(_))));
+        let own = call.get(if matches!(to, Kafka(_)) { "message" } else { "template" });
+        let written = own.or(global.filter(|_| !is_rfc5424 && !matches!(to, Notify(_) | Kafka(_))));
         let escapes = is_on(call.or(self.globals, "template-escape"), false)?;
         let plain = self.style(Some(call), true)?;
         let (text, style) = match written {
             Some(option) => self.template_with_style(option.value()?, Style { escapes, ..plain.clone() })?,
             None if is_rfc5424 => ("$MSG".to_owned(), plain.clone()),
+            None if matches!(to, Kafka(_)) => (KAFKA_MESSAGE.to_owned(), plain.clone()),
             None if matches!(to, Notify(_)) => (TERMINAL_LINE.to_owned(), plain.clone()),
             None => (if is_relay { RELAY_LINE } else { FILE_LINE }.to_owned(), plain.clone()),
         };
         let origin = written.map_or(call.origin, |option| &option.values[0].origin);
         let mut line = self.template(&text, &style, origin)?;
         if is_rfc5424 {
-            line = format!("{}{line}{}", self.template(RFC5424_HEADER, &plain, origin)?, literal("\n"));
+            line = format!("{}{line}\n", self.template(RFC5424_HEADER, &plain, origin)?);
         }
         // The other destinations end each line themselves.
-        let has_frames = matches!(to, Udp(_) | Unix(_) | Tcp(Relay { framing: RelayFraming::OctetCounted, .. }));
+        let has_frames = matches!(to, Udp(_) | Unix(_) | Kafka(_) | Tcp(Relay { framing: RelayFraming::OctetCounted, .. }));
         if !has_frames && !line.ends_with('\n') {
             self.translation.note(origin, "this template does not end in a newline, so one is added");
         }

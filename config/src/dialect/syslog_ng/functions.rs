@@ -1,13 +1,13 @@
 //! Template functions, such as `$(lowercase $HOST)`.
 
-use ringlog_syslog::{Action, Condition, Expression, Field, Function, Template};
+use ringlog_syslog::{Action, Condition, Expression, Field, Function, PairsForm, Template};
 
 use super::templates::Style;
 use super::{Compiler, always, lexer, only_if};
 use crate::error::{Origin, Result};
 
 const KNOWN: &str = "echo, if, or, lowercase, uppercase, length, strip, substr, sanitize, replace-delimiter, basename, \
-    dirname, ipv4-to-int, env, template, +, -, *, /, %, format-json and format-flat-json";
+    dirname, ipv4-to-int, env, template, +, -, *, /, %, format-json, format-flat-json and format-welf";
 
 impl Compiler<'_> {
     /// `rest` starts at the function's opening bracket, and is left after its closing one.
@@ -16,9 +16,9 @@ impl Compiler<'_> {
         let words = words(rest).filter(|words| !words.is_empty()).ok_or_else(unclosed)?;
         let name = words[0].replace('_', "-");
         let value = match (name.as_str(), &words[1..]) {
-            ("format-json" | "format-flat-json", words) => {
-                self.format_json(words, name != "format-json", style, origin)?
-            }
+            ("format-json", words) => self.value_pairs(words, PairsForm::Json, style, origin)?,
+            ("format-flat-json", words) => self.value_pairs(words, PairsForm::FlatJson, style, origin)?,
+            ("format-welf", words) => self.value_pairs(words, PairsForm::Welf, style, origin)?,
             ("if", [test, then, otherwise]) => {
                 let tokens = lexer::read_text(test, origin, self.translation)?;
                 let test = self.test(&tokens, origin)?;

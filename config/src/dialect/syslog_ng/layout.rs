@@ -6,11 +6,13 @@ use indexmap::IndexMap;
 use ringlog_syslog::{Action, Condition, Field, Filter, each_filter};
 
 use super::flow::{self, Path};
-use super::macros::SOURCE;
+use super::macros::{PIPE, SOURCE};
+use super::templates::literal;
 use super::{Compiler, always, fixed, only_if};
 use crate::dialect::guard::{ALWAYS, Guard, one_of};
 use crate::dialect::lists::plain_outputs;
 use crate::error::Result;
+use crate::written::Input;
 
 /// The drivers that stand directly in one source.
 pub(super) struct Source {
@@ -26,12 +28,18 @@ impl Compiler<'_> {
         let mut sources = std::mem::take(&mut self.sources);
         sources.retain(|source| !source.inputs.is_empty());
         for source in &mut sources {
-            let name = fixed(&super::templates::literal(&source.name));
+            let name = literal(&source.name).parse()?;
             source.filters.extend(self.needs_source.then(|| always(Action::Put(fixed(SOURCE), name))));
             source.filters.extend(flow::filters(&source.paths, self.translation)?);
         }
-        // An output that nothing emits to would take every record.
         let config = &mut self.translation.config;
+        for input in config.inputs.values_mut().filter(|_| self.needs_source) {
+            if let Input::Fifo(fifo) = input {
+                let path = literal(&fifo.path.to_string_lossy()).parse()?;
+                fifo.options.filters.push(always(Action::Put(fixed(PIPE), path)));
+            }
+        }
+        // An output that nothing emits to would take every record.
         let lists = sources.iter().map(|source| &source.filters).chain(config.rules.values());
         let emitted = lists.flat_map(|filters| each_filter(filters)).filter_map(|filter| match &filter.then {
             Action::Emit(output) => Some(output),

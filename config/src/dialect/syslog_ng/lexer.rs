@@ -126,6 +126,12 @@ impl Lexer<'_> {
                         self.expand_block(&mut tokens, context)?;
                     }
                 }
+                // Before 3.2, this was a statement.
+                ';' if let [word, path] = &tokens[statement..] && word.keyword() == "include" && text.expands => {
+                    let included = self.include(&path.text, &path.origin, context)?;
+                    tokens.splice(statement.., included);
+                    statement = tokens.len();
+                }
                 ';' | '.' if first == ';' || start.starts_with("..") => {
                     let mark = text.take(start.bytes().take_while(|byte| *byte == b'.').count().max(1)).to_owned();
                     tokens.push(Token { kind: Kind::Mark, text: mark, origin: text.since(start) });

@@ -8,6 +8,8 @@ use crate::error::{Error, Result};
 /// The variables that hold the name of a message's source, its tags, each with a comma after it, and a regex's groups.
 pub(super) const SOURCE: &str = "$source";
 pub(super) const TAGS: &str = "$tags";
+/// The path of the pipe that a message came through.
+pub(super) const PIPE: &str = "$pipe";
 pub(super) const MATCH: &str = "$match";
 /// They count messages, or name what a record does not carry.
 const UNSUPPORTED: &str = "SEQNUM RCPTID UNIQID RUNID HOSTID SYSUPTIME CONTEXT_ID _ * DESTIP DESTPORT PROTO MONTH_WEEK";

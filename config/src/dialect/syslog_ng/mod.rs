@@ -6,7 +6,6 @@
 mod destinations;
 mod filters;
 mod flow;
-mod format_json;
 mod functions;
 mod globals;
 mod layout;
@@ -24,6 +23,7 @@ mod sources;
 mod templates;
 mod tls;
 mod tokens;
+mod value_pairs;
 
 use std::collections::HashMap;
 
@@ -67,7 +67,7 @@ struct Compiler<'a> {
     /// What has to run before the condition or template that is being made can be used.
     before: Vec<Filter>,
     variables: usize,
-    /// Something reads the name of a message's source.
+    /// Something reads the name of a message's source or pipe.
     needs_source: bool,
     depth: usize,
     work: usize,

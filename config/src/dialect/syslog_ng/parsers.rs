@@ -1,7 +1,7 @@
 //! Parsers. A message that one of them cannot parse does not match its path.
 
 use ringlog_syslog::{
-    Action, Condition, CsvEscape, Expression, Field, FieldPath, Filter, Syntax, SyslogNgCsv, SyslogNgJson,
+    Action, Condition, CsvEscape, Expression, Field, FieldPath, Filter, HeaderForm, Syntax, SyslogNgCsv, SyslogNgJson,
     SyslogNgPairs,
 };
 
@@ -9,13 +9,14 @@ use super::filters::store_groups;
 use super::flow::Step;
 use super::options::{Options, is_on};
 use super::patterns::{self, Matcher};
+use super::reading::Sender;
 use super::rewrites::{own_or_named, set};
 use super::tokens::keyword;
 use super::{Compiler, always, macros, only_if};
-use crate::dialect::guard::any;
+use crate::dialect::guard::{ALWAYS, any};
 use crate::error::Result;
 
-const KNOWN: &str = "json-parser kv-parser csv-parser regexp-parser";
+const KNOWN: &str = "json-parser kv-parser csv-parser regexp-parser syslog-parser";
 /// A parser that finds one of these names sets the message's own.
 const OWN_NAMES: [&str; 5] = ["HOST", "PROGRAM", "PID", "MSGID", "MESSAGE"];
 
@@ -48,6 +49,7 @@ impl<'a> Compiler<'a> {
                 let may_fail = csv.exact;
                 (Syntax::SyslogNgCsv(Box::new(csv)), may_fail)
             }
+            "syslog-parser" => return self.syslog_parser(call, from),
             _ => return self.regexp_parser(call, &from, &prefix),
         };
         with.check().map_err(|error| call.origin.blame(error))?;
@@ -59,8 +61,18 @@ impl<'a> Compiler<'a> {
         Ok(self.tested(if may_fail {
             Condition::Equals(Field::Parsed, "true".to_owned())
         } else {
-            crate::dialect::guard::ALWAYS
+            ALWAYS
         }))
+    }
+
+    fn syslog_parser(&mut self, call: &Options<'a>, from: Field) -> Result<Vec<Step>> {
+        let header = self.header(call, Sender::File)?;
+        self.before.push(always(match header.form {
+            HeaderForm::Absent => set(Field::Msg, Expression::Field(from)),
+            _ => Action::Reread(from, header),
+        }));
+        call.finish("assume-utf8 validate-utf8 store-legacy-msghdr", self.translation)?;
+        Ok(self.tested(ALWAYS))
     }
 
     fn regexp_parser(&mut self, call: &Options<'a>, from: &Field, prefix: &str) -> Result<Vec<Step>> {

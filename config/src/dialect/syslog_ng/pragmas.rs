@@ -66,7 +66,7 @@ impl Lexer<'_> {
         Ok(Vec::new())
     }
 
-    fn include(&mut self, pattern: &str, origin: &Origin, context: &str) -> Result<Vec<Token>> {
+    pub fn include(&mut self, pattern: &str, origin: &Origin, context: &str) -> Result<Vec<Token>> {
         // syslog-ng's library is made of modules that are not here. Those of its blocks that work are built in.
         let is_library = ["scl/", &self.pragmas.defines["scl-root"]].iter().any(|start| pattern.starts_with(start));
         if is_library || Path::new(pattern).ends_with("scl.conf") {

@@ -78,7 +78,7 @@ impl<'a> Compiler<'a> {
         })
     }
 
-    fn header(&mut self, call: &Options<'a>, sender: Sender) -> Result<SyslogNgHeader> {
+    pub fn header(&mut self, call: &Options<'a>, sender: Sender) -> Result<SyslogNgHeader> {
         let forms = [
             ("no-parse", HeaderForm::Absent),
             ("no-header", HeaderForm::OnlyPriority),

@@ -2,7 +2,7 @@
 
 use ringlog_syslog::{Action, Expression, Field, FieldPath, Function, Template};
 
-use super::macros::{self, SOURCE, TAGS};
+use super::macros::{self, PIPE, SOURCE, TAGS};
 use super::options::{Named, Options, is_on, read};
 use super::tokens::{Token, keyword};
 use super::{Compiler, always, fixed};
@@ -170,11 +170,12 @@ impl<'a> Compiler<'a> {
     }
 
     fn macro_named(&mut self, name: &str, default: Option<&str>, style: &Style, origin: &Origin) -> Result<Piece> {
-        self.needs_source |= name == "SOURCE" || name == "TAGS";
+        self.needs_source |= ["SOURCE", "TAGS", "FILE_NAME"].contains(&name);
         let mut options = Vec::new();
         match name {
             _ if let Some(template) = macros::worked_out(name, style) => return Ok(Piece::Template(template)),
             "TAGS" => return Ok(Piece::Template(format!("{{.{TAGS}}}.source.{{.{SOURCE}}}"))),
+            "FILE_NAME" if default.is_none() => return Ok(Piece::Template(format!("{{file}}{{.{PIPE}}}"))),
             "TAG" => {
                 let (apply, number) = (Expression::Apply, Expression::Number);
                 let hex =

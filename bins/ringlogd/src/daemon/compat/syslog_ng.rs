@@ -41,7 +41,7 @@ pub struct Flags {
     #[arg(short = 's', long)]
     syntax_only: bool,
 
-    /// The account of the children, and the owner of new files
+    /// The owner of new files, and the account of programs
     #[arg(short = 'u', long, alias = "uid")]
     user: Option<String>,
 
@@ -83,7 +83,7 @@ impl Flags {
         let [user, group] = [user, group].map(|name| name.filter(|name| name != "root" && name != "0"));
         let notes = notes([
             (self.verbose || self.persist_file.is_some(), "the flags that tune syslog-ng have no effect here"),
-            (user.is_some(), "the children run as the account of --user, and the supervisor stays root"),
+            (user.is_some(), "new files and programs get the account of --user; ringlogd's own children run as the user ringlogd"),
         ]);
         let options = Options {
             foreground: own.foreground

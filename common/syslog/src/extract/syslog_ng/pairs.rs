@@ -28,7 +28,8 @@ impl SyslogNgPairs {
     pub(crate) fn read(&self, mut text: &[u8], out: &mut TreeWriter) -> Option<()> {
         out.keeps_last = true;
         let (mut name, mut value) = (self.prefix.clone().into_bytes(), Vec::new());
-        while let Some(at) = memchr::memchr(self.assign.0, text) {
+        // Values with broken quotes overlap, so only the limit on the fields' size keeps this from quadratic time.
+        while let Some(at) = memchr::memchr(self.assign.0, text).filter(|_| !out.is_cut()) {
             let end = at - text[..at].iter().rev().take_while(|byte| **byte == b' ').count();
             let own = &text[end - text[..end].iter().rev().take_while(|byte| is_in_name(byte)).count()..end];
             text = &text[at + 1..];
@@ -45,9 +46,13 @@ impl SyslogNgPairs {
 
     /// Returns where the search for the next name starts.
     fn read_value<'t>(&self, text: &'t [u8], value: &mut Vec<u8>) -> &'t [u8] {
-        let text = if self.after_end(text, false).is_some() { text } else { without_spaces(text) };
+        let spaces = text.len() - without_spaces(text).len();
+        let text = match self.find_end(text, false, spaces) {
+            Some((_, rest)) => return rest,
+            None => &text[spaces..],
+        };
         let Some((&quote, mut rest)) = text.split_first().filter(|(first, _)| b"\"'".contains(first)) else {
-            let (length, rest) = self.find_end(text, false).unwrap_or((text.len(), b""));
+            let (length, rest) = self.find_end(text, false, text.len()).unwrap_or((text.len(), b""));
             value.extend_from_slice(&text[..length]);
             return rest;
         };
@@ -71,16 +76,16 @@ impl SyslogNgPairs {
             };
         }
         // Where the quotes are broken, the value is the text as it stands, and may hold further pairs.
-        let left = self.find_end(rest, true).map_or(0, |(_, after)| after.len());
+        let left = self.find_end(rest, true, rest.len()).map_or(0, |(_, after)| after.len());
         text[..text.len() - left].clone_into(value);
         text
     }
 
-    /// The length of the value at the start of `text`, and what follows its delimiter.
-    fn find_end<'t>(&self, text: &'t [u8], is_quoted: bool) -> Option<(usize, &'t [u8])> {
+    /// The length of the value at the start of `text`, and what follows its delimiter, if that starts `within`.
+    fn find_end<'t>(&self, text: &'t [u8], is_quoted: bool, within: usize) -> Option<(usize, &'t [u8])> {
         // Each space of a run gives the same answer, and asking again would take quadratic time.
-        let is_new = |&at: &usize| at == 0 || text[at - 1..=at] != *b"  " || self.delimiter.starts_with(' ');
-        (0..text.len()).filter(is_new).find_map(|at| Some((at, self.after_end(&text[at..], is_quoted)?)))
+        let is_new = |&at: &usize| at == 0 || text[at - 1..=at] != *b"  " || text[at..].starts_with(self.delimiter.as_bytes());
+        (0..within).filter(is_new).find_map(|at| Some((at, self.after_end(&text[at..], is_quoted)?)))
     }
 
     /// What follows, if a value ends at the start of `text`.

@@ -1,6 +1,6 @@
-//! The arguments of `$(format-json)`, which choose and rename what it writes.
+//! The arguments of `$(format-json)` and `$(format-welf)`, which choose and rename what they write.
 
-use ringlog_syslog::{Expression, Field, FieldPath, Function, Renaming, ValuePairs};
+use ringlog_syslog::{Expression, Field, FieldPath, Function, PairsForm, Renaming, ValuePairs};
 
 use super::Compiler;
 use super::templates::Style;
@@ -30,9 +30,10 @@ struct Arguments {
 }
 
 impl Compiler<'_> {
-    pub fn format_json(&mut self, words: &[String], flat: bool, style: &Style, origin: &Origin) -> Result<Expression> {
+    pub fn value_pairs(&mut self, words: &[String], form: PairsForm, style: &Style, origin: &Origin) -> Result<Expression> {
         let mut all = Arguments::default();
-        (all.pairs.flat, all.pairs.typed) = (flat, self.script.version.0 >= 4);
+        (all.pairs.form, all.pairs.typed) = (form, self.script.version.0 >= 4);
+        all.keeps_first_dot = form == PairsForm::Welf;
         let mut words = words.iter().map(String::as_str).take(MAX_WORDS + 1).enumerate();
         while let Some((index, word)) = words.next() {
             let (option, value) = word.split_once('=').filter(|_| word.starts_with("--")).unzip();

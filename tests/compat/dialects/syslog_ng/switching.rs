@@ -1,0 +1,1 @@
+//! What an administrator does on the day of the switch.
