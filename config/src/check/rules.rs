@@ -162,7 +162,9 @@ impl<'a> Walk<'a> {
     fn act(&mut self, action: &'a Action, entering: Selector) -> Selector {
         match action {
             Action::Keep | Action::Drop | Action::Stop => return Selector::NONE,
-            Action::Facility(_) | Action::Severity(_) | Action::SeverityFrom(_) | Action::Reread(..) => return every_priority(),
+            Action::Facility(_) | Action::Severity(_) | Action::SeverityFrom(_) | Action::Reread(..) => {
+                return every_priority();
+            }
             Action::Do(filters) => return self.follow(filters, entering, false),
             Action::First(filters) => return self.follow(filters, entering, true),
             Action::Call(name) => return self.call(name, entering),

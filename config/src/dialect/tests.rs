@@ -9,22 +9,22 @@ use super::posix_regex::{self, Syntax};
 use crate::config_file::ConfigFile;
 use crate::{Dialect, Error, Opener, Overrides, Translation};
 
-fn read(name: &str, text: &str) -> Result<Translation, Error> {
+pub(super) fn read(name: &str, text: &str) -> Result<Translation, Error> {
     Opener::default().translate(&ConfigFile::new(Path::new(name), text), None)?.whole()
 }
 
 #[track_caller]
-fn refusal(name: &str, text: &str) -> String {
+pub(super) fn refusal(name: &str, text: &str) -> String {
     read(name, text).and_then(|read| read.plan(&Overrides::default())).expect_err(text).summary()
 }
 
 /// Each config, and then its refusal. Two spaces stand for a line break.
-fn refusals(name: &str, configs: &str) -> String {
+pub(super) fn refusals(name: &str, configs: &str) -> String {
     let configs = configs.trim().lines().map(str::trim);
     configs.map(|config| format!("{config}\n    {}\n", refusal(name, &config.replace("  ", "\n")))).collect()
 }
 
-fn printed(name: &str, text: &str) -> String {
+pub(super) fn printed(name: &str, text: &str) -> String {
     let translation = read(name, text).unwrap_or_else(|error| panic!("{error}"));
     translation.plan(&Overrides::default()).unwrap_or_else(|error| panic!("{error}"));
     translation.notes.iter().map(|note| format!("// {note}\n")).collect::<String>() + &translation.config.to_ron()
@@ -32,9 +32,17 @@ fn printed(name: &str, text: &str) -> String {
 
 #[test]
 fn a_files_name_chooses_its_dialect() {
-    let names = ["/etc/rsyslog.conf", "rsyslog-test.conf", "syslog.conf", "rsyslog.ron", "a.conf", "syslog.conf/a"];
+    let names = [
+        "/etc/rsyslog.conf",
+        "rsyslog-test.conf",
+        "syslog.conf",
+        "rsyslog.ron",
+        "a.conf",
+        "syslog.conf/a",
+        "syslog-ng.conf",
+    ];
     let dialects = names.map(|name| Dialect::of_path(Path::new(name)).to_string());
-    assert_eq!(dialects, ["rsyslog", "rsyslog", "sysklogd", "ron", "ron", "ron"]);
+    assert_eq!(dialects, ["rsyslog", "rsyslog", "sysklogd", "ron", "ron", "ron", "syslog-ng"]);
     assert!(refusal("site.conf", "*.* /var/log/all").contains("--dialect rsyslog"));
 }
 

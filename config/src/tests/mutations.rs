@@ -88,6 +88,9 @@ fn a_mutated_config_gets_a_plan_or_a_report() {
         (Dialect::Rsyslog, ":msg, regex, \"^\" stop"),
         (Dialect::Sysklogd, "^"),
         (Dialect::Sysklogd, "*.* ^"),
+        (Dialect::SyslogNg, "^"),
+        (Dialect::SyslogNg, "log { source { internal(); }; filter { message('^'); }; };"),
+        (Dialect::SyslogNg, "log { source { internal(); }; destination { file('/^' template('$(^)')); }; };"),
     ]);
     let config = Config {
         cases: 3 * cases,

@@ -106,7 +106,7 @@ impl Outcome {
         let mut outcome = Outcome::default();
         for path in host.log_files() {
             let key = format!("{} ({} in {})", path.display(), access(&path), access(path.parent().unwrap()));
-            outcome.add(&key, std::fs::read_to_string(path).unwrap().split_inclusive('\n'));
+            outcome.add(&key, String::from_utf8_lossy(&std::fs::read(path).unwrap()).split_inclusive('\n'));
         }
         host.clear_logs();
         outcome

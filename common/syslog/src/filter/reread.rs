@@ -25,12 +25,14 @@ impl Clone for Reread {
 impl Reread {
     pub fn new(from: &Field, header: &SyslogNgHeader) -> Self {
         let header_as_syslog_ng = Some(header.clone());
-        let settings = ParseSettings { header_as_syslog_ng, keep_hostname: true, keep_timestamp: true, ..Default::default() };
+        let settings =
+            ParseSettings { header_as_syslog_ng, keep_hostname: true, keep_timestamp: true, ..Default::default() };
         Self { from: from.clone(), settings, parser: None }
     }
 
     pub fn apply(&mut self, record: &Record<'_>, zone: &TimeZone, scratch: &mut Vec<u8>, copy: &mut RecordBuffer) {
-        let new = || Parser::new(&self.settings, "", zone.clone()).expect("these settings name nothing that can be missing");
+        let new =
+            || Parser::new(&self.settings, "", zone.clone()).expect("these settings name nothing that can be missing");
         let message = Message { bytes: record.value(&self.from, scratch), truncated: record.truncated() };
         copy.copy_from(&self.parser.get_or_insert_with(new).parse(record.envelope, message, None));
         let host = &mut copy.header.names[Name::Host as usize];

@@ -18,7 +18,8 @@ use crate::written::{
     Destination, Fifo, File, Interval, Kafka, Mode, Notify, Output, Program, Relay, Size, Stdout, Unix, UnixStream,
 };
 
-const KNOWN: &str = "file pipe network syslog udp udp6 tcp tcp6 unix-dgram unix-stream usertty program stdout kafka kafka-c";
+const KNOWN: &str =
+    "file pipe network syslog udp udp6 tcp tcp6 unix-dgram unix-stream usertty program stdout kafka kafka-c";
 const TUNING: &str = "flush-* sync sync-freq log-fifo-size throttle time-reap time-reopen keep-alive so-* \
     tcp-keepalive* tcp-keep-alive ip-tos ip-ttl persist-name threaded mark-freq mark-mode optional close-on-input \
     on-error internal workers sync-send poll-timeout batch-*";
@@ -186,7 +187,8 @@ impl<'a> Compiler<'a> {
             line = format!("{}{line}\n", self.template(RFC5424_HEADER, &plain, origin)?);
         }
         // The other destinations end each line themselves.
-        let has_frames = matches!(to, Udp(_) | Unix(_) | Kafka(_) | Tcp(Relay { framing: RelayFraming::OctetCounted, .. }));
+        let has_frames =
+            matches!(to, Udp(_) | Unix(_) | Kafka(_) | Tcp(Relay { framing: RelayFraming::OctetCounted, .. }));
         if !has_frames && !line.ends_with('\n') {
             self.translation.note(origin, "this template does not end in a newline, so one is added");
         }

@@ -66,7 +66,11 @@ impl Step {
         }
     }
 
-    pub fn size(&self) -> usize {
+    pub fn total(steps: &[Step]) -> usize {
+        steps.iter().map(Step::size).sum()
+    }
+
+    fn size(&self) -> usize {
         let own = match self {
             Step::Run(filters) => each_filter(filters).map(|it| 1 + it.when.as_ref().map_or(0, size)).sum(),
             Step::Test(condition) | Step::If(condition, ..) => size(condition),

@@ -127,7 +127,10 @@ impl Lexer<'_> {
                     }
                 }
                 // Before 3.2, this was a statement.
-                ';' if let [word, path] = &tokens[statement..] && word.keyword() == "include" && text.expands => {
+                ';' if let [word, path] = &tokens[statement..]
+                    && word.keyword() == "include"
+                    && text.expands =>
+                {
                     let included = self.include(&path.text, &path.origin, context)?;
                     tokens.splice(statement.., included);
                     statement = tokens.len();

@@ -21,6 +21,8 @@ mod rewrites;
 mod script;
 mod sources;
 mod templates;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod tokens;
 mod value_pairs;
@@ -48,7 +50,6 @@ pub(crate) fn translate(source: &ConfigFile, translation: &mut Translation) -> R
     let mut compiler = Compiler::new(&script, translation);
     for log in &script.logs {
         let added = compiler.add_log(log);
-        compiler.depth = 0;
         compiler.translation.recover(added)?;
     }
     compiler.lay_out()?;

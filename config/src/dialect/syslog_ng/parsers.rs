@@ -58,11 +58,7 @@ impl<'a> Compiler<'a> {
             self.before.extend(move_to_own(&name).map_err(|error| call.origin.blame(error))?);
         }
         call.finish("", self.translation)?;
-        Ok(self.tested(if may_fail {
-            Condition::Equals(Field::Parsed, "true".to_owned())
-        } else {
-            ALWAYS
-        }))
+        Ok(self.tested(if may_fail { Condition::Equals(Field::Parsed, "true".to_owned()) } else { ALWAYS }))
     }
 
     fn syslog_parser(&mut self, call: &Options<'a>, from: Field) -> Result<Vec<Step>> {

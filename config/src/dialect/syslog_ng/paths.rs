@@ -8,6 +8,7 @@ use super::tokens::{Kind, Token, end, statements};
 use super::{Compiler, always};
 use crate::error::{Result, suggest};
 
+const MAX_PARTS: usize = 4096;
 const ELEMENTS: [&str; 10] =
     ["source", "filter", "parser", "rewrite", "destination", "log", "channel", "junction", "if", "flags"];
 
@@ -34,7 +35,7 @@ impl<'a> Compiler<'a> {
             self.translation.note(&braces.origin, "this log statement has no source, so no message takes it");
         }
         for Head { source, steps, flags } in heads.into_iter().flatten() {
-            self.spend(path.steps.iter().map(Step::size).sum(), &braces.origin)?;
+            self.spend(Step::total(&path.steps), &braces.origin)?;
             let steps = [steps, path.steps.clone()].concat();
             self.sources[source].paths.push(Path { steps, flags: flags.or(path.flags) });
         }
@@ -44,6 +45,9 @@ impl<'a> Compiler<'a> {
     /// `owner` is the name of the definition that it stands in, if any.
     pub fn body(&mut self, braces: &'a Token, heads: Option<Vec<Head>>, owner: &str) -> Result<Body> {
         let mut body = Body { heads, path: Path { steps: Vec::new(), flags: flags(braces)? } };
+        if statements(braces.braces().unwrap_or_default()).count() > MAX_PARTS {
+            return Err(braces.origin.refuse(format!("this path has more than {MAX_PARTS} parts"), "split it"));
+        }
         let mut elements = statements(braces.braces().unwrap_or_default()).peekable();
         self.descend(&braces.origin, |this| {
             while let Some(element) = elements.next() {
@@ -84,11 +88,16 @@ impl<'a> Compiler<'a> {
             _ => return Err(element[0].unexpected(suggest(&kind, ELEMENTS))),
         };
         let made = match kind.as_str() {
-            "source" => return self.source(name, braces).and_then(|heads| body.add_heads(heads, &element[0])),
+            "source" => {
+                let heads = self.source(name, braces)?;
+                self.spend(heads.iter().map(|head| 1 + Step::total(&head.steps)).sum(), &element[0].origin)?;
+                return body.add_heads(heads, &element[0]);
+            }
             "destination" => self.destination(name, braces)?,
             "filter" => self.test(braces.braces().unwrap_or_default(), &braces.origin).map(|it| self.tested(it))?,
             _ => self.rules(&kind, braces)?,
         };
+        self.spend(Step::total(&made), &element[0].origin)?;
         steps.extend(made);
         Ok(())
     }

@@ -30,7 +30,13 @@ struct Arguments {
 }
 
 impl Compiler<'_> {
-    pub fn value_pairs(&mut self, words: &[String], form: PairsForm, style: &Style, origin: &Origin) -> Result<Expression> {
+    pub fn value_pairs(
+        &mut self,
+        words: &[String],
+        form: PairsForm,
+        style: &Style,
+        origin: &Origin,
+    ) -> Result<Expression> {
         let mut all = Arguments::default();
         (all.pairs.form, all.pairs.typed) = (form, self.script.version.0 >= 4);
         all.keeps_first_dot = form == PairsForm::Welf;

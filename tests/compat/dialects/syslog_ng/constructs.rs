@@ -31,7 +31,10 @@ const BODIES: [(u8, &str); 27] = [
     (14, ": no program"),
     (107, "my app[7]: x"),
     (78, "CRON[77]: (root) CMD (true)"),
-    (14, r#"api: {"user":{"name":"b\"ob"},"n":7,"f":1.5e1,"list":["a b","",3,"it's"],"ok":true,"nil":null,"deep":[{"a":1}]}"#),
+    (
+        14,
+        r#"api: {"user":{"name":"b\"ob"},"n":7,"f":1.5e1,"list":["a b","",3,"it's"],"ok":true,"nil":null,"deep":[{"a":1}]}"#,
+    ),
     (14, r#"api: {"a":"x","a.b":"y","user":"flat"} and more"#),
     (14, r#"api: {"cut":"#),
     (14, r#"api: @cee: {"HOST":"other","MESSAGE":"new text","PID":"5","pairs":"a:1;b:two words; c:'3'"}"#),
@@ -68,11 +71,15 @@ fn debians_stock_config_gives_syslog_ngs_files_and_pipe() {
         }
         nix::unistd::mkfifo("/dev/xconsole", nix::sys::stat::Mode::S_IRWXU).unwrap();
         let mut lines = messages(&stamp(host), "");
-        lines.insert(0, "<165>1 2026-03-04T09:15:02.5+01:00 web1 app 812 ID47 [origin@1 ip=\"x\"] structured".to_owned());
+        lines.insert(
+            0,
+            "<165>1 2026-03-04T09:15:02.5+01:00 web1 app 812 ID47 [origin@1 ip=\"x\"] structured".to_owned(),
+        );
         let compared = compare(host, |start| {
             // syslog-ng makes no directory.
             fs::create_dir("/var/log/news").unwrap();
-            let mut fifo = fs::File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open("/dev/xconsole").unwrap();
+            let mut fifo =
+                fs::File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open("/dev/xconsole").unwrap();
             let (mut daemon, mut piped) = (start(), Vec::new());
             let mut sender = crate::compat::dialects::traffic::connect(Way::Unix("/dev/log"));
             lines.iter().for_each(|line| sender.send_raw(line));
@@ -120,7 +127,10 @@ fn sources_and_macros_read_a_message_as_syslog_ng_does() {
         let times = ["2026-01-01T00:05:09.012345+01:00", "2026-07-05T12:30:00Z", "2027-01-03T23:59:59.9-03:30"];
         let timed = (0..24u8).map(|code| {
             let (pri, time) = (code * 8 + code % 8, times[usize::from(code % 3)]);
-            [format!("<{pri}>{time} web1 timed[1]: x"), format!("<{pri}>1 {time} web2 timed 2 ID [origin@1 ip=\"x\"] x")]
+            [
+                format!("<{pri}>{time} web1 timed[1]: x"),
+                format!("<{pri}>1 {time} web2 timed 2 ID [origin@1 ip=\"x\"] x"),
+            ]
         });
         // The mark makes the comparison pass over the clock of those that get the time of receipt.
         let mut lines = Vec::from_iter(headers.map(|header| header + " (local)"));
@@ -186,7 +196,10 @@ fn relays_programs_tailed_files_and_chained_names_give_syslog_ngs_bytes() {
             let filed = |text| host.scratch.wait_for_text("/var/log/all", text);
             net::wait_for_tcp(10601);
             let mut sender = Sender::tcp(10601);
-            for message in [format!("<38>{stamp} web1 sshd[7]: old"), "<14>1 2026-03-04T09:15:02.125Z web2 app 1 ID [a@1 b=\"c\"] last".into()] {
+            for message in [
+                format!("<38>{stamp} web1 sshd[7]: old"),
+                "<14>1 2026-03-04T09:15:02.125Z web2 app 1 ID [a@1 b=\"c\"] last".into(),
+            ] {
                 sender.send_raw(format!("{} {message}", message.len()));
             }
             filed("last");
@@ -199,7 +212,9 @@ fn relays_programs_tailed_files_and_chained_names_give_syslog_ngs_bytes() {
             Sender::unix_stream("/run/stream.sock").send_raw(format!("<13>{stamp} app: streamed\0"));
             filed("streamed");
             let received = |collector: &Collector| String::from_utf8(collector.received().concat()).unwrap();
-            wait_until("the relays", || streams.iter().chain(&datagrams).all(|collector| received(collector).contains("last")));
+            wait_until("the relays", || {
+                streams.iter().chain(&datagrams).all(|collector| received(collector).contains("last"))
+            });
             host.scratch.wait_for_text("/run/open/program", "last");
             assert!(daemon.terminate().success());
             let mut outcome = Outcome::take_files(host);

@@ -44,7 +44,12 @@ impl Paths {
                 let ([one, two], [a, b, c]) = ([(); 2].map(|()| self.test()), [(); 3].map(|()| self.steps(depth - 1)));
                 format!("if ({one}) {{ {a} }} elif ({two}) {{ {b} }} else {{ {c} }};")
             }
-            _ => format!("if {{ filter {{ {}; }}; {} }} else {{ {} }};", self.test(), self.steps(depth - 1), self.steps(0)),
+            _ => format!(
+                "if {{ filter {{ {}; }}; {} }} else {{ {} }};",
+                self.test(),
+                self.steps(depth - 1),
+                self.steps(0)
+            ),
         };
         Vec::from_iter((0..2 + usize::from(depth % 2)).map(step)).join(" ")
     }
@@ -66,13 +71,17 @@ impl Paths {
 fn log_paths_take_each_message_where_syslog_ng_takes_it() {
     with_host(|host| {
         let (mut paths, mut config) = (Paths { random: Rng::with_seed(seed()), files: 0 }, OPTIONS.to_owned());
-        let letters = (0..32).map(|bits: u8| String::from_iter((0..5).filter(|bit| bits >> bit & 1 == 1).map(|bit| char::from(b'a' + bit))));
-        let lines = Vec::from_iter(letters.chain(["DONE".to_owned()]).map(|text| format!("<14>{STAMP} web app: .{text}")));
+        let letters = (0..32).map(|bits: u8| {
+            String::from_iter((0..5).filter(|bit| bits >> bit & 1 == 1).map(|bit| char::from(b'a' + bit)))
+        });
+        let lines =
+            Vec::from_iter(letters.chain(["DONE".to_owned()]).map(|text| format!("<14>{STAMP} web app: .{text}")));
         config += "destination done { file(\"/var/log/done\" template(\"done\\n\")); };\n";
         let ports = 10601..10609;
         for port in ports.clone() {
             config += &format!("source s{port} {{ tcp(port({port})); }};\n");
-            config += &format!("log {{ source(s{port}); filter {{ message(DONE); }}; destination(done); flags(final); }};\n");
+            config +=
+                &format!("log {{ source(s{port}); filter {{ message(DONE); }}; destination(done); flags(final); }};\n");
             for depth in [0, 1, (port % 3) as u8, 1] {
                 config += &format!("log {{ source(s{port}); {} }};\n", paths.path(depth));
             }
@@ -98,16 +107,24 @@ fn headers_pairs_and_rows_are_split_as_syslog_ng_splits_them() {
         let file = |name, text| format!("destination {{ file(\"/var/log/{name}\" template(\"{text}\\n\")); }};");
         let mut config = format!("{OPTIONS} source in {{ tcp(port(10601)); }};\n");
         for (index, parser) in parsers.iter().enumerate() {
-            let (parser, file) = (parser.replace("(p.)", "(\"p.\")"), file(index.to_string(), "$MSG $(format-flat-json p.*)"));
+            let (parser, file) =
+                (parser.replace("(p.)", "(\"p.\")"), file(index.to_string(), "$MSG $(format-flat-json p.*)"));
             config += &format!("log {{ source(in); filter {{ program(^app$); }}; parser {{ {parser}; }}; {file} }};\n");
         }
         let header = "$HOST|$PROGRAM|$PID|$MSGHDR|$MSG";
-        config += &format!("log {{ source(in); {} rewrite {{ set(\"$MSG.\"); }}; {} }};\n", file("done".into(), header), file("changed".into(), header));
+        config += &format!(
+            "log {{ source(in); {} rewrite {{ set(\"$MSG.\"); }}; {} }};\n",
+            file("done".into(), header),
+            file("changed".into(), header)
+        );
         host.put(CONFIG, &config);
         let mut random = Rng::with_seed(seed());
-        let pieces = ["a", "b", "key", "1", "=", "=", " ", " ", ",", ", ", ";", ":", "::", "\"", "'", "\\", "[", "]", "-", "x=y"];
+        let pieces = [
+            "a", "b", "key", "1", "=", "=", " ", " ", ",", ", ", ";", ":", "::", "\"", "'", "\\", "[", "]", "-", "x=y",
+        ];
         let mut text = || String::from_iter((0..random.usize(1..14)).map(|_| pieces[random.usize(..pieces.len())]));
-        let lines = (0..1500).map(|index| format!("<14>{STAMP} {}{}", if index % 3 == 0 { "" } else { "web app: " }, text()));
+        let lines =
+            (0..1500).map(|index| format!("<14>{STAMP} {}{}", if index % 3 == 0 { "" } else { "web app: " }, text()));
         let lines = Vec::from_iter(lines.chain([format!("<14>{STAMP} web app: done")]));
         assert_eq!(compare(host, |start| files_after(host, start(), &[(Way::Tcp(10601), lines.clone())])), 9);
     });

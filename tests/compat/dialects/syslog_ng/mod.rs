@@ -31,7 +31,8 @@ fn compare(host: &Host, trial: impl Fn(&dyn Fn() -> Process) -> Outcome) -> usiz
     let expected = afresh(&|| {
         let mut command = Peer::SyslogNg.command().unwrap();
         command.args(["-F", "--no-caps", "-R", "/run/persist", "-p", "/run/pid", "-c", "/run/control"]);
-        let mut daemon = Process::spawn(command.env("TZ", host.zone).stdin(Stdio::null()), &host.scratch.path("syslog-ng.stderr"));
+        let mut daemon =
+            Process::spawn(command.env("TZ", host.zone).stdin(Stdio::null()), &host.scratch.path("syslog-ng.stderr"));
         wait_until("syslog-ng to start", || {
             assert_eq!(daemon.exit_status(), None, "{}", host.scratch.read("syslog-ng.stderr"));
             std::path::Path::new("/run/persist").exists()

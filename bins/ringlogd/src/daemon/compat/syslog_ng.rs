@@ -83,7 +83,10 @@ impl Flags {
         let [user, group] = [user, group].map(|name| name.filter(|name| name != "root" && name != "0"));
         let notes = notes([
             (self.verbose || self.persist_file.is_some(), "the flags that tune syslog-ng have no effect here"),
-            (user.is_some(), "new files and programs get the account of --user; ringlogd's own children run as the user ringlogd"),
+            (
+                user.is_some(),
+                "new files and programs get the account of --user; ringlogd's own children run as the user ringlogd",
+            ),
         ]);
         let options = Options {
             foreground: own.foreground

@@ -84,7 +84,8 @@ impl SyslogNgPairs {
     /// The length of the value at the start of `text`, and what follows its delimiter, if that starts `within`.
     fn find_end<'t>(&self, text: &'t [u8], is_quoted: bool, within: usize) -> Option<(usize, &'t [u8])> {
         // Each space of a run gives the same answer, and asking again would take quadratic time.
-        let is_new = |&at: &usize| at == 0 || text[at - 1..=at] != *b"  " || text[at..].starts_with(self.delimiter.as_bytes());
+        let is_new =
+            |&at: &usize| at == 0 || text[at - 1..=at] != *b"  " || text[at..].starts_with(self.delimiter.as_bytes());
         (0..within).filter(is_new).find_map(|at| Some((at, self.after_end(&text[at..], is_quoted)?)))
     }
 
