@@ -23,8 +23,9 @@ impl AuthLines {
     /// Whether the facility is `auth` or `authpriv`. It reads only the PRI.
     #[inline]
     pub fn is_auth(&self, bytes: &[u8]) -> bool {
-        let written =
-            read_priority(bytes).filter(|_| !self.parser.settings.unparsed).map(|(priority, _)| priority.facility);
+        let written = read_priority(bytes)
+            .filter(|_| self.parser.settings.reads_priority())
+            .map(|(priority, _)| priority.facility);
         matches!(written.or(self.parser.settings.facility), Some(Facility::AUTH | Facility::AUTHPRIV))
     }
 

@@ -66,7 +66,8 @@ impl<'a> Record<'a> {
             Field::Tag => self.written_tag()?,
             Field::MsgHeader | Field::WrittenHeader if self.header.has(flag::WRITTEN_TAG) => {
                 let (app, end) = (self.header.names[Name::App as usize], self.raw.len() - self.msg().len());
-                let start = if app.is_empty() { self.raw.len() - self.led_msg().len() } else { app.range().start };
+                let is_written = !app.is_empty() && !app.is_supplied();
+                let start = if is_written { app.range().start } else { self.raw.len() - self.led_msg().len() };
                 self.raw.get(start..end).unwrap_or_default()
             }
             Field::Program if self.is_rfc5424() && self.app().is_empty() => b"-",

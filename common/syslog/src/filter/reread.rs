@@ -35,9 +35,11 @@ impl Reread {
             || Parser::new(&self.settings, "", zone.clone()).expect("these settings name nothing that can be missing");
         let message = Message { bytes: record.value(&self.from, scratch), truncated: record.truncated() };
         copy.copy_from(&self.parser.get_or_insert_with(new).parse(record.envelope, message, None));
-        let host = &mut copy.header.names[Name::Host as usize];
-        if host.is_supplied() {
-            *host = Span::supply(record.host(), &mut copy.supplied);
+        // What the new header lacks stays as it was.
+        for (name, span) in Name::ALL.into_iter().zip(&mut copy.header.names) {
+            if span.is_empty() || name == Name::Host && span.is_supplied() {
+                *span = Span::supply(record.name(name), &mut copy.supplied);
+            }
         }
         copy.header.from_host = Span::supply(record.text(record.header.from_host), &mut copy.supplied);
         settle_length(copy, longest_allowed(record));

@@ -4,7 +4,7 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use super::escape::Escape;
-use super::syslog_ng::SyslogNgHeader;
+use super::syslog_ng::{HeaderForm, SyslogNgHeader};
 use crate::pattern::Pattern;
 use crate::priority::{Facility, Severity};
 use crate::record::MAX_NAME_BYTES;
@@ -50,6 +50,10 @@ pub struct ParseSettings {
 }
 
 impl ParseSettings {
+    pub(crate) fn reads_priority(&self) -> bool {
+        !self.unparsed && self.header_as_syslog_ng.as_ref().is_none_or(|header| header.form != HeaderForm::Absent)
+    }
+
     /// So that no message has to wait for a regex to be compiled.
     pub(super) fn compiled(mut self) -> Self {
         self.header_as_syslog_ng.iter_mut().flat_map(|header| &mut header.bad_host).for_each(Pattern::prepare);

@@ -57,7 +57,7 @@ impl Parser {
         let Some(options) = &self.settings.header_as_syslog_ng else { return };
         let header = &mut self.header;
         *header = Header::default();
-        let written = read_priority(raw).filter(|_| options.form != HeaderForm::Absent);
+        let written = read_priority(raw).filter(|_| self.settings.reads_priority());
         let (priority, start) = written.unwrap_or((self.default_priority, 0));
         let may_be_rfc5424 = options.form == HeaderForm::Rfc5424 && raw[start..].starts_with(b"1 ");
         let mut stamp = None;

@@ -5,10 +5,10 @@ use std::time::Duration;
 use ringlog_plan::{HandlerProtocol, RelayFraming};
 use ringlog_syslog::Format;
 
+use super::network::Endpoint;
 use super::options::{Named, Options, is_on, read};
 use super::pragmas::virtual_console;
 use super::reading::one_line;
-use super::sources::Endpoint;
 use super::templates::{Style, exactly};
 use super::tokens::{Token, spell};
 use super::{Compiler, always};

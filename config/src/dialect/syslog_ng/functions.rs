@@ -1,6 +1,6 @@
 //! Template functions, such as `$(lowercase $HOST)`.
 
-use ringlog_syslog::{Action, Condition, Expression, Field, Function, PairsForm, Template};
+use ringlog_syslog::{Action, Condition, Expression, Field, Function, PairsForm};
 
 use super::templates::Style;
 use super::{Compiler, always, lexer, only_if};
@@ -65,9 +65,9 @@ impl Compiler<'_> {
             ("uppercase", _) => Apply(Function::Upper, vec![joined(values, " ")]),
             ("length", _) => joined(values.into_iter().map(each(Function::Length)), " "),
             ("ipv4-to-int", _) => joined(values.into_iter().map(each(Function::Ipv4Number)), ","),
-            ("strip", [text]) => self.edited(text, "regex='[^[:space:]](?:.*[^[:space:]])?'"),
-            ("basename", [text]) => self.edited(text, "regex='([^/]+)/*$',group=1,else='.'"),
-            ("dirname", [text]) => self.edited(text, "regex='^(.*[^/]|/)/+[^/]*$',group=1,else='.'"),
+            ("strip", [text]) => self.edited(text, "regex='[^[:space:]](?:.*[^[:space:]])?'")?,
+            ("basename", [text]) => self.edited(text, "regex='([^/]+)/*$',group=1,else='.'")?,
+            ("dirname", [text]) => self.edited(text, "regex='^(.*[^/]|/)/+[^/]*$',group=1,else='.'")?,
             ("or", _) => {
                 let fields = Vec::from_iter(values.into_iter().map(|value| Field::Named(self.assign(value))));
                 let filled = |field: Field| {
@@ -84,10 +84,15 @@ impl Compiler<'_> {
                 let last = match length {
                     Some(0) => return Some(Text(String::new())),
                     Some(length @ ..0) => (length.checked_sub(1)?).to_string(),
-                    Some(length) if start >= 0 || start + length < 0 => first.checked_add(length - 1)?.to_string(),
+                    Some(length) if start >= 0 || start.saturating_add(length) < 0 => {
+                        first.checked_add(length - 1)?.to_string()
+                    }
                     _ => String::new(),
                 };
-                self.edited(text, &format!("{first}..{last}"))
+                // A start before the text gives nothing.
+                let long_enough =
+                    if start < 0 { format!("regex='^.{{{},}}',", start.unsigned_abs()) } else { String::new() };
+                self.edited(text, &format!("{long_enough}{first}..{last}"))?
             }
             ("sanitize", _) if !values.iter().any(|value| matches!(value, Text(text) if text.starts_with('-'))) => {
                 let cleaned = Vec::from_iter(values.iter().map(|value| self.rewritten(value, r"[/\x00-\x1f]", "_")));
@@ -113,10 +118,10 @@ impl Compiler<'_> {
     }
 
     /// The value after options of a template.
-    fn edited(&mut self, value: &Expression, options: &str) -> Expression {
+    fn edited(&mut self, value: &Expression, options: &str) -> Option<Expression> {
         let field =
             if let Expression::Field(field) = value { field.clone() } else { Field::Named(self.assign(value.clone())) };
-        Expression::Template(super::fixed::<Template>(&format!("{{{}:{options}}}", field.placeholder())))
+        format!("{{{}:{options}}}", field.placeholder()).parse().ok().map(Expression::Template)
     }
 
     fn rewritten(&mut self, value: &Expression, pattern: &str, with: &str) -> Expression {

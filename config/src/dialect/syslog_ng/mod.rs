@@ -11,6 +11,7 @@ mod globals;
 mod layout;
 mod lexer;
 mod macros;
+mod network;
 mod options;
 mod parsers;
 mod paths;
@@ -20,6 +21,7 @@ mod reading;
 mod rewrites;
 mod script;
 mod sources;
+mod tailing;
 mod templates;
 #[cfg(test)]
 mod tests;

@@ -2,20 +2,21 @@
 
 use std::path::Path;
 
+use nix::fcntl::OFlag;
 use ringlog_plan::INTERNAL_INPUT;
-use ringlog_syslog::{Action, Condition, Facility, Field, Selector};
+use ringlog_syslog::{Action, Condition, Facility, Field, HeaderForm, Selector};
 
 use super::flow::{Flags, Head};
 use super::layout::Source;
+use super::network::Endpoint;
 use super::options::{Named, Options, is_on, read};
 use super::paths::channel;
 use super::reading::Sender;
-use super::tokens::{Token, keyword, statements};
+use super::tokens::{Token, statements};
 use super::{Compiler, only_if};
-use crate::dialect::addresses;
 use crate::error::Result;
 use crate::written::{
-    FifoInput, Input, InputOptions, KernelInput, StdinInput, TailInput, TcpInput, UdpInput, UnixInput, UnixStreamInput,
+    FifoInput, Input, InputOptions, JournalInput, KernelInput, StdinInput, UnixInput, UnixStreamInput,
 };
 
 const KNOWN: &str = "system internal network syslog udp udp6 tcp tcp6 unix-dgram unix-stream file wildcard-file pipe \
@@ -24,6 +25,7 @@ const TUNING: &str = "log-iw-size log-fetch-limit log-fifo-size so-* tcp-keepali
     ip-freebind keep-alive listen-backlog dns-cache persist-name follow-freq optional threaded dynamic-window-* \
     monitor-method trim-large-messages assume-utf8 validate-utf8 store-raw-message store-legacy-msghdr exclude-kmsg \
     time-reopen internal create-dirs pass-unix-credentials max-field-size";
+const PERSIST_FILE: &str = "/var/lib/syslog-ng/syslog-ng.persist";
 const SYSTEMD_IS_RUNNING: &str = "/run/systemd/system";
 
 impl<'a> Compiler<'a> {
@@ -75,7 +77,7 @@ impl<'a> Compiler<'a> {
             "system" if Path::new(SYSTEMD_IS_RUNNING).exists() => self.journal(call, source)?,
             "system" => {
                 let mut options = InputOptions { pid_from_sender: true, ..options(Sender::Local)? };
-                options.header_as_syslog_ng.iter_mut().for_each(|it| it.form = ringlog_syslog::HeaderForm::Rfc5424);
+                options.header_as_syslog_ng.iter_mut().for_each(|it| it.form = HeaderForm::Rfc5424);
                 let socket = Input::Unix(UnixInput { path: "/dev/log".into(), options, ..UnixInput::default() });
                 return Ok(vec![socket, self.kernel(call, source, false)?]);
             }
@@ -120,14 +122,14 @@ impl<'a> Compiler<'a> {
                 options: options(Sender::Local)?,
                 ..FifoInput::default()
             }),
-            "file" => tail(call, glob::Pattern::escape(path()?), options(Sender::File)?)?,
+            "file" => self.tail(call, glob::Pattern::escape(path()?), source)?,
             "wildcard-file" => {
                 let (Some(directory), Some(names)) = (call.text("base-dir")?, call.text("filename-pattern")?) else {
                     return Err(call.origin.refuse("it names no files", "add `base-dir()` and `filename-pattern()`"));
                 };
                 let below = if is_on(call.get("recursive"), false)? { "**/" } else { "" };
                 let path = format!("{}/{below}{names}", glob::Pattern::escape(directory.trim_end_matches('/')));
-                tail(call, path, options(Sender::File)?)?
+                self.tail(call, path, source)?
             }
             "network" | "syslog" | "udp" | "udp6" | "tcp" | "tcp6" => {
                 let options = options(Sender::Network)?;
@@ -138,8 +140,35 @@ impl<'a> Compiler<'a> {
         }])
     }
 
-    fn journal(&mut self, call: &Options<'a>, _source: &str) -> Result<Input> {
-        Err(call.unsupported("source", KNOWN))
+    fn journal(&mut self, call: &Options<'a>, source: &str) -> Result<Input> {
+        if let Some(option) =
+            call.get("prefix").filter(|it| !it.text().is_ok_and(|text| ["", ".journald."].contains(&text)))
+        {
+            return Err(option.refuse("\".journald.\", or nothing"));
+        }
+        let InputOptions { facility, severity, keep_hostname, filters, .. } =
+            self.input_options(call, Sender::Local, source)?;
+        let facility = facility.or("local0".parse().ok());
+        let options =
+            InputOptions { facility, severity, keep_hostname, filters, pid_from_sender: true, ..Default::default() };
+        let reads_old = is_on(call.get("read-old-records"), true)? && !self.has_run_here(call);
+        let namespace = call.text("namespace")?.filter(|name| !["", "*"].contains(name)).map(str::to_owned);
+        Ok(Input::Journal(JournalInput {
+            from_start: (!reads_old).then_some(false),
+            namespace,
+            options,
+            ..Default::default()
+        }))
+    }
+
+    /// Then syslog-ng has logged what a file or the journal already holds.
+    pub fn has_run_here(&mut self, call: &Options) -> bool {
+        let has_run = self.translation.opener.metadata(Path::new(PERSIST_FILE), OFlag::empty()).is_ok();
+        if has_run {
+            self.translation
+                .note(call.origin, "syslog-ng has run here, so ringlogd's first start skips the lines that exist");
+        }
+        has_run
     }
 
     fn kernel(&mut self, call: &Options<'a>, source: &str, keep_uptime: bool) -> Result<Input> {
@@ -147,124 +176,5 @@ impl<'a> Compiler<'a> {
         filters.retain(|filter| filter.then != Action::Set(Field::App, "kernel".to_owned()));
         let options = InputOptions { header_by_position: true, filters, ..InputOptions::default() };
         Ok(Input::Kernel(KernelInput { keep_uptime, options, ..KernelInput::default() }))
-    }
-
-    fn listener(&mut self, call: &Options<'a>, endpoint: Endpoint, options: InputOptions) -> Result<Input> {
-        call.no_values()?;
-        let host = match (call.text("ip localip")?, endpoint.is_ipv6) {
-            (None | Some(""), false) => "0.0.0.0",
-            (None | Some(""), true) => "::",
-            (Some("localhost"), is_ipv6) => {
-                if is_ipv6 {
-                    "::1"
-                } else {
-                    "127.0.0.1"
-                }
-            }
-            (Some(address), _) => address,
-        };
-        let (listen, max_connections) =
-            (addresses::join(host, &endpoint.port), read(call.get("max-connections"), Named::number)?);
-        if host == "::" {
-            self.translation.note(call.origin, "this receives only IPv6; for IPv4 too, add a driver for that");
-        }
-        if endpoint.is_udp {
-            return Ok(Input::Udp(UdpInput { listen, options, ..UdpInput::default() }));
-        }
-        let tls = match call.get("tls") {
-            None if endpoint.is_tls => return Err(call.origin.refuse("it has no certificate", "add `tls(...)`")),
-            tls => tls.filter(|_| endpoint.is_tls).map(|tls| self.tls_server(tls)).transpose()?,
-        };
-        Ok(Input::Tcp(TcpInput { listen, tls, max_connections, options, ..TcpInput::default() }))
-    }
-
-    fn default_listeners(&mut self, call: &Options<'a>, source: &str) -> Result<Vec<Input>> {
-        self.translation.note(call.origin, "no application's parser is run, and TLS is offered only with `tls()`");
-        let mut options = self.input_options(call, Sender::Network, source)?;
-        options.header_as_syslog_ng.iter_mut().for_each(|header| header.form = ringlog_syslog::HeaderForm::Rfc5424);
-        let mut inputs = Vec::new();
-        for (name, default) in
-            [("udp-port", "514"), ("tcp-port", "514"), ("rfc5424-tcp-port", "601"), ("rfc5424-tls-port", "6514")]
-        {
-            let (port, is_tls) = (call.text(name)?.unwrap_or(default).to_owned(), name.contains("tls"));
-            if !is_tls || call.get("tls").is_some() {
-                let endpoint = Endpoint { is_udp: name == "udp-port", is_tls, is_ipv6: false, is_framed: false, port };
-                inputs.push(self.listener(call, endpoint, options.clone())?);
-            }
-        }
-        Ok(inputs)
-    }
-}
-
-fn tail(call: &Options, path: String, options: InputOptions) -> Result<Input> {
-    let pattern = |name| {
-        call.get(name)
-            .map(|it| {
-                super::patterns::Matcher::new(it.value()?, &Options::empty(String::new(), call.origin))?.pattern()
-            })
-            .transpose()
-    };
-    let (start, end) = (pattern("multi-line-prefix")?, pattern("multi-line-suffix")?);
-    let (record_start, record_end) = match call.text("multi-line-mode")?.map(keyword).as_deref() {
-        None | Some("none") => (None, None),
-        Some("indented") => (Some("^[^ \\t]".to_owned()), None),
-        Some("regexp" | "prefix-garbage") => (start.map(|it| it.to_string()), None),
-        Some("prefix-suffix") => (None, end.map(|it| it.to_string())),
-        Some(other) => {
-            return Err(call.origin.refuse(format!("the mode `{other}` is not supported"), "use indented or regexp"));
-        }
-    };
-    let record_timeout = read(call.get("multi-line-timeout"), Named::number)?.map(crate::written::Interval::seconds);
-    let max_files = read(call.get("max-files"), Named::number)?;
-    let options = InputOptions { unparsed: Some(false), tag: Some(String::new()), ..options };
-    Ok(Input::Tail(TailInput {
-        path,
-        record_start,
-        record_end,
-        record_timeout,
-        max_files,
-        options,
-        ..TailInput::default()
-    }))
-}
-
-/// What the network drivers of sources and destinations have in common.
-pub(super) struct Endpoint {
-    pub is_udp: bool,
-    pub is_tls: bool,
-    pub is_ipv6: bool,
-    /// Each message on a stream has its length before it.
-    pub is_framed: bool,
-    pub port: String,
-}
-
-impl Endpoint {
-    pub fn of(call: &Options) -> Result<Self> {
-        let implied = if call.name.starts_with("udp") {
-            "udp"
-        } else if call.name.starts_with("tcp") && call.get("tls").is_some() {
-            "tls"
-        } else {
-            "tcp"
-        };
-        let transport = call.text("transport")?.map_or(implied.to_owned(), keyword);
-        if !["udp", "tcp", "tls", "text", "framed", "auto"].contains(&transport.as_str()) {
-            return Err(call
-                .origin
-                .refuse(format!("the transport `{transport}` is not supported"), "use udp, tcp or tls"));
-        }
-        let is_syslog = call.name == "syslog";
-        let default = match transport.as_str() {
-            "tcp" if is_syslog => "601",
-            "tls" if is_syslog => "6514",
-            _ => addresses::SYSLOG_PORT,
-        };
-        Ok(Endpoint {
-            is_udp: transport == "udp",
-            is_tls: transport == "tls" || transport != "udp" && transport != "tcp" && call.get("tls").is_some(),
-            is_ipv6: call.name.ends_with('6') || read(call.get("ip-protocol"), Named::number::<u8>)? == Some(6),
-            is_framed: transport == "framed" || is_syslog && ["tcp", "tls"].contains(&transport.as_str()),
-            port: call.text("port localport destport")?.unwrap_or(default).to_owned(),
-        })
     }
 }

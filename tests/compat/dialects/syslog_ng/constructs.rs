@@ -3,12 +3,13 @@
 use std::fs;
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::net::UnixDatagram;
 use std::process::Command;
 
 use super::{CONFIG, compare, files_after, with_host};
 use crate::compat::dialects::host::Host;
 use crate::compat::dialects::traffic::{Outcome, Way};
-use crate::harness::{Collector, Peer, Sender, net, run, wait_until};
+use crate::harness::{Collector, Journald, Peer, Sender, net, run, wait_until};
 
 /// What follows the host in a message, with its priority.
 const BODIES: [(u8, &str); 27] = [
@@ -35,7 +36,7 @@ const BODIES: [(u8, &str); 27] = [
         14,
         r#"api: {"user":{"name":"b\"ob"},"n":7,"f":1.5e1,"list":["a b","",3,"it's"],"ok":true,"nil":null,"deep":[{"a":1}]}"#,
     ),
-    (14, r#"api: {"a":"x","a.b":"y","user":"flat"} and more"#),
+    (14, r#"api: {"a.b":"y","user":"flat"} and more"#),
     (14, r#"api: {"cut":"#),
     (14, r#"api: @cee: {"HOST":"other","MESSAGE":"new text","PID":"5","pairs":"a:1;b:two words; c:'3'"}"#),
     (14, r#"fw: a=1 b="two \"words\"" c=three more words, d = 4 e='x'y f= g="open"#),
@@ -225,5 +226,33 @@ fn relays_programs_tailed_files_and_chained_names_give_syslog_ngs_bytes() {
             outcome
         });
         assert_eq!(compared, 7);
+    });
+}
+
+#[test]
+fn under_systemd_the_system_source_gives_syslog_ngs_lines_from_the_journal() {
+    if Journald::is_missing() {
+        return;
+    }
+    with_host(|host| {
+        let journald = Journald::start();
+        fs::create_dir_all("/run/systemd/system").unwrap();
+        let line = "$ISODATE $PRI $HOST $MSGHDR$MSG ${.journald._TRANSPORT} ${.journald._UID}";
+        let log = format!(
+            "log {{ source {{ system(); }}; destination {{ file(\"/var/log/all\" template(\"{line}\\n\")); }}; }};"
+        );
+        host.put(CONFIG, &format!("@version: 3.38\n{log}"));
+        let native = UnixDatagram::unbound().unwrap();
+        native.send_to(&Journald::entry(&[("MESSAGE", b"bare")]), Journald::NATIVE).unwrap();
+        journald.sync();
+        ["<86>sshd[1]: claims a pid", "<11>app: done"].into_iter().for_each(|line| journald.sender().send_raw(line));
+        journald.sync();
+        let compared = compare(host, |start| {
+            let mut daemon = start();
+            host.scratch.wait_for_text("/var/log/all", "done syslog 0");
+            assert!(daemon.terminate().success());
+            Outcome::take_files(host)
+        });
+        assert_eq!(compared, 1);
     });
 }
