@@ -5,7 +5,7 @@
 
 use ringlog_syslog::{Action, Condition, Filter, each_filter};
 
-use super::{always, only_if};
+use super::{PART_COST, always, only_if};
 use crate::dialect::Translation;
 use crate::dialect::guard::{ALWAYS, all, size};
 use crate::dialect::lists::{nested, single_action};
@@ -74,9 +74,9 @@ impl Step {
         let own = match self {
             Step::Run(filters) => each_filter(filters).map(|it| 1 + it.when.as_ref().map_or(0, size)).sum(),
             Step::Test(condition) | Step::If(condition, ..) => size(condition),
-            _ => 1,
+            _ => 0,
         };
-        own + self.inner().into_iter().map(Step::size).sum::<usize>()
+        PART_COST + own + self.inner().into_iter().map(Step::size).sum::<usize>()
     }
 
     /// Just one message comes out of it for each that goes in.

@@ -45,6 +45,8 @@ use crate::error::{Origin, Result};
 
 /// Of definitions, channels, brackets and template functions together.
 const MAX_DEPTH: usize = 48;
+/// A part of a path takes as much work as so many tests.
+const PART_COST: usize = 16;
 
 pub(crate) fn translate(source: &ConfigFile, translation: &mut Translation) -> Result<()> {
     let (tokens, pragmas) = lexer::read(source, translation)?;
@@ -89,7 +91,7 @@ impl<'a> Compiler<'a> {
             let fault = format!("by this line, definitions and brackets nest more than {MAX_DEPTH} deep");
             return Err(origin.refuse(fault, "look for a definition that names itself"));
         }
-        self.spend(1, origin)?;
+        self.spend(PART_COST, origin)?;
         self.depth += 1;
         let made = inner(self);
         self.depth -= 1;

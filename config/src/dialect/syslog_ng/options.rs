@@ -103,9 +103,7 @@ impl<'a> Options<'a> {
     }
 
     pub fn unsupported(&self, kind: &str, known: &str) -> Error {
-        let hint = crate::error::nearest(&self.name, known.split(' ')).filter(|name| name.len() > 3);
-        let hint = hint
-            .map_or_else(|| format!("use one of {}", known.replace(' ', ", ")), |it| format!("did you mean `{it}`?"));
+        let hint = format!("use one of {}", known.replace(' ', ", "));
         self.origin.refuse(format!("the {kind} `{}()` is not supported", self.name), hint)
     }
 

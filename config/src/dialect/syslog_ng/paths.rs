@@ -5,7 +5,7 @@ use ringlog_syslog::{Action, Condition};
 use super::flow::{Flags, Head, Path, Step};
 use super::options::Options;
 use super::tokens::{Kind, Token, end, statements};
-use super::{Compiler, always};
+use super::{Compiler, PART_COST, always};
 use crate::error::{Result, suggest};
 
 const MAX_PARTS: usize = 4096;
@@ -90,7 +90,7 @@ impl<'a> Compiler<'a> {
         let made = match kind.as_str() {
             "source" => {
                 let heads = self.source(name, braces)?;
-                self.spend(heads.iter().map(|head| 1 + Step::total(&head.steps)).sum(), &element[0].origin)?;
+                self.spend(heads.iter().map(|head| PART_COST + Step::total(&head.steps)).sum(), &element[0].origin)?;
                 return body.add_heads(heads, &element[0]);
             }
             "destination" => self.destination(name, braces)?,

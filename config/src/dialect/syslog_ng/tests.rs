@@ -106,7 +106,7 @@ fn a_config_that_multiplies_its_work_is_refused() {
             "unfold",
         ),
         (doubling("source", "internal();", "channel { source(N); source(N); };", "source(x40);"), "unfold"),
-        (format!("block root b0() {{ {} }}; {blocks} b40();", "#\n".repeat(5000)), "stand for more than"),
+        (format!("block root b0() {{ {} }}; {blocks} b40();", "#".repeat(50_000) + "\n"), "stand for more than"),
         (format!("{SOURCE} log {{ source(s); {} }};", "filter { level(err); };".repeat(5000)), "more than 4096 parts"),
         ("(".repeat(100_000), "nest more than"),
     ] {

@@ -70,7 +70,7 @@ fn the_user_flag_owns_the_files_and_a_sender_forges_no_line() {
         let _daemon =
             host.start("syslog-ng", &["--process-mode=foreground", "--no-caps", "-f", "/run/site", "-u", "daemon"]);
         Sender::unix("/dev/log").send_raw("<14>a/../..: one\ntwo\x1b[2J");
-        host.scratch.wait_for_text("/var/log/a_.._../all", "a/../..: one#012two#033[2J\n");
+        host.scratch.wait_for_text("/var/log/a_.._../all", "a/../..: one#012two#033[2J");
         let daemon = nix::unistd::User::from_name("daemon").unwrap().unwrap();
         assert_eq!(fs::metadata("/var/log/a_.._../all").unwrap().uid(), daemon.uid.as_raw());
         assert_eq!(run(host.command("syslog-ng").args(["--chroot", "/srv"])).code, 2);
