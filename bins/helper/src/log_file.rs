@@ -13,7 +13,7 @@ use nix::libc::{EPERM, S_IFMT, S_IFREG};
 use nix::sys::stat::FileStat;
 use nix::unistd::geteuid;
 use ringlog_ipc::helper::{CREATED, FIXED_ACCESS, Granted, NO_ACL, SET_ASIDE, not_assigned};
-use ringlog_ipc::rotation::split_archive_name;
+use ringlog_ipc::rotation::archive_of;
 use ringlog_ipc::{FileIdentity, OpenedLog};
 use ringlog_plan::{FileReaders, FileTarget, Ownership};
 use ringlog_sys::acl::{self, Acl};
@@ -45,7 +45,7 @@ pub fn open(
     if let Some(renamed) =
         identity.and_then(|identity| find_renamed(&entry, |stat| FileIdentity::of_stat(stat) == identity))
     {
-        is_rotated_away = split_archive_name(renamed.name.as_bytes()).is_none();
+        is_rotated_away = archive_of(renamed.name.as_bytes(), target.rotate.as_ref()).is_none();
         entry = renamed;
     }
     let (file, is_new) = open_to_append(&entry, may_create).map_err(refuse)?;

@@ -85,7 +85,7 @@ impl Source {
         matches!(self, Source::Udp { .. } | Source::Tcp(_) | Source::Relp(_))
     }
 
-    /// The one that an IPv6 `listen` names after `%`, unless that is a number.
+    /// The one that `listen` names after `%`, unless that is a number in an IPv6 address.
     pub fn interface(&self) -> Option<&str> {
         match self {
             Source::Udp { interface, .. }

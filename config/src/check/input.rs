@@ -121,9 +121,10 @@ fn tcp_listen(tcp: &written::TcpInput) -> Result<TcpListen> {
 fn listen_address(text: &str) -> Result<(SocketAddr, Option<String>)> {
     let with_interface = || {
         let (address, rest) = text.trim().split_once('%')?;
-        let (name, port) = rest.rsplit_once(']')?;
+        let (name, port) = rest.split_at(rest.rfind(if address.starts_with('[') { ']' } else { ':' })?);
         let is_name = limits::is_word(name, limits::MAX_INTERFACE_BYTES, "/:");
-        Some((format!("{address}]{port}").parse().ok().filter(|_| is_name)?, Some(name.to_owned())))
+        let address: SocketAddr = format!("{address}{port}").parse().ok()?;
+        (is_name && (address.is_ipv6() || address.ip().is_multicast())).then(|| (address, Some(name.to_owned())))
     };
     text.trim().parse().ok().map(|address| (address, None)).or_else(with_interface).ok_or_else(|| {
         Error::new(format!("{text:?} is not an IP address and a port"))

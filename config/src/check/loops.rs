@@ -27,7 +27,9 @@ pub(super) fn check(plan: &mut Plan) -> Result<()> {
     let links = links(plan);
     let describe = |link: Link| format!("what it writes comes back to it through input {:?}", link.input.name);
     let is_unfiltered = |link: &Link| {
-        link.input.filters.is_empty() && link.output.rule.filters.is_empty() && link.output.stopped_by.is_empty()
+        link.input.filters.iter().all(|filter| matches!(filter.then, Action::Rewrite(..)))
+            && link.output.rule.filters.is_empty()
+            && !link.output.stopped_by.iter().any(|rule| rule.takes_input(&link.input.name))
     };
     if let Some(link) = find_loop(links.iter().copied().filter(is_unfiltered).collect()) {
         let error = Error::new(describe(link)).hint("give it a `from` that leaves that input out");

@@ -18,13 +18,13 @@ use ringlog_child::Loaded;
 use ringlog_ipc::names::NameRequest;
 use ringlog_ipc::{Request, Ticket};
 use ringlog_net::Wire;
-use ringlog_plan::Address;
+use ringlog_plan::{Address, UdpOptions};
 use ringlog_sys::poll::{PollSet, wait_writable};
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
-use super::datagrams::Datagrams;
+use super::datagrams::{Datagrams, set_multicast};
 use super::recheck::{Endpoint, Recheck};
 use super::relp::RelpClient;
 use super::session::{Medium, Session};
@@ -43,6 +43,7 @@ pub struct Transport {
     pub medium: Medium,
     /// For RELP.
     pub window: Option<usize>,
+    pub udp: UdpOptions,
     pub tls: Option<RefCell<Loaded<ClientConfig>>>,
     /// What the server's certificate must carry, in place of the address's host.
     pub server_name: Option<String>,
@@ -58,6 +59,8 @@ impl Transport {
             socket.set_tcp_nodelay(true)?;
             socket.set_tcp_notsent_lowat(MAX_UNSENT_IN_KERNEL)?;
             socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE / 6))?;
+        } else if address.ip().is_multicast() {
+            set_multicast(&socket, address, &self.udp)?;
         }
         match socket.connect(&address.into()) {
             Err(error) if error.raw_os_error() != Some(EINPROGRESS) => Err(error),
@@ -186,7 +189,9 @@ impl Dialer {
 
     fn begin(&self, descriptor: OwnedFd) -> io::Result<Box<dyn Session>> {
         Ok(match (self.transport.medium, self.transport.window) {
-            (medium @ (Medium::Udp | Medium::UnixDatagram), _) => Box::new(Datagrams::new(descriptor.into(), medium)),
+            (medium @ (Medium::Udp | Medium::UnixDatagram), _) => {
+                Box::new(Datagrams::new(descriptor.into(), medium, &self.transport.udp))
+            }
             (Medium::Stdout, _) => Box::new(Stdout::new(descriptor.into())?),
             (Medium::Fifo, _) if !is_own_fifo(&descriptor)? => Box::new(Stdout::new(descriptor.into())?),
             (_, Some(window)) => Box::new(RelpClient::new(Wire::new(descriptor, self.begin_tls()?), window)?),
