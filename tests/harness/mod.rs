@@ -19,6 +19,7 @@ mod daemon;
 pub mod handlers;
 mod interrupt;
 mod journald;
+pub mod links;
 pub mod namespace;
 pub mod net;
 mod numbered;

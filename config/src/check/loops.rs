@@ -97,7 +97,8 @@ fn takes(output: &Output, input: &Input) -> bool {
         facility: input.parse.facility.unwrap_or(default.facility),
         severity: input.parse.severity.unwrap_or(default.severity),
     };
-    let has_one_priority = input.parse.unparsed && input.filters.is_empty();
+    let has_one_priority =
+        input.parse.unparsed && input.filters.iter().all(|filter| matches!(filter.then, Action::Rewrite(..)));
     output.rule.takes_input(&input.name) && (!has_one_priority || output.rule.select.matches(priority))
 }
 

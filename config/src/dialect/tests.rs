@@ -114,7 +114,7 @@ fn what_sysklogd_would_route_otherwise_is_refused_at_its_line() {
         mail.* /var/log/a ;rotat=1M
         mail.* /var/log/a ;rotate=big
         mail.* /var/log/a ;rotate=1M  cron.* /var/log/a ;rotate=2M
-        mail.* @225.1.2.3 ;ttl=3
+        mail.* @225.1.2.3 ;ttl=300
         secure_mode 3
         securemode 1
         listen example.org:514
