@@ -3,6 +3,7 @@
 mod clock;
 mod faults;
 mod intruder;
+mod numbered;
 mod retention;
 mod rotation;
 mod stored;

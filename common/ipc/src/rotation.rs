@@ -5,7 +5,7 @@ use std::fmt;
 
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
-use ringlog_plan::Period;
+use ringlog_plan::{Period, Rotation};
 use serde::{Deserialize, Serialize};
 
 use super::FileIdentity;
@@ -22,6 +22,7 @@ pub struct LogPath {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum RotationRequest {
     /// From the writer: make an archive of the file, if it is still this one. With `busy`, more lines are waiting.
+    /// Answered with whether it did.
     Rotate { log: LogPath, identity: FileIdentity, busy: bool },
     /// From housekeeping, like the rest. Prunes the archives of all of an output's files, and rotates those with fields
     /// whose period is over. Answered with the paths of the files that have archives to compress.
@@ -53,12 +54,16 @@ pub enum RotationCommand {
 /// Comes with two descriptors: the archive, and the empty file into which it is to be compressed.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Draft {
+    /// It is zero for a numbered archive.
     pub stamp: Stamp,
     pub size: u64,
+    /// For a numbered archive, whose name may change meanwhile: its inode, and the seconds and nanoseconds of its
+    /// last change. An inode alone may have passed to a later file.
+    pub numbered: Option<(u64, i64, i64)>,
 }
 
 /// What tells a file's archives apart, and orders them: `YYYYMMDD-HHMMSS[-N]`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Stamp {
     pub date: u32,
     pub time: u32,
@@ -102,6 +107,38 @@ pub fn split_archive_name(name: &[u8]) -> Option<(&[u8], Stamp, Form)> {
     let stamp = Stamp { date: numbers.next()??, time: numbers.next()??, serial: numbers.next().unwrap_or(Some(0))? };
     let is_exact = stamp.date < 100_000_000 && stamp.time < 1_000_000 && stamp.to_string() == text;
     is_exact.then_some((&rest[..dot], stamp, form))
+}
+
+/// Which of a file's archives one is. The oldest sorts first: a rotation with numbers leaves no stamped archive, so
+/// any that are there came later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ArchiveId {
+    Numbered(Reverse<u32>),
+    Stamped(Stamp),
+}
+
+impl ArchiveId {
+    /// The oldest numbered archive has this name during the rotation that ends its time.
+    pub const EXPIRED: Self = Self::number(Rotation::MAX_NUMBERED);
+
+    pub const fn number(number: u32) -> Self {
+        ArchiveId::Numbered(Reverse(number))
+    }
+}
+
+/// Like [`split_archive_name`], but it also takes the numbers that `rotation` gives. Higher ones are another program's.
+pub fn archive_of<'a>(name: &'a [u8], rotation: Option<&Rotation>) -> Option<(&'a [u8], ArchiveId, Form)> {
+    if let Some((live, stamp, form)) = split_archive_name(name) {
+        return Some((live, ArchiveId::Stamped(stamp), form));
+    }
+    let numbers = rotation?.numbers()?;
+    let compressed = name.strip_suffix(Form::Compressed.suffix().as_bytes());
+    let (rest, form) = compressed.map_or((name, Form::Plain), |rest| (rest, Form::Compressed));
+    let dot = memchr::memrchr(b'.', rest)?;
+    let text = str::from_utf8(&rest[dot + 1..]).ok()?;
+    let number = text.parse().ok().filter(|number: &u32| number.to_string() == text)?;
+    let id = ArchiveId::number(number);
+    (number < numbers || id == ArchiveId::EXPIRED).then_some((&rest[..dot], id, form))
 }
 
 /// Where a file stands among the rotated ones of its path. The oldest sorts first.

@@ -1,6 +1,6 @@
 //! A file destination.
 
-use ringlog_plan::{FileReaders, FileTarget, Retention, Rotation};
+use ringlog_plan::{FileReaders, FileTarget, Naming, Retention, Rotation};
 
 use super::{Context, absolute_pattern, limits};
 use crate::error::{At, Error, Result};
@@ -34,6 +34,10 @@ pub(super) fn check(context: &Context, file: &File) -> Result<FileTarget> {
         let error = Error::new("the file stops growing before it is large enough to be rotated");
         return Err(error.hint("raise `max_size` above the rotation's `size`").at(&["max_size"]));
     }
+    if rotate.is_some_and(|rotate| rotate.naming == Naming::Numbered) && target.path.fixed().is_none() {
+        let error = Error::new("with numbered names, the file of 10.0.0.1 would pass for a rotated one of 10.0.0");
+        return Err(error.hint("remove `naming`, or use a path with no fields").at(&["rotate", "naming"]));
+    }
     Ok(target)
 }
 
@@ -65,6 +69,10 @@ fn readers(context: &Context, file: &File) -> Result<FileReaders> {
 }
 
 fn rotation(rotate: &Rotate) -> Result<Rotation> {
+    if rotate.naming == Naming::Numbered && rotate.keep.is_none_or(|keep| keep > Rotation::MAX_NUMBERED) {
+        let error = Error::new("with numbered names, each rotation renames every rotated file");
+        return Err(error.hint(format!("set `keep` to at most {}", Rotation::MAX_NUMBERED)).at(&["naming"]));
+    }
     Ok(Rotation {
         size: limits::FILE_SIZE.if_set("size", rotate.size)?.map(|Size(bytes)| bytes),
         every: rotate.every,
@@ -72,5 +80,7 @@ fn rotation(rotate: &Rotate) -> Result<Rotation> {
         keep: limits::KEEP.if_set("keep", rotate.keep)?,
         max_age: limits::AGE.if_set("max_age", rotate.max_age)?.map(|Interval(time)| time),
         max_total: limits::FILE_SIZE.if_set("max_total", rotate.max_total)?.map(|Size(bytes)| bytes),
+        naming: rotate.naming,
+        announce: rotate.announce,
     })
 }

@@ -39,6 +39,7 @@ pub const AGE: Limit<Interval> = Limit(Interval::seconds(1), Interval::seconds(3
 pub const THROTTLE: Limit<Interval> = Limit(TIMER.0, AGE.1);
 pub const COUNT: Limit<u32> = Limit(1, 1_000_000);
 pub const KEEP: Limit<u32> = Limit(0, 1_000_000);
+pub const TTL: Limit<u32> = Limit(1, 255);
 pub const OPEN_FILES: Limit<u32> = Limit(1, 65_536);
 pub const RATE: Limit<u32> = Limit(1, 100_000_000);
 pub const BYTE_RATE: Limit<Size> = Limit(Size(KIB), Size(GIB));

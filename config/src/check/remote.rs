@@ -1,9 +1,9 @@
 //! Destinations on other machines: relays, and the checks that the plan's list of destinations borrows.
 
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 
-use ringlog_plan::{Address, Checker, Relay, RelayFraming, TlsClient, Transport, parse_fingerprint};
+use ringlog_plan::{Address, Checker, Relay, RelayFraming, TlsClient, Transport, UdpOptions, parse_fingerprint};
 use ringlog_syslog::Template;
 
 use super::{absolute, absolute_if_set, limits};
@@ -17,15 +17,17 @@ pub(super) fn relay(relay: &written::Relay, transport: Transport) -> Result<Rela
         Transport::Tcp if relay.tls.is_some() => 6514,
         Transport::Tcp | Transport::Udp => 514,
     };
+    let addresses = match (&relay.address, relay.addresses.is_empty()) {
+        (Some(one), true) => vec![address(one, default_port).at(&["address"])?],
+        (None, false) => Checks::addresses("addresses", &relay.addresses, default_port)?,
+        _ => {
+            let error = Error::new("a relay needs either `address` or `addresses`");
+            return Err(error.hint("write `address: \"logs.example.org:514\"`"));
+        }
+    };
     Ok(Relay {
-        addresses: match (&relay.address, relay.addresses.is_empty()) {
-            (Some(one), true) => vec![address(one, default_port).at(&["address"])?],
-            (None, false) => Checks::addresses("addresses", &relay.addresses, default_port)?,
-            _ => {
-                let error = Error::new("a relay needs either `address` or `addresses`");
-                return Err(error.hint("write `address: \"logs.example.org:514\"`"));
-            }
-        },
+        udp: udp_options(relay, &addresses)?,
+        addresses,
         strategy: relay.strategy,
         framing: relay.framing,
         tls: Checks::tls(&relay.tls)?,
@@ -33,6 +35,26 @@ pub(super) fn relay(relay: &written::Relay, transport: Transport) -> Result<Rela
         max_datagram: limits::DATAGRAM_SIZE.or("max_datagram", relay.max_datagram, Size(65_507))?.0 as u32,
         max_length: limits::MESSAGE_SIZE.if_set("max_length", relay.max_length)?.map(|Size(bytes)| bytes as u32),
         keep_newlines: relay.keep_newlines,
+    })
+}
+
+fn udp_options(relay: &written::Relay, addresses: &[Address]) -> Result<UdpOptions> {
+    let (ttl, interface) = (relay.multicast_ttl, &relay.multicast_interface);
+    if let Some(name) = interface.as_ref().filter(|name| !limits::is_word(name, limits::MAX_INTERFACE_BYTES, "/:")) {
+        let error = Error::new(format!("{name:?} is not an interface's name")).hint("write one such as \"eth0\"");
+        return Err(error.at(&["multicast_interface"]));
+    }
+    let is_unicast = |address: &Address| address.host.parse::<IpAddr>().is_ok_and(|ip| !ip.is_multicast());
+    if let Some(key) = ttl.map(|_| "multicast_ttl").or(interface.as_ref().map(|_| "multicast_interface"))
+        && addresses.iter().all(is_unicast)
+    {
+        let error = Error::new(format!("{} is not a multicast group", addresses[0].host));
+        return Err(error.hint(format!("remove `{key}`")).at(&[key]));
+    }
+    Ok(UdpOptions {
+        ignore_refusals: relay.ignore_refusals,
+        multicast_ttl: limits::TTL.if_set("multicast_ttl", ttl)?,
+        multicast_interface: interface.clone(),
     })
 }
 
@@ -44,6 +66,9 @@ fn refuse_foreign_keys(relay: &written::Relay, transport: Transport) -> Result<(
         ("max_datagram", relay.max_datagram.is_some() && transport != Transport::Udp, "Udp"),
         ("max_length", relay.max_length.is_some() && transport == Transport::Udp, "Tcp and Relp; use `max_datagram`"),
         ("keep_newlines", relay.keep_newlines && transport == Transport::Udp, "Tcp and Relp"),
+        ("ignore_refusals", relay.ignore_refusals && transport != Transport::Udp, "Udp"),
+        ("multicast_ttl", relay.multicast_ttl.is_some() && transport != Transport::Udp, "Udp"),
+        ("multicast_interface", relay.multicast_interface.is_some() && transport != Transport::Udp, "Udp"),
     ];
     if relay.keep_newlines && transport == Transport::Tcp && relay.framing == RelayFraming::Lines {
         let error = Error::new("with this framing, a newline in a message would begin another message");

@@ -107,6 +107,7 @@ pub(super) fn file(tenant: &written::Tenant, path: &Path) -> Result<File> {
         keep: None,
         max_age,
         max_total: Some(Size(budget / 2)),
+        ..Rotate::default()
     };
     Ok(File {
         mode: Some(Mode(0o600)),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use ringlog_plan::{HandlerProtocol, Period, RelayFraming, Strategy, TlsClient, section};
+use ringlog_plan::{HandlerProtocol, Naming, Period, RelayFraming, Strategy, TlsClient, section};
 use serde::{Deserialize, Serialize};
 
 use super::{Id, Interval, Mode, Size};
@@ -41,6 +41,8 @@ section! {
         keep: Option<u32>,
         max_age: Option<Interval>,
         max_total: Option<Size>,
+        naming: Naming,
+        announce: bool,
     }
 
     /// It has either `address` or `addresses`.
@@ -54,6 +56,9 @@ section! {
         max_datagram: Option<Size>,
         max_length: Option<Size>,
         keep_newlines: bool,
+        ignore_refusals: bool,
+        multicast_ttl: Option<u32>,
+        multicast_interface: Option<String>,
     }
 
     Unix(path: PathBuf) {}

@@ -2,8 +2,10 @@
 //!
 //! Every name is used in a directory that is held open, and nothing but a plain file is touched. A writer appends only
 //! under the file's `flock` and after seeing that it still has a name, which is what makes `publish` safe.
-//! A helper that renames the live file or touches a draft holds its [lock](super::lock).
+//! A helper that renames the live file or touches a draft holds its [lock](super::lock). Numbered archives change
+//! their names, so there the lock also covers the listing.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -16,28 +18,31 @@ use jiff::tz::TimeZone;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat, renameat};
 use nix::libc::{S_IFMT, S_IFREG};
-use nix::sys::stat::{FileStat, Mode};
+use nix::sys::stat::{FileStat, Mode, fstat};
 use nix::unistd::{UnlinkatFlags, fsync, unlinkat};
 use ringlog_ipc::FileIdentity;
-use ringlog_ipc::rotation::{Draft, Form, Stamp, split_archive_name};
+use ringlog_ipc::rotation::{ArchiveId, Draft, Form, Stamp, archive_of};
 use ringlog_plan::Rotation;
 use ringlog_sys::safe_path::{SafePath, copy_access};
 
-/// Each archive of a file, and whether it has yet to be compressed.
-pub type Stamps = BTreeMap<Stamp, bool>;
+const NEWEST: ArchiveId = ArchiveId::number(0);
+
+/// Each archive of a file, and whether it has a plain form.
+pub type Known = BTreeMap<ArchiveId, bool>;
 
 pub struct Archives {
     live: SafePath,
-    stamps: Stamps,
+    known: Known,
+    rotation: Rotation,
 }
 
 /// Sorts a directory's names by the file that they are, or are archives of.
-pub fn group(names: &[OsString]) -> HashMap<&OsStr, Stamps> {
-    let mut files: HashMap<&OsStr, Stamps> = HashMap::new();
+pub fn group<'a>(names: &'a [OsString], rotation: &Rotation) -> HashMap<&'a OsStr, Known> {
+    let mut files: HashMap<&OsStr, Known> = HashMap::new();
     for name in names {
-        match split_archive_name(name.as_bytes()) {
-            Some((live, stamp, form)) => {
-                *files.entry(OsStr::from_bytes(live)).or_default().entry(stamp).or_default() |= form == Form::Plain
+        match archive_of(name.as_bytes(), Some(rotation)) {
+            Some((live, id, form)) => {
+                *files.entry(OsStr::from_bytes(live)).or_default().entry(id).or_default() |= form == Form::Plain
             }
             None => _ = files.entry(name).or_default(),
         }
@@ -46,16 +51,16 @@ pub fn group(names: &[OsString]) -> HashMap<&OsStr, Stamps> {
 }
 
 impl Archives {
-    pub fn new(live: SafePath, stamps: Stamps) -> Self {
-        Archives { live, stamps }
+    pub fn new(live: SafePath, known: Known, rotation: &Rotation) -> Self {
+        Archives { live, known, rotation: *rotation }
     }
 
-    pub fn of(path: &Path) -> io::Result<Self> {
+    pub fn of(path: &Path, rotation: &Rotation) -> io::Result<Self> {
         let live = SafePath::find(path, None)?;
         let mut names = live.siblings()?;
         names.retain(|name| name.as_bytes().starts_with(live.name.as_bytes()));
-        let stamps = group(&names).remove(&*live.name).unwrap_or_default();
-        Ok(Archives { live, stamps })
+        let known = group(&names, rotation).remove(&*live.name).unwrap_or_default();
+        Ok(Archives::new(live, known, rotation))
     }
 
     /// The file that is being written, if it is a plain one.
@@ -63,61 +68,76 @@ impl Archives {
         plain_stat(&self.live)
     }
 
-    /// Renames the live file if it is `identity`. With `replace`, an empty one like it takes its place.
-    pub fn rotate(&mut self, identity: FileIdentity, replace: bool) -> io::Result<()> {
+    /// Renames the live file if it is `identity`, and returns whether it was. With `replace`, an empty one like it
+    /// takes its place.
+    pub fn rotate(&mut self, identity: FileIdentity, replace: bool) -> io::Result<bool> {
         if self.live().is_none_or(|stat| (stat.st_dev, stat.st_ino) != (identity.device, identity.inode)) {
-            return Ok(());
+            return Ok(false);
         }
-        let stamp = self.next_stamp();
-        let archive = self.entry(stamp, Form::Plain)?;
+        let id = match self.rotation.numbers() {
+            Some(numbers) => self.number_stamped(numbers).and_then(|()| self.free_newest(numbers))?,
+            None => ArchiveId::Stamped(self.next_stamp()),
+        };
+        let archive = self.entry(id, Form::Plain)?;
         renameat(&self.live.dir, &*self.live.name, &archive.dir, &*archive.name)?;
-        self.stamps.insert(stamp, true);
+        self.known.insert(id, true);
         if replace {
             // Where this fails, the writer's own request creates the file or reports why not.
             let _ = open_plain(&archive).and_then(|model| create_like(&self.live, &model));
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Removes the oldest until every limit holds. With `spare_plain`, those yet to be compressed take no room.
-    pub fn prune(&mut self, rotation: &Rotation, spare_plain: bool) -> io::Result<()> {
-        let (mut count, mut total, now) = (0, 0, Timestamp::now().as_second());
-        for (stamp, is_plain) in self.stamps.clone().into_iter().rev() {
+    pub fn prune(&mut self, spare_plain: bool) -> io::Result<()> {
+        let (mut count, mut total, now, rotation) = (0, 0, Timestamp::now().as_second(), self.rotation);
+        for (id, is_plain) in self.known.clone().into_iter().rev() {
             let form = if is_plain { Form::Plain } else { Form::Compressed };
-            let Some(stat) = plain_stat(&self.entry(stamp, form)?) else {
-                self.remove(stamp, &[Form::Draft])?;
+            let Some(stat) = plain_stat(&self.entry(id, form)?) else {
+                self.remove(id, &[Form::Draft])?;
                 continue;
             };
             count += 1;
-            total += if is_plain && spare_plain { 0 } else { stat.st_size as u64 };
+            total += if is_plain && spare_plain && id != NEWEST { 0 } else { stat.st_size as u64 };
             if rotation.keep.is_some_and(|keep| count > keep)
                 || rotation.max_total.is_some_and(|most| total > most)
                 || rotation.max_age.is_some_and(|age| now.saturating_sub(stat.st_mtime) > age.as_secs() as i64)
             {
-                self.remove(stamp, &Form::ALL)?;
+                self.remove(id, &Form::ALL)?;
             }
         }
         Ok(())
     }
 
-    pub fn oldest_plain(&self) -> Option<Stamp> {
-        self.stamps.iter().find(|(_, is_plain)| **is_plain).map(|(stamp, _)| *stamp)
+    pub fn next_to_compress(&self) -> Option<ArchiveId> {
+        self.known.iter().find(|&(&id, &is_plain)| is_plain && id != NEWEST).map(|(id, _)| *id)
     }
 
     /// Opens an archive, and a draft with its owner, mode and ACL.
-    pub fn begin_draft(&self, stamp: Stamp) -> io::Result<(Draft, [File; 2])> {
-        let (source, draft) = (open_plain(&self.entry(stamp, Form::Plain)?)?, self.entry(stamp, Form::Draft)?);
+    pub fn begin_draft(&self, id: ArchiveId) -> io::Result<(Draft, [File; 2])> {
+        let (source, draft) = (open_plain(&self.entry(id, Form::Plain)?)?, self.entry(id, Form::Draft)?);
         unlink(&draft)?;
         let draft = create_like(&draft, &source)?;
-        Ok((Draft { stamp, size: source.metadata()?.len() }, [source, draft]))
+        let stat = fstat(&source)?;
+        let (stamp, numbered) = match id {
+            ArchiveId::Stamped(stamp) => (stamp, None),
+            ArchiveId::Numbered(_) => (Stamp::default(), Some(inode_and_time(&stat))),
+        };
+        Ok((Draft { stamp, size: stat.st_size as u64, numbered }, [source, draft]))
     }
 
     /// False when the source has grown, or has been pruned.
-    pub fn publish(&self, Draft { stamp, size }: Draft) -> io::Result<bool> {
-        let (plain, draft) = (self.entry(stamp, Form::Plain)?, self.entry(stamp, Form::Draft)?);
-        if plain_stat(&plain).is_none() {
-            return Ok(false);
-        }
+    pub fn publish(&self, Draft { stamp, size, numbered }: Draft) -> io::Result<bool> {
+        let stat = |id| plain_stat(&self.entry(id, Form::Plain).ok()?);
+        let source = match numbered {
+            Some(wanted) => {
+                self.known.keys().copied().find(|&id| stat(id).is_some_and(|it| inode_and_time(&it) == wanted))
+            }
+            None => Some(ArchiveId::Stamped(stamp)).filter(|&id| stat(id).is_some()),
+        };
+        let draft = self.entry(numbered.map_or(ArchiveId::Stamped(stamp), |_| NEWEST), Form::Draft)?;
+        let Some(id) = source else { return unlink(&draft).map(|()| false) };
+        let plain = self.entry(id, Form::Plain)?;
         let source = open_plain(&plain)?;
         source.try_lock().map_err(|error| io::Error::other(format!("cannot lock {:?}: {error}", plain.name)))?;
         let metadata = source.metadata()?;
@@ -125,7 +145,7 @@ impl Archives {
             return Ok(false);
         }
         open_plain(&draft)?.set_modified(metadata.modified()?)?;
-        renameat(&draft.dir, &*draft.name, &draft.dir, &*self.entry(stamp, Form::Compressed)?.name)?;
+        renameat(&draft.dir, &*draft.name, &draft.dir, &*self.entry(id, Form::Compressed)?.name)?;
         // After a power cut, the source must not be gone while the new name is not yet there.
         fsync(openat(&draft.dir, ".", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?)?;
         unlink(&plain).map(|()| true)
@@ -133,7 +153,41 @@ impl Archives {
 
     /// For the drafts of a compression that failed, which may be what fills the disk.
     pub fn remove_drafts(&self) -> io::Result<()> {
-        self.stamps.keys().try_for_each(|&stamp| unlink(&self.entry(stamp, Form::Draft)?))
+        self.known.keys().try_for_each(|&id| unlink(&self.entry(id, Form::Draft)?))
+    }
+
+    /// Gives numbers to the archives from before the config asked for them.
+    fn number_stamped(&mut self, numbers: u32) -> io::Result<()> {
+        for id in Vec::from_iter(self.known.keys().copied().filter(|id| matches!(id, ArchiveId::Stamped(_)))) {
+            let newest = self.free_newest(numbers)?;
+            unlink(&self.entry(id, Form::Draft)?)?;
+            self.rename(id, newest)?;
+        }
+        Ok(())
+    }
+
+    /// Moves archives up as far as the first free number, and returns the place that this frees. A rotation that is
+    /// cut short leaves a free number, so the next one completes it and expires no second archive.
+    fn free_newest(&mut self, numbers: u32) -> io::Result<ArchiveId> {
+        let id = |number| if number < numbers { ArchiveId::number(number) } else { ArchiveId::EXPIRED };
+        let free = (0..numbers).find(|&number| !self.known.contains_key(&id(number))).unwrap_or(numbers);
+        if free == numbers {
+            self.remove(ArchiveId::EXPIRED, &Form::ALL)?;
+        }
+        (0..free).rev().try_for_each(|number| self.rename(id(number), id(number + 1)))?;
+        Ok(id(0))
+    }
+
+    fn rename(&mut self, from: ArchiveId, to: ArchiveId) -> io::Result<()> {
+        for form in [Form::Compressed, Form::Plain] {
+            let (old, new) = (self.entry(from, form)?, self.entry(to, form)?);
+            if plain_stat(&old).is_some() {
+                renameat(&old.dir, &*old.name, &new.dir, &*new.name)?;
+            }
+        }
+        let moved = self.known.remove(&from).map(|is_plain| (to, is_plain));
+        self.known.extend(moved);
+        Ok(())
     }
 
     /// Later than every other, even after the clock has been put back.
@@ -142,20 +196,32 @@ impl Archives {
         let number = |high: i16, middle: i8, low: i8| high as u32 * 10_000 + middle as u32 * 100 + low as u32;
         let (date, time) =
             (number(now.year(), now.month(), now.day()), number(now.hour().into(), now.minute(), now.second()));
-        let after_last =
-            self.stamps.keys().rev().find_map(|last| Some(Stamp { serial: last.serial.checked_add(1)?, ..*last }));
+        let after_last = self.known.keys().rev().find_map(|id| match id {
+            ArchiveId::Stamped(last) => Some(Stamp { serial: last.serial.checked_add(1)?, ..*last }),
+            ArchiveId::Numbered(_) => None,
+        });
         after_last.into_iter().fold(Stamp { date, time, serial: 0 }, Stamp::max)
     }
 
-    fn remove(&mut self, stamp: Stamp, forms: &[Form]) -> io::Result<()> {
-        self.stamps.remove(&stamp);
-        forms.iter().try_for_each(|&form| unlink(&self.entry(stamp, form)?))
+    fn remove(&mut self, id: ArchiveId, forms: &[Form]) -> io::Result<()> {
+        self.known.remove(&id);
+        let is_its_own = |form: &&Form| **form != Form::Draft || matches!(id, ArchiveId::Stamped(_));
+        forms.iter().filter(is_its_own).try_for_each(|&form| unlink(&self.entry(id, form)?))
     }
 
-    fn entry(&self, stamp: Stamp, form: Form) -> io::Result<SafePath> {
-        let suffix = format!(".{stamp}{}", form.suffix());
+    fn entry(&self, id: ArchiveId, form: Form) -> io::Result<SafePath> {
+        let suffix = match id {
+            ArchiveId::Stamped(stamp) => format!(".{stamp}{}", form.suffix()),
+            // They share one draft, which no rotation renames. The newest needs none, so its name is free.
+            ArchiveId::Numbered(_) if form == Form::Draft => format!(".0{}", form.suffix()),
+            ArchiveId::Numbered(Reverse(number)) => format!(".{number}{}", form.suffix()),
+        };
         self.live.sibling(&OsString::from_vec([self.live.name.as_bytes(), suffix.as_bytes()].concat()))
     }
+}
+
+fn inode_and_time(stat: &FileStat) -> (u64, i64, i64) {
+    (stat.st_ino, stat.st_mtime, stat.st_mtime_nsec)
 }
 
 fn plain_stat(entry: &SafePath) -> Option<FileStat> {

@@ -16,7 +16,7 @@ use ringlog_sys::lock::Region;
 /// An empty file in `run_dir`. Each log file has a record lock on one of its bytes.
 const LOCK_FILE: &str = "turns";
 
-/// The two have separate locks, so that a writer never waits for a compression.
+/// The two have separate locks, so that a writer never waits for a compression. Numbered archives use only the first.
 #[derive(Hash)]
 pub enum Subject {
     LiveFile,

@@ -12,7 +12,7 @@ use ringlog_ipc::rotation::period_end;
 use ringlog_plan::{FileTarget, Rotation};
 use ringlog_sys::safe_path::SafePath;
 
-use super::archives::{Archives, Stamps, group};
+use super::archives::{Archives, Known, group};
 use super::lock::{RotationLock, Subject};
 
 /// Returns the files that have archives to compress. A failure with one file does not stop the rest.
@@ -20,7 +20,7 @@ pub fn sweep(target: &FileTarget, rotation: &Rotation, lock: &RotationLock) -> (
     let mut sweep = Sweep { target, rotation, lock, to_compress: Vec::new(), first_failure: None };
     match target.path.fixed() {
         Some(path) => {
-            let result = Archives::of(path).and_then(|archives| sweep.tidy(path, archives));
+            let result = sweep.visit_fixed(path);
             sweep.note(path, result);
         }
         None => {
@@ -47,9 +47,9 @@ impl Sweep<'_> {
         let inside = SafePath::find_link(&dir.join("any"), None)?;
         let names = inside.siblings()?;
         if levels == 0 {
-            for (name, stamps) in group(&names) {
+            for (name, known) in group(&names, self.rotation) {
                 let path = dir.join(name);
-                let result = self.visit(&path, inside.sibling(name)?, stamps);
+                let result = self.visit(&path, inside.sibling(name)?, known);
                 self.note(&path, result);
             }
             return Ok(());
@@ -64,12 +64,18 @@ impl Sweep<'_> {
         Ok(())
     }
 
+    fn visit_fixed(&mut self, path: &Path) -> io::Result<()> {
+        let lock = self.rotation.numbers().map(|_| self.lock.take(Subject::LiveFile, path.as_os_str().as_bytes()));
+        let _lock = lock.transpose()?;
+        self.tidy(path, Archives::of(path, self.rotation)?)
+    }
+
     /// The output may have closed this file long ago, and so would not see its period end.
-    fn visit(&mut self, path: &Path, live: SafePath, stamps: Stamps) -> io::Result<()> {
+    fn visit(&mut self, path: &Path, live: SafePath, known: Known) -> io::Result<()> {
         if !self.target.path.could_render(path.as_os_str().as_bytes()) {
             return Ok(());
         }
-        let mut archives = Archives::new(live, stamps);
+        let mut archives = Archives::new(live, known, self.rotation);
         if let Some(period) = self.rotation.every {
             let _lock = self.lock.take(Subject::LiveFile, path.as_os_str().as_bytes())?;
             if let Some(stat) = archives.live().filter(|stat| stat.st_size > 0) {
@@ -83,8 +89,8 @@ impl Sweep<'_> {
     }
 
     fn tidy(&mut self, path: &Path, mut archives: Archives) -> io::Result<()> {
-        archives.prune(self.rotation, self.rotation.compress)?;
-        if self.rotation.compress && archives.oldest_plain().is_some() {
+        archives.prune(self.rotation.compress)?;
+        if self.rotation.compress && archives.next_to_compress().is_some() {
             self.to_compress.push(path.as_os_str().to_owned().into_vec());
         }
         Ok(())

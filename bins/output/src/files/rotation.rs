@@ -6,6 +6,7 @@ use std::io;
 use jiff::Timestamp;
 use ringlog_ipc::rotation::{LogPath, RotationRequest, modified, period_end};
 use ringlog_ipc::{FileIdentity, FromChild, Request};
+use ringlog_plan::ROTATED_TEXT;
 
 use super::failures::Fault;
 use super::handle::Handle;
@@ -73,12 +74,12 @@ impl LogFile {
 
     /// Returns whether the path has stopped leading to this file.
     fn rotate(&mut self, metadata: &Metadata, busy: bool) -> bool {
-        let Some((output, _)) = self.settings.rotation.as_ref().filter(|_| self.failed_rotations.is_over()) else {
+        let Some((output, by)) = self.settings.rotation.as_ref().filter(|_| self.failed_rotations.is_over()) else {
             return false;
         };
         let log = LogPath { output: output.clone(), path: self.path.clone() };
         let request = RotationRequest::Rotate { log, identity: FileIdentity::of(metadata), busy };
-        match self.context.link.call::<()>(Request::Rotation(request)) {
+        match self.context.link.call::<bool>(Request::Rotation(request)) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 let path = String::from_utf8_lossy(&self.path);
                 tracing::error!("output {output}: cannot rotate {path}: {error}; it keeps growing until that is fixed");
@@ -87,7 +88,10 @@ impl LogFile {
                 self.is_append_only = error.raw_os_error() == Some(nix::libc::EPERM);
                 false
             }
-            _ => {
+            answer => {
+                if by.announce && matches!(answer, Ok((true, _))) {
+                    tracing::info!("{ROTATED_TEXT} {}", String::from_utf8_lossy(&self.path));
+                }
                 self.failed_rotations.reset();
                 self.is_append_only = false;
                 true

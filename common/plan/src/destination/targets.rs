@@ -14,6 +14,7 @@ use crate::tls::TlsClient;
 
 /// The `file` of the daemon's own messages that repeat what a handler wrote to standard error.
 pub const HANDLER_STDERR: &str = "stderr";
+pub const ROTATED_TEXT: &str = "rotated";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FileTarget {
@@ -77,6 +78,28 @@ pub struct Rotation {
     pub keep: Option<u32>,
     pub max_age: Option<Duration>,
     pub max_total: Option<u64>,
+    pub naming: Naming,
+    /// Log [`ROTATED_TEXT`] and the path after each rotation.
+    pub announce: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Naming {
+    /// `NAME.YYYYMMDD-HHMMSS`, for good.
+    #[default]
+    Stamped,
+    /// `NAME.0`, which is never compressed. Each rotation moves the others up by one.
+    Numbered,
+}
+
+impl Rotation {
+    /// The most that `keep` can be with [`Naming::Numbered`].
+    pub const MAX_NUMBERED: u32 = 1000;
+
+    /// With [`Naming::Numbered`], how many numbers it uses.
+    pub fn numbers(&self) -> Option<u32> {
+        self.keep.filter(|_| self.naming == Naming::Numbered)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,6 +126,15 @@ pub struct Relay {
     pub max_length: Option<u32>,
     /// For octet-counted TCP and RELP.
     pub keep_newlines: bool,
+    pub udp: UdpOptions,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UdpOptions {
+    /// An ICMP error does not hold the lines back.
+    pub ignore_refusals: bool,
+    pub multicast_ttl: Option<u32>,
+    pub multicast_interface: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
