@@ -18,3 +18,4 @@ mod selectors;
 mod stdout;
 mod tables;
 mod throttle;
+mod udp_options;

@@ -11,6 +11,7 @@ use nix::sys::stat::fstat;
 use ringlog_plan::Plan;
 use ringlog_sys::channel::Channel;
 use ringlog_sys::files::FileIdentity;
+use ringlog_sys::listen::bound_address;
 use ringlog_sys::poll::wait_readable;
 use ringlog_sys::service_manager::{notify, take_descriptors};
 use serde::{Deserialize, Serialize};
@@ -140,7 +141,7 @@ fn serves(name: &str, descriptor: &OwnedFd, endpoint: &Endpoint) -> bool {
         false => socket.r#type().ok() == Some(Type::DGRAM),
     };
     let has_address = |wanted: &SocketAddr| {
-        let Some(own) = socket.local_addr().ok().and_then(|address| address.as_socket()) else { return false };
+        let Some(own) = bound_address(&socket) else { return false };
         // For a bare port, systemd makes one socket for both families.
         let takes_ipv4 = own.is_ipv6() && own.ip().is_unspecified() && socket.only_v6().is_ok_and(|only| !only);
         own == *wanted || takes_ipv4 && wanted.ip().is_unspecified() && own.port() == wanted.port()

@@ -2,26 +2,62 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, SocketAddrV6};
+use std::num::NonZeroU32;
 use std::os::fd::OwnedFd;
 
-use nix::net::if_::{if_nameindex, if_nametoindex};
+use nix::net::if_::{if_indextoname, if_nameindex, if_nametoindex};
 use nix::sys::socket::{setsockopt, sockopt};
 use socket2::{Domain, InterfaceIndexOrAddress, SockRef, Socket, Type};
 
 pub const LISTEN_BACKLOG: i32 = 65_535;
 
 /// With the interface's present number, so that one which is made again gets a new socket.
-pub fn scoped(mut address: SocketAddr, interface: Option<&str>) -> SocketAddr {
-    if let (SocketAddr::V6(address), Some(name)) = (&mut address, interface) {
-        // No interface has its top bit set, and two that are missing must still differ.
-        address.set_scope_id(if_nametoindex(name).unwrap_or_else(|_| crc32fast::hash(name.as_bytes()) | 1 << 31));
+/// Only IPv6 has room for that number, so an IPv4 group on one interface becomes an IPv4-mapped address.
+pub fn scoped(address: SocketAddr, interface: Option<&str>) -> SocketAddr {
+    // No interface has its top bit set, and two that are missing must still differ.
+    let index = |name: &str| if_nametoindex(name).unwrap_or_else(|_| crc32fast::hash(name.as_bytes()) | 1 << 31);
+    interface.map_or(address, |name| with_scope(address, index(name)))
+}
+
+fn with_scope(address: SocketAddr, index: u32) -> SocketAddr {
+    let ip = match address.ip() {
+        IpAddr::V4(ip) => ip.to_ipv6_mapped(),
+        IpAddr::V6(ip) => ip,
+    };
+    SocketAddrV6::new(ip, address.port(), 0, index).into()
+}
+
+/// A [`scoped`] address as the kernel takes it.
+pub fn unmapped(address: SocketAddr) -> SocketAddr {
+    match address.ip().to_canonical() {
+        group @ IpAddr::V4(_) if group_interface(address).is_some() => SocketAddr::new(group, address.port()),
+        _ => address,
     }
-    address
+}
+
+/// The [`scoped`] address that a socket is bound to.
+pub fn bound_address(socket: &Socket) -> Option<SocketAddr> {
+    let address = socket.local_addr().ok()?.as_socket()?;
+    let device = address.ip().is_multicast().then(|| socket.device().ok()?).flatten();
+    Some(scoped(address, device.as_deref().and_then(|name| str::from_utf8(name).ok())))
+}
+
+/// For a [`scoped`] multicast group.
+fn group_interface(address: SocketAddr) -> Option<NonZeroU32> {
+    match address {
+        SocketAddr::V6(group) if address.ip().to_canonical().is_multicast() => NonZeroU32::new(group.scope_id()),
+        _ => None,
+    }
 }
 
 pub fn listen_on(input: &str, address: SocketAddr, kind: Type, shared: bool) -> io::Result<Socket> {
+    let (interface, address) = (group_interface(address), unmapped(address));
     let socket = Socket::new(Domain::for_address(address), kind.nonblocking(), None)?;
+    if let Some(index) = interface {
+        // This lets another socket take the same group and port on another interface.
+        socket.bind_device(Some(if_indextoname(index.get())?.as_bytes()))?;
+    }
     socket.set_reuse_port(shared)?;
     if address.is_ipv6() {
         socket.set_only_v6(true)?;
@@ -80,10 +116,11 @@ pub struct Memberships(BTreeSet<u32>);
 impl Memberships {
     /// Joins on the address's own interface, or else on every one.
     pub fn update(&mut self, socket: SockRef, address: SocketAddr) -> io::Result<()> {
-        let present: BTreeSet<u32> = match address {
-            SocketAddr::V6(address) if address.scope_id() != 0 => [address.scope_id()].into(),
-            _ => if_nameindex()?.iter().map(|interface| interface.index()).collect(),
+        let present: BTreeSet<u32> = match group_interface(address) {
+            Some(index) => [index.get()].into(),
+            None => if_nameindex()?.iter().map(|interface| interface.index()).collect(),
         };
+        let address = unmapped(address);
         for index in self.0.extract_if(.., |index| !present.contains(index)) {
             // This only frees its place among the socket's few memberships.
             let _ = match address.ip() {

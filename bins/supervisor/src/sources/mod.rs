@@ -151,7 +151,7 @@ impl Sources {
         let mut first: BTreeMap<&String, (&ProcessId, &Held, SocketAddr)> = BTreeMap::new();
         for ((reader, input), held) in &self.held {
             if let Endpoint::Udp(address) = held.endpoint
-                && address.ip().is_multicast()
+                && address.ip().to_canonical().is_multicast()
                 && first.get(input).is_none_or(|(other, ..)| reader < *other)
             {
                 first.insert(input, (reader, held, address));
@@ -177,7 +177,7 @@ impl Sources {
                 Endpoint::Unix { stream: false, .. } => socket.shutdown(Shutdown::Read),
                 // A shutdown does not stop UDP. Connected to itself, it keeps what it holds, and the kernel gives the
                 // rest to the port's other sockets, or refuses it.
-                Endpoint::Udp(address) => socket.connect(&address.into()),
+                Endpoint::Udp(address) => socket.connect(&ringlog_sys::listen::unmapped(address).into()),
                 _ => continue,
             };
             *drops.entry(input.to_owned()).or_default() += held.kernel_drops();

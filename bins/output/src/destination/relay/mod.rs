@@ -68,7 +68,8 @@ pub fn to_network(
         Loaded::new(&child.link, owner, paths, Box::new(move |read| tls::client_config(&settings, read)))
     });
     let server_name = relay.tls.as_ref().and_then(|settings| settings.name.clone());
-    let transport = Transport { status: status.clone(), medium, window, tls: tls.map(RefCell::new), server_name };
+    let (udp, tls) = (relay.udp.clone(), tls.map(RefCell::new));
+    let transport = Transport { status: status.clone(), medium, window, udp, tls, server_name };
     let peers: Vec<_> = relay.addresses.iter().cloned().map(Peer::Address).collect();
     let limit = if medium == Medium::Udp { Some(relay.max_datagram) } else { relay.max_length };
     Box::new(Relay::new(transport, encoding, limit.map(|limit| limit as usize), &peers, relay.strategy))
@@ -76,7 +77,14 @@ pub fn to_network(
 
 /// For a Unix socket, a FIFO, a terminal or standard output, whose descriptor comes from the supervisor.
 pub fn to_device(status: &Rc<Status>, path: &Path, medium: Medium, encoding: Encoding) -> Box<dyn Driver> {
-    let transport = Transport { status: status.clone(), medium, window: None, tls: None, server_name: None };
+    let transport = Transport {
+        status: status.clone(),
+        medium,
+        window: None,
+        udp: Default::default(),
+        tls: None,
+        server_name: None,
+    };
     let limit = (medium == Medium::UnixDatagram).then_some(MAX_UNIX_DATAGRAM_BYTES);
     Box::new(Relay::new(transport, encoding, limit, &[Peer::Path(path.to_owned())], Strategy::Failover))
 }
