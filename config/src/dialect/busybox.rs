@@ -2,17 +2,21 @@
 
 use std::path::{Path, PathBuf};
 
-use ringlog_plan::Dialect;
-use ringlog_syslog::{Format, Selector};
+use ringlog_plan::{self as plan, Dialect, Naming};
+use ringlog_syslog::{Escape, Format, Selector};
 
 use super::guard::{Guard, select_where};
-use super::sysklogd::lines::Lines;
+use super::sysklogd::lines::{Lines, Program};
 use super::{Translation, addresses};
 use crate::config_file::{ConfigFile, Opener};
 use crate::error::Result;
 use crate::written::{Destination, File, Input, Interval, Mode, Output, Relay, Rotate, Size, UnixInput};
 
 const REPEAT_WINDOW: Interval = Interval::seconds(30);
+/// busybox cuts the host at its first dot, and takes the C library's first name for a severity.
+const HOST_AND_PRIORITY: &str = "{host:part=1/46} {facility}.{severity:map='warning'='warn'} ";
+/// One final newline is ignored, and the datagram is to end in one.
+const DATAGRAM: &str = "{raw}\n\n";
 
 #[derive(Clone, Debug)]
 pub struct Flags {
@@ -31,6 +35,19 @@ pub struct Flags {
     pub remotes: Vec<String>,
 }
 
+impl Flags {
+    /// busybox rotates a file that is larger than the size.
+    fn rotate(&self) -> Option<Rotate> {
+        let is_numbered = self.rotate_count <= plan::Rotation::MAX_NUMBERED;
+        (self.rotate_size != Size(0)).then(|| Rotate {
+            size: Some(Size(self.rotate_size.0.saturating_add(1))),
+            keep: Some(self.rotate_count),
+            naming: if is_numbered { Naming::Numbered } else { Naming::Stamped },
+            ..Rotate::default()
+        })
+    }
+}
+
 pub fn read(flags: &Flags) -> Result<Translation> {
     read_with(&Opener::default(), flags)?.whole()
 }
@@ -43,6 +60,7 @@ pub fn read_with(opener: &Opener, flags: &Flags) -> Result<Translation> {
 fn translate(flags: &Flags, translation: &mut Translation) -> Result<()> {
     let mut local = UnixInput { path: "/dev/log".into(), ..UnixInput::default() };
     local.options.keep_timestamp = (!flags.ignore_timestamps).then_some(true);
+    local.options.escape = Some(Escape { newline_as_space: true, keep_controls: true, ..Escape::default() });
     translation.add_input(Input::Unix(local), None)?;
     if let Some(file) = &flags.file {
         let taken = add_rules(translation, flags)?;
@@ -52,9 +70,9 @@ fn translate(flags: &Flags, translation: &mut Translation) -> Result<()> {
         }
     }
     for remote in &flags.remotes {
-        let to = Destination::Udp(Relay::to(addresses::complete(remote)));
+        let to = Destination::Udp(Relay { ignore_refusals: true, ..Relay::to(addresses::complete(remote)) });
         let compress_repeats = flags.drop_repeats.then_some(REPEAT_WINDOW);
-        let output = Output { format: Some(Format::Raw), compress_repeats, ..Output::new(to) };
+        let output = Output { format: Some(Format::Template(DATAGRAM.parse()?)), compress_repeats, ..Output::new(to) };
         translation.add_output(output, None, "", None)?;
     }
     Ok(())
@@ -64,7 +82,7 @@ fn translate(flags: &Flags, translation: &mut Translation) -> Result<()> {
 fn add_rules(translation: &mut Translation, flags: &Flags) -> Result<Selector> {
     let Some(path) = &flags.config else { return Ok(Selector::NONE) };
     let mut taken = Selector::NONE;
-    for rule in Lines::read(&ConfigFile::read(path, &translation.opener)?, translation)?.rules {
+    for rule in Lines::read(&ConfigFile::read(path, &translation.opener)?, Program::Busybox, translation)?.rules {
         let file = rule.action.trim_start_matches('-');
         if !file.starts_with('/') || !rule.options.is_empty() || rule.guard.when().is_some() {
             let hint = "for blocks, options and other actions, use sysklogd's flags";
@@ -80,10 +98,9 @@ fn add_rules(translation: &mut Translation, flags: &Flags) -> Result<Selector> {
 }
 
 fn file_output(path: &Path, guard: Guard, flags: &Flags) -> Result<Option<Output>> {
-    let rotates = flags.rotate_size != Size(0) && !path.starts_with("/dev");
-    let rotate = Rotate { size: Some(flags.rotate_size), keep: Some(flags.rotate_count), ..Rotate::default() };
-    let file = File { mode: Some(Mode(0o644)), rotate: rotates.then_some(rotate), ..File::literal(path) };
-    let source = if flags.short_lines { "" } else { "{host} {pri_text} " };
+    let rotate = flags.rotate().filter(|_| !path.starts_with("/dev") || path.starts_with("/dev/shm"));
+    let file = File { mode: Some(Mode(0o644)), rotate, ..File::literal(path) };
+    let source = if flags.short_lines { "" } else { HOST_AND_PRIORITY };
     let line = format!("{{time:rfc3164}} {source}{{tag}}{{spaced_msg:sp_if_no_1st_sp}}{{spaced_msg}}");
     let (format, compress_repeats) =
         (Some(Format::Template(line.parse()?)), flags.drop_repeats.then_some(REPEAT_WINDOW));

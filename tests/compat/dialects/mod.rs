@@ -1,5 +1,6 @@
 //! ringlogd in the place of rsyslog, sysklogd or busybox's syslogd.
 
+mod busybox;
 mod differences;
 mod features;
 mod flags;

@@ -1,11 +1,34 @@
-//! sysklogd's config. Debian has no sysklogd, so what is expected comes from its manual.
+//! sysklogd's config. Debian has no sysklogd, so what is expected comes from its manual and its source.
+
+mod messages;
+mod network;
+mod rotation;
+
+use std::process::Command;
 
 use super::host::Host;
 use super::traffic::{self, Outcome, Way};
-use crate::harness::{Collector, Sender, Signal, wait_until};
+use crate::harness::{Collector, Process, RINGLOGCTL, Sender, Signal, run, wait_until};
 
 const CONFIG: &str = "/etc/syslog.conf";
 const SAMPLE: &str = include_str!("configs/syslog.conf");
+
+#[track_caller]
+fn start(host: &Host, config: &str, flags: &str) -> Process {
+    host.put(CONFIG, config);
+    host.start("syslogd", &Vec::from_iter(["-F", "-m0"].into_iter().chain(flags.split_whitespace())))
+}
+
+/// Returns once the config is in force.
+#[track_caller]
+fn reload(host: &Host, daemon: &Process) {
+    let reloads = || host.scratch.read("ringlogd.stderr").matches("reloaded the config").count();
+    let before = reloads();
+    daemon.signal(Signal::SIGHUP);
+    wait_until("the reload", || reloads() > before);
+    // That is logged as the change begins. This has nothing to change, and is answered after its end.
+    run(Command::new(RINGLOGCTL).arg("reload")).success();
+}
 
 #[test]
 fn sample_routes_as_its_comments_say() {
@@ -38,7 +61,8 @@ fn sample_routes_as_its_comments_say() {
         }
         assert_eq!(host.logs_with("from afar"), ["remote.log"]);
         assert!(host.scratch.wait_for_text("/var/log/urgent", "row 2").ends_with(" postfix/smtp 9 - - x row 2"));
-        host.scratch.wait_for_text("/var/log/syslog", "syslog.conf:10: /usr/local/sbin/archive-rotated is not run");
+        host.scratch
+            .wait_for_text("/var/log/syslog", "syslog.conf:10: /usr/local/sbin/archive-rotated does not run as root");
     });
 }
 

@@ -1,16 +1,19 @@
 //! A rule's action and options, as an output.
 
+use std::net::IpAddr;
 use std::path::Path;
 
+use ringlog_plan::{self as plan, Naming};
 use ringlog_syslog::Format;
 
 use super::lines::Rule;
 use super::{Flags, Rotation};
-use crate::dialect::addresses;
+use crate::dialect::{Translation, addresses};
 use crate::error::{Error, Result, suggest};
 use crate::written::{Destination, Fifo, File, Mode, Notify, Output, Relay, Rotate, Size};
 
-const DEFAULT_ROTATED_FILES: u32 = 5;
+const DEFAULT_COMPRESSED_FILES: u32 = 5;
+const MIN_ROTATION_BYTES: u64 = 1024;
 const ACTION_HINT: &str = "write /path/to/file, |/path/to/fifo, @host, user names or *";
 const BODY: &str = "{tag}{spaced_msg:sp_if_no_1st_sp}{spaced_msg}";
 const RFC5424_WITHOUT_PRI: &str = "{time:micros} {host} {app:nil} {pid:nil} {msgid:nil} {sd:nil} {msg}";
@@ -29,14 +32,29 @@ struct Options {
     standard: Standard,
     writes_pri: bool,
     rotation: Rotation,
+    interface: Option<String>,
+    ttl: Option<u32>,
 }
 
 /// None for `/dev/null`.
-pub(super) fn output(rule: &Rule, flags: &Flags) -> Result<Option<Output>> {
+pub(super) fn output(rule: &Rule, flags: &Flags, translation: &mut Translation) -> Result<Option<Output>> {
     let options = options(&rule.options)?;
-    let Some(to) = destination(&rule.action, options.rotation.or(flags.rotation), flags)? else { return Ok(None) };
+    let Some(mut to) = destination(&rule.action, options.rotation.or(flags.rotation), flags)? else { return Ok(None) };
     let format = format(&options, &to)?;
+    match &mut to {
+        Destination::Udp(relay) if relay.address.as_deref().is_some_and(may_be_group) => {
+            (relay.multicast_interface, relay.multicast_ttl) = (options.interface, options.ttl)
+        }
+        _ if options.interface.is_some() || options.ttl.is_some() => {
+            translation.note(&rule.origin, "`iface` and `ttl` have no effect, since this is no multicast group")
+        }
+        _ => {}
+    }
     Ok(Some(Output { format, ..rule.guard.clone().output(to) }))
+}
+
+fn may_be_group(address: &str) -> bool {
+    addresses::split(address).0.trim_matches(['[', ']']).parse().ok().is_none_or(|ip: IpAddr| ip.is_multicast())
 }
 
 fn options(text: &str) -> Result<Options> {
@@ -48,13 +66,15 @@ fn options(text: &str) -> Result<Options> {
             "rfc5424" => options.standard = Standard::Rfc5424,
             "pri" => options.writes_pri = true,
             "rotate" => options.rotation = value.trim().parse().map_err(|why: String| Error::from_sentence(&why))?,
-            "iface" | "ttl" => {
-                let error = Error::new(format!("the multicast option `{name}` is not supported"));
-                return Err(error.hint("forward to each collector's own address"));
+            "iface" => options.interface = Some(value.trim().to_owned()),
+            "ttl" => {
+                let ttl = value.trim().parse().ok().filter(|ttl| (1..=255).contains(ttl));
+                let error = || Error::new(format!("`ttl` cannot be {value:?}")).hint("use 1 to 255");
+                options.ttl = Some(ttl.ok_or_else(error)?);
             }
             _ => {
                 let error = Error::new(format!("unknown option `{name}`"));
-                return Err(error.hint(suggest(name, ["RFC3164", "RFC5424", "pri", "rotate"])));
+                return Err(error.hint(suggest(name, ["RFC3164", "RFC5424", "pri", "rotate", "iface", "ttl"])));
             }
         }
     }
@@ -68,9 +88,7 @@ fn destination(action: &str, rotation: Rotation, flags: &Flags) -> Result<Option
     let users = || action.split(',').map(str::trim).filter(|name| !name.is_empty());
     Ok(Some(match action.split_at_checked(1).unwrap_or_default() {
         ("/", _) => {
-            let size = rotation.size.filter(|&size| size != Size(0));
-            let keep = Some(rotation.count.unwrap_or(DEFAULT_ROTATED_FILES));
-            let rotate = size.map(|size| Rotate { size: Some(size), keep, compress: true, ..Rotate::default() });
+            let rotate = rotate(rotation);
             let file =
                 File { mode: Some(Mode(0o644)), sync: unsynced.is_none(), rotate, ..File::literal(Path::new(action)) };
             return Ok(addresses::file_or_terminal(file));
@@ -84,7 +102,11 @@ fn destination(action: &str, rotation: Rotation, flags: &Flags) -> Result<Option
         }
         ("@", address) => match address.strip_prefix('@') {
             Some(address) => Destination::Tcp(Relay::to(addresses::complete(address))),
-            None => Destination::Udp(Relay { max_datagram: flags.udp_size, ..Relay::to(addresses::complete(address)) }),
+            None => Destination::Udp(Relay {
+                max_datagram: flags.udp_size,
+                ignore_refusals: true,
+                ..Relay::to(addresses::complete(address))
+            }),
         },
         ("*", "") => Destination::Notify(Notify::default()),
         _ if users().next().is_some() && users().all(is_user) => {
@@ -93,6 +115,19 @@ fn destination(action: &str, rotation: Rotation, flags: &Flags) -> Result<Option
         _ if action.is_empty() => return Err(Error::new("this rule has no action").hint(ACTION_HINT)),
         _ => return Err(Error::new(format!("{action:?} is not an action")).hint(ACTION_HINT)),
     }))
+}
+
+/// sysklogd rotates a file that is larger than the size, and keeps `NAME.0` beside its count of compressed files.
+fn rotate(rotation: Rotation) -> Option<Rotate> {
+    let Size(bytes) = rotation.size.filter(|&size| size != Size(0))?;
+    let keep = rotation.count.unwrap_or(DEFAULT_COMPRESSED_FILES).saturating_add(1);
+    Some(Rotate {
+        size: Some(Size(bytes.saturating_add(1).max(MIN_ROTATION_BYTES))),
+        keep: Some(keep),
+        compress: true,
+        naming: if keep <= plan::Rotation::MAX_NUMBERED { Naming::Numbered } else { Naming::Stamped },
+        ..Rotate::default()
+    })
 }
 
 fn format(options: &Options, to: &Destination) -> Result<Option<Format>> {

@@ -35,6 +35,11 @@ impl Blocks {
         let mut ahead = scanner.clone();
         let looks_like_comment = ahead.take("#");
         let Some(kind @ ('!' | '+' | '-' | ':')) = ahead.take_letter() else { return Ok(false) };
+        if ahead.rest().strip_prefix(kind).is_some_and(|rest| kind != '-' && rest.starts_with(char::is_alphanumeric)) {
+            let note =
+                format!("`{kind}{kind}` is read as in sysklogd 2.7, where it starts no block that stops a message");
+            translation.note(&ahead.since(scanner.at), note);
+        }
         ahead.skip_spaces();
         match kind {
             ':' => self.property = property(&mut ahead, looks_like_comment)?,

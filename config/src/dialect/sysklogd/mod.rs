@@ -5,17 +5,20 @@
 mod action;
 mod blocks;
 pub(super) mod lines;
+mod notify;
 
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use lines::{Lines, Rule};
+use lines::{Lines, Program, Rule};
 use ringlog_plan::{Dialect, SignalAction};
+use ringlog_syslog::{Action, Condition, Field, Filter};
 
 use super::{Translation, addresses};
 use crate::config_file::{ConfigFile, Opener};
 use crate::error::Result;
-use crate::written::{Destination, Input, Interval, KernelInput, Size, UdpInput, UnixInput};
+use crate::written::{Destination, File, Input, Interval, KernelInput, Size, UdpInput, UnixInput};
 
 const DEFAULT_MARK_MINUTES: u32 = 20;
 const PORT_NOT_OPENED: &str = "UDP port 514 is not opened, though sysklogd without -s would; add `listen :514` \
@@ -36,6 +39,8 @@ pub struct Flags {
     pub udp_size: Option<Size>,
     pub no_kernel: bool,
     pub keep_kernel_time: bool,
+    /// A local message keeps the host that it names.
+    pub keep_hostname: bool,
 }
 
 /// `SIZE:COUNT`, `SIZE` or `:COUNT`.
@@ -46,8 +51,10 @@ pub struct Rotation {
 }
 
 impl Rotation {
+    /// To sysklogd, a zero here is no value.
     fn or(self, other: Rotation) -> Rotation {
-        Rotation { size: self.size.or(other.size), count: self.count.or(other.count) }
+        let (size, count) = (self.size.filter(|&size| size != Size(0)), self.count.filter(|&count| count > 0));
+        Rotation { size: size.or(other.size), count: count.or(other.count) }
     }
 }
 
@@ -58,10 +65,15 @@ impl FromStr for Rotation {
         let (size, count) = text.split_once(':').unwrap_or((text, ""));
         let bad_count = |_| format!("{count:?} is not a number of files; write SIZE:COUNT, such as 10M:5");
         Ok(Rotation {
-            size: (!size.is_empty()).then(|| size.parse()).transpose()?,
+            size: (!size.is_empty()).then(|| decimal_size(size)).transpose()?,
             count: (!count.is_empty()).then(|| count.parse().map_err(bad_count)).transpose()?,
         })
     }
+}
+
+/// To sysklogd, `k`, `M` and `G` are powers of ten.
+fn decimal_size(text: &str) -> Result<Size, String> {
+    format!("{text}B").parse().or_else(|_| text.parse())
 }
 
 /// Reads a config for a daemon that was started with sysklogd's flags.
@@ -76,7 +88,7 @@ pub fn read_with(opener: &Opener, path: &Path, flags: &Flags) -> Result<Translat
 }
 
 pub(crate) fn translate(source: &ConfigFile, given: Option<&Flags>, translation: &mut Translation) -> Result<()> {
-    let lines = Lines::read(source, translation)?;
+    let lines = Lines::read(source, Program::Sysklogd, translation)?;
     let flags = given.cloned().unwrap_or_default();
     let flags = Flags {
         secure_mode: flags.secure_mode.or(lines.secure_mode),
@@ -89,16 +101,28 @@ pub(crate) fn translate(source: &ConfigFile, given: Option<&Flags>, translation:
     translation.config.signals.usr2 = Some(SignalAction::Rotate);
     add_local_inputs(translation, &flags)?;
     add_udp_inputs(translation, &lines, &flags, given.is_some(), &source.path)?;
-    lines.rules.iter().try_for_each(|rule| {
-        let added = add_rule(translation, rule, &flags);
-        translation.recover(added)
-    })
+    translation.config.filters.push(strip_parentheses()?);
+    notify::add_outputs(translation, &lines.notify)?;
+    for rule in &lines.rules {
+        let added = add_rule(translation, rule, &flags, !lines.notify.is_empty());
+        translation.recover(added)?;
+    }
+    Ok(())
+}
+
+/// systemd and elogind put the names of some of their processes in parentheses, as in `(sd-pam)`.
+fn strip_parentheses() -> Result<Filter> {
+    let when = [Condition::Prefix(Field::App, "(".to_owned()), Condition::Equals(Field::Version, "0".to_owned())];
+    let then = Action::Rewrite(Field::App, r"^\(([^)]+)\)$".parse()?, "$1".to_owned());
+    Ok(Filter { when: Some(Condition::All(when.into())), then })
 }
 
 fn add_local_inputs(translation: &mut Translation, flags: &Flags) -> Result<()> {
     let default = flags.sockets.is_empty().then(|| PathBuf::from("/dev/log"));
     for path in flags.sockets.iter().cloned().chain(default) {
-        translation.add_input(Input::Unix(UnixInput { path, ..UnixInput::default() }), None)?;
+        let mut local = UnixInput { path, ..UnixInput::default() };
+        local.options.keep_hostname = flags.keep_hostname.then_some(true);
+        translation.add_input(Input::Unix(local), None)?;
     }
     if !flags.no_kernel {
         let mut kernel = KernelInput::default();
@@ -128,16 +152,36 @@ fn add_udp_inputs(into: &mut Translation, lines: &Lines, flags: &Flags, knows_fl
         }
     }
     for (address, origin) in listed {
-        let (host, port) = addresses::split(address);
-        for listen in addresses::to_listen_on(host, port) {
+        for listen in to_listen_on(address, &mut |text| into.note(&path.display(), text)) {
             into.add_input(Input::Udp(UdpInput { listen, allow: flags.allow.clone(), ..UdpInput::default() }), origin)?;
         }
     }
     Ok(())
 }
 
-fn add_rule(translation: &mut Translation, rule: &Rule, flags: &Flags) -> Result<()> {
-    let Some(output) = action::output(rule, flags).map_err(|error| rule.origin.blame(error))? else { return Ok(()) };
+/// From `ADDRESS[:PORT][%INTERFACE]`. The interface counts only for a multicast group.
+fn to_listen_on(text: &str, note: &mut dyn FnMut(String)) -> Vec<String> {
+    let (address, interface) = match text.rsplit_once('%') {
+        Some((address, interface)) if !interface.contains(']') => (address, Some(interface)),
+        _ => (text, None),
+    };
+    let (host, port) = addresses::split(address);
+    match (interface, host.trim_matches(['[', ']']).parse::<IpAddr>()) {
+        (Some(interface), Ok(group)) if group.is_multicast() => {
+            return vec![addresses::join(&format!("{group}%{interface}"), port)];
+        }
+        (Some(_), _) => note(format!("in {text}, the interface has no effect, since that is no multicast group")),
+        (None, _) => {}
+    }
+    addresses::to_listen_on(host, port)
+}
+
+fn add_rule(translation: &mut Translation, rule: &Rule, flags: &Flags, has_notifiers: bool) -> Result<()> {
+    let output = action::output(rule, flags, translation).map_err(|error| rule.origin.blame(error))?;
+    let Some(mut output) = output else { return Ok(()) };
+    if let Destination::File(File { rotate: Some(rotate), .. }) = &mut output.to {
+        rotate.announce = has_notifiers;
+    }
     if flags.secure_mode >= Some(2) && matches!(output.to, Destination::Udp(_) | Destination::Tcp(_)) {
         translation.note(&rule.origin, "secure mode 2 is on, so nothing is forwarded");
     } else if output.select.is_empty() {

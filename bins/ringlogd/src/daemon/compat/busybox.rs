@@ -3,11 +3,18 @@
 use std::path::{Path, PathBuf};
 
 use clap::{Parser, value_parser};
-use ringlog_config::busybox;
-use ringlog_config::written::Size;
+use ringlog_config::written::{Destination, Rotate, Size};
+use ringlog_config::{Translation, busybox};
+use ringlog_plan::Naming;
 
 use super::sysklogd::{CONFIG, PID_FILE};
 use super::{Invocation, Options, invocation, notes};
+
+/// Takes the place of the shared memory of `-C`.
+const MEMORY_FILE: &str = "/run/log/messages";
+/// Whether busybox rotates by default is chosen when it is built. Alpine's does, and Debian's does not.
+const ALPINE_RELEASE: &str = "/etc/alpine-release";
+const DEFAULT_ROTATE_KIB: u32 = 200;
 
 #[derive(Parser)]
 #[command(name = "ringlogd", version, about = "ringlogd, with the flags of busybox's syslogd", long_about = None)]
@@ -41,13 +48,13 @@ pub struct Flags {
     #[arg(short = 't')]
     ignore_timestamps: bool,
 
-    /// Rotate files at this size, or never with 0
-    #[arg(short = 's', value_name = "KIB", default_value_t = 200)]
-    rotate_size: u32,
+    /// Rotate files at this size, or never with 0 [default: 200 with -b or on Alpine, or else 0]
+    #[arg(short = 's', value_name = "KIB")]
+    rotate_size: Option<u32>,
 
-    /// Rotated files to keep
-    #[arg(short = 'b', value_name = "N", default_value_t = 1)]
-    rotate_count: u32,
+    /// Rotated files to keep [default: 1]
+    #[arg(short = 'b', value_name = "N")]
+    rotate_count: Option<u32>,
 
     /// Forward over UDP, and write no file; may be repeated
     #[arg(short = 'R', value_name = "HOST:PORT")]
@@ -65,36 +72,67 @@ pub struct Flags {
     #[arg(short = 'm', value_name = "MINUTES")]
     mark: Option<u32>,
 
-    #[arg(short = 'C', short_alias = 'K', hide = true, num_args = 0..=1, default_missing_value = "", value_parser = refuse_memory)]
-    memory: Option<String>,
+    /// In place of -O, keep the last so many KiB in /run/log/messages and messages.0 [default: 64]
+    #[arg(short = 'C', value_name = "KIB", num_args = 0..=1, default_missing_value = "64", value_parser = value_parser!(u32).range(4..))]
+    memory: Option<u32>,
+
+    #[arg(short = 'K', hide = true, num_args = 0..=1, default_missing_value = "", value_parser = refuse_kernel_buffer)]
+    kernel_buffer: Option<String>,
 
     #[command(flatten)]
     own: Options,
 }
 
-fn refuse_memory(_: &str) -> Result<String, &'static str> {
-    Err("logging to memory (-C, -K) is not supported; name a file on a tmpfs with -O")
+fn refuse_kernel_buffer(_: &str) -> Result<String, &'static str> {
+    Err("logging to the kernel's buffer is not supported; -C keeps the last lines in memory")
+}
+
+/// The rotated file alone holds as much as busybox's buffer would.
+fn limit_memory_file(translation: &mut Translation, kib: u32) {
+    for output in translation.config.outputs.values_mut() {
+        if let Destination::File(file) = &mut output.to
+            && file.path == MEMORY_FILE
+        {
+            let size = Some(Size(u64::from(kib) << 10));
+            file.rotate = Some(Rotate { size, keep: Some(1), naming: Naming::Numbered, ..Rotate::default() });
+        }
+    }
 }
 
 impl Flags {
     pub fn invocation(self) -> Invocation {
-        let Flags { own, file, .. } = self;
+        let Flags { own, file, memory, .. } = self;
+        let file = if memory.is_some() { MEMORY_FILE.into() } else { file };
         let file = if file == Path::new("-") { "/dev/stdout".into() } else { file };
-        let notes = notes([(self.mark.is_some_and(|minutes| minutes > 0), "-m has no effect, as in busybox")]);
+        let rotates = self.rotate_count.is_some() || Path::new(ALPINE_RELEASE).exists();
+        let rotate_kib = self.rotate_size.or(rotates.then_some(DEFAULT_ROTATE_KIB));
+        let is_local = self.remotes.is_empty() || self.also_local;
+        let notes = notes([
+            (self.mark.is_some_and(|minutes| minutes > 0), "-m has no effect, as in busybox"),
+            (
+                is_local && memory.is_some(),
+                &format!("-C keeps the last lines in {MEMORY_FILE}, which logread does not read"),
+            ),
+            (
+                is_local && memory.is_none() && rotate_kib.is_none() && !file.starts_with("/dev"),
+                "files are not rotated, as with Debian's busybox; most other builds act as if given -s 200",
+            ),
+        ]);
         let flags = busybox::Flags {
             config: self.rules.or(own.config.clone()).or(Some(CONFIG.into()).filter(|path: &PathBuf| path.exists())),
-            file: (self.remotes.is_empty() || self.also_local).then_some(file),
+            file: is_local.then_some(file),
             level: self.level,
             short_lines: self.short_lines,
             ignore_timestamps: self.ignore_timestamps,
             drop_repeats: self.drop_repeats,
-            rotate_size: Size(u64::from(self.rotate_size) << 10),
-            rotate_count: self.rotate_count,
+            rotate_size: Size(u64::from(rotate_kib.unwrap_or(0)) << 10),
+            rotate_count: self.rotate_count.unwrap_or(1),
             remotes: self.remotes,
         };
         let pid_file = own.pid_file.clone().or(Some(PID_FILE.into()));
         invocation(Options { foreground: own.foreground || self.no_fork, pid_file, ..own }, move |opener| {
             let mut translation = busybox::read_with(opener, &flags)?;
+            memory.inspect(|&kib| limit_memory_file(&mut translation, kib));
             translation.notes.extend(notes.iter().cloned());
             Ok(translation)
         })

@@ -37,7 +37,7 @@ pub struct Flags {
     #[arg(short = 's', action = ArgAction::Count)]
     secure: u8,
 
-    /// Listen here for UDP; may be repeated
+    /// Listen here for UDP; may be repeated. A multicast group can end in %INTERFACE
     #[arg(short = 'b', value_name = "ADDRESS:PORT")]
     bind: Vec<String>,
 
@@ -68,8 +68,12 @@ pub struct Flags {
     #[command(flatten)]
     families: Families,
 
-    /// As ringlogd always does: no look-ups, no repeat compression, a message's own host, 8-bit text, relaying
-    #[arg(short = 'n', short_aliases = ['c', 'H', '8', 'h'])]
+    /// Keep the host that a local message names, as is always done for one from the network
+    #[arg(short = 'H')]
+    keep_hostname: bool,
+
+    /// As ringlogd always does: no look-ups, no repeat compression, 8-bit text, relaying, the console left alone
+    #[arg(short = 'n', short_aliases = ['c', '8', 'h', 'l'])]
     as_always: bool,
 
     /// No effect
@@ -121,6 +125,7 @@ impl Flags {
             udp_size: self.udp_size,
             no_kernel: self.no_kernel,
             keep_kernel_time: self.kernel_time,
+            keep_hostname: self.keep_hostname,
         };
         let dialect = own.dialect.unwrap_or(Dialect::Sysklogd);
         let pid_file = self.pid.or(own.pid_file.clone()).or(Some(PID_FILE.into()));
