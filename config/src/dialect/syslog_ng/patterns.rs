@@ -10,7 +10,7 @@ use crate::dialect::posix_regex;
 use crate::error::{Error, Origin, Result};
 
 /// Flags that change only how fast a pattern runs, or nothing at all.
-pub(super) const TUNING: &str = "disable-jit jit dupnames";
+pub(super) const TUNING: &str = "disable-jit jit dupnames nobackref";
 
 pub(super) struct Matcher<'a> {
     /// In the syntax of the `regex` crate. Group N is named `gN`, and holds any group with the config's name.

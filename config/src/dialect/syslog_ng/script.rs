@@ -26,7 +26,8 @@ impl<'a> Script<'a> {
         };
         let globals = Options::empty("options".to_owned(), &first.origin);
         let mut script = Script { version: pragmas.version, globals, definitions: IndexMap::new(), logs: Vec::new() };
-        let allows_repeats = pragmas.defines.get("allow-config-dups").is_some_and(|value| value == "1");
+        let allows_repeats =
+            script.version < (3, 3) || pragmas.defines.get("allow-config-dups").is_some_and(|value| value == "1");
         statements(tokens).try_for_each(|statement| translation.recover(script.add(statement, allows_repeats)))?;
         Ok(script)
     }

@@ -62,6 +62,13 @@ impl<'a> Compiler<'a> {
             self.sources[source].inputs.push(INTERNAL_INPUT.to_owned());
         } else {
             for input in self.inputs(call, &name)? {
+                let is_kernel =
+                    |name: &String| matches!(self.translation.config.inputs.get(name), Some(Input::Kernel(_)));
+                if matches!(input, Input::Kernel(_)) && self.sources[source].inputs.iter().any(is_kernel) {
+                    self.translation
+                        .note(call.origin, "this source names the kernel log twice, and gets each line once");
+                    continue;
+                }
                 let input = self.translation.add_input(input, Some(call.origin))?;
                 self.sources[source].inputs.push(input);
             }

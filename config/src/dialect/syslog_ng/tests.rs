@@ -114,3 +114,14 @@ fn a_config_that_multiplies_its_work_is_refused() {
         assert!(report.contains(fault), "{fault}: {}", &report[..report.len().min(300)]);
     }
 }
+
+#[test]
+fn an_old_config_may_repeat_a_definition_and_the_kernel_log() {
+    let config = r#"@version: 3.0
+        source s { file("/proc/kmsg"); file("/dev/kmsg"); };
+        filter f { facility(mail); };
+        filter f { facility(news); };
+        log { source(s); filter(f); destination { usertty("*"); }; };"#;
+    let config = read(NAME, config).unwrap().config;
+    assert_eq!((config.inputs.len(), config.outputs["everyone"].select.to_string().as_str()), (1, "news.*"));
+}
