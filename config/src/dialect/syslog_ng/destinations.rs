@@ -43,6 +43,7 @@ impl<'a> Compiler<'a> {
         }
         output.format = Some(self.format(&call, &output.to)?);
         output.filters = std::mem::take(&mut self.before);
+        output.filters.extend(Vec::from_iter(output.filters.iter().filter_map(super::value_pairs::shortened)));
         if let Some(option) = call.or(self.globals, "suppress").filter(|option| option.number::<u64>().ok() != Some(0))
         {
             output.compress_repeats = Some(Interval(Duration::from_secs(option.number()?)));
@@ -64,21 +65,7 @@ impl<'a> Compiler<'a> {
             "getvirtconsole" => return Ok(file_or_terminal(File::literal(virtual_console().as_ref()))),
             "stdout" => Destination::Stdout(Stdout {}),
             "file" => return self.file(call, value()?),
-            // People write to a terminal or to standard output with `pipe()` too.
-            "pipe" | "fifo"
-                if ["/dev/", "/proc/"].iter().any(|it| value().is_ok_and(|path| path.text.starts_with(it)))
-                    && !value()?.text.contains("xconsole")
-                    && !value()?.text.starts_with("/dev/shm") =>
-            {
-                return self.file(call, value()?);
-            }
-            "pipe" | "fifo" => {
-                let File { owner, group, mode, .. } = self.ownership(call)?;
-                if value()?.text.contains('$') {
-                    return Err(value()?.origin.refuse("the path of a pipe cannot hold a macro", "name one pipe"));
-                }
-                Destination::Fifo(Fifo { path: value()?.text.clone().into(), owner, group, mode })
-            }
+            "pipe" | "fifo" => return self.pipe(call, value()?),
             "unix-dgram" => Destination::Unix(Unix { path: value()?.text.clone().into() }),
             "unix-stream" => {
                 Destination::UnixStream(UnixStream { path: value()?.text.clone().into(), ..Default::default() })
@@ -102,6 +89,20 @@ impl<'a> Compiler<'a> {
         let style = self.style(Some(call), false)?;
         let path = self.template(&path.text, &style, &path.origin)?;
         Ok(file_or_terminal(File { path, sync: is_on(call.get("fsync"), false)?, ..self.ownership(call)? }))
+    }
+
+    /// People write to a terminal or to standard output with `pipe()` too.
+    fn pipe(&mut self, call: &Options<'a>, path: &Token) -> Result<Option<Destination>> {
+        let is_stream = path.text.starts_with("/dev/std") || path.text.contains("/fd/");
+        match self.file(call, path)? {
+            _ if path.text.contains('$') => {
+                Err(path.origin.refuse("the path of a pipe cannot hold a macro", "name one pipe"))
+            }
+            Some(Destination::File(File { owner, group, mode, .. })) if !is_stream => {
+                Ok(Some(Destination::Fifo(Fifo { path: path.text.clone().into(), owner, group, mode })))
+            }
+            other => Ok(other),
+        }
     }
 
     fn ownership(&mut self, call: &Options<'a>) -> Result<File> {

@@ -1,5 +1,7 @@
 //! The sources that follow files.
 
+use std::time::Duration;
+
 use super::Compiler;
 use super::options::{Named, Options, read};
 use super::patterns::Matcher;
@@ -28,6 +30,15 @@ impl<'a> Compiler<'a> {
             }
         };
         let record_timeout = read(call.get("multi-line-timeout"), Named::number)?.map(Interval::seconds);
+        // syslog-ng always polls, so its configs also name files on network mounts.
+        let seconds = |it: &Named| {
+            it.text()?
+                .parse()
+                .ok()
+                .and_then(|it| Duration::try_from_secs_f64(it).ok())
+                .ok_or_else(|| it.refuse("a number of seconds"))
+        };
+        let poll = call.get("follow-freq").map_or(Ok(Duration::from_secs(1)), seconds)?;
         let max_files = read(call.get("max-files"), Named::number)?;
         let options = InputOptions {
             unparsed: Some(false),
@@ -37,6 +48,7 @@ impl<'a> Compiler<'a> {
         let from_start = self.has_run_here(call).then_some(false);
         Ok(Input::Tail(TailInput {
             path,
+            poll: (!poll.is_zero()).then_some(Interval(poll)),
             from_start,
             record_start,
             record_end,

@@ -1,9 +1,12 @@
 //! The arguments of `$(format-json)` and `$(format-welf)`, which choose and rename what they write.
 
-use ringlog_syslog::{Expression, Field, FieldPath, Function, PairsForm, Renaming, ValuePairs};
+use ringlog_syslog::{
+    Action, Condition, Expression, Field, FieldPath, Filter, Function, PairsForm, Renaming, ValuePairs,
+};
 
-use super::Compiler;
 use super::templates::Style;
+use super::{Compiler, always, fixed, only_if};
+use crate::dialect::guard::not;
 use crate::error::{Origin, Result};
 
 const RFC3164: &str = "FACILITY PRIORITY HOST PROGRAM PID MESSAGE DATE";
@@ -88,6 +91,18 @@ impl Compiler<'_> {
         }
         Ok(Expression::Apply(Function::ValuePairs(Box::new(pairs)), values))
     }
+}
+
+/// For a filter that works out a line: one that gives the start of the message instead, if that line did not fit.
+pub(super) fn shortened(filter: &Filter) -> Option<Filter> {
+    let Action::Assign(variable, Expression::Apply(Function::ValuePairs(pairs), _)) = &filter.then else { return None };
+    let names = ["ISODATE", "HOST", "PROGRAM", "MESSAGE", "TRUNCATED"].map(|name| (name.to_owned(), false)).into();
+    let values =
+        ["", "", "{time}", "{host}", "{app}", "{msg:..8192}", "true"].map(|it| Expression::Template(fixed(it)));
+    let pairs = Function::ValuePairs(Box::new(ValuePairs { names, form: pairs.form, ..ValuePairs::default() }));
+    let steps =
+        [Action::Remove(FieldPath::all()), Action::Assign(variable.clone(), Expression::Apply(pairs, values.into()))];
+    Some(only_if(not(Condition::Exists(Field::Named(variable.clone()))), Action::Do(steps.map(always).into())))
 }
 
 fn every_macro() -> impl Iterator<Item = String> {

@@ -76,3 +76,19 @@ fn the_user_flag_owns_the_files_and_a_sender_forges_no_line() {
         assert_eq!(run(host.command("syslog-ng").args(["--chroot", "/srv"])).code, 2);
     });
 }
+
+#[test]
+fn json_line_that_is_too_long_keeps_the_start_of_its_message() {
+    Host::with(|host| {
+        let file = r#"file("/var/log/json" template("$(format-json --scope nv-pairs)\n"));"#;
+        host.put(
+            CONFIG,
+            &format!("log {{ source {{ tcp(port(10601)); }}; parser {{ kv-parser(); }}; destination {{ {file} }}; }};"),
+        );
+        let _daemon = host.start("syslog-ng", &["-F"]);
+        Sender::tcp(10601).send_raw(format!("<14>app: a={}\n", "x".repeat(40_000)));
+        host.scratch.wait_for_text("/var/log/json", "TRUNCATED");
+        let line: serde_json::Value = serde_json::from_str(&host.scratch.read("/var/log/json")).unwrap();
+        assert_eq!(line["MESSAGE"], format!("a={}", "x".repeat(8190)));
+    });
+}
