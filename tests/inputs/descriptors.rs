@@ -30,11 +30,11 @@ fn running_out_of_descriptors_neither_spins_nor_floods_and_passes() {
     let mut early = Sender::tcp(daemon.port("in"));
     daemon.expect_exactly("out", &[early.send(10)]);
     let crowd: Vec<TcpStream> = (0..100).map(|_| TcpStream::connect(loopback(daemon.port("in"))).unwrap()).collect();
-    daemon.wait_for_text("own", "Too many open files");
+    daemon.wait_for_text("own", "(os error 24)");
 
     let used = procfs::cpu_time_beside_a_busy_thread(daemon.pid());
     assert!(used < Duration::from_millis(150), "it spins: {used:?}");
-    assert!(daemon.read("own").matches("Too many open files").count() < 5, "{}", daemon.read("own"));
+    assert!(daemon.read("own").matches("(os error 24)").count() < 5, "{}", daemon.read("own"));
 
     std::fs::rename(daemon.path("out"), daemon.path("out.1")).unwrap();
     let (sending, receiving) = Channel::pair().unwrap();

@@ -159,7 +159,7 @@ fn old_binary_goes_on_and_the_command_says_why_the_new_one_cannot() {
         (find_program("true").unwrap(), "exited with status 0, without checking the config"),
         (cut, "was killed by SIG"),
         // Its children lack a system call, which shows only once it has taken over.
-        (patched(&daemon, "fstat newfstatat fstatat statx", "fstat fstat fstat fstat fstat "), "keeps dying"),
+        (patched(&daemon, "stat lstat fstat newfstatat fstatat statx", &format!("{:41}", "read")), "keeps dying"),
     ];
     for (program, reason) in broken {
         daemon.install(program);

@@ -4,6 +4,7 @@ use super::{Host, config};
 use crate::harness::{Daemon, ShiftedClock, namespace, skip};
 
 #[test]
+#[cfg_attr(target_feature = "crt-static", ignore = "a static daemon loads no library; tests/guest sets a real clock")]
 fn clock_that_jumps_back_and_forth_raises_no_alarm() {
     namespace::private(jump_between_rotations);
 }
