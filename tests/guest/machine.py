@@ -4,6 +4,7 @@ import socket
 import subprocess
 import time
 from pathlib import Path
+from typing import Self
 
 from images import boot_files
 
@@ -55,7 +56,7 @@ class Machine:
         with theirs:
             self.qemu = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
 
-    def __enter__(self) -> "Machine":
+    def __enter__(self) -> Self:
         try:
             self.read_until("ready")
             self.port.sendall(b"export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin HOME=/root\n")

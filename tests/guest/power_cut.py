@@ -1,13 +1,16 @@
 """A power cut in the middle of traffic, and what docs/guarantees.md and docs/seals.md promise of the next boot."""
 
+import re
 from dataclasses import dataclass
 
-from daemon import numbers, start_sender, status, verify
+from daemon import expect_line, numbers, start_sender, status, verify
 from machine import Machine, expect
 
-RING_BYTES = 64 << 10
-PADDING = "x" * 200
+# The smallest that there is.
+RING_BYTES = 288 << 10
+PADDING = "x" * 800
 SYNC_SECONDS = 2
+TO_TRAFFIC = "--tcp --rfc3164 -n 127.0.0.1 -P 3514 -p local1.info"
 DROP_IN = f"""(
     inputs: {{"traffic": Tcp(listen: "127.0.0.1:3514")}},
     outputs: {{
@@ -40,8 +43,8 @@ def cut_power(machine: Machine, key: str) -> Promised:
     machine.write("/etc/ringlogd/conf.d/traffic.ron", DROP_IN)
     machine.write("/root/collector.ron", COLLECTOR)
     machine.run("sync; ringlogctl reload")
-    start_sender(machine, "--tcp --rfc3164 -n 127.0.0.1 -P 3514 -p local1.info -t traffic", PADDING, 200)
-    machine.wait_until(f"[ $(wc -c </var/log/synced) -gt {3 * RING_BYTES} ]")
+    start_sender(machine, f"{TO_TRAFFIC} -t traffic", PADDING, 100)
+    machine.wait_until(f"[ $(wc -c </var/log/synced) -gt {2 * RING_BYTES} ]")
     spooled = status(machine)["outputs"]["spooled"]["routed"]
     code, sealed, report = verify(machine, key, "--output sealed")
     expect(code == 0 and sealed > 0, "verify finds the logs intact under traffic", report)
@@ -62,6 +65,8 @@ def check_recovery(machine: Machine, key: str, promised: Promised) -> None:
         expect(is_whole, f"the {count} lines that were {name} are there, among {len(lines)} in a row", lines)
     machine.wait_until("ringlogctl reopen")
     check_verify(machine, key, promised.sealed)
+    machine.run(f"logger {TO_TRAFFIC} -t probe 'after the cut'")
+    expect_line(machine, "sealed", "probe: after the cut", "the next line is not joined to a torn one")
 
     machine.run("cp /root/collector.ron /etc/ringlogd/conf.d; ringlogctl reload; ringlogctl flush")
     machine.wait_until(f"grep -q 'traffic: {promised.spooled} ' /var/log/collected")
@@ -73,8 +78,8 @@ def check_recovery(machine: Machine, key: str, promised: Promised) -> None:
 def check_verify(machine: Machine, key: str, sealed: int) -> None:
     code, _, report = verify(machine, key)
     findings = [line for line in report.splitlines() if line.startswith(("changed:", "cannot tell:"))]
-    only_tails = all(line.startswith("cannot tell:") and "unsealed tail" in line for line in findings)
-    expect(only_tails and code == (2 if findings else 0), "verify doubts nothing but unsealed tails", report)
+    only_tails = all(re.match("cannot tell: .*(unsealed tail|is incomplete, as .* a power cut)", it) for it in findings)
+    expect(only_tails and code == (2 if findings else 0), "verify doubts nothing but unsealed and torn tails", report)
     _, proven, report = verify(machine, key, "--output sealed")
     present = int(machine.run("wc -l </var/log/sealed"))
     expect(sealed <= proven <= present, f"verify proves {proven} of {present} lines, and all that it did before", report)

@@ -26,7 +26,8 @@ def check_boot(machine: Machine, guest: Guest, boots: int) -> None:
     records = re.findall(r"^<[0-7]>\[ *[0-9.]+\] (.*\S)", machine.run("dmesg --raw"), re.MULTILINE)
     machine.run(f"echo 'probe: boot {boots}' >/dev/kmsg")
     expect_line(machine, "user.log", f"probe: boot {boots}", "a program's line in /dev/kmsg keeps its tag")
-    logged = re.findall(r"^\S+ guest kernel: (.*\S)", machine.run("cat /var/log/kern.log.1 /var/log/kern.log 2>/dev/null || true"), re.MULTILINE)
+    text = machine.run("cat /var/log/kern.log.1 2>/dev/null || true; cat /var/log/kern.log")
+    logged = re.findall(r"^\S+ guest kernel: (.*\S)", text, re.MULTILINE)
     starts = [index for index, line in enumerate(logged) if line == records[0]]
     expect(len(starts) == boots, "kern.log has the first record of each boot, once", starts)
     missing = Counter(records) - Counter(logged[starts[-1] :])
