@@ -14,8 +14,9 @@ fn deb_installs_upgrades_and_leaves_the_logs_when_removed() {
     }
     Machine::with(None, |machine| {
         let deb = build(packager("build-deb").env("DPKG_DEB_COMPRESSOR_TYPE", "none"), machine.scratch.dir());
+        let needed = if cfg!(target_feature = "crt-static") { "passwd" } else { "libc6 (>=" };
         for (field, part) in
-            [("Depends", "libc6 (>="), ("Provides", "system-log-daemon"), ("Conflicts", "system-log-daemon")]
+            [("Depends", needed), ("Provides", "system-log-daemon"), ("Conflicts", "system-log-daemon")]
         {
             assert!(machine.expect(0, &format!("dpkg-deb --field {deb} {field}")).contains(part), "{field}");
         }
