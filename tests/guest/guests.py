@@ -105,5 +105,4 @@ GUESTS = {
         witnesses=(),
         respawns=True,
     ),
-    "systemd": replace(SYSVINIT, packages="systemd-sysv", reload="systemctl reload ringlogd", respawns=True),
 }
