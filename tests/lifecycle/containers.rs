@@ -234,7 +234,7 @@ fn orphans_are_reaped_and_a_handler_that_stays_root_has_no_capability() {
         inputs: {"in": Tcp(listen: "127.0.0.1:5514")},
         outputs: {"h": (from: ["in"], to: Program(command: ["/bin/sh", "-c", "(sleep 999 &); exec cat"], protocol: NoAck))},
     )"#;
-    Container::with("setpriv --bounding-set=-all,+net_bind_service,+dac_override", config, |container| {
+    Container::with("setpriv --bounding-set=-all,+net_bind_service", config, |container| {
         container.start();
         Sender::tcp(PORT).send(1);
         let is_adopted = |pid: &u32| procfs::children(container.pid()).contains(pid);

@@ -6,8 +6,10 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use ringlog_sys::socket::unread_bytes;
 
-use crate::harness::{Daemon, Sender, Sent, SequenceChecker, run};
+use crate::harness::namespace::{self, Tmpfs};
+use crate::harness::{Daemon, Sender, Sent, SequenceChecker, run, wait_until};
 
 const CONFIG: &str = r#"(
     inputs: {"in": Tcp(listen: "127.0.0.1:$PORT_in")},
@@ -28,12 +30,16 @@ fn prepare(to: &str) -> Daemon {
     daemon
 }
 
-/// The harness sets standard output, so a shell moves this there from standard input.
 fn start(to: &str, stdout: impl Into<OwnedFd>) -> Daemon {
     let mut daemon = prepare(to);
+    launch(&mut daemon, stdout);
+    daemon
+}
+
+/// The harness sets standard output, so a shell moves this there from standard input.
+fn launch(daemon: &mut Daemon, stdout: impl Into<OwnedFd>) {
     daemon.wrapper = ["sh", "-c", r#"exec "$@" >&0 </dev/null"#, "sh"].map(String::from).into();
     daemon.launch_command(daemon.command().arg("--foreground").stdin(stdout.into()));
-    daemon
 }
 
 fn expect_lines(stream: impl Read, sent: Sent) {
@@ -61,6 +67,37 @@ fn expect_backlog_to_arrive(to: &str, ours: impl Read, theirs: OwnedFd) {
 fn pipe_gets_every_line_once_it_is_read() {
     let (ours, theirs) = std::io::pipe().unwrap();
     expect_backlog_to_arrive("Stdout()", ours, theirs.into());
+}
+
+#[test]
+fn long_line_that_was_cut_short_is_repeated_on_a_line_of_its_own() {
+    let (ours, theirs) = std::io::pipe().unwrap();
+    let daemon = start("Stdout()", theirs);
+    let line = format!("<14>app: {} end\n", "x".repeat(50_000));
+    Sender::tcp(daemon.port("in")).send_raw(line.repeat(2));
+    daemon.wait_for_status("the first line", |status| status.output("out", "written") == 1);
+    wait_until("a part of the second", || unread_bytes(&ours).unwrap() > 55_000);
+    daemon.ctl(&["upgrade"]).success();
+    let lines = Vec::from_iter(BufReader::new(ours).lines().take(3).map(Result::unwrap));
+    let shapes = lines.iter().map(|line| (line.matches("app: ").count(), line.ends_with(" end")));
+    assert_eq!(Vec::from_iter(shapes), [(1, true), (1, false), (1, true)]);
+}
+
+#[test]
+fn stalled_pipe_loses_nothing_under_its_name_while_state_dir_is_read_only() {
+    namespace::private(|| {
+        let (ours, theirs) = std::io::pipe().unwrap();
+        let only_pipe = CONFIG.replace(r#"Stdout()), "file": (from: ["in"], to: File(path: "$DIR/file")"#, NAMES[0]);
+        let mut daemon = Daemon::prepare(&only_pipe);
+        let state = Tmpfs::mount(daemon.path("state"), 1 << 20);
+        state.set_read_only(true);
+        launch(&mut daemon, theirs);
+        let sent = Sender::tcp(daemon.port("in")).send(3000);
+        daemon.wait_for_status("the stall", |status| {
+            status.output("out", "routed") == sent.count && status.state_of("out") != "ok"
+        });
+        expect_lines(ours, sent);
+    });
 }
 
 #[test]

@@ -8,8 +8,7 @@ use nix::unistd::{Gid, Uid, geteuid, setgroups, setresgid, setresuid};
 
 /// Of the interface to `capget` and `capset`.
 const VERSION_3: u32 = 0x2008_0522;
-/// `CAP_SETGID` and `CAP_SETUID`.
-const TO_CHANGE_IDS: u64 = 1 << 6 | 1 << 7;
+const CAP_NET_BIND_SERVICE: u64 = 1 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DropError {
@@ -25,12 +24,12 @@ pub enum DropError {
     Lock(Errno),
 }
 
-/// Whether this process is root, and may be asked to become another user. A container can withhold the capabilities for
-/// that, and a user namespace with a single uid forbids it.
+/// Whether this process is root, and has to become another user or fail. It need not in a container that has left it no
+/// capability but that for low ports, or in a user namespace with a single uid.
 pub fn can_drop_root() -> bool {
     let is_denied = || std::fs::read("/proc/self/setgroups").is_ok_and(|text| text.starts_with(b"deny"));
     // In doubt it must try, and fail.
-    geteuid().is_root() && capabilities().ok().is_none_or(|held| held & TO_CHANGE_IDS == TO_CHANGE_IDS) && !is_denied()
+    geteuid().is_root() && capabilities().ok().is_none_or(|held| held & !CAP_NET_BIND_SERVICE != 0) && !is_denied()
 }
 
 /// Becomes `uid` and `gid` for good, with no other group and an empty bounding set.

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::time::{Duration, Instant};
 
-use nix::libc::{EILSEQ, EINVAL, EISDIR, ELOOP, ENAMETOOLONG, ENOSPC, ENOTDIR};
+use nix::libc::{EAGAIN, EILSEQ, EINVAL, EISDIR, ELOOP, ENAMETOOLONG, ENOSPC, ENOTDIR};
 use ringlog_child::Link;
 use ringlog_ipc::waiting::{IN_RUN_DIR, IN_STATE_DIR, WaitingRequest};
 use ringlog_ipc::{Assignment, Request};
@@ -147,8 +147,9 @@ impl Writer {
         // Where every file is on the one full disk, nothing is gained by going on, and the queue has room.
         let devices: BTreeSet<u64> =
             self.slots.iter().filter_map(|slot| Some(slot.file.handle.as_ref()?.identity?.device)).collect();
-        let is_all_full =
-            [fault.as_ref().map_or(Some(ENOSPC), |fault| fault.code), no_room.raw_os_error()] == [Some(ENOSPC); 2];
+        // A full pipe and a read-only state_dir, as in a container, are no different.
+        let is_full = matches!(fault.as_ref().map_or(Some(ENOSPC), |fault| fault.code), Some(ENOSPC | EAGAIN));
+        let is_all_full = is_full && no_room.raw_os_error().is_some();
         let holds =
             self.waiting.when_full.is_some_and(|when| when == WhenFull::Block || is_all_full && devices.len() < 2);
         let cause = fault.map_or("earlier lines wait for it".to_owned(), |fault| fault.reason);

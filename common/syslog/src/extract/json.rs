@@ -16,6 +16,8 @@ pub(crate) struct JsonReader<const LAX: bool = true> {
     outer: Vec<u8>,
     /// A name that had escapes, without them.
     name: Vec<u8>,
+    /// Even with `LAX`, names in another letter case are no repeats.
+    pub(super) minds_case: bool,
 }
 
 impl<const LAX: bool> JsonReader<LAX> {
@@ -43,7 +45,7 @@ impl<const LAX: bool> JsonReader<LAX> {
     #[inline(never)]
     fn members<'t>(&mut self, kind: Kind, text: &'t [u8], out: &mut TreeWriter) -> Option<&'t [u8]> {
         out.begin(kind);
-        if LAX {
+        if LAX && !self.minds_case {
             out.repeat_as_rsyslog()
         } else {
             out.keeps_last = true

@@ -39,6 +39,8 @@ struct Run<'r, 'a> {
     base: &'r Record<'a>,
     draft: &'r mut Draft,
     observer: &'r mut dyn Observer,
+    /// A `Stop` then ends only the copy, and the record goes on.
+    is_copy: bool,
 }
 
 impl Program {
@@ -77,7 +79,7 @@ impl Program {
             draft.made.fields.clone_from(&self.globals);
             draft.made.has_fields = true;
         }
-        self.run_block(block, &mut Run { base, draft, observer }).unwrap_or(Verdict::Keep)
+        self.run_block(block, &mut Run { base, draft, observer, is_copy: false }).unwrap_or(Verdict::Keep)
     }
 
     #[inline(always)]
@@ -121,7 +123,8 @@ impl Program {
     ) -> Verdict {
         let mut draft = self.drafts.pop().unwrap_or_default();
         draft.made.clear();
-        let verdict = steps(self, &mut Run { base, draft: &mut draft, observer }).unwrap_or(Verdict::Keep);
+        let verdict =
+            steps(self, &mut Run { base, draft: &mut draft, observer, is_copy: true }).unwrap_or(Verdict::Keep);
         self.takers.extend(taker.filter(|_| verdict != Verdict::Drop));
         if !draft.made.is_empty() {
             self.hand_out(&draft.made.applied_to(base), observer);
@@ -204,7 +207,7 @@ impl Program {
                 return None;
             }
             &mut Operation::Decide(verdict) => {
-                let is_lost = verdict == Verdict::Drop || verdict == Verdict::Stop && !self.is_claimed;
+                let is_lost = verdict == Verdict::Drop || verdict == Verdict::Stop && !self.is_claimed && !run.is_copy;
                 self.conclude(rule, is_lost.then_some(Outcome::Dropped), run);
                 return Some(verdict);
             }

@@ -18,7 +18,7 @@ use crate::error::Result;
 
 const KNOWN: &str = "json-parser kv-parser csv-parser regexp-parser syslog-parser";
 /// A parser that finds one of these names sets the message's own.
-const OWN_NAMES: [&str; 5] = ["HOST", "PROGRAM", "PID", "MSGID", "MESSAGE"];
+const OWN_NAMES: [&str; 6] = ["HOST", "PROGRAM", "PID", "MSGID", "MESSAGE", "MSG"];
 
 impl<'a> Compiler<'a> {
     pub fn parser(&mut self, call: &Options<'a>) -> Result<Vec<Step>> {

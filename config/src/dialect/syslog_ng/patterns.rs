@@ -93,6 +93,10 @@ impl<'a> Matcher<'a> {
 
     /// Most of it is the same. Look-arounds and back-references are refused when the result is compiled.
     fn add_pcre(&mut self, mut rest: &str) -> Result<()> {
+        if rest.replace("\\\\", "").to_ascii_lowercase().contains("\\p") {
+            return Err(Error::new("Unicode properties such as `\\p{L}` are not supported")
+                .hint("use `\\w` with the flag `utf8`"));
+        }
         let mut dot_takes_newline = rest.starts_with("(?s");
         while let Some(letter) = rest.chars().next() {
             rest = &rest[letter.len_utf8()..];
@@ -153,6 +157,8 @@ fn escaped(rest: &mut &str, is_in_class: bool) -> String {
             (quoted, *rest) = rest.split_once("\\E").unwrap_or((rest, ""));
             escape(quoted)
         }
+        // Bare, these would mean nothing under `(?x)`.
+        ' ' | '#' => in_class(letter),
         'Z' => "\\z".to_owned(),
         'h' => "[ \\t]".to_owned(),
         'e' => "\\x1b".to_owned(),
@@ -188,7 +194,7 @@ fn class(rest: &mut &str) -> String {
 
 fn in_class(letter: char) -> String {
     match letter {
-        '[' | ']' | '\\' | '^' | '-' | '&' | '~' => format!("\\x{:02x}", letter as u32),
+        '[' | ']' | '\\' | '^' | '-' | '&' | '~' | ' ' | '#' => format!("\\x{:02x}", letter as u32),
         _ => letter.encode_utf8(&mut [0; 4]).bytes().fold(String::new(), |mut all, byte| {
             _ = if byte.is_ascii() { write!(all, "{letter}") } else { write!(all, "\\x{byte:02x}") };
             all

@@ -25,7 +25,8 @@ impl Compiler<'_> {
                 Some(self.authority(&tls)?.ok_or_else(|| option.refuse("a `ca-file` to check clients with"))?)
             }
             "required-untrusted" if fingerprints.is_empty() => {
-                return Err(option.refuse("`trusted-keys`, or a mode that names an authority"));
+                let hint = "use `required-trusted` with a `ca-file`, list `trusted-keys`, or use `optional-untrusted`";
+                return Err(tls.origin.refuse("`peer-verify(required-untrusted)` would admit any certificate", hint));
             }
             _ => {
                 tls.all("ca-file ca-dir");

@@ -12,7 +12,7 @@ use crate::compat::dialects::traffic::{Outcome, Way};
 use crate::harness::{Collector, Journald, Peer, Sender, net, run, wait_until};
 
 /// What follows the host in a message, with its priority.
-const BODIES: [(u8, &str); 27] = [
+const BODIES: [(u8, &str); 29] = [
     (134, "haproxy[7]: x"),
     (4, "kernel: [UFW BLOCK] IN=eth0 OUT= SRC=192.0.2.7 DF PROTO=TCP"),
     (14, "[CLOUDINIT] util.py: x"),
@@ -38,6 +38,8 @@ const BODIES: [(u8, &str); 27] = [
     ),
     (14, r#"api: {"a.b":"y","user":"flat"} and more"#),
     (14, r#"api: {"cut":"#),
+    (14, "api: {'user':{'name':\"a\tb\"},\"n\":007,\"N\":1,\"ok\":True,}"),
+    (14, r#"api: @cee: {"MSG":"a b"}"#),
     (14, r#"api: @cee: {"HOST":"other","MESSAGE":"new text","PID":"5","pairs":"a:1;b:two words; c:'3'"}"#),
     (14, r#"fw: a=1 b="two \"words\"" c=three more words, d = 4 e='x'y f= g="open"#),
     (14, "app[12: open bracket"),
@@ -159,7 +161,7 @@ fn filters_rewrites_parsers_and_functions_give_syslog_ngs_lines() {
         host.put("/etc/syslog-ng/more/a.conf", "when(name(included) test(program(CRON)));\n");
         let mut lines = messages(&stamp(host), "web1 ");
         lines.insert(0, format!("<19>{} web2 postfix[9]: x", stamp(host)));
-        assert_eq!(compare(host, |start| files_after(host, start(), &[(Way::Tcp(10601), lines.clone())])), 42);
+        assert_eq!(compare(host, |start| files_after(host, start(), &[(Way::Tcp(10601), lines.clone())])), 43);
     });
 }
 

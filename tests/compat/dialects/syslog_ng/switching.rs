@@ -92,3 +92,18 @@ fn json_line_that_is_too_long_keeps_the_start_of_its_message() {
         assert_eq!(line["MESSAGE"], format!("a={}", "x".repeat(8190)));
     });
 }
+
+#[test]
+fn message_that_a_fallback_takes_is_not_counted_as_dropped() {
+    Host::with(|host| {
+        let config = r#"source s { tcp(port(10601)); };
+            log { source(s); filter { level(debug); }; destination { file("/var/log/debug"); }; flags(final); };
+            log { source(s); destination { file("/var/log/rest"); }; flags(fallback); };"#;
+        host.put(CONFIG, config);
+        let _daemon = host.start("syslog-ng", &["-F"]);
+        Sender::tcp(10601).send_raw("<15>app: one\n<14>app: two\n");
+        host.scratch.wait_for_text("/var/log/rest", "two");
+        let status = run(Command::new(RINGLOGCTL).arg("status")).success();
+        assert!(!status.contains("rules.s"), "{status}");
+    });
+}

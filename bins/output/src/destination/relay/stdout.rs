@@ -23,16 +23,22 @@ pub struct Stdout {
     write_bytes: usize,
     /// What is left to write of the lines in flight.
     unwritten: Vec<u8>,
+    /// It was full at the start, so a predecessor may have stopped within a long line, which now comes again.
+    may_be_torn: bool,
 }
 
 impl Stdout {
     pub fn new(stream: File) -> io::Result<Self> {
         let write_bytes = if stream.metadata()?.is_file() { FILE_WRITE_BYTES } else { PIPE_BUF };
-        Ok(Stdout { is_terminal: stream.is_terminal(), stream, write_bytes, unwritten: Vec::new() })
+        let may_be_torn = !wait_writable(&stream, Duration::ZERO)?;
+        Ok(Stdout { is_terminal: stream.is_terminal(), stream, write_bytes, unwritten: Vec::new(), may_be_torn })
     }
 
     fn take_lines(&mut self, outbox: &mut Outbox) {
         let lines = outbox.unsent_bytes(self.write_bytes);
+        if std::mem::take(&mut self.may_be_torn) && lines.len() > self.write_bytes {
+            self.unwritten.push(b'\n');
+        }
         if self.is_terminal {
             for line in lines.split_inclusive(|&byte| byte == b'\n') {
                 terminal_safe(&line[..line.len() - 1], &mut self.unwritten);

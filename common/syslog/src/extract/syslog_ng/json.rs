@@ -20,14 +20,16 @@ pub struct SyslogNgJson {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Flattener {
     options: SyslogNgJson,
-    reader: JsonReader<false>,
+    reader: JsonReader<true>,
     tree: TreeWriter,
     name: Vec<u8>,
 }
 
 impl Flattener {
     pub fn new(options: &SyslogNgJson) -> Self {
-        Self { options: options.clone(), ..Self::default() }
+        let mut flattener = Self { options: options.clone(), ..Self::default() };
+        flattener.reader.minds_case = true;
+        flattener
     }
 
     /// Whatever follows the object is ignored.
