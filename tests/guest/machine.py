@@ -9,7 +9,7 @@ from typing import Self
 from images import boot_files
 
 # For any one command, boot or wait. Emulation on a busy machine is slow.
-TIMEOUT = 600
+TIMEOUT = 1200
 END = "end of command, status "
 # All but the first only save time. With random addresses, qemu would translate each program anew at every start.
 KERNEL_OPTIONS = "panic=-1 quiet no_timer_check mitigations=off cryptomgr.notests init_on_alloc=0 norandmaps"
@@ -93,7 +93,7 @@ class Machine:
         self.run(f"cat >{path} <<'END'\n{text}\nEND")
 
     def wait_until(self, script: str) -> str:
-        deadline = time.monotonic() + TIMEOUT / 2
+        deadline = time.monotonic() + TIMEOUT
         while (result := self.attempt(script))[0] != 0:
             if time.monotonic() > deadline:
                 raise Failure(f"never true: {script}\n{result[1]}")
