@@ -13,7 +13,7 @@ use super::patterns::{self, Matcher};
 use super::tokens::{Kind, Token};
 use super::{Compiler, always, fixed, only_if};
 use crate::dialect::guard::{all, any, not, one_of, select_where, size};
-use crate::error::{Origin, Result};
+use crate::error::{Error, Origin, Result};
 
 const KNOWN: &str =
     "facility level priority severity program host message match source filter netmask netmask6 tags in-list";
@@ -223,7 +223,7 @@ pub(super) fn store_groups(matcher: &Matcher, from: Field, prefix: Option<&str>)
     Ok(filters)
 }
 
-fn missing(origin: &Origin) -> crate::Error {
+fn missing(origin: &Origin) -> Error {
     origin.refuse("a filter is missing here", "write one such as `level(err)`")
 }
 

@@ -6,7 +6,7 @@ use super::options::Options;
 use super::pragmas::Pragmas;
 use super::tokens::{Kind, Token, end, statements};
 use crate::dialect::Translation;
-use crate::error::{Result, suggest};
+use crate::error::{Error, Result, nearest, suggest};
 
 const KINDS: [&str; 7] = ["source", "destination", "filter", "parser", "rewrite", "template", "template-function"];
 
@@ -22,7 +22,7 @@ pub(super) struct Script<'a> {
 impl<'a> Script<'a> {
     pub fn sort(tokens: &'a [Token], pragmas: Pragmas, translation: &mut Translation) -> Result<Self> {
         let Some(first) = tokens.first() else {
-            return Err(crate::Error::new("the config has no statement").hint("add a source, a destination and a log"));
+            return Err(Error::new("the config has no statement").hint("add a source, a destination and a log"));
         };
         let globals = Options::empty("options".to_owned(), &first.origin);
         let mut script = Script { version: pragmas.version, globals, definitions: IndexMap::new(), logs: Vec::new() };
@@ -69,7 +69,7 @@ impl<'a> Script<'a> {
 
     pub fn definition(&self, kind: &str, name: &'a Token) -> Result<&'a Token> {
         self.find(kind, &name.text).ok_or_else(|| {
-            let near = crate::error::nearest(&name.text, self.names(kind));
+            let near = nearest(&name.text, self.names(kind));
             let hint = near.map_or("define it".to_owned(), |near| format!("did you mean `{near}`?"));
             name.origin.refuse(format!("there is no {kind} `{}`", name.text), hint)
         })
