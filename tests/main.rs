@@ -6,6 +6,7 @@ mod compat;
 mod durability;
 mod inputs;
 mod lifecycle;
+mod monitoring;
 mod outputs;
 mod packaging;
 mod seals;

@@ -236,7 +236,7 @@ fn metrics_are_printed_and_written_whole_on_a_timer() {
     assert!(text.ends_with('\n') && text.lines().all(|text| line.is_match(text)), "{text}");
     let printed = daemon.ctl(&["metrics"]).success();
     assert!(printed.contains(expected) && printed.contains("ringlogd_input_received_total{input=\"tcp\"} 7\n"));
-    let manual = include_str!("../../docs/operating.md");
+    let manual = include_str!("../../docs/monitoring.md");
     for name in printed.lines().filter_map(|line| line.strip_prefix("# TYPE ringlogd_")?.split(' ').next()) {
         assert!(manual.contains(&format!("`{name}`")), "the manual lacks the metric {name}");
     }

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ringlog_ipc::control::{self, Answer, Command};
+use ringlog_ipc::health::STATUS_TIMEOUT;
 use ringlog_ipc::status::{DaemonState, Status};
 use ringlog_ipc::{instance, wire};
 use ringlog_sys::channel::{Channel, MAX_DESCRIPTORS};
 use ringlog_sys::poll::wait_readable;
 use serde::de::DeserializeOwned;
 
-const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a supervisor may fail to answer `status` before a command is given up.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 

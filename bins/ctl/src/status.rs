@@ -110,12 +110,21 @@ fn rules(status: &Status) -> Table {
 }
 
 fn queues(status: &Status) -> Table {
-    let mut table = Table::new(&["QUEUE FROM", "TO", ">RING", ">FILL", ">SPOOL", "FOR"]);
+    let mut table = Table::new(&["QUEUE FROM", "TO", ">RING", ">FILL", ">SPOOL", ">OLDEST", "FOR"]);
     for queue in &status.queues {
         let (ring, fill) = (size(queue.ring_size), format!("{:.0}%", 100.0 * queue.fill()));
         let target =
             or_dash(Some(if queue.consumer.is_some() { queue.outputs.join(", ") } else { queue.target.clone() }));
-        table.row(&[&queue.producer, &queue.consumer_label(), &ring, &fill, &size(queue.spool_bytes), &target]);
+        let oldest = or_dash(queue.oldest_age_seconds.map(|age| span(age as i64)));
+        table.row(&[
+            &queue.producer,
+            &queue.consumer_label(),
+            &ring,
+            &fill,
+            &size(queue.spool_bytes),
+            &oldest,
+            &target,
+        ]);
     }
     table
 }

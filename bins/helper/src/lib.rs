@@ -29,6 +29,7 @@ use nix::fcntl::OFlag;
 use nix::libc;
 use ringlog_ipc::handlers::HandlerRequest;
 use ringlog_ipc::helper::{ForkedCode, Granted, Job, answer, not_assigned};
+use ringlog_ipc::monitor::{MonitorJob, MonitorRequest};
 use ringlog_ipc::names::NameRequest;
 use ringlog_ipc::tail::TailRequest;
 use ringlog_ipc::{Request, wire};
@@ -38,8 +39,7 @@ use ringlog_sys::safe_path::SafePath;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-pub const FORKED_CODE: ForkedCode =
-    ForkedCode { serve, write_metrics: metrics::write, launcher: launcher::run, reaper: reaper::run };
+pub const FORKED_CODE: ForkedCode = ForkedCode { serve, launcher: launcher::run, reaper: reaper::run };
 
 /// This user's processes may have too many descriptors on their way, which passes once their receivers take them.
 const CROWDING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -81,6 +81,7 @@ fn carry_out(job: &Job, flags: &mut i32) -> Granted<Value> {
             open_to_read(&std::path::absolute(openssl_probe::probe().cert_file.ok_or_else(missing)?)?)
         }
         Request::Tail(request) => serve_input(job, request),
+        Request::Monitor(request) => serve_monitor(job, request),
         Request::Rotation(request) => rotation::serve(job, request),
         Request::Index(request) => index::serve(job, request),
         Request::Handler(HandlerRequest::OpenDeadLetters { output })
@@ -94,6 +95,14 @@ fn carry_out(job: &Job, flags: &mut i32) -> Granted<Value> {
         Request::Handler(HandlerRequest::RemoveNote { output, keep }) => {
             to_json(state_files::remove_delivered(state_dir, output, *keep))
         }
+        _ => Err(not_assigned()),
+    }
+}
+
+fn serve_monitor(job: &Job, request: &MonitorRequest) -> Granted<Value> {
+    match (&job.assignment.monitor, request) {
+        (Some(MonitorJob::File(file)), MonitorRequest::OpenDraft) => to_json(metrics::open_draft(&file.path)),
+        (Some(MonitorJob::File(file)), MonitorRequest::PublishDraft) => to_json(metrics::publish_draft(&file.path)),
         _ => Err(not_assigned()),
     }
 }

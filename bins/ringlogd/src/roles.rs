@@ -14,6 +14,7 @@ pub fn start(child: &mut ChildContext, carried: Carried) -> Result<Box<dyn RoleL
         Role::Worker => Ok(worker(child)?),
         Role::Output | Role::Notify => ringlog_output::start(child),
         Role::Housekeeping => ringlog_housekeeping::start(child),
+        Role::Monitor => ringlog_monitor::start(child),
         Role::Supervisor => bail!("a child cannot be the supervisor"),
     }
 }

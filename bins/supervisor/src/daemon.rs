@@ -160,7 +160,7 @@ impl Daemon {
 
     /// Gives a slot's assignment to a new process, or to one that has finished its last.
     pub fn assign(&mut self, index: usize, paused: Option<Process>) {
-        let descriptors = crate::descriptors::descriptors(&self.children, index, &self.queues, &self.plan.settings);
+        let descriptors = crate::descriptors::descriptors(self, index);
         let Err(error) = self.children.assign(index, paused, descriptors, &self.totals) else { return };
         // Too many descriptors are on their way to other processes, which passes once those take them.
         let passes = error.downcast_ref().and_then(io::Error::raw_os_error) == Some(nix::libc::ETOOMANYREFS);

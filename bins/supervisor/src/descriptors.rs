@@ -6,14 +6,15 @@ use anyhow::{Context, Result};
 use ringlog_ipc::assign::scratch_files;
 use ringlog_ipc::streams::is_kept;
 use ringlog_ipc::{Content, Descriptor};
-use ringlog_plan::Settings;
-use ringlog_queue::store::QueueStore;
 
-use crate::children::{Children, Descriptors};
+use crate::children::Descriptors;
+use crate::daemon::Daemon;
 
 /// What the child in a slot is given with its assignment.
-pub fn descriptors(children: &Children, index: usize, store: &QueueStore, settings: &Settings) -> Result<Descriptors> {
-    let (slot, mut all) = (&children[index], Vec::new());
+pub fn descriptors(daemon: &Daemon, index: usize) -> Result<Descriptors> {
+    let (children, store, settings) = (&daemon.children, &daemon.queues, &daemon.plan.settings);
+    let slot = &children[index];
+    let mut all = Vec::from_iter(daemon.instance.monitor_sockets.descriptors(&slot.assignment)?);
     for input in slot.assignment.read_inputs() {
         let source = slot.sources.get(&input.name).context("its input is closed")?;
         all.push((Descriptor::Source(input.name.clone()), source.descriptor.try_clone()?));

@@ -147,7 +147,7 @@ pub fn run(launch: Launch) -> Result<()> {
         upgrader.register(&mut poll);
         poll.wait()?;
         let ready = (0..channels.len()).filter(|&index| channels[index].is_some_and(|channel| poll.is_ready(channel)));
-        ready.for_each(|index| messages::read(daemon, requests, control, index));
+        ready.for_each(|index| messages::read(daemon, reloader, requests, control, index));
         while let Some(signal) = signals.read_signal()? {
             match (Signal::try_from(signal.ssi_signo as i32)?, &mut stop_policy) {
                 (Signal::SIGCHLD, _) => supervisor.reap(),
@@ -225,11 +225,11 @@ impl Supervisor {
     }
 
     fn reap(&mut self) {
-        let Supervisor { daemon, requests, control, upgrader, .. } = self;
+        let Supervisor { daemon, reloader, requests, control, upgrader, .. } = self;
         while let Ok(status) = waitpid(None, Some(WaitPidFlag::WNOHANG)) {
             let Some(pid) = status.pid() else { break };
             if let Some(index) = daemon.children.index_of(pid) {
-                messages::read(daemon, requests, control, index);
+                messages::read(daemon, reloader, requests, control, index);
                 daemon.child_ended(index, status);
             }
             requests.process_ended(daemon, status);
@@ -256,7 +256,7 @@ impl Supervisor {
         daemon.instance.publish(&status::gather(&daemon, state));
         requests.finish(&daemon);
         daemon.repair_queues();
-        timers.finish(&daemon, &status::gather(&daemon, state));
+        timers.finish(&status::gather(&daemon, state));
         daemon.close()
     }
 }

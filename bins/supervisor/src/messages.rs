@@ -3,22 +3,32 @@
 use std::io;
 
 use ringlog_ipc::diagnostics::Severity;
+use ringlog_ipc::monitor::{MonitorRequest, StatusAnswer};
 use ringlog_ipc::wire::{self, printable};
-use ringlog_ipc::{FromChild, OutputState};
+use ringlog_ipc::{FromChild, OutputState, Request};
 use ringlog_plan::Source;
 
-use crate::children::Duty;
+use crate::children::{Duty, Slot};
 use crate::control::Server;
 use crate::daemon::Daemon;
+use crate::reload::Reloader;
 use crate::requests::Requests;
 
 const MESSAGES_IN_A_ROW: usize = 256;
 const MAX_ERROR_BYTES: usize = 500;
 
-pub fn read(daemon: &mut Daemon, requests: &mut Requests, control: &mut Server, index: usize) {
+pub fn read(daemon: &mut Daemon, reloader: &Reloader, requests: &mut Requests, control: &mut Server, index: usize) {
     for _ in 0..MESSAGES_IN_A_ROW {
-        let Some(process) = daemon.children[index].process.as_mut().filter(|process| !process.silent) else { return };
+        let Slot { process, assignment, .. } = &mut daemon.children[index];
+        let Some(process) = process.as_mut().filter(|process| !process.silent) else { return };
         match wire::receive(&process.channel, 0) {
+            Ok(Some((FromChild::Ask(ticket, request @ Request::Monitor(MonitorRequest::Status)), _)))
+                if assignment.permits(&request) =>
+            {
+                let status = crate::status::gather(daemon, reloader.state());
+                let answer = StatusAnswer { status, is_starting: daemon.is_starting && !daemon.is_upgraded };
+                daemon.children[index].answer(ticket, Ok((answer, Vec::new())));
+            }
             Ok(Some((FromChild::Ask(ticket, request), _))) => requests.handle(daemon, index, ticket, request),
             Ok(Some((message, _))) => handle(daemon, control, index, message),
             Ok(None) => return,

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ringlog_ipc::status::{DaemonState, ProcessStatus, QueueStatus, Status};
+use ringlog_ipc::status::{DaemonState, ProcessStatus, QueueStatus, Status, oldest_age};
 use ringlog_ipc::{Content, CounterKind};
 use ringlog_plan::{Destination, ProcessId};
 use ringlog_queue::store::{StoredQueue, damage};
@@ -108,6 +108,7 @@ fn queue_statuses(daemon: &Daemon) -> Vec<QueueStatus> {
             ring_size: fill.capacity,
             ring_bytes: fill.ring_bytes,
             spool_bytes: fill.spool_bytes,
+            oldest_age_seconds: oldest_age(stored, &daemon.plan.settings.state_dir),
         }
     };
     daemon.queues.iter().map(describe).collect()

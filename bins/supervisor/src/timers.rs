@@ -1,20 +1,12 @@
-//! What the supervisor reports at intervals: marks, statistics, losses, the metrics file and the status snapshot.
+//! What the supervisor reports at intervals: marks, statistics, losses and the status snapshot.
 
-use std::time::{Duration, Instant};
-
-use ringlog_ipc::control::Answer;
 use ringlog_ipc::losses::Losses;
 use ringlog_ipc::statistics::{Statistics, stats_input};
 use ringlog_ipc::status::Status;
-use ringlog_ipc::task::Task;
-use ringlog_plan::MetricsFile;
 use ringlog_sys::clock::Timer;
 use serde::{Deserialize, Serialize};
 
 use crate::daemon::Daemon;
-
-/// How long a stop waits for the last metrics to be written.
-const LAST_WRITE_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Timers {
@@ -22,12 +14,6 @@ pub struct Timers {
     own_statistics: (Timer, Statistics),
     stats_input: (Timer, Statistics),
     losses: Losses,
-    /// The file that was last written, and when.
-    #[serde(skip)]
-    metrics: Option<(MetricsFile, Instant)>,
-    #[serde(skip)]
-    metrics_writer: Option<Task<Answer<()>>>,
-    metrics_error: Option<String>,
 }
 
 impl Timers {
@@ -46,40 +32,11 @@ impl Timers {
         if !daemon.is_starting {
             daemon.health.note_progress(status);
             self.losses.announce(status, false);
-            self.write_metrics(daemon, status);
             daemon.instance.publish(status);
         }
     }
 
-    /// Leaves metrics that say that the daemon is down, unless a failed start has written none.
-    pub fn finish(&mut self, daemon: &Daemon, status: &Status) {
-        self.metrics_writer = None;
-        let write = || (daemon.forked_code.write_metrics)(&daemon.plan.settings, &Status::default());
-        // Those that stay grow stale, which a monitor sees too.
-        let _ = self.metrics.as_ref().map(|_| Task::spawn(&[], Some(LAST_WRITE_TIMEOUT), write)?.wait(|_| ()));
+    pub fn finish(&mut self, status: &Status) {
         self.losses.announce(status, true);
-    }
-
-    /// A helper does it, since the file may be on a mount that hangs.
-    fn write_metrics(&mut self, daemon: &Daemon, status: &Status) {
-        if let Some(Ok(outcome)) = Task::take_result(&mut self.metrics_writer) {
-            self.note_metrics_error(outcome.err());
-        }
-        let Some(file) = daemon.plan.settings.metrics.as_ref().filter(|_| self.metrics_writer.is_none()) else {
-            return;
-        };
-        if self.metrics.as_ref().is_none_or(|(last, at)| last != file || at.elapsed() >= file.interval) {
-            self.metrics = Some((file.clone(), Instant::now()));
-            match Task::spawn(&[], None, || (daemon.forked_code.write_metrics)(&daemon.plan.settings, status)) {
-                Ok(writer) => self.metrics_writer = Some(writer),
-                Err(error) => self.note_metrics_error(Some(format!("cannot write the metrics: {error}"))),
-            }
-        }
-    }
-
-    /// Says each error once.
-    fn note_metrics_error(&mut self, error: Option<String>) {
-        error.iter().filter(|_| error != self.metrics_error).for_each(|error| tracing::warn!("{error}"));
-        self.metrics_error = error;
     }
 }

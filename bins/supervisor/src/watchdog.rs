@@ -47,9 +47,9 @@ pub fn check_for_stalls(daemon: &mut Daemon) {
 
 fn has_work_waiting(slot: &Slot, queues: &QueueStore) -> bool {
     let Some(process) = slot.process.as_ref().filter(|_| !slot.is_done()) else { return false };
-    // What comes on a connection, to a file, to the journal or for housekeeping cannot be seen from here.
+    // What comes on a connection, to a file, to the journal, for housekeeping or a monitor cannot be seen from here.
     let unseen = process.page.open_connections() > 0
-        || slot.id().role == Role::Housekeeping
+        || matches!(slot.id().role, Role::Housekeeping | Role::Monitor)
         || slot.assignment.read_inputs().any(|input| matches!(input.source, Source::Tail(_) | Source::Journal(_)));
     unseen
         || !slot.is_ready()

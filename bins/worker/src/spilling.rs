@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ringlog_child::{ChildContext, Link, Sink};
-use ringlog_ipc::{Content, GivenQueue};
+use ringlog_ipc::{Content, CounterKind, GivenQueue};
 use ringlog_plan::{Role, WhenFull};
 use ringlog_queue::{Outgoing, Position, Producer, Refusal, SourceId, Waker};
 use ringlog_sys::poll::{PollSet, wait_readable};
@@ -36,6 +36,7 @@ pub struct SpillingQueue {
     /// There is a backlog, so waiting for the ring is no use.
     behind: bool,
     refusing: bool,
+    is_holding: bool,
     gone_since: Option<Instant>,
     tick_at: Instant,
 }
@@ -56,6 +57,7 @@ impl SpillingQueue {
             wait_budget: TIMEOUT,
             wait_budget_at: Instant::now(),
             refusing: false,
+            is_holding: false,
             gone_since: None,
             tick_at: Instant::now(),
         })
@@ -97,15 +99,19 @@ impl SpillingQueue {
         }
     }
 
+    fn set_holding(&mut self, is_holding: bool) {
+        if std::mem::replace(&mut self.is_holding, is_holding) != is_holding {
+            self.link.page.counter(CounterKind::HeldBack, "").set(is_holding.into());
+        }
+    }
+
     fn review_backlog(&mut self) {
         if !self.producer.prune_spool() && self.producer.room() >= self.producer.capacity() / 2 {
             (self.behind, self.refusing) = (false, false);
         }
     }
-}
 
-impl Sink for SpillingQueue {
-    fn deliver(&mut self, frame: &Outgoing) {
+    fn place(&mut self, frame: &Outgoing) {
         // A backlog should end in the spool, whose last frame can then count what a lost ring held.
         let is_crowded = self.behind && !self.refusing && self.producer.room() < self.producer.capacity() / 2;
         if is_crowded && !self.has_given_up && self.link.slowly(|| self.producer.spill_frame(frame)).is_ok() {
@@ -127,6 +133,7 @@ impl Sink for SpillingQueue {
             let is_awaited = is_gone && self.gone_since.get_or_insert_with(Instant::now).elapsed() < RENEWAL_TIMEOUT;
             if !is_awaited {
                 self.announce(&refusal);
+                self.set_holding(self.when_full == WhenFull::Block);
             }
             match if is_awaited { WhenFull::Block } else { self.when_full } {
                 WhenFull::Block if !is_draining => self.hold(frame.length()),
@@ -137,6 +144,13 @@ impl Sink for SpillingQueue {
         if self.behind {
             self.review_backlog();
         }
+    }
+}
+
+impl Sink for SpillingQueue {
+    fn deliver(&mut self, frame: &Outgoing) {
+        self.place(frame);
+        self.set_holding(false);
     }
 
     fn has_given_up(&self) -> bool {

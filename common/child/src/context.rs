@@ -65,8 +65,8 @@ impl ChildContext {
         let page = File::from(descriptors.remove(&Descriptor::Page).context("no control page came")?);
         let link = Rc::new(Link::new(channel, Page::attach(&page, &assignment)?));
         LINK.set(Rc::downgrade(&link));
-        // A reader that does not parse is given no zone file, and would take the name in `TZ` for a rule.
-        let needs_zone = assignment.process.parses || assignment.process.id.role != ringlog_plan::Role::Reader;
+        // One that is given no zone file would take the name in `TZ` for a rule.
+        let needs_zone = assignment.process.needs_zone();
         let zone = if needs_zone { local_zone(assignment.host.zone.as_deref()) } else { TimeZone::UTC };
         Ok(ChildContext { assignment, link, zone, descriptors, after_crash, run })
     }

@@ -8,6 +8,7 @@ use ringlog_queue::store::{About, QueueStore};
 
 use crate::index::IndexSettings;
 use crate::inheritance::{content, heir};
+use crate::monitor::MonitorJob;
 use crate::{Assignment, CarriedInput, Content, Descriptor, GivenQueue, Route, TakenQueue};
 
 /// `names` has the stored name of each of the plan's queues.
@@ -61,6 +62,7 @@ pub fn assignments(plan: &Plan, names: &[String], store: &QueueStore) -> Vec<Ass
             names: (process.parses || role == Role::Housekeeping).then(|| plan.settings.names.clone()),
             indexes: indexes.clone().filter(|_| process.parses || role == Role::Housekeeping),
             utmp: (role == Role::Notify).then(|| plan.settings.utmp.clone()),
+            monitor: MonitorJob::of(plan, &process.id),
             inputs: plan.inputs.iter().filter(|input| known_inputs.contains(&input.name)).cloned().collect(),
             outputs: plan.outputs.iter().filter(|o| known_outputs.contains(&o.name) || tidies(o)).cloned().collect(),
             tenants: if role == Role::Reader { plan.tenants.clone() } else { Vec::new() },

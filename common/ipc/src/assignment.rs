@@ -10,6 +10,7 @@ use ringlog_syslog::{Rules, TablePlace};
 use serde::{Deserialize, Serialize};
 
 use crate::index::{IndexSettings, Store};
+use crate::monitor::MonitorJob;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Assignment {
@@ -24,6 +25,7 @@ pub struct Assignment {
     pub indexes: Option<IndexSettings>,
     /// For the notify process.
     pub utmp: Option<PathBuf>,
+    pub monitor: Option<MonitorJob>,
     /// The inputs that it reads or parses.
     pub inputs: Vec<Input>,
     /// The outputs that it writes.
@@ -115,6 +117,7 @@ pub enum Descriptor {
     /// The images of the look-up tables, sealed.
     Tables,
     Store(Store),
+    HttpListener,
 }
 
 impl Assignment {

@@ -67,7 +67,7 @@ impl Confinement {
         if !nix::unistd::geteuid().is_root() {
             return Ok(());
         }
-        let to_open = plan.inputs.iter().filter_map(needed_to_open).map(|(capability, _)| capability);
+        let to_open = needs(plan).map(|(_, (capability, _))| capability);
         // A reload sets receive buffers again. Without this, one only stops at `net.core.rmem_max`.
         let has_udp = plan.inputs.iter().any(|input| matches!(input.source, Source::Udp { .. }));
         let needed = ALWAYS.into_iter().chain(to_open).chain(has_udp.then_some(Capability::NetAdmin));
@@ -95,12 +95,10 @@ impl Confinement {
 
     /// Refuses a plan that needs a capability which was given up.
     pub fn check_plan(&self, plan: &Plan) -> Result<()> {
-        for input in &plan.inputs {
-            if let Some((_, need)) = needed_to_open(input).filter(|(it, _)| self.given_up & it.bit() != 0) {
-                bail!("input {}: {need}, which was given up at the start", input.name);
-            }
+        match needs(plan).find(|(_, (capability, _))| self.given_up & capability.bit() != 0) {
+            Some((subject, (_, need))) => bail!("{subject}: {need}, which was given up at the start"),
+            None => Ok(()),
         }
-        Ok(())
     }
 
     /// Refuses this release if it needs more than the one that confined the process.
@@ -120,13 +118,28 @@ impl Confinement {
     }
 }
 
-fn needed_to_open(input: &Input) -> Option<(Capability, &'static str)> {
+/// A capability, and what it is needed for.
+type Need = (Capability, &'static str);
+
+/// Each with the part of the config that has it.
+fn needs(plan: &Plan) -> impl Iterator<Item = (String, Need)> {
+    let of_inputs =
+        plan.inputs.iter().filter_map(|it| needed_to_open(it).map(|need| (format!("input {}", it.name), need)));
+    let of_metrics = plan.settings.metrics_listen.and_then(|address| needed_to_bind(address.port()));
+    of_inputs.chain(of_metrics.map(|need| ("metrics".to_owned(), need)))
+}
+
+fn needed_to_open(input: &Input) -> Option<Need> {
     let port = match &input.source {
         Source::Kernel(_) => return Some((Capability::Syslog, "the kernel's log needs CAP_SYSLOG")),
         Source::Udp { listen, .. } => listen.port(),
         Source::Tcp(tcp) | Source::Relp(tcp) => tcp.listen.port(),
         _ => return None,
     };
+    needed_to_bind(port)
+}
+
+fn needed_to_bind(port: u16) -> Option<Need> {
     let need = (Capability::NetBindService, "a port below 1024 needs CAP_NET_BIND_SERVICE");
     (port < FIRST_UNPRIVILEGED_PORT).then_some(need)
 }

@@ -9,7 +9,6 @@ use ringlog_sys::channel::Channel;
 use serde::{Deserialize, Serialize};
 
 use crate::handover::Passed;
-use crate::status::Status;
 use crate::tail::KeptFile;
 use crate::{Assignment, Request, Ticket, ToChild};
 
@@ -18,7 +17,6 @@ use crate::{Assignment, Request, Ticket, ToChild};
 pub struct ForkedCode {
     /// Carries out a request and answers the child. Returns outcome flags, as an exit status.
     pub serve: fn(Job) -> i32,
-    pub write_metrics: fn(&Settings, &Status) -> Result<(), String>,
     pub launcher: fn(&Channel) -> i32,
     pub reaper: fn(&Channel, &Option<Account>) -> i32,
 }

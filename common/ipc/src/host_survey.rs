@@ -64,7 +64,7 @@ impl Host {
             any(|needs| needs.abilities.contains(&Ability::Resolve)) || process.id.role == Role::Housekeeping,
         ];
         HostState {
-            zone: self.zone.clone().filter(|_| process.parses || process.id.role != Role::Reader),
+            zone: self.zone.clone().filter(|_| process.needs_zone()),
             named_zones: (process.parses && !names.is_empty()).then_some(named_zones),
             authorities: any(|needs| needs.system_authorities).then_some(self.authorities),
             rules: std::array::from_fn(|kind| uses_rules[kind].then_some(self.rules[kind])),

@@ -1,4 +1,4 @@
-//! One daemon to a `run_dir`: its lock, its pid file, its control socket and its status snapshot.
+//! One daemon to a `run_dir`: its lock, its pid file, its own sockets and its status snapshot.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -20,6 +20,7 @@ use socket2::Socket;
 use crate::FileIdentity;
 use crate::control::{self, SOCKET};
 use crate::handover::Passed;
+use crate::monitor::MonitorSockets;
 use crate::status::Status;
 
 pub const LOCK: &str = "lock";
@@ -39,6 +40,8 @@ pub struct Instance {
     locks: Vec<Passed<File>>,
     /// The listener, and its file.
     control: Option<(Passed<Socket>, Option<FileIdentity>)>,
+    #[serde(default)]
+    pub monitor_sockets: MonitorSockets,
     #[serde(skip)]
     snapshot: Option<StatusSnapshot>,
     #[serde(skip)]
@@ -78,6 +81,7 @@ impl Instance {
             pid_file: None,
             locks,
             control: None,
+            monitor_sockets: MonitorSockets::default(),
             snapshot: None,
             snapshot_capacity: 0,
         })

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::handlers::HandlerRequest;
 use super::index::{IndexNews, IndexRequest};
+use super::monitor::MonitorRequest;
 use super::names::{NameCommand, NameRequest};
 use super::rotation::{RotationCommand, RotationRequest};
 use super::streams::StreamRequest;
@@ -148,6 +149,7 @@ pub enum Request {
     Index(IndexRequest),
     Handler(HandlerRequest),
     Name(NameRequest),
+    Monitor(MonitorRequest),
     /// Answered with a channel to housekeeping, for name look-ups.
     OpenResolver,
 }

@@ -11,6 +11,7 @@ const DAEMON: &[Metric<Status>] = &[
     ("reloads_total", "Reloads that were accepted.", |s| s.reloads),
     ("config_refused", "Whether the latest reload was refused.", |s| s.refusal.is_some().into()),
     ("damaged_files_total", "Stored files that were found damaged.", |s| s.damaged_files),
+    ("held_back", "Whether a full queue is holding back the inputs.", |s| s.held_back.into()),
 ];
 const PROCESSES: &[Metric<ProcessStatus>] = &[
     ("process_up", "Whether the process is running.", |p| p.pid.is_some().into()),
@@ -28,6 +29,7 @@ const OUTPUTS: &[Metric<OutputStatus>] = &[
     ("output_queued", "Records that wait.", |o| o.queued),
     ("output_written_total", "Records delivered.", |o| o.written),
     ("output_dropped_total", "Records dropped.", |o| o.dropped),
+    ("output_throttled_total", "Those of the dropped records that its throttle left out.", |o| o.throttled),
     ("output_queued_bytes", "Bytes in the queues that feed the output.", |o| o.queued_bytes),
 ];
 const RULES: &[Metric<RuleStatus>] = &[
@@ -39,6 +41,7 @@ const QUEUES: &[Metric<QueueStatus>] = &[
     ("queue_ring_size_bytes", "The size of the ring.", |q| q.ring_size),
     ("queue_ring_bytes", "Bytes waiting in the ring.", |q| q.ring_bytes),
     ("queue_spool_bytes", "Bytes waiting in the spool.", |q| q.spool_bytes),
+    ("queue_oldest_age_seconds", "The age of the oldest record, or 0.", |q| q.oldest_age_seconds.unwrap_or(0)),
 ];
 
 /// Of a daemon that does not answer, it says only that.

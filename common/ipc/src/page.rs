@@ -53,6 +53,8 @@ pub enum CounterKind {
     Resumed,
     /// Stored files that it found damaged. The name is empty.
     DamagedFiles,
+    /// A level: 1 while it waits for room in a full queue that has `when_full: Block`. The name is empty.
+    HeldBack,
     /// Records that an output's throttle dropped.
     Throttled,
     /// Under a key from [`Assignment::counted_rules`].
@@ -234,7 +236,7 @@ fn kinds(assignment: &Assignment) -> impl Iterator<Item = (CounterKind, String)>
     read.chain(assignment.process.outputs.iter().flat_map(move |name| each(of_output, name)))
         .chain(lost)
         .chain(assignment.counted_rules().flat_map(|(_, key)| Outcome::ALL.map(|it| (Rule(it), key.clone()))))
-        .chain([(DamagedFiles, String::new())])
+        .chain([DamagedFiles, HeldBack].map(|kind| (kind, String::new())))
 }
 
 impl From<Count> for CounterKind {

@@ -44,6 +44,7 @@ impl Assignment {
                 matches!(self.destination(output), Some(Destination::Program(target)) if number < target.handlers)
             }
             Request::OpenResolver => self.looks_up_senders() || self.hosts().next().is_some(),
+            Request::Monitor(request) => self.monitor.as_ref().is_some_and(|job| job.permits(request)),
             Request::Name(_) => false,
         }
     }

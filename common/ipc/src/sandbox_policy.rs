@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use ringlog_plan::{NO_PORTS, Needs, ReaderLoop, Role, SandboxMode};
 use ringlog_sys::sandbox::{Ability, Ports};
 
+use crate::monitor::MonitorJob;
 use crate::{Assignment, Content};
 
 const DNS_PORT: u16 = 53;
@@ -43,6 +44,9 @@ impl SandboxPolicy {
             Some(ReaderLoop::Dedicated | ReaderLoop::Epoll) => policy.abilities.extend([Ability::Receive]),
             Some(ReaderLoop::Tail) => policy.abilities.extend([Ability::Follow]),
             Some(ReaderLoop::Kernel | ReaderLoop::Journal) | None => {}
+        }
+        if matches!(assignment.monitor, Some(MonitorJob::Http { .. })) {
+            policy.abilities.extend([Ability::Receive]);
         }
         if assignment.gives.iter().any(|queue| queue.content != Content::Messages) {
             policy.abilities.extend([Ability::CreateFiles]);

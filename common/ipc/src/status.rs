@@ -1,9 +1,10 @@
 //! The daemon's state, as `ringlogctl status --json` prints it. Keys are never removed or renamed.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ringlog_plan::{ProcessId, Role};
+use ringlog_queue::store::StoredQueue;
 use serde::{Deserialize, Serialize};
 
 use crate::OutputState;
@@ -36,6 +37,8 @@ pub struct Status {
     pub rules: BTreeMap<String, RuleStatus>,
     /// Stored files that were found damaged, unreadable or from a later release.
     pub damaged_files: u64,
+    /// A queue with `when_full: Block` is full, and is holding back the inputs.
+    pub held_back: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -123,6 +126,15 @@ pub struct QueueStatus {
     pub ring_size: u64,
     pub ring_bytes: u64,
     pub spool_bytes: u64,
+    /// Since its oldest record was received. None while it is empty.
+    #[serde(default)]
+    pub oldest_age_seconds: Option<u64>,
+}
+
+/// For [`QueueStatus::oldest_age_seconds`].
+pub fn oldest_age(queue: &StoredQueue, state_dir: &Path) -> Option<u64> {
+    let received = ringlog_syslog::first_received(queue.oldest_start(state_dir)?.as_ref())?;
+    Some(ringlog_sys::clock::now().saturating_sub(received).max(0) as u64 / 1_000_000)
 }
 
 impl DaemonState {

@@ -29,7 +29,7 @@ impl Totals {
     pub fn absorb(&mut self, page: &Page, handed_over: bool) {
         for (key, count) in page.counts() {
             let kind = match key.0 {
-                CounterKind::Connections => continue,
+                CounterKind::Connections | CounterKind::HeldBack => continue,
                 CounterKind::InHand => CounterKind::OutputDropped,
                 // They will be delivered again.
                 CounterKind::Early if !handed_over => CounterKind::Routed,
@@ -65,6 +65,7 @@ impl Totals {
     pub fn fill_in(&self, status: &mut Status) {
         use CounterKind::*;
         status.damaged_files = self.get(DamagedFiles, "");
+        status.held_back = self.get(HeldBack, "") > 0;
         for ((kind, key), &count) in &self.0 {
             let Rule(outcome) = kind else { continue };
             let rule = status.rules.entry(rule_counts::name_in(key).to_owned()).or_default();

@@ -1,5 +1,6 @@
 //! Settings of the daemon as a whole.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -28,10 +29,18 @@ pub struct Settings {
     /// How often the head of the seal log is logged.
     pub seal_head_interval: Option<Duration>,
     pub metrics: Option<MetricsFile>,
+    /// Where `/metrics` and `/ready` are served.
+    pub metrics_listen: Option<SocketAddr>,
     pub on_usr1: Option<SignalAction>,
     pub on_usr2: Option<SignalAction>,
     /// The list of logged-in users.
     pub utmp: PathBuf,
+}
+
+/// The pools of the monitor role. Each job has a process of its own, so that none can hold up or reach into another.
+pub mod monitor_pool {
+    pub const HTTP: &str = "http";
+    pub const FILE: &str = "file";
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

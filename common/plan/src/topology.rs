@@ -21,6 +21,7 @@ pub enum Role {
     Output,
     Notify,
     Housekeeping,
+    Monitor,
 }
 
 impl Role {
@@ -32,6 +33,7 @@ impl Role {
             Role::Output => "output",
             Role::Notify => "notify",
             Role::Housekeeping => "housekeeping",
+            Role::Monitor => "monitor",
         }
     }
 }
@@ -84,6 +86,11 @@ pub struct Process {
 }
 
 impl Process {
+    /// Whether it may have to read or write a local time.
+    pub fn needs_zone(&self) -> bool {
+        self.parses || !matches!(self.id.role, Role::Reader | Role::Monitor)
+    }
+
     /// Whether it reads inputs that keep their places in bookmarks. No sender waits for such a reader.
     pub fn has_bookmarks(&self) -> bool {
         matches!(self.reader_loop, Some(ReaderLoop::Tail | ReaderLoop::Kernel | ReaderLoop::Journal))

@@ -10,6 +10,7 @@ mod deprecated;
 mod files;
 mod layout;
 mod memory;
+mod oldest;
 mod poison;
 mod position;
 mod producer;

@@ -52,6 +52,11 @@ fn group_interface(address: SocketAddr) -> Option<NonZeroU32> {
 }
 
 pub fn listen_on(input: &str, address: SocketAddr, kind: Type, shared: bool) -> io::Result<Socket> {
+    listen_for(&format!("input {input}"), address, kind, shared)
+}
+
+/// `subject` begins its warnings.
+pub fn listen_for(subject: &str, address: SocketAddr, kind: Type, shared: bool) -> io::Result<Socket> {
     let (interface, address) = (group_interface(address), unmapped(address));
     let socket = Socket::new(Domain::for_address(address), kind.nonblocking(), None)?;
     if let Some(index) = interface {
@@ -76,7 +81,7 @@ pub fn listen_on(input: &str, address: SocketAddr, kind: Type, shared: bool) -> 
     match socket.bind(&address.into()) {
         Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {
             tracing::warn!(
-                "input {input}: {} is not an address of this machine yet; listening for when it is",
+                "{subject}: {} is not an address of this machine yet; listening for when it is",
                 address.ip()
             );
             setsockopt(&socket, sockopt::IpFreebind, &true)?;

@@ -42,7 +42,7 @@ mod time;
 mod value;
 
 pub use auth::AuthLines;
-pub use batch::{BatchError, BatchWriter, Message, Outputs, Run, max_entry_bytes, runs};
+pub use batch::{BatchError, BatchWriter, Message, Outputs, Run, first_received, max_entry_bytes, runs};
 pub use character::Character;
 pub use envelope::{Credentials, Envelope};
 pub use extract::{CsvEscape, Rulebase, Separator, Syntax, SyslogNgCsv, SyslogNgJson, SyslogNgPairs};

@@ -20,7 +20,19 @@ enum Claim<'a> {
 
 pub(super) fn check(plan: &Plan) -> Result<()> {
     check_inputs(&plan.inputs)?;
+    check_metrics_port(plan)?;
     check_files(plan)
+}
+
+fn check_metrics_port(plan: &Plan) -> Result<()> {
+    let has_port = |input: &&Input| match (claim(&input.source), plan.settings.metrics_listen) {
+        (Some((Claim::TcpPort(port), Some(taken))), Some(wanted)) => port == wanted.port() && overlap(taken, wanted),
+        _ => false,
+    };
+    let Some(input) = plan.inputs.iter().find(has_port) else { return Ok(()) };
+    Err(Error::new(format!("input {:?} already reads {}", input.name, input.source))
+        .hint("give the metrics a port of their own")
+        .at(&["metrics", "listen"]))
 }
 
 fn claim(source: &Source) -> Option<(Claim<'_>, Option<SocketAddr>)> {

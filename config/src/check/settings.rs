@@ -1,6 +1,6 @@
 //! The settings of the daemon as a whole.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use ringlog_plan::{MetricsFile, NameSettings, Settings};
@@ -41,7 +41,8 @@ pub fn check(
         mark_interval: timer("mark_interval", config.mark_interval)?,
         stats_interval: timer("stats_interval", config.stats_interval)?,
         seal_head_interval: timer("seal_head_interval", config.seal_head_interval)?,
-        metrics: config.metrics.as_ref().map(metrics).transpose().at(&["metrics"])?,
+        metrics: config.metrics.as_ref().map_or(Ok(None), metrics_file).at(&["metrics"])?,
+        metrics_listen: config.metrics.as_ref().map_or(Ok(None), metrics_listen).at(&["metrics", "listen"])?,
         on_usr1: config.signals.usr1,
         on_usr2: config.signals.usr2,
         utmp: path("utmp", config.utmp.as_ref(), "/var/run/utmp")?,
@@ -56,11 +57,29 @@ fn hostname(name: &str) -> Result<String> {
         .hint(format!("use 1 to {MAX_HOSTNAME_BYTES} ASCII characters, with no space")))
 }
 
-fn metrics(metrics: &Metrics) -> Result<MetricsFile> {
-    Ok(MetricsFile {
-        path: absolute("path", &metrics.path)?,
-        interval: limits::TIMER.or("interval", metrics.interval, Interval::seconds(15))?.0,
-    })
+fn metrics_file(metrics: &Metrics) -> Result<Option<MetricsFile>> {
+    match (metrics.path.as_os_str().is_empty(), &metrics.listen, metrics.interval) {
+        (true, None, _) => Err(Error::new("`metrics` says neither where to serve them nor where to write them")
+            .hint("add `listen: \"127.0.0.1:9514\"`, or a `path`")),
+        (true, _, Some(_)) => Err(Error::new("`interval` is for the file; each request over HTTP gets fresh numbers")
+            .hint("remove it, or add a `path`")
+            .at(&["interval"])),
+        (true, _, None) => Ok(None),
+        (false, ..) => Ok(Some(MetricsFile {
+            path: absolute("path", &metrics.path)?,
+            interval: limits::TIMER.or("interval", metrics.interval, Interval::seconds(15))?.0,
+        })),
+    }
+}
+
+fn metrics_listen(metrics: &Metrics) -> Result<Option<SocketAddr>> {
+    let parse = |text: &String| {
+        text.trim().parse().ok().filter(|address: &SocketAddr| address.port() != 0).ok_or_else(|| {
+            Error::new(format!("{text:?} is not an IP address and a port"))
+                .hint("write \"127.0.0.1:9514\", \"0.0.0.0:9514\" or \"[::]:9514\"; names are not looked up here")
+        })
+    };
+    metrics.listen.as_ref().map(parse).transpose()
 }
 
 fn names(names: &Names) -> Result<NameSettings> {

@@ -10,7 +10,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use indexmap::IndexMap;
-use ringlog_plan::{Account, Output, Plan, Process, ProcessId, Role, SpoolSettings};
+use ringlog_plan::{Account, Output, Plan, Process, ProcessId, Role, SpoolSettings, monitor_pool};
 use ringlog_syslog::MAX_FIELDS_BYTES;
 
 use crate::error::{Error, Result};
@@ -77,6 +77,7 @@ pub(crate) fn lay_out(plan: &mut Plan, specs: &PoolSpecs, mount_points: &[PathBu
         let user = layout.plan.settings.user.clone();
         layout.add_process(Role::Housekeeping, MAIN_POOL, 0, user);
     }
+    layout.add_monitors();
     layout.warn_of_unused_pools();
     check_size(plan)
 }
@@ -88,6 +89,15 @@ impl Layout<'_> {
         let process = Process { id, user, reader_loop: None, inputs: Vec::new(), parses: false, outputs: Vec::new() };
         self.plan.processes.push(process);
         self.plan.processes.len() - 1
+    }
+
+    fn add_monitors(&mut self) {
+        let settings = &self.plan.settings;
+        let jobs =
+            [(monitor_pool::FILE, settings.metrics.is_some()), (monitor_pool::HTTP, settings.metrics_listen.is_some())];
+        for (pool, _) in jobs.into_iter().filter(|(_, is_wanted)| *is_wanted) {
+            self.add_process(Role::Monitor, pool, 0, self.plan.settings.user.clone());
+        }
     }
 
     fn input_names(&self, inputs: &[usize]) -> Vec<String> {

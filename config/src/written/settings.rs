@@ -20,8 +20,11 @@ section! {
         usr2: Option<SignalAction>,
     }
 
-    Metrics(path: PathBuf) {
+    Metrics() {
+        /// Empty where no file is to be written.
+        path: PathBuf,
         interval: Option<Interval>,
+        listen: Option<String>,
     }
 
     /// At the top level, or on one output.

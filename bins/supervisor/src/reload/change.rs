@@ -217,7 +217,7 @@ fn stage_of(role: Role) -> Stage {
     match role {
         Role::Reader => Stage::Readers,
         Role::Worker => Stage::Workers,
-        Role::Housekeeping => Stage::Housekeeping,
+        Role::Housekeeping | Role::Monitor => Stage::Housekeeping,
         _ => Stage::Outputs,
     }
 }

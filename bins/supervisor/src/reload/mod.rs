@@ -161,6 +161,7 @@ impl Reloader {
         }
         checks::room_to_drain(daemon, &leaving)?;
         checks::room_to_regroup(daemon, &plan, plan.tables != daemon.plan.tables)?;
+        daemon.instance.monitor_sockets.prepare(&plan.settings)?;
         if let Some((_, name)) = plan.queues.iter().zip(&queues).find(|(q, _)| q.producer.role == Role::Supervisor) {
             daemon.own_log.attach(&daemon.queues, name)?;
         }

@@ -173,6 +173,10 @@ impl Located {
         self.body + (self.share_bytes + self.length) as u64
     }
 
+    pub(crate) fn payload(&self) -> Range<u64> {
+        self.body + self.share_bytes as u64..self.end()
+    }
+
     /// Replaces the contents of both. False when the frame is torn or damaged.
     pub fn read(&self, file: &File, shares: &mut Vec<u8>, payload: &mut Vec<u8>) -> io::Result<bool> {
         payload.resize(self.length, 0);

@@ -12,8 +12,8 @@ pub(crate) mod writer;
 pub use dir::SpoolDir;
 /// Deprecated: use [`SpoolDir`]. A type alias could not be called as the constructor.
 pub use dir::SpoolDir as Folder;
-pub(crate) use reader::Found;
 pub use reader::SpoolReader;
+pub(crate) use reader::{Found, MAX_SEGMENT_BYTES};
 pub(crate) use survey::each_share;
 pub use survey::{set_aside_unreadable, survey};
 pub use writer::SpoolWriter;

@@ -11,7 +11,7 @@ use super::dir::SpoolDir;
 use super::frames::{FIRST_FRAME, Version, read_up_to};
 
 /// More than any producer writes to one. What lies beyond is never read.
-pub(super) const MAX_SEGMENT_BYTES: u64 = 16 << 20;
+pub(crate) const MAX_SEGMENT_BYTES: u64 = 16 << 20;
 /// After this long, a part of a segment that cannot be read is taken for damage, if the rest can be.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use ringlog_sys::files::{FileIdentity, is_shortage};
 
 use super::{About, Dirs, EMPTY_RING_BYTES, QueueName, create, damage, make_dir};
+use crate::oldest::Oldest;
 use crate::spool::{SpoolDir, set_aside_unreadable, survey};
 use crate::{Balance, Condition, Fill, QueueFiles, Shape, Waker};
 
@@ -36,6 +37,7 @@ pub struct StoredQueue {
     last_balances: Vec<Balance>,
     /// Of an earlier run, or counted elsewhere.
     baseline: Vec<Balance>,
+    oldest: RefCell<Oldest>,
     /// For a queue of messages: once this frame is released, nothing in its spool is needed.
     pub(super) prune_at: Option<u64>,
 }
@@ -62,12 +64,22 @@ impl StoredQueue {
             spool: None.into(),
             last_balances: balances.clone(),
             baseline: balances,
+            oldest: RefCell::default(),
             prune_at: None,
         })
     }
 
     pub fn fill(&self) -> Fill {
         self.files.fill().inspect(|fill| self.last_fill.set(*fill)).unwrap_or(self.last_fill.get())
+    }
+
+    /// The first bytes of the oldest frame that is not released. None if there is none, or it cannot be read just now.
+    pub fn oldest_start(&self, state_dir: &Path) -> Option<impl AsRef<[u8]> + use<>> {
+        let spool = || {
+            let held = self.spool.borrow().as_ref().map(File::try_clone);
+            held.unwrap_or_else(|| File::open(self.name.spool_path(state_dir))).ok().map(|dir| SpoolDir(dir.into()))
+        };
+        self.oldest.borrow_mut().find(&self.files, self.shape, self.fill(), spool)
     }
 
     /// False when it cannot be told.
@@ -123,6 +135,7 @@ impl StoredQueue {
             before.released = before.released.max(now.released);
         }
         let counts = self.counts(&self.since_baseline(&before), false);
+        self.oldest.take();
         (self.files, self.last_balances, self.baseline) = (files, now.clone(), now);
         Ok(counts)
     }

@@ -54,6 +54,12 @@ pub const fn max_entry_bytes(max_message: usize) -> usize {
     max_message + MAX_ENVELOPE_BYTES + size_of::<Header>() + 12 + 5 * MAX_NAME_BYTES + MAX_GROWTH_BYTES
 }
 
+/// When the first entry of a batch that starts with these bytes was received. That lies at a fixed place, before
+/// anything that a sender wrote.
+pub fn first_received(start: &[u8]) -> Option<i64> {
+    start.get(std::mem::offset_of!(RunHeader, received)..)?.first_chunk().copied().map(i64::from_le_bytes)
+}
+
 /// One framed message, not yet parsed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Message<'a> {
