@@ -6,14 +6,11 @@ use std::net::{TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
-use std::sync::Arc;
 use std::thread;
 
 use ringlog_sys::channel::Channel;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 
-use crate::harness::certificates::Authority;
+use crate::harness::certificates::{Authority, tls_client};
 use crate::harness::usual::{self, LENIENT};
 use crate::harness::{Daemon, Load, Numbered, Sender, Signal, TIMEOUT, alone, net, procfs, signal, wait_until};
 
@@ -294,14 +291,7 @@ fn tls_client_that_sends_until_it_is_told_to_close_loses_nothing() {
         let mut daemon = Daemon::prepare(&session_config(input, "first"));
         Authority::with_usual_files(&daemon);
         daemon.launch();
-        let mut roots = rustls::RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_file(daemon.path("ca.pem")).unwrap()).unwrap();
-        #[expect(deprecated, reason = "it is the provider that the daemon has")]
-        let builder = rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-        let builder = builder.with_safe_default_protocol_versions().unwrap();
-        let settings = builder.with_root_certificates(roots).with_no_client_auth();
-        let session = rustls::ClientConnection::new(Arc::new(settings), "server.test".try_into().unwrap()).unwrap();
-        let (mut stream, mut messages) = (rustls::StreamOwned::new(session, connect(&daemon)), Numbered::default());
+        let (mut stream, mut messages) = (tls_client(&daemon, connect(&daemon)), Numbered::default());
         stream.write_all(&messages.lines(1)).unwrap();
         daemon.wait_for_lines("out", 1);
         stream.sock.set_read_timeout(Some(std::time::Duration::from_millis(1))).unwrap();

@@ -1,6 +1,12 @@
 //! A throwaway certificate authority, whose files are in a test's directory.
 
+use std::net::TcpStream;
+use std::sync::Arc;
+
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConnection, StreamOwned};
 
 use super::Scratch;
 
@@ -38,4 +44,16 @@ impl Authority {
         let digest = ring::digest::digest(&ring::digest::SHA256, certificate.der());
         digest.as_ref().iter().fold("SHA256".to_owned(), |text, byte| format!("{text}:{byte:02X}"))
     }
+}
+
+/// A session with the server of [`Authority::with_usual_files`].
+pub fn tls_client(scratch: &Scratch, stream: TcpStream) -> StreamOwned<ClientConnection, TcpStream> {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_file(scratch.path("ca.pem")).unwrap()).unwrap();
+    #[expect(deprecated, reason = "it is the provider that the daemon has")]
+    let builder = rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    let builder = builder.with_safe_default_protocol_versions().unwrap();
+    let settings = builder.with_root_certificates(roots).with_no_client_auth();
+    let session = ClientConnection::new(Arc::new(settings), "server.test".try_into().unwrap()).unwrap();
+    StreamOwned::new(session, stream)
 }

@@ -1,13 +1,15 @@
 //! Loopback ports: reserving one, and asking the kernel about the sockets on it.
 
 use std::fs;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::ops::Range;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{self, UnixDatagram};
 use std::path::Path;
 
-use super::wait_until;
+use socket2::{Domain, Socket, Type};
+
+use super::{TIMEOUT, wait_until};
 
 /// Below the ephemeral range, so that no outgoing connection can take a reserved port.
 const PORTS: Range<u16> = 10_000..32_000;
@@ -36,6 +38,16 @@ impl Reservation {
 
 pub fn loopback(port: u16) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, port).into()
+}
+
+/// Connects to a loopback port from another loopback address, such as `127.0.0.2`.
+#[track_caller]
+pub fn connect_from(address: &str, port: u16) -> TcpStream {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.bind(&SocketAddr::new(address.parse().unwrap(), 0).into()).unwrap();
+    socket.connect(&loopback(port).into()).unwrap();
+    socket.set_tcp_nodelay(true).and(socket.set_read_timeout(Some(TIMEOUT))).unwrap();
+    socket.into()
 }
 
 /// A row of `/proc/net/tcp` or its kin.

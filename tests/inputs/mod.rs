@@ -1,6 +1,7 @@
 //! What the daemon receives, and from whom.
 
 mod admission;
+mod balancers;
 mod clients;
 mod closing_sockets;
 mod descriptors;

@@ -3,7 +3,7 @@
 //! A stream that outlives this process is read in `streams`, and any other here.
 
 use std::io;
-use std::net::Shutdown;
+use std::net::{IpAddr, Shutdown};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -19,6 +19,7 @@ use socket2::SockRef;
 use crate::admission::{Admission, SenderLimits};
 use crate::downstream::Downstream;
 use crate::input::{InputState, Origin};
+use crate::opening::Stage;
 use crate::relp::RelpServer;
 
 pub struct Connection {
@@ -27,7 +28,10 @@ pub struct Connection {
     /// None until the handshake is over, and empty for a client that has no certificate.
     peer_name: Option<String>,
     pub input: Rc<InputState>,
+    /// Behind a balancer, its client, once the header has named one.
     pub origin: Origin,
+    pub balancer: Option<IpAddr>,
+    pub stage: Stage,
     limits: SenderLimits,
     pub active_at: Instant,
     /// It is being closed on a sender that is still going, so an unfinished message is only a fragment.
@@ -53,6 +57,8 @@ pub struct Receipt {
     pub received: i64,
     pub source: Option<SourceId>,
     pub first: Position,
+    /// A predecessor has been through them.
+    pub is_replay: bool,
 }
 
 /// Of messages. `received` includes the dropped ones.
@@ -82,7 +88,21 @@ impl Connection {
         };
         let (limits, active_at) = (admission.limits(&input, origin), Instant::now());
         let (peer_name, is_cut, is_sealed, is_parting, kept) = Default::default();
-        Connection { wire, decoder, peer_name, input, origin, limits, active_at, is_cut, is_sealed, is_parting, kept }
+        Connection {
+            wire,
+            decoder,
+            peer_name,
+            input,
+            origin,
+            balancer: None,
+            stage: Stage::Unseen,
+            limits,
+            active_at,
+            is_cut,
+            is_sealed,
+            is_parting,
+            kept,
+        }
     }
 
     pub fn number(&self) -> u64 {
@@ -127,6 +147,12 @@ impl Connection {
         self.active_at = Instant::now();
         if self.waits_to_write() {
             return (0, self.wire.flush().err().map(Err));
+        }
+        if self.wire.is_handshaking() && self.wire.written() == 0 {
+            match self.open_before_tls(buffer, admission) {
+                Ok(false) => {}
+                outcome => return (0, outcome.err().map(Err)),
+            }
         }
         let arrival = self.wire.read_if_trusted(buffer, &self.input.trust);
         self.learn_peer_name();
@@ -195,20 +221,28 @@ impl Connection {
         admission: &mut Admission,
         out: &mut Downstream,
     ) -> (usize, io::Result<()>) {
-        let receipt = Receipt { received: clock::now(), source: None, first: Position::default() };
+        let receipt = Receipt { received: clock::now(), source: None, first: Position::default(), is_replay: false };
         let (counts, understood) = self.forward(bytes, receipt, admission, out);
         self.input.count(counts.received, counts.dropped);
         (counts.received as usize, understood)
     }
 
-    /// No bytes stand for the stream's end. Also returns whether all of them made sense.
+    /// No bytes stand for the stream's end. Also returns whether the stream can go on.
     pub fn forward(
         &mut self,
-        bytes: Option<&[u8]>,
-        Receipt { received, source, first }: Receipt,
+        mut bytes: Option<&[u8]>,
+        Receipt { received, source, first, is_replay }: Receipt,
         admission: &mut Admission,
         out: &mut Downstream,
     ) -> (Counts, io::Result<()>) {
+        match (&self.stage, bytes) {
+            (Stage::Open, _) => {}
+            (_, None) => self.abandon_header(),
+            (_, Some(text)) => match self.open(text, is_replay, admission) {
+                Ok(rest) => bytes = Some(rest),
+                Err(refusal) => return (Counts::default(), Err(refusal)),
+            },
+        }
         let (Origin { peer, sender }, peer_name) = (self.origin, self.peer_name.as_deref().unwrap_or_default());
         let (input, tenant, proven) = (&self.input.plan.name, self.limits.tenant(), self.limits.is_proven);
         let envelope = Envelope { input, received, peer, sender, proven, tenant, peer_name, ..Envelope::default() };

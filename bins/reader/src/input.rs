@@ -1,18 +1,23 @@
 //! An input as a reader sees it, what is wrong with it, and who sends to it.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fmt;
 use std::net::IpAddr;
 use std::rc::Rc;
+use std::time::Duration;
 
 use ringlog_child::{ChildContext, Link};
 use ringlog_ipc::tail::{Fault, TailRequest};
 use ringlog_ipc::{Counter, CounterKind, FromChild, Request};
 use ringlog_net::tls::Trust;
 use ringlog_plan::{Input, Source, TlsServer};
+use ringlog_sys::rate_limit::LogRateLimit;
 use ringlog_syslog::Credentials;
 
 const MAX_FAULT_CHARS: usize = 500;
+const WARNINGS_IN_A_PERIOD: usize = 10;
+const WARNING_PERIOD: Duration = Duration::from_secs(60);
 
 pub struct InputState {
     pub link: Rc<Link>,
@@ -26,7 +31,12 @@ pub struct InputState {
     pub trust: Rc<Trust>,
     /// One for each kind of [`Fault`].
     faults: [RefCell<Option<String>>; 2],
+    open_by_peer: RefCell<HashMap<Peer, u32>>,
+    warnings: RefCell<LogRateLimit>,
 }
+
+/// An address, or a uid on a Unix socket.
+type Peer = (Option<IpAddr>, Option<u32>);
 
 impl InputState {
     pub fn all(child: &ChildContext) -> Vec<Rc<InputState>> {
@@ -34,8 +44,21 @@ impl InputState {
             let kinds = [CounterKind::Received, CounterKind::InputDropped, CounterKind::Connections];
             let [received, dropped, connections] = kinds.map(|kind| child.link.page.counter(kind, &plan.name));
             let (link, plan, max_message_size) = (child.link.clone(), plan.clone(), child.assignment.max_message_size);
-            let (trust, faults) = Default::default();
-            Rc::new(Self { link, plan, index, max_message_size, received, dropped, connections, trust, faults })
+            let (trust, faults, open_by_peer) = Default::default();
+            let warnings = LogRateLimit::new(WARNINGS_IN_A_PERIOD, WARNING_PERIOD).into();
+            Rc::new(Self {
+                link,
+                plan,
+                index,
+                max_message_size,
+                received,
+                dropped,
+                connections,
+                trust,
+                faults,
+                open_by_peer,
+                warnings,
+            })
         };
         child.assignment.read_inputs().enumerate().map(state).collect()
     }
@@ -66,10 +89,52 @@ impl InputState {
         ranges.is_empty() || peer.is_none_or(|peer| ranges.iter().any(|range| range.contains(&peer)))
     }
 
+    pub fn is_balancer(&self, peer: Option<IpAddr>) -> bool {
+        peer.is_some_and(|peer| self.plan.admission.proxy_from.iter().any(|range| range.contains(&peer)))
+    }
+
+    /// Why a peer may not have one more connection.
+    pub fn reason_to_refuse(&self, origin: Origin) -> Option<&'static str> {
+        let most = match &self.plan.source {
+            Source::Tcp(listen) | Source::Relp(listen) => listen.limits.max_connections_per_peer,
+            Source::UnixStream(_, limits) => limits.max_connections_per_peer,
+            _ => u32::MAX,
+        };
+        if !self.allows(origin.peer) {
+            Some("it is not in `allow`")
+        } else if self.open_by_peer.borrow().get(&peer_of(origin)) >= Some(&most) {
+            Some("it has `max_connections_per_peer` open")
+        } else {
+            None
+        }
+    }
+
+    pub fn count_peer_opened(&self, origin: Origin) {
+        *self.open_by_peer.borrow_mut().entry(peer_of(origin)).or_default() += 1;
+    }
+
+    pub fn count_peer_closed(&self, origin: Origin) {
+        let (peer, mut open) = (peer_of(origin), self.open_by_peer.borrow_mut());
+        if let Some(others @ 1..) = open.remove(&peer).map(|count| count - 1) {
+            open.insert(peer, others);
+        }
+    }
+
+    /// Anyone who can connect can cause one, so only the first few different ones in a period are logged.
+    pub fn warn(&self, warning: &str) {
+        if self.warnings.borrow_mut().allows(Some(warning)) {
+            tracing::warn!("input {}: {warning}", self.plan.name);
+        }
+    }
+
     pub fn tls(&self) -> Option<&TlsServer> {
         let (Source::Tcp(listen) | Source::Relp(listen)) = &self.plan.source else { return None };
         listen.tls.as_ref()
     }
+}
+
+fn peer_of(origin: Origin) -> Peer {
+    (origin.peer, origin.sender.map(|sender| sender.uid))
 }
 
 #[derive(Clone, Copy, Default)]

@@ -14,6 +14,7 @@ mod journal;
 mod kernel;
 mod listener;
 mod occupancy;
+mod opening;
 mod read_loop;
 mod relp;
 mod streams;

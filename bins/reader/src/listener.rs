@@ -1,11 +1,9 @@
 //! A listening socket: its TLS files, and the limits on its connections.
 
-use std::collections::HashMap;
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
-use std::time::Duration;
 
 use anyhow::Result;
 use nix::sys::socket::{getsockopt, sockopt};
@@ -14,7 +12,6 @@ use ringlog_ipc::Descriptor;
 use ringlog_ipc::tail::Fault;
 use ringlog_net::{Wire, tls};
 use ringlog_plan::StreamLimits;
-use ringlog_sys::rate_limit::LogRateLimit;
 use ringlog_syslog::Credentials;
 use rustls::{ServerConfig, ServerConnection};
 use socket2::Socket;
@@ -22,9 +19,6 @@ use socket2::Socket;
 use crate::admission::Admission;
 use crate::connection::Connection;
 use crate::input::{InputState, Origin};
-
-const WARNINGS_IN_A_PERIOD: usize = 10;
-const WARNING_PERIOD: Duration = Duration::from_secs(60);
 
 pub struct Listener {
     pub socket: Socket,
@@ -35,11 +29,7 @@ pub struct Listener {
     pub set: Option<usize>,
     pub is_accepting: bool,
     open: u32,
-    open_by_peer: HashMap<Peer, u32>,
-    warnings: LogRateLimit,
 }
-
-type Peer = (Option<IpAddr>, Option<u32>);
 
 impl Listener {
     pub fn new(child: &mut ChildContext, input: Rc<InputState>, limits: StreamLimits) -> Result<Self> {
@@ -49,9 +39,7 @@ impl Listener {
             let (owner, paths, trust) = (format!("input {name}"), tls::server_files(&settings), input.trust.clone());
             Loaded::new(&child.link, owner, paths, Box::new(move |read| tls::server_config(&settings, read, &trust)))
         });
-        let warnings = LogRateLimit::new(WARNINGS_IN_A_PERIOD, WARNING_PERIOD);
-        let (set, open, open_by_peer) = Default::default();
-        Ok(Listener { socket, input, limits, tls, set, is_accepting: true, open, open_by_peer, warnings })
+        Ok(Listener { socket, input, limits, tls, set: None, is_accepting: true, open: 0 })
     }
 
     pub fn tick(&mut self) {
@@ -85,48 +73,40 @@ impl Listener {
         let config = self.tls.as_ref().map(Loaded::config).transpose().map_err(io::Error::other)?;
         let session = config.map(ServerConnection::new).transpose().map_err(io::Error::other)?;
         let wire = Wire::new(socket, session.map(Into::into)).checked_by(&self.input.trust);
-        self.count_opened(origin);
-        Ok(Some(Connection::new(wire, self.input.clone(), origin, admission)))
+        let mut connection = Connection::new(wire, self.input.clone(), origin, admission);
+        if !was_let_in && self.input.is_balancer(peer) {
+            connection.expect_header();
+        }
+        Ok(Some(connection))
     }
 
-    pub fn count_opened(&mut self, origin: Origin) {
-        *self.open_by_peer.entry(peer_of(origin)).or_default() += 1;
+    pub fn count_opened(&mut self, connection: &Connection) {
+        if connection.has_peer() {
+            self.input.count_peer_opened(connection.origin);
+        }
         self.open += 1;
         self.input.connections.set(self.open.into());
     }
 
-    pub fn count_closed(&mut self, origin: Origin) {
-        let peer = peer_of(origin);
-        if let Some(others @ 1..) = self.open_by_peer.remove(&peer).map(|count| count - 1) {
-            self.open_by_peer.insert(peer, others);
+    pub fn count_closed(&mut self, connection: &Connection) {
+        if connection.has_peer() {
+            self.input.count_peer_closed(connection.origin);
         }
         self.open -= 1;
         self.input.connections.set(self.open.into());
     }
 
-    /// Anyone who can connect can cause one, so only the first few different ones in a period are logged.
-    pub fn log_protocol_error(&mut self, origin: Origin, error: &io::Error) {
-        let warning = format!("input {}: closed a connection from {origin}: {error}", self.input.plan.name);
-        if self.warnings.allows(Some(&warning)) {
-            tracing::warn!("{warning}");
-        }
-    }
-
+    /// A balancer's client is judged once the header has named it.
     fn reason_to_refuse(&self, origin: Origin) -> Option<&'static str> {
-        if !self.input.allows(origin.peer) {
-            Some("it is not in `allow`")
+        let of_peer = self.input.reason_to_refuse(origin).filter(|_| !self.input.is_balancer(origin.peer));
+        if of_peer.is_some() {
+            of_peer
         } else if self.tls.as_ref().is_some_and(|tls| tls.config().is_err()) {
             Some("the TLS files are not in order")
         } else if self.open >= self.limits.max_connections {
             Some("`max_connections` are open")
-        } else if self.open_by_peer.get(&peer_of(origin)) >= Some(&self.limits.max_connections_per_peer) {
-            Some("it has `max_connections_per_peer` open")
         } else {
             None
         }
     }
-}
-
-fn peer_of(origin: Origin) -> Peer {
-    (origin.peer, origin.sender.map(|sender| sender.uid))
 }

@@ -1,5 +1,6 @@
-//! What inputs and relays share: a stream that may be encrypted, TLS settings, and RELP's frames.
+//! What inputs and relays share: a stream that may be encrypted, TLS settings, RELP's frames and PROXY headers.
 
+pub mod proxy;
 pub mod relp;
 pub mod tls;
 mod wire;

@@ -2,9 +2,10 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
+use nix::sys::socket::{MsgFlags, recv};
 use rustls::pki_types::CertificateDer;
 
 use crate::tls::{self, ClientCheck, Trust};
@@ -83,6 +84,16 @@ impl Wire {
             Ok(()) => arrival,
             Err(error) => Arrival { length: 0, end: Some(Err(fault(&error, Some(current)))) },
         }
+    }
+
+    /// Shows the bytes that wait, without decrypting or taking them. None when there are none yet, and 0 at the end.
+    pub fn peek(&self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
+        unless_blocked(recv(self.stream.as_raw_fd(), buffer, MsgFlags::MSG_PEEK).map_err(io::Error::from))
+    }
+
+    /// Takes bytes that [`Wire::peek`] has shown, so that TLS never sees them.
+    pub fn skip(&mut self, shown: &mut [u8]) -> io::Result<()> {
+        self.stream.read_exact(shown)
     }
 
     /// Adds text to what the next flush sends.

@@ -202,6 +202,10 @@ pub enum StatsFormat {
 pub struct Admission {
     /// Empty allows every address.
     pub allow: Vec<IpNet>,
+    /// The load balancers, whose connections start with a PROXY header. The other limits are for their clients.
+    pub proxy_from: Vec<IpNet>,
+    /// That header comes after the TLS handshake, and not before it.
+    pub proxy_inside_tls: bool,
     /// For each peer address, or each uid other than root's and the daemon's owner's.
     pub rate: Option<Rate>,
     /// For each of the processes that `rate` exempts.

@@ -109,6 +109,10 @@ fn stream_limits(framing: Framing, most: Option<u32>, per_peer: u32, idle: Optio
 fn tcp_listen(tcp: &written::TcpInput) -> Result<TcpListen> {
     let per_peer = tcp.max_connections_per_peer.unwrap_or(MAX_CONNECTIONS);
     let (listen, interface) = listen_address(&tcp.listen)?;
+    if tcp.proxy_inside_tls && (tcp.tls.is_none() || tcp.proxy_from.is_empty()) {
+        let error = Error::new("`proxy_inside_tls` needs `tls` and `proxy_from`");
+        return Err(error.hint("add them, or remove it").at(&["proxy_inside_tls"]));
+    }
     Ok(TcpListen {
         listen,
         interface,
@@ -225,14 +229,19 @@ fn admission(input: &written::Input) -> Result<Admission> {
         Tcp(tcp) | Relp(tcp) => (&tcp.allow, &tcp.rate, None, &tcp.byte_rate),
         _ => return Ok(Admission::default()),
     };
-    limits::RANGES.check_length("allow", allow.len())?;
+    let (proxy_from, proxy_inside_tls): (&[String], _) = match input {
+        Tcp(tcp) | Relp(tcp) => (&tcp.proxy_from, tcp.proxy_inside_tls),
+        _ => (&[], false),
+    };
     let root_rate = match input {
         Unix(unix) => unix.root_rate.as_ref(),
         Journal(journal) => journal.root_rate.as_ref(),
         _ => None,
     };
     Ok(Admission {
-        allow: allow.iter().map(|text| address_range(text).at(&["allow", text])).collect::<Result<_, _>>()?,
+        allow: address_ranges("allow", allow)?,
+        proxy_from: address_ranges("proxy_from", proxy_from)?,
+        proxy_inside_tls,
         rate: written_rate.as_ref().map_or(Ok(default_rate), rate)?,
         root_rate: root_rate.map_or(Ok(None), |written| rate_at("root_rate", written))?,
         byte_rate: byte_rate("byte_rate", bytes)?,
@@ -269,6 +278,11 @@ pub(super) fn byte_rate(key: &str, rate: &Option<written::ByteRate>) -> Result<O
     let per_second = limits::BYTE_RATE.check("per_second", rate.per_second).at(&[key])?;
     let burst = limits::BYTE_RATE.or("burst", rate.burst, per_second).at(&[key])?;
     Ok(Some(Rate { per_second: per_second.0 as u32, burst: burst.0 as u32 }))
+}
+
+fn address_ranges(key: &str, texts: &[String]) -> Result<Vec<IpNet>> {
+    limits::RANGES.check_length(key, texts.len())?;
+    texts.iter().map(|text| address_range(text).at(&[key, text])).collect()
 }
 
 fn address_range(text: &str) -> Result<IpNet> {

@@ -248,6 +248,8 @@ input_section! {
         max_connections: Option<u32>,
         max_connections_per_peer: Option<u32>,
         idle_timeout: Option<Interval>,
+        proxy_from: Vec<String>,
+        proxy_inside_tls: bool,
         allow: Vec<String>,
         rate: Option<Rate>,
         byte_rate: Option<ByteRate>,

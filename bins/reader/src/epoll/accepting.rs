@@ -140,12 +140,12 @@ impl EpollLoop {
                 refused.push(number);
                 continue;
             };
-            self.has_disallowed |= !input.allows(peer);
             connection.kept = Some(Kept { set, number, kind: StreamKind::Socket });
-            self.sets[set].restore(&mut connection)?;
+            self.sets[set].restore(&mut connection, &self.admission)?;
+            self.has_disallowed |= !connection.is_allowed();
             self.add_accepted(connection)?;
         }
-        self.sets[set].judge(refused);
+        self.sets[set].judge(refused)?;
         Ok(count)
     }
 
@@ -188,7 +188,9 @@ impl EpollLoop {
     }
 
     fn add_accepted(&mut self, connection: Connection) -> Result<()> {
-        if self.listeners.get(&connection.input.index).is_some_and(|it| it.limits.idle_timeout.is_some()) {
+        let listener = self.listeners.get_mut(&connection.input.index).context("its input has no listener")?;
+        listener.count_opened(&connection);
+        if listener.limits.idle_timeout.is_some() || connection.balancer.is_some() {
             self.idle_check_at.get_or_insert_with(|| Instant::now() + IDLE_CHECK);
         }
         self.add_connection(connection)

@@ -19,6 +19,8 @@ impl EpollLoop {
                 token.into_iter().for_each(|token| self.close(token));
             }
         }
+        let kept = self.connections.values().filter_map(|connection| connection.kept).filter(|kept| kept.set == set);
+        self.sets[set].forget_all_but(kept.map(|kept| kept.number));
         self.commit(out)
     }
 

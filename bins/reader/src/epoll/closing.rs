@@ -76,7 +76,7 @@ impl EpollLoop {
         if !std::mem::take(&mut self.has_disallowed) {
             return Ok(());
         }
-        let disallowed = self.connections.iter().filter(|(_, each)| !each.input.allows(each.origin.peer));
+        let disallowed = self.connections.iter().filter(|(_, each)| !each.is_allowed());
         self.read_out(out, disallowed.map(|(&token, _)| token).collect(), DISALLOWED_TIMEOUT)
     }
 

@@ -31,6 +31,7 @@ use crate::datagrams::Datagrams;
 use crate::downstream::Downstream;
 use crate::input::{InputState, Origin};
 use crate::listener::Listener;
+use crate::opening::{HEADER_TIMEOUT, Stage};
 use crate::read_loop::ReadLoop;
 use crate::streams::StreamSet;
 
@@ -147,7 +148,7 @@ impl EpollLoop {
                 listener.set = set;
                 self.watch(&listener.socket, accepting::once(input.index))?;
                 for mut connection in own.into_iter().filter(|old| keeps_connections(&old.input.plan.source, source)) {
-                    listener.count_opened(connection.origin);
+                    listener.count_opened(&connection);
                     connection.rejoin(input.clone(), &self.admission);
                     self.add_connection(connection)?;
                     self.idle_check_at = Some(Instant::now());
@@ -159,7 +160,7 @@ impl EpollLoop {
                 let kept = Some(Kept { set, number: 0, kind: StreamKind::of(pipe.as_fd())? });
                 let mut connection = Connection::new(pipe, input.clone(), Origin::default(), &self.admission);
                 connection.kept = kept;
-                self.sets[set].restore(&mut connection)?;
+                self.sets[set].restore(&mut connection, &self.admission)?;
                 input.connections.set(1);
                 self.add_connection(connection)?;
             }
@@ -209,9 +210,8 @@ impl EpollLoop {
         let waited_to_write = connection.waits_to_write();
         let (messages, end) = connection.read(&mut self.buffer, &mut self.admission, out);
         if let Some(end) = end {
-            let breach = end.err().filter(|error| error.kind() == io::ErrorKind::InvalidData);
-            if let (Some(error), Some(listener)) = (breach, self.listeners.get_mut(&connection.input.index)) {
-                listener.log_protocol_error(connection.origin, &error);
+            if let Some(error) = end.err().filter(|error| error.kind() == io::ErrorKind::InvalidData) {
+                connection.input.warn(&format!("closed a connection from {}: {error}", connection.origin));
             }
             out.flush();
             self.close(token);
@@ -229,7 +229,7 @@ impl EpollLoop {
         self.always_ready.retain(|&other| other != token);
         match self.listeners.get_mut(&connection.input.index) {
             Some(listener) => {
-                listener.count_closed(connection.origin);
+                listener.count_closed(&connection);
                 if let Some(kept) = connection.kept {
                     // Its peer need not wait for the supervisor. On failure the connection is gone already.
                     let _ = SockRef::from(&connection.wire).shutdown(Shutdown::Write);
@@ -266,16 +266,22 @@ impl EpollLoop {
 
     fn close_idle(&mut self, out: &mut Downstream) -> Result<()> {
         let (now, mut idle) = (Instant::now(), Vec::new());
-        for (&token, connection) in &self.connections {
+        for (&token, connection) in &mut self.connections {
+            let header_since = if let Stage::Header(_, since) = connection.stage { Some(since) } else { None };
             let listener = self.listeners.get(&connection.input.index);
             let (timeout, interval) = match listener.and_then(|listener| listener.limits.idle_timeout) {
                 _ if connection.is_parting => (closing::PARTING_SILENCE, closing::PARTING_SILENCE / 4),
+                _ if header_since.is_some() => (HEADER_TIMEOUT, IDLE_CHECK),
                 Some(timeout) => (timeout, IDLE_CHECK),
                 None => continue,
             };
             self.idle_check_at = Some(self.idle_check_at.map_or(now + interval, |at| at.min(now + interval)));
             // It is not idle if it was the reader that stood still.
-            if now - connection.active_at >= timeout && !matches!(unread_bytes(&connection.wire), Ok(1..)) {
+            let since = header_since.filter(|_| !connection.is_parting);
+            if now - since.unwrap_or(connection.active_at) >= timeout
+                && !matches!(unread_bytes(&connection.wire), Ok(1..))
+            {
+                since.inspect(|_| connection.time_header_out());
                 idle.push(token);
             }
         }

@@ -11,6 +11,7 @@
 
 mod unfinished;
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::ErrorKind;
 use std::os::fd::AsFd;
@@ -24,14 +25,16 @@ use ringlog_ipc::{FromChild, Request, Ticket, wire};
 use ringlog_queue::{Position, SourceId};
 use ringlog_sys::clock;
 use ringlog_sys::stream_buffer::{CAPACITY, NOTES_BYTES, StreamBuffer};
-use unfinished::Unfinished;
+use unfinished::{OPENING, Unfinished};
 
 use crate::admission::Admission;
 use crate::connection::{Connection, Counts, Receipt};
 use crate::downstream::Downstream;
 use crate::input::InputState;
 
-const STREAMS_FORMAT: u64 = u64::from_le_bytes(*b"RLSTRM01");
+/// A buffer keeps the first format until its log has an opening, so that an upgrade which fails can go back.
+const STREAMS_FORMAT_1: u64 = u64::from_le_bytes(*b"RLSTRM01");
+const STREAMS_FORMAT: u64 = u64::from_le_bytes(*b"RLSTRM02");
 const FORMAT: usize = 0;
 const BATCH: usize = 8;
 /// The connections up to this number have been let in, or the supervisor has been told to close them.
@@ -94,8 +97,9 @@ impl StreamSet {
     pub fn attach(input: Rc<InputState>, id: u64, inherited: u64, file: File) -> Result<Self> {
         let buffer = StreamBuffer::attach(file)?;
         let load = |field| buffer.notes().load(field, Acquire);
-        ensure!([0, STREAMS_FORMAT].contains(&load(FORMAT)), "its stream buffer is from a later release");
-        buffer.notes().store(FORMAT, STREAMS_FORMAT, Release);
+        let format = if load(FORMAT) == 0 { STREAMS_FORMAT_1 } else { load(FORMAT) };
+        ensure!([STREAMS_FORMAT_1, STREAMS_FORMAT].contains(&format), "its stream buffer is from a later release");
+        buffer.notes().store(FORMAT, format, Release);
         let batch = load(BATCH);
         let [position, start, end] = [0, 8, 16].map(|field| load(checkpoint(batch) + field));
         let unfinished = Unfinished::open(buffer.file(), start..end)?;
@@ -126,16 +130,30 @@ impl StreamSet {
         connection <= self.load(JUDGED)
     }
 
-    /// Those that were not `refused` of the connections taken so far are let in.
-    pub fn judge(&mut self, refused: Vec<u64>) {
+    /// Those that were not `refused` of the connections taken so far are let in. That takes a commit, which also
+    /// says which of them owe a PROXY header. If a batch is open, its own commit comes before their first read.
+    pub fn judge(&mut self, refused: Vec<u64>) -> Result<()> {
         if !refused.is_empty() {
             self.input.link.report(&FromChild::tell(self.request(StreamJob::Close(refused))));
         }
-        self.store(JUDGED, self.load(JUDGED).max(self.taken));
+        if self.reads == 0 && self.unsettled()?.is_none() { self.checkpoint() } else { Ok(()) }
     }
 
-    /// Gives a connection the unfinished message that a predecessor left for it.
-    pub fn restore(&self, connection: &mut Connection) -> Result<()> {
+    /// Forgets the openings of connections that a predecessor has had closed.
+    pub fn forget_all_but(&mut self, open: impl Iterator<Item = u64>) {
+        let open = HashSet::<u64>::from_iter(open.chain(self.closed.iter().copied()));
+        let is_yet_to_come = |number| self.taken < number && number <= self.inherited;
+        let gone = self.unfinished.openings().filter(|&number| !open.contains(&number) && !is_yet_to_come(number));
+        Vec::from_iter(gone).into_iter().for_each(|number| self.unfinished.save(OPENING | number, |_| {}));
+    }
+
+    /// Gives a connection what a predecessor left for it, or else notes that it owes a PROXY header.
+    pub fn restore(&mut self, connection: &mut Connection, admission: &Admission) -> Result<()> {
+        let opening = self.unfinished.get(self.buffer.file(), OPENING | connection.number());
+        match opening.context("cannot read a connection's opening")? {
+            Some(saved) => connection.restore_opening(&saved, admission),
+            None => self.save_opening(connection),
+        }
         let (number, Some(framer)) = (connection.number(), connection.framer()) else { return Ok(()) };
         self.unfinished.restore(self.buffer.file(), number, framer).context("cannot read an unfinished message")
     }
@@ -162,14 +180,14 @@ impl StreamSet {
             Ok(length) => length as u64,
         };
         self.store(self.read_field(LENGTH), length);
-        (self.forward(connection, length, admission, out), length >= CUT)
+        self.forward(connection, length, false, admission, out)
     }
 
     /// As [`Connection::finish`], in a batch that is not full.
     pub fn finish(&mut self, connection: &mut Connection, admission: &mut Admission, out: &mut Downstream) {
         let length = if connection.is_cut { CUT } else { ENDED };
         self.begin_read(connection.number(), length);
-        self.forward(connection, length, admission, out);
+        self.forward(connection, length, false, admission, out);
     }
 
     /// The next read of the batch that a predecessor left.
@@ -212,14 +230,13 @@ impl StreamSet {
             return self.drop_poison(connection, length);
         }
         connection.is_cut = length == CUT;
-        self.forward(connection, length, admission, out);
+        let (_, has_ended) = self.forward(connection, length, true, admission, out);
         out.flush();
-        length >= CUT
+        has_ended
     }
 
-    /// The batch's messages must have been flushed. Once this returns, a successor repeats none of them.
-    pub fn commit(&mut self) -> Result<()> {
-        if self.reads > 0 {
+    fn checkpoint(&mut self) -> Result<()> {
+        if self.reads > 0 || self.unfinished.has_unwritten() {
             self.unfinished.write(self.buffer.file()).context("cannot keep an unfinished message")?;
             let log = &self.unfinished.log;
             for (field, value) in [(0, self.position), (8, log.start), (16, log.end)] {
@@ -231,6 +248,13 @@ impl StreamSet {
             self.store(BATCH, self.batch);
             self.free_unused_memory();
         }
+        self.store(JUDGED, self.load(JUDGED).max(self.taken));
+        Ok(())
+    }
+
+    /// The batch's messages must have been flushed. Once this returns, a successor repeats none of them.
+    pub fn commit(&mut self) -> Result<()> {
+        self.checkpoint()?;
         // This never waits for the supervisor. A successor that inherits such a connection finds it at its end.
         while !self.closed.is_empty() {
             let start = self.closed.len().saturating_sub(CLOSES_IN_A_MESSAGE);
@@ -238,7 +262,8 @@ impl StreamSet {
             if wire::send(self.input.link.channel(), &message, &[]).is_err() {
                 break;
             }
-            self.closed.truncate(start);
+            // Until now a successor could have inherited one, and must not have taken its text for the balancer's.
+            self.closed.drain(start..).for_each(|number| self.unfinished.save(OPENING | number, |_| {}));
         }
         Ok(())
     }
@@ -250,23 +275,35 @@ impl StreamSet {
         }
     }
 
-    /// Returns the number of messages.
+    /// Returns the number of messages, and whether the stream has ended.
     fn forward(
         &mut self,
         connection: &mut Connection,
         length: u64,
+        is_replay: bool,
         admission: &mut Admission,
         out: &mut Downstream,
-    ) -> usize {
+    ) -> (usize, bool) {
         let received = self.load(self.read_field(RECEIVED)) as i64;
-        let receipt = Receipt { received, source: Some(SourceId(self.id)), first: Position(self.position) };
+        let receipt = Receipt { received, source: Some(SourceId(self.id)), first: Position(self.position), is_replay };
         let bytes = (length < CUT).then(|| self.bytes_of(length));
-        let (counts, _) = connection.forward(bytes, receipt, admission, out);
+        let was_open = connection.has_peer();
+        let (counts, goes_on) = connection.forward(bytes, receipt, admission, out);
+        if !was_open {
+            self.save_opening(connection);
+        }
         self.counts.received += counts.received;
         self.counts.dropped += counts.dropped;
-        self.unfinished.save(connection.number(), connection.framer().as_deref());
+        self.unfinished.save_message(connection.number(), connection.framer().as_deref());
         self.pass(length);
-        counts.received as usize
+        (counts.received as usize, length >= CUT || goes_on.is_err())
+    }
+
+    fn save_opening(&mut self, connection: &Connection) {
+        if connection.balancer.is_some() {
+            self.store(FORMAT, STREAMS_FORMAT);
+            self.unfinished.save(OPENING | connection.number(), |out| connection.save_opening(out));
+        }
     }
 
     /// Returns whether the stream is to be closed. A pipe cannot be, so it goes on after these bytes.
@@ -282,7 +319,9 @@ impl StreamSet {
         self.counts.received += lines;
         self.counts.dropped += lines;
         connection.framer().into_iter().for_each(|framer| framer.restore(&[]));
-        self.unfinished.save(connection.number(), None);
+        self.unfinished.save_message(connection.number(), None);
+        connection.abandon_header();
+        self.save_opening(connection);
         self.pass(length);
         !is_pipe
     }

@@ -1,10 +1,12 @@
 //! Each connection's unfinished message, kept for a successor in a log at the end of the stream buffer's file.
 //!
 //! ```text
-//! record: | connection u64 | length u64 | what `Framer::save` wrote; empty once the message is finished |
+//! record: | key u64 | length u64 | what was saved; empty once that is no longer needed |
 //! ```
-//! A connection's last record counts. Nothing in the committed part of the file is overwritten: when most of the log
-//! is out of date, the records that count are copied to the room before it, or else after it.
+//! A message's key is its connection's number, and `Framer::save` wrote it. A balancer's connection also has its
+//! opening here, which `opening.rs` lays out. A key's last record counts. Nothing in the committed part of the file is
+//! overwritten: when most of the log is out of date, the records that count are copied to the room before it, or else
+//! after it.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -15,6 +17,8 @@ use std::os::unix::fs::FileExt;
 use ringlog_sys::stream_buffer::FILE_BYTES;
 use ringlog_syslog::Framer;
 
+/// Added to a connection's number, the key of its opening.
+pub const OPENING: u64 = 1 << 63;
 const HEADER_BYTES: usize = 16;
 /// Outdated records may take this much more than the others do.
 const SLACK_BYTES: u64 = 32 << 10;
@@ -22,7 +26,7 @@ const SLACK_BYTES: u64 = 32 << 10;
 pub struct Unfinished {
     /// In the file.
     pub log: Range<u64>,
-    /// Each connection's record, counted from the log's start.
+    /// Each key's record, counted from the log's start.
     records: HashMap<u64, Range<u64>>,
     live_bytes: u64,
     /// The records that follow the log, and have yet to be written.
@@ -38,9 +42,9 @@ impl Unfinished {
         let (mut at, mut header) = (0, [[0; 8]; 2]);
         while at < this.log_bytes() {
             file.read_exact_at(header.as_flattened_mut(), this.log.start + at)?;
-            let [connection, length] = header.map(u64::from_le_bytes);
+            let [key, length] = header.map(u64::from_le_bytes);
             let end = (at + HEADER_BYTES as u64).saturating_add(length).min(this.log_bytes());
-            this.note(connection, at..end);
+            this.note(key, at..end);
             at = end;
         }
         Ok(this)
@@ -48,26 +52,43 @@ impl Unfinished {
 
     /// Has a new framer go on with the connection's message.
     pub fn restore(&self, file: &File, connection: u64, framer: &mut Framer) -> io::Result<()> {
-        let Some(record) = self.records.get(&connection) else { return Ok(()) };
-        let mut bytes = Vec::new();
-        self.read(file, record, &mut bytes)?;
-        framer.restore(&bytes[HEADER_BYTES..]);
+        self.get(file, connection)?.inspect(|saved| framer.restore(saved));
         Ok(())
+    }
+
+    pub fn get(&self, file: &File, key: u64) -> io::Result<Option<Vec<u8>>> {
+        let Some(record) = self.records.get(&key) else { return Ok(None) };
+        let mut bytes = Vec::new();
+        self.read(file, record, &mut bytes).map(|()| Some(bytes.split_off(HEADER_BYTES)))
+    }
+
+    /// The connections that have one.
+    pub fn openings(&self) -> impl Iterator<Item = u64> {
+        self.records.keys().filter_map(|key| key.checked_sub(OPENING))
     }
 
     /// None forgets the connection.
     #[inline]
-    pub fn save(&mut self, connection: u64, framer: Option<&Framer>) {
-        let framer = framer.filter(|framer| framer.pending() > 0);
-        if framer.is_none() && !self.records.contains_key(&connection) {
-            return;
-        }
+    pub fn save_message(&mut self, connection: u64, framer: Option<&Framer>) {
+        self.save(connection, |out| _ = framer.filter(|framer| framer.pending() > 0).inspect(|it| it.save(out)));
+    }
+
+    /// If `write` appends nothing, the key is forgotten.
+    #[inline]
+    pub fn save(&mut self, key: u64, write: impl FnOnce(&mut Vec<u8>)) {
         let start = self.added.len();
-        self.added.extend_from_slice([connection, 0].map(u64::to_le_bytes).as_flattened());
-        framer.inspect(|framer| framer.save(&mut self.added));
+        self.added.extend_from_slice([key, 0].map(u64::to_le_bytes).as_flattened());
+        write(&mut self.added);
         let length = (self.added.len() - start - HEADER_BYTES) as u64;
+        if length == 0 && !self.records.contains_key(&key) {
+            return self.added.truncate(start);
+        }
         self.added[start + 8..start + HEADER_BYTES].copy_from_slice(&length.to_le_bytes());
-        self.note(connection, self.log_bytes() + start as u64..self.log_bytes() + self.added.len() as u64);
+        self.note(key, self.log_bytes() + start as u64..self.log_bytes() + self.added.len() as u64);
+    }
+
+    pub fn has_unwritten(&self) -> bool {
+        !self.added.is_empty()
     }
 
     /// Writes what was saved. `log` must be committed before the next call.
@@ -98,13 +119,13 @@ impl Unfinished {
         self.log.end.saturating_sub(self.log.start)
     }
 
-    fn note(&mut self, connection: u64, record: Range<u64>) {
+    fn note(&mut self, key: u64, record: Range<u64>) {
         let length = record.end - record.start;
         let earlier = if length > HEADER_BYTES as u64 {
             self.live_bytes += length;
-            self.records.insert(connection, record)
+            self.records.insert(key, record)
         } else {
-            self.records.remove(&connection)
+            self.records.remove(&key)
         };
         self.live_bytes -= earlier.map_or(0, |record| record.end - record.start);
     }
@@ -145,7 +166,7 @@ mod tests {
                 let (connection, mut framer) = (rng.usize(..8), Framer::new(Framing::Lines, 1 << 20));
                 texts[connection] = vec![rng.u8(b'a'..=b'z'); if rng.bool() { 0 } else { rng.usize(..8000) }];
                 framer.feed(&texts[connection], |_, _| unreachable!());
-                unfinished.save(connection as u64, Some(&framer));
+                unfinished.save_message(connection as u64, Some(&framer));
             }
             unfinished.write(&file).unwrap();
             for (log, texts) in [(log, &committed), (unfinished.log.clone(), &texts)] {

@@ -37,7 +37,15 @@ impl<'a> Compiler<'a> {
             None if endpoint.is_tls => return Err(call.origin.refuse("it has no certificate", "add `tls(...)`")),
             tls => tls.filter(|_| endpoint.is_tls).map(|tls| self.tls_server(tls)).transpose()?,
         };
-        Ok(Input::Tcp(TcpInput { listen, tls, max_connections, options, ..TcpInput::default() }))
+        let mut tcp = TcpInput { listen, tls, max_connections, options, ..TcpInput::default() };
+        if let Some(header) = endpoint.proxy_header {
+            tcp.proxy_from = vec![if tcp.listen.starts_with('[') { "::/0" } else { "0.0.0.0/0" }.to_owned()];
+            tcp.proxy_inside_tls = header == ProxyHeader::InsideTls;
+            let note = "as in syslog-ng, any peer's PROXY header is believed, so whoever reaches this port can claim any \
+                        address; in a RON config, `proxy_from` lists only your balancers";
+            self.translation.note(call.origin, note);
+        }
+        Ok(Input::Tcp(tcp))
     }
 
     pub fn default_listeners(&mut self, call: &Options<'a>, source: &str) -> Result<Vec<Input>> {
@@ -50,7 +58,7 @@ impl<'a> Compiler<'a> {
         {
             let (port, is_tls) = (call.text(name)?.unwrap_or(default).to_owned(), name.contains("tls"));
             if !is_tls || call.get("tls").is_some() {
-                let endpoint = Endpoint { is_udp: name == "udp-port", is_tls, is_ipv6: false, is_framed: false, port };
+                let endpoint = Endpoint { is_udp: name == "udp-port", is_tls, port, ..Endpoint::default() };
                 inputs.push(self.listener(call, endpoint, options.clone())?);
             }
         }
@@ -58,6 +66,14 @@ impl<'a> Compiler<'a> {
     }
 }
 
+/// Where a source expects the header of the PROXY protocol.
+#[derive(Clone, Copy, PartialEq)]
+enum ProxyHeader {
+    First,
+    InsideTls,
+}
+
+#[derive(Default)]
 pub(super) struct Endpoint {
     pub is_udp: bool,
     pub is_tls: bool,
@@ -65,9 +81,20 @@ pub(super) struct Endpoint {
     /// Each message on a stream has its length before it.
     pub is_framed: bool,
     pub port: String,
+    proxy_header: Option<ProxyHeader>,
 }
 
 impl Endpoint {
+    pub fn of_source(call: &Options) -> Result<Self> {
+        let (transport, header) = match call.text("transport")?.map(keyword).as_deref() {
+            Some("proxied-tcp") => ("tcp", ProxyHeader::First),
+            Some("proxied-tls-passthrough") => ("tls", ProxyHeader::First),
+            Some("proxied-tls") => ("tls", ProxyHeader::InsideTls),
+            _ => return Self::of(call),
+        };
+        Ok(Endpoint { proxy_header: Some(header), ..Self::over(call, transport)? })
+    }
+
     pub fn of(call: &Options) -> Result<Self> {
         let implied = if call.name.starts_with("udp") {
             "udp"
@@ -76,14 +103,17 @@ impl Endpoint {
         } else {
             "tcp"
         };
-        let transport = call.text("transport")?.map_or(implied.to_owned(), keyword);
-        if !["udp", "tcp", "tls", "text", "framed", "auto"].contains(&transport.as_str()) {
+        Self::over(call, &call.text("transport")?.map_or(implied.to_owned(), keyword))
+    }
+
+    fn over(call: &Options, transport: &str) -> Result<Self> {
+        if !["udp", "tcp", "tls", "text", "framed", "auto"].contains(&transport) {
             return Err(call
                 .origin
                 .refuse(format!("the transport `{transport}` is not supported"), "use udp, tcp or tls"));
         }
         let is_syslog = call.name == "syslog";
-        let default = match transport.as_str() {
+        let default = match transport {
             "tcp" if is_syslog => "601",
             "tls" if is_syslog => "6514",
             _ => addresses::SYSLOG_PORT,
@@ -92,8 +122,9 @@ impl Endpoint {
             is_udp: transport == "udp",
             is_tls: transport == "tls" || transport != "udp" && transport != "tcp" && call.get("tls").is_some(),
             is_ipv6: call.name.ends_with('6') || read(call.get("ip-protocol"), Named::number::<u8>)? == Some(6),
-            is_framed: transport == "framed" || is_syslog && ["tcp", "tls"].contains(&transport.as_str()),
+            is_framed: transport == "framed" || is_syslog && ["tcp", "tls"].contains(&transport),
             port: call.text("port localport destport")?.unwrap_or(default).to_owned(),
+            proxy_header: None,
         })
     }
 }

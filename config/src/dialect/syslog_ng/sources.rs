@@ -140,7 +140,7 @@ impl<'a> Compiler<'a> {
             }
             "network" | "syslog" | "udp" | "udp6" | "tcp" | "tcp6" => {
                 let options = options(Sender::Network)?;
-                self.listener(call, Endpoint::of(call)?, options)?
+                self.listener(call, Endpoint::of_source(call)?, options)?
             }
             "default-network-drivers" => return self.default_listeners(call, source),
             _ => return Err(call.unsupported("source", KNOWN)),

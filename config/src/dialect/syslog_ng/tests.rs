@@ -20,7 +20,7 @@ fn what_is_lacking_or_wrong_is_refused_at_its_line() {
         log {  source { program("tail -f x"); }; };
         log { source { udp(  prot(514)); }; };
         log { source { udp(port(514) flags(guess-timezone)); }; };
-        log { source { network(transport("proxied-tcp")); }; };
+        log { source { network(transport("proxied-udp")); }; };
         log { source { network(transport(tls)); }; };
         log { source { file("/a" encoding("latin1")); }; };
         log { source { internal(); internal(); }; };
