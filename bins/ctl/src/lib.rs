@@ -2,6 +2,7 @@
 
 mod client;
 mod config;
+mod dead_letters;
 mod health;
 mod logs;
 mod options;
@@ -94,6 +95,7 @@ fn run(run_dir: &Path, mut command: Command, out: &mut impl Write) -> Result<Exi
         Command::Tail(tail) => tail::run(run_dir, tail, out)?,
         Command::Route(arrival) => route::run(&arrival, out)?,
         Command::Spool { state_dir, command } => spool::run(run_dir, state_dir.as_deref(), command, out)?,
+        Command::DeadLetters { state_dir, command } => dead_letters::run(run_dir, state_dir.as_deref(), command, out)?,
         Command::Metrics => out.write_all(ringlog_ipc::metrics::metrics(&client::status(run_dir)?).as_bytes())?,
         Command::Reopen => send(control::Command::Act(SignalAction::Reopen))?,
         Command::Rotate => send(control::Command::Act(SignalAction::Rotate))?,

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 
 use super::config::Convert;
+use super::dead_letters::DeadLetterCommand;
 use super::route::Arrival;
 use super::search::Search;
 use super::spool::SpoolCommand;
@@ -117,6 +118,16 @@ pub(super) enum Command {
         state_dir: Option<PathBuf>,
         #[command(subcommand)]
         command: SpoolCommand,
+    },
+    /// List, print, send again or delete the records that destinations have refused
+    ///
+    /// It works whether or not the daemon is running.
+    DeadLetters {
+        /// The state_dir of a daemon that is stopped [default: that of the default config]
+        #[arg(long, value_name = "DIR", global = true)]
+        state_dir: Option<PathBuf>,
+        #[command(subcommand)]
+        command: DeadLetterCommand,
     },
     /// Print the counters in Prometheus text format
     ///

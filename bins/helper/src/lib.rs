@@ -84,10 +84,9 @@ fn carry_out(job: &Job, flags: &mut i32) -> Granted<Value> {
         Request::Monitor(request) => serve_monitor(job, request),
         Request::Rotation(request) => rotation::serve(job, request),
         Request::Index(request) => index::serve(job, request),
-        Request::Handler(HandlerRequest::OpenDeadLetters { output })
-            if let Destination::Program(target) = destination(output)? =>
-        {
-            to_json(dead_letters::open(&target.dead_letters))
+        Request::DeadLetters(request) => {
+            let files = job.assignment.output(&request.output).and_then(|output| output.dead_letters.as_ref());
+            to_json(dead_letters::serve(&files.ok_or_else(not_assigned)?.base, request.form, &request.job))
         }
         Request::Handler(HandlerRequest::OpenNote { output, new }) => {
             to_json(state_files::open_delivered(state_dir, output, *new))

@@ -82,7 +82,7 @@ impl Sink for Direct {
     }
 
     fn handle(&mut self, received: &Received) {
-        self.forwarder.monitor.driver.handle(received);
+        self.forwarder.handle(received);
     }
 
     fn begin_drain(&mut self, drain: &Drain) {

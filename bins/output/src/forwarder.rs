@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::time::Instant;
 
 use anyhow::Result;
-use ringlog_child::{ChildContext, Delivery, InQueues};
-use ringlog_ipc::{Counter, CounterKind, Drain, Route};
+use ringlog_child::{ChildContext, Delivery, InQueues, Received};
+use ringlog_ipc::{Counter, CounterKind, Drain, Route, ToChild};
 use ringlog_plan::Output;
 use ringlog_queue::Position;
 use ringlog_sys::poll::PollSet;
@@ -15,9 +15,11 @@ use ringlog_syslog::Selector;
 use crate::acked_ranges::AckedRanges;
 use crate::demux::Demux;
 use crate::destination;
+use crate::destination::dead_letters::DeadLetters;
 use crate::destination::driver::Counts;
 use crate::destination::monitor::Monitor;
 use crate::render::Renderer;
+use crate::resend::Resend;
 
 pub struct Forwarder {
     pub demux: Demux,
@@ -27,6 +29,9 @@ pub struct Forwarder {
     releases: VecDeque<Release>,
     /// For a driver that delivers out of order, until they are saved.
     acked: Option<AckedRanges>,
+    resend: Resend,
+    /// The lines that come from dead letters. They are in no queue, so they count as routed once they are settled.
+    resent: VecDeque<Range<u64>>,
     settled: u64,
     /// The lines that have been counted as written, and as dropped.
     delivered: u64,
@@ -63,6 +68,8 @@ impl Forwarder {
             monitor,
             releases: VecDeque::new(),
             acked: is_out_of_order.then(|| AckedRanges::new(child.link.clone(), output.name.clone())),
+            resend: Resend::new(),
+            resent: VecDeque::new(),
             settled: 0,
             delivered: 0,
             abandoned: 0,
@@ -77,7 +84,7 @@ impl Forwarder {
     }
 
     pub fn has_room(&self) -> bool {
-        !self.winding_down && self.monitor.driver.has_room()
+        !self.winding_down && self.monitor.has_room()
     }
 
     pub fn unsettled(&self) -> u64 {
@@ -109,6 +116,9 @@ impl Forwarder {
             if self.renderer.throttles(record) {
                 return if assigned.is_some() { throttled += 1 } else { self.throttled.add(1) };
             }
+            // It may have been queued for a destination that needed no ids.
+            let by_place = || delivery.source.first_serial().wrapping_add(position.0);
+            let record = &record.with_serial(Some(record.serial()).filter(|&own| own != 0).unwrap_or_else(by_place));
             let before = self.monitor.accepted;
             self.renderer.render(record, |record, formatter| self.monitor.write(record, formatter));
             if self.monitor.accepted > before {
@@ -136,7 +146,8 @@ impl Forwarder {
             self.renderer.flush_repeats(at_end, |record, formatter| self.monitor.write(record, formatter));
         }
         self.monitor.advance();
-        let Counts { settled, done_out_of_order, abandoned } = self.monitor.driver.counts();
+        self.resend_dead_letters();
+        let Counts { settled, done_out_of_order, abandoned } = self.monitor.counts();
         // A line can be abandoned before those ahead of it are settled.
         let delivered = self.delivered.max((settled + done_out_of_order).saturating_sub(abandoned));
         // A line that is counted is also `early` until its release, which a kill may prevent.
@@ -153,13 +164,39 @@ impl Forwarder {
             }
         }
         note_release(settled);
+        while let Some(lines) = self.resent.pop_front_if(|lines| lines.start < settled) {
+            self.demux.routed[0].add(lines.end.min(settled) - lines.start);
+            if settled < lines.end {
+                self.resent.push_front(settled..lines.end);
+            }
+        }
         (settled - std::mem::replace(&mut self.settled, settled)) as usize
+    }
+
+    fn resend_dead_letters(&mut self) {
+        let (first, may_write) = (self.monitor.accepted, self.wind_down_at.is_none());
+        self.resend.advance(&mut self.monitor, &mut self.renderer.formatter, may_write);
+        if first < self.monitor.accepted {
+            self.resent.push_back(first..self.monitor.accepted);
+            self.monitor.advance();
+        }
+    }
+
+    pub fn handle(&mut self, received: &Received) {
+        self.monitor.driver.handle(received);
+        if matches!(received.order, ToChild::Retry) {
+            self.monitor.dead_letters.iter_mut().for_each(DeadLetters::retry_now);
+            self.resend.look_again();
+        }
     }
 
     pub fn register(&mut self, poll: &mut PollSet) {
         self.monitor.register(poll);
         if self.has_room() {
             self.renderer.register(poll);
+        }
+        if self.resend.has_work(&self.monitor) && self.wind_down_at.is_none() {
+            poll.until(Instant::now());
         }
         self.wind_down_at.filter(|_| !self.winding_down).into_iter().for_each(|at| poll.until(at));
     }
@@ -178,7 +215,10 @@ impl Forwarder {
         let is_idle = queue_is_drained && self.unsettled() == 0;
         self.winding_down |= out_of_time || is_idle || !self.monitor.driver.is_reachable();
         let monitor = &mut self.monitor;
-        let drained = self.winding_down && monitor.wind_down() && monitor.driver.counts().settled == self.settled;
+        let drained = self.winding_down
+            && monitor.wind_down()
+            && monitor.counts().settled == self.settled
+            && !self.resend.is_removing();
         if let Some(acked) = self.acked.take_if(|_| drained) {
             acked.save(self.delivered_out_of_order());
         }
@@ -190,7 +230,7 @@ impl Forwarder {
         let (mut line, mut starts, mut found) = (self.settled, HashMap::new(), Vec::new());
         for &Release { lines, queue, position, .. } in &self.releases {
             let start = starts.insert(queue, position).unwrap_or_default();
-            if line < lines && (line..lines).all(|number| self.monitor.driver.is_done(number)) {
+            if line < lines && (line..lines).all(|number| self.monitor.is_done(number)) {
                 found.push((queue, start..position));
             }
             line = lines;

@@ -11,6 +11,7 @@ mod direct;
 mod files;
 mod forwarder;
 mod render;
+mod resend;
 mod throttle;
 mod unrouted;
 
@@ -65,7 +66,7 @@ impl RoleLoop for Outputs {
 
     fn handle(&mut self, received: &Received) {
         self.files.iter_mut().for_each(|(_, files)| files.handle(received));
-        self.others.iter_mut().for_each(|(_, other)| other.monitor.driver.handle(received));
+        self.others.iter_mut().for_each(|(_, other)| other.handle(received));
     }
 
     fn begin_drain(&mut self, drain: &Drain) {

@@ -10,7 +10,7 @@ use ringlog_syslog::{Formatter, Record, RepeatFilter};
 use crate::throttle::Throttle;
 
 pub struct Renderer {
-    formatter: Formatter,
+    pub formatter: Formatter,
     throttle: Option<Box<Throttle>>,
     repeats: Option<Box<Repeats>>,
 }

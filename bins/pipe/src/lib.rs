@@ -106,7 +106,11 @@ impl Pipe {
     }
 
     fn plan(&self, run_dir: &Path, state_dir: &Path) -> Result<Plan> {
-        let config = self.options.config(run_dir.into(), state_dir.into(), &self.dir.file("dead-letters"));
+        let config = self.options.config(
+            run_dir.into(),
+            state_dir.into(),
+            &self.dir.file(ringlog_ipc::instance::PIPE_DEAD_LETTERS),
+        );
         Ok(ringlog_config::compile(&config, &Overrides::default())?)
     }
 

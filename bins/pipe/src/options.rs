@@ -13,7 +13,7 @@ use ringlog_config::written::{
 use ringlog_syslog::Framing;
 
 const INPUT: &str = "stdin";
-const OUTPUT: &str = "handlers";
+const OUTPUT: &str = ringlog_ipc::instance::PIPE_OUTPUT;
 const MAX_LINE: Size = Size(1 << 20);
 const RING_SIZE: Size = Size(4 << 20);
 

@@ -37,7 +37,13 @@ impl Listener {
         let socket = child.take(Descriptor::Source(name.clone()))?.into();
         let tls = input.tls().cloned().map(|settings| {
             let (owner, paths, trust) = (format!("input {name}"), tls::server_files(&settings), input.trust.clone());
-            Loaded::new(&child.link, owner, paths, Box::new(move |read| tls::server_config(&settings, read, &trust)))
+            Loaded::new(
+                &child.link,
+                owner,
+                "TLS files",
+                paths,
+                Box::new(move |read| tls::server_config(&settings, read, &trust)),
+            )
         });
         Ok(Listener { socket, input, limits, tls, set: None, is_accepting: true, open: 0 })
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ringlog_ipc::status::{DaemonState, ProcessStatus, QueueStatus, Status, oldest_age};
+use ringlog_ipc::status::{DaemonState, OutputStatus, ProcessStatus, QueueStatus, Status, oldest_age};
 use ringlog_ipc::{Content, CounterKind};
 use ringlog_plan::{Destination, ProcessId};
 use ringlog_queue::store::{StoredQueue, damage};
@@ -24,7 +24,7 @@ pub fn gather(daemon: &Daemon, state: DaemonState) -> Status {
         state_dir: Some(plan.settings.state_dir.clone()).filter(|path| path.to_str().is_some()),
         processes: process_statuses(daemon),
         inputs: plan.inputs.iter().map(|input| (input.name.clone(), Default::default())).collect(),
-        outputs: plan.outputs.iter().map(|output| (output.name.clone(), Default::default())).collect(),
+        outputs: plan.outputs.iter().map(|output| (output.name.clone(), OutputStatus::of(output))).collect(),
         queues: queue_statuses(daemon),
         ..Status::default()
     };

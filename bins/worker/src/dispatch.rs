@@ -9,6 +9,9 @@ use ringlog_syslog::{Observer, Outcome, Program, Record};
 
 use crate::tap::Taps;
 
+/// Sets a message's further entries apart, so that a store takes none for a repeat. No small multiple of it is near zero.
+const COPY_STEP: u64 = 0x9e37_79b9_7f4a_7c15;
+
 pub struct Dispatch {
     pub batchers: Vec<Batcher>,
     pub taps: Taps,
@@ -21,6 +24,9 @@ pub struct Dispatch {
     accounts: Vec<Vec<u16>>,
     /// The batchers that have been given the current message.
     given: Vec<usize>,
+    /// For each batcher, how many entries it has had of the current message. None for that of files, where a search
+    /// needs the message's own serial number on each.
+    pub copies: Vec<Option<u64>>,
 }
 
 impl Dispatch {
@@ -34,7 +40,8 @@ impl Dispatch {
         }
         let (places, routes) = order.iter().filter_map(|name| by_name.remove(name)).unzip();
         let (accounts, (taps, counters, position, given)) = (vec![Vec::new(); batchers.len()], Default::default());
-        (Dispatch { batchers, taps, places, counters, position, accounts, given }, routes)
+        let copies = vec![None; batchers.len()];
+        (Dispatch { batchers, taps, places, counters, position, accounts, given, copies }, routes)
     }
 
     pub fn count_rules_of(&mut self, program: &Program, child: &ChildContext) {
@@ -55,6 +62,7 @@ impl Dispatch {
         let is_taken = !self.given.is_empty();
         while let Some(batcher) = self.given.pop() {
             self.batchers[batcher].end_message(self.position);
+            self.copies[batcher] = self.copies[batcher].and(Some(0));
         }
         is_taken
     }
@@ -62,6 +70,8 @@ impl Dispatch {
     #[inline(always)]
     fn add_entry(&mut self, batcher: usize, record: &Record) {
         let accounts = &mut self.accounts[batcher];
+        let earlier = self.copies[batcher].as_mut().map_or(0, |count| std::mem::replace(count, *count + 1));
+        let record = &record.with_serial(record.serial().wrapping_add(earlier.wrapping_mul(COPY_STEP)));
         self.batchers[batcher].add_one_of(
             record.envelope(),
             self.position,

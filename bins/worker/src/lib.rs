@@ -43,8 +43,12 @@ pub struct Worker {
     accounts: Vec<u16>,
     /// Where no replay can follow, a count stands in for the messages' positions in their seeds and serial numbers.
     unreplayed: Option<u64>,
-    /// Where an index needs them: what the serial numbers of the current source's messages count from.
-    first_serial: Option<u64>,
+    /// What the serial numbers of the current source's messages count from.
+    first_serial: u64,
+    /// Stands in for the source where there is none.
+    own_source: SourceId,
+    /// Otherwise only the records that meet filters get a serial number, since those may ask for an id.
+    numbers_all: bool,
     /// The messages of inputs that are gone, which no output took, since they were last announced.
     unrouted: u64,
     names: Names,
@@ -76,6 +80,9 @@ impl Worker {
         }
         sinks.extend(direct);
         let (mut dispatch, routes) = Dispatch::new(sinks, &assignment.output_order);
+        for (copies, queue) in dispatch.copies.iter_mut().zip(&assignment.gives) {
+            *copies = matches!(queue.content, Content::Records(_)).then_some(0);
+        }
         let mut program = Program::new(&assignment.rules, routes, child.take_tables()?, child.zone.clone());
         let mut rules = |name: &str, settings: &ParseSettings, filters: &[Filter], implied| -> Result<InputRules> {
             let parser = Parser::new(settings, &assignment.hostname, child.zone.clone());
@@ -91,6 +98,7 @@ impl Worker {
             inputs.push(rules(&input.name, &input.parse, filters, input.built_in_filters())?);
         }
         dispatch.count_rules_of(&program, child);
+        let own_source = SourceId(ringlog_sys::process::random()?);
         Ok(Worker {
             link: child.link.clone(),
             in_queues,
@@ -103,7 +111,9 @@ impl Worker {
             dispatch,
             accounts: Vec::new(),
             unreplayed: Some(0),
-            first_serial: assignment.indexes.as_ref().map(|_| first_serial(None)),
+            first_serial: own_source.first_serial(),
+            own_source,
+            numbers_all: assignment.numbers_records,
             unrouted: 0,
             names: Names::new(child),
         })
@@ -169,7 +179,7 @@ impl RoleLoop for Worker {
 impl MessageSink for Worker {
     fn set_source(&mut self, source: Option<SourceId>) {
         self.unreplayed = source.is_none().then(|| self.unreplayed.unwrap_or(0));
-        self.first_serial = self.first_serial.map(|_| first_serial(source));
+        self.first_serial = source.unwrap_or(self.own_source).first_serial();
         self.dispatch.batchers.iter_mut().for_each(|batcher| batcher.set_source(source));
     }
 
@@ -190,7 +200,7 @@ impl MessageSink for Worker {
         let InputRules { parser, entry, shortcut } = &mut self.inputs[self.current];
         self.unreplayed = self.unreplayed.map(|count| count + 1);
         let number = self.unreplayed.unwrap_or(position.0);
-        let serial = self.first_serial.map_or(0, |first| first.wrapping_add(number));
+        let serial = if self.numbers_all || shortcut.is_none() { self.first_serial.wrapping_add(number) } else { 0 };
         let record = parser.parse(envelope, message, self.peer_host.as_deref()).with_serial(serial);
         if let Some(targets) = shortcut {
             let priority = record.priority();
@@ -226,11 +236,6 @@ impl MessageSink for Worker {
             tracing::warn!("no output takes {unrouted} messages that were queued for an input that is gone");
         }
     }
-}
-
-/// Sets the messages of one queue, or of one process that has none, apart from others of the same instant.
-fn first_serial(source: Option<SourceId>) -> u64 {
-    source.map_or_else(|| u64::from(std::process::id()) << 40, |SourceId(id)| id >> 1) | 1
 }
 
 #[inline(always)]

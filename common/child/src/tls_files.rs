@@ -1,4 +1,4 @@
-//! A TLS configuration that follows its files. They come from the supervisor, and nothing waits for them but a start.
+//! A TLS configuration, or a set of credentials, that follows its files. They come from the supervisor, and nothing waits for them but a start.
 //!
 //! A bad file never stops a process, which has other inputs or outputs. The last good configuration stays in force,
 //! and while there is none, the files are tried again.
@@ -29,6 +29,8 @@ pub struct Loaded<C> {
     link: Rc<Link>,
     /// The input or output, for messages.
     owner: String,
+    /// What the messages call the files.
+    kind: &'static str,
     /// None stands for the system's authorities.
     paths: Vec<Option<PathBuf>>,
     build: Build<C>,
@@ -43,11 +45,18 @@ pub struct Loaded<C> {
 }
 
 impl<C> Loaded<C> {
-    pub fn new(link: &Rc<Link>, owner: String, paths: Vec<Option<PathBuf>>, build: Build<C>) -> Self {
+    pub fn new(
+        link: &Rc<Link>,
+        owner: String,
+        kind: &'static str,
+        paths: Vec<Option<PathBuf>>,
+        build: Build<C>,
+    ) -> Self {
         let (awaited, arrived, config, hash, renewed, fault) = Default::default();
         let link = link.clone();
         let retry = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
-        let mut this = Loaded { link, owner, paths, build, awaited, arrived, config, hash, renewed, fault, retry };
+        let mut this =
+            Loaded { link, owner, kind, paths, build, awaited, arrived, config, hash, renewed, fault, retry };
         this.read_again();
         let deadline = Instant::now() + WAIT_AT_START;
         while !this.awaited.is_empty() && Instant::now() < deadline {
@@ -60,7 +69,7 @@ impl<C> Loaded<C> {
 
     /// The configuration, or why there is none.
     pub fn config(&self) -> Result<Arc<C>, &str> {
-        self.config.clone().ok_or(self.fault.as_deref().unwrap_or("the TLS files are still being opened"))
+        self.config.clone().ok_or(self.fault.as_deref().unwrap_or("its files are still being opened"))
     }
 
     /// Whether other files have come into force since the last call.
@@ -112,7 +121,7 @@ impl<C> Loaded<C> {
                 self.renewed |= self.hash.replace(hash).is_some_and(|earlier| earlier != hash);
                 self.config = Some(Arc::new(config));
                 if self.fault.take().is_some() {
-                    tracing::info!("{}: its TLS files are in order now", self.owner);
+                    tracing::info!("{}: its {} are in order now", self.owner, self.kind);
                 }
             }
             Err(error) => {

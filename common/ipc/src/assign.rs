@@ -61,6 +61,8 @@ pub fn assignments(plan: &Plan, names: &[String], store: &QueueStore) -> Vec<Ass
             sandbox: plan.settings.sandbox,
             names: (process.parses || role == Role::Housekeeping).then(|| plan.settings.names.clone()),
             indexes: indexes.clone().filter(|_| process.parses || role == Role::Housekeeping),
+            numbers_records: process.parses
+                && (indexes.is_some() || routed.iter().any(|it| outputs[&***it].uses_ids())),
             utmp: (role == Role::Notify).then(|| plan.settings.utmp.clone()),
             monitor: MonitorJob::of(plan, &process.id),
             inputs: plan.inputs.iter().filter(|input| known_inputs.contains(&input.name)).cloned().collect(),

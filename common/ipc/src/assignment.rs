@@ -21,8 +21,10 @@ pub struct Assignment {
     pub sandbox: SandboxMode,
     /// For a process that parses, and for housekeeping.
     pub names: Option<NameSettings>,
-    /// Where some output has an index: for housekeeping, and for a process that parses, which then numbers its records.
+    /// Where some output has an index: for housekeeping, and for a process that parses.
     pub indexes: Option<IndexSettings>,
+    /// It parses, and an index or an output needs the records' serial numbers.
+    pub numbers_records: bool,
     /// For the notify process.
     pub utmp: Option<PathBuf>,
     pub monitor: Option<MonitorJob>,

@@ -27,8 +27,6 @@ pub enum HandlerRequest {
     Start { output: String, seat: u32 },
     /// The slot's handler has failed in this way, and its pipe is closed.
     End { output: String, seat: u32, fault: String },
-    /// Answered with the dead-letter file, open for appending, and with what was wrong if the old one was set aside.
-    OpenDeadLetters { output: String },
     /// Answered with the note of records that were delivered out of turn: a new one to write, or else the last to read.
     OpenNote { output: String, new: bool },
     /// Removes the note that was read. With `keep`, it is renamed instead, and the answer is its new name.

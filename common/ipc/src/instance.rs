@@ -29,6 +29,9 @@ pub const SNAPSHOT_NAME: &str = "board";
 
 /// The directory of `ringlog-pipe` that has a numbered one for each instance, with its `run` and `state`.
 pub const PIPE_INSTANCES: &str = "pipe";
+/// Beside the instances: the dead letters of the output that each of them has.
+pub const PIPE_DEAD_LETTERS: &str = "dead-letters";
+pub const PIPE_OUTPUT: &str = "handlers";
 pub const MAX_PIPE_INSTANCES: u32 = 64;
 
 /// Dropping it marks a clean stop.

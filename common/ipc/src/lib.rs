@@ -5,6 +5,7 @@ pub mod assign;
 mod assignment;
 pub mod confinement;
 pub mod control;
+pub mod dead_letters;
 mod deprecated;
 pub mod diagnostics;
 pub mod endpoint;

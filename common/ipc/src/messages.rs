@@ -7,6 +7,7 @@ pub use ringlog_sys::files::FileIdentity;
 use ringlog_syslog::{Selector, Severity};
 use serde::{Deserialize, Serialize};
 
+use super::dead_letters::DeadLetterRequest;
 use super::handlers::HandlerRequest;
 use super::index::{IndexNews, IndexRequest};
 use super::monitor::MonitorRequest;
@@ -148,6 +149,7 @@ pub enum Request {
     Rotation(RotationRequest),
     Index(IndexRequest),
     Handler(HandlerRequest),
+    DeadLetters(DeadLetterRequest),
     Name(NameRequest),
     Monitor(MonitorRequest),
     /// Answered with a channel to housekeeping, for name look-ups.

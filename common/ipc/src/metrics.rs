@@ -30,6 +30,7 @@ const OUTPUTS: &[Metric<OutputStatus>] = &[
     ("output_written_total", "Records delivered.", |o| o.written),
     ("output_dropped_total", "Records dropped.", |o| o.dropped),
     ("output_throttled_total", "Those of the dropped records that its throttle left out.", |o| o.throttled),
+    ("output_dead_letters_total", "Dropped records that were kept as dead letters.", |o| o.dead_letters),
     ("output_queued_bytes", "Bytes in the queues that feed the output.", |o| o.queued_bytes),
 ];
 const RULES: &[Metric<RuleStatus>] = &[

@@ -59,6 +59,8 @@ pub enum CounterKind {
     Throttled,
     /// Under a key from [`Assignment::counted_rules`].
     Rule(Outcome),
+    /// Dropped records that are kept as dead letters.
+    DeadLetters,
 }
 
 /// The order to drain and stop.
@@ -230,7 +232,19 @@ fn kinds(assignment: &Assignment) -> impl Iterator<Item = (CounterKind, String)>
         let kind = if queue.content == Content::Messages { InputDropped } else { OutputDropped };
         queue.accounts.iter().flatten().map(move |name| (kind, name.clone()))
     });
-    let of_output = &[Written, OutputDropped, Routed, InHand, Early, Skipped, Unreleased, Diverted, Resumed, Throttled];
+    let of_output = &[
+        Written,
+        OutputDropped,
+        Routed,
+        InHand,
+        Early,
+        Skipped,
+        Unreleased,
+        Diverted,
+        Resumed,
+        Throttled,
+        DeadLetters,
+    ];
     let read =
         assignment.process.inputs.iter().flat_map(move |name| each(&[Received, InputDropped, Connections], name));
     read.chain(assignment.process.outputs.iter().flat_map(move |name| each(of_output, name)))

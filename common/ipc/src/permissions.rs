@@ -4,6 +4,7 @@ use std::path::Path;
 
 use ringlog_plan::{Destination, Role, Source};
 
+use crate::dead_letters::DeadLetterRequest;
 use crate::handlers::HandlerRequest;
 use crate::index::{IndexRequest, Store};
 use crate::names::NameRequest;
@@ -35,13 +36,12 @@ impl Assignment {
             Request::Rotation(request) => self.permits_rotation(request),
             Request::Index(IndexRequest::Open { output, .. }) => self.destination(output).is_some(),
             Request::Index(IndexRequest::Sync(_) | IndexRequest::Survey(_)) => !self.stores().is_empty(),
-            Request::Handler(request) => {
-                use HandlerRequest::*;
-                let (output, number) = match request {
-                    Start { output, seat } | End { output, seat, .. } => (output, *seat),
-                    OpenDeadLetters { output } | OpenNote { output, .. } | RemoveNote { output, .. } => (output, 0),
-                };
-                matches!(self.destination(output), Some(Destination::Program(target)) if number < target.handlers)
+            Request::Handler(HandlerRequest::Start { output, seat } | HandlerRequest::End { output, seat, .. }) => {
+                matches!(self.destination(output), Some(Destination::Program(target)) if *seat < target.handlers)
+            }
+            Request::Handler(HandlerRequest::OpenNote { output, .. } | HandlerRequest::RemoveNote { output, .. })
+            | Request::DeadLetters(DeadLetterRequest { output, .. }) => {
+                self.destination(output).is_some_and(|to| to.profile().can_refuse)
             }
             Request::OpenResolver => self.looks_up_senders() || self.hosts().next().is_some(),
             Request::Monitor(request) => self.monitor.as_ref().is_some_and(|job| job.permits(request)),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use ringlog_plan::{ProcessId, Role};
+use ringlog_plan::{Output, ProcessId, Role};
 use ringlog_queue::store::StoredQueue;
 use serde::{Deserialize, Serialize};
 
@@ -93,6 +93,11 @@ pub struct OutputStatus {
     /// The part of `dropped` that its throttle dropped, as the config asks.
     #[serde(default)]
     pub throttled: u64,
+    /// The part of `dropped` that its destination refused, and that was kept.
+    pub dead_letters: u64,
+    /// What the paths of its files of dead letters start with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dead_letter_path: Option<String>,
     /// In every queue that feeds it, which other files may share.
     pub queued_bytes: u64,
     pub state: OutputState,
@@ -158,6 +163,11 @@ impl ProcessStatus {
 }
 
 impl OutputStatus {
+    pub fn of(output: &Output) -> Self {
+        let dead_letter_path = output.dead_letters.as_ref().and_then(|files| files.base.to_str()).map(str::to_owned);
+        OutputStatus { dead_letter_path, ..OutputStatus::default() }
+    }
+
     pub fn state_name(&self) -> &'static str {
         match self.state {
             OutputState::Ok => "ok",

@@ -83,7 +83,7 @@ impl Totals {
         for (name, output) in &mut status.outputs {
             let sum = |kind| self.get(kind, name);
             let net = |more, less| sum(more).saturating_sub(sum(less));
-            (output.routed, output.throttled) = (sum(Routed), sum(Throttled));
+            (output.routed, output.throttled, output.dead_letters) = (sum(Routed), sum(Throttled), sum(DeadLetters));
             output.dropped = sum(OutputDropped).saturating_add(output.throttled);
             // What is skipped and was never early in this run was delivered by an earlier one.
             output.written = sum(Written).saturating_add(net(Skipped, Early));

@@ -1,12 +1,16 @@
 //! Outputs: which records go to a destination, and in what form.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use ringlog_syslog::{Filter, Format, Formatter, Place, Route, Rule};
+use ringlog_syslog::{Field, Filter, Format, Formatter, Place, Route, Rule};
 use serde::{Deserialize, Serialize};
 
-use super::{Destination, FileTarget};
+use super::{Destination, FileTarget, WhenFull};
+
+/// By default, an output's dead letters are in `state_dir`, under its name and this.
+pub const DEAD_LETTERS_EXTENSION: &str = ".dead-letters";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Output {
@@ -23,6 +27,16 @@ pub struct Output {
     pub throttle: Option<Throttle>,
     pub compress_repeats: Option<Duration>,
     pub to: Destination,
+    /// For a destination that can refuse records.
+    pub dead_letters: Option<DeadLetterFiles>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeadLetterFiles {
+    /// What the path of each of them starts with.
+    pub base: PathBuf,
+    pub max_size: u64,
+    pub when_full: WhenFull,
 }
 
 /// An output takes one record in `every`, and of those at most `burst` in each `interval`.
@@ -43,6 +57,12 @@ impl Output {
 
     pub fn file(&self) -> Option<&FileTarget> {
         if let Destination::File(target) = &self.to { Some(target) } else { None }
+    }
+
+    /// Whether its records need their ids.
+    pub fn uses_ids(&self) -> bool {
+        let is_in_format = matches!(&self.format, Some(Format::Template(template)) if template.has_field(&Field::Id));
+        is_in_format || self.dead_letters.is_some() || self.file().is_some_and(|file| file.path.has_field(&Field::Id))
     }
 
     pub fn formatter(&self, zone: &TimeZone) -> Formatter {

@@ -13,6 +13,13 @@ pub const MAX_SOURCES: usize = 100;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SourceId(pub u64);
 
+impl SourceId {
+    /// A record's serial number is this plus its position, so it is never zero, and ends in its place in its frame.
+    pub fn first_serial(self) -> u64 {
+        self.0 >> 17 << 16 | 1
+    }
+}
+
 /// A frame's number and a record's index in it, in one word so that one store moves it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position(pub u64);

@@ -84,6 +84,8 @@ named_variants! {
         MsgHeader = "msg_header",
         /// syslog-ng's `LEGACY_MSGHDR`: the same, but only while it is the sender's own text.
         WrittenHeader = "written_header",
+        /// 32 hexadecimal digits that no other message has, and that stay the same after a kill.
+        Id = "id",
     }
 }
 

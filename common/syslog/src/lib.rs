@@ -56,7 +56,7 @@ pub use filter_spec::{
     Action, AddressRange, Condition, Expression, Filter, Function, MAX_BLOCK_DEPTH, MAX_CONDITION_DEPTH, Outcome,
     PairsForm, Place, Relation, Renaming, Rules, Type, ValuePairs, each_filter,
 };
-pub use format::{Format, Formatter, PathTemplate, Template, terminal_safe};
+pub use format::{Format, Formatter, PathTemplate, Template, json_escaped, terminal_safe};
 pub use framing::{Framer, Framing};
 pub use parse::{Escape, HeaderForm, ParseSettings, Parser, PeerName, SyslogNgHeader, time_zone};
 pub use pattern::Pattern;

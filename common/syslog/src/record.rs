@@ -169,6 +169,13 @@ impl<'a> Record<'a> {
         self.serial
     }
 
+    /// The time of receipt and the serial number, in hexadecimal. An index takes ids faster if they rise.
+    #[inline]
+    pub fn id(&self) -> [u8; 32] {
+        let bytes = (u128::from(self.envelope.received as u64) << 64 | u128::from(self.serial)).to_be_bytes();
+        std::array::from_fn(|at| b"0123456789abcdef"[usize::from(bytes[at / 2] >> (4 - at % 2 * 4) & 15)])
+    }
+
     #[inline]
     pub fn with_serial(self, serial: u64) -> Self {
         Record { serial, ..self }

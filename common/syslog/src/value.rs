@@ -103,6 +103,7 @@ impl<'a> Record<'a> {
                 self.build_tag(out);
                 out.extend_from_slice(if self.header.has(flag::TAG_COLON) { b" " } else { b": " });
             }
+            (Field::Id, _) => out.extend_from_slice(&self.id()),
             (Field::Digest, sender) => {
                 for half in 0..2u8 {
                     let mut hasher = DefaultHasher::new();

@@ -52,7 +52,7 @@ pub const RANGES: Limit<usize> = Limit(0, 4096);
 pub const USERS: Limit<usize> = Limit(1, 256);
 
 /// The least and the most, both allowed.
-pub struct Limit<T>(T, T);
+pub struct Limit<T>(pub T, pub T);
 
 impl<T: Copy + PartialOrd + Display> Limit<T> {
     pub fn check(&self, key: &str, value: T) -> Result<T> {

@@ -47,6 +47,12 @@ struct Context<'a> {
     settings: Settings,
 }
 
+impl Context<'_> {
+    fn dead_letters_of(&self, output: &str) -> PathBuf {
+        self.settings.state_dir.join(output.to_owned() + ringlog_plan::DEAD_LETTERS_EXTENSION)
+    }
+}
+
 /// Stops at the first error. What the machine lacks is no error: it is added to `missing`, and the plan does without.
 pub(crate) fn check(
     machine: &dyn Machine,

@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 
-use ringlog_plan::{Destination, INTERNAL_INPUT, Output, Plan, Rule, Target, Transport};
+use ringlog_plan::{
+    DeadLetterFiles, Destination, INTERNAL_INPUT, Output, Plan, Rule, Target, Transport, WhenFull, is_default,
+};
 use ringlog_syslog::{Action, Condition, Filter};
 
 use super::{Context, absolute, check_filters, file, limits, program, remote, socket_path, throttle};
 use crate::error::{At, Error, Result, suggest};
-use crate::written::{self, Interval, Mode};
+use crate::written::{self, Interval, Mode, Size};
 
 pub(super) fn check(context: &Context, name: &str, output: &written::Output) -> Result<Output> {
     let rule = rule(output)?;
@@ -20,6 +22,7 @@ pub(super) fn check(context: &Context, name: &str, output: &written::Output) -> 
     let throttle = output.throttle.as_ref().map(throttle::check).transpose().at(&["throttle"])?;
     let to = destination(context, name, &output.to).at(&["to"])?;
     let format = (!output.verbatim).then(|| output.format.clone().unwrap_or(to.profile().default_format));
+    let dead_letters = dead_letters(context, name, &output.dead_letters, &to).at(&["dead_letters"])?;
     let (name, implied_filters) = (name.to_owned(), output.when.is_some().into());
     Ok(Output {
         name,
@@ -31,7 +34,24 @@ pub(super) fn check(context: &Context, name: &str, output: &written::Output) -> 
         throttle,
         compress_repeats,
         to,
+        dead_letters,
     })
+}
+
+fn dead_letters(
+    context: &Context,
+    name: &str,
+    written: &written::DeadLetters,
+    to: &Destination,
+) -> Result<Option<DeadLetterFiles>> {
+    let (base, when_full) = match to {
+        Destination::Program(program) => (program.dead_letters.clone(), WhenFull::Block),
+        _ if to.profile().can_refuse => (context.dead_letters_of(name), WhenFull::Drop),
+        _ if is_default(written) => return Ok(None),
+        _ => return Err(Error::new("this destination refuses no records").hint("remove `dead_letters`")),
+    };
+    let Size(max_size) = limits::FILE_SIZE.or("max_size", written.max_size, Size(1 << 30))?;
+    Ok(Some(DeadLetterFiles { base, max_size, when_full: written.when_full.unwrap_or(when_full) }))
 }
 
 fn rule(output: &written::Output) -> Result<Rule> {

@@ -24,7 +24,7 @@ pub(super) fn check(context: &Context, name: &str, program: &Program) -> Result<
         timeout: limits::TIMER.or("timeout", program.timeout, Interval::seconds(30))?.0,
         close_timeout: limits::DRAIN_TIMEOUT.or("close_timeout", program.close_timeout, Interval::seconds(5))?.0,
         dead_letters: absolute_if_set("dead_letters", &program.dead_letters)?
-            .unwrap_or_else(|| context.settings.state_dir.join(format!("{name}.dead-letters"))),
+            .unwrap_or_else(|| context.dead_letters_of(name)),
         output_file: absolute_if_set("output_file", &program.output_file)?,
     })
 }

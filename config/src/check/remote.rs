@@ -1,5 +1,6 @@
 //! Destinations on other machines: relays, and the checks that the plan's list of destinations borrows.
 
+use std::fmt::Display;
 use std::net::{IpAddr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 
@@ -104,6 +105,10 @@ impl Checker for Checks {
 
     fn tls(tls: &Option<TlsClient>) -> Result<Option<TlsClient>> {
         tls.as_ref().map(tls_client).transpose().at(&["tls"])
+    }
+
+    fn within<T: Copy + PartialOrd + Display>(key: &str, value: T, least: T, most: T) -> Result<T> {
+        limits::Limit(least, most).check(key, value)
     }
 }
 

@@ -281,6 +281,6 @@ fn of_braces(what: &str, text: &str) -> Option<String> {
     // `${name}` is a group in a rewrite, and a variable in a script.
     let mut found = IN_BRACES.find_iter(text).map(|found| found.as_str()).filter(|found| !found.starts_with('$'));
     let field = found.find(|found| found.parse::<Template>().is_ok())?;
-    let places = "only a format, a file's path, Put, SetFrom, and Kafka's topic and key are templates";
+    let places = "only a format, a file's path, Put, SetFrom, and some keys of Kafka and of stores are templates";
     Some(format!("{what}: {field} in {text:?} is used as it stands; {places}"))
 }

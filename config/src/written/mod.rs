@@ -19,7 +19,7 @@ pub use indexmap::IndexMap;
 pub use input::*;
 pub use output::*;
 pub use pools::*;
-pub use ringlog_plan::{Interval, Kafka, Size, Stdout};
+pub use ringlog_plan::{Elasticsearch, Http, Interval, Kafka, Loki, Otlp, Size, Stdout};
 use ringlog_plan::{SandboxMode, section};
 use ringlog_syslog::Filter;
 pub use settings::*;

@@ -1,6 +1,6 @@
 //! An output, and the kinds of destination.
 
-use ringlog_plan::{is_default, section};
+use ringlog_plan::{WhenFull, is_default, section};
 use ringlog_syslog::{Condition, Filter, Format, Selector};
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +32,8 @@ pub struct Output {
     #[serde(default, skip_serializing_if = "is_default")]
     pub spool: Spool,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub dead_letters: DeadLetters,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub pool: Option<PoolName>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub workers: Option<u32>,
@@ -49,6 +51,11 @@ section! {
         interval: Option<Interval>,
         burst: Option<u32>,
     }
+
+    DeadLetters() {
+        max_size: Option<Size>,
+        when_full: Option<WhenFull>,
+    }
 }
 
 impl Output {
@@ -65,6 +72,7 @@ impl Output {
             throttle: None,
             compress_repeats: None,
             spool: Spool::default(),
+            dead_letters: DeadLetters::default(),
             pool: None,
             workers: None,
             ring_size: None,

@@ -2,7 +2,7 @@
 
 mod discard;
 mod lines;
-mod store;
+pub mod store;
 mod walk;
 
 use std::io::{self, IsTerminal, Write};

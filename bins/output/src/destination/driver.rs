@@ -4,8 +4,12 @@
 //! `relay/dialer.rs` shows a look-up, and `read_secrets` in `kafka/client.rs` a secret file.
 
 use ringlog_child::Received;
+use ringlog_ipc::dead_letters::Letter;
 use ringlog_sys::poll::PollSet;
 use ringlog_syslog::Record;
+
+/// How far later lines may get ahead of one that is stuck.
+pub const MAX_SPAN: usize = 1 << 17;
 
 /// Takes lines in order, and says how many of them no longer need to be kept. No method may wait for the destination.
 ///
@@ -29,6 +33,12 @@ pub trait Driver {
     /// Whether this line, which is not settled, is one of [`Counts::done_out_of_order`].
     fn is_done(&self, _line: u64) -> bool {
         false
+    }
+
+    /// The lines that the destination has refused since the last call, by number. The driver counts them as done and
+    /// abandoned, and its `Monitor` keeps their records queued until they are stored as dead letters.
+    fn take_refused(&mut self) -> Vec<(u64, Letter)> {
+        Vec::new()
     }
 
     /// Says what [`Driver::advance`] is waiting for.

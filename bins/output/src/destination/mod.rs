@@ -1,5 +1,6 @@
 //! Destinations other than files. A new one implements the trait in `driver.rs`, and has an arm in [`open`].
 
+pub mod dead_letters;
 pub mod driver;
 #[cfg(feature = "kafka")]
 mod kafka;
@@ -8,6 +9,7 @@ mod notify;
 mod program;
 mod relay;
 mod status;
+mod store;
 
 use std::rc::Rc;
 
@@ -19,8 +21,7 @@ use ringlog_plan::{Destination, Output, Plan};
 
 pub fn open(child: &ChildContext, output: &Output) -> Result<Monitor> {
     let status = Rc::new(status::Status::new(child.link.clone(), &output.name));
-    let network =
-        |to, medium, encoding, window| relay::to_network(child, output, &status, to, medium, encoding, window);
+    let network = |to, medium, encoding, window| relay::to_network(&status, to, medium, encoding, window);
     let device = |path, medium, encoding| relay::to_device(&status, path, medium, encoding);
     let driver = match &output.to {
         Destination::Udp(to) => network(to, Medium::Udp, Encoding::Bare, None),
@@ -37,9 +38,13 @@ pub fn open(child: &ChildContext, output: &Output) -> Result<Monitor> {
         Destination::Kafka(target) => kafka::open(child, target, status.clone()),
         #[cfg(not(feature = "kafka"))]
         Destination::Kafka(_) => return Err(without_kafka(output)),
+        Destination::Elasticsearch(target) => store::to_elasticsearch(child, output, target, status.clone()),
+        Destination::Otlp(target) => store::to_otlp(child, target, status.clone()),
+        Destination::Loki(target) => store::to_loki(child, target, status.clone()),
+        Destination::Http(target) => store::to_http(target, status.clone()),
         Destination::File(_) => anyhow::bail!("output {}: a file has no queue of its own", output.name),
     };
-    Ok(Monitor::new(driver, status))
+    Ok(Monitor::new(driver, status, output.dead_letters.clone()))
 }
 
 /// Refuses a plan with a destination that this build leaves out.

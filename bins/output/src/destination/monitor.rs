@@ -1,15 +1,18 @@
-//! Wraps every driver: one that delivers nothing does not show as `ok`, and a line that is cut is logged.
+//! Wraps every driver: one that delivers nothing does not show as `ok`, a line that is cut is logged, and one that is
+//! refused becomes a dead letter.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use ringlog_ipc::OutputState;
 use ringlog_ipc::handlers::STALLED;
+use ringlog_plan::DeadLetterFiles;
 use ringlog_sys::clock::Backoff;
 use ringlog_sys::poll::PollSet;
 use ringlog_syslog::{Formatter, Record};
 
-use super::driver::{Counts, Driver};
+use super::dead_letters::DeadLetters;
+use super::driver::{Counts, Driver, MAX_SPAN};
 use super::status::Status;
 
 /// How long lines may wait with none delivered, as [`STALLED`] says. A failover, after 10 s, comes first.
@@ -21,6 +24,7 @@ const DROPPING: &str = "it is dropping every line";
 pub struct Monitor {
     pub driver: Box<dyn Driver>,
     pub status: Rc<Status>,
+    pub dead_letters: Option<DeadLetters>,
     line: Vec<u8>,
     pub accepted: u64,
     /// Delivered or given up on.
@@ -40,8 +44,9 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub fn new(driver: Box<dyn Driver>, status: Rc<Status>) -> Self {
+    pub fn new(driver: Box<dyn Driver>, status: Rc<Status>, dead_letters: Option<DeadLetterFiles>) -> Self {
         Monitor {
+            dead_letters: dead_letters.map(|files| DeadLetters::new(status.clone(), files)),
             max_line_bytes: driver.properties().max_line_bytes.unwrap_or(usize::MAX),
             driver,
             status,
@@ -59,8 +64,30 @@ impl Monitor {
         }
     }
 
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        let is_near = |first: u64| self.accepted - first < MAX_SPAN as u64;
+        let has_room = |letters: &DeadLetters| letters.has_room() && letters.unsaved().next().is_none_or(is_near);
+        self.driver.has_room() && self.dead_letters.as_ref().is_none_or(has_room)
+    }
+
+    /// The driver's, but a refused line is not done until it is stored.
+    pub fn counts(&self) -> Counts {
+        let own = self.driver.counts();
+        let Some(mut unsaved) = self.dead_letters.as_ref().map(DeadLetters::unsaved) else { return own };
+        let count = unsaved.len() as u64;
+        let settled = unsaved.next().map_or(own.settled, |first| first.min(own.settled));
+        let done_out_of_order = own.settled + own.done_out_of_order - count - settled;
+        Counts { settled, done_out_of_order, abandoned: own.abandoned - count }
+    }
+
+    pub fn is_done(&self, line: u64) -> bool {
+        let is_unsaved = self.dead_letters.as_ref().is_some_and(|letters| letters.holds(line));
+        !is_unsaved && (line < self.driver.counts().settled || self.driver.is_done(line))
+    }
+
     fn count_progress(&mut self, now: Instant) {
-        let Counts { settled, done_out_of_order, abandoned } = self.driver.counts();
+        let Counts { settled, done_out_of_order, abandoned } = self.counts();
         let done = settled + done_out_of_order;
         let progress = done.saturating_sub(std::mem::replace(&mut self.done, done));
         let dropped = abandoned - std::mem::replace(&mut self.abandoned, abandoned);
@@ -77,9 +104,11 @@ impl Monitor {
 
     fn report(&mut self, now: Instant) {
         let is_stalled = self.waiting_since.is_some_and(|since| since + STALL_TIMEOUT <= now);
-        self.status.observe(match self.dropping_until {
-            Some(_) => Some((OutputState::Failing, DROPPING)),
-            None => is_stalled.then_some((OutputState::Unreachable, STALLED)),
+        let obstacle = self.dead_letters.as_ref().and_then(|letters| letters.error.as_deref());
+        self.status.observe(match (obstacle, self.dropping_until) {
+            (Some(error), _) => Some((OutputState::Unreachable, error)),
+            (_, Some(_)) => Some((OutputState::Failing, DROPPING)),
+            _ => is_stalled.then_some((OutputState::Unreachable, STALLED)),
         });
         if self.stall_log_due().is_some_and(|due| due <= now) {
             self.stall_logged = true;
@@ -113,9 +142,19 @@ impl Monitor {
         self.driver.accept(&self.line, record);
     }
 
+    /// For a line that was formatted before.
+    pub fn write_line(&mut self, line: &[u8], record: &Record) {
+        self.accepted += 1;
+        self.driver.accept(line, record);
+    }
+
     pub fn advance(&mut self) {
         let was_faulty = !self.status.is_reported_ok();
         self.driver.advance();
+        if let Some(letters) = &mut self.dead_letters {
+            self.driver.take_refused().into_iter().for_each(|(number, letter)| letters.add(number, letter));
+            letters.advance();
+        }
         let now = Instant::now();
         self.reported_at = was_faulty.then_some(now).or(self.reported_at);
         self.count_progress(now);
@@ -127,14 +166,15 @@ impl Monitor {
 
     pub fn register(&mut self, poll: &mut PollSet) {
         self.driver.register(poll);
-        let stall = self.waiting_since.filter(|_| self.status.observed.get().is_none()).map(|at| at + STALL_TIMEOUT);
+        self.dead_letters.iter().for_each(|letters| letters.register(poll));
+        let stall = self.waiting_since.filter(|_| !self.status.has_observed_fault()).map(|at| at + STALL_TIMEOUT);
         let cuts = self.cut_warnings.until().filter(|_| self.unannounced_cuts > 0);
         [stall, self.stall_log_due(), self.dropping_until, cuts].into_iter().flatten().for_each(|at| poll.until(at));
     }
 
     pub fn wind_down(&mut self) -> bool {
         self.announce_cuts();
-        self.driver.wind_down()
+        self.driver.wind_down() && !self.dead_letters.as_ref().is_some_and(DeadLetters::is_busy)
     }
 }
 

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 pub use identity::verified_name;
 pub use inspect::faults;
-use pem::ReadFile;
+pub use pem::ReadFile;
 use ringlog_plan::{TlsClient, TlsServer};
 use rustls::client::{Resumption, WebPkiServerVerifier};
 use rustls::crypto::CryptoProvider;

@@ -1,19 +1,22 @@
 //! Kafka as a destination.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use ringlog_sys::sandbox::{Ability, Ports};
 use ringlog_syslog::{Format, Template};
 use serde::{Deserialize, Serialize};
 
+use super::store::named_templates;
 use super::{Address, Checker, Endpoint, Needs, Placement, Profile, Target, address_list};
 use crate::section::section;
 use crate::tls::TlsClient;
 
 section! {
-    /// The `topic` and the `key` are templates.
+    /// The `topic`, the `key` and the values of `headers` are templates.
     Kafka(brokers: Vec<String>, topic: String) {
         key: Option<String>,
+        headers: BTreeMap<String, String>,
         compression: KafkaCompression,
         tls: Option<TlsClient>,
         sasl: Option<Sasl>,
@@ -25,6 +28,7 @@ pub struct KafkaTarget {
     pub brokers: Vec<Address>,
     pub topic: Template,
     pub key: Option<Template>,
+    pub headers: Vec<(String, Template)>,
     pub compression: KafkaCompression,
     pub tls: Option<TlsClient>,
     pub sasl: Option<Sasl>,
@@ -74,6 +78,7 @@ impl Target for KafkaTarget {
             brokers: C::addresses("brokers", &kafka.brokers, 9092)?,
             topic: C::template("topic", &kafka.topic)?,
             key: kafka.key.as_ref().map(|key| C::template("key", key)).transpose()?,
+            headers: named_templates::<C>("headers", &kafka.headers)?,
             compression: kafka.compression,
             tls: C::tls(&kafka.tls)?,
             sasl: kafka.sasl.as_ref().map(sasl).transpose()?,
@@ -95,7 +100,7 @@ impl Target for KafkaTarget {
             tls: self.tls.as_ref(),
             uses_rustls: false,
             system_authorities: true,
-            password_file: self.sasl.as_ref().map(|sasl| &*sasl.password_file),
+            other_secrets: self.sasl.iter().map(|sasl| &*sasl.password_file).collect(),
             abilities: &[Ability::Kafka, Ability::Threads, Ability::Resolve],
             tcp: Ports::Any,
             udp: Ports::Any,
@@ -103,6 +108,7 @@ impl Target for KafkaTarget {
     }
 
     fn profile(&self) -> Profile<'_> {
-        Profile { default_format: Format::Json, placement: Placement::OutputProcess, endpoint: Endpoint::Other }
+        let (placement, endpoint) = (Placement::OutputProcess, Endpoint::Other);
+        Profile { default_format: Format::Json, placement, endpoint, can_refuse: true }
     }
 }

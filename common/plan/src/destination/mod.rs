@@ -5,6 +5,7 @@
 //! users and groups, or that share their settings with another.
 
 mod needs;
+mod store;
 mod targets;
 
 use std::fmt::{self, Display, Formatter};
@@ -15,6 +16,7 @@ use ringlog_sys::safe_path::Ownership;
 use ringlog_sys::sandbox::Ability;
 use ringlog_syslog::Format;
 use serde::{Deserialize, Serialize};
+pub use store::{Auth, Header, HeaderForm, HeaderValue, SecretText, Store, StoreKeys, Url, is_header_value};
 pub use targets::*;
 
 /// Calls a macro with each `Variant(module::Target)`. The plan's enum, the written one and their matches come from it.
@@ -24,6 +26,10 @@ macro_rules! with_destinations {
         $then! {
             Kafka(kafka::KafkaTarget),
             Stdout(stdout::StdoutTarget),
+            Elasticsearch(elasticsearch::ElasticsearchTarget),
+            Otlp(otlp::OtlpTarget),
+            Loki(loki::LokiTarget),
+            Http(http::HttpTarget),
         }
     };
 }
@@ -78,7 +84,7 @@ macro_rules! define_destination {
                     Program(_) => (Rfc3339, OutputProcess, Endpoint::Other),
                     $($variant(target) => return target.profile(),)*
                 };
-                Profile { default_format, placement, endpoint }
+                Profile { default_format, placement, endpoint, can_refuse: matches!(self, Program(_)) }
             }
         }
 
@@ -110,6 +116,9 @@ with_destinations!(define_destination);
 impl Destination {
     /// Whether a newline in a message stays one, instead of becoming `#012`.
     pub fn keeps_newlines(&self) -> bool {
-        matches!(self, Destination::Tcp(relay) | Destination::Relp(relay) if relay.keep_newlines)
+        match self {
+            Destination::Tcp(relay) | Destination::Relp(relay) => relay.keep_newlines,
+            other => matches!(other, Destination::Otlp(_) | Destination::Loki(_)),
+        }
     }
 }

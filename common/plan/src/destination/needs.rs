@@ -1,6 +1,7 @@
 //! What a destination must declare. Nothing here has a default, so the compiler names whatever a new one leaves out.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use ringlog_sys::sandbox::{Ability, Ports};
@@ -35,6 +36,8 @@ pub trait Checker {
     fn addresses(key: &str, texts: &[String], default_port: u16) -> Result<Vec<Address>, Self::Error>;
     fn template(key: &str, text: &str) -> Result<Template, Self::Error>;
     fn tls(tls: &Option<TlsClient>) -> Result<Option<TlsClient>, Self::Error>;
+    /// The least and the most are both allowed.
+    fn within<T: Copy + PartialOrd + Display>(key: &str, value: T, least: T, most: T) -> Result<T, Self::Error>;
 }
 
 /// What a destination needs of the host. The sandbox and root's helpers allow it nothing else.
@@ -47,8 +50,8 @@ pub struct Needs<'a> {
     pub uses_rustls: bool,
     /// It reads the system's certificate authorities.
     pub system_authorities: bool,
-    /// Any secret besides those of `tls`. The driver gets it with `Request::OpenSecret`; `--check` does not open it.
-    pub password_file: Option<&'a Path>,
+    /// Those besides the files of `tls`. The driver gets them with `Request::OpenSecret`; `--check` does not open them.
+    pub other_secrets: Vec<&'a Path>,
     /// The system calls of its driver. Any other call ends the process.
     pub abilities: &'static [Ability],
     /// The remote ports that it connects to.
@@ -60,7 +63,7 @@ impl<'a> Needs<'a> {
     /// The keys, certificates and passwords that root opens for it.
     pub fn secret_files(&self) -> impl Iterator<Item = &'a Path> + use<'a> {
         let of_tls = self.tls.into_iter().flat_map(|tls| [&tls.ca, &tls.certificate, &tls.key]);
-        of_tls.filter_map(Option::as_deref).chain(self.password_file)
+        of_tls.filter_map(Option::as_deref).chain(self.other_secrets.clone())
     }
 
     /// For one that only writes to descriptors that root opens for it.
@@ -70,7 +73,7 @@ impl<'a> Needs<'a> {
             tls: None,
             uses_rustls: false,
             system_authorities: false,
-            password_file: None,
+            other_secrets: Vec::new(),
             abilities,
             tcp: NO_PORTS,
             udp: NO_PORTS,
@@ -85,7 +88,7 @@ impl<'a> Needs<'a> {
         };
         let (hosts, tls) = (relay.addresses.iter().map(|address| &*address.host).collect(), relay.tls.as_ref());
         let system_authorities = tls.is_some_and(|tls| tls.ca.is_none());
-        Needs { hosts, tls, uses_rustls: true, system_authorities, password_file: None, abilities, tcp, udp }
+        Needs { hosts, tls, uses_rustls: true, system_authorities, other_secrets: Vec::new(), abilities, tcp, udp }
     }
 }
 
@@ -94,6 +97,8 @@ pub struct Profile<'a> {
     pub default_format: Format,
     pub placement: Placement,
     pub endpoint: Endpoint<'a>,
+    /// It can refuse single records, which become dead letters.
+    pub can_refuse: bool,
 }
 
 /// Which process writes it. An output that is not a file gets a pool of its own name, unless it names another.

@@ -37,6 +37,6 @@ impl Target for StdoutTarget {
 
     fn profile(&self) -> Profile<'_> {
         let endpoint = Endpoint::Shared(Path::new("/dev/stdout"));
-        Profile { default_format: Format::Rfc3339, placement: Placement::AnyProcess, endpoint }
+        Profile { default_format: Format::Rfc3339, placement: Placement::AnyProcess, endpoint, can_refuse: false }
     }
 }

@@ -67,6 +67,15 @@ impl BatchWriter {
         rest.iter().for_each(|output| self.bytes.extend_from_slice(&output.to_le_bytes()));
     }
 
+    /// Empties the batch, and returns one that holds only this record, with its envelope.
+    #[inline]
+    pub fn of_one(&mut self, record: &Record<'_>) -> &[u8] {
+        self.clear();
+        self.begin_run(record.envelope);
+        self.push_record(record);
+        self.bytes()
+    }
+
     /// Adds fields to the record that starts at `start`.
     fn push_fields(&mut self, start: usize, fields: &[u8]) {
         self.set_flag(start, flag::FIELDS);

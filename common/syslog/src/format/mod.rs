@@ -18,8 +18,8 @@ use jiff::tz::TimeZone;
 pub use path::PathTemplate;
 use serde::{Deserialize, Serialize};
 pub use template::Template;
-pub use text::terminal_safe;
 pub(crate) use text::{AddressText, address, backslash_escaped, number};
+pub use text::{json_escaped, terminal_safe};
 
 use self::json::JsonWriter;
 use self::template::Piece;

@@ -8,7 +8,8 @@ use jiff::tz::TimeZone;
 
 use super::filler::Filler;
 use super::path_shape::{ABSENT, Shape, ways_to_render};
-use super::template::{Piece, parse_pieces};
+use super::template::{Piece, fields_in, parse_pieces};
+use crate::field::Field;
 use crate::record::Record;
 use crate::setting::{SettingError, format_as, refusal, serde_as_text};
 
@@ -44,6 +45,10 @@ impl PathTemplate {
             [Piece::Text(path)] => Some(Path::new(path)),
             _ => None,
         }
+    }
+
+    pub fn has_field(&self, field: &Field) -> bool {
+        fields_in(&self.pieces).any(|own| own == field)
     }
 
     /// The directories before the first field. Every rendered path is below them.

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use super::placeholder::Placeholder;
+use crate::field::Field;
 use crate::setting::{SettingError, format_as, refusal, serde_as_text};
 
 const MAX_TEMPLATE_BYTES: usize = 64 << 10;
@@ -27,7 +28,7 @@ pub(crate) fn parse_pieces(source: &str) -> Result<Vec<Piece>, SettingError> {
         return Err(refusal!("a template of {} bytes is past the limit of {MAX_TEMPLATE_BYTES}", source.len()));
     }
     let pieces = split(source).map_err(|why| refusal!("in template {source:?}: {why}"))?;
-    if pieces.iter().filter(|piece| matches!(piece, Piece::Value(_))).count() > MAX_TEMPLATE_FIELDS {
+    if fields_in(&pieces).count() > MAX_TEMPLATE_FIELDS {
         return Err(refusal!("a template may have at most {MAX_TEMPLATE_FIELDS} fields"));
     }
     Ok(pieces)
@@ -52,7 +53,22 @@ fn split(mut rest: &str) -> Result<Vec<Piece>, SettingError> {
     Ok(pieces)
 }
 
+pub(super) fn fields_in(pieces: &[Piece]) -> impl Iterator<Item = &Field> {
+    pieces
+        .iter()
+        .filter_map(|piece| if let Piece::Value(placeholder) = piece { Some(&placeholder.field) } else { None })
+}
+
 impl Template {
+    pub fn has_field(&self, field: &Field) -> bool {
+        fields_in(&self.pieces).any(|own| own == field)
+    }
+
+    /// Whether its text can differ between two records of one instant.
+    pub fn depends_on_sender(&self) -> bool {
+        fields_in(&self.pieces).any(|field| *field != Field::Received)
+    }
+
     /// `text` in single quotes, as an option takes it.
     pub fn quoted(text: &str) -> String {
         format!("'{}'", text.replace('\'', "''"))

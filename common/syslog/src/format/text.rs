@@ -109,7 +109,7 @@ pub(super) fn is_plain_json(text: &[u8]) -> bool {
 
 /// Appends the inside of a JSON string. Invalid UTF-8 becomes U+FFFD.
 #[inline]
-pub(super) fn json_escaped(text: &[u8], out: &mut Vec<u8>) {
+pub fn json_escaped(text: &[u8], out: &mut Vec<u8>) {
     if is_plain_json(text) { out.extend_from_slice(text) } else { escape_json(text, out) }
 }
 

@@ -39,6 +39,7 @@ pub(super) fn kafka(params: &Params, script: &Script, notes: &mut Translation) -
         compression: compression(&settings)?,
         tls,
         sasl,
+        ..Kafka::default()
     };
     note_partitions(params, &settings, notes)?;
     params.note("errorFile", "a message that Kafka refuses is logged and counted, and not written to this file", notes);

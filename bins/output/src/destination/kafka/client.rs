@@ -7,6 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Context, Result};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
+use rdkafka::message::Header;
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, PurgeConfig, ThreadedProducer};
 use rdkafka::types::RDKafkaErrorCode as Code;
 use rdkafka::{ClientConfig, ClientContext, Statistics};
@@ -14,6 +15,8 @@ use ringlog_child::Link;
 use ringlog_ipc::Request;
 use ringlog_plan::{KafkaCompression, KafkaTarget, SaslMechanism};
 use ringlog_queue::Waker;
+
+use super::Message;
 
 const MAX_SECRET_BYTES: u64 = 4 << 20;
 
@@ -83,9 +86,12 @@ impl Client {
         Ok(Client { producer, secrets })
     }
 
-    pub fn send(&self, number: usize, topic: &str, key: Option<&[u8]>, text: &[u8]) -> Result<(), Code> {
-        let mut record = BaseRecord::with_opaque_to(topic, number).payload(text);
-        record.key = key;
+    pub(super) fn send(&self, number: usize, line: &Message, target: &KafkaTarget) -> Result<(), Code> {
+        let mut record = BaseRecord::with_opaque_to(&line.topic, number).payload(&line.text);
+        record.key = line.key.as_ref();
+        for ((key, _), value) in target.headers.iter().zip(&line.headers) {
+            record.headers = Some(record.headers.unwrap_or_default().insert(Header { key, value: Some(value) }));
+        }
         self.producer.send(record).map_err(|(error, _)| code_of(&error))
     }
 

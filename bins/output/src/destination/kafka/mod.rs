@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 use client::{Client, Event, read_secrets};
 use rdkafka::types::RDKafkaErrorCode as Code;
 use ringlog_child::{ChildContext, Received};
+use ringlog_ipc::dead_letters::Letter;
 use ringlog_ipc::{OutputState, ToChild};
 use ringlog_plan::KafkaTarget;
 use ringlog_sys::clock::Backoff;
 use ringlog_sys::poll::PollSet;
-use ringlog_syslog::{Format, Formatter, Record, Template};
+use ringlog_syslog::{BatchWriter, Format, Formatter, Record, Template};
 
 use super::driver::{Counts, Driver, Properties};
 use super::status::Status;
@@ -33,10 +34,11 @@ struct Kafka {
     target: KafkaTarget,
     topic: Formatter,
     key: Option<Formatter>,
+    headers: Vec<Formatter>,
+    record: BatchWriter,
     topics: HashSet<String>,
     client: Option<Client>,
     retry: Backoff,
-    log_backoff: Backoff,
     /// The lines from number `settled` on.
     window: VecDeque<Message>,
     window_bytes: usize,
@@ -50,6 +52,7 @@ struct Kafka {
     recalled: Option<Vec<usize>>,
     settled: usize,
     abandoned: u64,
+    refused: Vec<(u64, Letter)>,
     reachable: bool,
     /// The latest since a delivery.
     broker_error: Option<String>,
@@ -67,8 +70,12 @@ struct Kafka {
 struct Message {
     topic: String,
     key: Option<Vec<u8>>,
+    headers: Vec<Vec<u8>>,
     text: Vec<u8>,
+    /// For a dead letter.
+    record: Vec<u8>,
     done: bool,
+    refusal: Option<String>,
 }
 
 pub fn open(child: &ChildContext, target: &KafkaTarget, status: Rc<Status>) -> Box<dyn Driver> {
@@ -78,10 +85,11 @@ pub fn open(child: &ChildContext, target: &KafkaTarget, status: Rc<Status>) -> B
         target: target.clone(),
         topic: formatter(&target.topic),
         key: target.key.as_ref().map(formatter),
+        headers: target.headers.iter().map(|(_, template)| formatter(template)).collect(),
+        record: BatchWriter::default(),
         topics: HashSet::new(),
         client: None,
         retry: Backoff::new(Duration::from_millis(100), Duration::from_secs(30)),
-        log_backoff: Backoff::new(Duration::from_secs(5), Duration::from_secs(600)),
         window: VecDeque::new(),
         window_bytes: 0,
         given: 0,
@@ -90,6 +98,7 @@ pub fn open(child: &ChildContext, target: &KafkaTarget, status: Rc<Status>) -> B
         recalled: None,
         settled: 0,
         abandoned: 0,
+        refused: Vec::new(),
         reachable: true,
         broker_error: None,
         unexplained: false,
@@ -165,13 +174,8 @@ impl Kafka {
     }
 
     fn abandon(&mut self, index: usize, reason: &str) {
-        self.window[index].done = true;
-        self.abandoned += 1;
-        if self.log_backoff.is_over() {
-            self.log_backoff.fail();
-            let (output, topic) = (&self.status.output, &self.window[index].topic);
-            tracing::error!("output {output}: dropping records for topic {topic}: {reason}");
-        }
+        let line = &mut self.window[index];
+        (line.done, line.refusal) = (true, Some(format!("topic {}: {reason}", line.topic)));
     }
 
     /// A broker refuses a batch as a whole, and librdkafka gives that error to each of its lines.
@@ -260,7 +264,7 @@ impl Kafka {
             if line.done {
                 continue;
             }
-            match client.send(self.settled + index, &line.topic, line.key.as_deref(), &line.text) {
+            match client.send(self.settled + index, line, &self.target) {
                 Ok(()) => self.awaited += 1,
                 Err(code) => self.note_refusal(index, code),
             }
@@ -287,7 +291,8 @@ impl Driver for Kafka {
         let is_allowed =
             self.topics.contains(&topic) || (self.topics.len() < MAX_TOPICS && self.topics.insert(topic.clone()));
         self.window_bytes += line.len();
-        self.window.push_back(Message { topic, key, text: line.to_vec(), done: false });
+        let (headers, record) = (self.headers.iter_mut().map(render).collect(), self.record.of_one(record).to_vec());
+        self.window.push_back(Message { topic, key, headers, text: line.to_vec(), record, done: false, refusal: None });
         if !is_allowed {
             self.abandon(self.window.len() - 1, &format!("the output has used {MAX_TOPICS} topics already"));
         }
@@ -308,12 +313,20 @@ impl Driver for Kafka {
         while let Some(line) = self.window.pop_front_if(|line| line.done) {
             self.window_bytes -= line.text.len();
             self.given = self.given.saturating_sub(1);
+            if let Some(reason) = line.refusal {
+                self.abandoned += 1;
+                self.refused.push((self.settled as u64, Letter::of_record(&line.record, &reason)));
+            }
             self.settled += 1;
         }
     }
 
     fn counts(&self) -> Counts {
         Counts { settled: self.settled as u64, done_out_of_order: 0, abandoned: self.abandoned }
+    }
+
+    fn take_refused(&mut self) -> Vec<(u64, Letter)> {
+        std::mem::take(&mut self.refused)
     }
 
     fn register(&mut self, poll: &mut PollSet) {

@@ -46,10 +46,10 @@ impl Health {
         self.down_since.filter(|_| !self.announced).into_iter().for_each(|since| poll.until(since + QUIET));
     }
 
-    /// `waiting` counts the lines that are not done. `obstacle` keeps some queued whatever the handlers do.
-    pub fn report(&mut self, status: &Status, waiting: u64, obstacle: Option<&str>) {
+    /// `waiting` counts the lines that are not done.
+    pub fn report(&mut self, status: &Status, waiting: u64) {
         let output = &status.output;
-        let Some(error) = self.error(waiting).or(obstacle.map(str::to_owned)) else {
+        let Some(error) = self.error(waiting) else {
             if self.down_since.take().is_some() {
                 status.set(OutputState::Ok, None);
             }
@@ -61,8 +61,7 @@ impl Health {
         if self.down_since.get_or_insert_with(Instant::now).elapsed() >= QUIET && !self.announced {
             self.announced = true;
             // The supervisor has logged the handler's own answer.
-            let why = if self.is_reachable() { error.clone() } else { format!("a handler {}", self.fault) };
-            tracing::warn!("output {output}: its lines wait in the queue: {why}");
+            tracing::warn!("output {output}: its lines wait in the queue: a handler {}", self.fault);
         }
         status.set(OutputState::Unreachable, Some(error));
     }

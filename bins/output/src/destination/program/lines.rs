@@ -6,11 +6,13 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use ringlog_ipc::dead_letters::Letter;
+
+use crate::destination::driver::MAX_SPAN;
+
 /// The failures after which a line can be marked dead.
 const TRIES: u32 = 5;
 const MAX_BYTES: usize = 8 << 20;
-/// How far the other handlers may get ahead of a line that is stuck.
-const MAX_SPAN: usize = 1 << 17;
 
 #[derive(Default)]
 pub struct Lines {
@@ -21,9 +23,9 @@ pub struct Lines {
     untried: u64,
     /// Those that a handler had, and did not deliver.
     pub returned: BTreeSet<u64>,
-    /// Those that are to go to the dead-letter file.
-    pub dead: Vec<u64>,
-    /// How many in all are delivered or in that file, in any order.
+    /// Those that are to become dead letters, with the reason if a handler gave one.
+    pub dead: Vec<(u64, Option<String>)>,
+    /// How many in all are delivered or dead, in any order.
     pub done: u64,
     bytes: usize,
     /// Ticks whenever a line is assigned.
@@ -186,14 +188,21 @@ impl Lines {
             wants_probe = !is_dead && failed.count >= TRIES - 1 && by.is_new() && !by.probing;
             failed.as_first_line |= numbers.len() == 1 && by.is_new();
             failed.last_at = now;
-            if is_dead { self.dead.push(number) } else { self.returned.extend([number]) }
+            if is_dead { self.dead.push((number, None)) } else { self.returned.extend([number]) }
         }
         HandlerHistory { proven_at: None, probing: wants_probe && others_wait }
     }
 
-    /// The dead lines are safe elsewhere.
-    pub fn forget_dead(&mut self) {
-        std::mem::take(&mut self.dead).into_iter().for_each(|number| self.finish(number));
+    pub fn take_dead(&mut self) -> Vec<(u64, Letter)> {
+        let dead = std::mem::take(&mut self.dead);
+        let letter = |(number, reason): (u64, Option<String>)| {
+            let text = self.text(number);
+            let unexplained = || Letter { text: text.into(), ..Letter::default() };
+            let letter = reason.map_or_else(unexplained, |reason| Letter::of_line(text, &reason));
+            self.finish(number);
+            (number, letter)
+        };
+        dead.into_iter().map(letter).collect()
     }
 
     fn finish(&mut self, number: u64) {

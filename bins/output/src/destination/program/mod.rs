@@ -3,7 +3,6 @@
 //! The supervisor starts and ends the handlers; this process holds only their pipes, and trusts nothing on them.
 //! A line stays in the queue until it and all before it are delivered, so a SIGKILL repeats some and loses none.
 
-mod dead_letters;
 mod handler;
 mod health;
 mod lines;
@@ -15,9 +14,9 @@ mod tests;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use dead_letters::DeadLetters;
 use lines::{Capacity, Lines};
 use ringlog_child::{ChildContext, Received};
+use ringlog_ipc::dead_letters::Letter;
 use ringlog_ipc::{Ending, ToChild};
 use ringlog_plan::{Output, ProgramTarget};
 use ringlog_sys::clock::Backoff;
@@ -36,7 +35,7 @@ const STEADY: Duration = Duration::from_secs(2);
 struct Pool {
     shared: Shared,
     slots: Vec<HandlerSlot>,
-    dead_letters: DeadLetters,
+    abandoned: u64,
     poll: PollSet,
     /// Where the last round of assigning began.
     first_slot: usize,
@@ -55,7 +54,7 @@ pub fn open(child: &ChildContext, output: &Output, target: &ProgramTarget, statu
     Box::new(Pool {
         shared: Shared { status, target: target.clone(), lines, health, progress_at: Instant::now(), events, batch },
         slots: (0..target.handlers).map(|number| HandlerSlot::new(number, target.handlers)).collect(),
-        dead_letters: DeadLetters::new(),
+        abandoned: 0,
         poll: PollSet::default(),
         first_slot: 0,
         give_up_at: None,
@@ -133,26 +132,30 @@ impl Driver for Pool {
         self.is_dirty = false;
         self.receive();
         self.assign();
-        self.dead_letters.advance(&mut self.shared);
         if self.recovery_due().is_some_and(|due| due <= Instant::now()) {
             self.shared.health.recovered();
         }
         let Shared { status, health, lines, .. } = &mut self.shared;
-        health.report(status, lines.waiting(), self.dead_letters.error.as_deref());
+        health.report(status, lines.waiting());
     }
 
     fn counts(&self) -> Counts {
         let Lines { first, done, .. } = self.shared.lines;
-        Counts { settled: first, done_out_of_order: done - first, abandoned: self.dead_letters.count }
+        Counts { settled: first, done_out_of_order: done - first, abandoned: self.abandoned }
     }
 
     fn is_done(&self, line: u64) -> bool {
         self.shared.lines.is_done(line)
     }
 
+    fn take_refused(&mut self) -> Vec<(u64, Letter)> {
+        let letters = self.shared.lines.take_dead();
+        self.abandoned += letters.len() as u64;
+        letters
+    }
+
     fn register(&mut self, poll: &mut PollSet) {
         self.slots.iter_mut().for_each(|slot| slot.register(poll));
-        self.dead_letters.register(&self.shared, poll);
         self.shared.health.register(poll);
         self.recovery_due().into_iter().for_each(|due| poll.until(due));
         if self.is_dirty {
@@ -176,9 +179,8 @@ impl Driver for Pool {
                 slot.settle(&mut self.shared, Ok(()));
             }
         }
-        let busy = self.slots.iter().any(HandlerSlot::holds_lines)
-            || self.dead_letters.is_busy()
-            || (self.shared.lines.has_gaps() && self.is_reachable());
+        let busy =
+            self.slots.iter().any(HandlerSlot::holds_lines) || (self.shared.lines.has_gaps() && self.is_reachable());
         !busy || self.give_up_at.is_some_and(|at| at <= Instant::now())
     }
 

@@ -7,6 +7,7 @@ use ringlog_plan::{HandlerProtocol, ProgramTarget};
 
 const BEGIN: &[u8] = b"BEGIN TRANSACTION";
 const COMMIT: &[u8] = b"COMMIT TRANSACTION";
+const REJECT: &[u8] = b"REJECT";
 const MAX_ANSWER_BYTES: usize = 4096;
 const MAX_QUOTED_BYTES: usize = 200;
 
@@ -46,6 +47,8 @@ pub enum Event {
     Delivered(u64),
     /// "Try later", with the answer that said so.
     Refused(Vec<u64>, String),
+    /// "Never", with the handler's reason.
+    Rejected(u64, String),
 }
 
 impl ProtocolState {
@@ -143,7 +146,12 @@ impl ProtocolState {
     pub fn receive(&mut self, bytes: &[u8], events: &mut Vec<Event>) -> Result<bool, String> {
         let (owed, mut kept_alive) = (self.owed.len(), false);
         for (index, &byte) in bytes.iter().enumerate() {
-            match (self.protocol, byte) {
+            // `Ack` has one answer that is a line.
+            let is_in_rejection = match self.unfinished_answer.len() {
+                length if length < REJECT.len() => byte == REJECT[length],
+                length => length > REJECT.len() || byte.is_ascii_whitespace() || byte == b':',
+            };
+            match (if is_in_rejection { HandlerProtocol::Omprog } else { self.protocol }, byte) {
                 (HandlerProtocol::Omprog, b'\n') => {
                     let mut answer = std::mem::take(&mut self.unfinished_answer);
                     self.receive_line(answer.trim_ascii(), events)?;
@@ -155,9 +163,12 @@ impl ProtocolState {
                     return Err(format!("gave an answer of more than {MAX_ANSWER_BYTES} bytes"));
                 }
                 (HandlerProtocol::Omprog, _) => self.unfinished_answer.push(byte),
+                _ if !self.unfinished_answer.is_empty() => {
+                    return Err(not_an_ack(&[&self.unfinished_answer, &bytes[index..]].concat()));
+                }
                 (_, b'1') => self.take_owed(b"1").map(|_| self.deliver(1, events))?,
                 (_, b'\r' | b'\n') => {}
-                _ => return Err(format!("answered {} where the protocol has only \"1\"", quote(&bytes[index..]))),
+                _ => return Err(not_an_ack(&bytes[index..])),
             }
         }
         Ok(kept_alive || self.owed.len() < owed)
@@ -168,6 +179,9 @@ impl ProtocolState {
         match (self.take_owed(text)?, text, self.transaction) {
             (Expected::Void, ..) | (Expected::Greeting | Expected::Begin, b"OK", _) => {}
             (Expected::Greeting, ..) => return Err(format!("started with {} instead of \"OK\"", quote(text))),
+            (Expected::Line, ..) if let Some(reason) = rejection(text) => {
+                events.extend(self.held.remove(self.deferred).map(|held| Event::Rejected(held.number, reason)));
+            }
             (Expected::Line, b"OK" | b"DEFER_COMMIT" | b"PREVIOUS_COMMITTED", None) => self.deliver(1, events),
             (Expected::Line, b"OK", _) => self.deliver(self.deferred + 1, events),
             (Expected::Line, b"DEFER_COMMIT", _) => self.deferred += 1,
@@ -205,6 +219,17 @@ impl ProtocolState {
         let rest = begun.split_off(self.held.iter().take_while(|held| held.span.start < read).count());
         (begun, rest)
     }
+}
+
+/// The reason, if the answer is `REJECT` and perhaps that.
+fn rejection(answer: &[u8]) -> Option<String> {
+    let rest = answer.strip_prefix(REJECT).filter(|rest| rest.first().is_none_or(|next| b" \t:".contains(next)))?;
+    let reason = String::from_utf8_lossy(rest.get(1..).unwrap_or_default().trim_ascii());
+    Some(if reason.is_empty() { "a handler rejected it".to_owned() } else { reason.into() })
+}
+
+fn not_an_ack(answer: &[u8]) -> String {
+    format!("answered {} where the protocol has only \"1\" and \"REJECT\"", quote(answer))
 }
 
 fn quote(text: &[u8]) -> String {

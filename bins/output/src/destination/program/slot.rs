@@ -109,7 +109,7 @@ impl HandlerSlot {
                 break;
             }
             let ambiguous: Vec<_> = batch.extract_if(.., |&mut n| protocol.would_mistake(lines.text(n))).collect();
-            lines.dead.extend(ambiguous);
+            lines.dead.extend(ambiguous.into_iter().map(|number| (number, None)));
             if !batch.is_empty() {
                 protocol.queue_lines(batch.iter().map(|&number| (number, lines.text(number))));
                 break;
@@ -129,6 +129,11 @@ impl HandlerSlot {
                     shared.health.recovered();
                     self.backoff.reset();
                     self.probes.next_round = 1;
+                }
+                Event::Rejected(number, reason) => {
+                    shared.lines.dead.push((number, Some(reason)));
+                    shared.health.recovered();
+                    self.backoff.reset();
                 }
                 Event::Refused(numbers, answer) => {
                     self.fail(shared, &numbers);

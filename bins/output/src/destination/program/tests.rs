@@ -130,8 +130,8 @@ fn only_poison_is_marked_dead() {
             if !rest.is_empty() {
                 histories[slot] = lines.failed(&rest, &histories[slot]);
             }
-            assert!(lines.dead.iter().all(|line| poison.contains(line)), "seed {seed}");
-            lines.forget_dead();
+            assert!(lines.dead.iter().all(|(line, _)| poison.contains(line)), "seed {seed}");
+            lines.take_dead();
             if lines.first >= 40 {
                 break;
             }

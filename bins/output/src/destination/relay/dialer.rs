@@ -17,8 +17,8 @@ use nix::sys::stat::fstat;
 use ringlog_child::Loaded;
 use ringlog_ipc::names::NameRequest;
 use ringlog_ipc::{Request, Ticket};
-use ringlog_net::Wire;
-use ringlog_plan::{Address, UdpOptions};
+use ringlog_net::{Wire, tls};
+use ringlog_plan::{Address, TlsClient, UdpOptions};
 use ringlog_sys::poll::{PollSet, wait_writable};
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection};
@@ -50,6 +50,37 @@ pub struct Transport {
 }
 
 impl Transport {
+    pub fn new(status: &Rc<Status>, medium: Medium, tls: Option<&TlsClient>) -> Self {
+        let load = |settings: TlsClient| {
+            let (owner, paths) = (format!("output {}", status.output), tls::client_files(&settings));
+            let build = Box::new(move |read: tls::ReadFile| tls::client_config(&settings, read));
+            RefCell::new(Loaded::new(&status.link, owner, "TLS files", paths, build))
+        };
+        let (status, server_name) = (status.clone(), tls.and_then(|settings| settings.name.clone()));
+        Transport { status, medium, window: None, udp: UdpOptions::default(), tls: tls.cloned().map(load), server_name }
+    }
+
+    /// Why no session can begin, which has been logged already.
+    pub fn tls_fault(&self) -> Option<String> {
+        self.tls.as_ref()?.borrow().config().err().map(str::to_owned)
+    }
+
+    pub fn read_tls_again(&self) {
+        self.tls.iter().for_each(|tls| tls.borrow_mut().read_again());
+    }
+
+    /// Takes the TLS files that have arrived. Returns whether other files have come into force since the last call.
+    pub fn take_renewed_tls(&self) -> bool {
+        self.tls.as_ref().map(RefCell::borrow_mut).is_some_and(|mut tls| {
+            tls.tick();
+            tls.take_renewed()
+        })
+    }
+
+    pub fn register(&self, poll: &mut PollSet) {
+        self.tls.iter().for_each(|tls| tls.borrow().register(poll));
+    }
+
     /// Begins to connect.
     pub fn connect(&self, address: SocketAddr) -> io::Result<Socket> {
         let is_tcp = self.medium == Medium::Tcp;
@@ -106,14 +137,18 @@ impl Dialer {
         Dialer { transport, peer, recheck: Recheck::new(), step: Step::Idle, untried: VecDeque::new() }
     }
 
-    /// Starts an attempt, or takes it as far as it can go now.
     pub fn dial(&mut self) -> io::Result<Option<Box<dyn Session>>> {
+        self.open()?.map(|descriptor| self.begin(descriptor)).transpose()
+    }
+
+    /// Starts an attempt, or takes it as far as it can go now.
+    pub fn open(&mut self) -> io::Result<Option<OwnedFd>> {
         let Status { link, output, .. } = &*self.transport.status;
         match (std::mem::replace(&mut self.step, Step::Idle), &self.peer) {
             (Step::Opening(ticket), _) => match link.answer(ticket).transpose()? {
                 Some((identity, mut sent)) => {
                     self.recheck.begin(Endpoint::File(identity));
-                    return self.begin(sent.pop().ok_or(nix::Error::EMFILE)?).map(Some);
+                    return Ok(Some(sent.pop().ok_or(nix::Error::EMFILE)?));
                 }
                 None => self.step = Step::Opening(ticket),
             },
@@ -137,7 +172,7 @@ impl Dialer {
                 }
                 let local = local.as_socket().ok_or(nix::Error::EAFNOSUPPORT)?;
                 self.recheck.begin(Endpoint::Socket { remote, local });
-                return self.begin(socket.into()).map(Some);
+                return Ok(Some(socket.into()));
             }
             (Step::Connecting(.., deadline), _) if deadline <= Instant::now() => {
                 return Err(nix::Error::ETIMEDOUT.into());
@@ -199,7 +234,7 @@ impl Dialer {
         })
     }
 
-    fn begin_tls(&self) -> io::Result<Option<rustls::Connection>> {
+    pub fn begin_tls(&self) -> io::Result<Option<rustls::Connection>> {
         let (Some(tls), Peer::Address(address)) = (&self.transport.tls, &self.peer) else { return Ok(None) };
         let config = tls.borrow().config().map_err(io::Error::other)?;
         let host = address.host.split_once('%').map_or(&*address.host, |(ip, _interface)| ip);

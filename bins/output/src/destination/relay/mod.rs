@@ -9,7 +9,7 @@
 //! repeats what was in flight, from the start of a line.
 
 mod datagrams;
-mod dialer;
+pub mod dialer;
 mod failover;
 mod outbox;
 mod recheck;
@@ -19,7 +19,6 @@ mod stdout;
 mod stream;
 mod target;
 
-use std::cell::RefCell;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
@@ -27,13 +26,12 @@ use std::time::Duration;
 use dialer::{Dialer, Peer, Transport};
 use failover::Failover;
 pub use outbox::Encoding;
-use ringlog_child::{ChildContext, Loaded, Received};
+use ringlog_child::Received;
 use ringlog_ipc::{OutputState, ToChild};
-use ringlog_net::tls;
-use ringlog_plan::{self as plan, Output, Strategy};
+use ringlog_plan::{self as plan, Strategy};
 use ringlog_sys::poll::PollSet;
 use ringlog_syslog::Record;
-pub use session::Medium;
+pub use session::{Medium, closed_by_peer};
 use target::Target;
 
 use super::driver::{Counts, Driver, Properties};
@@ -55,21 +53,13 @@ struct Relay {
 
 /// `window` is for RELP.
 pub fn to_network(
-    child: &ChildContext,
-    output: &Output,
     status: &Rc<Status>,
     relay: &plan::Relay,
     medium: Medium,
     encoding: Encoding,
     window: Option<usize>,
 ) -> Box<dyn Driver> {
-    let tls = relay.tls.clone().map(|settings| {
-        let (owner, paths) = (format!("output {}", output.name), tls::client_files(&settings));
-        Loaded::new(&child.link, owner, paths, Box::new(move |read| tls::client_config(&settings, read)))
-    });
-    let server_name = relay.tls.as_ref().and_then(|settings| settings.name.clone());
-    let (udp, tls) = (relay.udp.clone(), tls.map(RefCell::new));
-    let transport = Transport { status: status.clone(), medium, window, udp, tls, server_name };
+    let transport = Transport { window, udp: relay.udp.clone(), ..Transport::new(status, medium, relay.tls.as_ref()) };
     let peers: Vec<_> = relay.addresses.iter().cloned().map(Peer::Address).collect();
     let limit = if medium == Medium::Udp { Some(relay.max_datagram) } else { relay.max_length };
     Box::new(Relay::new(transport, encoding, limit.map(|limit| limit as usize), &peers, relay.strategy))
@@ -77,14 +67,7 @@ pub fn to_network(
 
 /// For a Unix socket, a FIFO, a terminal or standard output, whose descriptor comes from the supervisor.
 pub fn to_device(status: &Rc<Status>, path: &Path, medium: Medium, encoding: Encoding) -> Box<dyn Driver> {
-    let transport = Transport {
-        status: status.clone(),
-        medium,
-        window: None,
-        udp: Default::default(),
-        tls: None,
-        server_name: None,
-    };
+    let transport = Transport::new(status, medium, None);
     let limit = (medium == Medium::UnixDatagram).then_some(MAX_UNIX_DATAGRAM_BYTES);
     Box::new(Relay::new(transport, encoding, limit, &[Peer::Path(path.to_owned())], Strategy::Failover))
 }
@@ -128,11 +111,6 @@ impl Relay {
             share.announced = index;
         }
     }
-
-    /// Why no session can begin, which has been logged already.
-    fn tls_fault(&self) -> Option<String> {
-        self.transport.tls.as_ref()?.borrow().config().err().map(str::to_owned)
-    }
 }
 
 impl Driver for Relay {
@@ -156,13 +134,10 @@ impl Driver for Relay {
     }
 
     fn advance(&mut self) {
-        if let Some(mut tls) = self.transport.tls.as_ref().map(RefCell::borrow_mut) {
-            tls.tick();
-            if tls.take_renewed() {
-                self.shares.iter_mut().for_each(Failover::retire);
-            }
+        if self.transport.take_renewed_tls() {
+            self.shares.iter_mut().for_each(Failover::retire);
         }
-        if let Some(fault) = self.tls_fault() {
+        if let Some(fault) = self.transport.tls_fault() {
             self.said_unreachable = true;
             self.transport.status.set(OutputState::Unreachable, Some(fault));
             return;
@@ -177,14 +152,14 @@ impl Driver for Relay {
     }
 
     fn register(&mut self, poll: &mut PollSet) {
-        self.transport.tls.iter().for_each(|tls| tls.borrow().register(poll));
-        if self.tls_fault().is_none() {
+        self.transport.register(poll);
+        if self.transport.tls_fault().is_none() {
             self.shares.iter().for_each(|share| share.register(poll));
         }
     }
 
     fn is_reachable(&self) -> bool {
-        self.tls_fault().is_none() && self.shares.iter().all(Failover::is_reachable)
+        self.transport.tls_fault().is_none() && self.shares.iter().all(Failover::is_reachable)
     }
 
     fn wind_down(&mut self) -> bool {
@@ -199,8 +174,8 @@ impl Driver for Relay {
     }
 
     fn handle(&mut self, received: &Received) {
-        if let (ToChild::Reopen, Some(tls)) = (&received.order, &self.transport.tls) {
-            tls.borrow_mut().read_again();
+        if matches!(received.order, ToChild::Reopen) {
+            self.transport.read_tls_again();
         }
         if matches!(received.order, ToChild::Retry | ToChild::Reopen) {
             self.shares.iter_mut().for_each(Failover::retry_now);

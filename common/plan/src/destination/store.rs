@@ -1,0 +1,340 @@
+//! What all destinations over HTTP share: URLs, credentials, headers and the size of batches.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Debug, Display, Formatter};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ringlog_sys::sandbox::{Ability, Ports};
+use ringlog_syslog::{Format, Template};
+use serde::{Deserialize, Serialize};
+
+use super::{Address, Checker, Endpoint, NO_PORTS, Needs, Placement, Profile};
+use crate::tls::TlsClient;
+use crate::units::{Interval, Size};
+
+const MAX_URL_BYTES: usize = 8192;
+const MAX_HEADERS: usize = 32;
+const MAX_HEADER_BYTES: usize = 8192;
+const MAX_NAMED_TEMPLATES: usize = 64;
+/// They say where a request ends, and how it is packed.
+const RESERVED_HEADERS: [&str; 6] =
+    ["connection", "content-encoding", "content-length", "expect", "transfer-encoding", "upgrade"];
+
+/// Declares a section that has the keys of every store, and then its own.
+macro_rules! store_section {
+    ($(#[$about:meta])* $name:ident($($required:tt)*) { $($own:tt)* }) => {
+        $crate::section::section! {
+            $(#[$about])*
+            /// It has either `url` or `urls`.
+            $name($($required)*) {
+                url: Option<String>,
+                urls: Vec<String>,
+                tls: Option<$crate::TlsClient>,
+                auth: Option<$crate::Auth>,
+                headers: std::collections::BTreeMap<String, String>,
+                header_files: std::collections::BTreeMap<String, std::path::PathBuf>,
+                gzip: bool,
+                batch_size: Option<$crate::Size>,
+                batch_records: Option<u32>,
+                batch_wait: Option<$crate::Interval>,
+                requests: Option<u32>,
+                timeout: Option<$crate::Interval>,
+                /// See [`StoreKeys::inline_secrets`]($crate::StoreKeys::inline_secrets).
+                #[serde(skip)]
+                inline_secrets: std::collections::BTreeMap<std::path::PathBuf, $crate::SecretText>,
+                $($own)*
+            }
+        }
+        store_section!(@keys $name:
+            url urls tls auth headers header_files gzip batch_size batch_records batch_wait requests timeout inline_secrets);
+    };
+    (@keys $name:ident: $($key:ident)*) => {
+        impl $name {
+            pub fn store_keys(&self) -> $crate::StoreKeys {
+                $crate::StoreKeys { $($key: self.$key.clone()),* }
+            }
+
+            #[allow(clippy::needless_update)]
+            pub fn with_store_keys(self, keys: $crate::StoreKeys) -> Self {
+                $name { $($key: keys.$key,)* ..self }
+            }
+        }
+    };
+}
+pub(super) use store_section;
+
+/// The keys of every store, as written.
+#[derive(Clone, Debug, Default)]
+pub struct StoreKeys {
+    pub url: Option<String>,
+    pub urls: Vec<String>,
+    pub tls: Option<TlsClient>,
+    pub auth: Option<Auth>,
+    pub headers: BTreeMap<String, String>,
+    pub header_files: BTreeMap<String, PathBuf>,
+    pub gzip: bool,
+    pub batch_size: Option<Size>,
+    pub batch_records: Option<u32>,
+    pub batch_wait: Option<Interval>,
+    pub requests: Option<u32>,
+    pub timeout: Option<Interval>,
+    /// For a dialect whose config holds the secret itself: the text that stands in for each of these files.
+    /// It is never printed.
+    pub inline_secrets: BTreeMap<PathBuf, SecretText>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub enum Auth {
+    Basic { username: String, password_file: PathBuf },
+    Bearer { token_file: PathBuf },
+    ApiKey { key_file: PathBuf },
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct SecretText(pub String);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Store {
+    /// At least one. The first that works is used.
+    pub urls: Vec<Url>,
+    /// Set if any URL has `https`.
+    pub tls: Option<TlsClient>,
+    pub headers: Vec<Header>,
+    pub gzip: bool,
+    /// Before compression.
+    pub batch_bytes: usize,
+    pub batch_records: usize,
+    pub batch_wait: Duration,
+    /// How many may be under way at once.
+    pub requests: usize,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Url {
+    pub is_https: bool,
+    pub address: Address,
+    /// The path and the query, either of which may be a secret.
+    pub target: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    /// In lower case.
+    pub name: String,
+    pub value: HeaderValue,
+    pub form: HeaderForm,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum HeaderValue {
+    Text(SecretText),
+    File(PathBuf),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum HeaderForm {
+    /// The value follows this text.
+    After(String),
+    /// The value is this user's password.
+    Basic(String),
+}
+
+/// Where one kind of store differs from the others.
+pub(super) struct StoreDefaults {
+    /// Added to a URL's path, unless that ends with it.
+    pub api_path: &'static str,
+    pub requests: u32,
+    pub batch_wait: Interval,
+}
+
+impl StoreKeys {
+    pub(super) fn stable_name(&self, kind: &str) -> String {
+        let first = self.url.iter().chain(&self.urls).next().map_or("", |url| url.trim());
+        let rest = first.split_once("://").map_or(first, |(_, rest)| rest);
+        let authority = rest.split(['/', '?', '#']).next().unwrap_or(rest);
+        format!("{kind}/{}", authority.rsplit('@').next().unwrap_or(authority))
+    }
+
+    pub(super) fn check<C: Checker>(&self, defaults: StoreDefaults) -> Result<Store, C::Error> {
+        let (key, texts) = match (&self.url, self.urls.is_empty()) {
+            (Some(one), true) => ("url", std::slice::from_ref(one)),
+            (None, false) => ("urls", &self.urls[..]),
+            _ => return Err(C::refuse("url", "a store needs either `url` or `urls`", URL_HINT)),
+        };
+        C::within(key, texts.len(), 1, 64)?;
+        let urls: Vec<Url> =
+            texts.iter().map(|text| url::<C>(key, text, defaults.api_path)).collect::<Result<_, _>>()?;
+        if self.tls.is_some() && !urls.iter().all(|url| url.is_https) {
+            return Err(C::refuse("tls", "`tls` is set, but a URL would not use it", "start each URL with https://"));
+        }
+        let batch_size = C::within("batch_size", self.batch_size.unwrap_or(Size(1 << 20)), Size(1024), Size(16 << 20))?;
+        let (instant, longest_wait) = (Interval::seconds(0), Interval::seconds(10));
+        let timeout = self.timeout.unwrap_or(Interval::seconds(30));
+        Ok(Store {
+            tls: C::tls(&urls.iter().any(|url| url.is_https).then(|| self.tls.clone().unwrap_or_default()))?,
+            urls,
+            headers: self.headers::<C>()?,
+            gzip: self.gzip,
+            batch_bytes: batch_size.0 as usize,
+            batch_records: C::within("batch_records", self.batch_records.unwrap_or(10_000), 1, 65_536)? as usize,
+            batch_wait: C::within("batch_wait", self.batch_wait.unwrap_or(defaults.batch_wait), instant, longest_wait)?
+                .0,
+            requests: C::within("requests", self.requests.unwrap_or(defaults.requests), 1, 16)? as usize,
+            timeout: C::within("timeout", timeout, Interval::milliseconds(100), Interval::seconds(3600))?.0,
+        })
+    }
+
+    fn headers<C: Checker>(&self) -> Result<Vec<Header>, C::Error> {
+        let secret = |keys: &[&str], path: &PathBuf| match self.inline_secrets.get(path) {
+            Some(text) => Ok(HeaderValue::Text(text.clone())),
+            None => C::absolute_path(keys, path).map(HeaderValue::File),
+        };
+        let after = |text: &str| HeaderForm::After(text.to_owned());
+        let mut written = Vec::new();
+        for (name, text) in &self.headers {
+            written.push(("headers", &**name, HeaderValue::Text(SecretText(text.clone())), after("")));
+        }
+        for (name, path) in &self.header_files {
+            written.push(("header_files", name, secret(&["header_files", name], path)?, after("")));
+        }
+        if let Some(auth) = &self.auth {
+            let (key, path, form) = match auth {
+                Auth::Basic { username, .. } if username.contains(':') => {
+                    return Err(C::refuse("auth", "the user's name has a colon", "put the password into its file"));
+                }
+                Auth::Basic { username, password_file } => {
+                    ("password_file", password_file, HeaderForm::Basic(username.clone()))
+                }
+                Auth::Bearer { token_file } => ("token_file", token_file, after("Bearer ")),
+                Auth::ApiKey { key_file } => ("key_file", key_file, after("ApiKey ")),
+            };
+            written.push(("auth", "Authorization", secret(&["auth", key], path)?, form));
+        }
+        C::within("headers", written.len(), 0, MAX_HEADERS)?;
+        let mut headers: Vec<Header> = Vec::new();
+        for (key, spelled, value, form) in written {
+            let name = spelled.trim().to_ascii_lowercase();
+            let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
+            let (fault, hint) = match &value {
+                _ if name.is_empty() || !name.bytes().all(is_token) => {
+                    ("is not a header's name", "write it with no colon")
+                }
+                _ if RESERVED_HEADERS.contains(&&*name) => {
+                    ("is set by the daemon", "remove it; for compression, use `gzip`")
+                }
+                _ if headers.iter().any(|other| other.name == name) => ("is given twice", "remove one of the two"),
+                HeaderValue::Text(SecretText(text)) if !is_header_value(text) => {
+                    ("has a value with a control character, or of more than 8 KiB", "write it on one line")
+                }
+                _ => {
+                    headers.push(Header { name, value, form });
+                    continue;
+                }
+            };
+            return Err(C::refuse(key, &format!("the header {spelled:?} {fault}"), hint));
+        }
+        Ok(headers)
+    }
+}
+
+pub fn is_header_value(text: &str) -> bool {
+    text.len() <= MAX_HEADER_BYTES && !text.contains(|it: char| it.is_control() && it != '\t')
+}
+
+const URL_HINT: &str = "write one such as \"https://logs.example.org:9200\"";
+
+/// No error repeats the URL, which may hold a secret.
+fn url<C: Checker>(key: &str, text: &str, api_path: &str) -> Result<Url, C::Error> {
+    let (scheme, rest) = text.trim().split_once("://").unwrap_or_default();
+    let is_https = scheme.eq_ignore_ascii_case("https");
+    if !is_https && !scheme.eq_ignore_ascii_case("http") {
+        return Err(C::refuse(key, "a URL starts with http:// or https://", URL_HINT));
+    }
+    let rest = rest.split('#').next().unwrap_or(rest);
+    let (authority, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+    if authority.contains('@') {
+        let hint = "write `auth: Basic(username: \"NAME\", password_file: \"FILE\")`";
+        return Err(C::refuse(key, "a URL cannot hold a user or a password", hint));
+    }
+    let (path, query) = rest.split_at(rest.find('?').unwrap_or(rest.len()));
+    let path = match (api_path, path.trim_end_matches('/')) {
+        ("", _) => format!("/{}", path.strip_prefix('/').unwrap_or(path)),
+        (_, base) => format!("{}{api_path}", base.strip_suffix(api_path).unwrap_or(base)),
+    };
+    let target = percent_encoded(&(path + query), b"%/?&=+:@,;!$'()*");
+    if target.len() > MAX_URL_BYTES {
+        return Err(C::refuse(key, "a URL is longer than 8 KiB", "shorten it"));
+    }
+    let address = C::addresses(key, &[authority.to_owned()], if is_https { 443 } else { 80 })?.remove(0);
+    Ok(Url { is_https, address, target })
+}
+
+/// Leaves letters, digits, `-._~` and `kept` as they are.
+pub(super) fn percent_encoded(text: &str, kept: &[u8]) -> String {
+    let is_kept = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) || kept.contains(&byte);
+    text.bytes().map(|byte| if is_kept(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") }).collect()
+}
+
+/// A table of templates, such as labels.
+pub(super) fn named_templates<C: Checker>(
+    key: &str,
+    texts: &BTreeMap<String, String>,
+) -> Result<Vec<(String, Template)>, C::Error> {
+    C::within(key, texts.len(), 0, MAX_NAMED_TEMPLATES)?;
+    if texts.contains_key("") {
+        return Err(C::refuse(key, &format!("a name in `{key}` is empty"), "give it one"));
+    }
+    texts.iter().map(|(name, text)| Ok((name.clone(), C::template(key, text)?))).collect()
+}
+
+impl Store {
+    pub fn secret_files(&self) -> impl Iterator<Item = &Path> {
+        self.headers.iter().filter_map(|it| if let HeaderValue::File(path) = &it.value { Some(&**path) } else { None })
+    }
+
+    pub(super) fn needs(&self) -> Needs<'_> {
+        Needs {
+            hosts: self.urls.iter().map(|url| &*url.address.host).collect(),
+            tls: self.tls.as_ref(),
+            uses_rustls: true,
+            system_authorities: self.tls.as_ref().is_some_and(|tls| tls.ca.is_none()),
+            other_secrets: self.secret_files().collect(),
+            abilities: &[Ability::ConnectTcp],
+            tcp: Ports::Only(self.urls.iter().map(|url| url.address.port).collect()),
+            udp: NO_PORTS,
+        }
+    }
+
+    pub(super) fn profile(default_format: Format) -> Profile<'static> {
+        Profile { default_format, placement: Placement::OutputProcess, endpoint: Endpoint::Other, can_refuse: true }
+    }
+}
+
+impl Url {
+    pub(super) fn add_query(&mut self, pair: &str) {
+        self.target += if self.target.contains('?') { "&" } else { "?" };
+        self.target += pair;
+    }
+}
+
+/// Without its path and query.
+impl Display for Url {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        write!(f, "{}://{}", if self.is_https { "https" } else { "http" }, self.address)
+    }
+}
+
+impl Display for Store {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        f.write_str(&self.urls.iter().map(Url::to_string).collect::<Vec<_>>().join(", "))
+    }
+}
+
+impl Debug for SecretText {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        f.write_str("(secret)")
+    }
+}
