@@ -183,13 +183,28 @@ mod with_brokers {
         if skip::without_program("kcat") {
             return;
         }
-        let cluster = cluster(&["logs.a_b", "logs.secret"]);
+        let cluster = cluster(&["logs.a_b", "logs.secret", "logs.open"]);
         cluster.topic_error("logs.secret", RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED).unwrap();
-        let daemon = Daemon::start(&config(&cluster.bootstrap_servers(), r#"topic: "logs.{app}", key: "{host}""#));
+        let daemon = Daemon::start(&config(
+            &cluster.bootstrap_servers(),
+            r#"topic: "logs.{app}", key: "{host}", headers: {"id": "{id}"}"#,
+        ));
         Sender::tcp(daemon.port("in"))
             .send_raw("<13>Mar  4 09:15:02 web secret: one\n<13>Mar  4 09:15:02 web a/b: two\n");
         daemon.wait_for_status("one of each", |s| (s.output("bus", "written"), s.output("bus", "dropped")) == (1, 1));
         assert_eq!(read_back(&cluster, "logs.a_b", "%k=%s"), "web=Mar  4 09:15:02 web a/b: two");
+
+        let letter: serde_json::Value =
+            daemon.ctl(&["dead-letters", "cat", "bus", "--json"]).success().parse().unwrap();
+        assert!(
+            letter["reason"].as_str().unwrap().starts_with("topic logs.secret: TopicAuthorizationFailed"),
+            "{letter}"
+        );
+        daemon.set_config(&config(&cluster.bootstrap_servers(), r#"topic: "logs.open", headers: {"id": "{id}"}"#));
+        daemon.ctl(&["reload"]).success();
+        daemon.ctl(&["dead-letters", "resend", "bus"]).success();
+        let expected = format!("id={} Mar  4 09:15:02 web secret: one", letter["id"].as_str().unwrap());
+        assert_eq!(read_back(&cluster, "logs.open", "%h %s"), expected);
     }
 
     #[test]

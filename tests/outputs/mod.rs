@@ -16,6 +16,7 @@ mod relp;
 mod rotation;
 mod selectors;
 mod stdout;
+mod stores;
 mod tables;
 mod throttle;
 mod udp_options;

@@ -92,3 +92,42 @@ fn dead_letters_wait_out_a_full_disk_and_a_restart() {
         assert_eq!(daemon.wait_for_all("h/out", &[first, load.finish().sent()]).repeated, 0);
     });
 }
+
+#[test]
+fn handler_can_reject_one_line_and_be_given_it_again() {
+    let body = |ok: &str| {
+        format!(
+            r#"while IFS= read -r l; do case $l in
+                *TRANSACTION) echo OK;;
+                *poison*) if [ -e lax ]; then printf '%s\n' "$l" >> out; {ok}; else printf 'REJ'; echo "ECT no such column"; fi;;
+                *) printf '%s\n' "$l" >> out; {ok};;
+            esac; done"#
+        )
+    };
+    let cases = [
+        (body("printf 1"), "window: 4"),
+        (format!("echo OK; {}", body("echo OK")), "protocol: Omprog"),
+        (format!("echo OK; {}", body("echo DEFER_COMMIT")), "protocol: Omprog, transaction: 10, window: 4"),
+    ];
+    for (script, keys) in cases {
+        let (daemon, mut sender) = start(&script, keys);
+        sender.send_raw(b"poison \xff\none\npoison\ntwo\n");
+        daemon.expect_counters("db", [2, 0, 2]);
+        let printed = daemon.ctl(&["dead-letters", "cat", "db"]).success();
+        assert!(printed.contains(" - no such column\n  poison #377\n"), "{printed}");
+        daemon.write("h/lax", "");
+        daemon.ctl(&["dead-letters", "resend", "db"]).success();
+        daemon.expect_counters("db", [4, 0, 2]);
+        assert_eq!(std::fs::read(daemon.path("h/out")).unwrap(), b"one\ntwo\npoison \xff\npoison\n");
+        assert_eq!(daemon.lines("h/pids").len(), 1);
+    }
+}
+
+#[test]
+fn lines_that_kept_killing_handlers_are_listed_and_sent_again() {
+    let (daemon, _sender) = start(crate::harness::handlers::COPY, "");
+    daemon.write(DEAD_LETTERS, "ringlogd dead letters 1\nfirst\n\n<14>third\n");
+    assert!(daemon.ctl(&["dead-letters", "list"]).success().contains("it kept making handlers fail"));
+    assert_eq!(daemon.ctl(&["dead-letters", "resend", "db"]).success(), "sent 3 dead letters of db\n");
+    assert_eq!(daemon.lines("h/out"), ["first", "", "<14>third"]);
+}

@@ -15,6 +15,7 @@ use crate::destination::status::Status;
 const RETRY: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(8));
 /// So many failures in a row make an outage.
 const OUTAGE: u32 = 2;
+const LONG_DELAY: Duration = Duration::from_secs(2);
 /// While another works, a server that has cost a request some time is left alone for this many times as long.
 const AVOIDANCE: u32 = 10;
 const LONGEST_AVOIDANCE: Duration = Duration::from_secs(300);
@@ -88,6 +89,8 @@ impl Servers {
             (server.failures, server.failed_at) = (server.failures.saturating_add(1), Some(now));
             server.backoff.fail();
         }
+        // It has said that nothing will be delivered for a while.
+        server.failures = server.failures.max(if asked > Some(LONG_DELAY) { OUTAGE } else { 0 });
         // The hosts of a fleet are not to come back all at once.
         let own = server.backoff.until().map_or(Duration::ZERO, |at| at - now).mul_f64(0.5 + fastrand::f64() / 2.0);
         server.retry_at = server.retry_at.max(now + own.max(asked.unwrap_or_default()));
