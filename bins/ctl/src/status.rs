@@ -20,7 +20,8 @@ pub fn run(run_dir: &Path, json: bool, out: &mut impl Write) -> Result<ExitCode>
         (false, _) => {
             let mut tables = [processes, inputs, queues, outputs].map(|table| table(&status).to_string()).to_vec();
             tables.extend((!status.rules.is_empty()).then(|| rules(&status).to_string()));
-            format!("{}\n{}{}\n{}", headline(&status), refusal(&status), damage(&status), tables.join("\n"))
+            let remarks = [refusal, damage, dead_letters].map(|remark| remark(&status)).concat();
+            format!("{}\n{remarks}\n{}", headline(&status), tables.join("\n"))
         }
     };
     // The exit status is the answer, even when nobody reads the text.
@@ -69,6 +70,15 @@ fn damage(status: &Status) -> String {
     match status.damaged_files {
         0 => String::new(),
         files => format!("Found damaged: {}; the daemon's own messages name them.\n", counted(files, "stored file")),
+    }
+}
+
+fn dead_letters(status: &Status) -> String {
+    match status.outputs.values().map(|output| output.dead_letters).sum() {
+        0 => String::new(),
+        count => {
+            format!("Refused and kept so far: {}; see `ringlogctl dead-letters list`.\n", counted(count, "record"))
+        }
     }
 }
 

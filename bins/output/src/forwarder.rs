@@ -27,7 +27,7 @@ pub struct Forwarder {
     pub monitor: Monitor,
     /// Each can be released once the destination has settled that many lines.
     releases: VecDeque<Release>,
-    /// For a driver that delivers out of order, until they are saved.
+    /// Where later lines can pass one that is refused, until they are saved.
     acked: Option<AckedRanges>,
     resend: Resend,
     /// The lines that come from dead letters. They are in no queue, so they count as routed once they are settled.
@@ -61,13 +61,12 @@ impl Forwarder {
         let route = Route { from: None, select: Selector::from_fn(|_| true), ..Route::to(output) };
         let monitor = destination::open(child, output)?;
         let counter = |kind| child.link.page.counter(kind, &output.name);
-        let is_out_of_order = monitor.driver.properties().is_out_of_order;
         Ok(Forwarder {
             demux: Demux::new(child, &[output], vec![route]),
             renderer: Renderer::new(output, child),
             monitor,
             releases: VecDeque::new(),
-            acked: is_out_of_order.then(|| AckedRanges::new(child.link.clone(), output.name.clone())),
+            acked: output.dead_letters.is_some().then(|| AckedRanges::new(child.link.clone(), output.name.clone())),
             resend: Resend::new(),
             resent: VecDeque::new(),
             settled: 0,

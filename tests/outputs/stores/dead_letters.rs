@@ -32,6 +32,7 @@ fn letters_are_listed_and_sent_again_under_their_ids_as_the_config_is_then() {
     assert!(listed.contains("relay         2") && listed.contains("mapper_parsing_exception"), "{listed}");
     assert!(printed.contains("app[7]: poison #033[2J\n") && printed.lines().count() == 4, "{printed}");
     assert!(daemon.ctl(&["metrics"]).success().contains("ringlogd_output_dead_letters_total{output=\"relay\"} 2\n"));
+    assert!(daemon.ctl(&["status"]).success().contains("Refused and kept so far: 2 records"));
     let ids = Vec::from_iter(dead_letters(&daemon).iter().map(|letter| letter["id"].as_str().unwrap().to_owned()));
 
     let again = daemon.ctl(&["dead-letters", "resend", OUTPUT]);

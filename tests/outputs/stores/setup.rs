@@ -193,3 +193,30 @@ fn mistakes_in_the_config_are_named_with_no_secret() {
         );
     }
 }
+
+#[test]
+fn bare_refusal_is_believed_once_the_store_has_taken_a_record() {
+    for kind in ["Otlp(", "Loki(", "Http("] {
+        let daemon = Daemon::start(&config(&format!(r#"{kind} url: "$URL", batch_records: 1)"#)));
+        let is_bad = |body: &[u8]| memchr::memmem::find(body, b"poison").is_some();
+        let _server =
+            HttpServer::start(daemon.port("far"), move |it| Reply::with(if is_bad(&it.body) { 400 } else { 200 }, ""));
+        send_texts(&daemon, &["poison"]);
+        relaying::wait_for_error(&daemon, OUTPUT, "waits until the store takes another");
+        send_texts(&daemon, &["good"]);
+        assert_eq!(daemon.expect_counters(OUTPUT, [1, 0, 1]).output(OUTPUT, "dead_letters"), 1);
+        relaying::wait_for_state(&daemon, "ok");
+    }
+}
+
+#[test]
+fn store_that_comes_and_goes_does_not_flood_the_log() {
+    let (daemon, mut count) = (Daemon::start(&http(r#"url: "$URL", requests: 1, batch_records: 1"#)), 0);
+    let _server = HttpServer::start(daemon.port("far"), move |_| {
+        count += 1;
+        Reply::with(if count % 3 == 0 { 200 } else { 429 }, format!("busy {count}"))
+    });
+    relaying::sender(&daemon).send(25);
+    daemon.expect_counters(OUTPUT, [25, 0, 0]);
+    assert_eq!(daemon.stderr().matches("output relay: ").count(), 20);
+}

@@ -30,7 +30,8 @@ pub trait Driver {
 
     fn counts(&self) -> Counts;
 
-    /// Whether this line, which is not settled, is one of [`Counts::done_out_of_order`].
+    /// Whether this line, which is not settled, is one of [`Counts::done_out_of_order`]. For a destination that can
+    /// refuse lines, those are remembered across a stop or reload.
     fn is_done(&self, _line: u64) -> bool {
         false
     }
@@ -59,8 +60,6 @@ pub trait Driver {
 pub struct Properties {
     /// Longer lines are cut before the driver gets them.
     pub max_line_bytes: Option<usize>,
-    /// It implements [`Driver::is_done`], so lines that are done out of order are remembered across a stop or reload.
-    pub is_out_of_order: bool,
     /// The destination idles from its answer until the next line, so the process must not linger to gather lines.
     pub is_latency_bound: bool,
 }

@@ -105,7 +105,7 @@ impl Pool {
 
 impl Driver for Pool {
     fn properties(&self) -> Properties {
-        Properties { max_line_bytes: None, is_out_of_order: true, is_latency_bound: true }
+        Properties { max_line_bytes: None, is_latency_bound: true }
     }
 
     fn has_room(&self) -> bool {

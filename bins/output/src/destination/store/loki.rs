@@ -105,10 +105,10 @@ impl Protocol for Push {
     /// With 400, Loki has kept the good entries, and only its prose names the bad. So all become dead letters.
     fn judge(&self, response: &Response, items: usize) -> Verdict {
         let says = |words: &str| memmem::find(response.body(), words.as_bytes()).is_some();
-        let is_about_entries = ["entry", "entries", "stream", "label"].into_iter().any(says) && !says("disallowed");
         match items {
             _ if response.status().is_success() => Verdict::Stored,
-            _ if response.status() != 400 || !is_about_entries => Verdict::Later(reason(response)),
+            _ if response.status().is_server_error() || says("disallowed") => Verdict::Later(reason(response)),
+            _ if !["entry", "entries", "stream", "label"].into_iter().any(says) => Verdict::Suspect(reason(response)),
             1 => Verdict::Refused(reason(response)),
             _ => {
                 Verdict::Refused(format!("{} (one of {items} sent together; Loki may have kept it)", reason(response)))

@@ -132,7 +132,7 @@ impl Store {
 
 impl Driver for Store {
     fn properties(&self) -> Properties {
-        Properties { is_out_of_order: true, ..Properties::default() }
+        Properties::default()
     }
 
     fn has_room(&self) -> bool {

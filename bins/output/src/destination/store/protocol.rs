@@ -39,6 +39,8 @@ pub enum Verdict {
     /// The store is busy, or the setup is wrong. Either way the records wait.
     Later(String),
     Refused(String),
+    /// It is the records' fault only if the store takes others.
+    Suspect(String),
     /// Nothing was stored, and halving the batch will find the records that are at fault.
     SomeAreBad(String),
     TooLarge(String),

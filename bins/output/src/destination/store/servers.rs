@@ -7,6 +7,7 @@ use ringlog_ipc::OutputState;
 use ringlog_plan::{Store, Url};
 use ringlog_sys::clock::Backoff;
 use ringlog_sys::poll::PollSet;
+use ringlog_sys::rate_limit::LogRateLimit;
 
 use crate::destination::relay::Medium;
 use crate::destination::relay::dialer::Transport;
@@ -19,6 +20,7 @@ const LONG_DELAY: Duration = Duration::from_secs(2);
 /// While another works, a server that has cost a request some time is left alone for this many times as long.
 const AVOIDANCE: u32 = 10;
 const LONGEST_AVOIDANCE: Duration = Duration::from_secs(300);
+const LOG_PERIOD: Duration = Duration::from_secs(600);
 
 pub struct Servers {
     pub transport: Rc<Transport>,
@@ -27,8 +29,9 @@ pub struct Servers {
     announced: Option<usize>,
     /// The one that has answered last.
     current: usize,
-    /// Paces the log while servers come and go.
-    warnings: Backoff,
+    /// For all messages, and for those that give another cause of the same outage.
+    warnings: LogRateLimit,
+    causes: LogRateLimit,
 }
 
 struct Server {
@@ -58,7 +61,8 @@ impl Servers {
             servers: settings.urls.iter().map(server).collect(),
             announced: Some(0),
             current: 0,
-            warnings: Backoff::new(Duration::ZERO, Duration::ZERO),
+            warnings: LogRateLimit::new(20, LOG_PERIOD),
+            causes: LogRateLimit::new(3, LOG_PERIOD),
         }
     }
 
@@ -76,7 +80,7 @@ impl Servers {
 
     pub fn note_success(&mut self, index: usize) {
         let server = &mut self.servers[index];
-        (server.failures, server.backoff) = (0, RETRY);
+        (server.failures, server.backoff, server.avoided_until) = (0, RETRY, Instant::now());
         let is_earlier_working = self.servers[..index].iter().any(|earlier| earlier.failures == 0);
         self.current = if is_earlier_working { self.current } else { index };
     }
@@ -118,26 +122,25 @@ impl Servers {
     pub fn report(&mut self, obstacle: Option<String>) {
         let status @ Status { output, .. } = &*self.transport.status;
         let faults = |servers: &[Server]| Vec::from_iter(servers.iter().map(|server| &*server.fault)).join("; ");
-        if obstacle.is_some() {
-            self.announced = None;
-            status.set(OutputState::Unreachable, obstacle);
-        } else if !self.is_reachable() {
-            let faults = faults(&self.servers);
-            if self.announced.take().is_some() {
-                self.warnings = Backoff::new(Duration::from_secs(5), Duration::from_secs(3600));
-            }
-            if status.set(OutputState::Unreachable, Some(faults.clone())) && self.warnings.is_over() {
-                self.warnings.fail();
-                tracing::warn!("output {output}: cannot deliver to {faults}; its records wait, and it is tried again");
-            }
+        let message = if obstacle.is_some() || !self.is_reachable() {
+            let (was_down, faults) = (self.announced.take().is_none(), faults(&self.servers));
+            let is_news = status.set(OutputState::Unreachable, obstacle.clone().or(Some(faults.clone())));
+            // A server's words can differ in every answer.
+            let is_news = is_news && obstacle.is_none() && (!was_down || self.causes.allows(None));
+            is_news.then(|| format!("cannot deliver to {faults}; its records wait, and it is tried again"))
         } else if self.announced.replace(self.current) != Some(self.current) {
             let url = self.url(self.current);
             let message = match &self.servers[..self.current] {
                 [] => format!("delivering to {url} again"),
                 earlier => format!("failing over to {url}: cannot deliver to {}", faults(earlier)),
             };
+            status.set(OutputState::Ok, (self.servers.len() > 1).then(|| message.clone()));
+            Some(message)
+        } else {
+            None
+        };
+        if let Some(message) = message.filter(|_| self.warnings.allows(None)) {
             tracing::warn!("output {output}: {message}");
-            status.set(OutputState::Ok, (self.servers.len() > 1).then_some(message));
         }
     }
 }

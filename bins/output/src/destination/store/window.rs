@@ -140,7 +140,7 @@ impl Window {
                 return (false, None);
             }
             Verdict::TooLarge(reason) | Verdict::Refused(reason) => whole(Outcome::Refused(reason)),
-            Verdict::SomeAreBad(reason) => whole(Outcome::Suspect(reason)),
+            Verdict::SomeAreBad(reason) | Verdict::Suspect(reason) => whole(Outcome::Suspect(reason)),
             Verdict::Items(outcomes) => outcomes,
         };
         self.settle_each(&batch, outcomes)

@@ -136,8 +136,9 @@ impl Protocol for Otlp {
             };
         }
         match ErrorStatus::decode(body).ok().filter(|_| is_otlp) {
-            Some(error) if status == 400 => Verdict::Refused(with_status(response, &error.message)),
+            Some(error) if status.is_client_error() => Verdict::Refused(with_status(response, &error.message)),
             Some(error) => Verdict::Later(with_status(response, &error.message)),
+            None if status.is_client_error() => Verdict::Suspect(reason(response)),
             None => Verdict::Later(reason(response)),
         }
     }

@@ -1,7 +1,10 @@
 //! What all destinations over HTTP share: URLs, credentials, headers and the size of batches.
 
+mod headers;
+mod url;
+
 use std::collections::BTreeMap;
-use std::fmt::{self, Debug, Display, Formatter};
+use std::fmt::{self, Display, Formatter};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -9,17 +12,15 @@ use ringlog_sys::sandbox::{Ability, Ports};
 use ringlog_syslog::{Format, Template};
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Checker, Endpoint, NO_PORTS, Needs, Placement, Profile};
+pub use self::headers::{Auth, Header, HeaderForm, HeaderValue, SecretText, is_header_value};
+pub use self::url::Url;
+pub(super) use self::url::percent_encoded;
+use self::url::{URL_HINT, url};
+use super::{Checker, Endpoint, NO_PORTS, Needs, Placement, Profile};
 use crate::tls::TlsClient;
 use crate::units::{Interval, Size};
 
-const MAX_URL_BYTES: usize = 8192;
-const MAX_HEADERS: usize = 32;
-const MAX_HEADER_BYTES: usize = 8192;
 const MAX_NAMED_TEMPLATES: usize = 64;
-/// They say where a request ends, and how it is packed.
-const RESERVED_HEADERS: [&str; 6] =
-    ["connection", "content-encoding", "content-length", "expect", "transfer-encoding", "upgrade"];
 
 /// Declares a section that has the keys of every store, and then its own.
 macro_rules! store_section {
@@ -85,17 +86,6 @@ pub struct StoreKeys {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub enum Auth {
-    Basic { username: String, password_file: PathBuf },
-    Bearer { token_file: PathBuf },
-    ApiKey { key_file: PathBuf },
-}
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct SecretText(pub String);
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Store {
     /// At least one. The first that works is used.
     pub urls: Vec<Url>,
@@ -110,36 +100,6 @@ pub struct Store {
     /// How many may be under way at once.
     pub requests: usize,
     pub timeout: Duration,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Url {
-    pub is_https: bool,
-    pub address: Address,
-    /// The path and the query, either of which may be a secret.
-    pub target: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Header {
-    /// In lower case.
-    pub name: String,
-    pub value: HeaderValue,
-    pub form: HeaderForm,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum HeaderValue {
-    Text(SecretText),
-    File(PathBuf),
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum HeaderForm {
-    /// The value follows this text.
-    After(String),
-    /// The value is this user's password.
-    Basic(String),
 }
 
 /// Where one kind of store differs from the others.
@@ -186,96 +146,6 @@ impl StoreKeys {
             timeout: C::within("timeout", timeout, Interval::milliseconds(100), Interval::seconds(3600))?.0,
         })
     }
-
-    fn headers<C: Checker>(&self) -> Result<Vec<Header>, C::Error> {
-        let secret = |keys: &[&str], path: &PathBuf| match self.inline_secrets.get(path) {
-            Some(text) => Ok(HeaderValue::Text(text.clone())),
-            None => C::absolute_path(keys, path).map(HeaderValue::File),
-        };
-        let after = |text: &str| HeaderForm::After(text.to_owned());
-        let mut written = Vec::new();
-        for (name, text) in &self.headers {
-            written.push(("headers", &**name, HeaderValue::Text(SecretText(text.clone())), after("")));
-        }
-        for (name, path) in &self.header_files {
-            written.push(("header_files", name, secret(&["header_files", name], path)?, after("")));
-        }
-        if let Some(auth) = &self.auth {
-            let (key, path, form) = match auth {
-                Auth::Basic { username, .. } if username.contains(':') => {
-                    return Err(C::refuse("auth", "the user's name has a colon", "put the password into its file"));
-                }
-                Auth::Basic { username, password_file } => {
-                    ("password_file", password_file, HeaderForm::Basic(username.clone()))
-                }
-                Auth::Bearer { token_file } => ("token_file", token_file, after("Bearer ")),
-                Auth::ApiKey { key_file } => ("key_file", key_file, after("ApiKey ")),
-            };
-            written.push(("auth", "Authorization", secret(&["auth", key], path)?, form));
-        }
-        C::within("headers", written.len(), 0, MAX_HEADERS)?;
-        let mut headers: Vec<Header> = Vec::new();
-        for (key, spelled, value, form) in written {
-            let name = spelled.trim().to_ascii_lowercase();
-            let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
-            let (fault, hint) = match &value {
-                _ if name.is_empty() || !name.bytes().all(is_token) => {
-                    ("is not a header's name", "write it with no colon")
-                }
-                _ if RESERVED_HEADERS.contains(&&*name) => {
-                    ("is set by the daemon", "remove it; for compression, use `gzip`")
-                }
-                _ if headers.iter().any(|other| other.name == name) => ("is given twice", "remove one of the two"),
-                HeaderValue::Text(SecretText(text)) if !is_header_value(text) => {
-                    ("has a value with a control character, or of more than 8 KiB", "write it on one line")
-                }
-                _ => {
-                    headers.push(Header { name, value, form });
-                    continue;
-                }
-            };
-            return Err(C::refuse(key, &format!("the header {spelled:?} {fault}"), hint));
-        }
-        Ok(headers)
-    }
-}
-
-pub fn is_header_value(text: &str) -> bool {
-    text.len() <= MAX_HEADER_BYTES && !text.contains(|it: char| it.is_control() && it != '\t')
-}
-
-const URL_HINT: &str = "write one such as \"https://logs.example.org:9200\"";
-
-/// No error repeats the URL, which may hold a secret.
-fn url<C: Checker>(key: &str, text: &str, api_path: &str) -> Result<Url, C::Error> {
-    let (scheme, rest) = text.trim().split_once("://").unwrap_or_default();
-    let is_https = scheme.eq_ignore_ascii_case("https");
-    if !is_https && !scheme.eq_ignore_ascii_case("http") {
-        return Err(C::refuse(key, "a URL starts with http:// or https://", URL_HINT));
-    }
-    let rest = rest.split('#').next().unwrap_or(rest);
-    let (authority, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-    if authority.contains('@') {
-        let hint = "write `auth: Basic(username: \"NAME\", password_file: \"FILE\")`";
-        return Err(C::refuse(key, "a URL cannot hold a user or a password", hint));
-    }
-    let (path, query) = rest.split_at(rest.find('?').unwrap_or(rest.len()));
-    let path = match (api_path, path.trim_end_matches('/')) {
-        ("", _) => format!("/{}", path.strip_prefix('/').unwrap_or(path)),
-        (_, base) => format!("{}{api_path}", base.strip_suffix(api_path).unwrap_or(base)),
-    };
-    let target = percent_encoded(&(path + query), b"%/?&=+:@,;!$'()*");
-    if target.len() > MAX_URL_BYTES {
-        return Err(C::refuse(key, "a URL is longer than 8 KiB", "shorten it"));
-    }
-    let address = C::addresses(key, &[authority.to_owned()], if is_https { 443 } else { 80 })?.remove(0);
-    Ok(Url { is_https, address, target })
-}
-
-/// Leaves letters, digits, `-._~` and `kept` as they are.
-pub(super) fn percent_encoded(text: &str, kept: &[u8]) -> String {
-    let is_kept = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) || kept.contains(&byte);
-    text.bytes().map(|byte| if is_kept(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") }).collect()
 }
 
 /// A table of templates, such as labels.
@@ -313,28 +183,8 @@ impl Store {
     }
 }
 
-impl Url {
-    pub(super) fn add_query(&mut self, pair: &str) {
-        self.target += if self.target.contains('?') { "&" } else { "?" };
-        self.target += pair;
-    }
-}
-
-/// Without its path and query.
-impl Display for Url {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        write!(f, "{}://{}", if self.is_https { "https" } else { "http" }, self.address)
-    }
-}
-
 impl Display for Store {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         f.write_str(&self.urls.iter().map(Url::to_string).collect::<Vec<_>>().join(", "))
-    }
-}
-
-impl Debug for SecretText {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        f.write_str("(secret)")
     }
 }
