@@ -11,5 +11,6 @@ mod housekeeping;
 mod journal;
 mod kernel_log;
 mod local_inputs;
+mod multiline;
 mod tail_places;
 pub mod tailing;

@@ -357,9 +357,21 @@ fn daemon_in_the_background_keeps_its_pid_file_its_lock_and_a_connection() {
     outcome.unwrap();
 }
 
-/// The fixtures are what a daemon handed over with one connection, which was in the middle of a message.
 #[test]
 fn handover_and_stream_buffer_of_format_1_are_taken_over() {
+    take_over_fixtures(include_bytes!("../fixtures/v1.streams.gz"), "");
+}
+
+/// Only the buffer knows the client, without which the connection would be closed.
+#[test]
+fn stream_buffer_of_format_2_is_taken_over_with_its_balancers_client() {
+    let keys = r#"proxy_from: [\\\"127.0.0.1\\\"], allow: [\\\"192.0.2.7\\\"], "#;
+    take_over_fixtures(include_bytes!("../fixtures/v2.streams.gz"), keys);
+}
+
+/// The fixtures are what a daemon handed over with one connection, which was in the middle of a message. `keys` are
+/// added to its input, in a JSON string within another.
+fn take_over_fixtures(streams: &[u8], keys: &str) {
     alone(|| {
         let mut daemon =
             Daemon::prepare(r#"(inputs: {"in": Stdin()}, outputs: {"out": (to: File(path: "$DIR/other"))})"#);
@@ -371,7 +383,8 @@ fn handover_and_stream_buffer_of_format_1_are_taken_over() {
         let (plan, tables, binary) = (file(b""), file(b""), OwnedFd::from(File::open(RINGLOGD).unwrap()));
         let release = [(50, binary.as_fd()), (51, plan.as_fd()), (56, tables.as_fd())];
 
-        let trial = file(daemon.expand(include_str!("../fixtures/v1-trial.handover")).as_bytes());
+        let trial = daemon.expand(include_str!("../fixtures/v1-trial.handover"));
+        let trial = file(trial.replace("filters:", &format!("{keys}filters:")).as_bytes());
         let wrapper = passing::wrapper(release.into_iter().chain([(60, trial.as_fd())]), "RINGLOGD_HANDOVER=60");
         let mut command = Command::new(&wrapper[0]);
         run(command.args(&wrapper[1..]).args([RINGLOGD, "--try-upgrade"]).args(daemon.command().get_args())).success();
@@ -382,9 +395,7 @@ fn handover_and_stream_buffer_of_format_1_are_taken_over() {
         let (local, control) = (UnixDatagram::unbound().unwrap(), UnixListener::bind(daemon.path("unused")).unwrap());
         listener.set_nonblocking(true).and(control.set_nonblocking(true)).unwrap();
         let mut buffer = Vec::new();
-        flate2::read::GzDecoder::new(&include_bytes!("../fixtures/v1.streams.gz")[..])
-            .read_to_end(&mut buffer)
-            .unwrap();
+        flate2::read::GzDecoder::new(streams).read_to_end(&mut buffer).unwrap();
         let handover = daemon.expand(include_str!("../fixtures/v1.handover"));
         // The daemon makes its locks and its control socket again, as it does when they are deleted.
         let files = [(4, file(b"")), (5, file(b"")), (47, file(&buffer)), (60, file(handover.as_bytes()))];

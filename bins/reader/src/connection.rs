@@ -2,6 +2,7 @@
 //!
 //! A stream that outlives this process is read in `streams`, and any other here.
 
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::net::{IpAddr, Shutdown};
 use std::rc::Rc;
@@ -9,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use ringlog_net::{Wire, tls};
 use ringlog_plan::Source;
-use ringlog_queue::{Position, SourceId};
+use ringlog_queue::{Position, SourceId, SourceOffset};
 use ringlog_sys::clock;
 use ringlog_sys::socket::{ignore_arrivals, unread_bytes};
 use ringlog_sys::stream_buffer::StreamKind;
@@ -19,11 +20,14 @@ use socket2::SockRef;
 use crate::admission::{Admission, SenderLimits};
 use crate::downstream::Downstream;
 use crate::input::{InputState, Origin};
+use crate::join::Channel;
 use crate::opening::Stage;
 use crate::relp::RelpServer;
 
 pub struct Connection {
     pub wire: Wire,
+    /// No other connection has it, so none can add lines to this one's records.
+    pub id: u64,
     decoder: Decoder,
     /// None until the handshake is over, and empty for a client that has no certificate.
     peer_name: Option<String>,
@@ -76,6 +80,28 @@ enum Decoder {
 /// How a stream ended, if it did. A breach of its protocol is `InvalidData`.
 type End = Option<io::Result<()>>;
 
+impl Decoder {
+    /// Returns the number of fragments that are dropped, and whether all the bytes made sense.
+    #[inline(always)]
+    fn decode(
+        &mut self,
+        bytes: Option<&[u8]>,
+        is_cut: bool,
+        is_parting: bool,
+        emit: impl FnMut(&[u8], bool),
+    ) -> (u64, io::Result<()>) {
+        let (mut understood, mut fragments) = (Ok(()), 0);
+        match (self, bytes) {
+            (Decoder::Syslog(framer), Some(bytes)) => framer.feed(bytes, emit),
+            (Decoder::Syslog(framer), None) if is_cut => framer.finish(|_: &[u8], _| fragments += 1),
+            (Decoder::Syslog(framer), None) => framer.finish(emit),
+            (Decoder::Relp(_), _) if is_parting => {}
+            (Decoder::Relp(relp), bytes) => understood = relp.feed(bytes.unwrap_or_default(), emit),
+        }
+        (fragments, understood)
+    }
+}
+
 impl Connection {
     pub fn new(wire: Wire, input: Rc<InputState>, origin: Origin, admission: &Admission) -> Self {
         let syslog = |framing| Decoder::Syslog(Framer::new(framing, input.max_message_size));
@@ -90,6 +116,7 @@ impl Connection {
         let (peer_name, is_cut, is_sealed, is_parting, kept) = Default::default();
         Connection {
             wire,
+            id: RandomState::new().hash_one(()),
             decoder,
             peer_name,
             input,
@@ -247,29 +274,43 @@ impl Connection {
         let (input, tenant, proven) = (&self.input.plan.name, self.limits.tenant(), self.limits.is_proven);
         let envelope = Envelope { input, received, peer, sender, proven, tenant, peer_name, ..Envelope::default() };
         let (mut messages, mut dropped) = (0, 0);
-        out.set_source(source);
-        out.begin_run(&envelope);
         // Only an argument can carry the attribute.
-        let emit = std::convert::identity(
+        let mut admit = std::convert::identity(
             #[inline(always)]
-            |bytes: &[u8], truncated: bool| {
-                let position = Position(first.0 + messages);
-                messages += 1;
-                if admission.admit(&self.limits, bytes) {
-                    out.push(&envelope, Message { bytes, truncated }, position);
-                } else {
-                    dropped += 1;
-                }
+            |bytes: &[u8]| {
+                let is_admitted = admission.admit(&self.limits, bytes);
+                (messages, dropped) = (messages + 1, dropped + u64::from(!is_admitted));
+                is_admitted.then_some(Position(first.0 + messages - 1))
             },
         );
-        let (mut understood, mut fragments) = (Ok(()), 0);
-        match (&mut self.decoder, bytes) {
-            (Decoder::Syslog(framer), Some(bytes)) => framer.feed(bytes, emit),
-            (Decoder::Syslog(framer), None) if self.is_cut => framer.finish(|_: &[u8], _| fragments += 1),
-            (Decoder::Syslog(framer), None) => framer.finish(emit),
-            (Decoder::Relp(_), _) if self.is_parting => {}
-            (Decoder::Relp(relp), bytes) => understood = relp.feed(bytes.unwrap_or_default(), emit),
-        }
+        let (is_cut, is_parting) = (self.is_cut, self.is_parting);
+        let (fragments, understood) = if self.input.plan.source.joins_senders_lines().is_some() {
+            let channel = Channel { input: self.input.index, peer, stream: self.id };
+            let outcome = self.decoder.decode(bytes, is_cut, is_parting, |bytes, truncated| {
+                // After a gap, a bare line could be of another host than the last line that was taken.
+                let Some(position) = admit(bytes) else { return out.end_records(channel) };
+                let place = source.map(|source| SourceOffset { source, position });
+                out.join(channel, &envelope, Message { bytes, truncated }, place);
+            });
+            if bytes.is_none() {
+                out.end_records(channel);
+            }
+            outcome
+        } else {
+            out.set_source(source);
+            out.begin_run(&envelope);
+            self.decoder.decode(
+                bytes,
+                is_cut,
+                is_parting,
+                #[inline(always)]
+                |bytes, truncated| {
+                    if let Some(position) = admit(bytes) {
+                        out.push(&envelope, Message { bytes, truncated }, position);
+                    }
+                },
+            )
+        };
         (Counts { received: messages + fragments, dropped: dropped + fragments }, understood)
     }
 }

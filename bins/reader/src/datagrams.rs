@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use ringlog_child::ChildContext;
 use ringlog_ipc::{Descriptor, Drain};
 use ringlog_queue::store::scratch::RECV_BUFFER_FORMAT;
-use ringlog_queue::{Position, SourceId};
+use ringlog_queue::{Position, SourceId, SourceOffset};
 use ringlog_sys::clock;
 use ringlog_sys::poll::PollSet;
 use ringlog_sys::process::random;
@@ -23,6 +23,7 @@ use ringlog_syslog::{Credentials, Envelope, Message};
 use crate::admission::{Admission, Class};
 use crate::downstream::Downstream;
 use crate::input::{InputState, Origin};
+use crate::join::Channel;
 use crate::read_loop::{ReadLoop, read_the_rest};
 
 const FORMAT: usize = 0;
@@ -105,7 +106,8 @@ impl Datagrams {
 
     fn forward(&mut self, count: usize, input: &InputState, admission: &mut Admission, out: &mut Downstream) {
         let (received, mut dropped) = (self.load(RECEIVED) as i64, 0);
-        let mut run = None;
+        let (mut run, input_index, joins_lines) =
+            (None, input.index, input.plan.source.joins_senders_lines().is_some());
         out.set_source(Some(self.id));
         for slot in 0..count {
             let datagram = self.buffer.read(slot, &mut self.payload);
@@ -123,11 +125,17 @@ impl Datagrams {
             }
             let (input, tenant) = (&input.plan.name, limits.tenant());
             let envelope = Envelope { input, received, peer, sender, proven, tenant, ..Envelope::default() };
+            let message = Message { bytes: &self.payload, truncated: datagram.cut };
+            let position = Position::new(self.batch, slot as u32);
+            if joins_lines {
+                let channel = Channel { input: input_index, peer, stream: self.buffer.port(slot).into() };
+                out.join(channel, &envelope, message, Some(SourceOffset { source: self.id, position }));
+                continue;
+            }
             if run.replace((peer, sender, proven)) != Some((peer, sender, proven)) {
                 out.begin_run(&envelope);
             }
-            let message = Message { bytes: &self.payload, truncated: datagram.cut };
-            out.push(&envelope, message, Position::new(self.batch, slot as u32));
+            out.push(&envelope, message, position);
         }
         out.flush();
         input.count(count as u64, dropped);

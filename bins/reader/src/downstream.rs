@@ -17,11 +17,12 @@ use nix::sys::socket::{MsgFlags, recv};
 use ringlog_child::{Batcher, ChildContext, Link, MessageSink, Sink};
 use ringlog_ipc::Descriptor;
 use ringlog_plan::Source;
-use ringlog_queue::{Outgoing, Position, SourceId, Waker};
+use ringlog_queue::{Outgoing, Position, SourceId, SourceOffset, Waker};
 use ringlog_sys::poll::PollSet;
 use ringlog_syslog::{Envelope, Message};
 
 use crate::input::InputState;
+use crate::join::{Channel, Joiner};
 use crate::occupancy::Occupancy;
 
 /// Long enough for a worker to be replaced, whether it died or a reload changed it.
@@ -38,6 +39,8 @@ pub struct Downstream {
     /// With a worker in this process, there are no queues.
     pub worker: Option<Box<dyn MessageSink>>,
     pub occupancy: Rc<Occupancy>,
+    /// Where some input joins lines.
+    pub joiner: Option<Box<Joiner>>,
     /// One for each queue. Each sender keeps to one, which keeps its order.
     batchers: Vec<Batcher>,
     current: usize,
@@ -109,8 +112,37 @@ impl Downstream {
         }
     }
 
-    /// Once this returns, what was pushed survives a SIGKILL.
+    /// In place of a push, for an input that joins lines. It needs no source or run, and may change them.
+    #[inline(never)]
+    pub fn join(&mut self, channel: Channel, envelope: &Envelope, line: Message, place: Option<SourceOffset>) {
+        let Some(joiner) = &mut self.joiner else { return };
+        joiner.add(channel, envelope, line, place);
+        if joiner.is_full() {
+            self.flush();
+        }
+    }
+
+    pub fn end_records(&mut self, channel: Channel) {
+        self.joiner.iter_mut().for_each(|joiner| joiner.end_channel(channel));
+    }
+
+    /// Once this returns, what was pushed or joined survives a SIGKILL.
     pub fn flush(&mut self) {
+        let Some(mut joiner) = self.joiner.take_if(|joiner| joiner.has_changed()) else { return self.flush_pushed() };
+        self.set_source(Some(joiner.save()));
+        let mut run = None;
+        for (envelope, message, position) in joiner.finished() {
+            if run.replace(envelope) != Some(envelope) {
+                self.begin_run(&envelope);
+            }
+            self.push(&envelope, message, position);
+        }
+        self.flush_pushed();
+        joiner.release();
+        self.joiner = Some(joiner);
+    }
+
+    fn flush_pushed(&mut self) {
         match &mut self.worker {
             None => self.batchers.iter_mut().for_each(Batcher::flush),
             Some(worker) => worker.flush(),

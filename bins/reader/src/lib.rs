@@ -1,15 +1,17 @@
-//! The reader: moves messages from inputs to a worker, each with its envelope. It parses nothing itself, though in
-//! some pool models the worker is in the same process. A TCP message starts in `connection.rs`.
+//! The reader: moves messages from inputs to a worker, each with its envelope. It parses a message only to join its
+//! lines, though in some pool models the worker is in the same process. A TCP message starts in `connection.rs`.
 //!
 //! It holds its inputs' sockets and trusts no sender. A SIGKILL leaves what it had received in shared memory, where
 //! the successor finds it. The supervisor keeps plain connections open; those of TLS and RELP close.
 
 mod admission;
+mod boundaries;
 mod connection;
 mod datagrams;
 mod downstream;
 mod epoll;
 mod input;
+mod join;
 mod journal;
 mod kernel;
 mod listener;
@@ -44,6 +46,8 @@ pub fn start(
 ) -> Result<Box<dyn RoleLoop>> {
     let inputs = input::InputState::all(child);
     let mut out = worker.map(Downstream::to_worker).map_or_else(|| Downstream::to_queues(child, &inputs), Ok)?;
+    out.joiner = join::Joiner::new(child, &inputs)?.map(Box::new);
+    out.flush();
     let kind = child.assignment.process.reader_loop.context("a reader needs a loop")?;
     let read_loop = match kind {
         ReaderLoop::Dedicated => datagrams::start(child, &inputs, &mut out)?,
@@ -65,10 +69,16 @@ pub fn start(
 
 impl RoleLoop for Reader {
     fn step(&mut self) -> Result<usize> {
+        self.out.joiner.iter_mut().for_each(|joiner| joiner.begin_step());
         if let Some(drain) = self.drain.take() {
             self.read_loop.finish(&mut self.out, &drain)?;
         }
         let messages = if self.is_draining { 0 } else { self.read_loop.read(&mut self.out)? };
+        if let Some(joiner) = &mut self.out.joiner {
+            // A successor may have other inputs or none, so a drain leaves it nothing.
+            joiner.end_step(self.is_draining);
+            self.out.flush();
+        }
         Ok(messages + self.out.worker.as_mut().map_or(Ok(0), |worker| worker.step())?)
     }
 
@@ -76,6 +86,7 @@ impl RoleLoop for Reader {
         if !self.is_draining {
             self.read_loop.register(poll);
         }
+        self.out.joiner.iter().filter_map(|joiner| joiner.next_due()).for_each(|at| poll.until(at));
         if let Some(worker) = &mut self.out.worker {
             worker.register(poll);
         }

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result};
 use ringlog_plan::{Feeds, Output, Plan, Process, Queue, Role};
+use ringlog_queue::store::scratch::HELD_FILE_BYTES;
 use ringlog_queue::store::{About, QueueStore};
 
 use crate::index::IndexSettings;
@@ -101,11 +102,13 @@ pub fn provide_queues(plan: &Plan, store: &mut QueueStore) -> Result<Vec<String>
     Ok(names)
 }
 
-/// The name and size of a process's receive buffer and journal, where it has them.
+/// The name and size of a process's receive buffer, held lines and journal, where it has them.
 pub fn scratch_files(assignment: &Assignment) -> impl Iterator<Item = (Descriptor, String, u64)> {
     let id = &assignment.process.id;
     let writes_queued_files = assignment.takes.iter().any(|queue| queue.content == Content::FileRecords);
     let journal = writes_queued_files.then(|| ringlog_queue::store::scratch::journal_size(assignment.max_message_size));
     let recv_buffer = assignment.recv_buffer_size().map(|size| (Descriptor::RecvBuffer, format!("{id}.landing"), size));
-    recv_buffer.into_iter().chain(journal.map(|size| (Descriptor::Journal, format!("{id}.journal"), size)))
+    let joins_lines = assignment.read_inputs().any(|input| input.source.joins_senders_lines().is_some());
+    let held = joins_lines.then(|| (Descriptor::HeldLines, format!("{id}.held"), HELD_FILE_BYTES));
+    recv_buffer.into_iter().chain(held).chain(journal.map(|size| (Descriptor::Journal, format!("{id}.journal"), size)))
 }

@@ -109,6 +109,8 @@ pub enum Descriptor {
     RoomWaker(String),
     Spool(String),
     RecvBuffer,
+    /// The lines that a reader is joining into records.
+    HeldLines,
     /// The buffer of one of an input's sets of streams, and the last connection that the set has, or zero.
     Streams {
         input: String,

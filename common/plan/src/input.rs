@@ -51,6 +51,7 @@ pub enum Source {
         listen: SocketAddr,
         interface: Option<String>,
         receive_buffer: u64,
+        records: Multiline,
     },
     Tcp(TcpListen),
     Relp(TcpListen),
@@ -95,6 +96,18 @@ impl Source {
         }
     }
 
+    /// For a network input that has a pattern.
+    pub fn joins_senders_lines(&self) -> Option<&Multiline> {
+        match self {
+            Source::Udp { records, .. }
+            | Source::Tcp(TcpListen { records, .. })
+            | Source::Relp(TcpListen { records, .. }) => {
+                Some(records).filter(|records| records.start.is_some() || records.end.is_some())
+            }
+            _ => None,
+        }
+    }
+
     /// Whether the kernel says who sent each message, or has told journald.
     pub fn has_credentials(&self) -> bool {
         matches!(self, Source::Unix(_) | Source::UnixStream(..) | Source::Journal(_))
@@ -117,6 +130,7 @@ pub struct TcpListen {
     pub interface: Option<String>,
     pub limits: StreamLimits,
     pub tls: Option<TlsServer>,
+    pub records: Multiline,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -128,18 +142,24 @@ pub struct StreamLimits {
     pub idle_timeout: Option<Duration>,
 }
 
+/// How lines are joined into records. With neither pattern, each line is one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Multiline {
+    /// A regex. A line that does not match it continues the record before.
+    pub start: Option<String>,
+    /// A regex, in place of `start`. A line that matches it is the last of its record.
+    pub end: Option<String>,
+    /// How long an unfinished record waits for more.
+    pub timeout: Duration,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TailSource {
     /// A glob.
     pub path: String,
     /// Look this often instead of using inotify.
     pub poll: Option<Duration>,
-    /// A regex. A line that does not match it continues the record before.
-    pub record_start: Option<String>,
-    /// A regex, in place of `record_start`. A line that matches it is the last of its record.
-    pub record_end: Option<String>,
-    /// How long an unfinished multi-line record waits for more.
-    pub record_timeout: Duration,
+    pub records: Multiline,
     /// Whether the files found at the very first start are read from their beginning.
     pub from_start: bool,
     pub max_files: u32,

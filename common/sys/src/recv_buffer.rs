@@ -133,6 +133,13 @@ impl RecvBuffer {
         }
     }
 
+    /// The port from which a slot's datagram came, if it has a peer. Both families have it after their number.
+    pub fn port(&self, slot: usize) -> u16 {
+        let sender = SENDERS + slot * (ADDRESS_BYTES + CONTROL_BYTES);
+        let [_, _, high, low, ..] = self.memory.load(sender, Relaxed).to_ne_bytes();
+        u16::from_be_bytes([high, low])
+    }
+
     fn address_at(&self, offset: usize) -> Option<IpAddr> {
         let bytes = |word: usize| self.memory.load(offset + 8 * word, Relaxed).to_ne_bytes();
         let [family0, family1, _, _, address @ ..] = bytes(0);

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use ipnet::IpNet;
 use ringlog_plan::{
-    Admission, BOOT_ID, Input, KernelSource, Proof, Rate, Source, StatsSource, StreamLimits, TailSource, TcpListen,
-    TlsServer, UnixSocket,
+    Admission, BOOT_ID, Input, KernelSource, Multiline, Proof, Rate, Source, StatsSource, StreamLimits, TailSource,
+    TcpListen, TlsServer, UnixSocket,
 };
 use ringlog_syslog::{Action, Condition, Facility, Field, Filter, Framing, ParseSettings, Severity};
 
@@ -69,7 +69,8 @@ fn source(context: &Context, input: &written::Input) -> Result<Source> {
         written::Input::Udp(udp) => {
             let (listen, interface) = listen_address(&udp.listen)?;
             let receive_buffer = limits::RECEIVE_BUFFER.or("receive_buffer", udp.receive_buffer, Size(16 << 20))?.0;
-            Source::Udp { listen, interface, receive_buffer }
+            let records = multiline(&udp.record_start, &udp.record_end, udp.record_timeout)?;
+            Source::Udp { listen, interface, receive_buffer, records }
         }
         written::Input::Tcp(tcp) => Source::Tcp(tcp_listen(tcp)?),
         written::Input::Relp(relp) if relp.framing != Framing::Auto => {
@@ -118,6 +119,7 @@ fn tcp_listen(tcp: &written::TcpInput) -> Result<TcpListen> {
         interface,
         limits: stream_limits(tcp.framing, tcp.max_connections, per_peer, tcp.idle_timeout)?,
         tls: tcp.tls.as_ref().map(tls_server).transpose().at(&["tls"])?,
+        records: multiline(&tcp.record_start, &tcp.record_end, tcp.record_timeout)?,
     })
 }
 
@@ -157,23 +159,26 @@ fn tail_source(tail: &written::TailInput) -> Result<TailSource> {
         let error = Error::new(format!("{:?} is not a valid glob: {}", tail.path, error.msg));
         error.hint("use `*`, `?` and `[...]`, as in a shell").at(&["path"])
     })?;
-    for (key, pattern) in [("record_start", &tail.record_start), ("record_end", &tail.record_end)] {
-        pattern.as_deref().map(str::parse::<ringlog_syslog::Pattern>).transpose().at(&[key])?;
-    }
-    if tail.record_start.is_some() && tail.record_end.is_some() {
-        let error = Error::new("`record_start` and `record_end` exclude each other");
-        return Err(error.hint("remove one").at(&["record_end"]));
-    }
     Ok(TailSource {
         path,
         poll: limits::TIMER.if_set("poll", tail.poll)?.map(|Interval(time)| time),
-        record_start: tail.record_start.clone(),
-        record_end: tail.record_end.clone(),
-        record_timeout: limits::TIMER.or("record_timeout", tail.record_timeout, Interval::seconds(1))?.0,
+        records: multiline(&tail.record_start, &tail.record_end, tail.record_timeout)?,
         from_start: tail.from_start.unwrap_or(true),
         max_files: limits::OPEN_FILES.or("max_files", tail.max_files, 1024)?,
         ignore_older_than: limits::AGE.if_set("ignore_older_than", tail.ignore_older_than)?.map(|Interval(time)| time),
     })
+}
+
+fn multiline(start: &Option<String>, end: &Option<String>, timeout: Option<Interval>) -> Result<Multiline> {
+    for (key, pattern) in [("record_start", start), ("record_end", end)] {
+        pattern.as_deref().map(str::parse::<ringlog_syslog::Pattern>).transpose().at(&[key])?;
+    }
+    if start.is_some() && end.is_some() {
+        let error = Error::new("`record_start` and `record_end` exclude each other");
+        return Err(error.hint("remove one").at(&["record_end"]));
+    }
+    let timeout = limits::TIMER.or("record_timeout", timeout, Interval::seconds(1))?.0;
+    Ok(Multiline { start: start.clone(), end: end.clone(), timeout })
 }
 
 fn parse_settings(context: &Context, name: &str, input: &written::Input) -> Result<ParseSettings> {

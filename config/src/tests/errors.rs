@@ -161,6 +161,9 @@ fn keys_that_need_or_exclude_each_other_are_refused() {
         (throttled("every: 2, burst: 5"), "`burst` needs `interval`"),
         (throttled("interval: 5, within: 5"), "`within` needs `every`"),
         (r#"(inputs: {"a": Tail(path: "/a", record_start: "a", record_end: "b")})"#.to_owned(), "exclude each other"),
+        (r#"(inputs: {"a": Udp(listen: "[::1]:1", record_start: "a", record_end: "b")})"#.to_owned(), "exclude each"),
+        (r#"(inputs: {"a": Tcp(listen: "[::1]:1", proxy_from: ["lb"])})"#.to_owned(), "not an address range"),
+        (r#"(inputs: {"a": Tcp(listen: "[::1]:1", proxy_inside_tls: true)})"#.to_owned(), "needs `tls` and"),
         (r#"(inputs: {"a": Stats(), "b": Stats()})"#.to_owned(), "input \"a\" already reads Stats"),
     ] {
         assert!(super::refusal(&config).contains(fault), "{}", super::refusal(&config));

@@ -236,6 +236,9 @@ input_section! {
 
     UdpInput(listen: String) {
         receive_buffer: Option<Size>,
+        record_start: Option<String>,
+        record_end: Option<String>,
+        record_timeout: Option<Interval>,
         allow: Vec<String>,
         rate: Option<Rate>,
         byte_rate: Option<ByteRate>,
@@ -248,6 +251,9 @@ input_section! {
         max_connections: Option<u32>,
         max_connections_per_peer: Option<u32>,
         idle_timeout: Option<Interval>,
+        record_start: Option<String>,
+        record_end: Option<String>,
+        record_timeout: Option<Interval>,
         proxy_from: Vec<String>,
         proxy_inside_tls: bool,
         allow: Vec<String>,

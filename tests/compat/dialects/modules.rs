@@ -1,4 +1,4 @@
-//! rsyslog's omstdout, omuxsock, impstats, output channels, throttled actions and imfile's age limit.
+//! rsyslog's omstdout, omuxsock, impstats, output channels, throttled actions, imfile's age limit and imptcp's records.
 
 use std::fs;
 use std::io::Write;
@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use super::differences::{TCP, TEXT, send, with_rsyslog};
 use super::host::Host;
-use crate::harness::{Collector, wait_until};
+use crate::harness::{Collector, Sender, net, wait_until};
 
 fn numbered(count: u32) -> impl Iterator<Item = String> {
     (1..=count).map(|number| format!("<14>web app:{number}"))
@@ -136,5 +136,23 @@ fn imfile_leaves_an_old_file_until_it_changes() {
         host.scratch.wait_for_text("/var/log/all", "new");
         old.write_all(b"changed\n").unwrap();
         assert_eq!(host.scratch.wait_for_lines("/var/log/all", 3), ["new", "old", "changed"]);
+    });
+}
+
+#[test]
+fn imptcp_joins_the_lines_that_rsyslog_does() {
+    with_rsyslog(|host| {
+        for setting in [r#"multiLine="on""#, r#"framing.delimiter.regex="^<[0-9]{1,3}>(Jan|Mar)""#] {
+            let input =
+                format!(r#"module(load="imptcp") input(type="imptcp" address="127.0.0.1" port="10514" {setting})"#);
+            let lines = host.same_from_each(&format!("{input}\n{TEXT}user.* /var/log/joined;Text"), |_| {
+                let records = ["one\n\tat two\nCaused by: three", "four", "last"];
+                net::wait_for_tcp(10514);
+                let mut sender = Sender::tcp(10514);
+                sender.send_raw(records.map(|text| format!("<14>Mar  4 09:15:02 web app:{text}\n")).concat());
+                host.scratch.wait_for_lines("/var/log/joined", 2)[..2].to_vec()
+            });
+            assert_eq!(lines, ["one#012#011at two#012Caused by: three", "four"]);
+        }
     });
 }

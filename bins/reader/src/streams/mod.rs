@@ -149,6 +149,7 @@ impl StreamSet {
 
     /// Gives a connection what a predecessor left for it, or else notes that it owes a PROXY header.
     pub fn restore(&mut self, connection: &mut Connection, admission: &Admission) -> Result<()> {
+        connection.id = self.id.wrapping_add(connection.number());
         let opening = self.unfinished.get(self.buffer.file(), OPENING | connection.number());
         match opening.context("cannot read a connection's opening")? {
             Some(saved) => connection.restore_opening(&saved, admission),

@@ -77,7 +77,7 @@ impl TailInput {
         let finder = Finder::new(input.clone(), child.take(Descriptor::Source(name.clone()))?.into(), settings.poll);
         let checkpoints = Checkpoints::load(&input, settings.max_files as usize);
         let records =
-            Records::new(settings.record_start.as_deref(), settings.record_end.as_deref(), input.max_message_size)?;
+            Records::new(settings.records.start.as_deref(), settings.records.end.as_deref(), input.max_message_size)?;
         let (files, next_number, by_watch, ready, timers, idle) = Default::default();
         let reading = Reading { input, records, checkpoints, shared };
         let mut this =
@@ -299,7 +299,7 @@ impl TailInput {
         let Some(followed) = self.files.get_mut(&number) else { return ReadOutcome::default() };
         let reason = match followed.grew_at.elapsed() {
             still if followed.linger.is_some_and(|linger| still >= linger) => FlushReason::Last,
-            still if still >= self.settings.record_timeout => FlushReason::Timeout,
+            still if still >= self.settings.records.timeout => FlushReason::Timeout,
             _ => FlushReason::None,
         };
         let result = followed.file.read(reason, &mut self.reading, out);
@@ -314,7 +314,7 @@ impl TailInput {
         if !outcome.has_more {
             self.ready.remove(&number);
         }
-        let waits = [followed.linger, followed.file.holds_lines().then_some(self.settings.record_timeout)];
+        let waits = [followed.linger, followed.file.holds_lines().then_some(self.settings.records.timeout)];
         let due = waits.into_iter().flatten().min().map(|wait| followed.grew_at + wait);
         match if followed.failing { Some(Instant::now() + READ_RETRY) } else { due } {
             _ if reason == FlushReason::Last && !outcome.grew && !outcome.has_more => {

@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 use memchr::{memchr, memchr_iter, memmem, memrchr};
-use regex::bytes::{Regex, RegexBuilder};
 use ringlog_syslog::Message;
+
+use crate::boundaries::{Boundaries, without_line_ending};
 
 /// So many NULs in a row are no text, but the gap that a power cut or a truncation leaves. They end a record.
 const HOLE: [u8; 16] = [0; 16];
@@ -39,20 +40,17 @@ pub struct Cut {
 }
 
 pub struct Records {
-    /// What a record's first line matches, or else its last. With neither, each line is a record.
-    start: Option<Regex>,
-    end: Option<Regex>,
+    boundaries: Boundaries,
     limit: usize,
 }
 
 impl Records {
     pub fn new(start: Option<&str>, end: Option<&str>, limit: usize) -> Result<Self> {
-        let compile = |pattern| RegexBuilder::new(pattern).unicode(false).build();
-        Ok(Records { start: start.map(compile).transpose()?, end: end.map(compile).transpose()?, limit })
+        Ok(Records { boundaries: Boundaries::new(start, end)?, limit })
     }
 
     pub fn joins_lines(&self) -> bool {
-        self.start.is_some() || self.end.is_some()
+        self.boundaries.joins_lines()
     }
 
     /// With [`FlushReason::Full`], `bytes` must be more than twice the limit.
@@ -73,7 +71,7 @@ impl Records {
         let lines = memrchr(b'\n', bytes).map_or(0, |last| last + 1);
         let rest_of_record = if self.joins_lines() { Skip::Record } else { Skip::Nothing };
         // Such a line is never seen whole, so it is taken to be one that ends its record.
-        let after_endless_line = if self.end.is_some() { Skip::Nothing } else { rest_of_record };
+        let after_endless_line = if self.boundaries.has_end() { Skip::Nothing } else { rest_of_record };
         // A line that no buffer will hold is judged by its start.
         let endless_line = reason == FlushReason::Full && bytes.len() - lines > self.limit;
         let judged = if endless_line { bytes } else { &bytes[..lines] };
@@ -125,12 +123,12 @@ impl Records {
 
     #[inline]
     fn starts_record(&self, line: &[u8]) -> bool {
-        self.start.as_ref().map_or(self.end.is_none(), |start| start.is_match(without_line_ending(line)))
+        self.boundaries.starts_record(line)
     }
 
     #[inline]
     fn ends_record(&self, line: &[u8]) -> bool {
-        self.end.as_ref().is_some_and(|end| line.ends_with(b"\n") && end.is_match(without_line_ending(line)))
+        line.ends_with(b"\n") && self.boundaries.ends_record(line)
     }
 
     fn first_start(&self, bytes: &[u8]) -> Option<usize> {
@@ -154,14 +152,6 @@ impl Records {
         }
         start
     }
-}
-
-#[inline]
-fn without_line_ending(mut bytes: &[u8]) -> &[u8] {
-    while let [rest @ .., b'\r' | b'\n'] = bytes {
-        bytes = rest;
-    }
-    bytes
 }
 
 #[cfg(test)]

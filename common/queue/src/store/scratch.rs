@@ -1,4 +1,4 @@
-//! The receive buffers and journals of processes, which lie beside the queues.
+//! The receive buffers, held lines and journals of processes, which lie beside the queues.
 
 use std::fs::{self, File};
 use std::io;
@@ -14,6 +14,9 @@ const MAX_BYTES: u64 = 64 << 20;
 /// The first word of each. The output's `journal.rs` and the reader's `datagrams.rs` have the layouts.
 pub const JOURNAL_FORMAT: u64 = u64::from_le_bytes(*b"RLJRNL03");
 pub const RECV_BUFFER_FORMAT: u64 = u64::from_le_bytes(*b"RLLAND01");
+/// The reader's `join/log.rs` has this layout. Each half has room for all that its limits let it hold.
+pub const HELD_FORMAT: u64 = u64::from_le_bytes(*b"RLHELD01");
+pub const HELD_FILE_BYTES: u64 = 7 << 20;
 /// Its pieces name one output in place of their runs.
 const JOURNAL_FORMAT_2: u64 = u64::from_le_bytes(*b"RLJRNL02");
 pub const JOURNAL_HEADER_BYTES: usize = 128;
@@ -42,12 +45,14 @@ impl QueueStore {
         Ok(file)
     }
 
-    /// What a journal holds is still in its queue, but a receive buffer has the only copy of its datagrams.
+    /// What a journal holds is still in its queue, but the others have the only copy of their messages.
     pub fn remove_scratch_except(&self, is_wanted: impl Fn(&str) -> bool) {
         for (name, _, used) in self.scratch_files().into_iter().filter(|(name, ..)| !is_wanted(name)) {
             let path = self.dirs.queues.join(&name);
             if name.ends_with(".landing") && used > 0 {
                 self.dirs.set_aside(&path, "holds datagrams for a reader that is gone");
+            } else if name.ends_with(".held") && used > 0 {
+                self.dirs.set_aside(&path, "holds lines for a reader that is gone, or no longer joins any");
             }
             // One that stays is only in the way until the stop.
             let _ = fs::remove_file(path);
@@ -61,7 +66,7 @@ impl QueueStore {
             let used = bytes_in_use(&name, &file).unwrap_or(file.metadata()?.len().min(MAX_BYTES));
             Ok((name, file, used))
         };
-        let is_scratch = |name: &String| name.ends_with(".landing") || name.ends_with(".journal");
+        let is_scratch = |name: &String| [".landing", ".journal", ".held"].iter().any(|end| name.ends_with(end));
         let all =
             names_in(&self.dirs.queues).and_then(|names| names.into_iter().filter(is_scratch).map(open).collect());
         all.inspect_err(|error| tracing::error!("cannot read the journals and receive buffers: {error}"))
@@ -76,6 +81,7 @@ pub fn bytes_in_use(name: &str, file: &File) -> Option<u64> {
     let size = file.metadata().ok()?.len();
     let used = match (name.ends_with(".journal"), header.map(u64::from_ne_bytes)) {
         (_, [0, ..]) => 0,
+        (_, [format, .., held]) if name.ends_with(".held") => (format == HELD_FORMAT).then_some(size * held.min(1))?,
         (true, [JOURNAL_FORMAT | JOURNAL_FORMAT_2, state, ..]) if state as u32 == 0 => JOURNAL_HEADER_BYTES as u64,
         (true, [JOURNAL_FORMAT | JOURNAL_FORMAT_2, ..]) => size,
         (false, [RECV_BUFFER_FORMAT, _, batch, _, counted])

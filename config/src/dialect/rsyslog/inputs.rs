@@ -10,6 +10,7 @@ use super::params::{OFF, Param, Params};
 use super::script::{DEFAULT_RULESET, Script};
 use super::tls::{self, Tls};
 use super::{globals, imfile, imjournal, impstats};
+use crate::dialect::posix_regex::{self, Syntax};
 use crate::dialect::{Translation, addresses};
 use crate::error::{Origin, Result};
 use crate::written::{Input, InputOptions, Interval, KernelInput, Rate, TcpInput, UdpInput, UnixInput};
@@ -189,9 +190,8 @@ fn inputs_of(kind: &str, params: &Params, script: &Script, translation: &mut Tra
             params.forbid("compression.mode", &["none"], "turn compression off at both ends")?;
             let hint = "let the senders end each message with LF or NUL, or send octet counts";
             params.forbid("addtlFrameDelimiter", &["-1", "0", "10"], hint)?;
-            for name in ["disableLFDelimiter", "multiLine", "framing.delimiter.regex"] {
-                params.forbid(name, OFF, hint)?;
-            }
+            params.forbid("disableLFDelimiter", OFF, hint)?;
+            tcp.record_start = record_start(params, translation)?;
             params.note_unless("framingFix.cisco.asa", OFF, "a space between two messages is not skipped", translation);
             if params.switch("supportOctetCountedFraming")? == Some(false) {
                 tcp.framing = Framing::Lines;
@@ -212,6 +212,20 @@ fn inputs_of(kind: &str, params: &Params, script: &Script, translation: &mut Tra
             Err(params.required("type")?.bad_value("use imuxsock, imudp, imtcp, imptcp, imrelp, imfile or imjournal"))
         }
     }
+}
+
+/// Either pattern starts with `^<`, so that a line with a header of its own is never joined to another.
+fn record_start(params: &Params, notes: &mut Translation) -> Result<Option<String>> {
+    let waits = "a record ends 1 s after its last line, wherever a read ends";
+    let by_bracket = params.is_on("multiLine")?;
+    let Some(regex) = params.get("framing.delimiter.regex").filter(|regex| !OFF.contains(&regex.text())) else {
+        params.note_unless("multiLine", OFF, waits, notes);
+        return Ok(by_bracket.then(|| "^<".to_owned()));
+    };
+    params.note("framing.delimiter.regex", &format!("every line with a <PRI> starts a record too, and {waits}"), notes);
+    let pattern = posix_regex::compile(regex.text(), Syntax::Extended).map_err(|error| regex.origin.blame(error))?;
+    let pattern = pattern.to_string();
+    Ok(Some(if pattern.starts_with("^<") { pattern } else { format!("^<[0-9]{{1,3}}>|(?:{pattern})") }))
 }
 
 fn listen(params: &Params) -> Result<Vec<String>> {
