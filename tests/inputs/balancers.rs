@@ -255,13 +255,15 @@ fn start_haproxy(daemon: &Daemon, option: &str) -> Option<Process> {
     if skip::unless(root.exists(), "HAProxy (run tests/fetch-peers)") {
         return None;
     }
+    // `inter` is also a check's timeout. The quicker pace lasts until a server has passed `fall` checks.
+    let pace = "inter 30s fastinter 20ms fall 1000";
     let listen = |(input, check)| {
         format!(
             "listen {input}\n bind 127.0.0.1:$PORT_front_{input}\n \
-             server a 127.0.0.1:$PORT_{input} source {BALANCER} {option} check inter 20ms {check}\n"
+             server a 127.0.0.1:$PORT_{input} source {BALANCER} {option} check {pace} {check}\n"
         )
     };
-    let defaults = "global\n maxconn 100\n stats socket $DIR/haproxy.sock\n\
+    let defaults = "global\n maxconn 100\n max-spread-checks 1ms\n stats socket $DIR/haproxy.sock\n\
         defaults\n mode tcp\n timeout connect 30s\n timeout check 30s\n timeout client 1h\n timeout server 1h\n";
     let inputs = [("tcp", ""), ("tls", "check-ssl verify none"), ("relp", "")];
     let config = daemon.write("haproxy.cfg", &(defaults.to_owned() + &inputs.map(listen).concat()));
