@@ -4,12 +4,35 @@
 
 use ringlog_syslog::{Condition, Expression, Facility, Field, Priority, Selector};
 
+use crate::error::{Origin, Result};
 use crate::written::{Destination, Output};
 
 /// Bounds time and memory, since a block or a call repeats its conditions. It is counted in [`size`]s.
 pub(super) const MAX_WORK: usize = 2_000_000;
 pub(super) const ALWAYS: Condition = Condition::All(Vec::new());
 const NEVER: Condition = Condition::Any(Vec::new());
+
+/// How much of [`MAX_WORK`] a config has taken.
+pub(super) struct Work {
+    spent: usize,
+    /// For a config that takes too much.
+    hint: &'static str,
+}
+
+impl Work {
+    pub fn new(hint: &'static str) -> Self {
+        Work { spent: 0, hint }
+    }
+
+    pub fn spend(&mut self, work: usize, origin: &Origin) -> Result<()> {
+        self.spent += work;
+        if self.spent > MAX_WORK {
+            let fault = format!("by this line, the rules unfold into more than {MAX_WORK} tests");
+            return Err(origin.refuse(fault, self.hint));
+        }
+        Ok(())
+    }
+}
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Guard {

@@ -5,12 +5,16 @@ use ringlog_syslog::{Action, Condition, Filter, MAX_BLOCK_DEPTH};
 use super::Translation;
 use crate::error::Result;
 
+pub(super) fn always(then: Action) -> Filter {
+    Filter { when: None, then }
+}
+
 /// Filters that do the same, and leave room for two more lists around them.
 pub(super) fn nested(filters: Vec<Filter>, translation: &mut Translation) -> Result<Vec<Filter>> {
     if depth(&filters) < MAX_BLOCK_DEPTH {
         return Ok(filters);
     }
-    Ok(vec![Filter { when: None, then: Action::Call(translation.add_list("block", filters)?) }])
+    Ok(vec![always(Action::Call(translation.add_list("block", filters)?))])
 }
 
 fn depth(filters: &[Filter]) -> usize {

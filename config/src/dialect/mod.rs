@@ -22,3 +22,7 @@ use includes::Includes;
 use property_filter::PropertyFilter;
 use scanner::Scanner;
 pub use translation::Translation;
+
+/// The other daemons' resolver reads it, so their names for senders come from it first.
+const HOSTS_FILE: &str = "/etc/hosts";
+const LARGEST_MESSAGE: ringlog_plan::Size = ringlog_plan::Size(1 << 20);

@@ -18,8 +18,8 @@ use super::params::Params;
 use super::script::{Branch, Script, Statement, Variable};
 use super::values::Values;
 use crate::dialect::Translation;
-use crate::dialect::guard::{MAX_WORK, expression_size, not, size};
-use crate::dialect::lists::nested;
+use crate::dialect::guard::{Work, expression_size, not, size};
+use crate::dialect::lists::{always, nested};
 use crate::error::{Origin, Result};
 use crate::outcomes::outcomes;
 
@@ -35,7 +35,8 @@ pub(super) fn add_rules(script: &Script, bindings: &[Binding], translation: &mut
         by_ruleset.entry(&binding.ruleset).or_default().push(binding.input.clone());
     }
     let (calls, shared, reaching, throttled) = Default::default();
-    let mut flow = Flow { script, translation, reaching, calls, shared, throttled, own_actions: 0, depth: 0, work: 0 };
+    let work = Work::new("replace runs of like rules with one dynamic file");
+    let mut flow = Flow { script, translation, reaching, calls, shared, throttled, own_actions: 0, depth: 0, work };
     let mut bound = Vec::new();
     for (name, inputs) in by_ruleset {
         (flow.reaching, flow.calls) = (Selector::ALL, Vec::new());
@@ -66,7 +67,7 @@ struct Flow<'a> {
     /// How many actions have been met that are translated again for each call.
     own_actions: usize,
     depth: usize,
-    work: usize,
+    work: Work,
 }
 
 impl Flow<'_> {
@@ -84,7 +85,7 @@ impl Flow<'_> {
                         fallbacks.push(next);
                         statements = rest;
                     }
-                    self.spend(action.weight(), &action.origin)?;
+                    self.work.spend(action.weight(), &action.origin)?;
                     let added = self.action(action, &fallbacks, rule).map(|added| filters.extend(added));
                     self.translation.recover(added)?;
                 }
@@ -128,7 +129,7 @@ impl Flow<'_> {
         let made = make(&mut values).map(|action| values.before.into_iter().chain([always(action)]).collect());
         let checked = made.and_then(|filters: Vec<Filter>| check(&filters, origin).map(|()| filters));
         let expressions = checked.iter().flatten().filter_map(|filter| filter.then.expression());
-        self.spend(1 + expressions.map(expression_size).sum::<usize>(), origin)?;
+        self.work.spend(1 + expressions.map(expression_size).sum::<usize>(), origin)?;
         checked.or_else(|error| self.translation.recover(Err(error)).map(|()| Vec::new()))
     }
 
@@ -158,7 +159,7 @@ impl Flow<'_> {
             // Its statements may have errors of their own.
             let unknown = Condition::Is(Expression::Number(0));
             let condition = made.or_else(|error| self.translation.recover(Err(error)).map(|()| unknown))?;
-            self.spend(size(&condition), origin)?;
+            self.work.spend(size(&condition), origin)?;
             let (may_hold, may_fail) = outcomes(&condition, Selector::ALL, &|_| None);
             self.reaching = remaining.intersection(&may_hold);
             let filters = self.descend(statements, &origin.rule_text(), origin)?;
@@ -201,7 +202,7 @@ impl Flow<'_> {
             self.reaching = entering.intersection(leaving);
             return Ok(Some(Action::Call(list.clone())));
         }
-        self.spend(1 + ruleset.statements.len(), origin)?;
+        self.work.spend(1 + ruleset.statements.len(), origin)?;
         let (own_actions, serves_all) = (self.own_actions, self.script.indirect_call.is_some());
         let served = if serves_all { Selector::ALL } else { entering };
         self.reaching = served;
@@ -264,15 +265,6 @@ impl Flow<'_> {
         }
         Ok(vec![always(Action::Emit(name))])
     }
-
-    fn spend(&mut self, work: usize, origin: &Origin) -> Result<()> {
-        self.work += work;
-        if self.work > MAX_WORK {
-            let fault = format!("by this line, the rules unfold into more than {MAX_WORK} tests");
-            return Err(origin.refuse(fault, "replace runs of like rules with one dynamic file"));
-        }
-        Ok(())
-    }
 }
 
 fn list_name(mut ruleset: Expression, has_dots: bool) -> Expression {
@@ -286,8 +278,4 @@ fn list_name(mut ruleset: Expression, has_dots: bool) -> Expression {
 fn check(filters: &[Filter], origin: &Origin) -> Result<()> {
     let check = |filter: &Filter| filter.when.iter().try_for_each(Condition::check).and(filter.then.check());
     filters.iter().try_for_each(check).map_err(|error| origin.blame(error))
-}
-
-fn always(then: Action) -> Filter {
-    Filter { when: None, then }
 }

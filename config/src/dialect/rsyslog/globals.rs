@@ -6,13 +6,11 @@ use ringlog_syslog::Escape;
 
 use super::params::Param;
 use super::script::Script;
-use crate::dialect::Translation;
+use crate::dialect::{HOSTS_FILE, LARGEST_MESSAGE, Translation};
 use crate::error::Result;
 use crate::machine::{Machine, ThisMachine};
 use crate::written::{Input, Size};
 
-const HOSTS_FILE: &str = "/etc/hosts";
-const LARGEST_MESSAGE: Size = Size(1 << 20);
 /// These bear only on an input, an action or a template, which has asked for them if there is one.
 const ASKED_ELSEWHERE: &str = "umask allowedsender defaultnetstreamdriver defaultnetstreamdrivercafile \
     defaultnetstreamdrivercertfile defaultnetstreamdriverkeyfile \

@@ -32,7 +32,7 @@ impl<'a> Compiler<'a> {
             }
             if parts.is_empty() { Err(missing(origin)) } else { Ok(all(parts)) }
         })?;
-        self.spend(size(&condition), origin)?;
+        self.work.spend(size(&condition), origin)?;
         not(condition.clone()).check().and(condition.check()).map_err(|error| origin.blame(error))?;
         Ok(condition)
     }

@@ -5,11 +5,11 @@ use std::time::Duration;
 use super::Compiler;
 use super::options::{Named, is_on, read};
 use crate::config_file::ConfigFile;
+use crate::dialect::LARGEST_MESSAGE;
 use crate::error::Result;
 use crate::machine::{Machine, ThisMachine};
 use crate::written::{Interval, Size};
 
-const LARGEST_MESSAGE: u64 = 1 << 20;
 /// These bear only on a source, a destination or a template, which has asked for them if there is one.
 const ASKED_ELSEWHERE: &str = "chain-hostnames long-hostnames keep-hostname keep-timestamp check-hostname bad-hostname \
     use-dns normalize-hostnames recv-time-zone time-zone send-time-zone local-time-zone ts-format frac-digits owner \
@@ -51,7 +51,7 @@ impl Compiler<'_> {
     /// There is one limit for all inputs, so it is only ever raised.
     pub fn allow_size(&mut self, option: &Named) -> Result<()> {
         let (wanted, limit) = (option.number::<u64>()?, &mut self.translation.config.max_message_size);
-        let allowed = wanted.clamp(limit.map_or(64 << 10, |Size(bytes)| bytes), LARGEST_MESSAGE);
+        let allowed = wanted.clamp(limit.map_or(64 << 10, |Size(bytes)| bytes), LARGEST_MESSAGE.0);
         *limit = (allowed > 64 << 10).then_some(Size(allowed));
         if allowed != wanted {
             self.translation.note(&option.token.origin, format!("messages are cut at {}", Size(allowed)));

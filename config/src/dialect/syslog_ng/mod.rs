@@ -39,7 +39,8 @@ use self::options::Options;
 use self::script::Script;
 use self::tokens::Token;
 use super::Translation;
-use super::guard::MAX_WORK;
+use super::guard::Work;
+use super::lists::always;
 use crate::config_file::ConfigFile;
 use crate::error::{Origin, Result};
 
@@ -75,13 +76,14 @@ struct Compiler<'a> {
     /// Something reads the name of a message's source or pipe.
     needs_source: bool,
     depth: usize,
-    work: usize,
+    work: Work,
 }
 
 impl<'a> Compiler<'a> {
     fn new(script: &'a Script<'a>, translation: &'a mut Translation) -> Self {
         let (sources, heads, sinks, before, needs_source) = Default::default();
-        let (globals, [variables, depth, work]) = (&script.globals, [0; 3]);
+        let (globals, [variables, depth]) = (&script.globals, [0; 2]);
+        let work = Work::new("look for definitions that name each other many times");
         Compiler { script, globals, translation, sources, heads, sinks, before, variables, needs_source, depth, work }
     }
 
@@ -91,25 +93,12 @@ impl<'a> Compiler<'a> {
             let fault = format!("by this line, definitions and brackets nest more than {MAX_DEPTH} deep");
             return Err(origin.refuse(fault, "look for a definition that names itself"));
         }
-        self.spend(PART_COST, origin)?;
+        self.work.spend(PART_COST, origin)?;
         self.depth += 1;
         let made = inner(self);
         self.depth -= 1;
         made
     }
-
-    fn spend(&mut self, work: usize, origin: &Origin) -> Result<()> {
-        self.work += work;
-        if self.work > MAX_WORK {
-            let fault = format!("by this line, the rules unfold into more than {MAX_WORK} tests");
-            return Err(origin.refuse(fault, "look for definitions that name each other many times"));
-        }
-        Ok(())
-    }
-}
-
-fn always(then: Action) -> Filter {
-    Filter { when: None, then }
 }
 
 fn only_if(when: Condition, then: Action) -> Filter {

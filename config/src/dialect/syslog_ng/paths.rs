@@ -35,7 +35,7 @@ impl<'a> Compiler<'a> {
             self.translation.note(&braces.origin, "this log statement has no source, so no message takes it");
         }
         for Head { source, steps, flags } in heads.into_iter().flatten() {
-            self.spend(Step::total(&path.steps), &braces.origin)?;
+            self.work.spend(Step::total(&path.steps), &braces.origin)?;
             let steps = [steps, path.steps.clone()].concat();
             self.sources[source].paths.push(Path { steps, flags: flags.or(path.flags) });
         }
@@ -90,14 +90,15 @@ impl<'a> Compiler<'a> {
         let made = match kind.as_str() {
             "source" => {
                 let heads = self.source(name, braces)?;
-                self.spend(heads.iter().map(|head| PART_COST + Step::total(&head.steps)).sum(), &element[0].origin)?;
+                self.work
+                    .spend(heads.iter().map(|head| PART_COST + Step::total(&head.steps)).sum(), &element[0].origin)?;
                 return body.add_heads(heads, &element[0]);
             }
             "destination" => self.destination(name, braces)?,
             "filter" => self.test(braces.braces().unwrap_or_default(), &braces.origin).map(|it| self.tested(it))?,
             _ => self.rules(&kind, braces)?,
         };
-        self.spend(Step::total(&made), &element[0].origin)?;
+        self.work.spend(Step::total(&made), &element[0].origin)?;
         steps.extend(made);
         Ok(())
     }
@@ -151,7 +152,7 @@ impl<'a> Compiler<'a> {
     fn rules(&mut self, kind: &str, braces: &'a Token) -> Result<Vec<Step>> {
         let mut steps = Vec::new();
         for statement in statements(braces.braces().unwrap_or_default()) {
-            self.spend(statement.len(), &statement[0].origin)?;
+            self.work.spend(statement.len(), &statement[0].origin)?;
             steps.extend(match channel(statement)? {
                 Some(braces) => self.body(braces, None, "")?.into_path(braces)?.steps,
                 None if kind == "parser" => self.parser(&Options::of_call(statement)?)?,

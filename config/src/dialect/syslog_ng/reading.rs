@@ -8,11 +8,9 @@ use super::options::{Named, Options, is_on, read};
 use super::templates::literal;
 use super::tokens::keyword;
 use super::{Compiler, always, fixed, macros};
-use crate::dialect::posix_regex;
+use crate::dialect::{HOSTS_FILE, posix_regex};
 use crate::error::Result;
 use crate::written::InputOptions;
-
-const HOSTS_FILE: &str = "/etc/hosts";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Sender {

@@ -132,7 +132,7 @@ impl<'a> Compiler<'a> {
     }
 
     fn pieces(&mut self, mut rest: &str, style: &Style, origin: &Origin) -> Result<Vec<Piece>> {
-        self.spend(1 + rest.len() / 8, origin)?;
+        self.work.spend(1 + rest.len() / 8, origin)?;
         let (mut pieces, mut text) = (Vec::new(), String::new());
         let is_in_name = |letter: char| letter.is_ascii_alphanumeric() || letter == '_';
         while let Some(letter) = rest.chars().next() {
