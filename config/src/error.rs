@@ -9,6 +9,7 @@ use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use ringlog_syslog::SettingError;
 
 use crate::config_file::ConfigFile;
+use crate::secrets;
 use crate::written::spellings;
 
 /// How many errors a report shows.
@@ -118,7 +119,7 @@ impl Error {
     fn report(&self) -> String {
         let snippet = self.0.origin.as_ref().map(|Origin { file, span }| {
             let annotation = AnnotationKind::Primary.span(span.clone());
-            Snippet::source(&*file.text).path(file.path.to_string_lossy()).annotation(annotation)
+            Snippet::source(secrets::masked(&file.text)).path(file.path.to_string_lossy()).annotation(annotation)
         });
         let report = Group::with_title(Level::ERROR.primary_title(self.title()))
             .elements(snippet)

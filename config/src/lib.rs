@@ -14,6 +14,7 @@ mod machine;
 mod outcomes;
 mod overrides;
 mod ron_text;
+mod secrets;
 #[cfg(test)]
 mod tests;
 pub mod written;

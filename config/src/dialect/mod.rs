@@ -12,6 +12,7 @@ mod posix_regex;
 mod property_filter;
 pub(crate) mod rsyslog;
 mod scanner;
+mod stores;
 pub mod sysklogd;
 pub(crate) mod syslog_ng;
 #[cfg(test)]

@@ -33,7 +33,7 @@ macro_rules! define_names {
             use Destination::*;
             let relay =
                 |kind, to: &Relay| endpoint(kind, to.address.iter().chain(&to.addresses).next().map_or("", |a| a));
-            spell(&match to {
+            let text = match to {
                 File(file) => file.path.strip_prefix("/var/log/").map_or(format!("file{}", file.path), str::to_owned),
                 Udp(udp) => relay("udp", udp),
                 Tcp(tcp) => relay("tcp", tcp),
@@ -45,12 +45,23 @@ macro_rules! define_names {
                 Notify(to) => to.users.as_ref().map_or("everyone".into(), |users| format!("users/{}", users.join("/"))),
                 Program(program) => format!("program{}", program.command.join(" ")),
                 $($variant(written) => <ringlog_plan::$target as ringlog_plan::Target>::stable_name(written),)*
-            })
+            };
+            place_in_store(to).map_or_else(|| spell(&text), |place| with_checksum(&stem(&text), &place))
         }
     };
 }
 
 ringlog_plan::with_destinations!(define_names);
+
+/// What tells an output from others to the same server. It may hold a token, so only its checksum is shown.
+pub(super) fn place_in_store(to: &Destination) -> Option<String> {
+    let (keys, index) = match to {
+        Destination::Elasticsearch(store) => (store.store_keys(), &*store.index),
+        Destination::Http(store) => (store.store_keys(), ""),
+        _ => return None,
+    };
+    Some(format!("{} {index}", keys.url.iter().chain(&keys.urls).next()?))
+}
 
 /// The config's own name for an action, unchanged where it can be.
 pub(super) fn of_label(label: &str) -> String {
@@ -73,12 +84,16 @@ fn endpoint(kind: &str, address: &str) -> String {
 
 /// Writes `/` as `_` and `.` as `-`. Where that is not enough to tell two texts apart, a checksum does.
 fn spell(text: &str) -> String {
+    let stem = stem(text);
+    let is_exact = !stem.is_empty() && stem.replace('_', "/").replace('-', ".") == text;
+    if is_exact { stem } else { with_checksum(&stem, text) }
+}
+
+fn stem(text: &str) -> String {
     let letters = text.chars().filter_map(|letter| match letter {
         '/' | '_' | ' ' => Some('_'),
         '.' | '-' | ':' => Some('-'),
         _ => letter.is_ascii_alphanumeric().then_some(letter),
     });
-    let stem: String = letters.take(MAX_STEM_BYTES).collect();
-    let is_exact = !stem.is_empty() && stem.replace('_', "/").replace('-', ".") == text;
-    if is_exact { stem } else { with_checksum(&stem, text) }
+    letters.take(MAX_STEM_BYTES).collect()
 }

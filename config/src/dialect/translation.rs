@@ -10,7 +10,7 @@ use ringlog_plan::{Dialect, INTERNAL_INPUT, Plan};
 use ringlog_syslog::Filter;
 
 use super::drop_ins::DropIns;
-use super::names;
+use super::{names, stores};
 use crate::check::{self, MAX_TABLE_ENTRIES, Missing, TableStore};
 use crate::config_file::{ConfigFile, Opener};
 use crate::error::{Error, MAX_ERRORS, Origin, Result};
@@ -288,7 +288,7 @@ impl Translation {
     /// destination; and, where an earlier output has the same, on the text of its own `rule`.
     pub(super) fn add_output(
         &mut self,
-        output: Output,
+        mut output: Output,
         label: Option<&str>,
         rule: &str,
         origin: Option<&Origin>,
@@ -298,6 +298,9 @@ impl Translation {
         let plain = label.map_or_else(|| names::of_destination(&output.to), names::of_label);
         let name = if is_taken(&plain) { unused(names::with_checksum(&plain, rule), is_taken) } else { plain };
         origin.inspect(|origin| self.set_origin(&["outputs", &name], origin));
+        for note in stores::place_secrets(&mut output.to, &name) {
+            origin.inspect(|origin| self.note(origin, note));
+        }
         self.config.outputs.insert(name.clone(), output);
         Ok(name)
     }

@@ -12,6 +12,7 @@ mod modules;
 mod saved_files;
 mod script;
 mod secure;
+mod stores;
 mod sysklogd;
 mod syslog_ng;
 mod templates;

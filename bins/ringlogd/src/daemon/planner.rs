@@ -3,12 +3,13 @@
 //! The process that forks it stays as it was, opens each file for it, and reads none of them.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use ringlog_config::{Dialect, Missing, Opener, Overrides, TableStore, Translatio
 use ringlog_helper::unprivileged::{self, MAX_MEMORY};
 use ringlog_ipc::planner::{PlanRequest, Planned, TableFiles};
 use ringlog_ipc::{Failure, wire};
-use ringlog_plan::{Plan, Size};
+use ringlog_plan::{Plan, SecretText, Size};
 use ringlog_sys::channel::Channel;
 use ringlog_sys::frozen::Frozen;
 use ringlog_sys::privilege::can_drop_root;
@@ -37,6 +38,17 @@ pub struct Planner {
     pub read: Read,
     pub overrides: Overrides,
 }
+
+/// The config in force, to plan again: its RON, its dialect, its notes, the places of its drop-ins, and the secrets
+/// that the RON leaves out. An upgrade hands it to the next release.
+#[derive(Serialize, Deserialize)]
+struct Saved(
+    String,
+    Dialect,
+    Vec<String>,
+    BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")] BTreeMap<PathBuf, SecretText>,
+);
 
 /// What the planner wants a path opened as.
 #[derive(Serialize, Deserialize)]
@@ -70,11 +82,11 @@ impl Planner {
             let mut translation = match request {
                 PlanRequest::Read | PlanRequest::Reload => self.read(parent)?,
                 PlanRequest::Again(saved) => {
-                    let (text, dialect, notes, places): (String, Dialect, Vec<String>, _) =
-                        serde_json::from_str(saved)?;
+                    let Saved(text, dialect, notes, places, secrets) = serde_json::from_str(saved)?;
                     let mut translation = parent.opener().read_printed(&text)?;
                     (translation.dialect, translation.notes) = (dialect, notes.into_iter().collect());
                     *translation.drop_in_places() = places;
+                    translation.restore_inline_secrets(&secrets);
                     translation
                 }
             };
@@ -84,7 +96,8 @@ impl Planner {
             ensure!(faults.is_empty(), faults.join("\n"));
             missing.extend(parent.load_tables(&translation, &mut plan, tables, request)?);
             let places = std::mem::take(translation.drop_in_places());
-            let saved = (translation.config.to_ron(), translation.dialect, Vec::from_iter(&translation.notes), places);
+            let (notes, secrets) = (translation.notes.iter().cloned().collect(), translation.inline_secrets());
+            let saved = Saved(translation.config.to_ron(), translation.dialect, notes, places, secrets);
             let missing = missing.iter().map(ToString::to_string).collect();
             Ok(Planned { plan, config: serde_json::to_string(&saved)?, missing, tables: None })
         })

@@ -5,7 +5,7 @@ use ringlog_syslog::Format;
 
 use super::params::{OFF, Param, Params};
 use super::script::Script;
-use super::{globals, omfile, omkafka, templates, tls};
+use super::{globals, omfile, omkafka, stores, templates, tls};
 use crate::dialect::{Translation, addresses};
 use crate::error::Result;
 use crate::written::{Destination, Fifo, Id, Interval, Notify, Output, Program, Relay, Size, Stdout, Throttle, Unix};
@@ -41,7 +41,11 @@ const DIFFERENCES: [(&str, &[&str], &str); 5] = [
 pub(super) fn build(action: &Params, script: &Script, notes: &mut Translation) -> Result<(Option<Output>, Params)> {
     let kind = action.required("type")?.text().to_ascii_lowercase();
     let kind = kind.trim_start_matches("builtin:");
-    let params = if kind == "omfile" { omfile::with_default_owners(action, script) } else { action.clone() };
+    let mut params = if kind == "omfile" { omfile::with_default_owners(action, script) } else { action.clone() };
+    if ["omelasticsearch", "omhttp"].contains(&kind) {
+        params.note_tuning(stores::RETRY_LIMIT, notes);
+        params.list.retain(|param| !param.is_among(stores::RETRY_LIMIT));
+    }
     let (to, default_template) = match kind {
         "omfile" => (addresses::file_or_terminal(omfile::file(&params, script, notes)?), "RSYSLOG_FileFormat"),
         "ompipe" => {
@@ -64,9 +68,14 @@ pub(super) fn build(action: &Params, script: &Script, notes: &mut Translation) -
         }
         "omstdout" => (Some(Destination::Stdout(Stdout {})), "RSYSLOG_FileFormat"),
         "omkafka" => (Some(Destination::Kafka(omkafka::kafka(&params, script, notes)?)), "RSYSLOG_FileFormat"),
+        "omelasticsearch" => {
+            (Some(Destination::Elasticsearch(stores::elasticsearch(&params, script, notes)?)), templates::STD_JSON)
+        }
+        "omhttp" => (Some(Destination::Http(stores::http(&params, notes)?)), templates::STD_JSON),
         "omusrmsg" => (Some(Destination::Notify(notify(&params)?)), ""),
         _ => {
-            let hint = "use omfile, omfwd, omrelp, omkafka, omstdout, ompipe or omusrmsg, or hand the lines to a program with omprog";
+            let hint = "use omfile, omfwd, omrelp, omkafka, omelasticsearch, omhttp, omstdout, ompipe or omusrmsg, \
+                or hand the lines to a program with omprog";
             return Err(params.origin.refuse(format!("the module `{kind}` is not supported"), hint));
         }
     };
@@ -92,7 +101,7 @@ pub(super) fn build(action: &Params, script: &Script, notes: &mut Translation) -
 fn format(name: &Param, to: Option<&Destination>, script: &Script, notes: &mut Translation) -> Result<Format> {
     use Destination::*;
     let is_counted = matches!(to, Some(Tcp(relay)) if relay.framing == RelayFraming::OctetCounted);
-    if is_counted || matches!(to, Some(Udp(_) | Relp(_) | Unix(_) | Kafka(_))) {
+    if is_counted || matches!(to, Some(Udp(_) | Relp(_) | Unix(_) | Kafka(_) | Http(_))) {
         return templates::for_value(script, name.text(), &name.origin).map(Format::Template);
     }
     let template = templates::for_lines(script, name)?;

@@ -25,6 +25,7 @@ mod params;
 mod properties;
 mod script;
 mod statements;
+mod stores;
 mod syntax;
 mod tables;
 mod template_item;

@@ -42,10 +42,12 @@ pub(super) fn kafka(params: &Params, script: &Script, notes: &mut Translation) -
         ..Kafka::default()
     };
     note_partitions(params, &settings, notes)?;
-    params.note("errorFile", "a message that Kafka refuses is logged and counted, and not written to this file", notes);
-    for param in params.list.iter().filter(|param| param.is_among(TUNING)) {
-        params.get(&param.name).inspect(|param| param.note_as_tuning(notes));
-    }
+    params.note(
+        "errorFile",
+        "a message that Kafka refuses becomes a dead letter, and is not written to this file",
+        notes,
+    );
+    params.note_tuning(TUNING, notes);
     settings.finish(LIBRARY_TUNING, notes)?;
     Ok(kafka)
 }

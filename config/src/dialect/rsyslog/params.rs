@@ -181,6 +181,14 @@ impl Params {
         }
     }
 
+    /// Notes each that is among `tuning`, which [`Self::finish`] then passes.
+    pub fn note_tuning(&self, tuning: &str, translation: &mut Translation) {
+        for param in self.list.iter().filter(|param| param.is_among(tuning)) {
+            param.is_used.set(true);
+            param.note_as_tuning(translation);
+        }
+    }
+
     /// Of those that nothing asked for, notes the ones among `tuning` and refuses the rest.
     pub fn finish(&self, tuning: &str, translation: &mut Translation) -> Result<()> {
         for param in self.list.iter().filter(|param| !param.is_used.get() && param.name != "config.enabled") {

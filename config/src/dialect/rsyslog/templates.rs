@@ -16,6 +16,13 @@ use crate::error::{Error, Origin, Result, suggest};
 const PROTOCOL_23: &str = "RSYSLOG_SyslogProtocol23Format";
 const RFC_5424: &str = "RSYSLOG_SyslogRFC5424Format";
 const DEBUG: &str = "RSYSLOG_DebugFormat";
+/// As in rsyslog, the space keeps it apart from a config's own templates.
+pub(super) const STD_JSON: &str = " StdJSONFmt";
+const STD_JSON_TEXT: &str = concat!(
+    r#"{"message":"%msg:::json%","fromhost":"%HOSTNAME:::json%","facility":"%syslogfacility-text%","#,
+    r#""priority":"%syslogpriority-text%","timereported":"%timereported:::date-rfc3339%","#,
+    r#""timegenerated":"%timegenerated:::date-rfc3339%"}"#,
+);
 /// Each with whether it ends in a newline.
 const BUILT_IN: [(&str, bool); 8] = [
     ("RSYSLOG_FileFormat", true),
@@ -136,13 +143,17 @@ impl Definition {
 
 /// With any final newline.
 fn built_in(script: &Script, name: &str, origin: &Origin) -> Result<Option<String>> {
+    let own = |text| Definition::new(template_syntax::read_string(text), origin.clone()).translate(script, false);
+    if name == STD_JSON {
+        return own(STD_JSON_TEXT).map(Some);
+    }
     let Some(&(name, has_newline)) = BUILT_IN.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) else {
         return Ok(None);
     };
     let text = match Template::rsyslog_builtin(if name == RFC_5424 { PROTOCOL_23 } else { name }) {
         // The input has escaped what is to be escaped.
         Some(template) => template.to_string().replace(":escape_tab", ""),
-        None => Definition::new(template_syntax::read_string(DEBUG_LINES), origin.clone()).translate(script, false)?,
+        None => own(DEBUG_LINES)?,
     };
     Ok(Some(text + if has_newline { "\n" } else { "" }))
 }

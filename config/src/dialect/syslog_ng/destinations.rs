@@ -13,13 +13,14 @@ use super::templates::{Style, exactly};
 use super::tokens::{Token, spell};
 use super::{Compiler, always};
 use crate::dialect::addresses::{self, file_or_terminal};
+use crate::dialect::names;
 use crate::error::Result;
 use crate::written::{
     Destination, Fifo, File, Interval, Kafka, Mode, Notify, Output, Program, Relay, Size, Stdout, Unix, UnixStream,
 };
 
-const KNOWN: &str =
-    "file pipe network syslog udp udp6 tcp tcp6 unix-dgram unix-stream usertty program stdout kafka kafka-c";
+const KNOWN: &str = "file pipe network syslog udp udp6 tcp tcp6 unix-dgram unix-stream usertty program stdout kafka \
+    kafka-c http elasticsearch-http opensearch";
 const TUNING: &str = "flush-* sync sync-freq log-fifo-size throttle time-reap time-reopen keep-alive so-* \
     tcp-keepalive* tcp-keep-alive ip-tos ip-ttl persist-name threaded mark-freq mark-mode optional close-on-input \
     on-error internal workers sync-send poll-timeout batch-*";
@@ -35,13 +36,17 @@ const RFC5424_HEADER: &str = "<$PRI>1 $ISODATE ${FULLHOST:--} ${PROGRAM:--} ${PI
 impl<'a> Compiler<'a> {
     /// Returns its name, or None if it discards what it is given. `label` is the destination's name, if it has one.
     pub fn add_output(&mut self, label: &str, statement: &'a [Token]) -> Result<Option<String>> {
-        let call = Options::of_call(statement)?;
-        let Some(to) = self.target(&call)? else { return Ok(None) };
-        let mut output = Output::new(to);
+        let mut call = Options::of_call(statement)?;
+        let mut output = match self.store(&mut call)? {
+            Some(output) => output,
+            None => {
+                let Some(to) = self.target(&call)? else { return Ok(None) };
+                Output { format: Some(self.format(&call, &to)?), ..Output::new(to) }
+            }
+        };
         if call.has_flag("no-multi-line") {
             self.before.insert(0, always(one_line()));
         }
-        output.format = Some(self.format(&call, &output.to)?);
         output.filters = std::mem::take(&mut self.before);
         output.filters.extend(Vec::from_iter(output.filters.iter().filter_map(super::value_pairs::shortened)));
         if let Some(option) = call.or(self.globals, "suppress").filter(|option| option.number::<u64>().ok() != Some(0))
@@ -56,7 +61,9 @@ impl<'a> Compiler<'a> {
         }
         call.finish(TUNING, self.translation)?;
         let label = Some(label).filter(|label| !label.is_empty());
-        self.translation.add_output(output, label, &spell(statement), Some(call.origin)).map(Some)
+        // A store's statement may hold a password, which must have no bearing on a name.
+        let rule = names::place_in_store(&output.to).unwrap_or_else(|| spell(statement));
+        self.translation.add_output(output, label, &rule, Some(call.origin)).map(Some)
     }
 
     fn target(&mut self, call: &Options<'a>) -> Result<Option<Destination>> {

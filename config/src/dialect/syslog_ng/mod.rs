@@ -21,6 +21,7 @@ mod reading;
 mod rewrites;
 mod script;
 mod sources;
+mod stores;
 mod tailing;
 mod templates;
 #[cfg(test)]

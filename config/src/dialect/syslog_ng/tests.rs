@@ -24,7 +24,7 @@ fn what_is_lacking_or_wrong_is_refused_at_its_line() {
         log { source { network(transport(tls)); }; };
         log { source { file("/a" encoding("latin1")); }; };
         log { source { internal(); internal(); }; };
-        $ destination { http(url("http://localhost")); }; };
+        $ destination { mongodb(collection("log")); }; };
         $ destination { flie("/a"); }; };
         $ destination { file("/a" overwrite-if-older(60)); }; };
         $ destination { file("/a" perm(rw)); }; };

@@ -47,15 +47,20 @@ impl Compiler<'_> {
 
     pub fn tls_client(&mut self, option: &Named) -> Result<TlsClient> {
         let tls = option.options()?;
-        if peer_verify(&tls)?.ends_with("untrusted") {
+        let settings = self.tls_settings(&tls)?;
+        tls.finish(TUNING, self.translation).map(|()| settings)
+    }
+
+    /// Those of a client.
+    pub fn tls_settings(&mut self, tls: &Options) -> Result<TlsClient> {
+        if peer_verify(tls)?.ends_with("untrusted") {
             let difference =
                 "the server's certificate is always verified; if it is self-signed, name it in `trusted-keys`";
             self.translation.note(tls.origin, difference);
         }
         let [certificate, key] = [tls.text("cert-file")?, tls.text("key-file")?].map(|path| path.map(PathBuf::from));
-        let fingerprints = fingerprints(&tls)?;
-        let ca = self.authority(&tls)?.filter(|_| fingerprints.is_empty());
-        tls.finish(TUNING, self.translation)?;
+        let fingerprints = fingerprints(tls)?;
+        let ca = self.authority(tls)?.filter(|_| fingerprints.is_empty());
         Ok(TlsClient { ca, certificate, key, fingerprints, name: None })
     }
 
