@@ -48,7 +48,7 @@ fn written_fields(before: &str, after: &str) -> String {
     WRITTEN_FIELDS.map(|name| format!("{before}{name}{after}")).join(" ")
 }
 
-const RSYSLOG_JSON: &str = r#"
+pub const RSYSLOG_JSON: &str = r#"
 template(name="json" type="list" option.jsonf="on") {
     property(outname="time" name="timereported" dateFormat="rfc3339" format="jsonf")
     property(outname="received" name="timegenerated" dateFormat="rfc3339" format="jsonf")
@@ -133,7 +133,7 @@ if $!level == "error" then {errors} else {others}"#
 pub const SYSLOG_NG_OPTIONS: &str =
     "options { use-dns(no); dns-cache(no); keep-hostname(yes); flush-lines(1000); stats-freq(0); mark-mode(none); };";
 
-const SYSLOG_NG_JSON: &str = r#"template("$(format-json time=$ISODATE received=$R_ISODATE pri=$PRI facility=$FACILITY severity=$LEVEL host=$HOST app=$PROGRAM pid=$PID msgid=$MSGID sd=$SDATA msg=$MESSAGE peer=$SOURCEIP)\n")"#;
+pub const SYSLOG_NG_JSON: &str = "$(format-json time=$ISODATE received=$R_ISODATE pri=$PRI facility=$FACILITY severity=$LEVEL host=$HOST app=$PROGRAM pid=$PID msgid=$MSGID sd=$SDATA msg=$MESSAGE peer=$SOURCEIP)";
 
 pub fn syslog_ng(job: &Job) -> String {
     let is_json = job.files == Files::FilteredJson;
@@ -162,9 +162,9 @@ pub fn syslog_ng(job: &Job) -> String {
     };
     for file in job.output_files() {
         let (filter, template) = match file.facility {
-            Some(facility) => (format!("filter {{ facility({facility}); }};"), ""),
-            None if is_json => (syslog_ng_filters(), SYSLOG_NG_JSON),
-            None => (String::new(), ""),
+            Some(facility) => (format!("filter {{ facility({facility}); }};"), String::new()),
+            None if is_json => (syslog_ng_filters(), format!(r#"template("{SYSLOG_NG_JSON}\n")"#)),
+            None => (String::new(), String::new()),
         };
         route(&filter, &format!(r#"file("$DIR/{}" {template})"#, file.name));
     }

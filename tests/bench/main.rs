@@ -15,6 +15,7 @@ mod journald;
 mod meter;
 mod query;
 mod scenarios;
+mod sink;
 mod table;
 mod traffic;
 mod users;

@@ -16,6 +16,7 @@ mod scaling;
 mod seals;
 mod search;
 mod stall;
+mod store;
 mod tail;
 mod tcp;
 mod tenants;
@@ -50,6 +51,8 @@ pub const ALL: &[Scenario] = &[
     Scenario { name: "tail", about: "A tailed file to one file", run: tail::run },
     Scenario { name: "tls", about: "4 TLS connections to one file", run: tls::run },
     Scenario { name: "relp", about: "TCP to an edge, and RELP from there to a collector's file", run: relp::run },
+    Scenario { name: "store", about: "4 TCP connections to an HTTP sink that answers `_bulk`", run: store::rate },
+    Scenario { name: "store-outage", about: "An output's memory, by the records in its backlog", run: store::outage },
     Scenario { name: "models", about: "The six models, with a UDP burst and a stalled relay", run: models::run },
     Scenario { name: "scaling", about: "Ten times the messages, outputs, connections and spool", run: scaling::run },
     Scenario { name: "quiet-tenant", about: "From send to file, beside another tenant's flood", run: tenants::quiet },
