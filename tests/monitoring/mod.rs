@@ -4,6 +4,7 @@ mod ages;
 mod http;
 mod prometheus;
 mod readiness;
+mod senders;
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;

@@ -38,8 +38,9 @@ fn each_rule_passes_promtool_and_its_case() {
 #[test]
 fn promtool_has_no_complaint_about_the_metrics() {
     let Some(promtool) = program("promtool") else { return };
-    let daemon = Daemon::start(&with_relay("", ""));
+    let daemon = Daemon::start(&with_relay(r#"senders: (silent_after: "1s"),"#, ""));
     send_through(&daemon, &mut sender(&daemon), 1);
+    daemon.wait_for_status("a silent sender", |status| status.json["senders"]["silent"] == 1);
     let text = daemon.write("scraped", &get(&daemon, "/metrics").body);
     let checked = Command::new(promtool).args(["check", "metrics"]).stdin(File::open(text).unwrap()).output().unwrap();
     assert!(checked.status.success() && checked.stderr.is_empty(), "{checked:?}");

@@ -1,6 +1,7 @@
 //! Which requests each child of a real plan may make of root.
 
 use ringlog_ipc::handlers::HandlerRequest;
+use ringlog_ipc::monitor::MonitorRequest;
 use ringlog_ipc::rotation::{LogPath, RotationRequest};
 use ringlog_ipc::streams::{StreamJob, StreamRequest};
 use ringlog_ipc::tail::TailRequest;
@@ -12,6 +13,7 @@ use crate::harness::Scratch;
 
 const CONFIG: &str = r#"(
     run_dir: "$DIR/run", state_dir: "$DIR/state",
+    metrics: (listen: "127.0.0.1:9514", path: "$DIR/ringlogd.prom"),
     inputs: {
         "tls": Tcp(listen: "127.0.0.1:6514", tls: (certificate: "/in.pem", key: "/in.key"), pool: "tls"),
         "tail": Tail(path: "$DIR/*.log", pool: "tail"),
@@ -50,6 +52,10 @@ fn each_request_is_permitted_to_the_one_child_that_needs_it() {
         (Request::OpenResolver, "output.relay.0"),
         (Request::Tail(TailRequest::List { input: "tail".into() }), "reader.tail.0"),
         (Request::Streams(StreamRequest { input: "tls".into(), set: 1, job: StreamJob::Truncate(0) }), "reader.tls.0"),
+        (Request::Monitor(MonitorRequest::Status), "monitor.file.0monitor.http.0monitor.senders.0"),
+        (Request::Monitor(MonitorRequest::OpenDraft), "monitor.file.0"),
+        (Request::Monitor(MonitorRequest::PublishDraft), "monitor.file.0"),
+        (Request::Monitor(MonitorRequest::OpenSenders { is_damaged: true }), "monitor.senders.0"),
         (start(1), "output.prog.0"),
         (start(2), ""),
         (Request::Rotation(RotationRequest::Rotate { log: log(), identity, busy: false }), "output.files.0"),

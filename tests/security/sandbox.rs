@@ -23,6 +23,7 @@ const EVERY_ROLE: &str = r#"(
         "wall": (to: Notify(users: ["nobody"]), select: "local7.emerg"),
     },
     utmp: "$DIR/utmp",
+    metrics: (listen: "127.0.0.1:$PORT_http"),
 )"#;
 const SETUID_TO_SETPCAP_KILL_AND_FILES: u64 = 0b1_1110_1011;
 const NET_BIND_SERVICE: u64 = 1 << 10;
@@ -63,7 +64,7 @@ fn every_child_is_unprivileged_filtered_and_limited() {
     daemon.environment.push(("SECRET".into(), "hush".into()));
     daemon.launch();
     let nobody = nix::unistd::User::from_name("nobody").unwrap().unwrap();
-    assert_eq!(children(&daemon).len(), 9);
+    assert_eq!(children(&daemon).len(), 11);
     for (pid, name, layers) in children(&daemon) {
         let field = |field| procfs::status_field(pid, field).unwrap();
         assert_eq!(field("Uid"), vec![nobody.uid.to_string(); 4].join("\t"), "{name}");

@@ -29,6 +29,7 @@ const ATTEMPTS: [&str; 10] =
 
 const CONFIG: &str = r#"(
     run_dir: "$DIR/run", state_dir: "$DIR/state", sandbox: BestEffort,
+    metrics: (listen: "127.0.0.1:$PORT_http", path: "$DIR/ringlogd.prom"),
     inputs: {
         "unix": Unix(path: "$DIR/log.sock"),
         "tcp": Tcp(listen: "127.0.0.1:$PORT_in"),
@@ -148,7 +149,7 @@ fn every_role_is_refused_what_it_does_not_need() {
     }
     let mut roles: Vec<_> = range.assignments.iter().map(|child| child.process.id.role.name()).collect();
     roles.dedup();
-    assert_eq!(roles, ["reader", "worker", "output", "notify", "housekeeping"]);
+    assert_eq!(roles, ["reader", "worker", "output", "notify", "housekeeping", "monitor"]);
     for who in range.assignments.iter().map(|child| child.process.id.to_string()) {
         for attempt in ATTEMPTS {
             let probe = range.probe(&range.assignment(&who), attempt, "other");

@@ -10,6 +10,7 @@ mod printer;
 mod progress;
 mod route;
 mod search;
+mod senders;
 mod spool;
 mod status;
 mod tail;
@@ -96,6 +97,7 @@ fn run(run_dir: &Path, mut command: Command, out: &mut impl Write) -> Result<Exi
         Command::Route(arrival) => route::run(&arrival, out)?,
         Command::Spool { state_dir, command } => spool::run(run_dir, state_dir.as_deref(), command, out)?,
         Command::DeadLetters { state_dir, command } => dead_letters::run(run_dir, state_dir.as_deref(), command, out)?,
+        Command::Senders(senders) => senders.run(run_dir, out)?,
         Command::Metrics => out.write_all(ringlog_ipc::metrics::metrics(&client::status(run_dir)?).as_bytes())?,
         Command::Reopen => send(control::Command::Act(SignalAction::Reopen))?,
         Command::Rotate => send(control::Command::Act(SignalAction::Rotate))?,

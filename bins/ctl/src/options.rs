@@ -8,6 +8,7 @@ use super::config::Convert;
 use super::dead_letters::DeadLetterCommand;
 use super::route::Arrival;
 use super::search::Search;
+use super::senders::Senders;
 use super::spool::SpoolCommand;
 use super::tail::Tail;
 use super::verify::{SealKey, Verify};
@@ -129,6 +130,11 @@ pub(super) enum Command {
         #[command(subcommand)]
         command: DeadLetterCommand,
     },
+    /// List the hosts that send to the network inputs, or forget some
+    ///
+    /// It shows when each was last heard, its rate over about the last minute, and its drops. It works whether or not
+    /// the daemon is running.
+    Senders(Senders),
     /// Print the counters in Prometheus text format
     ///
     /// When no daemon answers it prints `ringlogd_up 0`, and still exits with 0.

@@ -102,6 +102,9 @@ fn serve_monitor(job: &Job, request: &MonitorRequest) -> Granted<Value> {
     match (&job.assignment.monitor, request) {
         (Some(MonitorJob::File(file)), MonitorRequest::OpenDraft) => to_json(metrics::open_draft(&file.path)),
         (Some(MonitorJob::File(file)), MonitorRequest::PublishDraft) => to_json(metrics::publish_draft(&file.path)),
+        (_, MonitorRequest::OpenSenders { is_damaged }) => {
+            to_json(state_files::open_senders(&job.settings.state_dir, *is_damaged))
+        }
         _ => Err(not_assigned()),
     }
 }

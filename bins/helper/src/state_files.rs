@@ -38,6 +38,15 @@ pub fn remove_delivered(state_dir: &Path, output: &str, keep: bool) -> Granted<S
     Ok((String::new(), Vec::new()))
 }
 
+/// Only the latest damaged table is kept, so that its monitor cannot fill the directory.
+pub fn open_senders(state_dir: &Path, is_damaged: bool) -> Granted<()> {
+    let path = ringlog_ipc::senders::file::path(&state_dir.canonicalize()?);
+    if is_damaged {
+        std::fs::rename(&path, path.with_extension("unreadable"))?;
+    }
+    Ok(((), vec![SafePath::find_link(&path, None)?.open(OFlag::O_RDWR | OFlag::O_CREAT, 0o600)?.into()]))
+}
+
 /// `state_dir` itself may be a symlink of an ordinary user's.
 fn find(state_dir: &Path, output: &str) -> io::Result<SafePath> {
     SafePath::find_link(&state_dir.canonicalize()?.join(format!("{output}.delivered")), None)

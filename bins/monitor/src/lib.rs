@@ -4,6 +4,7 @@
 
 mod http;
 mod metrics_file;
+mod senders;
 
 use std::time::{Duration, Instant};
 
@@ -19,6 +20,7 @@ pub fn start(child: &mut ChildContext) -> Result<Box<dyn RoleLoop>> {
     Ok(match child.assignment.monitor.clone().context("a monitor needs a job")? {
         MonitorJob::Http { receiving, .. } => Box::new(http::Server::new(child, receiving)),
         MonitorJob::File(file) => Box::new(metrics_file::Writer::new(child, file)),
+        MonitorJob::Senders { settings, receiving } => Box::new(senders::Tracker::new(child, settings, receiving)?),
     })
 }
 

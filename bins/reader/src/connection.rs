@@ -8,6 +8,7 @@ use std::net::{IpAddr, Shutdown};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use ringlog_ipc::senders::report;
 use ringlog_net::{Wire, tls};
 use ringlog_plan::Source;
 use ringlog_queue::{Position, SourceId, SourceOffset};
@@ -311,6 +312,9 @@ impl Connection {
                 },
             )
         };
-        (Counts { received: messages + fragments, dropped: dropped + fragments }, understood)
+        let (messages, dropped) = (messages + fragments, dropped + fragments);
+        let heard = report::Counts { heard: received, received: messages, dropped, is_connected: true };
+        self.input.link.senders.borrow_mut().add(peer, peer_name, heard);
+        (Counts { received: messages, dropped }, understood)
     }
 }

@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use anyhow::{Context, Result};
 use ringlog_child::ChildContext;
+use ringlog_ipc::senders::report::Counts;
 use ringlog_ipc::{Descriptor, Drain};
 use ringlog_queue::store::scratch::RECV_BUFFER_FORMAT;
 use ringlog_queue::{Position, SourceId, SourceOffset};
@@ -119,7 +120,13 @@ impl Datagrams {
                 proven = self.first_verdict(slot, admission.is_from_listed_program(&limits, class, &self.payload));
                 class = if proven { Class::Privileged } else { class };
             }
-            if !admission.admit_datagram(&limits, class, self.payload.len()) {
+            let is_admitted = admission.admit_datagram(&limits, class, self.payload.len());
+            if is_admitted || input.allows(peer) {
+                let lost = u64::from(!is_admitted);
+                let heard = Counts { heard: received, received: 1, dropped: lost, is_connected: false };
+                input.link.senders.borrow_mut().add(peer, "", heard);
+            }
+            if !is_admitted {
                 dropped += 1;
                 continue;
             }

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ringlog_ipc::host_survey::Host;
-use ringlog_ipc::tail::bookmark_path;
 use ringlog_ipc::task::Task;
 use ringlog_ipc::{FileIdentity, ToChild};
 
@@ -96,14 +95,12 @@ impl HostMonitor {
         reloader.adopt(daemon, daemon.plan.clone(), sources).map(|_| self.needs_rings = false)
     }
 
-    /// Has the readers store their places again when a bookmark's path leads to another file.
+    /// Has children store their bookmarks or senders again when the path of one leads to another file.
     fn check_bookmarks(&mut self, daemon: &Daemon) {
-        let readers = daemon.children.iter().filter(|slot| slot.assignment.process.has_bookmarks());
-        let inputs = readers.clone().flat_map(|slot| &slot.assignment.process.inputs);
-        let found =
-            inputs.map(|input| FileIdentity::found(bookmark_path(&daemon.plan.settings.state_dir, input).metadata()));
+        let paths = daemon.children.iter().flat_map(|slot| slot.assignment.kept_files(&daemon.plan.settings.state_dir));
+        let found = paths.map(|path| FileIdentity::found(path.metadata()));
         if std::mem::replace(&mut self.bookmarks, found.collect()) != self.bookmarks {
-            readers.for_each(|slot| slot.send(&ToChild::CheckBookmarks, &[]));
+            daemon.children.broadcast(&ToChild::CheckBookmarks);
         }
     }
 }

@@ -68,6 +68,7 @@ fn handle(daemon: &mut Daemon, control: &mut Server, index: usize, message: From
         FromChild::Confirmed(serial) => {
             control.rotations().for_each(|rotation| rotation.confirmed(process.pid, serial))
         }
+        FromChild::Senders(senders) if slot.assignment.tracks_senders() => process.senders = Some(senders),
         FromChild::Indexed(news) if slot.writes_files() => daemon.children.pass_on(news),
         FromChild::InputEnded(name) => {
             let only_stdin =

@@ -26,6 +26,7 @@ pub fn gather(daemon: &Daemon, state: DaemonState) -> Status {
         inputs: plan.inputs.iter().map(|input| (input.name.clone(), Default::default())).collect(),
         outputs: plan.outputs.iter().map(|output| (output.name.clone(), OutputStatus::of(output))).collect(),
         queues: queue_statuses(daemon),
+        senders: children.processes().find_map(|process| process.senders.clone()),
         ..Status::default()
     };
     add_counts(daemon, &mut status);

@@ -39,11 +39,9 @@ struct CachedName {
 impl Names {
     pub fn new(child: &ChildContext) -> Self {
         let settings = child.assignment.names.as_ref();
-        // As in /etc/hosts, the first entry for an address counts.
-        let preloaded = settings.iter().flat_map(|settings| settings.preloaded.iter().rev());
         Names {
             link: child.link.clone(),
-            preloaded: preloaded.map(|(address, name)| (address.to_canonical(), name.clone())).collect(),
+            preloaded: settings.map(|settings| settings.preloaded_by_address()).unwrap_or_default(),
             capacity: settings.filter(|settings| settings.lookup).map_or(0, |settings| settings.cache_size),
             ttl: settings.map_or(Duration::ZERO, |settings| settings.ttl),
             cache: HashMap::new(),

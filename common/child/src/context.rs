@@ -20,6 +20,7 @@ use ringlog_sys::poll::wait_readable;
 use ringlog_syslog::Tables;
 
 use crate::link::{self, Link};
+use crate::senders::HeardSenders;
 
 // The current assignment's link. A `SpoolWriter` is `Send`, so it cannot hold that itself.
 thread_local!(static LINK: RefCell<Weak<Link>> = RefCell::default());
@@ -64,6 +65,9 @@ impl ChildContext {
         };
         let page = File::from(descriptors.remove(&Descriptor::Page).context("no control page came")?);
         let link = Rc::new(Link::new(channel, Page::attach(&page, &assignment)?));
+        if assignment.reports_senders {
+            link.senders.replace(HeardSenders::new(descriptors.remove(&Descriptor::SenderReports).map(Channel::from)));
+        }
         LINK.set(Rc::downgrade(&link));
         // One that is given no zone file would take the name in `TZ` for a rule.
         let needs_zone = assignment.process.needs_zone();

@@ -11,6 +11,7 @@ mod in_queues;
 mod link;
 mod resolver;
 mod sandbox;
+mod senders;
 mod tls_files;
 
 use std::any::Any;
@@ -145,7 +146,9 @@ fn run(role: &mut dyn RoleLoop, link: &Rc<Link>) -> Result<Ending> {
         }
         let records = role.step()?;
         progress.add(records as u64);
+        link.senders.borrow_mut().tick(now);
         if let Some(ending) = ending.filter(|_| role.is_drained()) {
+            link.senders.borrow_mut().report();
             return Ok(ending);
         }
         if !idler.should_sleep(records, now, role.idle_strategy()) || link.arrived.take() {
@@ -154,6 +157,7 @@ fn run(role: &mut dyn RoleLoop, link: &Rc<Link>) -> Result<Ending> {
         poll.clear();
         let channel = poll.readable(link.channel());
         let awaits_names = link.resolver.borrow().register(&mut poll);
+        link.senders.borrow().register(&mut poll);
         role.register(&mut poll);
         poll.wait()?;
         receive_at =

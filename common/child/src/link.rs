@@ -1,4 +1,5 @@
-//! A child's link to the rest of the daemon: its channel to the supervisor, its control page, and name look-ups.
+//! A child's link to the rest of the daemon: its channel to the supervisor, its control page, name look-ups, and
+//! reports of senders.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet, VecDeque};
@@ -15,6 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::resolver::ResolverClient;
+use crate::senders::HeardSenders;
 
 /// How often a waiting child shows the watchdog that it is alive.
 const BEAT: Duration = Duration::from_millis(20);
@@ -37,6 +39,7 @@ pub struct Link {
     /// Every request that is outstanding, and its answer once that is here.
     answers: RefCell<HashMap<Ticket, Option<Reply>>>,
     pub(super) resolver: RefCell<ResolverClient>,
+    pub senders: RefCell<HeardSenders>,
     /// Something has come since the main loop last looked. It may have come in the middle of a step, unseen.
     pub(super) arrived: Cell<bool>,
     /// Each output's state and error, as last reported.
@@ -49,8 +52,21 @@ pub struct Link {
 impl Link {
     pub fn new(channel: &'static Channel, page: Page) -> Self {
         let (locks, inbox, answers, resolver, arrived, states, overflowing, last_errors) = Default::default();
-        let heartbeat = page.heartbeat();
-        Link { channel, heartbeat, locks, page, inbox, answers, resolver, arrived, states, overflowing, last_errors }
+        let (heartbeat, senders) = (page.heartbeat(), RefCell::default());
+        Link {
+            channel,
+            heartbeat,
+            locks,
+            page,
+            inbox,
+            answers,
+            resolver,
+            senders,
+            arrived,
+            states,
+            overflowing,
+            last_errors,
+        }
     }
 
     pub fn channel(&self) -> &Channel {

@@ -32,6 +32,7 @@ pub fn assignments(plan: &Plan, names: &[String], store: &QueueStore) -> Vec<Ass
         }
     };
     let indexes = IndexSettings::of(plan);
+    let network: HashSet<&String> = plan.inputs.iter().filter(|it| it.source.is_network()).map(|it| &it.name).collect();
     let assignment = |process: &Process| {
         let (role, taken) = (process.id.role, || planned().filter(|(queue, _)| queue.consumer == process.id));
         let parsed = taken().filter(|(queue, _)| queue.feeds == Feeds::Parser).flat_map(|(queue, _)| &queue.inputs);
@@ -54,18 +55,23 @@ pub fn assignments(plan: &Plan, names: &[String], store: &QueueStore) -> Vec<Ass
         let routed = gives.iter().flat_map(|queue| &queue.routes).map(|route| &route.output).chain(&process.outputs);
         let routed: HashSet<&String> = routed.filter(|_| process.parses).collect();
         let needs_rules = process.parses || process.outputs.iter().any(|name| outputs[&**name].is_emitted);
+        let monitor = MonitorJob::of(plan, &process.id);
+        let needs_names =
+            process.parses || role == Role::Housekeeping || matches!(monitor, Some(MonitorJob::Senders { .. }));
         Assignment {
             process: process.clone(),
             hostname: plan.settings.hostname.clone(),
             host: Default::default(),
             max_message_size: plan.settings.max_message_size,
             sandbox: plan.settings.sandbox,
-            names: (process.parses || role == Role::Housekeeping).then(|| plan.settings.names.clone()),
+            names: needs_names.then(|| plan.settings.names.clone()),
             indexes: indexes.clone().filter(|_| process.parses || role == Role::Housekeeping),
             numbers_records: process.parses
                 && (indexes.is_some() || routed.iter().any(|it| outputs[&***it].uses_ids())),
             utmp: (role == Role::Notify).then(|| plan.settings.utmp.clone()),
-            monitor: MonitorJob::of(plan, &process.id),
+            monitor,
+            reports_senders: plan.settings.senders.is_some()
+                && process.inputs.iter().any(|name| network.contains(name)),
             inputs: plan.inputs.iter().filter(|input| known_inputs.contains(&input.name)).cloned().collect(),
             outputs: plan.outputs.iter().filter(|o| known_outputs.contains(&o.name) || tidies(o)).cloned().collect(),
             tenants: if role == Role::Reader { plan.tenants.clone() } else { Vec::new() },

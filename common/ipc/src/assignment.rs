@@ -1,6 +1,6 @@
 //! All that a child knows of the plan. A reload leaves a child alone when its assignment stays the same.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ringlog_plan::{Input, NameSettings, Output, Process, SandboxMode, Source, SpoolSettings, Tenant};
 pub use ringlog_queue::store::CarriedInput;
@@ -19,7 +19,7 @@ pub struct Assignment {
     pub host: HostState,
     pub max_message_size: usize,
     pub sandbox: SandboxMode,
-    /// For a process that parses, and for housekeeping.
+    /// For a process that parses, for housekeeping, and for the table of senders.
     pub names: Option<NameSettings>,
     /// Where some output has an index: for housekeeping, and for a process that parses.
     pub indexes: Option<IndexSettings>,
@@ -28,6 +28,8 @@ pub struct Assignment {
     /// For the notify process.
     pub utmp: Option<PathBuf>,
     pub monitor: Option<MonitorJob>,
+    /// It reads a network input, and tells a monitor whom it hears.
+    pub reports_senders: bool,
     /// The inputs that it reads or parses.
     pub inputs: Vec<Input>,
     /// The outputs that it writes.
@@ -122,6 +124,8 @@ pub enum Descriptor {
     Tables,
     Store(Store),
     HttpListener,
+    /// Either end of the socket on which readers report their senders.
+    SenderReports,
 }
 
 impl Assignment {
@@ -150,6 +154,17 @@ impl Assignment {
             _ => None,
         });
         slots.max().map(|slots| RecvBuffer::file_size(slots, self.max_message_size))
+    }
+
+    pub fn tracks_senders(&self) -> bool {
+        matches!(self.monitor, Some(MonitorJob::Senders { .. }))
+    }
+
+    /// The files in `state_dir` that it keeps open, and opens again on [`crate::ToChild::CheckBookmarks`].
+    pub fn kept_files(&self, state_dir: &Path) -> impl Iterator<Item = PathBuf> {
+        let inputs = self.process.inputs.iter().filter(|_| self.process.has_bookmarks());
+        let table = self.tracks_senders().then(|| crate::senders::file::path(state_dir));
+        inputs.map(|input| crate::tail::bookmark_path(state_dir, input)).chain(table)
     }
 
     /// The inputs whose sources this process holds.

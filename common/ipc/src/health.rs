@@ -36,6 +36,11 @@ impl Receiving {
 
     /// Why the daemon takes no messages. An output's trouble is no reason, as long as it holds nothing back.
     pub fn faults(&self, status: &Status) -> Vec<String> {
+        self.stalls(status).into_iter().chain(input_errors(status, |name| self.inputs.contains(name))).collect()
+    }
+
+    /// Those faults that are not of one input.
+    pub fn stalls(&self, status: &Status) -> Vec<String> {
         match status.state {
             DaemonState::Running | DaemonState::Reloading => {}
             DaemonState::Unresponsive => return vec!["the supervisor does not answer".to_owned()],
@@ -49,8 +54,7 @@ impl Receiving {
             Some(format!("messages have waited {seconds} s for {worker}"))
         });
         let held_back = status.held_back.then(|| "a full spool is holding back the inputs".to_owned());
-        let inputs = input_errors(status, |name| self.inputs.contains(name));
-        processes_down(status, is_needed).chain(inputs).chain(held_back).chain(stalled).collect()
+        processes_down(status, is_needed).chain(held_back).chain(stalled).collect()
     }
 }
 

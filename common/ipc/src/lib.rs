@@ -30,6 +30,7 @@ pub mod planner;
 pub mod rotation;
 mod rule_counts;
 mod sandbox_policy;
+pub mod senders;
 pub mod statistics;
 pub mod status;
 pub mod stop_policy;

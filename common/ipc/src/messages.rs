@@ -13,6 +13,7 @@ use super::index::{IndexNews, IndexRequest};
 use super::monitor::MonitorRequest;
 use super::names::{NameCommand, NameRequest};
 use super::rotation::{RotationCommand, RotationRequest};
+use super::senders::SendersStatus;
 use super::streams::StreamRequest;
 use super::tail::TailRequest;
 use super::waiting::WaitingRequest;
@@ -37,7 +38,7 @@ pub enum ToChild {
     Wake,
     /// Reopen files, and read certificates again.
     Reopen,
-    /// A bookmark's path may lead to another file now.
+    /// The path of a bookmark, or of the table of senders, may lead to another file now.
     CheckBookmarks,
     /// A reader is about to be replaced. It ends its TLS and RELP sessions now, while it still serves its other inputs.
     EndSessions,
@@ -88,6 +89,7 @@ pub enum FromChild {
     Confirmed(u64),
     /// For housekeeping. With no news, it is to look at every index.
     Indexed(Vec<IndexNews>),
+    Senders(SendersStatus),
     /// Standard input has reached its end.
     InputEnded(String),
     /// No longer sent.

@@ -1,6 +1,7 @@
 //! The status in Prometheus's text format, and as lines for the log. Names are never removed or renamed.
 
 use crate::OutputState;
+use crate::senders::{NamedHost, SendersStatus};
 use crate::status::{DaemonState, InputStatus, OutputStatus, ProcessStatus, QueueStatus, RuleStatus, Status};
 
 /// A name, its help, and how to get its value. A name that ends in `_total` is a counter.
@@ -12,6 +13,7 @@ const DAEMON: &[Metric<Status>] = &[
     ("config_refused", "Whether the latest reload was refused.", |s| s.refusal.is_some().into()),
     ("damaged_files_total", "Stored files that were found damaged.", |s| s.damaged_files),
     ("held_back", "Whether a full queue is holding back the inputs.", |s| s.held_back.into()),
+    ("senders_untracked_total", "Messages from hosts that the table had no room for.", |s| s.senders_untracked),
 ];
 const PROCESSES: &[Metric<ProcessStatus>] = &[
     ("process_up", "Whether the process is running.", |p| p.pid.is_some().into()),
@@ -44,6 +46,12 @@ const QUEUES: &[Metric<QueueStatus>] = &[
     ("queue_spool_bytes", "Bytes waiting in the spool.", |q| q.spool_bytes),
     ("queue_oldest_age_seconds", "The age of the oldest record, or 0.", |q| q.oldest_age_seconds.unwrap_or(0)),
 ];
+const SENDERS: &[Metric<SendersStatus>] = &[
+    ("senders_known", "Hosts that are known, silent ones too.", |s| s.known),
+    ("senders_new", "Hosts that have sent only a few datagrams.", |s| s.new),
+    ("senders_silent", "Known hosts that have fallen silent.", |s| s.silent),
+];
+const SILENT: &[Metric<NamedHost>] = &[("sender_silent", "One of the first 100 silent hosts.", |_| 1)];
 
 /// Of a daemon that does not answer, it says only that.
 pub fn metrics(status: &Status) -> String {
@@ -66,6 +74,11 @@ pub fn metrics(status: &Status) -> String {
         labels(&[("queue", &q.name), ("producer", &q.producer), ("consumer", q.consumer.as_deref().unwrap_or(""))])
     };
     add(&mut text, QUEUES, status.queues.iter().map(|q| (queue(q), q)));
+    if let Some(senders) = &status.senders {
+        add(&mut text, SENDERS, [(String::new(), senders)]);
+        let host = |h: &NamedHost| labels(&[("address", &h.address.to_string()), ("name", &h.name)]);
+        add(&mut text, SILENT, senders.silent_hosts.iter().map(|h| (host(h), h)));
+    }
     text
 }
 

@@ -5,7 +5,8 @@ use std::net::{Shutdown, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Result, anyhow};
-use ringlog_plan::{MetricsFile, Plan, ProcessId, Role, Settings, monitor_pool};
+use ringlog_plan::{MetricsFile, Plan, ProcessId, Role, SenderSettings, Settings, monitor_pool};
+use ringlog_sys::channel::Channel;
 use ringlog_sys::listen::{LISTEN_BACKLOG, listen_for};
 use serde::{Deserialize, Serialize};
 use socket2::{Socket, Type};
@@ -19,6 +20,7 @@ use crate::{Assignment, Descriptor};
 pub enum MonitorJob {
     Http { listen: SocketAddr, receiving: Receiving },
     File(MetricsFile),
+    Senders { settings: SenderSettings, receiving: Receiving },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -29,6 +31,8 @@ pub enum MonitorRequest {
     OpenDraft,
     /// Puts that in the metrics file's place.
     PublishDraft,
+    /// Answered with the file of the table of senders. One that is damaged is set aside first.
+    OpenSenders { is_damaged: bool },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,16 +50,19 @@ impl MonitorJob {
                 Some(MonitorJob::Http { listen: settings.metrics_listen?, receiving: Receiving::of(plan) })
             }
             (Role::Monitor, monitor_pool::FILE) => settings.metrics.clone().map(MonitorJob::File),
+            (Role::Monitor, monitor_pool::SENDERS) => {
+                Some(MonitorJob::Senders { settings: settings.senders?, receiving: Receiving::of(plan) })
+            }
             _ => None,
         }
     }
 
     pub fn permits(&self, request: &MonitorRequest) -> bool {
-        use MonitorRequest::*;
-        matches!(
-            (self, request),
-            (MonitorJob::Http { .. }, Status) | (MonitorJob::File(_), Status | OpenDraft | PublishDraft)
-        )
+        match request {
+            MonitorRequest::Status => true,
+            MonitorRequest::OpenDraft | MonitorRequest::PublishDraft => matches!(self, MonitorJob::File(_)),
+            MonitorRequest::OpenSenders { .. } => matches!(self, MonitorJob::Senders { .. }),
+        }
     }
 }
 
@@ -65,11 +72,16 @@ impl MonitorJob {
 pub struct MonitorSockets {
     address: Option<SocketAddr>,
     listener: Option<Passed<Socket>>,
+    /// The end of the readers, and that of the monitor.
+    reports: Option<(Passed<Channel>, Passed<Channel>)>,
 }
 
 impl MonitorSockets {
     /// An error leaves them as they were.
     pub fn prepare(&mut self, settings: &Settings) -> Result<()> {
+        if self.reports.is_none() {
+            self.reports = Some(Channel::pair().map(|(one, other)| (Passed(one), Passed(other)))?);
+        }
         if self.address != settings.metrics_listen {
             self.listener = settings.metrics_listen.map_or(Ok(None), |address| self.listen(address))?.map(Passed);
             self.address = settings.metrics_listen;
@@ -79,8 +91,11 @@ impl MonitorSockets {
 
     /// What a child with this assignment is given.
     pub fn descriptors(&self, assignment: &Assignment) -> io::Result<Option<(Descriptor, OwnedFd)>> {
+        let reports = self.reports.as_ref();
         let given = match &assignment.monitor {
             Some(MonitorJob::Http { .. }) => self.listener.as_ref().map(|it| (Descriptor::HttpListener, it.as_fd())),
+            Some(MonitorJob::Senders { .. }) => reports.map(|(_, end)| (Descriptor::SenderReports, end.as_fd())),
+            _ if assignment.reports_senders => reports.map(|(end, _)| (Descriptor::SenderReports, end.as_fd())),
             _ => None,
         };
         given.map(|(name, socket)| Ok((name, socket.try_clone_to_owned()?))).transpose()

@@ -55,6 +55,8 @@ pub enum CounterKind {
     DamagedFiles,
     /// A level: 1 while it waits for room in a full queue that has `when_full: Block`. The name is empty.
     HeldBack,
+    /// Messages from hosts for which the table of senders had no room. The name is empty.
+    Untracked,
     /// Records that an output's throttle dropped.
     Throttled,
     /// Under a key from [`Assignment::counted_rules`].
@@ -250,7 +252,7 @@ fn kinds(assignment: &Assignment) -> impl Iterator<Item = (CounterKind, String)>
     read.chain(assignment.process.outputs.iter().flat_map(move |name| each(of_output, name)))
         .chain(lost)
         .chain(assignment.counted_rules().flat_map(|(_, key)| Outcome::ALL.map(|it| (Rule(it), key.clone()))))
-        .chain([DamagedFiles, HeldBack].map(|kind| (kind, String::new())))
+        .chain([DamagedFiles, HeldBack, Untracked].map(|kind| (kind, String::new())))
 }
 
 impl From<Count> for CounterKind {

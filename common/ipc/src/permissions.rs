@@ -60,7 +60,7 @@ impl Assignment {
     }
 
     pub fn looks_up_senders(&self) -> bool {
-        self.process.parses && self.names.as_ref().is_some_and(|names| names.lookup)
+        (self.process.parses || self.tracks_senders()) && self.names.as_ref().is_some_and(|names| names.lookup)
     }
 
     fn names_secret(&self, path: &Path) -> bool {

@@ -8,6 +8,7 @@ use ringlog_queue::store::StoredQueue;
 use serde::{Deserialize, Serialize};
 
 use crate::OutputState;
+use crate::senders::SendersStatus;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -39,6 +40,10 @@ pub struct Status {
     pub damaged_files: u64,
     /// A queue with `when_full: Block` is full, and is holding back the inputs.
     pub held_back: bool,
+    /// None while no process keeps the table.
+    pub senders: Option<SendersStatus>,
+    /// Messages from hosts for which that had no room.
+    pub senders_untracked: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -65,6 +65,7 @@ impl Totals {
     pub fn fill_in(&self, status: &mut Status) {
         use CounterKind::*;
         status.damaged_files = self.get(DamagedFiles, "");
+        status.senders_untracked = self.get(Untracked, "");
         status.held_back = self.get(HeldBack, "") > 0;
         for ((kind, key), &count) in &self.0 {
             let Rule(outcome) = kind else { continue };

@@ -31,6 +31,8 @@ pub struct Settings {
     pub metrics: Option<MetricsFile>,
     /// Where `/metrics` and `/ready` are served.
     pub metrics_listen: Option<SocketAddr>,
+    /// None where no table of senders is kept.
+    pub senders: Option<SenderSettings>,
     pub on_usr1: Option<SignalAction>,
     pub on_usr2: Option<SignalAction>,
     /// The list of logged-in users.
@@ -41,6 +43,7 @@ pub struct Settings {
 pub mod monitor_pool {
     pub const HTTP: &str = "http";
     pub const FILE: &str = "file";
+    pub const SENDERS: &str = "senders";
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,10 +84,25 @@ pub struct NameSettings {
     pub preloaded: Vec<(std::net::IpAddr, String)>,
 }
 
+impl NameSettings {
+    /// As in `/etc/hosts`, the first entry for an address counts.
+    pub fn preloaded_by_address(&self) -> std::collections::HashMap<std::net::IpAddr, String> {
+        self.preloaded.iter().rev().map(|(address, name)| (address.to_canonical(), name.clone())).collect()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MetricsFile {
     pub path: PathBuf,
     pub interval: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SenderSettings {
+    pub max_hosts: usize,
+    pub silent_after: Option<Duration>,
+    pub forget_after: Duration,
+    pub report_new: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -45,7 +45,7 @@ fn remove(config: &mut Config, keys: &[String]) -> bool {
             true
         }
         [key, ..] => reset!(key, run_dir state_dir user hostname max_message_size watchdog drain_timeout
-            mark_interval stats_interval utmp names metrics spool model defaults pools filters),
+            mark_interval stats_interval utmp names metrics senders spool model defaults pools filters),
         [] => false,
     }
 }

@@ -2,17 +2,19 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use ringlog_plan::{MetricsFile, NameSettings, Settings};
+use ringlog_plan::{MetricsFile, NameSettings, SenderSettings, Settings};
 
 use super::accounts::Accounts;
 use super::{Missing, absolute, absolute_if_set, limits};
 use crate::config_file::Opener;
 use crate::error::{At, Error, Result};
 use crate::overrides::{DEFAULT_RUN_DIR, DEFAULT_STATE_DIR, Overrides};
-use crate::written::{Config, Interval, Metrics, Names, Size};
+use crate::written::{Config, Interval, Metrics, Names, Senders, Size};
 
 const MAX_HOSTNAME_BYTES: usize = 255;
+const FORGET_AFTER: Duration = Duration::from_secs(30 * 86_400);
 const MAX_PRELOAD_BYTES: u64 = 64 << 20;
 
 pub fn check(
@@ -43,6 +45,7 @@ pub fn check(
         seal_head_interval: timer("seal_head_interval", config.seal_head_interval)?,
         metrics: config.metrics.as_ref().map_or(Ok(None), metrics_file).at(&["metrics"])?,
         metrics_listen: config.metrics.as_ref().map_or(Ok(None), metrics_listen).at(&["metrics", "listen"])?,
+        senders: senders(&config.senders).at(&["senders"])?,
         on_usr1: config.signals.usr1,
         on_usr2: config.signals.usr2,
         utmp: path("utmp", config.utmp.as_ref(), "/var/run/utmp")?,
@@ -80,6 +83,27 @@ fn metrics_listen(metrics: &Metrics) -> Result<Option<SocketAddr>> {
         })
     };
     metrics.listen.as_ref().map(parse).transpose()
+}
+
+fn senders(senders: &Senders) -> Result<Option<SenderSettings>> {
+    if senders.track == Some(false) {
+        let is_alone = *senders == Senders { track: Some(false), ..Senders::default() };
+        let error = || {
+            Error::new("with `track: false`, the other keys of `senders` have no effect")
+                .hint("remove one or the other")
+        };
+        return is_alone.then_some(None).ok_or_else(|| error().at(&["track"]));
+    }
+    let age = |key, value| limits::AGE.if_set(key, value).map(|value| value.map(|Interval(time)| time));
+    let silent_after = age("silent_after", senders.silent_after)?;
+    let usual = FORGET_AFTER.max(2 * silent_after.unwrap_or_default());
+    let forget_after = age("forget_after", senders.forget_after)?.unwrap_or(usual);
+    if silent_after >= Some(forget_after) {
+        let error = Error::new("a sender would be forgotten before it counts as silent");
+        return Err(error.hint("make `forget_after` longer than `silent_after`").at(&["forget_after"]));
+    }
+    let max_hosts = limits::COUNT.or("max_hosts", senders.max_hosts, 50_000)? as usize;
+    Ok(Some(SenderSettings { max_hosts, silent_after, forget_after, report_new: senders.report_new }))
 }
 
 fn names(names: &Names) -> Result<NameSettings> {

@@ -92,9 +92,12 @@ impl Layout<'_> {
     }
 
     fn add_monitors(&mut self) {
-        let settings = &self.plan.settings;
-        let jobs =
-            [(monitor_pool::FILE, settings.metrics.is_some()), (monitor_pool::HTTP, settings.metrics_listen.is_some())];
+        let (settings, has_network) = (&self.plan.settings, self.plan.inputs.iter().any(|it| it.source.is_network()));
+        let jobs = [
+            (monitor_pool::FILE, settings.metrics.is_some()),
+            (monitor_pool::HTTP, settings.metrics_listen.is_some()),
+            (monitor_pool::SENDERS, settings.senders.is_some() && has_network),
+        ];
         for (pool, _) in jobs.into_iter().filter(|(_, is_wanted)| *is_wanted) {
             self.add_process(Role::Monitor, pool, 0, self.plan.settings.user.clone());
         }

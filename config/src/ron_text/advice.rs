@@ -108,11 +108,11 @@ impl Value<'_> {
     /// For `rate: 500` or `rotate: true`.
     fn as_section(&self) -> Option<Error> {
         let RonError::NoSuchStructField { expected, .. } = self.error_with("(_: 0)")? else { return None };
+        let written = self.written();
         let required = match self.error_with("()") {
             Some(RonError::MissingStructField { field, .. }) => Some(field),
-            _ => None,
+            _ => written.trim_start_matches('"').starts_with('/').then_some("path"),
         };
-        let written = self.written();
         let sections = required.map(|key| [format!("({key}: {written})"), format!("({key}: {written:?})")]);
         let tries = if written.starts_with('"') { 1 } else { 2 };
         let hint = match sections.into_iter().flatten().take(tries).find(|section| self.takes(section)) {

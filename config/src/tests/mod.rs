@@ -105,8 +105,13 @@ fn refusal(text: &str) -> String {
     ROOT.load(text).expect_err("the config is refused").summary()
 }
 
+/// Without the monitors, which are the same in every model and have no pools to choose.
 fn process_names(plan: &Plan) -> Vec<String> {
-    plan.processes.iter().map(|process| process.id.to_string()).collect()
+    plan.processes
+        .iter()
+        .filter(|process| process.id.role != ringlog_plan::Role::Monitor)
+        .map(|process| process.id.to_string())
+        .collect()
 }
 
 #[track_caller]

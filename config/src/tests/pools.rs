@@ -23,7 +23,7 @@ fn default_pools_keep_udp_tls_files_and_the_kernel_apart() {
         assert_eq!(process(&plan, reader).reader_loop, Some(reader_loop));
         assert_eq!(queues(&plan, reader, worker)[0].inputs, inputs);
     }
-    assert_eq!(plan.processes.len(), 8);
+    assert_eq!(process_names(&plan).len(), 8);
 }
 
 #[test]
@@ -149,6 +149,20 @@ fn spools_follow_the_output_then_the_top_level_and_stay_small_for_terminals() {
         spools.collect::<Vec<_>>(),
         [(3 << 30, WhenFull::Block), (2 << 30, WhenFull::Drop), (1 << 20, WhenFull::Drop)]
     );
+}
+
+#[test]
+fn each_monitor_runs_only_when_it_has_a_job() {
+    for (config, pools) in [
+        (r#"(inputs: {"i": Unix(path: "/s")})"#, ""),
+        (r#"(inputs: {"i": Udp(listen: "127.0.0.1:1")})"#, "senders"),
+        (r#"(inputs: {"i": Udp(listen: "127.0.0.1:1")}, senders: (track: false))"#, ""),
+        (r#"(metrics: (path: "/m.prom"))"#, "file"),
+        (r#"(metrics: (listen: "127.0.0.1:1"))"#, "http"),
+    ] {
+        let monitors = plan(config).processes.into_iter().filter(|it| it.id.role == ringlog_plan::Role::Monitor);
+        assert_eq!(String::from_iter(monitors.map(|it| it.id.pool)), pools, "{config}");
+    }
 }
 
 #[test]

@@ -46,6 +46,7 @@ section! {
         names: Names,
         signals: Signals,
         metrics: Option<Metrics>,
+        senders: Senders,
         spool: Spool,
         model: Option<u32>,
         single_pool: bool,

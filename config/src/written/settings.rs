@@ -27,6 +27,14 @@ section! {
         listen: Option<String>,
     }
 
+    Senders() {
+        track: Option<bool>,
+        max_hosts: Option<u32>,
+        silent_after: Option<Interval>,
+        forget_after: Option<Interval>,
+        report_new: bool,
+    }
+
     /// At the top level, or on one output.
     Spool() {
         max_size: Option<Size>,

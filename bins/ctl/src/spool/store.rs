@@ -47,7 +47,7 @@ impl Store {
         instances.iter().map(|(run_dir, state_dir)| Store::locate(run_dir, Some(state_dir))).collect()
     }
 
-    fn locate(run_dir: &Path, state_dir: Option<&Path>) -> Result<Self> {
+    pub fn locate(run_dir: &Path, state_dir: Option<&Path>) -> Result<Self> {
         let status = client::status(run_dir)?;
         let state_dir = match (state_dir, status.state_dir.as_deref()) {
             (Some(given), Some(own)) if !same(given, own) => bail!(

@@ -14,7 +14,7 @@ use clap_complete::{Generator, Shell};
 const SOURCE: &str = concat!("ringlogd ", env!("CARGO_PKG_VERSION"));
 
 /// The pages of the manual that make up ringlogd.ron(5).
-const CONFIG_PAGES: [&str; 7] = [
+const CONFIG_PAGES: [&str; 9] = [
     include_str!("../../../../docs/configuration.md"),
     include_str!("../../../../docs/filters.md"),
     include_str!("../../../../docs/fields.md"),
@@ -22,6 +22,8 @@ const CONFIG_PAGES: [&str; 7] = [
     include_str!("../../../../docs/tables.md"),
     include_str!("../../../../docs/formats.md"),
     include_str!("../../../../docs/pools.md"),
+    include_str!("../../../../docs/monitoring.md"),
+    include_str!("../../../../docs/senders.md"),
 ];
 
 /// The sections of ringlogd(8) that its command line does not give.

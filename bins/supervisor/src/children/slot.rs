@@ -11,6 +11,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::WaitStatus;
 use nix::unistd::Pid;
 use ringlog_ipc::helper::{Granted, answer};
+use ringlog_ipc::senders::SendersStatus;
 use ringlog_ipc::streams::is_listener;
 use ringlog_ipc::tail::Fault;
 use ringlog_ipc::totals::Totals;
@@ -71,6 +72,7 @@ pub struct Process {
     pub is_tapped: bool,
     pub output_states: HashMap<String, OutputState>,
     pub input_faults: BTreeMap<(String, Fault), String>,
+    pub senders: Option<SendersStatus>,
     /// Why the supervisor killed it.
     killed_for: Option<String>,
     missing_spools: Vec<String>,
@@ -104,6 +106,7 @@ impl Process {
             is_tapped: false,
             output_states: HashMap::new(),
             input_faults: BTreeMap::new(),
+            senders: None,
             killed_for: None,
             missing_spools,
         }

@@ -4,22 +4,23 @@ use std::path::Path;
 
 use ringlog_syslog::Escape;
 
-use super::params::Param;
+use super::params::{Param, Params};
 use super::script::Script;
 use crate::dialect::{HOSTS_FILE, LARGEST_MESSAGE, Translation};
 use crate::error::Result;
 use crate::machine::{Machine, ThisMachine};
-use crate::written::{Input, Size};
+use crate::written::{Input, Interval, Senders, Size};
 
 /// These bear only on an input, an action or a template, which has asked for them if there is one.
 const ASKED_ELSEWHERE: &str = "umask allowedsender defaultnetstreamdriver defaultnetstreamdrivercafile \
     defaultnetstreamdrivercertfile defaultnetstreamdriverkeyfile \
     parser.permitslashinprogramname net.ipprotocol privdrop.group.name privdrop.group.id";
-const TUNING: &str = "workdirectory debug.* abortonuncleanconfig abortonfailedqueuestartup action.report* senders.* \
+const TUNING: &str = "workdirectory debug.* abortonuncleanconfig abortonfailedqueuestartup action.report* \
     internalmsg.* processinternalmessages stdlog.* janitor.interval net.acl* net.permitaclwarning net.permitwarning \
     dropmsgswithmaliciousdnsptrrecords privdrop.group.keepsupplemental maxopenfiles oversizemsg.report \
     oversizemsg.errorfile reportchildprocessexits inputs.timeout.shutdown default.* shutdown.* reverselookup.* security.* \
     errormessagestostderr.* variables.casesensitive operatingstatefile libcapng.* parser.supportcompressionextension";
+const SENDER_TIMEOUT: Interval = Interval::seconds(12 * 3600);
 const ON: &[&str] = &["on", "yes", "true", "1"];
 const OWNER: &str = "new files and omprog's programs get this user; ringlogd's own children run as the user ringlogd";
 /// Settings that are accepted with a note: the name, the values that make no difference, and the difference.
@@ -46,6 +47,7 @@ pub(super) fn apply(script: &Script, translation: &mut Translation) -> Result<()
     let looks_up = globals.switch("net.enableDNS")? != Some(false) && config.inputs.values().any(is_network);
     config.max_message_size = max_message_size(script)?;
     config.hostname = globals.text("localHostname").map(str::to_owned).or(full_name);
+    config.senders = senders(globals)?;
     config.names.lookup = looks_up;
     config.names.preload = (looks_up && Path::new(HOSTS_FILE).exists()).then(|| HOSTS_FILE.into());
     if config.max_message_size != globals.size("maxMessageSize")? {
@@ -63,6 +65,17 @@ pub(super) fn apply(script: &Script, translation: &mut Translation) -> Result<()
         globals.get(name);
     }
     globals.finish(TUNING, translation)
+}
+
+/// rsyslog reports nothing without `keepTrack`. A config that does not name it gets the table all the same.
+fn senders(globals: &Params) -> Result<Senders> {
+    let (track, timeout) = (globals.switch("senders.keepTrack")?, globals.seconds("senders.timeoutAfter")?);
+    let (report_new, report_gone) = (globals.is_on("senders.reportNew")?, globals.is_on("senders.reportGoneAway")?);
+    if track != Some(true) {
+        return Ok(Senders { track, ..Senders::default() });
+    }
+    let silent_after = report_gone.then(|| timeout.unwrap_or(SENDER_TIMEOUT));
+    Ok(Senders { silent_after, forget_after: timeout.filter(|_| !report_gone), report_new, ..Senders::default() })
 }
 
 pub(super) fn max_message_size(script: &Script) -> Result<Option<Size>> {
