@@ -197,7 +197,10 @@ fn deleted_run_dir_is_made_again_and_its_rings_lose_nothing() {
     sender.send(100);
     daemon.wait_for_status("a backlog", |status| status.input("in", "received") == 100);
     for lost in ["run/control", "run"] {
+        // Otherwise it may make files again in the middle of the deletion, which then fails.
+        daemon.signal("supervisor", Signal::SIGSTOP);
         std::fs::remove_file(daemon.path(lost)).or_else(|_| std::fs::remove_dir_all(daemon.path(lost))).unwrap();
+        signal(daemon.pid(), Signal::SIGCONT);
         crate::harness::wait_until("the control socket", || daemon.path("run/control").exists());
         daemon.ctl(&["reload"]).success();
     }

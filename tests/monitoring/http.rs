@@ -139,6 +139,18 @@ fn reload_widens_the_address_or_else_keeps_the_old_one() {
 }
 
 #[test]
+fn low_port_can_be_moved_only_by_a_daemon_that_started_with_one() {
+    namespace::private(|| {
+        let daemon = Daemon::start(&config("127.0.0.1:80"));
+        reload(&daemon, &config("127.0.0.1:81"));
+        assert_eq!(try_get(81, "/ready").unwrap().code, 200);
+        let daemon = usual::start(LISTEN);
+        daemon.set_config(&config("127.0.0.1:82"));
+        assert!(daemon.ctl(&["reload"]).stderr.contains("metrics: a port below 1024 needs CAP_NET_BIND_SERVICE"));
+    });
+}
+
+#[test]
 fn port_of_another_program_fails_the_start() {
     let daemon = Daemon::prepare(&usual::config(LISTEN, "Rfc3339"));
     let _other = TcpListener::bind(loopback(daemon.port("http"))).unwrap();

@@ -90,6 +90,7 @@ fn every_child_holds_only_its_own_queues_and_files() {
     for (pid, name, _) in children(&daemon) {
         let target = match name.as_str() {
             "output.relay" => "to.relay",
+            "monitor.senders" => "/state/senders",
             name if name.starts_with("notify") => "to.wall",
             name => name,
         };
@@ -100,8 +101,12 @@ fn every_child_holds_only_its_own_queues_and_files() {
             assert!(is_own || !is_daemons, "{name} holds {path}");
         }
         let sockets = descriptors.iter().filter(|path| path.to_str().unwrap().starts_with("socket:"));
-        // The channel, an input or a relay's socket.
-        let most = if name.starts_with("reader") || name == "output.relay" { 2 } else { 1 };
+        // The channel; an input, a relay's socket or the metrics' port; the socket for reports of senders.
+        let most = match name.as_str() {
+            "reader.network" => 3,
+            "reader.local" | "output.relay" | "monitor.http" | "monitor.senders" => 2,
+            _ => 1,
+        };
         assert!(std::collections::HashSet::<_>::from_iter(sockets).len() <= most, "{name}: {descriptors:?}");
         for ring in fs::read_to_string(format!("/proc/{pid}/maps")).unwrap().lines().filter(|l| l.ends_with(".ring")) {
             let is_producer = ring.split('+').nth(1).unwrap().starts_with(&name);

@@ -105,7 +105,7 @@ impl RoleLoop for Writer {
 
     fn begin_drain(&mut self, drain: &Drain) {
         (self.owes_last_write, self.drained_by) =
-            (drain.ending == Ending::Shutdown, Some(crate::drain_deadline(drain)));
+            (drain.ending == Ending::Shutdown, Some(crate::drain::deadline(drain)));
     }
 
     /// A file that stays as it was grows stale, which can be noticed too.

@@ -10,6 +10,7 @@ use crate::harness::{Daemon, RINGLOGCTL, Scratch, Sender, Signal, procfs, relayi
 
 #[test]
 fn each_host_has_its_time_rate_and_drops_in_every_model() {
+    let row = regex::Regex::new(r"(?m)^127\.1\.0\.1 +- +known +[-\d]+ [:\d]+ +\d+s +[.\d]+ +100 +\d+$").unwrap();
     for model in [1, 4, 6] {
         let daemon = Daemon::start(&format!(
             r#"(model: {model}, inputs: {{
@@ -32,7 +33,6 @@ fn each_host_has_its_time_rate_and_drops_in_every_model() {
             assert!(host["rate"].as_f64() > Some(0.0) && host["dropped"] != 0 && host["name"].is_null(), "{host}");
         }
         assert_eq!(addresses(&daemon), ["127.1.0.1", "127.1.0.2"]);
-        let row = regex::Regex::new(r"(?m)^127\.1\.0\.1 +- +known +[-\d]+ [:\d]+ +\d+s +[.\d]+ +100 +\d+$").unwrap();
         assert!(row.is_match(&daemon.ctl(&["senders"]).success()));
     }
 }
@@ -49,7 +49,7 @@ fn hosts_behind_one_address_are_told_apart_by_their_certificates() {
     let _edges = [("client", 3), ("other", 5)].map(|(name, count)| {
         let edge = Daemon::start(&relaying::config(&collector.expand(&format!(
             r#"Tcp(address: "127.0.0.1:$PORT_in",
-                tls: (ca: "$DIR/ca.pem", server_name: "server.test", certificate: "$DIR/{name}.pem", key: "$DIR/{name}.key"))"#
+                tls: (ca: "$DIR/ca.pem", name: "server.test", certificate: "$DIR/{name}.pem", key: "$DIR/{name}.key"))"#
         ))));
         relaying::sender(&edge).send(count);
         edge
@@ -59,6 +59,19 @@ fn hosts_behind_one_address_are_told_apart_by_their_certificates() {
     wait_until("both hosts", || Vec::from_iter(list(&collector).iter().map(shown)) == expected);
     assert_eq!(collector.ctl(&["senders", "forget", "Client.Test"]).success(), "forgot 1 sender\n");
     assert_eq!(Vec::from_iter(list(&collector).iter().map(shown)), expected[1..]);
+}
+
+#[test]
+fn host_behind_a_balancer_is_its_client() {
+    let daemon = Daemon::start(
+        r#"(inputs: {"in": Tcp(listen: "127.0.0.1:$PORT_in", proxy_from: ["127.0.0.1"])},
+            outputs: {"out": (to: File(path: "$DIR/out"))})"#,
+    );
+    let mut sender = Sender::tcp(daemon.port("in"));
+    sender.send_raw("PROXY TCP4 127.1.0.7 127.0.0.1 40000 601\r\n");
+    sender.send(3);
+    wait_for_host(&daemon, 7, "received", 3);
+    assert_eq!(addresses(&daemon), ["127.1.0.7"]);
 }
 
 #[test]

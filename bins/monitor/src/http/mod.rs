@@ -140,7 +140,7 @@ impl RoleLoop for Server {
     fn handle(&mut self, _: &Received) {}
 
     fn begin_drain(&mut self, drain: &Drain) {
-        (self.listener, self.drained_by) = (None, Some(crate::drain_deadline(drain)));
+        (self.listener, self.drained_by) = (None, Some(crate::drain::deadline(drain)));
     }
 
     fn is_drained(&mut self) -> bool {

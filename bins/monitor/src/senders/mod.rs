@@ -129,7 +129,7 @@ impl RoleLoop for Tracker {
     }
 
     fn begin_drain(&mut self, drain: &Drain) {
-        self.drained_by = Some(crate::drain_deadline(drain));
+        self.drained_by = Some(crate::drain::deadline(drain));
     }
 
     fn is_drained(&mut self) -> bool {

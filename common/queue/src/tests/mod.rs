@@ -1,6 +1,7 @@
 mod accounts;
 mod crashes;
 mod garbage;
+mod oldest;
 mod ordering;
 mod poison;
 mod stored;
