@@ -10,6 +10,8 @@ use super::{OUTPUT, config, counts, dead_letters, send_texts};
 use crate::harness::{Daemon, HttpRequest, HttpServer, Reply, Sender, Signal, relaying, wait_until};
 
 type Labels = BTreeMap<String, String>;
+/// The time, the line and the metadata.
+type Entry = (i64, String, Labels);
 const SECOND: i64 = 1_000_000_000;
 
 #[derive(Deserialize)]
@@ -25,18 +27,19 @@ struct Stream {
     values: Vec<Vec<Value>>,
 }
 
-/// For each stream: the time, line and metadata of each entry. As in a query, equal entries are one.
+/// As in a query, equal entries of a stream are one.
 #[derive(Clone, Default)]
-struct Loki(Arc<Mutex<BTreeMap<Labels, BTreeSet<(i64, String, Labels)>>>>);
+struct Loki(Arc<Mutex<BTreeMap<Labels, BTreeSet<Entry>>>>);
 
 impl Loki {
     fn push(&self, request: &HttpRequest) -> Reply {
         assert_eq!((&*request.method, &*request.target), ("POST", "/loki/api/v1/push"));
         assert!(request.header("content-type") == "application/json" && request.body.len() < 6_000_000);
         let (now, mut refused) = (jiff::Timestamp::now().as_nanosecond() as i64, 0);
+        let names = regex::Regex::new("^[a-zA-Z_][a-zA-Z0-9_]*$").unwrap();
         for Stream { stream, values } in serde_json::from_slice::<Push>(&request.body).unwrap().streams {
-            let is_name = |name: &str| regex::Regex::new("^[a-zA-Z_][a-zA-Z0-9_]*$").unwrap().is_match(name);
-            let is_label = |(name, value): (&String, &String)| is_name(name) && (1..=2048).contains(&value.len());
+            let is_label =
+                |(name, value): (&String, &String)| names.is_match(name) && (1..=2048).contains(&value.len());
             assert!((1..=15).contains(&stream.len()) && stream.iter().all(is_label), "{stream:?}");
             let mut streams = self.0.lock().unwrap();
             let entries = streams.entry(stream).or_default();

@@ -3,7 +3,8 @@
 use ringlog_syslog::{Format, Template};
 use serde::{Deserialize, Serialize};
 
-use super::store::{StoreDefaults, percent_encoded, store_section};
+use super::store::{StoreDefaults, store_section};
+use super::url::percent_encoded;
 use super::{Checker, Needs, Profile, Store, Target};
 use crate::units::Interval;
 

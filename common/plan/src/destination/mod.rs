@@ -4,20 +4,24 @@
 //! driver in `bins/output/src/destination`. It needs no arm below: those are for destinations whose checks look up
 //! users and groups, or that share their settings with another.
 
+mod headers;
 mod needs;
 mod store;
 mod targets;
+mod url;
 
 use std::fmt::{self, Display, Formatter};
 use std::path::PathBuf;
 
+pub use headers::{Auth, Header, HeaderForm, HeaderValue, SecretText, is_header_value};
 pub use needs::*;
 use ringlog_sys::safe_path::Ownership;
 use ringlog_sys::sandbox::Ability;
 use ringlog_syslog::Format;
 use serde::{Deserialize, Serialize};
-pub use store::{Auth, Header, HeaderForm, HeaderValue, SecretText, Store, StoreKeys, Url, is_header_value};
+pub use store::{Store, StoreKeys};
 pub use targets::*;
+pub use url::Url;
 
 /// Calls a macro with each `Variant(module::Target)`. The plan's enum, the written one and their matches come from it.
 #[macro_export]

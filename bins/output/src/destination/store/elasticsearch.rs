@@ -161,20 +161,20 @@ impl Protocol for Bulk {
     }
 }
 
-/// A store refuses capitals and most punctuation, reads `<` as date math, and keeps a leading dot for itself.
+/// A store refuses capitals and some punctuation, reads `<` as date math, and keeps a leading dot for itself.
 fn index_name(text: &[u8], may_start_with_dot: bool) -> String {
-    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    let legal = text.iter().map(|&byte| if is_legal(byte) { char::from(byte.to_ascii_lowercase()) } else { '_' });
-    let name = legal.skip_while(|first| !first.is_ascii_alphanumeric() && !may_start_with_dot).take(MAX_INDEX_BYTES);
-    Some(name.collect::<String>()).filter(|name| !name.is_empty()).unwrap_or_else(|| "unnamed".to_owned())
+    let is_illegal = |it: char| it.is_control() || it.is_whitespace() || r#"\/*?"<>|,#:"#.contains(it);
+    let legal = String::from_utf8_lossy(text).to_lowercase().replace(is_illegal, "_");
+    let name = legal.trim_start_matches(|first: char| !first.is_alphanumeric() && !may_start_with_dot);
+    if name.is_empty() { "unnamed" } else { &name[..name.floor_char_boundary(MAX_INDEX_BYTES)] }.to_owned()
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn senders_text_makes_only_ordinary_index_names() {
-        let texts = ["Logs-Web.1", "a/b,*\"é", "<now/d>", ".kibana", "_all", "..", ""];
+        let texts = ["Logs-Web.1", "a/b,*\"\\É+@", "<now/d>", ".kibana", "_all", "..", ""];
         let names = texts.map(|text| super::index_name(text.as_bytes(), false));
-        assert_eq!(names, ["logs-web.1", "a_b_____", "now_d_", "kibana", "all", "unnamed", "unnamed"]);
+        assert_eq!(names, ["logs-web.1", "a_b____é+@", "now_d_", "kibana", "all", "unnamed", "unnamed"]);
     }
 }

@@ -1,8 +1,5 @@
 //! What all destinations over HTTP share: URLs, credentials, headers and the size of batches.
 
-mod headers;
-mod url;
-
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 use std::path::{Path, PathBuf};
@@ -12,10 +9,8 @@ use ringlog_sys::sandbox::{Ability, Ports};
 use ringlog_syslog::{Format, Template};
 use serde::{Deserialize, Serialize};
 
-pub use self::headers::{Auth, Header, HeaderForm, HeaderValue, SecretText, is_header_value};
-pub use self::url::Url;
-pub(super) use self::url::percent_encoded;
-use self::url::{URL_HINT, url};
+use super::headers::{Auth, Header, HeaderValue, SecretText};
+use super::url::{URL_HINT, Url, url};
 use super::{Checker, Endpoint, NO_PORTS, Needs, Placement, Profile};
 use crate::tls::TlsClient;
 use crate::units::{Interval, Size};

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use serde::{Deserialize, Serialize};
 
-use crate::destination::{Address, Checker};
+use super::{Address, Checker};
 
 const MAX_URL_BYTES: usize = 8192;
 
@@ -45,13 +45,13 @@ pub(super) fn url<C: Checker>(key: &str, text: &str, api_path: &str) -> Result<U
 }
 
 /// Leaves letters, digits, `-._~` and `kept` as they are.
-pub fn percent_encoded(text: &str, kept: &[u8]) -> String {
+pub(super) fn percent_encoded(text: &str, kept: &[u8]) -> String {
     let is_kept = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) || kept.contains(&byte);
     text.bytes().map(|byte| if is_kept(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") }).collect()
 }
 
 impl Url {
-    pub(crate) fn add_query(&mut self, pair: &str) {
+    pub(super) fn add_query(&mut self, pair: &str) {
         self.target += if self.target.contains('?') { "&" } else { "?" };
         self.target += pair;
     }

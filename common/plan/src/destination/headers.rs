@@ -5,8 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::StoreKeys;
-use crate::destination::Checker;
+use super::{Checker, StoreKeys};
 
 const MAX_HEADERS: usize = 32;
 const MAX_HEADER_BYTES: usize = 8192;
