@@ -89,6 +89,16 @@ fn slow_records_are_progress_however_long_they_take_together() {
 }
 
 #[test]
+fn filters_that_take_longer_to_compile_than_the_watchdog_allows_still_run() {
+    let (daemon, mut sender) = start_with_slow_filters("1h", 100);
+    daemon.expect_exactly("out", &[sender.send(1)]);
+    let watchdog = (procfs::cpu_time(daemon.pids(WORKER)[0]) / 2).as_millis().max(100);
+    drop(daemon);
+    let (daemon, mut sender) = start_with_slow_filters(&format!("{watchdog}ms"), 100);
+    daemon.expect_exactly("out", &[sender.send(1)]);
+}
+
+#[test]
 fn record_that_outlasts_the_watchdog_is_set_aside_and_counted() {
     let (daemon, mut sender) = start_with_slow_filters("1s", 40);
     sender.send(10);

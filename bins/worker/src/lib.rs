@@ -83,11 +83,13 @@ impl Worker {
         for (copies, queue) in dispatch.copies.iter_mut().zip(&assignment.gives) {
             *copies = matches!(queue.content, Content::Records(_)).then_some(0);
         }
-        let mut program = Program::new(&assignment.rules, routes, child.take_tables()?, child.zone.clone());
+        let tables = child.take_tables()?;
+        // Many patterns take long to compile, and a successor would only begin again.
+        let mut program = child.link.slowly(|| Program::new(&assignment.rules, routes, tables, child.zone.clone()));
         let mut rules = |name: &str, settings: &ParseSettings, filters: &[Filter], implied| -> Result<InputRules> {
             let parser = Parser::new(settings, &assignment.hostname, child.zone.clone());
-            let (parser, entry) =
-                (parser.with_context(|| format!("input {name}"))?, program.add_input(name, filters, implied));
+            let parser = parser.with_context(|| format!("input {name}"))?;
+            let entry = child.link.slowly(|| program.add_input(name, filters, implied));
             let shortcut =
                 program.plain_outputs(entry).map(|outputs| shortcut(outputs, &dispatch)).filter(|_| !name.is_empty());
             Ok(InputRules { parser, entry, shortcut })
