@@ -26,19 +26,19 @@ macro_rules! store_section {
             $name($($required)*) {
                 url: Option<String>,
                 urls: Vec<String>,
-                tls: Option<$crate::TlsClient>,
-                auth: Option<$crate::Auth>,
+                tls: Option<$crate::tls::TlsClient>,
+                auth: Option<$crate::destination::Auth>,
                 headers: std::collections::BTreeMap<String, String>,
                 header_files: std::collections::BTreeMap<String, std::path::PathBuf>,
                 gzip: bool,
-                batch_size: Option<$crate::Size>,
+                batch_size: Option<$crate::units::Size>,
                 batch_records: Option<u32>,
-                batch_wait: Option<$crate::Interval>,
+                batch_wait: Option<$crate::units::Interval>,
                 requests: Option<u32>,
-                timeout: Option<$crate::Interval>,
-                /// See [`StoreKeys::inline_secrets`]($crate::StoreKeys::inline_secrets).
+                timeout: Option<$crate::units::Interval>,
+                /// As in `StoreKeys`.
                 #[serde(skip)]
-                inline_secrets: std::collections::BTreeMap<std::path::PathBuf, $crate::SecretText>,
+                inline_secrets: std::collections::BTreeMap<std::path::PathBuf, $crate::destination::SecretText>,
                 $($own)*
             }
         }
@@ -47,12 +47,12 @@ macro_rules! store_section {
     };
     (@keys $name:ident: $($key:ident)*) => {
         impl $name {
-            pub fn store_keys(&self) -> $crate::StoreKeys {
-                $crate::StoreKeys { $($key: self.$key.clone()),* }
+            pub fn store_keys(&self) -> $crate::destination::StoreKeys {
+                $crate::destination::StoreKeys { $($key: self.$key.clone()),* }
             }
 
             #[allow(clippy::needless_update)]
-            pub fn with_store_keys(self, keys: $crate::StoreKeys) -> Self {
+            pub fn with_store_keys(self, keys: $crate::destination::StoreKeys) -> Self {
                 $name { $($key: keys.$key,)* ..self }
             }
         }
