@@ -51,7 +51,8 @@ impl ChildContext {
     pub(super) fn receive(channel: &'static Channel) -> Result<Self> {
         let mut descriptors = HashMap::new();
         let (assignment, after_crash, run) = loop {
-            let Some(received) = link::receive(channel) else {
+            // The planner has checked it, and a check would compile every pattern while this process is still root.
+            let Some(received) = ringlog_syslog::without_checks(|| link::receive(channel)) else {
                 wait_readable(channel, Duration::from_secs(3600))?;
                 continue;
             };
