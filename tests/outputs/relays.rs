@@ -170,6 +170,19 @@ fn reloads_and_a_restart_under_load_repeat_nothing() {
 }
 
 #[test]
+fn config_that_comes_back_keeps_a_backlog_in_order() {
+    let in_pool = |pool: &str| config(TCP).replace(r#"$PORT_in""#, &format!(r#"$PORT_in", pool: "{pool}""#));
+    let daemon = Daemon::start(&in_pool("one"));
+    let mut sender = sender(&daemon);
+    for pool in ["two", "one", "two", "one"] {
+        send_through(&daemon, &mut sender, FEW);
+        reload(&daemon, &in_pool(pool));
+    }
+    let sent = send_through(&daemon, &mut sender, FEW);
+    Collector::tcp(daemon.port("far")).expect_exactly(&[sent]);
+}
+
+#[test]
 fn relays_work_in_the_models_that_have_no_output_process() {
     for model in [1, 3] {
         let mut daemon = Daemon::prepare(&config(TCP).replacen('(', &format!("(model: {model},"), 1));

@@ -96,7 +96,8 @@ pub fn provide_queues(plan: &Plan, store: &mut QueueStore) -> Result<Vec<String>
         let about = About { capacity: queue.ring_bytes, inputs, outputs, only: None };
         store.provide(queue.producer.to_string(), queue.target(), about, producers)
     };
-    let names: Vec<String> = plan.queues.iter().map(provide).collect::<Result<_>>()?;
+    let mut names: Vec<String> = plan.queues.iter().map(provide).collect::<Result<_>>()?;
+    store.renew_superseded(&mut names)?;
     // Messages of inputs that are gone may still be on their way through any worker.
     let left_behind = store.iter().filter(|(name, stored)| !names.contains(name) && stored.name.holds_messages());
     let old_inputs = left_behind.filter(|(_, stored)| !stored.is_empty()).flat_map(|(_, stored)| &stored.about);

@@ -41,6 +41,14 @@ impl About {
         inputs.chain(&self.outputs).map(move |name| Some(name).filter(is_own))
     }
 
+    /// Whether one sender's messages, or its records for one output, could be in both.
+    pub(super) fn shares_records_with(&self, other: &About) -> bool {
+        let shares_input = self.inputs.iter().any(|own| other.inputs.iter().any(|input| input.name == own.name));
+        let is_same_kind = self.outputs.is_empty() == other.outputs.is_empty();
+        let shares_account = || self.accounts().flatten().any(|own| other.accounts().flatten().any(|name| name == own));
+        shares_input && is_same_kind && shares_account()
+    }
+
     pub fn text(&self) -> String {
         json_file::text(FORMAT, self)
     }

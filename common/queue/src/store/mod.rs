@@ -76,13 +76,8 @@ impl QueueStore {
         about: About,
         producers_in_pool: usize,
     ) -> Result<String> {
-        let capacity = about.capacity;
         let shape = format!("{:08x}", crc32fast::hash(format!("{} {producers_in_pool}", about.text()).as_bytes()));
-        // By the clock, so that it also follows the queues of a `state_dir` that is not mounted yet.
-        let known = self.queues.values().map(|stored| &stored.name).chain(&self.unopened);
-        let generation =
-            known.map(|name| name.generation + 1).fold(ringlog_sys::clock::now().max(0) as u64 / 1000, u64::max);
-        let name = QueueName { generation, producer, target, shape };
+        let name = QueueName { generation: 0, producer, target, shape };
         let latest = self.queues.values_mut().rfind(|stored| stored.name.has_ends_of(&name));
         if let Some(fits) =
             latest.filter(|q| q.name.shape == name.shape && q.shape == about.shape() && !q.is_unlinked(&self.dirs))
@@ -93,6 +88,34 @@ impl QueueStore {
             }
             return Ok(fits.name.to_string());
         }
+        self.create_as_newest(name, about)
+    }
+
+    /// Replaces those of a plan's queues that are older than one which it leaves behind, for the same records.
+    /// That happens when a config comes back, and what was queued in between would go ahead of their backlog.
+    pub fn renew_superseded(&mut self, planned: &mut [String]) -> Result<()> {
+        let described = |stored: &StoredQueue| Some((stored.name.clone(), stored.about.clone()?));
+        let in_plan: HashSet<&String> = planned.iter().collect();
+        let left_behind = self.queues.iter().filter(|(name, _)| !in_plan.contains(name));
+        let left_behind = Vec::from_iter(left_behind.filter_map(|(_, stored)| described(stored)));
+        for name in planned {
+            let Some((own, about)) = self.get(name).and_then(described) else { continue };
+            if left_behind
+                .iter()
+                .any(|(other, its)| other.generation > own.generation && its.shares_records_with(&about))
+            {
+                *name = self.create_as_newest(own, about)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn create_as_newest(&mut self, name: QueueName, about: About) -> Result<String> {
+        // By the clock, so that it also follows the queues of a `state_dir` that is not mounted yet.
+        let known = self.queues.values().map(|stored| &stored.name).chain(&self.unopened);
+        let generation =
+            known.map(|name| name.generation + 1).fold(ringlog_sys::clock::now().max(0) as u64 / 1000, u64::max);
+        let (name, capacity) = (QueueName { generation, ..name }, about.capacity);
         let stored = StoredQueue::load(&self.dirs, name.clone(), Some(about)).inspect_err(|_| self.remove_files(&name));
         let failure = || format!("cannot create a ring of {capacity} bytes in {}", self.dirs.queues.display());
         self.queues.insert(name.to_string(), stored.with_context(failure)?);
