@@ -64,6 +64,7 @@ fn full_spool_that_blocks_is_not_ready_until_it_drains() {
         let sending = std::thread::spawn(move || sender.send(10_000));
         wait_for_readiness(&daemon, 503, "not ready: a full spool is holding back the inputs\n");
         assert!(get(&daemon, "/metrics").body.contains("ringlogd_held_back 1\n"));
+        assert!(daemon.ctl(&["status"]).success().contains("`when_full: Block` is holding back the inputs"));
         let collector = Collector::tcp(daemon.port("far"));
         daemon.ctl(&["flush"]).success();
         collector.expect_exactly(&[sending.join().unwrap()]);

@@ -20,7 +20,7 @@ pub fn run(run_dir: &Path, json: bool, out: &mut impl Write) -> Result<ExitCode>
         (false, _) => {
             let mut tables = [processes, inputs, queues, outputs].map(|table| table(&status).to_string()).to_vec();
             tables.extend((!status.rules.is_empty()).then(|| rules(&status).to_string()));
-            let remarks = [refusal, damage, dead_letters].map(|remark| remark(&status)).concat();
+            let remarks = [refusal, held_back, damage, dead_letters].map(|remark| remark(&status)).concat();
             format!("{}\n{remarks}\n{}", headline(&status), tables.join("\n"))
         }
     };
@@ -64,6 +64,11 @@ fn refusal(status: &Status) -> String {
         + &String::from_iter(
             status.newer_binary.iter().map(|path| format!("Note: {}.\n", safe(newer_binary_remark(path)))),
         )
+}
+
+fn held_back(status: &Status) -> String {
+    if status.held_back { "A spool is full, and `when_full: Block` is holding back the inputs.\n" } else { "" }
+        .to_owned()
 }
 
 fn damage(status: &Status) -> String {

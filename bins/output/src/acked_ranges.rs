@@ -61,21 +61,28 @@ impl AckedRanges {
         self.queues.entry(queue).and_modify(|(_, released)| *released = position);
     }
 
-    /// Stores `delivered`, and what the queues still hold of the predecessor's file.
-    pub fn save(mut self, delivered: Vec<(usize, Range<Position>)>) {
+    /// Stores `delivered`, and what the queues still hold of the predecessor's file. Returns whether that worked.
+    pub fn save(mut self, delivered: Vec<(usize, Range<Position>)>) -> bool {
         let mut spans = self.spans.take().unwrap_or_default();
         spans.retain(|&(id, _, end)| self.queues.values().any(|(source, at)| source.0 == id && at.0 < end));
         spans.extend(delivered.iter().map(|(queue, range)| (self.queues[queue].0.0, range.start.0, range.end.0)));
         let spans = merged(spans);
-        if let Some(Err(error)) = (!spans.is_empty()).then(|| self.write(&spans)) {
-            let output = &self.output;
-            tracing::warn!("output {output}: lines behind a stuck one will be repeated: cannot note them: {error}");
-        }
+        let Some(Err(error)) = (!spans.is_empty()).then(|| self.write(&spans)) else { return true };
+        tracing::warn!("output {}: lines behind a stuck one will be repeated: cannot note them: {error}", self.output);
+        // A part of the file would be taken for damage.
+        let _ = self.remove(false);
+        false
     }
 
     fn open(&self, new: bool) -> io::Result<std::fs::File> {
         let request = Request::Handler(HandlerRequest::OpenNote { output: self.output.clone(), new });
         self.link.call_for_file(request).map(|((), file)| file)
+    }
+
+    /// With `keep` it is only renamed, and the result is its new name.
+    fn remove(&self, keep: bool) -> io::Result<String> {
+        let request = Request::Handler(HandlerRequest::RemoveNote { output: self.output.clone(), keep });
+        self.link.call(request).map(|(name, _)| name)
     }
 
     /// The file is used only if it can be removed, so that it never outlives the queue that it describes.
@@ -84,11 +91,11 @@ impl AckedRanges {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Vec::new(),
             read => read,
         };
-        let request = HandlerRequest::RemoveNote { output: self.output.clone(), keep: read.is_err() };
-        let fault = match (read, self.link.call::<String>(Request::Handler(request))) {
+        let removed = self.remove(read.is_err());
+        let fault = match (read, removed) {
             (Ok(spans), Ok(_)) => return spans,
             (Ok(_), Err(error)) => format!("cannot be removed: {error}"),
-            (Err(fault), Ok((name, _))) => format!("cannot be read: {fault}; it is kept as {name}"),
+            (Err(fault), Ok(name)) => format!("cannot be read: {fault}; it is kept as {name}"),
             (Err(fault), Err(error)) => format!("cannot be read: {fault}; nor set aside: {error}"),
         };
         self.link.count_damage();

@@ -218,8 +218,10 @@ impl Forwarder {
             && monitor.wind_down()
             && monitor.counts().settled == self.settled
             && !self.resend.is_removing();
-        if let Some(acked) = self.acked.take_if(|_| drained) {
-            acked.save(self.delivered_out_of_order());
+        if self.acked.take_if(|_| drained).is_some_and(|acked| !acked.save(self.delivered_out_of_order())) {
+            // They will be delivered again, as after a kill.
+            self.demux.routed[0].add(self.early.get());
+            self.early.set(0);
         }
         drained
     }

@@ -4,6 +4,7 @@
 
 use std::fs::File;
 use std::io::{self, BufReader};
+use std::os::unix::fs::MetadataExt;
 
 use jiff::tz::TimeZone;
 use ringlog_ipc::dead_letters::{FileJob, Form, Letter};
@@ -21,6 +22,8 @@ pub struct Resend {
     forms: Vec<Form>,
     step: Step,
     unreadable: u64,
+    /// [`DeadLetters::losses`] when the file was opened.
+    losses: u64,
 }
 
 enum Step {
@@ -35,7 +38,7 @@ enum Step {
 
 impl Resend {
     pub fn new() -> Self {
-        Resend { forms: Form::ALL.into(), step: Step::Idle, unreadable: 0 }
+        Resend { forms: Form::ALL.into(), step: Step::Idle, unreadable: 0, losses: 0 }
     }
 
     pub fn look_again(&mut self) {
@@ -90,7 +93,10 @@ impl Resend {
     ) -> io::Result<Step> {
         let Some(files) = &monitor.dead_letters else { return Ok(Step::Idle) };
         Ok(match step {
-            Step::Idle => Step::Opening(form, files.ask(form, FileJob::OpenResend)),
+            Step::Idle => {
+                (self.unreadable, self.losses) = (0, files.losses);
+                Step::Opening(form, files.ask(form, FileJob::OpenResend))
+            }
             // A file that was opened for appending just before its renaming must get its letters first.
             Step::Opening(_, ticket) => match (!files.is_busy()).then(|| files.answer(ticket)).flatten().transpose()? {
                 // The instances of a pipe share the file.
@@ -102,12 +108,18 @@ impl Resend {
                 true => Step::Settling(form, file.into_inner(), monitor.accepted),
                 false => Step::Reading(form, file),
             },
-            Step::Settling(_, file, lines) if monitor.counts().settled >= lines => {
+            Step::Settling(.., lines) if monitor.counts().settled < lines => step,
+            Step::Settling(..) if files.losses > self.losses => {
+                let path = form.resend_path(&files.files.base);
+                let error = format!("what was refused again has found no room, so {} is kept", path.display());
+                monitor.status.link.note_error(&monitor.status.output, error);
+                Step::Idle
+            }
+            Step::Settling(_, file, _) => {
                 self.announce(files, &monitor.status.output, form);
                 let job = FileJob::RemoveResend(FileIdentity::of(&file.metadata()?));
                 Step::Removing(form, files.ask(form, job), file)
             }
-            Step::Settling(..) => step,
             Step::Removing(_, ticket, file) => match files.answer(ticket).transpose()? {
                 Some(_) => Step::Idle,
                 None => Step::Removing(form, ticket, file),
@@ -115,7 +127,7 @@ impl Resend {
         })
     }
 
-    /// Returns whether the file has ended.
+    /// Returns whether the file has ended, or has been deleted.
     fn write_some(
         &mut self,
         file: &mut BufReader<File>,
@@ -123,6 +135,9 @@ impl Resend {
         monitor: &mut Monitor,
         formatter: &mut Formatter,
     ) -> io::Result<bool> {
+        if file.get_ref().metadata()?.nlink() == 0 {
+            return Ok(true);
+        }
         let mut parser = Parser::new(&ParseSettings::default(), "-", TimeZone::UTC).map_err(io::Error::other)?;
         for _ in 0..LETTERS_IN_A_TURN {
             if !monitor.has_room() {
@@ -137,10 +152,10 @@ impl Resend {
         Ok(false)
     }
 
-    fn announce(&mut self, files: &DeadLetters, output: &str, form: Form) {
+    fn announce(&self, files: &DeadLetters, output: &str, form: Form) {
         let path = form.resend_path(&files.files.base);
         tracing::info!("output {output}: has sent the dead letters in {} again", path.display());
-        if let count @ 1.. = std::mem::take(&mut self.unreadable) {
+        if let count @ 1.. = self.unreadable {
             tracing::warn!("output {output}: {count} lines of that file were torn or damaged, and are left out");
         }
     }

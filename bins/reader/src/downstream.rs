@@ -208,6 +208,7 @@ impl BlockingQueue {
         let shed = if shed { &self.local_sockets[..] } else { &[] };
         let watched: Vec<_> = shed.iter().map(|(socket, _)| poll.readable(socket)).collect();
         let _ = poll.wait();
+        self.link.senders.borrow_mut().tick(Instant::now());
         for ((socket, input), _) in shed.iter().zip(watched).filter(|(_, watched)| poll.is_ready(*watched)) {
             let discard = |_: &usize| recv(socket.as_raw_fd(), &mut [], MsgFlags::MSG_DONTWAIT).is_ok();
             let count = (0..DISCARDS_IN_A_ROW).take_while(discard).count() as u64;

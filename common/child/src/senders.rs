@@ -49,7 +49,7 @@ impl HeardSenders {
     }
 
     #[inline]
-    pub(super) fn tick(&mut self, now: Instant) {
+    pub fn tick(&mut self, now: Instant) {
         let is_full = self.hosts.len() >= BATCH_HOSTS && self.unsent.is_none();
         if self.has_news() && (is_full || self.report_at.is_none_or(|at| at <= now)) {
             self.report();

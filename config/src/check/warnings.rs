@@ -60,6 +60,7 @@ pub(super) fn all(machine: &dyn Machine, opener: &Opener, config: &Config, plan:
                 found.push(format!("output {name:?} {text}"));
             }
         }
+        found.extend(of_store(&output.to, &stat));
         warnings.extend(found.iter().map(|text| format!("output {:?}: {text}", output.name)));
     }
     // Each tenant with a range has such a test, and listing all the names for each would be quadratic.
@@ -275,6 +276,15 @@ fn plain_texts(config: &Config) -> impl Iterator<Item = (String, String)> {
         Action::Set(_, text) | Action::Rewrite(_, _, text) => Some(("a filter".to_owned(), text.clone())),
         _ => None,
     }))
+}
+
+fn of_store(to: &Destination, stat: Stat) -> Vec<String> {
+    let missing = to.needs().other_secrets.into_iter().filter(|path| stat(path).is_none());
+    let mut found = Vec::from_iter(missing.map(|path| format!("cannot find {path:?}; its records wait for that")));
+    if matches!(to, Destination::Elasticsearch(target) if target.index.to_string().contains("%Y")) {
+        found.push("the `%Y` in its index is used as it stands; write {date}, or {year}.{month}.{day}".to_owned());
+    }
+    found
 }
 
 fn of_braces(what: &str, text: &str) -> Option<String> {

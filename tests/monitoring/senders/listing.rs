@@ -6,7 +6,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use super::{addresses, become_known, config, connect, list, send_datagrams, wait_for_host};
 use crate::harness::certificates::Authority;
 use crate::harness::relaying::reload;
-use crate::harness::{Daemon, RINGLOGCTL, Scratch, Sender, Signal, procfs, relaying, run, usual, wait_for, wait_until};
+use crate::harness::{
+    Collector, Daemon, RINGLOGCTL, Scratch, Sender, Signal, procfs, relaying, run, usual, wait_for, wait_until,
+};
 
 #[test]
 fn each_host_has_its_time_rate_and_drops_in_every_model() {
@@ -174,4 +176,19 @@ fn rsyslogs_settings_are_mapped() {
         let converted = run(Command::new(RINGLOGCTL).arg("convert").arg(config)).success();
         assert!(converted.replace(char::is_whitespace, "").contains(expected), "{globals}: {converted}");
     }
+}
+
+#[test]
+fn list_keeps_up_while_a_full_spool_holds_the_reader_back() {
+    let spool = r#", spool: (max_size: "64KiB", when_full: Block)"#;
+    let daemon = Daemon::start(&relaying::config(&(relaying::TCP.to_owned() + spool)));
+    let mut sender = relaying::sender(&daemon);
+    let sending = std::thread::spawn(move || sender.send(usual::MORE_THAN_THE_RINGS));
+    daemon.wait_for_stderr("holding back");
+    // It lacks at most the read that the reader is queuing.
+    wait_until("the list to catch up", || {
+        let listed = list(&daemon).first().and_then(|host| host["received"].as_u64()).unwrap_or(0);
+        listed > 0 && listed + 2000 >= daemon.status().input("in", "received")
+    });
+    Collector::tcp(daemon.port("far")).expect_exactly(&[sending.join().unwrap()]);
 }

@@ -114,7 +114,7 @@ fn file_keeps_to_its_limit_and_then_drops_or_blocks() {
 }
 
 #[test]
-fn full_state_disk_holds_up_no_good_record() {
+fn full_state_disk_holds_up_no_good_record_and_costs_no_stored_letter() {
     namespace::private(|| {
         let daemon = Daemon::prepare(&to("strict", ""));
         let disk = Tmpfs::mount(&daemon.state_dir, 1 << 20);
@@ -127,5 +127,39 @@ fn full_state_disk_holds_up_no_good_record() {
         send_texts(&daemon, &["poison"]);
         daemon.expect_counters(OUTPUT, [1, 0, 2]);
         assert_eq!(dead_letters(&daemon).len(), 1);
+
+        disk.fill();
+        let resent = daemon.ctl(&["dead-letters", "resend", OUTPUT]);
+        assert!(resent.code == 1 && resent.stderr.contains(".resend is kept"), "{resent:?}");
+        assert_eq!(dead_letters(&daemon).len(), 1);
     });
+}
+
+#[test]
+fn books_balance_after_a_reload_that_could_not_note_what_was_delivered() {
+    namespace::private(|| {
+        let blocking = "dead_letters: (when_full: Block)";
+        let daemon = Daemon::prepare(&to("strict", blocking));
+        let disk = Tmpfs::mount(&daemon.state_dir, 1 << 20);
+        let (daemon, bulk) = start(daemon);
+        disk.fill();
+        send_texts(&daemon, &["poison", "one", "two"]);
+        daemon.expect_counters(OUTPUT, [2, 1, 0]);
+        daemon.ctl(&["restart", "output.relay"]).success();
+        daemon.wait_for_stderr("will be repeated");
+        disk.free();
+        daemon.ctl(&["flush"]).success();
+        assert_eq!(daemon.expect_counters(OUTPUT, [4, 0, 1]).json["damaged_files"], 0);
+        assert_eq!(bulk.messages(), ["one", "two"]);
+    });
+}
+
+#[test]
+fn output_is_failing_only_while_it_is_refused_every_record() {
+    let (daemon, _bulk) = start(Daemon::prepare(&to("strict", "")));
+    send_texts(&daemon, &[&["poison"; 20][..], &["good"]].concat());
+    assert_eq!(daemon.expect_counters(OUTPUT, [1, 0, 20]).state_of(OUTPUT), "ok");
+    send_texts(&daemon, &["poison"; 20]);
+    let status = daemon.wait_for_status("it to fail", |status| status.state_of(OUTPUT) == "failing");
+    assert!(status.json["outputs"][OUTPUT]["last_error"].as_str().unwrap().contains("mapper_parsing_exception"));
 }

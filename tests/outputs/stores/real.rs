@@ -141,6 +141,12 @@ struct ClickHouse {
 }
 
 impl ClickHouse {
+    fn find() -> Option<Self> {
+        let root = Peer::unpacked_root().join("clickhouse");
+        let is_missing = skip::unless(root.exists(), "ClickHouse (run tests/fetch-peers)");
+        (!is_missing).then(|| ClickHouse { root, scratch: Scratch::new() })
+    }
+
     fn query(&self, query: &str) -> Result<String, String> {
         ask(self.scratch.port("http"), "POST /?password=sesame", query)
     }
@@ -181,10 +187,7 @@ impl Server for ClickHouse {
 
 #[test]
 fn clickhouse_holds_every_record_that_it_did_not_refuse() {
-    let server = ClickHouse { root: Peer::unpacked_root().join("clickhouse"), scratch: Scratch::new() };
-    if skip::unless(server.root.exists(), "ClickHouse (run tests/fetch-peers)") {
-        return;
-    }
+    let Some(server) = ClickHouse::find() else { return };
     let process = launch(&server);
     server.query("CREATE TABLE logs (id String, msg String, n UInt32) ENGINE = MergeTree() ORDER BY id").unwrap();
     let daemon = Daemon::prepare(&config(&format!(
@@ -196,6 +199,19 @@ fn clickhouse_holds_every_record_that_it_did_not_refuse() {
     daemon.write("password", "sesame\n");
     let (tally, equal) = deliver_through_faults(daemon, &server, process);
     assert_eq!(tally.equal[0], equal);
+}
+
+#[test]
+fn value_that_a_column_of_clickhouse_cannot_hold_stops_no_other() {
+    let Some(server) = ClickHouse::find() else { return };
+    let _process = launch(&server);
+    server.query("CREATE TABLE logs (msg String, severity Enum8('info' = 1)) ENGINE = Log").unwrap();
+    let query = "password=sesame&input_format_skip_unknown_fields=1&query=INSERT INTO logs FORMAT JSONEachRow";
+    let url = format!("http://127.0.0.1:{}/?{query}", server.scratch.port("http"));
+    let daemon = Daemon::start(&config(&format!(r#"Http(url: "{url}")"#)));
+    relaying::sender(&daemon).send_raw("<14>app: one\n<13>app: notice\n<14>app: two\n");
+    daemon.expect_counters(OUTPUT, [2, 0, 1]);
+    assert!(dead_letters(&daemon)[0]["reason"].as_str().unwrap().contains("Unknown element 'notice'"));
 }
 
 struct OpenSearch {

@@ -220,3 +220,26 @@ fn store_that_comes_and_goes_does_not_flood_the_log() {
     daemon.expect_counters(OUTPUT, [25, 0, 0]);
     assert_eq!(daemon.stderr().matches("output relay: ").count(), 20);
 }
+
+#[test]
+fn batch_with_a_bad_record_at_the_very_start_holds_up_no_later_one() {
+    for kind in ["Otlp(", "Loki(", "Http("] {
+        let daemon = Daemon::start(&config(&format!(r#"{kind} url: "$URL", batch_records: 100)"#)));
+        let is_bad = |body: &[u8]| memchr::memmem::find(body, b"poison").is_some();
+        let _server =
+            HttpServer::start(daemon.port("far"), move |it| Reply::with(if is_bad(&it.body) { 400 } else { 200 }, ""));
+        send_texts(&daemon, &[&["poison"][..], &["good"; 99]].concat().repeat(3));
+        daemon.expect_settled(OUTPUT, 300);
+        let written = daemon.status().output(OUTPUT, "written");
+        send_texts(&daemon, &["good"]);
+        daemon.expect_counters(OUTPUT, [written + 1, 0, 300 - written]);
+    }
+}
+
+#[test]
+fn check_warns_of_a_missing_secret_and_of_another_programs_date() {
+    let to = r#"Elasticsearch(url: "$URL", index: "logs-%Y.%m.%d", auth: Bearer(token_file: "$DIR/token"))"#;
+    let checked = run(Daemon::prepare(&config(to)).command().arg("--check"));
+    let said = checked.stderr.clone() + &checked.success();
+    assert!(said.contains("/token\"; its records wait") && said.contains("write {date}"), "{said}");
+}

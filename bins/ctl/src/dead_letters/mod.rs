@@ -13,7 +13,7 @@ use ringlog_ipc::dead_letters::Letter;
 use serde_json::json;
 
 use crate::spool::store::Store;
-use crate::text::{Table, counted, local_time, or_dash, safe, size};
+use crate::text::{Table, counted, local_time, or_dash, safe, say, size};
 
 const NO_REASON: &str = "it kept making handlers fail";
 const MAX_LISTED_REASON_BYTES: usize = 100;
@@ -53,6 +53,9 @@ pub fn run(run_dir: &Path, state_dir: Option<&Path>, command: DeadLetterCommand,
         Drop { output } => {
             let mut count = 0;
             for files in &all {
+                if files.is_resending() && stores.iter().any(|store| store.status.is_some()) {
+                    say("some were being sent again; what the output has read is still sent, unless you restart it");
+                }
                 count += resend::keys(files)?.len() as u64;
                 for (_, path) in files.paths() {
                     std::fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;

@@ -67,10 +67,12 @@ fn deliver(files: &Files, store: &Store) -> Result<()> {
         if std::mem::replace(&mut done, known.written + known.dropped) != done {
             moved_at = Instant::now();
         }
-        let is_down = known.state == ringlog_ipc::OutputState::Unreachable;
+        let is_about_file =
+            known.last_error.as_ref().is_some_and(|error| error.contains(&*files.base.to_string_lossy()));
+        let is_down = is_about_file || known.state == ringlog_ipc::OutputState::Unreachable;
         if moved_at.elapsed() >= if is_down { OUTAGE_TIMEOUT } else { STALL_TIMEOUT } {
             let why = known.last_error.as_deref().filter(|_| is_down).unwrap_or("see the daemon's own messages");
-            bail!("output {output} is not delivering: {why}; it goes on trying the dead letters");
+            bail!("output {output} has not got through its dead letters, and will try again: {why}");
         }
         std::thread::sleep(POLL);
     }

@@ -30,6 +30,8 @@ pub struct DeadLetters {
     /// Paces the reports of where they go, and of those that are lost. The supervisor announces how many.
     reports: [Backoff; 2],
     kept: Counter,
+    /// How often some were dropped for want of room.
+    pub losses: u64,
     /// Why they have to wait.
     pub error: Option<String>,
 }
@@ -54,6 +56,7 @@ impl DeadLetters {
             unsaved_bytes: 0,
             opening: None,
             failures: 0,
+            losses: 0,
             backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(60)),
             reports: [(); 2].map(|()| Backoff::new(Duration::from_secs(60), Duration::from_secs(3600))),
             error: None,
@@ -180,7 +183,7 @@ impl DeadLetters {
             self.failures >= TRIES || matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
         let error = format!("cannot write dead letters to {}: {error}", form.path(&self.files.base).display());
         if is_full && self.files.when_full == WhenFull::Drop {
-            self.error = None;
+            (self.error, self.losses) = (None, self.losses + 1);
             if let Some(reason) = self.forget(form, usize::MAX).filter(|_| self.reports[1].is_over()) {
                 self.reports[1].fail();
                 tracing::error!("output {}: {error}; refused records are lost, one for: {reason}", self.status.output);

@@ -38,6 +38,8 @@ pub struct Monitor {
     drops_in_a_row: u64,
     /// When a run of drops stops counting as a fault, if it does not go on.
     dropping_until: Option<Instant>,
+    /// In place of [`DROPPING`], for a destination that gives reasons.
+    refusing: Option<String>,
     max_line_bytes: usize,
     unannounced_cuts: u64,
     cut_warnings: Backoff,
@@ -59,6 +61,7 @@ impl Monitor {
             stall_logged: false,
             drops_in_a_row: 0,
             dropping_until: None,
+            refusing: None,
             unannounced_cuts: 0,
             cut_warnings: Backoff::new(Duration::from_secs(5), Duration::from_secs(600)),
         }
@@ -87,7 +90,8 @@ impl Monitor {
     }
 
     fn count_progress(&mut self, now: Instant) {
-        let Counts { settled, done_out_of_order, abandoned } = self.counts();
+        // By the driver's counts, since a dead letter is stored later than the lines around it are delivered.
+        let Counts { settled, done_out_of_order, abandoned } = self.driver.counts();
         let done = settled + done_out_of_order;
         let progress = done.saturating_sub(std::mem::replace(&mut self.done, done));
         let dropped = abandoned - std::mem::replace(&mut self.abandoned, abandoned);
@@ -98,8 +102,8 @@ impl Monitor {
             self.dropping_until = (self.drops_in_a_row >= DROPS_IN_A_ROW).then(|| now + STALL_TIMEOUT);
         }
         self.dropping_until.take_if(|until| *until <= now);
-        self.waiting_since =
-            (done < self.accepted).then(|| self.waiting_since.filter(|_| progress == 0).unwrap_or(now));
+        self.waiting_since = (self.counts().settled < self.accepted)
+            .then(|| self.waiting_since.filter(|_| progress == 0).unwrap_or(now));
     }
 
     fn report(&mut self, now: Instant) {
@@ -107,7 +111,7 @@ impl Monitor {
         let obstacle = self.dead_letters.as_ref().and_then(|letters| letters.error.as_deref());
         self.status.observe(match (obstacle, self.dropping_until) {
             (Some(error), _) => Some((OutputState::Unreachable, error)),
-            (_, Some(_)) => Some((OutputState::Failing, DROPPING)),
+            (_, Some(_)) => Some((OutputState::Failing, self.refusing.as_deref().unwrap_or(DROPPING))),
             _ => is_stalled.then_some((OutputState::Unreachable, STALLED)),
         });
         if self.stall_log_due().is_some_and(|due| due <= now) {
@@ -152,7 +156,12 @@ impl Monitor {
         let was_faulty = !self.status.is_reported_ok();
         self.driver.advance();
         if let Some(letters) = &mut self.dead_letters {
-            self.driver.take_refused().into_iter().for_each(|(number, letter)| letters.add(number, letter));
+            for (number, letter) in self.driver.take_refused() {
+                if self.dropping_until.is_none() && !letter.reason.is_empty() {
+                    self.refusing = Some(format!("it is refusing every record, one for: {}", letter.reason));
+                }
+                letters.add(number, letter);
+            }
             letters.advance();
         }
         let now = Instant::now();

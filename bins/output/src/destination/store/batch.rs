@@ -7,6 +7,8 @@ pub struct Batch {
     lines: Vec<Line>,
     /// Of the items alone.
     pub item_bytes: usize,
+    /// How often it has met a refusal that was not believed.
+    pub doubts: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -64,7 +66,7 @@ impl Batch {
     pub fn emptied(mut self) -> Self {
         self.bytes.clear();
         self.lines.clear();
-        Batch { item_bytes: 0, ..self }
+        Batch { item_bytes: 0, doubts: 0, ..self }
     }
 }
 

@@ -9,7 +9,7 @@ use super::protocol::{Protocol, Response, Verdict, json_string, reason};
 
 /// ClickHouse can write this after a status of 200, and gives 500 for some rows that it cannot read.
 const EXCEPTION: &[u8] = b"DB::Exception";
-const ABOUT_A_ROW: &[u8] = b"(at row ";
+const ABOUT_A_ROW: [&[u8]; 2] = [b"(at row ", b"(while read"];
 
 pub struct Lines {
     target: HttpTarget,
@@ -62,7 +62,7 @@ impl Protocol for Lines {
         // A webhook may echo the lines, and with them whatever a sender wrote.
         let is_clickhouse = response.headers().keys().any(|name| name.as_str().starts_with("x-clickhouse-"));
         let is_exception = says(EXCEPTION) && (is_clickhouse || response.body().starts_with(b"Code: "));
-        match (is_exception, says(ABOUT_A_ROW)) {
+        match (is_exception, ABOUT_A_ROW.into_iter().any(says)) {
             (false, _) if status.is_success() => Verdict::Stored,
             (true, true) => Verdict::SomeAreBad(reason(response)),
             _ if status.is_client_error() => Verdict::SomeAreBad(reason(response)),

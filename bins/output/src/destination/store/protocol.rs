@@ -39,7 +39,7 @@ pub enum Verdict {
     /// The store is busy, or the setup is wrong. Either way the records wait.
     Later(String),
     Refused(String),
-    /// It is the records' fault only if the store takes others.
+    /// Like `Refused` if the store takes others, and until then like `SomeAreBad`.
     Suspect(String),
     /// Nothing was stored, and halving the batch will find the records that are at fault.
     SomeAreBad(String),

@@ -3,6 +3,7 @@
 //! A server that refuses a request without naming a record may be refusing everything. Such a refusal is believed only
 //! on *credit*, which each stored record earns, so that a wrong setup cannot turn a whole spool into dead letters.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,12 @@ use crate::destination::driver::{Counts, MAX_SPAN};
 const MAX_CREDIT: usize = 10_000;
 /// Even with small batches, so much is at hand in which to look for a good record behind bad ones.
 const MIN_WEIGHT: usize = 2 << 20;
+
+/// With no credit, the batch that is to go first, in search of a record that the store takes.
+enum Probe {
+    StartingWith(u64),
+    LeastTried,
+}
 
 pub struct Window {
     batch_bytes: usize,
@@ -36,8 +43,7 @@ pub struct Window {
     counts: Counts,
     pub refused: Vec<(u64, Letter)>,
     credit: usize,
-    /// A refusal was not believed. Until something is stored, the batch that starts with this line goes first.
-    probe: Option<u64>,
+    probe: Option<Probe>,
     item: Vec<u8>,
     record: BatchWriter,
 }
@@ -115,8 +121,16 @@ impl Window {
         if self.waiting.is_empty() && (is_urgent || self.next_due()? <= Instant::now()) {
             self.close();
         }
-        let probe = self.probe.take().and_then(|first| self.waiting.remove(&first));
-        probe.or_else(|| Some(self.waiting.pop_first()?.1))
+        let first = match self.probe.take() {
+            Some(Probe::StartingWith(first)) => Some(first),
+            Some(Probe::LeastTried) => {
+                self.close();
+                let least_tried = self.waiting.values().min_by_key(|batch| (batch.doubts, Reverse(batch.len())));
+                least_tried.and_then(Batch::first_number)
+            }
+            None => None,
+        };
+        first.and_then(|first| self.waiting.remove(&first)).or_else(|| Some(self.waiting.pop_first()?.1))
     }
 
     /// Returns whether any line is done, and why others have to wait.
@@ -132,11 +146,15 @@ impl Window {
                 self.put(batch);
                 return (false, Some(reason));
             }
-            Verdict::TooLarge(_) | Verdict::SomeAreBad(_) if batch.len() > 1 => {
+            Verdict::Suspect(reason) if self.credit > 0 => {
+                self.credit = self.credit.saturating_sub(batch.len());
+                whole(Outcome::Refused(reason))
+            }
+            Verdict::TooLarge(_) | Verdict::SomeAreBad(_) | Verdict::Suspect(_) if batch.len() > 1 => {
                 let half = batch.len() / 2;
                 self.put(batch.entries().take(half).collect());
                 self.put(batch.entries().skip(half).collect());
-                self.probe = batch.first_number().filter(|_| self.credit == 0);
+                self.probe = batch.first_number().filter(|_| self.credit == 0).map(Probe::StartingWith);
                 return (false, None);
             }
             Verdict::TooLarge(reason) | Verdict::Refused(reason) => whole(Outcome::Refused(reason)),
@@ -175,20 +193,13 @@ impl Window {
         }
         let has_progressed = rest.len() < batch.len();
         self.weight -= batch.weight() - rest.weight();
+        rest.doubts = batch.doubts + u32::from(has_doubts);
         self.put(rest);
         if has_doubts {
-            self.choose_probe();
+            self.probe = Some(Probe::LeastTried);
             fault = fault.map(|reason| format!("{reason} (the record waits until the store takes another)"));
         }
         (has_progressed, fault)
-    }
-
-    /// The largest batch has been tried least, and is the likeliest to hold a good record.
-    fn choose_probe(&mut self) {
-        self.close();
-        let largest = self.waiting.values().map(Batch::len).max();
-        let candidates = self.waiting.iter().filter(|(_, batch)| Some(batch.len()) == largest);
-        self.probe = fastrand::choice(Vec::from_iter(candidates.map(|(first, _)| *first)));
     }
 
     fn close(&mut self) {
