@@ -2,21 +2,19 @@
 
 #[derive(Default)]
 pub struct Batch {
-    /// Each line's item, and then its record.
-    bytes: Vec<u8>,
+    /// One after another.
+    pub items: Vec<u8>,
+    records: Vec<u8>,
     lines: Vec<Line>,
-    /// Of the items alone.
-    pub item_bytes: usize,
     /// How often it has met a refusal that was not believed.
     pub doubts: u32,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Line {
     number: u64,
-    start: u32,
-    record_start: u32,
-    end: u32,
+    item_end: u32,
+    record_end: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -29,11 +27,9 @@ pub struct Entry<'a> {
 impl Batch {
     #[inline]
     pub fn push(&mut self, Entry { number, item, record }: Entry) {
-        let start = self.bytes.len() as u32;
-        self.bytes.extend_from_slice(item);
-        self.bytes.extend_from_slice(record);
-        self.lines.push(Line { number, start, record_start: start + item.len() as u32, end: self.bytes.len() as u32 });
-        self.item_bytes += item.len();
+        self.items.extend_from_slice(item);
+        self.records.extend_from_slice(record);
+        self.lines.push(Line { number, item_end: self.items.len() as u32, record_end: self.records.len() as u32 });
     }
 
     pub fn len(&self) -> usize {
@@ -42,7 +38,12 @@ impl Batch {
 
     /// The memory that its lines take.
     pub fn weight(&self) -> usize {
-        self.bytes.len()
+        self.items.len() + self.records.len()
+    }
+
+    /// The body of its request: what was written for that, or else its items.
+    pub fn body<'a>(&'a self, written: &'a [u8]) -> &'a [u8] {
+        if written.is_empty() { &self.items } else { written }
     }
 
     pub fn first_number(&self) -> Option<u64> {
@@ -50,23 +51,22 @@ impl Batch {
     }
 
     pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
-        let part = |start: u32, end: u32| &self.bytes[start as usize..end as usize];
-        self.lines.iter().map(move |&Line { number, start, record_start, end }| Entry {
-            number,
-            item: part(start, record_start),
-            record: part(record_start, end),
+        self.lines.iter().scan(Line::default(), |last, &line| {
+            let before = std::mem::replace(last, line);
+            Some(Entry {
+                number: line.number,
+                item: &self.items[before.item_end as usize..line.item_end as usize],
+                record: &self.records[before.record_end as usize..line.record_end as usize],
+            })
         })
-    }
-
-    pub fn items(&self) -> impl Iterator<Item = &[u8]> {
-        self.entries().map(|entry| entry.item)
     }
 
     /// Keeps its memory.
     pub fn emptied(mut self) -> Self {
-        self.bytes.clear();
+        self.items.clear();
+        self.records.clear();
         self.lines.clear();
-        Batch { item_bytes: 0, doubts: 0, ..self }
+        Batch { doubts: 0, ..self }
     }
 }
 

@@ -112,7 +112,7 @@ impl Connection {
         };
         let Request { batch, began, sent, exchange, .. } = self.request.take()?;
         // A server can answer before it has read all.
-        let is_sent = exchange.is_ok_and(|(_, head)| sent == head.len() + self.body.len());
+        let is_sent = exchange.is_ok_and(|(_, head)| sent == head.len() + batch.body(&self.body).len());
         route.is_reused = true;
         if !answer.as_ref().is_ok_and(|answer| answer.is_reusable && is_sent) {
             route.close();
@@ -151,7 +151,8 @@ impl Request {
     /// The next bytes to send.
     fn unsent<'a>(&'a self, body: &'a [u8]) -> &'a [u8] {
         let head = self.exchange.as_ref().map_or(&[][..], |(_, head)| head);
-        let rest = self.sent.checked_sub(head.len()).map_or_else(|| &head[self.sent..], |sent| &body[sent..]);
+        let rest =
+            self.sent.checked_sub(head.len()).map_or_else(|| &head[self.sent..], |sent| &self.batch.body(body)[sent..]);
         &rest[..rest.len().min(WRITE_BYTES)]
     }
 

@@ -6,7 +6,6 @@ use ringlog_plan::ElasticsearchTarget;
 use ringlog_syslog::{Field, Format, Formatter, Record};
 use serde::Deserialize;
 
-use super::batch::Batch;
 use super::name_limit::NameLimit;
 use super::protocol::{Outcome, Protocol, Response, Verdict, json_string, quoted, reason};
 
@@ -143,14 +142,16 @@ impl Protocol for Bulk {
         Ok(())
     }
 
-    fn write_body(&self, batch: &Batch, body: &mut Vec<u8>) {
-        batch.items().for_each(|item| body.extend_from_slice(item));
-    }
-
     /// The action lines are our own, so a refusal of the whole request is never a record's fault.
     fn judge(&self, response: &Response, items: usize) -> Verdict {
+        if !response.status().is_success() {
+            return Verdict::Later(reason(response));
+        }
+        // Reading thousands of items that all say the same would take a tenth of the process's time.
+        if memchr::memmem::find(&response.body()[..response.body().len().min(64)], br#""errors":false"#).is_some() {
+            return Verdict::Stored;
+        }
         match serde_json::from_slice::<Answer>(response.body()) {
-            _ if !response.status().is_success() => Verdict::Later(reason(response)),
             Ok(Answer { errors: false, .. }) => Verdict::Stored,
             Ok(answer) if answer.items.len() == items => {
                 Verdict::Items(answer.items.into_iter().map(|action| self.outcome(action.create)).collect())

@@ -51,8 +51,11 @@ impl Protocol for Lines {
     }
 
     fn write_body(&self, batch: &Batch, body: &mut Vec<u8>) {
+        if self.target.prefix.is_empty() && self.target.suffix == self.target.separator {
+            return;
+        }
         body.extend_from_slice(self.target.prefix.as_bytes());
-        batch.items().for_each(|item| body.extend_from_slice(item));
+        body.extend_from_slice(&batch.items);
         body.truncate(body.len() - self.target.separator.len());
         body.extend_from_slice(self.target.suffix.as_bytes());
     }

@@ -24,7 +24,8 @@ pub trait Protocol {
     /// Appends the record's item, which must be the same whenever the record is. An error says why it has none.
     fn encode(&mut self, line: &[u8], record: &Record, item: &mut Vec<u8>) -> Result<(), String>;
 
-    fn write_body(&self, batch: &Batch, body: &mut Vec<u8>);
+    /// If it writes nothing, the items are sent as they are.
+    fn write_body(&self, _batch: &Batch, _body: &mut Vec<u8>) {}
 
     /// For an answer with a status of 2xx, 400, 422 or 5xx to so many items. All stores mean the same by the others.
     fn judge(&self, response: &Response, items: usize) -> Verdict;
@@ -112,7 +113,7 @@ pub fn begin_grouped(group: &[u8], item: &mut Vec<u8>) {
 /// The entries of each group, in order.
 pub fn groups(batch: &Batch) -> IndexMap<&[u8], Vec<&[u8]>> {
     let mut groups = IndexMap::<_, Vec<_>>::new();
-    for (length, rest) in batch.items().filter_map(<[u8]>::split_first_chunk) {
+    for (length, rest) in batch.entries().filter_map(|entry| entry.item.split_first_chunk()) {
         let (group, entry) = rest.split_at(u32::from_ne_bytes(*length) as usize);
         groups.entry(group).or_default().push(entry);
     }

@@ -41,7 +41,7 @@ impl Requests {
         Requests { urls: settings.urls.clone(), secrets, plain: settings.gzip.then(Vec::new) }
     }
 
-    /// Replaces the contents of `body`, and returns the head too.
+    /// Replaces the contents of `body`, which is for [`Batch::body`], and returns the head too.
     pub fn build(
         &mut self,
         protocol: &dyn Protocol,
@@ -57,7 +57,7 @@ impl Requests {
             plain.clear();
             protocol.write_body(batch, plain);
             let mut encoder = GzEncoder::new(&mut *body, Compression::fast());
-            encoder.write_all(plain).and_then(|()| encoder.try_finish())?;
+            encoder.write_all(batch.body(plain)).and_then(|()| encoder.try_finish())?;
             usual.push(("content-encoding", "gzip"));
         } else {
             protocol.write_body(batch, body);
@@ -66,7 +66,7 @@ impl Requests {
         let headers = usual.into_iter().chain(own.iter().map(|(name, value)| (&**name, &**value)));
         let request = Request::builder().method(protocol.method()).uri(&url.target);
         let request = headers.fold(request, |request, (name, value)| request.header(name, value.as_bytes()));
-        Exchange::begin(request.body(()).map_err(io::Error::other)?, body.len())
+        Exchange::begin(request.body(()).map_err(io::Error::other)?, batch.body(body).len())
     }
 }
 

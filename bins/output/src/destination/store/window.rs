@@ -34,8 +34,9 @@ pub struct Window {
     opened_at: Instant,
     /// By the number of their first line.
     waiting: BTreeMap<u64, Batch>,
-    /// A delivered batch, for its memory.
-    spare: Option<Batch>,
+    /// Delivered batches, for their memory, and how many are worth keeping.
+    spares: Vec<Batch>,
+    max_spares: usize,
     /// Of all batches, those that are being sent too.
     weight: usize,
     /// For each line from `counts.settled` on.
@@ -51,7 +52,7 @@ pub struct Window {
 impl Window {
     pub fn new(settings: &Store) -> Self {
         let &Store { batch_bytes, batch_records, batch_wait, requests, .. } = settings;
-        let (open, waiting, spare, weight, is_done, counts, refused, credit, probe, item, record) = Default::default();
+        let (open, waiting, spares, weight, is_done, counts, refused, credit, probe, item, record) = Default::default();
         // The records take about as much as their items.
         let (max_weight, opened_at) = (MIN_WEIGHT.max((requests + 1) * 2 * batch_bytes), Instant::now());
         Window {
@@ -62,7 +63,8 @@ impl Window {
             open,
             opened_at,
             waiting,
-            spare,
+            spares,
+            max_spares: requests + 3,
             weight,
             is_done,
             counts,
@@ -96,7 +98,7 @@ impl Window {
             let letter = Letter::of_record(self.record.of_one(record), &reason);
             return self.refuse(number, letter);
         }
-        if self.open.item_bytes + self.item.len() > self.batch_bytes {
+        if self.open.items.len() + self.item.len() > self.batch_bytes {
             self.close();
         }
         if self.open.len() == 0 {
@@ -168,7 +170,9 @@ impl Window {
         self.credit = MAX_CREDIT.min(self.credit + batch.len());
         self.weight -= batch.weight();
         batch.entries().for_each(|entry| self.finish(entry.number));
-        self.spare = Some(batch.emptied());
+        if self.spares.len() < self.max_spares {
+            self.spares.push(batch.emptied());
+        }
         (true, None)
     }
 
@@ -204,7 +208,7 @@ impl Window {
 
     fn close(&mut self) {
         if self.open.len() > 0 {
-            let full = std::mem::replace(&mut self.open, self.spare.take().unwrap_or_default());
+            let full = std::mem::replace(&mut self.open, self.spares.pop().unwrap_or_default());
             self.put(full);
         }
     }
