@@ -1,6 +1,7 @@
 //! Destinations other than files. A new one implements the trait in `driver.rs`, and has an arm in [`open`].
 
 pub mod dead_letters;
+mod deadline;
 pub mod driver;
 #[cfg(feature = "kafka")]
 mod kafka;

@@ -16,6 +16,7 @@ use ringlog_sys::clock::Backoff;
 use ringlog_sys::poll::PollSet;
 use ringlog_syslog::{BatchWriter, Format, Formatter, Record, Template};
 
+use super::deadline::DrainDeadline;
 use super::driver::{Counts, Driver, Properties};
 use super::status::Status;
 
@@ -62,8 +63,7 @@ struct Kafka {
     causes: Vec<String>,
     /// A broker was up at the last look, with no error since.
     seen_up: bool,
-    /// When to stop waiting for reports, once there is a command to drain.
-    give_up_at: Option<Instant>,
+    deadline: DrainDeadline,
     winding_down: bool,
 }
 
@@ -104,7 +104,7 @@ pub fn open(child: &ChildContext, target: &KafkaTarget, status: Rc<Status>) -> B
         unexplained: false,
         causes: Vec::new(),
         seen_up: false,
-        give_up_at: None,
+        deadline: DrainDeadline::default(),
         winding_down: false,
     })
 }
@@ -299,10 +299,8 @@ impl Driver for Kafka {
     }
 
     fn advance(&mut self) {
-        if let (None, Some(drain)) = (self.give_up_at, self.status.link.page.drain_order()) {
-            // Ending the client takes the rest.
-            self.give_up_at = Some(Instant::now() + drain.budget.mul_f64(0.7));
-        }
+        // Ending the client takes the rest.
+        self.deadline.update(&self.status.link, |_| 0.7);
         self.read_events();
         if !self.winding_down && self.recalled.is_none() {
             if self.client.is_none() && self.retry.is_over() {
@@ -334,7 +332,7 @@ impl Driver for Kafka {
             Some(client) => _ = poll.readable(client.waker()),
             None => poll.until(self.retry.until().unwrap_or_else(Instant::now)),
         }
-        self.give_up_at.filter(|at| *at > Instant::now()).into_iter().for_each(|at| poll.until(at));
+        self.deadline.register(poll);
     }
 
     fn is_reachable(&self) -> bool {
@@ -343,7 +341,7 @@ impl Driver for Kafka {
 
     fn wind_down(&mut self) -> bool {
         self.winding_down = true;
-        self.awaited == 0 || !self.reachable || self.give_up_at.is_some_and(|at| at <= Instant::now())
+        self.awaited == 0 || !self.reachable || self.deadline.is_over()
     }
 
     fn handle(&mut self, received: &Received) {

@@ -24,6 +24,7 @@ use ringlog_sys::poll::PollSet;
 use ringlog_syslog::Record;
 use slot::{HandlerSlot, Shared};
 
+use super::deadline::DrainDeadline;
 use super::driver::{Counts, Driver, Properties};
 use super::status::Status;
 
@@ -39,8 +40,7 @@ struct Pool {
     poll: PollSet,
     /// Where the last round of assigning began.
     first_slot: usize,
-    /// When to stop waiting for answers, once there is a command to drain.
-    give_up_at: Option<Instant>,
+    deadline: DrainDeadline,
     winding_down: bool,
     /// Lines were settled outside [`Driver::advance`], which must therefore be called again.
     is_dirty: bool,
@@ -57,7 +57,7 @@ pub fn open(child: &ChildContext, output: &Output, target: &ProgramTarget, statu
         abandoned: 0,
         poll: PollSet::default(),
         first_slot: 0,
-        give_up_at: None,
+        deadline: DrainDeadline::default(),
         winding_down: false,
         is_dirty: false,
         cut_warnings: output.format.is_none().then(|| Backoff::new(Duration::from_secs(1), Duration::from_secs(600))),
@@ -124,11 +124,8 @@ impl Driver for Pool {
     }
 
     fn advance(&mut self) {
-        if let (None, Some(drain)) = (self.give_up_at, self.shared.status.link.page.drain_order()) {
-            // At a stop, the supervisor needs the rest of the time to end the handlers.
-            let share = if drain.ending == Ending::Shutdown { 0.7 } else { 0.95 };
-            self.give_up_at = Some(Instant::now() + drain.budget.mul_f64(share));
-        }
+        // At a stop, the supervisor needs the rest of the time to end the handlers.
+        self.deadline.update(&self.shared.status.link, |ending| if ending == Ending::Shutdown { 0.7 } else { 0.95 });
         self.is_dirty = false;
         self.receive();
         self.assign();
@@ -161,7 +158,7 @@ impl Driver for Pool {
         if self.is_dirty {
             poll.at_most(Duration::ZERO);
         }
-        self.give_up_at.filter(|at| *at > Instant::now()).into_iter().for_each(|at| poll.until(at));
+        self.deadline.register(poll);
     }
 
     fn is_reachable(&self) -> bool {
@@ -181,7 +178,7 @@ impl Driver for Pool {
         }
         let busy =
             self.slots.iter().any(HandlerSlot::holds_lines) || (self.shared.lines.has_gaps() && self.is_reachable());
-        !busy || self.give_up_at.is_some_and(|at| at <= Instant::now())
+        !busy || self.deadline.is_over()
     }
 
     fn handle(&mut self, received: &Received) {

@@ -20,7 +20,6 @@ mod servers;
 mod window;
 
 use std::rc::Rc;
-use std::time::Instant;
 
 use connection::{Connection, Ending};
 use protocol::{Protocol, Verdict};
@@ -34,6 +33,7 @@ use ringlog_syslog::Record;
 use servers::Servers;
 use window::Window;
 
+use super::deadline::DrainDeadline;
 use super::driver::{Counts, Driver, Properties};
 use super::status::Status;
 
@@ -44,8 +44,7 @@ struct Store {
     requests: Requests,
     servers: Servers,
     connections: Vec<Connection>,
-    /// When to stop waiting for answers, once there is a command to drain.
-    give_up_at: Option<Instant>,
+    deadline: DrainDeadline,
     winding_down: bool,
 }
 
@@ -78,7 +77,7 @@ fn open(settings: &plan::Store, protocol: Box<dyn Protocol>, status: Rc<Status>)
         connections: (0..settings.requests).map(|_| Connection::new(settings.timeout)).collect(),
         protocol,
         status,
-        give_up_at: None,
+        deadline: DrainDeadline::default(),
         winding_down: false,
     })
 }
@@ -108,7 +107,7 @@ impl Store {
 
     fn send_batches(&mut self) {
         while let Some((free, server)) = self.opening()
-            && let Some(batch) = self.window.take(self.give_up_at.is_some())
+            && let Some(batch) = self.window.take(self.deadline.is_set())
         {
             let connection = &mut self.connections[free];
             let request = self.requests.build(&*self.protocol, server, &batch, &mut connection.body);
@@ -145,9 +144,7 @@ impl Driver for Store {
     }
 
     fn advance(&mut self) {
-        if let (None, Some(drain)) = (self.give_up_at, self.status.link.page.drain_order()) {
-            self.give_up_at = Some(Instant::now() + drain.budget.mul_f64(0.8));
-        }
+        self.deadline.update(&self.status.link, |_| 0.8);
         self.requests.secrets.tick();
         if self.servers.transport.take_renewed_tls() {
             self.connections.iter_mut().for_each(Connection::retire);
@@ -176,7 +173,7 @@ impl Driver for Store {
         if self.opening().is_some() {
             self.window.next_due().into_iter().for_each(|at| poll.until(at));
         }
-        self.give_up_at.filter(|at| *at > Instant::now()).into_iter().for_each(|at| poll.until(at));
+        self.deadline.register(poll);
     }
 
     fn is_reachable(&self) -> bool {
@@ -185,8 +182,7 @@ impl Driver for Store {
 
     fn wind_down(&mut self) -> bool {
         self.winding_down = true;
-        !self.connections.iter().any(Connection::awaits_answer)
-            || self.give_up_at.is_some_and(|at| at <= Instant::now())
+        !self.connections.iter().any(Connection::awaits_answer) || self.deadline.is_over()
     }
 
     fn handle(&mut self, received: &Received) {
