@@ -122,6 +122,12 @@ impl HttpServer {
         self.shared.connections.lock().unwrap().len()
     }
 
+    /// Forgets the requests and closes the connections, so that a long run does not pile them up.
+    pub fn clear(&self) {
+        self.shared.requests.lock().unwrap().clear();
+        self.shared.connections.lock().unwrap().drain(..).for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
+    }
+
     pub fn close_connections(&self) {
         self.shared.connections.lock().unwrap().iter().for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
     }

@@ -11,12 +11,14 @@
 //! ```
 
 mod alone;
+mod bulk;
 pub mod certificates;
 mod checker;
 mod clock;
 mod collector;
 mod daemon;
 pub mod handlers;
+pub mod http_client;
 mod http_server;
 mod interrupt;
 mod journald;
@@ -40,6 +42,7 @@ pub mod web_stack;
 mod workspace;
 
 pub use alone::alone;
+pub use bulk::Bulk;
 pub use checker::{DeliveryCounts, SequenceChecker};
 pub use clock::ShiftedClock;
 pub use collector::Collector;

@@ -148,7 +148,8 @@ fn connect_udp(address: SocketAddr) -> Socket {
 
 /// A sender that keeps sending on a thread of its own, until it is finished or dropped.
 pub struct Load {
-    stop: mpsc::Sender<()>,
+    /// Dropping it ends the load.
+    pauses: mpsc::Sender<(Duration, u64)>,
     thread: JoinHandle<Sender>,
 }
 
@@ -157,23 +158,31 @@ impl Load {
 
     /// Sends at up to `per_second`, and never fewer than one message a tick.
     pub fn start(mut sender: Sender, per_second: u64) -> Self {
-        let (stop, stopped) = mpsc::channel();
+        let (pauses, asked) = mpsc::channel();
         let thread = thread::spawn(move || {
             loop {
                 sender.send(per_second.div_ceil(Self::TICKS_PER_SECOND.into()));
-                if stopped.recv_timeout(Duration::from_secs(1) / Self::TICKS_PER_SECOND)
-                    != Err(RecvTimeoutError::Timeout)
-                {
-                    return sender;
+                match asked.recv_timeout(Duration::from_secs(1) / Self::TICKS_PER_SECOND) {
+                    Ok((pause, burst)) => {
+                        thread::sleep(pause);
+                        sender.send(burst);
+                    }
+                    Err(RecvTimeoutError::Timeout) => {}
+                    Err(RecvTimeoutError::Disconnected) => return sender,
                 }
             }
         });
-        Load { stop, thread }
+        Load { pauses, thread }
+    }
+
+    /// Has it fall silent, send `burst` messages at once, and then go on as before.
+    pub fn pause(&self, length: Duration, burst: u64) {
+        self.pauses.send((length, burst)).expect("a running load");
     }
 
     #[track_caller]
     pub fn finish(self) -> Sender {
-        drop(self.stop);
+        drop(self.pauses);
         self.thread.join().expect("the load should have been sent")
     }
 }

@@ -3,7 +3,8 @@
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
-use super::{LISTEN, get, read_response, send, try_get};
+use super::{LISTEN, get};
+use crate::harness::http_client::{read_response, send, try_get};
 use crate::harness::net::loopback;
 use crate::harness::relaying::reload;
 use crate::harness::{Daemon, RINGLOGD, Sender, Signal, TIMEOUT, namespace, procfs, run, signal, usual, wait_until};

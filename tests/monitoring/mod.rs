@@ -6,11 +6,8 @@ mod prometheus;
 mod readiness;
 mod senders;
 
-use std::io::{self, Read, Write};
-use std::net::TcpStream;
-
-use crate::harness::net::loopback;
-use crate::harness::{Daemon, TIMEOUT, wait_for};
+use crate::harness::http_client::{Response, try_get};
+use crate::harness::{Daemon, wait_for};
 
 const LISTEN: &str = r#"metrics: (listen: "127.0.0.1:$PORT_http"),"#;
 
@@ -25,29 +22,6 @@ fn with_relay(settings: &str, keys: &str) -> String {
             }},
         )"#
     )
-}
-
-#[derive(Debug)]
-struct Response {
-    code: u16,
-    head: String,
-    body: String,
-}
-
-fn read_response(mut stream: TcpStream) -> io::Result<Response> {
-    let mut text = String::new();
-    stream.set_read_timeout(Some(TIMEOUT)).and_then(|()| stream.read_to_string(&mut text))?;
-    let (head, body) = text.split_once("\r\n\r\n").ok_or(io::ErrorKind::UnexpectedEof)?;
-    Ok(Response { code: head[9..12].parse().unwrap(), head: head.to_owned(), body: body.to_owned() })
-}
-
-fn send(port: u16, request: &[u8]) -> io::Result<TcpStream> {
-    let mut stream = TcpStream::connect(loopback(port))?;
-    stream.write_all(request).map(|()| stream)
-}
-
-fn try_get(port: u16, path: &str) -> io::Result<Response> {
-    read_response(send(port, format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?)
 }
 
 #[track_caller]

@@ -6,7 +6,8 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use super::{get, try_get, with_relay};
+use super::{get, with_relay};
+use crate::harness::http_client::try_get;
 use crate::harness::relaying::{send_through, sender};
 use crate::harness::{Daemon, Peer, Process, find_program, run, skip, wait_for, workspace_root};
 

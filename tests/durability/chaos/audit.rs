@@ -6,8 +6,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::time::Duration;
 
-use super::{Chaos, INPUTS, rules};
+use super::{Chaos, INPUTS, rules, traces};
 use crate::harness::{Sent, SequenceChecker, Status, wait_for};
 
 /// Those that every variant has.
@@ -24,17 +25,21 @@ pub struct LimitsMet {
     pub damaged_while_resuming: bool,
     /// So messages that a killed worker had given to only some outputs may be counted as dropped by their input.
     pub damaged_before_a_worker: bool,
+    /// Each stop logs the part of a line that a stream had sent by then.
+    pub stops: u64,
+    /// Each stop, upgrade and reload may end a record whose lines are being joined.
+    pub drains: u64,
 }
 
-fn counted_outputs() -> impl Iterator<Item = &'static str> {
-    OUTPUTS.into_iter().chain(rules::OUTPUTS)
+pub fn counted_outputs() -> impl Iterator<Item = &'static str> {
+    OUTPUTS.into_iter().chain(rules::OUTPUTS).chain(traces::OUTPUTS).chain(["hosts", "store"])
 }
 
 pub fn drops(status: &Status) -> BTreeMap<&'static str, i64> {
     let of_input = |input| status.input(input, "dropped") + status.input(input, "kernel_dropped");
     let inputs = ("inputs", INPUTS.map(of_input).iter().sum());
     let outputs = counted_outputs().map(|output| (output, status.output(output, "dropped")));
-    outputs.chain([inputs]).map(|(name, count)| (name, count as i64)).collect()
+    outputs.chain([inputs, ("joined", of_input("joined"))]).map(|(name, count)| (name, count as i64)).collect()
 }
 
 pub fn is_quiet(status: &Status) -> bool {
@@ -65,6 +70,13 @@ fn only_messages_next_to_a_common_loss_count_as_partly_delivered() {
 impl Chaos {
     /// Checks the round's counters, clears its files, and returns how many messages it had and how many drops.
     pub(super) fn check_round(&mut self, harms: bool) -> (u64, i64) {
+        // A backlog may take long to deliver, but must not stand still.
+        let written = |status: &Status| counted_outputs().map(|name| status.output(name, "written")).sum::<u64>();
+        let mut status = self.daemon.status();
+        while !is_quiet(&status) {
+            status = self.daemon.wait_for_status("a delivery", |now| is_quiet(now) || written(now) != written(&status));
+            std::thread::sleep(Duration::from_millis(50));
+        }
         let mut last_complaint = String::new();
         let dropped = wait_for("the counters to balance", || {
             let complain = |complaint: String| {
@@ -76,11 +88,13 @@ impl Chaos {
         });
         let others =
             [self.safe_file(), self.daemon.path("spare"), self.daemon.path("disk/small"), self.collector.path("far")];
-        let ruled = rules::OUTPUTS.map(|name| self.daemon.path(name));
+        let ruled = rules::OUTPUTS.into_iter().chain(["stumps", "traces", "h/out"]).map(|name| self.daemon.path(name));
+        let ruled = ruled.chain(self.daemon.files_in("hosts"));
         self.earlier_files.drain(..).chain(others).chain(ruled).for_each(|file| _ = fs::remove_file(file));
+        self.clear_store();
         self.daemon.ctl(&["reopen"]).success();
         self.collector.ctl(&["reopen"]).success();
-        (self.series.drain(..).map(|(sent, _)| sent.count).sum(), dropped)
+        (self.series.drain(..).chain(self.traces.drain(..)).map(|(sent, _)| sent.count).sum(), dropped)
     }
 
     /// Stops the daemon, which must by then have announced every drop that it has counted.
@@ -102,7 +116,12 @@ impl Chaos {
         let of_inputs =
             INPUTS.map(|name| ["dropped", "the kernel dropped"].map(|verb| format!("ringlogd: input {name}: {verb} ")));
         let outputs = counted_outputs().map(|name| (name, sum(&[format!("ringlogd: output {name}: dropped ")])));
-        outputs.chain([("inputs", sum(of_inputs.as_flattened()))]).collect()
+        outputs
+            .chain([
+                ("inputs", sum(of_inputs.as_flattened())),
+                ("joined", sum(&["ringlogd: input joined: dropped ".to_owned()])),
+            ])
+            .collect()
     }
 
     fn read(&self, output: &str) -> SequenceChecker {
@@ -119,13 +138,15 @@ impl Chaos {
     /// Returns the drops of the round, or what does not add up yet.
     fn audit(&self, harms: bool) -> Result<i64, String> {
         let status = self.daemon.status();
-        if !is_quiet(&status) || status.input("tcp", "connections") > 0 || !is_quiet(&self.collector.status()) {
+        let connections = status.input("tcp", "connections") + status.input("joined", "connections");
+        if !is_quiet(&status) || connections > 0 || !is_quiet(&self.collector.status()) {
             return Err(format!("still busy: {}", status.json));
         }
         let is_true = |name: &&str| status.balanced_counters(name).is_some() && status.state_of(name) == "ok";
         if let Some(output) = counted_outputs().chain(["spare", "own"]).find(|name| !is_true(name)) {
             return Err(format!("status of {output}: {}", status.json["outputs"][output]));
         }
+        self.audit_metrics(&status)?;
         let counted = |name: &str| drops(&status)[name] + self.carried[name];
         let (sent, checkers) =
             (Vec::from_iter(self.series.iter().map(|(sent, _)| *sent)), OUTPUTS.map(|name| self.read(name)));
@@ -141,16 +162,17 @@ impl Chaos {
         if !counted_twice.contains(&(routed[1] - routed[0])) || !relayed.contains(&(routed[2] - routed[0])) {
             return Err(format!("the outputs disagree: {counters}"));
         }
-        if !harms && counted_outputs().any(|name| counted(name) != 0) {
-            return Err(format!("drops without a cause: {counters}"));
+        if !harms && let Some(name) = counted_outputs().find(|&name| name != "store" && counted(name) != 0) {
+            return Err(format!("drops without a cause: {} of {name}; {counters}", counted(name)));
         }
         // Damage can cost the end of the line that a full disk tore.
         let is_whole =
             output_counts[1].damaged <= harms.into() && output_counts[0].damaged + output_counts[2].damaged == 0;
         let spare = self.read("spare").counts(&sent);
+        let allowed_repeats = 3 * BATCH * u64::from(self.limits_met.killed_before_a_reload);
         let repeated = output_counts[0].repeated.max(output_counts[1].repeated).max(spare.repeated);
         if !is_whole
-            || repeated > 3 * BATCH * u64::from(self.limits_met.killed_before_a_reload)
+            || repeated > allowed_repeats
             || output_counts.iter().any(|counts| counts.reordered > 0)
             || spare.reordered + spare.damaged + spare.unexpected > 0
         {
@@ -158,6 +180,29 @@ impl Chaos {
         }
         let uneven = if self.limits_met.damaged_before_a_worker { counted("inputs") } else { 0 };
         self.audit_rules(&sent, routed[0], uneven, rules::OUTPUTS.map(counted))?;
+        self.audit_traces(["joined", "traces", "handlers"].map(counted), allowed_repeats)?;
+        if self.daemon.lines("stumps").len() as u64 > self.limits_met.stops {
+            return Err(format!("torn lines: {}", self.daemon.read("stumps")));
+        }
+        let in_hosts = self.audit_hosts(&sent, allowed_repeats)?;
+        if (in_hosts + counted("hosts") - routed[0]).abs() > uneven {
+            return Err(format!("the hosts' files disagree: {in_hosts} and {} dropped; {counters}", counted("hosts")));
+        }
+        let (stored, letters) = self.audit_store(&sent)?;
+        let excess = stored.delivered as i64 + counted("store") - routed[0];
+        if stored.repeated > allowed_repeats
+            || stored.damaged + stored.unexpected > 0
+            || if harms {
+                excess < -uneven || letters > counted("store")
+            } else {
+                excess != 0 || letters != counted("store")
+            }
+        {
+            return Err(format!(
+                "the store disagrees: {letters} dead letters, {} dropped, {stored:?}; {counters}",
+                counted("store")
+            ));
+        }
         let due: u64 = self
             .series
             .iter()
@@ -173,6 +218,6 @@ impl Chaos {
                 counted("inputs")
             ));
         }
-        Ok(counted_outputs().chain(["inputs"]).map(counted).sum())
+        Ok(counted_outputs().chain(["inputs", "joined"]).map(counted).sum())
     }
 }

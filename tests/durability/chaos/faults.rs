@@ -14,8 +14,11 @@ use crate::harness::{
     Load, Sender, Signal, Status, namespace, net, procfs, retry_interrupted, signal, wait_for, wait_until,
 };
 
-const PER_SECOND: u64 = 3000;
-const ROLES: [&str; 6] = ["reader.streams", "reader.network", "reader.local", "worker", "output", "housekeeping"];
+const PER_SECOND: u64 = if cfg!(debug_assertions) { 2000 } else { 3000 };
+/// The messages that each load sends at once after a quiet spell, which is far more than a small ring holds.
+const BURST: u64 = if cfg!(debug_assertions) { 4000 } else { 10_000 };
+const ROLES: [&str; 7] =
+    ["monitor", "reader.streams", "reader.network", "reader.local", "worker", "output", "housekeeping"];
 /// Each is well within the watchdog's time, and a batch of them is not.
 const SLOW_LINE_BYTES: usize = if cfg!(debug_assertions) { 1500 } else { 30_000 };
 
@@ -36,6 +39,10 @@ enum Fault {
     FillOrFreeLogDisk,
     FillOrFreeStateDisk,
     StopOrStartCollector,
+    /// A mute store keeps what it gets, and so gets it again.
+    MuteOrUnmuteStore,
+    /// Long enough for the daemon to give memory back. The next faults meet it at rest, or in the burst that follows.
+    QuietSpell,
     /// Flips a bit in each spool segment and file of waiting lines, or cuts or deletes it.
     Damage,
 }
@@ -59,7 +66,7 @@ fn is_before_a_reload(status: &Status) -> bool {
 
 impl Chaos {
     /// Without `harms`, no fault gives an output a reason to drop anything.
-    pub(super) fn play_round(&mut self, restarts: bool, harms: bool) {
+    pub(super) fn play_round(&mut self, restarts: bool, harms: bool, is_long_run: bool) {
         self.carried = drops(&self.daemon.status()).into_iter().map(|(name, count)| (name, -count)).collect();
         self.limits_met = Default::default();
         let mut faults = Vec::from_iter(
@@ -69,30 +76,41 @@ impl Chaos {
         faults.extend([kill("worker"), kill("output"), Fault::Reload, Fault::Rotate].repeat(3));
         faults.extend([Fault::Reload, Fault::Upgrade, Fault::MountOverLogs, Fault::SlowRecords]);
         // Twice each, so that the round ends with all of them undone.
-        faults.extend([Fault::FillOrFreeLogDisk, Fault::StopOrStartCollector].repeat(2));
+        faults.extend([Fault::FillOrFreeLogDisk, Fault::StopOrStartCollector, Fault::MuteOrUnmuteStore].repeat(2));
+        faults.extend(is_long_run.then_some(Fault::QuietSpell));
         faults.extend([Fault::FillOrFreeStateDisk, Fault::Damage].repeat(if harms { 2 } else { 0 }));
         faults.extend([Fault::KillEverything, Fault::Stop { harms }].repeat(restarts.into()));
         self.chance.shuffle(&mut faults);
         println!("{faults:?}");
-        INPUTS.into_iter().for_each(|input| self.start_load(input));
+        self.start_loads();
         for fault in faults {
-            std::thread::sleep(Duration::from_millis(self.chance.u64(0..250)));
+            std::thread::sleep(Duration::from_millis(self.chance.u64(0..200)));
             self.strike(fault);
         }
-        self.end_loads(&INPUTS, false);
+        self.end_loads(&["tcp", "joined", "udp", "unix"], false);
         self.continue_all();
         // It has every output, so that all can be audited.
         self.use_variant(0);
         wait_until("the last reload", || self.daemon.ctl(&["reload"]).code == 0);
+        self.limits_met.drains += 1;
+        self.daemon.ctl(&["flush"]).success();
     }
 
-    fn start_load(&mut self, input: &'static str) {
-        let sender = match input {
-            "tcp" => Sender::stream(self.connect("in")),
-            "udp" => Sender::udp_unpaced(self.daemon.port("in")),
-            _ => Sender::unix(self.daemon.path("log.sock")),
-        };
-        self.loads.insert(input, Load::start(sender, PER_SECOND));
+    fn start_loads(&mut self) {
+        let client = format!("192.0.2.{}", self.chance.u8(1..4));
+        let (tcp, joined) = (self.connect_as(&client, "in"), self.connect_as(&client, "joined"));
+        let (udp, unix) = (Sender::udp_unpaced(self.daemon.port("in")), Sender::unix(self.daemon.path("log.sock")));
+        self.peers.extend([(udp.sent().sender, "127.0.0.1".to_owned()), (unix.sent().sender, "_".to_owned())]);
+        self.loads.extend(INPUTS.into_iter().zip([tcp, udp, unix].map(|sender| Load::start(sender, PER_SECOND))));
+        self.loads.insert("joined", Load::start(joined, PER_SECOND / 4));
+    }
+
+    /// As a balancer does.
+    pub(super) fn connect_as(&mut self, client: &str, port: &str) -> Sender {
+        let mut sender = Sender::stream(self.connect(port));
+        sender.send_raw(format!("PROXY TCP4 {client} 127.0.0.1 40000 601\r\n"));
+        self.peers.insert(sender.sent().sender, client.to_owned());
+        sender
     }
 
     fn connect(&self, port: &str) -> LossyStream {
@@ -101,7 +119,8 @@ impl Chaos {
 
     fn end_loads(&mut self, inputs: &[&'static str], cut: bool) {
         for input in inputs {
-            self.series.push((self.loads.remove(input).unwrap().finish().sent(), cut));
+            let series = if *input == "joined" { &mut self.traces } else { &mut self.series };
+            series.push((self.loads.remove(input).unwrap().finish().sent(), cut));
         }
     }
 
@@ -127,16 +146,18 @@ impl Chaos {
         })
     }
 
-    /// The TCP load may be held back, and so ends only once its connection has.
+    /// A TCP load may be held back, and so ends only once its connection has.
     fn launch_again(&mut self, dropped: impl IntoIterator<Item = (&'static str, i64)>) {
         dropped.into_iter().for_each(|(name, count)| *self.carried.entry(name).or_default() += count);
-        self.end_loads(&["tcp"], true);
+        self.end_loads(&["tcp", "joined"], true);
         self.stderr_start = self.daemon.stderr().len();
         self.daemon.launch();
-        INPUTS.into_iter().for_each(|input| self.start_load(input));
+        self.start_loads();
     }
 
     fn strike(&mut self, fault: Fault) {
+        self.limits_met.stops += u64::from(matches!(fault, Fault::Stop { .. }));
+        self.limits_met.drains += u64::from(matches!(fault, Fault::Stop { .. } | Fault::Reload | Fault::Upgrade));
         match fault {
             Fault::Signal(who, number) => self.signal(who, number),
             Fault::KillEverything => {
@@ -193,6 +214,12 @@ impl Chaos {
                     self.collector.launch()
                 }
                 self.collector_is_up = !self.collector_is_up;
+            }
+            Fault::MuteOrUnmuteStore => self.store.state().is_mute ^= true,
+            Fault::QuietSpell => {
+                let length = Duration::from_millis(self.chance.u64(3000..4000));
+                self.loads.values().for_each(|load| load.pause(length, BURST));
+                std::thread::sleep(length - Duration::from_millis(self.chance.u64(0..400)));
             }
             Fault::Damage => {
                 let mut files = self.daemon.files_in("state/spool");

@@ -20,10 +20,11 @@ pub const CONFIG: &str = r#"
         (then: First([(when: Equals(Named("row.side"), "L"), then: Emit("left")), (then: Emit("right"))])),
         (then: Put("copy", "2")),
         (then: Emit("twice")),
-    ]},"#;
+    ], "stump": [(then: Emit("stumps")), (then: Drop)]},"#;
 
 pub const OUTPUT_CONFIG: &str = r#"
     "twice": (to: File(path: "$DIR/twice", index: true), format: Template("{.copy}{.row.side:nil} {msg}"), pool: "files"),
+    "stumps": (to: File(path: "$DIR/stumps", index: true), pool: "files"),
     "left": (to: File(path: "$DIR/left", index: true), pool: "files"),
     "right": (to: File(path: "$DIR/right", index: true), pool: "right"),"#;
 

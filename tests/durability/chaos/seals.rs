@@ -1,7 +1,9 @@
 //! The part of chaos that is sealed: `verify` must pass, and `search` must give just what the files hold.
 
-use std::fs;
-use std::io::Read;
+use std::path::Path;
+use std::{fs, io};
+
+use flate2::read::GzDecoder;
 
 use super::Chaos;
 use super::audit::is_quiet;
@@ -18,6 +20,15 @@ pub fn output_config(pool: &str) -> String {
         format!(r#""{name}": (from: ["tcp", "udp", "unix", "slow"], {format} to: File({file}, {rotate})),"#)
     };
     output(OUTPUTS[0], format!(r#"pool: "{pool}","#)) + &output(OUTPUTS[1], "format: Traditional,".to_owned())
+}
+
+/// The text of a live or compressed file. None for one that is still to be compressed.
+pub fn read_log(path: &Path) -> Option<String> {
+    match path.extension() {
+        None => fs::read_to_string(path).ok(),
+        Some(kind) if kind == "gz" => Some(io::read_to_string(GzDecoder::new(fs::File::open(path).ok()?)).unwrap()),
+        Some(_) => None,
+    }
 }
 
 impl Chaos {
@@ -56,13 +67,7 @@ impl Chaos {
     fn lines_in(&self, directory: &str) -> Option<Vec<String>> {
         let mut text = String::new();
         for path in self.daemon.files_in(directory) {
-            match path.extension() {
-                None => text += &fs::read_to_string(path).ok()?,
-                Some(kind) if kind == "gz" => {
-                    _ = flate2::read::GzDecoder::new(fs::File::open(path).ok()?).read_to_string(&mut text).unwrap()
-                }
-                Some(_) => return None,
-            }
+            text += &read_log(&path)?;
         }
         let mut lines = Vec::from_iter(text.lines().map(str::to_owned));
         lines.sort_unstable();

@@ -1,9 +1,8 @@
 //! Dead letters of a store: their file, its limit, and `ringlogctl dead-letters`.
 
-use super::bulk::Bulk;
 use super::{OUTPUT, config, dead_letters, send_texts};
 use crate::harness::namespace::{self, Tmpfs};
-use crate::harness::{Daemon, Sender, Signal, relaying, wait_until, workspace_root};
+use crate::harness::{Bulk, Daemon, Sender, Signal, relaying, wait_until, workspace_root};
 
 const FILE: &str = "state/relay.dead-letters.jsonl";
 

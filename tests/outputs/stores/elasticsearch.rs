@@ -2,9 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::bulk::Bulk;
 use super::{OUTPUT, assert_each_once, config, counts, dead_letters, send_texts};
-use crate::harness::{Daemon, Reply, Sender, Signal, relaying, wait_until};
+use crate::harness::{Bulk, Daemon, Reply, Sender, Signal, relaying, wait_until};
 
 const USUAL: &str = r#"Elasticsearch(url: "$URL", index: "logs", batch_wait: "10ms")"#;
 

@@ -2,9 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::bulk::Bulk;
 use super::{OUTPUT, assert_each_once, config, counts};
-use crate::harness::{Daemon, Sender, relaying, wait_until};
+use crate::harness::{Bulk, Daemon, Sender, relaying, wait_until};
 
 #[test]
 fn templates_filters_and_stores_see_one_id_in_every_model() {

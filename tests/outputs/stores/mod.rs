@@ -1,6 +1,5 @@
 //! Destinations over HTTP. The output is `relay`, as in the tests of relays.
 
-mod bulk;
 mod dead_letters;
 mod elasticsearch;
 mod ids;

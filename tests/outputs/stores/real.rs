@@ -3,8 +3,6 @@
 //! `STORE_RECORDS` is the number of records, of which a fiftieth are equal and a thousandth are refused.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -13,7 +11,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::{OUTPUT, dead_letters};
-use crate::harness::net::loopback;
+use crate::harness::http_client::{read_response, send};
 use crate::harness::{Daemon, DeliveryCounts, Peer, Process, Scratch, SequenceChecker, Signal, relaying, run, skip};
 
 const ROUNDS: u64 = 10;
@@ -37,16 +35,13 @@ struct Tally {
 
 /// The body of a successful answer.
 fn ask(port: u16, method_and_path: &str, body: &str) -> Result<String, String> {
-    let exchange = || -> std::io::Result<String> {
-        let (mut stream, mut answer) = (TcpStream::connect(loopback(port))?, String::new());
-        let head =
-            format!("{method_and_path} HTTP/1.0\r\nContent-Type: application/json\r\nContent-Length: {}", body.len());
-        stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes())?;
-        stream.read_to_string(&mut answer).map(|_| answer)
-    };
-    let answer = exchange().map_err(|error| error.to_string())?;
-    let body = answer.split_once("\r\n\r\n").filter(|(head, _)| head.split(' ').nth(1) == Some("200"));
-    body.map(|(_, body)| body.to_owned()).ok_or(answer)
+    let head =
+        format!("{method_and_path} HTTP/1.0\r\nContent-Type: application/json\r\nContent-Length: {}", body.len());
+    let sent = send(port, format!("{head}\r\n\r\n{body}").as_bytes());
+    let answer =
+        sent.and_then(|stream| stream.set_read_timeout(Some(SLOW_TIMEOUT)).and_then(|()| read_response(stream)));
+    let answer = answer.map_err(|error| error.to_string())?;
+    if answer.code == 200 { Ok(answer.body) } else { Err(format!("{answer:?}")) }
 }
 
 #[track_caller]

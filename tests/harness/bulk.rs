@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use ringlog_config::written::IndexMap;
 use serde_json::{Value, json};
 
-use crate::harness::{HttpRequest, HttpServer, Reply};
+use super::{HttpRequest, HttpServer, Reply};
 
 /// Given the index and the document, the status and the type of an error.
 type Judge = Box<dyn FnMut(&str, &Value) -> Option<(u16, &'static str)> + Send>;
