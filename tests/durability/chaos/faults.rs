@@ -92,7 +92,9 @@ impl Chaos {
         // It has every output, so that all can be audited.
         self.use_variant(0);
         wait_until("the last reload", || self.daemon.ctl(&["reload"]).code == 0);
-        self.limits_met.drains += 1;
+        // The lines that were held when the whole daemon was killed would otherwise wait for their timeout.
+        self.daemon.ctl(&["restart", "reader.streams"]).success();
+        self.limits_met.drains += 2;
         self.daemon.ctl(&["flush"]).success();
     }
 
