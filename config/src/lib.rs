@@ -33,6 +33,7 @@ pub use overrides::*;
 pub use plan::Dialect;
 use plan::Plan;
 pub use ringlog_plan as plan;
+pub use secrets::without_url_tokens;
 
 /// Reads, checks and plans a config file. An error shows the lines at fault. Whatever is [`Missing`] is an error.
 pub fn load(path: &Path, overrides: &Overrides) -> Result<Plan> {

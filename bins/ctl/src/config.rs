@@ -7,7 +7,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 use ringlog_config::plan::Plan;
-use ringlog_config::{DEFAULT_CONFIG, Dialect, Opener, Overrides, TableStore, Translation, builtin};
+use ringlog_config::{
+    DEFAULT_CONFIG, Dialect, Opener, Overrides, TableStore, Translation, builtin, without_url_tokens,
+};
 use ringlog_sys::frozen::{self, Frozen};
 use ringlog_syslog::Tables;
 
@@ -45,10 +47,10 @@ fn translate(config: Option<&Path>, dialect: Option<Dialect>) -> Result<(Transla
 
 #[derive(Args)]
 pub struct Convert {
-    /// An rsyslog.conf or a syslog.conf; its includes are read too
+    /// An rsyslog.conf, a syslog-ng.conf or a syslog.conf; its includes are read too
     file: PathBuf,
 
-    /// The file's language: rsyslog, sysklogd or ron [default: by the file's name]
+    /// The file's language: rsyslog, syslog-ng, sysklogd or ron [default: by the file's name]
     #[arg(long, value_name = "NAME")]
     dialect: Option<Dialect>,
 }
@@ -66,7 +68,7 @@ impl Convert {
         let heading = format!("Converted from {}, in the {} dialect.", self.file.display(), translation.dialect);
         let comments = [&heading].into_iter().chain(&translation.notes).flat_map(|note| note.lines());
         let comments: String = comments.map(|line| format!("// {line}\n")).collect();
-        out.write_all((comments + &translation.config.to_ron()).as_bytes())?;
+        out.write_all((comments + &without_url_tokens(&translation.config.to_ron())).as_bytes())?;
         out.flush()?;
         Ok(ExitCode::SUCCESS)
     }

@@ -232,6 +232,24 @@ fn a_server_is_verified_whatever_the_config_says() {
 }
 
 #[test]
+fn a_token_in_a_url_reaches_a_converted_config_only_through_the_environment() {
+    for (key, path) in [("url", "/hooks/s3cr3t-0123456789"), ("urls", "/in?a=1&token=s3cr3t")] {
+        let standby = if key == "urls" { r#""http://127.0.0.1:$PORT_standby/""# } else { "" };
+        let mut daemon =
+            prepare(Peer::SyslogNg, &format!(r#"http(url("http://127.0.0.1:$PORT_store{path}" {standby}))"#));
+        let ron = convert(Peer::SyslogNg, &daemon);
+        assert!(!ron.contains(SECRET) && ron.contains(&format!("{key}: ")), "{ron}");
+        daemon.set_config(&ron);
+        daemon.extra_args.clear();
+        daemon.environment.push(("RINGLOGD_URL_PATH_1".into(), path.into()));
+        let server = HttpServer::start(daemon.port("store"), accept);
+        daemon.launch();
+        send(&daemon);
+        assert_eq!(server.wait_for_requests(1)[0].target, path);
+    }
+}
+
+#[test]
 fn a_secret_in_the_config_outlives_an_upgrade_and_is_never_shown() {
     let outputs = [
         (Peer::Rsyslog, r#"type="omelasticsearch" server="127.0.0.1:$PORT_store" uid="me" pwd="s3cr3t" "#, BASIC),
