@@ -71,8 +71,13 @@ impl Host {
     /// A stopped one, with so many rotated files of 100 lines and a live one.
     fn with_rotated(file: &str, rotations: usize) -> Self {
         let mut host = Host::start(file);
-        for _ in 0..rotations {
-            host.log(100);
+        for rotation in 0..rotations {
+            // A rotation during the first seal may be counted among the files that are older than the seals.
+            if rotation == 0 {
+                host.log_and_seal(100)
+            } else {
+                host.log(100)
+            }
             host.ctl(&["rotate"]).success();
         }
         host.log(100);
