@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-const ZONE_DIRS: [&str; 3] = ["/usr/share/zoneinfo", "/usr/share/lib/zoneinfo", "/etc/zoneinfo"];
+pub use ringlog_plan::zone_directories as zones;
+
 const AUTHORITY_DIRS: [&str; 6] = [
     "/etc/ssl",
     "/etc/pki",
@@ -28,11 +29,6 @@ const RESOLVER_FILES: [&str; 5] =
     ["/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/host.conf", "/etc/gai.conf"];
 const RESOLVER_SOCKETS: [&str; 4] =
     ["/var/run/nscd", "/run/systemd/resolve", "/run/avahi-daemon", "/var/lib/sss/pipes"];
-
-/// In the order in which they are searched.
-pub fn zones() -> Vec<PathBuf> {
-    std::env::var_os("TZDIR").map(PathBuf::from).into_iter().chain(ZONE_DIRS.map(PathBuf::from)).collect()
-}
 
 pub fn authorities() -> Vec<PathBuf> {
     AUTHORITY_DIRS.map(PathBuf::from).into()

@@ -17,6 +17,7 @@ mod settings;
 mod tls;
 mod topology;
 mod units;
+mod zones;
 
 pub use destination::*;
 pub use dialect::Dialect;
@@ -34,6 +35,7 @@ pub use settings::*;
 pub use tls::*;
 pub use topology::*;
 pub use units::*;
+pub use zones::zone_directories;
 
 /// In a warning, it stands between a fault and what the plan does without until that is fixed.
 pub const FOR_NOW: &str = "; for now ";

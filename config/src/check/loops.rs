@@ -27,7 +27,7 @@ pub(super) fn check(plan: &mut Plan) -> Result<()> {
     let links = links(plan);
     let describe = |link: Link| format!("what it writes comes back to it through input {:?}", link.input.name);
     let is_unfiltered = |link: &Link| {
-        link.input.filters.iter().all(|filter| matches!(filter.then, Action::Rewrite(..)))
+        only_rewrites(link.input)
             && link.output.rule.filters.is_empty()
             && !link.output.stopped_by.iter().any(|rule| rule.takes_input(&link.input.name))
     };
@@ -90,6 +90,11 @@ fn find_loop(links: Vec<Link<'_>>) -> Option<Link<'_>> {
     None
 }
 
+/// Such filters drop no record, and change no priority.
+fn only_rewrites(input: &Input) -> bool {
+    input.filters.iter().all(|filter| matches!(filter.then, Action::Rewrite(..)))
+}
+
 fn takes(output: &Output, input: &Input) -> bool {
     // Every line of an unparsed input has one priority, which the selector may leave out.
     let default = Priority::default();
@@ -97,8 +102,7 @@ fn takes(output: &Output, input: &Input) -> bool {
         facility: input.parse.facility.unwrap_or(default.facility),
         severity: input.parse.severity.unwrap_or(default.severity),
     };
-    let has_one_priority =
-        input.parse.unparsed && input.filters.iter().all(|filter| matches!(filter.then, Action::Rewrite(..)));
+    let has_one_priority = input.parse.unparsed && only_rewrites(input);
     output.rule.takes_input(&input.name) && (!has_one_priority || output.rule.select.matches(priority))
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use ringlog_plan::{self as plan, Dialect, Naming};
+use ringlog_plan::Dialect;
 use ringlog_syslog::{Escape, Format, Selector};
 
 use super::guard::{Guard, select_where};
@@ -38,13 +38,8 @@ pub struct Flags {
 impl Flags {
     /// busybox rotates a file that is larger than the size.
     fn rotate(&self) -> Option<Rotate> {
-        let is_numbered = self.rotate_count <= plan::Rotation::MAX_NUMBERED;
-        (self.rotate_size != Size(0)).then(|| Rotate {
-            size: Some(Size(self.rotate_size.0.saturating_add(1))),
-            keep: Some(self.rotate_count),
-            naming: if is_numbered { Naming::Numbered } else { Naming::Stamped },
-            ..Rotate::default()
-        })
+        (self.rotate_size != Size(0))
+            .then(|| Rotate::numbered(Size(self.rotate_size.0.saturating_add(1)), self.rotate_count))
     }
 }
 

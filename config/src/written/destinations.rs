@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use ringlog_plan::{HandlerProtocol, Naming, Period, RelayFraming, Strategy, TlsClient, section};
+use ringlog_plan::{HandlerProtocol, Naming, Period, RelayFraming, Rotation, Strategy, TlsClient, section};
 use serde::{Deserialize, Serialize};
 
 use super::{Id, Interval, Mode, Size};
@@ -110,6 +110,14 @@ impl File {
     /// The file at exactly this path, whatever braces it holds.
     pub fn literal(path: &Path) -> Self {
         File { path: path.to_string_lossy().replace('{', "{{").replace('}', "}}"), ..File::default() }
+    }
+}
+
+impl Rotate {
+    /// As sysklogd and busybox rotate. More files than can have numbers get names with a time.
+    pub fn numbered(size: Size, keep: u32) -> Self {
+        let naming = if keep <= Rotation::MAX_NUMBERED { Naming::Numbered } else { Naming::Stamped };
+        Rotate { size: Some(size), keep: Some(keep), naming, ..Rotate::default() }
     }
 }
 

@@ -9,6 +9,7 @@ pub mod monitor;
 mod notify;
 mod program;
 mod relay;
+mod settings;
 mod status;
 mod store;
 

@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use ringlog_plan::{self as plan, Naming};
 use ringlog_syslog::Format;
 
 use super::lines::Rule;
@@ -121,13 +120,8 @@ fn destination(action: &str, rotation: Rotation, flags: &Flags) -> Result<Option
 fn rotate(rotation: Rotation) -> Option<Rotate> {
     let Size(bytes) = rotation.size.filter(|&size| size != Size(0))?;
     let keep = rotation.count.unwrap_or(DEFAULT_COMPRESSED_FILES).saturating_add(1);
-    Some(Rotate {
-        size: Some(Size(bytes.saturating_add(1).max(MIN_ROTATION_BYTES))),
-        keep: Some(keep),
-        compress: true,
-        naming: if keep <= plan::Rotation::MAX_NUMBERED { Naming::Numbered } else { Naming::Stamped },
-        ..Rotate::default()
-    })
+    let size = Size(bytes.saturating_add(1).max(MIN_ROTATION_BYTES));
+    Some(Rotate { compress: true, ..Rotate::numbered(size, keep) })
 }
 
 fn format(options: &Options, to: &Destination) -> Result<Option<Format>> {

@@ -104,10 +104,10 @@ struct Rest {
 
 /// The filters for all the paths of one source.
 pub(super) fn filters(paths: &[Path], translation: &mut Translation) -> Result<Vec<Filter>> {
-    let filters = Flow(translation).junction(paths, Rest::default(), false)?.filters;
-    Ok(match <[Filter; 1]>::try_from(filters) {
-        Ok([Filter { when: None, then: Action::Fork(inner) }]) => inner,
-        other => other.map_or_else(|filters| filters, Vec::from),
+    let mut filters = Flow(translation).junction(paths, Rest::default(), false)?.filters;
+    Ok(match &mut filters[..] {
+        [Filter { when: None, then: Action::Fork(inner) }] => std::mem::take(inner),
+        _ => filters,
     })
 }
 
@@ -147,13 +147,14 @@ impl Flow<'_> {
             return Ok(rest);
         }
         let (inner, filters) = if reports { leading_test(rest.filters) } else { (None, rest.filters) };
-        let filter = match <[Filter; 1]>::try_from(nested(filters, self.0)?) {
-            Ok([Filter { when, then }]) if !reports => only_if(all([condition.clone()].into_iter().chain(when)), then),
-            other => {
-                let then = single_action(other.map_or_else(|filters| filters, Vec::from), self.0)?;
-                only_if(all([condition.clone()].into_iter().chain(inner)), then)
-            }
+        let mut filters = nested(filters, self.0)?;
+        let (inner, then) = if filters.len() == 1 && !reports {
+            let Filter { when, then } = filters.remove(0);
+            (when, then)
+        } else {
+            (inner, single_action(filters, self.0)?)
         };
+        let filter = only_if(all([condition.clone()].into_iter().chain(inner)), then);
         let filter = if reports { always(Action::Branches(vec![filter])) } else { filter };
         Ok(Rest { filters: vec![filter], may_drop: reports || rest.may_drop })
     }
@@ -212,13 +213,13 @@ impl Flow<'_> {
     }
 
     /// So that what they change stays with them.
-    fn isolated(&mut self, filters: Vec<Filter>) -> Result<Vec<Filter>> {
+    fn isolated(&mut self, mut filters: Vec<Filter>) -> Result<Vec<Filter>> {
         if only_emits(&filters) {
             return Ok(filters);
         }
-        let (when, filters) = match <[Filter; 1]>::try_from(filters) {
-            Ok([Filter { when, then: Action::Do(inner) }]) => (when, inner),
-            other => (None, other.map_or_else(|filters| filters, Vec::from)),
+        let (when, filters) = match &mut filters[..] {
+            [Filter { when, then: Action::Do(inner) }] => (when.take(), std::mem::take(inner)),
+            _ => (None, filters),
         };
         Ok(vec![Filter { when, then: Action::Fork(nested(filters, self.0)?) }])
     }

@@ -202,6 +202,7 @@ fn in_class(letter: char) -> String {
     }
 }
 
+/// Unlike `regex::escape`, it leaves `-` and `#` bare, so that a pattern with only those still counts as plain text.
 pub(super) fn escape(text: &str) -> String {
     text.chars().flat_map(|it| "\\.+*?()|[]{}^$".contains(it).then_some('\\').into_iter().chain([it])).collect()
 }

@@ -1,5 +1,8 @@
 //! Templates, as ringlogd's own. What those cannot say is worked out into a variable first.
 
+use std::path::PathBuf;
+
+use ringlog_plan::zone_directories;
 use ringlog_syslog::{Action, Expression, Field, FieldPath, Function, Template};
 
 use super::macros::{self, PIPE, SOURCE, TAGS};
@@ -9,7 +12,6 @@ use super::{Compiler, always, fixed};
 use crate::error::{Origin, Result};
 use crate::machine::{Machine, ThisMachine};
 
-const ZONE_DIRECTORY: &str = "/usr/share/zoneinfo";
 const MAX_ZONE_FILE_BYTES: u64 = 1 << 20;
 /// The first name in a chain such as `source@host` or `host/relay`.
 const FIRST_HOST: &str = "regex='^(?:[^@]*@)?([^/]*)',group=1";
@@ -64,8 +66,8 @@ impl<'a> Compiler<'a> {
             _ if ["UTC", "GMT", "Etc/UTC", "+00:00"].contains(&name) => return Ok("utc,".to_owned()),
             Some((sign @ ("+" | "-"), offset)) => Some(format!("ZONE{}{offset}", if sign == "+" { '-' } else { '+' })),
             _ => {
-                let path = std::path::Path::new(ZONE_DIRECTORY).join(name);
-                let bytes = self.translation.opener.bytes(&path, MAX_ZONE_FILE_BYTES).unwrap_or_default();
+                let read = |dir: &PathBuf| self.translation.opener.bytes(&dir.join(name), MAX_ZONE_FILE_BYTES).ok();
+                let bytes = zone_directories().iter().find_map(read).unwrap_or_default();
                 bytes
                     .starts_with(b"TZif")
                     .then(|| String::from_utf8_lossy(&bytes).lines().last().map(str::to_owned))

@@ -17,6 +17,7 @@ use ringlog_plan::{KafkaCompression, KafkaTarget, SaslMechanism};
 use ringlog_queue::Waker;
 
 use super::Message;
+use crate::destination::settings::trim_secret;
 
 const MAX_SECRET_BYTES: u64 = 4 << 20;
 
@@ -53,7 +54,7 @@ pub fn read_secrets(link: &Link, target: &KafkaTarget) -> Result<Secrets> {
         let opened = link.call_for_file::<()>(request);
         let length = opened.and_then(|((), file)| file.take(MAX_SECRET_BYTES).read_to_string(&mut text));
         length.with_context(|| format!("cannot read {what}"))?;
-        Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+        Ok(trim_secret(&text).to_owned())
     };
     let file = |path: &PathBuf| read(Request::OpenSecret(path.clone()), path.display().to_string());
     let mut secrets = Vec::new();

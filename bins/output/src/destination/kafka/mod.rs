@@ -14,10 +14,11 @@ use ringlog_ipc::{OutputState, ToChild};
 use ringlog_plan::KafkaTarget;
 use ringlog_sys::clock::Backoff;
 use ringlog_sys::poll::PollSet;
-use ringlog_syslog::{BatchWriter, Format, Formatter, Record, Template};
+use ringlog_syslog::{BatchWriter, Formatter, Record, Template};
 
 use super::deadline::DrainDeadline;
 use super::driver::{Counts, Driver, Properties};
+use super::settings::template_formatter;
 use super::status::Status;
 
 /// The most that waits for delivery reports. The rest stays in the queue.
@@ -79,7 +80,7 @@ struct Message {
 }
 
 pub fn open(child: &ChildContext, target: &KafkaTarget, status: Rc<Status>) -> Box<dyn Driver> {
-    let formatter = |template: &Template| Formatter::new(&Format::Template(template.clone()), child.zone.clone());
+    let formatter = |template: &Template| template_formatter(template, &child.zone);
     Box::new(Kafka {
         status,
         target: target.clone(),

@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::name_limit::NameLimit;
 use super::protocol::{Outcome, Protocol, Response, Verdict, json_string, quoted, reason};
+use crate::destination::settings::template_formatter;
 
 const MAX_INDEX_BYTES: usize = 255;
 /// The errors that come with status 400 or 404 though they are about the index. The next record would get them too.
@@ -60,7 +61,7 @@ struct Item {
 impl Bulk {
     pub fn new(target: &ElasticsearchTarget, format: Option<&Format>, zone: &TimeZone) -> Self {
         Bulk {
-            index: Formatter::new(&Format::Template(target.index.clone()), zone.clone()),
+            index: template_formatter(&target.index, zone),
             is_senders_index: target.index.depends_on_sender(),
             may_start_with_dot: target.index.to_string().starts_with('.'),
             names: NameLimit::new(target.max_indexes),

@@ -3,11 +3,12 @@
 use jiff::tz::TimeZone;
 use memchr::memmem;
 use ringlog_plan::LokiTarget;
-use ringlog_syslog::{Format, Formatter, Record, Template};
+use ringlog_syslog::{Formatter, Record, Template};
 
 use super::batch::Batch;
 use super::name_limit::NameLimit;
 use super::protocol::{Protocol, Response, Verdict, begin_grouped, groups, json_string, reason};
+use crate::destination::settings::template_formatter;
 
 /// Loki's default limit. It refuses a longer line in words that do not say which.
 const MAX_LINE_BYTES: usize = 256_000;
@@ -38,7 +39,7 @@ impl Push {
     pub fn new(target: &LokiTarget, zone: &TimeZone, output: &str) -> Self {
         let pair = |(name, template): &(String, Template)| Pair {
             name: name.clone(),
-            value: Formatter::new(&Format::Template(template.clone()), zone.clone()),
+            value: template_formatter(template, zone),
             is_senders: template.depends_on_sender(),
         };
         Push {

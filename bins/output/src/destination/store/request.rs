@@ -13,6 +13,7 @@ use ringlog_plan::{Header, HeaderForm, HeaderValue, Store, Url, is_header_value}
 
 use super::batch::Batch;
 use super::protocol::Protocol;
+use crate::destination::settings::trim_secret;
 use crate::destination::status::Status;
 
 const USER_AGENT: &str = concat!("ringlogd/", env!("CARGO_PKG_VERSION"));
@@ -84,7 +85,7 @@ fn value(header: &Header, read: &dyn Fn(Option<&Path>) -> io::Result<Vec<u8>>) -
         HeaderValue::File(path) => {
             let bytes = read(Some(path)).with_context(|| format!("cannot read {}", path.display()))?;
             let text = String::from_utf8(bytes).ok().with_context(|| format!("{} is not UTF-8", path.display()))?;
-            let secret = text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']);
+            let secret = trim_secret(&text);
             ensure!(!secret.is_empty(), "{} is empty", path.display());
             ensure!(is_header_value(secret), "{} must hold one line, of at most 8 KiB", path.display());
             secret.to_owned()

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use clap::{Parser, value_parser};
 use ringlog_config::written::{Destination, Rotate, Size};
 use ringlog_config::{Translation, busybox};
-use ringlog_plan::Naming;
 
 use super::sysklogd::{CONFIG, PID_FILE};
 use super::{Invocation, Options, invocation, notes};
@@ -93,8 +92,7 @@ fn limit_memory_file(translation: &mut Translation, kib: u32) {
         if let Destination::File(file) = &mut output.to
             && file.path == MEMORY_FILE
         {
-            let size = Some(Size(u64::from(kib) << 10));
-            file.rotate = Some(Rotate { size, keep: Some(1), naming: Naming::Numbered, ..Rotate::default() });
+            file.rotate = Some(Rotate::numbered(Size(u64::from(kib) << 10), 1));
         }
     }
 }

@@ -9,11 +9,12 @@ use jiff::tz::TimeZone;
 use prost::Message;
 use ringlog_plan::OtlpTarget;
 use ringlog_sys::clock::Backoff;
-use ringlog_syslog::{self as syslog, Field, Format, Formatter, Kind, MAX_FIELD_DEPTH, Record, Template, Value};
+use ringlog_syslog::{self as syslog, Field, Formatter, Kind, MAX_FIELD_DEPTH, Record, Template, Value};
 use schema::*;
 
 use super::batch::Batch;
 use super::protocol::{Protocol, Response, Verdict, begin_grouped, groups, quoted, reason, with_status};
+use crate::destination::settings::template_formatter;
 
 const CONTENT_TYPE: &str = "application/x-protobuf";
 /// For syslog's severities, from `emerg` to `debug`.
@@ -42,9 +43,7 @@ pub struct Otlp {
 
 impl Otlp {
     pub fn new(target: &OtlpTarget, zone: &TimeZone, output: &str) -> Self {
-        let attribute = |(key, template): &(String, Template)| {
-            (key.clone(), Formatter::new(&Format::Template(template.clone()), zone.clone()))
-        };
+        let attribute = |(key, template): &(String, Template)| (key.clone(), template_formatter(template, zone));
         let warnings = Backoff::new(Duration::from_secs(60), Duration::from_secs(3600)).into();
         Otlp {
             output: output.to_owned(),
