@@ -64,7 +64,8 @@ impl AckedRanges {
     /// Stores `delivered`, and what the queues still hold of the predecessor's file. Returns whether that worked.
     pub fn save(mut self, delivered: Vec<(usize, Range<Position>)>) -> bool {
         let mut spans = self.spans.take().unwrap_or_default();
-        spans.retain(|&(id, _, end)| self.queues.values().any(|(source, at)| source.0 == id && at.0 < end));
+        // Those of a queue that this process has not taken from are still due.
+        spans.retain(|&(id, _, end)| !self.queues.values().any(|(source, at)| source.0 == id && end <= at.0));
         spans.extend(delivered.iter().map(|(queue, range)| (self.queues[queue].0.0, range.start.0, range.end.0)));
         let spans = merged(spans);
         let Some(Err(error)) = (!spans.is_empty()).then(|| self.write(&spans)) else { return true };

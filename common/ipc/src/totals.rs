@@ -31,8 +31,11 @@ impl Totals {
             let kind = match key.0 {
                 CounterKind::Connections | CounterKind::HeldBack => continue,
                 CounterKind::InHand => CounterKind::OutputDropped,
-                // They will be delivered again.
-                CounterKind::Early if !handed_over => CounterKind::Routed,
+                CounterKind::Early => {
+                    self.settle_early(page, &key.1, handed_over);
+                    continue;
+                }
+                CounterKind::Skipped => continue,
                 other => other,
             };
             if kind == CounterKind::Unreleased {
@@ -40,6 +43,17 @@ impl Totals {
             }
             self.add(kind, &key.1, count);
         }
+    }
+
+    /// Sets an output's skipped records against those that were early before, and adds the page's own early ones.
+    fn settle_early(&mut self, page: &Page, output: &str, handed_over: bool) {
+        use CounterKind::*;
+        let [early, skipped] = [Early, Skipped].map(|kind| self.0.remove(&(kind, output.to_owned())).unwrap_or(0));
+        let skipped = skipped.saturating_add(page.counter(Skipped, output).get());
+        self.add(Written, output, skipped.saturating_sub(early));
+        let early = early.saturating_sub(skipped).saturating_add(page.counter(Early, output).get());
+        // A kill also loses the list that a predecessor had handed over, so all of them will be delivered again.
+        self.add(if handed_over { Early } else { Routed }, output, early);
     }
 
     /// Fills in what a new page takes over from its predecessor.

@@ -97,6 +97,26 @@ fn close_timeout_comes_from_omprog() {
 }
 
 #[test]
+fn counters_balance_when_a_kill_loses_the_note_of_delivered_lines() {
+    let script = r#"while IFS= read -r l; do
+        case $l in *seq=*:0\ *) until [ -e go ]; do sleep 0.02; done;; esac; printf '%s\n' "$l" >> out; printf 1
+    done"#;
+    let keys = r#"handlers: 2, timeout: "10m", close_timeout: "100ms""#;
+    let mut daemon = Daemon::prepare(&config(keys).replacen('(', r#"(drain_timeout: "3s","#, 1));
+    install(&daemon, script);
+    daemon.launch();
+    handler_pids(&daemon, 2);
+    Sender::tcp(daemon.port("in")).send(20);
+    wait_for_written(&daemon, 19);
+    daemon.ctl(&["restart", "output.db"]).success();
+    handler_pids(&daemon, 4);
+    wait_until("the note to be read", || !daemon.path("state/db.delivered").exists());
+    daemon.signal("output.db", Signal::SIGKILL);
+    daemon.write("h/go", "");
+    daemon.expect_counters("db", [39, 0, 0]);
+}
+
+#[test]
 fn damaged_note_of_delivered_lines_is_set_aside_and_skips_nothing() {
     let damages: [fn(String) -> String; 5] = [
         |note| note,
