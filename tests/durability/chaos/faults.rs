@@ -217,7 +217,10 @@ impl Chaos {
                 }
                 self.collector_is_up = !self.collector_is_up;
             }
-            Fault::MuteOrUnmuteStore => self.store.state().is_mute ^= true,
+            Fault::MuteOrUnmuteStore => {
+                self.store.state().is_mute ^= true;
+                self.store.server.close_connections();
+            }
             Fault::QuietSpell => {
                 let length = Duration::from_millis(self.chance.u64(3000..4000));
                 self.loads.values().for_each(|load| load.pause(length, BURST));

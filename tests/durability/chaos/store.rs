@@ -12,7 +12,7 @@ pub const OUTPUT_CONFIG: &str = r#"
         from: ["tcp", "udp", "unix"],
         filters: [(then: Parse(KeyValue))],
         format: Template("{{\"seq\":{.seq:json_value},\"msg\":{msg:json_value}}}"),
-        to: Elasticsearch(url: "http://127.0.0.1:$PORT_store", index: "chaos", timeout: "1s", batch_wait: "50ms"),
+        to: Elasticsearch(url: "http://127.0.0.1:$PORT_store", index: "chaos", batch_records: 500, batch_wait: "50ms"),
     ),"#;
 
 /// It refuses the last of every thousand messages.
