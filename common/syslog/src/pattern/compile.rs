@@ -1,8 +1,10 @@
 //! Checks and compiles a pattern, and the replacement that goes with it.
 
 use regex::bytes::{Regex, RegexBuilder};
+use regex_automata::nfa::thompson;
 use regex_syntax::hir::Hir;
 
+use super::budget::Charge;
 use super::{Form, Pattern};
 use crate::setting::{SettingError, refusal};
 
@@ -21,7 +23,7 @@ impl Pattern {
         if text.len() > MAX_PATTERN_BYTES {
             return Err(refusal!("a regex of {} bytes is past the limit of {MAX_PATTERN_BYTES}; split it", text.len()));
         }
-        builder(text).build().map(Form::Compiled).map(Self).map_err(|error| match error {
+        let regex = builder(text).build().map_err(|error| match error {
             regex::Error::CompiledTooBig(limit) => {
                 refusal!("regex {text:?} compiles to more than {limit} bytes; use smaller repeat counts")
             }
@@ -30,14 +32,20 @@ impl Pattern {
                 let cause = report.rsplit_once("error: ").map_or(report.as_str(), |(_, cause)| cause);
                 refusal!("regex {text:?} is not valid: {cause}")
             }
-        })
+        })?;
+        // A regex does not tell its size. Nearly all of that is an automaton for each direction.
+        let mut compiler = thompson::Compiler::new();
+        compiler.configure(thompson::Config::new().utf8(false));
+        let forward = Self(Form::Text(text.into())).syntax(false).and_then(|it| compiler.build_from_hir(&it).ok());
+        let charge = Charge::new(2 * forward.map_or(0, |automaton| automaton.memory_usage()))?;
+        Ok(Self(Form::Compiled { regex, _charge: Some(charge) }))
     }
 
     pub(crate) fn regex(&self, ignore_case: bool) -> Regex {
         // Folding case cannot make a valid pattern invalid, and at most doubles the size that was checked.
         let folded = ignore_case.then(|| builder(self.as_str()).case_insensitive(true).size_limit(usize::MAX).build());
         folded.and_then(Result::ok).unwrap_or_else(|| match &self.0 {
-            Form::Compiled(regex) => regex.clone(),
+            Form::Compiled { regex, .. } => regex.clone(),
             Form::Text(text) => builder(text).build().expect("a pattern decoded without checks is valid"),
         })
     }

@@ -1,6 +1,8 @@
 //! A regular expression as data. Only `compile` needs a regex engine.
 
 #[cfg(feature = "filters")]
+mod budget;
+#[cfg(feature = "filters")]
 mod compile;
 #[cfg(feature = "filters")]
 mod longest;
@@ -24,7 +26,10 @@ enum Form {
     Text(Box<str>),
     /// The check compiled it, and filters share the result.
     #[cfg(feature = "filters")]
-    Compiled(regex::bytes::Regex),
+    Compiled {
+        regex: regex::bytes::Regex,
+        _charge: Option<std::sync::Arc<budget::Charge>>,
+    },
 }
 
 impl Pattern {
@@ -32,7 +37,7 @@ impl Pattern {
         match &self.0 {
             Form::Text(text) => text,
             #[cfg(feature = "filters")]
-            Form::Compiled(regex) => regex.as_str(),
+            Form::Compiled { regex, .. } => regex.as_str(),
         }
     }
 
@@ -43,7 +48,7 @@ impl Pattern {
     /// Comes before [`Self::is_match`]. Without an engine, nothing matches.
     pub(crate) fn prepare(&mut self) {
         #[cfg(feature = "filters")]
-        (self.0 = Form::Compiled(self.regex(false)));
+        (self.0 = Form::Compiled { regex: self.regex(false), _charge: None });
     }
 
     #[cfg_attr(not(feature = "filters"), expect(unused_variables))]
@@ -51,7 +56,7 @@ impl Pattern {
         match &self.0 {
             Form::Text(_) => false,
             #[cfg(feature = "filters")]
-            Form::Compiled(regex) => regex.is_match(text),
+            Form::Compiled { regex, .. } => regex.is_match(text),
         }
     }
 
