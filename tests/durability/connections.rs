@@ -262,8 +262,11 @@ fn memory_for_half_messages_is_given_back() {
     let mut streams = Vec::from_iter((0..100).map(|_| connect(&daemon)));
     streams.iter_mut().for_each(|stream| stream.write_all(&[b'x'; 50_000]).unwrap());
     wait_until("the halves to be kept", || buffers() > 5_000_000);
-    streams.iter_mut().for_each(|stream| stream.write_all(b"\n").unwrap());
+    // One stays in the middle of its line.
+    streams[1..].iter_mut().for_each(|stream| stream.write_all(b"\n").unwrap());
     wait_until("the memory to be freed", || buffers() < 2_000_000);
+    streams[0].write_all(b"\n").unwrap();
+    assert!(daemon.wait_for_lines("out", 100).iter().all(|line| line.ends_with(&"x".repeat(49_000))));
 }
 
 fn session_config(input: &str, pool: &str) -> String {

@@ -174,7 +174,7 @@ impl Connection {
     pub fn read(&mut self, buffer: &mut [u8], admission: &mut Admission, out: &mut Downstream) -> (usize, End) {
         self.active_at = Instant::now();
         if self.waits_to_write() {
-            return (0, self.wire.flush().err().map(Err));
+            return (0, self.flush().err().map(Err));
         }
         if self.wire.is_handshaking() && self.wire.written() == 0 {
             match self.open_before_tls(buffer, admission) {
@@ -236,10 +236,14 @@ impl Connection {
         if let Decoder::Relp(relp) = &mut self.decoder {
             // An acknowledgement promises that the message survives a SIGKILL.
             out.flush();
-            self.wire.queue(&relp.replies)?;
-            relp.replies.clear();
+            self.wire.queue(&std::mem::take(&mut relp.replies))?;
         }
-        self.wire.flush()
+        self.flush()
+    }
+
+    /// Most connections are idle most of the time, so none keeps a buffer for what it has sent.
+    fn flush(&mut self) -> io::Result<()> {
+        self.wire.flush().map(|()| self.wire.shrink())
     }
 
     /// For bytes that no successor will see. Returns the number of messages.

@@ -15,6 +15,7 @@ mod join;
 mod journal;
 mod kernel;
 mod listener;
+mod maps;
 mod occupancy;
 mod opening;
 mod read_loop;

@@ -128,6 +128,13 @@ impl Wire {
         Ok(())
     }
 
+    /// Frees the room in its buffers that holds nothing.
+    pub fn shrink(&mut self) {
+        self.unsent.shrink_to_fit();
+        // rustls keeps room for the longest record so far, until its next read. That this one fails is intended.
+        self.tls.iter_mut().for_each(|tls| _ = tls.read_tls(&mut NothingYet));
+    }
+
     pub fn has_unsent(&self) -> bool {
         !self.unsent.is_empty()
     }
@@ -153,6 +160,14 @@ impl Wire {
         while let Some(tls) = self.tls.as_mut().filter(|tls| tls.wants_write()) {
             tls.write_tls(&mut self.unsent).expect("writing to a Vec cannot fail");
         }
+    }
+}
+
+struct NothingYet;
+
+impl Read for NothingYet {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        Err(io::ErrorKind::WouldBlock.into())
     }
 }
 

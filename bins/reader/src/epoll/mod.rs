@@ -31,6 +31,7 @@ use crate::datagrams::Datagrams;
 use crate::downstream::Downstream;
 use crate::input::{InputState, Origin};
 use crate::listener::Listener;
+use crate::maps::shrink_if_sparse;
 use crate::opening::{HEADER_TIMEOUT, Stage};
 use crate::read_loop::ReadLoop;
 use crate::streams::StreamSet;
@@ -224,6 +225,7 @@ impl EpollLoop {
     /// A kept stream's set must be the current one, whose commit completes this.
     fn close(&mut self, token: Token) {
         let Some(connection) = self.connections.remove(&token) else { return };
+        shrink_if_sparse(&mut self.connections);
         // The supervisor shares its description, so closing alone would leave it registered.
         let _ = self.epoll.delete(&connection.wire);
         self.always_ready.retain(|&other| other != token);

@@ -38,6 +38,8 @@ const OFFSET: u8 = 4;
 
 /// More than a record's entry takes besides its texts.
 pub const ENTRY_BYTES: usize = 80;
+/// Enough for the lines of one read. Writing afresh takes megabytes, but is rare.
+const KEPT_STAGED_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
@@ -131,6 +133,7 @@ impl Log {
             self.store(END, (at + self.staged.len()) as u64);
         }
         self.staged.clear();
+        self.staged.shrink_to(KEPT_STAGED_BYTES);
         has_room
     }
 

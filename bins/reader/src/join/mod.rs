@@ -153,7 +153,7 @@ impl Joiner {
     /// The finished records are in their queues.
     pub fn release(&mut self) {
         self.log.note_queued(Position(self.log.queued().0 + self.finished.len() as u64), self.open.count());
-        self.finished.clear();
+        self.finished = Vec::new();
         self.finished_size = 0;
     }
 

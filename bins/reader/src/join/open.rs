@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::lines::Header;
+use crate::maps::shrink_if_sparse;
 
 /// Lines are joined only if they have the same.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -116,6 +117,8 @@ impl OpenRecords {
                 self.channels.remove(&record.channel);
             }
         }
+        shrink_if_sparse(&mut self.records);
+        shrink_if_sparse(&mut self.channels);
         Some(record)
     }
 }

@@ -25,7 +25,7 @@ use ringlog_ipc::{FromChild, Request, Ticket, wire};
 use ringlog_queue::{Position, SourceId};
 use ringlog_sys::clock;
 use ringlog_sys::stream_buffer::{CAPACITY, NOTES_BYTES, StreamBuffer};
-use unfinished::{OPENING, Unfinished};
+use unfinished::{OPENING, SPARE_FILE_BYTES, Unfinished};
 
 use crate::admission::Admission;
 use crate::connection::{Connection, Counts, Receipt};
@@ -63,8 +63,6 @@ const POISONED: u64 = 1 << 32;
 const MAX_CRASHES: u64 = 3;
 const MIN_ROOM: usize = CAPACITY / 4;
 const CLOSES_IN_A_MESSAGE: usize = 1024;
-/// Once so much of the file is unused, the supervisor is asked to free it.
-const SPARE_FILE_BYTES: u64 = 1 << 20;
 
 /// The streams of one buffer. The supervisor has a copy of each.
 pub struct StreamSet {
@@ -237,7 +235,7 @@ impl StreamSet {
     }
 
     fn checkpoint(&mut self) -> Result<()> {
-        if self.reads > 0 || self.unfinished.has_unwritten() {
+        while self.reads > 0 || self.unfinished.has_unwritten() || self.unfinished.is_far_in() {
             self.unfinished.write(self.buffer.file()).context("cannot keep an unfinished message")?;
             let log = &self.unfinished.log;
             for (field, value) in [(0, self.position), (8, log.start), (16, log.end)] {

@@ -17,11 +17,15 @@ use std::os::unix::fs::FileExt;
 use ringlog_sys::stream_buffer::FILE_BYTES;
 use ringlog_syslog::Framer;
 
+use crate::maps::shrink_if_sparse;
+
 /// Added to a connection's number, the key of its opening.
 pub const OPENING: u64 = 1 << 63;
 const HEADER_BYTES: usize = 16;
 /// Outdated records may take this much more than the others do.
 const SLACK_BYTES: u64 = 32 << 10;
+/// So much of the file may lie unused, before the log or after it.
+pub const SPARE_FILE_BYTES: u64 = 1 << 20;
 
 pub struct Unfinished {
     /// In the file.
@@ -91,14 +95,20 @@ impl Unfinished {
         !self.added.is_empty()
     }
 
+    /// Whether the log lies so far into the file that the next write moves it to the front.
+    pub fn is_far_in(&self) -> bool {
+        self.log.start > FILE_BYTES + 2 * self.live_bytes + SPARE_FILE_BYTES
+    }
+
     /// Writes what was saved. `log` must be committed before the next call.
     pub fn write(&mut self, file: &File) -> io::Result<()> {
         let mut added = std::mem::take(&mut self.added);
+        shrink_if_sparse(&mut self.records);
         if self.records.is_empty() {
             self.log = FILE_BYTES..FILE_BYTES;
             return Ok(());
         }
-        if self.log_bytes() + added.len() as u64 > 2 * self.live_bytes + SLACK_BYTES {
+        if self.log_bytes() + added.len() as u64 > 2 * self.live_bytes + SLACK_BYTES || self.is_far_in() {
             (self.added, added) = (added, Vec::new());
             let mut records = std::mem::take(&mut self.records);
             for record in records.values_mut() {
@@ -153,6 +163,21 @@ mod tests {
         unfinished.restore(file, connection as u64, &mut framer).unwrap();
         framer.finish(|bytes, _| text = bytes.to_vec());
         text
+    }
+
+    #[test]
+    fn log_that_a_burst_has_left_far_in_moves_to_the_front() {
+        let file = StreamBuffer::create().unwrap();
+        let (mut unfinished, mut framer) =
+            (Unfinished::open(&file, 0..0).unwrap(), Framer::new(Framing::Lines, 1 << 20));
+        framer.feed(&[b'x'; 60_000], |_, _| unreachable!());
+        for (connections, framer) in [(0..100, Some(&framer)), (1..100, None)] {
+            connections.for_each(|connection| unfinished.save_message(connection, framer));
+            unfinished.write(&file).unwrap();
+        }
+        assert!(unfinished.is_far_in());
+        unfinished.write(&file).unwrap();
+        assert_eq!((unfinished.log.start, held(&unfinished, &file, 0).len()), (FILE_BYTES, 60_000));
     }
 
     #[test]
