@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{addresses, config, connect, list, wait_for_host};
 use crate::harness::relaying::reload;
-use crate::harness::{Daemon, RINGLOGD, Signal, namespace, usual, wait_until};
+use crate::harness::{Daemon, RINGLOGD, Signal, namespace, procfs, usual, wait_until};
 
 const KEEP: &str = r#"forget_after: "36500d""#;
 
@@ -126,4 +126,21 @@ fn table_waits_in_memory_while_its_disk_is_full() {
         wait_for_host(&daemon, 1, "received", 4);
         assert_eq!(daemon.stderr().matches("cannot store the table").count(), 1);
     });
+}
+
+#[test]
+fn monitor_sleeps_while_the_table_does_not_change() {
+    let daemon = Daemon::start(&usual::config(r#"mark_interval: "1s","#, "Rfc3339"));
+    connect(&daemon, 1).send(1);
+    wait_for_host(&daemon, 1, "received", 1);
+    let monitor = daemon.pids("monitor")[0];
+    let sleeps = || procfs::status_field(monitor, "voluntary_ctxt_switches").unwrap();
+    let marks = || daemon.status().input("ringlogd", "received");
+    wait_until("it to sleep through three marks", || {
+        let (before, end) = (sleeps(), marks() + 3);
+        wait_until("the marks", || marks() >= end);
+        sleeps() == before
+    });
+    daemon.ctl(&["senders", "forget", "127.1.0.1"]).success();
+    daemon.wait_for_status("it to notice", |status| status.json["senders"]["known"] == 0);
 }

@@ -14,25 +14,33 @@ const MAX_STATUS_AGE: Duration = Duration::from_secs(5);
 pub struct Hearing {
     link: Rc<Link>,
     receiving: Receiving,
-    since: Instant,
+    pub since: Instant,
+    /// By the latest status.
+    pub is_stalled: bool,
     asked: Option<(Ticket, Instant)>,
 }
 
 impl Hearing {
     pub fn new(link: Rc<Link>, receiving: Receiving) -> Self {
-        Hearing { link, receiving, since: Instant::now(), asked: None }
+        Hearing { link, receiving, since: Instant::now(), is_stalled: false, asked: None }
     }
 
-    /// Called in every round. It goes by the status that the last call asked for.
-    pub fn since(&mut self) -> Instant {
-        if let Some((ticket, asked_at)) = self.asked {
-            let answer = self.link.answer::<StatusAnswer>(ticket);
-            self.asked.take_if(|_| answer.is_some());
-            let is_stalled =
-                answer.is_some_and(|it| !it.is_ok_and(|(it, _)| self.receiving.stalls(&it.status).is_empty()));
-            if is_stalled || asked_at.elapsed() > MAX_STATUS_AGE {
-                self.since = Instant::now();
-            }
+    /// Takes the status that was asked for, if it has come.
+    pub fn poll(&mut self) {
+        let Some((ticket, asked_at)) = self.asked else { return };
+        let answer = self.link.answer::<StatusAnswer>(ticket);
+        self.asked.take_if(|_| answer.is_some());
+        self.is_stalled = asked_at.elapsed() > MAX_STATUS_AGE
+            || answer.is_some_and(|it| !it.is_ok_and(|(it, _)| self.receiving.stalls(&it.status).is_empty()));
+        if self.is_stalled {
+            self.since = Instant::now();
+        }
+    }
+
+    /// Called in every round, with how late that is. It goes by the status that the last call asked for.
+    pub fn ask(&mut self, delay: Duration) -> Instant {
+        if delay > MAX_STATUS_AGE {
+            self.since = Instant::now();
         }
         self.asked.get_or_insert_with(|| (self.link.ask(Request::Monitor(MonitorRequest::Status)), Instant::now()));
         self.since

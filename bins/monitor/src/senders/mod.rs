@@ -3,6 +3,7 @@
 //! A SIGKILL loses the last second's counts. The supervisor holds the socket, so later reports wait for the successor.
 
 mod hearing;
+mod indexes;
 mod names;
 mod news;
 mod store;
@@ -25,8 +26,10 @@ use ringlog_sys::poll::PollSet;
 use store::Store;
 use table::Table;
 
-/// How often the table is gone through and stored.
+/// How often the table's changes are announced and stored.
 const ROUND: Duration = Duration::from_secs(1);
+/// While nothing changes, a round only looks for hosts that `ringlogctl` has forgotten, and for stalls.
+const IDLE_ROUND: Duration = Duration::from_secs(5);
 
 pub struct Tracker {
     link: Rc<Link>,
@@ -37,7 +40,9 @@ pub struct Tracker {
     store: Store,
     names: Names,
     hearing: Hearing,
-    round_at: Instant,
+    last_round: Instant,
+    /// None while the table is empty.
+    round_at: Option<Instant>,
     /// As the supervisor has it.
     status: Option<SendersStatus>,
     drained_by: Option<Instant>,
@@ -50,11 +55,12 @@ impl Tracker {
             link: child.link.clone(),
             settings,
             reports: Some(child.take(Descriptor::SenderReports)?.into()),
-            table: Table::new(settings),
+            table: Table::new(settings, child.assignment.names.as_ref().map_or(Duration::ZERO, |it| it.ttl)),
             store: Store::new(child.link.clone()),
             names: Names::new(child),
             hearing: Hearing::new(child.link.clone(), receiving),
-            round_at: Instant::now(),
+            last_round: Instant::now(),
+            round_at: None,
             status: None,
             drained_by: None,
             is_idle: false,
@@ -81,10 +87,11 @@ impl Tracker {
     }
 
     fn round(&mut self) {
-        self.round_at = Instant::now() + ROUND;
+        let delay = self.round_at.take().map_or(Duration::ZERO, |at| at.elapsed());
+        self.last_round = Instant::now();
         self.store.sync(&mut self.table);
-        let is_watching = self.settings.silent_after.is_some() && self.drained_by.is_none() && self.reports.is_some();
-        self.table.begin_round(is_watching.then(|| self.hearing.since()), clock::now());
+        let hearing_since = self.next_silence().map(|_| self.hearing.ask(delay));
+        self.table.begin_round(hearing_since, clock::now());
         self.names.review(&mut self.table);
         if news::announce(&self.link, &mut self.table, &self.settings) {
             // So that no successor says it again.
@@ -95,22 +102,43 @@ impl Tracker {
             self.link.report(&FromChild::Senders(self.status.insert(status).clone()));
         }
     }
+
+    fn next_silence(&self) -> Option<Instant> {
+        let is_watching = self.drained_by.is_none() && self.reports.is_some();
+        self.table.next_silence(self.hearing.since).filter(|_| is_watching).map(|(at, _)| at)
+    }
+
+    /// It only ever brings the next round forward, so that one which is late shows as such.
+    fn plan_round(&mut self) {
+        let is_stalled = self.hearing.is_stalled && self.next_silence().is_some();
+        let needs = [
+            (self.table.has_work() || is_stalled).then_some(self.last_round),
+            (!self.table.is_empty() || !self.store.is_loaded()).then(|| self.last_round + IDLE_ROUND),
+            // The round before a silence asks for the status that it goes by.
+            self.next_silence().map(|at| at - ROUND),
+            self.table.next_expiry(clock::now()).map(|(left, _)| Instant::now() + left),
+        ];
+        let next = needs.into_iter().flatten().min().map(|at| at.max(self.last_round + ROUND).max(Instant::now()));
+        self.round_at = self.round_at.into_iter().chain(next).min();
+    }
 }
 
 impl RoleLoop for Tracker {
     fn step(&mut self) -> Result<usize> {
         if self.store.poll() {
-            self.round_at = Instant::now();
+            self.round_at = Some(Instant::now());
         }
         if self.store.is_starting() {
             return Ok(0);
         }
-        if self.round_at <= Instant::now() {
+        self.hearing.poll();
+        if self.round_at.is_some_and(|at| at <= Instant::now()) {
             self.round();
         }
         self.names.step(&mut self.table);
         let hosts = self.receive()?;
         self.is_idle = hosts == 0;
+        self.plan_round();
         Ok(hosts)
     }
 
@@ -118,7 +146,7 @@ impl RoleLoop for Tracker {
         self.drained_by.iter().for_each(|&at| poll.until(at));
         if !self.store.is_starting() {
             self.reports.iter().for_each(|reports| _ = poll.readable(reports));
-            poll.until(self.round_at);
+            self.round_at.into_iter().for_each(|at| poll.until(at));
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ringlog_child::{ChildContext, Link};
 use ringlog_ipc::names::NameRequest;
@@ -20,7 +20,6 @@ pub struct Names {
     link: Rc<Link>,
     preloaded: HashMap<IpAddr, String>,
     looks_up: bool,
-    ttl: Duration,
     wanted: Vec<IpAddr>,
     in_flight: Vec<(IpAddr, Ticket)>,
 }
@@ -32,7 +31,6 @@ impl Names {
             link: child.link.clone(),
             preloaded: settings.map(|settings| settings.preloaded_by_address()).unwrap_or_default(),
             looks_up: child.assignment.looks_up_senders(),
-            ttl: settings.map_or(Duration::ZERO, |settings| settings.ttl),
             wanted: Vec::new(),
             in_flight: Vec::new(),
         }
@@ -41,20 +39,17 @@ impl Names {
     /// Finds the hosts whose names are due. Only known ones are looked up, so that forged sources cause no queries.
     pub fn review(&mut self, table: &mut Table) {
         let (now, mut settled) = (Instant::now(), Vec::new());
-        for entry in table.entries_mut().filter(|entry| entry.host.id.certified.is_empty()) {
-            let address = entry.host.id.address;
-            if entry.named_at.is_some_and(|at| entry.heard_at < at + self.ttl) {
-                continue;
-            }
+        table.retain_unnamed(|host, named_at| {
+            let address = host.id.address;
             match self.preloaded.get(&address) {
-                None if self.looks_up && entry.host.state == HostState::Known && self.wanted.len() < MAX_IN_A_ROUND => {
-                    self.wanted.push(address)
-                }
-                None if self.looks_up => continue,
+                None if self.looks_up && host.state != HostState::Known => return false,
+                None if self.looks_up && self.wanted.len() >= MAX_IN_A_ROUND => return true,
+                None if self.looks_up => self.wanted.push(address),
                 name => settled.push((address, name.cloned())),
             }
-            entry.named_at = Some(now);
-        }
+            *named_at = Some(now);
+            false
+        });
         settled.into_iter().for_each(|(address, name)| rename(table, address, name));
     }
 
@@ -73,8 +68,8 @@ impl Names {
 
 fn rename(table: &mut Table, address: IpAddr, name: Option<String>) {
     let name = plain_name(name.unwrap_or_default().as_bytes());
-    if let Some(entry) = table.get_mut(&HostId { address, certified: String::new() }) {
-        entry.is_changed |= entry.host.resolved != name;
-        entry.host.resolved = name;
+    let slot = table.find(&HostId { address, certified: String::new() });
+    if let Some(slot) = slot.filter(|&slot| table.get(slot).is_some_and(|entry| entry.host.resolved != name)) {
+        table.change(slot, |entry| entry.host.resolved = name);
     }
 }

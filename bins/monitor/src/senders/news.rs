@@ -6,7 +6,8 @@ use ringlog_ipc::diagnostics::Severity;
 use ringlog_ipc::senders::HostState;
 use ringlog_plan::{Interval, SenderSettings};
 
-use super::table::{News, Table};
+use super::indexes::News;
+use super::table::Table;
 
 /// Of each kind, in a round. All together stay below what the supervisor lets a child log. The rest wait.
 const MAX_MESSAGES: usize = 5;
@@ -23,18 +24,19 @@ pub fn announce(link: &Link, table: &mut Table, settings: &SenderSettings) -> bo
     ];
     let mut has_spoken = false;
     for (news, severity, what, state) in kinds {
-        let mut entries = Vec::from_iter(table.entries_mut().filter(|entry| entry.news == Some(news)));
-        let list_bytes = if entries.len() > MAX_MESSAGES { LIST_BYTES } else { 0 };
-        let mut lists: Vec<String> = Vec::new();
-        for entry in &mut entries {
+        let list_bytes = table.with_news(news).nth(MAX_MESSAGES).map_or(0, |_| LIST_BYTES);
+        let (mut lists, mut named) = (Vec::<String>::new(), Vec::new());
+        for (slot, host) in table.with_news(news) {
             let is_last = lists.len() == MAX_MESSAGES;
             match lists.last_mut() {
-                Some(list) if list.len() < list_bytes => *list += &format!(", {}", entry.host),
+                Some(list) if list.len() < list_bytes => *list += &format!(", {host}"),
                 _ if is_last => break,
-                _ => lists.push(entry.host.to_string()),
+                _ => lists.push(host.to_string()),
             }
-            (entry.news, entry.host.state, entry.is_changed, has_spoken) = (None, state, true, true);
+            named.push(slot);
         }
+        has_spoken |= !named.is_empty();
+        named.into_iter().for_each(|slot| _ = table.change(slot, |it| (it.news, it.host.state) = (None, state)));
         // Unlike `tracing`, this waits for room.
         lists.into_iter().for_each(|list| link.report(&FromChild::Log(severity, format!("sender {what}: {list}"))));
     }

@@ -44,6 +44,10 @@ impl Store {
         !self.has_tried
     }
 
+    pub fn is_loaded(&self) -> bool {
+        self.edits.is_some()
+    }
+
     /// Returns whether an answer has come that calls for [`Store::sync`].
     pub fn poll(&mut self) -> bool {
         let Some(answer) = self.opening.and_then(|ticket| self.link.answer(ticket)) else { return false };
@@ -77,7 +81,7 @@ impl Store {
         if self.file.is_err() && self.retry.is_over() {
             self.open(false);
         }
-        if table.entries_mut().next().is_some() && !std::mem::replace(&mut self.has_warned, true) {
+        if !table.is_empty() && !std::mem::replace(&mut self.has_warned, true) {
             tracing::warn!("cannot store the table of senders in state_dir: {error}; it is kept in memory");
         }
     }
@@ -100,7 +104,7 @@ fn read(file: &File, edits: &mut Option<u64>, table: &mut Table, link: &Link) ->
     match (*edits, found) {
         (Some(known), Some(found)) if known == found => {}
         (Some(_), Some(_)) => file::read_slots(file, |number, slot| {
-            if let (Slot::Empty, Some(Some(entry))) = (slot, table.slots().get(number))
+            if let (Slot::Empty, Some(entry)) = (slot, table.get(number))
                 && entry.is_stored
             {
                 table.remove(number);
@@ -123,19 +127,16 @@ fn load(file: &File, table: &mut Table, link: &Link) -> io::Result<()> {
         tracing::error!("the table of senders is damaged; forgetting {} of its hosts", damaged.len());
         link.count_damage();
     }
-    table.emptied.extend(damaged);
+    table.changed.extend(damaged);
     earlier.for_each(|entry| table.merge(entry));
     loaded
 }
 
 fn write(file: &File, table: &mut Table) -> io::Result<()> {
-    let slots = table.slots();
-    let is_due = |&number: &usize| slots[number].as_ref().map_or(table.emptied.contains(&number), |it| it.is_changed);
-    let due = Vec::from_iter((0..slots.len()).filter(is_due));
+    let due = Vec::from_iter(table.changed.iter().copied());
     for series in due.chunk_by(|one, next| one + 1 == *next).flat_map(|series| series.chunks(SLOTS_AT_ONCE)) {
-        file::write_slots(file, series[0], series.iter().map(|&number| slots[number].as_ref().map(|it| &it.host)))?;
+        file::write_slots(file, series[0], series.iter().map(|&number| table.get(number).map(|it| &it.host)))?;
     }
-    table.emptied.clear();
-    table.entries_mut().for_each(|entry| (entry.is_stored, entry.is_changed) = (true, false));
+    table.note_stored();
     Ok(())
 }

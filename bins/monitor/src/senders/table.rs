@@ -4,11 +4,13 @@
 //! *known* host never does. It has connected, or has kept sending datagrams.
 
 use std::collections::{BTreeSet, HashMap};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ringlog_ipc::senders::report::Counts;
 use ringlog_ipc::senders::{Host, HostId, HostState, MAX_NAMED, NamedHost, SendersStatus};
 use ringlog_plan::SenderSettings;
+
+use super::indexes::{Entry, Indexes, News};
 
 /// In how many different seconds a host's datagrams must have come for it to be known.
 const SECONDS_TO_BE_KNOWN: u8 = 3;
@@ -23,115 +25,133 @@ pub struct Table {
     slots: Vec<Option<Entry>>,
     by_id: HashMap<HostId, usize>,
     free: BTreeSet<usize>,
-    /// Those that are still to be emptied in the file.
-    pub emptied: BTreeSet<usize>,
-    /// The slots of the new hosts, after the time of their first message.
-    new: BTreeSet<(i64, usize)>,
+    /// The slots that are still to be filled or emptied in the file.
+    pub changed: BTreeSet<usize>,
+    indexes: Indexes,
     replacements: usize,
 }
 
-pub struct Entry {
-    pub host: Host,
-    /// Or else when it was loaded.
-    pub heard_at: Instant,
-    pub named_at: Option<Instant>,
-    /// What is still to be said of it. Its state changes only then.
-    pub news: Option<News>,
-    /// The file has it, if only as it was before a change.
-    pub is_stored: bool,
-    pub is_changed: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum News {
-    New,
-    Silent,
-    Back,
-}
-
 impl Table {
-    pub fn new(settings: SenderSettings) -> Self {
-        let (slots, by_id, free, emptied, new, replacements) = Default::default();
-        Table { settings, slots, by_id, free, emptied, new, replacements }
+    pub fn new(settings: SenderSettings, name_ttl: Duration) -> Self {
+        let (slots, by_id, free, changed, replacements) = Default::default();
+        let indexes = Indexes::new(settings.silent_after.is_some(), name_ttl);
+        Table { settings, slots, by_id, free, changed, indexes, replacements }
     }
 
-    pub fn slots(&self) -> &[Option<Entry>] {
-        &self.slots
+    pub fn is_empty(&self) -> bool {
+        self.by_id.is_empty()
     }
 
-    pub fn entries_mut(&mut self) -> impl Iterator<Item = &mut Entry> {
-        self.slots.iter_mut().flatten()
+    pub fn get(&self, slot: usize) -> Option<&Entry> {
+        self.slots.get(slot)?.as_ref()
     }
 
-    pub fn get_mut(&mut self, id: &HostId) -> Option<&mut Entry> {
-        self.slots[*self.by_id.get(id)?].as_mut()
+    pub fn find(&self, id: &HostId) -> Option<usize> {
+        self.by_id.get(id).copied()
+    }
+
+    pub fn change<T>(&mut self, slot: usize, change: impl FnOnce(&mut Entry) -> T) -> Option<T> {
+        let entry = self.slots.get_mut(slot)?.as_mut()?;
+        self.indexes.set(slot, entry, false);
+        let result = change(entry);
+        self.indexes.set(slot, entry, true);
+        self.changed.insert(slot);
+        Some(result)
+    }
+
+    pub fn note_stored(&mut self) {
+        for slot in std::mem::take(&mut self.changed) {
+            self.slots[slot].iter_mut().for_each(|entry| entry.is_stored = true);
+        }
+    }
+
+    pub fn with_news(&self, news: News) -> impl Iterator<Item = (usize, &Host)> {
+        let entries = self.indexes.with_news.iter().filter_map(|&slot| Some((slot, self.get(slot)?)));
+        entries.filter(move |(_, entry)| entry.news == Some(news)).map(|(slot, entry)| (slot, &entry.host))
+    }
+
+    /// Shows `keeps` each host that may be due for a name. Unless it returns true, only a change brings the host back.
+    pub fn retain_unnamed(&mut self, mut keeps: impl FnMut(&Host, &mut Option<Instant>) -> bool) {
+        let slots = &mut self.slots;
+        self.indexes.unnamed.retain(|&slot| slots[slot].as_mut().is_some_and(|it| keeps(&it.host, &mut it.named_at)));
+    }
+
+    /// Whether the next round has something to do, whatever the time.
+    pub fn has_work(&self) -> bool {
+        !(self.changed.is_empty() && self.indexes.with_news.is_empty() && self.indexes.unnamed.is_empty())
+    }
+
+    /// When the next host will have been silent for long enough, if it is heard no more.
+    pub fn next_silence(&self, hearing_since: Instant) -> Option<(Instant, usize)> {
+        let &(heard_at, slot) = self.indexes.watched.first()?;
+        Some((heard_at.max(hearing_since) + self.settings.silent_after?, slot))
+    }
+
+    /// How long it is until the next host is to be forgotten.
+    pub fn next_expiry(&self, wall_clock: i64) -> Option<(Duration, usize)> {
+        let &(last_heard, slot) = self.indexes.forgettable.first()?;
+        let age = Duration::from_micros(wall_clock.saturating_sub(last_heard).max(0) as u64);
+        Some((self.settings.forget_after.saturating_sub(age), slot))
     }
 
     /// False if there is no room for the host, or none for it to be known.
     pub fn hear(&mut self, id: HostId, counts: Counts, now: Instant) -> bool {
-        let Some(slot) = self.by_id.get(&id).copied().or_else(|| self.admit(id, counts, now)) else { return false };
-        let max_hosts = self.settings.max_hosts;
-        let has_room =
-            counts.is_connected || self.by_id.len() - self.new.len() < max_hosts - max_hosts / RESERVED_SHARE;
-        let Some(entry) = &mut self.slots[slot] else { return false };
-        let (place, is_later) =
-            ((entry.host.first_heard, slot), counts.heard / 1_000_000 != entry.host.last_heard / 1_000_000);
-        entry.host.add(counts);
-        (entry.heard_at, entry.is_changed) = (now, true);
-        match &mut entry.host.state {
-            HostState::New(seconds) => {
-                *seconds = SECONDS_TO_BE_KNOWN.min(seconds.saturating_add(is_later.into()));
-                let is_due = counts.is_connected || *seconds == SECONDS_TO_BE_KNOWN;
-                if is_due && has_room {
-                    self.new.remove(&place);
-                    (entry.host.state, entry.news) = (HostState::Known, self.settings.report_new.then_some(News::New));
+        let Some(slot) = self.find(&id).or_else(|| self.admit(id, counts, now)) else { return false };
+        let SenderSettings { max_hosts, report_new, .. } = self.settings;
+        let has_room = counts.is_connected || self.known() < max_hosts - max_hosts / RESERVED_SHARE;
+        let is_tracked = self.change(slot, |entry| {
+            let is_later = counts.heard / 1_000_000 != entry.host.last_heard / 1_000_000;
+            entry.host.add(counts);
+            entry.heard_at = now;
+            match &mut entry.host.state {
+                HostState::New(seconds) => {
+                    *seconds = SECONDS_TO_BE_KNOWN.min(seconds.saturating_add(is_later.into()));
+                    let is_due = counts.is_connected || *seconds == SECONDS_TO_BE_KNOWN;
+                    if is_due && has_room {
+                        (entry.host.state, entry.news) = (HostState::Known, report_new.then_some(News::New));
+                    }
+                    return has_room || !is_due;
                 }
-                return has_room || !is_due;
+                HostState::Known => _ = entry.news.take_if(|news| *news == News::Silent),
+                HostState::Silent => entry.news = Some(News::Back),
             }
-            HostState::Known => _ = entry.news.take_if(|news| *news == News::Silent),
-            HostState::Silent => entry.news = Some(News::Back),
-        }
-        true
+            true
+        });
+        is_tracked == Some(true)
     }
 
     /// Forgets the hosts that are long gone, and notes those that have been silent since a time after `hearing_since`.
     pub fn begin_round(&mut self, hearing_since: Option<Instant>, wall_clock: i64) {
-        let (SenderSettings { silent_after, forget_after, .. }, now) = (self.settings, Instant::now());
+        let now = Instant::now();
         self.replacements = 0;
-        for slot in 0..self.slots.len() {
-            let Some(entry) = &mut self.slots[slot] else { continue };
-            let silence = hearing_since.map(|since| now.saturating_duration_since(entry.heard_at.max(since)));
-            let is_watched = entry.host.state == HostState::Known && silent_after.is_some();
-            // A watched host is reported before it is forgotten, whatever the clock has done.
-            if !is_watched
-                && i128::from(wall_clock) - i128::from(entry.host.last_heard) > forget_after.as_micros() as i128
-            {
-                self.remove(slot);
-            } else if is_watched && silence >= silent_after {
-                entry.news.get_or_insert(News::Silent);
-            } else if entry.host.state == HostState::Silent && silent_after.is_none() {
-                (entry.host.state, entry.is_changed) = (HostState::Known, true);
-            }
+        while let Some((Duration::ZERO, slot)) = self.next_expiry(wall_clock) {
+            self.remove(slot);
+        }
+        while let Some((_, slot)) = hearing_since.and_then(|since| self.next_silence(since)).filter(|it| it.0 <= now) {
+            self.change(slot, |entry| entry.news = Some(News::Silent));
+        }
+        while let Some(&slot) = self.indexes.silent.first().filter(|_| self.settings.silent_after.is_none()) {
+            self.change(slot, |entry| entry.host.state = HostState::Known);
         }
     }
 
     pub fn status(&self) -> SendersStatus {
-        let silent = self.slots.iter().flatten().map(|entry| &entry.host).filter(|it| it.state == HostState::Silent);
+        let silent = self.indexes.silent.iter().filter_map(|&slot| Some(&self.get(slot)?.host));
         let named = |host: &Host| NamedHost { address: host.id.address, name: host.name().to_owned() };
         SendersStatus {
-            known: (self.by_id.len() - self.new.len()) as u64,
-            new: self.new.len() as u64,
-            silent: silent.clone().count() as u64,
+            known: self.known() as u64,
+            new: self.indexes.new.len() as u64,
+            silent: self.indexes.silent.len() as u64,
             silent_hosts: silent.take(MAX_NAMED).map(named).collect(),
         }
     }
 
     pub fn remove(&mut self, slot: usize) {
-        let Some(Entry { host, .. }) = self.slots.get_mut(slot).and_then(Option::take) else { return };
-        self.by_id.remove(&host.id);
-        self.new.remove(&(host.first_heard, slot));
+        let Some(entry) = self.slots.get_mut(slot).and_then(Option::take) else { return };
+        self.by_id.remove(&entry.host.id);
+        self.indexes.set(slot, &entry, false);
         self.free.insert(slot);
-        self.emptied.insert(slot);
+        self.changed.insert(slot);
     }
 
     /// Adds the file's next slot. After `max_hosts` has been lowered, they may be more than that.
@@ -143,28 +163,34 @@ impl Table {
             // A power cut can leave a host in its old slot too.
             unused => {
                 self.free.insert(slot);
-                self.emptied.extend(unused.map(|_| slot));
+                self.changed.extend(unused.map(|_| slot));
             }
         }
     }
 
     /// Starts again from no hosts, and returns those that it had.
     pub fn take(&mut self) -> impl Iterator<Item = Entry> + use<> {
-        std::mem::replace(self, Table::new(self.settings)).slots.into_iter().flatten()
+        (self.by_id, self.free, self.changed) = Default::default();
+        self.indexes.clear();
+        std::mem::take(&mut self.slots).into_iter().flatten()
     }
 
     /// Takes back an entry from before the loading. The file may be a copy of the last one, so no counts are added up.
     pub fn merge(&mut self, mut entry: Entry) {
-        if let Some(slot) = self.by_id.get(&entry.host.id).copied() {
+        if let Some(slot) = self.find(&entry.host.id) {
             let is_better = |stored: &Entry| stored.host.received > entry.host.received;
             if self.slots[slot].as_ref().is_some_and(is_better) {
                 return;
             }
             self.remove(slot);
         }
-        (entry.is_stored, entry.is_changed) = (false, true);
+        entry.is_stored = false;
         let may_replace = entry.host.state >= HostState::Known;
         self.make_room(may_replace).into_iter().zip([entry]).for_each(|(slot, entry)| self.put(slot, entry));
+    }
+
+    fn known(&self) -> usize {
+        self.by_id.len() - self.indexes.new.len()
     }
 
     fn admit(&mut self, id: HostId, counts: Counts, now: Instant) -> Option<usize> {
@@ -175,7 +201,7 @@ impl Table {
 
     fn make_room(&mut self, may_replace: bool) -> Option<usize> {
         if self.by_id.len() >= self.settings.max_hosts {
-            let &(_, oldest) = self.new.first().filter(|_| may_replace)?;
+            let &(_, oldest) = self.indexes.new.first().filter(|_| may_replace)?;
             self.remove(oldest);
             self.replacements += 1;
         }
@@ -187,31 +213,21 @@ impl Table {
 
     fn put(&mut self, slot: usize, entry: Entry) {
         self.by_id.insert(entry.host.id.clone(), slot);
-        self.new.extend(matches!(entry.host.state, HostState::New(_)).then_some((entry.host.first_heard, slot)));
+        self.indexes.set(slot, &entry, true);
+        self.changed.extend((!entry.is_stored).then_some(slot));
         self.slots[slot] = Some(entry);
-    }
-}
-
-impl Entry {
-    fn of(host: Host, heard_at: Instant, is_stored: bool) -> Self {
-        Entry { host, heard_at, named_at: None, news: None, is_stored, is_changed: false }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use std::net::Ipv4Addr;
-    use std::time::Duration;
 
     use super::*;
 
     fn table(max_hosts: usize) -> Table {
-        Table::new(SenderSettings {
-            max_hosts,
-            silent_after: None,
-            forget_after: Duration::from_secs(100),
-            report_new: false,
-        })
+        let forget_after = Duration::from_secs(100);
+        Table::new(SenderSettings { max_hosts, silent_after: None, forget_after, report_new: false }, forget_after)
     }
 
     fn id(number: u32) -> HostId {
@@ -233,8 +249,20 @@ mod tests {
         (0..3).for_each(|second| assert!(hear(&mut table, 2, second, false)));
         assert_eq!((10..50_000).filter(|&host| hear(&mut table, host, 5, false)).count(), 98 + MAX_REPLACEMENTS);
         assert!(hear(&mut table, 3, 6, true));
-        assert!((1..=3).all(|host| table.get_mut(&id(host)).is_some_and(|it| it.host.state == HostState::Known)));
+        assert!((1..=3).all(|host| table.find(&id(host)).is_some()));
         assert_eq!((table.slots.len(), table.status().known, table.status().new), (100, 3, 97));
+    }
+
+    #[test]
+    fn round_has_work_only_for_the_hosts_that_were_heard() {
+        let mut table = table(20_000);
+        (0..20_000).for_each(|host| assert!(hear(&mut table, host, 0, true)));
+        table.retain_unnamed(|_, named_at| named_at.replace(Instant::now()).is_some());
+        table.note_stored();
+        table.begin_round(None, 1_000_000);
+        assert!(!table.has_work());
+        hear(&mut table, 7, 2, true);
+        assert_eq!((Vec::from_iter(&table.changed), table.indexes.unnamed.len()), (vec![&7], 0));
     }
 
     #[test]
@@ -252,7 +280,7 @@ mod tests {
             hear(&mut table, host, second, false);
         }
         table.begin_round(None, 101_000_000);
-        assert_eq!((table.status().new, table.get_mut(&id(1)).is_none()), (1, true));
-        assert!(hear(&mut table, 3, 101, true) && table.get_mut(&id(2)).is_some());
+        assert_eq!((table.status().new, table.find(&id(1)).is_none()), (1, true));
+        assert!(hear(&mut table, 3, 101, true) && table.find(&id(2)).is_some());
     }
 }
