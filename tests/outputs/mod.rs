@@ -15,6 +15,7 @@ mod relays;
 mod relp;
 mod rotation;
 mod selectors;
+mod shared_relays;
 mod stdout;
 mod stores;
 mod tables;

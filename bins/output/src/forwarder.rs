@@ -86,6 +86,16 @@ impl Forwarder {
         !self.winding_down && self.monitor.has_room()
     }
 
+    /// Lines that could only wait in memory are left in the queue.
+    pub fn takes_from_queues(&self) -> bool {
+        self.has_room() && (self.unsettled() == 0 || self.monitor.driver.can_use_more_lines())
+    }
+
+    pub fn shrink(&mut self) {
+        self.releases.shrink_to_fit();
+        self.monitor.shrink();
+    }
+
     pub fn unsettled(&self) -> u64 {
         self.monitor.accepted - self.settled
     }
@@ -96,7 +106,8 @@ impl Forwarder {
         if let Some(queue) = queues.next_queue() {
             let assigned = Some(queues.place(queue));
             for _ in 0..256 {
-                let taken = self.has_room().then(|| queues.take(queue, |frame| self.add(queue, assigned, frame)));
+                let taken =
+                    self.takes_from_queues().then(|| queues.take(queue, |frame| self.add(queue, assigned, frame)));
                 let Some(count) = taken.flatten() else { break };
                 records += count;
             }

@@ -10,6 +10,7 @@ mod destination;
 mod direct;
 mod files;
 mod forwarder;
+mod forwarders;
 mod render;
 mod resend;
 mod throttle;
@@ -19,7 +20,7 @@ use anyhow::Result;
 pub use destination::check_build;
 pub use direct::direct_sinks;
 use files::Files;
-use forwarder::Forwarder;
+use forwarders::Forwarders;
 use ringlog_child::{ChildContext, IdleStrategy, InQueues, Received, RoleLoop, Sink};
 use ringlog_ipc::{Content, Drain};
 use ringlog_plan::Destination;
@@ -27,28 +28,24 @@ use ringlog_sys::poll::PollSet;
 
 struct Outputs {
     files: Option<(InQueues, Files)>,
-    others: Vec<(InQueues, Forwarder)>,
+    others: Forwarders,
 }
 
 pub fn start(child: &mut ChildContext) -> Result<Box<dyn RoleLoop>> {
     let assignment = child.assignment.clone();
-    let mut outputs = Outputs { files: None, others: Vec::new() };
     let (files, others): (Vec<_>, Vec<_>) =
         assignment.outputs.iter().partition(|o| matches!(o.to, Destination::File(_)));
-    if !files.is_empty() {
-        outputs.files = Some((InQueues::new(child, &Content::FileRecords)?, Files::new(child, &files)?));
-    }
-    for output in others {
-        let queues = InQueues::new(child, &Content::Records(output.name.clone()))?;
-        outputs.others.push((queues, Forwarder::new(child, output)?));
-    }
-    Ok(Box::new(outputs))
+    let files = match files.is_empty() {
+        true => None,
+        false => Some((InQueues::new(child, &Content::FileRecords)?, Files::new(child, &files)?)),
+    };
+    Ok(Box::new(Outputs { files, others: Forwarders::new(child, &others)? }))
 }
 
 impl RoleLoop for Outputs {
     fn step(&mut self) -> Result<usize> {
         let in_files = self.files.as_mut().map_or(0, |(queues, files)| files.step(queues));
-        Ok(in_files + self.others.iter_mut().map(|(queues, other)| other.step(queues)).sum::<usize>())
+        Ok(in_files + self.others.step())
     }
 
     fn register(&mut self, poll: &mut PollSet) {
@@ -56,32 +53,24 @@ impl RoleLoop for Outputs {
             queues.register(poll);
             files.register(poll);
         }
-        for (queues, other) in &mut self.others {
-            if other.has_room() {
-                queues.register(poll);
-            }
-            other.register(poll);
-        }
+        self.others.register(poll);
     }
 
     fn handle(&mut self, received: &Received) {
         self.files.iter_mut().for_each(|(_, files)| files.handle(received));
-        self.others.iter_mut().for_each(|(_, other)| other.handle(received));
+        self.others.handle(received);
     }
 
     fn begin_drain(&mut self, drain: &Drain) {
         if let Some((queues, _)) = &mut self.files {
             queues.begin_drain(drain);
         }
-        for (queues, other) in &mut self.others {
-            other.begin_drain(drain, queues.begin_drain(drain));
-        }
+        self.others.begin_drain(drain);
     }
 
     fn idle_strategy(&self) -> IdleStrategy {
-        let spins = self.others.iter().any(|(_, other)| other.monitor.driver.properties().is_latency_bound);
         match &self.files {
-            _ if spins => IdleStrategy::Spin,
+            _ if self.others.is_latency_bound => IdleStrategy::Spin,
             Some((queues, _)) if self.others.is_empty() => queues.idle_strategy(),
             _ => IdleStrategy::Linger,
         }
@@ -90,8 +79,6 @@ impl RoleLoop for Outputs {
     fn is_drained(&mut self) -> bool {
         let done =
             |(queues, files): &mut (InQueues, Files)| (queues.is_drained() || files.is_blocked()) && files.is_drained();
-        let files_done = self.files.as_mut().is_none_or(done);
-        // Every driver must get to wind down, so none is skipped.
-        self.others.iter_mut().fold(files_done, |all, (queues, other)| other.is_drained(queues.is_drained()) & all)
+        self.files.as_mut().is_none_or(done) & self.others.is_drained()
     }
 }

@@ -13,7 +13,7 @@ use crate::daemon::Daemon;
 /// What the child in a slot is given with its assignment.
 pub fn descriptors(daemon: &Daemon, index: usize) -> Result<Descriptors> {
     let (children, store, settings) = (&daemon.children, &daemon.queues, &daemon.plan.settings);
-    let slot = &children[index];
+    let (slot, mut missing_spools) = (&children[index], Vec::new());
     let mut all = Vec::from_iter(daemon.instance.monitor_sockets.descriptors(&slot.assignment)?);
     for input in slot.assignment.read_inputs() {
         let source = slot.sources.get(&input.name).context("its input is closed")?;
@@ -46,21 +46,20 @@ pub fn descriptors(daemon: &Daemon, index: usize) -> Result<Descriptors> {
         }
         match store.open_spool(name) {
             // A producer may spill only where its consumer can follow.
-            Ok(_) if gives && children.iter().any(|slot| slot.lacks_spool(name)) => {}
+            Ok(_) if gives && children.iter().any(|slot| slot.lacks_spool(name)) => missing_spools.push(key()),
             Ok(dir) => all.push((Descriptor::Spool(key()), dir.into())),
             Err(error) if gives => {
                 let state_dir = settings.state_dir.display();
                 tracing::warn!("cannot create a spool in {state_dir}: {error}; a full queue will drop records");
+                missing_spools.push(key());
             }
             // Its producer is given none either.
-            Err(_) => {}
+            Err(_) => missing_spools.push(key()),
         }
     }
     for (descriptor, name, size) in scratch_files(&slot.assignment) {
         let file = store.open_scratch(&name, size).with_context(|| format!("cannot create {name} in run_dir"))?;
         all.push((descriptor, file.into()));
     }
-    let has_spool = |name: &String| all.iter().any(|(key, _)| *key == Descriptor::Spool(name.clone()));
-    let missing_spools = slot.spools().filter(|name| store.get(name).is_some() && !has_spool(name)).cloned().collect();
     Ok((all, missing_spools))
 }

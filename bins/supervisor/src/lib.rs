@@ -214,14 +214,17 @@ impl Supervisor {
 
     fn tick(&mut self) {
         let Supervisor { daemon, reloader, .. } = self;
-        watchdog::check_for_stalls(daemon);
+        let is_survey_due = self.timers.is_survey_due(daemon);
+        watchdog::check_for_stalls(daemon, self.timers.at_rest.is_some());
         daemon.sources.join_groups();
-        daemon.repair_queues();
-        storage::tick(daemon, reloader);
+        if is_survey_due {
+            daemon.repair_queues();
+            storage::tick(daemon, reloader);
+            let status = status::gather(daemon, reloader.state());
+            self.timers.tick(daemon, &status);
+        }
         self.monitor.iter_mut().for_each(|monitor| monitor.tick(daemon, reloader));
         self.requests.tick(daemon);
-        let status = status::gather(daemon, reloader.state());
-        self.timers.tick(daemon, &status);
     }
 
     fn reap(&mut self) {

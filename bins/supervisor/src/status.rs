@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use ringlog_ipc::status::{DaemonState, OutputStatus, ProcessStatus, QueueStatus, Status, oldest_age};
 use ringlog_ipc::{Content, CounterKind};
-use ringlog_plan::{Destination, ProcessId};
+use ringlog_plan::ProcessId;
 use ringlog_queue::store::{StoredQueue, damage};
 
 use crate::daemon::Daemon;
@@ -87,16 +87,13 @@ fn process_statuses(daemon: &Daemon) -> Vec<ProcessStatus> {
 fn queue_statuses(daemon: &Daemon) -> Vec<QueueStatus> {
     let consumers: HashMap<_, _> = daemon.children.taken_queues().map(|taken| (&taken.0.name, taken)).collect();
     let describe = |(name, stored): (&String, &StoredQueue)| {
-        let (fill, taken) = (stored.fill(), consumers.get(name));
+        let (fill, taken, state_dir) = (stored.fill(), consumers.get(name), &daemon.plan.settings.state_dir);
         let outputs = match taken.map(|(queue, slot)| (&slot.assignment, &queue.content)) {
             Some((_, Content::Records(output))) => vec![output.clone()],
             Some((_, Content::FileRecords)) if stored.about.is_some() => {
                 stored.about.iter().flat_map(|about| about.accounts().flatten().cloned()).collect()
             }
-            Some((assignment, Content::FileRecords)) => {
-                let files = assignment.outputs.iter().filter(|o| matches!(o.to, Destination::File(_)));
-                files.map(|output| output.name.clone()).collect()
-            }
+            Some((assignment, Content::FileRecords)) => assignment.files().map(|it| it.name.clone()).collect(),
             _ => Vec::new(),
         };
         QueueStatus {
@@ -109,7 +106,7 @@ fn queue_statuses(daemon: &Daemon) -> Vec<QueueStatus> {
             ring_size: fill.capacity,
             ring_bytes: fill.ring_bytes,
             spool_bytes: fill.spool_bytes,
-            oldest_age_seconds: oldest_age(stored, &daemon.plan.settings.state_dir),
+            oldest_age_seconds: (!fill.is_empty()).then(|| oldest_age(stored, state_dir)).flatten(),
         }
     };
     daemon.queues.iter().map(describe).collect()

@@ -1,5 +1,7 @@
 //! What the supervisor reports at intervals: marks, statistics, losses and the status snapshot.
 
+use std::time::Duration;
+
 use ringlog_ipc::losses::Losses;
 use ringlog_ipc::statistics::{Statistics, stats_input};
 use ringlog_ipc::status::Status;
@@ -10,6 +12,11 @@ use crate::daemon::Daemon;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Timers {
+    #[serde(skip)]
+    survey: Timer,
+    /// The children's progress, if there are many queues and no record has moved since they were all found empty.
+    #[serde(skip)]
+    pub at_rest: Option<u64>,
     marks: Timer,
     own_statistics: (Timer, Statistics),
     stats_input: (Timer, Statistics),
@@ -17,7 +24,15 @@ pub struct Timers {
 }
 
 impl Timers {
+    /// Looking at every queue takes time, so with many it is done less often: at least every second, or five at rest.
+    pub fn is_survey_due(&mut self, daemon: &Daemon) -> bool {
+        let interval = Duration::from_millis(1000.min(4 * daemon.plan.queues.len() as u64));
+        self.at_rest.take_if(|progress| interval <= daemon.tick_length() || *progress != daemon.children.progress());
+        interval <= daemon.tick_length() || self.survey.is_due(Some(self.at_rest.map_or(interval, |_| 5 * interval)))
+    }
+
     pub fn tick(&mut self, daemon: &mut Daemon, status: &Status) {
+        self.at_rest = status.has_nothing_queued().then(|| daemon.children.progress());
         daemon.spool_sync.tick(&daemon.children, &daemon.queues, &daemon.plan.settings, false);
         if self.marks.is_due(daemon.plan.settings.mark_interval) {
             daemon.own_log.log_mark();

@@ -14,8 +14,9 @@ use crate::daemon::Daemon;
 /// How much longer a child may take over a call that it has declared slow.
 const SLOW_FACTOR: u32 = 30;
 
-pub fn check_for_stalls(daemon: &mut Daemon) {
+pub fn check_for_stalls(daemon: &mut Daemon, are_queues_empty: bool) {
     let (tick, allowed) = (daemon.tick_length(), daemon.plan.settings.watchdog);
+    let (queues, sockets) = (Some(&daemon.queues).filter(|_| !are_queues_empty), &daemon.instance.monitor_sockets);
     for slot in daemon.children.iter_mut() {
         let Some(Process { page, stall, .. }) = &mut slot.process else { continue };
         let heartbeat = page.heartbeat().get();
@@ -23,7 +24,7 @@ pub fn check_for_stalls(daemon: &mut Daemon) {
             *stall = Stall { heartbeat, ..Stall::default() };
             continue;
         }
-        let has_work = has_work_waiting(slot, &daemon.queues);
+        let has_work = has_work_waiting(slot, queues) || sockets.may_have_work(&slot.assignment);
         let Some(Process { pid, page, stall, .. }) = slot.process.as_mut().filter(|_| has_work) else { continue };
         let length = stall.length.map_or(Duration::ZERO, |length| length + tick);
         let mut limit = if page.slow().get() == 0 { allowed } else { allowed * SLOW_FACTOR };
@@ -45,15 +46,15 @@ pub fn check_for_stalls(daemon: &mut Daemon) {
     }
 }
 
-fn has_work_waiting(slot: &Slot, queues: &QueueStore) -> bool {
+fn has_work_waiting(slot: &Slot, queues: Option<&QueueStore>) -> bool {
     let Some(process) = slot.process.as_ref().filter(|_| !slot.is_done()) else { return false };
-    // What comes on a connection, to a file, to the journal, for housekeeping or a monitor cannot be seen from here.
+    // What comes on a connection, to a file, to the journal or for housekeeping cannot be seen from here.
     let unseen = process.page.open_connections() > 0
-        || matches!(slot.id().role, Role::Housekeeping | Role::Monitor)
+        || slot.id().role == Role::Housekeeping
         || slot.assignment.read_inputs().any(|input| matches!(input.source, Source::Tail(_) | Source::Journal(_)));
     unseen
         || !slot.is_ready()
         || matches!(slot.duty, Duty::Drain(_))
-        || slot.assignment.takes.iter().any(|queue| queues.get(&queue.name).is_some_and(|stored| !stored.is_empty()))
+        || slot.assignment.takes.iter().filter_map(|queue| queues?.get(&queue.name)).any(|stored| !stored.is_empty())
         || slot.sources.values().any(|held| wait_readable(&held.descriptor, Duration::ZERO).unwrap_or(false))
 }

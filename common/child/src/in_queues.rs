@@ -190,6 +190,11 @@ impl InQueues {
         }
     }
 
+    /// Frees the copy of the last frame.
+    pub fn shrink(&mut self) {
+        self.payload = Vec::new();
+    }
+
     /// Returns whether it is to stop at once, because a successor takes over the queues.
     pub fn begin_drain(&mut self, drain: &Drain) -> bool {
         self.drain_until = Some(Instant::now() + drain.budget.mul_f64(DRAIN_SHARE));

@@ -38,6 +38,7 @@ pub struct Link {
     inbox: RefCell<VecDeque<Received>>,
     /// Every request that is outstanding, and its answer once that is here.
     answers: RefCell<HashMap<Ticket, Option<Reply>>>,
+    answers_received: Cell<u64>,
     pub(super) resolver: RefCell<ResolverClient>,
     pub senders: RefCell<HeardSenders>,
     /// Something has come since the main loop last looked. It may have come in the middle of a step, unseen.
@@ -60,6 +61,7 @@ impl Link {
             page,
             inbox,
             answers,
+            answers_received: Cell::new(0),
             resolver,
             senders,
             arrived,
@@ -156,6 +158,11 @@ impl Link {
         Some(result.and_then(|value| Ok((serde_json::from_value(value)?, descriptors))))
     }
 
+    /// Grows with each answer that comes.
+    pub fn answers_received(&self) -> u64 {
+        self.answers_received.get()
+    }
+
     /// Asks, and waits for the answer however long it takes.
     pub fn call<T: DeserializeOwned>(&self, request: Request) -> io::Result<(T, Vec<OwnedFd>)> {
         self.wait_for(self.ask(request))
@@ -203,6 +210,7 @@ impl Link {
         if let Some(slot) = self.answers.borrow_mut().get_mut(&ticket) {
             // The first answer counts: the supervisor answers again for a helper that is killed just after its own.
             slot.get_or_insert((result, descriptors));
+            self.answers_received.update(|count| count + 1);
             self.arrived.set(true);
         }
     }

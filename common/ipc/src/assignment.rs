@@ -137,6 +137,10 @@ impl Assignment {
         self.outputs.iter().find(|output| output.name == name)
     }
 
+    pub fn files(&self) -> impl Iterator<Item = &Output> {
+        self.outputs.iter().filter(|output| output.file().is_some())
+    }
+
     /// The name of each rule that it counts, and the key of that rule's counters.
     pub fn counted_rules(&self) -> impl Iterator<Item = (String, String)> {
         let of_inputs = self.inputs.iter().map(|input| input.own_filters(&self.rules));

@@ -3,11 +3,13 @@
 use std::io;
 use std::net::{Shutdown, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use ringlog_plan::{MetricsFile, Plan, ProcessId, Role, SenderSettings, Settings, monitor_pool};
 use ringlog_sys::channel::Channel;
 use ringlog_sys::listen::{LISTEN_BACKLOG, listen_for};
+use ringlog_sys::poll::wait_readable;
 use serde::{Deserialize, Serialize};
 use socket2::{Socket, Type};
 
@@ -99,6 +101,16 @@ impl MonitorSockets {
             _ => None,
         };
         given.map(|(name, socket)| Ok((name, socket.try_clone_to_owned()?))).transpose()
+    }
+
+    /// Whether this is a monitor for which work may be waiting. Only the readers' reports can be seen from outside.
+    pub fn may_have_work(&self, assignment: &Assignment) -> bool {
+        match (&assignment.monitor, &self.reports) {
+            (Some(MonitorJob::Senders { settings, .. }), Some((_, end))) if settings.silent_after.is_none() => {
+                wait_readable(end.as_fd(), Duration::ZERO).unwrap_or(true)
+            }
+            (job, _) => job.is_some(),
+        }
     }
 
     /// As for an input, only a port that is another program's, or not this user's to take, is an error.

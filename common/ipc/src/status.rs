@@ -147,6 +147,13 @@ pub fn oldest_age(queue: &StoredQueue, state_dir: &Path) -> Option<u64> {
     Some(ringlog_sys::clock::now().saturating_sub(received).max(0) as u64 / 1_000_000)
 }
 
+impl Status {
+    pub fn has_nothing_queued(&self) -> bool {
+        self.queues.iter().all(|queue| queue.ring_bytes == 0 && queue.spool_bytes == 0)
+            && self.outputs.values().all(|output| output.queued == 0)
+    }
+}
+
 impl DaemonState {
     pub fn name(self) -> &'static str {
         match self {

@@ -10,6 +10,8 @@ pub const DEFAULT_RING_BYTES: u32 = 1 << 20;
 /// From the network to files. The scheduler runs a stage for milliseconds at a time, in which a stream fills a smaller
 /// ring.
 pub const NETWORK_RING_BYTES: u32 = 4 << 20;
+/// Starts the name of a pool that many relays share by default. No name in a config can have a colon.
+pub const SHARED_POOL_PREFIX: &str = "relays:";
 
 /// In the order in which messages flow, which is also the order of a drain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -86,6 +88,15 @@ pub struct Process {
 }
 
 impl Process {
+    /// Whether `ringlogctl restart` means it by this name. A relay's name stands for the process that it shares.
+    pub fn is_called(&self, name: &str) -> bool {
+        let ProcessId { role, pool, index } = &self.id;
+        let relays = self.outputs.iter().filter(|_| pool.starts_with(SHARED_POOL_PREFIX));
+        let forms =
+            |pool| [String::clone(pool), format!("{}.{pool}", role.name()), format!("{}.{pool}.{index}", role.name())];
+        relays.chain([pool]).flat_map(forms).any(|known| known == name)
+    }
+
     /// Whether it may have to read or write a local time.
     pub fn needs_zone(&self) -> bool {
         self.parses || !matches!(self.id.role, Role::Reader | Role::Monitor)

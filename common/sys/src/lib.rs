@@ -10,6 +10,7 @@ pub mod directory;
 pub mod exec;
 pub mod files;
 pub mod frozen;
+pub mod heap;
 pub mod inotify;
 pub mod interrupt;
 pub mod klog;

@@ -1,6 +1,7 @@
 //! Sleeping until any of several descriptors is ready, or the earliest of several deadlines.
 
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,9 @@ pub struct PollSet {
 /// Names one descriptor of a [`PollSet`], until it is cleared.
 #[derive(Clone, Copy)]
 pub struct Watched(usize);
+
+/// Likewise for all that another set waits for.
+pub struct Included(Range<usize>, Option<Instant>);
 
 impl PollSet {
     pub fn clear(&mut self) {
@@ -36,6 +40,13 @@ impl PollSet {
         self.until(Instant::now() + duration);
     }
 
+    pub fn include(&mut self, other: &PollSet) -> Included {
+        let start = self.descriptors.len();
+        self.descriptors.extend_from_slice(&other.descriptors);
+        other.deadline.into_iter().for_each(|deadline| self.until(deadline));
+        Included(start..self.descriptors.len(), other.deadline)
+    }
+
     /// Returns whether any descriptor is ready. It may return early.
     pub fn wait(&mut self) -> io::Result<bool> {
         let timeout = self.deadline.map(|deadline| {
@@ -55,6 +66,11 @@ impl PollSet {
     /// After [`PollSet::wait`]. An error or a hang-up counts as ready.
     pub fn is_ready(&self, watched: Watched) -> bool {
         self.descriptors[watched.0].revents != 0
+    }
+
+    /// After [`PollSet::wait`]: whether the other set's own wait would be over by `now`.
+    pub fn has_ended(&self, Included(places, deadline): &Included, now: Instant) -> bool {
+        deadline.is_some_and(|at| at <= now) || places.clone().any(|place| self.is_ready(Watched(place)))
     }
 
     fn add(&mut self, descriptor: impl AsFd, events: i16) -> Watched {

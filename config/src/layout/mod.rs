@@ -2,6 +2,7 @@
 
 mod outputs;
 mod readers;
+mod relays;
 mod sizes;
 mod workers;
 

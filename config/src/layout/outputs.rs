@@ -22,7 +22,7 @@ struct PathGroup {
 }
 
 /// Which parsers handle which inputs.
-struct Routes<'a> {
+pub(super) struct Routes<'a> {
     parsers: &'a [Parser],
     input_indexes: HashMap<String, usize>,
     parsers_of_input: Vec<Vec<usize>>,
@@ -39,7 +39,7 @@ impl<'a> Routes<'a> {
     }
 
     /// Each parser that can reach one of these outputs, with the inputs that do, in the config's order.
-    fn towards(&self, plan: &Plan, outputs: &[usize]) -> Vec<(&'a Parser, Vec<usize>)> {
+    pub(super) fn towards(&self, plan: &Plan, outputs: &[usize]) -> Vec<(&'a Parser, Vec<usize>)> {
         let lists: Option<Vec<&Vec<String>>> =
             outputs.iter().map(|&each| plan.outputs[each].rule.from.as_ref()).collect();
         let Some(lists) = lists else {
@@ -65,6 +65,7 @@ impl Layout<'_> {
                 Placement::AnyProcess | Placement::OutputProcess => pooled.push(output),
             }
         }
+        self.add_shared_relays(&routes, &mut pooled);
         let mut pools: IndexMap<String, Vec<PathGroup>> = IndexMap::new();
         for group in self.groups(&pooled, &mount_points.iter().map(PathBuf::as_path).collect())? {
             let name = if self.specs.single_pool { MAIN_POOL } else { &group.unmerged_pool };
@@ -139,7 +140,14 @@ impl Layout<'_> {
         }
     }
 
-    fn add_queues(&mut self, routes: &Routes, process: usize, outputs: &[usize], feeds: Feeds, ring: &Option<Setting>) {
+    pub(super) fn add_queues(
+        &mut self,
+        routes: &Routes,
+        process: usize,
+        outputs: &[usize],
+        feeds: Feeds,
+        ring: &Option<Setting>,
+    ) {
         let consumer = self.plan.processes[process].id.clone();
         let spool = outputs.iter().filter_map(|&output| self.specs.outputs[output].spool).reduce(safest_spool);
         for (parser, inputs) in routes.towards(self.plan, outputs) {
@@ -169,17 +177,19 @@ fn written_path(to: &Destination) -> Option<PathBuf> {
 }
 
 fn usual_pool(output: &Output, mount_points: &HashSet<&Path>) -> String {
-    let Destination::File(file) = &output.to else {
-        // A relay that happens to be called "files" still gets a process of its own.
-        let is_taken = output.name.split('-').next() == Some(FILES_POOL);
-        return if is_taken { format!("to-{}", output.name) } else { output.name.clone() };
-    };
+    let Destination::File(file) = &output.to else { return usual_pool_of_destination(output) };
     let mount_point = file.path.base_dir().ancestors().find(|directory| mount_points.contains(directory));
     let mount_point = mount_point.unwrap_or(Path::new("/")).to_string_lossy();
     let words = mount_point.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty());
     let mut name = words.fold(FILES_POOL.to_owned(), |name, word| name + "-" + word);
     name.truncate(MAX_POOL_NAME_BYTES);
     name
+}
+
+pub(super) fn usual_pool_of_destination(output: &Output) -> String {
+    // A relay that happens to be called "files" still gets a process of its own.
+    let is_taken = output.name.split('-').next() == Some(FILES_POOL);
+    if is_taken { format!("to-{}", output.name) } else { output.name.clone() }
 }
 
 /// Files that share a queue share its spool, which gives each at least what it asked for.

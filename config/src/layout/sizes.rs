@@ -76,6 +76,13 @@ impl Layout<'_> {
         }
     }
 
+    /// For an output that shares a process, but not its sizes.
+    pub(super) fn own_ring(&self, output: usize) -> Option<Setting> {
+        let label = format!("output {:?}", self.plan.outputs[output].name);
+        let sources = [("defaults".to_owned(), &self.specs.defaults), (label, &self.specs.outputs[output])];
+        largest(sources.into_iter().filter_map(|(origin, spec)| Some(Setting { value: spec.ring_bytes?, origin })))
+    }
+
     /// The bytes of each ring between two pools, such as "reader pool local to worker pool local".
     pub(super) fn ring_bytes(&mut self, subject: String, ring: Option<Setting>, default: u32) -> u64 {
         let Setting { value, mut origin } = ring.unwrap_or_else(|| built_in(default));

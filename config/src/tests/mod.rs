@@ -12,6 +12,7 @@ mod missing;
 mod models;
 mod mutations;
 mod pools;
+mod relays;
 mod rules;
 mod spellings;
 mod tenants;

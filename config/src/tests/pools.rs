@@ -204,6 +204,7 @@ fn sixty_queues_lead_into_a_process_and_no_more() {
 
 #[test]
 fn too_many_processes_are_refused() {
-    let outputs: String = (0..512).map(|each| format!(r#""o{each}": (to: Udp(address: "192.0.2.1")),"#)).collect();
+    let outputs: String =
+        (0..512).map(|each| format!(r#""o{each}": (to: Udp(address: "192.0.2.1"), pool: {each}),"#)).collect();
     assert!(refusal(&format!("(outputs: {{{outputs}}})")).contains("513 processes"));
 }

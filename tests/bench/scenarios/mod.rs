@@ -9,6 +9,7 @@ mod journal;
 mod json_filters;
 mod latency;
 mod models;
+mod relays;
 mod relp;
 mod restart;
 mod routed;
@@ -51,6 +52,7 @@ pub const ALL: &[Scenario] = &[
     Scenario { name: "tail", about: "A tailed file to one file", run: tail::run },
     Scenario { name: "tls", about: "4 TLS connections to one file", run: tls::run },
     Scenario { name: "relp", about: "TCP to an edge, and RELP from there to a collector's file", run: relp::run },
+    Scenario { name: "relays", about: "Many TCP relays, each for one host's lines", run: relays::run },
     Scenario { name: "store", about: "4 TCP connections to an HTTP sink that answers `_bulk`", run: store::rate },
     Scenario { name: "store-outage", about: "An output's memory, by the records in its backlog", run: store::outage },
     Scenario { name: "models", about: "The six models, with a UDP burst and a stalled relay", run: models::run },

@@ -22,6 +22,11 @@ pub trait Driver {
     /// Whether it wants another frame's worth of lines. The rest wait in the queue.
     fn has_room(&self) -> bool;
 
+    /// False while further lines would only wait beside those that it has.
+    fn can_use_more_lines(&self) -> bool {
+        true
+    }
+
     /// `line` has no final newline. Lines are numbered from zero.
     fn accept(&mut self, line: &[u8], record: &Record);
 
@@ -41,6 +46,9 @@ pub trait Driver {
     fn take_refused(&mut self) -> Vec<(u64, Letter)> {
         Vec::new()
     }
+
+    /// Frees the buffers that it is not using. No line has come or gone for a while.
+    fn shrink(&mut self) {}
 
     /// Says what [`Driver::advance`] is waiting for.
     fn register(&mut self, poll: &mut PollSet);

@@ -181,6 +181,11 @@ impl Monitor {
         [stall, self.stall_log_due(), self.dropping_until, cuts].into_iter().flatten().for_each(|at| poll.until(at));
     }
 
+    pub fn shrink(&mut self) {
+        self.line = Vec::new();
+        self.driver.shrink();
+    }
+
     pub fn wind_down(&mut self) -> bool {
         self.announce_cuts();
         self.driver.wind_down() && !self.dead_letters.as_ref().is_some_and(DeadLetters::is_busy)

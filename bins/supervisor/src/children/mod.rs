@@ -63,6 +63,10 @@ impl Children {
         self.slots.iter().flat_map(|slot| &slot.process)
     }
 
+    pub fn progress(&self) -> u64 {
+        self.processes().map(|process| process.page.progress().get()).fold(0, u64::wrapping_add)
+    }
+
     pub fn index_of(&self, pid: Pid) -> Option<usize> {
         self.slots.iter().position(|slot| slot.pid() == Some(pid))
     }

@@ -16,7 +16,7 @@ use ringlog_ipc::streams::is_listener;
 use ringlog_ipc::tail::Fault;
 use ringlog_ipc::totals::Totals;
 use ringlog_ipc::{Assignment, Content, CounterKind, Drain, OutputState, Page, Ticket, ToChild, wire};
-use ringlog_plan::{Destination, Input, ProcessId};
+use ringlog_plan::{Input, ProcessId};
 use ringlog_sys::channel::Channel;
 use ringlog_sys::clock::Backoff;
 use ringlog_sys::poll::{PollSet, Watched};
@@ -143,8 +143,7 @@ impl Slot {
     }
 
     pub fn writes_files(&self) -> bool {
-        let mut own = self.assignment.outputs.iter().filter(|_| !self.assignment.process.outputs.is_empty());
-        own.any(|output| matches!(output.to, Destination::File(_)))
+        !self.assignment.process.outputs.is_empty() && self.assignment.files().next().is_some()
     }
 
     pub fn id(&self) -> &ProcessId {

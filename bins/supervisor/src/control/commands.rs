@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail};
 use ringlog_ipc::control::{Answer, Carried, Command, TapRequest, newer_binary_remark};
 use ringlog_ipc::status::Status;
 use ringlog_ipc::{Content, Route, wire};
-use ringlog_plan::{Destination, SignalAction};
+use ringlog_plan::SignalAction;
 use ringlog_sys::channel::Channel;
 use serde::Serialize;
 
@@ -221,8 +221,7 @@ fn hold_queue(daemon: &Daemon, reloader: &mut Reloader, name: &str) -> Result<Ve
             bail!("it is before a worker, and drains by itself")
         }
         Some((queue, slot)) if queue.content == Content::FileRecords => {
-            let is_file = |to: &_| matches!(to, &Destination::File(_));
-            slot.assignment.outputs.iter().filter(|output| is_file(&output.to)).map(Route::to).collect()
+            slot.assignment.files().map(Route::to).collect()
         }
         _ => Vec::new(),
     };

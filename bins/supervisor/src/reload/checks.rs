@@ -10,7 +10,7 @@ use ringlog_plan::{Plan, ProcessId, Role, WhenFull};
 use crate::children::Slot;
 use crate::daemon::Daemon;
 
-/// The rings of earlier configs that one process may have to drain. Each holds memory and descriptors.
+/// The rings of earlier configs that a worker, a relay or a process's files may have. Each holds descriptors.
 const MAX_OLD_RINGS: usize = 60;
 /// More than a reader has in hand at a time.
 const ROOM_TO_DRAIN: u64 = 4 << 20;
@@ -19,7 +19,8 @@ const ROOM_TO_DRAIN: u64 = 4 << 20;
 pub fn old_rings(daemon: &Daemon, arriving: &[Assignment]) -> Result<Vec<String>> {
     let waiting = |assignment: &Assignment| {
         let old = assignment.takes.iter().filter(|queue| queue.inherited);
-        old.filter(|queue| daemon.queues.get(&queue.name).is_some_and(|stored| !stored.is_empty())).count()
+        let old = Vec::from_iter(old.filter(|queue| daemon.queues.get(&queue.name).is_some_and(|it| !it.is_empty())));
+        old.iter().map(|one| old.iter().filter(|other| other.content == one.content).count()).max().unwrap_or(0)
     };
     let mut warnings = Vec::new();
     for new in arriving {

@@ -188,12 +188,11 @@ impl Reloader {
 
     /// `name` is a pool's, with or without its role, or one process's. Returns remarks for the operator.
     pub fn restart(&mut self, daemon: &Daemon, name: &str) -> Result<Vec<String>> {
-        let pool_of = |id: &ProcessId| format!("{}.{}", id.role.name(), id.pool);
-        let all = || daemon.children.iter().map(Slot::id);
-        let named = all().filter(|id| [id.pool.clone(), pool_of(id), id.to_string()].iter().any(|known| known == name));
-        let named: HashSet<ProcessId> = named.cloned().collect();
+        let named = daemon.children.iter().filter(|slot| slot.assignment.process.is_called(name));
+        let named: HashSet<ProcessId> = named.map(Slot::id).cloned().collect();
         if named.is_empty() {
-            let pools = Vec::from_iter(all().map(pool_of).collect::<BTreeSet<_>>());
+            let pools = daemon.children.iter().map(|slot| format!("{}.{}", slot.id().role.name(), slot.id().pool));
+            let pools = Vec::from_iter(BTreeSet::from_iter(pools));
             bail!("there is no pool {name:?}; the pools are {}", pools.join(", "));
         }
         checks::room_to_drain(daemon, &named)?;

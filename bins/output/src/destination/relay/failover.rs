@@ -88,6 +88,11 @@ impl Failover {
         self.targets.iter_mut().for_each(Target::retry_now);
     }
 
+    pub fn shrink(&mut self) {
+        self.outbox.shrink();
+        self.targets.iter_mut().for_each(Target::shrink);
+    }
+
     pub fn register(&self, poll: &mut PollSet) {
         self.targets[..self.candidates()].iter().for_each(|target| target.register(&Outbox::default(), poll));
         for (session, until) in &self.closing {

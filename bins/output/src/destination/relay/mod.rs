@@ -118,6 +118,10 @@ impl Driver for Relay {
         self.shares.iter().all(|share| share.outbox.has_room())
     }
 
+    fn can_use_more_lines(&self) -> bool {
+        self.is_reachable()
+    }
+
     fn properties(&self) -> Properties {
         Properties { max_line_bytes: self.max_line_bytes, ..Properties::default() }
     }
@@ -149,6 +153,10 @@ impl Driver for Relay {
     fn counts(&self) -> Counts {
         let oldest = self.shares.iter().filter_map(|share| share.outbox.first_number()).min();
         Counts { settled: oldest.unwrap_or(self.accepted), ..Counts::default() }
+    }
+
+    fn shrink(&mut self) {
+        self.shares.iter_mut().for_each(Failover::shrink);
     }
 
     fn register(&mut self, poll: &mut PollSet) {

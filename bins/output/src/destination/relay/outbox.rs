@@ -141,8 +141,7 @@ impl Outbox {
         self.moved_at = Some(Instant::now());
         let dead = (self.start - self.base) as usize;
         if dead >= 4 * (self.bytes.len() - dead) || dead as u64 >= MAX_BYTES {
-            self.bytes.drain(..dead);
-            self.base = self.start;
+            self.discard_settled();
         }
     }
 
@@ -155,6 +154,17 @@ impl Outbox {
     /// Offers everything again, for a new session.
     pub fn rewind(&mut self) {
         (self.sent, self.stop) = (self.start, None);
+    }
+
+    pub fn shrink(&mut self) {
+        self.discard_settled();
+        self.bytes.shrink_to_fit();
+        self.lines.shrink_to_fit();
+    }
+
+    fn discard_settled(&mut self) {
+        self.bytes.drain(..(self.start - self.base) as usize);
+        self.base = self.start;
     }
 
     fn end(&self) -> u64 {

@@ -9,9 +9,8 @@ use ringlog_net::relp::{Command, Deframer, Frame, MAX_NUMBER, OFFERS, violation,
 use ringlog_sys::poll::PollSet;
 
 use super::outbox::Outbox;
-use super::session::{Session, closed_by_peer};
+use super::session::{READ_BUFFER, Session, closed_by_peer};
 
-const READ_BYTES: usize = 64 << 10;
 const MAX_RESPONSE_BYTES: usize = 1024;
 /// A window goes out in pieces, so that the receiver works on one while the next is made.
 const WRITE_BYTES: usize = 64 << 10;
@@ -23,7 +22,6 @@ pub struct RelpClient {
     deframer: Deframer,
     window: Window,
     frames: Vec<u8>,
-    buffer: Vec<u8>,
     /// `close` was sent with nothing else unanswered.
     closing: bool,
 }
@@ -81,7 +79,7 @@ impl RelpClient {
         wire.queue(&frames)?;
         let window = Window { size, is_open: false, oldest: 2, acknowledged: VecDeque::new() };
         let deframer = Deframer::new(MAX_RESPONSE_BYTES);
-        Ok(RelpClient { wire, deframer, window, frames, buffer: vec![0; READ_BYTES], closing: false })
+        Ok(RelpClient { wire, deframer, window, frames, closing: false })
     }
 
     fn send(&mut self, outbox: &mut Outbox) -> io::Result<()> {
@@ -105,9 +103,11 @@ impl RelpClient {
     }
 
     fn receive(&mut self) -> io::Result<()> {
-        let arrival = self.wire.read(&mut self.buffer);
-        self.deframer.feed(&self.buffer[..arrival.length], |frame| self.window.answer(frame))?;
-        arrival.end.map_or(Ok(()), |end| end.and(Err(closed_by_peer(&self.wire))))
+        READ_BUFFER.with_borrow_mut(|buffer| {
+            let arrival = self.wire.read(buffer);
+            self.deframer.feed(&buffer[..arrival.length], |frame| self.window.answer(frame))?;
+            arrival.end.map_or(Ok(()), |end| end.and(Err(closed_by_peer(&self.wire))))
+        })
     }
 }
 
@@ -141,6 +141,11 @@ impl Session for RelpClient {
         if let Some(stall) = outbox.stalled_for() {
             poll.at_most(ANSWER_TIMEOUT.saturating_sub(stall));
         }
+    }
+
+    fn shrink(&mut self) {
+        self.frames = Vec::new();
+        self.wire.shrink();
     }
 
     fn close(&mut self, _outbox: &mut Outbox) -> bool {

@@ -1,5 +1,6 @@
 //! One open descriptor to a destination, from its opening until it breaks or is closed.
 
+use std::cell::RefCell;
 use std::io;
 
 use ringlog_net::Wire;
@@ -7,6 +8,11 @@ use ringlog_net::tls::NEEDS;
 use ringlog_sys::poll::PollSet;
 
 use super::outbox::Outbox;
+
+thread_local! {
+    /// For what peers send. No session keeps anything there, so all of a process's share it.
+    pub static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 64 << 10]);
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Medium {
@@ -32,6 +38,9 @@ pub trait Session {
     }
 
     fn register(&self, outbox: &Outbox, poll: &mut PollSet);
+
+    /// Frees the buffers that it is not using.
+    fn shrink(&mut self) {}
 
     /// Begins to close. Returns whether an answer is to come, for which [`Session::advance`] is called until it fails.
     fn close(&mut self, _outbox: &mut Outbox) -> bool {

@@ -13,7 +13,7 @@ use ringlog_sys::poll::{PollSet, wait_readable};
 use ringlog_sys::socket::{unacknowledged_bytes, unread_bytes};
 
 use super::outbox::Outbox;
-use super::session::{Medium, Session, closed_by_peer};
+use super::session::{Medium, READ_BUFFER, Session, closed_by_peer};
 
 const WRITE_BYTES: usize = 256 << 10;
 /// Encrypted text is settled in pieces of this size.
@@ -33,14 +33,11 @@ pub struct Stream {
     ready_at: Option<Instant>,
     /// Each piece of encrypted text that the peer may lack: where it ends on the wire, and its plain length.
     pieces: VecDeque<(u64, u64)>,
-    /// For what the peer sends, which is ignored.
-    buffer: Vec<u8>,
 }
 
 impl Stream {
     pub fn new(wire: Wire, medium: Medium) -> Self {
-        let (ready, buffer) = (medium != Medium::Tcp, vec![0; 32 << 10]);
-        Stream { wire, medium, ready, ready_at: None, pieces: VecDeque::new(), buffer }
+        Stream { wire, medium, ready: medium != Medium::Tcp, ready_at: None, pieces: VecDeque::new() }
     }
 
     fn notice_a_close(&mut self) -> io::Result<()> {
@@ -49,7 +46,8 @@ impl Stream {
             return Err(io::Error::other("nobody is reading it"));
         }
         let is_socket = matches!(self.medium, Medium::Tcp | Medium::UnixStream);
-        let end = is_socket.then(|| self.wire.read(&mut self.buffer).end).flatten();
+        // What the peer sends is ignored.
+        let end = is_socket.then(|| READ_BUFFER.with_borrow_mut(|buffer| self.wire.read(buffer).end)).flatten();
         end.map_or(Ok(()), |end| end.and(Err(closed_by_peer(&self.wire))))
     }
 
@@ -115,6 +113,10 @@ impl Session for Stream {
         if let Some(stall) = outbox.stalled_for() {
             poll.at_most((stall / 2).clamp(POLL.0, POLL.1));
         }
+    }
+
+    fn shrink(&mut self) {
+        self.wire.shrink();
     }
 
     fn close(&mut self, outbox: &mut Outbox) -> bool {

@@ -69,6 +69,10 @@ impl Target {
         self.backoff = RETRY;
     }
 
+    pub fn shrink(&mut self) {
+        self.session.iter_mut().for_each(|(session, _)| session.shrink());
+    }
+
     pub fn register(&self, outbox: &Outbox, poll: &mut PollSet) {
         match (&self.session, self.backoff.until()) {
             (Some((session, began)), _) => {

@@ -166,6 +166,12 @@ impl Driver for Store {
         std::mem::take(&mut self.window.refused)
     }
 
+    fn shrink(&mut self) {
+        self.window.shrink();
+        let idle = self.connections.iter_mut().filter(|connection| connection.busy_with().is_none());
+        idle.for_each(|connection| connection.body = Vec::new());
+    }
+
     fn register(&mut self, poll: &mut PollSet) {
         self.requests.secrets.register(poll);
         self.servers.register(poll);

@@ -76,6 +76,12 @@ impl Window {
         }
     }
 
+    pub fn shrink(&mut self) {
+        self.spares = Vec::new();
+        self.open = Batch::from_iter(self.open.entries());
+        self.is_done.shrink_to_fit();
+    }
+
     pub fn has_room(&self) -> bool {
         self.weight < self.max_weight && self.is_done.len() < MAX_SPAN
     }
