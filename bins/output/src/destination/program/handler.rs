@@ -62,15 +62,21 @@ impl Handler {
         self.polled = (input, self.answers.as_ref().map(|answers| poll.readable(answers)));
     }
 
-    /// Finds out what it has done. An error says why it must be replaced.
-    pub fn receive(&mut self, poll: &PollSet, now: Instant, events: &mut Vec<Event>) -> Result<(), String> {
+    /// Whether nothing but an answer can come of it, so that a read tells as much as a poll.
+    pub fn owes_answer(&self) -> bool {
+        self.answers.is_some() && !self.protocol.is_idle() && self.protocol.sendable().is_empty()
+    }
+
+    /// Finds out what it has done. An error says why it must be replaced. Only one that owes an answer needs no `poll`.
+    pub fn receive(&mut self, poll: Option<&PollSet>, now: Instant, events: &mut Vec<Event>) -> Result<(), String> {
         if self.protocol.is_idle() {
             self.active_at = now;
         }
-        let is_input_ready = self.polled.0.is_some_and(|input| poll.is_ready(input));
+        let is_input_ready = poll.zip(self.polled.0).is_some_and(|(poll, input)| poll.is_ready(input));
         let overdue = self.is_overdue(now);
-        match self.polled.1 {
-            Some(answers) if poll.is_ready(answers) => self.read_answers(now, events)?,
+        let may_have_answered = poll.is_none_or(|poll| self.polled.1.is_some_and(|answers| poll.is_ready(answers)));
+        match self.answers {
+            Some(_) if may_have_answered => self.read_answers(now, events)?,
             Some(_) if is_input_ready && self.protocol.is_idle() => return Err(CLOSED.to_owned()),
             None if is_input_ready || overdue => {
                 let (was_idle, unread) = (self.protocol.is_idle(), self.unread_now());

@@ -100,6 +100,10 @@ impl Lines {
         self.untried_count() < wanted && self.bytes < MAX_BYTES && self.lines.len() < MAX_SPAN
     }
 
+    pub fn shrink(&mut self) {
+        self.lines.shrink_to_fit();
+    }
+
     pub fn waiting(&self) -> u64 {
         self.first + self.lines.len() as u64 - self.done
     }

@@ -14,6 +14,7 @@ mod tests;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use handler::Handler;
 use lines::{Capacity, Lines};
 use ringlog_child::{ChildContext, Received};
 use ringlog_ipc::dead_letters::Letter;
@@ -30,6 +31,8 @@ use super::status::Status;
 
 /// Lines to have ready for each handler, at the least.
 const READY_LINES: u32 = 64;
+/// Up to so many busy handlers are cheaper to read in turn than to poll first.
+const MAX_UNPOLLED: usize = 4;
 /// A handler that is ready for this long has started well.
 const STEADY: Duration = Duration::from_secs(2);
 
@@ -66,25 +69,44 @@ pub fn open(child: &ChildContext, output: &Output, target: &ProgramTarget, statu
 }
 
 impl Pool {
+    /// A handler that has delivered gets its next line before the next handler is read, so that it does not go to sleep.
     fn receive(&mut self) {
-        self.poll.clear();
-        self.slots.iter_mut().for_each(|slot| slot.register(&mut self.poll));
-        self.poll.at_most(Duration::ZERO);
-        if self.poll.wait().is_ok() {
-            let now = Instant::now();
-            self.slots.iter_mut().for_each(|slot| slot.receive(&mut self.shared, &self.poll, now));
+        let owes_answer = |slot: &HandlerSlot| slot.handler.as_ref().is_some_and(Handler::owes_answer);
+        let is_polled = self.slots.len() > MAX_UNPOLLED || !self.slots.iter().all(owes_answer);
+        if is_polled {
+            self.poll.clear();
+            self.slots.iter_mut().for_each(|slot| slot.register(&mut self.poll));
+            self.poll.at_most(Duration::ZERO);
+            if self.poll.wait().is_err() {
+                return;
+            }
+        }
+        let (now, offer) = (Instant::now(), self.offer());
+        // Larger shares, and lines that have failed, are dealt out once all the handlers have been heard.
+        let is_plain = self.shared.target.window == 1 && self.shared.target.transaction.is_none() && offer.untried;
+        for slot in &mut self.slots {
+            if slot.receive(&mut self.shared, is_polled.then_some(&self.poll), now)
+                && is_plain
+                && !self.shared.lines.has_gaps()
+            {
+                slot.assign(&mut self.shared, offer);
+            }
         }
     }
 
-    fn assign(&mut self) {
-        let offer = Capacity {
+    fn offer(&self) -> Capacity {
+        Capacity {
             // An even share, so that no handler idles while another has a pile.
             lines: self.shared.lines.ready_count().div_ceil(self.slots.len()).max(1),
             bytes: usize::MAX,
             idle: true,
             has_new_handler: self.slots.iter().any(HandlerSlot::is_new),
             untried: !self.winding_down,
-        };
+        }
+    }
+
+    fn assign(&mut self) {
+        let offer = self.offer();
         self.first_slot = (self.first_slot + 1) % self.slots.len();
         let (last, first) = self.slots.split_at_mut(self.first_slot);
         for slot in first.iter_mut().chain(last) {
@@ -149,6 +171,10 @@ impl Driver for Pool {
         let letters = self.shared.lines.take_dead();
         self.abandoned += letters.len() as u64;
         letters
+    }
+
+    fn shrink(&mut self) {
+        self.shared.lines.shrink();
     }
 
     fn register(&mut self, poll: &mut PollSet) {

@@ -65,15 +65,15 @@ impl HandlerSlot {
         }
     }
 
-    /// `poll` must be the last that [`HandlerSlot::register`] was given.
-    pub fn receive(&mut self, shared: &mut Shared, poll: &PollSet, now: Instant) {
-        if let Some(handler) = &mut self.handler {
-            let (done, result) = (shared.lines.done, handler.receive(poll, now, &mut shared.events));
-            self.settle(shared, result);
-            if shared.lines.done > done {
-                shared.progress_at = now;
-            }
+    /// `poll` must be the last that [`HandlerSlot::register`] was given. Returns whether a line was delivered.
+    pub fn receive(&mut self, shared: &mut Shared, poll: Option<&PollSet>, now: Instant) -> bool {
+        let Some(handler) = &mut self.handler else { return false };
+        let (done, result) = (shared.lines.done, handler.receive(poll, now, &mut shared.events));
+        self.settle(shared, result);
+        if shared.lines.done > done {
+            shared.progress_at = now;
         }
+        shared.lines.done > done
     }
 
     /// Asks for a handler if there is none, once the back-off is over.
