@@ -46,7 +46,7 @@ mod tests {
         let _others = Charge::new(MAX_BYTES - (4 << 20)).unwrap();
         let large = || "(.{100}){100}".parse::<Pattern>();
         let held = Vec::from_iter((0..20).map_while(|_| large().ok()));
-        assert!((2..=8).contains(&held.len()), "{}", held.len());
+        assert!((3..=5).contains(&held.len()), "{}", held.len());
         assert!(large().unwrap_err().to_string().contains("more than 256 MiB in all"));
         drop(held);
         assert!(large().is_ok());

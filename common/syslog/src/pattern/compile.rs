@@ -33,11 +33,12 @@ impl Pattern {
                 refusal!("regex {text:?} is not valid: {cause}")
             }
         })?;
-        // A regex does not tell its size. Nearly all of that is an automaton for each direction.
+        // A regex does not tell its size. Nearly all of that is an automaton for each direction,
+        // to which their many small allocations add about half.
         let mut compiler = thompson::Compiler::new();
         compiler.configure(thompson::Config::new().utf8(false));
         let forward = Self(Form::Text(text.into())).syntax(false).and_then(|it| compiler.build_from_hir(&it).ok());
-        let charge = Charge::new(2 * forward.map_or(0, |automaton| automaton.memory_usage()))?;
+        let charge = Charge::new(3 * forward.map_or(0, |automaton| automaton.memory_usage()))?;
         Ok(Self(Form::Compiled { regex, _charge: Some(charge) }))
     }
 
