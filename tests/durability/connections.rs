@@ -1,7 +1,7 @@
 //! Plain connections and pipes outlive their reader, with their unfinished messages. TLS and RELP sessions end in order.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -12,7 +12,7 @@ use ringlog_sys::channel::Channel;
 
 use crate::harness::certificates::{Authority, tls_client};
 use crate::harness::usual::{self, LENIENT};
-use crate::harness::{Daemon, Load, Numbered, Sender, Signal, TIMEOUT, alone, net, procfs, signal, wait_until};
+use crate::harness::{Daemon, Load, Numbered, Sender, Signal, TIMEOUT, alone, net, procfs, signal, skip, wait_until};
 
 /// `settings` are top-level keys, and `keys` those of every input.
 fn config(settings: &str, keys: &str) -> String {
@@ -267,6 +267,25 @@ fn memory_for_half_messages_is_given_back() {
     wait_until("the memory to be freed", || buffers() < 2_000_000);
     streams[0].write_all(b"\n").unwrap();
     assert!(daemon.wait_for_lines("out", 100).iter().all(|line| line.ends_with(&"x".repeat(49_000))));
+}
+
+#[test]
+fn idle_relp_sessions_keep_no_buffers() {
+    if skip::without_root() {
+        return;
+    }
+    let daemon = Daemon::start(r#"(inputs: {"in": Relp(listen: "127.0.0.1:$PORT_in")})"#);
+    let frames = String::from_iter((2..=4000).map(|number| format!("{number} syslog 1 x\n")));
+    let session_after_a_burst = || {
+        let mut stream = connect(&daemon);
+        stream.write_all(format!("1 open 0\n{frames}").as_bytes()).unwrap();
+        assert!(BufReader::new(&stream).lines().any(|line| line.unwrap() == "4000 rsp 6 200 OK"));
+        stream
+    };
+    let (_first, reader) = (session_after_a_burst(), daemon.pids("reader")[0]);
+    let before = procfs::memory(reader, "Pss_Anon");
+    let _others = Vec::from_iter((0..100).map(|_| session_after_a_burst()));
+    wait_until("their buffers to be freed", || procfs::memory(reader, "Pss_Anon") < before + (2 << 20));
 }
 
 fn session_config(input: &str, pool: &str) -> String {
