@@ -12,7 +12,7 @@ use ringlog_sys::poll::PollSet;
 
 use crate::forwarder::Forwarder;
 
-/// While others keep the process busy, an output sleeps after this long without a record.
+/// An output sleeps as soon as a turn gives it nothing, but where handlers wait for lines only after this long.
 const SLEEP_AFTER: Duration = Duration::from_millis(10);
 /// How often a busy process looks for sleepers that have work.
 const CHECK_INTERVAL: Duration = Duration::from_millis(1);
@@ -80,7 +80,8 @@ impl Forwarders {
                 member.forwarder.shrink();
                 has_shrunk = true;
             }
-            if !(is_alone || self.is_draining) && member.active_at.is_none_or(|at| at + SLEEP_AFTER <= now) {
+            let stays_awake = self.is_latency_bound && member.active_at.is_some_and(|at| now < at + SLEEP_AFTER);
+            if !(is_alone || self.is_draining || stays_awake) {
                 member.fall_asleep();
             }
         }
