@@ -98,9 +98,18 @@ impl Running {
         self.pids().into_iter().map(procfs::cpu_time).sum()
     }
 
-    /// The proportional set size of all its processes, with rings counted whole, touched or not.
+    /// The proportional set size of all its processes, with all the blocks of rings counted, touched or not.
     /// Without root, the share of ringlogd's children cannot be read, and the answer is NaN.
     pub fn megabytes(&self) -> f64 {
+        self.megabytes_with(&["Pss_Anon", "Pss_File"])
+    }
+
+    /// Likewise, without the pages of programs and libraries that the kernel could read again from their files.
+    pub fn private_megabytes(&self) -> f64 {
+        self.megabytes_with(&["Pss_Anon"])
+    }
+
+    fn megabytes_with(&self, kinds: &[&'static str]) -> f64 {
         let pids = self.pids();
         if pids.iter().any(|&pid| procfs::memory(pid, "Rss") == 0 && procfs::is_alive(pid)) {
             return f64::NAN;
@@ -111,6 +120,6 @@ impl Running {
             Self::Peer { .. } => Vec::new(),
         };
         let rings: u64 = run_files.iter().filter_map(|file| file.metadata().ok()).map(|file| file.blocks() * 512).sum();
-        (total("Pss_Anon") + total("Pss_File") + total("Pss_Shmem").max(rings)) as f64 / f64::from(1 << 20)
+        (kinds.iter().copied().map(total).sum::<u64>() + total("Pss_Shmem").max(rings)) as f64 / f64::from(1 << 20)
     }
 }

@@ -42,7 +42,7 @@ impl Harm {
             Emptied => bytes.clear(),
             Flipped(percent) => bytes[length * percent / 100] ^= 4,
             LaterVersion => {
-                bytes.iter_mut().filter(|byte| (b'1'..=b'3').contains(byte)).take(1).for_each(|digit| *digit = b'9')
+                bytes.iter_mut().filter(|byte| (b'1'..=b'4').contains(byte)).take(1).for_each(|digit| *digit = b'9')
             }
             Deleted => return fs::remove_file(path).unwrap(),
             // Root can read any plain file.

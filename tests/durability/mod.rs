@@ -9,6 +9,7 @@ mod kills;
 mod moved_storage;
 mod poison;
 mod relay_spools;
+mod run_dir;
 mod spools;
 mod stored_formats;
 mod waiting_lines;

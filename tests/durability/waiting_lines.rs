@@ -260,8 +260,10 @@ fn erase_frames_and_kill_the_output(daemon: &Daemon) {
     daemon.signal("output", Signal::SIGSTOP);
     let is_ring = |file: &PathBuf| file.to_string_lossy().contains("+output.") && file.extension().unwrap() == "ring";
     let ring = daemon.files_in("run/queues").into_iter().find(is_ring).unwrap();
-    let zeros = vec![0; ring.metadata().unwrap().len() as usize - 16_384];
-    File::options().write(true).open(ring).unwrap().write_all_at(&zeros, 16_384).unwrap();
+    // A page, and a line of counts for each of the two outputs.
+    let frames = 4096 + 2 * 64;
+    let zeros = vec![0; (ring.metadata().unwrap().len() - frames) as usize];
+    File::options().write(true).open(ring).unwrap().write_all_at(&zeros, frames).unwrap();
     daemon.signal("output", Signal::SIGKILL);
 }
 

@@ -61,6 +61,13 @@ pub fn cpu_time(pid: u32) -> Duration {
     clock.and_then(|clock| clock.now()).map_or(Duration::ZERO, Duration::from)
 }
 
+pub fn cpu_time_of_ended_children(pid: u32) -> Duration {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let ticks =
+        stat.rsplit_once(") ").unwrap().1.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap());
+    Duration::from_millis(10 * ticks.sum::<u64>())
+}
+
 /// The processor time that `pid` and its descendants use while this thread spins for one second of its own.
 /// One that spins too gets about as much, however busy the machine is; during a sleep it might get next to none.
 pub fn cpu_time_beside_a_busy_thread(pid: u32) -> Duration {

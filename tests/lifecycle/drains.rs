@@ -8,7 +8,9 @@ use std::thread;
 use ringlog_sys::socket::unacknowledged_bytes;
 
 use crate::harness::namespace::{self, Tmpfs};
-use crate::harness::{Collector, Daemon, Numbered, Sender, Sent, SequenceChecker, Signal, net, wait_until};
+use crate::harness::{
+    Collector, Daemon, Numbered, Sender, Sent, SequenceChecker, Signal, net, procfs, signal, wait_until,
+};
 
 const MORE_INPUTS: &str = r#""more": Tcp(listen: "127.0.0.1:$PORT_more"),"#;
 
@@ -293,4 +295,32 @@ fn queued_messages_follow_an_input_to_another_worker_and_outlive_one_that_is_rem
     daemon.launch();
     daemon.expect_exactly("all", &sent);
     daemon.expect_exactly("b", &sent[1..2]);
+}
+
+#[test]
+fn output_that_is_killed_for_not_draining_repeats_nothing_in_its_new_pool() {
+    let config = |pool| {
+        format!(
+            r#"(watchdog: "1h", drain_timeout: "1s", inputs: {{"in": Tcp(listen: "127.0.0.1:$PORT_in")}},
+                outputs: {{"out": (from: ["in"], to: File(path: "$DIR/out", rotate: (size: "64KiB")), pool: "{pool}")}})"#
+        )
+    };
+    let daemon = Daemon::start(&config("old"));
+    let (output, mut sender) = (daemon.signal("output", Signal::SIGSTOP)[0], Sender::tcp(daemon.port("in")));
+    let sent = sender.send(1000);
+    daemon.wait_for_status("the backlog", |status| status.output("out", "queued") == sent.count);
+    // It cannot get past its first rotation, in the middle of a batch.
+    signal(daemon.pid(), Signal::SIGSTOP);
+    signal(output, Signal::SIGCONT);
+    wait_until("a part to be written", || daemon.read("out").len() >= 64 << 10);
+    signal(output, Signal::SIGSTOP);
+    wait_until("the output to stop", || procfs::is_stopped(output));
+    signal(daemon.pid(), Signal::SIGCONT);
+    daemon.set_config(&config("new"));
+    daemon.ctl(&["reload"]).success();
+    daemon.wait_for_stderr("did not drain in time");
+    daemon.expect_counters("out", [sent.count, 0, 0]);
+    let files = daemon.path("").read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let lines: usize = files.filter(|name| name.starts_with("out")).map(|name| daemon.lines(&name).len()).sum();
+    assert_eq!(lines as u64, sent.count);
 }

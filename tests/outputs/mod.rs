@@ -8,6 +8,7 @@ mod files;
 mod filters;
 mod formats;
 mod kafka;
+mod many_files;
 mod notify;
 mod programs;
 mod relay_names;

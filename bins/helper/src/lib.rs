@@ -68,7 +68,10 @@ fn carry_out(job: &Job, flags: &mut i32) -> Granted<Value> {
     let destination = |output: &str| job.assignment.destination(output).ok_or_else(not_assigned);
     match &job.request {
         Request::OpenLog { output, path, identity } if let Destination::File(target) = destination(output)? => {
-            to_json(log_file::open(target, path, *identity, job.may_create, flags))
+            to_json(log_file::open(target, path, *identity, job.created, flags))
+        }
+        Request::OpenLogs { output, paths } if let Destination::File(target) = destination(output)? => {
+            to_json(log_file::open_all(target, paths, job.created, flags))
         }
         Request::Quarantine => to_json(state_files::create_in_quarantine(state_dir, job.assignment)),
         Request::OpenDevice { output } => to_json(device::open(destination(output)?)),

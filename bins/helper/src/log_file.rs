@@ -12,19 +12,51 @@ use nix::fcntl::OFlag;
 use nix::libc::{EPERM, S_IFMT, S_IFREG};
 use nix::sys::stat::FileStat;
 use nix::unistd::geteuid;
-use ringlog_ipc::helper::{CREATED, FIXED_ACCESS, Granted, NO_ACL, SET_ASIDE, not_assigned};
+use ringlog_ipc::helper::{FIXED_ACCESS, Granted, NO_ACL, SET_ASIDE, not_assigned};
 use ringlog_ipc::rotation::archive_of;
-use ringlog_ipc::{FileIdentity, OpenedLog};
-use ringlog_plan::{FileReaders, FileTarget, Ownership};
+use ringlog_ipc::{Failure, FileIdentity, OpenedLog};
+use ringlog_plan::{FileReaders, FileTarget, Ownership, PathBytes};
 use ringlog_sys::acl::{self, Acl};
+use ringlog_sys::mapping::Mapping;
 use ringlog_sys::safe_path::SafePath;
+
+pub fn open_all(
+    target: &FileTarget,
+    paths: &[PathBytes],
+    created: Option<&Mapping>,
+    flags: &mut i32,
+) -> Granted<Vec<Result<OpenedLog, Failure>>> {
+    let mut files = Vec::new();
+    let open_one = |path: &PathBytes| {
+        let (opened, file) = open(target, &path.0, None, created, flags)?;
+        files.extend(file);
+        Ok(opened)
+    };
+    Ok((paths.iter().map(open_one).collect(), files))
+}
 
 pub fn open(
     target: &FileTarget,
     path: &[u8],
     identity: Option<FileIdentity>,
+    created: Option<&Mapping>,
+    flags: &mut i32,
+) -> Granted<OpenedLog> {
+    // Counted beforehand, so that helpers which run at once cannot pass the limit together.
+    let may_create = created.is_none_or(|count| count.add(0, 1) < target.max_created.into());
+    let mut is_new = false;
+    let granted = open_or_create(target, path, identity, may_create, flags, &mut is_new);
+    created.filter(|_| !is_new).inspect(|count| _ = count.add(0, -1));
+    granted
+}
+
+fn open_or_create(
+    target: &FileTarget,
+    path: &[u8],
+    identity: Option<FileIdentity>,
     may_create: bool,
     flags: &mut i32,
+    has_created: &mut bool,
 ) -> Granted<OpenedLog> {
     if !target.path.could_render(path) {
         return Err(not_assigned());
@@ -49,7 +81,7 @@ pub fn open(
         entry = renamed;
     }
     let (file, is_new) = open_to_append(&entry, may_create).map_err(refuse)?;
-    *flags |= if is_new { CREATED } else { 0 };
+    *has_created = is_new;
     let metadata = file.metadata()?;
     if !entry.trusted && !metadata.is_file() {
         return Err(io::Error::other("refused: not a plain file, below a directory that others can write"));

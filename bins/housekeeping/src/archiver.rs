@@ -9,9 +9,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use ringlog_child::{ChildContext, Link};
-use ringlog_ipc::rotation::{Draft, LogPath, RotationRequest, period_end};
+use ringlog_ipc::rotation::{Draft, LogPath, RotationRequest, Stamp, period_end};
 use ringlog_ipc::{Assignment, Request, Ticket};
-use ringlog_plan::{FileTarget, Output};
+use ringlog_plan::{FileTarget, Output, PathBytes};
 use ringlog_sys::poll::PollSet;
 
 use crate::gzip::Compressor;
@@ -22,6 +22,8 @@ const LONGEST_SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 const AFTER_PERIOD: Duration = Duration::from_secs(2);
 /// The wall clock can jump during a sleep.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+/// Tidying one file lists its directory, so past this many one sweep does all those of a path with fields.
+const MANY_FILES: usize = 8;
 
 pub struct Archiver {
     link: Rc<Link>,
@@ -31,6 +33,8 @@ pub struct Archiver {
     sweeps: Vec<Timestamp>,
     queued: VecDeque<LogPath>,
     is_queued: HashSet<LogPath>,
+    /// What sweeps have found to compress.
+    uncompressed: Vec<(LogPath, Stamp)>,
     job: Option<Job>,
     /// The paths whose archives may just have been pruned. None stands for all of an output's.
     pub tidied: Vec<Option<Vec<u8>>>,
@@ -55,13 +59,17 @@ impl Archiver {
             sweeps: child.assignment.outputs.iter().map(first_sweep).collect(),
             queued: VecDeque::new(),
             is_queued: HashSet::new(),
+            uncompressed: Vec::new(),
             job: None,
             tidied: Vec::new(),
         }
     }
 
     pub fn add(&mut self, log: LogPath) {
-        if self.target(&log.output).is_some_and(|target| target.rotate.is_some()) && self.is_queued.insert(log.clone())
+        if log.path.is_empty() {
+            self.sweep_now(&log.output);
+        } else if self.target(&log.output).is_some_and(|target| target.rotate.is_some())
+            && self.is_queued.insert(log.clone())
         {
             self.queued.push_back(log);
         }
@@ -85,12 +93,30 @@ impl Archiver {
         if let Some(index) = self.sweeps.iter().position(|&due| due <= now) {
             let output = self.assignment.outputs[index].name.clone();
             self.sweeps[index] = self.next_sweep(&output, now).unwrap_or(Timestamp::MAX);
+            self.queued.retain(|log| log.output != output);
+            self.is_queued.retain(|log| log.output != output);
+            self.uncompressed.retain(|(log, _)| log.output != output);
             return Some(Job::Sweeping(output.clone(), self.ask(RotationRequest::Sweep { output })));
+        }
+        if let Some((log, stamp)) = self.uncompressed.pop() {
+            let ticket = self.ask(RotationRequest::Compress { log: log.clone(), stamp });
+            return Some(Job::Tidying { log, compress: true, ticket });
         }
         let log = self.queued.pop_front()?;
         self.is_queued.remove(&log);
+        if self.target(&log.output)?.path.fixed().is_none()
+            && self.queued.iter().filter(|other| other.output == log.output).nth(MANY_FILES).is_some()
+        {
+            self.sweep_now(&log.output);
+            return self.next_job();
+        }
         let compress = self.target(&log.output).and_then(|target| target.rotate).is_some_and(|rotate| rotate.compress);
         Some(self.tidy(log, compress))
+    }
+
+    fn sweep_now(&mut self, output: &str) {
+        let rotates = |it: &Output| it.name == output && it.file().is_some_and(|file| file.rotate.is_some());
+        self.assignment.outputs.iter().position(rotates).inspect(|&index| self.sweeps[index] = Timestamp::MIN);
     }
 
     fn next_sweep(&self, output: &str, now: Timestamp) -> Option<Timestamp> {
@@ -108,14 +134,20 @@ impl Archiver {
     fn advance(&mut self, job: Job) -> Option<Job> {
         match job {
             Job::Sweeping(ref output, ticket) => {
-                let Some(answer) = self.link.answer::<(Vec<Vec<u8>>, Option<String>)>(ticket) else { return Some(job) };
-                let (paths, failure) =
+                let Some(answer) = self.link.answer(ticket) else { return Some(job) };
+                let (found, failure): (Vec<(PathBytes, Option<Stamp>)>, _) =
                     answer.map_or_else(|error| (Vec::new(), Some(error.to_string())), |(found, _)| found);
                 failure.inspect(|why| tracing::error!("output {output}: cannot tidy its rotated files: {why}"));
                 self.tidied.push(
                     self.target(output).and_then(|it| Some(it.path.fixed()?.as_os_str().as_encoded_bytes().to_vec())),
                 );
-                paths.into_iter().for_each(|path| self.add(LogPath { output: output.clone(), path }));
+                for (PathBytes(path), stamp) in found {
+                    let log = LogPath { output: output.clone(), path };
+                    match stamp {
+                        Some(stamp) => self.uncompressed.push((log, stamp)),
+                        None => self.add(log),
+                    }
+                }
                 None
             }
             Job::Tidying { log, compress, ticket } => match self.link.answer::<Option<Draft>>(ticket) {

@@ -53,12 +53,8 @@ impl Forwarders {
         Ok(Forwarders { link, members, poll, checked_at, answers_seen, is_draining, is_latency_bound })
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.members.is_empty()
-    }
-
     pub fn step(&mut self) -> usize {
-        if self.is_empty() {
+        if self.members.is_empty() {
             return 0;
         }
         let (now, answers, is_alone) = (Instant::now(), self.link.answers_received(), self.members.len() == 1);

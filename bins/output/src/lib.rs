@@ -62,18 +62,23 @@ impl RoleLoop for Outputs {
     }
 
     fn begin_drain(&mut self, drain: &Drain) {
-        if let Some((queues, _)) = &mut self.files {
+        if let Some((queues, files)) = &mut self.files {
+            files.written_up_to().inspect(|&end| queues.drain_at_least_to(end));
             queues.begin_drain(drain);
         }
         self.others.begin_drain(drain);
     }
 
     fn idle_strategy(&self) -> IdleStrategy {
-        match &self.files {
-            _ if self.others.is_latency_bound => IdleStrategy::Spin,
-            Some((queues, _)) if self.others.is_empty() => queues.idle_strategy(),
-            _ => IdleStrategy::Linger,
-        }
+        if self.others.is_latency_bound { IdleStrategy::Spin } else { IdleStrategy::LingerOnRings }
+    }
+
+    /// The others shrink one by one, since any may be idle while the process is busy.
+    fn shrink(&mut self) -> bool {
+        self.files.as_mut().is_none_or(|(queues, files)| {
+            queues.shrink();
+            files.shrink()
+        })
     }
 
     fn is_drained(&mut self) -> bool {

@@ -304,17 +304,25 @@ impl Connection {
         } else {
             out.set_source(source);
             out.begin_run(&envelope);
-            self.decoder.decode(
-                bytes,
-                is_cut,
-                is_parting,
-                #[inline(always)]
-                |bytes, truncated| {
+            match out.batcher().filter(|_| !self.limits.is_limited) {
+                // The usual case, with nothing to decide for each message.
+                Some((batcher, account)) => self.decoder.decode(
+                    bytes,
+                    is_cut,
+                    is_parting,
+                    #[inline(always)]
+                    |bytes, truncated| {
+                        let position = Position(first.0 + messages);
+                        batcher.add(&envelope, position, &[account], |batch| batch.push_message(bytes, truncated));
+                        messages += 1;
+                    },
+                ),
+                None => self.decoder.decode(bytes, is_cut, is_parting, |bytes, truncated| {
                     if let Some(position) = admit(bytes) {
                         out.push(&envelope, Message { bytes, truncated }, position);
                     }
-                },
-            )
+                }),
+            }
         };
         let (messages, dropped) = (messages + fragments, dropped + fragments);
         let heard = report::Counts { heard: received, received: messages, dropped, is_connected: true };

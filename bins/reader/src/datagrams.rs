@@ -5,14 +5,17 @@
 //! ```
 //! A datagram's position is its batch's number and its slot, so each queue can tell which ones it already has.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use ringlog_child::ChildContext;
 use ringlog_ipc::senders::report::Counts;
 use ringlog_ipc::{Descriptor, Drain};
+use ringlog_plan::Source;
 use ringlog_queue::store::scratch::RECV_BUFFER_FORMAT;
 use ringlog_queue::{Position, SourceId, SourceOffset};
 use ringlog_sys::clock;
@@ -21,7 +24,7 @@ use ringlog_sys::process::random;
 use ringlog_sys::recv_buffer::RecvBuffer;
 use ringlog_syslog::{Credentials, Envelope, Message};
 
-use crate::admission::{Admission, Class};
+use crate::admission::{Admission, Class, SenderLimits};
 use crate::downstream::Downstream;
 use crate::input::{InputState, Origin};
 use crate::join::Channel;
@@ -41,19 +44,21 @@ const PROVEN: usize = 56;
 /// How many readers in a row have died of their own fault with a batch in hand.
 const CRASHES: usize = 64;
 const MAX_CRASHES: u64 = 3;
+/// While datagrams follow each other more closely than this, a batch waits for the next.
+const GATHER_PAUSE: Duration = Duration::from_micros(15);
 
 pub struct Datagrams {
     buffer: RecvBuffer,
     id: SourceId,
     batch: u64,
-    payload: Vec<u8>,
+    forwarded_at: Instant,
 }
 
 impl Datagrams {
     pub fn new(child: &mut ChildContext, admission: &mut Admission, out: &mut Downstream) -> Result<Self> {
         let buffer =
             RecvBuffer::attach(&child.take_locked(Descriptor::RecvBuffer)?, child.assignment.max_message_size)?;
-        let mut this = Datagrams { buffer, id: SourceId(0), batch: 0, payload: Vec::new() };
+        let mut this = Datagrams { buffer, id: SourceId(0), batch: 0, forwarded_at: Instant::now() };
         // The supervisor has set aside any other format.
         if this.load(FORMAT) != RECV_BUFFER_FORMAT {
             this.buffer.clear();
@@ -89,12 +94,33 @@ impl Datagrams {
     ) -> Result<usize> {
         self.store(INPUT, input_checksum(input));
         self.store(RECEIVED, clock::now() as u64);
-        let count = self.buffer.receive(socket).with_context(|| format!("input {}", input.plan.name))?;
+        let count = self.gather(socket.as_fd(), input).with_context(|| format!("input {}", input.plan.name))?;
         if count > 0 {
             self.forward(count, input, admission, out);
             self.begin_batch();
+            self.forwarded_at = Instant::now();
         }
         Ok(count)
+    }
+
+    /// A local sender's datagrams come one by one, however fast. For every later stage, a batch costs more than a datagram does.
+    fn gather(&mut self, socket: BorrowedFd, input: &InputState) -> io::Result<usize> {
+        let (mut count, mut latest) = (self.buffer.receive(socket)?, self.forwarded_at);
+        while count > 0
+            && count < self.buffer.slots_in_use()
+            && matches!(input.plan.source, Source::Unix(_))
+            && let now = Instant::now()
+            && now - latest < GATHER_PAUSE
+        {
+            // What it has must go on, and the error will come again.
+            let Ok(more) = self.buffer.receive(socket) else { break };
+            (count, latest) = (count + more, if more > 0 { now } else { latest });
+        }
+        Ok(count)
+    }
+
+    pub fn shrink(&mut self) {
+        self.buffer.shrink();
     }
 
     fn begin_batch(&mut self) {
@@ -109,18 +135,21 @@ impl Datagrams {
         let (received, mut dropped) = (self.load(RECEIVED) as i64, 0);
         let (mut run, input_index, joins_lines) =
             (None, input.index, input.plan.source.joins_senders_lines().is_some());
+        let mut latest: Option<(Origin, SenderLimits)> = None;
         out.set_source(Some(self.id));
         for slot in 0..count {
-            let datagram = self.buffer.read(slot, &mut self.payload);
+            let (datagram, payload) = (self.buffer.datagram(slot), self.buffer.payload(slot));
             let (peer, sender) =
                 (datagram.peer, datagram.credentials.map(|[pid, uid, gid]| Credentials { pid, uid, gid }));
-            let limits = admission.limits(input, Origin { peer, sender });
-            let (mut class, mut proven) = (admission.classify(&limits, &self.payload), limits.is_proven);
+            let origin = Origin { peer, sender };
+            latest.take_if(|(before, _)| (before.peer, before.sender) != (peer, sender));
+            let (_, limits) = &*latest.get_or_insert_with(|| (origin, admission.limits(input, origin)));
+            let (mut class, mut proven) = (admission.classify(limits, payload), limits.is_proven);
             if class != Class::Ordinary && !proven {
-                proven = self.first_verdict(slot, admission.is_from_listed_program(&limits, class, &self.payload));
+                proven = self.first_verdict(slot, admission.is_from_listed_program(limits, class, payload));
                 class = if proven { Class::Privileged } else { class };
             }
-            let is_admitted = admission.admit_datagram(&limits, class, self.payload.len());
+            let is_admitted = admission.admit_datagram(limits, class, payload.len());
             if is_admitted || input.allows(peer) {
                 let lost = u64::from(!is_admitted);
                 let heard = Counts { heard: received, received: 1, dropped: lost, is_connected: false };
@@ -132,7 +161,7 @@ impl Datagrams {
             }
             let (input, tenant) = (&input.plan.name, limits.tenant());
             let envelope = Envelope { input, received, peer, sender, proven, tenant, ..Envelope::default() };
-            let message = Message { bytes: &self.payload, truncated: datagram.cut };
+            let message = Message { bytes: payload, truncated: datagram.cut };
             let position = Position::new(self.batch, slot as u32);
             if joins_lines {
                 let channel = Channel { input: input_index, peer, stream: self.buffer.port(slot).into() };
@@ -191,7 +220,13 @@ pub fn start(child: &mut ChildContext, inputs: &[Rc<InputState>], out: &mut Down
 impl ReadLoop for Dedicated {
     fn read(&mut self, out: &mut Downstream) -> Result<usize> {
         self.admission.tick(out);
-        self.datagrams.receive(&self.socket, &self.input, &mut self.admission, out)
+        // The worker is woken once for all that a linger has gathered.
+        out.occupancy.defer_waking(matches!(self.input.plan.source, Source::Udp { .. }));
+        let count = self.datagrams.receive(&self.socket, &self.input, &mut self.admission, out)?;
+        if count < self.datagrams.buffer.slots_in_use() {
+            out.occupancy.defer_waking(false);
+        }
+        Ok(count)
     }
 
     fn register(&mut self, poll: &mut PollSet) {
@@ -199,8 +234,13 @@ impl ReadLoop for Dedicated {
         self.admission.register(poll);
     }
 
+    fn shrink(&mut self) {
+        self.datagrams.shrink();
+    }
+
     fn finish(&mut self, out: &mut Downstream, drain: &Drain) -> Result<()> {
         read_the_rest(drain, || Ok(self.read(out)? > 0))?;
+        out.occupancy.defer_waking(false);
         self.admission.summarise(out);
         Ok(())
     }

@@ -14,12 +14,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use nix::sys::socket::{MsgFlags, recv};
-use ringlog_child::{Batcher, ChildContext, Link, MessageSink, Sink};
+use ringlog_child::{Batcher, ChildContext, FRAME_BYTES, FRAME_ROOM, Link, MessageSink, Sink};
 use ringlog_ipc::Descriptor;
 use ringlog_plan::Source;
 use ringlog_queue::{Outgoing, Position, SourceId, SourceOffset, Waker};
+use ringlog_sys::buffer::Buffer;
 use ringlog_sys::poll::PollSet;
-use ringlog_syslog::{Envelope, Message};
+use ringlog_syslog::{Envelope, Message, max_entry_bytes};
 
 use crate::input::InputState;
 use crate::join::{Channel, Joiner};
@@ -65,7 +66,10 @@ impl Downstream {
         let batcher = |(index, room_waker)| {
             let (link, occupancy, local_sockets) = (child.link.clone(), occupancy.clone(), local_sockets.clone());
             let (drain_since, has_dropped) = (None, false);
-            let queue = BlockingQueue { link, occupancy, index, room_waker, local_sockets, drain_since, has_dropped };
+            let largest = FRAME_BYTES + max_entry_bytes(assignment.max_message_size);
+            let mut queue =
+                BlockingQueue { link, occupancy, index, room_waker, local_sockets, drain_since, has_dropped, largest };
+            queue.shrink();
             Batcher::new(Box::new(queue), names.len())
         };
         let batchers = wakers.into_iter().enumerate().map(batcher).collect();
@@ -112,6 +116,11 @@ impl Downstream {
         }
     }
 
+    /// The queue of the current run and its account there, for a caller that pushes many messages.
+    pub fn batcher(&mut self) -> Option<(&mut Batcher, u16)> {
+        Some((self.batchers.get_mut(self.current)?, self.account.1))
+    }
+
     /// In place of a push, for an input that joins lines. It needs no source or run, and may change them.
     #[inline(never)]
     pub fn join(&mut self, channel: Channel, envelope: &Envelope, line: Message, place: Option<SourceOffset>) {
@@ -142,6 +151,12 @@ impl Downstream {
         self.joiner = Some(joiner);
     }
 
+    /// As [`ringlog_child::RoleLoop::shrink`].
+    pub fn shrink(&mut self) -> bool {
+        let is_done = self.worker.as_mut().is_none_or(|worker| worker.shrink());
+        self.batchers.iter_mut().fold(is_done, |all, batcher| batcher.shrink() & all)
+    }
+
     fn flush_pushed(&mut self) {
         match &mut self.worker {
             None => self.batchers.iter_mut().for_each(Batcher::flush),
@@ -160,6 +175,8 @@ struct BlockingQueue {
     /// Since when it has had no room in a drain.
     drain_since: Option<Instant>,
     has_dropped: bool,
+    /// The most bytes that a frame can have.
+    largest: usize,
 }
 
 impl Sink for BlockingQueue {
@@ -192,6 +209,15 @@ impl Sink for BlockingQueue {
                 self.wait(queue.congested);
             }
         }
+    }
+
+    fn lend(&mut self, shares: usize, buffer: &mut Buffer) {
+        self.occupancy.queues[self.index].borrow_mut().producer.lend(shares, FRAME_ROOM, buffer);
+    }
+
+    /// It has no spool, so its ring must take any frame even when `run_dir` is full.
+    fn shrink(&mut self) -> bool {
+        self.occupancy.queues[self.index].borrow_mut().producer.shrink(self.largest)
     }
 
     fn resume_point(&self, source: SourceId) -> Position {

@@ -23,13 +23,19 @@ mod relp;
 mod streams;
 mod tail;
 
+use std::os::fd::OwnedFd;
+
 use anyhow::{Context, Result};
 use downstream::Downstream;
 use read_loop::ReadLoop;
 use ringlog_child::{Carried, ChildContext, IdleStrategy, MessageSink, Received, RoleLoop};
-use ringlog_ipc::Drain;
+use ringlog_ipc::{Descriptor, Drain};
 use ringlog_plan::{ReaderLoop, Source};
 use ringlog_sys::poll::PollSet;
+use socket2::SockRef;
+
+/// A socket with this much takes what comes during a long linger.
+const LARGE_BUFFER_BYTES: usize = 2 << 20;
 
 struct Reader {
     read_loop: Box<dyn ReadLoop>,
@@ -50,6 +56,11 @@ pub fn start(
     out.joiner = join::Joiner::new(child, &inputs)?.map(Box::new);
     out.flush();
     let kind = child.assignment.process.reader_loop.context("a reader needs a loop")?;
+    let has_large_buffer = |(name, socket): (&Descriptor, &OwnedFd)| {
+        matches!(name, Descriptor::Source(_))
+            && SockRef::from(socket).recv_buffer_size().is_ok_and(|size| size >= LARGE_BUFFER_BYTES)
+    };
+    let has_large_buffer = kind == ReaderLoop::Dedicated && child.descriptors.iter().any(has_large_buffer);
     let read_loop = match kind {
         ReaderLoop::Dedicated => datagrams::start(child, &inputs, &mut out)?,
         ReaderLoop::Epoll => epoll::start(child, &inputs, &mut out, carried)?,
@@ -63,6 +74,7 @@ pub fn start(
         // A web server writes a line at a time, and would pay for a wake-up with each.
         ReaderLoop::Epoll if sources.all(|source| matches!(source, Source::Stdin { .. })) => IdleStrategy::Linger,
         ReaderLoop::Epoll | ReaderLoop::Kernel | ReaderLoop::Journal => IdleStrategy::Sleep,
+        ReaderLoop::Dedicated if has_large_buffer => IdleStrategy::LongLinger,
         ReaderLoop::Dedicated | ReaderLoop::Tail => IdleStrategy::Linger,
     };
     Ok(Box::new(Reader { read_loop, out, drain: None, is_draining: false, idle_strategy }))
@@ -113,6 +125,11 @@ impl RoleLoop for Reader {
 
     fn idle_strategy(&self) -> IdleStrategy {
         self.idle_strategy
+    }
+
+    fn shrink(&mut self) -> bool {
+        self.read_loop.shrink();
+        self.out.shrink()
     }
 
     fn hand_over(&mut self) -> Carried {

@@ -58,6 +58,10 @@ impl Occupancy {
         }
     }
 
+    pub fn defer_waking(&self, defers: bool) {
+        self.queues.iter().for_each(|queue| queue.borrow_mut().producer.defer_waking(defers));
+    }
+
     /// For a tenant that has a queue budget.
     pub fn queued_bytes(&self, tenant: usize) -> u64 {
         self.queued_bytes.borrow().get(tenant).copied().unwrap_or(0)

@@ -18,6 +18,9 @@ pub trait ReadLoop {
     /// Stops reading. If sockets are to close, this first takes what would be lost otherwise.
     fn finish(&mut self, out: &mut Downstream, drain: &Drain) -> Result<()>;
 
+    /// Gives back the memory that a burst took.
+    fn shrink(&mut self) {}
+
     fn hand_over(&mut self) -> Carried {
         None
     }

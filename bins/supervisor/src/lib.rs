@@ -30,7 +30,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use daemon::Daemon;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{WaitPidFlag, waitpid};
@@ -284,8 +283,7 @@ fn install_filter(daemon: &mut Daemon, handlers: &mut handlers::Handlers) -> Res
 
 fn prepare_process() -> Result<SignalFd> {
     use Signal::*;
-    let (_, most_descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most_descriptors, most_descriptors)?;
+    ringlog_sys::process::raise_descriptor_limit()?;
     // Modes are always given in full.
     nix::sys::stat::umask(nix::sys::stat::Mode::empty());
     let taken = SigSet::from_iter([SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2]);

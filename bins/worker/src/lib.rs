@@ -6,23 +6,25 @@
 
 mod dispatch;
 mod names;
+mod shortcut;
 mod spilling;
 mod tap;
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use dispatch::Dispatch;
 use names::Names;
 use ringlog_child::{
-    Batcher, ChildContext, FRAME_BYTES, IdleStrategy, InQueues, Link, MessageSink, Received, RoleLoop, Sink,
+    Batcher, ChildContext, Delivery, FRAME_BYTES, InQueues, Link, MessageSink, Received, RoleLoop, Sink,
 };
 use ringlog_ipc::{Content, Drain, Route};
 use ringlog_queue::{Position, SourceId};
 use ringlog_sys::poll::PollSet;
-use ringlog_syslog::{Entry, Envelope, Filter, Message, ParseSettings, Parser, Program, Record, Selector};
+use ringlog_syslog::{Entry, Envelope, Filter, Message, ParseSettings, Parser, Program, Run};
+use shortcut::Shortcut;
 use spilling::SpillingQueue;
 
 /// The bytes taken from one queue before the next has its turn.
@@ -40,7 +42,6 @@ pub struct Worker {
     peer_host: Option<String>,
     program: Program,
     dispatch: Dispatch,
-    accounts: Vec<u16>,
     /// Where no replay can follow, a count stands in for the messages' positions in their seeds and serial numbers.
     unreplayed: Option<u64>,
     /// What the serial numbers of the current source's messages count from.
@@ -59,14 +60,7 @@ struct InputRules {
     parser: Parser,
     entry: Entry,
     /// Where selectors decide all, the program is not needed.
-    shortcut: Option<Vec<Target>>,
-}
-
-/// A batcher that takes an input.
-struct Target {
-    batcher: usize,
-    /// The account and selector of each output behind it that does.
-    outputs: Vec<(u16, Selector)>,
+    shortcut: Option<Shortcut>,
 }
 
 impl Worker {
@@ -90,8 +84,10 @@ impl Worker {
             let parser = Parser::new(settings, &assignment.hostname, child.zone.clone());
             let parser = parser.with_context(|| format!("input {name}"))?;
             let entry = child.link.slowly(|| program.add_input(name, filters, implied));
-            let shortcut =
-                program.plain_outputs(entry).map(|outputs| shortcut(outputs, &dispatch)).filter(|_| !name.is_empty());
+            let shortcut = program
+                .plain_outputs(entry)
+                .map(|outputs| Shortcut::new(outputs, &dispatch.places))
+                .filter(|_| !name.is_empty());
             Ok(InputRules { parser, entry, shortcut })
         };
         let mut inputs = vec![rules("", &ParseSettings::default(), &[], 0)?];
@@ -111,7 +107,6 @@ impl Worker {
             peer_host: None,
             program,
             dispatch,
-            accounts: Vec::new(),
             unreplayed: Some(0),
             first_serial: own_source.first_serial(),
             own_source,
@@ -119,6 +114,30 @@ impl Worker {
             unrouted: 0,
             names: Names::new(child),
         })
+    }
+
+    /// Most messages have the usual header and meet only selectors. A loop that does just that is far shorter.
+    #[inline(never)]
+    fn push_run(&mut self, delivery: &Delivery, first: u32, run: &Run) {
+        let is_plain = self.peer_host.is_none() && self.dispatch.taps.is_empty();
+        let first_serial = self.numbers_all.then_some(self.first_serial);
+        delivery.visit(first, run.messages(), |position, message| {
+            if let (true, InputRules { parser, shortcut: Some(shortcut), .. }) =
+                (is_plain, &mut self.inputs[self.current])
+                && parser.parse_usual(
+                    &run.envelope,
+                    message,
+                    #[inline(always)]
+                    |record| {
+                        let record = record.with_serial(first_serial.map_or(0, |first| first.wrapping_add(position.0)));
+                        shortcut.route(&record, position, &mut self.dispatch.batchers)
+                    },
+                )
+            {
+                return;
+            }
+            self.push(&run.envelope, message, position);
+        });
     }
 
     fn sinks(&mut self) -> impl Iterator<Item = &mut Box<dyn Sink>> {
@@ -141,9 +160,7 @@ impl RoleLoop for Worker {
             self.set_source(Some(delivery.source));
             for (first, run) in delivery.runs() {
                 self.begin_run(&run.envelope);
-                delivery.visit(first, run.messages(), |position, message| {
-                    self.push(&run.envelope, message, position);
-                });
+                self.push_run(delivery, first, &run);
             }
         });
         self.flush();
@@ -169,8 +186,9 @@ impl RoleLoop for Worker {
         self.sinks().for_each(|sink| sink.begin_drain(drain));
     }
 
-    fn idle_strategy(&self) -> IdleStrategy {
-        self.in_queues.borrow().idle_strategy()
+    fn shrink(&mut self) -> bool {
+        self.in_queues.borrow_mut().shrink();
+        self.dispatch.batchers.iter_mut().fold(true, |all, batcher| batcher.shrink() & all)
     }
 
     fn is_drained(&mut self) -> bool {
@@ -197,28 +215,15 @@ impl MessageSink for Worker {
         self.dispatch.batchers.iter_mut().for_each(Batcher::end_run);
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn push(&mut self, envelope: &Envelope, message: Message, position: Position) {
         let InputRules { parser, entry, shortcut } = &mut self.inputs[self.current];
         self.unreplayed = self.unreplayed.map(|count| count + 1);
         let number = self.unreplayed.unwrap_or(position.0);
         let serial = if self.numbers_all || shortcut.is_none() { self.first_serial.wrapping_add(number) } else { 0 };
         let record = parser.parse(envelope, message, self.peer_host.as_deref()).with_serial(serial);
-        if let Some(targets) = shortcut {
-            let priority = record.priority();
-            for Target { batcher, outputs } in targets {
-                let batcher = &mut self.dispatch.batchers[*batcher];
-                let mut takers = outputs.iter().filter(|(_, selector)| selector.matches(priority)).map(|it| it.0);
-                match (takers.next(), takers.next()) {
-                    (Some(only), None) => add(batcher, &record, position, &[only]),
-                    (Some(first), Some(second)) => {
-                        self.accounts.clear();
-                        self.accounts.extend([first, second].into_iter().chain(takers));
-                        add(batcher, &record, position, &self.accounts);
-                    }
-                    (None, _) => {}
-                }
-            }
+        if let Some(shortcut) = shortcut {
+            shortcut.route(&record, position, &mut self.dispatch.batchers);
             return self.dispatch.taps.copy(&record);
         }
         // One record can take long over its filters.
@@ -238,24 +243,4 @@ impl MessageSink for Worker {
             tracing::warn!("no output takes {unrouted} messages that were queued for an input that is gone");
         }
     }
-}
-
-#[inline(always)]
-fn add(batcher: &mut Batcher, record: &Record, position: Position, accounts: &[u16]) {
-    batcher.add(
-        record.envelope(),
-        position,
-        accounts,
-        #[inline(always)]
-        |batch| batch.push_routed(record, accounts),
-    );
-}
-
-fn shortcut(outputs: &[(u16, Selector)], dispatch: &Dispatch) -> Vec<Target> {
-    let mut by_batcher: BTreeMap<usize, Vec<_>> = BTreeMap::new();
-    for &(output, selector) in outputs {
-        let (batcher, account) = dispatch.places[usize::from(output)];
-        by_batcher.entry(batcher).or_default().push((account, selector));
-    }
-    by_batcher.into_iter().map(|(batcher, outputs)| Target { batcher, outputs }).collect()
 }

@@ -4,10 +4,11 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ringlog_child::{ChildContext, Link, Sink};
+use ringlog_child::{ChildContext, FRAME_ROOM, Link, Sink};
 use ringlog_ipc::{Content, CounterKind, GivenQueue};
 use ringlog_plan::{Role, WhenFull};
 use ringlog_queue::{Outgoing, Position, Producer, Refusal, SourceId, Waker};
+use ringlog_sys::buffer::Buffer;
 use ringlog_sys::poll::{PollSet, wait_readable};
 
 /// The longest wait for room. Spilling sooner sends healthy traffic through the disk.
@@ -151,6 +152,15 @@ impl Sink for SpillingQueue {
     fn deliver(&mut self, frame: &Outgoing) {
         self.place(frame);
         self.set_holding(false);
+    }
+
+    fn lend(&mut self, shares: usize, buffer: &mut Buffer) {
+        self.producer.lend(shares, FRAME_ROOM, buffer);
+    }
+
+    /// A frame that is too large for what is left can go to the spool.
+    fn shrink(&mut self) -> bool {
+        self.producer.shrink(0)
     }
 
     fn has_given_up(&self) -> bool {

@@ -31,6 +31,10 @@ struct Tap {
 }
 
 impl Taps {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     #[inline]
     pub fn copy(&mut self, record: &Record) {
         for tap in &mut self.0 {

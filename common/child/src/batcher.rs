@@ -4,13 +4,16 @@
 
 use ringlog_ipc::Drain;
 use ringlog_queue::{ENTRY_BITS, Outgoing, Position, Share, SourceId, SourceOffset, within_messages};
+use ringlog_sys::buffer::Buffer;
 use ringlog_sys::poll::PollSet;
-use ringlog_syslog::{BatchWriter, Envelope, Message};
+use ringlog_syslog::{Batch, Envelope, Message};
 
-use crate::{Received, RoleLoop};
+use crate::{InPlace, Received, RoleLoop};
 
 /// A frame is sent once it has this many bytes.
 pub const FRAME_BYTES: usize = 64 << 10;
+/// The room that a frame is given in its ring. One whose last entry is larger than the difference is copied there.
+pub const FRAME_ROOM: usize = FRAME_BYTES + (8 << 10);
 
 /// The worker of a reader that parses its own messages.
 pub trait MessageSink: RoleLoop {
@@ -27,6 +30,14 @@ pub trait MessageSink: RoleLoop {
 pub trait Sink {
     /// Returns once the frame is safe or has been counted as dropped, or the sink has given up.
     fn deliver(&mut self, frame: &Outgoing);
+
+    /// May have the next frame made in its ring; see [`ringlog_queue::Producer::lend`].
+    fn lend(&mut self, _shares: usize, _buffer: &mut Buffer) {}
+
+    /// As [`RoleLoop::shrink`].
+    fn shrink(&mut self) -> bool {
+        true
+    }
 
     /// It was told to drain while it could take nothing, and has ignored every frame since. Their source must keep
     /// them for a successor.
@@ -55,16 +66,19 @@ pub trait Sink {
 
 pub struct Batcher {
     pub sink: Box<dyn Sink>,
-    batch: BatchWriter,
+    batch: Batch<InPlace>,
     /// The batch's records in each account, and the accounts that have any.
     counts: Vec<u64>,
     shares: Vec<Share>,
+    /// As many as the frame before had. In the ring they come before the batch.
+    expected_shares: usize,
     source: Option<SourceId>,
     /// What lies before this in the source is in the sink or the batch already.
     done: Position,
     /// The entries that the current message has had, and how many of those of the one at `done` the sink has.
     entries: u64,
     entries_in_sink: u64,
+    /// The batch has entries, and the next has the envelope of the last.
     in_run: bool,
 }
 
@@ -72,7 +86,15 @@ impl Batcher {
     pub fn new(sink: Box<dyn Sink>, accounts: usize) -> Self {
         let (batch, shares, source, done) = Default::default();
         let counts = vec![0; accounts];
-        Batcher { sink, batch, counts, shares, source, done, entries: 0, entries_in_sink: 0, in_run: false }
+        let (expected_shares, entries, entries_in_sink, in_run) = (1, 0, 0, false);
+        Batcher { sink, batch, counts, shares, expected_shares, source, done, entries, entries_in_sink, in_run }
+    }
+
+    /// As [`RoleLoop::shrink`].
+    pub fn shrink(&mut self) -> bool {
+        self.flush();
+        *self.batch.storage() = InPlace::default();
+        self.sink.shrink()
     }
 
     /// Names the source of what follows, if that source is replayed after a crash.
@@ -100,9 +122,9 @@ impl Batcher {
         envelope: &Envelope,
         position: Position,
         accounts: &[u16],
-        push: impl FnOnce(&mut BatchWriter),
+        push: impl FnOnce(&mut Batch<InPlace>),
     ) {
-        if self.source.is_some() && position < self.done {
+        if position < self.done && self.source.is_some() {
             return;
         }
         self.push(envelope, accounts, push);
@@ -116,9 +138,9 @@ impl Batcher {
         envelope: &Envelope,
         position: Position,
         accounts: &[u16],
-        push: impl FnOnce(&mut BatchWriter),
+        push: impl FnOnce(&mut Batch<InPlace>),
     ) {
-        if self.source.is_some() && position < self.done {
+        if position < self.done && self.source.is_some() {
             return;
         }
         if self.batch.len() >= FRAME_BYTES {
@@ -139,10 +161,9 @@ impl Batcher {
     }
 
     #[inline(always)]
-    fn push(&mut self, envelope: &Envelope, accounts: &[u16], push: impl FnOnce(&mut BatchWriter)) {
+    fn push(&mut self, envelope: &Envelope, accounts: &[u16], push: impl FnOnce(&mut Batch<InPlace>)) {
         if !self.in_run {
-            self.batch.begin_run(envelope);
-            self.in_run = true;
+            self.begin_run(envelope);
         }
         // With one account, the batch's own count is its share.
         if self.counts.len() > 1 {
@@ -154,6 +175,15 @@ impl Batcher {
             }
         }
         push(&mut self.batch);
+    }
+
+    #[inline(never)]
+    fn begin_run(&mut self, envelope: &Envelope) {
+        if self.batch.is_empty() {
+            self.sink.lend(self.expected_shares, &mut self.batch.storage().0);
+        }
+        self.batch.begin_run(envelope);
+        self.in_run = true;
     }
 
     #[inline(always)]
@@ -183,9 +213,14 @@ impl Batcher {
             self.shares.iter_mut().for_each(|share| share.records = std::mem::take(&mut self.counts[share.account]));
             let records = self.batch.count() as u32;
             self.shares.extend((self.counts.len() == 1).then_some(Share { account: 0, records: records.into() }));
+            if std::mem::replace(&mut self.expected_shares, self.shares.len()) != self.shares.len() {
+                self.batch.storage().0.move_to_heap();
+            }
             self.sink.deliver(&Outgoing { payload: self.batch.bytes(), records, marks: offsets, shares: &self.shares });
             self.batch.clear();
+            self.batch.storage().0.clear();
             self.shares.clear();
+            self.in_run = false;
         }
     }
 }

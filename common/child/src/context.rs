@@ -12,10 +12,9 @@ use anyhow::{Context, Result};
 use jiff::tz::TimeZone;
 use ringlog_ipc::{Assignment, Content, Descriptor, GivenQueue, Page, Request, ToChild};
 use ringlog_queue::spool::{SpoolDir, SpoolReader, SpoolWriter};
-use ringlog_queue::{Consumer, Producer, Waker};
+use ringlog_queue::{Consumer, Producer, QueueFiles, Waker};
 use ringlog_sys::channel::Channel;
 use ringlog_sys::frozen::Frozen;
-use ringlog_sys::mapping::Mapping;
 use ringlog_sys::poll::wait_readable;
 use ringlog_syslog::Tables;
 
@@ -108,9 +107,7 @@ impl ChildContext {
     /// The producer, and the waker that tells it of room.
     pub fn producer(&mut self, queue: &GivenQueue) -> Result<(Producer, Waker)> {
         let name = || queue.name.clone();
-        self.lock_queue(&queue.name)?;
-        let ring = Mapping::writable(&self.take(Descriptor::Ring(name()))?.into())?;
-        let cursor = Mapping::read_only(&self.take(Descriptor::Cursor(name()))?.into())?;
+        let (ring, cursor) = self.lock_queue(&queue.name)?.map(true)?;
         let dir = self.descriptors.remove(&Descriptor::Spool(name())).map(SpoolDir);
         let spool = dir.zip(queue.spool).map(|(dir, spool)| SpoolWriter::open(dir, spool.max_size));
         let spool = spool.transpose().with_context(|| format!("cannot open the spool of {}", queue.name))?;
@@ -123,19 +120,18 @@ impl ChildContext {
     /// The consumer, and the waker that tells it of frames.
     pub fn consumer(&mut self, queue: &str) -> Result<(Consumer, Waker)> {
         let name = || queue.to_owned();
-        self.lock_queue(queue)?;
-        let cursor = Mapping::writable(&self.take(Descriptor::Cursor(name()))?.into())?;
-        let ring = Mapping::read_only(&self.take(Descriptor::Ring(name()))?.into())?;
+        let (ring, cursor) = self.lock_queue(queue)?.map(false)?;
         let spool = self.descriptors.remove(&Descriptor::Spool(name())).map(SpoolDir).map(SpoolReader::new);
         let room_waker = self.take(Descriptor::RoomWaker(name()))?.into();
         let consumer = Consumer::attach(ring, cursor, spool, room_waker, self.after_crash)?;
         Ok((consumer, self.take(Descriptor::DataWaker(name()))?.into()))
     }
 
-    fn lock_queue(&mut self, queue: &str) -> Result<()> {
+    fn lock_queue(&mut self, queue: &str) -> Result<QueueFiles> {
         let lock = self.take_locked(Descriptor::Lock(queue.to_owned()))?;
         self.link.locks.borrow_mut().push(lock);
-        Ok(())
+        let ring = self.take(Descriptor::Ring(queue.to_owned()))?.into();
+        Ok(QueueFiles { ring, cursor: self.take(Descriptor::Cursor(queue.to_owned()))?.into() })
     }
 }
 

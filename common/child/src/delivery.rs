@@ -6,6 +6,7 @@ use std::collections::HashMap;
 
 use ringlog_ipc::{Content, Counter, CounterKind, TakenQueue};
 use ringlog_queue::{Frame, Position, Share, SourceId};
+use ringlog_sys::prefetch::Upcoming;
 use ringlog_syslog::{BatchError, Envelope, Run, runs};
 
 use crate::Link;
@@ -29,6 +30,8 @@ pub struct Delivery<'a> {
     /// What the frame's shares add up to, if this is all of it.
     shared_out: Option<u64>,
     has_refused: Cell<bool>,
+    /// The next frame, which is fetched into the caches while this one is handled.
+    pub(super) upcoming: Cell<Upcoming>,
 }
 
 impl QueueInfo {
@@ -57,13 +60,29 @@ impl QueueInfo {
 impl<'a> Delivery<'a> {
     pub(super) fn new(source: SourceId, frame: Frame, batch: &'a [u8], info: &'a QueueInfo, shared_out: u64) -> Self {
         let shared_out = Some(shared_out).filter(|&sum| sum > 0 && frame.records.start == 0 && frame.end.record() == 0);
-        Delivery { source, frame, batch, info: Some(info), shared_out, has_refused: Cell::new(false) }
+        Delivery {
+            source,
+            frame,
+            batch,
+            info: Some(info),
+            shared_out,
+            has_refused: Cell::new(false),
+            upcoming: Cell::default(),
+        }
     }
 
     /// A batch that comes straight from the stage before, in the same process.
     pub fn direct(batch: &'a [u8], records: u32) -> Self {
         let frame = Frame { sequence: 0, records: 0..records, end: Position::new(1, 0) };
-        Delivery { source: SourceId(0), frame, batch, info: None, shared_out: None, has_refused: Cell::new(false) }
+        Delivery {
+            source: SourceId(0),
+            frame,
+            batch,
+            info: None,
+            shared_out: None,
+            has_refused: Cell::new(false),
+            upcoming: Cell::default(),
+        }
     }
 
     /// Each run, with the index of its first entry.
@@ -93,6 +112,7 @@ impl<'a> Delivery<'a> {
     ) {
         let (sequence, start) = (self.frame.sequence, self.frame.records.start);
         for index in first..self.frame.records.end {
+            self.upcoming.update(Upcoming::fetch_some);
             match entries.next() {
                 Some(Ok(entry)) if index >= start => visit(Position::new(sequence, index), entry),
                 Some(Ok(_)) => {}
@@ -114,7 +134,12 @@ impl<'a> Delivery<'a> {
     pub(super) fn whole_if_refused(&self) -> Option<Self> {
         let whole = || Frame { records: 0..self.frame.records.end, ..self.frame.clone() };
         let is_refused = self.has_refused.get() && self.frame.end.record() == 0;
-        is_refused.then(|| Delivery { frame: whole(), has_refused: Cell::new(true), ..*self })
+        is_refused.then(|| Delivery {
+            frame: whole(),
+            has_refused: Cell::new(true),
+            upcoming: Cell::default(),
+            ..*self
+        })
     }
 
     /// How many entries each account has among those that are to be handled.

@@ -10,7 +10,7 @@ use ringlog_queue::{Consumer, Position, Share, SourceOffset, Taken, Waker};
 use ringlog_sys::poll::PollSet;
 
 use crate::delivery::{Delivery, QueueInfo};
-use crate::{ChildContext, IdleStrategy, Link};
+use crate::{ChildContext, FRAME_ROOM, Link};
 
 /// So that a producer cannot make a turn endless with empty frames.
 const LEAST_FRAME_WEIGHT: usize = 64;
@@ -19,18 +19,12 @@ const LONGEST_TURN: Duration = Duration::from_millis(20);
 const SPOOL_RETRY: Duration = Duration::from_millis(100);
 /// The part of a drain's time after which the rest is left to a successor, so that no kill is needed.
 const DRAIN_SHARE: f64 = 0.75;
-/// A ring of this size holds several long lingers' worth of records, unless they are large.
-const LARGE_RING_BYTES: u64 = 4 << 20;
-const LARGE_RECORD_BYTES: usize = 1 << 10;
-/// For so long after a frame of large records, or one from an urgent queue, it lingers only briefly.
-const URGENT_FOR: Duration = Duration::from_millis(250);
 
 pub struct InQueues {
     link: Rc<Link>,
     queues: Vec<InQueue>,
     current: usize,
     asleep: bool,
-    urgent_until: Option<Instant>,
     drain_until: Option<Instant>,
     payload: Vec<u8>,
 }
@@ -42,8 +36,8 @@ struct InQueue {
     data_waker: Waker,
     info: QueueInfo,
     is_inherited: bool,
-    /// Its ring is small, or it carries local senders, who are not to wait on another's flood.
-    is_urgent: bool,
+    /// No drain ends before this frame.
+    least_limit: u64,
     /// When to try again, while its spool cannot be read.
     retry_at: Option<Instant>,
 }
@@ -58,15 +52,14 @@ impl InQueues {
                 continue; // Drained already.
             }
             let (consumer, data_waker) = child.consumer(&queue.name)?;
-            let is_urgent = consumer.capacity() < LARGE_RING_BYTES
-                || queue.carries.as_ref().is_none_or(|inputs| inputs.iter().any(|input| input.has_credentials));
             let (info, is_inherited) = (QueueInfo::new(queue, &child.link), queue.inherited);
-            let mut in_queue = InQueue { index, consumer, data_waker, info, is_inherited, is_urgent, retry_at: None };
+            let mut in_queue =
+                InQueue { index, consumer, data_waker, info, is_inherited, least_limit: 0, retry_at: None };
             in_queue.count_losses(&child.link);
             queues.push(in_queue);
         }
         let (link, payload) = (child.link.clone(), Vec::new());
-        Ok(InQueues { link, queues, current: 0, asleep: false, urgent_until: None, drain_until: None, payload })
+        Ok(InQueues { link, queues, current: 0, asleep: false, drain_until: None, payload })
     }
 
     /// The queue to take from next. Inherited queues are older than the rest, so they go first.
@@ -75,7 +68,7 @@ impl InQueues {
             self.queues.iter_mut().for_each(|in_queue| in_queue.consumer.wake_up());
         }
         if self.drain_until.take_if(|until| *until <= Instant::now()).is_some() {
-            self.queues.iter_mut().for_each(|in_queue| in_queue.consumer.stop_before(0));
+            self.queues.iter_mut().for_each(|in_queue| in_queue.consumer.stop_before(in_queue.least_limit));
         }
         let count = self.queues.len();
         let is_due = |queue: &usize| self.queues[*queue].retry_at.is_none_or(|at| at <= Instant::now());
@@ -92,12 +85,10 @@ impl InQueues {
         self.queues[queue].index
     }
 
-    pub fn idle_strategy(&self) -> IdleStrategy {
-        if self.urgent_until.is_some_and(|until| until > Instant::now()) {
-            IdleStrategy::Linger
-        } else {
-            IdleStrategy::LongLinger
-        }
+    /// As [`RoleLoop::shrink`](crate::RoleLoop::shrink).
+    pub fn shrink(&mut self) {
+        self.queues.iter_mut().for_each(|in_queue| in_queue.consumer.shrink());
+        self.payload = Vec::new();
     }
 
     /// Gives `handle` the queue's next frame, whose `end` is to be released even if it holds no records.
@@ -120,11 +111,9 @@ impl InQueues {
             }
             Taken::Nothing => return None,
         };
-        if in_queue.is_urgent || self.payload.len() > frame.records.len() * LARGE_RECORD_BYTES {
-            self.urgent_until = Some(Instant::now() + URGENT_FOR);
-        }
         let shared_out = in_queue.consumer.shares().map(|share| share.records).sum();
         let mut delivery = Delivery::new(in_queue.consumer.id(), frame, &self.payload, &in_queue.info, shared_out);
+        delivery.upcoming = in_queue.consumer.upcoming(FRAME_ROOM).into();
         if is_poison {
             quarantine(&self.link, &delivery, &in_queue.info);
             delivery.frame.records = 0..0;
@@ -176,6 +165,13 @@ impl InQueues {
         self.queues.iter().position(|in_queue| is_behind(&in_queue.consumer) && in_queue.consumer.has_work())
     }
 
+    /// Has any drain go on at least up to `offset`.
+    pub fn drain_at_least_to(&mut self, SourceOffset { source, position }: SourceOffset) {
+        for in_queue in self.queues.iter_mut().filter(|in_queue| in_queue.consumer.id() == source) {
+            in_queue.least_limit = position.sequence() + u64::from(position.record() > 0);
+        }
+    }
+
     pub fn register(&mut self, poll: &mut PollSet) {
         self.asleep = true;
         let retry_at = self.queues.iter().filter_map(|in_queue| in_queue.retry_at).min();
@@ -190,16 +186,11 @@ impl InQueues {
         }
     }
 
-    /// Frees the copy of the last frame.
-    pub fn shrink(&mut self) {
-        self.payload = Vec::new();
-    }
-
     /// Returns whether it is to stop at once, because a successor takes over the queues.
     pub fn begin_drain(&mut self, drain: &Drain) -> bool {
         self.drain_until = Some(Instant::now() + drain.budget.mul_f64(DRAIN_SHARE));
         for in_queue in &mut self.queues {
-            in_queue.consumer.stop_before(drain.limits[in_queue.index]);
+            in_queue.consumer.stop_before(drain.limits[in_queue.index].max(in_queue.least_limit));
         }
         self.queues.iter().all(|in_queue| drain.limits[in_queue.index] == 0)
     }

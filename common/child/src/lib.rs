@@ -7,11 +7,13 @@ mod batcher;
 mod context;
 mod delivery;
 mod idle;
+mod in_place;
 mod in_queues;
 mod link;
 mod resolver;
 mod sandbox;
 mod senders;
+mod shrinking;
 mod tls_files;
 
 use std::any::Any;
@@ -21,11 +23,12 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-pub use batcher::{Batcher, FRAME_BYTES, MessageSink, Sink};
+pub use batcher::{Batcher, FRAME_BYTES, FRAME_ROOM, MessageSink, Sink};
 pub use context::ChildContext;
 pub use delivery::Delivery;
 pub use idle::IdleStrategy;
-use idle::Idler;
+use idle::{Idler, Next};
+pub use in_place::InPlace;
 pub use in_queues::InQueues;
 pub use link::{Link, Received};
 use nix::sys::prctl;
@@ -35,6 +38,7 @@ use ringlog_sys::channel::Channel;
 use ringlog_sys::poll::PollSet;
 use ringlog_sys::privilege;
 pub use sandbox::confine;
+use shrinking::ShrinkTimer;
 pub use tls_files::{Loaded, read_tls_file};
 
 /// How long a busy child may leave the supervisor's messages unread.
@@ -56,7 +60,12 @@ pub trait RoleLoop {
     fn is_drained(&mut self) -> bool;
 
     fn idle_strategy(&self) -> IdleStrategy {
-        IdleStrategy::Linger
+        IdleStrategy::LingerOnRings
+    }
+
+    /// Gives back the memory that a burst took. False if some is still in use, so that it is to be asked again.
+    fn shrink(&mut self) -> bool {
+        true
     }
 
     fn hand_over(&mut self) -> Carried {
@@ -127,7 +136,7 @@ fn serve(name: &str, channel: &'static Channel, start_role: StartRole, confined:
 }
 
 fn run(role: &mut dyn RoleLoop, link: &Rc<Link>) -> Result<Ending> {
-    let (mut poll, mut idler) = (PollSet::default(), Idler::new());
+    let (mut poll, mut idler, mut shrink_timer) = (PollSet::default(), Idler::new(Instant::now()), ShrinkTimer::new());
     let (mut ending, mut receive_at) = (None, Instant::now());
     let progress = link.page.progress();
     loop {
@@ -151,13 +160,20 @@ fn run(role: &mut dyn RoleLoop, link: &Rc<Link>) -> Result<Ending> {
             link.senders.borrow_mut().report();
             return Ok(ending);
         }
-        if !idler.should_sleep(records, now, role.idle_strategy()) || link.arrived.take() {
-            continue;
+        shrink_timer.tick(records, now, || role.shrink());
+        match idler.after_step(records, now, role.idle_strategy()) {
+            Next::Sleep if !link.arrived.take() => {}
+            Next::Sleep | Next::Step => continue,
+            Next::Linger(delay) => {
+                std::thread::sleep(delay);
+                continue;
+            }
         }
         poll.clear();
         let channel = poll.readable(link.channel());
         let awaits_names = link.resolver.borrow().register(&mut poll);
         link.senders.borrow().register(&mut poll);
+        shrink_timer.register(&mut poll);
         role.register(&mut poll);
         poll.wait()?;
         receive_at =

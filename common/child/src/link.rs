@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use ringlog_ipc::names::NameRequest;
 use ringlog_ipc::{Counter, CounterKind, FromChild, OutputState, Page, Request, Ticket, ToChild, wire};
-use ringlog_sys::channel::{Channel, MAX_DESCRIPTORS};
+use ringlog_sys::channel::Channel;
 use ringlog_sys::poll::{wait_readable, wait_writable};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -226,7 +226,7 @@ impl Link {
 }
 
 pub(super) fn receive(channel: &Channel) -> Option<Received> {
-    match wire::receive(channel, MAX_DESCRIPTORS) {
+    match ToChild::receive(channel) {
         Ok(received) => received.map(|(order, descriptors)| Received { order, descriptors }),
         Err(error) => {
             tracing::error!("cannot hear the supervisor: {error}");

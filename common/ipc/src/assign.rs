@@ -113,7 +113,7 @@ pub fn provide_queues(plan: &Plan, store: &mut QueueStore) -> Result<Vec<String>
 pub fn scratch_files(assignment: &Assignment) -> impl Iterator<Item = (Descriptor, String, u64)> {
     let id = &assignment.process.id;
     let writes_queued_files = assignment.takes.iter().any(|queue| queue.content == Content::FileRecords);
-    let journal = writes_queued_files.then(|| ringlog_queue::store::scratch::journal_size(assignment.max_message_size));
+    let journal = writes_queued_files.then_some(ringlog_queue::store::scratch::JOURNAL_BYTES);
     let recv_buffer = assignment.recv_buffer_size().map(|size| (Descriptor::RecvBuffer, format!("{id}.landing"), size));
     let joins_lines = assignment.read_inputs().any(|input| input.source.joins_senders_lines().is_some());
     let held = joins_lines.then(|| (Descriptor::HeldLines, format!("{id}.held"), HELD_FILE_BYTES));

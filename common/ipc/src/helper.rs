@@ -6,6 +6,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use nix::unistd::Pid;
 use ringlog_plan::{Account, ProgramTarget, Settings};
 use ringlog_sys::channel::Channel;
+use ringlog_sys::mapping::Mapping;
 use serde::{Deserialize, Serialize};
 
 use crate::handover::Passed;
@@ -29,8 +30,8 @@ pub struct Job<'a> {
     pub asker: Pid,
     pub channel: &'a Channel,
     pub ticket: Ticket,
-    /// For a log file: its output is still below `max_created`.
-    pub may_create: bool,
+    /// For a path with fields: a word that its output's helpers share, which counts towards `max_created`.
+    pub created: Option<&'a Mapping>,
     /// For a tailed input: its inotify descriptor, and the channel that takes a copy of each opened file.
     pub tail: Option<(BorrowedFd<'a>, &'a Channel)>,
     /// For a tailed input: the next few files that a predecessor had open.
@@ -38,7 +39,6 @@ pub struct Job<'a> {
 }
 
 /// The outcome flags: what a helper did to a log file.
-pub const CREATED: i32 = 1;
 pub const SET_ASIDE: i32 = 2;
 pub const NO_ACL: i32 = 4;
 pub const FIXED_ACCESS: i32 = 8;

@@ -1,8 +1,11 @@
 //! The messages on a child's channel.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
+use ringlog_plan::PathBytes;
+use ringlog_sys::channel::{Channel, MAX_DESCRIPTORS};
 pub use ringlog_sys::files::FileIdentity;
 use ringlog_syslog::{Selector, Severity};
 use serde::{Deserialize, Serialize};
@@ -17,10 +20,12 @@ use super::senders::SendersStatus;
 use super::streams::StreamRequest;
 use super::tail::TailRequest;
 use super::waiting::WaitingRequest;
-use super::{Assignment, Descriptor};
+use super::{Assignment, Descriptor, wire};
 
 /// How long a TLS or RELP client has to hang up, once it has been told that its session ends.
 pub const SESSION_END_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(1);
+
+pub const MAX_LOGS_IN_A_REQUEST: usize = 128;
 
 /// From the supervisor, or from a helper of its, to a child.
 #[derive(Debug, Serialize, Deserialize)]
@@ -98,6 +103,13 @@ pub enum FromChild {
     Ask(Ticket, Request),
 }
 
+impl ToChild {
+    /// [`wire::receive`]. It is here so that it shares its code with that of a plan.
+    pub fn receive(channel: &Channel) -> io::Result<Option<(Self, Vec<OwnedFd>)>> {
+        wire::receive(channel, MAX_DESCRIPTORS)
+    }
+}
+
 impl FromChild {
     /// A request whose answer nobody waits for.
     pub fn tell(request: Request) -> Self {
@@ -125,6 +137,11 @@ pub enum Request {
         output: String,
         path: Vec<u8>,
         identity: Option<FileIdentity>,
+    },
+    /// For at most [`MAX_LOGS_IN_A_REQUEST`] paths. Answered with a result for each, and the files that were opened.
+    OpenLogs {
+        output: String,
+        paths: Vec<PathBytes>,
     },
     /// Answered with a new file for one poisonous record or some damaged bytes, and its path.
     Quarantine,
@@ -156,6 +173,17 @@ pub enum Request {
     Monitor(MonitorRequest),
     /// Answered with a channel to housekeeping, for name look-ups.
     OpenResolver,
+}
+
+impl Request {
+    /// The output whose log files it may create or rotate.
+    pub fn file_output(&self) -> Option<&String> {
+        match self {
+            Request::OpenLog { output, .. } | Request::OpenLogs { output, .. } => Some(output),
+            Request::Rotation(request) => Some(request.subject().0),
+            _ => None,
+        }
+    }
 }
 
 /// Pairs an answer with its request.

@@ -75,7 +75,8 @@ impl OwnLog {
             let stored = store.get(name).context("the queue is gone")?;
             let ring = store.open_part(name, "ring", true)?;
             let cursor = Unmapped { file: store.open_part(name, "cursor", false)?, size: stored.shape.cursor_size() };
-            let (mapped, waker) = (Mapping::writable(&ring)?, stored.data_waker.1.as_fd().try_clone_to_owned()?);
+            let mapped = Mapping::sparse(ring.try_clone()?, true, stored.shape.reserved())?;
+            let waker = stored.data_waker.1.as_fd().try_clone_to_owned()?;
             let producer = Producer::attach(mapped, cursor, None, waker.into())?;
             let inputs = stored.about.iter().flat_map(|about| &about.inputs).map(|it| it.name.clone()).collect();
             self.queue =

@@ -10,7 +10,7 @@ use crate::index::{IndexRequest, Store};
 use crate::names::NameRequest;
 use crate::rotation::RotationRequest;
 use crate::waiting::WaitingRequest;
-use crate::{Assignment, Request};
+use crate::{Assignment, MAX_LOGS_IN_A_REQUEST, Request};
 
 const MAX_PATH_BYTES: usize = 4096;
 
@@ -25,6 +25,9 @@ impl Assignment {
         match request {
             Request::Quarantine | Request::OpenAuthorities | Request::Waiting(WaitingRequest::List) => true,
             Request::OpenLog { output, .. } => matches!(self.destination(output), Some(Destination::File(_))),
+            Request::OpenLogs { output, paths } => {
+                paths.len() <= MAX_LOGS_IN_A_REQUEST && matches!(self.destination(output), Some(Destination::File(_)))
+            }
             Request::NewSegment { queue, .. } => self.gives.iter().any(|own| own.name == *queue),
             Request::Waiting(WaitingRequest::Open { output, .. } | WaitingRequest::Remove { output, .. })
             | Request::Name(NameRequest::Device { output })
@@ -77,10 +80,10 @@ impl Assignment {
         let Some(Destination::File(target)) = self.output(output).map(|output| &output.to) else { return false };
         let is_housekeeping = self.process.id.role == Role::Housekeeping;
         let is_its_job = |compress| match request {
-            RotationRequest::Rotate { .. } => self.destination(output).is_some(),
-            RotationRequest::Tidy { compress: true, .. } | RotationRequest::Publish { .. } => {
-                is_housekeeping && compress
-            }
+            RotationRequest::Rotate { .. } | RotationRequest::RotateMany { .. } => self.destination(output).is_some(),
+            RotationRequest::Tidy { compress: true, .. }
+            | RotationRequest::Compress { .. }
+            | RotationRequest::Publish { .. } => is_housekeeping && compress,
             RotationRequest::Tidy { .. } | RotationRequest::Sweep { .. } => is_housekeeping,
         };
         target.rotate.is_some_and(|rotation| is_its_job(rotation.compress)) && path.len() <= MAX_PATH_BYTES

@@ -32,6 +32,17 @@ pub struct Planned {
     pub tables: Option<Rc<File>>,
 }
 
+impl Planned {
+    /// This and the next take much code. Not being generic, they are built once, and for size.
+    pub fn to_json(&self) -> serde_json::Result<String> {
+        serde_json::to_string(self)
+    }
+
+    pub fn from_json(text: &str) -> serde_json::Result<Self> {
+        serde_json::from_slice(text.as_bytes())
+    }
+}
+
 /// It runs in a forked process, and may hang.
 pub type Planner = Box<dyn Fn(PlanRequest, &TableFiles) -> Result<Planned, String>>;
 

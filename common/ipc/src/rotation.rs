@@ -24,11 +24,17 @@ pub enum RotationRequest {
     /// From the writer: make an archive of the file, if it is still this one. With `busy`, more lines are waiting.
     /// Answered with whether it did.
     Rotate { log: LogPath, identity: FileIdentity, busy: bool },
+    /// From the writer of a path with fields: rotate the files whose period is over, and those that were written in or
+    /// after this second of the epoch. Answered with their paths, and the first failure.
+    RotateMany { output: String, written_since: Option<i64> },
     /// From housekeeping, like the rest. Prunes the archives of all of an output's files, and rotates those with fields
-    /// whose period is over. Answered with the paths of the files that have archives to compress.
+    /// whose period is over. Answered with the files that have archives to compress, each with the stamp of
+    /// the oldest unless it is numbered, and the first failure.
     Sweep { output: String },
     /// Prunes a file's archives. With `compress`, it is answered with a [`Draft`] if one is still to be compressed.
     Tidy { log: LogPath, compress: bool },
+    /// Answered with a [`Draft`] for this archive, if it is still there. Unlike `Tidy`, it lists no directory.
+    Compress { log: LogPath, stamp: Stamp },
     /// Puts a finished draft in the place of its source. Answered with false if the source has changed meanwhile.
     Publish { log: LogPath, draft: Draft },
 }
@@ -37,8 +43,11 @@ impl RotationRequest {
     /// Its output, and its file's path if it is about one file.
     pub fn subject(&self) -> (&String, &[u8]) {
         match self {
-            Self::Sweep { output } => (output, &[]),
-            Self::Rotate { log, .. } | Self::Tidy { log, .. } | Self::Publish { log, .. } => (&log.output, &log.path),
+            Self::Sweep { output } | Self::RotateMany { output, .. } => (output, &[]),
+            Self::Rotate { log, .. }
+            | Self::Tidy { log, .. }
+            | Self::Compress { log, .. }
+            | Self::Publish { log, .. } => (&log.output, &log.path),
         }
     }
 }
@@ -47,7 +56,7 @@ impl RotationRequest {
 pub enum RotationCommand {
     /// To outputs: rotate every open file that has `rotate`.
     RotateAll,
-    /// To housekeeping, and to the file's writers.
+    /// To housekeeping, and to the file's writers. An empty path stands for many of the output's files.
     Rotated(LogPath),
 }
 

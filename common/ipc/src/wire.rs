@@ -28,18 +28,26 @@ pub fn receive<T: DeserializeOwned>(
     channel: &Channel,
     max_descriptors: usize,
 ) -> io::Result<Option<(T, Vec<OwnedFd>)>> {
-    let mut buffer = [0; MAX_MESSAGE_BYTES];
-    let Some(mut received) = channel.receive(&mut buffer, max_descriptors)? else { return Ok(None) };
-    let value = match &buffer[..received.length] {
+    let Some((text, descriptors)) = receive_text(channel, max_descriptors)? else { return Ok(None) };
+    let value = serde_json::from_slice(&text).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
+    Ok(Some((value, descriptors)))
+}
+
+fn receive_text(channel: &Channel, max_descriptors: usize) -> io::Result<Option<(Vec<u8>, Vec<OwnedFd>)>> {
+    let mut text = Vec::with_capacity(MAX_MESSAGE_BYTES);
+    let Some(mut received) = channel.receive_into(&mut text, max_descriptors)? else { return Ok(None) };
+    match &text[..] {
         [] => return Err(io::ErrorKind::UnexpectedEof.into()),
-        IN_PARCEL if !received.cut && !received.descriptors.is_empty() => {
-            let mut text = Vec::new();
-            File::from(received.descriptors.remove(received.descriptors.len() - 1)).read_to_end(&mut text)?;
-            serde_json::from_slice(&text)
+        IN_PARCEL
+            if !received.cut
+                && let Some(parcel) = received.descriptors.pop() =>
+        {
+            text.clear();
+            File::from(parcel).read_to_end(&mut text)?;
         }
-        text => serde_json::from_slice(text),
-    };
-    Ok(Some((value.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?, received.descriptors)))
+        _ => {}
+    }
+    Ok(Some((text, received.descriptors)))
 }
 
 /// Text from a process that is not trusted, made fit for a status or a log line.

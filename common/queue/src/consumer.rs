@@ -9,9 +9,10 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use ringlog_sys::mapping::Mapping;
+use ringlog_sys::prefetch::Upcoming;
 
 use crate::accounts::{self, StoredShare};
-use crate::layout::{self, Header, Shape};
+use crate::layout::{self, Frames, Header, Shape};
 use crate::poison::{self, PoisonState};
 use crate::spool::{Found, SpoolReader};
 use crate::{Memory, Position, Share, SourceId, Waker};
@@ -69,7 +70,7 @@ pub enum Taken {
 }
 
 enum InRing {
-    Here(Header),
+    Here(Frames, Header),
     /// The number of the ring's next frame.
     Later(u64),
 }
@@ -166,9 +167,9 @@ impl<M: Memory> Consumer<M> {
         payload.clear();
         self.shares.clear();
         let in_ring = match self.look_in_ring(published) {
-            InRing::Here(header) => {
-                let payload_at = self.shape.copy_shares(&self.ring, self.read_tail, header, &mut self.shares);
-                self.shape.copy_out(&self.ring, payload_at, header.length, payload);
+            InRing::Here(frames, header) => {
+                let payload_at = frames.copy_shares(&self.ring, self.read_tail, header, &mut self.shares);
+                frames.copy_out(&self.ring, payload_at, header.length, payload);
                 return self.hand_out(header.records, header.footprint());
             }
             InRing::Later(sequence) => sequence,
@@ -271,19 +272,21 @@ impl<M: Memory> Consumer<M> {
             // What it holds makes no sense.
             self.read_tail = head;
         }
-        while self.read_tail != head {
-            let header = self.shape.header(&self.ring, self.read_tail, head.wrapping_sub(self.read_tail));
-            let step = match header.filter(|header| header.sequence <= published.max(self.published())) {
+        let frames = self.shape.frames(&self.ring);
+        while let Some((position, header)) = frames.find(&self.ring, self.read_tail, head) {
+            self.read_tail = position;
+            let step = match Some(header).filter(|header| header.sequence <= published.max(self.published())) {
                 // Not published yet, and a successor of the producer may still take it back.
                 Some(Header { sequence, .. }) if sequence >= published => return InRing::Later(sequence),
-                Some(header) if header.sequence == self.next.sequence() => return InRing::Here(header),
+                Some(header) if header.sequence == self.next.sequence() => return InRing::Here(frames, header),
                 Some(header) if header.sequence > self.next.sequence() => return InRing::Later(header.sequence),
                 Some(released) => released.footprint(),
-                // The next header may be at any word.
+                // It only looked like one.
                 None => 8,
             };
             self.read_tail = self.read_tail.wrapping_add(step);
         }
+        self.read_tail = head;
         InRing::Later(u64::MAX)
     }
 
@@ -335,5 +338,18 @@ impl<M: Memory> Consumer<M> {
             self.woken_for_tail = wanted;
             self.room_waker.wake();
         }
+    }
+}
+
+impl Consumer {
+    /// The start of what follows the frame that was taken last.
+    pub fn upcoming(&self, most: usize) -> Upcoming {
+        let waiting = self.ring.load(layout::HEAD, Relaxed).wrapping_sub(self.read_tail).min(most as u64);
+        self.ring.upcoming(self.shape.frames(&self.ring).before_end(self.read_tail, waiting as usize))
+    }
+
+    /// Lets the ring's memory be freed, once its producer does too.
+    pub fn shrink(&mut self) {
+        self.ring.release(0);
     }
 }

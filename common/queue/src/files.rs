@@ -8,10 +8,11 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ringlog_sys::mapping::allocate;
+use ringlog_sys::mapping::{Mapping, allocate};
 use ringlog_sys::process::random;
+use ringlog_sys::sparse;
 
-use crate::layout::{self, Shape, checkpoint};
+use crate::layout::{self, Frames, Header, Shape, checkpoint};
 use crate::memory::{read, write};
 use crate::spool::frames::{read_range, read_up_to};
 use crate::{MAX_SOURCES, Memory, Position, SourceOffset, Unmapped, accounts};
@@ -50,14 +51,14 @@ impl Fill {
 impl QueueFiles {
     /// Makes an empty ring out of two files. The frames numbered `spooled` are waiting in the spool.
     pub fn format(&self, capacity: u64, spooled: Range<u64>) -> io::Result<()> {
-        self.format_as(Shape { capacity, accounts: 0 }, spooled)
+        let shape = Shape { capacity, accounts: 0 };
+        self.format_as(shape, spooled).and_then(|()| allocate(&self.ring, shape.ring_size()))
     }
 
+    /// Likewise, but the ring is sparse, and must be mapped by [`QueueFiles::map`].
     pub fn format_as(&self, shape: Shape, spooled: Range<u64>) -> io::Result<()> {
-        for (file, size) in [(&self.ring, shape.ring_size()), (&self.cursor, shape.cursor_size())] {
-            file.set_len(0)?;
-            allocate(file, size)?;
-        }
+        self.ring.set_len(0).and_then(|()| sparse::create(&self.ring, shape.ring_size(), shape.reserved()))?;
+        self.cursor.set_len(0).and_then(|()| allocate(&self.cursor, shape.cursor_size()))?;
         write(&self.cursor, layout::RELEASED, Position::new(spooled.start, 0).0)?;
         write(&self.cursor, layout::ID, random()?)?;
         write(&self.cursor, layout::FORMAT, layout::CURSOR_FORMAT)?;
@@ -69,9 +70,16 @@ impl QueueFiles {
     pub fn is_formatted(&self) -> io::Result<bool> {
         match [version(&self.ring, b"RLRING")?, version(&self.cursor, b"RLCURS")?] {
             [Some(0), _] | [_, Some(0)] => Ok(false),
-            [Some(1 | 2), Some(1 | 2)] => Ok(true),
+            [Some(1..=layout::RING_VERSION), Some(1 | 2)] => Ok(true),
             _ => Err(io::Error::new(io::ErrorKind::InvalidData, "damaged, or written by a later release")),
         }
+    }
+
+    /// The ring and the cursor, for one of the queue's ends.
+    pub fn map(self, produces: bool) -> io::Result<(Mapping, Mapping)> {
+        let reserved = self.shape()?.reserved();
+        let cursor = if produces { Mapping::read_only(&self.cursor) } else { Mapping::writable(&self.cursor) };
+        Ok((Mapping::sparse(self.ring, produces, reserved)?, cursor?))
     }
 
     /// The shape that their sizes give.
@@ -146,8 +154,8 @@ impl QueueFiles {
     /// With what lies before the frames, and the cursor, they are all that a copy needs.
     pub fn frame_ranges(&self, shape: Shape) -> io::Result<Vec<Range<u64>>> {
         let mut ranges = Vec::new();
-        self.each_frame(shape, |position, header| {
-            let (start, end) = (shape.offset(position) as u64, shape.offset(position) as u64 + header.footprint());
+        self.each_frame(shape, |frames, position, header| {
+            let (start, end) = (frames.offset(position) as u64, frames.offset(position) as u64 + header.footprint());
             ranges.push(start..end.min(shape.ring_size()));
             let wrapped = end.saturating_sub(shape.ring_size());
             ranges.extend((wrapped > 0).then(|| shape.start() as u64..shape.start() as u64 + wrapped));
@@ -155,15 +163,13 @@ impl QueueFiles {
         Ok(ranges)
     }
 
-    pub(crate) fn each_frame(&self, shape: Shape, mut each: impl FnMut(u64, layout::Header)) -> io::Result<()> {
+    pub(crate) fn each_frame(&self, shape: Shape, mut each: impl FnMut(Frames, u64, Header)) -> io::Result<()> {
         let ring = Unmapped { file: self.ring.try_clone()?, size: shape.ring_size() };
         let (head, tail) = (read(&self.ring, layout::HEAD)? & !7, read(&self.cursor, layout::TAIL)? & !7);
-        let mut left = head.wrapping_sub(tail).min(shape.capacity);
-        while left > 0 {
-            let position = head.wrapping_sub(left);
-            let header = shape.header(&ring, position, left);
-            header.into_iter().for_each(|header| each(position, header));
-            left -= header.map_or(8, layout::Header::footprint);
+        let (frames, mut next) = (shape.frames(&ring), head.wrapping_sub(head.wrapping_sub(tail).min(shape.capacity)));
+        while let Some((position, header)) = frames.find(&ring, next, head) {
+            each(frames, position, header);
+            next = position.wrapping_add(header.footprint());
         }
         Ok(())
     }

@@ -19,6 +19,16 @@ pub trait Memory {
     fn full_fence(&self) {
         fence(Ordering::SeqCst);
     }
+
+    /// See [`Mapping::claim`].
+    fn claim(&self, _end: usize) -> bool {
+        true
+    }
+
+    /// See [`Mapping::holds`].
+    fn holds(&self, _offset: usize, _bytes: &[u8]) -> bool {
+        false
+    }
 }
 
 impl Memory for Mapping {
@@ -44,6 +54,16 @@ impl Memory for Mapping {
     #[inline]
     fn copy_in(&self, offset: usize, bytes: &[u8]) {
         self.copy_in(offset, bytes);
+    }
+
+    #[inline]
+    fn claim(&self, end: usize) -> bool {
+        self.claim(end)
+    }
+
+    #[inline]
+    fn holds(&self, offset: usize, bytes: &[u8]) -> bool {
+        self.holds(offset, bytes)
     }
 }
 

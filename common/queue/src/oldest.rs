@@ -1,7 +1,6 @@
 //! Finding a queue's oldest frame from outside, whatever its ends are doing. It goes by the headers of frames, and
 //! reads only the first few bytes of one payload.
 
-use crate::accounts::SHARE_BYTES;
 use crate::layout::{self, Shape};
 use crate::memory::read;
 use crate::spool::frames::{FIRST_FRAME, Version, read_range};
@@ -78,7 +77,8 @@ impl Oldest {
 fn in_ring(files: &QueueFiles, shape: Shape, released: u64) -> Option<(u64, Start)> {
     let ring = Unmapped { file: files.ring.try_clone().ok()?, size: shape.ring_size() };
     let (tail, head) = (read(&files.cursor, layout::TAIL).ok()? & !7, read(&files.ring, layout::HEAD).ok()? & !7);
-    let header_at = |position: u64| shape.header(&ring, position, head.wrapping_sub(position).min(shape.capacity));
+    let places = shape.frames(&ring);
+    let header_at = |position: u64| places.header(&ring, position, head.wrapping_sub(position).min(shape.capacity));
     // A consumer may have died between releasing frames and freeing their bytes.
     let next = |&(position, header): &(u64, layout::Header)| {
         let next = position.wrapping_add(header.footprint());
@@ -86,9 +86,9 @@ fn in_ring(files: &QueueFiles, shape: Shape, released: u64) -> Option<(u64, Star
     };
     let frames = std::iter::successors(Some((tail, header_at(tail)?)), next);
     let (position, header) = frames.take(MAX_STEPS).find(|(_, header)| header.sequence >= released)?;
-    let (payload, mut start) = (layout::FRAME_HEADER + (SHARE_BYTES * header.shares) as u64, Vec::new());
-    shape.copy_out(&ring, position.wrapping_add(payload), START_BYTES.min(header.length), &mut start);
-    // The producer overwrites a frame's header before its payload.
-    header_at(position).filter(|again| again.sequence == header.sequence)?;
+    let (payload, mut start) = (layout::payload_position(position, header.shares), Vec::new());
+    places.copy_out(&ring, payload, START_BYTES.min(header.length), &mut start);
+    // A frame that has been released meanwhile may have been overwritten.
+    (read(&files.cursor, layout::TAIL).ok()?.wrapping_sub(tail) <= position.wrapping_sub(tail)).then_some(())?;
     Some((header.sequence, start.try_into().ok()?))
 }

@@ -6,13 +6,16 @@
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use ringlog_sys::buffer::Buffer;
 use ringlog_sys::mapping::Mapping;
 use zerocopy::IntoBytes;
 
 use crate::accounts::{self, SHARE_BYTES, StoredShare, Totals};
-use crate::layout::{self, Header, Shape, checkpoint, footprint};
+use crate::layout::{self, Frames, Header, Shape, checkpoint, footprint, payload_position};
 use crate::spool::writer::{Location, Refusal, SpoolWriter};
 use crate::{MAX_FRAME_BYTES, MAX_RECORDS, MAX_SOURCES, Memory, Position, Share, SourceId, SourceOffset, Waker};
+
+const DEFERRED_BYTES: u64 = 256 << 10;
 
 pub struct Producer<M: Memory = Mapping, C: Memory = M> {
     ring: M,
@@ -27,6 +30,9 @@ pub struct Producer<M: Memory = Mapping, C: Memory = M> {
     /// Those of the frame that is being published.
     shares: Vec<StoredShare>,
     woken_for_wait: u64,
+    /// The last frame would have fitted, but the ring's filesystem had no room for it.
+    is_starved: bool,
+    defers_waking: bool,
 }
 
 /// A frame that is to be published.
@@ -52,9 +58,22 @@ impl<M: Memory, C: Memory> Producer<M, C> {
     pub fn attach(ring: M, cursor: C, spool: Option<SpoolWriter>, data_waker: Waker) -> io::Result<Self> {
         let shape = Shape::of(ring.size(), cursor.size())?;
         let (published, head) = (layout::published(&ring, Acquire), ring.load(layout::HEAD, Relaxed));
-        let (offsets, shares) = Default::default();
-        let mut producer =
-            Producer { ring, cursor, shape, spool, data_waker, published, head, offsets, shares, woken_for_wait: 0 };
+        let (offsets, shares, woken_for_wait, is_starved, defers_waking) = Default::default();
+        ring.store(layout::FORMAT, layout::RING_FORMAT, Relaxed);
+        let mut producer = Producer {
+            ring,
+            cursor,
+            shape,
+            spool,
+            data_waker,
+            published,
+            head,
+            offsets,
+            shares,
+            woken_for_wait,
+            is_starved,
+            defers_waking,
+        };
         if producer.next_frame_reached_spool() {
             producer.published += 1;
         }
@@ -92,15 +111,17 @@ impl<M: Memory, C: Memory> Producer<M, C> {
         if self.room() < footprint(frame.length()) {
             return false;
         }
-        // Before anything is overwritten, so that a cursor made from these never points at a stale frame.
-        self.ring.store(layout::SEEN_TAIL, self.cursor.load(layout::TAIL, Acquire), Relaxed);
-        self.ring.store(layout::SEEN_RELEASED, self.released().0, Relaxed);
+        let (frames, payload_at) = (self.shape.frames(&self.ring), payload_position(self.head, frame.shares.len()));
+        let frames = if self.ring.holds(frames.offset(payload_at), payload) { frames } else { self.begin_frame() };
+        self.is_starved = !self.ring.claim(frames.before_end(self.head, footprint(frame.length()) as usize).end);
+        if self.is_starved {
+            return false;
+        }
         self.stage(frame, false);
         let header = Header { sequence: self.published, length: payload.len(), records, shares: self.shares.len() };
-        let (shares, body) = (self.shares.as_bytes(), self.head.wrapping_add(layout::FRAME_HEADER));
-        self.shape.store_header(&self.ring, self.head, header);
-        self.shape.copy_in(&self.ring, body, shares);
-        self.shape.copy_in(&self.ring, body.wrapping_add(shares.len() as u64), payload);
+        frames.store_header(&self.ring, self.head, header);
+        frames.copy_in(&self.ring, self.head.wrapping_add(layout::FRAME_HEADER), self.shares.as_bytes());
+        frames.copy_in(&self.ring, payload_at, payload);
         self.head = self.head.wrapping_add(header.footprint());
         self.publish_next(frame);
         true
@@ -146,12 +167,15 @@ impl<M: Memory, C: Memory> Producer<M, C> {
     }
 
     /// Asks to be woken once half of the ring is free, and enough for `length`. False if that is so already.
+    /// A ring that cannot grow has room only at its start, once it is empty.
     pub fn want_room(&mut self, length: usize) -> bool {
-        let wanted = footprint(length).max(self.shape.capacity / 2);
+        self.defer_waking(false);
+        let wanted = if self.is_starved { self.shape.capacity } else { footprint(length).max(self.shape.capacity / 2) };
         let tail = self.head.wrapping_add(wanted).wrapping_sub(self.shape.capacity);
         self.ring.store(layout::WANTED_TAIL, tail, Relaxed);
         self.ring.full_fence(); // Pair "room": either we see the new tail, or the consumer sees our request.
-        self.room() < wanted
+        let frame_end = self.shape.start() + footprint(length) as usize;
+        self.room() < wanted || self.is_starved && !self.ring.claim(frame_end)
     }
 
     pub fn room(&self) -> u64 {
@@ -169,6 +193,18 @@ impl<M: Memory, C: Memory> Producer<M, C> {
 
     pub fn released(&self) -> Position {
         Position(self.cursor.load(layout::RELEASED, Acquire))
+    }
+
+    /// To be called before anything is overwritten.
+    fn begin_frame(&self) -> Frames {
+        // So that a cursor made from these never points at a stale frame.
+        let tail = self.cursor.load(layout::TAIL, Acquire);
+        self.ring.store(layout::SEEN_TAIL, tail, Relaxed);
+        self.ring.store(layout::SEEN_RELEASED, self.released().0, Relaxed);
+        if tail == self.head {
+            self.ring.store(layout::ORIGIN, self.head, Release);
+        }
+        self.shape.frames(&self.ring)
     }
 
     fn stage(&mut self, frame: &Outgoing, is_dropped: bool) {
@@ -201,6 +237,19 @@ impl<M: Memory, C: Memory> Producer<M, C> {
         // Pair "publish": the frame and its checkpoint come before these.
         self.ring.store(layout::HEAD, self.head, Release);
         self.ring.store(layout::PUBLISHED, self.published, Release);
+        if !self.defers_waking || self.shape.capacity - self.room() >= DEFERRED_BYTES.min(self.shape.capacity / 2) {
+            self.wake_consumer();
+        }
+    }
+
+    /// While more frames are about to follow, the consumer is woken only once many wait. Turning that off wakes it.
+    pub fn defer_waking(&mut self, defers: bool) {
+        if std::mem::replace(&mut self.defers_waking, defers) && !defers && self.room() < self.shape.capacity {
+            self.wake_consumer();
+        }
+    }
+
+    fn wake_consumer(&mut self) {
         self.ring.full_fence(); // Pair "wait": either the consumer sees this frame, or we see that it waits.
         let waiting = self.cursor.load(layout::WAITING, Relaxed);
         if waiting % 2 == 1 && waiting != self.woken_for_wait {
@@ -238,6 +287,28 @@ impl<M: Memory, C: Memory> Producer<M, C> {
         load(checkpoint::SEQUENCE) == self.published + 1
             && location.offset != 0
             && self.spool.as_ref().is_some_and(|spool| spool.holds(location, self.published))
+    }
+}
+
+impl<C: Memory> Producer<Mapping, C> {
+    /// Has `buffer` grow where the next frame's payload belongs, for up to `most` bytes. That frame then needs no copy,
+    /// but must have so many shares. The buffer must be cleared or moved before any other frame is sent.
+    pub fn lend(&mut self, shares: usize, most: usize, buffer: &mut Buffer) {
+        // Before `begin_frame`, which must have seen all the room that is used.
+        let room = self.room().saturating_sub(payload_position(0, shares)) as usize;
+        let place = self.begin_frame().before_end(payload_position(self.head, shares), room.min(most));
+        self.ring.lend(place, buffer);
+    }
+
+    /// Keeps the memory for a frame of `length` bytes, and lets the rest be freed. False unless the ring is empty.
+    pub fn shrink(&mut self, length: usize) -> bool {
+        let kept = self.shape.start() + footprint(length).min(self.shape.capacity) as usize;
+        self.ring.claim(kept);
+        let is_empty = self.room() == self.shape.capacity;
+        if is_empty {
+            self.ring.release(kept);
+        }
+        is_empty
     }
 }
 

@@ -31,7 +31,7 @@ impl QueueFiles {
         let has_sizes = self.shape().is_ok_and(|found| found == shape);
         let positions_agree = || io::Result::Ok(self.has_sound_ring()? && self.cursor_fits(&self.cursor, shape)?);
         Ok(match versions {
-            [Some(3..), _] | [_, Some(3..)] => Condition::OfLaterRelease,
+            [ring, cursor] if ring > Some(layout::RING_VERSION) || cursor > Some(2) => Condition::OfLaterRelease,
             [Some(0), Some(0)] => Condition::Blank,
             [Some(1..), Some(1..)] if has_sizes && positions_agree()? => Condition::Sound,
             _ => Condition::Damaged,
@@ -51,7 +51,7 @@ impl QueueFiles {
         // A part that cannot be read, or is of a later release, is as good as gone.
         let has_ring = |old: &&QueueFiles| {
             old.ring.metadata().is_ok_and(|ring| ring.len() >= shape.start() as u64)
-                && version(&old.ring, b"RLRING").is_ok_and(|version| version < Some(3))
+                && version(&old.ring, b"RLRING").is_ok_and(|version| version <= Some(layout::RING_VERSION))
                 && old.has_sound_ring().unwrap_or(false)
         };
         let ring = old.filter(has_ring);
@@ -92,9 +92,9 @@ impl QueueFiles {
             }
         };
         let ring = Unmapped { file: self.ring.try_clone()?, size: shape.ring_size() };
-        self.each_frame(shape, |position, header| {
+        self.each_frame(shape, |frames, position, header| {
             let mut shares = Vec::new();
-            shape.copy_shares(&ring, position, header, &mut shares);
+            frames.copy_shares(&ring, position, header, &mut shares);
             StoredShare::all(&shares).iter().for_each(|share| note(header.sequence, share));
         })?;
         if let Some(spool) = spool.filter(|_| shape.accounts > 0) {
@@ -118,8 +118,8 @@ impl QueueFiles {
     /// A frame of which only the start is left must not pass for whole.
     fn erase_frames_past(&self, shape: Shape, length: u64) -> io::Result<()> {
         let mut torn = Vec::new();
-        self.each_frame(shape, |position, header| {
-            let start = shape.offset(position);
+        self.each_frame(shape, |frames, position, header| {
+            let start = frames.offset(position);
             torn.extend(((start as u64 + header.footprint()).min(shape.ring_size()) > length).then_some(start));
         })?;
         torn.into_iter().try_for_each(|start| write(&self.ring, start, u64::MAX))
@@ -139,13 +139,15 @@ impl QueueFiles {
     }
 }
 
-/// What cannot be read stays zero.
+/// What cannot be read stays zero, and zeroes take no room.
 fn copy(from: &File, to: &File, length: u64) -> io::Result<()> {
     let mut buffer = vec![0; COPY_BYTES];
     for offset in (0..length).step_by(COPY_BYTES) {
         let wanted = COPY_BYTES.min((length - offset) as usize);
         let count = read_up_to(from, &mut buffer[..wanted], offset).unwrap_or(0);
-        to.write_all_at(&buffer[..count], offset)?;
+        if buffer[..count].iter().any(|&byte| byte != 0) {
+            to.write_all_at(&buffer[..count], offset)?;
+        }
     }
     Ok(())
 }

@@ -35,9 +35,25 @@ impl Channel {
 
     /// None when nothing is waiting. With `max_descriptors` zero, the kernel discards any that were sent.
     pub fn receive(&self, buffer: &mut [u8], max_descriptors: usize) -> io::Result<Option<Received>> {
+        // SAFETY: a slice can be written.
+        unsafe { self.receive_at(buffer.as_mut_ptr(), buffer.len(), max_descriptors) }
+    }
+
+    /// Likewise, into all of a buffer's capacity. Only what the message takes of that is touched.
+    pub fn receive_into(&self, buffer: &mut Vec<u8>, max_descriptors: usize) -> io::Result<Option<Received>> {
+        // SAFETY: its capacity can be written, and the kernel has filled as much as it says.
+        unsafe {
+            let received = self.receive_at(buffer.as_mut_ptr(), buffer.capacity(), max_descriptors)?;
+            Ok(received.inspect(|received| buffer.set_len(received.length)))
+        }
+    }
+
+    /// # Safety
+    /// `room` bytes from `start` on may be written.
+    unsafe fn receive_at(&self, start: *mut u8, room: usize, max_descriptors: usize) -> io::Result<Option<Received>> {
         // `nix` hides the descriptors of a cut message, which would leak them.
         let mut control = [0u64; 2 + MAX_DESCRIPTORS.div_ceil(2)];
-        let mut part = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+        let mut part = libc::iovec { iov_base: start.cast(), iov_len: room };
         // SAFETY: all zeroes is an empty `msghdr`.
         let mut header: libc::msghdr = unsafe { std::mem::zeroed() };
         (header.msg_iov, header.msg_iovlen) = (&raw mut part, 1);
@@ -46,7 +62,7 @@ impl Channel {
             header.msg_controllen = (size_of::<libc::cmsghdr>() + 4 * max_descriptors.min(MAX_DESCRIPTORS)) as _;
         }
         let flags = libc::MSG_DONTWAIT | libc::MSG_CMSG_CLOEXEC;
-        // SAFETY: the header points at `buffer` and `control`, with lengths no greater than theirs.
+        // SAFETY: the header points at the room and at `control`, with lengths no greater than theirs.
         let length = unsafe { libc::recvmsg(self.0.as_raw_fd(), &raw mut header, flags) };
         if length < 0 {
             let error = io::Error::last_os_error();

@@ -3,6 +3,7 @@
 //! All of the project's `unsafe` is in this crate.
 
 pub mod acl;
+pub mod buffer;
 pub mod channel;
 pub mod clock;
 mod deprecated;
@@ -20,6 +21,7 @@ pub mod location;
 pub mod lock;
 pub mod mapping;
 pub mod poll;
+pub mod prefetch;
 pub mod privilege;
 pub mod process;
 pub mod rate_limit;
@@ -30,6 +32,7 @@ pub mod service_manager;
 pub mod snapshot;
 pub mod socket;
 pub mod socket_file;
+pub mod sparse;
 pub mod stream_buffer;
 pub mod unshared;
 

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::time::{clock_getcpuclockid, clock_gettime};
 use nix::unistd::{ForkResult, Pid, dup2_stderr, dup2_stdin, dup2_stdout, fexecve, fork, setsid};
@@ -245,6 +245,15 @@ unsafe fn close_range(first: u32, last: u32) {
             unsafe { libc::close(descriptor as RawFd) };
         }
     }
+}
+
+/// Takes all that the hard limit allows. If that is the kernel's own, which nobody has chosen, root takes systemd's.
+pub fn raise_descriptor_limit() -> io::Result<()> {
+    let set = |most| setrlimit(Resource::RLIMIT_NOFILE, most, most);
+    Ok(match getrlimit(Resource::RLIMIT_NOFILE)? {
+        (1024, 4096) => set(524_288).or_else(|_| set(4096)),
+        (_, most) => set(most),
+    }?)
 }
 
 pub fn default_child_signal() {

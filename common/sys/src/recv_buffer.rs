@@ -6,6 +6,7 @@
 //! | notes | mmsghdr × 64   | address, control   | unused             | payload of each slot |
 //! ```
 //! The kernel writes a slot's length last. A slot whose length is still [`EMPTY`] holds nothing.
+//! The file is sparse: one slot is in use at first, and more once they keep filling.
 
 use std::fs::File;
 use std::io;
@@ -13,9 +14,10 @@ use std::mem::offset_of;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use crate::mapping::Mapping;
+use crate::sparse::RESERVED_BYTES;
 
 /// The size of [`RecvBuffer::notes`].
 pub const NOTES_BYTES: usize = 512;
@@ -26,15 +28,21 @@ const SENDERS: usize = HEADERS + MAX_SLOTS * HEADER_BYTES;
 const ADDRESS_BYTES: usize = 32;
 /// Room for credentials and nothing more, so the kernel closes any descriptors that a sender attaches.
 const CONTROL_BYTES: usize = 32;
+const SENDER_BYTES: usize = ADDRESS_BYTES + CONTROL_BYTES;
 const PAYLOADS: usize = 12288;
 const EMPTY: u32 = u32::MAX;
+/// A slot takes far more memory than its datagram, so a short burst is not worth more of them.
+const FULL_BATCHES_BEFORE_GROWTH: u32 = 256;
 
 pub struct RecvBuffer {
     memory: Mapping,
     /// Mapped apart, so that the caller cannot reach the pointers through which the kernel writes.
     notes: Mapping,
     slot_bytes: usize,
+    /// One for each slot that is in use. It never moves, since the headers point into it.
     parts: Vec<libc::iovec>,
+    slots: usize,
+    full_batches: u32,
     /// The slots that may not be marked empty.
     used: usize,
 }
@@ -61,14 +69,39 @@ impl RecvBuffer {
 
     /// A new receive buffer must be [cleared](RecvBuffer::clear) before it is read.
     pub fn attach(file: &File, slot_bytes: usize) -> io::Result<Self> {
-        let memory = Mapping::writable(file)?;
+        let memory = Mapping::sparse(file.try_clone()?, true, RESERVED_BYTES)?;
         let slots = (memory.size().saturating_sub(PAYLOADS) / stride(slot_bytes)).min(MAX_SLOTS);
         if slots == 0 {
             return Err(io::Error::other("the receive buffer is too small"));
         }
-        let payload = |slot| memory.pointer(PAYLOADS + slot * stride(slot_bytes), slot_bytes).cast();
-        let parts = (0..slots).map(|slot| libc::iovec { iov_base: payload(slot), iov_len: slot_bytes }).collect();
-        Ok(RecvBuffer { memory, notes: Mapping::writable_start(file, NOTES_BYTES)?, slot_bytes, parts, used: slots })
+        memory.populate(0..PAYLOADS);
+        let (notes, parts) = (Mapping::writable_start(file, NOTES_BYTES)?, Vec::with_capacity(slots));
+        let mut buffer = RecvBuffer { memory, notes, slot_bytes, parts, slots, full_batches: 0, used: MAX_SLOTS };
+        // The headers of a new one are zeroes, which look like empty datagrams.
+        let last = (0..buffer.count()).rfind(|&slot| buffer.field(slot, offset_of!(libc::mmsghdr, msg_len)) > 0);
+        if buffer.grow(last.unwrap_or(0) + 1) { Ok(buffer) } else { Err(nix::Error::ENOSPC.into()) }
+    }
+
+    /// Puts so many slots in use.
+    fn grow(&mut self, slots: usize) -> bool {
+        let (slots, stride) = (slots.min(self.slots), stride(self.slot_bytes));
+        let has_room = self.memory.claim(PAYLOADS + slots * stride);
+        for at in (self.parts.len()..slots).filter(|_| has_room).map(|slot| PAYLOADS + slot * stride) {
+            self.memory.populate(at..at + stride);
+            self.memory.populate(at + stride - 8..at + stride);
+            let iov_base = self.memory.pointer(at, self.slot_bytes).cast();
+            self.parts.push(libc::iovec { iov_base, iov_len: self.slot_bytes });
+        }
+        has_room
+    }
+
+    /// Goes back to one slot, if it is cleared.
+    pub fn shrink(&mut self) {
+        if self.used == 0 {
+            self.parts.truncate(1);
+            self.memory.release(PAYLOADS + stride(self.slot_bytes));
+            self.full_batches = 0;
+        }
     }
 
     pub fn notes(&self) -> &Mapping {
@@ -76,6 +109,11 @@ impl RecvBuffer {
     }
 
     pub fn slots(&self) -> usize {
+        self.slots
+    }
+
+    /// The most that one call receives just now.
+    pub fn slots_in_use(&self) -> usize {
         self.parts.len()
     }
 
@@ -85,10 +123,17 @@ impl RecvBuffer {
     }
 
     /// The first slot is emptied first, so a SIGKILL halfway leaves a count of zero.
+    #[inline]
     pub fn clear(&mut self) {
-        for slot in 0..std::mem::take(&mut self.used) {
+        if self.used == self.parts.len() && self.used < self.slots {
+            self.full_batches += 1;
+            if self.full_batches > FULL_BATCHES_BEFORE_GROWTH && !self.grow(2 * self.used) {
+                self.full_batches = 0;
+            }
+        }
+        for slot in 0..std::mem::take(&mut self.used).min(self.slots) {
             let header = HEADERS + slot * HEADER_BYTES;
-            let sender = SENDERS + slot * (ADDRESS_BYTES + CONTROL_BYTES);
+            let sender = SENDERS + slot * SENDER_BYTES;
             self.memory.store(header + offset_of!(libc::mmsghdr, msg_len), u64::MAX, Release);
             self.memory.store(sender, 0, Release);
             self.memory.store(sender + ADDRESS_BYTES, 0, Release);
@@ -98,17 +143,18 @@ impl RecvBuffer {
             message.msg_namelen = ADDRESS_BYTES as _;
             message.msg_control = self.memory.pointer(sender + ADDRESS_BYTES, CONTROL_BYTES).cast();
             message.msg_controllen = CONTROL_BYTES as _;
-            (message.msg_iov, message.msg_iovlen) = (&raw mut self.parts[slot], 1);
+            (message.msg_iov, message.msg_iovlen) = (self.parts.as_mut_ptr().wrapping_add(slot), 1);
             // SAFETY: `pointer` checked the range, and a header's offset is a multiple of its alignment.
             unsafe { self.memory.pointer(header, HEADER_BYTES).cast::<libc::msghdr>().write(message) };
         }
     }
 
-    /// Takes what is waiting on `socket`, without blocking, into a cleared receive buffer.
+    /// Takes what is waiting on `socket`, without blocking, into the slots that are free since it was cleared.
     pub fn receive(&mut self, socket: impl AsFd) -> io::Result<usize> {
-        assert_eq!(self.used, 0);
-        let headers = self.memory.pointer(HEADERS, self.slots() * HEADER_BYTES).cast();
-        let (socket, slots) = (socket.as_fd().as_raw_fd(), self.slots() as _);
+        assert!(self.used < self.parts.len());
+        let free = self.parts.len() - self.used;
+        let headers = self.memory.pointer(HEADERS + self.used * HEADER_BYTES, free * HEADER_BYTES).cast();
+        let (socket, slots) = (socket.as_fd().as_raw_fd(), free as _);
         // SAFETY: `clear` pointed every header into this mapping or `parts`, and the file's lock keeps other
         // processes from writing them.
         let count = unsafe { libc::recvmmsg(socket, headers, slots, libc::MSG_DONTWAIT as _, std::ptr::null_mut()) };
@@ -116,57 +162,60 @@ impl RecvBuffer {
             let error = io::Error::last_os_error();
             return if error.kind() == io::ErrorKind::WouldBlock { Ok(0) } else { Err(error) };
         }
-        self.used = count as usize;
-        Ok(self.used)
+        self.used += count as usize;
+        Ok(count as usize)
     }
 
     /// Replaces the contents of `payload` with the slot's.
     pub fn read(&self, slot: usize, payload: &mut Vec<u8>) -> Datagram {
+        self.payload(slot).clone_into(payload);
+        self.datagram(slot)
+    }
+
+    #[inline]
+    pub fn payload(&self, slot: usize) -> &[u8] {
         let length = (self.field(slot, offset_of!(libc::mmsghdr, msg_len)) as usize).min(self.slot_bytes);
-        payload.clear();
-        self.memory.copy_out(PAYLOADS + slot * stride(self.slot_bytes), length, payload);
-        let sender = SENDERS + slot * (ADDRESS_BYTES + CONTROL_BYTES);
+        // SAFETY: `grow` checked the range. The file's lock keeps other processes out, and only `receive` writes there.
+        self.parts.get(slot).map_or(&[], |part| unsafe { std::slice::from_raw_parts(part.iov_base.cast(), length) })
+    }
+
+    #[inline]
+    pub fn datagram(&self, slot: usize) -> Datagram {
+        let (address, control) = self.sender(slot).split_at(ADDRESS_BYTES);
+        let word = |at: usize| u32::from_ne_bytes(control.as_chunks().0[at / 4]);
+        let peer = match i32::from(u16::from_ne_bytes([address[0], address[1]])) {
+            libc::AF_INET => Some(Ipv4Addr::from(address.as_chunks().0[1]).into()),
+            libc::AF_INET6 => {
+                address[8..].first_chunk().map(|&octets: &[u8; 16]| Ipv6Addr::from(octets).to_canonical())
+            }
+            _ => None,
+        };
+        let has_credentials =
+            control[..8] != [0; 8] && word(offset_of!(libc::cmsghdr, cmsg_type)) == libc::SCM_CREDENTIALS as u32;
         Datagram {
             cut: self.field(slot, offset_of!(libc::msghdr, msg_flags)) & libc::MSG_TRUNC as u32 != 0,
-            peer: self.address_at(sender),
-            credentials: self.credentials_at(sender + ADDRESS_BYTES),
+            peer,
+            credentials: has_credentials.then(|| [0, 4, 8].map(|field| word(size_of::<libc::cmsghdr>() + field))),
         }
     }
 
     /// The port from which a slot's datagram came, if it has a peer. Both families have it after their number.
     pub fn port(&self, slot: usize) -> u16 {
-        let sender = SENDERS + slot * (ADDRESS_BYTES + CONTROL_BYTES);
-        let [_, _, high, low, ..] = self.memory.load(sender, Relaxed).to_ne_bytes();
-        u16::from_be_bytes([high, low])
+        u16::from_be_bytes([self.sender(slot)[2], self.sender(slot)[3]])
     }
 
-    fn address_at(&self, offset: usize) -> Option<IpAddr> {
-        let bytes = |word: usize| self.memory.load(offset + 8 * word, Relaxed).to_ne_bytes();
-        let [family0, family1, _, _, address @ ..] = bytes(0);
-        match i32::from(u16::from_ne_bytes([family0, family1])) {
-            libc::AF_INET => Some(Ipv4Addr::from(address).into()),
-            libc::AF_INET6 => {
-                let octets: [u8; 16] = [bytes(1), bytes(2)].as_flattened().try_into().ok()?;
-                Some(Ipv6Addr::from(octets).to_canonical())
-            }
-            _ => None,
-        }
+    /// A slot's address and control message.
+    #[inline(always)]
+    fn sender(&self, slot: usize) -> &[u8; SENDER_BYTES] {
+        assert!(slot < MAX_SLOTS);
+        // SAFETY: `pointer` checked the range, which only `clear` and `receive` write, as for a payload.
+        unsafe { &*self.memory.pointer(SENDERS + slot * SENDER_BYTES, SENDER_BYTES).cast() }
     }
 
-    fn credentials_at(&self, offset: usize) -> Option<[u32; 3]> {
-        let body = offset + size_of::<libc::cmsghdr>();
-        let present = self.memory.load(offset, Relaxed) != 0
-            && self.half_word(offset + offset_of!(libc::cmsghdr, cmsg_type)) == libc::SCM_CREDENTIALS as u32;
-        present.then(|| [0, 4, 8].map(|field| self.half_word(body + field)))
-    }
-
+    #[inline(always)]
     fn field(&self, slot: usize, offset: usize) -> u32 {
-        self.half_word(HEADERS + slot * HEADER_BYTES + offset)
-    }
-
-    fn half_word(&self, offset: usize) -> u32 {
-        let bytes = self.memory.load(offset & !7, Acquire).to_ne_bytes();
-        u32::from_ne_bytes(bytes.as_chunks().0[offset % 8 / 4])
+        let at = HEADERS + slot * HEADER_BYTES + offset;
+        u32::from_ne_bytes(self.memory.load(at & !7, Acquire).to_ne_bytes().as_chunks().0[at % 8 / 4])
     }
 }
 

@@ -13,6 +13,7 @@
 
 mod auth;
 mod batch;
+mod bytes;
 mod character;
 mod deprecated;
 mod envelope;
@@ -42,7 +43,8 @@ mod time;
 mod value;
 
 pub use auth::AuthLines;
-pub use batch::{BatchError, BatchWriter, Message, Outputs, Run, first_received, max_entry_bytes, runs};
+pub use batch::{Batch, BatchError, BatchWriter, Message, Outputs, Run, first_received, max_entry_bytes, runs};
+pub use bytes::Bytes;
 pub use character::Character;
 pub use envelope::{Credentials, Envelope};
 pub use extract::{CsvEscape, Rulebase, Separator, Syntax, SyslogNgCsv, SyslogNgJson, SyslogNgPairs};
@@ -56,7 +58,7 @@ pub use filter_spec::{
     Action, AddressRange, Condition, Expression, Filter, Function, MAX_BLOCK_DEPTH, MAX_CONDITION_DEPTH, Outcome,
     PairsForm, Place, Relation, Renaming, Rules, Type, ValuePairs, each_filter,
 };
-pub use format::{Format, Formatter, PathTemplate, Template, json_escaped, terminal_safe};
+pub use format::{Format, Formatter, PathRenderer, PathTemplate, Template, json_escaped, terminal_safe};
 pub use framing::{Framer, Framing};
 pub use parse::{Escape, HeaderForm, ParseSettings, Parser, PeerName, SyslogNgHeader, time_zone};
 pub use pattern::Pattern;

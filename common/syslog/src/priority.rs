@@ -44,6 +44,7 @@ impl Facility {
     }
 
     /// The standard facility with this code, 0 to 23.
+    #[inline]
     pub fn from_code(code: u8) -> Option<Self> {
         (code < STANDARD_FACILITIES).then_some(Self(code))
     }

@@ -136,6 +136,22 @@ pub(crate) fn any_zero(bytes: &[u8], rank: impl Fn(u8x16) -> u8x16) -> bool {
     is(found, 0).to_bitmask() != 0
 }
 
+/// Copies `bytes` to a slice of their length, and returns what [`any_zero`] would.
+#[inline(always)]
+pub(crate) fn copy_and_find_zero(bytes: &[u8], to: &mut [u8], rank: impl Fn(u8x16) -> u8x16) -> bool {
+    let (Some(last), Some(last_to)) = (bytes.last_chunk::<BLOCK>(), to.last_chunk_mut()) else {
+        to.copy_from_slice(bytes);
+        return any_zero(bytes, rank);
+    };
+    let copy = |least: u8x16, (to, from): (&mut [u8; BLOCK], &[u8; BLOCK])| {
+        let lanes: [u8x16; BLOCK / LANES] = std::array::from_fn(|at| u8x16::from_array(from.as_chunks().0[at]));
+        to.as_chunks_mut().0.iter_mut().zip(lanes).for_each(|(to, lane)| *to = lane.to_array());
+        lanes.into_iter().fold(least, |least, lane| least.min(rank(lane)))
+    };
+    let least = copy(u8x16::splat(u8::MAX), (last_to, last));
+    is(to.as_chunks_mut().0.iter_mut().zip(bytes.as_chunks().0).fold(least, copy), 0).to_bitmask() != 0
+}
+
 /// A copy of `text` in lower case, made in `buffer`, which only ever grows.
 #[inline]
 pub(crate) fn lower_case<'a>(text: &[u8], buffer: &'a mut Vec<u8>) -> &'a [u8] {

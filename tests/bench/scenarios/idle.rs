@@ -1,4 +1,4 @@
-//! What a daemon costs while nothing happens, once it has written a few lines.
+//! What a daemon costs while nothing happens: once it has written a few lines, and again after a burst.
 
 use std::time::Duration;
 
@@ -8,12 +8,18 @@ use crate::job::{Input, Job};
 use crate::table::{Outcome, Table};
 
 const REST: Duration = Duration::from_secs(1);
+const REST_AFTER_BURST: Duration = Duration::from_secs(8);
 
 pub fn run(bench: &Bench) -> Table {
     bench.compare(|contender| {
         let running = Job::to_one_file(Input::Unix).start(contender);
-        let counts = running.wait_for_all(Job::FIRST_FILE, &[Sender::unix(running.path("in.sock")).send(10)]);
+        let mut sender = Sender::unix(running.path("in.sock"));
+        running.wait_for_all(Job::FIRST_FILE, &[sender.send(10)]);
         std::thread::sleep(REST);
-        Outcome::default().cost("MB", running.megabytes()).checked("file", &counts)
+        let outcome =
+            Outcome::default().cost("MB", running.megabytes()).cost("private MB", running.private_megabytes());
+        let counts = running.wait_for_all(Job::FIRST_FILE, &[sender.send(bench.scaled(100_000))]);
+        std::thread::sleep(REST_AFTER_BURST);
+        outcome.cost("MB after a burst", running.megabytes()).checked("file", &counts)
     })
 }

@@ -4,10 +4,12 @@ mod connections;
 mod datagrams;
 mod fields;
 mod handlers;
+mod hosts;
 mod idle;
 mod journal;
 mod json_filters;
 mod latency;
+mod latency_under_load;
 mod models;
 mod relays;
 mod relp;
@@ -44,6 +46,7 @@ pub const ALL: &[Scenario] = &[
     Scenario { name: "udp", about: "UDP at 100,000 messages a second", run: datagrams::udp },
     Scenario { name: "idle", about: "Memory at rest, rings included", run: idle::run },
     Scenario { name: "latency", about: "From send to file, at 1,000 messages a second", run: latency::run },
+    Scenario { name: "latency-load", about: "From send to file, at steady rates", run: latency_under_load::run },
     Scenario { name: "restart", about: "From a child's SIGKILL to the next line in the file", run: restart::run },
     Scenario { name: "stall", about: "A file, beside a TCP relay that stops reading", run: stall::run },
     Scenario { name: "json-filters", about: "RFC 5424 to JSON through 20 filters", run: json_filters::run },
@@ -52,6 +55,7 @@ pub const ALL: &[Scenario] = &[
     Scenario { name: "tail", about: "A tailed file to one file", run: tail::run },
     Scenario { name: "tls", about: "4 TLS connections to one file", run: tls::run },
     Scenario { name: "relp", about: "TCP to an edge, and RELP from there to a collector's file", run: relp::run },
+    Scenario { name: "hosts", about: "A file for each host, and rotating them all", run: hosts::run },
     Scenario { name: "relays", about: "Many TCP relays, each for one host's lines", run: relays::run },
     Scenario { name: "store", about: "4 TCP connections to an HTTP sink that answers `_bulk`", run: store::rate },
     Scenario { name: "store-outage", about: "An output's memory, by the records in its backlog", run: store::outage },

@@ -22,7 +22,8 @@ use nix::sys::stat::{FileStat, Mode, fstat};
 use nix::unistd::{UnlinkatFlags, fsync, unlinkat};
 use ringlog_ipc::FileIdentity;
 use ringlog_ipc::rotation::{ArchiveId, Draft, Form, Stamp, archive_of};
-use ringlog_plan::Rotation;
+use ringlog_plan::{FileTarget, Rotation};
+use ringlog_sys::mapping::Mapping;
 use ringlog_sys::safe_path::{SafePath, copy_access};
 
 const NEWEST: ArchiveId = ArchiveId::number(0);
@@ -55,12 +56,16 @@ impl Archives {
         Archives { live, known, rotation: *rotation }
     }
 
+    /// It knows of none until it is [`listed`](Archives::listed).
     pub fn of(path: &Path, rotation: &Rotation) -> io::Result<Self> {
-        let live = SafePath::find(path, None)?;
-        let mut names = live.siblings()?;
-        names.retain(|name| name.as_bytes().starts_with(live.name.as_bytes()));
-        let known = group(&names, rotation).remove(&*live.name).unwrap_or_default();
-        Ok(Archives::new(live, known, rotation))
+        Ok(Archives::new(SafePath::find(path, None)?, Known::new(), rotation))
+    }
+
+    pub fn listed(self) -> io::Result<Self> {
+        let mut names = self.live.siblings()?;
+        names.retain(|name| name.as_bytes().starts_with(self.live.name.as_bytes()));
+        let known = group(&names, &self.rotation).remove(&*self.live.name).unwrap_or_default();
+        Ok(Archives { known, ..self })
     }
 
     /// The file that is being written, if it is a plain one.
@@ -69,8 +74,8 @@ impl Archives {
     }
 
     /// Renames the live file if it is `identity`, and returns whether it was. With `replace`, an empty one like it
-    /// takes its place.
-    pub fn rotate(&mut self, identity: FileIdentity, replace: bool) -> io::Result<bool> {
+    /// takes its place. Either way, the next file of that name does not count as `created`.
+    pub fn rotate(&mut self, identity: FileIdentity, replace: bool, created: Option<&Mapping>) -> io::Result<bool> {
         if self.live().is_none_or(|stat| (stat.st_dev, stat.st_ino) != (identity.device, identity.inode)) {
             return Ok(false);
         }
@@ -81,11 +86,21 @@ impl Archives {
         let archive = self.entry(id, Form::Plain)?;
         renameat(&self.live.dir, &*self.live.name, &archive.dir, &*archive.name)?;
         self.known.insert(id, true);
-        if replace {
-            // Where this fails, the writer's own request creates the file or reports why not.
-            let _ = open_plain(&archive).and_then(|model| create_like(&self.live, &model));
-        }
+        // Where this fails, the writer's own request creates the file or reports why not.
+        let is_replaced = replace && open_plain(&archive).and_then(|model| create_like(&self.live, &model)).is_ok();
+        created.filter(|_| !is_replaced).inspect(|count| _ = count.add(0, -1));
         Ok(true)
+    }
+
+    /// What cannot wait for housekeeping, which also reports any failure.
+    pub fn prune_after_rotation(&mut self, target: &FileTarget) {
+        if target.max_size.is_some() {
+            // A disk budget must hold however far housekeeping lags.
+            let _ = self.prune(false);
+        } else if self.rotation.numbers().is_some() {
+            // So that nobody meets the expired one.
+            let _ = self.prune(self.rotation.compress);
+        }
     }
 
     /// Removes the oldest until every limit holds. With `spare_plain`, those yet to be compressed take no room.

@@ -11,11 +11,11 @@ use std::path::Path;
 
 use archives::Archives;
 use lock::{RotationLock, Subject};
-use ringlog_ipc::FileIdentity;
 use ringlog_ipc::helper::{Granted, Job, not_assigned};
-use ringlog_ipc::rotation::{Draft, LogPath, RotationRequest};
+use ringlog_ipc::rotation::{ArchiveId, Draft, LogPath, RotationRequest};
 use ringlog_plan::{Destination, FileTarget, Rotation};
 use serde_json::{Value, json};
+use sweep::{Purpose, Sweep, Swept};
 
 pub fn serve(job: &Job, request: &RotationRequest) -> Granted<Value> {
     let (output, path) = request.subject();
@@ -27,19 +27,40 @@ pub fn serve(job: &Job, request: &RotationRequest) -> Granted<Value> {
     let lock = RotationLock { run_dir: &job.settings.run_dir, asker: job.asker };
     // A rotation renames every numbered archive, so it must not overlap with any other work on them.
     let drafts = if rotation.numbers().is_some() { Subject::LiveFile } else { Subject::Drafts };
+    let sweep = |purpose| Sweep::new(target, rotation, &lock, job.created, purpose).run();
     match request {
-        RotationRequest::Sweep { .. } => Ok((json!(sweep::sweep(target, rotation, &lock)), Vec::new())),
+        RotationRequest::Sweep { .. } => {
+            let Swept { to_compress, first_failure, .. } = sweep(Purpose::Tidy);
+            Ok((json!((to_compress, first_failure)), Vec::new()))
+        }
+        RotationRequest::RotateMany { written_since, .. } if target.path.fixed().is_none() => {
+            let Swept { rotated, first_failure, .. } = sweep(Purpose::Rotate { written_since: *written_since });
+            Ok((json!((rotated, first_failure)), Vec::new()))
+        }
+        RotationRequest::RotateMany { .. } => Err(not_assigned()),
         RotationRequest::Rotate { log, identity, busy } => {
             let _lock = lock.take(Subject::LiveFile, path)?;
-            rotate(log, target, rotation, *identity, *busy).map(|is_rotated| (json!(is_rotated), Vec::new()))
+            let mut archives = archives(log, target, rotation)?.listed()?;
+            let is_rotated = archives.rotate(*identity, *busy && target.path.fixed().is_none(), job.created)?;
+            archives.prune_after_rotation(target);
+            Ok((json!(is_rotated), Vec::new()))
         }
         RotationRequest::Tidy { log, compress } => {
             let _lock = lock.take(drafts, path)?;
             tidy(log, target, rotation, *compress).map(|(draft, files)| (json!(draft), files))
         }
+        RotationRequest::Compress { log, stamp } => {
+            let _lock = lock.take(drafts, path)?;
+            match archives(log, target, rotation)?.begin_draft(ArchiveId::Stamped(*stamp)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok((Value::Null, Vec::new())),
+                begun => begun.map(|(draft, files)| (json!(draft), files.map(Into::into).into())),
+            }
+        }
         RotationRequest::Publish { log, draft } => {
             let _lock = lock.take(drafts, path)?;
-            Ok((json!(archives(log, target, rotation)?.publish(*draft)?), Vec::new()))
+            let archives = archives(log, target, rotation)?;
+            let archives = if draft.numbered.is_some() { archives.listed()? } else { archives };
+            Ok((json!(archives.publish(*draft)?), Vec::new()))
         }
     }
 }
@@ -51,28 +72,8 @@ fn archives(log: &LogPath, target: &FileTarget, rotation: &Rotation) -> io::Resu
     Archives::of(Path::new(OsStr::from_bytes(&log.path)), rotation)
 }
 
-fn rotate(
-    log: &LogPath,
-    target: &FileTarget,
-    rotation: &Rotation,
-    identity: FileIdentity,
-    busy: bool,
-) -> io::Result<bool> {
-    let mut archives = archives(log, target, rotation)?;
-    // A file that only takes another's place must not count against `max_created`.
-    let is_rotated = archives.rotate(identity, busy && target.path.fixed().is_none())?;
-    if target.max_size.is_some() {
-        // A disk budget must hold however far housekeeping lags. It is housekeeping that reports a failure.
-        let _ = archives.prune(false);
-    } else if rotation.numbers().is_some() {
-        // So that nobody meets the expired one.
-        let _ = archives.prune(rotation.compress);
-    }
-    Ok(is_rotated)
-}
-
 fn tidy(log: &LogPath, target: &FileTarget, rotation: &Rotation, compress: bool) -> Granted<Option<Draft>> {
-    let mut archives = archives(log, target, rotation)?;
+    let mut archives = archives(log, target, rotation)?.listed()?;
     archives.prune(compress)?;
     match archives.next_to_compress() {
         Some(id) if compress => {

@@ -1,47 +1,69 @@
 //! Finds all of an output's files, for the work that no write prompts.
 
 use std::io;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use nix::libc::{S_IFDIR, S_IFMT};
+use nix::sys::stat::FileStat;
 use ringlog_ipc::FileIdentity;
-use ringlog_ipc::rotation::period_end;
-use ringlog_plan::{FileTarget, Rotation};
+use ringlog_ipc::rotation::{ArchiveId, Stamp, period_end};
+use ringlog_plan::{FileTarget, PathBytes, Rotation};
+use ringlog_sys::mapping::Mapping;
 use ringlog_sys::safe_path::SafePath;
 
 use super::archives::{Archives, Known, group};
 use super::lock::{RotationLock, Subject};
 
-/// Returns the files that have archives to compress. A failure with one file does not stop the rest.
-pub fn sweep(target: &FileTarget, rotation: &Rotation, lock: &RotationLock) -> (Vec<Vec<u8>>, Option<String>) {
-    let mut sweep = Sweep { target, rotation, lock, to_compress: Vec::new(), first_failure: None };
-    match target.path.fixed() {
-        Some(path) => {
-            let result = sweep.visit_fixed(path);
-            sweep.note(path, result);
-        }
-        None => {
-            let (base, pattern) = (target.path.base_dir(), target.path.to_string());
-            let levels = Path::new(&pattern).components().count().saturating_sub(base.components().count() + 1);
-            let result = sweep.walk(base, levels);
-            sweep.note(base, result);
-        }
-    }
-    (sweep.to_compress, sweep.first_failure)
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    /// Housekeeping's: rotate the files whose period is over, and prune.
+    Tidy,
+    /// The writer's, which waits: only rotate. That includes the files that were written in or after this second.
+    Rotate { written_since: Option<i64> },
 }
 
-struct Sweep<'a> {
+/// A failure with one file does not stop the rest.
+#[derive(Default)]
+pub struct Swept {
+    pub rotated: Vec<PathBytes>,
+    pub to_compress: Vec<(PathBytes, Option<Stamp>)>,
+    pub first_failure: Option<String>,
+}
+
+pub struct Sweep<'a> {
     target: &'a FileTarget,
     rotation: &'a Rotation,
     lock: &'a RotationLock<'a>,
-    to_compress: Vec<Vec<u8>>,
-    first_failure: Option<String>,
+    created: Option<&'a Mapping>,
+    purpose: Purpose,
+    swept: Swept,
 }
 
-impl Sweep<'_> {
+impl<'a> Sweep<'a> {
+    pub fn new(
+        target: &'a FileTarget,
+        rotation: &'a Rotation,
+        lock: &'a RotationLock<'a>,
+        created: Option<&'a Mapping>,
+        purpose: Purpose,
+    ) -> Self {
+        Sweep { target, rotation, lock, created, purpose, swept: Swept::default() }
+    }
+
+    pub fn run(mut self) -> Swept {
+        let (base, pattern) = (self.target.path.base_dir(), self.target.path.to_string());
+        let levels = Path::new(&pattern).components().count().saturating_sub(base.components().count() + 1);
+        let (path, result) = match self.target.path.fixed() {
+            Some(path) => (path, self.visit_fixed(path)),
+            None => (base, self.walk(base, levels)),
+        };
+        self.note(path, result);
+        self.swept
+    }
+
     /// The files are so many `levels` of directories below `dir`.
     fn walk(&mut self, dir: &Path, levels: usize) -> io::Result<()> {
         let inside = SafePath::find_link(&dir.join("any"), None)?;
@@ -67,7 +89,7 @@ impl Sweep<'_> {
     fn visit_fixed(&mut self, path: &Path) -> io::Result<()> {
         let lock = self.rotation.numbers().map(|_| self.lock.take(Subject::LiveFile, path.as_os_str().as_bytes()));
         let _lock = lock.transpose()?;
-        self.tidy(path, Archives::of(path, self.rotation)?)
+        self.tidy(path, Archives::of(path, self.rotation)?.listed()?)
     }
 
     /// The output may have closed this file long ago, and so would not see its period end.
@@ -76,29 +98,38 @@ impl Sweep<'_> {
             return Ok(());
         }
         let mut archives = Archives::new(live, known, self.rotation);
-        if let Some(period) = self.rotation.every {
+        let since = if let Purpose::Rotate { written_since } = self.purpose { written_since } else { None };
+        let is_due = |stat: &FileStat| {
+            let written = Timestamp::from_second(stat.st_mtime).unwrap_or(Timestamp::MAX);
+            let is_over = |period| period_end(period, written, &TimeZone::system()) <= Timestamp::now();
+            stat.st_size > 0
+                && (since.is_some_and(|since| stat.st_mtime >= since) || self.rotation.every.is_some_and(is_over))
+        };
+        if archives.live().as_ref().is_some_and(is_due) {
             let _lock = self.lock.take(Subject::LiveFile, path.as_os_str().as_bytes())?;
-            if let Some(stat) = archives.live().filter(|stat| stat.st_size > 0) {
-                let written = Timestamp::from_second(stat.st_mtime).unwrap_or(Timestamp::MAX);
-                if period_end(period, written, &TimeZone::system()) <= Timestamp::now() {
-                    archives.rotate(FileIdentity::of_stat(&stat), false)?;
-                }
+            if let Some(stat) = archives.live().filter(is_due)
+                && archives.rotate(FileIdentity::of_stat(&stat), false, self.created)?
+            {
+                self.swept.rotated.push(PathBytes(path.as_os_str().as_bytes().into()));
+                archives.prune_after_rotation(self.target);
             }
         }
-        self.tidy(path, archives)
+        if let Purpose::Tidy = self.purpose { self.tidy(path, archives) } else { Ok(()) }
     }
 
     fn tidy(&mut self, path: &Path, mut archives: Archives) -> io::Result<()> {
         archives.prune(self.rotation.compress)?;
-        if self.rotation.compress && archives.next_to_compress().is_some() {
-            self.to_compress.push(path.as_os_str().to_owned().into_vec());
+        if let Some(id) = archives.next_to_compress().filter(|_| self.rotation.compress) {
+            let stamp =
+                if let (ArchiveId::Stamped(stamp), None) = (id, self.rotation.numbers()) { Some(stamp) } else { None };
+            self.swept.to_compress.push((PathBytes(path.as_os_str().as_bytes().into()), stamp));
         }
         Ok(())
     }
 
     fn note(&mut self, path: &Path, result: io::Result<()>) {
         if let Some(error) = result.err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
-            self.first_failure.get_or_insert_with(|| format!("{}: {error}", path.display()));
+            self.swept.first_failure.get_or_insert_with(|| format!("{}: {error}", path.display()));
         }
     }
 }

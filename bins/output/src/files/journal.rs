@@ -1,9 +1,9 @@
 //! The journal: shared memory that holds the bytes about to be written, so that a successor can complete them.
 //!
 //! ```text
-//! 0 FORMAT | 8 STATE | 16 RUN | 24 TABLE_RUN | 64, 96 two checkpoints | 128 pieces ... | two tables, at the end
+//! 0 FORMAT | 8 STATE | 16 RUN | 24 TABLE_RUN | 32 OLDER_SIZE | 40 END | 64, 96 two checkpoints | 128 two tables | pieces
 //! checkpoint:  source, position, outputs
-//! piece:       START, DEVICE, INODE, OFFSET, three lengths; then the runs, path and text, padded to 8 bytes
+//! piece:       START, DEVICE, INODE, OFFSET, the lengths of its runs, path and text; the path, text and runs, padded to 8 bytes
 //! table entry: the CRC-32 of an output's name in the high 32 bits, a count of its lines in the low 32
 //! ```
 //! For an indexed file, the runs are followed by a NUL and the notes.
@@ -14,6 +14,11 @@
 //!
 //! `STATE` has the number of commits in its high 32 bits, and the number of pieces in its low 32. Commits use the two
 //! checkpoints in turn, so one store to `STATE` commits the pieces and their checkpoint together.
+//!
+//! The file is sparse, and grows with what one commit holds. The text of a commit's first piece is formatted in place.
+//!
+//! In formats 2 and 3 the pieces start at 128, their runs come first, and the tables end at `OLDER_SIZE`. Such a
+//! journal takes the present format once its pieces are written.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -21,11 +26,15 @@ use std::io;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use ringlog_ipc::FileIdentity;
-use ringlog_queue::store::scratch::{JOURNAL_FORMAT, JOURNAL_HEADER_BYTES, journal_size};
+use ringlog_queue::store::scratch::{
+    JOURNAL_BYTES, JOURNAL_FORMAT, JOURNAL_HEADER_BYTES, JOURNAL_OLDER_SIZE, OLDER_JOURNAL_FORMATS,
+};
 use ringlog_queue::waiting::file::Tag;
 use ringlog_queue::waiting::piece::{Begun, WriteProgress, read_runs, split_notes};
 use ringlog_queue::{Position, SourceId, SourceOffset};
+use ringlog_sys::buffer::Buffer;
 use ringlog_sys::mapping::Mapping;
+use ringlog_sys::sparse::RESERVED_BYTES;
 
 const FORMAT: usize = 0;
 const STATE: usize = 8;
@@ -33,9 +42,13 @@ const STATE: usize = 8;
 const RUN: usize = 16;
 /// The run that filled in the table of lines that wait. A waiting file cannot itself tell of its deletion.
 const TABLE_RUN: usize = 24;
+/// Where the committed pieces end.
+const END: usize = 40;
 const TABLE_BYTES: usize = 4096;
 const CHECKPOINTS: usize = 64;
-const PIECES: usize = JOURNAL_HEADER_BYTES;
+const PIECES: usize = JOURNAL_HEADER_BYTES + 2 * TABLE_BYTES;
+/// The most that one commit can hold.
+pub const MAX_COMMIT_BYTES: usize = JOURNAL_BYTES as usize - PIECES;
 
 const START: usize = 0;
 const DEVICE: usize = 8;
@@ -43,6 +56,10 @@ const INODE: usize = 16;
 const OFFSET: usize = 24;
 const LENGTHS: usize = 32;
 const BODY: usize = 56;
+/// The order of the lengths.
+const RUNS: usize = 0;
+const PATH: usize = 1;
+const TEXT: usize = 2;
 const AT_REST: u64 = 1 << 63;
 const DONE: u64 = u64::MAX;
 
@@ -53,7 +70,7 @@ pub struct Checkpoint {
     pub outputs: usize,
 }
 
-/// Counts of each output's lines that outlast a run of the daemon, numbered from the end of the journal.
+/// Counts of each output's lines that outlast a run of the daemon, numbered from their end.
 #[derive(Clone, Copy)]
 pub enum Table {
     Waiting = 1,
@@ -81,6 +98,7 @@ pub struct Journal {
     commits: u64,
     end: usize,
     pieces: u64,
+    is_older: bool,
 }
 
 /// The bytes of journal that a piece takes besides its runs and its text.
@@ -89,15 +107,34 @@ pub fn piece_overhead(path: &[u8]) -> usize {
 }
 
 impl Journal {
-    pub fn attach(file: &File, run: u64) -> io::Result<Self> {
-        let memory = Mapping::writable(file)?;
-        // The supervisor has set aside any format that this would misread.
-        memory.store(FORMAT, JOURNAL_FORMAT, Release);
-        Ok(Journal { commits: memory.load(STATE, Acquire) >> 32, memory, run, end: PIECES, pieces: 0 })
+    pub fn attach(file: File, run: u64) -> io::Result<Self> {
+        let memory = Mapping::sparse(file, true, RESERVED_BYTES)?;
+        let is_older = OLDER_JOURNAL_FORMATS.contains(&memory.load(FORMAT, Acquire));
+        if !is_older {
+            // The supervisor has set aside any format that this would misread.
+            memory.store(FORMAT, JOURNAL_FORMAT, Release);
+        }
+        Ok(Journal { commits: memory.load(STATE, Acquire) >> 32, memory, run, end: PIECES, pieces: 0, is_older })
     }
 
-    pub fn capacity(max_message_size: usize) -> usize {
-        journal_size(max_message_size) as usize - PIECES - 2 * TABLE_BYTES
+    /// Grows, if it can, until one commit can hold `wanted` bytes. Returns how many it can hold.
+    pub fn make_room(&self, wanted: usize) -> usize {
+        self.memory.claim(PIECES + wanted.min(MAX_COMMIT_BYTES));
+        self.memory.usable() - PIECES
+    }
+
+    /// False while it has pieces.
+    pub fn shrink(&mut self) -> bool {
+        let is_empty = self.end == PIECES && !self.is_older;
+        if is_empty {
+            self.memory.release(0);
+        }
+        is_empty
+    }
+
+    /// Has the text of the next commit's first piece made where it belongs.
+    pub fn lend(&mut self, path: &[u8], text: &mut Buffer) {
+        self.memory.lend(self.end + BODY + path.len()..usize::MAX, text);
     }
 
     pub fn checkpoint(&self) -> Option<Checkpoint> {
@@ -123,21 +160,21 @@ impl Journal {
     pub fn take_table<'a>(&self, table: Table, outputs: impl Iterator<Item = &'a str>) -> Vec<u64> {
         let entries = self.table(table).map(|at| self.memory.load(at, Acquire));
         let lines: HashMap<u32, u32> = entries.map(|entry| ((entry >> 32) as u32, entry as u32)).collect();
-        self.table(table).for_each(|at| self.memory.store(at, 0, Release));
+        self.table(table).filter(|_| !self.is_older).for_each(|at| self.memory.store(at, 0, Release));
         outputs.map(|name| lines.get(&crc32fast::hash(name.as_bytes())).map_or(0, |&lines| lines.into())).collect()
     }
 
     /// Past 512 outputs, several share an entry, and the last to change has it.
     pub fn store_lines(&self, table: Table, output: usize, name: &str, lines: u64) {
         let entry = u64::from(crc32fast::hash(name.as_bytes())) << 32 | lines.min(u32::MAX.into());
-        if let Some(at) = self.table(table).nth(output % (TABLE_BYTES / 8)) {
+        if let Some(at) = self.table(table).nth(output % (TABLE_BYTES / 8)).filter(|_| !self.is_older) {
             self.memory.store(at, entry, Release);
         }
     }
 
     /// None if the journal is damaged.
     pub fn unfinished(&mut self) -> Option<Vec<Unfinished>> {
-        let mut next = PIECES;
+        let mut next = if self.is_older { JOURNAL_HEADER_BYTES } else { PIECES };
         let pieces = (0..self.memory.load(STATE, Acquire) as u32).map(|_| self.read(&mut next));
         let mut pieces: Vec<Unfinished> = pieces.collect::<Option<_>>()?;
         self.end = next;
@@ -145,10 +182,16 @@ impl Journal {
         Some(pieces)
     }
 
-    pub fn add(&mut self, runs: &[u8], path: &[u8], text: &[u8]) -> Piece {
+    /// Lets the progress of a predecessor's pieces be stored.
+    pub fn claim_unfinished(&self) -> bool {
+        self.memory.claim(self.end)
+    }
+
+    pub fn add(&mut self, runs: &[u8], path: &[u8], text: &mut Buffer) -> Piece {
         let (piece, mut at) = (self.end, self.end + BODY);
+        self.memory.take_back_unused(text);
         self.memory.store(piece + START, AT_REST, Release);
-        for (index, part) in [runs, path, text].into_iter().enumerate() {
+        for (index, part) in [(PATH, path), (TEXT, text), (RUNS, runs)] {
             self.memory.store(piece + LENGTHS + 8 * index, part.len() as u64, Release);
             self.memory.copy_in(at, part);
             at += part.len();
@@ -167,6 +210,7 @@ impl Journal {
         for (index, value) in fields.into_iter().enumerate() {
             self.memory.store(self.checkpoint_at() + 8 * index, value, Release);
         }
+        self.memory.store(END, self.end as u64, Release);
         self.memory.store(STATE, self.commits << 32 | self.pieces, Release);
         self.memory.store(RUN, self.run, Release);
     }
@@ -188,6 +232,12 @@ impl Journal {
     pub fn clear(&mut self) {
         self.memory.store(STATE, self.commits << 32, Release);
         (self.end, self.pieces) = (PIECES, 0);
+        if self.is_older {
+            // Its caller stores the counts again.
+            self.memory.copy_in(JOURNAL_HEADER_BYTES, &[0; 2 * TABLE_BYTES]);
+            self.memory.store(FORMAT, JOURNAL_FORMAT, Release);
+            self.is_older = false;
+        }
     }
 
     /// Forgets the checkpoint too, so that everything that is not released is written again.
@@ -204,8 +254,13 @@ impl Journal {
 
     /// The offsets of its entries. There are none while pieces of format 2 lie there.
     fn table(&self, table: Table) -> impl Iterator<Item = usize> {
-        let start = self.memory.size().saturating_sub(table as usize * TABLE_BYTES);
-        (if self.end <= start { start..start + TABLE_BYTES } else { 0..0 }).step_by(8)
+        let end = match self.memory.load(JOURNAL_OLDER_SIZE, Acquire) as usize {
+            _ if !self.is_older => PIECES,
+            0 => self.memory.size(),
+            size => size.min(self.memory.size()) & !7,
+        };
+        let start = end.saturating_sub(table as usize * TABLE_BYTES);
+        (if !self.is_older || self.end <= start { start..start + TABLE_BYTES } else { 0..0 }).step_by(8)
     }
 
     fn checkpoint_at(&self) -> usize {
@@ -217,10 +272,10 @@ impl Journal {
         let mut at = Some(piece + BODY).filter(|&body| body <= self.memory.size())?;
         let load = |field| self.memory.load(piece + field, Acquire);
         let mut parts = [Vec::new(), Vec::new(), Vec::new()];
-        for (index, part) in parts.iter_mut().enumerate() {
+        for index in if self.is_older { [RUNS, PATH, TEXT] } else { [PATH, TEXT, RUNS] } {
             let length =
                 Some(load(LENGTHS + 8 * index) as usize).filter(|&length| length <= self.memory.size() - at)?;
-            self.memory.copy_out(at, length, part);
+            self.memory.copy_out(at, length, &mut parts[index]);
             at += length;
         }
         *next = at.next_multiple_of(8);
@@ -250,7 +305,7 @@ mod tests {
     fn left_in(stored: &[u8]) -> Vec<(Runs, String, String, Option<Begun>)> {
         let file = File::from(ringlog_sys::mapping::parcel(stored).unwrap());
         assert_eq!(ringlog_queue::store::scratch::bytes_in_use("a.journal", &file), Some(stored.len() as u64));
-        let mut journal = Journal::attach(&file, 1).unwrap();
+        let mut journal = Journal::attach(file, 1).unwrap();
         let offset = SourceOffset { source: SourceId(7), position: Position::new(5, 2) };
         assert_eq!(journal.checkpoint(), Some(Checkpoint { offset, outputs: 1 }));
         let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
@@ -268,9 +323,37 @@ mod tests {
     }
 
     #[test]
-    fn journal_of_format_3_says_whose_the_lines_are() {
-        let stored = include_bytes!("../../../../tests/fixtures/v3.journal");
-        let runs = vec![("a".into(), 1), ("b".into(), 1)];
-        assert_eq!(left_in(stored), [(runs, "/log/a".into(), "two\n".into(), Some(BEGUN))]);
+    fn journals_of_formats_3_and_4_say_whose_the_lines_are() {
+        let stored: [&[u8]; 2] = [
+            include_bytes!("../../../../tests/fixtures/v3.journal"),
+            include_bytes!("../../../../tests/fixtures/v4.journal"),
+        ];
+        for stored in stored {
+            let runs = vec![("a".into(), 1), ("b".into(), 1)];
+            assert_eq!(left_in(stored), [(runs, "/log/a".into(), "two\n".into(), Some(BEGUN))]);
+        }
+    }
+
+    #[test]
+    fn older_journal_keeps_its_pieces_counts_and_checkpoint_as_it_takes_the_present_format() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = ringlog_queue::store::QueueStore::open(dir.path(), dir.path()).unwrap();
+        let mut stored = include_bytes!("../../../../tests/fixtures/v3.journal").to_vec();
+        stored.resize((512 << 10) - TABLE_BYTES, 0);
+        stored.extend((u64::from(crc32fast::hash(b"a")) << 32 | 5).to_ne_bytes());
+        stored.resize(512 << 10, 0);
+        std::fs::write(dir.path().join("queues/a.journal"), stored).unwrap();
+        let attach = || Journal::attach(store.open_scratch("a.journal", JOURNAL_BYTES).unwrap(), 1).unwrap();
+        let mut journal = attach();
+        let checkpoint = journal.checkpoint();
+        assert_eq!(journal.unfinished().unwrap()[0].text, b"one\ntwo\n");
+        assert_eq!(journal.take_table(Table::Waiting, ["a"].into_iter()), [5]);
+        journal.clear();
+        journal.add(b"a 1\n", b"/log/a", &mut b"three\n".to_vec().into());
+        journal.commit(None);
+        let mut successor = attach();
+        assert_eq!(successor.unfinished().unwrap()[0].text, b"three\n");
+        assert!(checkpoint.is_some() && successor.checkpoint() == checkpoint && !successor.is_older);
+        assert_eq!(successor.take_table(Table::Waiting, ["a"].into_iter()), [0]);
     }
 }

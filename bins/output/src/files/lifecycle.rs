@@ -7,26 +7,23 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use jiff::Timestamp;
 use ringlog_child::{ChildContext, Delivery, Link, Received, Sink};
-use ringlog_index::MAX_NOTE_BYTES;
 use ringlog_ipc::rotation::{RotationCommand, period_end};
 use ringlog_ipc::{CounterKind, Descriptor, FromChild, Route, ToChild};
 use ringlog_plan::{Destination, Output};
 use ringlog_queue::Outgoing;
 use ringlog_sys::poll::PollSet;
-use ringlog_syslog::Format;
+use ringlog_syslog::{Format, PathRenderer};
 
 use super::failures::Failures;
 use super::handle::FileContext;
 use super::index::Indexing;
 use super::journal::Journal;
+use super::slots::IDLE_CHECK;
 use super::unreleased::Unreleased;
 use super::waiting::Waiting;
-use super::{FileOutput, Files, Writer, recovery, slots};
+use super::{FileOutput, Files, Writer, opening, recovery};
 use crate::demux::Demux;
 use crate::render::Renderer;
-
-/// How often files that take no lines are looked at.
-const IDLE_CHECK: Duration = Duration::from_secs(5);
 
 impl Files {
     /// Completes what a predecessor left in the journal.
@@ -111,6 +108,12 @@ impl Sink for Files {
         }
     }
 
+    fn shrink(&mut self) -> bool {
+        (self.writer.spare_buffers, self.writer.pending, self.writer.capacity, self.writer.spare_bytes) =
+            Default::default();
+        self.writer.journal.as_mut().is_none_or(Journal::shrink)
+    }
+
     /// Writes what has been held back.
     fn is_drained(&mut self) -> bool {
         self.flush_repeats(true);
@@ -124,10 +127,11 @@ impl Writer {
     fn new(child: &mut ChildContext, outputs: &[&Output]) -> Result<Self> {
         let has_journal = child.descriptors.contains_key(&Descriptor::Journal);
         let file = has_journal.then(|| child.take_locked(Descriptor::Journal)).transpose()?;
-        let mut journal = file.map(|file| Journal::attach(&file, child.run)).transpose()?;
+        let mut journal = file.map(|file| Journal::attach(file, child.run)).transpose()?;
         let (link, names) = (child.link.clone(), Vec::from_iter(outputs.iter().map(|output| &*output.name)));
         let output_by_name = names.iter().map(|&name| name.to_owned()).zip(0..).collect();
         let unfinished = journal.as_mut().map(|journal| recovery::unfinished(journal, &output_by_name, &link));
+        anyhow::ensure!(journal.as_ref().is_none_or(Journal::claim_unfinished), "run_dir has no room for its journal");
         let outputs = outputs.iter().map(|output| FileOutput::new(output, &link)).collect::<Result<Vec<_>>>()?;
         let indexing = Rc::new(Indexing::new(link.clone(), child.run));
         let context =
@@ -145,16 +149,21 @@ impl Writer {
             by_path: HashMap::new(),
             pending: Vec::new(),
             pending_bytes: 0,
+            pending_closed: 0,
             throttled: Vec::new(),
-            capacity: Journal::capacity(child.assignment.max_message_size) - MAX_NOTE_BYTES,
+            capacity: 0,
             journal,
             checkpoint: None,
             commits: 0,
             is_overfull: false,
             spare_buffers: Vec::new(),
+            spare_bytes: 0,
+            paths: PathRenderer::new(child.zone.clone()),
             path: Vec::new(),
-            most_open: slots::most_open(&child.assignment)?,
+            most_open: opening::most_open(&child.assignment)?,
+            started: Timestamp::now(),
             idle_check_at: Instant::now() + IDLE_CHECK,
+            next_idle_check: 0,
             waiting: Waiting::new(&child.assignment),
             is_blocked: false,
             has_given_up: false,
@@ -176,9 +185,16 @@ impl Writer {
     }
 
     fn rotate_idle(&mut self, asked: bool) {
+        for output in 0..self.outputs.len() {
+            if asked && self.outputs[output].has_many_to_rotate() {
+                self.rotate_many(output, true);
+            }
+            self.rotate_many_if_due(output);
+        }
         for index in 0..self.slots.len() {
+            let is_done = index >= self.fixed_slots && self.outputs[self.slots[index].opener].has_many_to_rotate();
             self.open_if_fixed(index);
-            self.slots[index].file.rotate_idle(asked);
+            self.slots[index].file.rotate_idle(asked && !is_done);
             self.open_if_fixed(index);
         }
     }
@@ -194,6 +210,7 @@ impl FileOutput {
             hides_names: matches!(output.format, None | Some(Format::Raw | Format::Template(_))),
             fixed_slot: None,
             dynamic_slots: 0,
+            rotate_many_at: Timestamp::MIN,
             throttled: counter(CounterKind::Throttled),
             written: counter(CounterKind::Written),
             dropped: counter(CounterKind::OutputDropped),

@@ -3,6 +3,7 @@
 //! A file with limits is measured and written under its `flock`. That keeps several writers within the limits, and
 //! keeps a late one from writing to an archive that is just being replaced by its compressed copy.
 
+use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
@@ -10,7 +11,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use nix::libc::PIPE_BUF;
-use ringlog_ipc::{FileIdentity, Request};
+use ringlog_ipc::{FileIdentity, OpenedLog, Request};
 use ringlog_plan::{FileTarget, Retention, Rotation};
 use ringlog_queue::waiting::piece::{Begun, WriteProgress};
 use ringlog_sys::clock::Backoff;
@@ -176,10 +177,10 @@ impl LogFile {
     /// Opens the file if it is closed, or has moved.
     pub fn take_handle(&mut self) -> Result<Handle, Fault> {
         self.handle.take_if(|handle| handle.has_moved(&self.path));
-        match (self.handle.take(), &self.open_error) {
+        match (self.handle.take(), self.recent_open_error()) {
             (Some(handle), _) => Ok(handle),
-            (None, Some((fault, at))) if at.elapsed() < OPEN_RETRY => Err(fault.clone()),
-            (None, _) => {
+            (None, Some(fault)) => Err(fault.clone()),
+            (None, None) => {
                 let opened = self.open(None).map_err(Fault::from);
                 self.open_error = opened.as_ref().err().map(|fault| (fault.clone(), Instant::now()));
                 opened
@@ -187,9 +188,19 @@ impl LogFile {
         }
     }
 
+    /// While there is one, it is not tried again.
+    pub fn recent_open_error(&self) -> Option<&Fault> {
+        self.open_error.as_ref().filter(|(_, at)| at.elapsed() < OPEN_RETRY).map(|(fault, _)| fault)
+    }
+
     pub fn open(&self, identity: Option<FileIdentity>) -> io::Result<Handle> {
         let request = Request::OpenLog { output: self.settings.outputs[0].clone(), path: self.path.clone(), identity };
         let (opened, file) = self.context.link.call_for_file(request)?;
+        self.adopt(file, opened)
+    }
+
+    /// For the file that a helper has opened.
+    pub fn adopt(&self, file: File, opened: OpenedLog) -> io::Result<Handle> {
         let mut handle = Handle::new(file, &self.path, opened, self.context.clone());
         if let Some((output, seal)) = self.settings.index.as_ref().filter(|_| handle.is_plain_file) {
             let metadata = handle.file.metadata()?;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::time::Instant;
 
-use ringlog_child::Link;
+use ringlog_child::{InPlace, Link};
 use ringlog_ipc::waiting::{Listed, WaitingRequest};
 use ringlog_ipc::{CounterKind, FileIdentity, Request};
 use ringlog_queue::waiting::file::{State, WaitingFile};
@@ -41,6 +41,11 @@ impl Writer {
         }
         self.clear_journal();
         self.unreleased.inherit();
+        // A journal of an older format has lost its tables.
+        for output in 0..self.outputs.len() {
+            self.unreleased.store(output, &self.journal);
+            self.store_waiting(output);
+        }
     }
 
     /// Puts a piece's lines into their slot, and returns that.
@@ -49,7 +54,7 @@ impl Writer {
             runs.iter().filter_map(|(name, lines)| Some((*self.output_by_name.get(name)?, *lines))).collect();
         let index = self.slot_for_stored_path(own[0].0, path);
         let slot = &mut self.slots[index];
-        (slot.text, slot.notes, slot.lines) = (text, notes.into(), own);
+        (slot.text, slot.notes, slot.lines) = (InPlace(text.into()), notes.into(), own);
         index
     }
 

@@ -1,34 +1,21 @@
-//! Which file a line goes to, and which files stay open.
+//! Which file a line goes to, and which files are remembered.
 
-use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use nix::sys::resource::{Resource, getrlimit};
-use ringlog_ipc::Assignment;
 use ringlog_ipc::rotation::split_archive_name;
-use ringlog_plan::FileTarget;
 use ringlog_syslog::Record;
 
 use super::log_file::LogFile;
 use super::{FileOutput, Slot, Writer};
 
-/// Descriptors that log files leave free: for the channel, waiting files and so on, and for each queue or other output.
-const SPARE_DESCRIPTORS: usize = 16 + super::waiting::MAX_OPEN;
-const DESCRIPTORS_OF_A_QUEUE: usize = 6;
-
-/// How many log files a process can have open.
-pub(super) fn most_open(assignment: &Assignment) -> std::io::Result<usize> {
-    let limit = getrlimit(Resource::RLIMIT_NOFILE)?.0 as usize;
-    let for_queues = DESCRIPTORS_OF_A_QUEUE * (assignment.takes.len() + assignment.gives.len());
-    // A reader needs the rest for its connections.
-    let share = if assignment.process.inputs.is_empty() { limit } else { limit * 3 / 4 };
-    Ok(share.saturating_sub(SPARE_DESCRIPTORS + for_queues).max(1))
-}
+/// How often files that take no lines are looked at, unless there are more than `IDLE_CHECKS_AT_ONCE`.
+pub(super) const IDLE_CHECK: Duration = Duration::from_secs(5);
+const IDLE_CHECKS_AT_ONCE: usize = 2048;
 
 impl Writer {
     pub(super) fn dynamic_slot(&mut self, output: usize, record: &Record) -> usize {
         self.path.clear();
-        self.outputs[output].target.path.render(record, &self.context.zone, &mut self.path);
+        self.paths.render(&self.outputs[output].target.path, record, &mut self.path);
         if let Some(&index) = self.by_path.get(&self.path) {
             return index;
         }
@@ -40,20 +27,8 @@ impl Writer {
                 return index;
             }
         }
-        let FileOutput { dynamic_slots: known, target: FileTarget { max_open, .. }, .. } = self.outputs[output];
-        if known == max_open {
-            // Makes room for the transient ones, which are open one at a time.
-            let own = self.slots[self.fixed_slots..].iter_mut().filter(|slot| slot.opener == output);
-            if let Some(slot) = own.min_by_key(|slot| slot.used_at) {
-                slot.is_transient = true;
-                slot.file.close();
-            }
-        }
-        self.outputs[output].dynamic_slots += 1;
-        let index = self.slot_for_path(output);
-        self.slots[index].is_transient = known >= max_open;
-        self.is_overfull |= known >= max_open;
-        index
+        self.count_new_slot(output);
+        self.slot_for_path(output)
     }
 
     pub(super) fn slot_for_path(&mut self, output: usize) -> usize {
@@ -62,8 +37,7 @@ impl Writer {
         if index == self.slots.len() {
             let file = LogFile::new(self.path.clone(), self.context.clone());
             let (text, notes, lines, backlogs) = Default::default();
-            let used_at = self.commits;
-            self.slots.push(Slot { file, opener: output, text, notes, lines, used_at, is_transient: false, backlogs });
+            self.slots.push(Slot { file, opener: output, text, notes, lines, used_at: self.commits, backlogs });
         }
         self.slots[index].file.settings.add(name, target);
         index
@@ -75,24 +49,17 @@ impl Writer {
             return index;
         }
         self.path = path;
-        let known_slots = self.slots.len();
-        let index = self.slot_for_path(output);
-        let opener = &mut self.outputs[output];
-        opener.dynamic_slots += (self.slots.len() - known_slots) as u32;
-        self.is_overfull |= opener.dynamic_slots > opener.target.max_open;
-        index
+        if !self.by_path.contains_key(&self.path) {
+            self.count_new_slot(output);
+        }
+        self.slot_for_path(output)
     }
 
-    /// Closes the least used files if this one would be too many for the descriptor limit.
-    pub(super) fn make_room_to_open(&mut self, index: usize) {
-        // Each open file holds a reference for each of its descriptors, and so do each slot and the writer.
-        if Rc::strong_count(&self.context) - self.slots.len() > self.most_open
-            && self.slots[index].file.handle.is_none()
-        {
-            let mut open: Vec<&mut Slot> = self.slots.iter_mut().filter(|slot| slot.file.handle.is_some()).collect();
-            open.sort_by_key(|slot| slot.used_at);
-            open.into_iter().take(self.most_open.div_ceil(8)).for_each(|slot| slot.file.close());
-        }
+    /// Trimming goes through every slot, so it waits until it is worth that.
+    fn count_new_slot(&mut self, output: usize) {
+        let FileOutput { dynamic_slots, target, .. } = &mut self.outputs[output];
+        *dynamic_slots += 1;
+        self.is_overfull |= *dynamic_slots > target.max_open + target.max_open / 4;
     }
 
     /// Ends the blocks of indexes whose time is up, or all, and tells housekeeping.
@@ -108,7 +75,10 @@ impl Writer {
 
     /// Lets go of files that are deleted or out of reach, and tries those again that could not be opened.
     pub(super) fn check_idle(&mut self) {
-        for index in 0..self.slots.len() {
+        let start =
+            Some(self.next_idle_check).filter(|&next| next < self.slots.len()).unwrap_or(0).max(self.fixed_slots);
+        self.next_idle_check = self.slots.len().min(start + IDLE_CHECKS_AT_ONCE);
+        for index in (0..self.fixed_slots).chain(start..self.next_idle_check) {
             self.slots[index].file.close_if_moved();
             if self.is_failing(index) {
                 self.open_if_fixed(index);
@@ -120,7 +90,7 @@ impl Writer {
     /// Forgets the least used files of each output that has more than `max_open`. No slot may have lines.
     pub(super) fn trim(&mut self) {
         let mut dynamic = self.slots.split_off(self.fixed_slots);
-        dynamic.sort_by_key(|slot| (slot.used_at, !slot.is_transient));
+        dynamic.sort_by_cached_key(|slot| (slot.file.handle.is_some(), slot.used_at));
         for slot in dynamic {
             let opener = &mut self.outputs[slot.opener];
             if opener.dynamic_slots > opener.target.max_open && slot.backlogs.is_empty() {
@@ -129,23 +99,8 @@ impl Writer {
                 self.by_path.remove(&slot.file.path);
             } else {
                 self.by_path.get_mut(&slot.file.path).into_iter().for_each(|index| *index = self.slots.len());
-                self.slots.push(Slot { is_transient: false, ..slot });
+                self.slots.push(slot);
             }
-        }
-    }
-
-    pub(super) fn open_if_fixed(&mut self, index: usize) {
-        if index >= self.fixed_slots {
-            return;
-        }
-        self.make_room_to_open(index);
-        let file = &mut self.slots[index].file;
-        let was_open = file.handle.is_some();
-        match file.take_handle().map(|handle| file.handle = Some(handle)) {
-            Err(_) if self.is_failing(index) => {}
-            Err(fault) => self.report_failure(index, &fault.reason, self.may_wait(index, &fault), 0),
-            Ok(()) if !was_open && self.slots[index].backlogs.is_empty() => self.report_recovery(index),
-            Ok(()) => {}
         }
     }
 }

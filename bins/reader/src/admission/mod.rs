@@ -58,7 +58,7 @@ pub struct SenderLimits {
     is_exempt: bool,
     is_allowed: bool,
     /// Any limit may apply.
-    is_limited: bool,
+    pub is_limited: bool,
     /// Root sends, on an input that has `prove_auth`.
     pub is_proven: bool,
     has_own_file: bool,

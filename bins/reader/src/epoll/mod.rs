@@ -330,6 +330,10 @@ impl ReadLoop for EpollLoop {
         Ok(())
     }
 
+    fn shrink(&mut self) {
+        self.datagrams.iter_mut().for_each(Datagrams::shrink);
+    }
+
     fn hand_over(&mut self) -> Carried {
         let all = self.connections.drain().map(|(_, connection)| *connection);
         Some(Box::new(Vec::from_iter(all.filter(|connection| connection.kept.is_none()))))
@@ -347,12 +351,15 @@ fn interest(connection: &Connection, token: Token) -> EpollEvent {
 /// The descriptor limit, less what the rest of this process may need.
 fn max_descriptors(child: &ChildContext) -> Result<usize> {
     let assignment = &child.assignment;
+    let limit = getrlimit(Resource::RLIMIT_NOFILE)?.0 as usize;
     let for_outputs = assignment.outputs.iter().map(|output| match &output.to {
         Destination::File(file) if file.path.fixed().is_none() => file.max_open as usize,
         _ => 1,
     });
     let for_queues = 7 * (assignment.takes.len() + assignment.gives.len());
-    let others = SPARE_DESCRIPTORS + for_queues + 3 * assignment.process.inputs.len() + for_outputs.sum::<usize>();
-    let limit = getrlimit(Resource::RLIMIT_NOFILE)?.0 as usize;
+    let others = SPARE_DESCRIPTORS
+        + for_queues
+        + 3 * assignment.process.inputs.len()
+        + for_outputs.sum::<usize>().min(limit / 2);
     Ok(limit.saturating_sub(others).max(limit / 4))
 }

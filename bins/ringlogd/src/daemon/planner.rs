@@ -78,7 +78,7 @@ impl Planner {
 
     /// The plan warns of what it has to do without.
     pub fn plan(&self, request: PlanRequest, tables: &TableFiles) -> Result<Planned> {
-        run(open_config, tables, |parent| {
+        let text = run(open_config, tables, |parent| {
             let mut translation = match request {
                 PlanRequest::Read | PlanRequest::Reload => self.read(parent)?,
                 PlanRequest::Again(saved) => {
@@ -99,8 +99,9 @@ impl Planner {
             let (notes, secrets) = (translation.notes.iter().cloned().collect(), translation.inline_secrets());
             let saved = Saved(translation.config.to_ron(), translation.dialect, notes, places, secrets);
             let missing = missing.iter().map(ToString::to_string).collect();
-            Ok(Planned { plan, config: serde_json::to_string(&saved)?, missing, tables: None })
-        })
+            Ok(Planned { plan, config: serde_json::to_string(&saved)?, missing, tables: None }.to_json()?)
+        })?;
+        Ok(Planned::from_json(&text)?)
     }
 
     fn read(&self, parent: &Parent) -> Result<Translation> {

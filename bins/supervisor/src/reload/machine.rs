@@ -69,6 +69,7 @@ pub struct Progress {
     budget: Duration,
     /// When the stage's stragglers are killed.
     pub deadline: Time,
+    is_extended: bool,
 }
 
 #[derive(Clone, Default)]
@@ -95,8 +96,8 @@ impl Machine {
     /// No change may be under way.
     pub fn begin(&mut self, cause: Cause, budget: Duration, now: Time) {
         let held_at = matches!(cause, Cause::Hold | Cause::Upgrade).then_some(Stage::Outputs);
-        self.change =
-            Some(Progress { cause, stage: Some(Stage::Begin), held_at, started_at: now, budget, deadline: now });
+        let (stage, is_extended) = (Some(Stage::Begin), false);
+        self.change = Some(Progress { cause, stage, held_at, started_at: now, budget, deadline: now, is_extended });
     }
 
     /// Lets a change that is held for this cause go on, up to the end of a later stage or for good.
@@ -104,6 +105,14 @@ impl Machine {
         for change in self.change.iter_mut().filter(|change| change.cause == cause && change.held_at.is_some()) {
             (change.held_at, change.started_at) = (stage, now);
         }
+    }
+
+    /// Puts off the end of this stage, and of the later ones. It does so once in a reload, and returns whether it did.
+    pub fn extend(&mut self, by: Duration) -> bool {
+        let may = |change: &&mut Progress| change.cause == Cause::Plan && !change.is_extended && self.stop_by.is_none();
+        let Some(change) = self.change.as_mut().filter(may) else { return false };
+        (change.started_at, change.deadline, change.is_extended) = (change.started_at + by, change.deadline + by, true);
+        true
     }
 
     /// A reload that has not been applied yet is given up.

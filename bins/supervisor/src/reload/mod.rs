@@ -18,18 +18,20 @@ use ringlog_ipc::host_survey::Host;
 use ringlog_ipc::planner::{PlanRequest, Planned, TableFiles};
 use ringlog_ipc::status::DaemonState;
 use ringlog_ipc::task::Task;
-use ringlog_ipc::{Assignment, ToChild, assign};
+use ringlog_ipc::{Assignment, Drain, ToChild, assign};
 use ringlog_plan::{Plan, ProcessId, Role};
 use ringlog_sys::poll::PollSet;
 use ringlog_sys::privilege::can_drop_root;
 use ringlog_sys::process::inherited_descriptors;
 
-use crate::children::Slot;
+use crate::children::{Duty, Slot};
 use crate::daemon::Daemon;
 use crate::sources::Sources;
 
 /// `drain_timeout` may be zero, to make a stop quick. That is no reason to kill a healthy child in a reload.
 const MIN_BUDGET: Duration = Duration::from_secs(5);
+/// For the successor of a killed file output to finish the batch in its journal, which no other process can.
+const RECOVERY_TIME: Duration = Duration::from_secs(2);
 const PLANNER_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Reloader {
@@ -267,13 +269,19 @@ impl Reloader {
                     self.change = Some(Change::new(Cause::Stop, all, Vec::new()));
                 }
                 (Step::KillStragglers, Some(change)) => {
+                    let has_time = stage == Some(Stage::Outputs) && self.machine.extend(RECOVERY_TIME);
                     for slot in daemon.children.iter_mut().filter(|slot| change.drains(slot, stage)) {
                         tracing::warn!(
                             "{} did not drain in time, and was killed; what it had queued is kept",
                             slot.id()
                         );
                         slot.kill("it did not drain in time");
-                        slot.dismiss(&mut daemon.totals);
+                        match slot.duty.clone() {
+                            Duty::Drain(drain) if has_time && slot.writes_files() => {
+                                slot.order_drain(Drain { limits: vec![0; drain.limits.len()], ..drain })
+                            }
+                            _ => slot.dismiss(&mut daemon.totals),
+                        }
                     }
                 }
                 (Step::EndStage(over), Some(change)) => {

@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::WaitStatus;
 use nix::unistd::Pid;
-use ringlog_ipc::helper::{CREATED, FIXED_ACCESS, Job, NO_ACL, SET_ASIDE};
+use ringlog_ipc::helper::{FIXED_ACCESS, Job, NO_ACL, SET_ASIDE};
 use ringlog_ipc::tail::TailRequest;
 use ringlog_ipc::{Request, Ticket};
-use ringlog_plan::{Destination, ProcessId};
+use ringlog_plan::{Output, ProcessId};
+use ringlog_sys::mapping::{Mapping, sealed_memory};
 use ringlog_sys::process::{JOB_FAILED, spawn_helper};
 
 use crate::children::Slot;
@@ -32,7 +33,7 @@ const WARNINGS: [(i32, &str); 3] = [
 pub struct Helpers {
     running: HashMap<Pid, Helper>,
     /// How many files each output has created, and since when.
-    creations: HashMap<String, (u32, Instant)>,
+    creations: HashMap<String, (Mapping, Instant)>,
     warned: HashSet<(String, i32)>,
 }
 
@@ -40,8 +41,8 @@ struct Helper {
     owner: ProcessId,
     asker: Pid,
     ticket: Ticket,
-    /// The output for which it may be creating a file.
-    creates_for: Option<String>,
+    /// The output on whose files it works.
+    output: Option<String>,
 }
 
 impl Helpers {
@@ -53,7 +54,14 @@ impl Helpers {
         {
             return Err(io::Error::other("too many earlier requests are still hanging"));
         }
-        let creates_for = if let Request::OpenLog { output, .. } = &request { Some(output.clone()) } else { None };
+        let output = request.file_output().cloned();
+        self.creations.retain(|_, (_, since)| since.elapsed() < CREATION_PERIOD);
+        let has_fields = |name: &&String| {
+            slot.assignment.output(name).and_then(Output::file).is_some_and(|to| to.path.fixed().is_none())
+        };
+        if let Some(name) = output.as_ref().filter(has_fields).filter(|name| !self.creations.contains_key(*name)) {
+            self.creations.insert(name.clone(), (Mapping::writable(&sealed_memory("created", 8)?)?, Instant::now()));
+        }
         let source = if let Request::Tail(request) = &request { slot.sources.get(request.input()) } else { None };
         let tailed = source.map(|source| source.tailed.borrow());
         let job = Job {
@@ -62,7 +70,7 @@ impl Helpers {
             asker: process.pid,
             channel: &process.channel,
             ticket,
-            may_create: creates_for.as_ref().is_some_and(|output| self.may_create(slot, output)),
+            created: output.as_ref().filter(has_fields).map(|name| &self.creations[name].0),
             tail: source.map(|source| source.descriptor.as_fd()).zip(tailed.as_ref().and_then(|files| files.inbox())),
             inherited: match (&request, &tailed) {
                 (Request::Tail(TailRequest::Inherit { after, .. }), Some(files)) => files.after(*after),
@@ -74,7 +82,7 @@ impl Helpers {
         kept.extend(job.tail.into_iter().flat_map(|(inotify, inbox)| [inotify, inbox.as_fd()]));
         kept.extend(job.inherited.iter().map(|&(_, file)| file.as_fd()));
         let pid = spawn_helper(&kept, || (daemon.forked_code.serve)(job))?;
-        self.running.insert(pid, Helper { owner, asker: process.pid, ticket, creates_for });
+        self.running.insert(pid, Helper { owner, asker: process.pid, ticket, output });
         Ok(pid)
     }
 
@@ -85,26 +93,15 @@ impl Helpers {
             let asker = daemon.children.iter().filter(|slot| slot.pid() == Some(helper.asker));
             return asker.for_each(|slot| slot.refuse(helper.ticket, nix::Error::EINTR.into()));
         };
-        let Some(output) = helper.creates_for else { return };
+        let Some(output) = helper.output else { return };
         for (flag, warning) in WARNINGS {
             if flags & flag != 0 && self.warned.insert((output.clone(), flag)) {
                 tracing::warn!("output {output}: {warning}");
             }
         }
-        if flags & CREATED != 0 {
-            self.creations.entry(output).or_insert_with(|| (0, Instant::now())).0 += 1;
-        }
     }
 
     pub fn kill_all(self) {
         self.running.keys().for_each(|&pid| _ = kill(pid, Signal::SIGKILL));
-    }
-
-    fn may_create(&mut self, slot: &Slot, output: &String) -> bool {
-        let Some(Destination::File(target)) = slot.assignment.destination(output) else { return false };
-        self.creations.retain(|_, (_, since)| since.elapsed() < CREATION_PERIOD);
-        let unsettled = self.running.values().filter(|helper| helper.creates_for.as_ref() == Some(output)).count();
-        let created = self.creations.get(output).map_or(0, |(count, _)| *count);
-        target.path.fixed().is_some() || created + (unsettled as u32) < target.max_created
     }
 }

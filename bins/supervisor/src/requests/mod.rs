@@ -112,8 +112,8 @@ impl Requests {
                 tailed.borrow_mut().release(identity);
                 slot.answer(ticket, Ok(((), Vec::new())));
             }
-            Request::Rotation(RotationRequest::Rotate { ref log, .. }) => {
-                let log = log.clone();
+            Request::Rotation(ref it @ (RotationRequest::Rotate { .. } | RotationRequest::RotateMany { .. })) => {
+                let log = LogPath { output: it.subject().0.clone(), path: it.subject().1.into() };
                 self.rotating.insert(self.helpers.serve(daemon, slot, ticket, request)?, log);
             }
             Request::Rotation(ref rotation) if is_recovering(daemon, rotation.subject().0) => {

@@ -93,7 +93,9 @@ impl Host {
 
 /// That of a message which is so many microseconds old.
 fn weight(age: i64) -> f64 {
-    (-(age.max(0) as f64) / 1e6 / RATE_SECONDS).exp()
+    // This tends to `exp`, for which every process would have to load the C library's mathematics.
+    const STEPS: i32 = 1 << 26;
+    (1.0 + age.max(0) as f64 / 1e6 / RATE_SECONDS / f64::from(STEPS)).powi(-STEPS)
 }
 
 impl fmt::Display for Host {

@@ -17,9 +17,10 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use ringlog_sys::files;
-use ringlog_sys::mapping::allocate;
+use ringlog_sys::sparse::{self, RESERVED_BYTES};
 
 use crate::MAX_FRAME_BYTES;
+use crate::layout::PAGE;
 use crate::spool::frames::{self, FIRST_FRAME, Version, read_range, read_up_to};
 
 pub const NAME: &str = "backlog";
@@ -101,11 +102,10 @@ pub fn unpack(state_dir: &Path, mut make: impl FnMut(&str) -> io::Result<File>) 
     for name in NAMES {
         let mut put = |Stretch { name, size, offset, needed, bytes }: Stretch| {
             if !unpacked.files.contains_key(name) {
-                let file = make(name)?;
-                allocate(&file, size.max(1)).and_then(|()| file.set_len(size))?;
-                unpacked.files.insert(name.to_owned(), file);
+                unpacked.files.insert(name.to_owned(), make(name)?);
             }
             if needed > 0 {
+                sparse::create(&unpacked.files[name], size, (needed as usize + RESERVED_BYTES).next_multiple_of(PAGE))?;
                 needs.insert(name.to_owned(), needed);
                 heads.entry(name.to_owned()).or_default().insert(offset, bytes.len() as u64);
             }

@@ -14,7 +14,8 @@ mod split;
 mod stored;
 pub mod waiting;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
@@ -46,6 +47,8 @@ pub struct QueueStore {
     unopened: Vec<QueueName>,
     /// What queues that are gone had added to the counters.
     totals: HashMap<(Count, String), u64>,
+    /// The names of the journals and receive buffers that children have been given.
+    sparse_scratch: RefCell<BTreeSet<String>>,
 }
 
 #[derive(Clone)]
@@ -60,8 +63,8 @@ impl QueueStore {
         let dirs = Dirs { queues: run_dir.join("queues"), state_dir: state_dir.to_owned() };
         make_dir(&dirs.queues, 0o700).with_context(|| format!("cannot create {}", dirs.queues.display()))?;
         let waiting = waiting::WaitingStore::new(state_dir, run_dir);
-        let mut store =
-            QueueStore { dirs, waiting, queues: BTreeMap::new(), unopened: Vec::new(), totals: HashMap::new() };
+        let (queues, unopened, totals, sparse_scratch) = Default::default();
+        let mut store = QueueStore { dirs, waiting, queues, unopened, totals, sparse_scratch };
         store.discover().map(|_| store)
     }
 
@@ -238,8 +241,10 @@ impl QueueStore {
         }
     }
 
-    /// The queues whose files have been cut or overwritten.
+    /// Frees the memory that is no longer in use, and returns the queues whose files have been cut or overwritten.
     pub fn damaged(&mut self) -> Vec<String> {
+        self.queues.values().for_each(StoredQueue::free_unused);
+        self.free_unused_scratch();
         self.queues.iter_mut().filter_map(|(name, stored)| (!stored.check()).then(|| name.clone())).collect()
     }
 

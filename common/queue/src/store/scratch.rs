@@ -2,9 +2,10 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::FileExt;
 
-use ringlog_sys::mapping::allocate;
 use ringlog_sys::recv_buffer::RecvBuffer;
+use ringlog_sys::sparse::{self, RESERVED_BYTES};
 
 use super::{QueueStore, create, names_in};
 use crate::spool::frames::read_up_to;
@@ -12,19 +13,20 @@ use crate::spool::frames::read_up_to;
 /// More than the largest that any config makes.
 const MAX_BYTES: u64 = 64 << 20;
 /// The first word of each. The output's `journal.rs` and the reader's `datagrams.rs` have the layouts.
-pub const JOURNAL_FORMAT: u64 = u64::from_le_bytes(*b"RLJRNL03");
+pub const JOURNAL_FORMAT: u64 = u64::from_le_bytes(*b"RLJRNL04");
 pub const RECV_BUFFER_FORMAT: u64 = u64::from_le_bytes(*b"RLLAND01");
 /// The reader's `join/log.rs` has this layout. Each half has room for all that its limits let it hold.
 pub const HELD_FORMAT: u64 = u64::from_le_bytes(*b"RLHELD01");
 pub const HELD_FILE_BYTES: u64 = 7 << 20;
-/// Its pieces name one output in place of their runs.
-const JOURNAL_FORMAT_2: u64 = u64::from_le_bytes(*b"RLJRNL02");
+pub const OLDER_JOURNAL_FORMATS: [u64; 2] = [u64::from_le_bytes(*b"RLJRNL02"), u64::from_le_bytes(*b"RLJRNL03")];
+/// The least that those had.
+const OLDER_JOURNAL_BYTES: u64 = 512 << 10;
 pub const JOURNAL_HEADER_BYTES: usize = 128;
-
-/// Room for the longest line of a standard format: JSON can make six bytes of one.
-pub fn journal_size(max_message_size: usize) -> u64 {
-    (8 * max_message_size).max(512 << 10) as u64
-}
+/// The word that says what size a journal of an older format had, before it was given the present one.
+pub const JOURNAL_OLDER_SIZE: usize = 32;
+/// Room for the longest line of a standard format, since JSON can make six bytes of one, and for a few lines each of
+/// thousands of files.
+pub const JOURNAL_BYTES: u64 = 8 << 20;
 
 impl QueueStore {
     /// One that is damaged, or of another size and still in use, is set aside and started afresh.
@@ -34,15 +36,39 @@ impl QueueStore {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) if ringlog_sys::files::is_shortage(&error) => return Err(error),
             Ok((length, Some(_))) if length == size => {}
-            Ok((length, Some(used))) if used < length || length == 0 => fs::remove_file(&path)?,
+            Ok((length, Some(_)))
+                if (OLDER_JOURNAL_BYTES..size).contains(&length) && is_older_journal(&create(&path)?) =>
+            {
+                let file = create(&path)?;
+                file.write_all_at(&length.to_ne_bytes(), JOURNAL_OLDER_SIZE as u64)
+                    .and_then(|()| file.set_len(size))?;
+            }
+            Ok((length, Some(used))) if used < length && used <= JOURNAL_HEADER_BYTES as u64 || length == 0 => {
+                fs::remove_file(&path)?
+            }
             Ok((_, Some(_))) => self.dirs.set_aside(&path, "was cut, or made for another `max_message_size`"),
             Ok((_, None)) | Err(_) => self.dirs.set_aside(&path, "is damaged or from a later release"),
         }
         let file = create(&path)?;
+        let is_sparse = !name.ends_with(".held");
         if file.metadata()?.len() == 0 {
-            allocate(&file, size).inspect_err(|_| drop(fs::remove_file(&path)))?;
+            let reserved = if is_sparse { RESERVED_BYTES } else { size as usize };
+            sparse::create(&file, size, reserved).inspect_err(|_| drop(fs::remove_file(&path)))?;
         }
+        self.sparse_scratch.borrow_mut().extend(is_sparse.then(|| name.to_owned()));
         Ok(file)
+    }
+
+    pub(super) fn free_unused_scratch(&self) {
+        self.sparse_scratch.borrow_mut().retain(|name| {
+            let Ok(file) = File::options().read(true).write(true).open(self.dirs.queues.join(name)) else {
+                return false;
+            };
+            let is_unused = || bytes_in_use(name, &file).is_some_and(|used| used <= JOURNAL_HEADER_BYTES as u64);
+            // On failure it stays until the next time.
+            let _ = sparse::free_unclaimed(&file, RESERVED_BYTES, || is_unused() && !is_older_journal(&file));
+            true
+        });
     }
 
     /// What a journal holds is still in its queue, but the others have the only copy of their messages.
@@ -74,17 +100,25 @@ impl QueueStore {
     }
 }
 
+fn is_older_journal(file: &File) -> bool {
+    crate::memory::read(file, 0).is_ok_and(|format| OLDER_JOURNAL_FORMATS.contains(&format))
+}
+
 /// None for one that is damaged or from a later release.
 pub fn bytes_in_use(name: &str, file: &File) -> Option<u64> {
-    let mut header = [[0; 8]; 5];
+    let mut header = [[0; 8]; 6];
     read_up_to(file, header.as_flattened_mut(), 0).ok()?;
     let size = file.metadata().ok()?.len();
     let used = match (name.ends_with(".journal"), header.map(u64::from_ne_bytes)) {
         (_, [0, ..]) => 0,
-        (_, [format, .., held]) if name.ends_with(".held") => (format == HELD_FORMAT).then_some(size * held.min(1))?,
-        (true, [JOURNAL_FORMAT | JOURNAL_FORMAT_2, state, ..]) if state as u32 == 0 => JOURNAL_HEADER_BYTES as u64,
-        (true, [JOURNAL_FORMAT | JOURNAL_FORMAT_2, ..]) => size,
-        (false, [RECV_BUFFER_FORMAT, _, batch, _, counted])
+        (_, [format, .., held, _]) if name.ends_with(".held") => {
+            (format == HELD_FORMAT).then_some(size * held.min(1))?
+        }
+        (true, [format, ..]) if format != JOURNAL_FORMAT && !OLDER_JOURNAL_FORMATS.contains(&format) => return None,
+        (true, [_, state, ..]) if state as u32 == 0 => JOURNAL_HEADER_BYTES as u64,
+        (true, [JOURNAL_FORMAT, .., end]) => end.min(size),
+        (true, _) => size,
+        (false, [RECV_BUFFER_FORMAT, _, batch, _, counted, _])
             if counted != batch && RecvBuffer::is_occupied(file).ok()? =>
         {
             size

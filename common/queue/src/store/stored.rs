@@ -122,6 +122,16 @@ impl StoredQueue {
         is_intact
     }
 
+    /// Frees the memory that a burst took, once both ends have let go of it.
+    pub(super) fn free_unused(&self) {
+        // The parts of a split queue share their ring.
+        if self.about.as_ref().is_some_and(|about| about.only.is_none()) {
+            let is_empty = || self.files.fill().is_ok_and(|fill| fill.is_empty());
+            // On failure it stays until the next time.
+            let _ = ringlog_sys::sparse::free_unclaimed(&self.files.ring, self.shape.reserved(), is_empty);
+        }
+    }
+
     /// Makes new files of damaged ones. Returns what the old ones had added to the counters, with what is lost.
     pub(super) fn repair(&mut self, dirs: &Dirs) -> io::Result<Vec<((Count, String), u64)>> {
         let (files, _) = open_files(dirs, &self.name, Some(self.shape))?;

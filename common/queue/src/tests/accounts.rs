@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use ringlog_sys::buffer::Buffer;
 use ringlog_sys::mapping::Mapping;
 
 use super::*;
@@ -59,7 +60,7 @@ fn damaged_header_in_a_ring_costs_one_frame() {
     let queue = Queue::with_accounts(512, 2);
     let mut producer = queue.producer();
     (0..FRAMES).for_each(|number| give(&mut producer, number, send));
-    let third = SHAPE.offset(2 * 40);
+    let third = SHAPE.frames(&queue.ring).offset(2 * 40);
     queue.ring.store(third + 8, queue.ring.load(third + 8, Ordering::Relaxed) ^ 8, Ordering::Relaxed);
     assert_eq!(delivered(&mut queue.consumer(false)), [0, 1, 3, 4, 5, 6, 7]);
 }
@@ -135,15 +136,37 @@ fn ring_that_is_cut_or_emptied_costs_only_its_own_frames() {
 }
 
 #[test]
-fn queue_of_format_2_opens_whole() {
-    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/v2");
-    let (stored, segment) = (Stored::new(), "0000000000000004.spool");
-    for (name, mut file) in [("ring", &stored.files.ring), ("cursor", &stored.files.cursor)] {
-        std::io::copy(&mut File::open(fixtures.join(name)).unwrap(), &mut file).unwrap();
+fn queues_of_formats_2_and_3_open_whole() {
+    for version in ["v2", "v3"] {
+        let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(version);
+        let (stored, segment) = (Stored::new(), "0000000000000004.spool");
+        for (name, mut file) in [("ring", &stored.files.ring), ("cursor", &stored.files.cursor)] {
+            std::io::copy(&mut File::open(fixtures.join(name)).unwrap(), &mut file).unwrap();
+        }
+        fs::copy(fixtures.join(segment), stored.directory.path().join(segment)).unwrap();
+        assert_eq!(stored.files.condition(SHAPE).unwrap(), Condition::Sound);
+        assert_eq!(delivered(&mut stored.consumer()), Vec::from_iter(0..FRAMES));
     }
-    fs::copy(fixtures.join(segment), stored.directory.path().join(segment)).unwrap();
-    assert_eq!(stored.files.condition(SHAPE).unwrap(), Condition::Sound);
-    assert_eq!(delivered(&mut stored.consumer()), Vec::from_iter(0..FRAMES));
+}
+
+#[test]
+fn frame_is_made_in_place_and_an_empty_ring_starts_again_at_its_origin() {
+    let stored = Stored::new();
+    stored.files.format_as(SHAPE, 0..0).unwrap();
+    let [ring, cursor] = [&stored.files.ring, &stored.files.cursor].map(|file| file.try_clone().unwrap());
+    let (ring, cursor) = QueueFiles { ring, cursor }.map(true).unwrap();
+    let mut producer = Producer::attach(ring, cursor, None, Waker::new().unwrap()).unwrap();
+    let (mut consumer, mut buffer, mut places) = (stored.consumer(), Buffer::default(), Vec::new());
+    // The last outgrows what it is lent.
+    for length in [100, 200, 400] {
+        producer.lend(0, 256, &mut buffer);
+        (0..length / 100).for_each(|_| buffer.append(100).fill(b'x'));
+        places.push(buffer.as_ptr());
+        assert!(producer.send(&buffer, 1, None));
+        assert_eq!(drain(&mut consumer), ["x".repeat(length)]);
+        assert_eq!(stored.maps()[0].load(SHAPE.start() + 8, Ordering::Relaxed) as u32, length as u32);
+    }
+    assert!(places[0] == places[1] && places[1] != places[2]);
 }
 
 #[test]

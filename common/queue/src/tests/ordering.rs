@@ -62,7 +62,7 @@ impl Memory for Checked {
 
 /// Both ends, the data waker and the room waker.
 fn ends() -> (Producer<Checked>, Consumer<Checked>, Waker, Waker) {
-    let ring = Checked::new(PAGE + CAPACITY, &[layout::PUBLISHED, layout::HEAD, layout::WANTED_TAIL]);
+    let ring = Checked::new(PAGE + CAPACITY, &[layout::PUBLISHED, layout::HEAD, layout::ORIGIN, layout::WANTED_TAIL]);
     let cursor = Checked::new(PAGE, &[layout::RELEASED, layout::TAIL, layout::WAITING]);
     let (data_waker, room_waker) = (Waker::new().unwrap(), Waker::new().unwrap());
     let producer = Producer::attach(ring.clone(), cursor.clone(), None, copy_of(&data_waker)).unwrap();

@@ -57,6 +57,7 @@ pub(super) const BASIC: &[Calls] = &[
     ("sendto sendmmsg", &[Bits(3, libc::MSG_FASTOPEN, 0)], "other sockets, such as that of `ringlogctl tail`"),
     ("poll ppoll", &[], "sleeping until there is work"),
     ("stat lstat fstat newfstatat fstatat statx", &[], "a file's size and identity, in each C library's spelling"),
+    ("fstatfs", &[], "telling btrfs, and a filesystem on which inotify misses changes"),
     ("readlink readlinkat", &[], "noticing through /proc that an open file was renamed"),
     ("fsync fdatasync", &[], "`sync` on a file, and finished archives"),
     ("flock", &[], "keeping a predecessor off a ring"),
@@ -66,6 +67,7 @@ pub(super) const BASIC: &[Calls] = &[
     ("fcntl", &[Is(1, libc::F_SETFD)], "the C library marks what it opens"),
     ("fcntl", &[Is(1, libc::F_GETFL)], "the C library checks a directory's descriptor"),
     ("fcntl", &[Is(1, libc::F_GET_SEALS)], "checking that shared memory cannot shrink"),
+    ("fcntl", &[Is(1, libc::F_OFD_SETLK)], "claiming a part of a ring, so that the supervisor does not free it"),
     ("brk munmap mremap", &[], "the allocator"),
     ("mmap mprotect", &[Bits(2, libc::PROT_EXEC, 0)], "the allocator and rings, but never new code"),
     ("madvise", &[IsNot(2, libc::MADV_REMOVE)], "the allocator, but no holes in a file"),
@@ -113,7 +115,6 @@ const RECEIVE: &[Calls] = &[
 const FOLLOW: &[Calls] = &[
     ("inotify_init1 inotify_add_watch inotify_rm_watch", &[], "learning that a tailed file grew"),
     ("ioctl", &[Is(1, libc::FIONREAD as c_int)], "the size of waiting events"),
-    ("fstatfs", &[], "telling a filesystem on which inotify misses changes"),
 ];
 
 const READ_FILES: &[Calls] = &[
@@ -174,7 +175,7 @@ const RESOLVE: &[Calls] = &[
     ("ioctl", &[Is(1, libc::SIOCGIFINDEX as c_int)], "the interface in a link-local address"),
     ("ioctl", &[Is(1, libc::SIOCGIFNAME as c_int)], "the interface in a link-local address"),
     ("uname", &[], "the default search domain"),
-    ("getcwd statfs fstatfs", &[], "the loader and name service modules look around"),
+    ("getcwd statfs", &[], "the loader and name service modules look around"),
     ("select pselect6 timerfd_create timerfd_settime", &[], "name service modules wait"),
     ("prctl", &[Is(0, libc::PR_CAPBSET_READ)], "libcap starts, under systemd's modules"),
 ];

@@ -33,7 +33,7 @@ mod read;
 mod write;
 
 pub use read::{BatchError, Outputs, Run, runs};
-pub use write::BatchWriter;
+pub use write::{Batch, BatchWriter};
 use zerocopy::little_endian::{I64, U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 

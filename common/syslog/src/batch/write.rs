@@ -5,13 +5,17 @@ use std::net::IpAddr;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{MAX_FILE_BYTES, PROVEN, RunHeader, VERSION, VERSION_SHIFT};
+use crate::bytes::Bytes;
 use crate::envelope::Envelope;
 use crate::record::{Header, MAX_NAME_BYTES, Record, flag};
 
+/// One on the heap.
+pub type BatchWriter = Batch<Vec<u8>>;
+
 /// A batch under construction. Entries go to the run that was last begun.
 #[derive(Clone, Debug, Default)]
-pub struct BatchWriter {
-    bytes: Vec<u8>,
+pub struct Batch<B> {
+    bytes: B,
     /// The current envelope, encoded. It enters `bytes` with the run's first entry.
     envelope: Vec<u8>,
     /// Where the open run starts in `bytes`, if `run_count` is not 0.
@@ -20,7 +24,7 @@ pub struct BatchWriter {
     earlier_count: usize,
 }
 
-impl BatchWriter {
+impl<B: Bytes> Batch<B> {
     /// Starts a run. One that gets no entry leaves nothing in the batch.
     pub fn begin_run(&mut self, envelope: &Envelope<'_>) {
         self.write_run_totals();
@@ -33,8 +37,9 @@ impl BatchWriter {
     #[inline(always)]
     pub fn push_message(&mut self, bytes: &[u8], truncated: bool) {
         self.count_entry();
-        self.bytes.extend_from_slice(&((bytes.len() as u32) << 1 | u32::from(truncated)).to_le_bytes());
-        self.bytes.extend_from_slice(bytes);
+        let (length, text) = self.bytes.append(4 + bytes.len()).split_at_mut(4);
+        length.copy_from_slice(&((bytes.len() as u32) << 1 | u32::from(truncated)).to_le_bytes());
+        text.copy_from_slice(bytes);
     }
 
     /// Adds a record to the current run, whose envelope it then has.
@@ -47,24 +52,29 @@ impl BatchWriter {
     #[inline(always)]
     pub fn push_routed(&mut self, record: &Record<'_>, outputs: &[u16]) {
         self.count_entry();
-        // The parser has only just stored the header, field by field; read at once, it would stall the processor.
-        let start = self.bytes.len();
-        self.bytes.extend_from_slice(&[0; size_of::<Header>()]);
-        self.bytes.extend_from_slice(record.raw);
-        self.bytes[start..][..size_of::<Header>()].copy_from_slice(record.header.as_bytes());
+        let has_fields = !record.fields.0.is_empty() || record.header.has(flag::FIELDS);
+        let has_serial = record.serial != 0 || record.header.has(flag::SERIAL);
+        let optional = if has_fields { 2 + record.fields.0.len() } else { 0 } + if has_serial { 8 } else { 0 };
+        let length = size_of::<Header>() + record.raw.len() + record.supplied.len() + optional + 2 + 2 * outputs.len();
+        let (header, mut rest) = Header::mut_from_prefix(self.bytes.append(length)).expect("it has room for that");
+        let mut put = |bytes: &[u8]| rest.split_off_mut(..bytes.len()).expect("it has room").copy_from_slice(bytes);
+        *header = *record.header;
+        put(record.raw);
         if !record.supplied.is_empty() {
-            self.bytes.extend_from_slice(record.supplied);
+            put(record.supplied);
         }
-        if !record.fields.0.is_empty() || record.header.has(flag::FIELDS) {
-            self.push_fields(start, record.fields.0);
+        if has_fields {
+            header.set(flag::FIELDS, true);
+            put(&(record.fields.0.len() as u16).to_le_bytes());
+            put(record.fields.0);
         }
-        if record.serial != 0 || record.header.has(flag::SERIAL) {
-            self.set_flag(start, flag::SERIAL);
-            self.bytes.extend_from_slice(&record.serial.to_le_bytes());
+        if has_serial {
+            header.set(flag::SERIAL, true);
+            put(&record.serial.to_le_bytes());
         }
-        let Some((&first, rest)) = outputs.split_first() else { return self.bytes.extend_from_slice(&[0; 2]) };
-        self.bytes.extend_from_slice(&(outputs.len() as u32 | u32::from(first) << 16).to_le_bytes());
-        rest.iter().for_each(|output| self.bytes.extend_from_slice(&output.to_le_bytes()));
+        let (count, indexes) = rest.as_chunks_mut().0.split_first_mut().expect("it has room");
+        *count = (outputs.len() as u16).to_le_bytes();
+        indexes.iter_mut().zip(outputs).for_each(|(index, output)| *index = output.to_le_bytes());
     }
 
     /// Empties the batch, and returns one that holds only this record, with its envelope.
@@ -76,17 +86,10 @@ impl BatchWriter {
         self.bytes()
     }
 
-    /// Adds fields to the record that starts at `start`.
-    fn push_fields(&mut self, start: usize, fields: &[u8]) {
-        self.set_flag(start, flag::FIELDS);
-        self.bytes.extend_from_slice(&(fields.len() as u16).to_le_bytes());
-        self.bytes.extend_from_slice(fields);
-    }
-
+    /// For moving them while it has entries, or replacing them while it has none.
     #[inline]
-    fn set_flag(&mut self, start: usize, flag: u16) {
-        let (header, _) = Header::mut_from_prefix(&mut self.bytes[start..]).expect("it was just written");
-        header.set(flag, true);
+    pub fn storage(&mut self) -> &mut B {
+        &mut self.bytes
     }
 
     /// The batch so far.
@@ -114,7 +117,7 @@ impl BatchWriter {
 
     /// Empties the batch but keeps the current envelope, so that pushing can go on.
     pub fn clear(&mut self) {
-        self.bytes.clear();
+        self.bytes.truncate(0);
         (self.run_count, self.earlier_count) = (0, 0);
     }
 
@@ -131,7 +134,7 @@ impl BatchWriter {
             encode(&Envelope::default(), &mut self.envelope);
         }
         self.run_start = self.bytes.len();
-        self.bytes.extend_from_slice(&self.envelope);
+        self.bytes.extend_from(&self.envelope);
     }
 
     fn write_run_totals(&mut self) {

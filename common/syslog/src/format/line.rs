@@ -17,20 +17,21 @@ pub(super) fn pri(record: &Record<'_>, out: &mut Vec<u8>) {
     out.push(b'>');
 }
 
-#[inline]
-pub(super) fn traditional(record: &Record<'_>, times: &mut TimeWriter, newlines: Newlines, out: &mut Vec<u8>) {
+/// Like the next, it writes the start of the line, and returns the part of the message that is the rest, unescaped.
+#[inline(always)]
+pub(super) fn traditional<'a>(record: &Record<'a>, times: &mut TimeWriter, out: &mut Vec<u8>) -> &'a [u8] {
     if record.header.has(flag::PLAIN) {
-        return escaped(record.raw_from(host_start(record).saturating_sub(PLAIN_STAMP_BYTES)), newlines, out);
+        return record.raw_from(host_start(record).saturating_sub(PLAIN_STAMP_BYTES));
     }
     times.rfc3164(record.time(), out);
-    host_and_body(record, newlines, out);
+    host_and_body(record, out)
 }
 
 #[inline]
-pub(super) fn rfc3339(record: &Record<'_>, times: &mut TimeWriter, newlines: Newlines, out: &mut Vec<u8>) {
+pub(super) fn rfc3339<'a>(record: &Record<'a>, times: &mut TimeWriter, out: &mut Vec<u8>) -> &'a [u8] {
     // fail2ban and logwatch do not know `Z`.
     times.rfc3339(record.time().with_numeric_offset(), out);
-    host_and_body(record, newlines, out);
+    host_and_body(record, out)
 }
 
 #[inline]
@@ -38,22 +39,22 @@ fn host_start(record: &Record<'_>) -> usize {
     record.header.names[Name::Host as usize].range().start
 }
 
-/// ` host app[pid]: text`, copied in one piece as far as the message has that form.
+/// ` host app[pid]: text`, taken in one piece as far as the message has that form.
 #[inline(always)]
-fn host_and_body(record: &Record<'_>, newlines: Newlines, out: &mut Vec<u8>) {
+fn host_and_body<'a>(record: &Record<'a>, out: &mut Vec<u8>) -> &'a [u8] {
     out.push(b' ');
     if record.header.has(flag::PLAIN_HOST | flag::PLAIN_BODY) {
-        return escaped(record.raw_from(host_start(record)), newlines, out);
+        return record.raw_from(host_start(record));
     }
-    host_and_body_from_parts(record, newlines, out);
+    host_and_body_from_parts(record, out)
 }
 
 #[inline(never)]
-fn host_and_body_from_parts(record: &Record<'_>, newlines: Newlines, out: &mut Vec<u8>) {
+fn host_and_body_from_parts<'a>(record: &Record<'a>, out: &mut Vec<u8>) -> &'a [u8] {
     escaped(record.host(), Newlines::Escaped, out);
     out.push(b' ');
     if record.header.has(flag::PLAIN_BODY) {
-        return escaped(record.raw_from(record.header.body_start.get().into()), newlines, out);
+        return record.raw_from(record.header.body_start.get().into());
     }
     if !record.app().is_empty() {
         escaped(record.app(), Newlines::Escaped, out);
@@ -65,7 +66,7 @@ fn host_and_body_from_parts(record: &Record<'_>, newlines: Newlines, out: &mut V
         out.extend_from_slice(b": ");
     }
     // These lines have no place for structured data, but where it is all there is, it beats an empty line.
-    escaped(if record.msg().is_empty() { record.structured_data().as_bytes() } else { record.msg() }, newlines, out);
+    if record.msg().is_empty() { record.structured_data().as_bytes() } else { record.msg() }
 }
 
 #[inline(never)]

@@ -15,7 +15,7 @@ mod time_form;
 
 pub(crate) use filler::Filler;
 use jiff::tz::TimeZone;
-pub use path::PathTemplate;
+pub use path::{PathRenderer, PathTemplate};
 use serde::{Deserialize, Serialize};
 pub use template::Template;
 pub(crate) use text::{AddressText, address, backslash_escaped, number};
@@ -24,7 +24,9 @@ pub use text::{json_escaped, terminal_safe};
 use self::json::JsonWriter;
 use self::template::Piece;
 use self::text::Newlines;
+use crate::bytes::Bytes;
 use crate::record::Record;
+use crate::scan;
 use crate::time::{LocalZone, TimeWriter};
 
 /// The form of an output's lines.
@@ -49,6 +51,8 @@ pub struct Formatter {
     style: Style,
     times: TimeWriter,
     newlines: Newlines,
+    /// The part of a line that is not simply copied from its message.
+    start: Vec<u8>,
 }
 
 #[derive(Debug)]
@@ -75,12 +79,16 @@ impl Formatter {
             Format::Json => Style::Json(Box::new(JsonWriter::new(LocalZone::new(zone)))),
             Format::Template(template) => Style::Template(template.pieces.clone(), Box::new(Filler::new(zone))),
         };
-        Self { style, times: TimeWriter::default(), newlines: Newlines::Escaped }
+        Self::of(style)
     }
 
     /// Writes [`Record::raw`] unchanged, control bytes and all.
     pub fn verbatim() -> Self {
-        Self { style: Style::Verbatim, times: TimeWriter::default(), newlines: Newlines::Escaped }
+        Self::of(Style::Verbatim)
+    }
+
+    fn of(style: Style) -> Self {
+        Self { style, times: TimeWriter::default(), newlines: Newlines::Escaped, start: Vec::new() }
     }
 
     /// With `keep`, a newline in a message stays one. That is safe only where lengths mark off the messages.
@@ -91,18 +99,59 @@ impl Formatter {
     /// Appends one line, without its final newline.
     #[inline]
     pub fn write(&mut self, record: &Record<'_>, out: &mut Vec<u8>) {
-        match &mut self.style {
-            Style::Traditional => line::traditional(record, &mut self.times, self.newlines, out),
-            Style::Rfc3339 => line::rfc3339(record, &mut self.times, self.newlines, out),
+        if let rest @ [_, ..] = self.style.write_start(record, &mut self.times, self.newlines, out) {
+            text::escaped(rest, self.newlines, out);
+        }
+    }
+
+    /// Appends one line and its newline. What the message already has in the wanted form is copied only once.
+    #[inline(always)]
+    pub fn write_line(&mut self, record: &Record<'_>, out: &mut impl Bytes) {
+        self.start.clear();
+        let rest = self.style.write_start(record, &mut self.times, self.newlines, &mut self.start);
+        if !self.start.is_empty() {
+            out.extend_from(&self.start);
+        }
+        let (copy, newline) = out.append(rest.len() + 1).split_at_mut(rest.len());
+        newline[0] = b'\n';
+        if scan::copy_and_find_zero(rest, copy, text::control_rank) {
+            self.escape_end(rest, out);
+        }
+    }
+
+    #[inline(never)]
+    fn escape_end(&mut self, rest: &[u8], out: &mut impl Bytes) {
+        self.start.clear();
+        text::escaped(rest, self.newlines, &mut self.start);
+        self.start.push(b'\n');
+        out.truncate(out.len() - rest.len() - 1);
+        out.extend_from(&self.start);
+    }
+}
+
+impl Style {
+    /// Returns the part of the message that is the rest of the line, once its control bytes are escaped.
+    #[inline(always)]
+    fn write_start<'a>(
+        &mut self,
+        record: &Record<'a>,
+        times: &mut TimeWriter,
+        newlines: Newlines,
+        out: &mut Vec<u8>,
+    ) -> &'a [u8] {
+        match self {
+            Style::Traditional => return line::traditional(record, times, out),
+            Style::Rfc3339 => return line::rfc3339(record, times, out),
             Style::Rfc3164 => {
                 line::pri(record, out);
-                line::traditional(record, &mut self.times, self.newlines, out);
+                return line::traditional(record, times, out);
             }
-            Style::Rfc5424 => line::rfc5424(record, &mut self.times, self.newlines, out),
-            Style::Raw => text::escaped(record.raw(), self.newlines, out),
+            Style::Raw => return record.raw(),
+            Style::Rfc5424 => line::rfc5424(record, times, newlines, out),
             Style::Verbatim => out.extend_from_slice(record.raw()),
             Style::Json(writer) => writer.write(record, out),
-            Style::Template(pieces, filler) => filler.write_line(pieces, record, self.newlines, out),
+            Style::Template(pieces, filler) => filler.write_line(pieces, record, newlines, out),
         }
+        &[]
     }
 }

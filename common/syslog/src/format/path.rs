@@ -1,6 +1,5 @@
 //! File paths built from a record, where a sender's text can never leave the directory.
 
-use std::cell::RefCell;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -18,11 +17,6 @@ use crate::setting::{SettingError, format_as, refusal, serde_as_text};
 const MAX_RENDERED_NAME_BYTES: usize = 220;
 /// The longest value that a sender cannot choose: a time in full.
 const MIN_FIELD_BYTES: usize = 32;
-
-thread_local! {
-    /// Lets `render` keep its buffers, though a template is shared and has no state.
-    static FILLER: RefCell<Filler> = RefCell::new(Filler::new(TimeZone::UTC));
-}
 
 /// A path that may hold fields, such as `/var/log/hosts/{host}/{date}.log`.
 #[derive(Clone, Debug)]
@@ -64,17 +58,7 @@ impl PathTemplate {
 
     /// Appends the path for `record`.
     pub fn render(&self, record: &Record<'_>, zone: &TimeZone, out: &mut Vec<u8>) {
-        FILLER.with_borrow_mut(|filler| {
-            if filler.zone.zone != *zone {
-                *filler = Filler::new(zone.clone());
-            }
-            for (piece, shape) in self.pieces.iter().zip(&self.shapes) {
-                match piece {
-                    Piece::Text(text) => out.extend_from_slice(text.as_bytes()),
-                    Piece::Value(placeholder) => harmless_name(filler.text(placeholder, record), shape.limit(), out),
-                }
-            }
-        });
+        PathRenderer::new(zone.clone()).render(self, record, out);
     }
 
     /// Whether `path` has this template's form, with a possible value in the place of each field.
@@ -88,6 +72,26 @@ impl PathTemplate {
         match ways_to_render(&self.shapes, path).as_slice() {
             [uid] => *uid,
             _ => None,
+        }
+    }
+}
+
+/// For many paths in a row, which share its buffers.
+#[derive(Debug)]
+pub struct PathRenderer(Filler);
+
+impl PathRenderer {
+    pub fn new(zone: TimeZone) -> Self {
+        PathRenderer(Filler::new(zone))
+    }
+
+    /// As [`PathTemplate::render`].
+    pub fn render(&mut self, template: &PathTemplate, record: &Record<'_>, out: &mut Vec<u8>) {
+        for (piece, shape) in template.pieces.iter().zip(&template.shapes) {
+            match piece {
+                Piece::Text(text) => out.extend_from_slice(text.as_bytes()),
+                Piece::Value(placeholder) => harmless_name(self.0.text(placeholder, record), shape.limit(), out),
+            }
         }
     }
 }

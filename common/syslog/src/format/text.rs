@@ -61,8 +61,13 @@ pub(super) enum Newlines {
 /// Appends `text` with each control byte but tab in octal. Some destinations can take a message's newlines.
 #[inline]
 pub(super) fn escaped(text: &[u8], newlines: Newlines, out: &mut Vec<u8>) {
-    let has_control = scan::any_zero(text, |bytes| zero_below(bytes, b' ').min(zero_at(bytes, DEL)));
-    if has_control { escape_controls(text, newlines, out) } else { out.extend_from_slice(text) }
+    if scan::any_zero(text, control_rank) { escape_controls(text, newlines, out) } else { out.extend_from_slice(text) }
+}
+
+/// Ranks the control bytes as zero.
+#[inline(always)]
+pub(super) fn control_rank(bytes: u8x16) -> u8x16 {
+    zero_below(bytes, b' ').min(zero_at(bytes, DEL))
 }
 
 #[inline(never)]

@@ -2,6 +2,7 @@
 
 use jiff::civil::DateTime;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
+use wide::u8x16;
 
 use super::stamp::{self, Minute, Stamp};
 use crate::time::{MICROS_PER_SECOND, PLAIN_STAMP_BYTES, Time};
@@ -27,10 +28,9 @@ struct Cached {
 /// The same for a minute in the form of RFC 3164, found by its text.
 #[derive(Clone, Copy, Debug, Default)]
 struct CachedText {
-    /// `Mmm dd hh:mm:`, and the space after the seconds.
-    text: u128,
-    /// `None` in an unused entry.
-    era: Option<i64>,
+    /// `Mmm dd hh:mm:`, and the space after the seconds. All zeroes in an unused entry, which no stamp is.
+    text: u8x16,
+    era: i64,
     micros: i64,
     offset_minutes: i16,
 }
@@ -51,9 +51,12 @@ impl Calendar {
     /// The microseconds and the offset of `Mmm dd hh:mm:ss `. Only its seconds are read, if the rest is known.
     #[inline(always)]
     pub fn resolve_plain(&mut self, stamp: &[u8; PLAIN_STAMP_BYTES], received: i64) -> Option<(i64, i16)> {
-        const SECONDS: u128 = 0xffff << (13 * 8);
-        let second = stamp::pair(stamp[13], stamp[14]).filter(|second| *second < 60)?;
-        let (text, era) = (u128::from_le_bytes(*stamp) & !SECONDS, Some(received >> ERA_BITS));
+        const SECONDS: u8x16 = u8x16::from_array([0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 0]);
+        let [tens @ 0..6, ones @ 0..10] = [stamp[13], stamp[14]].map(|digit| digit.wrapping_sub(b'0')) else {
+            return None;
+        };
+        let second = 10 * tens + ones;
+        let (text, era) = (u8x16::from_array(*stamp) | SECONDS, received >> ERA_BITS);
         let index = (usize::from(stamp[8]) * 7 + usize::from(stamp[10]) * 10 + usize::from(stamp[11])) % CACHED_MINUTES;
         if self.by_text[index].text != text || self.by_text[index].era != era {
             let start = self.start_of_plain(stamp, received)?;

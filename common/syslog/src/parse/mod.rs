@@ -118,10 +118,35 @@ impl Parser {
         Record { envelope, header: &self.header, raw, supplied: &self.supplied, fields: Default::default(), serial: 0 }
     }
 
+    /// For a sender's whole message in the most usual form, calls `each` with the record that [`Parser::parse`] would
+    /// give without a `peer_host`. It takes far fewer steps. For any other message it returns false.
+    #[inline(always)]
+    pub fn parse_usual(
+        &mut self,
+        envelope: &Envelope<'_>,
+        message: Message<'_>,
+        each: impl FnOnce(&Record<'_>),
+    ) -> bool {
+        let raw = without_line_ending(message.bytes);
+        if message.truncated || self.settings.journal || envelope.peer.is_none() {
+            return false;
+        }
+        let Some(mut header) = self.usual_header(raw, envelope) else { return false };
+        if self.settings.escape.as_ref().is_some_and(|escape| escape.may_change(raw)) {
+            return false;
+        }
+        header.set(flag::SLASH_IN_PROGRAM, self.settings.slash_in_program);
+        header.raw_length.set(raw.len() as u32);
+        each(&Record { envelope, header: &header, raw, supplied: &[], fields: Default::default(), serial: 0 });
+        true
+    }
+
     #[inline(always)]
     fn describe(&mut self, raw: &[u8], envelope: &Envelope<'_>, peer_host: Option<&str>) {
         self.supplied.clear();
-        if !self.read_usual_header(raw, envelope) {
+        if let Some(header) = self.usual_header(raw, envelope) {
+            self.header = header;
+        } else {
             if self.settings.header_as_syslog_ng.is_some() {
                 return self.describe_as_syslog_ng(raw, envelope, peer_host);
             }
@@ -153,19 +178,18 @@ impl Parser {
     }
 
     #[inline(always)]
-    fn read_usual_header(&mut self, raw: &[u8], envelope: &Envelope<'_>) -> bool {
+    fn usual_header(&mut self, raw: &[u8], envelope: &Envelope<'_>) -> Option<Header> {
         if self.expects_usual
             && envelope.sender.is_none()
             && let Some((priority, start)) = read_priority(raw)
-            && let Some(header) = usual::read(raw, start, &mut self.calendar, envelope.received)
+            && let Some(mut header) = usual::read(raw, start, &mut self.calendar, envelope.received)
             && (!self.settings.header_by_position
                 || positional::host_length(&raw[start + PLAIN_STAMP_BYTES..]).is_some())
         {
-            self.header = header;
-            self.header.set_priority(priority);
-            return true;
+            header.set_priority(priority);
+            return Some(header);
         }
-        false
+        None
     }
 
     #[inline(never)]

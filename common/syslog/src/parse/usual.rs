@@ -2,11 +2,12 @@
 //!
 //! It takes only what the general rules would read in the same way, and leaves everything else to them.
 
-use wide::u8x16;
+use wide::{i8x16, u8x16};
+use zerocopy::FromZeros;
 
 use super::calendar::Calendar;
 use crate::record::{BOM, Header, Span, flag};
-use crate::scan::{self, is, within};
+use crate::scan::{self, is};
 use crate::time::PLAIN_STAMP_BYTES;
 
 /// The host and tag must end within so many bytes.
@@ -21,8 +22,13 @@ pub(super) fn read(raw: &[u8], start: usize, calendar: &mut Calendar, received: 
     if stamp[3] != b' ' {
         return None;
     }
-    let mut stops = scan::marks::<NAMES_BYTES>(text.first_chunk()?, |bytes| {
-        !(within(bytes | u8x16::splat(0x20), b'a', b'z') | within(bytes, b'-', b'9') | is(bytes, b'_'))
+    // Each range is moved to the bottom of the signed bytes, where one comparison finds it.
+    let within = |bytes: u8x16, low: u8, high: u8| {
+        let moved: i8x16 = wide::bytemuck::cast(bytes + u8x16::splat(0x80u8.wrapping_sub(low)));
+        wide::bytemuck::cast::<_, u8x16>(moved.simd_lt(i8x16::splat((0x81 + (high - low)) as i8)))
+    };
+    let mut stops = !scan::marks::<NAMES_BYTES>(text.first_chunk()?, |bytes| {
+        within(bytes | u8x16::splat(0x20), b'a', b'z') | within(bytes, b'-', b'9') | is(bytes, b'_')
     });
     let mut next_stop = || {
         let stop = stops.trailing_zeros() as usize;
@@ -36,7 +42,10 @@ pub(super) fn read(raw: &[u8], start: usize, calendar: &mut Calendar, received: 
     let at = start + PLAIN_STAMP_BYTES;
     let (pid, colon) = match text[app_end] {
         b'[' => {
-            let end = next_stop().filter(|end| text[*end] == b']' && *end > app_end + 1)?;
+            let end = next_stop()?;
+            if text[end] != b']' || end == app_end + 1 {
+                return None;
+            }
             (Span::written(at + app_end + 1..at + end), end + 1)
         }
         // CEF and LEEF are no tags.
@@ -56,7 +65,7 @@ pub(super) fn read(raw: &[u8], start: usize, calendar: &mut Calendar, received: 
         body_start: (body_start as u16).into(),
         msg_lead: 1,
         names: [Span::written(at..at + host_end), Span::written(body_start..at + app_end), pid, Span::default()],
-        ..Header::default()
+        ..Header::new_zeroed()
     })
 }
 
@@ -108,7 +117,10 @@ mod tests {
             let (quick, general) = &mut parsers.borrow_mut()[mode];
             let envelope = Envelope { received: day * 86_400_000_000, peer: "::1".parse().ok(), ..Envelope::default() };
             let message = Message { bytes: text.as_bytes(), truncated: false };
+            let mut quickest = None;
+            quick.parse_usual(&envelope, message, |record| quickest = Some(described(record)));
             let [quick, general] = [quick, general].map(|parser| described(&parser.parse(&envelope, message, None)));
+            prop_assert!(quickest.is_none_or(|quickest| quickest == general));
             prop_assert_eq!(quick, general);
         });
     }
