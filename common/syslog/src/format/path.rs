@@ -1,5 +1,6 @@
 //! File paths built from a record, where a sender's text can never leave the directory.
 
+use std::cell::RefCell;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -17,6 +18,11 @@ use crate::setting::{SettingError, format_as, refusal, serde_as_text};
 const MAX_RENDERED_NAME_BYTES: usize = 220;
 /// The longest value that a sender cannot choose: a time in full.
 const MIN_FIELD_BYTES: usize = 32;
+
+thread_local! {
+    /// Lets `render` keep its buffers, though a template is shared and has no state.
+    static RENDERER: RefCell<PathRenderer> = RefCell::new(PathRenderer::new(TimeZone::UTC));
+}
 
 /// A path that may hold fields, such as `/var/log/hosts/{host}/{date}.log`.
 #[derive(Clone, Debug)]
@@ -58,7 +64,12 @@ impl PathTemplate {
 
     /// Appends the path for `record`.
     pub fn render(&self, record: &Record<'_>, zone: &TimeZone, out: &mut Vec<u8>) {
-        PathRenderer::new(zone.clone()).render(self, record, out);
+        RENDERER.with_borrow_mut(|renderer| {
+            if renderer.0.zone.zone != *zone {
+                *renderer = PathRenderer::new(zone.clone());
+            }
+            renderer.render(self, record, out);
+        });
     }
 
     /// Whether `path` has this template's form, with a possible value in the place of each field.
@@ -76,7 +87,7 @@ impl PathTemplate {
     }
 }
 
-/// For many paths in a row, which share its buffers.
+/// For many paths in one zone, which it need not compare for each.
 #[derive(Debug)]
 pub struct PathRenderer(Filler);
 
