@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use wide::u8x16;
+use wide::bytemuck::cast;
+use wide::{i8x16, u8x16};
 
 const LANES: usize = 16;
 /// The bytes that one word of marks covers.
@@ -14,11 +15,12 @@ pub(crate) fn is(bytes: u8x16, byte: u8) -> u8x16 {
     bytes.simd_eq(u8x16::splat(byte))
 }
 
-/// Marks the bytes in `low..=high`.
+/// Marks the bytes in `low..=high`, which must not be all of them.
 #[inline(always)]
 pub(crate) fn within(bytes: u8x16, low: u8, high: u8) -> u8x16 {
-    let shifted = bytes - u8x16::splat(low);
-    shifted.min(u8x16::splat(high - low)).simd_eq(shifted)
+    // The range is moved to the top of the signed bytes, where one comparison finds it.
+    let moved: i8x16 = cast(bytes + u8x16::splat(0x7f_u8.wrapping_sub(high)));
+    cast(moved.simd_gt(i8x16::splat(0x7e_u8.wrapping_sub(high - low) as i8)))
 }
 
 /// The index of the first byte that `class` marks, or the length if there is none.
@@ -211,4 +213,20 @@ fn padded<const BYTES: usize>(bytes: &[u8]) -> [u8; BYTES] {
     let mut chunk = [0; BYTES];
     chunk[..bytes.len()].copy_from_slice(bytes);
     chunk
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn within_marks_just_the_bytes_of_its_range() {
+        let bytes = Vec::from_iter(0..=u8::MAX);
+        for (low, high) in [(0, 0), (0, 0x1f), (0, 0x7f), (b'a', b'z'), (b'!', b'~'), (0x70, 0x90), (1, 0xff)] {
+            for lane in bytes.as_chunks::<LANES>().0 {
+                let marks = lane.map(|byte| if (low..=high).contains(&byte) { 0xff } else { 0 });
+                assert_eq!(within(u8x16::from_array(*lane), low, high).to_array(), marks);
+            }
+        }
+    }
 }

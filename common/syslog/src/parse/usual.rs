@@ -2,12 +2,12 @@
 //!
 //! It takes only what the general rules would read in the same way, and leaves everything else to them.
 
-use wide::{i8x16, u8x16};
+use wide::u8x16;
 use zerocopy::FromZeros;
 
 use super::calendar::Calendar;
 use crate::record::{BOM, Header, Span, flag};
-use crate::scan::{self, is};
+use crate::scan::{self, is, within};
 use crate::time::PLAIN_STAMP_BYTES;
 
 /// The host and tag must end within so many bytes.
@@ -22,11 +22,6 @@ pub(super) fn read(raw: &[u8], start: usize, calendar: &mut Calendar, received: 
     if stamp[3] != b' ' {
         return None;
     }
-    // Each range is moved to the bottom of the signed bytes, where one comparison finds it.
-    let within = |bytes: u8x16, low: u8, high: u8| {
-        let moved: i8x16 = wide::bytemuck::cast(bytes + u8x16::splat(0x80u8.wrapping_sub(low)));
-        wide::bytemuck::cast::<_, u8x16>(moved.simd_lt(i8x16::splat((0x81 + (high - low)) as i8)))
-    };
     let mut stops = !scan::marks::<NAMES_BYTES>(text.first_chunk()?, |bytes| {
         within(bytes | u8x16::splat(0x20), b'a', b'z') | within(bytes, b'-', b'9') | is(bytes, b'_')
     });
