@@ -218,6 +218,7 @@ impl Supervisor {
         daemon.sources.join_groups();
         if is_survey_due {
             daemon.repair_queues();
+            daemon.queues.free_unused();
             storage::tick(daemon, reloader);
             let status = status::gather(daemon, reloader.state());
             self.timers.tick(daemon, &status);

@@ -56,10 +56,10 @@ impl Helpers {
         }
         let output = request.file_output().cloned();
         self.creations.retain(|_, (_, since)| since.elapsed() < CREATION_PERIOD);
-        let has_fields = |name: &&String| {
+        let counted = output.as_ref().filter(|name| {
             slot.assignment.output(name).and_then(Output::file).is_some_and(|to| to.path.fixed().is_none())
-        };
-        if let Some(name) = output.as_ref().filter(has_fields).filter(|name| !self.creations.contains_key(*name)) {
+        });
+        if let Some(name) = counted.filter(|name| !self.creations.contains_key(*name)) {
             self.creations.insert(name.clone(), (Mapping::writable(&sealed_memory("created", 8)?)?, Instant::now()));
         }
         let source = if let Request::Tail(request) = &request { slot.sources.get(request.input()) } else { None };
@@ -70,7 +70,7 @@ impl Helpers {
             asker: process.pid,
             channel: &process.channel,
             ticket,
-            created: output.as_ref().filter(has_fields).map(|name| &self.creations[name].0),
+            created: counted.map(|name| &self.creations[name].0),
             tail: source.map(|source| source.descriptor.as_fd()).zip(tailed.as_ref().and_then(|files| files.inbox())),
             inherited: match (&request, &tailed) {
                 (Request::Tail(TailRequest::Inherit { after, .. }), Some(files)) => files.after(*after),

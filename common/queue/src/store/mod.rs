@@ -241,10 +241,14 @@ impl QueueStore {
         }
     }
 
-    /// Frees the memory that is no longer in use, and returns the queues whose files have been cut or overwritten.
-    pub fn damaged(&mut self) -> Vec<String> {
+    /// Frees the memory of rings, journals and receive buffers that is no longer in use.
+    pub fn free_unused(&self) {
         self.queues.values().for_each(StoredQueue::free_unused);
         self.free_unused_scratch();
+    }
+
+    /// The queues whose files have been cut or overwritten.
+    pub fn damaged(&mut self) -> Vec<String> {
         self.queues.iter_mut().filter_map(|(name, stored)| (!stored.check()).then(|| name.clone())).collect()
     }
 
