@@ -1,10 +1,10 @@
 //! A path with fields that leads to hundreds of files, which are opened, rotated and compressed together.
 
 use std::fs::{self, File};
-use std::io::Read;
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 
+use super::rotation::content;
 use crate::harness::{Daemon, Sender, Signal, procfs, run, skip, wait_until};
 
 const HOSTS: usize = 300;
@@ -39,11 +39,7 @@ fn texts(daemon: &Daemon) -> Vec<Vec<String>> {
     let name = |file: &std::path::PathBuf| file.file_name().unwrap().to_str().unwrap().replace(".gz", "");
     files.sort_by_key(|file| (file.extension().is_none(), name(file)));
     for file in files {
-        let (mut opened, mut text) = (File::open(&file).unwrap(), String::new());
-        match file.extension().is_some_and(|ending| ending == "gz") {
-            true => flate2::read::GzDecoder::new(opened).read_to_string(&mut text).unwrap(),
-            false => opened.read_to_string(&mut text).unwrap(),
-        };
+        let text = String::from_utf8(content(daemon, file.file_name().unwrap().to_str().unwrap())).unwrap();
         let Ok(host) = name(&file)[1..].split('.').next().unwrap().parse::<usize>() else { continue };
         texts[host].push(text);
     }

@@ -42,7 +42,7 @@ fn archives(daemon: &Daemon, name: &str) -> Vec<String> {
     names
 }
 
-fn content(daemon: &Daemon, name: &str) -> Vec<u8> {
+pub(super) fn content(daemon: &Daemon, name: &str) -> Vec<u8> {
     let (mut file, mut bytes) = (File::open(daemon.path("logs").join(name)).unwrap(), Vec::new());
     match name.ends_with(".gz") {
         true => flate2::read::GzDecoder::new(file).read_to_end(&mut bytes).unwrap(),

@@ -249,7 +249,8 @@ mod tests {
         (0..3).for_each(|second| assert!(hear(&mut table, 2, second, false)));
         assert_eq!((10..50_000).filter(|&host| hear(&mut table, host, 5, false)).count(), 98 + MAX_REPLACEMENTS);
         assert!(hear(&mut table, 3, 6, true));
-        assert!((1..=3).all(|host| table.find(&id(host)).is_some()));
+        let entry = |host| table.get(table.find(&id(host))?);
+        assert!((1..=3).all(|host| entry(host).is_some_and(|it| it.host.state == HostState::Known)));
         assert_eq!((table.slots.len(), table.status().known, table.status().new), (100, 3, 97));
     }
 
