@@ -1,7 +1,8 @@
 //! An open log file: locking it, and noticing that it has moved.
 
 use std::ffi::OsStr;
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File, Metadata, TryLockError};
+use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
@@ -85,6 +86,17 @@ impl Handle {
     pub fn has_moved(&mut self, path: &[u8]) -> bool {
         let may_have = !self.is_path_visible && self.is_plain_file && self.opened_at.elapsed() >= REOPEN_INTERVAL;
         self.checked_at.elapsed() >= MOVE_CHECK && (may_have || self.has_just_moved(path))
+    }
+
+    /// None if it has moved. When the path is due for a look, that gives the metadata too.
+    pub fn metadata_unless_moved(&mut self, path: &[u8]) -> io::Result<Option<Metadata>> {
+        if self.is_path_visible && self.checked_at.elapsed() >= MOVE_CHECK {
+            self.checked_at = Instant::now();
+            return Ok(fs::metadata(OsStr::from_bytes(path))
+                .ok()
+                .filter(|it| Some(FileIdentity::of(it)) == self.identity));
+        }
+        (!self.has_moved(path)).then(|| self.file.metadata()).transpose()
     }
 
     pub fn has_just_moved(&mut self, path: &[u8]) -> bool {

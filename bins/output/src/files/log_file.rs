@@ -82,7 +82,7 @@ impl LogFile {
         self.handle.take_if(|handle| handle.is_for_completion);
         let mut reopenings = 0;
         while progress.done < text.len() {
-            let (mut handle, before) = (self.take_handle()?, progress.done);
+            let (mut handle, before) = (self.handle.take().map_or_else(|| self.take_handle(), Ok)?, progress.done);
             if self.settings.has_limits() {
                 handle.lock();
             }
@@ -107,10 +107,12 @@ impl LogFile {
         progress: &mut WriteProgress,
         save: SaveProgress,
     ) -> Result<(), Fault> {
+        let Some(mut metadata) = handle.metadata_unless_moved(&self.path)? else { return Ok(()) };
         if handle.torn {
             self.end_torn_line(handle)?;
+            metadata = handle.file.metadata()?;
         }
-        let (metadata, from) = (handle.file.metadata()?, progress.done);
+        let from = progress.done;
         let length = if self.settings.has_limits() && metadata.is_file() {
             let is_gone = metadata.nlink() == 0 || !handle.is_locked && handle.has_just_moved(&self.path);
             if is_gone { 0 } else { self.make_room(handle, &metadata, &text[from..])? }
