@@ -29,6 +29,8 @@ use spilling::SpillingQueue;
 
 /// The bytes taken from one queue before the next has its turn.
 const TURN_BYTES: usize = 4 * FRAME_BYTES;
+/// A turn ends with a frame and a wake-up for each output's queue, so with many queues it is longer.
+const TURN_BYTES_A_QUEUE: usize = 4096;
 
 pub struct Worker {
     link: Rc<Link>,
@@ -156,7 +158,8 @@ impl RoleLoop for Worker {
         let in_queues = self.in_queues.clone();
         let mut in_queues = in_queues.borrow_mut();
         let Some(queue) = in_queues.next_queue().filter(|_| !self.has_given_up()) else { return Ok(0) };
-        let (records, end) = in_queues.take_turn(queue, TURN_BYTES, |delivery| {
+        let turn_bytes = TURN_BYTES.max(TURN_BYTES_A_QUEUE * self.dispatch.batchers.len());
+        let (records, end) = in_queues.take_turn(queue, turn_bytes, |delivery| {
             self.set_source(Some(delivery.source));
             for (first, run) in delivery.runs() {
                 self.begin_run(&run.envelope);
