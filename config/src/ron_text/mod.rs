@@ -10,6 +10,7 @@ use advice::Value;
 use environment::Variables;
 use locate::Imbalance;
 pub(crate) use locate::{find, is_blank, outline};
+use ringlog_syslog::Pattern;
 use ron::error::{Error as RonError, Position};
 use ron::extensions::Extensions;
 use ron::ser::PrettyConfig;
@@ -21,6 +22,8 @@ use crate::written::{Config, DESTINATION_SECTIONS, spellings};
 
 /// How deep brackets may nest: enough for the deepest condition, at two a level, in the deepest list, at three.
 const MAX_NESTING: usize = 84;
+/// Each error takes another pass, which compiles the patterns again. None begins after this much.
+const MAX_RECOMPILED_BYTES: u64 = 64 << 20;
 const ROTATE_KEYS: [&str; 5] = ["every", "compress", "keep", "max_age", "max_total"];
 const OUTPUT_KEYS: [&str; 6] = ["from", "select", "when", "format", "compress_repeats", "spool"];
 
@@ -58,7 +61,7 @@ pub(crate) fn parse_with(source: &ConfigFile, variables: Variables, errors: &mut
         let placed = faults.into_iter().map(|(error, span)| error.in_file(source, span));
         Error::join(placed).expect("it fails only with a fault")
     })?;
-    let mut blanked = String::new();
+    let (mut blanked, compiled_before) = (String::new(), Pattern::bytes_compiled());
     loop {
         let refusal = match options().from_str::<Config>(&text) {
             Ok(config) if blanked.is_empty() => return Ok(config),
@@ -71,7 +74,8 @@ pub(crate) fn parse_with(source: &ConfigFile, variables: Variables, errors: &mut
         };
         let read = offset(&text, refusal.span.start)..offset(&text, refusal.span.end);
         let token = locate::token_in(&text, read, &refusal.code);
-        let entry = locate::entry_around(&text, token.start).filter(|_| errors.len() < MAX_ERRORS);
+        let reads_on = errors.len() < MAX_ERRORS && Pattern::bytes_compiled() - compiled_before < MAX_RECOMPILED_BYTES;
+        let entry = locate::entry_around(&text, token.start).filter(|_| reads_on);
         let (error, span) = match values.at(token.start) {
             // A text that was read and refused is no better without its quotes.
             Some(filled) if !matches!(refusal.code, RonError::Message(_)) && filled.unquote(&mut text) => continue,

@@ -88,6 +88,15 @@ fn a_report_stops_at_twenty_errors_and_says_so() {
 }
 
 #[test]
+fn large_patterns_are_not_compiled_again_for_each_of_many_errors() {
+    let large = |n| format!(r#""f{n}": (when: Regex(Msg, "{n}(.{{100}}){{100}}"), to: Notify()),"#);
+    let faulty = |n| format!("\n\"g{n}\": (to: Nowhere()),");
+    let outputs = String::from_iter((0..20).map(large).chain((0..15).map(faulty)));
+    let lines = lines_at_fault("a.ron", &format!("(outputs: {{{outputs}}})"));
+    assert!(lines.starts_with(&[2, 3]) && lines.len() < 8, "{lines:?}");
+}
+
+#[test]
 fn what_a_hint_says_to_write_is_accepted() {
     let rows = r#"
         outputs: {"o": (to: File(path: "/o", rotate: (every: @)))} | "daily" | Day

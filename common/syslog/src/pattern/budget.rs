@@ -1,14 +1,26 @@
 //! The limit on all the patterns that a thread has checked and still holds, which are those of one config.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::Pattern;
 use crate::setting::{SettingError, refusal};
 
 const MAX_BYTES: usize = 256 << 20;
 
-thread_local!(static IN_USE: Arc<AtomicUsize> = Arc::default());
+thread_local! {
+    static IN_USE: Arc<AtomicUsize> = Arc::default();
+    static COMPILED: Cell<u64> = Cell::default();
+}
+
+impl Pattern {
+    /// The size of all the patterns that this thread has ever checked, which is a measure of the work.
+    pub fn bytes_compiled() -> u64 {
+        COMPILED.get()
+    }
+}
 
 /// One pattern's part, until it is dropped.
 #[derive(Debug)]
@@ -19,6 +31,7 @@ pub(super) struct Charge {
 
 impl Charge {
     pub fn new(bytes: usize) -> Result<Arc<Self>, SettingError> {
+        COMPILED.set(COMPILED.get() + bytes as u64);
         let charge = Charge { in_use: IN_USE.with(Arc::clone), bytes };
         if charge.in_use.fetch_add(bytes, Relaxed) + bytes > MAX_BYTES {
             let limit = MAX_BYTES >> 20;
@@ -39,7 +52,6 @@ impl Drop for Charge {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Pattern;
 
     #[test]
     fn large_patterns_are_refused_once_those_that_are_held_reach_the_limit() {
