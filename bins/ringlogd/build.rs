@@ -22,7 +22,9 @@ fn main() -> std::io::Result<()> {
     let group = |names: BTreeSet<&str>| format!("*({})\n", String::from_iter(names.into_iter().map(sections)));
     let groups = String::from_iter(listed.chain([unhashed]).map(group));
     let script = Path::new(&out).join("order.ld");
-    fs::write(&script, format!("SECTIONS {{ .text.hot : {{\n{groups}}} }} INSERT BEFORE .text;\n"))?;
+    // Every process also runs the C runtime's code, which would otherwise lie at both ends.
+    let runtime = "KEEP(*(SORT_NONE(.init))) *(.plt) *crt*.o(.text .text.*)";
+    fs::write(&script, format!("SECTIONS {{ .text.hot : {{\n{runtime}\n{groups}}} }} INSERT BEFORE .text;\n"))?;
     for argument in [format!("-T{}", script.display()), "-Wl,-z,pack-relative-relocs".to_owned()] {
         if works(&argument, Path::new(&out))? {
             println!("cargo::rustc-link-arg-bins={argument}");
