@@ -20,7 +20,7 @@ mod table;
 mod traffic;
 mod users;
 
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
 use clap::Parser;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -29,6 +29,11 @@ fn main() -> ExitCode {
     let bench = bench::Bench::parse();
     let (_, most_descriptors) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, most_descriptors, most_descriptors).unwrap();
+    // The features of the tests' dependencies change the names that the linker orders functions by, and so the memory.
+    if !cfg!(debug_assertions) {
+        let mut build = Command::new(env!("CARGO"));
+        assert!(build.args(["build", "--release"]).current_dir(harness::workspace_root()).status().unwrap().success());
+    }
     bench.describe_setting();
 
     let mut exit = ExitCode::SUCCESS;
