@@ -1,17 +1,18 @@
 //! The files that a log's path has had: the live one, and those that the daemon or another program has rotated.
 
-use std::collections::{BTreeSet, HashMap};
-use std::ffi::{OsStr, OsString};
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::SystemTime;
+use std::sync::{Arc, Mutex};
 
-use ringlog_ipc::rotation::{Age, Form, split_rotated_name};
+use ringlog_ipc::rotation::{Age, split_rotated_name};
 use ringlog_syslog::PathTemplate;
+
+use super::directories::Directories;
 
 /// It is held open, so that a rotation does not disturb its reading.
 pub struct LogFile {
@@ -25,16 +26,14 @@ pub struct LogFile {
     pub twin: Option<Box<LogFile>>,
 }
 
-type Rotated = HashMap<OsString, Vec<(Age, OsString)>>;
-
-/// Lists each directory only when it has changed, however many logs it has.
-#[derive(Default)]
-pub struct Listings(HashMap<PathBuf, (Option<SystemTime>, Rotated)>);
+/// Keeps the listing of each directory, however many logs it has. Its clones share them.
+#[derive(Clone, Default)]
+pub struct Listings(Arc<Mutex<Directories>>);
 
 impl Listings {
     /// The files of a path, oldest first, and those that cannot be opened. A file is never missed because it was
     /// rotated or compressed during the call, unless that happens again and again.
-    pub fn open(&mut self, live: &Path) -> (Vec<LogFile>, Vec<(PathBuf, io::Error)>) {
+    pub fn open(&self, live: &Path) -> (Vec<LogFile>, Vec<(PathBuf, io::Error)>) {
         // The daemon rotates the file that a symbolic link leads to.
         let live = &if live.is_symlink() { resolved(live) } else { live.to_owned() };
         let (directory, name) = (live.parent().unwrap_or(live), live.file_name().unwrap_or_default());
@@ -42,22 +41,20 @@ impl Listings {
         loop {
             // First, so that if it is rotated now, it is still found.
             let live_file = LogFile::open(live.to_owned(), None);
-            let changed = || fs::metadata(directory).and_then(|found| found.modified()).ok();
-            let before = changed();
-            if self.0.get(directory).is_none_or(|(listed, _)| *listed != before) {
-                self.0.insert(directory.to_owned(), (before, list(directory)));
-            }
-            let (_, rotated) = &self.0[directory];
-            let rotated = rotated.get(name).into_iter().flatten();
-            let opened = rotated.map(|(age, name)| LogFile::open(directory.join(name), Some(age.clone())));
+            let rotated = || self.0.lock().unwrap().rotated(directory, name);
+            let before = rotated();
+            let opened = before.names.iter().map(|(age, name)| LogFile::open(directory.join(name), Some(age.clone())));
             let (files, failures) = gather(opened.chain([live_file]));
             let is_gone =
                 |(path, error): &(PathBuf, io::Error)| path != live && error.kind() == io::ErrorKind::NotFound;
             attempts += 1;
-            if attempts == 4 || before == changed() && !failures.iter().any(is_gone) {
+            let is_unchanged = before == rotated();
+            if attempts == 4 || is_unchanged && !failures.iter().any(is_gone) {
                 return (files, failures.into_iter().filter(|(_, it)| it.kind() != io::ErrorKind::NotFound).collect());
             }
-            self.0.remove(directory);
+            if is_unchanged {
+                self.0.lock().unwrap().forget(directory);
+            }
         }
     }
 
@@ -118,18 +115,6 @@ impl LogFile {
         let identity = |log: &LogFile| ringlog_ipc::FileIdentity::found(log.file.metadata());
         identity(self) == identity(other)
     }
-}
-
-fn list(directory: &Path) -> Rotated {
-    let mut rotated = Rotated::new();
-    for name in fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.file_name()) {
-        let split = split_rotated_name(name.as_bytes());
-        if let Some((live, age)) = split.filter(|_| !name.as_bytes().ends_with(Form::Draft.suffix().as_bytes())) {
-            rotated.entry(OsStr::from_bytes(live).to_owned()).or_default().push((age, name.clone()));
-        }
-    }
-    rotated.values_mut().for_each(|names| names.sort());
-    rotated
 }
 
 type Opened = Result<Option<LogFile>, (PathBuf, io::Error)>;

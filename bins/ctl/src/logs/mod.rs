@@ -1,5 +1,6 @@
 //! Log files and their indexes as `search` and `verify` find them on the disk, whether or not a daemon is running.
 
+mod directories;
 mod files;
 mod indexes;
 mod location;

@@ -103,7 +103,7 @@ impl Planner<'_> {
             .filter(|file| file.age.is_none() || !is_own_log(&file.path))
         {
             look.plan.files += 1;
-            match describe(&file, log) {
+            match describe(&file, log, &look.listings) {
                 Ok(source) if source.head.is_empty() => {}
                 Ok(source) => found.push((source, file)),
                 Err(error) => failures.push((file.path, error)),
@@ -196,10 +196,11 @@ fn with_twin(mut file: LogFile, log: &Log) -> impl Iterator<Item = LogFile> + us
 }
 
 /// Its size is taken after its first bytes, so that it is never that of text which was cut off before those.
-fn describe(file: &LogFile, log: &Log) -> io::Result<Source> {
+fn describe(file: &LogFile, log: &Log, listings: &Listings) -> io::Result<Source> {
     let head = log.marks.head(file.file.metadata()?.into()).map_or_else(|| read_head(&file.file), Ok)?;
     Ok(Source {
         about: log.about.clone(),
+        listings: listings.clone(),
         path: file.path.clone(),
         head,
         stat: Stat::from(file.file.metadata()?),

@@ -18,6 +18,7 @@ pub const MAX_LINE_BYTES: usize = 16 << 20;
 
 pub struct Source {
     pub about: Arc<About>,
+    pub listings: Listings,
     pub path: PathBuf,
     pub stat: Stat,
     pub head: Vec<u8>,
@@ -55,7 +56,7 @@ impl Source {
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
             _ => {}
         }
-        let files = Listings::default().open(&self.about.path).0.into_iter().map(|found| found.file);
+        let files = self.listings.open(&self.about.path).0.into_iter().map(|found| found.file);
         let best = files.filter(|file| self.is_in(file)).max_by_key(is_same);
         best.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "it was removed during the search"))
     }

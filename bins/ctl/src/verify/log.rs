@@ -56,7 +56,7 @@ pub fn all<'a>(context: &'a Context, listings: &Listings) -> io::Result<Logs<'a>
 }
 
 impl Log<'_> {
-    pub fn check(&self, context: &Context, logs: &Logs, listings: &mut Listings, progress: &mut Progress) -> Report {
+    pub fn check(&self, context: &Context, logs: &Logs, listings: &Listings, progress: &mut Progress) -> Report {
         let (mut report, path) = (Report::default(), &*self.path);
         // Before the indexes, which then cover all that the files held.
         let (files, failures) = listings.open(path);

@@ -132,7 +132,7 @@ impl Verify {
         let Some(history) = &history else { return Ok(()) };
         let indexes = &Indexes::open(&location.state_dir).context("cannot open the indexes")?;
         let context = Context { options: self, location, history, indexes, is_running };
-        let mut listings = Listings::default();
+        let listings = Listings::default();
         let logs = log::all(&context, &listings).context("cannot list the indexes")?;
         let is_open =
             |path: &PathBuf| reports.get(&Some(path.clone())).is_none_or(|it| it.verdict() != Verdict::Intact);
@@ -140,7 +140,7 @@ impl Verify {
         let sizes = chosen.iter().flat_map(|log| listings.open(&log.path).0).map(|file| file.size);
         let mut progress = Progress::new("verifying".to_owned(), sizes.sum());
         for log in chosen {
-            let (path, report) = (log.path.clone(), log.check(&context, &logs, &mut listings, &mut progress));
+            let (path, report) = (log.path.clone(), log.check(&context, &logs, &listings, &mut progress));
             let known = reports.entry(Some(path)).or_insert_with(|| report.clone());
             if report.verdict() <= known.verdict() {
                 *known = report;
