@@ -27,6 +27,8 @@ struct Details {
     hint: Option<String>,
     keys: Vec<String>,
     origin: Option<Origin>,
+    /// What follows it was not checked.
+    ends_the_search: bool,
     /// Those after the first.
     others: Vec<Error>,
 }
@@ -83,6 +85,11 @@ impl Error {
         self
     }
 
+    pub(crate) fn ending_the_search(mut self) -> Self {
+        self.0.ends_the_search = true;
+        self
+    }
+
     /// Puts outer keys first, as the error travels outwards.
     pub(crate) fn at(mut self, keys: &[&str]) -> Self {
         self.0.keys.splice(..0, keys.iter().map(|&key| key.to_owned()));
@@ -132,10 +139,12 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let all = [self].into_iter().chain(&self.0.others);
-        f.write_str(&all.take(MAX_ERRORS).map(Error::report).collect::<Vec<_>>().join("\n\n"))?;
+        let mut all = [self].into_iter().chain(&self.0.others);
+        f.write_str(&all.clone().take(MAX_ERRORS).map(Error::report).collect::<Vec<_>>().join("\n\n"))?;
         if self.0.others.len() >= MAX_ERRORS {
             write!(f, "\n\nThere are more errors; only {MAX_ERRORS} are shown at a time.")?;
+        } else if all.any(|error| error.0.ends_the_search) {
+            f.write_str("\n\nThere may be more errors; with such large patterns, only the first are looked for.")?;
         }
         Ok(())
     }

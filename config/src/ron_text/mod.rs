@@ -74,8 +74,7 @@ pub(crate) fn parse_with(source: &ConfigFile, variables: Variables, errors: &mut
         };
         let read = offset(&text, refusal.span.start)..offset(&text, refusal.span.end);
         let token = locate::token_in(&text, read, &refusal.code);
-        let reads_on = errors.len() < MAX_ERRORS && Pattern::bytes_compiled() - compiled_before < MAX_RECOMPILED_BYTES;
-        let entry = locate::entry_around(&text, token.start).filter(|_| reads_on);
+        let entry = locate::entry_around(&text, token.start).filter(|_| errors.len() < MAX_ERRORS);
         let (error, span) = match values.at(token.start) {
             // A text that was read and refused is no better without its quotes.
             Some(filled) if !matches!(refusal.code, RonError::Message(_)) && filled.unquote(&mut text) => continue,
@@ -84,6 +83,9 @@ pub(crate) fn parse_with(source: &ConfigFile, variables: Variables, errors: &mut
         };
         let error = error.in_file(source, values.in_source(span));
         let Some(entry) = entry else { return Err(error) };
+        if Pattern::bytes_compiled() - compiled_before >= MAX_RECOMPILED_BYTES {
+            return Err(error.ending_the_search());
+        }
         errors.push(error);
         blanked += &text[entry.clone()];
         text.replace_range(entry.clone(), &" ".repeat(entry.len()));

@@ -92,8 +92,11 @@ fn large_patterns_are_not_compiled_again_for_each_of_many_errors() {
     let large = |n| format!(r#""f{n}": (when: Regex(Msg, "{n}(.{{100}}){{100}}"), to: Notify()),"#);
     let faulty = |n| format!("\n\"g{n}\": (to: Nowhere()),");
     let outputs = String::from_iter((0..20).map(large).chain((0..15).map(faulty)));
-    let lines = lines_at_fault("a.ron", &format!("(outputs: {{{outputs}}})"));
+    let text = format!("(outputs: {{{outputs}}})");
+    let lines = lines_at_fault("a.ron", &text);
     assert!(lines.starts_with(&[2, 3]) && lines.len() < 8, "{lines:?}");
+    let error = load_on(&ROOT, &ConfigFile::new("a.ron".as_ref(), &text), &Overrides::default()).unwrap_err();
+    assert!(error.to_string().contains("There may be more errors"));
 }
 
 #[test]

@@ -23,14 +23,17 @@ impl Pattern {
         if text.len() > MAX_PATTERN_BYTES {
             return Err(refusal!("a regex of {} bytes is past the limit of {MAX_PATTERN_BYTES}; split it", text.len()));
         }
+        // A long one would hide the cause.
+        let start = &text[..text.floor_char_boundary(100)];
+        let shown = || format!("{start:?}{}", if start == text { "" } else { "..." });
         let regex = builder(text).build().map_err(|error| match error {
             regex::Error::CompiledTooBig(limit) => {
-                refusal!("regex {text:?} compiles to more than {limit} bytes; use smaller repeat counts")
+                refusal!("regex {} compiles to more than {limit} bytes; use smaller repeat counts", shown())
             }
             _ => {
                 let report = error.to_string();
                 let cause = report.rsplit_once("error: ").map_or(report.as_str(), |(_, cause)| cause);
-                refusal!("regex {text:?} is not valid: {cause}")
+                refusal!("regex {} is not valid: {cause}", shown())
             }
         })?;
         // A regex does not tell its size. Nearly all of that is an automaton for each direction,
