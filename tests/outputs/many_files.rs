@@ -1,11 +1,12 @@
 //! A path with fields that leads to hundreds of files, which are opened, rotated and compressed together.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 
 use super::rotation::content;
-use crate::harness::{Daemon, Sender, Signal, procfs, run, skip, wait_until};
+use crate::harness::{Daemon, RINGLOGCTL, Sender, Signal, procfs, run, skip, wait_until};
 
 const HOSTS: usize = 300;
 
@@ -101,6 +102,44 @@ fn rotation_compression_and_pruning_reach_every_file_and_use_up_no_max_created()
     });
     assert_eq!(texts(&daemon), expected(&[1..2, 2..3, 3..4]));
     assert_eq!(daemon.read("logs/gone"), "from an earlier run\n");
+}
+
+#[test]
+fn rotate_reaches_the_files_that_an_earlier_process_wrote() {
+    let daemon = start("rotate: (keep: 2)");
+    write_rounds(&daemon, 0..1);
+    daemon.ctl(&["restart", "output.files"]).success();
+    daemon.ctl(&["rotate"]).success();
+    write_rounds(&daemon, 1..2);
+    assert_eq!(texts(&daemon), expected(&[0..1, 1..2]));
+}
+
+#[test]
+fn rotate_leaves_another_programs_file_alone_among_few() {
+    let daemon = start("rotate: (keep: 2)");
+    Sender::tcp(daemon.port("in")).send_raw("<13>Mar  4 09:15:02 h0 app: own\n");
+    daemon.wait_for_lines("logs/h0", 1);
+    daemon.write("logs/other", "foreign\n");
+    daemon.ctl(&["rotate"]).success();
+    assert!(!daemon.path("logs/h0").exists() && daemon.read("logs/other") == "foreign\n");
+}
+
+#[test]
+fn search_finds_each_line_once_while_the_files_are_rotated_and_compressed() {
+    let daemon = start("rotate: (keep: 9, compress: true)");
+    let config = daemon.config_path.to_str().unwrap();
+    for round in 0..4 {
+        write_rounds(&daemon, round..round + 1);
+        let found = std::thread::scope(|scope| {
+            let mut search = Command::new(RINGLOGCTL);
+            search.args(["search", "--config", config, "--state-dir"]).arg(&daemon.state_dir);
+            let searching = scope.spawn(move || run(&mut search).success());
+            daemon.ctl(&["rotate"]).success();
+            searching.join().unwrap()
+        });
+        let lines = BTreeSet::from_iter(found.lines());
+        assert_eq!([found.lines().count(), lines.len()], [HOSTS * (round + 1); 2]);
+    }
 }
 
 #[test]

@@ -25,8 +25,8 @@ pub enum RotationRequest {
     /// Answered with whether it did.
     Rotate { log: LogPath, identity: FileIdentity, busy: bool },
     /// From the writer of a path with fields: rotate the files whose period is over, and those that were written in or
-    /// after this second of the epoch. Answered with their paths, and the first failure.
-    RotateMany { output: String, written_since: Option<i64> },
+    /// after this second of the epoch, if together they are `at_least` so many. Answered with their paths, and the first failure.
+    RotateMany { output: String, written_since: Option<i64>, at_least: usize },
     /// From housekeeping, like the rest. Prunes the archives of all of an output's files, and rotates those with fields
     /// whose period is over. Answered with the files that have archives to compress, each with the stamp of
     /// the oldest unless it is numbered, and the first failure.

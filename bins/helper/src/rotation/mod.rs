@@ -33,8 +33,10 @@ pub fn serve(job: &Job, request: &RotationRequest) -> Granted<Value> {
             let Swept { to_compress, first_failure, .. } = sweep(Purpose::Tidy);
             Ok((json!((to_compress, first_failure)), Vec::new()))
         }
-        RotationRequest::RotateMany { written_since, .. } if target.path.fixed().is_none() => {
-            let Swept { rotated, first_failure, .. } = sweep(Purpose::Rotate { written_since: *written_since });
+        &RotationRequest::RotateMany { written_since, at_least, .. } if target.path.fixed().is_none() => {
+            let are_enough = at_least == 0 || sweep(Purpose::Count { written_since }).due >= at_least;
+            let Swept { rotated, first_failure, .. } =
+                if are_enough { sweep(Purpose::Rotate { written_since }) } else { Swept::default() };
             Ok((json!((rotated, first_failure)), Vec::new()))
         }
         RotationRequest::RotateMany { .. } => Err(not_assigned()),

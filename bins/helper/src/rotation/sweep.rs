@@ -23,11 +23,14 @@ pub enum Purpose {
     Tidy,
     /// The writer's, which waits: only rotate. That includes the files that were written in or after this second.
     Rotate { written_since: Option<i64> },
+    /// Only count those.
+    Count { written_since: Option<i64> },
 }
 
 /// A failure with one file does not stop the rest.
 #[derive(Default)]
 pub struct Swept {
+    pub due: usize,
     pub rotated: Vec<PathBytes>,
     pub to_compress: Vec<(PathBytes, Option<Stamp>)>,
     pub first_failure: Option<String>,
@@ -98,14 +101,19 @@ impl<'a> Sweep<'a> {
             return Ok(());
         }
         let mut archives = Archives::new(live, known, self.rotation);
-        let since = if let Purpose::Rotate { written_since } = self.purpose { written_since } else { None };
+        let since = match self.purpose {
+            Purpose::Rotate { written_since } | Purpose::Count { written_since } => written_since,
+            Purpose::Tidy => None,
+        };
         let is_due = |stat: &FileStat| {
             let written = Timestamp::from_second(stat.st_mtime).unwrap_or(Timestamp::MAX);
             let is_over = |period| period_end(period, written, &TimeZone::system()) <= Timestamp::now();
             stat.st_size > 0
                 && (since.is_some_and(|since| stat.st_mtime >= since) || self.rotation.every.is_some_and(is_over))
         };
-        if archives.live().as_ref().is_some_and(is_due) {
+        let was_due = archives.live().as_ref().is_some_and(is_due);
+        self.swept.due += usize::from(was_due);
+        if was_due && !matches!(self.purpose, Purpose::Count { .. }) {
             let _lock = self.lock.take(Subject::LiveFile, path.as_os_str().as_bytes())?;
             if let Some(stat) = archives.live().filter(is_due)
                 && archives.rotate(FileIdentity::of_stat(&stat), false, self.created)?

@@ -161,7 +161,7 @@ impl Writer {
             paths: PathRenderer::new(child.zone.clone()),
             path: Vec::new(),
             most_open: opening::most_open(&child.assignment)?,
-            started: Timestamp::now(),
+            run_began: (child.run / 1_000_000) as i64,
             idle_check_at: Instant::now() + IDLE_CHECK,
             next_idle_check: 0,
             waiting: Waiting::new(&child.assignment),
@@ -186,7 +186,7 @@ impl Writer {
 
     fn rotate_idle(&mut self, asked: bool) {
         for output in 0..self.outputs.len() {
-            if asked && self.outputs[output].has_many_to_rotate() {
+            if asked && self.outputs[output].fixed_slot.is_none() {
                 self.rotate_many(output, true);
             }
             self.rotate_many_if_due(output);

@@ -22,18 +22,23 @@ impl Writer {
         }
     }
 
-    /// Rotates those whose period is over. If it was `asked` to, also those that this process has written.
+    /// Rotates those whose period is over. If it was `asked` to, also those written in this run, unless they are few.
     pub(super) fn rotate_many(&mut self, output: usize, asked: bool) {
+        // An earlier process may have written many more than this one knows.
+        let at_least = if self.outputs[output].has_many_to_rotate() { 0 } else { MANY_FILES as usize + 1 };
         let FileOutput { name, target, rotate_many_at, .. } = &mut self.outputs[output];
         let Some(rotation) = target.rotate.filter(|rotation| asked || rotation.every.is_some()) else {
             return *rotate_many_at = Timestamp::MAX;
         };
         let now = Timestamp::now();
-        *rotate_many_at = rotation.every.map_or(Timestamp::MAX, |period| period_end(period, now, &self.context.zone));
+        let next_at = rotation.every.map_or(Timestamp::MAX, |period| period_end(period, now, &self.context.zone));
+        if at_least == 0 {
+            *rotate_many_at = next_at;
+        }
         // A file's time comes from a coarser clock.
-        let written_since = asked.then(|| self.started.as_second() - 1);
-        let answer =
-            self.link.call(Request::Rotation(RotationRequest::RotateMany { output: name.clone(), written_since }));
+        let written_since = asked.then(|| self.run_began - 1);
+        let request = RotationRequest::RotateMany { output: name.clone(), written_since, at_least };
+        let answer = self.link.call(Request::Rotation(request));
         let (rotated, failure): (Vec<PathBytes>, _) =
             answer.map_or_else(|error| (Vec::new(), Some(error.to_string())), |(outcome, _)| outcome);
         for &index in rotated.iter().filter_map(|path| self.by_path.get(&path.0)) {
@@ -47,7 +52,7 @@ impl Writer {
             slot.file.close_if_moved();
             // Trying each by itself would hold up every other file.
             if let (Some(handle), Some(_)) = (&mut slot.file.handle, &failure) {
-                handle.period_end = Some(*rotate_many_at);
+                handle.period_end = Some(next_at);
             }
             self.link.beat();
         }

@@ -90,7 +90,8 @@ struct Writer {
     is_overfull: bool,
     /// What the descriptor limit leaves for log files.
     most_open: usize,
-    started: Timestamp,
+    /// In seconds since the epoch.
+    run_began: i64,
     idle_check_at: Instant,
     /// The slot with which that check goes on.
     next_idle_check: usize,
