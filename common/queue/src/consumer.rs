@@ -309,8 +309,18 @@ impl<M: Memory> Consumer<M> {
 
     fn skip_to(&mut self, sequence: u64) -> Taken {
         let lost = sequence - self.next.sequence();
+        // The start of the first frame may have been delivered. With several accounts, nothing says whose it was.
+        let is_begun = self.next.record() > 0 && self.shape.accounts == 1;
+        if is_begun {
+            let (records, before) = (self.next.record(), self.cursor.load(accounts::in_cursor(0), Relaxed));
+            self.held_shares.push_back(StoredShare {
+                account: 0.into(),
+                records: records.into(),
+                before: before.into(),
+            });
+        }
         self.next = Position::new(sequence, 0);
-        self.held.push_back(Held { sequence: sequence - 1, tail: self.read_tail, shares: 0 });
+        self.held.push_back(Held { sequence: sequence - 1, tail: self.read_tail, shares: is_begun.into() });
         self.may_have_gap = true;
         Taken::Lost(lost, Frame { sequence: sequence - 1, records: 0..0, end: self.next })
     }

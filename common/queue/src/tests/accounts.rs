@@ -7,7 +7,7 @@ use ringlog_sys::mapping::Mapping;
 
 use super::*;
 use crate::spool::survey;
-use crate::{Balance, Condition, Outgoing, QueueFiles, Share};
+use crate::{Balance, Condition, Outgoing, Position, QueueFiles, Share};
 
 const SHAPE: Shape = Shape { capacity: 512, accounts: 2 };
 const FRAMES: u64 = 8;
@@ -52,6 +52,22 @@ fn any_flipped_bit_in_a_segment_costs_at_most_one_frame_and_is_counted() {
             (came, consumer.take_damage().is_empty()),
             if at < 8 { (FRAMES, true) } else { (FRAMES - 1, false) }
         );
+    }
+}
+
+#[test]
+fn released_start_of_a_frame_that_then_goes_is_no_loss() {
+    for has_later_frame in [false, true] {
+        let queue = Queue::with_accounts(512, 1);
+        let (mut producer, mut consumer) = (queue.producer(), queue.consumer(false));
+        give(&mut producer, 8, spill);
+        consumer.take(&mut Vec::new());
+        consumer.release(Position::new(0, 4));
+        fs::remove_file(&queue.segments()[0]).unwrap();
+        has_later_frame.then(|| give(&mut producer, 2, send));
+        let mut successor = queue.consumer(false);
+        drain(&mut successor);
+        assert_eq!(successor.take_losses(), [Share { account: 0, records: 5 }]);
     }
 }
 
