@@ -50,7 +50,9 @@ impl Chaos {
         {
             return complaint("tore, repeated or reordered lines");
         }
-        if ((first.delivered + second.delivered) as i64 + counted[0] - 2 * routed).abs() > 2 * uneven
+        // That can also shift the copies of the one message that each worker had published in part.
+        let in_part = 3 * i64::from(self.limits_met.killed_before_a_reload);
+        if ((first.delivered + second.delivered) as i64 + counted[0] - 2 * routed).abs() > 2 * uneven + in_part
             || (sides.delivered as i64 + counted[1] + counted[2] - routed).abs() > uneven + in_hand as i64
         {
             return complaint("disagree with the other outputs");
