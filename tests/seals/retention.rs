@@ -14,7 +14,13 @@ fn wait_for_pruning(host: &Host, files: usize) {
 
 #[test]
 fn files_past_keep_are_listed_and_one_more_is_an_alarm() {
-    let mut host = Host::with_rotated("rotate: (keep: 2, compress: true)", 6);
+    let mut host = Host::start("rotate: (keep: 2, compress: true)");
+    for _ in 0..6 {
+        // A file that is pruned before its first seal is not listed.
+        host.log_and_seal(100);
+        host.ctl(&["rotate"]).success();
+    }
+    host.log(100);
     wait_for_pruning(&host, 3);
     host.stop();
     let report = host.expect(0, &["300 lines in 3 files"]);
